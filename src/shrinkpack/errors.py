@@ -1,0 +1,81 @@
+"""Errors that name the file, the cause and the remedy."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+
+class Skip(NamedTuple):
+    """A sample that was left out, and why."""
+
+    path: str
+    reason: str
+
+
+class Problem(NamedTuple):
+    """A finding about some files. The message says what is wrong and what to do."""
+
+    kind: str
+    paths: tuple[str, ...]
+    message: str
+
+
+class ShrinkpackWarning(UserWarning):
+    """The run went on, but its result may not be what was meant."""
+
+
+class ShrinkpackError(Exception):
+    """The base of every error that shrinkpack raises on purpose."""
+
+
+class UsageError(ShrinkpackError, ValueError):
+    """An option, an argument or a config file is wrong."""
+
+
+class DataError(ShrinkpackError):
+    """The source has a problem. `skipped` lists every sample at fault."""
+
+    def __init__(self, message: str, skipped: Sequence[Skip] = ()) -> None:
+        super().__init__(message)
+        self.skipped = list(skipped)
+
+
+class PackError(ShrinkpackError):
+    """A pack is missing, damaged, foreign or too new."""
+
+
+class GenerationGoneError(PackError):
+    """The generation that a reader asked for has been pruned."""
+
+
+class StorageError(ShrinkpackError, OSError):
+    """Reading or writing failed: a full disk, a read-only folder, an unreachable server."""
+
+
+class LockedError(ShrinkpackError):
+    """Another run is writing to the same place."""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f"{purpose} needs the '{extra}' extra. Install shrinkpack[{extra}]: in a clone, pip install '.[{extra}]'."
+        ) from error
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that names the nearest known word. Empty if none is near."""
+    nearest = get_close_matches(word, list(known), n=1, cutoff=0.5)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few of many names, for a message."""
+    names = list(names)
+    shown = ", ".join(map(str, names[:limit]))
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"

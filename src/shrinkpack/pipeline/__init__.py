@@ -1,0 +1,1 @@
+"""The commands' work: planning, decoding, assembling and checking."""

@@ -1,0 +1,1 @@
+"""Results for people: tables, contact sheets and the HTML page."""

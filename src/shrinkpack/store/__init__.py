@@ -1,0 +1,1 @@
+"""The format: manifest, shards, generations and the places that hold them."""
