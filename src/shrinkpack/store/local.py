@@ -1,0 +1,158 @@
+"""A folder on a local or mounted file system."""
+
+import errno
+import mmap
+import os
+import shutil
+import stat
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from shrinkpack.errors import LockedError, ShrinkpackError, StorageError
+from shrinkpack.store.lock import try_lock, wait_for_lock
+from shrinkpack.store.place import PRIVATE, WORK, Place, Stat
+
+_pack_stamp = struct.Struct("<3q").pack
+_REMEDIES = {
+    errno.ENOSPC: "Free some space and run the command again: it resumes.",
+    errno.EDQUOT: "Free some of your quota and run the command again: it resumes.",
+    errno.EROFS: "Choose a folder that can be written to.",
+    errno.EACCES: "Choose a folder that you may write to.",
+    errno.EPERM: "Choose a folder that you may write to.",
+}
+
+
+def stamp_of(status: os.stat_result) -> bytes:
+    """ctime is there because copying tools restore mtime, and nothing can restore ctime."""
+    return _pack_stamp(status.st_size, status.st_mtime_ns % 2**63, status.st_ctime_ns % 2**63)
+
+
+class LocalPlace(Place):
+    is_local = True
+
+    def __init__(self, path: str) -> None:
+        self.label = path.rstrip("/") or path
+        self.root = Path(path).expanduser().absolute()
+
+    def read(self, name: str) -> bytes:
+        try:
+            return (self.root / name).read_bytes()
+        except NotADirectoryError as error:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), error.filename) from None
+
+    def open(self, name: str) -> BinaryIO:
+        return (self.root / name).open("rb")
+
+    def view(self, name: str) -> Any:
+        with self.open(name) as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.fstat(file.fileno()).st_size else b""
+
+    def stat(self, name: str) -> Stat | None:
+        try:
+            status = os.stat(self.root / name)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Stat(status.st_size, status.st_mtime, stamp_of(status)) if stat.S_ISREG(status.st_mode) else None
+
+    def list(self, folder: str) -> dict[str, Stat]:
+        try:
+            names = [f"{folder}/{name}".lstrip("/") for name in os.listdir(self.root / folder)]
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        return {name: found for name in names if (found := self.stat(name))}
+
+    def write(self, name: str, parts: Sequence[Any], *, durable: bool = True) -> None:
+        target = self.root / name
+        temporary = f"{WORK}/{os.urandom(8).hex()}.tmp"
+        try:
+            with self._writing(name), self._create(temporary) as file:
+                file.writelines(parts)
+                file.flush()
+                if durable:
+                    os.fsync(file.fileno())
+            with self._writing(name):
+                if not target.parent.is_dir():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    _sync_folder(target.parent.parent)
+                os.replace(self.root / temporary, target)
+                if durable:
+                    _sync_folder(target.parent)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(self.root / temporary)
+            raise
+
+    @contextmanager
+    def stream(self, name: str) -> Iterator[BinaryIO]:
+        with self._writing(name), self._create(name) as file:
+            yield file
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with self._writing(name):
+                try:
+                    (self.root / name).unlink(missing_ok=True)
+                except PermissionError:
+                    if os.name != "nt":  # there, a file that a reader has mapped stays until a later run
+                        raise
+
+    def read_versioned(self, name: str) -> tuple[bytes, str]:
+        return self.read(name), ""
+
+    def swap(self, name: str, data: bytes, version: str | None) -> None:
+        self.write(name, [data])  # the lock keeps other writers out
+
+    @contextmanager
+    def lock(self, wait: bool = False) -> Iterator[None]:
+        path = self.root / PRIVATE / "lock"
+        is_new = not self.root.exists()
+        with self._writing(""):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            held = try_lock(path)
+            if not held and wait:
+                held = wait_for_lock(path, lambda: path.parent.mkdir(parents=True, exist_ok=True))
+        if not held:
+            raise LockedError(f"{self.label}: another run is writing here. Try again later, or pass --wait.")
+        with held:
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    (self.root / WORK).rmdir()
+                with suppress(OSError):
+                    if is_new and os.listdir(self.root) == [PRIVATE] and os.listdir(path.parent) == [path.name]:
+                        shutil.rmtree(self.root)  # the run was refused before it did anything
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(next(p for p in (self.root, *self.root.parents) if p.exists())).free
+
+    def _create(self, name: str) -> BinaryIO:
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        return (self.root / name).open("xb")
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except ShrinkpackError:
+            raise
+        except OSError as error:
+            remedy = _REMEDIES.get(error.errno or 0, "Put that right and run the command again.")
+            where = f"{self.label}/{name}".rstrip("/")
+            raise StorageError(f"{where}: cannot write: {error.strerror or error}. {remedy}") from error
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "nt":  # folders cannot be opened there
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems have no such thing
+            raise
+    finally:
+        os.close(descriptor)

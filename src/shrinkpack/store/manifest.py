@@ -1,0 +1,264 @@
+"""manifest.json: the one file that says what a generation holds. docs/format.md is its specification."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any, NamedTuple, TypeVar, get_args
+
+from shrinkpack.errors import PackError
+from shrinkpack.fields import ITEM_BYTES, Field, Kind
+from shrinkpack.version import __version__
+
+MANIFEST = "manifest.json"
+FORMAT_VERSION = 1
+
+T = TypeVar("T")
+
+
+class Blob(NamedTuple):
+    """An immutable file of the pack. `path` is relative to the pack's folder."""
+
+    path: str
+    sha256: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A run of rows, and the files that hold them."""
+
+    count: int
+    variants: tuple[Blob, ...]  # one file, or one for each baked copy
+    rows: Blob  # the per-sample facts: see rows.py
+    clean: Blob | None = None  # the rows before baking, where they are kept
+    key: str = ""  # a digest of all that the files were made from
+
+    @property
+    def blobs(self) -> tuple[Blob, ...]:
+        return (*self.variants, self.rows, *([self.clean] if self.clean else []))
+
+    def to_json(self) -> dict[str, Any]:
+        first, *others = self.variants
+        entry = {"count": self.count, **first._asdict(), "key": self.key, "rows": self.rows._asdict()}
+        if others:
+            entry["copies"] = [blob._asdict() for blob in others]
+        if self.clean:
+            entry["clean"] = self.clean._asdict()
+        return entry
+
+    @classmethod
+    def from_json(cls, entry: Any) -> "Shard":
+        return cls(
+            count=_count(entry, "count"),
+            variants=(_blob(entry), *map(_blob, _get(entry, "copies", list, []))),
+            rows=_blob(_get(entry, "rows", dict)),
+            clean=_blob(entry["clean"]) if "clean" in entry else None,
+            key=_get(entry, "key", str),
+        )
+
+
+@dataclass(frozen=True)
+class Split:
+    fields: dict[str, Field]  # in batch order: image, mask, pairs, label
+    shards: tuple[Shard, ...]
+    clean_fields: dict[str, Field] | None = None  # of the `clean` files
+    class_counts: tuple[int, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return sum(shard.count for shard in self.shards)
+
+    @property
+    def copies(self) -> int:
+        return len(self.shards[0].variants)
+
+
+class Stats(NamedTuple):
+    """Per channel, over the clean train split, with uint8 and uint16 scaled to 0..1. An array has one "channel"."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    generation: int
+    classes: tuple[str, ...]
+    splits: dict[str, Split]
+    stats: dict[str, Stats]  # by field; masks and labels have none
+    ignore_index: int = 255
+    recipe: dict[str, Any] = field(default_factory=dict)
+    pixels: tuple[dict[str, Any], ...] = ()  # each PixelSpec that an original went through, in order
+    state: str = ""  # a digest of the source and the recipe: while it holds, there is nothing to do
+    skipped: Blob | None = None
+    created: str = ""
+    tool_version: str = __version__
+
+    def blobs(self) -> Iterator[Blob]:
+        for split in self.splits.values():
+            for shard in split.shards:
+                yield from shard.blobs
+        if self.skipped:
+            yield self.skipped
+
+    @property
+    def count(self) -> int:
+        return sum(split.count for split in self.splits.values())
+
+    def identity(self, split: str) -> str:
+        """A short digest of a split's tensors: equal for equal data, wherever and whenever it was packed."""
+        digests = (blob.sha256 for shard in self.splits[split].shards for blob in shard.variants)
+        return sha256("".join(digests).encode()).hexdigest()[:16]
+
+    def to_bytes(self) -> bytes:
+        image = self.stats["image"]
+        document = {
+            "format": "shrinkpack",
+            "format_version": FORMAT_VERSION,
+            "tool_version": self.tool_version,
+            "generation": self.generation,
+            "created": self.created,
+            "classes": self.classes,
+            "mean": image.mean,
+            "std": image.std,
+            "pair_stats": {name: stats._asdict() for name, stats in self.stats.items() if name != "image"},
+            "ignore_index": self.ignore_index,
+            "recipe": self.recipe,
+            "pixels": self.pixels,
+            "state": self.state,
+            "skipped": self.skipped._asdict() if self.skipped else None,
+            "splits": {name: _split_to_json(split) for name, split in self.splits.items()},
+        }
+        return json.dumps(document, indent=1).encode() + b"\n"
+
+
+def parse_manifest(data: bytes, name: str) -> Manifest:
+    """Read and check a manifest. `name` is for messages."""
+    remedy = "Copy the newest file of generations/ over it, or move it away and pack again."
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise PackError(f"{name}: the manifest is damaged: it is not valid JSON ({error}). {remedy}") from None
+    if not isinstance(document, dict) or document.get("format") != "shrinkpack":
+        raise PackError(f"{name}: this is not a shrinkpack manifest. Name a pack's folder, or pack to another one.")
+    try:
+        version = _get(document, "format_version", int)
+        if version > FORMAT_VERSION:
+            raise PackError(
+                f"{name}: the pack has format version {version}, and shrinkpack {__version__} reads up to "
+                f"version {FORMAT_VERSION}. Upgrade shrinkpack."
+            )
+        _require(version >= 1, f"there is no format version {version}")
+        return _manifest(document)
+    except ValueError as error:
+        raise PackError(f"{name}: the manifest is damaged: {error}. {remedy}") from None
+
+
+def _manifest(document: dict[str, Any]) -> Manifest:
+    classes = _list_of(document, "classes", str)
+    _require(len(set(classes)) == len(classes), "a class is listed twice")
+    splits = {name: _split(name, entry) for name, entry in _get(document, "splits", dict).items()}
+    _require(bool(splits), "it lists no split")
+    stats = {"image": _stats(document)}
+    stats.update((name, _stats(entry)) for name, entry in _get(document, "pair_stats", dict).items())
+    for split in splits.values():
+        for name, spec in split.fields.items():
+            if spec.kind in ("image", "array"):
+                channels = spec.shape[0] if spec.kind == "image" else 1
+                _require(name in stats and len(stats[name].mean) == channels, f"the statistics do not fit '{name}'")
+    return Manifest(
+        generation=_count(document, "generation"),
+        classes=classes,
+        splits=splits,
+        stats=stats,
+        ignore_index=_get(document, "ignore_index", int),
+        recipe=_get(document, "recipe", dict),
+        pixels=_list_of(document, "pixels", dict),
+        state=_get(document, "state", str),
+        skipped=None if document.get("skipped") is None else _blob(document["skipped"]),
+        created=_get(document, "created", str),
+        tool_version=_get(document, "tool_version", str),
+    )
+
+
+def fields_to_json(fields: Mapping[str, Field]) -> list[dict[str, Any]]:
+    # A list, because the order matters and tools that rewrite JSON sort keys.
+    return [{"name": name, **spec._asdict()} for name, spec in fields.items()]
+
+
+def fields_from_json(entries: list[Any]) -> dict[str, Field]:
+    fields = {}
+    for entry in entries:
+        name = _get(entry, "name", str)
+        spec = Field(_get(entry, "kind", str), _get(entry, "dtype", str), _list_of(entry, "shape", int))  # type: ignore[arg-type]
+        _require(spec.kind in get_args(Kind) and spec.dtype in ITEM_BYTES, f"'{name}' has an unknown kind or dtype")
+        axes = {"image": 3, "mask": 2}.get(spec.kind, len(spec.shape))
+        _require(len(spec.shape) == axes and all(side > 0 for side in spec.shape), f"'{name}' has a wrong shape")
+        fields[name] = spec
+    _require("image" in fields, "a split has no 'image' field")
+    return fields
+
+
+def _split_to_json(split: Split) -> dict[str, Any]:
+    entry = {"count": split.count, "class_counts": split.class_counts, "fields": fields_to_json(split.fields)}
+    if split.clean_fields:
+        entry["clean_fields"] = fields_to_json(split.clean_fields)
+    return {**entry, "shards": [shard.to_json() for shard in split.shards]}
+
+
+def _split(name: str, entry: Any) -> Split:
+    split = Split(
+        fields=fields_from_json(_get(entry, "fields", list)),
+        shards=tuple(map(Shard.from_json, _get(entry, "shards", list))),
+        clean_fields=fields_from_json(_get(entry, "clean_fields", list)) if "clean_fields" in entry else None,
+        class_counts=_list_of(entry, "class_counts", int),
+    )
+    count = _count(entry, "count")
+    _require(split.count == count, f"split '{name}' has count {count}, but its shards hold {split.count}")
+    for shard in split.shards:
+        alike = len(shard.variants) == split.copies and (shard.clean is None) == (split.clean_fields is None)
+        _require(alike, f"the shards of split '{name}' differ in their copies")
+    return split
+
+
+def _stats(entry: Any) -> Stats:
+    stats = Stats(_list_of(entry, "mean", float), _list_of(entry, "std", float))
+    sound = len(stats.mean) == len(stats.std) and all(map(math.isfinite, stats.mean + stats.std))
+    _require(sound, "'mean' and 'std' must be as many finite numbers")
+    return stats
+
+
+def _blob(entry: Any) -> Blob:
+    blob = Blob(_get(entry, "path", str), _get(entry, "sha256", str), _count(entry, "bytes"))
+    folder, _, name = blob.path.partition("/")
+    plain = name.isascii() and name[:1].isalnum() and all(c.isalnum() or c in "._-" for c in name)
+    _require(folder == "shards" and plain, f"the path {blob.path!r} leads outside the pack's shards/ folder")
+    _require(len(blob.sha256) == 64 and not blob.sha256.strip("0123456789abcdef"), f"{blob.path} has no SHA-256")
+    return blob
+
+
+def _get(entry: Any, key: str, kind: type[T], default: T | None = None) -> T:
+    _require(isinstance(entry, dict), f"'{key}' is expected inside an object")
+    value = entry.get(key, default)
+    _require(type(value) is kind, f"'{key}' is missing or of the wrong type")
+    return value
+
+
+def _list_of(entry: Any, key: str, kind: type[T]) -> tuple[T, ...]:
+    # JSON has one type of number, and some tools write 0.0 as 0.
+    values = [float(v) if kind is float and type(v) is int and abs(v) < 1e300 else v for v in _get(entry, key, list)]
+    _require(all(type(value) is kind for value in values), f"'{key}' holds a value of the wrong type")
+    return tuple(values)  # type: ignore[arg-type]
+
+
+def _count(entry: Any, key: str) -> int:
+    value = _get(entry, key, int)
+    _require(value > 0, f"'{key}' must be positive")
+    return value
+
+
+def _require(holds: bool, complaint: str) -> None:
+    if not holds:
+        raise ValueError(complaint)

@@ -1,0 +1,213 @@
+"""A prefix in object storage, or anything else that fsspec opens."""
+
+import errno
+import io
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cached_property
+from typing import Any, BinaryIO, TypeVar
+
+from shrinkpack.errors import LockedError, StorageError, UsageError, import_extra
+from shrinkpack.store.place import Place, Stat, redact
+
+T = TypeVar("T")
+
+_PAUSES = (0.2, 0.8, 3.0)  # seconds before each further attempt
+_READ_AHEAD = 4 << 20
+_S3_CONFIG = {"connect_timeout": 5, "read_timeout": 60, "retries": {"total_max_attempts": 1}}
+
+
+class RemotePlace(Place):
+    is_local = False
+
+    def __init__(self, url: str, storage_options: dict[str, Any]) -> None:
+        self._url = url.rstrip("/")
+        self._options = storage_options
+        self._is_s3 = url.startswith(("s3://", "s3a://"))
+        self.label = redact(self._url)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemotePlace, (self._url, self._options)
+
+    @cached_property
+    def _connection(self) -> tuple[Any, str]:
+        # Listings must be fresh: they are how changes are noticed.
+        options = {"use_listings_cache": False, **self._options}
+        if self._is_s3:
+            import_extra("s3fs", "s3", f"{self.label}: an s3:// URL")
+            if self.label != self._url:
+                raise UsageError(f"{self.label}: S3 takes no credentials in the URL. Use the AWS_* variables.")
+            options["config_kwargs"] = {**_S3_CONFIG, **options.get("config_kwargs", {})}
+        fsspec = import_extra("fsspec", "s3", f"{self.label}: a URL")
+        try:
+            filesystem, root = fsspec.url_to_fs(self._url, **options)
+        except (ImportError, ValueError, TypeError) as error:
+            raise UsageError(f"{self.label}: cannot open this kind of URL: {self._hide(error)}.") from None
+        if self._is_s3:
+            filesystem.retries = 1  # `_call` retries; more layers of it would multiply the wait
+        return filesystem, root.rstrip("/")
+
+    @property
+    def _fs(self) -> Any:
+        return self._connection[0]
+
+    def _path(self, name: str) -> str:
+        return f"{self._connection[1]}/{name}".rstrip("/")
+
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
+        return self._call(name, self._fs.cat_file, start=start, end=end)
+
+    def open(self, name: str) -> BinaryIO:
+        found = self.stat(name)
+        if not found:
+            raise FileNotFoundError(errno.ENOENT, "No such file", f"{self.label}/{name}")
+        return io.BufferedReader(_Ranges(self, name, found.size), _READ_AHEAD)
+
+    def view(self, name: str) -> bytes:
+        return self.read(name)
+
+    def stat(self, name: str) -> Stat | None:
+        try:
+            info = self._call(name, self._fs.info)
+        except FileNotFoundError:
+            return None
+        return _stat(info) if info["type"] == "file" else None
+
+    def list(self, folder: str) -> dict[str, Stat]:
+        try:
+            return self._by_name(self._call(folder, self._fs.ls, detail=True))
+        except FileNotFoundError:
+            return {}
+
+    def find(self) -> dict[str, Stat]:
+        """Every file below this place."""
+        try:
+            return self._by_name(self._call("", self._fs.find, detail=True).values())
+        except FileNotFoundError:
+            return {}
+
+    def write(self, name: str, parts: Sequence[Any], *, durable: bool = True) -> None:
+        self._put(name, b"".join(parts))
+
+    @contextmanager
+    def stream(self, name: str) -> Iterator[BinaryIO]:
+        with tempfile.TemporaryFile() as file:
+            yield file  # type: ignore[misc]
+            file.seek(0)
+            self._put(name, file.read())
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with suppress(FileNotFoundError):
+                self._call(name, self._fs.rm_file)
+
+    def read_versioned(self, name: str) -> tuple[bytes, str]:
+        # The version comes first: if the file changes in between, the swap fails rather than overwrites.
+        version = _version(self._call(name, self._fs.info))
+        return self.read(name), version
+
+    def swap(self, name: str, data: bytes, version: str | None) -> None:
+        try:
+            if version is None:
+                self._put(name, data, mode="create")
+            elif self._is_s3:
+                self._put(name, data, IfMatch=version)
+            elif self.read_versioned(name)[1] == version:  # no conditional put here: a narrow race remains
+                self._put(name, data)
+            else:
+                raise FileExistsError(name)
+        except FileExistsError:
+            if self.read(name) != data:  # else it was our own put, whose answer was lost
+                raise LockedError(f"{self.label}: another run published first. Run the command again.") from None
+
+    def lock(self, wait: bool = False) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _put(self, name: str, data: bytes, **conditions: str) -> None:
+        try:
+            if getattr(self._fs, "auto_mkdir", None) is False:  # a file system with real folders
+                self._fs.makedirs(self._path(name).rpartition("/")[0], exist_ok=True)
+            self._call(name, self._fs.pipe_file, data, **conditions)
+        except FileNotFoundError:
+            raise StorageError(f"{self.label}: there is no such bucket. Create it, or check the URL.") from None
+
+    def _by_name(self, infos: Iterable[dict[str, Any]]) -> dict[str, Stat]:
+        start = len(self._path("")) + 1
+        return {info["name"][start:]: _stat(info) for info in infos if info["type"] == "file" and info["name"][start:]}
+
+    def _call(self, name: str, operation: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+        """Run an operation on a file, a bounded number of times while it fails in a way that may pass."""
+        path = self._path(name)
+        where = f"{self.label}/{name}".rstrip("/")
+        pauses = iter(_PAUSES)
+        while True:
+            try:
+                return operation(path, *arguments, **keywords)
+            except (FileNotFoundError, FileExistsError):
+                raise
+            except Exception as error:  # each backend has its own family of errors
+                code = (getattr(error.__cause__, "response", None) or {}).get("Error", {}).get("Code")
+                if code == "PreconditionFailed":
+                    raise FileExistsError(name) from None
+                if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
+                    raise StorageError(f"{where}: {self._hide(error)}. Check the credentials and rights.") from None
+                if (pause := next(pauses, None)) is None:
+                    raise StorageError(
+                        f"{where}: {self._hide(error)} ({len(_PAUSES) + 1} attempts). "
+                        "Check the address and the network, then run the command again."
+                    ) from None
+                time.sleep(pause)
+
+    def _hide(self, error: Exception) -> str:
+        """An error's text without the secrets that a backend may have quoted."""
+        text = re.sub(r"\w+://[^\s\"']+", lambda url: redact(url[0]), str(error) or type(error).__name__)
+        for key, value in self._options.items():
+            if isinstance(value, str) and value and re.search("key|secret|token|pass", key):
+                text = text.replace(value, "***")
+        return text.rstrip(".")
+
+
+class _Ranges(io.RawIOBase):
+    """A remote file as ranged reads, each of them retried."""
+
+    def __init__(self, place: RemotePlace, name: str, size: int) -> None:
+        self._place, self._name, self._size, self._position = place, name, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, "Cannot seek before the start")
+        self._position = position
+        return position
+
+    def readall(self) -> bytes:
+        return self.read(max(self._size - self._position, 0)) or b""
+
+    def readinto(self, buffer: Any) -> int:
+        end = min(self._position + len(buffer), self._size)
+        data = self._place.read(self._name, self._position, end) if end > self._position else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def _modified(info: dict[str, Any]) -> float:
+    moment = next((info[key] for key in ("LastModified", "last_modified", "mtime", "created") if info.get(key)), 0)
+    return float(moment) if isinstance(moment, int | float) else moment.timestamp()
+
+
+def _version(info: dict[str, Any]) -> str:
+    return str(info.get("ETag") or info.get("etag") or _modified(info))
+
+
+def _stat(info: dict[str, Any]) -> Stat:
+    return Stat(info["size"], _modified(info), f"{info['size']}:{_version(info)}".encode())
