@@ -36,6 +36,7 @@ def test_joined_files():
     assert decode_text(data, "t") == "é\nb\nü\n"
 
 
+@pytest.mark.filterwarnings("ignore:t.csv is not UTF-8")
 @pytest.mark.parametrize("data", [bytes(range(256)) * 2 + b"\0\0\0\0x", "ab".encode("utf-16")[:-1]])
 def test_what_is_not_text_is_refused(data):
     with pytest.raises(DataError, match=r"t\.csv: .*UTF-8"):

@@ -1,0 +1,130 @@
+"""A labelled contact sheet."""
+
+import colorsys
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from shrinkpack.errors import StorageError, UsageError
+from shrinkpack.report.sheet_captions import LINE_HEIGHT, draw_caption
+
+_SMALLEST, _LARGEST = 96, 256  # the longer side of a tile
+_GAP, _TILE_GAP = 10, 2
+_PAPER = (244, 244, 242)
+_FORMATS = {
+    ".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF",
+    ".gif": "GIF", ".pdf": "PDF",
+}  # fmt: skip
+
+
+class Cell(NamedTuple):
+    """One sample: images of C x H x W, then masks of H x W ids, drawn side by side above the caption."""
+
+    caption: str
+    images: Sequence[np.ndarray]
+    masks: Sequence[np.ndarray] = ()
+
+
+def draw_sheet(cells: Sequence[Cell], path: Path) -> None:
+    """Draw the cells in a grid, in the format that the extension names."""
+    format = _FORMATS.get(path.suffix.lower())
+    if format is None:
+        raise UsageError(f"{path}: the extension names no image format. Use one of {', '.join(_FORMATS)}.")
+    if not cells:
+        raise UsageError(f"{path}: there are no samples to draw. Choose a split that has some.")
+    sheet, encoded = _arrange(cells), io.BytesIO()
+    try:
+        sheet.save(encoded, format, **({"quality": 92} if format in ("JPEG", "WEBP", "PDF") else {}))
+    except (OSError, ValueError) as error:
+        raise UsageError(
+            f"{path}: the sheet cannot be saved as {format} ({error}). Use .png, or fewer samples."
+        ) from error
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(encoded.getvalue())
+    except OSError as error:
+        raise StorageError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
+
+
+def _arrange(cells: Sequence[Cell]) -> Image.Image:
+    # One scale for each field over the whole sheet, so that a dark sample looks darker than the others.
+    spans = [
+        _span([cell.images[at] for cell in cells if at < len(cell.images)])
+        for at in range(max(len(cell.images) for cell in cells))
+    ]
+    strips = [
+        [_image_tile(image, span) for image, span in zip(cell.images, spans, strict=False)]
+        + [_mask_tile(mask) for mask in cell.masks]
+        for cell in cells
+    ]
+    width = max(_SMALLEST, *(sum(tile.width + _TILE_GAP for tile in strip) - _TILE_GAP for strip in strips))
+    height = max((tile.height for strip in strips for tile in strip), default=0)
+    step_x = width + _GAP
+    step_y = height + _TILE_GAP + LINE_HEIGHT * max(cell.caption.count("\n") + 1 for cell in cells) + _GAP
+    columns = min(len(cells), max(1, round(math.sqrt(len(cells) * step_y / step_x * 1.3))))
+    rows = math.ceil(len(cells) / columns)
+    columns = math.ceil(len(cells) / rows)
+    sheet = Image.new("RGB", (_GAP + columns * step_x, _GAP + rows * step_y), _PAPER)
+    draw = ImageDraw.Draw(sheet)
+    for at, (cell, strip) in enumerate(zip(cells, strips, strict=True)):
+        left, top = _GAP + at % columns * step_x, _GAP + at // columns * step_y
+        draw_caption(draw, cell.caption, (left, top + height + _TILE_GAP), width)
+        for tile in strip:
+            sheet.paste(tile, (left, top))
+            left += tile.width + _TILE_GAP
+    return sheet
+
+
+def _span(images: Sequence[np.ndarray]) -> tuple[float, float]:
+    """The values to draw as black and as white."""
+    if images[0].dtype == np.uint8:
+        return 0, 255
+    finite = [values for image in map(_shown, images) if (values := image[np.isfinite(image)]).size]
+    low = min((float(values.min()) for values in finite), default=0.0)
+    high = max((float(values.max()) for values in finite), default=0.0)
+    if low >= 0 and high <= 1 and high > 0.1:
+        return 0, 1
+    # From zero for unsigned data, up to its peak: 12-bit values would be black on the full 16-bit scale.
+    low = 0.0 if images[0].dtype.kind == "u" else low
+    return low, high if high > low else low + 1
+
+
+def _shown(image: np.ndarray) -> np.ndarray:
+    """The first three channels as colour, or the first as gray."""
+    channels = image[: 3 if len(image) >= 3 else 1]
+    return np.abs(channels) if channels.dtype.kind == "c" else channels
+
+
+def _image_tile(image: np.ndarray, span: tuple[float, float]) -> Image.Image:
+    low, high = span
+    levels = np.nan_to_num((_shown(image).astype(np.float64) - low) * (255 / (high - low)))
+    planes = np.rint(levels.clip(0, 255)).astype(np.uint8)
+    picture = Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
+    return _fitted(picture, Image.Resampling.BILINEAR)
+
+
+def _mask_tile(mask: np.ndarray) -> Image.Image:
+    ids, positions = np.unique(mask, return_inverse=True)
+    colours = np.array([_colour(int(id)) for id in ids], np.uint8)
+    return _fitted(Image.fromarray(colours[positions.reshape(mask.shape)]), Image.Resampling.NEAREST)
+
+
+def _colour(id: int) -> tuple[int, ...]:
+    """Black for 0 and white for the usual "ignore". Golden-ratio steps keep neighbouring ids far apart in hue."""
+    if id in (0, 255):
+        return (id, id, id)
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(id * 0.618034 % 1, 0.75, 1 - id % 3 * 0.15))
+
+
+def _fitted(picture: Image.Image, reduction: Image.Resampling) -> Image.Image:
+    longer = max(picture.size)
+    if longer > _LARGEST:
+        width, height = (max(1, round(side * _LARGEST / longer)) for side in picture.size)
+        return picture.resize((width, height), reduction)
+    factor = math.ceil(_SMALLEST / longer)  # whole, so that every pixel is drawn the same size
+    return picture.resize((picture.width * factor, picture.height * factor), Image.Resampling.NEAREST)
