@@ -50,3 +50,4 @@ class Notes(NamedTuple):
 
     peak: int | None = None  # the largest value of a 16-bit image that was scaled without a range
     nans: int = 0
+    dropped_bands: int = 0  # bands beyond gray or colour and alpha, which only channels "keep" holds on to

@@ -1,0 +1,1 @@
+"""Bytes to pixels: decoders, colour, value range and resizing. Never imports torch."""

@@ -1,0 +1,104 @@
+"""Apply the pixel options, in this order: orientation, value range, colour, size, padding."""
+
+import numpy as np
+from PIL import Image
+
+from shrinkpack.imaging.colour import background_values, flatten_array, flatten_image, has_colour
+from shrinkpack.imaging.failure import ImageError
+from shrinkpack.imaging.geometry import pad, place
+from shrinkpack.imaging.masks import convert_mask
+from shrinkpack.imaging.orientation import ORIENTATION_TAG, upright, valid_orientation
+from shrinkpack.imaging.raster import (
+    ALPHA_MODES,
+    MODE_OF_BANDS,
+    PILLOW_MODES,
+    Array,
+    Raster,
+    array_to_image,
+    as_array,
+    from_pillow,
+    image_to_array,
+)
+from shrinkpack.imaging.resize import resize_array, resize_image
+from shrinkpack.imaging.spec import Notes, PixelSpec
+from shrinkpack.imaging.values import map_values, stretch, white
+
+__all__ = ["convert_array", "convert_mask", "convert_pillow", "convert_raster"]
+
+_NO_NOTES = Notes()
+
+
+def convert_array(pixels: Array, spec: PixelSpec) -> tuple[Array, Notes]:
+    """Treat C x H x W values as a decoded file would be treated. Under "auto", any number of channels is kept."""
+    channels, height, width = pixels.shape
+    if spec.channels == "auto" and channels not in (1, 3):
+        spec = spec._replace(channels="keep")
+    if spec.channels != "keep" and channels not in MODE_OF_BANDS:
+        raise ImageError(f"its {channels} channels cannot become {spec.channels}. Leave out --channels", "unsupported")
+    # Nothing says that the last of an array's kept bands is alpha.
+    mode = "gray" if spec.channels == "keep" else MODE_OF_BANDS[channels]
+    return convert_raster(Raster(pixels.transpose(1, 2, 0), mode), height, width, spec)
+
+
+def convert_pillow(image: Image.Image, spec: PixelSpec) -> Array:
+    """Treat an open image as its file would be treated, as far as Pillow has kept what the file held."""
+    image.load()  # first, because Pillow turns a TIFF upright as it loads, and then drops the tag
+    raster = from_pillow(image, valid_orientation(image.getexif().get(ORIENTATION_TAG)))
+    return convert_raster(raster, *raster.upright_size, spec)[0]
+
+
+def convert_raster(raster: Raster, height: int, width: int, spec: PixelSpec) -> tuple[Array, Notes]:
+    """Fresh C x H x W pixels from a raster whose source, once upright, is `height` x `width`."""
+    pixels, notes = _to_channels(raster, spec)
+    if raster.scale == 1:
+        values = _to_size(upright(pixels, raster.orientation), height, width, spec, 1)
+    else:
+        # A reduced JPEG's partial blocks are at its right and bottom as stored, so it is turned last.
+        if raster.orientation > 4 and spec.size:
+            stored = _to_size(pixels, width, height, spec._replace(size=spec.size[::-1]), raster.scale)
+        else:
+            stored = _to_size(pixels, height, width, spec, raster.scale)
+        values = upright(stored, raster.orientation)
+    padded = spec.size is not None and values.shape[:2] != tuple(spec.size)
+    tinted = padded and spec.channels == "auto" and has_colour(spec.background)
+    if values.shape[2] == 1 and (spec.channels == "3" or tinted):
+        values = values.repeat(3, axis=2)
+    if spec.size and padded:
+        values = pad(values, spec.size, background_values(spec, values.shape[2], values.dtype))
+    return values.transpose(2, 0, 1).copy(), notes
+
+
+def _to_channels(raster: Raster, spec: PixelSpec) -> tuple[Image.Image | Array, Notes]:
+    """The pixels in the pack's dtype, as gray or RGB unless every band is kept. Those of 8 bits stay in Pillow."""
+    keep = spec.channels == "keep"
+    if isinstance(raster.pixels, Image.Image) and spec.dtype in ("uint8", "keep") and not (spec.range or keep):
+        return flatten_image(raster.pixels, spec), _NO_NOTES
+    values, mode = as_array(raster)
+    bands = len(PILLOW_MODES[mode])
+    dropped = 0 if keep else values.shape[2] - bands
+    if dropped:
+        values = values[..., :bands]
+    if mode in ALPHA_MODES and values.shape[2] == bands:
+        # Alpha is a share, whatever the range of the colours.
+        colours, notes = map_values(values[..., :-1], raster.maximum, spec)
+        alpha = stretch(values[..., -1:], 0, raster.maximum or white(values.dtype), colours.dtype)
+        values = values if np.may_share_memory(colours, alpha) else np.concatenate([colours, alpha], axis=2)
+    else:
+        values, notes = map_values(values, raster.maximum, spec)
+    if dropped:
+        notes = notes._replace(dropped_bands=dropped)
+    if keep:
+        return values, notes
+    if values.dtype == np.uint8:
+        return flatten_image(array_to_image(values, PILLOW_MODES[mode]), spec), notes
+    return flatten_array(values, mode, spec), notes
+
+
+def _to_size(pixels: Image.Image | Array, height: int, width: int, spec: PixelSpec, scale: int) -> Array:
+    """H x W x C values, resized but not yet padded."""
+    resized = spec.size is not None and tuple(spec.size) != (height, width)
+    if isinstance(pixels, Image.Image):
+        if resized:
+            pixels = resize_image(pixels, place(height, width, spec), spec, (width, height), scale)
+        return image_to_array(pixels)
+    return resize_array(pixels, place(height, width, spec), spec, (width, height), scale) if resized else pixels

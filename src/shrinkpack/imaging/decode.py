@@ -1,0 +1,117 @@
+"""From the bytes of a file to its header, its pixels or its mask ids."""
+
+import errno
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from importlib import import_module
+from io import BytesIO
+from typing import BinaryIO, NamedTuple, NoReturn
+
+from shrinkpack.imaging.convert import convert_raster
+from shrinkpack.imaging.decoders.table import PREFIX_BYTES, find_decoder
+from shrinkpack.imaging.failure import ImageError, ends_early
+from shrinkpack.imaging.geometry import place
+from shrinkpack.imaging.masks import convert_mask, read_ids
+from shrinkpack.imaging.raster import Array, Opened, Raster
+from shrinkpack.imaging.resize import most_reduction
+from shrinkpack.imaging.spec import Header, MaskSpec, Notes, PixelSpec
+
+MAX_PIXELS = 500_000_000
+
+Gate = Callable[[int], AbstractContextManager[object]]
+
+# How the libraries behind the decoders say that a file is too short.
+_WORDS_FOR_SHORT = ("truncated", "not enough image data", "unexpected end", "less than expected")
+
+
+class Decoded(NamedTuple):
+    pixels: Array
+    header: Header
+    notes: Notes
+
+
+def probe(file: BinaryIO) -> Header:
+    """Read the header of a seekable file. Damage further on is found only by decoding."""
+    return _open(file).header
+
+
+def decode(data: bytes, spec: PixelSpec, *, max_pixels: int = MAX_PIXELS, gate: Gate | None = None) -> Decoded:
+    """The C x H x W pixels of a file. `gate(pixel count)` is entered round the part that needs memory."""
+    file = BytesIO(data)
+    opened = _open(file)
+    with _admit(opened.header, max_pixels, gate):
+        reduction = 1
+        if spec.size and not spec.range:  # a range clips, and clipping must come before averaging
+            reduction = most_reduction(min(place(opened.header.height, opened.header.width, spec).steps), spec)
+        raster, header = _read(opened, file, reduction)
+        pixels, notes = convert_raster(raster, header.height, header.width, spec)
+    return Decoded(pixels, header, notes)
+
+
+def decode_mask(
+    data: bytes, spec: PixelSpec, mask: MaskSpec, *, max_pixels: int = MAX_PIXELS, gate: Gate | None = None
+) -> Decoded:
+    """The H x W ids of a mask file, aligned with what `decode` makes of its image."""
+    file = BytesIO(data)
+    opened = _open(file)
+    with _admit(opened.header, max_pixels, gate):
+        raster, header = _read(opened, file, 1)
+        ids = convert_mask(read_ids(raster, header.bits, mask), spec, mask)
+    return Decoded(ids, header, Notes())
+
+
+@cache
+def _opener(module: str) -> Callable[[BinaryIO, str], Opened]:
+    return import_module(f"shrinkpack.imaging.decoders.{module}").open_image
+
+
+def _open(file: BinaryIO) -> Opened:
+    decoder = find_decoder(file.read(PREFIX_BYTES))
+    open_image = _opener(decoder.module)
+    file.seek(0)
+    try:
+        opened = open_image(file, decoder.format)
+    except Exception as error:
+        _blame(error, decoder.format, file)
+    if opened.header.height < 1 or opened.header.width < 1:
+        raise ImageError(f"the {decoder.format} header gives a size of {opened.header.height}x{opened.header.width}")
+    return opened
+
+
+def _admit(header: Header, max_pixels: int, gate: Gate | None) -> AbstractContextManager[object]:
+    # Every four bands count as one image, so that a file with thousands cannot slip under the limit.
+    count = header.height * header.width * -(-header.bands // 4)
+    if count > max_pixels:
+        size = f"{header.height}x{header.width}" + (f" with {header.bands} bands" if header.bands > 4 else "")
+        raise ImageError(
+            f"the image is {size}, {count:,} pixels, over the limit of {max_pixels:,}. Raise --max-pixels to read it",
+            "too_large",
+        )
+    return gate(count) if gate else nullcontext()
+
+
+def _read(opened: Opened, file: BinaryIO, reduction: int) -> tuple[Raster, Header]:
+    """The raster, and the header again: a PNG can state its orientation after its pixels, where `probe` never looks."""
+    header = opened.header
+    try:
+        raster = opened.read(reduction)
+    except Exception as error:
+        _blame(error, header.format, file)
+    if raster.scale == 1:
+        height, width = raster.upright_size
+        if (height, width) != (header.height, header.width):
+            header = header._replace(height=height, width=width)
+    return raster, header
+
+
+def _blame(error: Exception, format: str, file: BinaryIO) -> NoReturn:
+    """Libraries raise almost anything on a damaged file. Only the machine's own failures are not the file's fault."""
+    # A damaged offset makes a seek fail with EINVAL.
+    machine = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+    if machine or isinstance(error, ImageError | MemoryError):
+        raise error
+    detail = " ".join(str(error).split()).rstrip(".")[:160] or type(error).__name__
+    if isinstance(error, EOFError) or any(words in detail.lower() for words in _WORDS_FOR_SHORT):
+        raise ends_early(file.seek(0, 2)) from error
+    raise ImageError(f"the {format} data is damaged ({detail})") from error

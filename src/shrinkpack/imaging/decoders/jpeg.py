@@ -1,0 +1,77 @@
+"""JPEG. The markers are read here and the bytes go straight to Pillow's libjpeg, at a reduced scale where allowed.
+
+Opening a small file through Pillow's own parser would take longer than decoding it.
+"""
+
+from typing import BinaryIO
+
+from PIL import Image
+
+from shrinkpack.imaging.decoders.jpeg_markers import Frame, read_frame
+from shrinkpack.imaging.decoders.jpeg_scans import check_scans, scan_end
+from shrinkpack.imaging.failure import ImageError, ends_early, import_codec, unsupported
+from shrinkpack.imaging.raster import PILLOW_MODES, Opened, Raster, make_header
+
+_MODES = {1: "gray", 3: "RGB", 4: "CMYK"}
+_SCALES = (1, 1, 2, 2, 4, 4, 4, 4, 8)  # the largest that libjpeg has, for each reduction allowed
+_NOISE = bytes(number * 73 % 251 for number in range(1, 512))  # holds no 0xff, and so no marker
+
+
+def open_image(file: BinaryIO, format: str) -> Opened:
+    frame = read_frame(file)
+    mode = _MODES.get(len(frame.components))
+    if mode is None:
+        raise unsupported(f"a JPEG with {len(frame.components)} components")
+
+    def read(reduction: int) -> Raster:
+        file.seek(0)
+        data = file.read()
+        check_scans(data, frame)
+        if frame.bits != 8 or frame.lossless:
+            return _read_deep(data, frame, mode)
+        scale = _SCALES[min(reduction, 8)]
+        image = _decode(data, frame, PILLOW_MODES[mode], scale)
+        if _ends_gray(image) and not frame.arithmetic:
+            _check_not_padded(image, data, frame, scale)
+        return Raster(image, orientation=frame.orientation, scale=scale)
+
+    return Opened(make_header(format, frame.height, frame.width, mode, frame.bits, orientation=frame.orientation), read)
+
+
+def _decode(data: bytes, frame: Frame, mode: str, scale: int) -> Image.Image:
+    image = Image.new(mode, (-(-frame.width // scale), -(-frame.height // scale)), None)
+    try:
+        # Like Pillow, take four components to be inverted, as Adobe's programs write them.
+        image.frombytes(data, "jpeg", "CMYK;I" if mode == "CMYK" else mode, "", scale, 0)
+    except ValueError as error:
+        if "not enough" in str(error):
+            raise ends_early(len(data)) from error
+        raise ImageError("the JPEG data is damaged") from error
+    return image
+
+
+def _ends_gray(image: Image.Image) -> bool:
+    """Whether the last pixel has the brightness with which libjpeg fills in for data that is missing."""
+    last = image.getpixel((image.width - 1, image.height - 1))
+    if isinstance(last, tuple):
+        last = last[3] if len(last) == 4 else 0.299 * last[0] + 0.587 * last[1] + 0.114 * last[2]
+    return last is not None and 126.5 < last < 129
+
+
+def _check_not_padded(image: Image.Image, data: bytes, frame: Frame, scale: int) -> None:
+    """Tell a gray corner from padding: noise after a whole scan is skipped, but after a short one it is decoded."""
+    end = scan_end(data, frame.scan_start)
+    if _decode(data[:end] + _NOISE + data[end:], frame, image.mode, scale).tobytes() != image.tobytes():
+        raise ImageError("the JPEG's pixel data stops before the image is complete")
+
+
+def _read_deep(data: bytes, frame: Frame, mode: str) -> Raster:
+    what = "a lossless JPEG" if frame.lossless else f"a {frame.bits}-bit JPEG"
+    if mode == "CMYK":
+        raise unsupported(f"{what} in CMYK")
+    codecs = import_codec("imagecodecs", "tiff", what)
+    values = codecs.jpeg8_decode(data)
+    end = scan_end(data, frame.scan_start)
+    if not frame.arithmetic and (codecs.jpeg8_decode(data[:end] + _NOISE + data[end:]) != values).any():
+        raise ImageError("the JPEG's pixel data stops before the image is complete")
+    return Raster(values.reshape(frame.height, frame.width, -1), mode, 2**frame.bits - 1, frame.orientation)

@@ -1,0 +1,64 @@
+"""The formats that Pillow reads in full: BMP, GIF, WebP and AVIF. Other decoders borrow from here."""
+
+from functools import cache
+from importlib import import_module
+from typing import BinaryIO
+
+from PIL import Image, ImageFile
+
+from shrinkpack.imaging.decoders.settings import strict_and_quiet
+from shrinkpack.imaging.failure import ImageError, ends_early, unsupported
+from shrinkpack.imaging.orientation import read_orientation
+from shrinkpack.imaging.raster import Opened, Raster, describe_pillow, from_pillow, make_header
+
+_PLUGINS = {
+    "AVIF": ("AvifImagePlugin", "AvifImageFile"),
+    "BMP": ("BmpImagePlugin", "BmpImageFile"),
+    "GIF": ("GifImagePlugin", "GifImageFile"),
+    "JPEG2000": ("Jpeg2KImagePlugin", "Jpeg2KImageFile"),
+    "TIFF": ("TiffImagePlugin", "TiffImageFile"),
+    "WEBP": ("WebPImagePlugin", "WebPImageFile"),
+}
+
+
+def open_image(file: BinaryIO, format: str) -> Opened:
+    if format == "WEBP":
+        # libwebp gives one reason for every failure, so look for the commonest cause here.
+        stated = int.from_bytes(file.read(8)[4:], "little") + 8
+        if (size := file.seek(0, 2)) < stated:
+            raise ends_early(size)
+    image = open_with_pillow(file, format)
+    with strict_and_quiet():
+        frames = getattr(image, "n_frames", 1)
+    orientation = read_orientation(image.info.get("exif") or b"")
+    mode, bits = describe_pillow(image)
+    header = make_header(format, image.height, image.width, mode, bits, frames=frames, orientation=orientation)
+    return Opened(header, lambda _: load(image, orientation))
+
+
+def open_with_pillow(file: BinaryIO, format: str) -> Image.Image:
+    """Open a file with the one plugin for its format: `Image.open` would import them all, and hide why it failed."""
+    plugin = _plugin(format)
+    file.seek(0)
+    try:
+        with strict_and_quiet():
+            return plugin(file)
+    except OSError as error:
+        if str(error).startswith("Unsupported"):
+            raise unsupported(f"this kind of {format} ({error})") from error
+        raise
+
+
+def load(image: Image.Image, orientation: int = 1) -> Raster:
+    with strict_and_quiet():
+        image.load()
+    return from_pillow(image, orientation)
+
+
+@cache
+def _plugin(format: str) -> type[ImageFile.ImageFile]:
+    module_name, class_name = _PLUGINS[format]
+    module = import_module(f"PIL.{module_name}")
+    if not getattr(module, "SUPPORTED", True):
+        raise ImageError(f"this build of Pillow cannot read {format}. Install Pillow from its wheel", "unsupported")
+    return getattr(module, class_name)

@@ -1,0 +1,206 @@
+"""PNG. The chunks are read here, so that metadata costs nothing and damage is judged alike on every path.
+
+The pixels come from kornia_rs where it is installed and exact, and otherwise from Pillow.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from shrinkpack.imaging.failure import ImageError, ends_early
+from shrinkpack.imaging.orientation import read_orientation
+from shrinkpack.imaging.raster import (
+    MODE_OF_BANDS,
+    PILLOW_MODES,
+    Array,
+    Opened,
+    Raster,
+    array_to_image,
+    image_to_array,
+    key_to_alpha,
+    make_header,
+)
+
+_COLOUR_TYPES = {
+    0: ("gray", (1, 2, 4, 8, 16)),
+    2: ("RGB", (8, 16)),
+    3: ("palette", (1, 2, 4, 8)),
+    4: ("gray+alpha", (8, 16)),
+    6: ("RGBA", (8, 16)),
+}
+_KORNIA_MODES = {"gray": "mono", "RGB": "rgb", "RGBA": "rgba"}  # it would return a palette's indices as gray
+_KEPT_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"eXIf", b"acTL")
+_CHECKED_CHUNKS = (b"IHDR", b"PLTE", b"tRNS")
+# The passes of an interlaced file: first column, first row, step across, step down.
+_ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
+_CHUNK_START = struct.Struct(">I4s")
+
+
+class _Layout(NamedTuple):
+    width: int
+    height: int
+    bits: int
+    mode: str
+    interlaced: bool
+
+    @property
+    def bands(self) -> int:
+        return len(PILLOW_MODES.get(self.mode, "P"))
+
+
+def open_image(file: BinaryIO, format: str) -> Opened:
+    chunks, start = _read_to_pixels(file)
+    layout = _read_layout(chunks)
+    frames = max(1, int.from_bytes(chunks.get(b"acTL", b"")[:4]))
+
+    def read(_: int) -> Raster:
+        file.seek(0)
+        data = file.read()
+        spans, exif = [], chunks.get(b"eXIf")
+        for name, begin, end in _walk(data, start):
+            if name == b"IDAT":
+                spans.append((begin, end))
+            elif name == b"eXIf":
+                exif = exif or data[begin:end]
+        pixels = _read_fast(data, layout) if b"acTL" not in chunks else None
+        if pixels is None:
+            pixels = _unfilter(_inflate(data, spans, layout), layout)
+        return _with_colours(pixels, layout, chunks, read_orientation(exif) if exif else 1)
+
+    orientation = read_orientation(chunks[b"eXIf"]) if b"eXIf" in chunks else 1
+    width, height, bits, mode, _ = layout
+    return Opened(make_header(format, height, width, mode, bits, frames=frames, orientation=orientation), read)
+
+
+def _read_to_pixels(file: BinaryIO) -> tuple[dict[bytes, bytes], int]:
+    """The chunks that matter among those before the pixels, and where the pixels start."""
+    chunks: dict[bytes, bytes] = {}
+    size = file.seek(0, 2)
+    position = file.seek(8)
+    while position + 12 <= size:
+        length, name = _CHUNK_START.unpack(file.read(8))
+        if name == b"IDAT":
+            return chunks, position
+        if name == b"IEND":
+            raise ImageError("the PNG has no pixel data")
+        _check_name(name)
+        position += length + 12
+        if name in _KEPT_CHUNKS and position <= size:
+            body = file.read(length)
+            if zlib.crc32(name + body) == int.from_bytes(file.read(4)):
+                chunks.setdefault(name, body)
+            elif name in _CHECKED_CHUNKS:
+                raise ImageError(f"the checksum of the PNG's {name.decode()} chunk is wrong")
+        else:
+            file.seek(position)
+    raise ends_early(size)
+
+
+def _read_layout(chunks: dict[bytes, bytes]) -> _Layout:
+    if len(chunks.get(b"IHDR", b"")) != 13:
+        raise ImageError("the PNG has no header chunk")
+    width, height, bits, colour_type, compression, filtering, interlacing = struct.unpack(">IIBBBBB", chunks[b"IHDR"])
+    mode, depths = _COLOUR_TYPES.get(colour_type, ("", ()))
+    if bits not in depths:
+        raise ImageError(f"the PNG header is invalid (colour type {colour_type} with a bit depth of {bits})")
+    if compression or filtering or interlacing > 1:
+        raise ImageError("the PNG header is invalid (an unknown method of compression, filtering or interlacing)")
+    if mode == "palette" and not chunks.get(b"PLTE"):
+        raise ImageError("the PNG has no palette")
+    return _Layout(width, height, bits, mode, bool(interlacing))
+
+
+def _check_name(name: bytes) -> None:
+    if not name.isalpha():
+        raise ImageError("the PNG's chunks are damaged")
+
+
+def _walk(data: bytes, position: int) -> Iterator[tuple[bytes, int, int]]:
+    """The name of each chunk up to the end marker, and where its contents start and stop."""
+    while position + 12 <= len(data):
+        length, name = _CHUNK_START.unpack_from(data, position)
+        if name == b"IEND":
+            return
+        if name != b"IDAT":
+            _check_name(name)
+        yield name, position + 8, position + 8 + length
+        position += length + 12
+    raise ends_early(len(data))
+
+
+@cache
+def _kornia() -> ModuleType | None:
+    try:
+        return import_module("kornia_rs").io
+    except (ImportError, AttributeError):
+        return None
+
+
+def _read_fast(data: bytes, layout: _Layout) -> Array | None:
+    """H x W x C values from kornia_rs, which verifies checksums and row counts as it goes."""
+    if layout.bits < 8 or layout.mode not in _KORNIA_MODES or (kornia := _kornia()) is None:
+        return None
+    decoder = kornia.decode_image_png_u8 if layout.bits == 8 else kornia.decode_image_png_u16
+    try:
+        return decoder(data, (layout.height, layout.width), _KORNIA_MODES[layout.mode])
+    except Exception:
+        return None  # the other path names the cause, or gets past metadata that kornia_rs would not
+
+
+def _inflate(data: bytes, spans: list[tuple[int, int]], layout: _Layout) -> bytes:
+    """The filtered rows. Pillow would verify neither their checksums nor that they are all there."""
+    view = memoryview(data)
+    if any(zlib.crc32(view[begin - 4 : end]) != int.from_bytes(view[end : end + 4]) for begin, end in spans):
+        raise ImageError("the checksum of the PNG's pixel data is wrong")
+    expected = 0
+    for left, top, across, down in _ADAM7 if layout.interlaced else ((0, 0, 1, 1),):
+        columns, rows = len(range(left, layout.width, across)), len(range(top, layout.height, down))
+        expected += rows * (1 + (columns * layout.bands * layout.bits + 7) // 8) if columns else 0
+    stream = memoryview(b"".join(view[begin:end] for begin, end in spans))
+    # Without zlib's wrapper, whose second checksum kornia_rs does not read either.
+    filtered = zlib.decompressobj(-15).decompress(stream[2:], expected)
+    if len(filtered) < expected:
+        raise ImageError(f"the PNG has too few rows ({len(filtered) / expected:.0%} of its pixel data)")
+    return filtered
+
+
+def _unfilter(filtered: bytes, layout: _Layout) -> Array:
+    """H x W x C values as stored: palette indices stay indices, and 1, 2 or 4 bits are not scaled."""
+    stream = zlib.compress(filtered, 0)
+
+    def unpack(mode: str, raw_mode: str) -> Array:
+        size = (layout.width, layout.height)
+        return image_to_array(Image.frombytes(mode, size, stream, "zip", raw_mode, layout.interlaced))
+
+    mode = PILLOW_MODES.get(layout.mode, "P")
+    if layout.bits < 8:
+        return unpack("P", f"P;{layout.bits}")
+    if layout.bits == 8:
+        return unpack(mode, mode)
+    if layout.bands <= 2:
+        twice_as_many = PILLOW_MODES[MODE_OF_BANDS[2 * layout.bands]]
+        return unpack(twice_as_many, twice_as_many).view(">u2").astype(np.uint16)
+    # Pillow keeps only the high byte of 16-bit colour. Told that the order is the other way, it keeps the low one.
+    return unpack(mode, f"{mode};16B").astype(np.uint16) << 8 | unpack(mode, f"{mode};16L")
+
+
+def _with_colours(values: Array, layout: _Layout, chunks: dict[bytes, bytes], orientation: int) -> Raster:
+    """Attach the palette and the transparent colours."""
+    hidden = chunks.get(b"tRNS", b"")
+    if layout.mode == "palette":
+        image = array_to_image(values, "P")
+        image.putpalette(chunks[b"PLTE"][:768])
+        if hidden:
+            image.info["transparency"] = hidden[:256]
+        return Raster(image, orientation=orientation)
+    maximum = 2**layout.bits - 1 if layout.bits < 8 else None
+    if layout.mode in ("gray", "RGB") and len(hidden) == 2 * layout.bands:
+        values = key_to_alpha(values, struct.unpack(f">{layout.bands}H", hidden))
+    return Raster(values, MODE_OF_BANDS[values.shape[2]], maximum, orientation)

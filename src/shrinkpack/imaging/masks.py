@@ -1,0 +1,77 @@
+"""Masks hold class ids, not brightness: they are never scaled or blended."""
+
+import numpy as np
+from PIL import Image
+
+from shrinkpack.errors import some
+from shrinkpack.imaging.failure import ImageError
+from shrinkpack.imaging.geometry import pad, place
+from shrinkpack.imaging.orientation import upright
+from shrinkpack.imaging.raster import ALPHA_MODES, Array, Raster, as_array
+from shrinkpack.imaging.resize import pick_nearest
+from shrinkpack.imaging.spec import MaskSpec, PixelSpec
+from shrinkpack.imaging.values import stretch, white
+
+_ID_TYPES = (np.uint8, np.uint16, np.int32)
+
+
+def read_ids(raster: Raster, bits: int, mask: MaskSpec) -> Array:
+    """The upright H x W ids of a decoded file with `bits` to a sample."""
+    pixels = raster.pixels
+    if isinstance(pixels, Image.Image) and pixels.mode == "P" and not mask.colours:
+        return upright(np.asarray(pixels), raster.orientation)
+    values, mode = as_array(raster)
+    values = values[..., :-1] if mode in ALPHA_MODES else values
+    if mode == "CMYK" or values.shape[2] not in (1, 3):
+        raise ImageError(f"a mask cannot have {values.shape[2]} bands. Save it as gray, palette or RGB", "unsupported")
+    if mask.colours and (values.shape[2] == 3 or values.itemsize == 1):
+        ids = _look_up(stretch(values, 0, raster.maximum or white(values.dtype), np.dtype(np.uint8)), mask)
+    elif (values[..., 1:] != values[..., :1]).any():
+        raise ImageError("the mask is in colour. Pass --mask-colours FILE to give each colour an id", "unsupported")
+    elif bits < 8 and isinstance(pixels, Image.Image):
+        ids = values[..., 0] // (255 // (2**bits - 1))  # Pillow has spread them over 0..255
+    else:
+        ids = values[..., 0]
+    return upright(ids, raster.orientation)
+
+
+def convert_mask(ids: Array, spec: PixelSpec, mask: MaskSpec) -> Array:
+    """Fit H x W ids as their image is fitted, by nearest neighbour. Padding holds the id that is ignored."""
+    if spec.size and tuple(spec.size) != ids.shape:
+        ids = pick_nearest(ids, place(ids.shape[0], ids.shape[1], spec))
+    if ids.dtype.kind not in "biu" and not (ids.dtype.kind == "f" and (np.rint(ids) == ids).all()):
+        raise ImageError("the mask holds values that are not whole numbers. Save it with integer ids", "unsupported")
+    if spec.size and tuple(spec.size) != ids.shape:
+        return pad(ids.astype(_id_type(ids, mask.ignore_index)), spec.size, mask.ignore_index)
+    return ids.astype(_id_type(ids, 0), order="C")
+
+
+def _id_type(ids: Array, other: int) -> type[np.integer]:
+    """The ids' own type if it is a mask's and also holds `other`. Otherwise the narrowest that holds them all."""
+    for dtype in _ID_TYPES:
+        if ids.dtype == dtype and np.iinfo(dtype).min <= other <= np.iinfo(dtype).max:
+            return dtype
+    low, high = min(float(ids.min()), other), max(float(ids.max()), other)
+    for dtype in _ID_TYPES:
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return dtype
+    raise ImageError(f"the mask's ids run from {low:.0f} to {high:.0f}. Renumber them to fit 32 bits", "range")
+
+
+def _look_up(colours: Array, mask: MaskSpec) -> Array:
+    """The id of each 8-bit gray or RGB pixel, by the colour table."""
+    table = sorted(mask.colours)
+    known = _codes(np.array([colour for colour, _ in table]))
+    codes = _codes(np.broadcast_to(colours, (*colours.shape[:2], 3)))
+    rows = np.searchsorted(known, codes).clip(max=len(known) - 1)
+    strangers = np.unique(codes[known[rows] != codes])
+    if strangers.size:
+        names = some(",".join(map(str, int(code).to_bytes(3))) for code in strangers).replace(", ", "; ")
+        raise ImageError(f"the mask has colours that are not in the table ({names}). Add them to it", "range")
+    ids = np.array([number for _, number in table])
+    return ids.astype(_id_type(ids, 0))[rows]
+
+
+def _codes(rgb: Array) -> Array:
+    wide = rgb.astype(np.int32)
+    return wide[..., 0] << 16 | wide[..., 1] << 8 | wide[..., 2]

@@ -1,0 +1,109 @@
+"""What a decoder hands over: the pixels as stored, before any option is applied."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from shrinkpack.imaging.spec import Header
+
+Array = NDArray[Any]
+
+# The modes of an array, as Pillow names them. The length of such a name is the number of bands.
+PILLOW_MODES = {"gray": "L", "gray+alpha": "LA", "RGB": "RGB", "RGBA": "RGBA", "CMYK": "CMYK"}
+MODE_OF_BANDS = {1: "gray", 2: "gray+alpha", 3: "RGB", 4: "RGBA"}
+ALPHA_MODES = ("gray+alpha", "RGBA")
+
+_MODE_NAMES = {name: mode for mode, name in PILLOW_MODES.items()}
+_WIDE_PILLOW_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+
+
+class Raster(NamedTuple):
+    """An 8-bit Pillow image of any mode, or an H x W x C array whose first bands are as `mode` says."""
+
+    pixels: Image.Image | Array
+    mode: str = ""  # of an array: a key of PILLOW_MODES
+    maximum: int | None = None  # the value of white, where the file states one below what the dtype can hold
+    orientation: int = 1  # the EXIF orientation that is still to be applied
+    scale: int = 1  # how many times smaller than the file's own size the decoder has made it
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        """The height and width once the orientation is applied."""
+        height, width = self.pixels.size[::-1] if isinstance(self.pixels, Image.Image) else self.pixels.shape[:2]
+        return (width, height) if self.orientation > 4 else (height, width)
+
+
+class Opened(NamedTuple):
+    """A file whose header has been read. `read(n)` decodes it, and may shrink it up to n times to save time."""
+
+    header: Header
+    read: Callable[[int], Raster]
+
+
+def make_header(
+    format: str, height: int, width: int, mode: str, bits: int, *, frames: int = 1, orientation: int = 1, bands: int = 0
+) -> Header:
+    """A header from the size as stored."""
+    if orientation > 4:
+        height, width = width, height
+    bands = bands or len(PILLOW_MODES.get(mode, "P"))
+    return Header(format, height, width, mode, bits, mode.startswith("gray"), bands, frames)
+
+
+def describe_pillow(image: Image.Image) -> tuple[str, int]:
+    """The mode and the bits of a sample, as a header gives them."""
+    if image.mode == "1":
+        return "gray", 1
+    if image.mode in _WIDE_PILLOW_MODES:
+        return "gray", 16 if "16" in image.mode else 32
+    if image.mode in ("P", "PA"):
+        return "palette", 8
+    return _MODE_NAMES.get(image.mode.upper(), "RGB"), 8
+
+
+def from_pillow(image: Image.Image, orientation: int = 1) -> Raster:
+    """Wide images become arrays: Pillow clips them when it converts, and garbles big-endian ones when it resizes."""
+    if image.mode not in _WIDE_PILLOW_MODES:
+        return Raster(image, orientation=orientation)
+    values = np.asarray(image)[:, :, None]
+    if "transparency" in image.info and values.dtype.kind == "u":
+        return Raster(key_to_alpha(values, image.info["transparency"]), "gray+alpha", orientation=orientation)
+    return Raster(values, "gray", orientation=orientation)
+
+
+def key_to_alpha(values: Array, key: int | tuple[int, ...]) -> Array:
+    """Add an alpha band that hides every pixel equal to `key`."""
+    shown = (values != np.asarray(key)).any(axis=2, keepdims=True)
+    return np.concatenate([values, shown.astype(values.dtype) * np.iinfo(values.dtype).max], axis=2)
+
+
+def plain_pillow(image: Image.Image) -> Image.Image:
+    """The image in one of PILLOW_MODES, with a palette looked up and a transparent colour turned into alpha."""
+    if image.mode in _MODE_NAMES and "transparency" not in image.info:
+        return image
+    gray = image.mode in ("1", "L", "LA", "La")
+    if image.has_transparency_data:
+        return image.convert("LA" if gray else "RGBA")
+    return image.convert("L" if gray else "RGB")
+
+
+def image_to_array(image: Image.Image) -> Array:
+    """H x W x C, read-only."""
+    return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def array_to_image(values: Array, mode: str) -> Image.Image:
+    """An H x W x C array as an image of this Pillow mode. Most modes then share the array's memory."""
+    buffer: Any = np.ascontiguousarray(values)
+    return Image.frombuffer(mode, (values.shape[1], values.shape[0]), buffer, "raw", mode, 0, 1)
+
+
+def as_array(raster: Raster) -> tuple[Array, str]:
+    """The pixels as H x W x C in the machine's byte order, and their mode."""
+    if isinstance(raster.pixels, Image.Image):
+        image = plain_pillow(raster.pixels)
+        return image_to_array(image), _MODE_NAMES[image.mode]
+    return raster.pixels.astype(raster.pixels.dtype.newbyteorder("="), copy=False), raster.mode

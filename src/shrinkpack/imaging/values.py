@@ -1,0 +1,92 @@
+"""From the numbers in a file to the numbers in a pack. Nothing is clipped unless a range was given."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from shrinkpack.imaging.failure import ImageError
+from shrinkpack.imaging.raster import Array
+from shrinkpack.imaging.spec import Notes, PixelSpec
+
+# Floats that were computed overshoot 0..1 by a rounding error. Half an 8-bit level forgives that and no more.
+_SLACK = 0.5 / 255
+
+
+def white(dtype: np.dtype[Any]) -> int:
+    """The value of full brightness."""
+    return (1 << 8 * dtype.itemsize - (dtype.kind == "i")) - 1 if dtype.kind in "iu" else 1
+
+
+def cast(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Floats as `dtype`: rounded and held within its limits if it is not a float itself."""
+    if dtype.kind != "f":
+        lowest = -white(dtype) - 1 if dtype.kind == "i" else 0
+        if dtype.itemsize > 2:
+            values = values.astype(np.float64)
+        # The float nearest to the top of a 64-bit type lies above it, so step down to the one below.
+        highest = np.nextafter(float(white(dtype)), 0) if dtype.itemsize == 8 else white(dtype)
+        values = np.rint(np.nan_to_num(values.clip(lowest, highest), copy=False))
+    return values.astype(dtype, copy=False)
+
+
+def stretch(values: Array, low: float, high: float, dtype: np.dtype[Any]) -> Array:
+    """Map low..high on to black..white in `dtype`, clipping what lies outside."""
+    if values.dtype == dtype and dtype.kind == "u" and (low, high) == (0, white(dtype)):
+        return values
+    if values.dtype == np.uint16 and dtype == np.uint8 and (low, high) == (0, 65535):
+        # value / 257, rounded, without leaving 16 bits: several times quicker than a table.
+        rounded = np.minimum(values, 65535 - 128)
+        rounded += 128
+        rounded //= 257
+        return rounded.astype(dtype)
+    if _has_white(values.dtype):
+        return _table(white(values.dtype), low, high, dtype)[values.astype(f"u{values.itemsize}", copy=False)]
+    return _stretch_floats(values, low, high, dtype)
+
+
+def map_values(values: Array, maximum: int | None, spec: PixelSpec) -> tuple[Array, Notes]:
+    """Bring gray or colour values to `spec.dtype`. `maximum` is the value of white, if the file states one."""
+    source = values.dtype
+    target = source if spec.dtype == "keep" else np.dtype(spec.dtype)
+    notes = Notes(nans=int(np.count_nonzero(np.isnan(values)))) if source.kind == "f" else Notes()
+    if source.kind not in "biuf" and (source != target or spec.range):
+        raise ImageError(f"{source} values cannot become {target} pixels. Make them real first", "unsupported")
+    if spec.range:
+        return stretch(values, *spec.range, target), notes
+    if source == target and not (maximum and source == np.uint8):
+        return values, notes
+    if _has_white(source):
+        if source == np.uint16 and maximum in (None, 65535):
+            notes = Notes(peak=int(values.max()))
+        return stretch(values, 0, maximum or white(source), target), notes
+    if target.kind == "f":
+        with np.errstate(over="ignore"):
+            return values.astype(target), notes
+    low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    if low < -_SLACK or high > 1 + _SLACK:
+        raise ImageError(
+            f"its {source} values run from {low:g} to {high:g}, not within 0..1. "
+            "Pass --range LO,HI to say which are black and white, or --dtype float32 to keep them",
+            "range",
+        )
+    return stretch(values, 0, 1, target), notes
+
+
+def _has_white(dtype: np.dtype[Any]) -> bool:
+    """Whether pictures in this type use its whole span, as those in signed, 32-bit and float types do not."""
+    return dtype.kind in "bu" and dtype.itemsize <= 2
+
+
+@lru_cache(maxsize=16)
+def _table(top: int, low: float, high: float, dtype: np.dtype[Any]) -> Array:
+    return _stretch_floats(np.arange(top + 1), low, high, dtype)
+
+
+def _stretch_floats(values: Array, low: float, high: float, dtype: np.dtype[Any]) -> Array:
+    shares = values.astype(np.float64)
+    shares.clip(min(low, high), max(low, high), out=shares)
+    shares -= low
+    shares *= white(dtype)
+    shares /= high - low
+    return cast(shares, dtype)
