@@ -1,0 +1,1 @@
+"""What the benchmarks share: options, measured processes, peer environments and reports."""

@@ -1,0 +1,70 @@
+"""Run a command as a whole process, and measure its time and memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+import psutil
+
+from benchmarks.harness.options import REPOSITORY
+
+# The peers and their libraries must not look for updates or report usage.
+_OFFLINE = {"LITDATA_DISABLE_VERSION_CHECK": "1", "DO_NOT_TRACK": "1"}
+_SAMPLE_SECONDS = 0.05
+
+
+class ProcessFailedError(Exception):
+    """Its text is the end of what the process wrote to stderr."""
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    stdout: str
+    peak_bytes: int  # anonymous memory; 0 unless it was watched
+
+
+def anonymous_bytes(process: psutil.Process) -> int:
+    """Resident memory that no file backs. Only Linux tells the two apart; elsewhere this is all resident memory."""
+    memory = process.memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def _peak(child: "subprocess.Popen[bytes]", *, tree: bool) -> int:
+    root, peak = psutil.Process(child.pid), 0
+    while child.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            members = [root, *root.children(recursive=True)] if tree else [root]
+            peak = max(peak, sum(map(anonymous_bytes, members)))
+        time.sleep(_SAMPLE_SECONDS)
+    return peak
+
+
+def run(*command: object, watch: Literal["process", "tree"] | None = None) -> Run:
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+", errors="replace") as stderr:
+        start = time.perf_counter()
+        arguments = [str(part) for part in command]
+        with subprocess.Popen(
+            arguments, stdout=stdout, stderr=stderr, cwd=REPOSITORY, env=os.environ | _OFFLINE
+        ) as child:
+            peak = _peak(child, tree=watch == "tree") if watch else 0
+        seconds = time.perf_counter() - start
+        stdout.seek(0)
+        stderr.seek(0)
+        if child.returncode:
+            raise ProcessFailedError(f"{' '.join(arguments)} exited with {child.returncode}:\n{stderr.read()[-3000:]}")
+        return Run(seconds, stdout.read(), peak)
+
+
+def run_shrinkpack(*arguments: object, watch: Literal["process", "tree"] | None = None) -> Run:
+    return run(sys.executable, "-m", "shrinkpack", *arguments, watch=watch)
+
+
+def median_run(repeats: int, once: Callable[[], Run]) -> Run:
+    return sorted((once() for _ in range(repeats)), key=lambda result: result.seconds)[repeats // 2]

@@ -1,0 +1,111 @@
+"""Large samples: crops from big images, a wide blur, and packing an array of 4 GB.
+
+crops: random 256x256 crops with flips from 1040x1920 PNG at batch 8, from a native-size pack mapped from disk,
+    against Pillow + RandomCrop in a DataLoader on all cores.
+blur: GaussianBlur(51, sigma=(0.1, 2)) on float32 samples of 1x160x392, against torchvision per sample in a
+    DataLoader on all cores.
+array: the peak anonymous memory of `shrinkpack pack` on a .npy file, summed over its processes and sampled every
+    50 ms, less that of a process that only imports torch.
+"""
+
+import math
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+import shrinkpack
+from benchmarks.harness.epochs import Batches, time_epochs
+from benchmarks.harness.folders import scratch_folder, warm
+from benchmarks.harness.options import parser_for
+from benchmarks.harness.processes import run, run_shrinkpack
+from benchmarks.harness.report import OURS, Report, Row, Table
+from benchmarks.recipe import on_all_cores
+from benchmarks.trees import WIDE
+
+BATCH = 8
+PILLOW = "Pillow + RandomCrop, all cores"
+_SAMPLE = (1, 160, 392)
+
+
+class _Blurred(Dataset[tuple[torch.Tensor]]):
+    def __init__(self, samples: torch.Tensor) -> None:
+        self._samples, self._blur = samples, v2.GaussianBlur(51, sigma=(0.1, 2))
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, row: int) -> tuple[torch.Tensor]:
+        return (self._blur(self._samples[row]),)
+
+
+def _duel(pack: Path, spec: str, name: str, peer: Dataset[Any], at_least: float, seconds: float) -> list[Row]:
+    def milliseconds(open_loader: Callable[[], Batches]) -> float:
+        timing = time_epochs(open_loader, seconds)
+        return 1e3 * timing.epoch / timing.samples
+
+    ours = milliseconds(
+        lambda: shrinkpack.Loader(pack, batch_size=BATCH, shuffle=True, augment=spec, device="cpu", placement="disk")
+    )
+    theirs = milliseconds(lambda: on_all_cores(peer, BATCH))
+    return [Row(OURS, ours, "ms a sample"), Row(name, theirs, "ms a sample", theirs / ours, at_least)]
+
+
+def _crops(args: Namespace, scratch: Path) -> Table:
+    source = WIDE.tree(args.work, args.images)
+    warm(source)
+    run_shrinkpack("pack", source, scratch / "pack")
+    steps = [v2.RandomCrop(256), v2.RandomHorizontalFlip(), v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True)]
+    peer = ImageFolder(source, v2.Compose(steps))
+    rows = _duel(scratch / "pack", "RandomCrop(256), RandomHorizontalFlip()", PILLOW, peer, 30, args.seconds)
+    return Table("large-crops", f"256x256 crops from {WIDE.describe(args.images)}, batch {BATCH}", rows)
+
+
+def _blur(args: Namespace, scratch: Path) -> Table:
+    samples = torch.rand(args.images, *_SAMPLE, generator=torch.Generator().manual_seed(0))
+    shrinkpack.pack(samples, scratch / "pack")
+    spec, name = "GaussianBlur(51, sigma=(0.1, 2))", "torchvision v2 per sample, all cores"
+    rows = _duel(scratch / "pack", spec, name, _Blurred(samples), 10, args.seconds)
+    return Table("large-blur", f"{spec} on {args.images:,} float32 samples of 1x160x392, batch {BATCH}", rows)
+
+
+def _array(args: Namespace, scratch: Path) -> Table:
+    count = math.ceil(args.gigabytes * 1e9 / (4 * math.prod(_SAMPLE)))
+    array = np.lib.format.open_memmap(scratch / "array.npy", "w+", np.float32, (count, *_SAMPLE))
+    np.random.default_rng(0).random(dtype=np.float32, out=array)
+    array.flush()
+    idle = run(sys.executable, "-c", "import time, torch; time.sleep(0.2)", watch="tree").peak_bytes
+    packed = run_shrinkpack("pack", scratch / "array.npy", scratch / "pack", watch="tree")
+    rows = [
+        Row("Time", packed.seconds, "s"),
+        Row("Anonymous memory of torch alone", idle / 1e6, "MB"),
+        Row("Peak anonymous memory beyond that", (packed.peak_bytes - idle) / 1e6, "MB", at_most=1000),
+    ]
+    return Table("large-array", f"Packing a float32 array of {args.gigabytes:g} GB", rows)
+
+
+_CASES = {"crops": _crops, "blur": _blur, "array": _array}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--cases", nargs="+", choices=_CASES, default=list(_CASES), help="(all)")
+    parser.add_argument("--images", type=int, default=WIDE.distinct, help="to crop and to blur (200)")
+    parser.add_argument("--gigabytes", type=float, default=4, help="the size of the array (4)")
+    parser.add_argument("--seconds", type=float, default=5, help="run each contender's epochs for this long (5)")
+    args = parser.parse_args(argv)
+    report = Report(args.work)
+    for case in args.cases:
+        with scratch_folder(args.work) as scratch:
+            report.publish(_CASES[case](args, scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""`python -m benchmarks.loaders NAME JOB`: one contender's process. Its last line of output is its timing."""
+
+import json
+import sys
+from importlib import import_module
+
+import torch
+
+from benchmarks.harness.epochs import time_epochs
+from benchmarks.loaders.job import Job
+
+if __name__ == "__main__":
+    name, text = sys.argv[1:]
+    job = Job(**json.loads(text))
+    torch.empty(1, device=job.device)  # a GPU's start-up is no loader's doing
+    open_loader = import_module(f"benchmarks.loaders.{name}").prepare(job)
+    timing = time_epochs(open_loader, job.seconds)
+    if timing.samples != job.count:
+        sys.exit(f"{name} gave {timing.samples} samples of {job.count}")
+    print(json.dumps(timing))

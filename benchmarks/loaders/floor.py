@@ -1,0 +1,12 @@
+"""The floor: uint8 to float32 in order, from data already on the device. No shuffling or normalising."""
+
+from collections.abc import Callable
+
+from benchmarks.harness.epochs import Batches
+from benchmarks.loaders.job import BATCH, Epochs, Job
+
+
+def prepare(job: Job) -> Callable[[], Batches]:
+    images, labels = (tensor.to(job.device) for tensor in job.data())
+    starts = range(0, job.count, BATCH)
+    return lambda: Epochs(lambda: ((images[at : at + BATCH].float(), labels[at : at + BATCH]) for at in starts))

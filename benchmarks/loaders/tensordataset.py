@@ -1,0 +1,13 @@
+"""A uint8 TensorDataset in a DataLoader without workers, which would slow it, normalised a batch at a time."""
+
+from collections.abc import Callable
+
+from torch.utils.data import DataLoader, TensorDataset
+
+from benchmarks.harness.epochs import Batches
+from benchmarks.loaders.job import BATCH, Epochs, Job
+
+
+def prepare(job: Job) -> Callable[[], Batches]:
+    loader = DataLoader(TensorDataset(*job.data()), BATCH, shuffle=True, pin_memory=job.pin)
+    return lambda: Epochs(lambda: (job.deliver(*batch) for batch in loader))

@@ -1,0 +1,87 @@
+"""Loading: an epoch of 57,000 32x32 images as shuffled, normalised float32 batches of 256.
+
+With one channel and three, and without and with augmentation: RandomCrop(32, padding=4), a flip and
+ColorJitter(0.3, 0.3), drawn for each sample. Each contender and case has a fresh process, which runs whole epochs for
+a few seconds; the figure is their median. Start-up, such as compiling or forking, is left out of it and shown as the
+time from opening the loader to its first batch. Each contender's set-up is the docstring of its file in
+benchmarks/loaders.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import torch
+
+from benchmarks.harness.contenders import Contender, add_peers_option
+from benchmarks.harness.epochs import Timing
+from benchmarks.harness.folders import scratch_folder
+from benchmarks.harness.options import parser_for
+from benchmarks.harness.processes import run
+from benchmarks.harness.report import OURS, Report, Row, Table
+from benchmarks.loaders.job import SIDE, Job
+
+TENSORDATASET = Contender("tensordataset", "TensorDataset + DataLoader")
+TORCHVISION = Contender("torchvision", "torchvision v2 per sample, all cores")
+KORNIA = Contender("kornia", "kornia", needs="kornia")
+FFCV = Contender("ffcv", "FFCV")
+DALI = Contender("dali", "DALI on the CPU")
+FLOOR = Contender("floor", "The floor: uint8 to float32, in order")
+PLAIN = (TENSORDATASET, FFCV, Contender("tensordict", "TensorDict memory map"), DALI, FLOOR)
+AUGMENTED = (TORCHVISION, KORNIA, FFCV, DALI, FLOOR)
+
+
+def _target(peer: Contender, job: Job) -> float | None:
+    batched = 10 if job.channels == 1 else 7
+    return {TENSORDATASET: batched, KORNIA: batched, TORCHVISION: 70, FFCV: 6}.get(peer)
+
+
+def _measure(python: Path, contender: Contender, job: Job, work: Path) -> Row:
+    with scratch_folder(work) as scratch:
+        output = run(python, "-m", "benchmarks.loaders", contender.module, replace(job, folder=str(scratch))).stdout
+    timing = Timing(*json.loads(output.splitlines()[-1]))
+    return Row(contender.title, timing.epoch * 1e3, "ms", note=f"first batch after {timing.first_batch * 1e3:,.0f} ms")
+
+
+def _rows(job: Job, work: Path, chosen: Sequence[str]) -> list[Row]:
+    ours = _measure(Path(sys.executable), Contender("ours", OURS), job, work)
+    rows = [ours]
+    for peer in AUGMENTED if job.augment else PLAIN:
+        if peer.module not in chosen:
+            continue
+        row = peer.row(work, partial(_measure, contender=peer, job=job, work=work))
+        if row.value and ours.value:
+            row = replace(row, ratio=row.value / ours.value, at_least=_target(peer, job))
+        if peer is FLOOR and row.ratio:
+            row = replace(row, at_least=None if job.augment else 0.5, note=f"{OURS} takes {1 / row.ratio:.2f}x this")
+        rows.append(row)
+    return rows
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--device", default="cpu", help="where the batches are delivered: cpu, cuda or mps (cpu)")
+    parser.add_argument("--images", type=int, default=57_000, help="in an epoch (57,000)")
+    parser.add_argument("--channels", type=int, nargs="+", choices=(1, 3), default=[1, 3], help="(both)")
+    parser.add_argument("--seconds", type=float, default=2, help="run each contender's epochs for this long (2)")
+    add_peers_option(parser, PLAIN + AUGMENTED)
+    args = parser.parse_args(argv)
+    cuda = args.device.startswith("cuda")
+    if cuda and not torch.cuda.is_available():
+        parser.error(f"--device {args.device}: torch finds no GPU")
+    device = torch.cuda.get_device_name(args.device) if cuda else args.device.upper()
+    report = Report(args.work)
+    for augment, channels in product((False, True), args.channels):
+        job = Job("", args.images, channels, augment, args.device, args.seconds)
+        case = "augmented" if augment else "plain"
+        title = f"An epoch of {args.images:,} images of {channels}x{SIDE}x{SIDE}, {case}, on {device}"
+        key = f"loading-{case}-{channels}-{torch.device(args.device).type}"
+        report.publish(Table(key, title, _rows(job, args.work, args.peers)))
+
+
+if __name__ == "__main__":
+    main()

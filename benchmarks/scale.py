@@ -1,0 +1,90 @@
+"""Scale: 57,000, 570,000 and 1,000,000 distinct 32x32 JPEG files, in the page cache.
+
+Each tree is packed by a whole process, whose own anonymous memory is sampled every 50 ms: it is the coordinator.
+Start-up, measured by packing ten files, would flatter the larger trees, so the time for an image is also given
+without it, and the target is held to that figure. A fresh process then reads one shuffled `disk` epoch from each
+pack. The smallest tree is also packed by ImageFolder in a DataLoader, as in the packing benchmark.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.data import SCALE_IMAGES
+from benchmarks.harness.contenders import add_peers_option
+from benchmarks.harness.folders import bytes_in, scratch_folder, warm
+from benchmarks.harness.options import parser_for
+from benchmarks.harness.processes import run, run_shrinkpack
+from benchmarks.harness.report import Report, Row, Table
+from benchmarks.packing import IMAGEFOLDER, SIZE, Race
+from benchmarks.trees import TINY
+
+
+@dataclass(frozen=True)
+class _Point:
+    count: int
+    seconds: float
+    coordinator_bytes: int
+    manifest_bytes: int
+    pack_bytes: int
+    first_batch: float
+    epoch: float
+    epoch_bytes: int
+
+
+def _measure(work: Path, count: int) -> _Point:
+    source = TINY.tree(work, count)
+    warm(source)
+    with scratch_folder(work) as scratch:
+        out = scratch / "pack"
+        packed = run_shrinkpack("pack", source, out, "--size", SIZE, watch="process")
+        epoch = json.loads(run(sys.executable, "-m", "benchmarks.disk_epoch", out).stdout)
+        manifest = (out / "manifest.json").stat().st_size
+        return _Point(count, packed.seconds, packed.peak_bytes, manifest, bytes_in(out), *epoch)
+
+
+def _packing_rows(points: Sequence[_Point], empty: _Point) -> list[Row]:
+    rows = [Row("Start-up", empty.seconds, "s", note=f"coordinator {empty.coordinator_bytes / 1e6:,.0f} MB")]
+    costs = []
+    for point in points:
+        costs.append(max(point.seconds - empty.seconds, 1e-3) / point.count * 1e6)
+        whole = f"{point.seconds / point.count * 1e6:,.0f} µs with start-up, {point.seconds:,.1f} s in all"
+        note = f"{whole}; coordinator {point.coordinator_bytes / 1e6:,.0f} MB"
+        rows.append(Row(f"{point.count:,} files", costs[-1], "µs an image", note=note))
+    largest = points[-1]
+    per_file = (largest.coordinator_bytes - empty.coordinator_bytes) / largest.count
+    return [
+        *rows,
+        Row("Slowest ÷ fastest", ratio=max(costs) / min(costs), at_most=1.3),
+        Row(f"Coordinator at {largest.count:,}", per_file, "bytes a file", at_most=1000, note="beyond start-up"),
+        Row(f"Manifest at {largest.count:,}", largest.manifest_bytes / 1e3, "kB", at_most=1000),
+    ]
+
+
+def _reading_rows(points: Sequence[_Point]) -> list[Row]:
+    rows = [Row(f"First batch of {point.count:,}", point.first_batch, "s", at_most=1) for point in points]
+    for point in points:
+        note = f"the pack is {point.pack_bytes / 1e6:,.0f} MB, and the epoch takes {point.epoch:.2f} s"
+        rows.append(Row(f"Anonymous memory in an epoch of {point.count:,}", point.epoch_bytes / 1e6, "MB", note=note))
+    return rows
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--images", type=int, nargs="+", default=SCALE_IMAGES, help="the sizes of the trees")
+    add_peers_option(parser, [IMAGEFOLDER])
+    args = parser.parse_args(argv)
+    report, counts = Report(args.work), sorted(args.images)
+    with scratch_folder(args.work) as scratch:
+        race = Race(TINY.tree(args.work, counts[0]), args.work, scratch)
+        rows = [race.ours, *([race.against(IMAGEFOLDER, at_least=2)] if args.peers else [])]
+    report.publish(Table("scale-tiny", f"Packing {TINY.describe(counts[0])}", rows))
+    empty, *points = (_measure(args.work, count) for count in (10, *counts))
+    report.publish(Table("scale-packing", f"Packing many {TINY.title}", _packing_rows(points, empty), "Ratio"))
+    report.publish(Table("scale-reading", "Reading them with `disk` placement", _reading_rows(points)))
+
+
+if __name__ == "__main__":
+    main()
