@@ -1,0 +1,120 @@
+"""A pipeline of transforms."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+
+import torch
+from torch import Generator
+
+from shrinkpack.augment.crop import CenterCrop, RandomCrop, Window
+from shrinkpack.augment.custom import Opaque
+from shrinkpack.augment.draws import seeds
+from shrinkpack.augment.flip import Flip
+from shrinkpack.augment.mixing import Mix
+from shrinkpack.augment.normalize import Normalize, ToTensor
+from shrinkpack.augment.plan import Plan
+from shrinkpack.augment.scene import Block, Scene, Size, Step
+from shrinkpack.augment.transform import Transform
+from shrinkpack.fields import Field
+
+
+class Compose(Transform):
+    """Transforms in order: a SPEC, transforms of ours or of torchvision's, callables on a batch, or a list of any."""
+
+    def __init__(self, transforms: object) -> None:
+        # Imported late, since some of the transforms that can be translated hold a Compose themselves.
+        from shrinkpack.augment.translate import translate
+
+        self.transforms: list[Transform] = translate(transforms)
+
+    @property
+    def spec(self) -> str | None:
+        """The SPEC that parses back to an equal Compose, or None if it holds a Python callable."""
+        return None if self._holds(Opaque) else ", ".join(map(repr, self.transforms))
+
+    @property
+    def normalizes(self) -> bool:
+        return self._holds(Normalize)
+
+    @property
+    def mixes(self) -> bool:
+        return self._holds(Mix)
+
+    def _holds(self, kind: type) -> bool:
+        return any(isinstance(transform, kind) for transform in self.walk())
+
+    def walk(self) -> Iterator[Transform]:
+        yield self
+        for transform in self.transforms:
+            yield from transform.walk()
+
+    def output_size(self, size: Size) -> Size | None:
+        for transform in self.transforms:
+            if (changed := transform.output_size(size)) is None:
+                return None
+            size = changed
+        return size
+
+    def after(self, scene: Scene) -> Scene:
+        for transform in self.transforms:
+            scene = transform.after(scene)
+            if isinstance(transform, Opaque):
+                break  # the rest is checked once the shape of its result is known
+        return scene
+
+    def plan(
+        self,
+        fields: Mapping[str, Field],
+        count: int,
+        *,
+        batch_size: int,
+        generator: Generator,
+        device: torch.device,
+        num_classes: int = 0,
+        ignore_index: int = 255,
+    ) -> Plan:
+        """Draw the parameters of `count` consecutive samples from a CPU generator, and move them to the device."""
+        scene = Scene(dict(fields), batch_size, torch.device(device), num_classes, ignore_index)
+        return Plan(self.prepare(count, scene, generator), scene)
+
+    def prepare(self, count: int, scene: Scene, generator: Generator) -> Step:
+        steps = []
+        for done, transform in enumerate(self.transforms, 1):
+            following = transform.after(scene)
+            steps.append(transform.prepare(count, scene, generator))
+            scene = following
+            if isinstance(transform, Opaque) and done < len(self.transforms):
+                steps.append(Compose(self.transforms[done:])._prepare_late(count, scene, seeds(1, generator)[0]))
+                break
+
+        def run(block: Block, start: int) -> Block:
+            for step in steps:
+                block = step(block, start)
+            return block
+
+        return run
+
+    def _prepare_late(self, count: int, scene: Scene, seed: int) -> Step:
+        """Draw when the first block arrives, since only then is the shape of a callable's result known."""
+
+        @cache
+        def step_for(*shapes: tuple[int, ...]) -> Step:
+            seen = scene.reshaped(dict(zip(scene.fields, shapes, strict=True)))
+            return self.prepare(count, seen, Generator().manual_seed(seed))
+
+        return lambda block, start: step_for(*(tuple(block[name].shape[1:]) for name in scene.fields))(block, start)
+
+    def split_window(self, size: Size) -> tuple[Window, "Compose"] | None:
+        """The leading crop and the rest, if reading only that crop's window of each sample comes to the same."""
+        for index, transform in enumerate(self.transforms):
+            if isinstance(transform, RandomCrop | CenterCrop):
+                window = transform.window(size, flipped=any(isinstance(t, Flip) for t in self.transforms[:index]))
+                return window and (window, Compose(self.transforms[:index] + self.transforms[index + 1 :]))
+            if not isinstance(transform, Flip | ToTensor):
+                break
+        return None
+
+
+def as_compose(augment: object) -> Compose:
+    """Whatever `augment=` accepts, as a Compose. What has no batched equivalent is refused by name."""
+    return augment if isinstance(augment, Compose) else Compose(augment)

@@ -1,0 +1,59 @@
+"""Random numbers for many samples at once, always from the generator that is passed in."""
+
+from math import log
+
+import torch
+from torch import Generator, Tensor
+
+from shrinkpack.augment.scene import Size
+
+_ATTEMPTS = 10  # as in torchvision
+
+
+def uniform(count: int, interval: tuple[float, float], generator: Generator) -> Tensor:
+    return torch.empty(count, dtype=torch.float32, device="cpu").uniform_(*interval, generator=generator)
+
+
+def chance(count: int, p: float, generator: Generator) -> Tensor:
+    """1 with probability p, or else 0."""
+    return (uniform(count, (0, 1), generator) < p).long()
+
+
+def up_to(count: int, most: int | Tensor, generator: Generator) -> Tensor:
+    """Whole numbers from 0 to `most` inclusive, which may differ between samples."""
+    return torch.randint(2**31, (count,), generator=generator, device="cpu").mul_(most + 1).bitwise_right_shift_(31)
+
+
+def seeds(count: int, generator: Generator) -> list[int]:
+    return torch.randint(2**32, (count,), generator=generator, device="cpu").tolist()
+
+
+def boxes(
+    count: int,
+    size: Size,
+    scale: tuple[float, float],
+    ratio: tuple[float, float],
+    generator: Generator,
+    *,
+    sides: tuple[Size, Size],
+    fallback: tuple[int, int, int, int],
+) -> Tensor:
+    """(top, left, height, width) with a share `scale` of the area, and a log-uniform `ratio` of width to height.
+
+    A box that is not within `sides`, the least and the greatest size, is drawn again a few times.
+    """
+    result = torch.tensor(fallback, device="cpu").repeat(count, 1)
+    waiting = torch.arange(count, device="cpu")
+    least, most = sides
+    for _ in range(_ATTEMPTS):
+        area = uniform(len(waiting), scale, generator) * (size[0] * size[1])
+        aspect = uniform(len(waiting), (log(ratio[0]), log(ratio[1])), generator).exp_()
+        height, width = (area / aspect).sqrt_().round_(), (area * aspect).sqrt_().round_()
+        fits = (height >= least[0]) & (height <= most[0]) & (width >= least[1]) & (width <= most[1])
+        height, width = height[fits].long(), width[fits].long()
+        top, left = up_to(len(height), size[0] - height, generator), up_to(len(width), size[1] - width, generator)
+        result[waiting[fits]] = torch.stack([top, left, height, width], 1)
+        waiting = waiting[~fits]
+        if not len(waiting):
+            break
+    return result

@@ -1,0 +1,63 @@
+"""Moving between stored and float values, and mixing two tensors without arithmetic."""
+
+import torch
+from torch import Tensor
+
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def planes(x: Tensor) -> Tensor:
+    """Any field with two axes or more, as N x C x H x W."""
+    return x.reshape(len(x), -1, *x.shape[-2:])
+
+
+def per_sample(values: Tensor, like: Tensor) -> Tensor:
+    """One value for each sample, shaped to broadcast over `like`."""
+    return values.view(-1, *[1] * (like.ndim - 1))
+
+
+def as_float(x: Tensor, white: int) -> Tensor:
+    """Integers as float32 with `white` at 1. Floats are already on that scale, and only gain precision."""
+    if x.is_floating_point():
+        return x if x.dtype == torch.float64 else x.float()
+    return x.float() if white == 1 else x.float().mul_(1 / white)
+
+
+def as_stored(x: Tensor, dtype: torch.dtype, white: int) -> Tensor:
+    """The inverse of `as_float`, rounded. May overwrite `x`."""
+    if dtype.is_floating_point or not x.is_floating_point():
+        return x.to(dtype)
+    if dtype == torch.bool:
+        return x >= 0.5
+    x = x.mul_(white).round_().clamp_(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    # On the CPU only the conversion to int32 is vectorised, so two steps are quicker than one.
+    return (x.int() if dtype.itemsize < 4 else x).to(dtype)
+
+
+def pick(options: list[Tensor], choice: Tensor) -> Tensor:
+    """Sample i of `options[choice[i]]`. It copies whole samples, which is many times quicker than `where`."""
+    count = len(choice)
+    return torch.cat(options).index_select(0, torch.arange(count, device=choice.device).add_(choice, alpha=count))
+
+
+def box_mask(box: Tensor, size: tuple[int, int]) -> Tensor:
+    """N x 1 x H x W of int8, with every bit set inside each (top, left, height, width) and none outside."""
+    top, left, height, width = box[:, :, None].unbind(1)
+    y, x = (torch.arange(side, device=box.device) for side in size)
+    rows, columns = (y >= top) & (y < top + height), (x >= left) & (x < left + width)
+    # Each line of a mask is either blank or its sample's columns, so lines can be copied whole.
+    lines = torch.cat([torch.zeros_like(columns[:1]), columns]).to(torch.int8).neg_()
+    line = torch.arange(1, len(box) + 1, device=box.device)[:, None] * rows
+    return lines.index_select(0, line.view(-1)).view(len(box), 1, *size)
+
+
+def keep_inside(x: Tensor, mask: Tensor, outside: Tensor | None) -> Tensor:
+    """Keep `x` where the int8 mask has its bits set, and elsewhere take `outside`, or zero. Overwrites `x`.
+
+    Bitwise operations are exact for every dtype and, unlike `where`, vectorised on the CPU.
+    """
+    bits = x.view(_BITS[x.element_size()])
+    if outside is None:
+        return bits.bitwise_and_(mask).view(x.dtype)
+    other = outside.view(bits.dtype)
+    return bits.bitwise_xor_(other).bitwise_and_(mask).bitwise_xor_(other).view(x.dtype)

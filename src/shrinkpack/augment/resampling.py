@@ -1,0 +1,83 @@
+"""Resizing whole samples, or a different box of each."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from shrinkpack.augment.canvas import Canvas
+from shrinkpack.augment.pixels import as_float
+from shrinkpack.augment.scene import Size
+from shrinkpack.augment.windows import take
+
+MODES = ("bilinear", "bicubic", "nearest", "nearest-exact")
+# Above this many pixels, the CPU resizes samples one by one sooner than it multiplies their matrices.
+_SMALL = 64 * 64
+
+
+def _mode_for(canvas: Canvas, mode: str) -> str:
+    """Masks take the nearest pixel centre, which keeps them in line with a smoothly resized image."""
+    return "nearest-exact" if canvas.is_mask and mode != "nearest" else mode
+
+
+def resize(x: Tensor, size: Size, mode: str, antialias: bool, canvas: Canvas) -> Tensor:
+    mode = _mode_for(canvas, mode)
+    if x.shape[-2:] == size:
+        return x
+    if mode.startswith("nearest"):
+        rows, columns = (_nearest(x.new_full((1, 1), x.shape[2 + i], dtype=torch.int64), size[i], mode) for i in (0, 1))
+        return take(x, rows, columns)
+    if not (x.is_cpu and x.dtype == torch.uint8 and canvas.white == 255):  # which has a quicker kernel of its own
+        x = as_float(x, canvas.white)
+    return _bound(interpolate(x, size, mode=mode, antialias=antialias), mode, canvas)
+
+
+def resize_boxes(x: Tensor, boxes: Tensor, size: Size, mode: str, antialias: bool, canvas: Canvas) -> Tensor:
+    """Crop each sample to its (top, left, height, width), and resize that."""
+    mode = _mode_for(canvas, mode)
+    top, left, height, width = boxes[:, :, None].unbind(1)
+    if mode.startswith("nearest"):
+        return take(x, top + _nearest(height, size[0], mode), left + _nearest(width, size[1], mode))
+    if x.is_cpu and x.shape[2] * x.shape[3] > _SMALL:
+        x = x if x.dtype == torch.uint8 and canvas.white == 255 else as_float(x, canvas.white)
+        crops = (x[i : i + 1, :, t : t + h, s : s + w] for i, (t, s, h, w) in enumerate(boxes.tolist()))
+        return torch.cat([resize(crop, size, mode, antialias, canvas) for crop in crops])
+    x = as_float(x, canvas.white)
+    down = _weights(top, height, x.shape[2], size[0], mode, antialias).to(x.dtype)
+    across = _weights(left, width, x.shape[3], size[1], mode, antialias).to(x.dtype)
+    narrowed = torch.bmm(x.flatten(1, 2), across.transpose(1, 2)).view(*x.shape[:3], size[1])
+    return _bound(down[:, None] @ narrowed, mode, canvas)
+
+
+def _bound(x: Tensor, mode: str, canvas: Canvas) -> Tensor:
+    return x.clamp_(0, 1) if mode == "bicubic" and canvas.bounded and x.is_floating_point() else x
+
+
+def _nearest(length: Tensor, count: int, mode: str) -> Tensor:
+    """For each length, the source of `count` pixels. The arithmetic is torch's own, in float32."""
+    places = torch.arange(count, device=length.device, dtype=torch.float32) + (0.5 if mode == "nearest-exact" else 0)
+    return torch.minimum((places * (length.float() / count)).long(), length - 1)
+
+
+def _weights(start: Tensor, length: Tensor, side: int, count: int, mode: str, antialias: bool) -> Tensor:
+    """N x count x side: the matrices that resize start..start+length of an axis to `count` pixels."""
+    scale = length.float() / count
+    centres = (torch.arange(count, device=start.device, dtype=torch.float32) + 0.5) * scale - 0.5
+    if mode == "bicubic" and not antialias:
+        # This kernel alone repeats the edge pixel for taps outside the box, where the others drop them.
+        taps = centres.floor()[:, :, None] + torch.arange(-1, 3, device=start.device)
+        source = torch.minimum(taps.long().clamp_(min=0), length[:, :, None] - 1) + start[:, :, None]
+        weights = _cubic((taps - centres[:, :, None]).abs_(), -0.75)
+        return weights.new_zeros(len(start), count, side).scatter_add_(2, source, weights)
+    places = torch.arange(side, device=start.device) - start
+    # Pixels outside the box are moved far off, where every kernel is zero.
+    places = places.float().masked_fill_((places < 0) | (places >= length), 1e9)
+    stretch = scale.clamp(min=1) if antialias else 1
+    distance = ((places / stretch)[:, None] - (centres / stretch)[:, :, None]).abs_()
+    weights = _cubic(distance.clamp_(max=2), -0.5) if mode == "bicubic" else distance.neg_().add_(1).clamp_(min=0)
+    return weights.div_(weights.sum(2, keepdim=True))
+
+
+def _cubic(distance: Tensor, a: float) -> Tensor:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return torch.where(distance < 1, near, far)

@@ -1,0 +1,59 @@
+"""What a transform may know about the samples before it sees them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from math import prod
+
+import torch
+from torch import Tensor
+
+from shrinkpack.fields import Field
+
+Size = tuple[int, int]
+Block = dict[str, Tensor]
+Params = dict[str, Tensor]
+# Transforms a block, given the position of its first sample among those that were drawn for.
+Step = Callable[[Block, int], Block]
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The fields at one point of a pipeline. Their shapes follow the transforms; their dtypes stay as stored."""
+
+    fields: Mapping[str, Field]
+    batch_size: int
+    device: torch.device
+    num_classes: int = 0
+    ignore_index: int = 255
+    scaled: bool = False  # past ToTensor or Normalize, so fill values are no longer stored levels
+    normalized: bool = False
+
+    @property
+    def main(self) -> str:
+        """The name of the field that a network takes as its input."""
+        return next(iter(self.fields))
+
+    @property
+    def size(self) -> Size:
+        height, width = self.fields[self.main].shape[-2:]
+        return height, width
+
+    @property
+    def channels(self) -> int:
+        return prod(self.fields[self.main].shape[:-2])
+
+    @property
+    def aligned(self) -> list[str]:
+        """The fields that have a height and a width, and so share one geometry."""
+        return [name for name, field in self.fields.items() if field.kind != "label" and len(field.shape) >= 2]
+
+    def white(self, name: str) -> int:
+        """The stored value that becomes 1.0. Only integer images are scaled."""
+        dtype = getattr(torch, self.fields[name].dtype)
+        if self.fields[name].kind != "image" or dtype.is_floating_point or dtype == torch.bool:
+            return 1
+        return torch.iinfo(dtype).max
+
+    def reshaped(self, shapes: Mapping[str, tuple[int, ...]]) -> "Scene":
+        fields = {name: field._replace(shape=shapes.get(name, field.shape)) for name, field in self.fields.items()}
+        return replace(self, fields=fields)

@@ -1,0 +1,106 @@
+"""Turning whatever a user passes into batched transforms. torchvision's are known by name, so it is never imported."""
+
+from collections.abc import Iterator
+from inspect import signature
+from typing import Any
+
+from torch import nn
+
+from shrinkpack.augment.compose import Compose
+from shrinkpack.augment.conversions import CONVERSIONS
+from shrinkpack.augment.custom import OnBatch, name_of
+from shrinkpack.augment.spec import parse
+from shrinkpack.augment.table import TRANSFORMS
+from shrinkpack.augment.transform import Transform
+from shrinkpack.errors import UsageError
+
+
+def translate(augment: object) -> list[Transform]:
+    """A flat list of batched transforms. What has no batched equivalent is refused by name."""
+    result: list[Transform] = []
+    for item, for_one_image in flatten(augment):
+        transform = translate_one(item, for_one_image)
+        result += transform.transforms if isinstance(transform, Compose) else [transform]
+    return result
+
+
+def flatten(augment: object, for_one_image: bool = False) -> Iterator[tuple[Any, bool]]:
+    """Each item of nested sequences, and whether it stood in torchvision's Compose, which passes single images."""
+    if isinstance(augment, str):
+        augment = parse(augment)
+    if isinstance(augment, list | tuple | nn.ModuleList) or type(augment) is nn.Sequential:
+        for item in augment:
+            yield from flatten(item, for_one_image)
+    elif isinstance(augment, Compose):
+        yield from flatten(augment.transforms)
+    elif _defined_by_torchvision(type(augment)) and type(augment).__name__ == "Compose":
+        yield from flatten(augment.transforms, True)  # type: ignore[attr-defined]
+    elif augment is not None:
+        yield augment, for_one_image
+
+
+def translate_one(item: Any, for_one_image: bool) -> Transform:
+    name = name_of(item)
+    if isinstance(item, Transform):
+        return item
+    if isinstance(item, type):
+        raise UsageError(f"{name} is a class. Pass an instance of it: {name}(...).")
+    if _defined_by_torchvision(type(item)) or type(item) is nn.Identity:
+        return _from_torchvision(item)
+    if not callable(item):
+        raise UsageError(f"augment takes a SPEC, transforms or callables, and {item!r:.80} is none of those.")
+    parts = item.modules() if isinstance(item, nn.Module) else [item]
+    if any(_defined_by_torchvision(base) for part in parts for base in type(part).__mro__):
+        raise UsageError(
+            f"{name} is built on a torchvision transform, which would give a whole batch one random draw. "
+            f"Use shrinkpack's transforms, or pass it to PackDataset(transform=...)."
+        )
+    if for_one_image:
+        raise UsageError(
+            f"{name} stands among torchvision's transforms, so it was written for one image. If it works on a batch, "
+            "pass it beside them in a list: augment=[transforms, function]."
+        )
+    return OnBatch(item)
+
+
+def _defined_by_torchvision(kind: type) -> bool:
+    return kind.__module__.startswith("torchvision.transforms")
+
+
+def _from_torchvision(item: Any) -> Transform:
+    name = type(item).__name__
+    maker = TRANSFORMS.get(name) or CONVERSIONS.get(name)
+    if name == "Lambda":
+        raise UsageError("Lambda was written for one image. If its function works on a batch, pass that in a list.")
+    if maker is None:
+        raise UsageError(
+            f"torchvision's {name} has no batched equivalent, and would give a whole batch one random draw. Leave it "
+            "out, bake it with shrinkpack.pack(augment=...), or pass it to PackDataset(transform=...)."
+        )
+    arguments = {key: getattr(item, key) for key in signature(maker).parameters if hasattr(item, key)}
+    if "transforms" in arguments:
+        branches = ([translate_one(*leaf) for leaf in flatten(inner, True)] for inner in arguments["transforms"])
+        arguments["transforms"] = list(branches)
+    if name == "RandomCrop" and ".v2" in type(item).__module__ and item.padding:
+        left, right, top, bottom = item.padding
+        arguments["padding"] = left, top, right, bottom
+    if name == "RandomErasing" and item.value is None:
+        arguments["value"] = "random"
+    for key in arguments.keys() & {"fill", "value", "dtype"}:
+        arguments[key] = _levels(_for_images(arguments[key]))
+    return maker(**arguments)
+
+
+def _for_images(value: Any) -> Any:
+    """v2 takes some arguments as a dict by type of input."""
+    if not isinstance(value, dict):
+        return value
+    by_name = {getattr(kind, "__name__", kind): each for kind, each in value.items()}
+    return next((by_name[kind] for kind in ("Image", "Tensor", "others") if kind in by_name), None)
+
+
+def _levels(value: Any) -> Any:
+    """v2 keeps whole numbers as floats, and we would read 1.0 as white rather than as a level."""
+    if isinstance(value, list | tuple):
+        return [_levels(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,91 @@
+"""Padding, and cutting a different window out of each sample."""
+
+import torch
+from torch import Tensor
+
+from shrinkpack.augment.canvas import Canvas
+from shrinkpack.augment.pixels import keep_inside
+from shrinkpack.augment.scene import Size
+
+Padding = tuple[int, int, int, int]  # left, top, right, bottom
+
+
+def fold(index: Tensor, side: int, mode: str) -> Tensor:
+    """The pixel that a padding mode shows at each position, however far outside 0..side it lies."""
+    if mode == "edge" or side == 1:
+        return index.clamp(0, side - 1)
+    period = 2 * side - 2 if mode == "reflect" else 2 * side
+    index = index.remainder(period)
+    return torch.minimum(index, period - (mode == "symmetric") - index)
+
+
+def extend(x: Tensor, padding: Padding, mode: str) -> Tensor:
+    """Pad with the image's own pixels: by edge, reflect or symmetric."""
+    left, top, right, bottom = padding
+    height, width = x.shape[-2:]
+    if left or right:
+        columns = fold(torch.arange(-left, width + right, device=x.device), width, mode)
+        before, after = (
+            x.gather(3, part.expand(*x.shape[:3], -1)) for part in (columns[:left], columns[left + width :])
+        )
+        x = torch.cat([before, x, after], 3)
+    if top or bottom:
+        x = x.index_select(2, fold(torch.arange(-top, height + bottom, device=x.device), height, mode))
+    return x
+
+
+def pad(x: Tensor, padding: Padding, mode: str, canvas: Canvas) -> Tensor:
+    if mode != "constant" or not any(padding):
+        return extend(x, padding, mode)
+    left, top, right, bottom = padding
+    count, channels, height, width = x.shape
+    padded = x.new_empty(count, channels, top + height + bottom, left + width + right).copy_(canvas.paint(x))
+    padded[:, :, top : top + height, left : left + width] = x
+    return padded
+
+
+def take(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Each sample's own rows and columns. The indices are expanded, never built at full size."""
+    count, channels, _, width = x.shape
+    x = x.gather(2, rows[:, None, :, None].expand(count, channels, -1, width))
+    return x.gather(3, columns[:, None, None, :].expand(count, channels, x.shape[2], -1))
+
+
+def cut(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, mode: str, canvas: Canvas) -> Tensor:
+    """A window of each padded sample."""
+    if not x.is_cpu:
+        y_steps, x_steps = (torch.arange(side, device=x.device) for side in size)
+        return take(pad(x, padding, mode, canvas), top[:, None] + y_steps, left[:, None] + x_steps)
+    if mode == "constant" and any(padding):
+        return _cut_and_blank(x, top, left, size, padding, canvas)
+    x = extend(x, padding, mode).contiguous()
+    return _copy_windows(x.view(-1), x.shape, top, left, size)
+
+
+def _copy_windows(flat: Tensor, shape: torch.Size, top: Tensor, left: Tensor, size: Size) -> Tensor:
+    """Select from a view that has a window at every offset of the buffer, which the CPU copies in runs."""
+    count, channels, height, width = shape
+    span = (channels - 1) * height * width + (size[0] - 1) * width + size[1]
+    every = flat.as_strided((len(flat) - span + 1, channels, *size), (1, height * width, width, 1))
+    samples = torch.arange(count, device="cpu").mul_(channels * height * width)
+    return every.index_select(0, left.add(top, alpha=width).add_(samples))
+
+
+def _cut_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, canvas: Canvas) -> Tensor:
+    """Constant padding without making it: let windows run over into their neighbours, then blank what did.
+
+    A window as large as its image is then a single run of memory.
+    """
+    height, width = x.shape[-2:]
+    before, after = padding[1] * width + padding[0], padding[3] * width + padding[2]
+    guarded = torch.cat([x.new_zeros(before), x.reshape(-1), x.new_zeros(after)])
+    windows = _copy_windows(guarded, x.shape, top, left, size)
+
+    inside = x.new_zeros(padding[1] + height + padding[3], padding[0] + width + padding[2], dtype=torch.int8)
+    inside[padding[1] : padding[1] + height, padding[0] : padding[0] + width] = -1
+    masks = inside.unfold(0, size[0], 1).unfold(1, size[1], 1)
+    if masks.shape[0] * masks.shape[1] <= len(x):
+        mask = masks.reshape(-1, *size).index_select(0, left.add(top, alpha=masks.shape[1]))
+    else:
+        mask = _copy_windows(inside.view(-1), torch.Size((1, 1, *inside.shape)), top, left, size)
+    return keep_inside(windows, mask.view(-1, 1, *size), canvas.paint(x) if any(canvas.fill) else None)
