@@ -5,12 +5,13 @@ from shrinkpack.augment.blur import GaussianBlur
 from shrinkpack.augment.choice import RandomApply, RandomChoice
 from shrinkpack.augment.colour import ColorJitter, Grayscale, RandomGrayscale
 from shrinkpack.augment.compose import Compose, as_compose
-from shrinkpack.augment.crop import CenterCrop, Pad, RandomCrop
+from shrinkpack.augment.crop import CenterCrop, Pad, RandomCrop, Window
 from shrinkpack.augment.erasing import RandomErasing
 from shrinkpack.augment.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
 from shrinkpack.augment.mixing import CutMix, MixUp
 from shrinkpack.augment.noise import GaussianNoise
 from shrinkpack.augment.normalize import Normalize, ToTensor
+from shrinkpack.augment.plan import Plan
 from shrinkpack.augment.resize import RandomResizedCrop, Resize
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "MixUp",
     "Normalize",
     "Pad",
+    "Plan",
     "RandomAffine",
     "RandomApply",
     "RandomChoice",
@@ -37,5 +39,6 @@ __all__ = [
     "RandomVerticalFlip",
     "Resize",
     "ToTensor",
+    "Window",
     "as_compose",
 ]
