@@ -1,0 +1,1 @@
+"""Reading packs for training: PackDataset, Loader, and what they are made of."""

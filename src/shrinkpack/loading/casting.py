@@ -1,0 +1,90 @@
+"""The last step of a batch: scale, normalise, and cast to the dtype and layout that were asked for."""
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from shrinkpack.errors import UsageError
+from shrinkpack.fields import Field
+from shrinkpack.store.manifest import Stats
+
+_PEAKS = {torch.uint8: 255, torch.uint16: 65535}
+_MOST_SPREAD = 1 << 14
+
+
+class Cast:
+    """Finishes batches of one image or array field. Takes them as stored, or as floats from an augmentation."""
+
+    def __init__(
+        self,
+        name: str,
+        field: Field,
+        dtype: torch.dtype | None,
+        stats: Stats | None,
+        channels_last: bool,
+        device: torch.device,
+    ) -> None:
+        self.field = field
+        self.stats = stats
+        self.channels_last = channels_last
+        self.device = device
+        self._stored: torch.dtype = getattr(torch, field.dtype)
+        self.dtype = self._stored if dtype is None or self._stored.is_complex else dtype
+        if not self.dtype.is_floating_point and self.dtype != self._stored:
+            raise UsageError(
+                f"dtype={dtype} does not fit '{name}', which is stored as {field.dtype}. "
+                "Use a floating-point dtype, or dtype=None for the values as stored."
+            )
+        if stats is not None and not self.dtype.is_floating_point:
+            raise UsageError(f"normalize=True needs a floating-point dtype, but '{name}' would be {self.dtype}.")
+        # Half precision is only the last rounding: arithmetic in it would lose the low bits of a pixel.
+        self._working = torch.float64 if torch.float64 in (self.dtype, self._stored) else torch.float32
+        self._affines = {} if stats is None else {peak: self._affine(stats, peak) for peak in (1, *_PEAKS.values())}
+        self._spread: dict[tuple[torch.dtype, torch.Size], tuple[Tensor, Tensor]] = {}
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        if self.dtype.is_floating_point:
+            batch = self._scale(batch)
+        elif batch.is_floating_point():
+            peak = _PEAKS.get(self.dtype)
+            batch = batch.round() if peak is None else batch.float().mul(peak).round_().clamp_(0, peak)
+        layout = torch.channels_last if self.channels_last and batch.ndim == 4 else torch.contiguous_format
+        if batch.dtype != self.dtype:
+            batch = batch.to(self.dtype, memory_format=layout)
+        return batch.contiguous(memory_format=layout)
+
+    def affine(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The scale and bias that take values of this dtype straight to normalised ones."""
+        return self._affines[_PEAKS.get(dtype, 1)]
+
+    def _scale(self, batch: Tensor) -> Tensor:
+        if self.stats is None:
+            peak = _PEAKS.get(batch.dtype)
+            return batch if peak is None else batch.to(self._working).div_(peak)
+        key = batch.dtype, batch.shape[1:]
+        scale, bias = self._spread.get(key) or self._spread.setdefault(key, self._spread_over(*key))
+        values = batch.to(self._working)
+        # In place only on our own copy: a callable may have returned a tensor that it keeps.
+        return torch.addcmul(bias, values, scale, out=None if values is batch else values)
+
+    def _affine(self, stats: Stats, peak: int) -> tuple[Tensor, Tensor]:
+        spreads = [std or 1.0 for std in stats.std]  # a constant channel becomes 0, not NaN
+        scale = [1 / (peak * std) for std in spreads]
+        bias = [-mean / std for mean, std in zip(stats.mean, spreads, strict=True)]
+        both = torch.tensor([scale, bias], dtype=self._working, device=self.device)
+        first, second = both.view(2, -1, 1, 1) if self.field.kind == "image" else both
+        return first, second
+
+    def _spread_over(self, dtype: torch.dtype, shape: torch.Size) -> tuple[Tensor, Tensor]:
+        """The CPU vectorises addcmul only along runs of real elements, so constants are written out to make some."""
+        scale, bias = self.affine(dtype)
+        if len(scale) > 1 and shape[:-2] != scale.shape[:1]:
+            raise UsageError(
+                f"normalize=True has statistics for {len(scale)} channels, but augment made samples of shape "
+                f"{tuple(shape)}. Put a Normalize at the end of augment instead."
+            )
+        if self.device.type != "cpu" or not shape:
+            return scale, bias
+        run = shape if prod(shape) <= _MOST_SPREAD else (*scale.shape[:-1], shape[-1])
+        return scale.expand(run).contiguous(), bias.expand(run).contiguous()

@@ -1,0 +1,91 @@
+"""Draws from several loaders at once, cycling the shorter ones."""
+
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
+from itertools import count
+from typing import Any
+
+from shrinkpack.errors import UsageError
+from shrinkpack.loading.loader import Loader
+from shrinkpack.loading.state import Clock, Position, saved_position
+
+
+class Combined:
+    """Yields a dict that holds one batch of each loader. An epoch is as long as the longest loader's."""
+
+    def __init__(self, loaders: Mapping[str, Loader]) -> None:
+        if not loaders:
+            raise UsageError("combine needs loaders by name, as in combine(real=a, fake=b).")
+        for name, loader in loaders.items():
+            if not isinstance(loader, Loader):
+                raise UsageError(f"combine takes shrinkpack Loaders, but {name} is a {type(loader).__name__}.")
+        if len(set(loaders.values())) < len(loaders):
+            raise UsageError("combine was given one Loader twice. Make a second one, with another seed.")
+        self.loaders = dict(loaders)
+        self._clock = Clock()
+
+    def __len__(self) -> int:
+        return max(map(len, self.loaders.values()))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        if self._clock.upcoming.batch == 0:  # first, because a new generation can change the lengths
+            for loader in self.loaders.values():
+                if loader.follow:
+                    loader.refresh()
+        length = max(_length(name, loader) for name, loader in self.loaders.items())
+        position = self._clock.begin()
+        with ExitStack() as stack:
+            streams = {
+                name: stack.enter_context(closing(_cycle(name, loader, position.epoch, position.batch, length)))
+                for name, loader in self.loaders.items()
+            }
+            for _ in range(position.batch, length):
+                batch = {name: next(stream) for name, stream in streams.items()}
+                position.advance(length)
+                yield batch
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or the next one between passes."""
+        return self._clock.now.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next pass. Without this, passes count up from 0."""
+        self._clock.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that was handed out, and each loader's own state."""
+        return {
+            "epoch": self._clock.now.epoch,
+            "batch": self._clock.now.batch,
+            "names": sorted(self.loaders),
+            "loaders": {name: loader.state_dict() for name, loader in self.loaders.items()},
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass continue from a saved position."""
+        position = saved_position(state, {"names": sorted(self.loaders)}, len(self), "Use the same names.")
+        for name, loader in self.loaders.items():
+            loader.load_state_dict(state["loaders"][name])
+        self._clock.resume(position)
+
+
+def _cycle(name: str, loader: Loader, epoch: int, step: int, length: int) -> Generator[Any, None, None]:
+    """A loader's batches from a step of a combined epoch on. Each round is an epoch of its own, never used again."""
+    done, batch = divmod(step, len(loader))
+    for own_epoch in count(epoch * -(-length // len(loader)) + done):
+        loader._clock.resume(Position(own_epoch, batch))
+        yield from loader
+        batch = 0
+        _length(name, loader)  # it may have followed its pack to a smaller generation
+
+
+def _length(name: str, loader: Loader) -> int:
+    if not len(loader):
+        raise UsageError(f"The loader '{name}' has no batch to cycle. Lower its batch_size.")
+    return len(loader)
+
+
+def combine(**loaders: Loader) -> Combined:
+    """Join loaders of any lengths: `combine(real=a, fake=b)` yields `{"real": a's batch, "fake": b's batch}`."""
+    return Combined(loaders)

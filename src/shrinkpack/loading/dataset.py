@@ -1,0 +1,173 @@
+"""A split of a pack as a map-style dataset."""
+
+import operator
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, SupportsIndex
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from shrinkpack.errors import UsageError
+from shrinkpack.fields import Field
+from shrinkpack.loading.devices import resolve_device
+from shrinkpack.loading.resident import upload
+from shrinkpack.loading.shards import MappedSplit
+from shrinkpack.loading.state import whole_number
+from shrinkpack.store.generation import open_generation
+from shrinkpack.store.place import Location
+
+
+class PackDataset(Dataset[tuple[Any, ...]]):
+    """Samples as they are stored: the image, then the mask and pairs, then the label if there is one.
+
+    The shards are mapped, so opening is quick and DataLoader workers share one copy of the data under fork or spawn.
+    Everything handed out is a copy that is safe to edit. The dataset stays on the generation that it opened.
+
+    Args:
+        pack: The pack's folder or URL.
+        split: The split to read.
+        transform: Applied to the image tensor of each sample.
+        target_transform: Applied to the label of each sample.
+        generation: A generation that is still kept. The default is the newest.
+        verify: Check every file's checksum on opening. Sizes are always checked.
+        cache_dir: Where the files of a URL are kept.
+        cache_size: The limit of that cache, in bytes or as text such as "20GB".
+        storage_options: Passed to fsspec for a URL.
+    """
+
+    def __init__(
+        self,
+        pack: Location,
+        split: str = "train",
+        transform: Callable[[Tensor], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        *,
+        generation: int | None = None,
+        verify: bool = False,
+        cache_dir: Location | None = None,
+        cache_size: int | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if generation is not None:
+            generation = whole_number("generation", generation, 1)
+        opened = open_generation(
+            pack, generation, cache_dir=cache_dir, cache_size=cache_size, storage_options=storage_options
+        )
+        self._mapped = (MappedSplit.newest if generation is None else MappedSplit)(opened, split, verify)
+        self._copy = 0
+        self.transform = transform
+        self.target_transform = target_transform
+
+    def __len__(self) -> int:
+        return len(self._mapped)
+
+    def __getitem__(self, index: SupportsIndex) -> tuple[Any, ...]:
+        row, count = operator.index(index), len(self)
+        if not -count <= row < count:
+            raise IndexError(f"There is no row {row}: split '{self.split}' has {count:,}.")
+        row %= count
+        number = bisect_right(self._starts, row) - 1
+        shard = self._mapped.shards(self._copy)[number]
+        sample: dict[str, Any] = {}
+        for name, field in self._mapped.split.fields.items():
+            value = shard[name][row - self._starts[number], ...]
+            if field.kind == "label" and field.dtype == "int64":
+                sample[name] = value.tolist()  # a class is a plain int, as in ImageFolder
+            else:
+                sample[name] = torch.from_numpy(value.astype("int64" if field.kind == "mask" else field.dtype))
+        if self.transform is not None:
+            sample["image"] = self.transform(sample["image"])
+        if self.target_transform is not None and "label" in sample:
+            sample["label"] = self.target_transform(sample["label"])
+        return tuple(sample.values())
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = {name for name, member in vars(PackDataset).items() if isinstance(member, cached_property)}
+        return {key: value for key, value in vars(self).items() if key not in cached}
+
+    def __repr__(self) -> str:
+        label = self._mapped.generation.place.label
+        return f"PackDataset({label!r}, split={self.split!r}, generation={self.generation}): {len(self):,} samples"
+
+    def tensors(self, device: str | int | torch.device = "cpu") -> tuple[Tensor, ...]:
+        """The whole split, one new tensor for each field. Transforms are not applied."""
+        target = resolve_device(device)
+        columns = ((field, upload(self._mapped, self._copy, name, target)) for name, field in self.fields.items())
+        return tuple(column.long() if field.kind == "mask" else column for field, column in columns)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Read the baked copy that a Loader reads in this epoch. Persistent DataLoader workers do not see this."""
+        self._copy = whole_number("epoch", epoch) % self.copies
+
+    @property
+    def split(self) -> str:
+        return self._mapped.name
+
+    @property
+    def generation(self) -> int:
+        return self._mapped.generation.number
+
+    @property
+    def copies(self) -> int:
+        """How many baked copies the split has. 1 if it has none."""
+        return self._mapped.split.copies
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """The kind, dtype and shape of each part of a sample as stored, in order."""
+        return dict(self._mapped.split.fields)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._mapped.generation.manifest.classes)
+
+    @property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.classes)}
+
+    @property
+    def mean(self) -> tuple[float, ...]:
+        """Of each channel of the clean train images, with integer pixels scaled to 0..1."""
+        return self._mapped.generation.manifest.stats["image"].mean
+
+    @property
+    def std(self) -> tuple[float, ...]:
+        """Likewise."""
+        return self._mapped.generation.manifest.stats["image"].std
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """Every label, in row order."""
+        if "label" not in self.fields:
+            raise _NoLabelsError(f"Split '{self.split}' has no labels. Pack class folders, or pass --labels.")
+        return torch.from_numpy(self._mapped.column("label"))
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """Each sample's path relative to the source, or its row number there."""
+        return [name for rows in self._mapped.facts() for name in rows.ids]
+
+    @cached_property
+    def groups(self) -> list[str | None] | None:
+        """Each sample's group, such as its patient. None if the pack was made without groups."""
+        facts = self._mapped.facts()
+        if all(rows.groups is None for rows in facts):
+            return None
+        return [group for rows in facts for group in rows.groups or [None] * len(rows.ids)]
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return self._mapped.offsets.tolist()
+
+    def _on(self, mapped: MappedSplit) -> "PackDataset":
+        """A dataset like this one on another generation."""
+        moved = PackDataset.__new__(PackDataset)
+        vars(moved).update(self.__getstate__(), _mapped=mapped, _copy=0)
+        return moved
+
+
+class _NoLabelsError(UsageError, AttributeError):
+    """Also an AttributeError, so that `hasattr(dataset, "targets")` answers."""

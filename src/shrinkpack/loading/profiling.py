@@ -1,0 +1,64 @@
+"""Measures how much of a training loop is spent waiting for data."""
+
+from collections.abc import Iterable, Iterator
+from time import perf_counter
+from typing import Generic, TypeVar
+
+import torch
+
+Batch = TypeVar("Batch")
+
+
+class Profile(Generic[Batch]):
+    """Yields a loader's batches unchanged. Its figures add up over every pass, and can be read at any time."""
+
+    def __init__(self, loader: Iterable[Batch], synchronize: bool) -> None:
+        self.loader = loader
+        self.batches = 0
+        self.waiting = 0.0  # seconds inside the loader
+        self.working = 0.0  # seconds in the body of the loop
+        self._synchronize = synchronize
+
+    @property
+    def share(self) -> float:
+        """The part of the time that went to waiting, from 0 to 1."""
+        return self.waiting / (self.waiting + self.working) if self.waiting else 0.0
+
+    def __len__(self) -> int:
+        return len(self.loader)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[Batch]:
+        asked = self._now()
+        for batch in self.loader:
+            given = self._now()
+            self.waiting += given - asked
+            self.batches += 1
+            try:
+                yield batch
+            finally:  # the step that breaks out of the loop was work too
+                asked = self._now()
+                self.working += asked - given
+        self.waiting += self._now() - asked
+
+    def __repr__(self) -> str:
+        return (
+            f"Waited for data {self.share:.0%} of the time: {self.waiting:.2f} s of "
+            f"{self.waiting + self.working:.2f} s, over {self.batches:,} batches."
+        )
+
+    def _now(self) -> float:
+        # A GPU runs behind Python. Without waiting for it, a step's time would go to whoever syncs next.
+        if self._synchronize:
+            if torch.cuda.is_initialized():
+                torch.cuda.current_stream().synchronize()
+            elif torch.backends.mps.is_available():
+                torch.mps.synchronize()
+        return perf_counter()
+
+
+def profile(batches: Iterable[Batch], *, synchronize: bool = True) -> Profile[Batch]:
+    """Wrap any loader. Iterate over the result, then print it or read its `share`.
+
+    `synchronize` waits for the GPU round each batch, which makes the shares true and the loop a little slower.
+    """
+    return Profile(batches, synchronize)

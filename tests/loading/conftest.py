@@ -1,0 +1,29 @@
+import pytest
+
+from tests.loading.handmade import labelled, write_pack
+
+
+@pytest.fixture
+def arrays():
+    return labelled()
+
+
+@pytest.fixture
+def pack(tmp_path, arrays):
+    return write_pack(tmp_path / "pack", arrays)
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    """Makes a few dozen samples cross several spans, reads and blocks."""
+    monkeypatch.setattr("shrinkpack.loading.feed._SPAN", 24)
+    monkeypatch.setattr("shrinkpack.loading.feed._CPU_BLOCK", 1600)
+    monkeypatch.setattr("shrinkpack.loading.streaming._READ_BYTES", 3500)
+
+
+@pytest.fixture(autouse=True)
+def no_accelerator(request, monkeypatch):
+    """Makes device="auto" the CPU, where the references are computed. test_accelerators.py sees the real machine."""
+    if request.path.name != "test_accelerators.py":
+        monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+        monkeypatch.setattr("torch.backends.mps.is_available", lambda: False)

@@ -1,0 +1,90 @@
+import tracemalloc
+
+import pytest
+import torch
+
+from shrinkpack import Loader, UsageError
+from shrinkpack.loading import devices, paging
+from shrinkpack.loading.placement import choose
+from shrinkpack.loading.shards import MappedSplit
+from tests.loading.handmade import labelled, same, write_pack
+
+MB, GB = 10**6, 10**9
+
+
+@pytest.mark.parametrize(
+    ("device", "size", "host", "windows", "copies", "expected"),
+    [
+        ("cuda", 1 * GB, 64 * GB, True, 2, "device"),
+        ("cuda", 6 * GB, 64 * GB, False, 1, "host"),  # it fits, but leaves no room for a model
+        ("cuda", 6 * GB, 64 * GB, True, 1, "disk"),
+        ("cuda", 60 * GB, 64 * GB, False, 1, "disk"),
+        ("cpu", 60 * MB, 64 * GB, False, 1, "device"),
+        ("cpu", 60 * MB, 100 * MB, False, 1, "disk"),
+        ("cpu", 60 * MB, 64 * GB, False, 4, "disk"),
+        ("cpu", 1 * GB, 64 * GB, False, 1, "disk"),
+    ],
+)
+def test_auto_chooses_by_free_memory(monkeypatch, device, size, host, windows, copies, expected):
+    monkeypatch.setattr(devices, "free_on_device", lambda _: 8 * GB)
+    monkeypatch.setattr(devices, "free_on_host", lambda: host)
+    placement, reason = choose(size, torch.device(device), windows=windows, copies=copies)
+    assert placement == expected
+    assert device == "cpu" or "8.0 GB free" in reason
+
+
+def test_the_hosts_memory_is_a_share_of_the_containers(monkeypatch, tmp_path):
+    (tmp_path / "limit").write_text("1000\n")
+    monkeypatch.setattr(devices, "_CGROUP_LIMITS", (tmp_path / "absent", tmp_path / "limit"))
+    assert devices.free_on_host() == 0
+
+
+@pytest.mark.parametrize("error", [MemoryError(), torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
+def test_auto_falls_back_when_an_allocation_fails(pack, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    expected = list(Loader(pack, batch_size=8))
+    monkeypatch.setattr("shrinkpack.loading.resident.upload", fail)
+    assert Loader(pack).placement == "host"
+    with pytest.raises(UsageError, match="ran out of memory"):
+        Loader(pack, placement="device")
+    monkeypatch.setattr(MappedSplit, "column", fail)
+    loader = Loader(pack, batch_size=8)
+    assert loader.placement == "disk"
+    assert "'host' ran out of memory" in loader.placement_reason in repr(loader)
+    assert same(loader, expected)
+
+
+def test_another_error_is_not_taken_for_lack_of_memory(pack, monkeypatch):
+    monkeypatch.setattr("shrinkpack.loading.resident.upload", lambda *_: torch.ones(2).view(3))
+    with pytest.raises(RuntimeError, match="shape"):
+        Loader(pack)
+
+
+def test_a_disk_epoch_holds_little_beyond_its_order(tmp_path):
+    peaks = []
+    for count in (40_000, 200_000):
+        pack = write_pack(tmp_path / str(count), labelled(count, (1, 8, 8)), shards=8)
+        tracemalloc.start()
+        try:
+            loader = Loader(pack, batch_size=1024, shuffle=True, placement="disk")
+            batches = iter(loader)
+            next(batches)
+            tracemalloc.reset_peak()
+            assert sum(1 for _ in batches) == len(loader) - 1
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    assert (peaks[1] - peaks[0]) / 160_000 < 10  # bytes a sample, of the 72 that it takes
+
+
+@pytest.mark.parametrize("shuffle", [True, "shards"])
+def test_a_pack_larger_than_memory_is_asked_for_ahead(pack, arrays, monkeypatch, shuffle, small_steps):
+    expected = list(Loader(pack, batch_size=4, shuffle=shuffle))
+    asked, will_need = [], paging._will_need
+    monkeypatch.setattr(devices, "free_on_host", lambda: 1000)
+    monkeypatch.setattr(paging, "_will_need", lambda start, size: (asked.append(size), will_need(start, size)))
+    assert same(Loader(pack, batch_size=4, shuffle=shuffle), expected)
+    assert sum(asked) == sum(array.nbytes for array in arrays.values())
+    assert (len(asked) == 6) == (shuffle == "shards")

@@ -1,0 +1,83 @@
+import io
+from itertools import islice
+
+import pytest
+import torch
+
+from shrinkpack import Loader, UsageError
+from tests.loading.handmade import AUGMENT, PLACEMENTS, labelled, same, write_pack
+
+OPTIONS = {"batch_size": 4, "shuffle": True, "seed": 5, "augment": AUGMENT}
+
+
+def saved(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_resumes_exactly_from_any_batch(pack, placement, small_steps):
+    loader = Loader(pack, **OPTIONS)
+    states, batches = [saved(loader.state_dict())], []
+    for _ in range(3):
+        for batch in loader:
+            batches.append(batch)
+            states.append(saved(loader.state_dict()))
+    resumed = Loader(pack, placement=placement, **OPTIONS)
+    for done in range(16):
+        resumed.load_state_dict(states[done])
+        assert resumed.epoch == done // 13
+        assert same([*resumed, *resumed], batches[done : (done // 13 + 2) * 13])
+
+
+def test_a_pass_that_was_left_can_be_saved_and_set_epoch_keeps_the_place(pack):
+    loader, resumed = Loader(pack, **OPTIONS), Loader(pack, **OPTIONS)
+    whole = list(Loader(pack, **OPTIONS))
+    list(islice(loader, 5))
+    resumed.load_state_dict(loader.state_dict())
+    resumed.set_epoch(0)
+    assert same(resumed, whole[5:])
+    assert same(loader, resumed)  # both have gone on to epoch 1
+    resumed.set_epoch(0)
+    assert same(resumed, whole)
+
+
+def test_a_loader_without_a_seed_takes_the_states(pack):
+    loader, resumed = Loader(pack, **OPTIONS), Loader(pack, **{**OPTIONS, "seed": None})
+    resumed.load_state_dict(loader.state_dict())
+    assert same(resumed, loader)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"batch_size": 5}, "batch_size is 4 in the state and 5 here"),
+        ({"seed": 6}, "seed is 5 in the state and 6 here"),
+        ({"shuffle": False}, "shuffle is True in the state and False here"),
+        ({"augment": None}, "augment is 'RandomCrop.* in the state and None here"),
+        ({"rank": 0, "world_size": 2}, "world_size is 1 in the state and 2 here"),
+        ({"indices": [1, 2]}, "indices is None in the state and '2 values"),
+        ({"weights": "balanced"}, "weights is None"),
+    ],
+)
+def test_other_settings_are_refused_with_both_values(pack, change, message):
+    state = Loader(pack, **OPTIONS).state_dict()
+    with pytest.raises(UsageError, match=message):
+        Loader(pack, **{**OPTIONS, **change}).load_state_dict(state)
+
+
+def test_other_data_is_refused_and_the_remedy_works(pack):
+    loader = Loader(pack, **OPTIONS)
+    state = loader.state_dict()
+    write_pack(pack, labelled(40))
+    with pytest.raises(UsageError, match=r"50 samples.*40 samples.*generation=1"):
+        Loader(pack, **OPTIONS).load_state_dict(state)
+    resumed = Loader(pack, generation=1, **OPTIONS)
+    resumed.load_state_dict(state)
+    assert same(resumed, loader)
+
+
+def test_something_else_is_not_a_state(pack):
+    with pytest.raises(UsageError, match="has no 'epoch'"):
+        Loader(pack).load_state_dict({"model": 1})

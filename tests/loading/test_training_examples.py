@@ -1,0 +1,50 @@
+import os
+import re
+import socket
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.loading.handmade import write_pack
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def learnable(tmp_path):
+    """Each class is bright in a channel of its own."""
+    labels = np.arange(601) % 3
+    images = np.random.default_rng(0).integers(0, 100, (601, 3, 16, 16), dtype=np.uint8)
+    images[np.arange(601), labels] += 150
+    return write_pack(tmp_path / "pack", {"image": images, "label": labels}, splits=("train", "val"))
+
+
+def check(arguments, folder):
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    accuracy, samples = re.findall(r"accuracy (\d+)% on (\d+) samples", done.stdout)[-1]
+    assert (int(accuracy) > 90, int(samples)) == (True, 601)
+
+
+def test_plain_loop(learnable, tmp_path):
+    check([EXAMPLES / "plain_loop.py", learnable], tmp_path)
+
+
+def test_torchrun(learnable, tmp_path):
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint={tmp_path / 'meeting'}", "--rdzv-conf=store_type=file"]
+    check([*launcher, *meeting, EXAMPLES / "torchrun_ddp.py", learnable], tmp_path)
+
+
+def test_lightning(learnable, tmp_path):
+    if not find_spec("lightning"):
+        pytest.skip("needs lightning")
+    check([EXAMPLES / "lightning_datamodule.py", learnable], tmp_path)
