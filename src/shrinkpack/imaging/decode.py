@@ -8,6 +8,8 @@ from importlib import import_module
 from io import BytesIO
 from typing import BinaryIO, NamedTuple, NoReturn
 
+import numpy as np
+
 from shrinkpack.imaging.convert import convert_raster
 from shrinkpack.imaging.decoders.table import PREFIX_BYTES, find_decoder
 from shrinkpack.imaging.failure import ImageError, ends_early
@@ -23,6 +25,10 @@ Gate = Callable[[int], AbstractContextManager[object]]
 
 # How the libraries behind the decoders say that a file is too short.
 _WORDS_FOR_SHORT = ("truncated", "not enough image data", "unexpected end", "less than expected")
+
+# glibc hands large blocks back to the system when they are freed, so each image would fault its pages in afresh. Once
+# a block of this size has been freed, it keeps smaller ones for reuse. These pages are never touched.
+np.empty(30 << 20, np.uint8)
 
 
 class Decoded(NamedTuple):

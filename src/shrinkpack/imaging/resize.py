@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from shrinkpack.imaging.failure import ImageError
-from shrinkpack.imaging.geometry import Placement
+from shrinkpack.imaging.geometry import Box, Placement
 from shrinkpack.imaging.raster import Array, array_to_image, image_to_array
 from shrinkpack.imaging.spec import FILTERS, PixelSpec
 from shrinkpack.imaging.values import cast
@@ -29,13 +29,12 @@ def resize_image(
     """Resize an L, RGB or F image. It shows a source of `extent` (width, height), made `scale` times smaller."""
     resampling = _RESAMPLING[spec.filter]
     step_x, step_y = placement.steps
-    factors = (
-        _factor(image.width, most_reduction(step_x / scale, spec)),
-        _factor(image.height, most_reduction(step_y / scale, spec)),
-    )
-    if factors != (1, 1):
-        image = image.reduce(factors)
-    across, down = factors[0] * scale, factors[1] * scale
+    across = down = scale
+    if scale == 1:  # what a decoder has reduced is small already, and a second reduction would cost accuracy
+        across = _factor(image.width, most_reduction(step_x, spec))
+        down = _factor(image.height, most_reduction(step_y, spec))
+        if across * down > 1:
+            image = image.reduce((across, down))
     if extent[0] % across:
         image = _mend_edge(image, 0, extent[0] / across, step_x / across, resampling)
     if extent[1] % down:
@@ -83,11 +82,13 @@ def _mend_edge(image: Image.Image, axis: int, length: float, step: float, resamp
     towards the value that the filter finds there anyway cancels the weight that it should not have.
     """
     width, height = image.size
+    cell: Box
     if axis == 0:
         last, cell, size = (width - 1, 0, width, height), (max(0, length - step), 0, length, height), (1, height)
     else:
         last, cell, size = (0, height - 1, width, height), (0, max(0, length - step), width, length), (width, 1)
-    around, edge, share = image.resize(size, resampling, cell), image.crop(last), length % 1
+    around, share = image.resize(size, resampling, cell), length % 1
+    edge = image.resize(size, Image.Resampling.NEAREST, last)  # a crop, but one that Pillow's size limit does not see
     if image.mode == "F":
         blend = array_to_image(np.asarray(around) * (1 - share) + np.asarray(edge) * share, "F")
     else:

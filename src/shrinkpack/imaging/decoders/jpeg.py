@@ -29,7 +29,8 @@ def open_image(file: BinaryIO, format: str) -> Opened:
         check_scans(data, frame)
         if frame.bits != 8 or frame.lossless:
             return _read_deep(data, frame, mode)
-        scale = _SCALES[min(reduction, 8)]
+        # Inks multiply, so the colour of their averages is not their average colour.
+        scale = 1 if mode == "CMYK" else _SCALES[min(reduction, 8)]
         image = _decode(data, frame, PILLOW_MODES[mode], scale)
         if _ends_gray(image) and not frame.arithmetic:
             _check_not_padded(image, data, frame, scale)

@@ -20,11 +20,13 @@ def scan_end(data: bytes, start: int) -> int:
 
 
 def check_scans(data: bytes, frame: Frame) -> None:
-    """Costs nothing for the usual file, which has one scan and no restart markers."""
+    """Costs nothing for the usual file, which has one scan, no restart markers and nothing after its end."""
     if frame.progressive or frame.first_scan[0] < len(frame.components):
         _check_all_scans_present(data, frame)
     elif frame.restart_interval and not frame.lossless:
         _check_restarts(data, frame)
+    elif not data.endswith(b"\xff\xd9"):
+        scan_end(data, frame.scan_start)  # or libjpeg would decode the zeros that end an unfinished download
 
 
 def _check_all_scans_present(data: bytes, frame: Frame) -> None:

@@ -22,12 +22,13 @@ _PLUGINS = {
 
 
 def open_image(file: BinaryIO, format: str) -> Opened:
-    if format == "WEBP":
-        # libwebp gives one reason for every failure, so look for the commonest cause here.
-        stated = int.from_bytes(file.read(8)[4:], "little") + 8
-        if (size := file.seek(0, 2)) < stated:
-            raise ends_early(size)
-    image = open_with_pillow(file, format)
+    try:
+        image = open_with_pillow(file, format)
+    except (OSError, SyntaxError, RuntimeError) as error:
+        # libwebp and libavif give one reason for every failure, so look for the commonest cause here.
+        if (size := file.seek(0, 2)) < _stated_length(file, format, size):
+            raise ends_early(size) from error
+        raise
     with strict_and_quiet():
         frames = getattr(image, "n_frames", 1)
     orientation = read_orientation(image.info.get("exif") or b"")
@@ -53,6 +54,17 @@ def load(image: Image.Image, orientation: int = 1) -> Raster:
     with strict_and_quiet():
         image.load()
     return from_pillow(image, orientation)
+
+
+def _stated_length(file: BinaryIO, format: str, size: int) -> int:
+    """How long a WebP or AVIF container says that it is."""
+    if format == "WEBP":
+        file.seek(4)
+        return int.from_bytes(file.read(4), "little") + 8
+    end = 0
+    while format == "AVIF" and file.seek(end) < size and (box := int.from_bytes(file.read(4))) >= 8:
+        end += box
+    return end
 
 
 @cache

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, _imaging
 
 _LOGGERS = ("PIL.TiffImagePlugin", "tifffile", "imagecodecs", "pydicom")
 
@@ -57,7 +57,7 @@ def _set(owner: object, name: str, value: object) -> None:
 def _libtiff_error_setter() -> Callable[[int | None], int | None] | None:
     """libtiff prints each error as well as returning it. Builds of Pillow that hide its symbols stay noisy."""
     try:
-        setter = ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler
+        setter = ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler
     except (OSError, AttributeError):
         return None
     setter.argtypes, setter.restype = [ctypes.c_void_p], ctypes.c_void_p

@@ -8,7 +8,7 @@ from shrinkpack.imaging.decoders.pillow import load, open_with_pillow
 from shrinkpack.imaging.decoders.settings import strict_and_quiet
 from shrinkpack.imaging.decoders.tiff_tags import Tags, read_tags
 from shrinkpack.imaging.failure import ImageError, ends_early, import_codec, unsupported
-from shrinkpack.imaging.raster import ALPHA_MODES, PILLOW_MODES, Array, Opened, Raster, make_header
+from shrinkpack.imaging.raster import ALPHA_MODES, PILLOW_MODES, Array, Opened, Raster, array_to_image, make_header
 from shrinkpack.imaging.values import cast, white
 
 _WHITE_IS_ZERO, _YCBCR = 0, 6
@@ -37,9 +37,12 @@ def open_image(file: BinaryIO, format: str) -> Opened:
             raise ends_early(size)
         if tags.strips_missing:
             raise ImageError("the TIFF has too few rows")
-        if by_pillow:
-            return load(open_with_pillow(file, format))  # which also applies the orientation
-        return _interpret(*_read_with_tifffile(file, tags, what), tags, mode)
+        if not by_pillow:
+            return _interpret(*_read_with_tifffile(file, tags, what), tags, mode)
+        raster = load(open_with_pillow(file, format))  # which also applies the orientation
+        if (tags.bits, tags.sample_format) == (16, _SIGNED):
+            return raster._replace(pixels=np.asarray(raster.pixels, np.int16))  # Pillow has widened them
+        return raster
 
     header = make_header(
         format,
@@ -73,6 +76,8 @@ def _mode(tags: Tags) -> str:
 def _suits_pillow(tags: Tags, mode: str) -> bool:
     """Pillow opens more than these, but it drops bands or low bytes, or mistakes the sign or the byte order."""
     if tags.compression not in _PILLOW_COMPRESSIONS or tags.bands != len(PILLOW_MODES.get(mode, "P")):
+        return False
+    if tags.big and not tags.little_endian:
         return False
     stored = tags.compression == 1
     if tags.extra == _PREMULTIPLIED or (tags.photometric == _YCBCR and stored):
@@ -111,7 +116,11 @@ def _interpret(values: Array, palette: Array | None, tags: Tags, mode: str) -> R
     if mode == "palette":
         if palette is None:
             raise ImageError("the TIFF has no palette")
-        return Raster(palette.T[values[..., 0]], "RGB", orientation=tags.orientation)
+        if tags.bits > 8:
+            return Raster(palette.T[values[..., 0]], "RGB", orientation=tags.orientation)
+        image = array_to_image(values[..., :1], "P")  # which keeps the indices, for a mask
+        image.putpalette((palette.T >> 8).astype(np.uint8).tobytes())
+        return Raster(image, orientation=tags.orientation)
     narrow = tags.sample_format == _UNSIGNED and tags.bits < 8 * values.itemsize
     top = 2**tags.bits - 1 if narrow else white(values.dtype)
     if tags.photometric == _WHITE_IS_ZERO:

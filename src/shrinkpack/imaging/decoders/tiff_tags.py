@@ -26,6 +26,7 @@ class Tags(NamedTuple):
     compression: int
     planar: bool
     little_endian: bool
+    big: bool
     orientation: int
     pages: int
     data_end: int  # of the last strip or tile
@@ -40,8 +41,8 @@ class _Directories:
         file.seek(0)
         start = file.read(4)
         self.order = "<" if start.startswith(b"II") else ">"
-        big = b"+" in start
-        self.count_code, self.offset_code, self.offset_bytes = ("Q", "Q", 8) if big else ("H", "I", 4)
+        self.big = b"+" in start
+        self.count_code, self.offset_code, self.offset_bytes = ("Q", "Q", 8) if self.big else ("H", "I", 4)
         self.entry_bytes = 4 + 2 * self.offset_bytes
         (self.first,) = self.unpack(self.offset_bytes, 1, self.offset_code)
 
@@ -100,6 +101,7 @@ def read_tags(file: BinaryIO) -> Tags:
         compression=compression,
         planar=first.get("planar") == 2,
         little_endian=directories.order == "<",
+        big=directories.big,
         orientation=valid_orientation(first.get("orientation")),
         pages=directories.count_pages(),
         data_end=max(map(add, found["offsets"], found.get("lengths", ())), default=0),
