@@ -61,7 +61,7 @@ def map_values(values: Array, maximum: int | None, spec: PixelSpec) -> tuple[Arr
             notes = Notes(peak=int(values.max()))
         return stretch(values, 0, maximum or white(source), target), notes
     if target.kind == "f":
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             return values.astype(target), notes
     low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
     if low < -_SLACK or high > 1 + _SLACK:
@@ -84,7 +84,8 @@ def _table(top: int, low: float, high: float, dtype: np.dtype[Any]) -> Array:
 
 
 def _stretch_floats(values: Array, low: float, high: float, dtype: np.dtype[Any]) -> Array:
-    shares = values.astype(np.float64)
+    with np.errstate(invalid="ignore"):  # a signalling NaN is counted like any other
+        shares = values.astype(np.float64)
     shares.clip(min(low, high), max(low, high), out=shares)
     shares -= low
     shares *= white(dtype)
