@@ -86,7 +86,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("dataset", type=absolute, help="a folder or archive that holds a train and a test split")
     parser.add_argument("--test-split", default="test", help="the split to score on (test)")
     parser.add_argument("--size", type=int, default=32, help="the side that images are resized to (32)")
-    parser.add_argument("--epochs", type=int, default=25, help="in each run (25)")
+    parser.add_argument("--epochs", type=int, default=20, help="in each run (20)")
     parser.add_argument("--seeds", type=int, default=3, help="runs in each arm (3)")
     args = parser.parse_args(argv)
     report = Report(args.work)

@@ -11,7 +11,7 @@ array: the peak anonymous memory of `shrinkpack pack` on a .npy file, summed ove
 import math
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,12 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import shrinkpack
-from benchmarks.harness.epochs import Batches, time_epochs
+from benchmarks.harness.epochs import Opener, time_epochs
 from benchmarks.harness.folders import scratch_folder, warm
 from benchmarks.harness.options import parser_for
 from benchmarks.harness.processes import run, run_shrinkpack
 from benchmarks.harness.report import OURS, Report, Row, Table
-from benchmarks.recipe import on_all_cores
+from benchmarks.recipe import PerSample, on_all_cores
 from benchmarks.trees import WIDE
 
 BATCH = 8
@@ -35,19 +35,8 @@ PILLOW = "Pillow + RandomCrop, all cores"
 _SAMPLE = (1, 160, 392)
 
 
-class _Blurred(Dataset[tuple[torch.Tensor]]):
-    def __init__(self, samples: torch.Tensor) -> None:
-        self._samples, self._blur = samples, v2.GaussianBlur(51, sigma=(0.1, 2))
-
-    def __len__(self) -> int:
-        return len(self._samples)
-
-    def __getitem__(self, row: int) -> tuple[torch.Tensor]:
-        return (self._blur(self._samples[row]),)
-
-
 def _duel(pack: Path, spec: str, name: str, peer: Dataset[Any], at_least: float, seconds: float) -> list[Row]:
-    def milliseconds(open_loader: Callable[[], Batches]) -> float:
+    def milliseconds(open_loader: Opener) -> float:
         timing = time_epochs(open_loader, seconds)
         return 1e3 * timing.epoch / timing.samples
 
@@ -72,7 +61,9 @@ def _blur(args: Namespace, scratch: Path) -> Table:
     samples = torch.rand(args.images, *_SAMPLE, generator=torch.Generator().manual_seed(0))
     shrinkpack.pack(samples, scratch / "pack")
     spec, name = "GaussianBlur(51, sigma=(0.1, 2))", "torchvision v2 per sample, all cores"
-    rows = _duel(scratch / "pack", spec, name, _Blurred(samples), 10, args.seconds)
+    rows = _duel(
+        scratch / "pack", spec, name, PerSample(v2.GaussianBlur(51, sigma=(0.1, 2)), samples), 10, args.seconds
+    )
     return Table("large-blur", f"{spec} on {args.images:,} float32 samples of 1x160x392, batch {BATCH}", rows)
 
 

@@ -114,14 +114,13 @@ def _header(file: str) -> tuple[bool, int]:
 
 def _pillow_pixels(file: str, channels: int) -> np.ndarray:
     with Image.open(file) as image:
-        if is_deep(image):
-            image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-        small = image.convert("RGB" if channels == 3 else "L").resize((SIZE, SIZE), Image.Resampling.BILINEAR)
+        full = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8)) if is_deep(image) else image
+        small = full.convert("RGB" if channels == 3 else "L").resize((SIZE, SIZE), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(small)).transpose(2, 0, 1)
 
 
 def _packed_pixels(pack: Path, ids: list[str]) -> np.ndarray:
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for split in json.loads((pack / "manifest.json").read_bytes())["splits"]:
         data = shrinkpack.PackDataset(pack, split=split)
         rows = {name: row for row, name in enumerate(data.ids)}

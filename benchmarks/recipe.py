@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.harness.cores import CORES
@@ -18,27 +16,29 @@ def spec(side: int) -> str:
     return f"RandomCrop({side}, padding={PADDING}), RandomHorizontalFlip(), ColorJitter({JITTER}, {JITTER})"
 
 
-class _PillowSamples(Dataset[tuple[torch.Tensor, int]]):
-    """Keeps pixels in memory and transforms them as Pillow images, as torchvision's own CIFAR10 dataset does."""
+class PerSample(Dataset[tuple[torch.Tensor, ...]]):
+    """Tensors in memory, the first of them transformed one sample at a time."""
 
-    def __init__(self, images: torch.Tensor, labels: torch.Tensor, transform: Callable[[Any], torch.Tensor]) -> None:
-        self._images = np.ascontiguousarray(images.permute(0, 2, 3, 1).squeeze(3).numpy())
-        self._labels, self._transform = labels.tolist(), transform
+    def __init__(self, transform: Callable[[torch.Tensor], torch.Tensor], *tensors: torch.Tensor) -> None:
+        self._transform, (self._images, *self._others) = transform, tensors
 
     def __len__(self) -> int:
-        return len(self._labels)
+        return len(self._images)
 
-    def __getitem__(self, row: int) -> tuple[torch.Tensor, int]:
-        return self._transform(Image.fromarray(self._images[row])), self._labels[row]
+    def __getitem__(self, row: int) -> tuple[torch.Tensor, ...]:
+        return self._transform(self._images[row]), *(tensor[row] for tensor in self._others)
 
 
-def per_sample_dataset(images: torch.Tensor, labels: torch.Tensor) -> Dataset[tuple[torch.Tensor, int]]:
-    """Augmented uint8 samples: scaling and normalising cost less once they are batched."""
+def per_sample_dataset(images: torch.Tensor, labels: torch.Tensor) -> PerSample:
+    """Augmented as uint8 tensors, which is quicker than as Pillow images. Scaling costs less once they are batched."""
     from torchvision.transforms import v2  # seconds to import, which the other contenders need not pay
 
-    crop = v2.RandomCrop(images.shape[-1], padding=PADDING)
-    steps = [crop, v2.RandomHorizontalFlip(), v2.ColorJitter(JITTER, JITTER), v2.PILToTensor()]
-    return _PillowSamples(images, labels, v2.Compose(steps))
+    steps = [
+        v2.RandomCrop(images.shape[-1], padding=PADDING),
+        v2.RandomHorizontalFlip(),
+        v2.ColorJitter(JITTER, JITTER),
+    ]
+    return PerSample(v2.Compose(steps), images, labels)
 
 
 def on_all_cores(dataset: Dataset[Any], batch_size: int, *, pin: bool = False) -> DataLoader[Any]:

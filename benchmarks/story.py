@@ -12,7 +12,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from torchvision.datasets import ImageFolder
 
 import shrinkpack
 from benchmarks.data import STORY_IMAGES
-from benchmarks.harness.epochs import Batches
+from benchmarks.harness.epochs import Opener
 from benchmarks.harness.folders import bytes_in, scratch_folder, warm
 from benchmarks.harness.options import parser_for
 from benchmarks.harness.processes import Run, median_run, run, run_shrinkpack
@@ -65,7 +65,7 @@ def _command_rows(source: Path, out: Path, count: int, repeats: int) -> list[Row
     ]
 
 
-def _epoch_seconds(open_loader: Callable[[], Batches], count: int) -> float:
+def _epoch_seconds(open_loader: Opener, count: int) -> float:
     trainer = Trainer(1, CLASSES, math.ceil(count / BATCH))
     start = time.perf_counter()
     trainer.epoch(open_loader())

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 Batches = Iterable[Sequence[torch.Tensor]]
+Opener = Callable[[], Batches]
 
 
 class Timing(NamedTuple):
@@ -16,7 +17,7 @@ class Timing(NamedTuple):
     samples: int  # in an epoch
 
 
-def time_epochs(open_loader: Callable[[], Batches], seconds: float) -> Timing:
+def time_epochs(open_loader: Opener, seconds: float) -> Timing:
     """Run whole epochs for at least `seconds`. No epoch is charged for start-up, such as compiling or forking."""
     opened = time.perf_counter()
     loader = open_loader()

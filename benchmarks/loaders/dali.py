@@ -1,21 +1,24 @@
 """A DALI pipeline on the CPU, fed whole batches from memory, its output handed to torch without a copy.
 
+It is tried with one thread and with all.
 Its contrast turns about mid-gray and not each image's mean, which spares it a pass.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn, types
+from torch.utils.dlpack import from_dlpack
 
 from benchmarks.harness.cores import CORES
-from benchmarks.harness.epochs import Batches
+from benchmarks.harness.epochs import Batches, Opener
 from benchmarks.loaders.job import BATCH, MEAN, SIDE, STD, Epochs, Job
 from benchmarks.recipe import JITTER, PADDING
 
 
-def prepare(job: Job) -> Callable[[], Batches]:
+def prepare(job: Job) -> Iterator[Opener]:
     images, labels = job.data()
     pixels, classes = images.permute(0, 2, 3, 1).contiguous().numpy(), labels.numpy()
 
@@ -23,8 +26,8 @@ def prepare(job: Job) -> Callable[[], Batches]:
         for rows in job.shuffled_rows():
             yield pixels[rows.numpy()], classes[rows.numpy(), None]
 
-    def open_loader() -> Batches:
-        with Pipeline(batch_size=BATCH, num_threads=CORES, device_id=None, exec_dynamic=True) as pipeline:
+    def open_loader(threads: int) -> Batches:
+        with Pipeline(batch_size=BATCH, num_threads=threads, device_id=None, exec_dynamic=True) as pipeline:
             batch, targets = fn.external_source(source, num_outputs=2, cycle="quiet", layout=["HWC", ""])
             mirror = 0
             if job.augment:
@@ -37,8 +40,9 @@ def prepare(job: Job) -> Callable[[], Batches]:
 
         def epoch() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
             for _ in range(0, job.count, BATCH):
-                yield job.deliver(*(torch.from_dlpack(output.as_tensor()) for output in pipeline.run()))
+                yield job.deliver(*(from_dlpack(output.as_tensor()) for output in pipeline.run()))
 
         return Epochs(epoch)
 
-    return open_loader
+    for threads in sorted({1, CORES}):
+        yield partial(open_loader, threads)

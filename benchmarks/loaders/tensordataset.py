@@ -1,13 +1,13 @@
 """A uint8 TensorDataset in a DataLoader without workers, which would slow it, normalised a batch at a time."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks.harness.epochs import Batches
+from benchmarks.harness.epochs import Opener
 from benchmarks.loaders.job import BATCH, Epochs, Job
 
 
-def prepare(job: Job) -> Callable[[], Batches]:
+def prepare(job: Job) -> Iterator[Opener]:
     loader = DataLoader(TensorDataset(*job.data()), BATCH, shuffle=True, pin_memory=job.pin)
-    return lambda: Epochs(lambda: (job.deliver(*batch) for batch in loader))
+    yield lambda: Epochs(lambda: (job.deliver(*batch) for batch in loader))

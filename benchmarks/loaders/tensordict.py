@@ -1,15 +1,15 @@
 """A memory-mapped TensorDict, indexed a whole batch at a time, with no DataLoader."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from tensordict import TensorDict
 
-from benchmarks.harness.epochs import Batches
+from benchmarks.harness.epochs import Batches, Opener
 from benchmarks.loaders.job import Epochs, Job
 
 
-def prepare(job: Job) -> Callable[[], Batches]:
+def prepare(job: Job) -> Iterator[Opener]:
     images, labels = job.data()
     TensorDict({"image": images, "label": labels}, batch_size=[job.count]).memmap_(job.folder)
 
@@ -23,4 +23,4 @@ def prepare(job: Job) -> Callable[[], Batches]:
 
         return Epochs(epoch)
 
-    return open_loader
+    yield open_loader

@@ -7,18 +7,18 @@ from ffcv.writer import DatasetWriter
 
 from benchmarks.harness.cores import CORES
 from benchmarks.packers.job import Job
-from benchmarks.packers.opencv_shrink import shrinker
+from benchmarks.packers.opencv_shrink import shrink
 
 
 class _Samples:
     def __init__(self, job: Job) -> None:
-        self._files, self._labels, self._shrink = job.files, job.labels, shrinker(job)
+        self._job, self._labels = job, job.labels
 
     def __len__(self) -> int:
-        return len(self._files)
+        return len(self._labels)
 
     def __getitem__(self, row: int) -> tuple[np.ndarray, int]:
-        return self._shrink(self._files[row]), self._labels[row]
+        return shrink(self._job, self._job.files[row]), self._labels[row]
 
 
 def write(job: Job) -> None:

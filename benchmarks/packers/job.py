@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
-JPEG_SUFFIXES = (".jpg", ".jpeg")
-_SUFFIXES = (*JPEG_SUFFIXES, ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_JPEG_SUFFIXES = (".jpg", ".jpeg")
+_SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _SAMPLES = 40
 
 
@@ -42,6 +42,11 @@ class Job:
     def labels(self) -> list[int]:
         classes: dict[str, int] = {}
         return [classes.setdefault(os.path.dirname(file), len(classes)) for file in self.files]
+
+    def reduction(self, path: str) -> int:
+        """How many times smaller to decode a file: a JPEG goes as far as leaves three times the target."""
+        factors = (8, 4, 2) if path.lower().endswith(_JPEG_SUFFIXES) else ()
+        return next((factor for factor in factors if self.shortest_side >= 3 * self.size * factor), 1)
 
     @property
     def sample_rows(self) -> list[int]:

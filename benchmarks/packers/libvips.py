@@ -1,4 +1,4 @@
-"""libvips' `thumbnail`, which shrinks JPEG on load, in a thread pool with its own threads and cache off."""
+"""libvips in a thread pool, with its own threads and cache off. JPEG shrinks on load further than `thumbnail` goes."""
 
 import numpy as np
 import pyvips
@@ -9,15 +9,17 @@ from benchmarks.packers.tensor_file import read, save_from_threads
 __all__ = ["read", "write"]
 
 
+def _shrink(job: Job, path: str) -> np.ndarray:
+    factor = job.reduction(path)
+    image = pyvips.Image.new_from_file(path, access="sequential", **({"shrink": factor} if factor > 1 else {}))
+    image = image.resize(job.size / image.width, vscale=job.size / image.height, kernel="linear")
+    space = "srgb" if job.channels == 3 else "b-w"
+    if image.interpretation != space:
+        image = image.colourspace(space)
+    return np.atleast_3d(image.numpy())[..., : job.channels]
+
+
 def write(job: Job) -> None:
     pyvips.cache_set_max(0)
     pyvips.concurrency_set(1)
-    space = "srgb" if job.channels == 3 else "b-w"
-
-    def shrink(path: str) -> np.ndarray:
-        image = pyvips.Image.thumbnail(path, job.size, height=job.size, size="force")
-        if image.interpretation != space:
-            image = image.colourspace(space)
-        return np.atleast_3d(image.numpy())[..., : job.channels]
-
-    save_from_threads(job, shrink)
+    save_from_threads(job, _shrink)

@@ -1,7 +1,6 @@
 """LitData's `optimize` on all cores, forked so that no worker imports torch again, with OpenCV decoding."""
 
 import os
-from collections.abc import Callable
 from functools import partial
 
 import litdata
@@ -9,11 +8,11 @@ import numpy as np
 
 from benchmarks.harness.cores import CORES
 from benchmarks.packers.job import Job
-from benchmarks.packers.opencv_shrink import shrinker
+from benchmarks.packers.opencv_shrink import shrink
 
 
-def _sample(shrink: Callable[[str], np.ndarray], files: list[str], labels: list[int], row: int) -> dict[str, object]:
-    return {"image": shrink(files[row]), "label": labels[row], "row": row}
+def _sample(job: Job, row: int) -> dict[str, object]:
+    return {"image": shrink(job, job.files[row]), "label": job.labels[row], "row": row}
 
 
 def write(job: Job) -> None:
@@ -21,7 +20,7 @@ def write(job: Job) -> None:
     os.environ["DATA_OPTIMIZER_DATA_CACHE_FOLDER"] = str(job.out / "data-cache")
     # Given row numbers and not paths, it reads the files where they are instead of copying them to its cache.
     litdata.optimize(
-        partial(_sample, shrinker(job), job.files, job.labels),
+        partial(_sample, job),
         list(range(len(job.files))),
         str(job.out / "chunks"),
         chunk_bytes="64MB",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,10 +15,10 @@ def save(job: Job, images: torch.Tensor) -> None:
     torch.save({"image": images.contiguous(), "label": torch.tensor(job.labels)}, job.out / "data.pt")
 
 
-def save_from_threads(job: Job, shrink: Callable[[str], np.ndarray]) -> None:
+def save_from_threads(job: Job, shrink: Callable[[Job, str], np.ndarray]) -> None:
     """`shrink` gives H x W x C, and releases the GIL."""
     with ThreadPoolExecutor(CORES) as pool:
-        save(job, torch.from_numpy(np.stack(list(pool.map(shrink, job.files)))).permute(0, 3, 1, 2))
+        save(job, torch.from_numpy(np.stack(list(pool.map(partial(shrink, job), job.files)))).permute(0, 3, 1, 2))
 
 
 def read(job: Job, rows: list[int]) -> np.ndarray:
