@@ -22,9 +22,9 @@ def _gray(x: Tensor) -> Tensor:
     return red.mul(0.2989).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
-def _blend(x: Tensor, other: Tensor, factor: Tensor) -> Tensor:
+def _blend(x: Tensor, other: Tensor, factor: Tensor, gain: Tensor | float = 1) -> Tensor:
     # Two passes in place: lerp and addcmul are not vectorised on the CPU when two operands are broadcast.
-    return x.mul_(factor).add_(other.mul_(1 - factor)).clamp_(0, 1)
+    return x.mul_(factor * gain).add_(other.mul_(1 - factor)).clamp_(0, 1)
 
 
 def _turn_hue(x: Tensor, shift: Tensor) -> Tensor:
@@ -75,13 +75,17 @@ class ColorJitter(Colouring):
 
     def change(self, x: Tensor, params: Params, scene: Scene) -> Tensor:
         factors = {name: per_sample(values, x) for name, values in params.items()}
-        white = 1 if x.is_floating_point() else scene.white(scene.main)
-        if self.brightness:
-            x = as_float(x, 1).mul_(factors["brightness"] / white).clamp_(0, 1)
-        else:
+        brightness, white = factors.get("brightness"), 1 if x.is_floating_point() else scene.white(scene.main)
+        gain: Tensor | float = 1
+        if brightness is None:
             x = as_float(x, white)
+        elif self.contrast and not x.dtype.is_signed:
+            # Cut off what would pass white, and leave the multiplying to the contrast: that saves a pass.
+            x, gain = x.float().clamp_(max=white / brightness), brightness / white
+        else:
+            x = as_float(x, 1).mul_(brightness / white).clamp_(0, 1)
         if self.contrast:
-            x = _blend(x, _gray(x.mean((2, 3), keepdim=True)), factors["contrast"])
+            x = _blend(x, _gray(x.mean((2, 3), keepdim=True)).mul_(gain), factors["contrast"], gain)
         if self.saturation and x.shape[1] > 1:
             x = _blend(x, _gray(x), factors["saturation"])
         if self.hue and x.shape[1] > 1:

@@ -31,6 +31,8 @@ def call(
     for name, x in block.items():
         if x.shape[:1] != (count,):
             raise UsageError(f"There are {count} images, but {name} has shape {tuple(x.shape)}. Give a row for each.")
+        if x.requires_grad and torch.is_grad_enabled():
+            raise transform.refusal(f"{name} requires a gradient, and none passes through. Detach it first.")
         kind = "image" if name == "image" else _kind(x, type(tensors[name]).__name__)
         fields[name] = Field(kind, str(x.dtype).removeprefix("torch."), tuple(x.shape[1:]))
     if count:

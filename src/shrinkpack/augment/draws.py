@@ -24,6 +24,12 @@ def up_to(count: int, most: int | Tensor, generator: Generator) -> Tensor:
     return torch.randint(2**31, (count,), generator=generator, device="cpu").mul_(most + 1).bitwise_right_shift_(31)
 
 
+def beta(count: int, alpha: float, generator: Generator) -> Tensor:
+    """Beta(alpha, alpha). torch.distributions takes no generator, so this calls the kernel behind it."""
+    gamma = torch._standard_gamma(torch.full((2, count), alpha, dtype=torch.float64, device="cpu"), generator)
+    return (gamma[0] / gamma.sum(0)).float()
+
+
 def seeds(count: int, generator: Generator) -> list[int]:
     return torch.randint(2**32, (count,), generator=generator, device="cpu").tolist()
 
@@ -40,20 +46,15 @@ def boxes(
 ) -> Tensor:
     """(top, left, height, width) with a share `scale` of the area, and a log-uniform `ratio` of width to height.
 
-    A box that is not within `sides`, the least and the greatest size, is drawn again a few times.
+    A box that is not within `sides`, the least and the greatest size, is drawn again a few times, and then gives
+    way to `fallback`.
     """
-    result = torch.tensor(fallback, device="cpu").repeat(count, 1)
-    waiting = torch.arange(count, device="cpu")
     least, most = sides
-    for _ in range(_ATTEMPTS):
-        area = uniform(len(waiting), scale, generator) * (size[0] * size[1])
-        aspect = uniform(len(waiting), (log(ratio[0]), log(ratio[1])), generator).exp_()
-        height, width = (area / aspect).sqrt_().round_(), (area * aspect).sqrt_().round_()
-        fits = (height >= least[0]) & (height <= most[0]) & (width >= least[1]) & (width <= most[1])
-        height, width = height[fits].long(), width[fits].long()
-        top, left = up_to(len(height), size[0] - height, generator), up_to(len(width), size[1] - width, generator)
-        result[waiting[fits]] = torch.stack([top, left, height, width], 1)
-        waiting = waiting[~fits]
-        if not len(waiting):
-            break
-    return result
+    area = uniform(_ATTEMPTS * count, scale, generator).view(_ATTEMPTS, count) * (size[0] * size[1])
+    aspect = uniform(_ATTEMPTS * count, (log(ratio[0]), log(ratio[1])), generator).view(_ATTEMPTS, count).exp_()
+    height, width = (area / aspect).sqrt_().round_(), (area * aspect).sqrt_().round_()
+    fits = (height >= least[0]) & (height <= most[0]) & (width >= least[1]) & (width <= most[1])
+    found, attempt = fits.max(0, keepdim=True)
+    height, width = (side.gather(0, attempt).where(found, 0)[0].long() for side in (height, width))
+    top, left = up_to(count, size[0] - height, generator), up_to(count, size[1] - width, generator)
+    return torch.stack([top, left, height, width], 1).where(found.T, torch.tensor(fallback, device="cpu"))

@@ -14,7 +14,19 @@ from shrinkpack.augment.transform import Geometric
 
 
 def _flip(x: Tensor, axis: int, chosen: Tensor) -> Tensor:
-    return pick([x, x.flip(axis)], chosen)
+    if not x.is_cpu:
+        return pick([x, x.flip(axis)], chosen)
+    # On the CPU a shape may depend on the draw, so only the chosen samples are touched.
+    x, rows = x.contiguous(), chosen.nonzero().view(-1)
+    _words(x).index_copy_(0, rows, _words(x.index_select(0, rows).flip(axis)))
+    return x
+
+
+def _words(x: Tensor) -> Tensor:
+    """Each sample as one row, of 8-byte items if possible, since index_copy_ moves one item at a time."""
+    rows = x.flatten(1)
+    whole = (rows.shape[1] | x.storage_offset()) % 8 == 0
+    return rows.view(torch.int64) if whole else rows
 
 
 class Flip(Geometric):

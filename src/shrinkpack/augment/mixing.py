@@ -1,11 +1,10 @@
 """MixUp and CutMix: each sample is mixed with the one before it in its batch, by its own amount."""
 
-import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from shrinkpack.augment.arguments import Check
-from shrinkpack.augment.draws import seeds, up_to
+from shrinkpack.augment.draws import beta, up_to
 from shrinkpack.augment.pixels import as_float, box_mask, keep_inside, per_sample, planes
 from shrinkpack.augment.scene import Block, Params, Scene
 from shrinkpack.augment.transform import Transform
@@ -44,12 +43,10 @@ class Mix(Transform):
         return scene
 
     def draw(self, count: int, scene: Scene, generator: Generator) -> Params:
-        # torch's Beta takes no generator.
-        share = np.random.default_rng(seeds(1, generator)).beta(self.alpha, self.alpha, count)
         position = torch.arange(count, device="cpu")
         last = (position + scene.batch_size).clamp_(max=count) - 1
         to_partner = torch.where(position % scene.batch_size == 0, last - position, -1)
-        return {"share": torch.tensor(share.tolist(), dtype=torch.float32, device="cpu"), "to_partner": to_partner}
+        return {"share": beta(count, self.alpha, generator), "to_partner": to_partner}
 
     def apply(self, block: Block, params: Params, scene: Scene) -> Block:
         partner = torch.arange(len(params["share"]), device=params["share"].device).add_(params["to_partner"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 
 import torch
@@ -14,6 +15,8 @@ Block = dict[str, Tensor]
 Params = dict[str, Tensor]
 # Transforms a block, given the position of its first sample among those that were drawn for.
 Step = Callable[[Block, int], Block]
+
+_WHITES = {"uint8": 255, "uint16": 65535}
 
 
 @dataclass(frozen=True)
@@ -28,31 +31,29 @@ class Scene:
     scaled: bool = False  # past ToTensor or Normalize, so fill values are no longer stored levels
     normalized: bool = False
 
-    @property
+    @cached_property
     def main(self) -> str:
         """The name of the field that a network takes as its input."""
         return next(iter(self.fields))
 
-    @property
+    @cached_property
     def size(self) -> Size:
         height, width = self.fields[self.main].shape[-2:]
         return height, width
 
-    @property
+    @cached_property
     def channels(self) -> int:
         return prod(self.fields[self.main].shape[:-2])
 
-    @property
+    @cached_property
     def aligned(self) -> list[str]:
         """The fields that have a height and a width, and so share one geometry."""
         return [name for name, field in self.fields.items() if field.kind != "label" and len(field.shape) >= 2]
 
     def white(self, name: str) -> int:
-        """The stored value that becomes 1.0. Only integer images are scaled."""
-        dtype = getattr(torch, self.fields[name].dtype)
-        if self.fields[name].kind != "image" or dtype.is_floating_point or dtype == torch.bool:
-            return 1
-        return torch.iinfo(dtype).max
+        """The stored value that becomes 1.0. As in the loader, only uint8 and uint16 pixels are scaled."""
+        field = self.fields[name]
+        return _WHITES.get(field.dtype, 1) if field.kind in ("image", "array") else 1
 
     def reshaped(self, shapes: Mapping[str, tuple[int, ...]]) -> "Scene":
         fields = {name: field._replace(shape=shapes.get(name, field.shape)) for name, field in self.fields.items()}

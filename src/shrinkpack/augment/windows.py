@@ -1,5 +1,8 @@
 """Padding, and cutting a different window out of each sample."""
 
+from collections.abc import Sequence
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
@@ -8,6 +11,7 @@ from shrinkpack.augment.pixels import keep_inside
 from shrinkpack.augment.scene import Size
 
 Padding = tuple[int, int, int, int]  # left, top, right, bottom
+_TABLE_BYTES = 2**20
 
 
 def fold(index: Tensor, side: int, mode: str) -> Tensor:
@@ -62,13 +66,16 @@ def cut(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, mode
     return _copy_windows(x.view(-1), x.shape, top, left, size)
 
 
-def _copy_windows(flat: Tensor, shape: torch.Size, top: Tensor, left: Tensor, size: Size) -> Tensor:
-    """Select from a view that has a window at every offset of the buffer, which the CPU copies in runs."""
-    count, channels, height, width = shape
+def _windows(flat: Tensor, shape: Sequence[int], size: Size) -> Tensor:
+    """A view of a buffer of C x H x W samples, with a window at every offset. The CPU copies its items in runs."""
+    channels, height, width = shape
     span = (channels - 1) * height * width + (size[0] - 1) * width + size[1]
-    every = flat.as_strided((len(flat) - span + 1, channels, *size), (1, height * width, width, 1))
-    samples = torch.arange(count, device="cpu").mul_(channels * height * width)
-    return every.index_select(0, left.add(top, alpha=width).add_(samples))
+    return flat.as_strided((flat.numel() - span + 1, channels, *size), (1, height * width, width, 1))
+
+
+def _copy_windows(flat: Tensor, shape: torch.Size, top: Tensor, left: Tensor, size: Size) -> Tensor:
+    samples = torch.arange(0, shape.numel(), shape[1:].numel(), device="cpu")
+    return _windows(flat, shape[1:], size).index_select(0, samples.add_(top, alpha=shape[3]).add_(left))
 
 
 def _cut_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, canvas: Canvas) -> Tensor:
@@ -81,11 +88,23 @@ def _cut_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Pa
     guarded = torch.cat([x.new_zeros(before), x.reshape(-1), x.new_zeros(after)])
     windows = _copy_windows(guarded, x.shape, top, left, size)
 
-    inside = x.new_zeros(padding[1] + height + padding[3], padding[0] + width + padding[2], dtype=torch.int8)
-    inside[padding[1] : padding[1] + height, padding[0] : padding[0] + width] = -1
-    masks = inside.unfold(0, size[0], 1).unfold(1, size[1], 1)
-    if masks.shape[0] * masks.shape[1] <= len(x):
-        mask = masks.reshape(-1, *size).index_select(0, left.add(top, alpha=masks.shape[1]))
+    inside = _inside((height, width), padding)
+    tops, lefts = inside.shape[0] - size[0] + 1, inside.shape[1] - size[1] + 1
+    if tops * lefts * size[0] * size[1] <= _TABLE_BYTES:
+        mask = _mask_table((height, width), padding, size).index_select(0, left.add(top, alpha=lefts))
     else:
-        mask = _copy_windows(inside.view(-1), torch.Size((1, 1, *inside.shape)), top, left, size)
-    return keep_inside(windows, mask.view(-1, 1, *size), canvas.paint(x) if any(canvas.fill) else None)
+        mask = _windows(inside.view(-1), (1, *inside.shape), size).index_select(0, left.add(top, alpha=inside.shape[1]))
+    return keep_inside(windows, mask, canvas.paint(x) if any(canvas.fill) else None)
+
+
+@lru_cache(4)
+def _inside(image: Size, padding: Padding) -> Tensor:
+    """The padded image as int8, with every bit set in the image and none in the padding."""
+    left, top, right, bottom = padding
+    return torch.constant_pad_nd(torch.full(image, -1, dtype=torch.int8, device="cpu"), (left, right, top, bottom))
+
+
+@lru_cache(4)
+def _mask_table(image: Size, padding: Padding, size: Size) -> Tensor:
+    """The mask of every window, each in one run of memory."""
+    return _inside(image, padding).unfold(0, size[0], 1).unfold(1, size[1], 1).reshape(-1, 1, *size).contiguous()

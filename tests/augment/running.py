@@ -1,0 +1,75 @@
+"""Ways to run a transform as the loader does, and one example of each."""
+
+import torch
+
+from shrinkpack.augment import as_compose
+from shrinkpack.augment.scene import Scene
+from shrinkpack.fields import Field
+
+CPU = torch.device("cpu")
+
+# For 16x16 images. The contract tests insist on a line for every transform in the table.
+EXAMPLES = {
+    "CenterCrop": "CenterCrop((11, 19))",
+    "ColorJitter": "ColorJitter(0.4, 0.4, 0.4)",
+    "Compose": "Compose([RandomCrop(16, padding=4), RandomHorizontalFlip(), ColorJitter(0.3, 0.3)])",
+    "CutMix": "CutMix()",
+    "GaussianBlur": "GaussianBlur(5)",
+    "GaussianNoise": "GaussianNoise()",
+    "Grayscale": "Grayscale()",
+    "MixUp": "MixUp(0.8)",
+    "Normalize": "Normalize(0.5, 0.25)",
+    "Pad": "Pad((1, 2), fill=7)",
+    "RandomAffine": "RandomAffine(20, (0.2, 0.2), (0.8, 1.2), 10, 'bilinear', fill=90)",
+    "RandomApply": "RandomApply([GaussianBlur(3), RandomVerticalFlip()])",
+    "RandomChoice": "RandomChoice([CutMix(), RandomRotation(20), [Pad(2), RandomCrop(16)]], p=[1, 2, 1])",
+    "RandomCrop": "RandomCrop(14, padding=3, padding_mode='reflect')",
+    "RandomErasing": "RandomErasing(0.8, value='random')",
+    "RandomGrayscale": "RandomGrayscale(0.5)",
+    "RandomHorizontalFlip": "RandomHorizontalFlip()",
+    "RandomQuarterTurn": "RandomQuarterTurn()",
+    "RandomResizedCrop": "RandomResizedCrop(12)",
+    "RandomRotation": "RandomRotation(40)",
+    "RandomVerticalFlip": "RandomVerticalFlip()",
+    "Resize": "Resize((9, 20))",
+    "ToTensor": "ToTensor()",
+}
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def pictures(count=12, shape=(3, 16, 16), dtype=torch.uint8):
+    values = torch.rand(count, *shape, generator=seeded(99))
+    return values.to(dtype) if dtype.is_floating_point else (values * torch.iinfo(dtype).max).round().to(dtype)
+
+
+def unit(x):
+    """On the scale 0..1."""
+    return x if x.is_floating_point() else x.float() / torch.iinfo(x.dtype).max
+
+
+def fields_of(block):
+    def kind(name, x):
+        return name if name in ("mask", "label") else "image" if x.ndim == 4 else "array"
+
+    return {name: Field(kind(name, x), str(x.dtype)[6:], tuple(x.shape[1:])) for name, x in block.items()}
+
+
+def plan_for(augment, block, *, seed=0, batch_size=4, device=CPU, **options):
+    count, options = len(block["image"]), {"num_classes": 5} | options
+    return as_compose(augment).plan(
+        fields_of(block), count, batch_size=batch_size, generator=seeded(seed), device=device, **options
+    )
+
+
+def run(augment, image, *, seed=0, batch_size=4, ignore_index=255, **others):
+    block = {"image": image, **others}
+    plan = plan_for(augment, block, seed=seed, batch_size=batch_size, ignore_index=ignore_index)
+    return plan.apply({name: x.clone() for name, x in block.items()}, 0)
+
+
+def drawn(transform, images, batch_size=4):
+    """The parameters that `run` gives these images."""
+    return transform.draw(len(images), Scene(fields_of({"image": images}), batch_size, CPU), seeded())
