@@ -41,9 +41,10 @@ def write_pack(path, *copies, shards=3, keep=None, groups=None, classes=("a", "b
     written = []
     for start, stop in pairwise(np.linspace(0, len(arrays["image"]), shards + 1).astype(int).tolist()):
         parts = [shard_parts({name: a[start:stop] for name, a in copy.items()}) for copy in copies]
-        rows = Rows([f"{row}.png" for row in range(start, stop)], groups and groups[start:stop], "", [], [], {})
+        facts = dict.fromkeys(Rows.__dataclass_fields__)  # the rest serves only the next `pack`
+        facts.update(ids=[f"{row}.png" for row in range(start, stop)], groups=groups and groups[start:stop])
         variants = tuple(write_blob(place, "shard", part) for part in parts)
-        written.append(Shard(stop - start, variants, write_blob(place, "rows", [rows.to_bytes()])))
+        written.append(Shard(stop - start, variants, write_blob(place, "rows", [Rows(**facts).to_bytes()])))
     stats = {name: stats_of(arrays[name]) for name, field in fields.items() if field.kind in ("image", "array")}
     head = read_head(place)
     splits = dict.fromkeys(splits, Split(fields, tuple(written)))

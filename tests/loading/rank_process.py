@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
@@ -52,6 +53,11 @@ def main(folder, rank):
     latest = MappedSplit.latest
     MappedSplit.latest = lambda self: stale.pop() if stale else latest(self)
     seen["followed"] = [visited(loader), loader.generation]
+
+    publish(10)
+    MappedSplit.latest = (lambda self: self) if rank == 1 else latest
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        seen["lagging"] = [loader.refresh(), loader.generation, str(caught[0].message)]
 
     def unreadable(self):
         raise PackError("the disk is gone")

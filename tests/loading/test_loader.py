@@ -8,7 +8,6 @@ import torch
 from torchvision.transforms import functional
 
 from shrinkpack import Loader, UsageError
-from shrinkpack.loading.fused import FusedColumn
 from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, stats_of, visited, write_pack
 
 placements = pytest.mark.parametrize("placement", PLACEMENTS)
@@ -53,7 +52,7 @@ def test_placements_and_block_sizes_give_the_same_batches(pack, augment, shuffle
 
 def test_works_without_the_fused_kernel(pack, monkeypatch):
     expected = list(Loader(pack, batch_size=8, normalize=True))
-    monkeypatch.setattr(FusedColumn, "take", lambda self, rows: torch.ops.quantized.no_such_kernel())
+    monkeypatch.setattr("shrinkpack.loading.fused._KERNEL", "no_such_kernel")
     assert same(Loader(pack, batch_size=8, normalize=True), expected)
 
 

@@ -63,6 +63,11 @@ def test_ranks_move_together(seen):
     assert (one, other, sorted(first + second)) == (3, 3, list(range(20)))
 
 
+def test_none_moves_until_all_see_the_new_generation(seen):
+    for moved, generation, warning in seen["lagging"]:
+        assert (moved, generation, "stay where they are" in warning) == (False, 3, True)
+
+
 def test_one_ranks_failure_is_raised_on_all(seen):
     assert all("the disk is gone" in message for message in seen["failure"])
     assert all("own0" in message and "own1" in message for message in seen["different"])

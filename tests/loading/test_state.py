@@ -81,3 +81,35 @@ def test_other_data_is_refused_and_the_remedy_works(pack):
 def test_something_else_is_not_a_state(pack):
     with pytest.raises(UsageError, match="has no 'epoch'"):
         Loader(pack).load_state_dict({"model": 1})
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_resumes_within_and_between_epochs(pack, tmp_path):
+    lightning = pytest.importorskip("lightning")
+
+    class Recording(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(())), []
+
+        def train_dataloader(self):
+            return Loader(pack, batch_size=13, shuffle=True, seed=0, fields="index")
+
+        def training_step(self, batch):
+            self.seen.append(batch)
+            return self.weight * 1
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    def fit(folder, checkpoint=None, **when):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path / folder, "{step}", save_top_k=-1, **when)
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        model = Recording()
+        lightning.Trainer(accelerator="cpu", max_epochs=3, callbacks=saver, **quiet).fit(model, ckpt_path=checkpoint)
+        return model.seen
+
+    whole = fit("steps", every_n_train_steps=2)
+    fit("epochs")
+    for folder, step in [("steps", 4), ("steps", 6), ("epochs", 4)]:
+        assert same(fit("resumed", tmp_path / folder / f"step={step}.ckpt"), whole[step:])

@@ -7,10 +7,10 @@ from typing import Any
 
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.loader import Loader
-from shrinkpack.loading.state import Clock, Position, saved_position
+from shrinkpack.loading.state import InEpochs, Position, saved_position
 
 
-class Combined:
+class Combined(InEpochs):
     """Yields a dict that holds one batch of each loader. An epoch is as long as the longest loader's."""
 
     def __init__(self, loaders: Mapping[str, Loader]) -> None:
@@ -22,7 +22,7 @@ class Combined:
         if len(set(loaders.values())) < len(loaders):
             raise UsageError("combine was given one Loader twice. Make a second one, with another seed.")
         self.loaders = dict(loaders)
-        self._clock = Clock()
+        super().__init__()
 
     def __len__(self) -> int:
         return max(map(len, self.loaders.values()))
@@ -43,15 +43,6 @@ class Combined:
                 batch = {name: next(stream) for name, stream in streams.items()}
                 position.advance(length)
                 yield batch
-
-    @property
-    def epoch(self) -> int:
-        """The epoch under way, or the next one between passes."""
-        return self._clock.now.epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass. Without this, passes count up from 0."""
-        self._clock.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out, and each loader's own state."""

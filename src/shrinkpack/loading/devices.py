@@ -27,7 +27,7 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
         # Under torchrun, a script that has not called set_device would put every rank's data on GPU 0.
         local_rank = int(os.environ.get("LOCAL_RANK", "0"))
         return torch.device("cuda", torch.cuda.current_device() or local_rank % torch.cuda.device_count())
-    return chosen
+    return torch.device("mps", 0) if chosen.type == "mps" else chosen
 
 
 def free_on_host() -> int:

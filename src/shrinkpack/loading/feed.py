@@ -1,6 +1,6 @@
 """Makes the batches of one generation: draw a span, read a block, augment it, cut it up, finish each batch."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import cache
 from math import prod
@@ -68,7 +68,6 @@ class Feed:
             for name, cast in self._casts.items():
                 if not cast.dtype.is_floating_point:
                     raise UsageError(f"Normalize needs a floating-point dtype, but '{name}' would be {cast.dtype}.")
-        self._block = self._block_size()
         self._placed: tuple[int, Source] | None = None
         self.choice: Choice
 
@@ -102,18 +101,24 @@ class Feed:
         source = self.source(epoch)
         rows = order.rows(derive_seed(seed, *self._identity, epoch))[: count * size]
         spans = self._spans(rows, first * size, (seed, *self._identity, epoch, order.rank))
-        finish: dict[str, Callable[[Tensor], Tensor]] = {"mask": _ids, **self._casts}
-        steps = [None if name in source.finished else finish.get(name) for name in names]
-        with closing(source.blocks(spans, self._block)) as blocks:
+        with closing(source.blocks(spans, self._block_size(source))) as blocks:
             for (span, start, stop), block in blocks:
                 if span.plan is not None:
                     block = span.plan.apply(block, start)
                 if "index" in names:
                     block["index"] = span.index[start:stop].clone()
-                # Unlike split's, these pieces are not views to autograd: editing one does not invalidate the others.
-                for pieces in zip(*(block[name].unsafe_split(size) for name in names), strict=True):
-                    batch = [step(piece) if step else piece for step, piece in zip(steps, pieces, strict=True)]
-                    yield dict(zip(names, batch, strict=True)) if self._settings.as_dict else tuple(batch)
+                for batch in zip(*(self._cut(name, block[name], source) for name in names), strict=True):
+                    yield dict(zip(names, batch, strict=True)) if self._settings.as_dict else batch
+
+    def _cut(self, name: str, block: Tensor, source: Source) -> Iterable[Tensor]:
+        """One field of a block as finished batches."""
+        if name in source.fused:
+            return source.fused[name].batches(block, self._settings.batch_size)
+        # Unlike split's, these pieces are not views to autograd: editing one does not invalidate the others.
+        pieces = block.unsafe_split(self._settings.batch_size)
+        if name in self._casts:
+            return map(self._casts[name], pieces)
+        return (piece.long().contiguous() for piece in pieces) if name == "mask" else pieces
 
     def _spans(self, rows: Rows, first: int, key: tuple[object, ...]) -> Iterator[Span]:
         """Each span has a seed of its own, so resuming draws nothing for the spans before."""
@@ -159,11 +164,11 @@ class Feed:
     def _stored_bytes(self) -> int:
         return len(self.mapped) * sum(self.mapped.split.fields[name].nbytes for name in self._read)
 
-    def _block_size(self) -> int:
+    def _block_size(self, source: Source) -> int:
         """Samples in a block: whole batches, counted at the larger of their sizes before and after augmenting."""
         values = 1
-        for field in self._read.values():
-            count = prod(field.shape)
+        for name, field in self._read.items():
+            count = 1 if name in source.fused else prod(field.shape)
             if self._augment is not None and len(field.shape) >= 2:
                 after = self._augment.output_size((field.shape[-2], field.shape[-1]))
                 if after is None:  # a callable: anything may come out
@@ -172,10 +177,6 @@ class Feed:
             values += count
         budget = _CPU_BLOCK if self._settings.device.type == "cpu" else _ACCELERATOR_BLOCK
         return self._settings.batch_size * max(1, round(budget / values / self._settings.batch_size))
-
-
-def _ids(mask: Tensor) -> Tensor:
-    return mask.long().contiguous()
 
 
 def _chosen_fields(chosen: tuple[str, ...] | None, stored: dict[str, Field]) -> tuple[str, ...]:

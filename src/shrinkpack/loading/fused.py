@@ -4,14 +4,18 @@ Done apart, the three take about as long as each other. torch's 8-bit embedding 
 prefetches: it reads rows of bytes that each end in a float32 scale and bias. Here a row is one channel of one image.
 """
 
+from collections.abc import Iterator
+from math import prod
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from shrinkpack.loading.casting import Cast
-from shrinkpack.loading.order import Rows
 from shrinkpack.loading.shards import Arrays
 
+_KERNEL = "embedding_bag_byte_rowwise_offsets"
+_RUN = 1 << 19  # values made by one call
 _MOST_PIXELS = 64 * 64  # the kernel is generated for one row length, and gains little on long rows
 
 
@@ -23,7 +27,9 @@ class FusedColumn:
         np.concatenate([shard[name].reshape(-1, channels, pixels) for shard in shards], out=table[..., :pixels])
         table[..., pixels:] = torch.stack(cast.affine(torch.uint8), -1).view(channels, 2).numpy().view(np.uint8)
         self._table = torch.from_numpy(table.reshape(-1, pixels + 8))
-        self._channels = np.arange(channels)
+        self._channels = torch.arange(channels, device="cpu")
+        self._bags: dict[int, Tensor] = {}
+        self._lookup = getattr(torch.ops.quantized, _KERNEL).default
 
     @classmethod
     def suits(cls, cast: Cast) -> bool:
@@ -42,13 +48,23 @@ class FusedColumn:
         ramp = np.arange(count * field.shape[1] * field.shape[2]).astype(np.uint8).reshape(count, 1, *field.shape[1:])
         images = ramp.repeat(field.shape[0], 1)
         try:
-            fused = cls([{"image": images}], "image", cast).take(np.arange(count))
+            column = cls([{"image": images}], "image", cast)
+            fused = column._images(column.locate(torch.arange(count, device="cpu")))
         except (AttributeError, RuntimeError):  # this torch has no such kernel
             return False
         return torch.equal(fused, cast(torch.from_numpy(images)))
 
-    def take(self, rows: Rows) -> Tensor:
-        planes = (rows[:, None] * self._channels.size + self._channels).ravel()
-        lookup = torch.ops.quantized.embedding_bag_byte_rowwise_offsets.default
-        bags = np.arange(len(planes))  # of one row each
-        return lookup(self._table, torch.from_numpy(planes), torch.from_numpy(bags)).view(-1, *self._shape)
+    def locate(self, rows: Tensor) -> Tensor:
+        """Where the channels of these images are in the table. Cheap enough to do for many batches at once."""
+        return self._channels.add(rows[:, None], alpha=len(self._channels))
+
+    def batches(self, located: Tensor, size: int) -> Iterator[Tensor]:
+        """The finished images, made only shortly before they are used so that they are still in cache."""
+        for run in located.split(size * max(1, _RUN // (size * prod(self._shape)))):
+            yield from self._images(run).unsafe_split(size)
+
+    def _images(self, located: Tensor) -> Tensor:
+        count = located.numel()
+        if count not in self._bags:
+            self._bags[count] = torch.arange(count, device="cpu")  # each "bag" of the lookup holds one row
+        return self._lookup(self._table, located.view(count), self._bags[count]).view(-1, *self._shape)

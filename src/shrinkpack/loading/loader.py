@@ -20,11 +20,11 @@ from shrinkpack.loading.ranks import Ranks
 from shrinkpack.loading.sampling import as_array
 from shrinkpack.loading.settings import Settings
 from shrinkpack.loading.shards import MappedSplit
-from shrinkpack.loading.state import Clock, saved_position, whole_number
+from shrinkpack.loading.state import InEpochs, saved_position, whole_number
 from shrinkpack.store.place import Location
 
 
-class Loader:
+class Loader(InEpochs):
     """Iterates over a split in batches that are already on the device. Each pass is a new epoch.
 
     A batch is a tuple: the image, then the mask and pairs, then the label if there is one. Batches depend on the
@@ -111,7 +111,7 @@ class Loader:
         self._seed_is_chosen = seed is not None
         self._may_move = generation is None
         self._given_ranks = rank, world_size
-        self._clock = Clock()
+        super().__init__()
         self._ranks = Ranks.find(rank, world_size)
         self._dataset = PackDataset(
             pack,
@@ -146,10 +146,6 @@ class Loader:
             f"Loader of {self._dataset!r} in {len(self):,} batches of {self.batch_size} on {self.device}; "
             f"placement '{self.placement}', because {self.placement_reason}"
         )
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass. Without this, passes count up from 0."""
-        self._clock.set_epoch(epoch)
 
     def refresh(self) -> bool:
         """Move to the pack's newest generation for the passes to come, and say whether that is another.
@@ -213,11 +209,6 @@ class Loader:
     @property
     def seed(self) -> int:
         return self._seed
-
-    @property
-    def epoch(self) -> int:
-        """The epoch under way, or the next one between passes."""
-        return self._clock.now.epoch
 
     @property
     def rank(self) -> int:

@@ -1,12 +1,13 @@
 """Who else is training, and agreeing with them."""
 
+import warnings
 from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
 
-from shrinkpack.errors import PackError, ShrinkpackError, UsageError
+from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, UsageError
 from shrinkpack.loading.shards import MappedSplit
 from shrinkpack.loading.state import whole_number
 
@@ -46,39 +47,39 @@ class Ranks(NamedTuple):
 
     def agree(self, mapped: MappedSplit, device: torch.device, *, may_move: bool) -> MappedSplit:
         """The data that every rank has opened. A publish can come between their openings."""
-        seen = self.share(_describe(mapped), device)
-        if len({identity for identity, _ in seen}) == 1:
-            return mapped
-        if not may_move:
-            raise _disagreement(seen)
-        return self.latest(mapped, device)
+        difference = self._compare(mapped, device)
+        if difference and may_move:
+            mapped, difference = self._newest(mapped, device)
+        if difference:
+            raise PackError(f"{difference} Give them one pack, or pass world_size=1 if each is meant to read its own.")
+        return mapped
 
     def latest(self, mapped: MappedSplit, device: torch.device) -> MappedSplit:
-        """The newest generation that all ranks see. If one cannot open it, all raise, so that none waits for ever."""
+        """The newest generation once all ranks see it, which on a network disk can take a while. Till then `mapped`."""
+        newest, difference = self._newest(mapped, device)
+        if difference:
+            warnings.warn(f"{difference} All stay where they are for now.", ShrinkpackWarning, stacklevel=3)
+        return mapped if difference else newest
+
+    def _newest(self, mapped: MappedSplit, device: torch.device) -> tuple[MappedSplit, str | None]:
         for _ in range(_ATTEMPTS):
             try:
                 mapped = mapped.latest()
             except (ShrinkpackError, OSError) as error:
-                self.share((None, str(error)), device)
+                self.share((None, str(error)), device)  # the others are in `_compare`, and would wait for ever
                 raise
-            seen = self.share(_describe(mapped), device)
-            for rank, (identity, text) in enumerate(seen):
-                if identity is None:
-                    raise PackError(f"Rank {rank} could not open the newest generation. {text}")
-            if len({identity for identity, _ in seen}) == 1:
-                return mapped
-        raise _disagreement(seen)
+            if not (difference := self._compare(mapped, device)):
+                break
+        return mapped, difference
 
-
-def _describe(mapped: MappedSplit) -> tuple[str | None, str]:
-    # Content is compared, not numbers: each machine may hold a copy of its own with another history.
-    where = f"{mapped.generation.place.label}, split '{mapped.name}', generation {mapped.generation.number}"
-    return mapped.identity, where
-
-
-def _disagreement(seen: list[tuple[str | None, str]]) -> PackError:
-    other = next(rank for rank, (identity, _) in enumerate(seen) if identity != seen[0][0])
-    return PackError(
-        f"The ranks see different data: rank 0 has {seen[0][1]}, and rank {other} has {seen[other][1]}. "
-        "Give them the same pack, or pass world_size=1 if each is meant to read its own."
-    )
+    def _compare(self, mapped: MappedSplit, device: torch.device) -> str | None:
+        """How the ranks' data differs. By content, not number: each machine may have a copy with another history."""
+        where = f"{mapped.generation.place.label}, split '{mapped.name}', generation {mapped.generation.number}"
+        seen: list[tuple[str | None, str]] = self.share((mapped.identity, where), device)
+        for rank, (identity, text) in enumerate(seen):
+            if identity is None:
+                raise PackError(f"Rank {rank} could not open the newest generation. {text}")
+        for rank, (identity, text) in enumerate(seen):
+            if identity != seen[0][0]:
+                return f"The ranks see different data: rank 0 has {seen[0][1]}, and rank {rank} has {text}."
+        return None

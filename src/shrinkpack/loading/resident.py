@@ -8,7 +8,7 @@ from torch import Tensor
 
 from shrinkpack.loading.fused import FusedColumn
 from shrinkpack.loading.shards import MappedSplit
-from shrinkpack.loading.span import Blocks, Part, Span
+from shrinkpack.loading.span import Blocks, Part, Source, Span
 
 # Not every backend can index the wide unsigned types, and a gather only moves bits.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -25,7 +25,7 @@ def upload(mapped: MappedSplit, copy: int, name: str, device: torch.device) -> T
     return column
 
 
-class ResidentSource:
+class ResidentSource(Source):
     def __init__(
         self,
         mapped: MappedSplit,
@@ -34,8 +34,7 @@ class ResidentSource:
         device: torch.device,
         fused: Mapping[str, FusedColumn],
     ) -> None:
-        self.finished = frozenset(fused)
-        self._fused = fused
+        self.fused = fused
         self._device = device
         self._columns = {name: upload(mapped, copy, name, device) for name in names if name not in fused}
 
@@ -46,8 +45,8 @@ class ResidentSource:
             for part in span.parts(size):
                 index = span.index[part.start : part.stop]
                 block = {name: _gather(column, index, part, name) for name, column in self._columns.items()}
-                for name, fused in self._fused.items():
-                    block[name] = fused.take(span.rows[part.start : part.stop])
+                for name, fused in self.fused.items():
+                    block[name] = fused.locate(index)
                 yield part, block
 
 

@@ -56,13 +56,11 @@ class Settings:
 
     def deciding(self) -> dict[str, object]:
         """What decides the samples and their values, as plain data. A state must match in all of it."""
-        augment = self.augment
         return {
             "batch_size": self.batch_size,
             "shuffle": self.shuffle if isinstance(self.shuffle, str) else bool(self.shuffle),
             "drop_last": bool(self.drop_last),
-            # A callable's repr holds its address, which is another in the process that resumes.
-            "augment": augment and (augment.spec or " ".join(type(step).__name__ for step in augment.transforms)),
+            "augment": None if self.augment is None else ", ".join(map(repr, self.augment.transforms)),
             "normalize": bool(self.normalize),
             "indices": digest(self.indices),
             "weights": self.weights if isinstance(self.weights, str) else digest(self.weights),

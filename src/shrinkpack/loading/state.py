@@ -51,6 +51,29 @@ class Clock:
         return self.now
 
 
+class InEpochs:
+    """An iterable of which each pass is a new epoch."""
+
+    batch_sampler = None  # Lightning expects this of whatever has a `sampler`
+
+    def __init__(self) -> None:
+        self._clock = Clock()
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or the next one between passes."""
+        return self._clock.now.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next pass. Without this, passes count up from 0."""
+        self._clock.set_epoch(epoch)
+
+    @property
+    def sampler(self) -> Clock:
+        """Only for `sampler.set_epoch`, which is how Lightning and loops written for a DataLoader name the epoch."""
+        return self._clock
+
+
 def saved_position(state: Mapping[str, Any], settings: Mapping[str, object], length: int, remedy: str) -> Position:
     """The position in a state, once the state is known to come from these settings."""
     missing = [key for key in ("epoch", "batch", *settings) if not isinstance(state, Mapping) or key not in state]

@@ -20,8 +20,6 @@ _READ_BYTES = 8 << 20  # a read visits every shard, so it must take enough rows 
 class StreamingSource(Source):
     """`fields` describes what is read of a sample, so it has the windows' size if there are windows."""
 
-    finished = frozenset()
-
     def __init__(
         self,
         shards: Sequence[Arrays],
@@ -32,6 +30,7 @@ class StreamingSource(Source):
     ) -> None:
         self._shards, self._offsets, self._fields, self._pager = shards, offsets, fields, pager
         self._transfer = transfer_to(device)
+        self.fused = {}
 
     def blocks(self, spans: Iterable[Span], size: int) -> Blocks:
         block_bytes = size * max(1, sum(field.nbytes for field in self._fields.values()))
