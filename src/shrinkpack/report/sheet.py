@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from shrinkpack.errors import StorageError, UsageError
+from shrinkpack.errors import UsageError
+from shrinkpack.pipeline.audit.output import write_output
 from shrinkpack.report.sheet_captions import LINE_HEIGHT, draw_caption
 
 _SMALLEST, _LARGEST = 96, 256  # the longer side of a tile
@@ -44,11 +45,7 @@ def draw_sheet(cells: Sequence[Cell], path: Path) -> None:
         raise UsageError(
             f"{path}: the sheet cannot be saved as {format} ({error}). Use .png, or fewer samples."
         ) from error
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(encoded.getvalue())
-    except OSError as error:
-        raise StorageError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
+    write_output(path, encoded.getvalue())
 
 
 def _arrange(cells: Sequence[Cell]) -> Image.Image:

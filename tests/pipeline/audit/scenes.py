@@ -1,14 +1,18 @@
 """Drawn pictures and made-up entries for the audit's tests."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from shrinkpack.imaging.decode import decode
 from shrinkpack.imaging.spec import Header, PixelSpec
+from shrinkpack.options import resolve
 from shrinkpack.pipeline.audit.entry import Entry
 from shrinkpack.pipeline.audit.measure import THUMBNAIL, digest, measure
+from shrinkpack.pipeline.progress import Progress
+from shrinkpack.pipeline.scan import run_scan
 
 
 def scene(seed, size=(128, 128), mode="RGB"):
@@ -23,14 +27,12 @@ def encoded(image, format="PNG", **options):
     return file.getvalue()
 
 
-def entry(id, size=(64, 64), mode="RGB", format="PNG", group=None):
+def entry(id, size=(64, 64), mode="RGB", format="PNG"):
     """The id gives the rest: "split/class/name", "class/name" or "name"."""
     *folders, _ = id.split("/")
     header = Header(format, *size, mode, 8, mode == "gray", 3)
     classes = tuple(folders[-1:])
-    return Entry(
-        id, folders[0] if len(folders) > 1 else "train", classes[0] if classes else None, classes, group, header
-    )
+    return Entry(id, folders[0] if len(folders) > 1 else "train", classes[0] if classes else None, classes, header)
 
 
 def measured(files):
@@ -42,3 +44,15 @@ def measured(files):
 
 def found(problems):
     return [(problem.kind, problem.paths) for problem in problems]
+
+
+def write_tree(root, files):
+    for name, data in files.items():
+        path = Path(root, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    return root
+
+
+def scan(src, **options):
+    return run_scan(resolve("scan", {"src": src, "workers": 1, **options}), Progress())

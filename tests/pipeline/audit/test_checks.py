@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from shrinkpack.imaging.spec import PixelSpec
-from shrinkpack.pipeline.audit.balance import group_problems, imbalance_problems
+from shrinkpack.pipeline.audit.balance import imbalance_problems
 from shrinkpack.pipeline.audit.exposure import exposure_problems, gray_in_colour
 from shrinkpack.pipeline.audit.measure import measure
 from shrinkpack.pipeline.audit.shapes import shape_problems
@@ -74,11 +74,6 @@ def test_imbalance():
     rare, unseen = imbalance_problems([*entries, entry("val/c/0")])
     assert "'c' (1)" in rare.message
     assert "no sample of 'c'" in unseen.message
-
-
-def test_a_group_in_two_splits_leaks():
-    entries = [entry("train/a/1", group="p"), entry("val/a/2", group="p"), entry("val/a/3", group="q")]
-    assert found(group_problems(entries)) == [("split_leak", ("train/a/1", "val/a/2"))]
 
 
 def test_shortcuts():

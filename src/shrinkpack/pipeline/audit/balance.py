@@ -1,6 +1,6 @@
 """How samples are spread over classes and splits."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from shrinkpack.errors import Problem, some
@@ -32,18 +32,3 @@ def imbalance_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
             tuple(dict.fromkeys(example[name] for name in unseen)),
             f"The train split has no sample of {some(map(repr, unseen))}. Move some there, or split with --stratify.",
         )
-
-
-def group_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
-    groups: dict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        if entry.group:
-            groups[entry.group].append(entry)
-    for group, members in groups.items():
-        if len(splits := dict.fromkeys(entry.split for entry in members)) > 1:
-            yield Problem(
-                "split_leak",
-                tuple(entry.id for entry in members),
-                f"The group '{group}' is in several splits ({some(splits)}), which flatters the scores. "
-                "Move its files to one split.",
-            )

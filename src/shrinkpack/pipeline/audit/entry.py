@@ -12,10 +12,15 @@ class Entry(NamedTuple):
     split: str
     label: str | None
     classes: tuple[str, ...]
-    group: str | None
     header: Header
+
+
+def describe_mode(header: Header) -> str:
+    if header.format == "array":
+        return f"{header.mode}, {counted(header.bands, 'channel')}"
+    return f"{header.bits}-bit {header.mode}"
 
 
 def counted(count: int, noun: str) -> str:
     """A count and its noun, for a message."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

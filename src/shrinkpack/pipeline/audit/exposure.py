@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shrinkpack.errors import Problem
+from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.pipeline.audit.entry import Entry, counted
 
 # Distances from black or from white, out of 255.
@@ -36,5 +37,11 @@ def _extreme(mean: np.ndarray, peak: np.ndarray, judged: np.ndarray) -> np.ndarr
 
 def gray_in_colour(entries: Sequence[Entry], measures: np.ndarray) -> tuple[str, ...]:
     """The files that are stored in colour and hold only gray."""
-    found = (entries[at] for at in np.flatnonzero(measures["colourless"]))
-    return tuple(entry.id for entry in found if not entry.header.gray)
+    return tuple(entries[at].id for at in np.flatnonzero(measures["colourless"]) if not entries[at].header.gray)
+
+
+def colour_problems(entries: Sequence[Entry], gray: tuple[str, ...], spec: PixelSpec) -> Iterator[Problem]:
+    """A few gray photographs among colour ones are normal. It matters when they alone would triple the pack."""
+    if gray and spec.channels == "auto" and len(gray) == sum(not entry.header.gray for entry in entries):
+        message = f"Every colour file ({len(gray):,}) holds only gray. Pass --channels 1, for a third of the bytes."
+        yield Problem("gray_in_colour", gray, message)

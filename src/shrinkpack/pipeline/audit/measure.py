@@ -62,6 +62,7 @@ def measure(thumbnails: Sequence[np.ndarray], digests: Sequence[bytes]) -> np.nd
     records["brightest"] = levels.max((1, 2, 3))
     records["blank"] = np.ptp(levels, axis=(2, 3)).max(1) <= _NOISE
     records["colourless"] = np.ptp(levels, axis=1).max((1, 2)) <= _NOISE
+    records["colourless"] &= [len(thumbnail) == 3 for thumbnail in thumbnails]  # other bands were averaged
     return records
 
 

@@ -1,15 +1,15 @@
 """What a scan found."""
 
-from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shrinkpack.errors import Problem, Skip
+from shrinkpack.pipeline.audit.entry import Entry
 
 # Every kind of problem with its heading, the gravest first.
 KINDS = {
-    "unreadable": "Unreadable files",
-    "unusable": "Samples that cannot be packed",
+    "unreadable": "Unreadable or unusable samples",
     "split_leak": "Leaks between splits",
     "label_conflict": "Conflicting labels",
     "duplicate": "Duplicates",
@@ -28,19 +28,20 @@ KINDS = {
 BRIGHTNESS_BINS = 32
 
 
-class Picture(NamedTuple):
+class Thumbnails(NamedTuple):
     """A sample for the page, as small PNG or JPEG files. `after` is None unless it stands for a class."""
 
     before: bytes
     after: bytes | None
-    caption: str
+    brightness: float | None
 
 
 @dataclass(frozen=True)
 class Gallery:
     """What the page shows: pictures by id, and the ids that stand for each class ("" if there are no classes)."""
 
-    pictures: dict[str, Picture] = field(default_factory=dict)
+    pictures: dict[str, Thumbnails] = field(default_factory=dict)
+    entries: dict[str, Entry] = field(default_factory=dict)
     examples: dict[str, list[str]] = field(default_factory=dict)
 
 
@@ -56,10 +57,11 @@ class ScanResult:
     classes: dict[str, int]
     splits: dict[str, int]
     source_bytes: int
-    packed_bytes: int | None  # None if the sizes differ and no size was given
-    packed_shape: tuple[int, ...] | None
+    packed_bytes: int  # by `command`, before its exclusions
+    packed_shape: tuple[int, int, int] | None  # None if nothing is readable
     command: str
     problems: list[Problem] = field(repr=False)
+    warnings: list[Problem] = field(repr=False)  # as a pack would give them; they do not fail --strict
     unreadable: list[Skip] = field(repr=False)
     ignored: dict[str, int]
     class_splits: dict[str, dict[str, int]] = field(repr=False)
@@ -70,23 +72,24 @@ class ScanResult:
     brightness: list[int] = field(repr=False)  # a histogram of mean brightness, over the images that were decoded
     gallery: Gallery = field(default_factory=Gallery, repr=False)
 
-    def by_kind(self) -> dict[str, list[Problem]]:
-        """The problems of each kind that has any, the gravest kind first."""
-        grouped: dict[str, list[Problem]] = {kind: [] for kind in KINDS}
-        for problem in self.problems:
-            grouped[problem.kind].append(problem)
-        return {kind: problems for kind, problems in grouped.items() if problems}
-
     def to_json(self) -> dict[str, Any]:
         plain = {name: value for name, value in vars(self).items() if name not in ("gallery", "brightness")}
         return plain | {
             "packed_shape": self.packed_shape and list(self.packed_shape),
-            "problems": [{**problem._asdict(), "paths": list(problem.paths)} for problem in self.problems],
+            "problems": _as_json(self.problems),
+            "warnings": _as_json(self.warnings),
             "unreadable": [skip._asdict() for skip in self.unreadable],
             "sizes": {f"{height}x{width}": count for (height, width), count in self.sizes.items()},
         }
 
 
-def tally(values: Any) -> dict[Any, int]:
-    """How often each value comes, the commonest first."""
-    return dict(Counter(values).most_common())
+def group_by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
+    """The problems of each kind that has any, the gravest kind first."""
+    grouped: dict[str, list[Problem]] = {kind: [] for kind in KINDS}
+    for problem in problems:
+        grouped[problem.kind].append(problem)
+    return {kind: found for kind, found in grouped.items() if found}
+
+
+def _as_json(problems: Iterable[Problem]) -> list[dict[str, Any]]:
+    return [{**problem._asdict(), "paths": list(problem.paths)} for problem in problems]

@@ -6,7 +6,7 @@ from math import log
 
 from shrinkpack.errors import Problem
 from shrinkpack.imaging.spec import Header
-from shrinkpack.pipeline.audit.entry import Entry
+from shrinkpack.pipeline.audit.entry import Entry, describe_mode
 
 _GAP = 0.6  # between a trait's share in the class and its share in the rest
 _FEWEST = 5
@@ -20,7 +20,7 @@ def _scale(header: Header) -> str:
 
 # What is looked at, how to describe it, and the remedy.
 _TRAITS: tuple[tuple[str, Callable[[Header], str], str], ...] = (
-    ("mode", lambda header: f"{header.bits}-bit {header.mode}", "If colour is what differs, pack with --channels 1."),
+    ("mode", describe_mode, "If colour is what differs, pack with --channels 1."),
     ("format", lambda header: header.format, "Shrinking hides most traces of compression, but not of the source."),
     ("size", lambda header: f"{header.height}x{header.width}", "Choose a --size well below that of the smallest."),
     ("size", _scale, "Choose a --size well below that of the smallest."),

@@ -1,0 +1,105 @@
+"""What packing would give: the size to suggest, the bytes on disk, and the command."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+from typing import Any, NamedTuple
+
+from shrinkpack.fields import ITEM_BYTES
+from shrinkpack.imaging.spec import Header, PixelSpec
+from shrinkpack.options import Options, command_line
+from shrinkpack.sources.model import Inventory
+
+Size = tuple[int, int]
+
+_USUAL_SIDE = 224
+
+# A sample's split, and the header of each of its fields.
+Shape = tuple[str, tuple[Header, ...]]
+
+
+class Forecast(NamedTuple):
+    size: Size | None  # to pass as --size
+    shape: tuple[int, int, int]  # of an image in the train split
+    nbytes: int
+
+
+def forecast(shapes: Counter[Shape], inventory: Inventory, options: Options, spec: PixelSpec) -> Forecast:
+    """The tensors' bytes. The manifest and the lists of ids add little."""
+    images = [headers[0] for _, headers in shapes]
+    sizes = {(header.height, header.width) for header in images}
+    crop = _baked_size(options, min(sizes)) if options.augment is not None and not spec.size else None
+    only_crops = crop and {split for split, _ in shapes} == {"train"} and not options.keep_clean
+    size = spec.size or (None if len(sizes) == 1 or only_crops else _suggested_size(shapes))
+    fields = [[headers[at] for _, headers in shapes] for at in range(len(inventory.kinds))]
+
+    def row_bytes(size: Size | None) -> int:
+        kinds = inventory.kinds.values()
+        return sum(_field_bytes(kind, headers, spec, size) for kind, headers in zip(kinds, fields, strict=True))
+
+    baked = size or crop
+    plain = train = row_bytes(size) + _label_bytes(inventory)
+    if options.augment is not None:
+        keeps_clean = options.keep_clean if options.keep_clean is not None else not crop or bool(size)
+        clean = row_bytes(options.clean_size or size) + _label_bytes(inventory)
+        train = options.copies * (row_bytes(baked) + _label_bytes(inventory)) + keeps_clean * clean
+    total = sum(count * (train if split == "train" else plain) for (split, _), count in shapes.items())
+    return Forecast(size, (_channels(images, spec), *(baked or min(sizes))), total)
+
+
+def pack_command(options: Options, **changes: Any) -> str:
+    sources = [source if isinstance(source, str) else "SRC" for source in options.src]
+    out = "packed" if any(os.path.normpath(source).split(os.sep)[0] == "data" for source in sources) else "data"
+    # Objects of the calling program have no spelling on a command line.
+    given = frozenset(name for name in options.given if _is_spelled(getattr(options, name)))
+    arguments = [f"./{source}" if source.startswith("-") else source for source in sources]
+    return command_line(replace(options, given=given), "pack", [*arguments, out], **changes)
+
+
+def _is_spelled(value: Any) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else [value]
+    return all(isinstance(part, str | int | float) for part in parts)
+
+
+def _baked_size(options: Options, size: Size) -> Size | None:
+    """The size of the baked rows, if the transforms change it."""
+    from shrinkpack.augment.baking import for_baking  # brings torch, which no other part of a scan needs
+
+    baked = for_baking(options.augment).output_size(size)
+    return None if baked == size else baked
+
+
+def _suggested_size(shapes: Counter[Shape]) -> Size:
+    """The usual 224, unless that would enlarge most of the images."""
+    typical = median(min(headers[0].height, headers[0].width) for _, headers in shapes.elements())
+    side = min(_USUAL_SIDE, int(typical))
+    return side, side
+
+
+def _channels(headers: Sequence[Header], spec: PixelSpec) -> int:
+    if spec.channels in ("1", "3"):
+        return int(spec.channels)
+    if spec.channels == "keep" or headers[0].format == "array":
+        return max(header.bands for header in headers)
+    return 1 if all(header.gray for header in headers) else 3
+
+
+def _field_bytes(kind: str, headers: Sequence[Header], spec: PixelSpec, size: Size | None) -> int:
+    first = headers[0]
+    own = max(header.bits for header in headers) // 8 or 1
+    if kind == "array":
+        return first.bands * first.height * first.width * own
+    height, width = size or (first.height, first.width)
+    if kind == "mask":
+        return height * width * own
+    return _channels(headers, spec) * height * width * (own if spec.dtype == "keep" else ITEM_BYTES[spec.dtype])
+
+
+def _label_bytes(inventory: Inventory) -> int:
+    if inventory.target == "numeric":
+        return ITEM_BYTES["float32"] * len(inventory.samples[0].label or ())
+    return {"class": ITEM_BYTES["int64"], "multilabel": ITEM_BYTES["float32"] * len(inventory.classes)}.get(
+        inventory.target, 0
+    )
