@@ -5,12 +5,13 @@ import random
 import numpy as np
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision import tv_tensors
 
 from shrinkpack import augment as A
 from shrinkpack.errors import UsageError
-from tests.augment.running import pictures, plan_for, run, seeded, unit
+from tests.augment.running import EXAMPLES, pictures, plan_for, run, seeded, unit
 
 
 def test_properties_see_into_nested_transforms():
@@ -142,6 +143,18 @@ def test_a_direct_call_keeps_the_dtype_and_leaves_its_input_alone(dtype):
     torch.testing.assert_close(unit(result), unit(images).flip(-1) / 2, atol=0.6 / 255, rtol=0)
 
 
+def test_a_direct_call_is_free_of_the_default_dtype_and_device():
+    pipeline, images = A.Compose([[spec, "Resize((16, 16))"] for spec in EXAMPLES.values()]), pictures()
+    expected = pipeline(images, generator=seeded())
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.device("meta"):
+            result = pipeline(images, generator=seeded())
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(result, expected)
+
+
 def test_a_direct_call_follows_the_global_seed_or_a_generator():
     crop, images = A.RandomCrop(8), pictures()
     torch.manual_seed(3)
@@ -159,6 +172,17 @@ def test_a_direct_call_tells_masks_pairs_and_labels_apart():
     assert mask[:, 0].unique().tolist() == deep_mask[:, 0, 0].unique().tolist() == [9]
     assert torch.equal(pair, x)
     assert A.CutMix(num_classes=12)(images, labels)[1].shape == (12, 12)
+
+
+def test_a_direct_call_stays_on_the_device_of_its_input():
+    pipeline = A.Compose("RandomResizedCrop(8), RandomErasing(), ColorJitter(0.3, 0.3), CutMix(num_classes=3)")
+    with FakeTensorMode():
+        images = torch.empty(4, 3, 9, 9, dtype=torch.uint8, device="cuda:0")
+        results = pipeline(images, torch.empty(4, dtype=torch.int64, device="cuda:0"))
+    assert [(x.is_cuda, x.shape, x.dtype) for x in results] == [
+        (True, (4, 3, 8, 8), torch.uint8),
+        (True, (4, 3), torch.float32),
+    ]
 
 
 def test_a_direct_call_takes_one_image():

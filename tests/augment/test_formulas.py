@@ -99,13 +99,23 @@ def test_rotation_and_affine(mode, fill, center):
 @pytest.mark.parametrize("amounts", [(1,), (0, 1), (0, 0, 1), (0, 0, 0, 0.5), (0.3, 0.3), (0.5, 0.5, 0.5, 0.2)])
 def test_colour_jitter(channels, dtype, amounts):
     def reference(x, **factors):
-        for name, factor in factors.items():
-            x = getattr(F, f"adjust_{name}")(x, factor)
+        for name in ("brightness", "contrast", "saturation", "hue"):
+            if name in factors:
+                x = getattr(F, f"adjust_{name}")(x, torch.tensor(factors[name]).item())
         return x
 
     images = pictures(shape=(channels, 13, 18), dtype=dtype)
     images[:, :, 0], images[:, :, 1], images[:, 0, 2] = 0, images[:, :1, 1].clone(), images[:, -1, 2].clone()
     compare(A.ColorJitter(*amounts), reference, images)
+
+
+def test_jitter_takes_the_mean_of_other_channel_counts_as_gray():
+    x = unit(pictures(shape=(5, 6, 6)))
+    expected = (x * 1.5).clamp(0, 1)
+    expected = (expected + expected.mean((1, 2, 3), keepdim=True)) / 2
+    expected = expected * 0.25 + expected.mean(1, keepdim=True) * 0.75
+    result = run(A.ColorJitter((1.5, 1.5), (0.5, 0.5), (0.25, 0.25)), pictures(shape=(5, 6, 6)))["image"]
+    torch.testing.assert_close(result, expected)
 
 
 def test_gray():
@@ -123,7 +133,7 @@ def test_blur(kernel, sigma):
 
 def test_a_blur_wider_than_the_image_reflects_again():
     x = pictures(1, (1, 6, 6), torch.float32)
-    wide = F.pad(F.pad(F.pad(x, [5], padding_mode="reflect"), [15], padding_mode="reflect"), [0])
+    wide = F.pad(F.pad(x, [5], padding_mode="reflect"), [15], padding_mode="reflect")
     expected = F.center_crop(F.gaussian_blur(wide, [31, 31], [4.0, 4.0]), [6, 6])
     torch.testing.assert_close(run(A.GaussianBlur(31, 4), x)["image"], expected)
 

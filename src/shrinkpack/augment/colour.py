@@ -7,11 +7,13 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.draws import chance, uniform
-from shrinkpack.augment.pixels import as_float, per_sample, pick
+from shrinkpack.augment.pixels import as_float, pick
 from shrinkpack.augment.scene import Params, Scene
 from shrinkpack.augment.transform import Photometric
 
 Amount = float | Sequence[float] | None
+
+_LUMA = (0.2989, 0.587, 0.114)
 
 
 def _gray(x: Tensor) -> Tensor:
@@ -19,12 +21,12 @@ def _gray(x: Tensor) -> Tensor:
     if x.shape[1] != 3:
         return x.mean(1, keepdim=True)
     red, green, blue = x.split(1, 1)
-    return red.mul(0.2989).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+    return red.mul(_LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2])
 
 
-def _blend(x: Tensor, other: Tensor, factor: Tensor, gain: Tensor | float = 1) -> Tensor:
+def _blend(x: Tensor, other: Tensor, factor: Tensor) -> Tensor:
     # Two passes in place: lerp and addcmul are not vectorised on the CPU when two operands are broadcast.
-    return x.mul_(factor * gain).add_(other.mul_(1 - factor)).clamp_(0, 1)
+    return x.mul_(factor).add_(other.mul_(1 - factor)).clamp_(0, 1)
 
 
 def _turn_hue(x: Tensor, shift: Tensor) -> Tensor:
@@ -71,25 +73,32 @@ class ColorJitter(Colouring):
         return scene
 
     def draw(self, count: int, scene: Scene, generator: Generator) -> Params:
-        return {name: uniform(count, interval, generator) for name, interval in vars(self).items() if interval}
+        intervals = vars(self).items()
+        params = {name: uniform(count, ends, generator).view(-1, 1, 1, 1) for name, ends in intervals if ends}
+        if self.brightness and self.contrast:
+            brightness, contrast, white = params["brightness"], params["contrast"], scene.white(scene.main)
+            weights = brightness.new_tensor(_LUMA).view(3, 1, 1) if scene.channels == 3 else 1 / scene.channels
+            gain = brightness / white
+            params |= {"ceiling": 1 / gain, "gain": gain * contrast, "pull": gain * (1 - contrast) * weights}
+        return params
 
     def change(self, x: Tensor, params: Params, scene: Scene) -> Tensor:
-        factors = {name: per_sample(values, x) for name, values in params.items()}
-        brightness, white = factors.get("brightness"), 1 if x.is_floating_point() else scene.white(scene.main)
-        gain: Tensor | float = 1
-        if brightness is None:
-            x = as_float(x, white)
-        elif self.contrast and not x.dtype.is_signed:
-            # Cut off what would pass white, and leave the multiplying to the contrast: that saves a pass.
-            x, gain = x.float().clamp_(max=white / brightness), brightness / white
+        white = 1 if x.is_floating_point() else scene.white(scene.main)
+        if self.brightness and self.contrast and white > 1:
+            # The usual case, in the fewest passes: cut off the levels that would pass white, and multiply only once.
+            x = x.float().clamp_(max=params["ceiling"])
+            offset = x.mean((2, 3), keepdim=True).mul_(params["pull"]).sum(1, keepdim=True)
+            x = x.mul_(params["gain"]).add_(offset).clamp_(0, 1)
         else:
-            x = as_float(x, 1).mul_(brightness / white).clamp_(0, 1)
-        if self.contrast:
-            x = _blend(x, _gray(x.mean((2, 3), keepdim=True)).mul_(gain), factors["contrast"], gain)
+            x = as_float(x, white)
+            if self.brightness:
+                x = x.mul_(params["brightness"]).clamp_(0, 1)
+            if self.contrast:
+                x = _blend(x, _gray(x.mean((2, 3), keepdim=True)), params["contrast"])
         if self.saturation and x.shape[1] > 1:
-            x = _blend(x, _gray(x), factors["saturation"])
+            x = _blend(x, _gray(x), params["saturation"])
         if self.hue and x.shape[1] > 1:
-            x = _turn_hue(x, factors["hue"])
+            x = _turn_hue(x, params["hue"])
         return x
 
 

@@ -23,10 +23,10 @@ def _flip(x: Tensor, axis: int, chosen: Tensor) -> Tensor:
 
 
 def _words(x: Tensor) -> Tensor:
-    """Each sample as one row, of 8-byte items if possible, since index_copy_ moves one item at a time."""
+    """Each sample as one row, of 16-byte items if possible, since index_copy_ moves one item at a time."""
     rows = x.flatten(1)
-    whole = (rows.shape[1] | x.storage_offset()) % 8 == 0
-    return rows.view(torch.int64) if whole else rows
+    whole = (rows.shape[1] | x.storage_offset()) % 16 == 0 and x.data_ptr() % 16 == 0
+    return rows.view(torch.complex128) if whole else rows
 
 
 class Flip(Geometric):

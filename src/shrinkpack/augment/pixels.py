@@ -8,7 +8,7 @@ _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 def planes(x: Tensor) -> Tensor:
     """Any field with two axes or more, as N x C x H x W."""
-    return x.reshape(len(x), -1, *x.shape[-2:])
+    return x if x.ndim == 4 else x.reshape(len(x), -1, *x.shape[-2:])
 
 
 def per_sample(values: Tensor, like: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ class Transform:
         params = {name: values.to(scene.device, non_blocking=queued) for name, values in drawn.items()}
 
         def step(block: Block, start: int) -> Block:
-            stop = start + len(block[scene.main])
+            stop = start + block[scene.main].shape[0]
             return self.apply(block, {name: values[start:stop] for name, values in params.items()}, scene)
 
         return step
@@ -119,8 +119,9 @@ class Geometric(Transform):
     def apply(self, block: Block, params: Params, scene: Scene) -> Block:
         result = dict(block)
         for name in scene.aligned:
-            moved = self.move(planes(block[name]), params, Canvas.of(scene, name, self.fill))
-            result[name] = moved.reshape(*block[name].shape[:-2], *moved.shape[-2:])
+            x = block[name]
+            moved = self.move(planes(x), params, Canvas.of(scene, name, self.fill))
+            result[name] = moved if x.ndim == 4 else moved.reshape(*x.shape[:-2], *moved.shape[-2:])
         return result
 
 

@@ -85,7 +85,8 @@ def _cut_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Pa
     """
     height, width = x.shape[-2:]
     before, after = padding[1] * width + padding[0], padding[3] * width + padding[2]
-    guarded = torch.cat([x.new_zeros(before), x.reshape(-1), x.new_zeros(after)])
+    guarded = x.new_empty(before + x.numel() + after)
+    guarded[before : before + x.numel()] = x.reshape(-1)
     windows = _copy_windows(guarded, x.shape, top, left, size)
 
     inside = _inside((height, width), padding)
