@@ -59,8 +59,10 @@ def _problems(result: ScanResult) -> Iterator[str]:
     for kind, problems in group_by_kind(result.problems).items():
         yield f"<details{' open' if len(problems) <= 5 else ''}>"
         yield f"<summary>{KINDS[kind]}<span>{extent(problems)}</span></summary>"
+        yield '<div class="findings">'
         for problem in problems[:PROBLEMS_SHOWN]:
             yield from _problem(problem, result.gallery)
+        yield "</div>"
         if len(problems) > PROBLEMS_SHOWN:
             yield f'<p class="soft">And {len(problems) - PROBLEMS_SHOWN:,} more. {_IN_JSON}</p>'
         yield "</details>"
@@ -75,7 +77,11 @@ def _problem(problem: Problem, gallery: Gallery) -> Iterator[str]:
     yield f'<article><p>{_text(problem.message)}</p><div class="strip">'
     yield from (_figure(id, gallery, paired=False) for id in shown if id in gallery.pictures)
     yield "</div>"
-    items = [f"<li>{_text(id)}</li>" for id in shown if id not in gallery.pictures]
+    items = [
+        f"<li>{_text(id)}</li>"
+        for id in shown
+        if id not in gallery.pictures and not problem.message.startswith(f"{id}:")
+    ]
     if len(problem.paths) > len(shown):
         items.append(f'<li class="soft">and {len(problem.paths) - len(shown):,} more. {_IN_JSON}</li>')
     yield f"<ul>{''.join(items)}</ul></article>" if items else "</article>"
@@ -83,12 +89,13 @@ def _problem(problem: Problem, gallery: Gallery) -> Iterator[str]:
 
 def _figure(id: str, gallery: Gallery, *, paired: bool) -> str:
     picture, entry = gallery.pictures[id], gallery.entries[id]
+    path = _text(id).replace("/", "/<wbr>")
     label = [] if paired or entry.label is None else [entry.label]
     caption = ", ".join([f"{entry.header.height}x{entry.header.width}", entry.split, *label])
     images = _image(picture.before, "as it is") + (_image(picture.after, "shrunk") if paired and picture.after else "")
     return (
         f'<figure class="{"pair" if paired else "one"}"><div>{images}</div>'
-        f"<figcaption><bdi>{_text(id)}</bdi><br>{_text(caption)}</figcaption></figure>"
+        f"<figcaption><bdi>{path}</bdi><br>{_text(caption)}</figcaption></figure>"
     )
 
 

@@ -28,7 +28,8 @@ figure { margin: 0; width: 132px; font-size: 12px; } figure.pair { width: 196px;
 figure div { display: flex; gap: 4px; }
 img { width: 128px; height: 128px; object-fit: contain; background: var(--line); image-rendering: pixelated; }
 .pair img { width: 96px; height: 96px; } img.smooth { image-rendering: auto; }
-.cards { display: flex; flex-wrap: wrap; gap: 0 8px; }
+.findings article { flex: 1 1 340px; } .findings article:has(figure:nth-child(3)) { flex-basis: 100%; }
+.cards, .findings { display: flex; flex-wrap: wrap; gap: 0 8px; }
 .cards article { max-width: 100%; contain-intrinsic-size: auto 220px auto 190px; }
 .cards h3 { width: 0; min-width: 100%; }
 .scroll { max-height: 70vh; overflow: auto; }

@@ -1,6 +1,7 @@
 """Images that are blank, very dark or very bright, and colour that is not used."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -17,7 +18,7 @@ def exposure_problems(entries: Sequence[Entry], measures: np.ndarray) -> Iterato
     judged = measures["absolute"] & ~blank
     dark = _extreme(measures["mean"], measures["brightest"], judged)
     bright = _extreme(255 - measures["mean"], 255 - measures["darkest"], judged)
-    deep = any(entries[at].header.bits > 8 for at in np.flatnonzero(dark))
+    deep = any(entry.header.bits > 8 for entry in compress(entries, dark))
     remedy = "Look at them, and exclude those that show nothing."
     scaling = " If 16-bit files hold 10- or 12-bit values, pass --range, such as --range 0,4095." if deep else ""
     for kind, found, message in (
@@ -25,7 +26,7 @@ def exposure_problems(entries: Sequence[Entry], measures: np.ndarray) -> Iterato
         ("dark", dark, f"Very dark: {{}}. {remedy}{scaling}"),
         ("bright", bright, f"Very bright: {{}}. {remedy}"),
     ):
-        if paths := tuple(entries[at].id for at in np.flatnonzero(found)):
+        if paths := tuple(entry.id for entry in compress(entries, found)):
             yield Problem(kind, paths, message.format(counted(len(paths), "image")))
 
 
@@ -37,7 +38,7 @@ def _extreme(mean: np.ndarray, peak: np.ndarray, judged: np.ndarray) -> np.ndarr
 
 def gray_in_colour(entries: Sequence[Entry], measures: np.ndarray) -> tuple[str, ...]:
     """The files that are stored in colour and hold only gray."""
-    return tuple(entries[at].id for at in np.flatnonzero(measures["colourless"]) if not entries[at].header.gray)
+    return tuple(entry.id for entry in compress(entries, measures["colourless"]) if not entry.header.gray)
 
 
 def colour_problems(entries: Sequence[Entry], gray: tuple[str, ...], spec: PixelSpec) -> Iterator[Problem]:

@@ -1,4 +1,4 @@
-"""The files that a scan or a preview writes."""
+"""Writing the single files that a scan or a preview leaves behind."""
 
 import os
 from pathlib import Path

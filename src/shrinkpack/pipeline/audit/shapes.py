@@ -1,6 +1,7 @@
 """Images whose size or shape does not fit the others, or the target."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def shape_problems(entries: Sequence[Entry], spec: PixelSpec) -> Iterator[Proble
         message = f"Smaller than the target of {target}, so enlarged: {{}}. Exclude them, or choose a smaller --size."
         checks.append(("too_small", short.all(1) if spec.fit == "pad" else short.any(1), message))
     for kind, found, message in checks:
-        if paths := tuple(entries[at].id for at in np.flatnonzero(found)):
+        if paths := tuple(entry.id for entry in compress(entries, found)):
             yield Problem(kind, paths, message.format(counted(len(paths), "image")))
 
 
