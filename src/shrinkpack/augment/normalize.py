@@ -16,9 +16,6 @@ from shrinkpack.augment.transform import Transform
 class ToTensor(Transform):
     """Marks where values become floats from 0 to 1. It costs nothing: the conversion waits until it is needed."""
 
-    def __init__(self) -> None:
-        pass
-
     def after(self, scene: Scene) -> Scene:
         return replace(scene, scaled=True)
 

@@ -26,7 +26,7 @@ class Plan:
     def apply(self, block: Block, start: int) -> Block:
         """Transform the whole batches that begin at sample `start`. May overwrite the block's tensors.
 
-        An image comes back in its stored dtype, or as floats on which an integer dtype's greatest value is 1.
+        An image comes back in its stored dtype, or as floats with uint8 and uint16 scaled to 0..1.
         """
         block = block | {name: block[name].to(dtype) for name, dtype in self._carriers.items()}
         if torch.amp.is_autocast_available(self._device_type) and torch.is_autocast_enabled(self._device_type):
