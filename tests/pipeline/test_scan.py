@@ -4,11 +4,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import shrinkpack
 from shrinkpack.errors import StorageError, UsageError
 from tests.pipeline.audit.scenes import encoded, found, scan, scene, write_tree
 
@@ -137,6 +139,23 @@ def test_arrays(shape, dtype):
     assert scan(rows).packed_bytes == rows.nbytes
 
 
+@pytest.mark.filterwarnings("ignore::shrinkpack.ShrinkpackWarning")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dtype": "float32", "size": 64},
+        {"size": 64, "augment": "RandomCrop(48)", "copies": 2},
+        {"size": 48, "clean_size": 80, "augment": "RandomRotation(5)", "copies": 3},
+        {"augment": "RandomCrop(64)", "copies": 3},
+    ],
+)
+def test_the_forecast_is_what_a_pack_takes(options):
+    write_tree("raw", clean_files())
+    shrinkpack.pack("raw", "data", workers=1, quiet=True, **options)
+    files = [path.stat().st_size for path in Path("data/shards").glob("*.pt")]
+    assert 0 < sum(files) - scan("raw", **options).packed_bytes < 2_500 * len(files)
+
+
 def test_nothing_readable():
     result = scan(write_tree("raw", {"cat/a.png": b"<html>"}), deep=True, html="page.html", findings="bad.txt")
     assert (result.samples, result.packed_shape, len(result.problems)) == (0, None, 1)
@@ -155,7 +174,7 @@ def test_a_scan_imports_no_torch():
     write_tree("raw", clean_files())
     program = (
         "import sys; from tests.pipeline.audit.scenes import scan; import shrinkpack.report.page\n"
-        "scan('raw', deep=True, html='a.html', size=8, augment='ColorJitter(0.3)'); sys.exit('torch' in sys.modules)"
+        "scan('raw', deep=True, html='a.html', size=8); sys.exit('torch' in sys.modules)"
     )
     subprocess.run(
         [sys.executable, "-c", program], check=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from shrinkpack.fields import ITEM_BYTES
 from shrinkpack.imaging.spec import Header, PixelSpec
 from shrinkpack.options import Options, command_line
+from shrinkpack.pipeline.packing.treatment import Size, Treatment, choose_treatments
 from shrinkpack.sources.model import Inventory
-
-Size = tuple[int, int]
 
 _USUAL_SIDE = 224
 
@@ -27,26 +26,33 @@ class Forecast(NamedTuple):
 
 
 def forecast(shapes: Counter[Shape], inventory: Inventory, options: Options, spec: PixelSpec) -> Forecast:
-    """The tensors' bytes. The manifest and the lists of ids add little."""
+    """The tensors' bytes. The manifest and the lists of ids add little. Only `augment` brings torch in."""
     images = [headers[0] for _, headers in shapes]
-    sizes = {(header.height, header.width) for header in images}
-    crop = _baked_size(options, min(sizes)) if options.augment is not None and not spec.size else None
-    only_crops = crop and {split for split, _ in shapes} == {"train"} and not options.keep_clean
-    size = spec.size or (None if len(sizes) == 1 or only_crops else _suggested_size(shapes))
+    treatments = choose_treatments(options, spec, inventory.mask_spec.ignore_index, images)
+    sizes = [(header.height, header.width) for header in images]
+    early = treatments.train.early
+    if not spec.size and len(set(sizes)) > 1 and not (early and len(set(map(early.output_size, sizes[:100]))) == 1):
+        spec = spec._replace(size=_suggested_size(shapes))
+        treatments = choose_treatments(options, spec, inventory.mask_spec.ignore_index, images)
     fields = [[headers[at] for _, headers in shapes] for at in range(len(inventory.kinds))]
 
     def row_bytes(size: Size | None) -> int:
-        kinds = inventory.kinds.values()
-        return sum(_field_bytes(kind, headers, spec, size) for kind, headers in zip(kinds, fields, strict=True))
+        parts = zip(inventory.kinds.values(), fields, strict=True)
+        return sum(_field_bytes(kind, headers, spec, size) for kind, headers in parts) + _label_bytes(inventory)
 
-    baked = size or crop
-    plain = train = row_bytes(size) + _label_bytes(inventory)
-    if options.augment is not None:
-        keeps_clean = options.keep_clean if options.keep_clean is not None else not crop or bool(size)
-        clean = row_bytes(options.clean_size or size) + _label_bytes(inventory)
-        train = options.copies * (row_bytes(baked) + _label_bytes(inventory)) + keeps_clean * clean
-    total = sum(count * (train if split == "train" else plain) for (split, _), count in shapes.items())
-    return Forecast(size, (_channels(images, spec), *(baked or min(sizes))), total)
+    counts = Counter(split for split, _ in shapes.elements())
+    stored = {split: _stored_sizes(treatments.of(split), sizes[0]) for split in counts}
+    total = sum(count * sum(map(row_bytes, stored[split])) for split, count in counts.items())
+    shown = stored.get("train", next(iter(stored.values())))[-1]
+    return Forecast(spec.size, (_channels(images, spec), *(shown or sizes[0])), total)
+
+
+def _stored_sizes(treatment: Treatment, native: Size) -> list[Size | None]:
+    """The size of each stored copy of a row, the clean one first. None is the source's own."""
+    clean, baking = treatment.spec.size, treatment.early or treatment.late
+    if not baking:
+        return [clean]
+    return [clean] * bool(treatment.late) + [baking.output_size(clean or native) or clean] * baking.copies
 
 
 def pack_command(options: Options, **changes: Any) -> str:
@@ -61,14 +67,6 @@ def pack_command(options: Options, **changes: Any) -> str:
 def _is_spelled(value: Any) -> bool:
     parts = value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else [value]
     return all(isinstance(part, str | int | float) for part in parts)
-
-
-def _baked_size(options: Options, size: Size) -> Size | None:
-    """The size of the baked rows, if the transforms change it."""
-    from shrinkpack.augment.baking import for_baking  # brings torch, which no other part of a scan needs
-
-    baked = for_baking(options.augment).output_size(size)
-    return None if baked == size else baked
 
 
 def _suggested_size(shapes: Counter[Shape]) -> Size:
