@@ -10,9 +10,10 @@ import torch
 from numpy.typing import NDArray
 
 from shrinkpack.errors import GenerationGoneError, PackError
+from shrinkpack.store.blobs import damage
 from shrinkpack.store.generation import Generation
 from shrinkpack.store.manifest import Blob
-from shrinkpack.store.rows import Rows, damage, parse_rows
+from shrinkpack.store.rows import Rows, parse_rows
 
 Arrays = Mapping[str, NDArray[Any]]
 

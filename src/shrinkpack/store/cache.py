@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, StorageError, UsageError
+from shrinkpack.store.blobs import damage
 from shrinkpack.store.history import read_manifest
 from shrinkpack.store.lock import try_lock, wait_for_lock
 from shrinkpack.store.manifest import Blob, Manifest, parse_manifest
 from shrinkpack.store.place import Location, Place
-from shrinkpack.store.rows import damage
 
 _DEFAULT_LIMIT = "100GB"
 _DOWNLOADS = 4

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from shrinkpack.errors import PackError, UsageError, suggest
+from shrinkpack.store.blobs import damage
 from shrinkpack.store.cache import Cache
 from shrinkpack.store.history import gone, read_manifest, records
 from shrinkpack.store.local import LocalPlace
 from shrinkpack.store.manifest import MANIFEST, Blob, Manifest, Shard, Split
 from shrinkpack.store.place import Location, Place, open_place
-from shrinkpack.store.rows import Rows, damage, parse_rows
+from shrinkpack.store.rows import Rows, parse_rows
 
 
 class Generation:

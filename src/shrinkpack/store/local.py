@@ -15,7 +15,8 @@ from shrinkpack.errors import LockedError, ShrinkpackError, StorageError
 from shrinkpack.store.lock import try_lock, wait_for_lock
 from shrinkpack.store.place import PRIVATE, WORK, Place, Stat
 
-_pack_stamp = struct.Struct("<3q").pack
+_pack_stamp = struct.Struct("<4q").pack
+_BITS = 2**63 - 1
 _REMEDIES = {
     errno.ENOSPC: "Free some space and run the command again: it resumes.",
     errno.EDQUOT: "Free some of your quota and run the command again: it resumes.",
@@ -26,8 +27,8 @@ _REMEDIES = {
 
 
 def stamp_of(status: os.stat_result) -> bytes:
-    """ctime is there because copying tools restore mtime, and nothing can restore ctime."""
-    return _pack_stamp(status.st_size, status.st_mtime_ns % 2**63, status.st_ctime_ns % 2**63)
+    """Copying tools restore mtime, but not ctime. The inode tells apart files of one size written in one tick."""
+    return _pack_stamp(status.st_size, status.st_mtime_ns & _BITS, status.st_ctime_ns & _BITS, status.st_ino & _BITS)
 
 
 class LocalPlace(Place):
@@ -76,7 +77,8 @@ class LocalPlace(Place):
             with self._writing(name):
                 if not target.parent.is_dir():
                     target.parent.mkdir(parents=True, exist_ok=True)
-                    _sync_folder(target.parent.parent)
+                    if durable:
+                        _sync_folder(target.parent.parent)
                 os.replace(self.root / temporary, target)
                 if durable:
                     _sync_folder(target.parent)
@@ -125,6 +127,18 @@ class LocalPlace(Place):
                 with suppress(OSError):
                     if is_new and os.listdir(self.root) == [PRIVATE] and os.listdir(path.parent) == [path.name]:
                         shutil.rmtree(self.root)  # the run was refused before it did anything
+
+    def make_folders(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            with self._writing(folder):
+                (self.root / folder).mkdir(parents=True, exist_ok=True)
+
+    def remove_empty(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            with suppress(OSError):
+                while folder:
+                    (self.root / folder).rmdir()
+                    folder = folder.rpartition("/")[0]
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(next(p for p in (self.root, *self.root.parents) if p.exists())).free

@@ -107,6 +107,10 @@ class Manifest:
     def count(self) -> int:
         return sum(split.count for split in self.splits.values())
 
+    @property
+    def nbytes(self) -> int:
+        return sum(blob.bytes for blob in set(self.blobs()))
+
     def identity(self, split: str) -> str:
         """A short digest of a split's tensors: equal for equal data, wherever and whenever it was packed."""
         digests = (blob.sha256 for shard in self.splits[split].shards for blob in shard.variants)

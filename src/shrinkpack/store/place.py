@@ -71,6 +71,12 @@ class Place(ABC):
     def lock(self, wait: bool = False) -> AbstractContextManager[None]:
         """Be the only writer, where the storage has locks."""
 
+    def make_folders(self, folders: Iterable[str]) -> None:  # noqa: B027  # object storage has no folders
+        pass
+
+    def remove_empty(self, folders: Iterable[str]) -> None:  # noqa: B027
+        """Remove those of the folders, and of the folders above them, that hold nothing."""
+
     def free_bytes(self) -> int | None:
         return None
 

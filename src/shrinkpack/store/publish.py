@@ -54,7 +54,7 @@ def prune(place: Place, keep: int | None) -> None:
     """
     files = place.list("shards")  # before the references are read: what is published later is young, or not listed
     current = read_manifest(place)
-    behind = {number: stat for number, stat in records(place).items() if number != current.generation}
+    behind = {number: stat for number, stat in records(place).items() if number < current.generation}
     kept = set(sorted(behind, reverse=True)[: (keep or DEFAULT_KEEP) - 1]) | pins(place)
     now = time.time()
     if keep is None:

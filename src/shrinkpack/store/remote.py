@@ -16,7 +16,6 @@ from shrinkpack.store.place import Place, Stat, redact
 T = TypeVar("T")
 
 _PAUSES = (0.2, 0.8, 3.0)  # seconds before each further attempt
-_READ_AHEAD = 4 << 20
 _S3_CONFIG = {"connect_timeout": 5, "read_timeout": 60, "retries": {"total_max_attempts": 1}}
 
 
@@ -60,11 +59,10 @@ class RemotePlace(Place):
     def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
         return self._call(name, self._fs.cat_file, start=start, end=end)
 
-    def open(self, name: str) -> BinaryIO:
-        found = self.stat(name)
-        if not found:
-            raise FileNotFoundError(errno.ENOENT, "No such file", f"{self.label}/{name}")
-        return io.BufferedReader(_Ranges(self, name, found.size), _READ_AHEAD)
+    def open(self, name: str, *, size: int | None = None, read_ahead: int = 4 << 20) -> BinaryIO:
+        if size is None:
+            size = self._call(name, self._fs.size)
+        return io.BufferedReader(_Ranges(self, name, size), read_ahead)
 
     def view(self, name: str) -> bytes:
         return self.read(name)

@@ -1,0 +1,3 @@
+from shrinkpack.cli import main
+
+main()

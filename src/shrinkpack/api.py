@@ -1,0 +1,75 @@
+"""The commands as Python functions. Every flag is a keyword, with underscores for its dashes."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from shrinkpack import commands
+from shrinkpack.errors import Problem, ShrinkpackWarning
+from shrinkpack.options import resolve
+from shrinkpack.pipeline.progress import Progress
+from shrinkpack.pipeline.results import InfoResult, PackResult, PinResult, PreviewResult, ShrinkResult, VerifyResult
+from shrinkpack.store.place import Location
+
+if TYPE_CHECKING:
+    from shrinkpack.pipeline.scan import ScanResult
+
+
+def scan(src: Any = None, **options: Any) -> "ScanResult":
+    """Say what a source holds. With `deep=True`, decode everything and audit it."""
+    return _run("scan", commands.scan, src=src, **options)
+
+
+def shrink(src: Location | None = None, out: Location | None = None, **options: Any) -> ShrinkResult:
+    """Write the same tree with small images, as in `shrink("raw", "small", size=32)`."""
+    return _run("shrink", commands.shrink, src=src, out=out, **options)
+
+
+def pack(src: Any = None, out: Location | None = None, **options: Any) -> PackResult:
+    """Make or update a pack, as in `pack("raw", "data", size=32, split="val=0.1")`.
+
+    `src` is a tree, an archive, a pack, an array or its file, a list of arrays to stack, or a map-style Dataset.
+    Options that are not given are inherited from the pack. Raises DataError, which lists every bad file.
+    """
+    return _run("pack", commands.pack, src=src, out=out, **options)
+
+
+def verify(pack: Location, **options: Any) -> VerifyResult:
+    """Check a pack and, with `source=`, whether it is stale. Damage is no exception: look at `ok` and `problems`."""
+    return _run("verify", commands.verify, os.fspath(pack), **options)
+
+
+def info(pack: Location, **options: Any) -> InfoResult:
+    """Describe a pack and list its generations."""
+    return _run("info", commands.info, os.fspath(pack), **options)
+
+
+def preview(pack: Location, file: Location, **options: Any) -> PreviewResult:
+    """Write a labelled contact sheet. With `augment=`, it shows what the network will see."""
+    return _run("preview", commands.preview, os.fspath(pack), os.fspath(file), **options)
+
+
+def pin(pack: Location, generation: int | None = None, **options: Any) -> PinResult:
+    """Keep a generation, by default the newest, from being pruned. `remove=True` lets it go again."""
+    return _run("pin", commands.pin, os.fspath(pack), generation=generation, **options)
+
+
+class _Tqdm(Progress):
+    @contextmanager
+    def stage(self, title: str, total: int) -> Iterator[Callable[[int], object]]:
+        from tqdm.auto import tqdm
+
+        with tqdm(total=total, desc=title, leave=False, delay=0.5, disable=None) as bar:
+            yield bar.update
+
+    def warn(self, problem: Problem) -> None:
+        super().warn(problem)
+        warnings.warn(problem.message, ShrinkpackWarning, stacklevel=2)
+
+
+def _run(name: str, command: Callable[..., Any], /, *arguments: str, **keywords: Any) -> Any:
+    options = resolve(name, keywords)
+    with commands.io_errors():
+        return command(*arguments, options, Progress() if options.quiet else _Tqdm())

@@ -1,0 +1,5 @@
+"""The command line. Each command's file parses, calls and renders; nothing else in the package prints."""
+
+from shrinkpack.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,143 @@
+"""Results go to stdout. Progress, warnings and errors go to stderr, with bars and colour only on a terminal."""
+
+import io
+import json
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from shrinkpack.errors import Problem, ShrinkpackError
+from shrinkpack.options import Options
+from shrinkpack.pipeline.progress import Progress
+from shrinkpack.pipeline.results import plain
+from shrinkpack.report.safe import printable_lines
+
+_LOG_SECONDS = 30  # between lines of progress in a log
+
+
+class TerminalProgress(Progress):
+    def __init__(self, quiet: bool) -> None:
+        super().__init__()
+        self._quiet = quiet
+        warnings.showwarning = lambda message, *where, **more: self.warn(Problem("warning", (), str(message)))
+
+    def warn(self, problem: Problem) -> None:
+        super().warn(problem)
+        if not self._quiet:
+            _say(f"Warning: {problem.message}", sys.stderr)
+
+    @contextmanager
+    def stage(self, title: str, total: int) -> Iterator[Callable[[int], object]]:
+        if self._quiet:
+            yield lambda count: None
+        elif sys.stderr.isatty():
+            with _bar(title, total) as advance:
+                yield advance
+        else:
+            yield _log(title, total)
+
+
+def prepare_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a name must never be what stops the output
+
+
+def show(result: Any, render: Callable[[Any], Iterable[Any]], options: Options) -> None:
+    if options.json:
+        _say_json(result.to_json())
+    elif not options.quiet or not result.ok:
+        stream = sys.stderr if options.quiet else sys.stdout
+        for item in render(result):
+            if isinstance(item, str):
+                _say(item, stream)
+            else:
+                from rich.console import Console
+
+                Console(file=stream, markup=False, highlight=False, emoji=False).print(item)
+
+
+def report_failure(arguments: list[str], error: ShrinkpackError, code: int) -> int:
+    _say(f"Error: {error}", sys.stderr)
+    if _wants_json(arguments):
+        skipped = getattr(error, "skipped", [])
+        problems = [Problem("error", tuple(skip.path for skip in skipped), str(error))]
+        written = {"samples": 0, "decoded": 0, "reused": 0, "skipped": skipped, "changed": False}
+        keys = {
+            "pack": {**written, "generation": None},
+            "shrink": written,
+            "scan": {"samples": 0, "classes": {}, "splits": {}, "problems": problems},
+            "verify": {"problems": problems},
+        }
+        _say_json(plain({"ok": False, "error": str(error), "exit_code": code, **keys.get(arguments[0], {})}))
+    return code
+
+
+def _wants_json(arguments: list[str]) -> bool:
+    """Judged from the raw arguments, since the failure may be that they could not be parsed."""
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
+    if "--json" in words or "--config" not in words[:-1]:
+        return "--json" in words
+    from shrinkpack.options.config import read_config
+
+    try:
+        return read_config(words[words.index("--config") + 1], arguments[0]).get("json") is True
+    except ShrinkpackError:
+        return False
+
+
+def _say(text: str, stream: TextIO) -> None:
+    stream.write(printable_lines(text) + "\n")
+
+
+def _say_json(document: dict[str, Any]) -> None:
+    sys.stdout.write(json.dumps(document) + "\n")
+
+
+def _log(title: str, total: int) -> Callable[[int], None]:
+    start = logged = time.monotonic()
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done, logged
+        done += count
+        if (now := time.monotonic()) - logged > _LOG_SECONDS and done:
+            logged, rate = now, done / (now - start)
+            _say(f"{title}: {done:,} of {total:,}, {rate:,.0f}/s, {(total - done) / rate:,.0f} s left", sys.stderr)
+
+    return advance
+
+
+@contextmanager
+def _bar(title: str, total: int) -> Iterator[Callable[[int], object]]:
+    from rich import progress
+    from rich.console import Console
+    from rich.text import Text
+
+    class Rate(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> Text:
+            return Text(f"{task.completed / max(task.elapsed or 0, 1e-3):,.0f}/s")
+
+    columns = (
+        title,
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        Rate(),
+        progress.TimeRemainingColumn(),
+        "left",
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=total)
+        done, shown = 0, 0.0
+
+        def advance(count: int) -> None:
+            nonlocal done, shown
+            done += count
+            if (now := time.monotonic()) - shown > 0.05:  # an update costs more than a tiny image does
+                shown = now
+                bar.update(task, completed=done)
+
+        yield advance

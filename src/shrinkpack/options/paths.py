@@ -1,0 +1,48 @@
+"""Paths in options: relative to the shell, to a config file or to the pack that remembers them."""
+
+import glob
+import os
+from collections.abc import Callable
+from typing import Any
+
+from shrinkpack.imaging.extensions import IMAGE_EXTENSIONS
+from shrinkpack.store.place import is_url
+
+LIST_MARK = "@"  # before an --exclude entry that is a file of names rather than a glob
+
+PLAIN = ("src", "out", "source", "like", "html", "findings")
+MAYBE_IN_SOURCE = ("labels", "classes", "mask", "mask_colours", "pair")  # still relative: to be found inside SRC
+
+
+def map_paths(name: str, value: Any, change: Callable[[str], str]) -> Any:
+    """An option's value with `change` applied to each path or URL in it."""
+    if name == "exclude":
+        return tuple(LIST_MARK + change(entry[1:]) if entry.startswith(LIST_MARK) else entry for entry in value)
+    if name not in PLAIN + MAYBE_IN_SOURCE:
+        return value
+    if isinstance(value, dict):
+        return {key: change(entry) if isinstance(entry, str) else entry for key, entry in value.items()}
+    if name in ("src", "source"):
+        return tuple(change(entry) if isinstance(entry, str) else entry for entry in value)
+    return change(value) if isinstance(value, str) else value
+
+
+def anchor(name: str, value: Any, folder: str) -> Any:
+    """Make an option's paths independent of `folder`, which is "" for the working directory."""
+
+    def join(path: str) -> str:
+        if is_url(path):
+            return path
+        joined = os.path.join(folder, os.path.expanduser(path.removeprefix("file://")))
+        if name in PLAIN and name != "like":
+            return joined
+        outside = path.startswith(("./", "../", "~")) or glob.glob(glob.escape(joined).replace("{split}", "*"))
+        return os.path.abspath(joined) if outside or name not in MAYBE_IN_SOURCE else path
+
+    if name == "exclude":
+        value = tuple(LIST_MARK + entry if _is_list(os.path.join(folder, entry)) else entry for entry in value)
+    return map_paths(name, value, join)
+
+
+def _is_list(path: str) -> bool:
+    return os.path.isfile(path) and os.path.splitext(path)[1].lower() not in IMAGE_EXTENSIONS

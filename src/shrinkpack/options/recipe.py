@@ -1,0 +1,72 @@
+"""The options that a pack remembers, as JSON for its manifest and back."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from shrinkpack.errors import PackError, UsageError
+from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.options.paths import map_paths
+from shrinkpack.options.record import OPTIONS, Options
+from shrinkpack.options.resolve import flag, parse
+from shrinkpack.store.place import is_url, redact
+
+IN_MEMORY = "<python object>"  # stands in for what only the calling program had
+
+
+def to_recipe(options: Options) -> dict[str, Any]:
+    """Paths are kept relative to the pack, so that a project can be moved whole and cron needs no cd."""
+    pack = os.path.realpath(options.out)
+
+    def relative(path: str) -> str:
+        if os.path.isabs(path) and not is_url(options.out):
+            with suppress(ValueError):  # another drive
+                path = os.path.relpath(path, pack).replace(os.sep, "/")
+                return path if path.startswith("../") else f"./{path}"
+        return redact(path)
+
+    recipe = {name: getattr(options, name) for name, option in OPTIONS.items() if option.remembered}
+    recipe = {name: map_paths(name, value, relative) for name, value in recipe.items()}
+    for name in ("labels", "mask", "augment"):
+        if not isinstance(recipe[name], str | None):
+            recipe[name] = IN_MEMORY
+    if not isinstance(recipe["classes"], str | None):
+        recipe["classes"] = [str(name) for name in recipe["classes"]]
+    if recipe["pair"]:
+        recipe["pair"] = {name: path if isinstance(path, str) else IN_MEMORY for name, path in recipe["pair"].items()}
+    return json.loads(json.dumps(recipe))
+
+
+def from_recipe(recipe: Mapping[str, Any], pack: str) -> dict[str, Any]:
+    """The values of a recipe, parsed, with their paths usable from anywhere."""
+
+    def absolute(path: str) -> str:
+        return os.path.normpath(os.path.join(os.path.realpath(pack), path)) if path.startswith(("./", "../")) else path
+
+    try:
+        return {
+            name: map_paths(name, parse(name, value, name), absolute)
+            for name, value in recipe.items()
+            if name in OPTIONS and OPTIONS[name].remembered and value is not None
+        }
+    except UsageError as error:
+        raise PackError(f"{redact(pack)}: the manifest's recipe is damaged: {error} Pack again with --fresh.") from None
+
+
+def inherit(options: Options, values: Mapping[str, Any]) -> Options:
+    """Fill in each option that was not given."""
+    taken = {name: value for name, value in values.items() if name not in options.given}
+    for name, value in taken.items():
+        if IN_MEMORY in (value.values() if isinstance(value, dict) else [value]):
+            raise UsageError(
+                f"{redact(options.out)}: the pack was made with {name}= as a Python object, which cannot be "
+                f"remembered. Pass it again, or switch it off with {flag(name)} none."
+            )
+    return replace(options, **taken)
+
+
+def pixel_spec_from_json(step: Mapping[str, Any]) -> PixelSpec:
+    return PixelSpec(**{k: tuple(v) if isinstance(v, list) else v for k, v in step.items() if k in PixelSpec._fields})

@@ -1,0 +1,177 @@
+"""The record of options. A new option is one field here."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from shrinkpack.imaging.spec import FILTERS, PixelSpec
+from shrinkpack.options import values as v
+
+
+class Option(NamedTuple):
+    commands: tuple[str, ...]
+    group: str
+    metavar: str  # empty for a switch
+    parse: v.Parser
+    help: str
+    remembered: bool  # part of a pack's recipe
+    repeats: bool  # the flag may be given several times
+
+
+ALL = ("scan", "shrink", "pack", "verify", "info", "preview", "pin")
+READERS = ("scan", "shrink", "pack")
+PLANNERS = ("scan", "pack")
+
+
+def _group(name: str, commands: tuple[str, ...], *, remembered: bool) -> Any:
+    def declare(default: Any, metavar: str, parse: v.Parser, help: str, **changes: Any) -> Any:
+        repeats = parse in (v.texts, v.pairs, v.mapping)
+        option = Option(commands, name, metavar, parse, help, remembered, repeats)._replace(**changes)
+        return field(default=default, metadata={"option": option})
+
+    return declare
+
+
+_argument = _group("", READERS, remembered=False)
+_source = _group("Source", READERS, remembered=True)
+_fields = _group("Masks, pairs and arrays", PLANNERS, remembered=True)
+_pixels = _group("Pixels", READERS, remembered=True)
+_splits = _group("Splits", PLANNERS, remembered=True)
+_baking = _group("Baked augmentation", PLANNERS, remembered=True)
+_pack = _group("Pack", ("pack",), remembered=False)
+_scan = _group("Audit", ("scan",), remembered=False)
+_shrink = _group("Files", ("shrink",), remembered=False)
+_reading = _group("Reading a pack", ("verify", "info", "preview", "pin"), remembered=False)
+_run = _group("Run", READERS, remembered=False)
+_output = _group("Output", ALL, remembered=False)
+
+
+# fmt: off
+@dataclass(frozen=True)
+class Options:
+    command: str = "pack"
+    given: frozenset[str] = frozenset()  # the options set by a flag, a keyword or the config file
+
+    src: tuple[Any, ...] = _argument((), "SRC", v.sources, "The source.")
+    out: str = _argument("", "OUT", v.path, "The output folder.", commands=("shrink", "pack"))
+
+    labels: Any = _source(None, "FILE", v.path_or_data,
+        "A label table (CSV, TSV, JSON, JSON Lines, xlsx or a list), or an array of labels.")
+    file_column: str | None = _source(None, "NAME", v.text, "The table's column of file names.")
+    label_column: tuple[str, ...] = _source((), "NAME", v.texts,
+        "The table's column of labels. Repeat it for several targets.")
+    split_column: str | None = _source(None, "NAME", v.text, "The table's column of split names.")
+    group_by: str | None = _source(None, "COLUMN", v.text,
+        "Keep the rows that share this column, such as a patient, in one split.")
+    label_from: str | None = _source(None, "REGEX", v.regex,
+        "Take the label from the file's name or path: the first group of this expression.")
+    group_from: str | None = _source(None, "REGEX", v.regex, "Take the group from the file's name or path likewise.")
+    classes: Any = _source(None, "FILE", v.path_or_data, "The class names in index order, one a line.")
+    target: str = _source("class", "KIND", v.choice("class", "multilabel", "numeric", "none"),
+        "What a label is: class (an index), multilabel (multi-hot), numeric (float32) or none.")
+    label_separator: str | None = _source(None, "TEXT", v.text,
+        "What parts the labels in a multilabel cell. Default: | ; or a comma, else spaces.")
+    layout: str = _source("auto", "NAME", v.choice("auto", "classes", "flat", "chw", "hwc", "hw", "any"),
+        "For a tree: classes or flat. For an array, the axes of a sample: chw, hwc, hw, or any (not an image).")
+    include: tuple[str, ...] = _source((), "GLOB", v.texts, "Take only the files that match. May be repeated.")
+    exclude: tuple[str, ...] = _source((), "GLOB|FILE", v.texts,
+        "Leave out the files that match, or that a file lists. May be repeated.")
+    checksum: bool = _source(False, "", v.boolean,
+        "Notice changes by content, where times cannot be trusted. Reads every file on every run.")
+
+    mask: Any = _fields(None, "DIR", v.path_or_data,
+        "Segmentation masks, paired by stem. {split} stands for each split folder's name.")
+    ignore_index: int = _fields(255, "N", v.integer(-(2**31), 2**31 - 1), "The mask id for padding.")
+    mask_colours: str | None = _fields(None, "FILE", v.path,
+        "For colour masks: a table with red, green and blue for each id.")
+    pair: dict[str, Any] | None = _fields(None, "NAME=PATH", v.pairs,
+        "A further folder or array, aligned with the images. May be repeated.")
+    raw: str | None = _fields(None, "DTYPE:SHAPE", v.raw, "SRC is a raw memory map, such as float32:30316x1x160x392.")
+    stack: str = _fields("channels", "HOW", v.choice("channels", "axis"),
+        "Join several SRC arrays as channels, or on a new axis.")
+
+    size: tuple[int, int] | None = _pixels(None, "S|HxW", v.size, "The size to shrink to. Absent: keep the size.")
+    fit: str = _pixels("stretch", "HOW", v.choice("stretch", "crop", "pad"),
+        "For another aspect ratio: stretch, crop or pad.")
+    channels: str = _pixels("auto", "N", v.choice("auto", "1", "3", "keep"),
+        "1, 3, auto (1 when every image is stored as gray) or keep (every band of a TIFF).")
+    dtype: str | None = _pixels(None, "TYPE", v.choice("uint8", "uint16", "float32"),
+        "uint8, uint16 or float32. Default: uint8, while arrays and packs keep theirs.")
+    range: tuple[float, float] | None = _pixels(None, "LO,HI", v.value_range,
+        "The source values that become black and white, such as 0,4095.")
+    filter: str = _pixels("bilinear", "NAME", v.choice(*FILTERS), f"The resampling filter: {', '.join(FILTERS)}.")
+    exact: bool = _pixels(False, "", v.boolean, "Give exactly the pixels of Pillow's convert and resize. Slower.")
+    background: tuple[int, int, int] = _pixels((0, 0, 0), "COLOUR", v.colour,
+        "What lies behind transparency and padding. Default: black.")
+
+    split: dict[str, float] | None = _splits(None, "NAME=SHARE,...", v.shares,
+        "Move shares of train to other splits, such as val=0.1,test=0.1.")
+    stratify: bool = _splits(False, "", v.boolean,
+        "Give each class exact shares. A sample may then change split when others are added.")
+    split_seed: int = _splits(0, "N", v.integer(0), "Another number gives another split.")
+
+    augment: Any = _baking(None, "SPEC", v.anything,
+        "torchvision transforms for the train split, such as 'ColorJitter(0.3, 0.3)'.",
+        commands=(*PLANNERS, "preview"))
+    copies: int = _baking(1, "K", v.integer(1, 1000), "How many variants to make. The loader takes the next each epoch.",
+        commands=(*PLANNERS, "preview"))
+    seed: int | str = _baking(0, "N|auto", v.seed, "The seed of the augmentation. auto draws a new one and records it.",
+        commands=("pack", "preview"))
+    clean_size: tuple[int, int] | None = _baking(None, "S|HxW", v.size,
+        "Keep the clean train rows at this larger size, so that crops and rotations have pixels to work with.")
+    keep_clean: bool | None = _baking(None, "", v.boolean,
+        "Keep the clean rows, so that a refresh decodes nothing. Default: yes, except for crops with no --size.")
+
+    keep: int | None = _pack(None, "N", v.integer(1),
+        "How many generations to keep. Default: 2, and those superseded within the last hour.", remembered=True)
+    like: str | None = _pack(None, "PACK", v.path,
+        "Take another pack's pixel options, classes and statistics, for a test set.", remembered=True)
+    fresh: bool = _pack(False, "", v.boolean, "Inherit nothing: no option, class index, channel count or statistic.")
+    repair: bool = _pack(False, "", v.boolean, "Check every checksum, and rebuild the damaged shards.")
+    dry_run: bool = _pack(False, "", v.boolean, "Say what would be done and why. Write nothing.")
+
+    deep: bool = _scan(False, "", v.boolean, "Decode everything, and look for duplicates, leaks and odd images.")
+    strict: bool = _scan(False, "", v.boolean, "Exit 1 on any problem.")
+    html: str | None = _scan(None, "FILE", v.path, "Write the findings as one self-contained page.")
+    findings: str | None = _scan(None, "FILE", v.path, "Write the files to leave out, as a list for pack --exclude.")
+
+    format: str = _shrink("png", "NAME", v.choice("png", "jpeg"), "png (lossless) or jpeg.")
+    quality: int = _shrink(95, "N", v.integer(1, 100), "The JPEG quality.")
+
+    generation: int | None = _reading(None, "N", v.integer(1), "Use this generation, not the newest.")
+    source: tuple[Any, ...] = _reading((), "SRC", v.sources,
+        "Say whether the pack is stale, and decode some of these sources again to compare pixels.",
+        commands=("verify",), repeats=True)
+    count: int = _reading(64, "N", v.integer(1), "How many samples to compare or to show.",
+        commands=("verify", "preview"))
+    from_split: str | None = _reading(None, "NAME", v.text, "The split to show. Default: the first, usually train.",
+        commands=("preview",))
+    remove: bool = _reading(False, "", v.boolean, "Remove the pin.", commands=("pin",))
+
+    workers: int | None = _run(None, "N", v.integer(1, 1024),
+        "How many worker processes. Default: the cores this process may use.", commands=(*READERS, "verify"))
+    scheduler: Any = _run(None, "ADDRESS", v.anything, "Run on the dask.distributed cluster at this address.")
+    on_error: str = _run("fail", "WHAT", v.choice("fail", "skip"),
+        "For bad files: fail (list them all and publish nothing) or skip.", remembered=True)
+    max_errors: int | str | None = _run(None, "N|P%", v.budget,
+        "With --on-error skip, fail beyond this many bad files.", remembered=True)
+    max_pixels: int = _run(500_000_000, "N", v.integer(1), "Refuse larger images.", remembered=True)
+    timeout: float = _run(120.0, "SECONDS", v.seconds, "Give up on a file, or a silent cluster, after this long.",
+        commands=(*READERS, "verify"))
+    wait: bool = _run(False, "", v.boolean, "Wait for another run's lock instead of exiting 75.",
+        commands=("shrink", "pack", "pin"))
+    force: bool = _run(False, "", v.boolean, "Go on although the source has lost most of its files.",
+        commands=("shrink", "pack"))
+    storage_options: dict[str, Any] | None = _run(None, "KEY=VALUE", v.mapping,
+        "An fsspec option for URLs, such as endpoint_url=... May be repeated. Never recorded.", commands=ALL)
+
+    json: bool = _output(False, "", v.boolean, "Print one JSON object, on failure too.")
+    quiet: bool = _output(False, "", v.boolean, "Print nothing on success.")
+    config: str | None = _output(None, "FILE.toml", v.path, "Read options from this file. Flags win.")
+    # fmt: on
+
+    def pixel_spec(self, default_dtype: str = "uint8") -> PixelSpec:
+        chosen = {name: getattr(self, name) for name in PixelSpec._fields}
+        return PixelSpec(**{**chosen, "dtype": self.dtype or default_dtype})
+
+
+OPTIONS: dict[str, Option] = {entry.name: entry.metadata["option"] for entry in fields(Options) if entry.metadata}

@@ -1,0 +1,89 @@
+"""From flags, keywords and a config file to the record, and back to a command line."""
+
+import os
+import reprlib
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from shrinkpack.errors import UsageError, suggest
+from shrinkpack.options.paths import LIST_MARK, anchor, map_paths
+from shrinkpack.options.record import OPTIONS, Options
+from shrinkpack.store.place import redact
+
+_DEFAULTS = Options()
+
+
+def resolve(command: str, keywords: Mapping[str, Any]) -> Options:
+    """The options of a command. A keyword that is None counts as not given."""
+    known = [name for name, option in OPTIONS.items() if command in option.commands]
+    for name in keywords:
+        if name not in known:
+            raise UsageError(f"{command} has no option '{name}'.{suggest(name, known)}")
+    chosen = {
+        name: anchor(name, parse(name, value, flag(name)), "") for name, value in keywords.items() if value is not None
+    }
+    if path := chosen.get("config"):
+        from shrinkpack.options.config import read_config
+
+        for name, value in read_config(path, command).items():
+            chosen.setdefault(name, anchor(name, parse(name, value, f"{path}: {name} ="), os.path.dirname(path)))
+    for name in ("src", "out"):
+        if name in known and not chosen.get(name):
+            raise UsageError(f"{name.upper()} is missing. Give it as an argument, or as '{name}' in a --config file.")
+    return Options(command=command, given=frozenset(chosen), **chosen)
+
+
+def parse(name: str, value: Any, where: str) -> Any:
+    """The word "none" stands for an empty default, so that an inherited option can be switched off."""
+    default = getattr(_DEFAULTS, name)
+    words = value if isinstance(value, list | tuple) and len(value) == 1 else [value]
+    if default in (None, ()) and OPTIONS[name].group and isinstance(words[0], str) and words[0].lower() == "none":
+        return default
+    try:
+        return OPTIONS[name].parse(value)
+    except ValueError as error:
+        shown = "..." if name == "storage_options" else reprlib.repr(value)
+        raise UsageError(f"{where} {shown}: {str(error).rstrip('?')}{'?' if str(error)[-1] == '?' else '.'}") from None
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}" if OPTIONS[name].group else name.upper()
+
+
+def flags(values: Mapping[str, Any]) -> list[str]:
+    """The words of the flags that would give these values. Defaults are left out."""
+    words = []
+    for name in OPTIONS:
+        if name in values and not _is_default(name, values[name]):
+            value = map_paths(name, values[name], redact)
+            if isinstance(value, bool):
+                words.append(flag(name) if value else f"--no-{flag(name)[2:]}")
+            else:
+                words += [word for text in _spell(name, value) for word in (flag(name), text)]
+    return words
+
+
+def command_line(options: Options, command: str, arguments: Iterable[str], **changes: Any) -> str:
+    """A command to paste into a shell, with those of the given options that it takes and that shape the result."""
+    values = {name: getattr(options, name) for name in options.given if OPTIONS[name].remembered} | changes
+    taken = {name: value for name, value in values.items() if command in OPTIONS[name].commands}
+    return shlex.join(["shrinkpack", command, *map(redact, arguments), *flags(taken)])
+
+
+def _is_default(name: str, value: Any) -> bool:
+    default = getattr(_DEFAULTS, name)
+    return type(value) is type(default) and value == default
+
+
+def _spell(name: str, value: Any) -> list[str]:
+    if name in ("size", "clean_size"):
+        return [str(value[0]) if value[0] == value[1] else f"{value[0]}x{value[1]}"]
+    if name in ("range", "background"):
+        return [",".join(f"{part:.15g}" for part in value)]
+    if isinstance(value, dict):
+        entries = [f"{key}={entry}" for key, entry in value.items()]
+        return entries if OPTIONS[name].repeats else [",".join(entries)]
+    if name == "exclude":
+        return [entry.removeprefix(LIST_MARK) for entry in value]
+    return list(value) if OPTIONS[name].repeats else [str(value)]

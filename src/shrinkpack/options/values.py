@@ -1,0 +1,211 @@
+"""Parsers for option values. Each takes a flag's text, a TOML value or a Python value, and its own result again.
+
+They raise ValueError with what was expected.
+"""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shrinkpack.errors import suggest
+from shrinkpack.fields import ITEM_BYTES
+
+Parser = Callable[[Any], Any]
+
+MAX_SIDE = 65_535
+SPLIT_NAMES = {
+    "train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
+    "test": "test", "testing": "test",
+}  # fmt: skip
+RESERVED_FIELDS = ("image", "mask", "label", "index")
+
+
+def boolean(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("expected true or false")
+    return word in ("true", "yes", "on", "1")
+
+
+def integer(low: int, high: int = 2**63 - 1) -> Parser:
+    def parse(value: Any) -> int:
+        match = re.fullmatch(r"([+-]?[0-9][0-9_]{0,30})(?:\.0*)?", str(value).strip())
+        if not match or not low <= (whole := int(match[1].replace("_", ""))) <= high:
+            raise ValueError(f"expected a whole number from {low}" + (f" to {high:,}" if high < 2**62 else " up"))
+        return whole
+
+    return parse
+
+
+def number(value: Any) -> float:
+    try:
+        if not isinstance(value, bool) and math.isfinite(result := float(value)):
+            return result
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError("expected a number")
+
+
+def seconds(value: Any) -> float:
+    if (result := number(value)) <= 0:
+        raise ValueError("expected a number of seconds above 0")
+    return result
+
+
+def choice(*words: str) -> Parser:
+    def parse(value: Any) -> str:
+        word = str(value).strip().lower()
+        word = {"jpg": "jpeg"}.get(word, word.removeprefix("torch."))
+        if word not in words:
+            raise ValueError(f"expected one of {', '.join(words)}.{suggest(word, words)}".rstrip("."))
+        return word
+
+    return parse
+
+
+def text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int) or value == "":
+        raise ValueError("expected a text")
+    return str(value)
+
+
+def texts(value: Any) -> tuple[str, ...]:
+    return tuple(path(item) if isinstance(item, os.PathLike) else text(item) for item in _several(value))
+
+
+def path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fsdecode(value):
+        raise ValueError("expected a path")
+    return os.fsdecode(value)
+
+
+def path_or_data(value: Any) -> Any:
+    """From Python, an array, a list or a Dataset may stand where a file does."""
+    return value if hasattr(value, "__len__") and not isinstance(value, str | dict) else path(value)
+
+
+def sources(value: Any) -> tuple[Any, ...]:
+    """One source, or several arrays to stack. A list of samples, such as (image, label) pairs, is one source."""
+    several = isinstance(value, list | tuple) and 0 < len(value) <= 64
+    several = several and all(isinstance(item, str | os.PathLike) or hasattr(item, "shape") for item in value)
+    return tuple(map(path_or_data, value if several else [value]))
+
+
+def anything(value: Any) -> Any:
+    return value
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    entries = [str(item).partition("=") for item in _several(value)]
+    if not all(name and equals for name, equals, _ in entries):
+        raise ValueError("expected NAME=VALUE")
+    if len({name.strip() for name, _, _ in entries}) < len(entries):
+        raise ValueError("a name is given twice")
+    return {name.strip(): rest.strip() for name, _, rest in entries}
+
+
+def pairs(value: Any) -> dict[str, Any]:
+    entries = mapping(value)
+    for name in entries:
+        if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or name in RESERVED_FIELDS:
+            raise ValueError(f"expected NAME=PATH, where NAME is a word other than {', '.join(RESERVED_FIELDS)}")
+    return {name: path_or_data(entry) for name, entry in entries.items()}
+
+
+def regex(value: Any) -> str:
+    try:
+        return re.compile(value.pattern if isinstance(value, re.Pattern) else text(value)).pattern
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"expected a regular expression ({error})") from None
+
+
+def size(value: Any) -> tuple[int, int]:
+    try:
+        sides = [integer(1, MAX_SIDE)(side) for side in _parts(value, "[xX×*,]")]
+    except ValueError:
+        sides = []
+    if len(sides) not in (1, 2):
+        raise ValueError(f"expected a side such as 32, or HEIGHTxWIDTH such as 48x64, each from 1 to {MAX_SIDE:,}")
+    return sides[0], sides[-1]
+
+
+def value_range(value: Any) -> tuple[float, float]:
+    ends = _parts(value, ",")
+    if len(ends) != 2 or number(ends[0]) >= number(ends[1]):
+        raise ValueError("expected LO,HI with LO below HI, such as 0,4095")
+    return number(ends[0]), number(ends[1])
+
+
+def colour(value: Any) -> tuple[int, ...]:
+    word = str(value).strip().lower()
+    if re.fullmatch("#[0-9a-f]{6}", word):
+        return tuple(bytes.fromhex(word[1:]))
+    parts = _parts({"black": 0, "white": 255, "gray": 128, "grey": 128}.get(word, value), ",")
+    if len(parts) not in (1, 3) or not all(re.fullmatch(r"\s*\d{1,3}\s*", str(p)) and int(p) < 256 for p in parts):
+        raise ValueError("expected black, white, a level from 0 to 255, R,G,B or #rrggbb")
+    return tuple(map(int, parts * 3))[:3]
+
+
+def shares(value: Any) -> dict[str, float]:
+    """The shares to move out of train, by split. A share for train itself is accepted if the sum is 1."""
+    example = "expected shares between 0 and 1, such as val=0.1,test=0.1"
+    result: dict[str, float] = {}
+    entries = value if isinstance(value, Mapping) else [part for v in _several(value) for part in str(v).split(",")]
+    try:
+        for name, share in mapping(entries).items():
+            split = SPLIT_NAMES.get(name.lower(), name)
+            if split in result or not re.fullmatch(r"\w[\w.-]*", split):
+                raise ValueError(example)
+            result[split] = number(share[:-1]) / 100 if str(share).endswith("%") else number(share)
+    except ValueError:
+        raise ValueError(example) from None
+    if not result or not all(0 < share < 1 for share in result.values()):
+        raise ValueError(example)
+    if "train" in result and abs(sum(result.values()) - 1) > 1e-6:
+        raise ValueError("with a share for train, the shares must add up to 1")
+    result.pop("train", None)
+    if sum(result.values()) >= 1 - 1e-9:
+        raise ValueError("the shares leave nothing for train")
+    return result
+
+
+def seed(value: Any) -> int | str:
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    try:
+        return integer(0)(value)
+    except ValueError:
+        raise ValueError("expected a whole number from 0 up, or auto") from None
+
+
+def budget(value: Any) -> int | str:
+    """A count, or a percentage kept as text."""
+    word = str(value).strip()
+    if re.fullmatch(r"\d+(\.\d+)?\s*%", word, re.ASCII) and float(word[:-1]) <= 100:
+        return f"{float(word[:-1]):f}".rstrip("0").rstrip(".") + "%"
+    if re.fullmatch(r"\d{1,18}", word, re.ASCII):
+        return int(word)
+    raise ValueError("expected a count such as 10, or a percentage such as 0.5%")
+
+
+def raw(value: Any) -> str:
+    word = str(value).strip().lower().replace("×", "x").replace(",", "x").replace(" ", "")
+    dtype, _, shape = word.partition(":")
+    if dtype not in ITEM_BYTES or not re.fullmatch(r"(-1|[1-9]\d{0,17})(x[1-9]\d{0,17})+", shape, re.ASCII):
+        raise ValueError("expected DTYPE:SHAPE, such as float32:30316x1x160x392 (-1 counts the samples for you)")
+    return word
+
+
+def _several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _parts(value: Any, separator: str) -> list[Any]:
+    if isinstance(value, str):
+        return list(re.split(separator, value))
+    return [value] if isinstance(value, numbers.Number) else _several(value)

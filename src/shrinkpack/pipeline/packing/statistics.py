@@ -1,0 +1,55 @@
+"""The per-channel mean and standard deviation, gathered shard by shard."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from shrinkpack.fields import Field
+from shrinkpack.store.manifest import Stats
+
+Moments = list[list[float]]  # for each channel: the count, the mean, and the sum of squared distances from it
+
+_BLOCK = 1 << 16  # values at a time: as float64 they stay in the cache
+_WHITE = {"uint8": 255, "uint16": 65535}
+
+
+def moments_of(rows: np.ndarray, field: Field) -> Moments:
+    """NaN and infinite values are left out."""
+    channels = field.shape[0] if field.kind == "image" else 1
+    planes = rows.reshape(len(rows), channels, -1)
+    step = max(_BLOCK // planes.shape[2], 1)
+    return [_merge(_block(planes[i : i + step, c]) for i in range(0, len(rows), step)) for c in range(channels)]
+
+
+def combine(shards: Sequence[Moments], field: Field) -> Stats:
+    white = _WHITE.get(field.dtype, 1)
+    merged = [_merge(channel) for channel in zip(*shards, strict=True)]
+    mean = tuple(_finite(mean / white) for _, mean, _ in merged)
+    return Stats(mean, tuple(_finite(math.sqrt(squares / max(count, 1)) / white) for count, _, squares in merged))
+
+
+def _block(block: np.ndarray) -> list[float]:
+    values = block.real.astype(np.float64).reshape(-1)
+    with np.errstate(all="ignore"):
+        if not math.isfinite(total := values.sum()):
+            values = values[np.isfinite(values)]
+            total = values.sum()
+        mean = total / max(len(values), 1)
+        values -= mean
+        return [len(values), float(mean), float(np.einsum("i,i->", values, values))]
+
+
+def _merge(parts: Iterable[Sequence[float]]) -> list[float]:
+    count = mean = squares = 0.0
+    for more, their_mean, their_squares in parts:
+        if more:
+            gap = their_mean - mean
+            squares += their_squares + gap * gap * count * more / (count + more)
+            count += more
+            mean += gap * more / count
+    return [count, mean, squares]
+
+
+def _finite(value: float) -> float:
+    return value if math.isfinite(value) else 0.0

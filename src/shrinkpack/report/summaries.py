@@ -1,0 +1,153 @@
+"""Each command's result as lines for a person. Rich is loaded only for tables, so that a no-op pack stays quick."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from shrinkpack.errors import Skip, some
+from shrinkpack.options import flags
+from shrinkpack.options.recipe import from_recipe
+from shrinkpack.pipeline.results import InfoResult, PackResult, PinResult, PreviewResult, ShrinkResult, VerifyResult
+from shrinkpack.report.safe import printable
+
+if TYPE_CHECKING:
+    from shrinkpack.pipeline.scan import ScanResult
+
+_MOST_LISTED = 20
+
+
+def of_scan(result: "ScanResult") -> Iterable[Any]:
+    from shrinkpack.report.scan_summary import summarise
+
+    return summarise(result)
+
+
+def of_pack(result: PackResult) -> Iterator[str]:
+    holds = f"{result.samples:,} samples ({_counts(result.splits)})"
+    holds += f", {len(result.classes):,} classes" if result.classes else ""
+    work = f"decode {result.decoded:,}, reuse {result.reused:,}, write {_several(result.shards_written, 'shard')}"
+    if not result.changed:
+        yield f"{result.out} is up to date: generation {result.generation}, {holds}."
+    elif result.dry_run:
+        yield f"{result.out} would become generation {result.generation}: {holds}, about {_size(result.bytes)}."
+        yield f"Would {work}."
+    else:
+        yield f"Packed {result.out}: generation {result.generation}, {holds}, {_size(result.bytes)}."
+        yield f"Decoded {result.decoded:,}, reused {result.reused:,}, wrote {_several(result.shards_written, 'shard')}."
+    if result.dry_run or result.generation > 1:
+        yield from (f"Why: {printable(reason)}" for reason in result.reasons)
+    yield f"Recipe: {_recipe(result.recipe, result.out)}"
+    yield from _left_out(result.ignored, result.skipped)
+
+
+def of_shrink(result: ShrinkResult) -> Iterator[str]:
+    if result.changed:
+        yield f"Shrunk into {result.out}: {result.samples:,} images, {_size(result.bytes)}."
+        yield f"Decoded {result.decoded:,}, reused {result.reused:,}, removed {result.removed:,}."
+    else:
+        yield f"{result.out} is up to date: {result.samples:,} images."
+    yield from _left_out(result.ignored, result.skipped)
+
+
+def of_verify(result: VerifyResult) -> Iterator[str]:
+    yield from (problem.message for problem in result.problems)
+    if not result.ok:
+        yield f"{result.pack} has {_several(len(result.problems), 'problem')}."
+        return
+    yield f"{result.pack} is sound: generation {result.generation}, {result.samples:,} samples in {result.files:,} files."
+    if result.stale is not None:
+        yield f"It is up to date with its source, and {result.compared:,} samples decoded again match."
+
+
+def of_info(result: InfoResult) -> Iterator[Any]:
+    yield f"{result.pack}: generation {result.generation}, {result.samples:,} samples, {_size(result.bytes)}"
+    yield f"Format version {result.format_version}, written by shrinkpack {result.tool_version}"
+    yield f"Recipe: {_recipe(result.recipe, result.pack)}"
+    yield f"Mean: {some((f'{value:.4f}' for value in result.mean), 8)}"
+    yield f"Std:  {some((f'{value:.4f}' for value in result.std), 8)}"
+    rows = [
+        (name, split["count"], split["shards"], split["copies"], ", ".join(map(_field, split["fields"].items())))
+        for name, split in result.splits.items()
+    ]
+    yield _table(("Split", "Samples", "Shards", "Copies", "Fields"), rows)
+    if result.classes:
+        counts = [split["classes"] for split in result.splits.values()]
+        classes = [
+            (i, name, *(c.get(name, "") for c in counts)) for i, name in enumerate(result.classes[:_MOST_LISTED])
+        ]
+        yield _table(("Index", "Class", *result.splits), classes)
+        yield from _more(len(result.classes))
+    generations = [
+        (
+            entry["generation"],
+            entry["created"],
+            entry["samples"],
+            "" if entry["seed"] is None else str(entry["seed"]),
+            ", ".join(mark for mark in ("current", "pinned") if entry[mark]),
+        )
+        for entry in result.generations
+    ]
+    yield _table(("Generation", "Created", "Samples", "Seed", ""), generations)
+    yield from _left_out({}, result.skipped)
+
+
+def of_preview(result: PreviewResult) -> Iterator[str]:
+    yield f"Wrote {result.file}: {result.samples:,} samples of {result.split}."
+
+
+def of_pin(result: PinResult) -> Iterator[str]:
+    yield f"Generation {result.generation} of {result.pack} is {'' if result.pinned else 'not '}pinned."
+
+
+def _left_out(ignored: Mapping[str, int], skipped: Sequence[Skip]) -> Iterator[str]:
+    if ignored:
+        yield f"Ignored: {_counts(ignored)}."
+    if skipped:
+        yield f"Skipped {len(skipped):,}:"
+        yield from (printable(f"  {path}: {reason}.") for path, reason in skipped[:_MOST_LISTED])
+        yield from _more(len(skipped))
+
+
+def _more(count: int) -> Iterator[str]:
+    if count > _MOST_LISTED:
+        yield f"  ... and {count - _MOST_LISTED:,} more, which --json lists."
+
+
+def _recipe(recipe: Mapping[str, Any], pack: str) -> str:
+    return shlex.join(flags(from_recipe(recipe, pack))) or "the defaults"
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> Any:
+    from rich.padding import Padding
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for heading, cell in zip(headings, rows[0], strict=True):
+        table.add_column(
+            Text(printable(heading)), justify="right" if isinstance(cell, int) else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(str(cell))) for cell in row))
+    return Padding(table, (1, 0, 0, 0), expand=False)
+
+
+def _field(entry: tuple[str, Mapping[str, Any]]) -> str:
+    name, field = entry
+    return f"{name} {field['dtype']} {'x'.join(map(str, field['shape']))}".rstrip()
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+
+def _several(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _size(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.{0 if unit == 'bytes' else 1}f} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"

@@ -1,0 +1,186 @@
+"""Arrays whose rows can be read a few at a time: .npy, .npz, .pt, raw memory maps, and those in memory."""
+
+import os
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from math import prod
+from typing import IO, Any
+
+import numpy as np
+
+from shrinkpack.errors import DataError, UsageError, some
+from shrinkpack.fields import ITEM_BYTES
+from shrinkpack.sources.opening import split_key
+from shrinkpack.store.local import LocalPlace
+from shrinkpack.store.place import Place, open_parent, redact
+
+
+class Array(ABC):
+    label: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    in_process = True
+    _file: tuple[Place, str, bytes] | None = None  # where it is, and its stamp when it was opened
+    _part = ""  # which array of that file it is
+
+    @abstractmethod
+    def rows(self, start: int, stop: int) -> np.ndarray: ...
+
+    @property
+    def stamp(self) -> bytes | None:
+        return self._file[2] + f"{self._part}{self.dtype}{self.shape}".encode() if self._file else None
+
+    def is_unchanged(self) -> bool:
+        if not self._file:
+            return True
+        place, name, stamp = self._file
+        found = place.stat(name)
+        return found is not None and found.stamp == stamp
+
+
+class InMemory(Array):
+    """An ndarray or a tensor, which may well be mapped."""
+
+    def __init__(self, data: Any, label: str) -> None:
+        self.label = label
+        self._data = data if hasattr(data, "shape") else np.asarray(data)
+        self.shape = tuple(self._data.shape)
+        self.dtype = self.rows(0, 0).dtype if self.shape else np.dtype("uint8")
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        try:
+            return as_numpy(self._data[start:stop])
+        except TypeError as error:
+            raise DataError(f"{self.label}: its dtype cannot be stored ({error}). Convert it to float32.") from None
+
+
+class Flat(Array):
+    """Rows one after another in a file. They are read, not mapped: a mapped file that shrinks kills the process."""
+
+    def __init__(self, label: str, dtype: np.dtype[Any], shape: tuple[int, ...], offset: int, member: IO[bytes] | None):
+        self.label, self.dtype, self.shape = label, dtype, shape
+        self._offset = offset
+        self._member = member  # an open member of an .npz, which can only be read from its start
+        self.in_process = member is not None
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        assert self._file
+        size = prod(self.shape[1:]) * self.dtype.itemsize
+        file = self._member or self._file[0].open(self._file[1])
+        try:
+            file.seek(self._offset + start * size)
+            data = file.read((stop - start) * size)
+        finally:
+            if not self._member:
+                file.close()
+        return np.frombuffer(data, self.dtype).reshape(stop - start, *self.shape[1:])
+
+
+def as_numpy(value: Any) -> np.ndarray:
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else np.asarray(value)
+
+
+def open_array(source: Any, role: str, raw: str | None, storage_options: dict[str, Any] | None) -> Array:
+    """`role` names an array in memory. `raw` is the DTYPE:SHAPE of a file that has no header."""
+    if not isinstance(source, str):
+        return _checked(InMemory(source, role))
+    location, key = split_key(source)
+    label = redact(source)
+    place, name = open_parent(location, storage_options)
+    if not (found := place.stat(name)):
+        raise DataError(f"{label}: there is no such file. Check the path, and that its disk is mounted.")
+    extension = os.path.splitext(name)[1].lower()
+    try:
+        with place.open(name) as file:
+            is_npy = file.read(6) == b"\x93NUMPY"
+        if raw and not is_npy and extension != ".npz":  # np.memmap files are often named .npy
+            array = _raw(label, raw, found.size)
+        elif extension == ".npy":
+            array = _npy(label, place.open(name), found.size, place, name, in_archive=False)
+        elif extension == ".npz":
+            archive = zipfile.ZipFile(place.open(name))
+            member = archive.getinfo(_choose(label, (n.removesuffix(".npy") for n in archive.namelist()), key) + ".npy")
+            array = _npy(label, archive.open(member), member.file_size, place, name, in_archive=True)
+        else:
+            array = _tensor(label, place, name, key)
+    except UsageError:
+        raise
+    except (ValueError, zipfile.BadZipFile, KeyError, EOFError, SyntaxError) as error:
+        raise DataError(
+            f"{label}: this is not a sound {extension} file ({error}). If it has no header, pass --raw DTYPE:SHAPE."
+        ) from None
+    array._file, array._part = (place, name, found.stamp), key or ""
+    return _checked(array)
+
+
+def _raw(label: str, raw: str, size: int) -> Array:
+    dtype, _, sides = raw.partition(":")
+    count, *shape = map(int, sides.split("x"))
+    row = prod(shape) * ITEM_BYTES[dtype]
+    count = max(size // row, 1) if count < 0 else count
+    _check_size(label, size, count * row, f"{dtype} {'x'.join(map(str, (count, *shape)))}", "Correct --raw.")
+    return Flat(label, np.dtype(dtype), (count, *shape), 0, None)
+
+
+def _npy(label: str, file: IO[bytes], size: int, place: Place, name: str, *, in_archive: bool) -> Array:
+    version = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(file)
+    if dtype.hasobject:
+        raise DataError(f"{label}: it holds pickled Python objects, which are never loaded. Save numbers or texts.")
+    offset = file.tell()
+    needed = offset + prod(shape) * dtype.itemsize
+    _check_size(label, size, needed, f"{dtype} {'x'.join(map(str, shape))}", "Save or copy it again.")
+    if not fortran_order:
+        if not in_archive:
+            file.close()
+        return Flat(label, dtype, shape, offset, file if in_archive else None)
+    with file:
+        if isinstance(place, LocalPlace) and not in_archive:
+            return InMemory(np.memmap(place.root / name, dtype, "r", offset, shape, "F"), label)
+        return InMemory(np.frombuffer(file.read(), dtype).reshape(shape, order="F"), label)
+
+
+def _tensor(label: str, place: Place, name: str, key: str | None) -> Array:
+    import torch
+
+    try:
+        if isinstance(place, LocalPlace):
+            path = place.root / name
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        else:
+            with place.open(name) as file:
+                content = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises many kinds for a damaged file
+        cause = str(error).partition("\n")[0][:100]
+        raise DataError(
+            f"{label}: it cannot be loaded as plain tensors ({cause}). Save a tensor with torch.save."
+        ) from None
+    if isinstance(content, list | tuple):
+        content = dict(enumerate(content))
+    if isinstance(content, dict):
+        named = {str(entry): value for entry, value in content.items()}
+        content = named[_choose(label, named, key)]
+    if not isinstance(content, torch.Tensor):
+        raise DataError(f"{label}: it holds a {type(content).__name__}, not a tensor. Save a tensor with torch.save.")
+    return InMemory(content, label)
+
+
+def _choose(label: str, keys: Iterable[str], key: str | None) -> str:
+    keys = list(keys)
+    if key in keys or (key is None and len(keys) == 1):
+        return key or keys[0]
+    path = split_key(label)[0]
+    raise UsageError(f"{path}: it holds {some(keys, 20)}. Name one of them, as in {path}:{keys[0] if keys else 'x'}.")
+
+
+def _check_size(label: str, size: int, needed: int, what: str, remedy: str) -> None:
+    if size != needed:
+        raise DataError(f"{label}: the file has {size:,} bytes, but {what} needs {needed:,}. {remedy}")
+
+
+def _checked(array: Array) -> Array:
+    if not array.shape or 0 in array.shape:
+        raise DataError(f"{array.label}: its shape is {array.shape}, so it holds no samples. Check what wrote it.")
+    return array
