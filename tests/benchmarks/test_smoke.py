@@ -1,0 +1,76 @@
+"""One tiny pass of our own side of each benchmark. No figure is judged: at this size they mean nothing."""
+
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import accuracy, chart, large, loading, packing, scale, story
+from benchmarks.harness.report import Report, Row, Table
+from benchmarks.trees import TINY
+
+
+def rows(work: Path, key: str) -> dict[str, dict]:
+    return {row["name"]: row for row in json.loads((work / "results" / f"{key}.json").read_text())["rows"]}
+
+
+def test_packing_shows_our_time_and_an_absent_peer(tmp_path, capsys):
+    packing.main(["--work", str(tmp_path), "--cases", "gray", "--images", "4", "--peers", "ffcv"])
+    table = rows(tmp_path, "packing-gray")
+    assert table["shrinkpack"]["value"] > 0
+    assert int(table["shrinkpack"]["note"].split()[-1]) >= 42  # the worst PSNR, so the right images were compared
+    assert table["FFCV"]["value"] is None
+    assert "absent" in capsys.readouterr().out
+
+
+def test_loading(tmp_path):
+    loading.main(["--work", str(tmp_path), "--images", "300", "--channels", "1", "--seconds", "0", "--peers"])
+    assert rows(tmp_path, "loading-augmented-1-cpu")["shrinkpack"]["value"] > 0
+
+
+def test_story(tmp_path):
+    story.main(["--work", str(tmp_path), "--images", "10", "--repeats", "1"])
+    assert rows(tmp_path, "story-commands")["The first pack on disk"]["ratio"] > 10
+    assert rows(tmp_path, "story-training")[story.PACK_EPOCH]["value"] > 0
+
+
+def test_large(tmp_path):
+    large.main(["--work", str(tmp_path), "--images", "2", "--gigabytes", "0.001", "--seconds", "0"])
+    assert rows(tmp_path, "large-array")["Anonymous memory of torch alone"]["value"] > 10
+
+
+def test_scale(tmp_path):
+    scale.main(["--work", str(tmp_path), "--images", "40", "--peers"])
+    assert rows(tmp_path, "scale-packing")["Manifest at 40"]["met"]
+
+
+def test_accuracy(tmp_path):
+    dataset = tmp_path / "dataset"
+    dataset.mkdir()
+    for split, count in (("train", 40), ("test", 20)):
+        TINY.tree(tmp_path, count).rename(dataset / split)
+    accuracy.main([str(dataset), "--work", str(tmp_path), "--epochs", "1", "--seeds", "1"])
+    assert len(rows(tmp_path, "accuracy")) == 5
+
+
+@pytest.mark.parametrize(
+    ("row", "verdict"),
+    [
+        (Row("a", 9, "s", ratio=1.9, at_least=2), "≥ 2x: **missed**"),
+        (Row("a", 1, "s", ratio=2.1, at_least=2), "≥ 2x: met"),
+        (Row("a", 1200, "MB", at_most=1000), "≤ 1,000 MB: **missed**"),
+        (Row("a", at_least=2), ""),
+    ],
+)
+def test_a_target_is_judged_on_the_ratio_or_else_the_value(row, verdict):
+    assert row.cells()[3] == verdict
+
+
+def test_the_chart_draws_only_what_was_measured(tmp_path):
+    measured = [Row(packing.IMAGEFOLDER.title, 9, "s", ratio=3.25), Row(packing.FASTEST)]
+    Report(tmp_path).publish(Table("packing-gray", "Packing", measured))
+    chart.main(["--work", str(tmp_path), "--out", str(tmp_path / "chart.svg")])
+    svg = ElementTree.parse(tmp_path / "chart.svg").getroot()
+    assert "3.25x" in svg.itertext()
+    assert len(svg.findall("{*}circle")) == 1
