@@ -32,7 +32,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback(
     epilog="Start with: shrinkpack scan raw\n\n"
-    "Exit codes: 0 done, 1 a problem in the data or the pack, 2 usage, 74 an I/O failure, 75 another run holds the lock."
+    "Exit codes: 0 done, 1 a problem in the data or the pack, 2 usage, 74 an I/O failure, 75 locked by another run."
 )
 def _root(
     version: Annotated[

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 from shrinkpack.cli.terminal import TerminalProgress, show
-from shrinkpack.errors import UsageError
 from shrinkpack.options import OPTIONS, Option, Options, flag, resolve
 
 

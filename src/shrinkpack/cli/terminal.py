@@ -57,7 +57,9 @@ def show(result: Any, render: Callable[[Any], Iterable[Any]], options: Options) 
             else:
                 from rich.console import Console
 
-                Console(file=stream, markup=False, highlight=False, emoji=False).print(item)
+                Console(file=stream, markup=False, highlight=False, emoji=False).print(
+                    item, soft_wrap=hasattr(item, "plain")
+                )
 
 
 def report_failure(arguments: list[str], error: ShrinkpackError, code: int) -> int:
@@ -66,7 +68,7 @@ def report_failure(arguments: list[str], error: ShrinkpackError, code: int) -> i
         skipped = getattr(error, "skipped", [])
         problems = [Problem("error", tuple(skip.path for skip in skipped), str(error))]
         written = {"samples": 0, "decoded": 0, "reused": 0, "skipped": skipped, "changed": False}
-        keys = {
+        keys: dict[str, dict[str, Any]] = {
             "pack": {**written, "generation": None},
             "shrink": written,
             "scan": {"samples": 0, "classes": {}, "splits": {}, "problems": problems},

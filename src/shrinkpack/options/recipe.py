@@ -69,4 +69,5 @@ def inherit(options: Options, values: Mapping[str, Any]) -> Options:
 
 
 def pixel_spec_from_json(step: Mapping[str, Any]) -> PixelSpec:
-    return PixelSpec(**{k: tuple(v) if isinstance(v, list) else v for k, v in step.items() if k in PixelSpec._fields})
+    values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in step.items()}
+    return PixelSpec(**{name: values[name] for name in PixelSpec._fields if name in values})

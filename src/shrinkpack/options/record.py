@@ -112,7 +112,7 @@ class Options:
     augment: Any = _baking(None, "SPEC", v.anything,
         "torchvision transforms for the train split, such as 'ColorJitter(0.3, 0.3)'.",
         commands=(*PLANNERS, "preview"))
-    copies: int = _baking(1, "K", v.integer(1, 1000), "How many variants to make. The loader takes the next each epoch.",
+    copies: int = _baking(1, "K", v.integer(1, 1000), "How many variants to make. The loader takes them in turn.",
         commands=(*PLANNERS, "preview"))
     seed: int | str = _baking(0, "N|auto", v.seed, "The seed of the augmentation. auto draws a new one and records it.",
         commands=("pack", "preview"))

@@ -54,7 +54,8 @@ def of_verify(result: VerifyResult) -> Iterator[str]:
     if not result.ok:
         yield f"{result.pack} has {_several(len(result.problems), 'problem')}."
         return
-    yield f"{result.pack} is sound: generation {result.generation}, {result.samples:,} samples in {result.files:,} files."
+    holds = f"{result.samples:,} samples in {result.files:,} files"
+    yield f"{result.pack} is sound: generation {result.generation}, {holds}."
     if result.stale is not None:
         yield f"It is up to date with its source, and {result.compared:,} samples decoded again match."
 

@@ -56,7 +56,7 @@ class Filters:
     def unused(self, listings: Iterable[Listing]) -> list[Problem]:
         """A glob that matches nothing is a slip, or the name of a list that is not there."""
         globs = self._include | self._exclude
-        paths = [nfc(e.path) for listing in listings if globs for e in (*listing.images, *listing.unreadable)]
+        paths = [nfc(path) for listing in listings if globs for path in listing.paths()]
         return [
             Problem("unused_pattern", (), f"The pattern '{glob}' matches no image, and is no file. Check its spelling.")
             for glob, matches in globs.items()

@@ -11,7 +11,8 @@ from shrinkpack.options.paths import LIST_MARK
 from shrinkpack.sources.colour_table import read_colours
 from shrinkpack.sources.lists import read_list
 from shrinkpack.sources.opening import is_array
-from shrinkpack.sources.tree import Tree, check_side_file
+from shrinkpack.sources.table_formats import check_size
+from shrinkpack.sources.tree import Tree
 from shrinkpack.store.place import is_url, open_parent, redact
 
 
@@ -32,7 +33,11 @@ class SideFiles:
         options = self._options
         named = [options.labels, options.classes, options.mask_colours]
         named += [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
-        return [sha256(self.read(location)).hexdigest() for location in named if not is_array(location)]
+        return [
+            sha256(self.read(location)).hexdigest()
+            for location in named
+            if isinstance(location, str) and not is_array(location)
+        ]
 
     def classes(self, given: str | Sequence[str]) -> tuple[Sequence[str], str]:
         """The names that --classes gives, and how to refer to them."""
@@ -52,7 +57,7 @@ class SideFiles:
         try:
             if not (found := place.stat(name)):
                 raise UsageError(f"{redact(location)}: there is no such file. Check the path.")
-            check_side_file(redact(location), found.size)
+            check_size(found.size, redact(location))
             return place.read(name)
         except PermissionError as error:
             raise UsageError(f"{redact(location)}: it cannot be read ({error.strerror}). Check its rights.") from None

@@ -10,6 +10,7 @@ from hashlib import sha256
 from shrinkpack.errors import DataError, Problem, Skip
 from shrinkpack.imaging.extensions import IMAGE_EXTENSIONS
 from shrinkpack.sources.model import File, Reader, ReadFailure, as_bytes, base_name
+from shrinkpack.sources.table_formats import check_size
 from shrinkpack.store.place import PRIVATE
 
 SHRINK_INDEX = f"{PRIVATE}/tree.json"
@@ -25,7 +26,6 @@ _LITTER = frozenset({
     "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "@tmp", "~snapshot", "network trash folder",
     "temporary items", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r",
 })  # fmt: skip
-_MAX_SIDE_FILE = 1 << 30
 
 
 def is_litter(name: str) -> bool:
@@ -58,6 +58,10 @@ class Listing:
             else:
                 self.others[file.path] = file
         self.folders = sorted(folder for folder in seen if not any(map(is_litter, folder.split("/"))))
+
+    def paths(self) -> list[str]:
+        """Of the images, be they readable or not."""
+        return [file.path for file in self.images] + [skip.path for skip in self.unreadable]
 
     def keep(self, wanted: Callable[[str], bool]) -> "Listing":
         return Listing(
@@ -98,7 +102,7 @@ class Tree(ABC):
         """A file that is not an image, such as a table. None if there is none."""
         if not (file := self.listing.others.get(path)):
             return None
-        check_side_file(f"{self.label}/{path}", file.size)
+        check_size(file.size, f"{self.label}/{path}")
         (content,) = self.reader().read([file])
         if isinstance(content, ReadFailure):
             raise DataError(f"{self.label}/{path}: {content.cause}. Put that right and run the command again.")
@@ -107,8 +111,3 @@ class Tree(ABC):
 
 def is_metadata(path: str) -> bool:
     return base_name(path).lower() in ("metadata.csv", "metadata.jsonl") and path.count("/") <= 1
-
-
-def check_side_file(name: str, size: int) -> None:
-    if size > _MAX_SIDE_FILE:
-        raise DataError(f"{name}: a table or list may hold at most 1 GiB, and this has {size:,} bytes. Trim it.")

@@ -49,7 +49,7 @@ class TreeSource(Source):
         inventory = Inventory(
             samples=[Sample(file.path, (file,)) for file in listing.images],
             readers={"image": tree.reader()} | {partner.name: partner.tree.reader() for partner in self._partners},
-            kinds={"image": "image"} | {partner.name: partner.kind for partner in self._partners},  # type: ignore[operator]
+            kinds={"image": "image", **{partner.name: partner.kind for partner in self._partners}},
             layout="",
             history=tuple(map(pixel_spec_from_json, index.pixels)),
             skipped=list(listing.unreadable),
@@ -107,7 +107,7 @@ class TreeSource(Source):
 
         if tables:
             taken = {sample.id for sample in inventory.samples}
-            left_out = [entry.path for entry in (*unfiltered.images, *unfiltered.unreadable) if entry.path not in taken]
+            left_out = [path for path in unfiltered.paths() if path not in taken]
             join_tables(inventory, tables, left_out, options)
         read_names(inventory, options)
         if from_cells:
@@ -150,7 +150,7 @@ class TreeSource(Source):
 
     def _attach(self, inventory: Inventory, partner: PartnerFolder, filters: Filters, unfiltered: Listing) -> None:
         # Images that are left out take part too, or their partners would pass for orphans.
-        paired, orphans = partner.pair([entry.path for entry in (*unfiltered.images, *unfiltered.unreadable)], filters)
+        paired, orphans = partner.pair(unfiltered.paths(), filters)
         kept = []
         for sample in inventory.samples:
             if isinstance(found := paired[sample.id], str):

@@ -63,7 +63,7 @@ class Cluster(Executor):
             for future in self._finished():
                 chunk = running.pop(future)
                 try:
-                    with self._talking(CancelledError):
+                    with self._talking((CancelledError,)):
                         reply = future.result()
                 except self._dask.KilledWorker:
                     # Dask has already tried other workers. Halving finds the item that kills them.
@@ -81,7 +81,7 @@ class Cluster(Executor):
     def _finished(self) -> list[Any]:
         with self._talking():
             while True:
-                with suppress(TimeoutError):
+                with suppress(TimeoutError), self._client.as_current():
                     return list(self._dask.wait(list(self._running), 2, "FIRST_COMPLETED").done)
                 self._await_workers()
 
@@ -115,12 +115,14 @@ class Cluster(Executor):
                 )
 
     @contextmanager
-    def _talking(self, *kinds: type[BaseException]) -> Iterator[None]:
+    def _talking(
+        self, kinds: tuple[type[Exception], ...] = (OSError, RuntimeError, ValueError, CancelledError)
+    ) -> Iterator[None]:
         try:
             yield
         except (StorageError, UsageError):
             raise
-        except kinds or (OSError, RuntimeError, ValueError, CancelledError) as error:
+        except kinds as error:
             raise StorageError(
                 f"{self._label}: cannot reach the Dask scheduler ({error or type(error).__name__}). "
                 "Check the address, and that 'dask scheduler' is running."
@@ -146,7 +148,7 @@ class _Call(Watch):
         return self._large() if pixels >= LARGE_PIXELS else nullcontext()
 
     def __call__(self) -> list[Any] | int:
-        """The results, or the index of an item that hangs. Its thread is left behind: the worker is not ours to kill."""
+        """The results, or the index of an item that hangs. Its thread stays: the worker is not ours to kill."""
         outcome: Future[list[Any]] = Future()
 
         def work() -> None:

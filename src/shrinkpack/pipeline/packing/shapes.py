@@ -1,7 +1,6 @@
 """Making samples alike: one dtype and shape for each field of a split."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -54,11 +53,7 @@ def unite(
     fields: dict[str, dict[str, Field]] = {entry.split: {} for entry in seen}
     for i, (name, kind) in enumerate(inventory.kinds.items()):
         dtypes = {entry.form[i][0]: entry.id for entry in seen}
-        dtype = (
-            reduce(np.promote_types, dtypes, next(iter(dtypes)))
-            if kind == "mask"
-            else _only(dtypes, "dtypes", "--dtype")
-        )
+        dtype = np.result_type(*dtypes).name if kind == "mask" else _only(dtypes, "dtypes", "--dtype")
         channels = (
             (_channels(name, {e.form[i][1][0]: e.id for e in seen}, inventory, settings),) if kind == "image" else ()
         )
@@ -66,10 +61,10 @@ def unite(
             alike = [e for e in seen if treatments.of(e.split).spec.size == treatments.of(split).spec.size]
             sizes = {entry.form[i][1][len(channels) :]: entry.id for entry in alike}
             size = _only(sizes, "sizes", "--size, such as --size 32")
-            united[name] = Field(kind, np.dtype(dtype).name, (*channels, *size))
+            united[name] = Field(kind, dtype, (*channels, *size))
     for united in fields.values():
-        if (size := sum(field.nbytes for field in united.values())) > _MAX_SAMPLE_BYTES:
-            raise DataError(f"One sample would take {size:,} bytes, and the limit is 1 GiB. Pass a smaller --size.")
+        if (taken := sum(field.nbytes for field in united.values())) > _MAX_SAMPLE_BYTES:
+            raise DataError(f"One sample would take {taken:,} bytes, and the limit is 1 GiB. Pass a smaller --size.")
     return fields
 
 

@@ -24,7 +24,7 @@ class ShardPlan(NamedTuple):
 
 
 def position(sample: Sample) -> bytes:
-    """Its top bits choose the shard, and the whole orders the rows. So shards come shuffled, and an edit touches one."""
+    """The top bits choose the shard, and all order the rows. So shards come shuffled, and an edit touches one."""
     return blake2b(as_bytes(sample.order_key), digest_size=8, person=b"order").digest()
 
 

@@ -4,6 +4,7 @@ Baking normally works on the clean rows as shards are assembled. When those are 
 it is decoded, and then the sources may differ in size.
 """
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -101,7 +102,7 @@ def choose_treatments(options: Options, spec: PixelSpec, ignore_index: int, head
     keep_clean = options.keep_clean
     if keep_clean is None:
         sizes = {(header.height, header.width) for header in headers}
-        keep_clean = not crop or (len(sizes) == 1 and 2 * crop[0] * crop[1] > np.prod(sizes.pop()))
+        keep_clean = not crop or (len(sizes) == 1 and 2 * crop[0] * crop[1] > math.prod(sizes.pop()))
     if keep_clean:
         return Treatments(Treatment(train_spec, late=baking), clean)
     if crop and "Resize" in identity:
