@@ -17,10 +17,12 @@ from pathlib import Path
 import torch
 
 import shrinkpack
+from benchmarks.harness.cores import CORES
 from benchmarks.harness.epochs import Batches
 from benchmarks.harness.folders import scratch_folder
 from benchmarks.harness.options import absolute, parser_for
 from benchmarks.harness.report import OURS, Report, Row, Table
+from benchmarks.harness.threads import BESIDE_WORKERS, torch_threads
 from benchmarks.loaders.job import Epochs
 from benchmarks.network import Trainer
 from benchmarks.recipe import on_all_cores, per_sample_dataset, spec
@@ -72,7 +74,8 @@ def _rows(study: _Study, seeds: int) -> list[Row]:
     arms = {_REFERENCE: study.per_sample, _LIVE: study.live, "Baked once": study.baked, "None": study.plain}
     rows, means, spreads = [], {}, {}
     for name, arm in arms.items():
-        accuracies, seconds = zip(*(study.train(arm, seed) for seed in range(seeds)), strict=True)
+        with torch_threads(BESIDE_WORKERS if name == _REFERENCE else CORES):
+            accuracies, seconds = zip(*(study.train(arm, seed) for seed in range(seeds)), strict=True)
         means[name], spreads[name] = statistics.mean(accuracies), max(accuracies) - min(accuracies)
         each = ", ".join(f"{accuracy:.1f}" for accuracy in accuracies)
         note = f"spread {spreads[name]:.1f} ({each}); {statistics.median(seconds):.0f} s a run"

@@ -5,11 +5,10 @@ crops: random 256x256 crops with flips from 1040x1920 PNG at batch 8, from a nat
 blur: GaussianBlur(51, sigma=(0.1, 2)) on float32 samples of 1x160x392, against torchvision per sample in a
     DataLoader on all cores.
 array: the peak anonymous memory of `shrinkpack pack` on a .npy file, summed over its processes and sampled every
-    50 ms, less that of a process that only imports torch.
+    50 ms. Nothing is subtracted for the interpreters or their imports.
 """
 
 import math
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +24,7 @@ import shrinkpack
 from benchmarks.harness.epochs import Opener, time_epochs
 from benchmarks.harness.folders import scratch_folder, warm
 from benchmarks.harness.options import parser_for
-from benchmarks.harness.processes import run, run_shrinkpack
+from benchmarks.harness.processes import run_shrinkpack
 from benchmarks.harness.report import OURS, Report, Row, Table
 from benchmarks.recipe import PerSample, on_all_cores
 from benchmarks.trees import WIDE
@@ -72,12 +71,10 @@ def _array(args: Namespace, scratch: Path) -> Table:
     array = np.lib.format.open_memmap(scratch / "array.npy", "w+", np.float32, (count, *_SAMPLE))
     np.random.default_rng(0).random(dtype=np.float32, out=array)
     array.flush()
-    idle = run(sys.executable, "-c", "import time, torch; time.sleep(0.2)", watch="tree").peak_bytes
     packed = run_shrinkpack("pack", scratch / "array.npy", scratch / "pack", watch="tree")
     rows = [
         Row("Time", packed.seconds, "s"),
-        Row("Anonymous memory of torch alone", idle / 1e6, "MB"),
-        Row("Peak anonymous memory beyond that", (packed.peak_bytes - idle) / 1e6, "MB", at_most=1000),
+        Row("Peak anonymous memory", packed.peak_bytes / 1e6, "MB", at_most=1000, note="all processes"),
     ]
     return Table("large-array", f"Packing a float32 array of {args.gigabytes:g} GB", rows)
 
@@ -90,7 +87,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--cases", nargs="+", choices=_CASES, default=list(_CASES), help="(all)")
     parser.add_argument("--images", type=int, default=WIDE.distinct, help="to crop and to blur (200)")
     parser.add_argument("--gigabytes", type=float, default=4, help="the size of the array (4)")
-    parser.add_argument("--seconds", type=float, default=5, help="run each contender's epochs for this long (5)")
+    parser.add_argument("--seconds", type=float, default=2, help="run each contender's epochs for this long (2)")
     args = parser.parse_args(argv)
     report = Report(args.work)
     for case in args.cases:

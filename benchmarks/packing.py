@@ -1,7 +1,9 @@
 """Packing: a tree of large images to 32x32, against what a user would pick instead.
 
 Every contender is a whole process, imports included, on the same cores, and writes its output: a .pt file, or its
-own format. The sources are in the page cache. Beside each time is the PSNR of 40 of its images against Pillow's full
+own format. Every peer imports torch to do so, a fixed cost that dominates on a tree of a few hundred files.
+
+The sources are in the page cache. Beside each time is the PSNR of 40 of its images against Pillow's full
 decode and bilinear resize; it shows who saves time by aliasing, though a different good filter lowers it too.
 Each contender's set-up is the docstring of its file in benchmarks/packers. `scan --deep` is timed beside `pack`.
 """

@@ -26,6 +26,7 @@ from benchmarks.harness.folders import bytes_in, scratch_folder, warm
 from benchmarks.harness.options import parser_for
 from benchmarks.harness.processes import Run, median_run, run, run_shrinkpack
 from benchmarks.harness.report import Report, Row, Table
+from benchmarks.harness.threads import BESIDE_WORKERS, torch_threads
 from benchmarks.network import Trainer
 from benchmarks.recipe import JITTER, on_all_cores
 from benchmarks.trees import CLASSES, GRAY
@@ -75,7 +76,8 @@ def _epoch_seconds(open_loader: Opener, count: int) -> float:
 def _epoch_rows(source: Path, out: Path, count: int) -> list[Row]:
     shrink = transforms.Compose([transforms.Grayscale(), transforms.Resize((SIZE, SIZE)), transforms.ToTensor()])
     packed = _epoch_seconds(partial(shrinkpack.Loader, out, batch_size=BATCH, shuffle=True, device="cpu"), count)
-    raw = _epoch_seconds(lambda: on_all_cores(ImageFolder(source, shrink), BATCH), count)
+    with torch_threads(BESIDE_WORKERS):
+        raw = _epoch_seconds(lambda: on_all_cores(ImageFolder(source, shrink), BATCH), count)
     return [Row("An epoch from the raw files", raw, "s"), Row(PACK_EPOCH, packed, "s", raw / packed, note="faster")]
 
 

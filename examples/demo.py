@@ -99,7 +99,7 @@ def main() -> None:
     with ThreadPoolExecutor(CORES) as pool:
         list(pool.map(draw, [raw] * args.images, range(args.images)))
 
-    command("scan", raw)
+    command("scan", raw, "--size", SIZE)
     command("shrink", raw, small, "--size", SIZE)
     command("pack", small, data, "--split", "val=0.2", "--stratify")
     command("verify", data)

@@ -18,21 +18,20 @@ class Timing(NamedTuple):
 
 
 def time_epochs(open_loader: Opener, seconds: float) -> Timing:
-    """Run whole epochs for at least `seconds`. No epoch is charged for start-up, such as compiling or forking."""
+    """Run one epoch to absorb start-up, such as compiling or forking, then time whole epochs for `seconds`."""
     opened = time.perf_counter()
     loader = open_loader()
     batches = iter(loader)
     images = next(batches)[0]
-    start = _when_ready(images)
-    first_batch, samples = start - opened, len(images)
-    samples += sum(len(batch[0]) for batch in batches)
-    epochs = [_when_ready(images) - start]
-    while sum(epochs) < seconds:
-        start = time.perf_counter()
+    first_batch = _when_ready(images) - opened
+    samples = len(images) + sum(len(batch[0]) for batch in batches)
+    epochs: list[float] = []
+    while not epochs or sum(epochs) < seconds:
+        start = _when_ready(images)
         for _ in loader:
             pass
         epochs.append(_when_ready(images) - start)
-    return Timing(first_batch, statistics.median(epochs[1:] or epochs), samples)
+    return Timing(first_batch, statistics.median(epochs), samples)
 
 
 def _when_ready(images: torch.Tensor) -> float:

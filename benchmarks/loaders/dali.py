@@ -12,8 +12,8 @@ import torch
 from nvidia.dali import Pipeline, fn, types
 from torch.utils.dlpack import from_dlpack
 
-from benchmarks.harness.cores import CORES
 from benchmarks.harness.epochs import Batches, Opener
+from benchmarks.harness.threads import ONE_OR_ALL
 from benchmarks.loaders.job import BATCH, MEAN, SIDE, STD, Epochs, Job
 from benchmarks.recipe import JITTER, PADDING
 
@@ -44,5 +44,5 @@ def prepare(job: Job) -> Iterator[Opener]:
 
         return Epochs(epoch)
 
-    for threads in sorted({1, CORES}):
+    for threads in ONE_OR_ALL:
         yield partial(open_loader, threads)

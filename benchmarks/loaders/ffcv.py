@@ -18,6 +18,7 @@ from ffcv.writer import DatasetWriter
 
 from benchmarks.harness.cores import CORES
 from benchmarks.harness.epochs import Batches, Opener
+from benchmarks.harness.threads import ONE_OR_ALL, torch_threads
 from benchmarks.loaders.job import BATCH, MEAN, STD, Epochs, Job
 from benchmarks.recipe import JITTER, PADDING
 
@@ -53,5 +54,6 @@ def prepare(job: Job) -> Iterator[Opener]:
     if not job.augment:
         field = NDArrayField(np.dtype(np.uint8), tuple(images.shape[1:]))
         path = _write(f"{job.folder}/arrays.beton", field, images, labels)
-        for workers in sorted({1, CORES}):
-            yield partial(_open, job, path, [NDArrayDecoder(), transforms.ToTensor()], workers)
+        for workers in ONE_OR_ALL:
+            with torch_threads(workers):
+                yield partial(_open, job, path, [NDArrayDecoder(), transforms.ToTensor()], workers)

@@ -6,6 +6,7 @@ import torch
 from tensordict import TensorDict
 
 from benchmarks.harness.epochs import Batches, Opener
+from benchmarks.harness.threads import ONE_OR_ALL, torch_threads
 from benchmarks.loaders.job import Epochs, Job
 
 
@@ -23,4 +24,6 @@ def prepare(job: Job) -> Iterator[Opener]:
 
         return Epochs(epoch)
 
-    yield open_loader
+    for threads in ONE_OR_ALL:
+        with torch_threads(threads):
+            yield open_loader
