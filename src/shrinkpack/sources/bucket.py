@@ -30,7 +30,7 @@ class Bucket(Tree):
         found = self._place.find()
         if not found:
             raise DataError(f"{self.label}: there is nothing at this URL. Check it.")
-        outputs = {name[: name.index(f"/{PRIVATE}/") + 1] for name in found if f"/{PRIVATE}/" in name}
+        outputs = {name[: name.index(f"/{PRIVATE}") + 1] for name in found if f"/{PRIVATE}" in name}
         outputs |= {name[: name.index("shards/shard-")] for name in found if "/shards/shard-" in name}
         if self._out.startswith(f"{self.label}/"):
             outputs.add(f"{self._out[len(self.label) + 1 :]}/")

@@ -59,7 +59,7 @@ class Folder(Tree):
     def _walk(self, listing: Listing, folder: str, prefix: str, ancestors: tuple[str, ...]) -> None:
         with os.scandir(folder) as scan:
             entries = sorted(scan, key=attrgetter("name"))
-        if prefix and any(entry.name == PRIVATE for entry in entries):
+        if prefix and any(entry.name.startswith(PRIVATE) for entry in entries):
             listing.ignored[OUR_OUTPUT] += 1
             return
         if prefix:
@@ -69,7 +69,7 @@ class Folder(Tree):
         for entry in entries:
             name = entry.name
             if is_litter(name):
-                listing.ignored[HIDDEN] += name != PRIVATE
+                listing.ignored[HIDDEN] += not name.startswith(PRIVATE)
                 continue
             try:
                 status = status_of(entry)

@@ -33,6 +33,16 @@ class Folders:
         return root
 
 
+def lone_folder(root: Folders, *, has_partners: bool, has_labels: bool) -> tuple[str, Folders]:
+    """The folder that holds the splits or classes, with its slash: "images/" beside "masks/" or a table, else ""."""
+    if len(root.children) == 1 and not root.direct:
+        ((name, inner),) = root.children.items()
+        holds_splits = not inner.direct and all(child.lower() in SPLIT_NAMES for child in inner.children)
+        if name.lower() not in SPLIT_NAMES and (has_partners or (has_labels and holds_splits)):
+            return f"{name}/", inner
+    return "", root
+
+
 def split_folders(root: Folders, tree: Tree, options: Options, *, strict: bool) -> dict[str, str]:
     """The split of each top folder, or nothing if they are not splits. "train" may also be a class of vehicle."""
     named = {name: SPLIT_NAMES[name.lower()] for name in root.children if name.lower() in SPLIT_NAMES}
@@ -81,16 +91,16 @@ def class_folders(
     return sorted(set(map(nfc, names)))
 
 
-def read_folders(samples: Iterable[Sample], splits: dict[str, str], *, classed: bool) -> None:
-    """Give each sample the split and the class of its folders."""
+def read_folders(samples: Iterable[Sample], base: str, splits: dict[str, str], *, classed: bool) -> None:
+    """Give each sample the split and the class of its folders below `base`."""
     meanings: dict[str, tuple[str, str | None, int]] = {}
     for sample in samples:
         folder = sample.id[: sample.id.rfind("/") + 1]
         if folder not in meanings:
-            parts = folder.split("/")
+            parts = folder[len(base) :].split("/")
             depth = int(parts[0] in splits)
-            label = nfc(parts[depth]) if classed else None
-            meanings[folder] = splits.get(parts[0], "train"), label, sum(len(p) + 1 for p in parts[: depth + classed])
+            below = len(base) + sum(len(part) + 1 for part in parts[: depth + classed])
+            meanings[folder] = splits.get(parts[0], "train"), nfc(parts[depth]) if classed else None, below
         sample.split, sample.label, sample.below = meanings[folder]
 
 

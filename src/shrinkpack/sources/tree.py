@@ -13,7 +13,7 @@ from shrinkpack.sources.model import File, Reader, ReadFailure, as_bytes, base_n
 from shrinkpack.sources.table_formats import check_size
 from shrinkpack.store.place import PRIVATE
 
-SHRINK_INDEX = f"{PRIVATE}/tree.json"
+SHRINK_INDEX = f"{PRIVATE}json"
 
 HIDDEN = "hidden or system"
 NOT_IMAGE = "not an image"

@@ -9,7 +9,7 @@ from shrinkpack.options import Options, flag
 from shrinkpack.options.recipe import from_recipe, pixel_spec_from_json
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.labelling import Table, join_tables, read_names, read_table
-from shrinkpack.sources.layout import Folders, class_folders, read_folders, split_folders
+from shrinkpack.sources.layout import Folders, class_folders, lone_folder, read_folders, split_folders
 from shrinkpack.sources.model import Inventory, Sample, Source
 from shrinkpack.sources.partner_folders import PartnerFolder, partner_folders
 from shrinkpack.sources.shrunk import ShrinkIndex, parse_index
@@ -98,9 +98,11 @@ class TreeSource(Source):
         from_table = any(row.labels for table in tables for row in table.rows[:1])
         from_cells = options.target != "none" and (from_table or options.label_from is not None)
         by_folders = options.target != "none" and not from_cells
+        base, root = lone_folder(root, has_partners=bool(self._partners), has_labels=not by_folders)
+        folders = [folder[len(base) :] for folder in listing.folders if folder.startswith(base)]
         splits = split_folders(root, self._tree, options, strict=by_folders)
-        inventory.classes = class_folders(root, splits, listing.folders, self._tree, options) if by_folders else []
-        read_folders(inventory.samples, splits, classed=bool(inventory.classes))
+        inventory.classes = class_folders(root, splits, folders, self._tree, options) if by_folders else []
+        read_folders(inventory.samples, base, splits, classed=bool(inventory.classes))
         for sample in inventory.samples if index.outputs else ():
             if output := index.outputs.get(sample.id):
                 sample.origin, sample.below = output.origin, output.below

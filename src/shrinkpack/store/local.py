@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from shrinkpack.errors import LockedError, ShrinkpackError, StorageError
 from shrinkpack.store.lock import try_lock, wait_for_lock
-from shrinkpack.store.place import PRIVATE, WORK, Place, Stat
+from shrinkpack.store.place import LOCK, WORK, Place, Stat
 
 _pack_stamp = struct.Struct("<4q").pack
 _BITS = 2**63 - 1
@@ -109,13 +109,13 @@ class LocalPlace(Place):
 
     @contextmanager
     def lock(self, wait: bool = False) -> Iterator[None]:
-        path = self.root / PRIVATE / "lock"
+        path = self.root / LOCK
         is_new = not self.root.exists()
         with self._writing(""):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            self.root.mkdir(parents=True, exist_ok=True)
             held = try_lock(path)
             if not held and wait:
-                held = wait_for_lock(path, lambda: path.parent.mkdir(parents=True, exist_ok=True))
+                held = wait_for_lock(path, lambda: self.root.mkdir(parents=True, exist_ok=True))
         if not held:
             raise LockedError(f"{self.label}: another run is writing here. Try again later, or pass --wait.")
         with held:
@@ -125,7 +125,7 @@ class LocalPlace(Place):
                 with suppress(OSError):
                     (self.root / WORK).rmdir()
                 with suppress(OSError):
-                    if is_new and os.listdir(self.root) == [PRIVATE] and os.listdir(path.parent) == [path.name]:
+                    if is_new and os.listdir(self.root) == [LOCK]:
                         shutil.rmtree(self.root)  # the run was refused before it did anything
 
     def make_folders(self, folders: Iterable[str]) -> None:

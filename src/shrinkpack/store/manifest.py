@@ -124,6 +124,7 @@ class Manifest:
             "tool_version": self.tool_version,
             "generation": self.generation,
             "created": self.created,
+            "count": self.count,
             "classes": self.classes,
             "mean": image.mean,
             "std": image.std,
@@ -164,7 +165,8 @@ def _manifest(document: dict[str, Any]) -> Manifest:
     classes = _list_of(document, "classes", str)
     _require(len(set(classes)) == len(classes), "a class is listed twice")
     splits = {name: _split(name, entry) for name, entry in _get(document, "splits", dict).items()}
-    _require(bool(splits), "it lists no split")
+    count = _count(document, "count")
+    _require(sum(split.count for split in splits.values()) == count, f"its splits do not hold {count} samples")
     stats = {"image": _stats(document)}
     stats.update((name, _stats(entry)) for name, entry in _get(document, "pair_stats", dict).items())
     for split in splits.values():

@@ -9,8 +9,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 Location = str | os.PathLike[str]
 
-PRIVATE = ".shrinkpack"  # the folder for all that is not data: the lock, and a run's unfinished work
-WORK = f"{PRIVATE}/work"
+# All that is not data starts with this. Only unfinished work is a folder, which ImageFolder would take for a class.
+PRIVATE = ".shrinkpack."
+LOCK = f"{PRIVATE}lock"
+WORK = f"{PRIVATE}work"
 
 
 class Stat(NamedTuple):

@@ -8,7 +8,7 @@ from shrinkpack.store.manifest import Manifest
 from shrinkpack.store.place import PRIVATE, Place
 
 # A later state of the source that gave the very same pack. Kept apart, so that manifest.json keeps its time for Make.
-_SETTLED = f"{PRIVATE}/settled"
+_SETTLED = f"{PRIVATE}settled"
 
 
 def is_current(place: Place, manifest: Manifest, state: str) -> bool:

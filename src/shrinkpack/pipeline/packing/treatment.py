@@ -98,6 +98,8 @@ def choose_treatments(options: Options, spec: PixelSpec, ignore_index: int, head
     size = spec.size if options.clean_size else None
     baking = Baking(options.augment, identity, options.copies, int(options.seed), size, ignore_index)
     train_spec = spec._replace(size=options.clean_size or spec.size)
+    if train_spec.size:
+        replace(baking, size=None).output_size(train_spec.size)  # raises now if a transform does not fit
     crop = None if spec.size else _fixed_output(baking)
     keep_clean = options.keep_clean
     if keep_clean is None:

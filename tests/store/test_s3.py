@@ -1,0 +1,267 @@
+"""Sources and packs in object storage, against a moto server on 127.0.0.1."""
+
+import gc
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from types import SimpleNamespace
+
+import boto3
+import numpy as np
+import pytest
+import torch
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+
+import shrinkpack
+from shrinkpack import GenerationGoneError, LockedError, PackError, ShrinkpackWarning, StorageError, UsageError
+from shrinkpack.pipeline.packing import update
+from tests.support import classed, draw, encoded, pack, run, shards_of, wait_until
+
+pytestmark = pytest.mark.usefixtures("inline")
+
+SECRET = "dummy-secret-0123456789"
+
+
+@pytest.fixture(scope="module")
+def server():
+    """`meddle` sees each request first, and may answer it with a status."""
+    moto = DomainDispatcherApplication(create_backend_app)
+    state = SimpleNamespace(meddle=None)
+
+    def application(environ, respond):
+        if state.meddle and (status := state.meddle(environ["REQUEST_METHOD"], environ["PATH_INFO"])):
+            respond(status, [("Content-Length", "0"), ("Connection", "close")])
+            return [b""]
+        return moto(environ, respond)
+
+    http = make_server("127.0.0.1", 0, application, threaded=True)
+    http.log = lambda *arguments: None
+    threading.Thread(target=http.serve_forever, daemon=True).start()
+    state.url = f"http://127.0.0.1:{http.port}"
+    yield state
+    http.shutdown()
+
+
+@pytest.fixture
+def s3(server, monkeypatch, tmp_path):
+    import s3fs
+
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    environment = {
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_ENDPOINT_URL": server.url,
+        "FSSPEC_S3_ENDPOINT_URL": server.url,
+        "NO_PROXY": "127.0.0.1",
+        "SHRINKPACK_CACHE": str(tmp_path / "cache"),
+    }
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("shrinkpack.store.remote._PAUSES", (0, 0, 0))
+    s3fs.S3FileSystem.clear_instance_cache()
+    server.meddle = None
+    client, bucket = boto3.client("s3", endpoint_url=server.url), f"b{os.urandom(4).hex()}"
+    client.create_bucket(Bucket=bucket)
+
+    def put(key, data):
+        client.put_object(Bucket=bucket, Key=key, Body=data)
+
+    def upload(folder):
+        for path in folder.glob("*/*"):
+            put(f"raw/{path.relative_to(folder).as_posix()}", path.read_bytes())
+        return f"s3://{bucket}/raw"
+
+    return SimpleNamespace(
+        root=f"s3://{bucket}",
+        pack=f"s3://{bucket}/data",
+        put=put,
+        upload=upload,
+        get=lambda key: client.get_object(Bucket=bucket, Key=key)["Body"].read(),
+        keys=lambda prefix: [
+            o["Key"] for o in client.list_objects_v2(Bucket=bucket, Prefix=prefix).get("Contents", [])
+        ],
+    )
+
+
+def digests(s3):
+    splits = json.loads(s3.get("data/manifest.json"))["splits"]
+    return {name: [digest for s in split["shards"] for digest in [s["sha256"]] * 2] for name, split in splits.items()}
+
+
+def images(location, **options):
+    return torch.cat([batch[0] for batch in shrinkpack.Loader(location, batch_size=5, device="cpu", **options)])
+
+
+def test_from_a_bucket_to_a_bucket_and_changes_by_etag(s3, src, out, small_shards):
+    raw = s3.upload(classed(src))
+    assert shrinkpack.scan(raw, quiet=True).classes == {"cat": 6, "dog": 6}
+    pack(raw, s3.pack, size=8, split="val=0.3", keep=1)
+    assert not pack(raw, s3.pack).changed
+    s3.upload(draw(src, "cat/cat0.png", seed=1))  # every file is written again, but only one differs
+    assert shrinkpack.verify(s3.pack, source=raw).stale and pack(raw, s3.pack).decoded == 1
+    pack(src, out, size=8, split="val=0.3")
+    assert digests(s3) == shards_of(out) and shrinkpack.verify(s3.pack, source=raw).ok
+    assert len(s3.keys("data/")) == len(list(out.glob("shards/*"))) + 1
+    assert torch.equal(images(s3.pack), images(out))
+
+
+def test_the_commands_work_with_workers_and_show_no_credential(s3, src, out):
+    raw, secret = s3.upload(classed(src)), ("--storage-options", f"secret={SECRET}", "--storage-options", "key=dummy")
+    runs = [
+        run("shrink", raw, f"{s3.root}/small", "--size", 8, *secret),
+        run("pack", f"{s3.root}/small", s3.pack, "--json", *secret),
+        run("info", s3.pack, *secret),
+    ]
+    assert [done.returncode for done in runs] == [0, 0, 0]
+    runs.append(run("info", s3.pack.replace("://", f"://dummy:{SECRET}@")))
+    assert not any(SECRET in done.stdout + done.stderr for done in runs)
+    assert SECRET.encode() not in s3.get("data/manifest.json")
+    pack(src, out, size=8)
+    assert digests(s3) == shards_of(out)
+
+
+def test_archives_arrays_and_tables_at_urls(s3, src, tmp_path):
+    archive = shutil.make_archive(tmp_path / "set", "zip", classed(src, 2))
+    np.save(tmp_path / "x.npy", np.arange(60.0).reshape(2, 5, 6))
+    for name in (os.path.basename(archive), "x.npy"):
+        s3.put(name, (tmp_path / name).read_bytes())
+    s3.put("labels.csv", b"file,label\ncat0,a\ncat1,b\ndog0,b\n")
+    assert pack(f"{s3.root}/set.zip", tmp_path / "a", labels=f"{s3.root}/labels.csv").classes == ["a", "b"]
+    pack(f"{s3.root}/x.npy", tmp_path / "b")
+    assert images(tmp_path / "b").flatten().tolist() == list(range(60))
+
+
+def test_listings_beyond_a_thousand_keys_are_complete(s3, out):
+    for i in range(1010):
+        s3.put(f"raw/{'ab'[i % 2]}/{i}.png", encoded(i))
+    assert pack(f"{s3.root}/raw", out, dry_run=True).samples == 1010
+
+
+def test_reads_overlap(s3, server, src, out, monkeypatch):
+    monkeypatch.setattr("shrinkpack.pipeline.packing.plan._PROBES", 1)
+    raw, together, met = s3.upload(classed(src, 40)), threading.Barrier(4), threading.Event()
+
+    def meet(method, path):
+        if method == "GET" and "cat1" in path and not met.is_set():
+            together.wait(60)
+            met.set()
+
+    server.meddle = meet
+    assert pack(raw, out).samples == 80 and met.is_set()
+
+
+def test_passing_errors_are_retried_with_a_bound(s3, server, src, out):
+    raw, tries = s3.upload(classed(src, 2)), []
+
+    def fail(times):
+        def meddle(method, path):
+            if method == "GET" and path.endswith("dog1.png"):
+                tries.append(path)
+                return "503 Slow Down" if len(tries) <= times else None
+
+        tries.clear()
+        server.meddle = meddle
+
+    fail(10**6)
+    with pytest.raises(StorageError, match=r"dog1\.png.*4 attempts"):
+        pack(raw, out)
+    assert len(tries) <= 8
+    fail(3)
+    assert pack(raw, out).samples == 4
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_of_two_writers_one_loses_cleanly(s3, src, out, monkeypatch, exists):
+    classed(src)
+    if exists:
+        pack(src, s3.pack, size=6, keep=1)
+    real = update.publish
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(update, "publish", real)
+        theirs = set(s3.keys("data/shards/"))
+        pack(src, s3.pack, size=8, keep=1, split="val=0.3")
+        assert len(theirs & set(s3.keys("data/shards/"))) == 2  # the loser's unpublished shard and its rows
+        real(*arguments)
+
+    monkeypatch.setattr(update, "publish", overtaken)
+    with pytest.raises(LockedError, match="another run published first"):
+        pack(src, s3.pack, size=8)
+    pack(src, out, size=8, split="val=0.3")
+    assert digests(s3) == shards_of(out) and shrinkpack.verify(s3.pack).ok
+
+    monkeypatch.setattr("shrinkpack.store.publish.ORPHAN_SECONDS", -60)
+    pack(src, s3.pack, size=4)
+    assert len(s3.keys("data/")) == 5 and shrinkpack.verify(s3.pack).ok
+
+
+def test_shards_are_fetched_once_and_then_work_offline(s3, server, src):
+    pack(classed(src), s3.pack)
+    fetched = []
+    server.meddle = lambda method, path: fetched.append(path) if method == "GET" and path.endswith(".pt") else None
+    reading = [sys.executable, "-c", f"import shrinkpack; assert len(shrinkpack.PackDataset({s3.pack!r})) == 12"]
+    ranks = [subprocess.Popen(reading) for _ in range(2)]
+    first = images(s3.pack)
+    assert [rank.wait(240) for rank in ranks] == [0, 0] and len(fetched) == 1
+    server.meddle = lambda method, path: "503 Unavailable"
+    with pytest.warns(ShrinkpackWarning, match="cached copy"):
+        assert torch.equal(images(s3.pack), first)
+
+
+def test_a_damaged_or_killed_download_leaves_nothing_that_looks_whole(s3, server, src, tmp_path):
+    pack(classed(src), s3.pack)
+    (key,) = s3.keys("data/shards/shard-")
+    good, release = s3.get(key), threading.Event()
+    server.meddle = lambda method, path: (
+        release.wait(120) and None if method == "GET" and path.endswith(".pt") else None
+    )
+    with subprocess.Popen([sys.executable, "-c", f"import shrinkpack; shrinkpack.PackDataset({s3.pack!r})"]) as reader:
+        digest = digests(s3)["train"][0]
+        wait_until((tmp_path / f"cache/files/{digest}.part").exists)
+        reader.kill()
+    release.set()
+    s3.put(key, good[:-1] + b"!")
+    with pytest.raises(PackError, match="checksum"):
+        images(s3.pack)
+    assert not list(tmp_path.glob(f"cache/files/{digest}*"))
+    s3.put(key, good)
+    assert len(images(s3.pack)) == 12
+
+
+def test_the_cache_keeps_to_its_limit_and_never_evicts_what_is_in_use(s3, src, tmp_path):
+    size = pack(classed(src), s3.pack).bytes
+    pack(classed(src, seed=1), f"{s3.root}/other")
+    held = shrinkpack.PackDataset(s3.pack, cache_size=size + 99)
+    with pytest.raises(StorageError, match="cache_size"):
+        shrinkpack.PackDataset(f"{s3.root}/other", cache_size=size + 99)
+    del held
+    gc.collect()
+    assert len(shrinkpack.PackDataset(f"{s3.root}/other", cache_size=size + 99)) == 12
+    assert sum(path.stat().st_size for path in tmp_path.glob("cache/files/*")) <= size + 99
+
+
+def test_pins_and_pruned_generations(s3, src):
+    pack(classed(src), s3.pack, keep=1)
+    shrinkpack.pin(s3.pack)
+    for size in (8, 4):
+        pack(src, s3.pack, size=size)
+    assert images(s3.pack, generation=1).shape == (12, 1, 12, 16)
+    with pytest.raises(GenerationGoneError):
+        images(s3.pack, generation=2)
+
+
+def test_what_is_missing_is_named(s3, src, monkeypatch):
+    with pytest.raises(StorageError, match="no such bucket"):
+        pack(classed(src), "s3://no-such-bucket/data")
+    with pytest.raises(shrinkpack.DataError, match="nothing at this URL"):
+        pack(f"{s3.root}/typo", s3.pack)
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with pytest.raises(UsageError, match=r"shrinkpack\[s3\]"):
+        shrinkpack.info(s3.pack)
