@@ -3,7 +3,16 @@ import pytest
 from shrinkpack import UsageError
 from shrinkpack.options import resolve
 
-TEXT = 'src = "raw"\nout = "data"\nsize = 32\nstratify = true\ndeep = true\n[pack]\nsplit-seed = 7\n[pack.split]\nval = 0.1\n'
+TEXT = """src = "raw"
+out = "data"
+size = 32
+stratify = true
+deep = true
+[pack]
+split-seed = 7
+[pack.split]
+val = 0.1
+"""
 
 
 def load(tmp_path, content, command="pack", **given):

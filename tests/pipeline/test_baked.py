@@ -134,3 +134,17 @@ def test_what_cannot_be_baked_is_refused_before_any_work(src, out, options, mess
     with pytest.raises(UsageError, match=message):
         pack(classed(src), out, **options)
     assert not out.exists()
+
+
+def test_statistics_are_of_the_clean_images_even_where_those_are_not_kept(src, out, tmp_path):
+    pack(classed(src), out, augment="RandomCrop(4), ColorJitter(brightness=(0.2, 0.2))")
+    assert manifest_of(out)["mean"] == pytest.approx([np.mean([expected(p) for p in src.glob("*/*")]) / 255])
+    assert pack(out, tmp_path / "again").warnings[0].kind == "baked_source"
+
+
+def test_a_failed_run_keeps_its_drawn_seed_for_the_rerun(src, out):
+    (classed(src) / "cat/bad.png").touch()
+    with pytest.raises(DataError):
+        pack(src, out, augment="RandomCrop(4)", seed="auto")
+    assert pack(src, out, augment="RandomCrop(4)", seed="auto", on_error="skip").decoded == 0
+    assert pack(src, out, seed="auto").decoded == 12

@@ -67,7 +67,7 @@ def test_a_kill_at_every_step_of_writing_and_publishing(src, out, stale, fault, 
         if run("pack", src, out, "--workers", 1, env=fault(f"step:{step}")).returncode != -signal.SIGKILL:
             break
         seen.add((manifest_of(out)["generation"], len(read(out))))
-        assert assert_recovers(src, out).decoded == 0
+        assert assert_recovers(src, out).decoded == (40 if step == 1 else 0)  # the first comes before any decoding
     assert step > 12 and seen == {(1, 60), (2, 100)}
 
 

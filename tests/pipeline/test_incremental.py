@@ -209,7 +209,7 @@ def test_like_takes_pixels_classes_and_statistics(src, out, tmp_path):
     np.testing.assert_array_equal(read(test)["dog/1.png"]["image"], expected(tmp_path / "test/dog/1.png", 8))
     assert read(test)["dog/1.png"]["label"] == 2 and not pack(tmp_path / "test", test).changed
     with pytest.raises(DataError, match="has no class eel"):
-        pack(draw(tmp_path / "test", "eel/3.png"), test)
+        pack(draw(tmp_path / "test", "eel/3.png"), test, like=out)
 
 
 def test_a_source_that_lost_most_of_its_files_does_not_replace_the_pack(src, out):
@@ -223,3 +223,16 @@ def test_a_source_that_lost_most_of_its_files_does_not_replace_the_pack(src, out
     src.mkdir()
     with pytest.raises(DataError, match="mounted"):
         pack(src, out, force=True)
+
+
+def test_like_follows_the_step_that_set_the_shape(src, out, tmp_path):
+    shrinkpack.shrink(classed(src, 2, size=(20, 40)), tmp_path / "small", size=16, fit="crop", quiet=True)
+    pack(tmp_path / "small", out, size=8)
+    pack(src, tmp_path / "test", like=out)
+    assert same_as_fresh(src, tmp_path / "test", size=8, fit="crop")
+
+
+def test_dry_run_sees_a_new_empty_class(src, out):
+    pack(classed(src), out)
+    (src / "eel").mkdir()
+    assert pack(src, out, dry_run=True).reasons == pack(src, out).reasons == ["other classes"]

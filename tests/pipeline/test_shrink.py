@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -90,3 +92,49 @@ def test_deep_pixels_are_treated_once(src, out, tmp_path, options):
 def test_what_png_cannot_hold_is_refused(src, out):
     with pytest.raises(UsageError, match="float32"):
         shrink(classed(src), out, dtype="float32")
+
+
+def test_options_given_only_to_pack_work_as_on_the_source(src, out, tmp_path):
+    names = [f"{folder}/{i}.jpg" for folder in "ab" for i in range(6)] + ["a/0.png"]
+    shrink(draw(src, *names), out)
+    (tmp_path / "labels.csv").write_text("file,label\n" + "".join(f"{name},c{i % 3}\n" for i, name in enumerate(names)))
+    (tmp_path / "bad.txt").write_text("b/2.jpg\n")
+    for number, options in enumerate(
+        ({"labels": tmp_path / "labels.csv"}, {"exclude": tmp_path / "bad.txt"}, {"target": "none"})
+    ):
+        pack(out, tmp_path / f"through{number}", split="val=0.5", **options)
+        pack(src, tmp_path / f"direct{number}", split="val=0.5", size=8, **options)
+        assert shards_of(tmp_path / f"through{number}") == shards_of(tmp_path / f"direct{number}")
+
+
+def test_the_options_of_shrink_can_be_given_to_pack_again(src, out, tmp_path):
+    (draw(src, "1.jpg", "2.jpg") / "sheet.csv").write_text("scan,dx,label\n1,x,p\n2,y,q\n")
+    options = {"labels": "sheet.csv", "file_column": "scan", "label_column": "dx", "group_by": "label", "size": 8}
+    shrink(src, out, **options)
+    pack(out, tmp_path / "pack", **options)
+    assert {id: (s["class"], s["group"]) for id, s in read(tmp_path / "pack").items()} == {
+        "1.png": ("x", "p"),
+        "2.png": ("y", "q"),
+    }
+
+
+def test_only_what_shrink_wrote_is_ever_removed(src, out, tmp_path):
+    (classed(src) / "cat/bad.png").touch()
+    shrink(src, tmp_path / "first", on_error="skip")
+    shutil.copytree(tmp_path / "first", out)
+    for name in ("cat/bad.png", "cat/cat0.png"):
+        (out / name).write_text("mine")
+    for name in ("cat/bad.png", "cat/cat0.png", "cat/cat1.png"):
+        (src / name).unlink()
+    result = shrink(src, out)
+    assert (result.decoded, result.removed) == (0, 1) and not (out / "cat/cat1.png").exists()
+    assert (out / "cat/bad.png").read_text() == (out / "cat/cat0.png").read_text() == "mine"
+
+
+def test_a_source_that_has_gone_bad_does_not_empty_the_tree(src, out):
+    shrink(classed(src), out)
+    for path in sorted(src.glob("*/*"))[1:]:
+        path.write_bytes(b"")
+    with pytest.raises(DataError, match="--force"):
+        shrink(src, out, on_error="skip")
+    assert len(images_in(out)) == 12

@@ -192,3 +192,8 @@ def test_a_pack_is_a_source(src, out, tmp_path):
         np.testing.assert_array_equal(sample["image"], expected(src / id, 8))
         assert sample["class"] == id[:3] and (sample["split"] == "val") == (read(out)[id]["split"] == "val")
     assert not pack(out, tmp_path / "small").changed
+
+
+def test_a_list_of_single_images_is_not_taken_for_arrays_to_stack(out):
+    with pytest.raises(UsageError, match="single images"):
+        pack([values((6, 8, 3))] * 4, out)

@@ -90,6 +90,15 @@ def test_a_class_list_names_integer_labels(src, out, table):
     ("lines", "options", "classes", "targets"),
     [
         (("file,label", "a,x|z", "b,y"), {"target": "multilabel"}, ["x", "y", "z"], [[1, 0, 1], [0, 1, 0]]),
+        (("file,label", "a,\"['x', 'y z']\"", "b,[]"), {"target": "multilabel"}, ["x", "y z"], [[1, 1], [0, 0]]),
+        (("file,label", "a,0|1", "b,1|0"), {"target": "multilabel"}, ["0", "1"], [[0, 1], [1, 0]]),
+        (
+            ("file,label", "a,x|y;z", "b,z"),
+            {"target": "multilabel", "label_separator": ";"},
+            ["x|y", "z"],
+            [[1, 1], [0, 1]],
+        ),
+        (("file,label", "a,[0.5 1]", "b,[2 3]"), {"target": "numeric"}, [], [[0.5, 1], [2, 3]]),
         (("file,label", "a,x y", "b,"), {"target": "multilabel"}, ["x", "y"], [[1, 1], [0, 0]]),
         (("file,label", "a,x", "a,big y", "b,x"), {"target": "multilabel"}, ["big y", "x"], [[1, 1], [0, 1]]),
         (
@@ -131,3 +140,33 @@ def test_a_group_that_the_source_tears_gets_a_warning(src, out):
 def test_a_column_without_a_table_is_a_usage_error(src, out):
     with pytest.raises(UsageError, match="--group-by names a column, but there is no table"):
         pack(classed(src), out, group_by="patient")
+
+
+def test_a_table_with_no_usual_label_column_never_passes_quietly(src, out, table, tmp_path):
+    labels = table("image_id,lesion_id,dx", "a,1,mel", "b,2,nv")
+    result = pack(draw(src, "part1/a.png", "part2/b.png"), out, labels=labels, group_by="lesion_id")
+    assert kinds(result.warnings) == {"folder_labels"}
+    with pytest.raises(UsageError, match="--label-column"):
+        pack(draw(tmp_path / "flat", "train/a.png", "test/b.png"), tmp_path / "x", labels=labels, group_by="lesion_id")
+
+
+def test_rows_that_lead_past_the_source_match_nothing(src, out, table):
+    draw(src, "train/1.png", "train/2.png")
+    result = pack(src / "train", out, labels=table("file,label", "train/1.png,a", "test/2.png,b"), on_error="skip")
+    assert list(read(out)) == ["1.png"] and result.skipped[0].path == "test/2.png"
+
+
+def test_a_column_called_set_is_a_split_only_if_it_looks_like_one(src, out, table):
+    draw(src, "a.png", "b.png")
+    assert pack(src, out, labels=table("file,label,set", "a,x,Base", "b,y,Jungle")).splits == {"train": 2}
+    assert pack(src, out, labels=table("file,label,set", "a,x,train", "b,y,test")).splits == {"train": 1, "test": 1}
+
+
+def test_labels_whose_indices_are_not_their_values_get_a_warning(src, out, table):
+    result = pack(draw(src, "a.png", "b.png"), out, labels=table("file,label", "a,1", "b,-1"))
+    assert result.classes == ["-1", "1"] and kinds(result.warnings) == {"class_order"}
+
+
+def test_a_table_that_overrides_class_folders_says_so(src, out):
+    (classed(src, 1) / "metadata.csv").write_text("file_name,category\ncat0,indoor\ndog0,outdoor\n")
+    assert kinds(pack(src, out).warnings) == {"table_labels"}

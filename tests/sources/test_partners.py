@@ -92,6 +92,7 @@ def test_several_kinds_of_partner_need_a_choice(src, out, tmp_path):
         "name,r,g,b\nvoid,0,0,0\ncar,128,0,0",
         "1,#800000\n0,#000000",
         "r;g;b;id\n128;0;0;1\n0;0;0;0",
+        "b,g,r,class\n0,0,128,1\n0,0,0,0",
     ],
 )
 def test_colour_masks_need_a_table(src, out, tmp_path, colours):
@@ -137,3 +138,29 @@ def test_pairs_work_with_edits_baking_verify_preview_and_the_loader(src, out, tm
     for placement in ("device", "host", "disk"):
         ((image, masks, target),) = shrinkpack.Loader(out, batch_size=6, placement=placement, device="cpu")
         assert (image.shape[1], masks.dtype, target.shape[1]) == (1, torch.int64, 3)
+
+
+def test_no_mask_is_taken_from_another_folder_or_from_the_image_itself(src, out, tmp_path):
+    draw(src, "cat/1.png")
+    mask(tmp_path / "masks/dog/1.png", 1)
+    with pytest.raises(DataError, match="no partner"):
+        pack(src, out, mask=tmp_path / "masks")
+    with pytest.raises(DataError, match="this very file"):
+        pack(src / "cat", out, mask=src)
+
+
+def test_masks_that_shrink_has_blended_are_refused(src, out, tmp_path):
+    mask(draw(src, "images/1.png") / "masks/1.png", 7)
+    shrinkpack.shrink(src, tmp_path / "small", size=5, quiet=True)
+    with pytest.raises(DataError, match="blended"):
+        pack(tmp_path / "small", out, mask="masks")
+
+
+def test_doubtful_partners_get_a_warning(src, out, tmp_path):
+    draw(src, "a.png")
+    mask(tmp_path / "lossy/a.jpg", 3)
+    mask(tmp_path / "binary/a.png", 0)
+    Image.fromarray(np.full((12, 16), 3000, np.uint16)).save(draw(tmp_path / "depth", "a.png") / "a.png")
+    assert kinds(pack(src, tmp_path / "1", mask=tmp_path / "lossy").warnings) == {"lossy_mask"}
+    assert kinds(pack(src, tmp_path / "2", mask=tmp_path / "binary").warnings) == {"void_mask"}
+    assert kinds(pack(src, tmp_path / "3", pair={"depth": tmp_path / "depth"}).warnings) == {"deep_pair"}

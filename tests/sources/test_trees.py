@@ -211,7 +211,7 @@ def test_outputs_inside_the_source_are_not_read(src):
         assert pack(src, src / "data").samples == 4
     assert manifest_of(src / "data")["classes"] == ["cat", "dog"]
     assert before.items() <= snapshot(src).items()
-    with pytest.raises(shrinkpack.UsageError, match="the same"):
+    with pytest.raises(shrinkpack.UsageError, match="the same as OUT"):
         pack(src, src)
 
 
@@ -228,3 +228,30 @@ def test_a_missing_or_empty_source_is_named(src, out):
     refused_by_all(src, out, "no such folder")
     src.mkdir()
     refused_by_all(src, out, "no images here")
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "kind"),
+    [
+        (("seg_train/a/1.png", "seg_test/a/2.png"), {}, "hidden_split"),
+        (("images/1.png", "test/2.png"), {"target": "none"}, "hidden_split"),
+        (("train/a/1.png", "train/b/2.png", "val/images/3.png"), {}, "foreign_split"),
+    ],
+)
+def test_splits_that_may_be_misread_get_a_warning(src, out, names, options, kind):
+    assert kinds(pack(draw(src, *names), out, **options).warnings) == {kind}
+
+
+def test_splits_below_a_lone_folder_are_found_where_labels_come_from_elsewhere(src, out):
+    draw(src, "images/train/cat.1.png", "images/test/dog.1.png")
+    assert through_all(src, out, label_from="(cat)|(dog)").splits == {"train": 1, "test": 1}
+
+
+def test_a_refused_run_leaves_nothing_in_the_source(src):
+    before = sorted(classed(src).rglob("*"))
+    for source, out in (([src / "cat", src / "cat"], src / "dog"), (src, src / "dog"), (src / "dog", src / "dog")):
+        with pytest.raises(shrinkpack.UsageError):
+            pack(source, out)
+    with pytest.raises(shrinkpack.UsageError, match="inside it"):
+        shrinkpack.shrink(src / "cat", src, size=8)
+    assert sorted(src.rglob("*")) == before

@@ -57,7 +57,7 @@ def test_a_pin_outlasts_pruning_until_it_is_removed(src, out):
 
 
 def test_other_files_in_the_pack_are_never_touched(src, out):
-    theirs = [out / "notes.txt", out / "shards/model.pt", out / "shards/a.tmp", out / "generations/notes.json"]
+    theirs = [out / "notes.txt", out / "shards/model.pt", out / "shards/a.tmp", out / "generations/20240101.json"]
     for path in theirs:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("mine")

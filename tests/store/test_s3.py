@@ -197,6 +197,7 @@ def test_of_two_writers_one_loses_cleanly(s3, src, out, monkeypatch, exists):
     pack(src, out, size=8, split="val=0.3")
     assert digests(s3) == shards_of(out) and shrinkpack.verify(s3.pack).ok
 
+    assert len(shrinkpack.info(s3.pack).generations) == 1
     monkeypatch.setattr("shrinkpack.store.publish.ORPHAN_SECONDS", -60)
     pack(src, s3.pack, size=4)
     assert len(s3.keys("data/")) == 5 and shrinkpack.verify(s3.pack).ok
@@ -210,6 +211,7 @@ def test_shards_are_fetched_once_and_then_work_offline(s3, server, src):
     ranks = [subprocess.Popen(reading) for _ in range(2)]
     first = images(s3.pack)
     assert [rank.wait(240) for rank in ranks] == [0, 0] and len(fetched) == 1
+    assert pack(src, s3.pack, size=8).generation == shrinkpack.store.generation.open_generation(s3.pack).number
     server.meddle = lambda method, path: "503 Unavailable"
     with pytest.warns(ShrinkpackWarning, match="cached copy"):
         assert torch.equal(images(s3.pack), first)

@@ -21,7 +21,10 @@ def read_ids(raster: Raster, bits: int, mask: MaskSpec) -> Array:
     if isinstance(pixels, Image.Image) and pixels.mode == "P" and not mask.colours:
         return upright(np.asarray(pixels), raster.orientation)
     values, mode = as_array(raster)
-    values = values[..., :-1] if mode in ALPHA_MODES else values
+    if mode in ALPHA_MODES:
+        values, alpha = values[..., :-1], values[..., -1]
+        if (values == values[0, 0]).all() and (alpha != alpha[0, 0]).any():
+            raise ImageError("the mask is drawn in its transparency alone. Save that band as gray", "unsupported")
     if mode == "CMYK" or values.shape[2] not in (1, 3):
         raise ImageError(f"a mask cannot have {values.shape[2]} bands. Save it as gray, palette or RGB", "unsupported")
     if mask.colours and (values.shape[2] == 3 or values.itemsize == 1):

@@ -8,7 +8,7 @@ from typing import Any
 from shrinkpack.errors import DataError, UsageError, suggest
 from shrinkpack.options.paths import map_paths
 from shrinkpack.options.record import ALL, OPTIONS
-from shrinkpack.sources.text import decode_text
+from shrinkpack.text import decode_text
 
 _MAX_BYTES = 1 << 20
 _PLAIN = str.maketrans({"“": '"', "”": '"', "„": '"', "‘": "'", "’": "'", "\xa0": " "})

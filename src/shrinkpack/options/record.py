@@ -124,7 +124,7 @@ class Options:
     keep: int | None = _pack(None, "N", v.integer(1),
         "How many generations to keep. Default: 2, and those superseded within the last hour.", remembered=True)
     like: str | None = _pack(None, "PACK", v.path,
-        "Take another pack's pixel options, classes and statistics, for a test set.", remembered=True)
+        "Take another pack's pixel options, classes and statistics, for a test set.")
     fresh: bool = _pack(False, "", v.boolean, "Inherit nothing: no option, class index, channel count or statistic.")
     repair: bool = _pack(False, "", v.boolean, "Check every checksum, and rebuild the damaged shards.")
     dry_run: bool = _pack(False, "", v.boolean, "Say what would be done and why. Write nothing.")

@@ -22,6 +22,7 @@ class Picture(NamedTuple):
     arrays: dict[str, np.ndarray]
     header: Header
     notes: Notes
+    of_partners: tuple[str, ...] = ()  # the kinds of remark that its mask and pairs deserve
 
 
 class SampleJob(Job):
@@ -54,6 +55,7 @@ class SampleJob(Job):
     ) -> Picture | Failure:
         arrays = {}
         image: Decoded | None = None
+        remarks: tuple[str, ...] = ()
         for name, file, content in zip(self.kinds, files, contents, strict=True):
             whose = f"its {name} {file.path}: " if image else ""
             if isinstance(content, ReadFailure):
@@ -70,8 +72,10 @@ class SampleJob(Job):
                 sizes = [f"{header.height}x{header.width}" for header in (decoded.header, image.header)]
                 return Failure(f"{whose}it is {sizes[0]}, but the image is {sizes[1]}")
             arrays[name] = decoded.pixels
+            if decoded is not image:
+                remarks += self._remark_on_partner(name, decoded, image)
         assert image
-        return Picture(arrays, image.header, image.notes)
+        return Picture(arrays, image.header, image.notes, remarks)
 
     def header(self, name: str, file: File) -> Header | Failure:
         """What one file says of itself, without decoding it."""
@@ -86,6 +90,14 @@ class SampleJob(Job):
             return Failure(str(error))
         except OSError as error:
             return Failure(f"it cannot be read ({error.strerror or error})", may_pass=True)
+
+    def _remark_on_partner(self, name: str, partner: Decoded, image: Decoded) -> tuple[str, ...]:
+        if self.kinds[name] != "mask":
+            return ("deep_pair",) if partner.header.bits > max(image.header.bits, 8 * partner.pixels.itemsize) else ()
+        if partner.header.format == "JPEG":
+            return ("lossy_mask",)
+        ignored = np.count_nonzero(partner.pixels == self.mask_spec.ignore_index)
+        return ("void_mask",) if 0 < ignored == np.count_nonzero(partner.pixels) else ()
 
     def _decode(self, name: str, content: Any, spec: PixelSpec, watch: Watch) -> Decoded:
         kind = self.kinds[name]

@@ -1,13 +1,11 @@
 """The info and pin commands."""
 
-from contextlib import suppress
 from typing import Any
 
-from shrinkpack.errors import PackError
 from shrinkpack.options import Options
 from shrinkpack.pipeline.results import InfoResult, PinResult
 from shrinkpack.store.generation import open_pack_place
-from shrinkpack.store.history import pin_name, pins, read_manifest, read_record, records
+from shrinkpack.store.history import pin_name, pins, read_manifest, readable_records
 from shrinkpack.store.manifest import FORMAT_VERSION, Manifest, Split
 from shrinkpack.store.rows import read_skipped
 
@@ -15,10 +13,8 @@ from shrinkpack.store.rows import read_skipped
 def run_info(pack: str, options: Options) -> InfoResult:
     place = open_pack_place(pack, options.storage_options)
     manifest, newest = read_manifest(place, options.generation), read_manifest(place)
-    kept = [newest]
-    for number in sorted(records(place), reverse=True):
-        with suppress(PackError, FileNotFoundError):
-            kept += [read_record(place, number)] if number < newest.generation else []
+    behind = sorted(readable_records(place).items(), reverse=True)
+    kept = [newest, *(old for number, old in behind if number < newest.generation)]
     pinned = pins(place)
     return InfoResult(
         pack=place.label,

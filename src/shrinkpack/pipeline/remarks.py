@@ -7,26 +7,50 @@ from shrinkpack.errors import Problem, some
 from shrinkpack.imaging.spec import Header, Notes, PixelSpec
 
 _FAR_RATIO = 1.5
-_MANY = 0.2
+
+# For each kind: the share of the samples that must have it before it is worth a warning, and the warning.
+_WARNINGS = {
+    "stretched": (
+        0.2,
+        "are far from the target's aspect ratio, and are stretched. Pass --fit crop or --fit pad to keep their shape",
+    ),
+    "frames": (0, "have several frames or pages, and only the first is used"),
+    "nan": (0, "hold NaN values, which stay NaN in float32 and become 0 otherwise. Replace them"),
+    "bands": (0, "have more bands than were kept. Pass --channels keep to keep them all"),
+    "narrow_range": (0.5, "are 16-bit files with {bits}-bit values, and come out dark. Pass --range 0,{top}"),
+    "lossy_mask": (0, "have a JPEG mask, whose compression invents ids. Save the masks as PNG"),
+    "void_mask": (
+        0.5,
+        "have a mask of only 0 and the ignore index. If that is the foreground, pass another --ignore-index, "
+        "or number it with --mask-colours",
+    ),
+    "deep_pair": (0, "have a partner of more bits than the pack keeps. Pass --dtype uint16 or --dtype float32"),
+}
 
 
 class Remark(NamedTuple):
-    stretched: bool = False
-    has_frames: bool = False
-    has_nans: bool = False
-    lost_bands: bool = False
+    kinds: tuple[str, ...]
     peak: int | None = None  # of a 16-bit image that was scaled without a range
 
 
-def remark_on(header: Header, notes: Notes, spec: PixelSpec) -> Remark | None:
+def remark_on(header: Header, notes: Notes, spec: PixelSpec, of_partners: tuple[str, ...] = ()) -> Remark | None:
     """None when there is nothing to say, which is nearly always."""
     stretched = False
     if spec.size and spec.fit == "stretch":
         ratio = header.width * spec.size[0] / (header.height * spec.size[1])
         stretched = max(ratio, 1 / ratio) >= _FAR_RATIO
-    if stretched or header.frames > 1 or notes.nans or notes.dropped_bands or notes.peak is not None:
-        return Remark(stretched, header.frames > 1, notes.nans > 0, notes.dropped_bands > 0, notes.peak)
-    return None
+    if not (stretched or of_partners or header.frames > 1 or notes.nans or notes.dropped_bands or notes.peak):
+        return None
+    found = {
+        "stretched": stretched,
+        "frames": header.frames > 1,
+        "nan": notes.nans,
+        "bands": notes.dropped_bands,
+        "narrow_range": notes.peak and notes.peak < 2**14,
+    }
+    # Only the number of bits matters, and equal remarks are stored once.
+    peak = 2 ** notes.peak.bit_length() - 1 if notes.peak else None
+    return Remark((*(kind for kind, applies in found.items() if applies), *of_partners), peak)
 
 
 class Remarks:
@@ -34,34 +58,24 @@ class Remarks:
         self._count = 0
         self._paths: defaultdict[str, list[str]] = defaultdict(list)
         self._deep = 0
-        self._dim_peak = 0
+        self._bits = 8
 
     def add(self, path: str, remark: Remark | None) -> None:
         self._count += 1
         if remark is None:
             return
-        is_dim = remark.peak is not None and remark.peak < 2**14
+        for kind in set(remark.kinds):
+            self._paths[kind].append(path)
         self._deep += remark.peak is not None
-        self._dim_peak = max(self._dim_peak, remark.peak or 0) if is_dim else self._dim_peak
-        for kind, applies in zip(
-            ("stretched", "frames", "nan", "bands", "narrow_range"), (*remark[:4], is_dim), strict=True
-        ):
-            if applies:
-                self._paths[kind].append(path)
+        if remark.peak and "narrow_range" in remark.kinds:
+            self._bits = max(self._bits, remark.peak.bit_length() + remark.peak.bit_length() % 2)
 
     def problems(self) -> list[Problem]:
-        bits = max(self._dim_peak.bit_length() + self._dim_peak.bit_length() % 2, 8)
-        messages = {
-            "stretched": "are far from the target's aspect ratio, and are stretched. "
-            "Pass --fit crop or --fit pad to keep their shape",
-            "frames": "have several frames or pages, and only the first is used",
-            "nan": "hold NaN values, which stay NaN in float32 and become 0 otherwise. Replace them",
-            "bands": "have more bands than were kept. Pass --channels keep to keep them all",
-            "narrow_range": f"are 16-bit files with {bits}-bit values, and come out dark. Pass --range 0,{2**bits - 1}",
-        }
-        least = {"stretched": _MANY * self._count, "narrow_range": self._deep / 2}
-        return [
-            Problem(kind, tuple(sorted(paths)), f"{len(paths):,} images ({some(sorted(paths), 2)}) {messages[kind]}.")
-            for kind, paths in sorted(self._paths.items())
-            if len(paths) >= least.get(kind, 1)
-        ]
+        problems = []
+        for kind, paths in sorted(self._paths.items()):
+            share, words = _WARNINGS[kind]
+            if len(paths) >= share * (self._deep if kind == "narrow_range" else self._count):
+                words = words.format(bits=self._bits, top=2**self._bits - 1)
+                paths.sort()
+                problems.append(Problem(kind, tuple(paths), f"{len(paths):,} images ({some(paths, 2)}) {words}."))
+        return problems

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shrinkpack.errors import Problem, some
+from shrinkpack.errors import Problem, UsageError, some
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
 from shrinkpack.pipeline.executors import Watch, chunked, open_executor
@@ -37,10 +37,12 @@ def compare_with_source(place: Place, pack: str, manifest: Manifest, given: Opti
     options = replace(
         given, command="pack", src=given.source, out=pack.removesuffix(MANIFEST) or ".", config=None, force=True
     )
-    # What is baked from clean rows has no bearing on them, and leaving it out spares checking a callable.
-    if manifest.recipe.get("augment") == IN_MEMORY:
-        options = replace(options, given=options.given | {"augment"})
-    settings = replace(settle(options, manifest), model=manifest)
+    is_callable = manifest.recipe.get("augment") == IN_MEMORY
+    if not all(isinstance(s, str) for s in given.source) or (is_callable and not manifest.splits["train"].clean_fields):
+        raise UsageError("What only Python had cannot be compared with a pack. Verify without a source.")
+    if is_callable:  # it has no bearing on the clean rows, so any augmentation can stand in
+        options = replace(options, augment="RandomHorizontalFlip()", given=options.given | {"augment"})
+    settings = settle(options, manifest, place)
     inventory = survey(settings.options)
     command = f"shrinkpack pack {redact(str(given.source[0]))} {place.label}"
     with open_executor(settings.options) as executor:
@@ -55,7 +57,7 @@ def compare_with_source(place: Place, pack: str, manifest: Manifest, given: Opti
 
         packed = [sample for sample in inventory.samples if sample.key in planner.stock.rows]
         chosen = [packed[i] for i in sorted(random.Random().sample(range(len(packed)), min(given.count, len(packed))))]
-        job = _AgainJob(inventory, settings.options, planner.treatments, Beacon(place))
+        job = _AgainJob(inventory, replace(settings.options, max_pixels=2**62), planner.treatments, Beacon(place))
         chunks = chunked(chosen, len(chosen), executor.workers, lambda sample: sample.files[0].size)
         wrong = sorted(_differing(place, planner, executor.map(job, chunks)))
     if wrong:

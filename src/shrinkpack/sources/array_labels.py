@@ -32,8 +32,6 @@ def take_values(inventory: Inventory, values: np.ndarray, options: Options, labe
         sample.label = tuple(map(_cell, row))
     columns = () if is_single else tuple(map(str, range(table.shape[1])))
     read_targets(inventory, replace(options, target=target, label_column=columns))
-    if target == "class" and is_numbers and (table < 0).any():
-        inventory.warn("class_order", (), f"{label} has negative labels, so the indices are not the values.")
 
 
 def check_count(count: int, expected: int, label: str) -> None:

@@ -86,6 +86,11 @@ class ArrayReader(Reader):
 class ArraySource(Source):
     def __init__(self, options: Options) -> None:
         refuse_options(options, "arrays", "label_from", "group_from", "mask_colours", "checksum")
+        if len(options.src) > 1 and "stack" not in options.given and getattr(options.src[0], "ndim", 4) < 4:
+            raise UsageError(
+                "This list could hold single images, or arrays of them to stack. "
+                "Pass one array of all the samples, or say how to stack with stack='channels' or stack='axis'."
+            )
         self._options = options
         self._side = SideFiles(options)
         images = [self._open(source, "the array") for source in options.src]

@@ -77,7 +77,7 @@ class DatasetSource(Source):
                 continue
             if "label" in parts:
                 labels.append(as_numpy(parts.pop("label")))
-            shrunk = {name: self._shrink(name, value, f"item {index}") for name, value in parts.items()}
+            shrunk = {name: self._shrink(name, value, f"'{name}' of item {index}") for name, value in parts.items()}
             kinds = {name: kind for name, (kind, _) in shrunk.items()}
             if kinds != (inventory.kinds or kinds) or (labels and labels[0].shape != labels[-1].shape):
                 raise DataError(f"Item {index} of the Dataset has other parts than the first. Make them alike.")
@@ -134,7 +134,8 @@ def _role(value: Any) -> str:
     if _is_pillow(value):
         return "mask" if value.mode in ("P", "L", "I", "1") else "target"
     array = as_numpy(value)
-    return "label" if array.ndim < 2 else "mask" if array.ndim == 2 and array.dtype.kind in "biu" else "target"
+    is_plane = array.ndim == 2 or (array.ndim == 3 and len(array) == 1)
+    return "label" if array.ndim < 2 else "mask" if is_plane and array.dtype.kind in "biu" else "target"
 
 
 def _is_pillow(value: Any) -> bool:

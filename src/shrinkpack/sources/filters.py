@@ -9,8 +9,8 @@ from shrinkpack.errors import Problem
 from shrinkpack.options import Options
 from shrinkpack.options.paths import LIST_MARK
 from shrinkpack.sources.model import Inventory, nfc
-from shrinkpack.sources.text import decode_text
 from shrinkpack.sources.tree import Listing
+from shrinkpack.text import decode_text
 
 EXCLUDED = "excluded"
 
@@ -18,7 +18,9 @@ EXCLUDED = "excluded"
 class Filters:
     """A glob with no slash matches any one name in a path. Whatever matches a folder matches all below it."""
 
-    def __init__(self, options: Options, read: Callable[[str], bytes]) -> None:
+    def __init__(self, options: Options, read: Callable[[str], bytes], origin: Callable[[str], str] = str) -> None:
+        """`origin` gives the name that a file had before `shrink`, which a list may still use."""
+        self._origin = origin
         self._include = {glob: _compile(glob) for glob in options.include}
         self._exclude = {glob: _compile(glob) for glob in options.exclude if not glob.startswith(LIST_MARK)}
         lists = [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
@@ -44,7 +46,7 @@ class Filters:
             inventory.samples = kept
 
     def takes(self, path: str) -> bool:
-        return self.passes(path) and nfc(path) not in self._listed
+        return self.passes(path) and self._listed.isdisjoint((nfc(path), nfc(self._origin(path))))
 
     def passes(self, path: str) -> bool:
         path = nfc(path)

@@ -8,7 +8,7 @@ from hashlib import sha256
 from operator import attrgetter
 from typing import BinaryIO
 
-from shrinkpack.errors import DataError, Problem, Skip
+from shrinkpack.errors import DataError, Problem, Skip, UsageError
 from shrinkpack.sources.model import CHANGED, MAX_FILE_BYTES, File, Reader, ReadFailure
 from shrinkpack.sources.tree import (
     HIDDEN,
@@ -21,7 +21,8 @@ from shrinkpack.sources.tree import (
     is_litter,
 )
 from shrinkpack.store.local import stamp_of
-from shrinkpack.store.place import PRIVATE
+from shrinkpack.store.manifest import MANIFEST
+from shrinkpack.store.place import LOCK, PRIVATE, WORK
 
 # Without O_NONBLOCK, opening a file that has been replaced by a pipe would wait for ever.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
@@ -59,7 +60,7 @@ class Folder(Tree):
     def _walk(self, listing: Listing, folder: str, prefix: str, ancestors: tuple[str, ...]) -> None:
         with os.scandir(folder) as scan:
             entries = sorted(scan, key=attrgetter("name"))
-        if prefix and any(entry.name.startswith(PRIVATE) for entry in entries):
+        if prefix and self._is_output(folder, {entry.name for entry in entries}):
             listing.ignored[OUR_OUTPUT] += 1
             return
         if prefix:
@@ -81,9 +82,7 @@ class Folder(Tree):
                         listing.others[file.path] = file
                 elif not stat.S_ISDIR(status.st_mode):
                     listing.ignored[NOT_REGULAR] += 1
-                elif (real := os.path.realpath(entry.path)) == self._out:
-                    listing.ignored[OUR_OUTPUT] += 1
-                elif any(f"{ancestor}{os.sep}".startswith(os.path.join(real, "")) for ancestor in ancestors):
+                elif _is_above(real := os.path.realpath(entry.path), ancestors):
                     message = f"{prefix}{name} links back to a folder above it, and was not followed. Remove the link."
                     listing.warnings.append(Problem("link_loop", (prefix + name,), message))
                 else:
@@ -96,6 +95,15 @@ class Folder(Tree):
                     listing.unreadable.append(Skip(prefix + name, cause))
                 else:
                     listing.ignored[NOT_REGULAR] += 1
+
+    def _is_output(self, folder: str, names: set[str]) -> bool:
+        if SHRINK_INDEX in names or WORK in names or {LOCK, MANIFEST} <= names:
+            return True
+        if os.path.realpath(folder) != self._out:
+            return False
+        if any(is_image(name) for _, _, files in os.walk(folder) for name in files):
+            raise UsageError(f"{folder}: OUT lies inside SRC and holds some of its images. Name another OUT.")
+        return True
 
     def _stamp_by_content(self, file: File) -> File:
         digest = sha256()
@@ -138,6 +146,10 @@ class FolderReader(Reader):
         finally:
             os.close(descriptor)
         return data if stamp == file.stamp else CHANGED
+
+
+def _is_above(folder: str, others: tuple[str, ...]) -> bool:
+    return any(os.path.join(other, "").startswith(os.path.join(folder, "")) for other in others)
 
 
 def _cause(error: OSError) -> str:

@@ -33,10 +33,14 @@ def read_table(data: bytes, name: str, options: Options, *, need_file: bool = Tr
     )
 
 
-def join_tables(inventory: Inventory, tables: Sequence[Table], left_out: Sequence[str], options: Options) -> None:
-    """Give each sample its row's cells, as its label for now. Rows for the paths in `left_out` are no error."""
-    by_id = {sample.id: sample for sample in inventory.samples}
-    matcher = Matcher([*by_id, *left_out])
+def join_tables(
+    inventory: Inventory, tables: Sequence[Table], left_out: Sequence[str], root: str, options: Options
+) -> None:
+    """Give each sample its row's cells. Rows for the paths in `left_out` are no error. `root` is the name of SRC."""
+    # A table from outside a shrunk tree knows its files by the names that they had before.
+    by_id = {(options.labels and sample.origin) or sample.id: sample for sample in inventory.samples}
+    through_root = any(f"/{root}/" in "/" + row.file.replace("\\", "/") for table in tables for row in table.rows)
+    matcher = Matcher([*by_id, *left_out], root if through_root else None)
     rows: dict[str, Row] = {}
     faults: dict[str, str] = {}
     for table in tables:
@@ -66,9 +70,9 @@ def join_tables(inventory: Inventory, tables: Sequence[Table], left_out: Sequenc
         message = f"{len(unlisted):,} images have no row in {tables[0].name} and are left out: {some(unlisted)}."
         inventory.warn("no_row", unlisted, message)
     kept = []
-    for sample in inventory.samples:
-        if sample.id in rows:
-            if fault := faults.get(sample.id) or take_row(sample, rows[sample.id], options):
+    for path, sample in by_id.items():
+        if path in rows:
+            if fault := faults.get(path) or take_row(sample, rows[path], options):
                 inventory.skipped.append(Skip(sample.id, fault))
             else:
                 kept.append(sample)
@@ -82,7 +86,7 @@ def take_row(sample: Sample, row: Row, options: Options) -> str | None:
     if row.labels:
         sample.label = row.labels
     if row.split is not None:
-        sample.split = SPLIT_NAMES.get(row.split.lower(), nfc(row.split))
+        sample.split = SPLIT_NAMES.get(row.split.lower(), nfc(row.split.lower()))
     sample.group = row.group
     return None
 
@@ -99,7 +103,7 @@ def read_names(inventory: Inventory, options: Options) -> None:
             # The name alone comes first, so that "^" means its start. With a slash, the expression is about the path.
             texts = (path, base_name(path)) if "/" in expression.replace("[^/]", "") else (base_name(path), path)
             match = pattern.search(texts[0]) or pattern.search(texts[1])
-            found = match and match[min(pattern.groups, 1)]
+            found = match and (next(filter(None, match.groups()), None) if pattern.groups else match[0])
             if not found:
                 inventory.skipped.append(Skip(sample.id, f"its name does not match {flag}"))
                 continue

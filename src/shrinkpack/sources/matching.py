@@ -11,7 +11,9 @@ from shrinkpack.sources.tree import is_image
 class Matcher:
     """Tries the exact path first, then ever looser spellings, and stops at the first that fits anything."""
 
-    def __init__(self, paths: Iterable[str]) -> None:
+    def __init__(self, paths: Iterable[str], root: str | None) -> None:
+        """`root` is the name of SRC if the table's paths lead through it. Others then match nothing."""
+        self._root = root
         self._paths = list(paths)
         self._index = cache(self._build)
 
@@ -33,7 +35,8 @@ class Matcher:
             return exact
         parts = wanted.split("/")
         for start in range(1, len(parts)):  # the table names folders above SRC
-            if found := self._index(key).get(folder + "/".join(parts[start:])):
+            is_ours = self._root is None or _folded(parts[start - 1]) == _folded(self._root)
+            if is_ours and (found := self._index(key).get(folder + "/".join(parts[start:]))):
                 return found
         namesakes = self._index(_name_of(key)).get(parts[-1], [])
         return [path for path in namesakes if key(path).startswith(folder) and key(path).endswith(f"/{wanted}")]

@@ -91,7 +91,7 @@ class Inventory:
     skipped: list[Skip] = field(default_factory=list)  # known to be bad before any decoding
     warnings: list[Problem] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)  # files that are no samples, by reason
-    from_folders: bool = True  # the folders alone give the labels, the splits and the groups
+    beyond_folders: set[str] = field(default_factory=set)  # which of "label", "split" and "group" they do not give
 
     def warn(self, kind: str, paths: Sequence[str], message: str) -> None:
         self.warnings.append(Problem(kind, tuple(paths), message))

@@ -16,10 +16,6 @@ ARRAY_EXTENSIONS = (".npy", ".npz", ".pt", ".pth")
 
 def open_source(options: Options) -> Source:
     first = options.src[0]
-    if isinstance(first, str) and options.out and _same(first, options.out):
-        raise UsageError(
-            f"{redact(first)}: SRC and OUT are the same, and sources are never written to. Name another OUT."
-        )
     if not isinstance(first, str) and not hasattr(first, "shape"):
         from shrinkpack.sources.dataset_source import DatasetSource
 
@@ -39,6 +35,16 @@ def open_source(options: Options) -> Source:
     from shrinkpack.sources.tree_source import TreeSource
 
     return TreeSource(open_tree(first, options), options)
+
+
+def keep_apart(options: Options) -> None:
+    """Sources are never written to, so this comes before anything is made in OUT."""
+    out = _resolved(options.out)
+    for source in options.src:
+        if isinstance(source, str) and (
+            _resolved(source) == out or (options.command == "shrink" and _resolved(source).startswith(out))
+        ):
+            raise UsageError(f"{redact(source)}: SRC is the same as OUT, or inside it. Name another OUT.")
 
 
 def refuse_options(options: Options, source: str, *names: str) -> None:
@@ -96,7 +102,5 @@ def _is_root_url(location: str) -> bool:
     return is_url(location) and "/" not in location.partition("://")[2].rstrip("/")
 
 
-def _same(first: str, second: str) -> bool:
-    if is_url(first) or is_url(second):
-        return first.rstrip("/") == second.rstrip("/")
-    return os.path.realpath(first) == os.path.realpath(second)
+def _resolved(location: str) -> str:
+    return (location if is_url(location) else os.path.realpath(location).replace(os.sep, "/")).rstrip("/") + "/"

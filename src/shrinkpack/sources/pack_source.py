@@ -105,6 +105,10 @@ class PackSource(Source):
             mask_spec=MaskSpec(manifest.ignore_index),
             history=tuple(map(pixel_spec_from_json, manifest.pixels)),
         )
+        if manifest.recipe.get("augment") and not manifest.splits["train"].clean_fields:
+            inventory.warn(
+                "baked_source", (), f"{self._place.label} keeps no clean rows, so its augmented ones are read."
+            )
         if self._options.classes is not None:
             impose_classes(inventory, *self._side.classes(self._options.classes))
         Filters(self._options, self._side.read).apply_to_rows(inventory)

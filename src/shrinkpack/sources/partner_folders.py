@@ -11,6 +11,7 @@ from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.model import File
 from shrinkpack.sources.opening import is_array, open_tree
 from shrinkpack.sources.partners import pair_up, suffixed
+from shrinkpack.sources.shrunk import read_index
 from shrinkpack.sources.tree import Listing, Tree
 from shrinkpack.store.place import is_url, redact
 
@@ -26,18 +27,28 @@ class PartnerFolder:
     template: str  # the folder within the tree, perhaps with {split}; empty for the whole tree
     among_images: frozenset[str] = frozenset()  # the partners, where they share the images' folders
 
-    def remove_from(self, listing: Listing, source: Tree) -> Listing:
+    def remove_from(self, listing: Listing, source: Tree, filters: Filters) -> Listing:
         """A source's listing without these partners, if they lie inside it."""
         if self.tree is not source:
             return listing
         if not self.template:
-            self.among_images = frozenset(suffixed([file.path for file in listing.images], self.label))
+            paths = [file.path for file in listing.images if not filters.excludes(file.path)]
+            self.among_images = frozenset(suffixed(paths, self.label))
+            if not self.among_images:
+                raise DataError(
+                    f"{self.label}: no file here is named as another plus a suffix. Name the masks' folder."
+                )
             return listing.keep(lambda path: path not in self.among_images)
         folders = tuple({self._folder(folder.partition("/")[0]) for folder in listing.folders})
         return listing.keep(lambda path: not f"{path}/".startswith(folders))
 
     def pair(self, ids: Sequence[str], filters: Filters) -> tuple[dict[str, File | str], list[str]]:
         """Each id's partner or the reason it has none, and the partners that no image has."""
+        if self.kind == "mask" and any(step["filter"] != "nearest" for step in read_index(self.tree).pixels):
+            raise DataError(
+                f"{self.label}: shrink has blended these masks as if they were pictures, which invents ids. "
+                "Pack the originals: pack --size resizes masks by nearest."
+            )
         groups: dict[str, dict[str, str]] = {}
         for id in ids:
             top, _, rest = id.partition("/") if _SPLIT in self.template else ("", "", id)
@@ -55,7 +66,8 @@ class PartnerFolder:
             offered += [file.path for file in files.values()]
             paired |= pair_up(images, files, f"{self.tree.label}/{folder}".rstrip("/"))
         if not offered:
-            raise DataError(f"{self.label}: there are no images here to pair as '{self.name}'. Check the path.")
+            advice = "Check the path. For a folder in each split, write it as in '{split}/masks'."
+            raise DataError(f"{self.label}: there are no images here to pair as '{self.name}'. {advice}")
         used = {found.path for found in paired.values() if not isinstance(found, str)}
         return paired, [path for path in offered if path not in used]
 
@@ -72,12 +84,7 @@ def partner_folders(source: Tree, options: Options) -> list[PartnerFolder]:
                 f"'{name}' is an array, but SRC holds image files, which are paired by name. Give a folder."
             )
         tree, template = _locate(location.rstrip("/"), source, options)
-        folder = PartnerFolder(name, "mask" if name == "mask" else "image", redact(location), tree, template)
-        if tree is source and not template and not suffixed([file.path for file in tree.listing.images], folder.label):
-            raise DataError(
-                f"{folder.label}: no file here is named as another plus a suffix such as _mask. Give a folder."
-            )
-        folders.append(folder)
+        folders.append(PartnerFolder(name, "mask" if name == "mask" else "image", redact(location), tree, template))
     return folders
 
 

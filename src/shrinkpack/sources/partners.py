@@ -34,9 +34,9 @@ def pair_up(images: Mapping[str, str], partners: Mapping[str, File], label: str)
     paired: dict[str, File | str] = {}
     for id, path in stems.items():
         inner, name = path.partition("/")[2], base_name(path)
-        found = (
-            by_path.get(path) or (uses[inner] == 1 and by_path.get(inner)) or (uses[name] == 1 and by_name.get(name))
-        )
+        found = by_path.get(path) or (uses[inner] == 1 and by_path.get(inner))
+        if not found and uses[name] == 1:  # the name alone will do only where one side has no folders
+            found = [other for other in by_name.get(name, ()) if "/" not in other or "/" not in path]
         if not found:
             paired[id] = f"it has no partner named {name}{suffix} in {label}"
         elif len(found) > 1:

@@ -12,7 +12,7 @@ from shrinkpack.sources.colour_table import read_colours
 from shrinkpack.sources.lists import read_list
 from shrinkpack.sources.opening import is_array
 from shrinkpack.sources.table_formats import check_size
-from shrinkpack.sources.tree import Tree
+from shrinkpack.sources.tree import SHRINK_INDEX, Tree
 from shrinkpack.store.place import is_url, open_parent, redact
 
 
@@ -33,11 +33,12 @@ class SideFiles:
         options = self._options
         named = [options.labels, options.classes, options.mask_colours]
         named += [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
-        return [
-            sha256(self.read(location)).hexdigest()
-            for location in named
-            if isinstance(location, str) and not is_array(location)
-        ]
+        files = [location for location in named if isinstance(location, str) and not is_array(location)]
+        # A file inside a shrunk tree's own source is not in that tree, and its index stands for it.
+        is_shrunk = self._tree and not self._tree.is_archive and SHRINK_INDEX in self._tree.listing.others
+        if self._tree and is_shrunk:
+            files = [path for path in files if is_url(path) or os.path.isabs(path) or path in self._tree.listing.others]
+        return [sha256(self.read(location)).hexdigest() for location in files]
 
     def classes(self, given: str | Sequence[str]) -> tuple[Sequence[str], str]:
         """The names that --classes gives, and how to refer to them."""
@@ -50,9 +51,11 @@ class SideFiles:
         return MaskSpec(self._options.ignore_index, read_colours(self.read(table), redact(table)) if table else ())
 
     def _fetch(self, location: str) -> bytes:
-        in_source = self._tree and not is_url(location) and not os.path.isabs(location)
-        if self._tree and in_source and (data := self._tree.read(location)) is not None:
-            return data
+        if self._tree and not is_url(location) and not os.path.isabs(location):
+            unwrapped = [location.partition("/")[2]] if self._tree.is_archive else []
+            for path in (location, *unwrapped):
+                if (data := self._tree.read(path)) is not None:
+                    return data
         place, name = open_parent(location, self._options.storage_options)
         try:
             if not (found := place.stat(name)):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shrinkpack.errors import ShrinkpackWarning, UsageError, some, suggest
-from shrinkpack.sources.table_cells import column_key, names_image
+from shrinkpack.sources.table_cells import SPLIT_VALUES, column_key, names_image
 
 # The usual names as column keys, the likeliest first.
 FILE_NAMES = (
@@ -62,7 +62,7 @@ def find_columns(header: Sequence[str] | None, rows: Sequence[Sequence[str]], wa
     if file is None:
         file = table.file_column({*labels, split}, wanted.need_file)
     if split is None:
-        split = next(iter(table.usual(SPLIT_NAMES, {file, *labels})), None)
+        split = table.split_column({file, *labels})
     if not labels:
         labels = table.label_column({file, split}, {group}, wanted.need_label)
     return Columns(file, labels, split, group)
@@ -116,6 +116,13 @@ class _Table:
             return 0
         if needed:
             raise UsageError(f"{self.name} has no column of file names. {self.listing()} Name one with --file-column.")
+        return None
+
+    def split_column(self, taken: set[int | None]) -> int | None:
+        """A column called "set" may be about something else, so its values must speak for it too."""
+        for at in self.usual(SPLIT_NAMES, taken):
+            if self.keys[at] == "split" or any(value.lower() in SPLIT_VALUES for value in self.values[at]):
+                return at
         return None
 
     def same_name(self, first: int, second: int) -> bool:

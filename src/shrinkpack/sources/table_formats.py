@@ -11,7 +11,7 @@ from shrinkpack.sources.table_cells import MAX_TABLE_BYTES, Line
 from shrinkpack.sources.table_json import is_json, json_lines
 from shrinkpack.sources.table_text import text_lines
 from shrinkpack.sources.table_xlsx import xlsx_lines
-from shrinkpack.sources.text import decode_text
+from shrinkpack.text import decode_text
 
 _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",

@@ -11,14 +11,17 @@ from shrinkpack.options import Options
 from shrinkpack.sources.model import Inventory, Label, nfc
 
 _WHOLE = re.compile(r"(0|[1-9]\d{0,17})(\.0+)?", re.ASCII)  # spreadsheets and pandas write 1 as 1.0
+_SIGNED = re.compile(r"-?\d{1,18}", re.ASCII)
 _YES, _NO = ("1", "1.0", "true", "yes"), ("", "0", "0.0", "false", "no")
 _FLOAT32_MAX = 3.4028234e38
 
 
 def read_targets(inventory: Inventory, options: Options) -> None:
     """Turn each sample's cells into a label of the kind that --target names, and list the classes."""
-    cells: list[Any] = [sample.label for sample in inventory.samples]
     columns = list(options.label_column)
+    if options.target != "class" and len(columns) <= 1:
+        columns = _unfold_lists(inventory, options)
+    cells: list[Any] = [sample.label for sample in inventory.samples]
     inventory.target = options.target
     inventory.classes = []
     if options.target == "numeric":
@@ -69,7 +72,7 @@ def review_classes(inventory: Inventory) -> None:
     if inventory.target not in ("class", "multilabel"):
         return
     classes = inventory.classes
-    if not inventory.classes_are_fixed and all(name.isascii() and name.isdigit() for name in classes):
+    if not inventory.classes_are_fixed and all(map(_SIGNED.fullmatch, classes)):
         moved = [f"'{name}' gets {index}" for index, name in enumerate(classes) if int(name) != index]
         if moved:
             advice = "To choose the order, list them in a file for --classes."
@@ -91,13 +94,40 @@ def review_classes(inventory: Inventory) -> None:
         inventory.warn("empty_class", empty, f"These classes have no image, and keep their indices: {some(empty)}.")
 
 
+def _unfold_lists(inventory: Inventory, options: Options) -> list[str]:
+    """Read cells that hold lists, as JSON and pandas write them. Vectors become columns, whose names are returned."""
+
+    def unbracket(row: tuple[str]) -> tuple[str]:
+        if not (row[0].startswith("[") and row[0].endswith("]")):
+            return row
+        quoted = re.findall(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""", row[0][1:-1])
+        return ("\n".join(map("".join, quoted)),)
+
+    _convert(inventory, unbracket)
+    vectors = {row: tuple(re.split(r"[|\n]", row[0])) for row in {sample.label for sample in inventory.samples} if row}  # type: ignore[arg-type]
+    widths = Counter(map(len, vectors.values()))
+    width = max(widths, key=widths.__getitem__, default=1)
+    is_multi_hot = len(widths) == 1 and all(cell in _YES + _NO for vector in vectors.values() for cell in vector)
+    if width == 1 or not (is_multi_hot or options.target == "numeric"):
+        return []
+
+    def unfold(row: tuple[str]) -> tuple[str, ...]:
+        if len(vectors[row]) != width:
+            raise ValueError(f"its label has {len(vectors[row])} numbers, and most have {width}")
+        return vectors[row]
+
+    _convert(inventory, unfold)
+    return [str(index) for index in range(width)]
+
+
 def _order(inventory: Inventory, names: set[str]) -> None:
-    if not names or not all(_WHOLE.fullmatch(name) and name.isdigit() for name in names):
+    if not names or not all(_SIGNED.fullmatch(name) and name == str(int(name)) for name in names):
         inventory.classes = sorted(names)
         return
     values = sorted(map(int, names))
     # Indices keep their values even where a subset lacks some. Years and product numbers are not indices.
-    are_indices = values[-1] < 100_000 if inventory.keeps_order else values[0] == 0 and values[-1] < 4 * len(values)
+    is_dense = values[-1] < 100_000 if inventory.keeps_order else values[0] == 0 and values[-1] < 4 * len(values)
+    are_indices = is_dense and values[0] >= 0
     inventory.classes = [str(value) for value in (range(values[-1] + 1) if are_indices else values)]
     inventory.classes_are_fixed = are_indices
 

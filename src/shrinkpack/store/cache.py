@@ -35,20 +35,19 @@ class Cache:
         return Cache, (self.folder, self.limit)
 
     def manifest(self, place: Place, generation: int | None) -> Manifest:
-        """A remote pack's manifest or, when the server cannot be reached, the last one seen."""
+        """A remote pack's manifest or, when the server cannot be reached, the newest of those whose files are here."""
         stem = self._subfolder("manifests") / hashlib.sha256(place.label.encode()).hexdigest()[:32]
         try:
             manifest = read_manifest(place, generation)
         except StorageError as error:
-            copy = stem.with_suffix(f".{generation or 'newest'}")
-            if not copy.exists():
+            paths = stem.parent.glob(f"{stem.name}.{generation or '*'}.json")
+            if not (seen := [parse_manifest(path.read_bytes(), str(path)) for path in paths]):
                 raise
             warnings.warn(f"Using the cached copy of {place.label}. {error}", ShrinkpackWarning, stacklevel=2)
-            return parse_manifest(copy.read_bytes(), str(copy))
-        for name in {generation or "newest", manifest.generation}:
-            temporary = stem.with_suffix(f".{os.urandom(8).hex()}.part")
-            temporary.write_bytes(manifest.to_bytes())
-            temporary.replace(stem.with_suffix(f".{name}"))
+            return max(seen, key=lambda old: (self._whole_splits(old), old.created, old.generation))
+        temporary = stem.with_suffix(f".{os.urandom(8).hex()}.part")
+        temporary.write_bytes(manifest.to_bytes())
+        temporary.replace(stem.with_suffix(f".{manifest.generation}.json"))
         return manifest
 
     def fetch(
@@ -85,6 +84,11 @@ class Cache:
         except OSError as error:
             raise StorageError(f"{self._root}: {error.strerror}. Pass cache_dir= or set SHRINKPACK_CACHE.") from error
         return self._root / name
+
+    def _whole_splits(self, manifest: Manifest) -> int:
+        here = set(os.listdir(self._subfolder("files")))
+        splits = manifest.splits.values()
+        return sum(all(blob.sha256 in here for shard in split.shards for blob in shard.variants) for split in splits)
 
     def _download(self, place: Place, blob: Blob, recheck: bool) -> Path:
         path = self._subfolder("files") / blob.sha256

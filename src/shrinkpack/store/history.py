@@ -1,6 +1,7 @@
 """The generations of a pack: the current one, those kept behind it, and pins."""
 
 import re
+from contextlib import suppress
 
 from shrinkpack.errors import GenerationGoneError, PackError
 from shrinkpack.store.manifest import MANIFEST, Manifest, parse_manifest
@@ -42,6 +43,15 @@ def read_manifest(place: Place, generation: int | None = None) -> Manifest:
 
 def read_record(place: Place, generation: int) -> Manifest:
     return parse_manifest(place.read(record_name(generation)), f"{place.label}/{record_name(generation)}")
+
+
+def readable_records(place: Place) -> dict[int, Manifest]:
+    """A file that cannot be read as a manifest is not ours to count or to remove."""
+    found = {}
+    for number in records(place):
+        with suppress(PackError, FileNotFoundError):
+            found[number] = read_record(place, number)
+    return found
 
 
 def gone(place: Place, generation: int, newest: int) -> GenerationGoneError:

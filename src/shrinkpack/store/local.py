@@ -13,7 +13,8 @@ from typing import Any, BinaryIO
 
 from shrinkpack.errors import LockedError, ShrinkpackError, StorageError
 from shrinkpack.store.lock import try_lock, wait_for_lock
-from shrinkpack.store.place import LOCK, WORK, Place, Stat
+from shrinkpack.store.manifest import MANIFEST
+from shrinkpack.store.place import LOCK, PRIVATE, WORK, Place, Stat
 
 _pack_stamp = struct.Struct("<4q").pack
 _BITS = 2**63 - 1
@@ -110,7 +111,7 @@ class LocalPlace(Place):
     @contextmanager
     def lock(self, wait: bool = False) -> Iterator[None]:
         path = self.root / LOCK
-        is_new = not self.root.exists()
+        is_new, had_lock = not self.root.exists(), path.exists()
         with self._writing(""):
             self.root.mkdir(parents=True, exist_ok=True)
             held = try_lock(path)
@@ -125,8 +126,11 @@ class LocalPlace(Place):
                 with suppress(OSError):
                     (self.root / WORK).rmdir()
                 with suppress(OSError):
-                    if is_new and os.listdir(self.root) == [LOCK]:
-                        shutil.rmtree(self.root)  # the run was refused before it did anything
+                    ours = [name for name in os.listdir(self.root) if name.startswith(PRIVATE) or name == MANIFEST]
+                    if ours == [LOCK] and not had_lock:  # the run was refused before it did anything
+                        path.unlink()
+                        if is_new:
+                            self.root.rmdir()
 
     def make_folders(self, folders: Iterable[str]) -> None:
         for folder in folders:

@@ -4,12 +4,11 @@ Data goes before references, and references are removed before data, so a crash 
 """
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
-from shrinkpack.errors import PackError
+from shrinkpack.errors import LockedError
 from shrinkpack.store.blobs import OURS
-from shrinkpack.store.history import pins, read_manifest, read_record, record_name, records
+from shrinkpack.store.history import pins, read_manifest, readable_records, record_name, records
 from shrinkpack.store.manifest import MANIFEST, Manifest, parse_manifest
 from shrinkpack.store.place import WORK, Place
 
@@ -36,7 +35,7 @@ def read_head(place: Place) -> Head:
 
 
 def next_generation(place: Place, head: Head) -> int:
-    return max([head.manifest.generation if head.manifest else 0, *records(place)]) + 1
+    return (head.manifest.generation if head.manifest else max(readable_records(place), default=0)) + 1
 
 
 def publish(place: Place, head: Head, manifest: Manifest) -> None:
@@ -44,7 +43,13 @@ def publish(place: Place, head: Head, manifest: Manifest) -> None:
         place.write(f"{WORK}/publishing", [], durable=False)  # tells the next run to prune, should this one die
     if head.manifest:
         place.write(record_name(head.manifest.generation), [head.data])
-    place.swap(MANIFEST, manifest.to_bytes(), head.version)
+    try:
+        place.swap(MANIFEST, manifest.to_bytes(), head.version)
+    except LockedError:
+        # The winner may have pruned the generation whose record has just been written again.
+        if head.manifest and not {blob.path for blob in head.manifest.blobs()} <= place.list("shards").keys():
+            place.delete([record_name(head.manifest.generation)])
+        raise
 
 
 def prune(place: Place, keep: int | None) -> None:
@@ -54,17 +59,16 @@ def prune(place: Place, keep: int | None) -> None:
     """
     files = place.list("shards")  # before the references are read: what is published later is young, or not listed
     current = read_manifest(place)
-    behind = {number: stat for number, stat in records(place).items() if number < current.generation}
+    behind = {number: old for number, old in readable_records(place).items() if number < current.generation}
     kept = set(sorted(behind, reverse=True)[: (keep or DEFAULT_KEEP) - 1]) | pins(place)
     now = time.time()
     if keep is None:
-        kept |= {number for number, stat in behind.items() if now - stat.modified < GRACE_SECONDS}
+        kept |= {number for number, stat in records(place).items() if now - stat.modified < GRACE_SECONDS}
 
     needed = {blob.path for blob in current.blobs()}
     released: set[str] = set()
-    for number in behind:
-        with suppress(PackError, FileNotFoundError):  # a record that cannot be read protects nothing
-            (needed if number in kept else released).update(blob.path for blob in read_record(place, number).blobs())
+    for number, old in behind.items():
+        (needed if number in kept else released).update(blob.path for blob in old.blobs())
     place.delete(record_name(number) for number in behind if number not in kept)
     place.delete(
         name

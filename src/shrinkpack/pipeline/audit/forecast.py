@@ -28,12 +28,12 @@ class Forecast(NamedTuple):
 def forecast(shapes: Counter[Shape], inventory: Inventory, options: Options, spec: PixelSpec) -> Forecast:
     """The tensors' bytes. The manifest and the lists of ids add little. Only `augment` brings torch in."""
     images = [headers[0] for _, headers in shapes]
-    treatments = choose_treatments(options, spec, inventory.mask_spec.ignore_index, images)
+    treatments = choose_treatments(options, spec, inventory.mask_spec.ignore_index)
     sizes = [(header.height, header.width) for header in images]
     early = treatments.train.early
     if not spec.size and len(set(sizes)) > 1 and not (early and len(set(map(early.output_size, sizes[:100]))) == 1):
         spec = spec._replace(size=_suggested_size(shapes))
-        treatments = choose_treatments(options, spec, inventory.mask_spec.ignore_index, images)
+        treatments = choose_treatments(options, spec, inventory.mask_spec.ignore_index)
     fields = [[headers[at] for _, headers in shapes] for at in range(len(inventory.kinds))]
 
     def row_bytes(size: Size | None) -> int:

@@ -151,9 +151,12 @@ class Pool(Executor):
     def _idle(self) -> _Worker:
         if worker := next((worker for worker in self._alive if not worker.task), None):
             return worker
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="shrinkpack-", ignore_cleanup_errors=True)
         self._started += 1
-        self._alive.append(_Worker(Path(self._folder.name, str(self._started)), self._replies))
+        try:
+            self._folder = self._folder or tempfile.TemporaryDirectory(prefix="shrinkpack-", ignore_cleanup_errors=True)
+            self._alive.append(_Worker(Path(self._folder.name, str(self._started)), self._replies))
+        except OSError as error:
+            raise StorageError(f"Cannot start a worker: {error}. Check that TMPDIR can be written to.") from error
         return self._alive[-1]
 
     def _bury(self, worker: _Worker, again: deque[_Task], *, hung: bool) -> list[tuple[Any, Lost]]:

@@ -9,6 +9,7 @@ from shrinkpack.pipeline.failures import Failure, check_loss, enforce_budget
 from shrinkpack.pipeline.packing.assemble_job import AssembleJob, order_for
 from shrinkpack.pipeline.packing.decode_job import DecodeJob
 from shrinkpack.pipeline.packing.plan import Planner
+from shrinkpack.pipeline.packing.settings import SEED_FILE
 from shrinkpack.pipeline.packing.shapes import Seen, unite
 from shrinkpack.pipeline.packing.sharding import ShardPlan, position, row_bytes
 from shrinkpack.pipeline.progress import Progress
@@ -36,6 +37,8 @@ class Build:
         planner, inventory = self._planner, self._planner.inventory
         options, previous = planner.settings.options, planner.settings.previous
         planner.stock.take_work(inventory.samples, self._remarks, tidy=True)
+        if planner.treatments.train.early and planner.place.is_local:
+            planner.place.write(SEED_FILE, [str(options.seed).encode()], durable=False)
         if not planner.executor.is_local:
             self.beacon.light()
         while True:

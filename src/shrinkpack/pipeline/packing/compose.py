@@ -1,19 +1,23 @@
 """The manifest of a finished build."""
 
+import heapq
 from datetime import UTC, datetime
 
-from shrinkpack.errors import Problem, UsageError
+from shrinkpack.errors import DataError, Problem, UsageError
 from shrinkpack.fields import Field
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.options.recipe import pixel_spec_from_json
+from shrinkpack.pipeline.executors import chunked
 from shrinkpack.pipeline.packing.plan import Planner
-from shrinkpack.pipeline.packing.sharding import ShardPlan
-from shrinkpack.pipeline.packing.statistics import combine
+from shrinkpack.pipeline.packing.sharding import ShardPlan, position
+from shrinkpack.pipeline.packing.statistics import Moments, MomentsJob, combine
 from shrinkpack.pipeline.packing.stock import Built
 from shrinkpack.pipeline.progress import Progress
 from shrinkpack.store.blobs import read_sound, write_blob
 from shrinkpack.store.manifest import Blob, Manifest, Split, Stats
 from shrinkpack.store.rows import Skipped
+
+_MEASURED = 256
 
 
 def compose_manifest(
@@ -77,23 +81,35 @@ def _statistics(planner: Planner, shards: list[Built], pixels: list[PixelSpec], 
     old_fields = next(iter(model.splits.values())).fields if model else {}
     old_ranges = [step.range for step in map(pixel_spec_from_json, model.pixels) if step.range] if model else []
     stats = {}
+    moments: list[dict[str, Moments]] = []
     for name in shards[0].moments:
         field = shards[0].fields[name]
-        stats[name] = combine([shard.moments[name] for shard in shards], field)
         if model and name in model.stats and name in old_fields:
+            channels = field.shape[0] if field.kind == "image" else 1
             same_ranges = old_ranges == [step.range for step in pixels if step.range]
-            if (
-                same_ranges
-                and old_fields[name].dtype == field.dtype
-                and len(model.stats[name].mean) == len(stats[name].mean)
-            ):
+            if same_ranges and old_fields[name].dtype == field.dtype and len(model.stats[name].mean) == channels:
                 stats[name] = model.stats[name]
-            else:
-                message = (
-                    f"The statistics of '{name}' were computed anew, because its channels, dtype or range changed."
-                )
-                progress.warn(Problem("new_statistics", (), message))
+                continue
+            message = f"The statistics of '{name}' were computed anew, because its channels, dtype or range changed."
+            progress.warn(Problem("new_statistics", (), message))
+        moments = moments or (
+            _clean_moments(planner) if planner.treatments.train.early else [s.moments for s in shards]
+        )
+        stats[name] = combine([entry[name] for entry in moments], field)
     return stats
+
+
+def _clean_moments(planner: Planner) -> list[dict[str, Moments]]:
+    """Where no clean row is stored, some of the images are decoded once more, unbaked."""
+    chosen = heapq.nsmallest(_MEASURED, planner.by_split()["train"], key=position)
+    chosen_ids = {sample.id for sample in chosen}
+    samples = [sample for sample in planner.inventory.samples if sample.id in chosen_ids]  # in reading order
+    job = MomentsJob(planner.inventory, planner.settings.options, planner.treatments.train.spec)
+    chunks = chunked(samples, len(samples), planner.executor.workers, lambda sample: sample.files[0].size)
+    found = {sample.id: result for sample, result in planner.executor.map(job, chunks) if isinstance(result, dict)}
+    if not found:
+        raise DataError("The source changed while the command was running. Run it again.")
+    return [found[id] for id in sorted(found)]
 
 
 def _skipped(planner: Planner, failed: dict[bytes, bool]) -> Blob | None:

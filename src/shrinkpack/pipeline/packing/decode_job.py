@@ -65,7 +65,8 @@ class DecodeJob(SampleJob):
             if isinstance(picture, Failure):
                 yield sample, picture, None
             else:
-                yield sample, self._copies(sample, picture, treatment), remark_on(*picture[1:], treatment.spec)
+                remark = remark_on(picture.header, picture.notes, treatment.spec, picture.of_partners)
+                yield sample, self._copies(sample, picture, treatment), remark
 
     def _copies(self, sample: Sample, picture: Picture, treatment: Treatment) -> Copies | Failure:
         baking = treatment.early

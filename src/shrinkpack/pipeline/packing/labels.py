@@ -58,20 +58,21 @@ def _carry_classes(inventory: Inventory, settings: Settings) -> list[str]:
     old = list(settings.model.classes)
     known = set(old)
     new = [name for name in found if name not in known]
-    if settings.options.like:
+    if settings.options.like and settings.options.classes is None:
         used = {name for s in inventory.samples for name in (s.label if isinstance(s.label, tuple) else [s.label])}
         if unknown := [name for name in new if name in used]:
             raise DataError(
                 f"{settings.options.like} has no class {some(unknown)}, so a model trained on it has no index for "
-                "that. Leave those images out with --exclude, or name the classes with --classes."
+                "that. Leave those images out with --exclude, or append the class in a --classes file."
             )
         return old
     classes = old + new
     if inventory.classes_are_fixed and classes[: len(found)] != found:
+        remedy = "Leave out --like" if settings.options.like else "Pass --fresh"
         moved = next(name for name, carried in zip(found, classes, strict=False) if name != carried)
         raise DataError(
             f"The class '{moved}' should now have index {found.index(moved)}, but the pack's own order gives it "
-            f"{classes.index(moved)}. Pass --fresh to renumber the classes; trained models then no longer fit."
+            f"{classes.index(moved)}. {remedy} to renumber the classes; trained models then no longer fit."
         )
     if new:
         inventory.warn("new_class", (), f"New classes are appended, from index {len(old)} on: {some(new)}.")

@@ -38,12 +38,13 @@ class Planner:
         self.labeller = Labeller(inventory, settings)
 
         spec = pixel_spec(options, inventory)
-        needs_sizes = options.augment is not None and options.keep_clean is None and not spec.size
-        headers = [found[0] for _, found in self._probe(inventory.samples)] if needs_sizes else []
-        self.treatments = choose_treatments(options, spec, inventory.mask_spec.ignore_index, headers)
+        self.treatments = choose_treatments(options, spec, inventory.mask_spec.ignore_index)
         splits = self.by_split()
         if options.augment is not None and "train" not in splits:
             raise UsageError("--augment bakes the train split, and this source has none. Pass --augment none.")
+        if previous and previous.recipe.get("split") == settings.recipe["split"]:
+            for name in previous.splits.keys() - splits.keys():
+                inventory.warn("lost_split", (), f"The split {name} is gone. Check that its folder is mounted.")
         for name, samples in splits.items():
             treatment = self.treatments.of(name)
             masks = inventory.mask_spec if "mask" in inventory.kinds else None
@@ -128,7 +129,7 @@ class Planner:
         return self._check(needed | {blob for built in adopted for blob in built.shard.blobs})
 
     def _check(self, blobs: Iterable[Blob]) -> bool:
-        unchecked = set(blobs) - self._checked
+        unchecked = set(blobs) - self._checked - self.damaged
         self._checked |= unchecked
         damaged = find_damaged(self.place, unchecked, self.executor)
         self._discard(damaged)

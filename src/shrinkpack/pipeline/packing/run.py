@@ -9,7 +9,7 @@ from shrinkpack.pipeline.packing.standing import describe, is_current
 from shrinkpack.pipeline.progress import Progress
 from shrinkpack.pipeline.results import PackResult
 from shrinkpack.pipeline.survey import survey
-from shrinkpack.sources.opening import open_source
+from shrinkpack.sources.opening import keep_apart, open_source
 from shrinkpack.store.manifest import Manifest
 from shrinkpack.store.place import WORK, Place, open_place
 from shrinkpack.store.publish import prune, read_head
@@ -18,10 +18,11 @@ from shrinkpack.store.work import clear_work
 
 
 def run_pack(options: Options, progress: Progress) -> PackResult:
+    keep_apart(options)
     place = open_place(options.out, options.storage_options)
     with nullcontext() if options.dry_run else place.lock(options.wait):
         head = read_head(place)
-        settings = settle(options, head.manifest)
+        settings = settle(options, head.manifest, place)
         source = open_source(settings.options)
         state = settings.state(source)
         if head.manifest and not options.repair and not options.fresh and is_current(place, head.manifest, state):

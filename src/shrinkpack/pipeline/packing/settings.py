@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,9 @@ from shrinkpack.sources.model import Source
 from shrinkpack.store.generation import open_pack_place
 from shrinkpack.store.history import read_manifest
 from shrinkpack.store.manifest import Manifest
+from shrinkpack.store.place import WORK, Place
+
+SEED_FILE = f"{WORK}/seed"
 
 _BAKING = ("copies", "seed", "clean_size", "keep_clean")
 # Giving one of these replaces the inherited others, which it would contradict.
@@ -41,7 +45,7 @@ class Settings:
         return digest(DECODER_VERSION, of_source, json.dumps(self.recipe, sort_keys=True), like)
 
 
-def settle(options: Options, previous: Manifest | None) -> Settings:
+def settle(options: Options, previous: Manifest | None, place: Place) -> Settings:
     model = None if options.fresh else previous
     if model and not options.config:
         remembered = from_recipe(model.recipe, options.out)
@@ -54,9 +58,10 @@ def settle(options: Options, previous: Manifest | None) -> Settings:
         options = inherit(options, remembered)
     if options.like:
         model = read_manifest(open_pack_place(options.like, options.storage_options))
-        if "like" in options.given or not previous:
-            options = inherit(options, _options_like(model))
+        options = inherit(options, _options_like(model))
     options = _settle_baking(options)
+    if options.seed == "auto":
+        options = replace(options, seed=_unpublished_seed(place) or secrets.randbits(32))
     return Settings(options, previous, model, to_recipe(options))
 
 
@@ -66,6 +71,8 @@ def _options_like(model: Manifest) -> dict[str, Any]:
     # A pack of a shrunk tree or of another pack may have had its size and range from an earlier step.
     for name in ("size", "range") if steps else ():
         values[name] = next((getattr(step, name) for step in reversed(steps) if getattr(step, name)), None)
+    if first := next((step for step in steps if step.size), None):  # it is the one that met other aspect ratios
+        values |= {"fit": first.fit, "background": first.background}
     if values.get("dtype") == "keep":
         values["dtype"] = None
     return {**values, "ignore_index": model.ignore_index}
@@ -83,4 +90,11 @@ def _settle_baking(options: Options) -> Options:
         from shrinkpack.augment.baking import for_baking
 
         options = replace(options, augment=for_baking(options.augment).spec or options.augment)
-    return replace(options, seed=secrets.randbits(32)) if options.seed == "auto" else options
+    return options
+
+
+def _unpublished_seed(place: Place) -> int | None:
+    """That of a run that failed, whose work is of use only with the same seed."""
+    with suppress(FileNotFoundError, ValueError):
+        return int(place.read(SEED_FILE)) if place.is_local else None
+    return None

@@ -95,4 +95,4 @@ def _record_at(content: memoryview, offset: int) -> tuple[bytes, memoryview, mem
 @cache
 def _parse_facts(facts: bytes) -> tuple[Form, Remark | None]:
     form, remark = json.loads(facts)
-    return form_from_json(form), Remark(*remark) if remark else None
+    return form_from_json(form), Remark(tuple(remark[0]), remark[1]) if remark else None

@@ -6,12 +6,35 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from shrinkpack.fields import Field
+from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.options import Options
+from shrinkpack.pipeline.decoding import Picture, SampleJob
+from shrinkpack.pipeline.executors import Watch
+from shrinkpack.pipeline.failures import Failure
+from shrinkpack.sources.model import Inventory, Sample
 from shrinkpack.store.manifest import Stats
 
 Moments = list[list[float]]  # for each channel: the count, the mean, and the sum of squared distances from it
 
 _BLOCK = 1 << 16  # values at a time: as float64 they stay in the cache
 _WHITE = {"uint8": 255, "uint16": 65535}
+
+
+class MomentsJob(SampleJob):
+    """For each sample: the moments of each field but its mask, or a Failure."""
+
+    def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec) -> None:
+        super().__init__(inventory, options)
+        self._spec = spec
+
+    def run(self, items: Sequence[Sample], watch: Watch) -> list[dict[str, Moments] | Failure]:
+        contents = self.contents([sample.files for sample in items], watch)
+        pictures = (self.picture(items[i].files, content, self._spec, watch) for i, content in enumerate(contents))
+        return [picture if isinstance(picture, Failure) else self._measure(picture) for picture in pictures]
+
+    def _measure(self, picture: Picture) -> dict[str, Moments]:
+        fields = {name: Field(self.kinds[name], a.dtype.name, a.shape) for name, a in picture.arrays.items()}
+        return {name: moments_of(picture.arrays[name][None], f) for name, f in fields.items() if f.kind != "mask"}
 
 
 def moments_of(rows: np.ndarray, field: Field) -> Moments:
@@ -24,7 +47,8 @@ def moments_of(rows: np.ndarray, field: Field) -> Moments:
 
 def combine(shards: Sequence[Moments], field: Field) -> Stats:
     white = _WHITE.get(field.dtype, 1)
-    merged = [_merge(channel) for channel in zip(*shards, strict=True)]
+    channels = field.shape[0] if field.kind == "image" else 1
+    merged = [_merge(moments[c % len(moments)] for moments in shards) for c in range(channels)]  # gray is repeated
     mean = tuple(_finite(mean / white) for _, mean, _ in merged)
     return Stats(mean, tuple(_finite(math.sqrt(squares / max(count, 1)) / white) for count, _, squares in merged))
 

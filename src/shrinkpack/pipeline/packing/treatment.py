@@ -4,9 +4,9 @@ Baking normally works on the clean rows as shards are assembled. When those are 
 it is decoded, and then the sources may differ in size.
 """
 
-import math
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Kind
-from shrinkpack.imaging.spec import Header, PixelSpec
+from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.options import Options
 from shrinkpack.pipeline.keys import digest
 
@@ -87,8 +87,7 @@ class Treatments:
         return self.train if split == "train" else self.others
 
 
-def choose_treatments(options: Options, spec: PixelSpec, ignore_index: int, headers: Sequence[Header]) -> Treatments:
-    """`headers` are those of a few of the images."""
+def choose_treatments(options: Options, spec: PixelSpec, ignore_index: int) -> Treatments:
     clean = Treatment(spec)
     if options.augment is None:
         return Treatments(clean, clean)
@@ -103,8 +102,8 @@ def choose_treatments(options: Options, spec: PixelSpec, ignore_index: int, head
     crop = None if spec.size else _fixed_output(baking)
     keep_clean = options.keep_clean
     if keep_clean is None:
-        sizes = {(header.height, header.width) for header in headers}
-        keep_clean = not crop or (len(sizes) == 1 and 2 * crop[0] * crop[1] > math.prod(sizes.pop()))
+        # A crop with padding only shifts an image of its own size. Any other is there to cut up large ones.
+        keep_clean = not crop or re.search(r"\bpadding=(?!None)|\bPad\(", identity) is not None
     if keep_clean:
         return Treatments(Treatment(train_spec, late=baking), clean)
     if crop and "Resize" in identity:

@@ -101,4 +101,7 @@ def _rehearse(planner: Planner, head: Head) -> PackResult:
 def _reasons(planner: Planner) -> list[str]:
     damaged = sorted(blob.path for blob in planner.damaged)
     repairs = [f"{len(damaged):,} damaged: {some(damaged, 2)}"] if damaged else []
-    return [*changed_options(planner.settings), *in_words(planner.changes()), *repairs]
+    settings, previous = planner.settings, planner.settings.previous
+    classes = ["other classes"] if previous and tuple(planner.labeller.classes) != previous.classes else []
+    renewed = ["the statistics do not carry over"] if previous and settings.model is not previous else []
+    return [*changed_options(settings), *in_words(planner.changes()), *classes, *renewed, *repairs]

@@ -3,7 +3,7 @@ import codecs
 import pytest
 
 from shrinkpack.errors import DataError, ShrinkpackWarning
-from shrinkpack.sources.text import decode_text
+from shrinkpack.text import decode_text
 
 TEXT = "file,label\ncafé.png,Größe\n"
 

@@ -1,0 +1,52 @@
+"""The README and the manual: their examples run, their links hold, and they cover every option."""
+
+import os
+import re
+import shlex
+import warnings
+
+import pytest
+
+from shrinkpack.cli.app import _run
+from shrinkpack.options import OPTIONS, flag
+from tests.support import ROOT, classed, pack
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"(?ms)^```(python|sh)\n(.*?)^```", page.read_text())
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch, inline):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+    pack(classed("raw", 20, size=(64, 64), mode="RGB"), "data", size=32, split="val=0.25")
+    namespace = {}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(code, namespace)
+        for line in code.splitlines() if language == "sh" else ():
+            if line.startswith("shrinkpack "):
+                assert _run(shlex.split(line, comments=True)[1:]) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_flags_exist(page):
+    text = page.read_text()
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert os.path.exists(target), path
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else ()
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+    commands = " ".join(re.findall(r"(?m)^shrinkpack .*", text))
+    assert set(re.findall(r" (--[\w-]+)", commands)) <= set(map(flag, OPTIONS))
+
+
+def test_every_option_and_page_is_listed():
+    reference = (ROOT / "docs/commands.md").read_text().replace("\\|", "|")
+    for name, option in OPTIONS.items():
+        assert not option.group or re.search(rf"`{flag(name)}[ `].*{re.escape(option.help)}", reference), name
+    readme = PAGES[0].read_text()
+    assert all(f"docs/{page.name}" in readme for page in PAGES[1:])
