@@ -2,7 +2,7 @@
 
 With one channel and three, and without and with augmentation: RandomCrop(32, padding=4), a flip and
 ColorJitter(0.3, 0.3), drawn for each sample. Each contender and case has a fresh process, which runs one epoch and then
-times more for a second; the figure is their median. So start-up, such as compiling, is left out, and shown as the
+times more for 3 seconds; the figure is their median. So start-up, such as compiling, is left out, and shown as the
 time from opening the loader to its first batch. Each contender's set-up is the docstring of its file in
 benchmarks/loaders.
 """
@@ -67,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", default="cpu", help="where the batches are delivered: cpu, cuda or mps (cpu)")
     parser.add_argument("--images", type=int, default=57_000, help="in an epoch (57,000)")
     parser.add_argument("--channels", type=int, nargs="+", choices=(1, 3), default=[1, 3], help="(both)")
-    parser.add_argument("--seconds", type=float, default=1, help="run each set-up's epochs for this long (1)")
+    parser.add_argument("--seconds", type=float, default=3, help="run each set-up's epochs for this long (3)")
     add_peers_option(parser, PLAIN + AUGMENTED)
     args = parser.parse_args(argv)
     cuda = args.device.startswith("cuda")

@@ -71,5 +71,5 @@ class _Tqdm(Progress):
 
 def _run(name: str, command: Callable[..., Any], /, *arguments: str, **keywords: Any) -> Any:
     options = resolve(name, keywords)
-    with commands.io_errors():
+    with commands.running():
         return command(*arguments, options, Progress() if options.quiet else _Tqdm())

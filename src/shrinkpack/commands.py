@@ -1,5 +1,6 @@
 """Each command whole, for the CLI and the Python functions alike. Each imports only what it needs, to start quickly."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,8 +66,11 @@ def preview(pack: str, file: str, options: Options, progress: Progress) -> Previ
 
 
 @contextmanager
-def io_errors() -> Iterator[None]:
-    """Gives a failure of the system, wherever it arose, the form of the other errors."""
+def running() -> Iterator[None]:
+    """Round any command. A failure of the system, wherever it arose, takes the form of the other errors."""
+    # An inventory is millions of small objects with no cycles, which the collector would walk again and again.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], 200_000), *thresholds[1:])
     try:
         yield
     except ShrinkpackError:
@@ -74,3 +78,5 @@ def io_errors() -> Iterator[None]:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         raise StorageError(f"{where}{error.strerror or error}. Put that right and run the command again.") from error
+    finally:
+        gc.set_threshold(*thresholds)

@@ -11,7 +11,7 @@ import typer
 from shrinkpack.cli import info, pack, pin, preview, scan, shrink, verify
 from shrinkpack.cli.command import register
 from shrinkpack.cli.terminal import prepare_streams, report_failure
-from shrinkpack.commands import io_errors
+from shrinkpack.commands import running
 from shrinkpack.errors import LockedError, ShrinkpackError, StorageError, UsageError
 from shrinkpack.version import __version__
 
@@ -61,7 +61,7 @@ def main() -> NoReturn:
 
 def _run(arguments: list[str]) -> int:
     try:
-        with io_errors():
+        with running():
             code = app(arguments, prog_name="shrinkpack", standalone_mode=False) or 0
             sys.stdout.flush()
             return code

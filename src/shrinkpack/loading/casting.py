@@ -14,7 +14,7 @@ _MOST_SPREAD = 1 << 14
 
 
 class Cast:
-    """Finishes batches of one image or array field. Takes them as stored, or as floats from an augmentation."""
+    """Finishes batches of one image or array field. Takes them as stored or augmented, and may overwrite them."""
 
     def __init__(
         self,
@@ -65,8 +65,7 @@ class Cast:
         key = batch.dtype, batch.shape[1:]
         scale, bias = self._spread.get(key) or self._spread.setdefault(key, self._spread_over(*key))
         values = batch.to(self._working)
-        # In place only on our own copy: a callable may have returned a tensor that it keeps.
-        return torch.addcmul(bias, values, scale, out=None if values is batch else values)
+        return torch.addcmul(bias, values, scale, out=values)
 
     def _affine(self, stats: Stats, peak: int) -> tuple[Tensor, Tensor]:
         spreads = [std or 1.0 for std in stats.std]  # a constant channel becomes 0, not NaN

@@ -31,7 +31,7 @@ _SPAN = 1 << 14  # samples
 _WINDOW_FROM = 1 << 14  # pixels: a smaller image is quicker to read whole and crop afterwards
 
 # Values in a block. The CPU wants it in cache; a GPU wants few launches. Results do not depend on these.
-_CPU_BLOCK = 1 << 20
+_CPU_BLOCK = 1 << 21
 _ACCELERATOR_BLOCK = 1 << 23
 
 

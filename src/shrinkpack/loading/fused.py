@@ -15,7 +15,7 @@ from shrinkpack.loading.casting import Cast
 from shrinkpack.loading.shards import Arrays
 
 _KERNEL = "embedding_bag_byte_rowwise_offsets"
-_RUN = 1 << 19  # values made by one call
+_RUN = 1 << 20  # values made by one call
 _MOST_PIXELS = 64 * 64  # the kernel is generated for one row length, and gains little on long rows
 
 

@@ -67,6 +67,11 @@ class Sample:
     below: int = 0  # where the path below the split and class folders begins
     key: bytes = b""  # set by the pipeline: equal keys mean equal pixels
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Several times quicker than the default for slots, which shows when images are tiny.
+        files = [tuple(file) for file in self.files]
+        return _sample, (self.id, files, self.label, self.split, self.group, self.origin, self.below, self.key)
+
     @property
     def order_key(self) -> str:
         return stem(nfc(self.origin or self.id))
@@ -74,6 +79,10 @@ class Sample:
     @property
     def split_key(self) -> str:
         return nfc(self.group) if self.group is not None else stem(nfc((self.origin or self.id)[self.below :]))
+
+
+def _sample(id: str, files: list[tuple[Any, ...]], *others: Any) -> Sample:
+    return Sample(id, tuple(map(File._make, files)), *others)
 
 
 @dataclass

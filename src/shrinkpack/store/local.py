@@ -149,7 +149,7 @@ class LocalPlace(Place):
 
     def _create(self, name: str) -> BinaryIO:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        return (self.root / name).open("xb")
+        return (self.root / name).open("xb", buffering=1 << 18)
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[None]:

@@ -40,7 +40,24 @@ class Frame(NamedTuple):
         return self.process > 0xC8
 
 
+# The last short header, parsed. Tiny files from one encoder share theirs, and walking it is a fifth of their cost.
+_recent: list[tuple[bytes, Frame]] = []
+_SHORT = 1024
+
+
 def read_frame(file: BinaryIO) -> Frame:
+    file.seek(0)
+    start = file.read(_SHORT)
+    for header, frame in _recent:
+        if start.startswith(header):
+            return frame
+    frame = _walk(file)
+    if frame.scan_start <= len(start):
+        _recent[:] = [(start[: frame.scan_start], frame)]
+    return frame
+
+
+def _walk(file: BinaryIO) -> Frame:
     """Read up to the first scan, passing over metadata and stray bytes."""
     process, frame, orientation, interval = 0, b"", 0, 0
     file.seek(2)

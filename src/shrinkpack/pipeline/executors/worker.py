@@ -1,5 +1,6 @@
 """A worker process. It reads pickled (job, chunk) pairs from its parent, and writes back the results."""
 
+import gc
 import mmap
 import os
 import pickle
@@ -44,6 +45,7 @@ class _SharedWatch(Watch):
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt means
     _die_with_parent()
+    gc.set_threshold(50_000)  # a chunk is thousands of small objects with no cycles
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not land among the replies
     watch = _SharedWatch(Path(sys.argv[1]))

@@ -101,9 +101,8 @@ class Build:
                     inventory.skipped.append(Skip(sample.id, result.cause))
                     self.failed[sample.key] = isinstance(result, Lost) or result.may_pass
                 else:
-                    name, record = result
-                    planner.stock.add(sample.key, name, record)
-                    self._remarks.add(sample.id, record.remark)
+                    planner.stock.add(sample.key, result[0])
+                    self._remarks.add(sample.id, result[1])
                     self.decoded += 1
                 advance(1)
         if failed:
@@ -117,8 +116,8 @@ class Build:
         executor = (
             Inline() if planner.executor.is_local and (is_small or planner.treatments.train.late) else planner.executor
         )
-        uses = Counter(home for plan in plans for home in self._spools_of(plan))
-        by_key = {plan.key: plan for plan in plans}
+        spools = {plan.key: self._spools_of(plan) for plan in plans}
+        uses = Counter(name for names in spools.values() for name in names)
         orders = ([order_for(plan, stock, planner.labeller)] for plan in plans)
         job = AssembleJob(planner.treatments, self.beacon)
         with self._progress.stage("Writing shards", len(plans)) as advance:
@@ -127,7 +126,7 @@ class Build:
                     raise StorageError(f"{planner.place.label}: a shard was not written: {built.cause}. Run it again.")
                 stock.shards[order.key] = built
                 self.written += 1
-                drained = self._spools_of(by_key[order.key])
+                drained = spools[order.key]
                 uses.subtract(drained)
                 if planner.place.is_local and executor.is_local:  # a cluster may run a finished task again
                     planner.place.delete(name for name in drained if not uses[name])

@@ -21,7 +21,7 @@ Copies = list[list[np.ndarray]]  # for each copy of a sample, the array of each 
 
 
 class DecodeJob(SampleJob):
-    """For each sample: its spool file and record, or a Failure."""
+    """For each sample: where its row now is and any remark, or a Failure."""
 
     def __init__(self, inventory: Inventory, options: Options, treatments: Treatments, beacon: Beacon) -> None:
         super().__init__(inventory, options)
@@ -45,10 +45,12 @@ class DecodeJob(SampleJob):
         name = spool.new_name()
         with self._place.stream(name) as file:
             writer = spool.SpoolWriter(file)
-            results = [
-                copies if isinstance(copies, Failure) else (name, writer.add(sample.key, copies, remark))
-                for sample, copies, remark in self.decode(items, watch)
-            ]
+            results: list[Any] = []
+            for sample, copies, remark in self.decode(items, watch):
+                if isinstance(copies, Failure):
+                    results.append(copies)
+                else:
+                    results.append(((name, *writer.add(sample.key, copies, remark)), remark))
         if all(isinstance(result, Failure) for result in results):
             self._place.delete([name])
         return results

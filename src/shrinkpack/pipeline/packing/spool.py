@@ -44,8 +44,8 @@ class SpoolWriter:
         self._flushed = time.monotonic()
         self._facts: dict[Any, tuple[Form, bytes]] = {}
 
-    def add(self, key: bytes, copies: Sequence[Sequence[np.ndarray]], remark: Remark | None) -> Record:
-        """Append a sample: for each of its copies, the array of each field."""
+    def add(self, key: bytes, copies: Sequence[Sequence[np.ndarray]], remark: Remark | None) -> tuple[int, Form]:
+        """Append a sample: for each of its copies, the array of each field. Returns its offset and form."""
         kind = (*[(array.dtype, array.shape) for array in copies[0]], remark)
         if kind not in self._facts:
             form = tuple((array.dtype.name, array.shape) for array in copies[0])
@@ -54,12 +54,12 @@ class SpoolWriter:
         body = b"".join([facts, *[array.tobytes() for arrays in copies for array in arrays]])
         self._file.write(_HEADER.pack(key, zlib.crc32(body), len(facts), len(body)))
         self._file.write(body)
-        record = Record(self._offset, form, remark)
+        offset = self._offset
         self._offset += _HEADER.size + len(body)
         if (now := time.monotonic()) - self._flushed > _FLUSH_SECONDS:
             self._file.flush()
             self._flushed = now
-        return record
+        return offset, form
 
 
 def scan_spool(place: Place, name: str) -> Iterator[tuple[bytes, Record]]:

@@ -69,13 +69,13 @@ class Stock:
                 for key, record in spool.scan_spool(self._place, name) if name.endswith(spool.SUFFIX) else ():
                     if key in wanted:
                         remarks.add(wanted.pop(key), record.remark)
-                        self.add(key, name, record)
+                        self.add(key, (name, record.offset, record.form))
         if tidy and self._place.is_local:
             self._place.delete(name for name in names if name not in self.spools and not name.endswith(_JOURNAL))
 
-    def add(self, key: bytes, name: str, record: spool.Record) -> None:
-        self.spools.add(name)
-        self.rows[key] = name, record.offset, record.form
+    def add(self, key: bytes, spooled: tuple[str, int, spool.Form]) -> None:
+        self.spools.add(spooled[0])
+        self.rows[key] = spooled
 
     def discard(self, damaged: set[Blob]) -> None:
         """Forget the shards that have any of these files, and the rows that are in them."""
