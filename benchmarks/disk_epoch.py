@@ -1,7 +1,7 @@
-"""`python -m benchmarks.disk_epoch PACK`: the scale benchmark's fresh process that reads one `disk` epoch.
+"""`python -m benchmarks.disk_epoch PACK SAMPLES`: the scale benchmark's fresh process that reads `disk` epochs.
 
-It prints the seconds to the first batch (from just after `import torch`), the seconds of the epoch, and the most
-anonymous memory that it gained.
+It prints the seconds to the first batch (from just after `import torch`), the seconds of an epoch, and the most
+anonymous memory that it gained. It reads at least SAMPLES, because the allocator's slack takes a while to level off.
 """
 
 import json
@@ -19,9 +19,10 @@ if __name__ == "__main__":
     before = peak = anonymous_bytes(process)
     start = time.perf_counter()
     loader = shrinkpack.Loader(sys.argv[1], batch_size=256, shuffle=True, device=torch.device("cpu"), placement="disk")
-    for step, _ in enumerate(loader):
+    epochs = -(-int(sys.argv[2]) // len(loader.dataset))
+    for step, _ in enumerate(batch for _ in range(epochs) for batch in loader):
         if step == 0:
             first_batch = time.perf_counter() - start
         if step % 16 == 0:
             peak = max(peak, anonymous_bytes(process))
-    print(json.dumps([first_batch, time.perf_counter() - start, peak - before]))
+    print(json.dumps([first_batch, (time.perf_counter() - start) / epochs, peak - before]))

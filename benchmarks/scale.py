@@ -1,9 +1,9 @@
-"""Scale: 57,000, 570,000 and 1,000,000 distinct 32x32 JPEG files, in the page cache.
+"""Scale: 57,000, 570,000 and 1,000,000 distinct 32x32 JPEG files, read once beforehand to fill the page cache.
 
 Each tree is packed by a whole process, whose own anonymous memory is sampled every 50 ms: it is the coordinator.
-Start-up, measured by packing ten files, would flatter the larger trees, so the time for an image is also given
-without it, and the target is held to that figure. A fresh process then reads one shuffled `disk` epoch from each
-pack. The smallest tree is also packed by ImageFolder in a DataLoader, as in the packing benchmark.
+Start-up, measured by packing ten files, would flatter the larger trees, so the time for an image is given
+without it. A fresh process then reads shuffled `disk` epochs from each
+pack, as many samples for all. The smallest tree is also packed by ImageFolder in a DataLoader, as in the packing benchmark.
 """
 
 import json
@@ -16,17 +16,18 @@ from benchmarks.data import SCALE_IMAGES
 from benchmarks.harness.contenders import add_peers_option
 from benchmarks.harness.folders import bytes_in, scratch_folder, warm
 from benchmarks.harness.options import parser_for
-from benchmarks.harness.processes import run, run_shrinkpack
+from benchmarks.harness.processes import Run, run, run_shrinkpack
 from benchmarks.harness.report import Report, Row, Table
 from benchmarks.packing import IMAGEFOLDER, SIZE, Race
 from benchmarks.trees import TINY
+
+_FEW = 10
 
 
 @dataclass(frozen=True)
 class _Point:
     count: int
-    seconds: float
-    coordinator_bytes: int
+    packing: Run
     manifest_bytes: int
     pack_bytes: int
     first_batch: float
@@ -34,27 +35,32 @@ class _Point:
     epoch_bytes: int
 
 
-def _measure(work: Path, count: int) -> _Point:
+def _measure(work: Path, count: int, largest: int) -> _Point:
     source = TINY.tree(work, count)
     warm(source)
     with scratch_folder(work) as scratch:
         out = scratch / "pack"
         packed = run_shrinkpack("pack", source, out, "--size", SIZE, watch="process")
-        epoch = json.loads(run(sys.executable, "-m", "benchmarks.disk_epoch", out).stdout)
+        epoch = json.loads(
+            run(sys.executable, "-m", "benchmarks.disk_epoch", out, largest if count > _FEW else count).stdout
+        )
         manifest = (out / "manifest.json").stat().st_size
-        return _Point(count, packed.seconds, packed.peak_bytes, manifest, bytes_in(out), *epoch)
+        return _Point(count, packed, manifest, bytes_in(out), *epoch)
 
 
 def _packing_rows(points: Sequence[_Point], empty: _Point) -> list[Row]:
-    rows = [Row("Start-up", empty.seconds, "s", note=f"coordinator {empty.coordinator_bytes / 1e6:,.0f} MB")]
+    rows = [Row("Start-up", empty.packing.seconds, "s", note=f"coordinator {empty.packing.peak_bytes / 1e6:,.0f} MB")]
     costs = []
     for point in points:
-        costs.append(max(point.seconds - empty.seconds, 1e-3) / point.count * 1e6)
-        whole = f"{point.seconds / point.count * 1e6:,.0f} µs with start-up, {point.seconds:,.1f} s in all"
-        note = f"{whole}; coordinator {point.coordinator_bytes / 1e6:,.0f} MB"
+        costs.append(max(point.packing.seconds - empty.packing.seconds, 1e-3) / point.count * 1e6)
+        packing = point.packing
+        note = (
+            f"{packing.seconds:,.1f} s in all; {packing.cpu_seconds / point.count * 1e6:,.0f} µs of user CPU an image; "
+            f"{packing.disk_bytes / 1e6:,.0f} MB read from disk; coordinator {packing.peak_bytes / 1e6:,.0f} MB"
+        )
         rows.append(Row(f"{point.count:,} files", costs[-1], "µs an image", note=note))
     largest = points[-1]
-    per_file = (largest.coordinator_bytes - empty.coordinator_bytes) / largest.count
+    per_file = (largest.packing.peak_bytes - empty.packing.peak_bytes) / largest.count
     return [
         *rows,
         Row("Slowest ÷ fastest", ratio=max(costs) / min(costs), at_most=1.3),
@@ -67,7 +73,7 @@ def _reading_rows(points: Sequence[_Point]) -> list[Row]:
     rows = [Row(f"First batch of {point.count:,}", point.first_batch, "s", at_most=1) for point in points]
     for point in points:
         note = f"the pack is {point.pack_bytes / 1e6:,.0f} MB, and the epoch takes {point.epoch:.2f} s"
-        rows.append(Row(f"Anonymous memory in an epoch of {point.count:,}", point.epoch_bytes / 1e6, "MB", note=note))
+        rows.append(Row(f"Anonymous memory at {point.count:,}", point.epoch_bytes / 1e6, "MB", note=note))
     return rows
 
 
@@ -81,7 +87,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         race = Race(TINY.tree(args.work, counts[0]), args.work, scratch)
         rows = [race.ours, *([race.against(IMAGEFOLDER, at_least=2)] if args.peers else [])]
     report.publish(Table("scale-tiny", f"Packing {TINY.describe(counts[0])}", rows))
-    empty, *points = (_measure(args.work, count) for count in (10, *counts))
+    empty, *points = (_measure(args.work, count, counts[-1]) for count in (_FEW, *counts))
     report.publish(Table("scale-packing", f"Packing many {TINY.title}", _packing_rows(points, empty), "Ratio"))
     report.publish(Table("scale-reading", "Reading them with `disk` placement", _reading_rows(points)))
 

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,14 +18,16 @@ def scratch_folder(work: Path) -> Iterator[Path]:
 
 def warm(tree: Path) -> None:
     """Read every file once, so that the first contender does not fill the page cache for the others."""
-
-    def read(folder: str, names: list[str]) -> None:
-        for name in names:
-            Path(folder, name).read_bytes()
-
-    with ThreadPoolExecutor(16) as pool:
-        for task in [pool.submit(read, folder, names) for folder, _, names in os.walk(tree)]:
+    # Processes, since threads would spend longer passing the GIL than reading a million tiny files.
+    with ProcessPoolExecutor(8) as pool:
+        for task in [pool.submit(_read, folder, names) for folder, _, names in os.walk(tree)]:
             task.result()
+
+
+def _read(folder: str, names: list[str]) -> None:
+    for name in names:
+        with open(os.path.join(folder, name), "rb", buffering=0) as file:
+            file.read()
 
 
 def bytes_in(folder: Path) -> int:

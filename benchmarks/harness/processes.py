@@ -28,6 +28,8 @@ class Run:
     seconds: float
     stdout: str
     peak_bytes: int  # anonymous memory; 0 unless it was watched
+    cpu_seconds: float  # in user mode, with its workers
+    disk_bytes: int  # read from the machine's disks meanwhile
 
 
 def anonymous_bytes(process: psutil.Process) -> int:
@@ -46,9 +48,14 @@ def _peak(child: "subprocess.Popen[bytes]", *, tree: bool) -> int:
     return peak
 
 
+def _disk_bytes() -> int:
+    counters = psutil.disk_io_counters()
+    return counters.read_bytes if counters else 0
+
+
 def run(*command: object, watch: Literal["process", "tree"] | None = None) -> Run:
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+", errors="replace") as stderr:
-        start = time.perf_counter()
+        cpu, disk, start = os.times().children_user, _disk_bytes(), time.perf_counter()
         arguments = [str(part) for part in command]
         with subprocess.Popen(
             arguments, stdout=stdout, stderr=stderr, cwd=REPOSITORY, env=os.environ | _OFFLINE
@@ -59,7 +66,7 @@ def run(*command: object, watch: Literal["process", "tree"] | None = None) -> Ru
         stderr.seek(0)
         if child.returncode:
             raise ProcessFailedError(f"{' '.join(arguments)} exited with {child.returncode}:\n{stderr.read()[-3000:]}")
-        return Run(seconds, stdout.read(), peak)
+        return Run(seconds, stdout.read(), peak, os.times().children_user - cpu, _disk_bytes() - disk)
 
 
 def run_shrinkpack(*arguments: object, watch: Literal["process", "tree"] | None = None) -> Run:

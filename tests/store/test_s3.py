@@ -19,6 +19,7 @@ from werkzeug.serving import make_server
 import shrinkpack
 from shrinkpack import GenerationGoneError, LockedError, PackError, ShrinkpackWarning, StorageError, UsageError
 from shrinkpack.pipeline.packing import update
+from tests.pipeline.test_cluster import started
 from tests.support import classed, draw, encoded, pack, run, shards_of, wait_until
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -267,3 +268,11 @@ def test_what_is_missing_is_named(s3, src, monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
     with pytest.raises(UsageError, match=r"shrinkpack\[s3\]"):
         shrinkpack.info(s3.pack)
+
+
+def test_a_clusters_workers_write_straight_to_the_bucket(s3, src, out, small_shards):
+    raw = s3.upload(classed(src))
+    with started() as client:
+        pack(raw, s3.pack, size=8, scheduler=client)
+    pack(src, out, size=8)
+    assert digests(s3) == shards_of(out) and not s3.keys("data/.shrinkpack")

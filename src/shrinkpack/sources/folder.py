@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from shrinkpack.errors import DataError, Problem, Skip, UsageError
 from shrinkpack.sources.model import CHANGED, MAX_FILE_BYTES, File, Reader, ReadFailure
+from shrinkpack.sources.prefetch import prefetching
 from shrinkpack.sources.tree import (
     HIDDEN,
     NOT_REGULAR,
@@ -121,7 +122,7 @@ class FolderReader(Reader):
         self._root = root
 
     def read(self, files: Sequence[File]) -> Iterator[bytes | ReadFailure]:
-        for file in files:
+        for file in prefetching(files, [f"{self._root}/{file.path}" for file in files]):
             try:
                 yield self._read(file)
             except OSError as error:

@@ -1,0 +1,55 @@
+"""Packs that a release wrote must open, whole, in every later one. Never regenerate the fixtures."""
+
+import shutil
+
+import numpy as np
+import torch
+from PIL import Image
+
+import shrinkpack
+from tests.support import ROOT, pack
+
+PACK = ROOT / "tests/fixtures/format-1"
+IDS = [f"{name}/{i}.png" for name in ("disc", "ring") for i in range(4)]
+
+
+def drawn(id):
+    """The image that the fixture was packed from, and its mask."""
+    y, x = np.mgrid[:6, :8]
+    return ((7 * x + 19 * y + 31 * IDS.index(id)) % 256).astype(np.uint8), ((x + IDS.index(id)) % 3).astype(np.uint8)
+
+
+def draw_source(folder):
+    for id in IDS:
+        for part, pixels in zip(("images", "masks"), drawn(id), strict=True):
+            (folder / part / id).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(folder / part / id)
+    return folder
+
+
+def test_format_1_opens_whole():
+    assert shrinkpack.verify(PACK).ok and shrinkpack.info(PACK).skipped[0].path == "images/disc/bad.png"
+    seen = []
+    for generation, split in ((1, "train"), (1, "val"), (2, "train"), (2, "val")):
+        loader = shrinkpack.Loader(PACK, split, 8, dtype=None, device="cpu", generation=generation)
+        step = -1 if (generation, split) == (2, "train") else 1  # the second has two flipped copies baked in
+        for _ in range(2):
+            ((images, masks, labels),) = loader
+            for row, id in enumerate(id.removeprefix("images/") for id in loader.dataset.ids):
+                image, mask = drawn(id)
+                assert (images[row, 0].tolist(), masks[row].tolist()) == (
+                    image[:, ::step].tolist(),
+                    mask[:, ::step].tolist(),
+                )
+                assert [loader.classes[labels[row]], loader.dataset.groups[row]] == id.removesuffix(".png").split("/")
+        seen += loader.dataset.ids
+    assert len(seen) == 2 * len(set(seen)) == 16
+    image = drawn(IDS[0])[0]
+    assert torch.equal(shrinkpack.preprocess(PACK, dtype=None)(Image.fromarray(image))[0], torch.from_numpy(image))
+
+
+def test_format_1_can_be_packed_into_again(tmp_path):
+    out = shutil.copytree(PACK, tmp_path / "data")
+    result = pack(draw_source(tmp_path / "raw"), out)
+    assert (result.generation, result.samples, result.classes) == (3, 8, ["disc", "ring"])
+    assert shrinkpack.verify(out).ok and shrinkpack.PackDataset(out).copies == 2
