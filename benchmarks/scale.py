@@ -2,8 +2,8 @@
 
 Each tree is packed by a whole process, whose own anonymous memory is sampled every 50 ms: it is the coordinator.
 Start-up, measured by packing ten files, would flatter the larger trees, so the time for an image is given
-without it. A fresh process then reads shuffled `disk` epochs from each
-pack, as many samples for all. The smallest tree is also packed by ImageFolder in a DataLoader, as in the packing benchmark.
+without it. A fresh process then reads shuffled `disk` epochs from each pack, as many samples for all. The smallest
+tree is also packed by ImageFolder in a DataLoader, as in the packing benchmark, and that race is the one repeated.
 """
 
 import json
@@ -78,13 +78,13 @@ def _reading_rows(points: Sequence[_Point]) -> list[Row]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = parser_for(__doc__)
+    parser = parser_for(__doc__, repeats=3)
     parser.add_argument("--images", type=int, nargs="+", default=SCALE_IMAGES, help="the sizes of the trees")
     add_peers_option(parser, [IMAGEFOLDER])
     args = parser.parse_args(argv)
     report, counts = Report(args.work), sorted(args.images)
     with scratch_folder(args.work) as scratch:
-        race = Race(TINY.tree(args.work, counts[0]), args.work, scratch)
+        race = Race(TINY.tree(args.work, counts[0]), args.work, scratch, args.repeats)
         rows = [race.ours, *([race.against(IMAGEFOLDER, at_least=2)] if args.peers else [])]
     report.publish(Table("scale-tiny", f"Packing {TINY.describe(counts[0])}", rows))
     empty, *points = (_measure(args.work, count, counts[-1]) for count in (_FEW, *counts))

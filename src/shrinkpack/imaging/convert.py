@@ -50,6 +50,9 @@ def convert_pillow(image: Image.Image, spec: PixelSpec) -> Array:
 def convert_raster(raster: Raster, height: int, width: int, spec: PixelSpec) -> tuple[Array, Notes]:
     """Fresh C x H x W pixels from a raster whose source, once upright, is `height` x `width`."""
     pixels, notes = _to_channels(raster, spec)
+    is_final = raster.orientation == raster.scale == 1 and spec.size in (None, (height, width)) and spec.channels != "3"
+    if is_final and isinstance(pixels, Image.Image):  # with tiny files, every call counts
+        return image_to_array(pixels).transpose(2, 0, 1).copy(), notes
     if raster.scale == 1:
         values = _to_size(upright(pixels, raster.orientation), height, width, spec, 1)
     else:

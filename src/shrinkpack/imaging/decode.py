@@ -48,7 +48,8 @@ def decode(data: bytes, spec: PixelSpec, *, max_pixels: int = MAX_PIXELS, gate: 
     opened = _open(file)
     with _admit(opened.header, max_pixels, gate):
         reduction = 1
-        if spec.size and not spec.range:  # a range clips, and clipping must come before averaging
+        # A range clips, and clipping must come before averaging.
+        if spec.size not in (None, opened.header[1:3]) and not spec.range:
             reduction = most_reduction(min(place(opened.header.height, opened.header.width, spec).steps), spec)
         raster, header = _read(opened, file, reduction)
         pixels, notes = convert_raster(raster, header.height, header.width, spec)

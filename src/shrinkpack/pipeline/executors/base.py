@@ -70,6 +70,9 @@ class Executor(ABC):
     @abstractmethod
     def _map(self, job: Job, chunks: Iterator[Sequence[T]], width: int) -> Iterator[tuple[T, Any]]: ...
 
+    def warm(self) -> None:  # noqa: B027
+        """Get ready in the background, as work is sure to come."""
+
     def close(self) -> None:  # noqa: B027  # not every executor holds anything
         """Stop all work."""
 
@@ -89,14 +92,14 @@ class Inline(Executor):
 def chunked(items: Iterable[T], count: int, workers: int, weigh: Callable[[T], int]) -> Iterator[list[T]]:
     """Chunks large enough to hide the cost of sending them, and smaller toward the end so that all finish together."""
     chunk: list[T] = []
-    weight = 0
+    weight, most = 0, min(_CHUNK_ITEMS, count / (8 * workers))
     for item in items:
         chunk.append(item)
         weight += weigh(item)
-        if weight >= _CHUNK_BYTES or len(chunk) >= min(_CHUNK_ITEMS, count / (8 * workers)):
+        if weight >= _CHUNK_BYTES or len(chunk) >= most:
             yield chunk
             count -= len(chunk)
-            chunk, weight = [], 0
+            chunk, weight, most = [], 0, min(_CHUNK_ITEMS, count / (8 * workers))
     if chunk:
         yield chunk
 

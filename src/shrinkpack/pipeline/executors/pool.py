@@ -104,6 +104,10 @@ class Pool(Executor):
         self._replies: queue.SimpleQueue[tuple[_Worker, Any]] = queue.SimpleQueue()
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
+    def warm(self) -> None:
+        while len(self._alive) < self.workers:
+            self._start()
+
     def close(self) -> None:
         for worker in self._alive:
             worker.process.kill()
@@ -149,8 +153,9 @@ class Pool(Executor):
         return [worker for worker in self._alive if worker.task]
 
     def _idle(self) -> _Worker:
-        if worker := next((worker for worker in self._alive if not worker.task), None):
-            return worker
+        return next((worker for worker in self._alive if not worker.task), None) or self._start()
+
+    def _start(self) -> _Worker:
         self._started += 1
         try:
             self._folder = self._folder or tempfile.TemporaryDirectory(prefix="shrinkpack-", ignore_cleanup_errors=True)

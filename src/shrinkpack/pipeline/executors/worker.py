@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 from contextlib import AbstractContextManager, nullcontext, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ def main() -> None:
     watch = _SharedWatch(Path(sys.argv[1]))
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    import_module("shrinkpack.pipeline.decoding")  # now, while the parent may still be planning
     job = None
     while True:
         reply: Any

@@ -20,11 +20,15 @@ from shrinkpack.store.place import Place
 from shrinkpack.store.publish import Head, next_generation, prune, publish, read_head
 from shrinkpack.store.work import clear_work
 
+_WORTH_WARMING = 10_000  # samples: planning them takes about as long as a worker takes to start
+
 
 def update(
     place: Place, head: Head, settings: Settings, inventory: Inventory, state: str, progress: Progress
 ) -> PackResult:
     with open_executor(settings.options) as executor:
+        if not head.manifest and len(inventory.samples) > _WORTH_WARMING:
+            executor.warm()
         try:
             planner = Planner(place, settings, inventory, executor)
         finally:
