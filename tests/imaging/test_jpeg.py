@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from shrinkpack.imaging.decode import decode
 from shrinkpack.imaging.decoders import jpeg
+from shrinkpack.imaging.spec import PixelSpec
 from tests.imaging.image_files import noise, photo, read, refusal, same, saved
 
 PICTURE = photo(203, 250)
@@ -109,3 +111,12 @@ def test_twelve_bits_and_lossless(request):
 
 def test_unsupported_is_not_called_corrupt():
     assert refusal(re.sub(b"\xff\xc0", b"\xff\xc5", saved(PICTURE, "jpeg"), count=1)).kind == "unsupported"
+
+
+def test_files_that_share_a_header_keep_their_own_pixels():
+    rng = np.random.default_rng(0)
+    for shape in [(8, 8, 3), (8, 8, 3), (8, 16, 3), (8, 8), (8, 8, 3)]:
+        buffer = BytesIO()
+        Image.fromarray(rng.integers(0, 256, shape, dtype=np.uint8)).save(buffer, "JPEG")
+        expected = np.atleast_3d(np.asarray(Image.open(buffer))).transpose(2, 0, 1)
+        np.testing.assert_array_equal(decode(buffer.getvalue(), PixelSpec()).pixels, expected)

@@ -97,3 +97,10 @@ def test_arrays_of_ids():
     for ids, words in ((IDS / 2, "whole numbers"), (IDS.astype(np.int64) << 32, "32 bits")):
         with pytest.raises(ImageError, match=words):
             convert_mask(ids, spec, MaskSpec())
+
+
+def test_a_mask_drawn_only_in_its_transparency_is_refused():
+    image = Image.new("RGBA", IDS.shape[::-1])
+    image.putalpha(Image.fromarray(IDS))
+    with pytest.raises(ImageError, match="transparency alone"):
+        ids_of(saved(image))

@@ -1,6 +1,7 @@
 """The header of a JPEG. It is walked just as libjpeg walks it, since the size found here is the size allocated."""
 
 import struct
+from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
 from shrinkpack.imaging.failure import ImageError, ends_early, unsupported
@@ -46,14 +47,13 @@ _SHORT = 1024
 
 
 def read_frame(file: BinaryIO) -> Frame:
-    file.seek(0)
-    start = file.read(_SHORT)
+    data = file.getvalue() if isinstance(file, BytesIO) else b""  # a file on disk is read no further than needed
     for header, frame in _recent:
-        if start.startswith(header):
+        if data.startswith(header):
             return frame
     frame = _walk(file)
-    if frame.scan_start <= len(start):
-        _recent[:] = [(start[: frame.scan_start], frame)]
+    if frame.scan_start <= min(len(data), _SHORT):
+        _recent[:] = [(data[: frame.scan_start], frame)]
     return frame
 
 
