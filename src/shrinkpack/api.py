@@ -1,6 +1,8 @@
 """The commands as Python functions. Every flag is a keyword, with underscores for its dashes."""
 
 import os
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -66,7 +68,13 @@ class _Tqdm(Progress):
 
     def warn(self, problem: Problem) -> None:
         super().warn(problem)
-        warnings.warn(problem.message, ShrinkpackWarning, stacklevel=2)
+        warnings.warn(problem.message, ShrinkpackWarning, stacklevel=_callers_level())
+
+
+def _callers_level() -> int:
+    """The stack level of the first frame outside this package, so that a warning points at the user's line."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next((level for level, name in enumerate(modules, 1) if name.partition(".")[0] != "shrinkpack"), 1)
 
 
 def _run(name: str, command: Callable[..., Any], /, *arguments: str, **keywords: Any) -> Any:

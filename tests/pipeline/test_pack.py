@@ -81,6 +81,7 @@ class TestInProcess:
         with pytest.warns(ShrinkpackWarning) as caught:
             result = shrinkpack.pack(src, out, size=8)
         assert kinds(result.warnings) == {"stretched", "narrow_range", "frames"} and len(caught) == 3
+        assert {warning.filename for warning in caught} == {__file__}
         assert any("--range 0,4095" in warning.message for warning in result.warnings)
 
     def test_a_sample_keeps_its_split(self, src, out):
