@@ -16,9 +16,9 @@ from tests.augment.running import EXAMPLES, pictures, plan_for, run, seeded, uni
 
 def test_properties_see_into_nested_transforms():
     plain = A.as_compose("RandomCrop(8)")
-    assert (plain.normalizes, plain.mixes, plain.output_size((9, 9))) == (False, False, (8, 8))
+    assert (plain.normalizes, plain.output_size((9, 9))) == (False, (8, 8))
     nested = A.as_compose(["RandomApply([MixUp(), Normalize(0, 1)])", A.RandomApply([torch.sqrt])])
-    assert (nested.normalizes, nested.mixes, nested.spec) == (True, True, None)
+    assert (nested.normalizes, nested.spec) == (True, None)
     assert A.as_compose([torch.sqrt]).output_size((9, 9)) is None
 
 

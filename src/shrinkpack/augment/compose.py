@@ -10,7 +10,6 @@ from shrinkpack.augment.crop import CenterCrop, RandomCrop, Window
 from shrinkpack.augment.custom import Opaque
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.flip import Flip
-from shrinkpack.augment.mixing import Mix
 from shrinkpack.augment.normalize import Normalize, ToTensor
 from shrinkpack.augment.plan import Plan
 from shrinkpack.augment.scene import Block, Scene, Size, Step
@@ -35,10 +34,6 @@ class Compose(Transform):
     @property
     def normalizes(self) -> bool:
         return self._holds(Normalize)
-
-    @property
-    def mixes(self) -> bool:
-        return self._holds(Mix)
 
     def _holds(self, kind: type) -> bool:
         return any(isinstance(transform, kind) for transform in self.walk())

@@ -77,5 +77,7 @@ class Remarks:
             if len(paths) >= share * (self._deep if kind == "narrow_range" else self._count):
                 words = words.format(bits=self._bits, top=2**self._bits - 1)
                 paths.sort()
-                problems.append(Problem(kind, tuple(paths), f"{len(paths):,} images ({some(paths, 2)}) {words}."))
+                problems.append(
+                    Problem(kind, tuple(paths), f"{len(paths):,} of the images ({some(paths, 2)}) {words}.")
+                )
         return problems
