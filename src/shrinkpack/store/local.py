@@ -21,6 +21,8 @@ _BITS = 2**63 - 1
 _REMEDIES = {
     errno.ENOSPC: "Free some space and run the command again: it resumes.",
     errno.EDQUOT: "Free some of your quota and run the command again: it resumes.",
+    errno.EEXIST: "A file is in the way: name a folder.",
+    errno.ENOTDIR: "A file is in the way: name a folder.",
     errno.EROFS: "Choose a folder that can be written to.",
     errno.EACCES: "Choose a folder that you may write to.",
     errno.EPERM: "Choose a folder that you may write to.",
