@@ -79,3 +79,8 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     names = list(names)
     shown = ", ".join(map(str, names[:limit]))
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    """A count and its noun, for a message."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,6 +9,7 @@ ITEM_BYTES = {
     "bool": 1, "uint8": 1, "int8": 1, "uint16": 2, "int16": 2, "uint32": 4, "int32": 4, "uint64": 8, "int64": 8,
     "float16": 2, "float32": 4, "float64": 8, "complex64": 8, "complex128": 16,
 }  # fmt: skip
+WHITE = {"uint8": 255, "uint16": 65535}  # the stored value that becomes 1.0; other dtypes are not scaled
 
 
 class Field(NamedTuple):

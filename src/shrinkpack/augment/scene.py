@@ -8,15 +8,13 @@ from math import prod
 import torch
 from torch import Tensor
 
-from shrinkpack.fields import Field
+from shrinkpack.fields import WHITE, Field
 
 Size = tuple[int, int]
 Block = dict[str, Tensor]
 Params = dict[str, Tensor]
 # Transforms a block, given the position of its first sample among those that were drawn for.
 Step = Callable[[Block, int], Block]
-
-_WHITES = {"uint8": 255, "uint16": 65535}
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Scene:
     def white(self, name: str) -> int:
         """The stored value that becomes 1.0. As in the loader, only uint8 and uint16 pixels are scaled."""
         field = self.fields[name]
-        return _WHITES.get(field.dtype, 1) if field.kind in ("image", "array") else 1
+        return WHITE.get(field.dtype, 1) if field.kind in ("image", "array") else 1
 
     def reshaped(self, shapes: Mapping[str, tuple[int, ...]]) -> "Scene":
         fields = {name: field._replace(shape=shapes.get(name, field.shape)) for name, field in self.fields.items()}

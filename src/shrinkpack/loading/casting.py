@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from shrinkpack.errors import UsageError
-from shrinkpack.fields import Field
+from shrinkpack.fields import WHITE, Field
 from shrinkpack.store.manifest import Stats
 
-_PEAKS = {torch.uint8: 255, torch.uint16: 65535}
+_PEAKS = {getattr(torch, dtype): white for dtype, white in WHITE.items()}
 _MOST_SPREAD = 1 << 14
 
 

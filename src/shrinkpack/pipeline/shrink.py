@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shrinkpack.errors import DataError, Skip, UsageError, some
+from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.imaging.encode import encode
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.options import Options
@@ -173,15 +173,14 @@ class _Shrink:
         inventory, outputs, beacon, remarks = self._inventory, self._index.outputs, Beacon(self._place), Remarks()
         self._save(self._index)
         due = time.monotonic() + _CHECKPOINT_SECONDS
-        failed = set()
+        reasons = {}
         with open_executor(self._options) as executor, self._progress.stage("Shrinking", len(items)) as advance:
             if not executor.is_local:
                 beacon.light()
             chunks = chunked(items, len(items), executor.workers, lambda item: item[0].files[0].size)
             for (sample, name), result in executor.map(ShrinkJob(inventory, self._options, self._spec, beacon), chunks):
                 if isinstance(result, Failure | Lost):
-                    failed.add(sample.id)
-                    inventory.skipped.append(Skip(sample.id, result.cause))
+                    reasons[sample.id] = result.cause
                     del outputs[name]  # nothing was written, so the claim goes back to what it was
                     outputs.update({name: self._old.outputs[name]} if name in self._old.outputs else {})
                 else:
@@ -197,8 +196,8 @@ class _Shrink:
         clear_work(self._place, [beacon.name])
         for problem in remarks.problems():
             self._progress.warn(problem)
-        inventory.samples = [sample for sample in inventory.samples if sample.id not in failed]
-        return len(items) - len(failed)
+        inventory.skip(reasons)
+        return len(items) - len(reasons)
 
     def _finish(self, finished: ShrinkIndex, stale: list[str], table: bytes | None) -> None:
         place = self._place

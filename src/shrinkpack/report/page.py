@@ -6,8 +6,7 @@ import html
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from shrinkpack.errors import Problem
-from shrinkpack.pipeline.audit.entry import counted
+from shrinkpack.errors import Problem, counted
 from shrinkpack.pipeline.audit.gallery import PATHS_SHOWN, PROBLEMS_SHOWN
 from shrinkpack.pipeline.audit.output import write_output
 from shrinkpack.pipeline.audit.result import KINDS, Gallery, ScanResult, group_by_kind

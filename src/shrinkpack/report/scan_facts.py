@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.filesize import decimal
 
-from shrinkpack.errors import Problem, some
-from shrinkpack.pipeline.audit.entry import counted
+from shrinkpack.errors import Problem, counted, some
 from shrinkpack.pipeline.audit.result import ScanResult
 
 

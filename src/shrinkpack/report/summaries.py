@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from shrinkpack.errors import Skip, some
+from shrinkpack.errors import Skip, counted, some
 from shrinkpack.options import flags
 from shrinkpack.options.recipe import from_recipe
 from shrinkpack.pipeline.results import InfoResult, PackResult, PinResult, PreviewResult, ShrinkResult, VerifyResult
@@ -25,7 +25,7 @@ def of_scan(result: "ScanResult") -> Iterable[Any]:
 def of_pack(result: PackResult) -> Iterator[str]:
     holds = f"{result.samples:,} samples ({_counts(result.splits)})"
     holds += f", {len(result.classes):,} classes" if result.classes else ""
-    work = f"decode {result.decoded:,}, reuse {result.reused:,}, write {_several(result.shards_written, 'shard')}"
+    work = f"decode {result.decoded:,}, reuse {result.reused:,}, write {counted(result.shards_written, 'shard')}"
     if not result.changed:
         yield f"{result.out} is up to date: generation {result.generation}, {holds}."
     elif result.dry_run:
@@ -33,7 +33,7 @@ def of_pack(result: PackResult) -> Iterator[str]:
         yield f"Would {work}."
     else:
         yield f"Packed {result.out}: generation {result.generation}, {holds}, {_size(result.bytes)}."
-        yield f"Decoded {result.decoded:,}, reused {result.reused:,}, wrote {_several(result.shards_written, 'shard')}."
+        yield f"Decoded {result.decoded:,}, reused {result.reused:,}, wrote {counted(result.shards_written, 'shard')}."
     if result.dry_run or result.generation > 1:
         yield from (f"Why: {printable(reason)}" for reason in result.reasons)
     yield f"Recipe: {_recipe(result.recipe, result.out)}"
@@ -52,7 +52,7 @@ def of_shrink(result: ShrinkResult) -> Iterator[str]:
 def of_verify(result: VerifyResult) -> Iterator[str]:
     yield from (problem.message for problem in result.problems)
     if not result.ok:
-        yield f"{result.pack} has {_several(len(result.problems), 'problem')}."
+        yield f"{result.pack} has {counted(len(result.problems), 'problem')}."
         return
     holds = f"{result.samples:,} samples in {result.files:,} files"
     yield f"{result.pack} is sound: generation {result.generation}, {holds}."
@@ -140,10 +140,6 @@ def _field(entry: tuple[str, Mapping[str, Any]]) -> str:
 
 def _counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items())
-
-
-def _several(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _size(count: float) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shrinkpack.errors import DataError, Skip
+from shrinkpack.errors import DataError
 from shrinkpack.options import Options
 from shrinkpack.sources.model import Inventory
 from shrinkpack.sources.targets import read_targets
@@ -37,11 +37,6 @@ def take_values(inventory: Inventory, values: np.ndarray, options: Options, labe
 def check_count(count: int, expected: int, label: str) -> None:
     if count != expected:
         raise DataError(f"{label}: it has {count:,} rows, but the source has {expected:,}. Give one for each sample.")
-
-
-def drop(inventory: Inventory, faults: dict[str, str]) -> None:
-    inventory.skipped += [Skip(id, fault) for id, fault in faults.items()]
-    inventory.samples = [sample for sample in inventory.samples if sample.id not in faults]
 
 
 def _cell(value: Any) -> str:

@@ -12,7 +12,7 @@ from shrinkpack.errors import DataError, UsageError
 from shrinkpack.fields import Kind
 from shrinkpack.options import Options
 from shrinkpack.sources.array_files import Array, open_array
-from shrinkpack.sources.array_labels import check_count, drop, take_values
+from shrinkpack.sources.array_labels import check_count, take_values
 from shrinkpack.sources.axes import check_dtype, detect_layout, mask_layout, to_stored
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.labelling import read_table, take_row
@@ -157,6 +157,6 @@ class ArraySource(Source):
         if {row.file for row in rows} == {sample.id for sample in inventory.samples}:
             rows.sort(key=lambda row: int(row.file))
         pairs = zip(inventory.samples, rows if labelled else [row._replace(labels=()) for row in rows], strict=True)
-        drop(inventory, {sample.id: fault for sample, row in pairs if (fault := take_row(sample, row, options))})
+        inventory.skip({sample.id: fault for sample, row in pairs if (fault := take_row(sample, row, options))})
         if labelled:
             read_targets(inventory, options)

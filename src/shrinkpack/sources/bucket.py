@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import BinaryIO
 
 from shrinkpack.errors import DataError
-from shrinkpack.sources.model import CHANGED, MAX_FILE_BYTES, File, Reader, ReadFailure, as_bytes
+from shrinkpack.sources.model import CHANGED, MAX_FILE_BYTES, VANISHED, File, Reader, ReadFailure, as_bytes, too_large
 from shrinkpack.sources.tree import OUR_OUTPUT, Listing, Tree
 from shrinkpack.store.place import PRIVATE, Stat
 from shrinkpack.store.remote import RemotePlace
@@ -68,11 +68,11 @@ class BucketReader(Reader):
     def _fetch(self, file: File) -> bytes | ReadFailure:
         """A server that stays down raises StorageError: that is no fault of the file."""
         if file.size > MAX_FILE_BYTES:
-            return ReadFailure(f"the file has {file.size:,} bytes, and the limit is 4 GiB")
+            return too_large(file)
         try:
             data = self._place.read(file.path)
         except FileNotFoundError:
-            return ReadFailure("it vanished while the command was running")
+            return VANISHED
         now = self._place.stat(file.path)
         return data if now and _stamp(file.path, now) == file.stamp else CHANGED
 

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import BinaryIO
 
 from shrinkpack.errors import DataError, Problem, Skip, UsageError
-from shrinkpack.sources.model import CHANGED, MAX_FILE_BYTES, File, Reader, ReadFailure
+from shrinkpack.sources.model import CHANGED, MAX_FILE_BYTES, VANISHED, File, Reader, ReadFailure, too_large
 from shrinkpack.sources.prefetch import prefetching
 from shrinkpack.sources.tree import (
     HIDDEN,
@@ -136,7 +136,7 @@ class FolderReader(Reader):
 
     def _read(self, file: File) -> bytes | ReadFailure:
         if file.size > MAX_FILE_BYTES:
-            return ReadFailure(f"the file has {file.size:,} bytes, and the limit is 4 GiB")
+            return too_large(file)
         descriptor = os.open(f"{self._root}/{file.path}", _OPEN_FLAGS)
         try:
             data = os.read(descriptor, file.size + 1)
@@ -155,5 +155,5 @@ def _is_above(folder: str, others: tuple[str, ...]) -> bool:
 
 def _cause(error: OSError) -> str:
     if error.errno == errno.ENOENT:
-        return "it vanished while the command was running"
+        return VANISHED.cause
     return f"it cannot be read ({error.strerror})"

@@ -4,7 +4,7 @@ import io
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
@@ -31,6 +31,11 @@ class ReadFailure(NamedTuple):
 
 
 CHANGED = ReadFailure("it changed while the command was running")
+VANISHED = ReadFailure("it vanished while the command was running")
+
+
+def too_large(file: File) -> ReadFailure:
+    return ReadFailure(f"the file has {file.size:,} bytes, and the limit is {MAX_FILE_BYTES >> 30} GiB")
 
 
 class Reader(ABC):
@@ -101,6 +106,16 @@ class Inventory:
     warnings: list[Problem] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)  # files that are no samples, by reason
     beyond_folders: set[str] = field(default_factory=set)  # which of "label", "split" and "group" they do not give
+
+    @property
+    def streams(self) -> bool:
+        return any(reader.streams for reader in self.readers.values())
+
+    def skip(self, reasons: Mapping[str, str]) -> None:
+        """Move samples, given by id, to `skipped`."""
+        if reasons:
+            self.skipped += [Skip(id, reason) for id, reason in reasons.items()]
+            self.samples = [sample for sample in self.samples if sample.id not in reasons]
 
     def warn(self, kind: str, paths: Sequence[str], message: str) -> None:
         self.warnings.append(Problem(kind, tuple(paths), message))

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from hashlib import sha256
+from hashlib import file_digest, sha256
+from pathlib import Path
 from typing import Any
 
 from shrinkpack.errors import PackError
-from shrinkpack.store.manifest import Blob
+from shrinkpack.store.manifest import Blob, Manifest
 from shrinkpack.store.place import Place
 
 # Pruning deletes nothing that is named otherwise.
@@ -46,6 +47,17 @@ def sound_content(place: Place, blob: Blob) -> Any:
     if (content := read_sound(place, blob)) is None:
         raise PackError(damage(place.label, blob, "it is missing, or its checksum does not match the manifest"))
     return content
+
+
+def incomplete(place: Place, manifest: Manifest) -> set[Blob]:
+    """The files of a generation that are missing or of the wrong size. One listing tells, and nothing is read."""
+    sizes = {name: stat.size for name, stat in place.list("shards").items()}
+    return {blob for blob in manifest.blobs() if sizes.get(blob.path) != blob.bytes}
+
+
+def checksum_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
 
 
 def damage(label: str, blob: Blob, cause: str) -> str:

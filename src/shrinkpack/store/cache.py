@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, StorageError, UsageError
-from shrinkpack.store.blobs import damage
+from shrinkpack.store.blobs import checksum_of, damage
 from shrinkpack.store.history import read_manifest
 from shrinkpack.store.lock import try_lock, wait_for_lock
 from shrinkpack.store.manifest import Blob, Manifest, parse_manifest
@@ -93,7 +93,11 @@ class Cache:
     def _download(self, place: Place, blob: Blob, recheck: bool) -> Path:
         path = self._subfolder("files") / blob.sha256
         with wait_for_lock(self._download_lock(blob.sha256)):  # the other ranks wait here, then find the file
-            if path.exists() and path.stat().st_size == blob.bytes and not (recheck and _digest(path) != blob.sha256):
+            if (
+                path.exists()
+                and path.stat().st_size == blob.bytes
+                and not (recheck and checksum_of(path) != blob.sha256)
+            ):
                 os.utime(path)
                 return path
             part = path.with_suffix(".part")
@@ -103,7 +107,7 @@ class Cache:
                         file.write(block)
                     file.flush()
                     os.fsync(file.fileno())
-                if _digest(part) != blob.sha256:
+                if checksum_of(part) != blob.sha256:
                     raise PackError(damage(place.label, blob, "its checksum does not match the manifest"))
                 return part.replace(path)
             finally:
@@ -145,11 +149,6 @@ class Cache:
             if path.suffix or total > limit:  # a killed download, or the least recently used
                 with suppress(OSError):
                     path.unlink()
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _parse_bytes(size: int | str) -> int:

@@ -1,13 +1,12 @@
 """One whole generation of a pack, for readers. They take no lock on the pack and never write to it."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from shrinkpack.errors import PackError, UsageError, suggest
-from shrinkpack.store.blobs import damage
+from shrinkpack.store.blobs import checksum_of, damage
 from shrinkpack.store.cache import Cache
 from shrinkpack.store.history import gone, read_manifest, records
 from shrinkpack.store.local import LocalPlace
@@ -55,10 +54,8 @@ class Generation:
             try:
                 if (size := path.stat().st_size) != blob.bytes:
                     raise self._damaged(blob, f"it has {size:,} bytes, and should have {blob.bytes:,}")
-                if verify and self.place.is_local:
-                    with path.open("rb") as file:
-                        if hashlib.file_digest(file, "sha256").hexdigest() != blob.sha256:
-                            raise self._damaged(blob, "its checksum does not match the manifest")
+                if verify and self.place.is_local and checksum_of(path) != blob.sha256:
+                    raise self._damaged(blob, "its checksum does not match the manifest")
             except FileNotFoundError:
                 raise self.missing(blob) from None
         return paths

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 
 from shrinkpack.errors import LockedError
-from shrinkpack.store.blobs import OURS
+from shrinkpack.store.blobs import OURS, incomplete
 from shrinkpack.store.history import pins, read_manifest, readable_records, record_name, records
 from shrinkpack.store.manifest import MANIFEST, Manifest, parse_manifest
 from shrinkpack.store.place import WORK, Place
@@ -47,7 +47,7 @@ def publish(place: Place, head: Head, manifest: Manifest) -> None:
         place.swap(MANIFEST, manifest.to_bytes(), head.version)
     except LockedError:
         # The winner may have pruned the generation whose record has just been written again.
-        if head.manifest and not {blob.path for blob in head.manifest.blobs()} <= place.list("shards").keys():
+        if head.manifest and incomplete(place, head.manifest):
             place.delete([record_name(head.manifest.generation)])
         raise
 

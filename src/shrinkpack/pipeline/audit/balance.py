@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from shrinkpack.errors import Problem, some
-from shrinkpack.pipeline.audit.entry import Entry, counted
+from shrinkpack.errors import Problem, counted, some
+from shrinkpack.pipeline.audit.entry import Entry
 
 _RATIO = 5
 

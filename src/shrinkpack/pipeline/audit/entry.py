@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from shrinkpack.errors import counted
 from shrinkpack.imaging.spec import Header
 
 
@@ -19,8 +20,3 @@ def describe_mode(header: Header) -> str:
     if header.format == "array":
         return f"{header.mode}, {counted(header.bands, 'channel')}"
     return f"{header.bits}-bit {header.mode}"
-
-
-def counted(count: int, noun: str) -> str:
-    """A count and its noun, for a message."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

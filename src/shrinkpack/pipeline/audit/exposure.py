@@ -5,9 +5,9 @@ from itertools import compress
 
 import numpy as np
 
-from shrinkpack.errors import Problem
+from shrinkpack.errors import Problem, counted
 from shrinkpack.imaging.spec import PixelSpec
-from shrinkpack.pipeline.audit.entry import Entry, counted
+from shrinkpack.pipeline.audit.entry import Entry
 
 # Distances from black or from white, out of 255.
 _MEAN, _PEAK = 24, 72

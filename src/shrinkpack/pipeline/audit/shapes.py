@@ -5,9 +5,9 @@ from itertools import compress
 
 import numpy as np
 
-from shrinkpack.errors import Problem
+from shrinkpack.errors import Problem, counted
 from shrinkpack.imaging.spec import PixelSpec
-from shrinkpack.pipeline.audit.entry import Entry, counted
+from shrinkpack.pipeline.audit.entry import Entry
 
 _SIZE_FACTOR, _ASPECT_FACTOR = 4, 2.5
 _DEVIATIONS = 4  # in a varied dataset an image must also be this many median deviations out

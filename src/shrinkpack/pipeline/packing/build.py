@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 
-from shrinkpack.errors import DataError, Skip, StorageError
+from shrinkpack.errors import DataError, StorageError
 from shrinkpack.pipeline.executors import Inline, Lost, chunked
 from shrinkpack.pipeline.failures import Failure, check_loss, enforce_budget
 from shrinkpack.pipeline.packing.assemble_job import AssembleJob, order_for
@@ -71,7 +71,7 @@ class Build:
             with suppress(DataError):
                 whole = planner.bytes_of(planner.to_write(planner.shards(seen)))
             # Where rows are decoded shard by shard, the spool empties as the shards fill.
-            drains = size >= _LARGE_ROW and (planner.inventory.keeps_order or not self._streams())
+            drains = size >= _LARGE_ROW and (planner.inventory.keeps_order or not planner.inventory.streams)
             self._check_space(min(spool + whole, max(spool, whole) + _IN_FLIGHT) if drains else spool + whole)
         return size
 
@@ -88,25 +88,23 @@ class Build:
 
     def _decode(self, missing: list[Sample], size: int) -> None:
         planner, inventory = self._planner, self._planner.inventory
-        if (size >= _LARGE_ROW or not planner.place.is_local) and not self._streams():
+        if (size >= _LARGE_ROW or not planner.place.is_local) and not planner.inventory.streams:
             missing.sort(key=lambda sample: (sample.split, position(sample)))  # each spool file then serves one shard
         job = DecodeJob(inventory, planner.settings.options, planner.treatments, self.beacon)
         workers = planner.executor.workers
         chunks = chunked(missing, len(missing), workers, lambda s: size + sum([file.size for file in s.files]))
-        failed = set()
+        reasons = {}
         with self._progress.stage("Decoding", len(missing)) as advance:
             for sample, result in planner.executor.map(job, chunks):
                 if isinstance(result, Failure | Lost):
-                    failed.add(sample.id)
-                    inventory.skipped.append(Skip(sample.id, result.cause))
+                    reasons[sample.id] = result.cause
                     self.failed[sample.key] = isinstance(result, Lost) or result.may_pass
                 else:
                     planner.stock.add(sample.key, result[0])
                     self._remarks.add(sample.id, result[1])
                     self.decoded += 1
                 advance(1)
-        if failed:
-            inventory.samples = [sample for sample in inventory.samples if sample.id not in failed]
+        inventory.skip(reasons)
 
     def _assemble(self, plans: list[ShardPlan]) -> None:
         planner, stock = self._planner, self._planner.stock
@@ -135,9 +133,6 @@ class Build:
     def _spools_of(self, plan: ShardPlan) -> set[str]:
         rows = self._planner.stock.rows
         return {home for sample in plan.samples if isinstance(home := rows[sample.key][0], str)}
-
-    def _streams(self) -> bool:
-        return any(reader.streams for reader in self._planner.inventory.readers.values())
 
     def _check_space(self, needed: int) -> None:
         place = self._planner.place

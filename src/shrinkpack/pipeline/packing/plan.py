@@ -21,6 +21,7 @@ from shrinkpack.pipeline.packing.treatment import choose_treatments
 from shrinkpack.pipeline.splitting import split_order
 from shrinkpack.pipeline.survey import pixel_spec
 from shrinkpack.sources.model import Inventory, Sample
+from shrinkpack.store.blobs import incomplete
 from shrinkpack.store.manifest import Blob
 from shrinkpack.store.place import Place
 from shrinkpack.store.rows import read_skipped
@@ -56,8 +57,7 @@ class Planner:
         self.damaged: set[Blob] = set()
         self._checked: set[Blob] = set()
         if previous:
-            sizes = {name: stat.size for name, stat in place.list("shards").items()}
-            self._discard({blob for blob in previous.blobs() if sizes.get(blob.path) != blob.bytes})
+            self._discard(incomplete(place, previous))
             if options.repair:
                 self._check(previous.blobs())
 
@@ -75,9 +75,7 @@ class Planner:
             inventory = self.inventory
             keys = set(before.keys)
             again = {sample.id for sample in inventory.samples if sample.key.hex() in keys} if keys else set()
-            again &= {skip.path for skip in before.samples}
-            inventory.skipped += [skip for skip in before.samples if skip.path in again]
-            inventory.samples = [sample for sample in inventory.samples if sample.id not in again]
+            inventory.skip({path: reason for path, reason in before.samples if path in again})
 
     def by_split(self) -> dict[str, list[Sample]]:
         splits: dict[str, list[Sample]] = {}
@@ -125,7 +123,7 @@ class Planner:
         """Check each old file that the plans lean on. If one is damaged, it is forgotten, and planning starts again."""
         stock = self.stock
         needed = stock.donors(sample for plan in self.to_write(plans) for sample in plan.samples)
-        adopted = [stock.shards[plan.key] for plan in plans if plan.key in stock.unpublished & stock.shards.keys()]
+        adopted = [stock.shards[key] for key in {plan.key for plan in plans} & stock.unpublished & stock.shards.keys()]
         return self._check(needed | {blob for built in adopted for blob in built.shard.blobs})
 
     def _check(self, blobs: Iterable[Blob]) -> bool:
@@ -148,8 +146,7 @@ class Planner:
 
     def _probe(self, samples: list[Sample]) -> list[tuple[Sample, list[Header]]]:
         """The headers of a few samples. Those that fail or do not match are left for decoding to report."""
-        streams = any(reader.streams for reader in self.inventory.readers.values())
-        few = samples[:: 1 if streams else len(samples) // _PROBES + 1][:_PROBES]
+        few = samples[:: 1 if self.inventory.streams else len(samples) // _PROBES + 1][:_PROBES]
         job = HeadersJob(self.inventory, self.settings.options)
         chunks = filter(None, [few[start :: self.executor.workers] for start in range(self.executor.workers)])
         found = {sample.id: headers for sample, headers in self.executor.map(job, chunks) if isinstance(headers, list)}

@@ -4,6 +4,7 @@ from shrinkpack.errors import Skip
 from shrinkpack.pipeline.keys import digest
 from shrinkpack.pipeline.packing.settings import Settings
 from shrinkpack.pipeline.results import PackResult
+from shrinkpack.store.blobs import incomplete
 from shrinkpack.store.manifest import Manifest
 from shrinkpack.store.place import PRIVATE, Place
 
@@ -18,8 +19,7 @@ def is_current(place: Place, manifest: Manifest, state: str) -> bool:
             return False
     except FileNotFoundError:
         return False
-    sizes = {name: stat.size for name, stat in place.list("shards").items()}
-    return all(sizes.get(blob.path) == blob.bytes for blob in manifest.blobs())
+    return not incomplete(place, manifest)
 
 
 def note_current(place: Place, manifest: Manifest, state: str) -> None:

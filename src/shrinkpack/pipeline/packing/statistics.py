@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from shrinkpack.fields import Field
+from shrinkpack.fields import WHITE, Field
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.options import Options
 from shrinkpack.pipeline.decoding import Picture, SampleJob
@@ -17,7 +17,6 @@ from shrinkpack.store.manifest import Stats
 Moments = list[list[float]]  # for each channel: the count, the mean, and the sum of squared distances from it
 
 _BLOCK = 1 << 16  # values at a time: as float64 they stay in the cache
-_WHITE = {"uint8": 255, "uint16": 65535}
 
 
 class MomentsJob(SampleJob):
@@ -46,7 +45,7 @@ def moments_of(rows: np.ndarray, field: Field) -> Moments:
 
 
 def combine(shards: Sequence[Moments], field: Field) -> Stats:
-    white = _WHITE.get(field.dtype, 1)
+    white = WHITE.get(field.dtype, 1)
     channels = field.shape[0] if field.kind == "image" else 1
     merged = [_merge(moments[c % len(moments)] for moments in shards) for c in range(channels)]  # gray is repeated
     mean = tuple(_finite(mean / white) for _, mean, _ in merged)
