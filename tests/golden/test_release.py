@@ -1,0 +1,88 @@
+"""Today's code against values recorded from the release, commit 23bc2ec. Never record them from later code."""
+
+import json
+import shutil
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import shrinkpack
+from shrinkpack.store.local import stamp_of
+from tests.golden import cases
+
+
+def recorded(name):
+    return json.loads((cases.RECORDED / f"{name}.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("golden")
+    return cache(lambda name: cases.make_pack(folder, name))
+
+
+def assert_recorded_batches(name, got, first=0):
+    with np.load(cases.RECORDED / "batches.npz") as batches:
+        expected = {key.split(".")[1]: batches[key][first:] for key in batches if key.startswith(f"{name}.")}
+    assert list(got) == list(expected)
+    for field, values in expected.items():
+        assert (got[field].dtype, got[field].shape) == (values.dtype, values.shape)
+        np.testing.assert_allclose(got[field], values, rtol=0, atol=2e-5, err_msg=field)
+
+
+@pytest.mark.parametrize("name", cases.PACKS)
+def test_shards_have_the_same_bytes_and_keys(made, name):
+    assert cases.describe_pack(made(name), name) == recorded("packs")[name]
+
+
+@pytest.mark.parametrize("placement", ["device", "host", "disk"])
+@pytest.mark.parametrize("name", cases.LOADERS)
+def test_a_seed_gives_the_same_batches(made, name, placement):
+    loader = cases.make_loader(made(cases.LOADERS[name][0]), name, placement=placement)
+    assert_recorded_batches(name, cases.second_epoch(loader))
+
+
+def test_a_saved_state_resumes():
+    loader = cases.make_loader(cases.RECORDED / cases.LOADERS[cases.RESUMED][0], cases.RESUMED, seed=None)
+    loader.load_state_dict(recorded("state"))
+    rest = list(loader)
+    assert_recorded_batches(cases.RESUMED, {f: torch.cat([batch[f] for batch in rest]).numpy() for f in rest[0]}, 2)
+
+
+@pytest.mark.parametrize("name", cases.KEPT_PACKS)
+def test_a_released_pack_decodes_only_the_file_that_was_added(tmp_path, name):
+    out = shutil.copytree(cases.RECORDED / name, tmp_path / "pack")
+    result = shrinkpack.pack(out=out, **cases.draw(tmp_path, name))
+    assert (result.decoded, result.shards_written) == (0, 0)
+    result = shrinkpack.pack(out=out, **cases.draw(tmp_path, name, count=7))
+    assert (result.decoded, result.reused) == (1, 6)
+
+
+def test_a_files_stamp_is_the_same():
+    status = SimpleNamespace(st_size=1, st_mtime_ns=2, st_ctime_ns=3, st_ino=4)
+    assert stamp_of(status) == b"".join(number.to_bytes(8, "little") for number in (1, 2, 3, 4))
+
+
+def test_shrunk_files_have_the_same_keys(tmp_path):
+    assert cases.shrunk_keys(tmp_path) == recorded("shrunk")
+
+
+def test_every_name_and_argument_still_works():
+    today = cases.public_names()
+    for name, released in recorded("names").items():
+        assert name in today
+        if released is not None:
+            by_position = [entry for entry in released if entry[1] == "POSITIONAL_OR_KEYWORD"]
+            assert today[name][: len(by_position)] == by_position, name
+            assert all(entry in today[name] for entry in released), name
+            added = [entry for entry in today[name] if entry not in released]
+            assert all(default is not None or kind.startswith("VAR") for _, kind, default in added), name
+
+
+def test_every_flag_and_json_key_is_still_there(tmp_path):
+    for section, today in (("flags", cases.flags()), ("results", cases.result_fields(tmp_path))):
+        for command, released in recorded(section).items():
+            assert set(released) <= set(today[command]), command
