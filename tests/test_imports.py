@@ -6,7 +6,7 @@ import re
 from tests.support import ROOT
 
 PACKAGE = ROOT / "src/shrinkpack"
-OPEN_TO_ALL = {"errors", "fields", "text", "version"}
+OPEN_TO_ALL = {"digests", "errors", "fields", "text", "version"}
 
 
 def allowed():

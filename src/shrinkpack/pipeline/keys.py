@@ -1,17 +1,16 @@
-"""The digests by which earlier work is recognised."""
+"""The keys by which earlier work is recognised.
 
-from collections.abc import Iterable
+Each record is written out here as the release wrote it. A new attribute may enter a key only when it is not at its
+default, so that the keys in existing packs stay valid.
+"""
+
+from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 
-from shrinkpack.imaging.spec import DECODER_VERSION
+from shrinkpack.digests import KEY_BYTES, digest, record
+from shrinkpack.fields import Field
+from shrinkpack.imaging.spec import DECODER_VERSION, MaskSpec, PixelSpec
 from shrinkpack.sources.model import Sample, as_bytes, base_name
-
-KEY_BYTES = 16
-
-
-def digest(*parts: object) -> str:
-    """Of values that have a stable repr."""
-    return blake2b(as_bytes(repr(parts)), digest_size=KEY_BYTES).hexdigest()
 
 
 def set_keys(samples: Iterable[Sample], treatment: object, *, by_id: bool = False) -> None:
@@ -23,3 +22,25 @@ def set_keys(samples: Iterable[Sample], treatment: object, *, by_id: bool = Fals
     for sample in samples:
         files = b"\0".join([as_bytes(base_name(file.path)) + b"\0" + file.stamp for file in sample.files])
         sample.key = blake2b(start + files + (as_bytes(sample.id) if by_id else b""), digest_size=KEY_BYTES).digest()
+
+
+def pixels_record(spec: PixelSpec) -> str:
+    return record(
+        "PixelSpec",
+        size=spec.size,
+        fit=spec.fit,
+        channels=spec.channels,
+        dtype=spec.dtype,
+        range=spec.range,
+        filter=spec.filter,
+        exact=spec.exact,
+        background=spec.background,
+    )
+
+
+def mask_record(spec: MaskSpec) -> str:
+    return record("MaskSpec", ignore_index=spec.ignore_index, colours=spec.colours)
+
+
+def field_records(fields: Mapping[str, Field]) -> dict[str, str]:
+    return {name: record("Field", kind=f.kind, dtype=f.dtype, shape=f.shape) for name, f in fields.items()}

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.imaging.encode import encode
 from shrinkpack.imaging.spec import PixelSpec
@@ -11,7 +12,7 @@ from shrinkpack.options import Options
 from shrinkpack.pipeline.decoding import SampleJob
 from shrinkpack.pipeline.executors import Lost, Watch, chunked, open_executor
 from shrinkpack.pipeline.failures import Failure, check_loss, enforce_budget
-from shrinkpack.pipeline.keys import digest, set_keys
+from shrinkpack.pipeline.keys import pixels_record, set_keys
 from shrinkpack.pipeline.progress import Progress
 from shrinkpack.pipeline.remarks import Remark, Remarks, remark_on
 from shrinkpack.pipeline.results import ShrinkResult
@@ -150,7 +151,7 @@ class _Shrink:
         """Enter every output in the index, so that a later run knows it for its own. Returns those to make."""
         options, outputs = self._options, self._index.outputs
         quality = options.quality if options.format == "jpeg" else None
-        set_keys(self._inventory.samples, (self._spec, options.format, quality))
+        set_keys(self._inventory.samples, (pixels_record(self._spec), options.format, quality))
         self._index.table = self._old.table or bool(self._inventory.beyond_folders)
         to_do = []
         for sample in self._inventory.samples:

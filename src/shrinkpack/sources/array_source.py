@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shrinkpack.digests import written
 from shrinkpack.errors import DataError, UsageError
 from shrinkpack.fields import Kind
 from shrinkpack.options import Options
@@ -108,13 +109,13 @@ class ArraySource(Source):
 
     def state(self) -> str | None:
         stamps = [array.stamp for array in (*self._arrays, self._labels) if array]
-        return None if None in stamps else sha256(repr((stamps, self._side.digests())).encode()).hexdigest()
+        return None if None in stamps else sha256(written((stamps, self._side.digests())).encode()).hexdigest()
 
     def inventory(self) -> Inventory:
         options = self._options
         stamps = [
             sha256(
-                repr(([a.stamp or os.urandom(16) for a in r.arrays], options.layout, options.stack)).encode()
+                written(([a.stamp or os.urandom(16) for a in r.arrays], options.layout, options.stack)).encode()
             ).digest()
             for r in self._readers.values()
         ]

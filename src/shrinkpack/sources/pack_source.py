@@ -5,6 +5,7 @@ from hashlib import sha256
 
 import numpy as np
 
+from shrinkpack.digests import record, written
 from shrinkpack.fields import Field
 from shrinkpack.imaging.spec import MaskSpec
 from shrinkpack.options import Options
@@ -61,10 +62,9 @@ class PackSource(Source):
         self._manifest = read_manifest(self._place)
 
     def state(self) -> str:
-        digests = [
-            (shard.clean or shard.variants[0], shard.rows) for s in self._manifest.splits.values() for shard in s.shards
-        ]
-        return sha256(repr((digests, self._manifest.classes, self._side.digests())).encode()).hexdigest()
+        pairs = [(s.clean or s.variants[0], s.rows) for split in self._manifest.splits.values() for s in split.shards]
+        digests = [tuple(record("Blob", path=b.path, sha256=b.sha256, bytes=b.bytes) for b in pair) for pair in pairs]
+        return sha256(written((digests, self._manifest.classes, self._side.digests())).encode()).hexdigest()
 
     def inventory(self) -> Inventory:
         manifest = self._manifest

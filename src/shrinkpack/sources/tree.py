@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 
+from shrinkpack.digests import record, written
 from shrinkpack.errors import DataError, Problem, Skip
 from shrinkpack.imaging.extensions import IMAGE_EXTENSIONS
 from shrinkpack.sources.model import File, Reader, ReadFailure, as_bytes, base_name
@@ -95,7 +96,9 @@ class Tree(ABC):
         digest.update(b"".join([file.stamp for file in listing.images]))
         # Other files count only where they are read, so that a log in SRC does not make a pack stale.
         tables = [file for path, file in listing.others.items() if path == SHRINK_INDEX or is_metadata(path)]
-        digest.update(as_bytes(repr((listing.folders, listing.unreadable, [file[:3] for file in tables]))))
+        unreadable = [record("Skip", path=skip.path, reason=skip.reason) for skip in listing.unreadable]
+        stamps = [(file.path, file.size, file.stamp) for file in tables]
+        digest.update(written((listing.folders, unreadable, stamps)).encode())
         return digest.hexdigest()
 
     def read(self, path: str) -> bytes | None:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shrinkpack.digests import KEY_BYTES
 from shrinkpack.fields import ITEM_BYTES, Field
 from shrinkpack.pipeline.executors import Job, Watch
-from shrinkpack.pipeline.keys import KEY_BYTES
 from shrinkpack.pipeline.packing import spool
 from shrinkpack.pipeline.packing.labels import Labeller
 from shrinkpack.pipeline.packing.sharding import ShardPlan

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import some
 from shrinkpack.options import flag
-from shrinkpack.pipeline.keys import KEY_BYTES
 from shrinkpack.pipeline.packing.labels import Labeller
 from shrinkpack.pipeline.packing.settings import Settings
 from shrinkpack.sources.model import Sample

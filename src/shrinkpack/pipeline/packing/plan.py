@@ -9,7 +9,7 @@ from shrinkpack.imaging.spec import Header
 from shrinkpack.pipeline.checking import HeadersJob, find_damaged
 from shrinkpack.pipeline.executors import Executor
 from shrinkpack.pipeline.failures import check_loss, enforce_budget
-from shrinkpack.pipeline.keys import set_keys
+from shrinkpack.pipeline.keys import mask_record, pixels_record, set_keys
 from shrinkpack.pipeline.packing.changes import compare
 from shrinkpack.pipeline.packing.labels import Labeller
 from shrinkpack.pipeline.packing.settings import Settings
@@ -48,9 +48,9 @@ class Planner:
                 inventory.warn("lost_split", (), f"The split {name} is gone. Check that its folder is mounted.")
         for name, samples in splits.items():
             treatment = self.treatments.of(name)
-            masks = inventory.mask_spec if "mask" in inventory.kinds else None
+            masks = mask_record(inventory.mask_spec) if "mask" in inventory.kinds else None
             early = treatment.early and treatment.early.key
-            set_keys(samples, (treatment.spec, inventory.kinds, masks, early), by_id=early is not None)
+            set_keys(samples, (pixels_record(treatment.spec), inventory.kinds, masks, early), by_id=early is not None)
 
         self.stock = Stock(place)
         self._changes = compare(inventory.samples, self.stock.take_pack(previous), self.labeller) if previous else {}

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from shrinkpack.digests import digest, record
 from shrinkpack.errors import UsageError
 from shrinkpack.imaging.spec import DECODER_VERSION
 from shrinkpack.options import Options, flag
 from shrinkpack.options.recipe import from_recipe, inherit, pixel_spec_from_json, to_recipe
-from shrinkpack.pipeline.keys import digest
 from shrinkpack.sources.model import Source
 from shrinkpack.store.generation import open_pack_place
 from shrinkpack.store.history import read_manifest
@@ -41,7 +41,10 @@ class Settings:
         of_source = source.state()
         if of_source is None or not isinstance(self.options.augment, str | None):
             return ""
-        like = (self.model.classes, self.model.stats) if self.model and self.options.like else None
+        like = None
+        if self.model and self.options.like:
+            stats = {name: record("Stats", mean=each.mean, std=each.std) for name, each in self.model.stats.items()}
+            like = self.model.classes, stats
         return digest(DECODER_VERSION, of_source, json.dumps(self.recipe, sort_keys=True), like)
 
 

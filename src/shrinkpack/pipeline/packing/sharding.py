@@ -6,8 +6,9 @@ from hashlib import blake2b
 from itertools import pairwise
 from typing import NamedTuple
 
+from shrinkpack.digests import digest
 from shrinkpack.fields import Field
-from shrinkpack.pipeline.keys import digest
+from shrinkpack.pipeline.keys import field_records
 from shrinkpack.pipeline.packing.labels import Labeller
 from shrinkpack.pipeline.packing.treatment import Treatment
 from shrinkpack.sources.model import Sample, as_bytes
@@ -47,7 +48,7 @@ def plan_split(
             facts = [sample.id for sample in rows], [sample.group for sample in rows]
             labels = blake2b(labeller.encode(rows).tobytes()).digest() if labeller.field else None
             pixels = blake2b(b"".join([sample.key for sample in rows])).digest()
-            key = digest(pixels, labels, facts, fields, treatment.late and treatment.late.key)
+            key = digest(pixels, labels, facts, field_records(fields), treatment.late and treatment.late.key)
             yield ShardPlan(split, rows, fields, key)
 
 

@@ -11,8 +11,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import StorageError
-from shrinkpack.pipeline.keys import KEY_BYTES
 from shrinkpack.pipeline.remarks import Remark
 from shrinkpack.store.place import WORK, Place
 

@@ -1,7 +1,7 @@
 """How a pack stands: whether it is current, and what to report of it."""
 
+from shrinkpack.digests import digest
 from shrinkpack.errors import Skip
-from shrinkpack.pipeline.keys import digest
 from shrinkpack.pipeline.packing.settings import Settings
 from shrinkpack.pipeline.results import PackResult
 from shrinkpack.store.blobs import incomplete

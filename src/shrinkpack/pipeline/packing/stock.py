@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import PackError
 from shrinkpack.fields import Field
-from shrinkpack.pipeline.keys import KEY_BYTES
 from shrinkpack.pipeline.packing import spool
 from shrinkpack.pipeline.remarks import Remarks
 from shrinkpack.sources.model import Sample

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from shrinkpack.digests import digest
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Kind
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.options import Options
-from shrinkpack.pipeline.keys import digest
 
 Size = tuple[int, int]
 
