@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+KERNELS := $(wildcard src/shrinkpack/kernels/c/*)
+FUZZ_SECONDS ?= 600
+SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench fuzz
 
 install: .venv/base
 
@@ -14,19 +17,26 @@ test: .venv/dev
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run -Werror $(KERNELS)
 	$(BIN)/mypy
 
 # For your own images or a GPU: make bench ARGS="--folder raw --device cuda"
 bench: .venv/dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Builds the kernels apart, under AddressSanitizer and UBSan, and feeds them random input. Needs gcc on Linux.
+fuzz: .venv/dev
+	CC=gcc CFLAGS="-g -fno-wrapv $(SANITIZERS)" $(BIN)/python setup.py -q build --force --build-base build/fuzz --build-lib build/fuzz/lib
+	LD_PRELOAD=$$(gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
+		PYTHONPATH=build/fuzz/lib $(BIN)/python -m tests.kernels.fuzz $(FUZZ_SECONDS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/base: pyproject.toml | $(BIN)/python
+.venv/base: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --editable .
 	touch $@
 
-.venv/dev: pyproject.toml | $(BIN)/python
+.venv/dev: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --editable '.[dev]'
 	touch $@ .venv/base

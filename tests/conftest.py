@@ -14,6 +14,12 @@ def samples():
 
 
 @pytest.fixture
+def no_kernels(monkeypatch):
+    """As if they had not been built. Worker processes still use them."""
+    monkeypatch.setattr("shrinkpack.kernels.enabled", False)
+
+
+@pytest.fixture
 def src(tmp_path):
     return tmp_path / "raw"
 

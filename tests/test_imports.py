@@ -33,4 +33,4 @@ def test_imports_run_one_way():
         if not part.startswith("__"):
             used = {name.split(".")[1] for name in imported_by(path) if name.startswith("shrinkpack.")}
             wrong += [(str(path), name) for name in used - OPEN_TO_ALL - table.get(part, set())]
-    assert len(table) == 12 and not wrong
+    assert len(table) == 13 and not wrong

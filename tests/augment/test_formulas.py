@@ -1,7 +1,9 @@
 """Each transform against the functional form in torchvision, and its draws against the draws there."""
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
 
@@ -224,3 +226,9 @@ def test_draws_are_distributed_as_torchvisions(theirs, names, numbers):
     for mine, reference in zip(ours.T, expected.T, strict=True):
         points = reference[:200, None] + 1e-6
         assert ((mine <= points).float().mean(1) - (reference <= points).float().mean(1)).abs().max() < 0.05
+
+
+def test_resizing_floats_to_one_column_keeps_each_row():
+    images = pictures(2, dtype=torch.float32)
+    expected = np.asarray(Image.fromarray(images[1, 2].numpy()).resize((1, 5), Image.BILINEAR))
+    np.testing.assert_allclose(run("Resize((5, 1))", images)["image"][1, 2], expected, atol=1e-6)

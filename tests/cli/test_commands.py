@@ -98,7 +98,7 @@ def test_help_has_examples_and_every_option(name):
 
 
 def test_version_and_completion():
-    assert run("--version").stdout == f"shrinkpack {shrinkpack.__version__}\n"
+    assert run("--version").stdout.startswith(f"shrinkpack {shrinkpack.__version__} (kernels: ")
     asking = {"_SHRINKPACK_COMPLETE": "complete_bash", "COMP_WORDS": "shrinkpack pack --str", "COMP_CWORD": "2"}
     assert run(env={**os.environ, **asking}).stdout.split() == ["--stratify"]
 

@@ -2,12 +2,18 @@ import sys
 
 import pytest
 
+from shrinkpack import kernels
 from shrinkpack.imaging.decoders import png
 
 
-@pytest.fixture(params=["kornia", "pillow"])
+@pytest.fixture(params=["kernel", "kornia", "pillow"])
 def png_path(request, monkeypatch):
-    """Runs a test once with the fast PNG decoder, and once as if it were not installed."""
+    """Runs a test with each of the PNG decoders, as if the faster ones were not there."""
+    if request.param == "kernel":
+        if not kernels.enabled:
+            pytest.skip(f"the kernels are {kernels.description}")
+        return
+    monkeypatch.setattr(kernels, "enabled", False)
     if request.param == "kornia":
         pytest.importorskip("kornia_rs")
     else:

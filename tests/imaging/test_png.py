@@ -44,7 +44,7 @@ def test_a_transparent_colour_shows_the_background(png_path, bands, bits):
     assert read(data, background=(77, 77, 77))[0, :, 0].tolist() == [77, 0]
 
 
-def test_the_fast_decoder_is_used_and_changes_no_pixel(monkeypatch):
+def test_kornia_is_used_without_the_kernel_and_changes_no_pixel(monkeypatch, no_kernels):
     pytest.importorskip("kornia_rs")
     files = [saved(photo(203, 311).convert(mode)) for mode in ("L", "RGB", "RGBA")]
     files.append(saved(noise(203, 311, dtype=np.uint16)))

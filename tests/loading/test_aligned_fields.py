@@ -75,7 +75,7 @@ def test_windows_are_aligned_crops(large, placement):
 
 
 @pytest.mark.parametrize("augment", ["RandomHorizontalFlip(), RandomCrop(24), RandomVerticalFlip()", "CenterCrop(24)"])
-def test_only_the_windows_are_read_and_placements_agree(large, augment, monkeypatch):
+def test_only_the_windows_are_read_and_placements_agree(large, augment, monkeypatch, no_kernels):
     pack, _ = large
     options = {"batch_size": 4, "shuffle": True, "seed": 0, "augment": augment}
     sizes, read = set(), StreamingSource._read

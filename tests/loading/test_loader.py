@@ -50,9 +50,9 @@ def test_placements_and_block_sizes_give_the_same_batches(pack, augment, shuffle
     assert same(Loader(pack, **options), expected)
 
 
-def test_works_without_the_fused_kernel(pack, monkeypatch):
+def test_works_without_torchs_embedding_lookup(pack, monkeypatch, no_kernels):
     expected = list(Loader(pack, batch_size=8, normalize=True))
-    monkeypatch.setattr("shrinkpack.loading.fused._KERNEL", "no_such_kernel")
+    monkeypatch.setattr("shrinkpack.loading.embedding._LOOKUP", "no_such_lookup")
     assert same(Loader(pack, batch_size=8, normalize=True), expected)
 
 
@@ -140,7 +140,7 @@ def test_leaving_early_leaks_no_thread(pack, placement, small_steps):
         assert not thread.is_alive()
 
 
-def test_an_error_in_the_reading_thread_reaches_the_loop(pack, monkeypatch):
+def test_an_error_in_the_reading_thread_reaches_the_loop(pack, monkeypatch, no_kernels):
     monkeypatch.setattr("shrinkpack.loading.streaming.gather", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         list(Loader(pack, placement="disk"))

@@ -40,7 +40,7 @@ def test_the_hosts_memory_is_a_share_of_the_containers(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("error", [MemoryError(), torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
-def test_auto_falls_back_when_an_allocation_fails(pack, monkeypatch, error):
+def test_auto_falls_back_when_an_allocation_fails(pack, monkeypatch, error, no_kernels):
     def fail(*_):
         raise error
 
@@ -56,7 +56,14 @@ def test_auto_falls_back_when_an_allocation_fails(pack, monkeypatch, error):
     assert same(loader, expected)
 
 
-def test_another_error_is_not_taken_for_lack_of_memory(pack, monkeypatch):
+def test_a_copy_that_does_not_fit_leaves_the_shards_mapped(pack, monkeypatch):
+    expected = list(Loader(pack, batch_size=8))
+    monkeypatch.setattr(MappedSplit, "column", lambda *_: bytearray(2**62))
+    loader = Loader(pack, batch_size=8)
+    assert loader.placement == "disk" and same(loader, expected)
+
+
+def test_another_error_is_not_taken_for_lack_of_memory(pack, monkeypatch, no_kernels):
     monkeypatch.setattr("shrinkpack.loading.resident.upload", lambda *_: torch.ones(2).view(3))
     with pytest.raises(RuntimeError, match="shape"):
         Loader(pack)

@@ -30,11 +30,14 @@ class Canvas(NamedTuple):
         white = scene.white(name)
         return cls(False, white, white > 1 and not scene.normalized, fill)
 
+    def values(self, dtype: torch.dtype) -> tuple[float, ...]:
+        """The fill for values of this dtype."""
+        if dtype.is_floating_point:
+            return self.fill
+        limits = torch.iinfo(dtype)
+        low, high = (0, self.white) if self.white > 1 else (limits.min, limits.max)
+        return tuple(min(max(round(value * self.white), low), high) for value in self.fill)
+
     def paint(self, like: Tensor) -> Tensor:
         """The fill as C x 1 x 1, in the dtype and on the device of `like`, made there so that nothing is copied."""
-        values = self.fill
-        if not like.is_floating_point():
-            limits = torch.iinfo(like.dtype)
-            low, high = (0, self.white) if self.white > 1 else (limits.min, limits.max)
-            values = tuple(min(max(round(value * self.white), low), high) for value in values)
-        return torch.stack([like.new_full((1, 1), value) for value in values])
+        return torch.stack([like.new_full((1, 1), value) for value in self.values(like.dtype)])

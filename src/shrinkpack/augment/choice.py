@@ -1,7 +1,7 @@
 """Choosing, for each sample, which transforms it gets."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import torch
@@ -11,14 +11,30 @@ from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.compose import Compose
 from shrinkpack.augment.draws import uniform
 from shrinkpack.augment.mixing import one_hot
+from shrinkpack.augment.operations import Operation, Operations
 from shrinkpack.augment.pixels import as_float, pick
 from shrinkpack.augment.scene import Block, Scene, Size, Step
 from shrinkpack.augment.transform import Transform
 from shrinkpack.errors import UsageError
 
 
-class Branching(Transform):
+@dataclass(frozen=True)
+class Branches(Operation):
     """Runs every branch on the whole block and keeps one result for each sample, so no shape depends on the draw."""
+
+    transform: "Branching"
+    branches: tuple[Operations, ...]
+
+    def __call__(self, block: Block, start: int) -> Block:
+        scene, merge = self.scene, self.transform.merge
+        choice = self.params["choice"][start : start + len(block[scene.main])]
+        results = [branch({name: x.clone() for name, x in block.items()}, start) for branch in self.branches[:-1]]
+        results.append(self.branches[-1](block, start))
+        return block | {name: merge([r[name] for r in results], choice, name, scene) for name in scene.fields}
+
+
+class Branching(Transform):
+    """Gives each sample one of several pipelines."""
 
     _branches: list[Compose]
     _weights: Sequence[float]
@@ -43,17 +59,10 @@ class Branching(Transform):
     def prepare(self, count: int, scene: Scene, generator: Generator) -> Step:
         edges = torch.tensor([*accumulate(self._weights)][:-1], dtype=torch.float32, device="cpu") / sum(self._weights)
         choices = torch.bucketize(uniform(count, (0, 1), generator), edges, right=True).to(scene.device)
-        steps = [branch.prepare(count, scene, generator) for branch in self._branches]
+        branches = tuple(branch.prepare(count, scene, generator) for branch in self._branches)
+        return Branches(self, {"choice": choices}, scene, branches)
 
-        def step(block: Block, start: int) -> Block:
-            choice = choices[start : start + len(block[scene.main])]
-            results = [run({name: x.clone() for name, x in block.items()}, start) for run in steps[:-1]]
-            results.append(steps[-1](block, start))
-            return block | {name: self._merge([r[name] for r in results], choice, name, scene) for name in scene.fields}
-
-        return step
-
-    def _merge(self, options: list[torch.Tensor], choice: torch.Tensor, name: str, scene: Scene) -> torch.Tensor:
+    def merge(self, options: list[torch.Tensor], choice: torch.Tensor, name: str, scene: Scene) -> torch.Tensor:
         floats = [x for x in options if x.is_floating_point()]
         if floats and scene.fields[name].kind == "label":
             options = [x if x.is_floating_point() else one_hot(x, floats[0].shape[-1]) for x in options]

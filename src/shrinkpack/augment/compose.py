@@ -1,7 +1,7 @@
 """A pipeline of transforms."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from dataclasses import dataclass, field
 
 import torch
 from torch import Generator
@@ -11,6 +11,7 @@ from shrinkpack.augment.custom import Opaque
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.flip import Flip
 from shrinkpack.augment.normalize import Normalize, ToTensor
+from shrinkpack.augment.operations import Operations
 from shrinkpack.augment.plan import Plan
 from shrinkpack.augment.scene import Block, Scene, Size, Step
 from shrinkpack.augment.transform import Transform
@@ -34,6 +35,12 @@ class Compose(Transform):
     @property
     def normalizes(self) -> bool:
         return self._holds(Normalize)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it runs none of the user's code: no callable, and no subclass of a transform."""
+        homes = (type(transform).__module__ for transform in self.walk())
+        return not self._holds(Opaque) and all(home.startswith("shrinkpack.") for home in homes)
 
     def _holds(self, kind: type) -> bool:
         return any(isinstance(transform, kind) for transform in self.walk())
@@ -72,32 +79,16 @@ class Compose(Transform):
         scene = Scene(dict(fields), batch_size, torch.device(device), num_classes, ignore_index)
         return Plan(self.prepare(count, scene, generator), scene)
 
-    def prepare(self, count: int, scene: Scene, generator: Generator) -> Step:
-        steps = []
+    def prepare(self, count: int, scene: Scene, generator: Generator) -> Operations:
+        steps: list[Step] = []
         for done, transform in enumerate(self.transforms, 1):
             following = transform.after(scene)
-            steps.append(transform.prepare(count, scene, generator))
+            steps += Operations.of(transform.prepare(count, scene, generator))
             scene = following
             if isinstance(transform, Opaque) and done < len(self.transforms):
-                steps.append(Compose(self.transforms[done:])._prepare_late(count, scene, seeds(1, generator)[0]))
+                steps.append(Deferred(Compose(self.transforms[done:]), count, scene, seeds(1, generator)[0]))
                 break
-
-        def run(block: Block, start: int) -> Block:
-            for step in steps:
-                block = step(block, start)
-            return block
-
-        return run
-
-    def _prepare_late(self, count: int, scene: Scene, seed: int) -> Step:
-        """Draw when the first block arrives, since only then is the shape of a callable's result known."""
-
-        @cache
-        def step_for(*shapes: tuple[int, ...]) -> Step:
-            seen = scene.reshaped(dict(zip(scene.fields, shapes, strict=True)))
-            return self.prepare(count, seen, Generator().manual_seed(seed))
-
-        return lambda block, start: step_for(*(tuple(block[name].shape[1:]) for name in scene.fields))(block, start)
+        return Operations(steps)
 
     def split_window(self, size: Size) -> tuple[Window, "Compose"] | None:
         """The leading crop and the rest, if reading only that crop's window of each sample comes to the same."""
@@ -108,6 +99,27 @@ class Compose(Transform):
             if not isinstance(transform, Flip | ToTensor):
                 break
         return None
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """The transforms after a callable. They draw when a block arrives, since only then is its shape known."""
+
+    compose: Compose
+    count: int
+    before: Scene
+    seed: int
+    _drawn: dict[tuple[tuple[int, ...], ...], Operations] = field(default_factory=dict)
+
+    def drawn_for(self, block: Block) -> Operations:
+        shapes = tuple(tuple(block[name].shape[1:]) for name in self.before.fields)
+        if shapes not in self._drawn:
+            scene = self.before.reshaped(dict(zip(self.before.fields, shapes, strict=True)))
+            self._drawn[shapes] = self.compose.prepare(self.count, scene, Generator().manual_seed(self.seed))
+        return self._drawn[shapes]
+
+    def __call__(self, block: Block, start: int) -> Block:
+        return self.drawn_for(block)(block, start)
 
 
 def as_compose(augment: object) -> Compose:

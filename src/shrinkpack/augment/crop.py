@@ -27,7 +27,7 @@ class Window(NamedTuple):
         return torch.stack([up_to(count, last - first, generator) + first for first, last in ends], 1)
 
 
-def _sides(padding: int | tuple[int, ...] | None) -> Padding:
+def sides(padding: int | tuple[int, ...] | None) -> Padding:
     left, top, right, bottom = padding if isinstance(padding, tuple) else (padding or 0,) * 4
     return left, top, right, bottom
 
@@ -44,11 +44,11 @@ class Pad(Geometric):
         self.padding_mode = check.choice("padding_mode", padding_mode, PADDING_MODES)
 
     def output_size(self, size: Size) -> Size:
-        left, top, right, bottom = _sides(self.padding)
+        left, top, right, bottom = sides(self.padding)
         return top + size[0] + bottom, left + size[1] + right
 
     def move(self, x: Tensor, params: Params, canvas: Canvas) -> Tensor:
-        return pad(x, _sides(self.padding), self.padding_mode, canvas)
+        return pad(x, sides(self.padding), self.padding_mode, canvas)
 
 
 class RandomCrop(Geometric):
@@ -69,9 +69,9 @@ class RandomCrop(Geometric):
         self.fill = check.colour("fill", fill)
         self.padding_mode = check.choice("padding_mode", padding_mode, PADDING_MODES)
 
-    def _layout(self, size: Size) -> tuple[Padding, tuple[int, int]]:
+    def layout(self, size: Size) -> tuple[Padding, tuple[int, int]]:
         """The padding, and the greatest (top, left) in the padded image."""
-        left, top, right, bottom = _sides(self.padding)
+        left, top, right, bottom = sides(self.padding)
         down, across = top + size[0] + bottom - self.size[0], left + size[1] + right - self.size[1]
         if min(down, across) < 0 and not self.pad_if_needed:
             raise self.refusal(
@@ -82,20 +82,20 @@ class RandomCrop(Geometric):
         return (left + columns, top + rows, right + columns, bottom + rows), (abs(down), abs(across))
 
     def output_size(self, size: Size) -> Size:
-        self._layout(size)
+        self.layout(size)
         return self.size
 
     def window(self, size: Size, *, flipped: bool) -> Window | None:
         """The crop as a window. Every place is as likely as its mirror image, so earlier flips may come after it."""
-        padding, last = self._layout(size)
+        padding, last = self.layout(size)
         return None if any(padding) else Window(self.size, (0, 0), last)
 
     def draw(self, count: int, scene: Scene, generator: Generator) -> Params:
-        _, (down, across) = self._layout(scene.size)
+        _, (down, across) = self.layout(scene.size)
         return {"top": up_to(count, down, generator), "left": up_to(count, across, generator)}
 
     def move(self, x: Tensor, params: Params, canvas: Canvas) -> Tensor:
-        padding, _ = self._layout((x.shape[2], x.shape[3]))
+        padding, _ = self.layout((x.shape[2], x.shape[3]))
         return cut(x, params["top"], params["left"], self.size, padding, self.padding_mode, canvas)
 
 

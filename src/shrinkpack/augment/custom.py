@@ -11,8 +11,9 @@ import torch
 from torch import Generator, Tensor
 
 from shrinkpack.augment.draws import seeds
+from shrinkpack.augment.operations import Operation
 from shrinkpack.augment.pixels import as_float
-from shrinkpack.augment.scene import Block, Scene, Size, Step
+from shrinkpack.augment.scene import Block, Params, Scene, Size, Step
 from shrinkpack.augment.transform import Transform
 from shrinkpack.errors import ShrinkpackWarning, UsageError, some
 
@@ -51,6 +52,9 @@ class Opaque(Transform):
     def output_size(self, size: Size) -> None:
         return None
 
+    def prepare(self, count: int, scene: Scene, generator: Generator) -> Step:
+        return Operation(self, self.draw(count, scene, generator), scene)  # its seeds are needed on the host
+
 
 class OnBatch(Opaque):
     """Calls a function on each batch of the main field, as floats."""
@@ -61,7 +65,7 @@ class OnBatch(Opaque):
     def __repr__(self) -> str:
         return name_of(self.function)
 
-    def prepare(self, count: int, scene: Scene, generator: Generator) -> Step:
+    def draw(self, count: int, scene: Scene, generator: Generator) -> Params:
         if partners := [name for name in scene.aligned if name != scene.main]:
             warnings.warn(
                 f"The callable {self!r} gets '{scene.main}' alone. If it moves pixels, {some(partners)} will no "
@@ -69,18 +73,16 @@ class OnBatch(Opaque):
                 ShrinkpackWarning,
                 stacklevel=2,
             )
-        batch_seeds = seeds(-(-count // scene.batch_size), generator)
+        batch_seeds = torch.tensor(seeds(-(-count // scene.batch_size), generator), device="cpu")
+        return {"seed": batch_seeds[torch.arange(count, device="cpu") // scene.batch_size]}
 
-        def step(block: Block, start: int) -> Block:
-            x = block[scene.main]
-            batches = (x if x.is_complex() else as_float(x, scene.white(scene.main))).split(scene.batch_size)
-            first = start // scene.batch_size
-            results = [self._call(batch, batch_seeds[index]) for index, batch in enumerate(batches, first)]
-            if len({result.shape[1:] for result in results}) > 1:
-                raise UsageError(f"The callable {self!r} must return samples of the same shape for every batch.")
-            return {**block, scene.main: torch.cat(results)}
-
-        return step
+    def apply(self, block: Block, params: Params, scene: Scene) -> Block:
+        x = block[scene.main]
+        batches = (x if x.is_complex() else as_float(x, scene.white(scene.main))).split(scene.batch_size)
+        results = list(map(self._call, batches, params["seed"][:: scene.batch_size].tolist()))
+        if len({result.shape[1:] for result in results}) > 1:
+            raise UsageError(f"The callable {self!r} must return samples of the same shape for every batch.")
+        return {**block, scene.main: torch.cat(results)}
 
     def _call(self, batch: Tensor, seed: int) -> Tensor:
         with seeded(seed, batch.device):

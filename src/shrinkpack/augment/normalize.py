@@ -32,12 +32,12 @@ class Normalize(Transform):
         self.inplace = check.flag("inplace", inplace)  # accepted for pasted code; the caller's tensor never changes
 
     @staticmethod
-    def _targets(scene: Scene) -> list[str]:
+    def targets(scene: Scene) -> list[str]:
         return [name for name in scene.aligned if name == scene.main or scene.fields[name].kind == "image"]
 
     def after(self, scene: Scene) -> Scene:
         self.need_planes(scene)
-        for name in self._targets(scene):
+        for name in self.targets(scene):
             channels = prod(scene.fields[name].shape[:-2])
             self.need_channels(f"mean, for '{name}',", self.mean, channels)
             self.need_channels(f"std, for '{name}',", self.std, channels)
@@ -50,7 +50,7 @@ class Normalize(Transform):
 
     def apply(self, block: Block, params: Params, scene: Scene) -> Block:
         result = dict(block)
-        for name in self._targets(scene):
+        for name in self.targets(scene):
             x = planes(block[name])
             gain = params["gain"] if x.is_floating_point() else params["gain"] / scene.white(name)
             result[name] = as_float(x, 1).mul_(gain).add_(params["offset"]).reshape(block[name].shape)

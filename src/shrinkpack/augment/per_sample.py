@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from shrinkpack.augment.custom import Opaque, name_of, seeded
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.pixels import as_float, as_stored
-from shrinkpack.augment.scene import Block, Scene, Step
+from shrinkpack.augment.scene import Block, Params, Scene
 from shrinkpack.errors import UsageError, some
 
 # Mask ids are raised by this much, so that whatever fill torchvision adds can be told from them.
@@ -43,21 +43,19 @@ class PerSample(Opaque):
                 )
         return scene
 
-    def prepare(self, count: int, scene: Scene, generator: Generator) -> Step:
-        sample_seeds = seeds(count, generator)
+    def draw(self, count: int, scene: Scene, generator: Generator) -> Params:
+        return {"seed": torch.tensor(seeds(count, generator), device="cpu")}
+
+    def apply(self, block: Block, params: Params, scene: Scene) -> Block:
         names = scene.aligned if scene.main in scene.aligned else [scene.main]
-
-        def step(block: Block, start: int) -> Block:
-            samples = []
-            for row in range(len(block[scene.main])):
-                with seeded(sample_seeds[start + row], scene.device):
-                    parts = self._run([_hand_over(block[name][row], scene, name) for name in names])
-                samples.append([self._take_back(part, scene, name) for part, name in zip(parts, names, strict=True)])
-            if len(shapes := {tuple(sample[0].shape) for sample in samples}) > 1:
-                raise UsageError(f"{self!r} gave samples of shapes {some(sorted(shapes))}. End it with a fixed size.")
-            return block | {name: torch.stack([sample[i] for sample in samples]) for i, name in enumerate(names)}
-
-        return step
+        samples = []
+        for row, seed in enumerate(params["seed"].tolist()):
+            with seeded(seed, scene.device):
+                parts = self._run([_hand_over(block[name][row], scene, name) for name in names])
+            samples.append([self._take_back(part, scene, name) for part, name in zip(parts, names, strict=True)])
+        if len(shapes := {tuple(sample[0].shape) for sample in samples}) > 1:
+            raise UsageError(f"{self!r} gave samples of shapes {some(sorted(shapes))}. End it with a fixed size.")
+        return block | {name: torch.stack([sample[i] for sample in samples]) for i, name in enumerate(names)}
 
     def _run(self, parts: list[Any]) -> list[Any]:
         for link in self.chain:

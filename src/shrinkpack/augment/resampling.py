@@ -11,16 +11,16 @@ from shrinkpack.augment.windows import take
 
 MODES = ("bilinear", "bicubic", "nearest", "nearest-exact")
 # Above this many pixels, the CPU resizes samples one by one sooner than it multiplies their matrices.
-_SMALL = 64 * 64
+SMALL = 64 * 64
 
 
-def _mode_for(canvas: Canvas, mode: str) -> str:
+def mode_for(canvas: Canvas, mode: str) -> str:
     """Masks take the nearest pixel centre, which keeps them in line with a smoothly resized image."""
     return "nearest-exact" if canvas.is_mask and mode != "nearest" else mode
 
 
 def resize(x: Tensor, size: Size, mode: str, antialias: bool, canvas: Canvas) -> Tensor:
-    mode = _mode_for(canvas, mode)
+    mode = mode_for(canvas, mode)
     if x.shape[-2:] == size:
         return x
     if mode.startswith("nearest"):
@@ -28,16 +28,20 @@ def resize(x: Tensor, size: Size, mode: str, antialias: bool, canvas: Canvas) ->
         return take(x, rows, columns)
     if not (x.is_cpu and x.dtype == torch.uint8 and canvas.white == 255):  # which has a quicker kernel of its own
         x = as_float(x, canvas.white)
+    if size[1] == 1 < size[0] and x.is_floating_point():  # torch's CPU kernel gives one column its first row throughout
+        return resize(x.transpose(2, 3).contiguous(), (1, size[0]), mode, antialias, canvas).reshape(
+            *x.shape[:2], *size
+        )
     return _bound(interpolate(x, size, mode=mode, antialias=antialias), mode, canvas)
 
 
 def resize_boxes(x: Tensor, boxes: Tensor, size: Size, mode: str, antialias: bool, canvas: Canvas) -> Tensor:
     """Crop each sample to its (top, left, height, width), and resize that."""
-    mode = _mode_for(canvas, mode)
+    mode = mode_for(canvas, mode)
     top, left, height, width = boxes[:, :, None].unbind(1)
     if mode.startswith("nearest"):
         return take(x, top + _nearest(height, size[0], mode), left + _nearest(width, size[1], mode))
-    if x.is_cpu and x.shape[2] * x.shape[3] > _SMALL:
+    if x.is_cpu and x.shape[2] * x.shape[3] > SMALL:
         x = x if x.dtype == torch.uint8 and canvas.white == 255 else as_float(x, canvas.white)
         crops = (x[i : i + 1, :, t : t + h, s : s + w] for i, (t, s, h, w) in enumerate(boxes.tolist()))
         return torch.cat([resize(crop, size, mode, antialias, canvas) for crop in crops])

@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.canvas import Canvas, Colour
 from shrinkpack.augment.direct import call
+from shrinkpack.augment.operations import Operation
 from shrinkpack.augment.pixels import planes
 from shrinkpack.augment.scene import Block, Params, Scene, Size, Step
 from shrinkpack.errors import UsageError
@@ -33,16 +34,11 @@ class Transform:
         return block
 
     def prepare(self, count: int, scene: Scene, generator: Generator) -> Step:
-        """Draw for `count` samples, and return what applies the draw to any run of them."""
+        """Draw for `count` samples, and move the parameters to the device."""
         queued = scene.device.type == "cuda"
         drawn = self.draw(count, scene, generator)
         params = {name: values.to(scene.device, non_blocking=queued) for name, values in drawn.items()}
-
-        def step(block: Block, start: int) -> Block:
-            stop = start + block[scene.main].shape[0]
-            return self.apply(block, {name: values[start:stop] for name, values in params.items()}, scene)
-
-        return step
+        return Operation(self, params, scene)
 
     def walk(self) -> Iterator["Transform"]:
         """This transform and all those inside it."""

@@ -26,7 +26,9 @@ for module in (scan, shrink, pack, verify, info, preview, pin):
 
 def _show_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"shrinkpack {__version__}")
+        from shrinkpack import kernels
+
+        typer.echo(f"shrinkpack {__version__} (kernels: {kernels.description})")
         raise typer.Exit
 
 
@@ -36,7 +38,7 @@ def _show_version(asked: bool) -> None:
 )
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and kernels.")
     ] = False,
 ) -> None:
     """Shrink image folders once into .pt shards, then train from them with fresh augmentation on the device."""

@@ -10,10 +10,12 @@ from shrinkpack.imaging.masks import convert_mask
 from shrinkpack.imaging.orientation import ORIENTATION_TAG, upright, valid_orientation
 from shrinkpack.imaging.raster import (
     ALPHA_MODES,
+    FULL_SIZE,
     MODE_OF_BANDS,
     PILLOW_MODES,
     Array,
     Raster,
+    Scale,
     array_to_image,
     as_array,
     from_pillow,
@@ -21,7 +23,7 @@ from shrinkpack.imaging.raster import (
 )
 from shrinkpack.imaging.resize import resize_array, resize_image
 from shrinkpack.imaging.spec import Notes, PixelSpec
-from shrinkpack.imaging.values import map_values, stretch, white
+from shrinkpack.imaging.values import cast, map_values, stretch, white
 
 __all__ = ["convert_array", "convert_mask", "convert_pillow", "convert_raster"]
 
@@ -49,12 +51,12 @@ def convert_pillow(image: Image.Image, spec: PixelSpec) -> Array:
 
 def convert_raster(raster: Raster, height: int, width: int, spec: PixelSpec) -> tuple[Array, Notes]:
     """Fresh C x H x W pixels from a raster whose source, once upright, is `height` x `width`."""
-    pixels, notes = _to_channels(raster, spec)
-    is_final = raster.orientation == raster.scale == 1 and spec.size in (None, (height, width)) and spec.channels != "3"
+    pixels, notes = _to_channels(raster, spec) if raster.notes is None else (raster.pixels, raster.notes)
+    is_final = raster.orientation == 1 and spec.size in (None, (height, width)) and spec.channels != "3"
     if is_final and isinstance(pixels, Image.Image):  # with tiny files, every call counts
         return image_to_array(pixels).transpose(2, 0, 1).copy(), notes
-    if raster.scale == 1:
-        values = _to_size(upright(pixels, raster.orientation), height, width, spec, 1)
+    if raster.scale == FULL_SIZE:
+        values = _to_size(upright(pixels, raster.orientation), height, width, spec, FULL_SIZE)
     else:
         # A reduced JPEG's partial blocks are at its right and bottom as stored, so it is turned last.
         if raster.orientation > 4 and spec.size:
@@ -62,6 +64,8 @@ def convert_raster(raster: Raster, height: int, width: int, spec: PixelSpec) -> 
         else:
             stored = _to_size(pixels, height, width, spec, raster.scale)
         values = upright(stored, raster.orientation)
+        if spec.dtype == "uint16" and raster.notes is not None:  # the means of 16-bit values are floats until now
+            values = cast(values, np.dtype(np.uint16))
     padded = spec.size is not None and values.shape[:2] != tuple(spec.size)
     tinted = padded and spec.channels == "auto" and has_colour(spec.background)
     if values.shape[2] == 1 and (spec.channels == "3" or tinted):
@@ -97,7 +101,7 @@ def _to_channels(raster: Raster, spec: PixelSpec) -> tuple[Image.Image | Array, 
     return flatten_array(values, mode, spec), notes
 
 
-def _to_size(pixels: Image.Image | Array, height: int, width: int, spec: PixelSpec, scale: int) -> Array:
+def _to_size(pixels: Image.Image | Array, height: int, width: int, spec: PixelSpec, scale: Scale) -> Array:
     """H x W x C values, resized but not yet padded."""
     resized = spec.size is not None and tuple(spec.size) != (height, width)
     if isinstance(pixels, Image.Image):

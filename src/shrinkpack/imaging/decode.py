@@ -13,10 +13,8 @@ import numpy as np
 from shrinkpack.imaging.convert import convert_raster
 from shrinkpack.imaging.decoders.table import PREFIX_BYTES, find_decoder
 from shrinkpack.imaging.failure import ImageError, ends_early
-from shrinkpack.imaging.geometry import place
 from shrinkpack.imaging.masks import convert_mask, read_ids
-from shrinkpack.imaging.raster import Array, Opened, Raster
-from shrinkpack.imaging.resize import most_reduction
+from shrinkpack.imaging.raster import FULL_SIZE, Array, Opened, Raster
 from shrinkpack.imaging.spec import Header, MaskSpec, Notes, PixelSpec
 
 MAX_PIXELS = 500_000_000
@@ -47,11 +45,7 @@ def decode(data: bytes, spec: PixelSpec, *, max_pixels: int = MAX_PIXELS, gate: 
     file = BytesIO(data)
     opened = _open(file)
     with _admit(opened.header, max_pixels, gate):
-        reduction = 1
-        # A range clips, and clipping must come before averaging.
-        if spec.size not in (None, opened.header[1:3]) and not spec.range:
-            reduction = most_reduction(min(place(opened.header.height, opened.header.width, spec).steps), spec)
-        raster, header = _read(opened, file, reduction)
+        raster, header = _read(opened, file, spec)
         pixels, notes = convert_raster(raster, header.height, header.width, spec)
     return Decoded(pixels, header, notes)
 
@@ -63,7 +57,7 @@ def decode_mask(
     file = BytesIO(data)
     opened = _open(file)
     with _admit(opened.header, max_pixels, gate):
-        raster, header = _read(opened, file, 1)
+        raster, header = _read(opened, file, PixelSpec())
         ids = convert_mask(read_ids(raster, header.bits, mask), spec, mask)
     return Decoded(ids, header, Notes())
 
@@ -98,14 +92,14 @@ def _admit(header: Header, max_pixels: int, gate: Gate | None) -> AbstractContex
     return gate(count) if gate else nullcontext()
 
 
-def _read(opened: Opened, file: BinaryIO, reduction: int) -> tuple[Raster, Header]:
+def _read(opened: Opened, file: BinaryIO, spec: PixelSpec) -> tuple[Raster, Header]:
     """The raster, and the header again: a PNG can state its orientation after its pixels, where `probe` never looks."""
     header = opened.header
     try:
-        raster = opened.read(reduction)
+        raster = opened.read(spec)
     except Exception as error:
         _blame(error, header.format, file)
-    if raster.scale == 1:
+    if raster.scale == FULL_SIZE:
         height, width = raster.upright_size
         if (height, width) != (header.height, header.width):
             header = header._replace(height=height, width=width)

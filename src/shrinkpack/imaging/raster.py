@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from shrinkpack.imaging.spec import Header
+from shrinkpack.imaging.spec import Header, Notes, PixelSpec
 
 Array = NDArray[Any]
+Scale = tuple[int, int]  # how many times smaller than the file's own size a decoder has made an image: across, down
+FULL_SIZE = (1, 1)
 
 # The modes of an array, as Pillow names them. The length of such a name is the number of bands.
 PILLOW_MODES = {"gray": "L", "gray+alpha": "LA", "RGB": "RGB", "RGBA": "RGBA", "CMYK": "CMYK"}
@@ -27,7 +29,8 @@ class Raster(NamedTuple):
     mode: str = ""  # of an array: a key of PILLOW_MODES
     maximum: int | None = None  # the value of white, where the file states one below what the dtype can hold
     orientation: int = 1  # the EXIF orientation that is still to be applied
-    scale: int = 1  # how many times smaller than the file's own size the decoder has made it
+    scale: Scale = FULL_SIZE
+    notes: Notes | None = None  # set by a decoder that has applied the options for values and colour itself
 
     @property
     def upright_size(self) -> tuple[int, int]:
@@ -37,10 +40,10 @@ class Raster(NamedTuple):
 
 
 class Opened(NamedTuple):
-    """A file whose header has been read. `read(n)` decodes it, and may shrink it up to n times to save time."""
+    """A file whose header has been read. `read(spec)` decodes it, and may start on the spec where that saves time."""
 
     header: Header
-    read: Callable[[int], Raster]
+    read: Callable[[PixelSpec], Raster]
 
 
 def make_header(

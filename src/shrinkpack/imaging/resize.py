@@ -5,7 +5,7 @@ from PIL import Image
 
 from shrinkpack.imaging.failure import ImageError
 from shrinkpack.imaging.geometry import Box, Placement
-from shrinkpack.imaging.raster import Array, array_to_image, image_to_array
+from shrinkpack.imaging.raster import FULL_SIZE, Array, Scale, array_to_image, image_to_array
 from shrinkpack.imaging.spec import FILTERS, PixelSpec
 from shrinkpack.imaging.values import cast
 
@@ -23,16 +23,21 @@ def most_reduction(step: float, spec: PixelSpec) -> int:
     return 1 if spec.exact or spec.filter in ("box", "nearest") else max(1, int(step / _GAP))
 
 
+def box_factors(height: int, width: int, placement: Placement, spec: PixelSpec) -> Scale:
+    """The width and height of the boxes that an image of this size is first reduced by."""
+    step_x, step_y = placement.steps
+    return _factor(width, most_reduction(step_x, spec)), _factor(height, most_reduction(step_y, spec))
+
+
 def resize_image(
-    image: Image.Image, placement: Placement, spec: PixelSpec, extent: tuple[int, int], scale: int
+    image: Image.Image, placement: Placement, spec: PixelSpec, extent: tuple[int, int], scale: Scale
 ) -> Image.Image:
     """Resize an L, RGB or F image. It shows a source of `extent` (width, height), made `scale` times smaller."""
     resampling = _RESAMPLING[spec.filter]
     step_x, step_y = placement.steps
-    across = down = scale
-    if scale == 1:  # what a decoder has reduced is small already, and a second reduction would cost accuracy
-        across = _factor(image.width, most_reduction(step_x, spec))
-        down = _factor(image.height, most_reduction(step_y, spec))
+    across, down = scale
+    if scale == FULL_SIZE:  # what a decoder has reduced is small already, and a second reduction would cost accuracy
+        across, down = box_factors(image.height, image.width, placement, spec)
         if across * down > 1:
             image = image.reduce((across, down))
     if extent[0] % across:
@@ -44,7 +49,7 @@ def resize_image(
     return image.resize((placement.width, placement.height), resampling, box)
 
 
-def resize_array(values: Array, placement: Placement, spec: PixelSpec, extent: tuple[int, int], scale: int) -> Array:
+def resize_array(values: Array, placement: Placement, spec: PixelSpec, extent: tuple[int, int], scale: Scale) -> Array:
     """Resize H x W x C values of any type, band by band."""
     if spec.filter == "nearest":
         return pick_nearest(values, placement)

@@ -41,7 +41,7 @@ def stretch(values: Array, low: float, high: float, dtype: np.dtype[Any]) -> Arr
         rounded //= 257
         return rounded.astype(dtype)
     if _has_white(values.dtype):
-        return _table(white(values.dtype), low, high, dtype)[values.astype(f"u{values.itemsize}", copy=False)]
+        return level_table(white(values.dtype), low, high, dtype)[values.astype(f"u{values.itemsize}", copy=False)]
     return _stretch_floats(values, low, high, dtype)
 
 
@@ -79,7 +79,8 @@ def _has_white(dtype: np.dtype[Any]) -> bool:
 
 
 @lru_cache(maxsize=16)
-def _table(top: int, low: float, high: float, dtype: np.dtype[Any]) -> Array:
+def level_table(top: int, low: float, high: float, dtype: np.dtype[Any]) -> Array:
+    """What `stretch` makes of each whole number up to `top`."""
     return _stretch_floats(np.arange(top + 1), low, high, dtype)
 
 

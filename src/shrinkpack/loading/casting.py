@@ -54,9 +54,15 @@ class Cast:
             batch = batch.to(self.dtype, memory_format=layout)
         return batch.contiguous(memory_format=layout)
 
-    def affine(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The scale and bias that take values of this dtype straight to normalised ones."""
-        return self._affines[_PEAKS.get(dtype, 1)]
+    def affine(self, dtype: torch.dtype, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+        """The scale and bias that take samples of this dtype and shape straight to normalised ones."""
+        scale, bias = self._affines[_PEAKS.get(dtype, 1)]
+        if len(scale) > 1 and shape[:-2] != scale.shape[:1]:
+            raise UsageError(
+                f"normalize=True has statistics for {len(scale)} channels, but augment made samples of shape "
+                f"{tuple(shape)}. Put a Normalize at the end of augment instead."
+            )
+        return scale, bias
 
     def _scale(self, batch: Tensor) -> Tensor:
         if self.stats is None:
@@ -77,12 +83,7 @@ class Cast:
 
     def _spread_over(self, dtype: torch.dtype, shape: torch.Size) -> tuple[Tensor, Tensor]:
         """The CPU vectorises addcmul only along runs of real elements, so constants are written out to make some."""
-        scale, bias = self.affine(dtype)
-        if len(scale) > 1 and shape[:-2] != scale.shape[:1]:
-            raise UsageError(
-                f"normalize=True has statistics for {len(scale)} channels, but augment made samples of shape "
-                f"{tuple(shape)}. Put a Normalize at the end of augment instead."
-            )
+        scale, bias = self.affine(dtype, shape)
         if self.device.type != "cpu" or not shape:
             return scale, bias
         run = shape if prod(shape) <= _MOST_SPREAD else (*scale.shape[:-1], shape[-1])

@@ -15,7 +15,8 @@ from shrinkpack.errors import UsageError, suggest
 from shrinkpack.fields import Field
 from shrinkpack.loading import devices
 from shrinkpack.loading.casting import Cast
-from shrinkpack.loading.fused import FusedColumn
+from shrinkpack.loading.compiled import CompiledSource
+from shrinkpack.loading.one_thread import one_thread
 from shrinkpack.loading.order import Order, Rows, derive_seed
 from shrinkpack.loading.paging import Pager
 from shrinkpack.loading.placement import Choice, Placement, choose, place
@@ -96,14 +97,15 @@ class Feed:
 
     def batches(self, order: Order, seed: int, epoch: int, first: int, count: int) -> Generator[Any, None, None]:
         """Batches `first` to `count` of an epoch."""
-        _keep_freed_memory()
         size, names = self._settings.batch_size, self.names
         source = self.source(epoch)
+        if not source.finishes or self._augment is not None:
+            _keep_freed_memory()
         rows = order.rows(derive_seed(seed, *self._identity, epoch))[: count * size]
         spans = self._spans(rows, first * size, (seed, *self._identity, epoch, order.rank))
         with closing(source.blocks(spans, self._block_size(source))) as blocks:
             for (span, start, stop), block in blocks:
-                if span.plan is not None:
+                if span.plan is not None and not source.finishes:
                     block = span.plan.apply(block, start)
                 if "index" in names:
                     block["index"] = span.index[start:stop].clone()
@@ -112,10 +114,11 @@ class Feed:
 
     def _cut(self, name: str, block: Tensor, source: Source) -> Iterable[Tensor]:
         """One field of a block as finished batches."""
-        if name in source.fused:
-            return source.fused[name].batches(block, self._settings.batch_size)
         # Unlike split's, these pieces are not views to autograd: editing one does not invalidate the others.
-        pieces = block.unsafe_split(self._settings.batch_size)
+        size = self._settings.batch_size
+        pieces = block.unsafe_split(size) if block.shape[0] > size else (block,)
+        if source.finishes:
+            return pieces
         if name in self._casts:
             return map(self._casts[name], pieces)
         return (piece.long().contiguous() for piece in pieces) if name == "mask" else pieces
@@ -128,38 +131,50 @@ class Feed:
             part = rows[start : start + length].astype(np.int64)
             generator = torch.Generator().manual_seed(derive_seed(*key, start))
             windows = plan = None
-            if self._window is not None:
-                corners = self._window.draw(len(part), generator)
-                windows = Windows(self._window.size, corners, corners.to(device))
-            if self._augment is not None:
-                plan = self._augment.plan(
-                    self._read,
-                    len(part),
-                    batch_size=size,
-                    generator=generator,
-                    device=device,
-                    num_classes=len(manifest.classes),
-                    ignore_index=manifest.ignore_index,
-                )
+            with one_thread():
+                if self._window is not None:
+                    corners = self._window.draw(len(part), generator)
+                    windows = Windows(self._window.size, corners, corners.to(device))
+                if self._augment is not None:
+                    plan = self._augment.plan(
+                        self._read,
+                        len(part),
+                        batch_size=size,
+                        generator=generator,
+                        device=device,
+                        num_classes=len(manifest.classes),
+                        ignore_index=manifest.ignore_index,
+                    )
             yield Span(part, torch.from_numpy(part).to(device), windows, plan, max(0, first - start))
 
     def _build(self, placement: Placement, copy: int) -> Source:
         mapped, device, names = self.mapped, self._settings.device, list(self._read)
-        if placement == "device":
-            fused = {
-                name: FusedColumn(mapped.shards(copy), name, cast)
-                for name, cast in self._casts.items()
-                if self._settings.augment is None and FusedColumn.suits(cast)
-            }
-            return ResidentSource(mapped, copy, names, device, fused)
-        if placement == "host":
-            columns = {name: mapped.column(name, copy) for name in names}
-            return StreamingSource([columns], mapped.offsets[[0, -1]], self._read, device)
-        pager = None
+        stored = {name: mapped.split.fields[name] for name in names}
+        is_compiled = CompiledSource.suits(stored, self._casts, device)
+        if placement == "device" and not is_compiled:
+            if self._settings.augment is None and "image" in self._casts:
+                from shrinkpack.loading.embedding import EmbeddingSource
+
+                if EmbeddingSource.suits(names, self._casts["image"]):
+                    return EmbeddingSource(mapped, copy, names, self._casts["image"])
+            return ResidentSource(mapped, copy, names, device)
+        shards, offsets, pager = mapped.shards(copy), mapped.offsets, None
         whole_shards = self._settings.shuffle == "shards"
-        if self._window is None and (whole_shards or 2 * self._stored_bytes() > devices.free_on_host()):
-            pager = Pager(mapped.shards(copy), mapped.offsets, names, whole_shards)
-        return StreamingSource(mapped.shards(copy), mapped.offsets, self._read, device, pager)
+        if placement != "disk":
+            shards, offsets = [{name: mapped.column(name, copy) for name in names}], offsets[[0, -1]]
+        elif self._window is None and (whole_shards or 2 * self._stored_bytes() > devices.free_on_host()):
+            pager = Pager(shards, offsets, names, whole_shards)
+        if is_compiled:
+            return CompiledSource(
+                shards,
+                stored,
+                self.names,
+                self._casts,
+                is_thread_safe=self._augment is None or self._augment.is_built_in,
+                is_mapped=placement == "disk",
+                pager=pager,
+            )
+        return StreamingSource(shards, offsets, self._read, device, pager)
 
     def _stored_bytes(self) -> int:
         return len(self.mapped) * sum(self.mapped.split.fields[name].nbytes for name in self._read)
@@ -167,8 +182,8 @@ class Feed:
     def _block_size(self, source: Source) -> int:
         """Samples in a block: whole batches, counted at the larger of their sizes before and after augmenting."""
         values = 1
-        for name, field in self._read.items():
-            count = 1 if name in source.fused else prod(field.shape)
+        for field in self._read.values():
+            count = prod(field.shape)
             if self._augment is not None and len(field.shape) >= 2:
                 after = self._augment.output_size((field.shape[-2], field.shape[-1]))
                 if after is None:  # a callable: anything may come out
@@ -176,6 +191,7 @@ class Feed:
                 count = max(count, prod(field.shape[:-2]) * prod(after))
             values += count
         budget = _CPU_BLOCK if self._settings.device.type == "cpu" else _ACCELERATOR_BLOCK
+        budget //= 3 if source.finishes else 1  # such a block holds floats from the start
         return self._settings.batch_size * max(1, round(budget / values / self._settings.batch_size))
 
 

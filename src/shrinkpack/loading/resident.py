@@ -1,12 +1,11 @@
 """The `device` placement: the whole split lives on the device, and a block is one gather for each field."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from shrinkpack.loading.fused import FusedColumn
 from shrinkpack.loading.shards import MappedSplit
 from shrinkpack.loading.span import Blocks, Part, Source, Span
 
@@ -26,17 +25,9 @@ def upload(mapped: MappedSplit, copy: int, name: str, device: torch.device) -> T
 
 
 class ResidentSource(Source):
-    def __init__(
-        self,
-        mapped: MappedSplit,
-        copy: int,
-        names: Sequence[str],
-        device: torch.device,
-        fused: Mapping[str, FusedColumn],
-    ) -> None:
-        self.fused = fused
+    def __init__(self, mapped: MappedSplit, copy: int, names: Sequence[str], device: torch.device) -> None:
         self._device = device
-        self._columns = {name: upload(mapped, copy, name, device) for name in names if name not in fused}
+        self._columns = {name: upload(mapped, copy, name, device) for name in names}
 
     def blocks(self, spans: Iterable[Span], size: int) -> Blocks:
         if self._device.type != "cpu":
@@ -44,10 +35,7 @@ class ResidentSource(Source):
         for span in spans:
             for part in span.parts(size):
                 index = span.index[part.start : part.stop]
-                block = {name: _gather(column, index, part, name) for name, column in self._columns.items()}
-                for name, fused in self.fused.items():
-                    block[name] = fused.locate(index)
-                yield part, block
+                yield part, {name: _gather(column, index, part, name) for name, column in self._columns.items()}
 
 
 def _gather(column: Tensor, index: Tensor, part: Part, name: str) -> Tensor:

@@ -1,13 +1,12 @@
 """A run of an epoch's samples whose random draws are made together."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
 from shrinkpack.augment import Plan
-from shrinkpack.loading.fused import FusedColumn
 from shrinkpack.loading.order import Rows
 
 Block = dict[str, Tensor]
@@ -48,8 +47,7 @@ class Part(NamedTuple):
 class Source(Protocol):
     """Where the rows are kept: see placement.py."""
 
-    # For these fields a block holds only locations, and the column makes each finished batch from its piece of them.
-    fused: Mapping[str, FusedColumn]
+    finishes: bool = False  # whether its blocks are already augmented and cast
 
     def blocks(self, spans: Iterable[Span], size: int) -> Blocks:
-        """The spans in parts of at most `size` samples, each with its stored fields in new tensors on the device."""
+        """The spans in parts of at most `size` samples, each with its fields in new tensors on the device."""

@@ -30,7 +30,6 @@ class StreamingSource(Source):
     ) -> None:
         self._shards, self._offsets, self._fields, self._pager = shards, offsets, fields, pager
         self._transfer = transfer_to(device)
-        self.fused = {}
 
     def blocks(self, spans: Iterable[Span], size: int) -> Blocks:
         block_bytes = size * max(1, sum(field.nbytes for field in self._fields.values()))

@@ -7,6 +7,7 @@ import numpy as np
 from shrinkpack.imaging.decoders.settings import strict_and_quiet
 from shrinkpack.imaging.failure import ImageError, ends_early, import_codec, unsupported
 from shrinkpack.imaging.raster import Array, Opened, Raster, make_header
+from shrinkpack.imaging.spec import PixelSpec
 
 
 def open_image(file: BinaryIO, format: str) -> Opened:
@@ -21,7 +22,7 @@ def open_image(file: BinaryIO, format: str) -> Opened:
         frames = int(tags.get("NumberOfFrames") or 1)
         header = make_header(format, tags.Rows, tags.Columns, mode, bits, frames=frames)
 
-    def read(_: int) -> Raster:
+    def read(_: PixelSpec) -> Raster:
         file.seek(0)
         with strict_and_quiet():
             dataset = pydicom.dcmread(file)

@@ -7,6 +7,7 @@ import numpy as np
 from shrinkpack.imaging.decoders.settings import strict_and_quiet
 from shrinkpack.imaging.failure import import_codec
 from shrinkpack.imaging.raster import MODE_OF_BANDS, Opened, Raster, make_header
+from shrinkpack.imaging.spec import PixelSpec
 
 
 def open_image(file: BinaryIO, format: str) -> Opened:
@@ -17,7 +18,7 @@ def open_image(file: BinaryIO, format: str) -> Opened:
     width, height = heif.size
     mode, bits = MODE_OF_BANDS[len(heif.mode.split(";")[0])], heif.info["bit_depth"]
 
-    def read(_: int) -> Raster:
+    def read(_: PixelSpec) -> Raster:
         with strict_and_quiet():
             values = np.asarray(heif)
         # Rows may be padded, and then the array is wider than the image.

@@ -10,7 +10,10 @@ from PIL import Image
 from shrinkpack.imaging.decoders.jpeg_markers import Frame, read_frame
 from shrinkpack.imaging.decoders.jpeg_scans import check_scans, scan_end
 from shrinkpack.imaging.failure import ImageError, ends_early, import_codec, unsupported
+from shrinkpack.imaging.geometry import place
 from shrinkpack.imaging.raster import PILLOW_MODES, Opened, Raster, make_header
+from shrinkpack.imaging.resize import most_reduction
+from shrinkpack.imaging.spec import PixelSpec
 
 _MODES = {1: "gray", 3: "RGB", 4: "CMYK"}
 _SCALES = (1, 1, 2, 2, 4, 4, 4, 4, 8)  # the largest that libjpeg has, for each reduction allowed
@@ -22,21 +25,24 @@ def open_image(file: BinaryIO, format: str) -> Opened:
     mode = _MODES.get(len(frame.components))
     if mode is None:
         raise unsupported(f"a JPEG with {len(frame.components)} components")
+    header = make_header(format, frame.height, frame.width, mode, frame.bits, orientation=frame.orientation)
 
-    def read(reduction: int) -> Raster:
+    def read(spec: PixelSpec) -> Raster:
         file.seek(0)
         data = file.read()
         check_scans(data, frame)
         if frame.bits != 8 or frame.lossless:
             return _read_deep(data, frame, mode)
-        # Inks multiply, so the colour of their averages is not their average colour.
-        scale = 1 if mode == "CMYK" else _SCALES[min(reduction, 8)]
+        scale = 1
+        # A range clips, which must come before averaging. Inks multiply, so their averages give another colour.
+        if spec.size not in (None, header[1:3]) and not spec.range and mode != "CMYK":
+            scale = _SCALES[min(most_reduction(min(place(header.height, header.width, spec).steps), spec), 8)]
         image = _decode(data, frame, PILLOW_MODES[mode], scale)
         if _ends_gray(image) and not frame.arithmetic:
             _check_not_padded(image, data, frame, scale)
-        return Raster(image, orientation=frame.orientation, scale=scale)
+        return Raster(image, orientation=frame.orientation, scale=(scale, scale))
 
-    return Opened(make_header(format, frame.height, frame.width, mode, frame.bits, orientation=frame.orientation), read)
+    return Opened(header, read)
 
 
 def _decode(data: bytes, frame: Frame, mode: str, scale: int) -> Image.Image:

@@ -9,6 +9,7 @@ from shrinkpack.imaging.decoders.pillow import load, open_with_pillow
 from shrinkpack.imaging.decoders.settings import strict_and_quiet
 from shrinkpack.imaging.failure import ends_early, import_codec
 from shrinkpack.imaging.raster import MODE_OF_BANDS, Opened, Raster, describe_pillow, make_header
+from shrinkpack.imaging.spec import PixelSpec
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
 _SIZE_SEGMENT = struct.Struct(">8xIIII16xHB")  # far corner, near corner, components, the depth of the first
@@ -24,7 +25,7 @@ def open_image(file: BinaryIO, format: str) -> Opened:
         codecs = import_codec("imagecodecs", "tiff", what)
         mode = MODE_OF_BANDS.get(bands, "gray")
 
-        def read_deep(_: int) -> Raster:
+        def read_deep(_: PixelSpec) -> Raster:
             file.seek(0)
             with strict_and_quiet():
                 values = codecs.jpeg2k_decode(file.read(), planar=False)
@@ -35,7 +36,7 @@ def open_image(file: BinaryIO, format: str) -> Opened:
     image = open_with_pillow(file, format)
     mode = describe_pillow(image)[0]
 
-    def read(_: int) -> Raster:
+    def read(_: PixelSpec) -> Raster:
         raster = load(image)
         if mode != "gray" or bits in (8, 16):
             return raster

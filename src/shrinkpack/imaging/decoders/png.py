@@ -1,6 +1,7 @@
 """PNG. The chunks are read here, so that metadata costs nothing and damage is judged alike on every path.
 
-The pixels come from kornia_rs where it is installed and exact, and otherwise from Pillow.
+The pixels come from our kernel where it is built, or else from kornia_rs where that is installed and exact, or else
+from Pillow. All three give the same.
 """
 
 import struct
@@ -14,6 +15,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from PIL import Image
 
+from shrinkpack.imaging.decoders import png_kernel
 from shrinkpack.imaging.failure import ImageError, ends_early
 from shrinkpack.imaging.orientation import read_orientation
 from shrinkpack.imaging.raster import (
@@ -27,6 +29,7 @@ from shrinkpack.imaging.raster import (
     key_to_alpha,
     make_header,
 )
+from shrinkpack.imaging.spec import PixelSpec
 
 _COLOUR_TYPES = {
     0: ("gray", (1, 2, 4, 8, 16)),
@@ -60,19 +63,27 @@ def open_image(file: BinaryIO, format: str) -> Opened:
     layout = _read_layout(chunks)
     frames = max(1, int.from_bytes(chunks.get(b"acTL", b"")[:4]))
 
-    def read(_: int) -> Raster:
+    def read(spec: PixelSpec) -> Raster:
         file.seek(0)
         data = file.read()
-        spans, exif = [], chunks.get(b"eXIf")
+        view, compressed, exif = memoryview(data), [], chunks.get(b"eXIf")
         for name, begin, end in _walk(data, start):
             if name == b"IDAT":
-                spans.append((begin, end))
+                compressed.append(view[begin - 4 : end + 4])
             elif name == b"eXIf":
                 exif = exif or data[begin:end]
-        pixels = _read_fast(data, layout) if b"acTL" not in chunks else None
+        orientation, pixels = read_orientation(exif) if exif else 1, None
+        shape = layout.height, layout.width, layout.bands, layout.bits // 8
+        if layout.bits >= 8 and not layout.interlaced and png_kernel.can_read(shape):
+            is_plain = orientation == 1 and layout.mode != "palette" and b"tRNS" not in chunks
+            if is_plain and (reduced := png_kernel.read_reduced(compressed, shape, spec)):
+                return reduced
+            pixels = png_kernel.read_whole(compressed, shape)
+        if pixels is None and b"acTL" not in chunks:
+            pixels = _read_with_kornia(data, layout)
         if pixels is None:
-            pixels = _unfilter(_inflate(data, spans, layout), layout)
-        return _with_colours(pixels, layout, chunks, read_orientation(exif) if exif else 1)
+            pixels = _unfilter(_inflate(compressed, layout), layout)
+        return _with_colours(pixels, layout, chunks, orientation)
 
     orientation = read_orientation(chunks[b"eXIf"]) if b"eXIf" in chunks else 1
     width, height, bits, mode, _ = layout
@@ -143,7 +154,7 @@ def _kornia() -> ModuleType | None:
         return None
 
 
-def _read_fast(data: bytes, layout: _Layout) -> Array | None:
+def _read_with_kornia(data: bytes, layout: _Layout) -> Array | None:
     """H x W x C values from kornia_rs, which verifies checksums and row counts as it goes."""
     if layout.bits < 8 or layout.mode not in _KORNIA_MODES or (kornia := _kornia()) is None:
         return None
@@ -154,16 +165,15 @@ def _read_fast(data: bytes, layout: _Layout) -> Array | None:
         return None  # the other path names the cause, or gets past metadata that kornia_rs would not
 
 
-def _inflate(data: bytes, spans: list[tuple[int, int]], layout: _Layout) -> bytes:
+def _inflate(compressed: list[memoryview], layout: _Layout) -> bytes:
     """The filtered rows. Pillow would verify neither their checksums nor that they are all there."""
-    view = memoryview(data)
-    if any(zlib.crc32(view[begin - 4 : end]) != int.from_bytes(view[end : end + 4]) for begin, end in spans):
+    if any(zlib.crc32(chunk[:-4]) != int.from_bytes(chunk[-4:]) for chunk in compressed):
         raise ImageError("the checksum of the PNG's pixel data is wrong")
     expected = 0
     for left, top, across, down in _ADAM7 if layout.interlaced else ((0, 0, 1, 1),):
         columns, rows = len(range(left, layout.width, across)), len(range(top, layout.height, down))
         expected += rows * (1 + (columns * layout.bands * layout.bits + 7) // 8) if columns else 0
-    stream = memoryview(b"".join(view[begin:end] for begin, end in spans))
+    stream = memoryview(b"".join(chunk[4:-4] for chunk in compressed))
     # Without zlib's wrapper, whose second checksum kornia_rs does not read either.
     filtered = zlib.decompressobj(-15).decompress(stream[2:], expected)
     if len(filtered) < expected:

@@ -7,6 +7,7 @@ import numpy as np
 
 from shrinkpack.imaging.failure import ImageError, ends_early
 from shrinkpack.imaging.raster import Array, Opened, Raster, make_header
+from shrinkpack.imaging.spec import PixelSpec
 
 _FIELD = rb"(?:\s|#[^\r\n]*+)++([-+.\deE]++)"
 _SIZE = re.compile(rb"P." + 2 * _FIELD + rb"\s")
@@ -30,7 +31,7 @@ def open_image(file: BinaryIO, format: str) -> Opened:
     else:
         raise ImageError(f"the PNM header gives {maximum} as the value of white")
 
-    def read(_: int) -> Raster:
+    def read(_: PixelSpec) -> Raster:
         file.seek(found.end())
         body = file.read()
         row_length = -(-width // 8) if kind == "4" else width * bands

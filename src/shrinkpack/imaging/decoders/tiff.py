@@ -9,6 +9,7 @@ from shrinkpack.imaging.decoders.settings import strict_and_quiet
 from shrinkpack.imaging.decoders.tiff_tags import Tags, read_tags
 from shrinkpack.imaging.failure import ImageError, ends_early, import_codec, unsupported
 from shrinkpack.imaging.raster import ALPHA_MODES, PILLOW_MODES, Array, Opened, Raster, array_to_image, make_header
+from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.imaging.values import cast, white
 
 _WHITE_IS_ZERO, _YCBCR = 0, 6
@@ -32,7 +33,7 @@ def open_image(file: BinaryIO, format: str) -> Opened:
         import_codec("tifffile", "tiff", what)
         import_codec("imagecodecs", "tiff", what)
 
-    def read(_: int) -> Raster:
+    def read(_: PixelSpec) -> Raster:
         if (size := file.seek(0, 2)) < tags.data_end:
             raise ends_early(size)
         if tags.strips_missing:

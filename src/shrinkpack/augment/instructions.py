@@ -1,0 +1,239 @@
+"""Drawn operations as instructions for the CPU kernel. Each function here mirrors one transform's own torch code."""
+
+from collections.abc import Callable, Iterable, Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from shrinkpack import kernels
+from shrinkpack.augment.affine import RandomAffine, RandomRotation, Warp
+from shrinkpack.augment.canvas import Canvas, Colour
+from shrinkpack.augment.choice import Branches, RandomApply, RandomChoice
+from shrinkpack.augment.colour import ColorJitter, Grayscale, RandomGrayscale
+from shrinkpack.augment.crop import CenterCrop, Pad, RandomCrop, sides
+from shrinkpack.augment.erasing import RandomErasing
+from shrinkpack.augment.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
+from shrinkpack.augment.normalize import Normalize, ToTensor
+from shrinkpack.augment.operations import Operation
+from shrinkpack.augment.resampling import SMALL, mode_for
+from shrinkpack.augment.resize import RandomResizedCrop, Resize
+from shrinkpack.augment.scene import Params, Scene, Size, Step
+from shrinkpack.augment.transform import Geometric, Photometric
+from shrinkpack.fields import WHITE, Field
+from shrinkpack.kernels.program import FILTERS, ONE, PADDINGS, ZERO, Code, Flag, Floats, Instruction, Shape
+
+
+def as_planes(shape: tuple[int, ...]) -> Shape:
+    *channels, height, width = (1, 1, *shape)
+    return prod(channels), height, width
+
+
+def fits_kernel(shape: tuple[int, ...]) -> bool:
+    """With room for the frame that a warp adds."""
+    channels, height, width = as_planes(shape)
+    return max(channels, height, width) <= kernels.MAX_SIDE and (
+        0 < prod(shape) <= channels * (height + 3) * (width + 3) <= kernels.MAX_VALUES
+    )
+
+
+def has_instructions(step: Step, fields: Mapping[str, Field] | None = None) -> bool:
+    """Only for the very classes in the table, since a subclass may do anything.
+
+    `fields` are as they really are. After a branch that holds a callable, they may not be what the step drew for.
+    """
+    if not isinstance(step, Operation) or type(step.transform) not in _TRANSLATORS:
+        return False
+    before, after = step.scene, step.transform.after(step.scene)
+    if fields and any(fields[name].shape != before.fields[name].shape for name in before.aligned):
+        return False
+    if not all(fits_kernel(after.fields[name].shape) for name in after.aligned):
+        return False
+    if isinstance(step.transform, Resize | RandomResizedCrop):  # which goes across first, in bands of up to 8 rows
+        return (before.size[0] + 8) * (after.size[1] + 8) <= kernels.MAX_VALUES
+    return not isinstance(step, Branches) or all(has_instructions(each) for b in step.branches for each in b)
+
+
+class FieldProgram:
+    """The instructions for one field, and the dtype and shape that torch would leave it with."""
+
+    def __init__(self, name: str, dtype: str, shape: tuple[int, ...]) -> None:
+        self.name, self.dtype, self.shape = name, dtype, shape
+        self.instructions: list[Instruction] = []
+        self._when: NDArray[np.bool_] | None = None  # the samples that take the branch being added
+
+    def extend(self, operations: Iterable[Any]) -> None:
+        for operation in operations:
+            transform, scene = operation.transform, operation.scene
+            if self.name not in scene.aligned or (isinstance(transform, Photometric) and self.name != scene.main):
+                continue
+            if isinstance(operation, Branches):
+                self._branch(operation)
+            else:
+                _TRANSLATORS[type(transform)](self, transform, operation.params, scene)
+            self.shape = transform.after(scene).fields[self.name].shape
+
+    def add(self, code: Code, *columns: Tensor | float, when: Tensor | None = None, **settings: Any) -> None:
+        """Each column is one argument or several: a tensor with a row for each sample, or a number for all."""
+        if columns:
+            count = max((len(column) for column in columns if isinstance(column, Tensor)), default=1)
+            parts = [c.numpy().reshape(count, -1) if isinstance(c, Tensor) else np.full((count, 1), c) for c in columns]
+            settings["arguments"] = np.concatenate(parts, axis=1, dtype=np.float32)
+        self.instructions.append(Instruction(code, when=self._among(when), **settings))
+
+    def crop(
+        self, top: Tensor | int, left: Tensor | int, size: Size, fill: Floats = ZERO, mode: str = "constant"
+    ) -> None:
+        self.add(Code.CROP, top, left, shape=(1, *size), mode=PADDINGS.index(mode), offset=fill)
+
+    def fill(self, scene: Scene, colour: Colour) -> Floats:
+        """A transform's fill, in the units that the values have now."""
+        canvas = Canvas.of(scene, self.name, colour)
+        if canvas.is_mask:
+            return np.array(canvas.fill, np.int32).view(np.float32)
+        return floats(canvas.values(getattr(torch, self.dtype)))
+
+    def leave_levels(self) -> Floats:
+        """The gain with which the next instruction turns stored levels into floats from 0 to 1."""
+        white, self.dtype = WHITE.get(self.dtype, 1), "float32"
+        return floats([1 / white])
+
+    def to_float(self) -> None:
+        if self.dtype != "float32":
+            self.add(Code.LINEAR, gain=self.leave_levels())
+
+    def _among(self, chosen: Tensor | None) -> NDArray[np.bool_] | None:
+        if chosen is None:
+            return self._when
+        flags = chosen.numpy() != 0
+        return flags if self._when is None else flags & self._when
+
+    def _branch(self, operation: Branches) -> None:
+        """Unlike torch, the kernel gives each sample its own branch alone."""
+        branches = []
+        for number, operations in enumerate(operation.branches):
+            branches.append(branch := FieldProgram(self.name, self.dtype, self.shape))
+            branch._when = self._among(operation.params["choice"] == number)
+            branch.extend(operations)
+        any_float = any(branch.dtype == "float32" for branch in branches)
+        for branch in branches:
+            if any_float:
+                branch.to_float()
+            self.instructions += branch.instructions
+            self.dtype = branch.dtype
+
+
+def floats(values: ArrayLike) -> Floats:
+    return np.array(values, np.float32).reshape(-1)
+
+
+def _pad(program: FieldProgram, pad: Pad, params: Params, scene: Scene) -> None:
+    left, top, _, _ = sides(pad.padding)
+    program.crop(-top, -left, pad.output_size(scene.size), program.fill(scene, pad.fill), pad.padding_mode)
+
+
+def _random_crop(program: FieldProgram, crop: RandomCrop, params: Params, scene: Scene) -> None:
+    (left, top, _, _), _ = crop.layout(scene.size)
+    fill = program.fill(scene, crop.fill)
+    program.crop(params["top"] - top, params["left"] - left, crop.size, fill, crop.padding_mode)
+
+
+def _center_crop(program: FieldProgram, crop: CenterCrop, params: Params, scene: Scene) -> None:
+    margins = (side - kept for side, kept in zip(scene.size, crop.size, strict=True))
+    top, left = (round(margin / 2) if margin >= 0 else -(-margin // 2) for margin in margins)
+    program.crop(top, left, crop.size, program.fill(scene, 0))
+
+
+def _flip(program: FieldProgram, flip: Geometric, params: Params, scene: Scene) -> None:
+    program.add(Code.FLIP_DOWN if isinstance(flip, RandomVerticalFlip) else Code.FLIP_ACROSS, when=params["chosen"])
+
+
+def _quarter_turn(program: FieldProgram, _: RandomQuarterTurn, params: Params, scene: Scene) -> None:
+    turns = params["turns"]
+    program.add(Code.TRANSPOSE, when=turns & 1)
+    program.add(Code.FLIP_DOWN, when=(turns + 1) >> 1 & 1)
+    program.add(Code.FLIP_ACROSS, when=turns >> 1)
+
+
+def _resize(program: FieldProgram, resize: Resize | RandomResizedCrop, params: Params, scene: Scene) -> None:
+    canvas, size, boxes = Canvas.of(scene, program.name, 0), resize.output_size(scene.size), params.get("box")
+    if boxes is None and size == scene.size:
+        return
+    mode = mode_for(canvas, resize.interpolation)
+    flags, gain = Flag.ANTIALIAS if resize.antialias else Flag(0), ONE
+    if not mode.startswith("nearest"):
+        if program.dtype == "uint8" and (boxes is None or prod(scene.size) > SMALL):
+            flags |= Flag.LEVELS
+        else:
+            gain = program.leave_levels()
+            flags |= Flag.CLAMP if mode == "bicubic" and canvas.bounded else 0
+    box = (0, 0, *scene.size) if boxes is None else (boxes,)
+    program.add(Code.RESIZE, *box, shape=(1, *size), mode=FILTERS.index(mode), flags=flags, gain=gain)
+
+
+def _warp(program: FieldProgram, warp: Warp, params: Params, scene: Scene) -> None:
+    settings: dict[str, Any] = {}
+    if warp.interpolation == "bilinear" and scene.fields[program.name].kind != "mask":
+        settings = {"mode": FILTERS.index("bilinear"), "gain": program.leave_levels()}
+    program.add(Code.WARP, params["matrix"], offset=program.fill(scene, warp.fill), **settings)
+
+
+def _jitter(program: FieldProgram, jitter: ColorJitter, params: Params, scene: Scene) -> None:
+    if jitter.brightness or jitter.contrast:
+        flags = (Flag.CLAMP if jitter.brightness else 0) | (Flag.CONTRAST if jitter.contrast else 0)
+        amounts = params.get("brightness", 1), params.get("contrast", 1)
+        program.add(Code.TONE, *amounts, flags=flags, gain=program.leave_levels())
+    program.to_float()
+    for code, name in ((Code.SATURATE, "saturation"), (Code.HUE, "hue")):
+        if name in params and scene.channels > 1:
+            program.add(code, params[name])
+
+
+def _gray(program: FieldProgram, gray: Grayscale | RandomGrayscale, params: Params, scene: Scene) -> None:
+    if scene.channels > 1:
+        program.to_float()
+    program.add(Code.GRAY, when=params.get("chosen"), shape=(gray.after(scene).channels, 1, 1))
+
+
+def _erase(program: FieldProgram, erasing: RandomErasing, params: Params, scene: Scene) -> None:
+    arguments = params["box"].float(), params["key"].view(torch.float32)
+    if isinstance(erasing.value, str):
+        program.to_float()
+        program.add(Code.ERASE, *arguments, flags=Flag.NOISE)
+    else:
+        program.add(Code.ERASE, *arguments, offset=program.fill(scene, erasing.value))
+
+
+def _normalize(program: FieldProgram, normalize: Normalize, params: Params, scene: Scene) -> None:
+    if program.name in normalize.targets(scene):
+        gain, offset = (floats(params[name][0].numpy()) for name in ("gain", "offset"))
+        program.add(Code.LINEAR, gain=gain * program.leave_levels(), offset=offset)
+
+
+def _nothing(*_: object) -> None:
+    """For what changes no value itself."""
+
+
+_TRANSLATORS: dict[type, Callable[[FieldProgram, Any, Params, Scene], None]] = {
+    CenterCrop: _center_crop,
+    ColorJitter: _jitter,
+    Grayscale: _gray,
+    Normalize: _normalize,
+    Pad: _pad,
+    RandomAffine: _warp,
+    RandomApply: _nothing,
+    RandomChoice: _nothing,
+    RandomCrop: _random_crop,
+    RandomErasing: _erase,
+    RandomGrayscale: _gray,
+    RandomHorizontalFlip: _flip,
+    RandomQuarterTurn: _quarter_turn,
+    RandomResizedCrop: _resize,
+    RandomRotation: _warp,
+    RandomVerticalFlip: _flip,
+    Resize: _resize,
+    ToTensor: _nothing,
+}

@@ -1,0 +1,54 @@
+"""The functions of c/module.c. Every array must be contiguous. Whatever does not fit raises ValueError."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from shrinkpack.kernels.program import Conversion, Instruction
+
+class Program: ...
+class Pool: ...
+
+def use(widest: bool, /) -> str:
+    """Choose the widest vectors that this processor has, or else those that all have. Returns their name."""
+
+def read_png(
+    pieces: Iterable[bytes],
+    layout: tuple[int, int, int, int],
+    out: NDArray[Any],
+    box: tuple[int, int] = ...,
+    channels: int = ...,
+    wide: bool = ...,
+    background: tuple[int, int, int] = ...,
+    table: NDArray[Any] | None = ...,
+    /,
+) -> int:
+    """Unfilter the inflated rows of a PNG, whose layout is its height, width, bands and bytes to a value.
+
+    `out` gets the values or, given a box's height and width, the mean of each box in 1 or 3 channels. The means are
+    uint8, or float32 of 16-bit values if `wide`. `table` has the level of each stored value. Returns the largest
+    16-bit colour value that was scaled without a table.
+    """
+
+def program(
+    shards: tuple[NDArray[Any], ...],
+    row_bytes: int,
+    rows: NDArray[Any] | None,
+    instructions: tuple[Instruction, ...],
+    conversion: Conversion | None,
+    /,
+) -> Program:
+    """What to make of each sample's int64 row, counted through the shards. With no conversion, a copy.
+
+    With no rows, row i of each job's output comes from row i of the shards.
+    """
+
+def pool(helpers: int, /) -> Pool:
+    """A queue of jobs. Its threads start when they are needed, and end with it."""
+
+def submit(pool: Pool, program: Program, first: int, out: NDArray[Any], /) -> None:
+    """Queue the filling of `out` with the samples from `first` on."""
+
+def finish(pool: Pool, /) -> None:
+    """Work, without the GIL, until the oldest job is done."""

@@ -1,0 +1,13 @@
+/* The vector code in 16 bytes: SSE2 on x86-64 and NEON on Arm, which every such processor has. */
+
+#include "kernels.h"
+
+#define WIDTH 16
+#include "png.h"
+#include "program.h"
+
+#ifdef __x86_64__
+const Kernels BASELINE = {"sse2", feed_png, run};
+#else
+const Kernels BASELINE = {"neon", feed_png, run};
+#endif

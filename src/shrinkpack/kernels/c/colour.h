@@ -1,0 +1,115 @@
+/* Steps that change values in place. The references are colour.py, erasing.py and noise.py in augment/. */
+#pragma once
+
+#include "sample.h"
+
+static const float LUMA[3] = {0.2989f, 0.587f, 0.114f};
+
+/* The mean of the values, each held between low and high. Short runs are added as doubles, to lose no bits. */
+static double mean_of(const float *plane, Index count, float low, float high) {
+    double total = 0;
+    for (Index i = 0; i < count;) {
+        Floats sums[4] = {0};
+        Index end = MIN(count, i + 4096);
+        for (; i + 4 * LANES <= end; i += 4 * LANES)
+            UNROLL for (int j = 0; j < 4; j++) sums[j] += clamp(load(plane + i + j * LANES), low, high);
+        for (; i < end; i += LANES)
+            sums[0] += where(lane_numbers() < (float)(end - i), clamp(load(plane + i), low, high), all(0));
+        Floats sum = sums[0] + sums[1] + (sums[2] + sums[3]);
+        for (int lane = 0; lane < LANES; lane++) total += sum[lane];
+    }
+    return total / count;
+}
+
+/* Brightness, as `gain`, and then contrast. Neither is negative, so their two clamps come to one. */
+static Status change_tone(Sample *s, float gain, float contrast, int flags) {
+    TRY(make_own(s));
+    bool clamps = flags & CLAMP;
+    float gray = 0;
+    for (Index c = 0; c < s->channels && flags & CONTRAST; c++) {
+        double mean =
+            mean_of(s->own + c * s->plane, s->height * s->width, clamps ? 0 : -INFINITY, clamps ? 1 / gain : INFINITY);
+        gray += gain * mean * (s->channels == 3 ? LUMA[c] : 1.0 / s->channels);
+    }
+    float offset = gray * (1 - contrast);
+    Floats ends = clamps ? clamp(lane_numbers() * contrast + offset, 0, 1) : lane_numbers(); /* what 0 and 1 become */
+    s->tone = (Tone){gain * contrast, offset, ends[0], ends[1]}, s->type = TONED, s->own = NULL;
+    return DONE;
+}
+
+/* Luma for three channels, and the mean for any other number. */
+INLINE Floats gray_at(const float *p, Index channels, Index plane) {
+    if (channels == 3)
+        return multiply_add(load(p + 2 * plane), all(LUMA[2]),
+                            multiply_add(load(p + plane), all(LUMA[1]), load(p) * LUMA[0]));
+    Floats sum = load(p);
+    for (Index c = 1; c < channels; c++) sum += load(p + c * plane);
+    return sum / (float)channels;
+}
+
+INLINE void saturate(Sample *s, Index channels, float factor) {
+    Index plane = s->plane;
+    for (float *p = s->own, *end = p + s->height * s->width; p < end; p += LANES) {
+        Floats offset = gray_at(p, channels, plane) * (1 - factor);
+        for (Index c = 0; c < channels; c++)
+            store(p + c * plane, clamp(multiply_add(load(p + c * plane), all(factor), offset), 0, 1));
+    }
+}
+
+/* The reference explains the method. Hues are in sixths of a turn. */
+static void turn_hue(Sample *s, float shift) {
+    Index plane = s->plane;
+    for (float *p = s->own, *end = p + s->height * s->width; p < end; p += LANES) {
+        Floats red = load(p), green = load(p + plane), blue = load(p + 2 * plane);
+        Floats value = greater(greater(red, green), blue), chroma = value - lesser(lesser(red, green), blue);
+        Floats way = (green + blue - 2 * value + 2 * chroma + value - red) / greater(all(1e-12f), chroma);
+        Floats hue = (Floats)((Ints)magnitude(way) | ((Ints)(green - blue) & INT32_MIN)) + shift * 6;
+        UNROLL for (int c = 0; c < 3; c++) {
+            Floats away = c == 0 ? hue : c == 1 ? hue - 2 : hue + 2;
+            away = magnitude(multiply_add(rounded(away * (1.0f / 6)), all(-6), away));
+            store(p + c * plane, clamp(multiply_add(clamp(away - 1, 0, 1), -chroma, value), 0, 1));
+        }
+    }
+}
+
+/* One gray plane, which the view then shows as each of `channels`. */
+static Status make_gray(Sample *s, Index channels) {
+    if (s->channels > 1) {
+        TRY(make_own(s));
+        for (float *p = s->own, *end = p + s->height * s->width; p < end; p += LANES)
+            store(p, gray_at(p, s->channels, s->plane));
+    }
+    s->channels = channels;
+    if (channels > 1) s->plane = 0, s->own = NULL;
+    return DONE;
+}
+
+static uint32_t scramble(uint32_t bits) {
+    bits = (bits ^ bits >> 16) * 0x85ebca6b;
+    bits = (bits ^ bits >> 13) * 0xc2b2ae35;
+    return bits ^ bits >> 16;
+}
+
+/* Value i of the standard normal noise that a key gives to a sample of `count` values. */
+static float noise(uint32_t key, Index i, Index count) {
+    Index half = (count + 1) / 2, pair = i < half ? i : i - half;
+    float first = (int32_t)scramble(key ^ scramble(pair)), second = (int32_t)scramble(key ^ scramble(pair + half));
+    float radius = sqrtf(logf((fabsf(first) + 0.5f) * 0x1p-31f) * -2), angle = second * (3.14159265f * 0x1p-31f);
+    return radius * (i < half ? cosf(angle) : sinf(angle));
+}
+
+/* `box` is top, left, height and width, and then the bits of the key. */
+static Status erase(Sample *s, const float *box, int flags, PerChannel fill) {
+    Index top = whole(box[0]), left = whole(box[1]), height = whole(box[2]), width = whole(box[3]);
+    if (!height || !width) return DONE;
+    if (!is_within(s, top, left, height, width)) return BAD_SHAPE;
+    TRY(make_upright(s));
+    Index area = s->height * s->width;
+    for (Index c = 0; c < s->channels; c++) {
+        float *plane = s->own + c * s->plane, value = of_channel(fill, c);
+        for (Index start = top * s->width + left, y = 0; y < height; y++, start += s->width)
+            for (Index at = start; at < start + width; at++)
+                plane[at] = flags & NOISE ? noise(READ(uint32_t, box + 4), c * area + at, s->channels * area) : value;
+    }
+    return DONE;
+}

@@ -1,0 +1,164 @@
+/* Steps that move pixels. The references are windows.py, flip.py and affine.py in augment/. */
+#pragma once
+
+#include "sample.h"
+
+/* The pixel that a padding mode shows at a place, however far outside it lies. */
+static Index fold(Index place, Index side, int mode) {
+    if (mode == EDGE || side == 1) return MIN(MAX(place, 0), side - 1);
+    Index period = mode == REFLECT ? 2 * side - 2 : 2 * side;
+    place = (place % period + period) % period;
+    return MIN(place, period - (mode == SYMMETRIC) - place);
+}
+
+/* May write up to a vector more. */
+INLINE void fill_run(float *out, Index count, Floats value) {
+    for (Index i = 0; i < count; i += LANES) store(out + i, value);
+}
+
+/* Pixel (y, x) of each plane becomes the one at (rows[y], columns[x]). */
+static Status take(Sample *sample, const int32_t *rows, const int32_t *columns, Index height, Index width) {
+    Sample from = *sample;
+    TRY(renew(sample, height, width));
+    float *line = (float *)columns + width;
+    for (Index c = 0; c < from.channels; c++)
+        for (Index y = 0; y < height; y++) {
+            float *out = sample->own + c * sample->plane + y * width;
+            if (y && rows[y] == rows[y - 1]) {
+                memcpy(out, out - width, width * sizeof *out);
+                continue;
+            }
+            Sample row = from;
+            narrow_to(&row, rows[y], 0, 1, from.width);
+            read_plane(&row, c, AS_THEY_ARE, line, from.width);
+            for (Index x = 0; x < width; x++) out[x] = line[columns[x]];
+        }
+    return DONE;
+}
+
+/* Room for the rows and the columns of `take`, and after them for one line of the sample. */
+static int32_t *reserve_places(Sample *sample, Index height, Index width) {
+    return (int32_t *)reserve(sample->scratch, WORK_AREA, height + width + sample->width);
+}
+
+/* A window that may reach outside the sample. */
+static Status crop(Sample *sample, Index top, Index left, Index height, Index width, int mode, PerChannel fill) {
+    if (is_within(sample, top, left, height, width)) return narrow_to(sample, top, left, height, width), DONE;
+    if (mode != CONSTANT) {
+        int32_t *places = reserve_places(sample, height, width);
+        if (!places) return NO_MEMORY;
+        for (Index y = 0; y < height; y++) places[y] = fold(top + y, sample->height, mode);
+        for (Index x = 0; x < width; x++) places[height + x] = fold(left + x, sample->width, mode);
+        return take(sample, places, places + height, height, width);
+    }
+    Sample from = *sample;
+    TRY(renew(sample, height, width));
+    Index y = MAX(-top, 0), rows = MIN(height, from.height - top) - y;
+    Index x = MAX(-left, 0), columns = MIN(width, from.width - left) - x;
+    if (rows > 0 && columns > 0) narrow_to(&from, top + y, left + x, rows, columns);
+    for (Index c = 0; c < from.channels; c++) {
+        float *plane = sample->own + c * sample->plane;
+        Floats value = all(of_channel(fill, c));
+        if (rows <= 0 || columns <= 0) {
+            fill_run(plane, height * width, value);
+            continue;
+        }
+        /* The padding after one row and before the next is one run. What it spills, the pixels then overwrite. */
+        Index start = y * width + x, end = start + (rows - 1) * width + columns;
+        fill_run(plane, start, value);
+        for (Index at = start + columns; at < end && columns < width; at += width)
+            fill_run(plane + at, width - columns, value);
+        fill_run(plane + end, height * width - end, value);
+        read_plane(&from, c, AS_THEY_ARE, plane + start, width);
+    }
+    return DONE;
+}
+
+static void flip_across(Sample *sample) {
+    sample->data = address(sample, 0, 0, sample->width - 1), sample->backwards ^= true;
+}
+
+static void flip_down(Sample *sample) {
+    sample->data = address(sample, 0, sample->height - 1, 0), sample->row = -sample->row;
+}
+
+/* Four columns of LANES rows, each column as a vector. */
+INLINE void load_columns(const float *in, Index row, Floats columns[4]) {
+    UNROLL for (int i = 0; i < 4; i++) columns[i] = (Floats)load_halves(in + i * row, 4 * row * sizeof *in);
+    transpose_floats(columns);
+}
+
+static Status transpose(Sample *sample) {
+    TRY(make_upright(sample));
+    Sample from = *sample;
+    TRY(renew(sample, from.width, from.height));
+    Index height = from.height, width = from.width, block_rows = height - height % LANES;
+    for (Index c = 0; c < from.channels; c++) {
+        const float *in = from.own + c * from.plane;
+        float *out = sample->own + c * sample->plane;
+        for (Index y = 0; y < block_rows; y += LANES)
+            for (Index x = 0; x < width; x += 4) {
+                Floats columns[4];
+                load_columns(in + y * width + x, width, columns);
+                UNROLL for (int i = 0; i < 4; i++) if (x + i < width) store(out + (x + i) * height + y, columns[i]);
+            }
+        for (Index y = block_rows; y < height; y++)
+            for (Index x = 0; x < width; x++) out[x * height + y] = in[y * width + x];
+    }
+    return DONE;
+}
+
+/* A coordinate from -1 to `side`, which lie in the frame. NaN goes there too. */
+INLINE Floats into_frame(Floats place, Index side) { return lesser(all(side), where(place > -1, place, all(-1))); }
+
+/* Between the float at each index and its right-hand neighbour. They are read as one. */
+INLINE Floats blend_pairs(const float *plane, const int32_t *index, Floats share) {
+    Pairs first, last;
+    UNROLL for (int i = 0; i < LANES / 2; i++) {
+        first[i] = READ(uint64_t, plane + index[i / 2 * 4 + i % 2]);
+        last[i] = READ(uint64_t, plane + index[i / 2 * 4 + i % 2 + 2]);
+    }
+    Floats left = evens((Floats)first, (Floats)last), right = odds((Floats)first, (Floats)last);
+    return multiply_add(right - left, share, left);
+}
+
+/* Each pixel comes from where a 2 x 3 matrix says, in pixels from the middle. A frame round the sample stands for
+ * all that lies outside it, so no read needs a test. */
+INLINE Status warp(Sample *sample, const float *matrix, bool smooth, float gain, PerChannel fill) {
+    Index height = sample->height, width = sample->width, row = width + 3;
+    TRY(crop(sample, -1, -1, height + 3, row, CONSTANT, smooth ? (PerChannel){(const float[]){0}, 1} : fill));
+    Sample from = *sample;
+    TRY(renew(sample, height, width));
+    float middle_x = (width - 1) / 2.0f, middle_y = (height - 1) / 2.0f, m[6];
+    memcpy(m, matrix, sizeof m);
+    for (Index y = 0; y < height; y++) {
+        /* The order of these sums is the reference's, so that a tie between two pixels falls the same way. */
+        float shift_x = m[1] * (y - middle_y) + m[2], shift_y = m[4] * (y - middle_y) + m[5];
+        for (Index x = 0; x < width; x += LANES) {
+            Floats across = lane_numbers() + (x - middle_x);
+            Floats source_x = across * m[0] + shift_x, source_y = across * m[3] + shift_y;
+            Floats at_x = into_frame(source_x + middle_x, width), at_y = into_frame(source_y + middle_y, height);
+            Ints left = truncated((smooth ? at_x : rounded(at_x)) + 1),
+                 top = truncated((smooth ? at_y : rounded(at_y)) + 1);
+            int32_t index[LANES];
+            memcpy(index, (Ints[]){top * (int32_t)row + left}, sizeof index);
+            Floats share_x = at_x - to_floats(left - 1), share_y = at_y - to_floats(top - 1);
+            /* torchvision fades to the fill by the share of each pixel that comes from inside. */
+            Floats cover =
+                clamp(middle_x + 1 - magnitude(source_x), 0, 1) * clamp(middle_y + 1 - magnitude(source_y), 0, 1);
+            for (Index c = 0; c < from.channels; c++) {
+                const float *plane = from.own + c * from.plane;
+                Floats v;
+                if (smooth) {
+                    Floats upper = blend_pairs(plane, index, share_x), lower = blend_pairs(plane + row, index, share_x);
+                    Floats outside = all(of_channel(fill, c));
+                    v = multiply_add(multiply_add(lower - upper, share_y, upper) * gain - outside, cover, outside);
+                } else {
+                    UNROLL for (int i = 0; i < LANES; i++) v[i] = plane[index[i]];
+                }
+                store(sample->own + c * sample->plane + y * width + x, v);
+            }
+        }
+    }
+    return DONE;
+}

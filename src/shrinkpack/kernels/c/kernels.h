@@ -1,0 +1,132 @@
+/* What the binding, the threads and the vector code share. Only module.c knows about Python. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if !defined(__GNUC__) || !(defined(__x86_64__) || defined(__aarch64__)) || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The kernels need gcc or clang, on x86-64 or 64-bit Arm. shrinkpack works without them."
+#endif
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define ROUND_UP(n, unit) (((n) + (unit) - 1) / (unit) * (unit))
+
+/* With these bounds no product of sizes overflows, and a float holds every coordinate exactly. */
+#define MAX_SIDE (1 << 21)
+#define MAX_VALUES (1 << 30)
+
+typedef ptrdiff_t Index;
+
+typedef enum { DONE, NO_MEMORY, BAD_SHAPE, BAD_FILTER } Status;
+
+/* PNG */
+
+typedef struct {
+    Index height, width, bands, depth; /* depth: the bytes of one value */
+    void *out;
+
+    /* With `down` above 0, `out` gets the mean of each box of down x across pixels, in `channels` channels. */
+    Index down, across, channels;
+    bool wide;            /* keep 16 bits, and write floats */
+    const uint8_t *table; /* the 8-bit level of each stored value, or NULL */
+    uint8_t background[3];
+
+    Index row;     /* the rows finished so far */
+    uint16_t peak; /* the largest 16-bit colour value among them */
+
+    uint8_t *band, *levels, filters[32];
+    uint32_t *sums;
+    Index stride, band_rows, filled;
+} Png;
+
+/* Augmentation. kernels/program.py says what each instruction takes. */
+
+typedef enum { UINT8, UINT16, FLOAT32, ID8, ID16, ID32, ID64, FLOAT16, BFLOAT16, TONED, TYPES } Type;
+static const int ITEM_BYTES[TYPES] = {1, 2, 4, 1, 2, 4, 8, 2, 2, 4};
+
+typedef enum {
+    CROP,
+    FLIP_ACROSS,
+    FLIP_DOWN,
+    TRANSPOSE,
+    RESIZE,
+    WARP,
+    LINEAR,
+    TONE,
+    SATURATE,
+    HUE,
+    GRAY,
+    ERASE,
+    CODES
+} Code;
+static const int ARGUMENTS[CODES] = {
+    [CROP] = 2, [RESIZE] = 4, [WARP] = 6, [TONE] = 2, [SATURATE] = 1, [HUE] = 1, [ERASE] = 5};
+
+typedef enum { CONSTANT, EDGE, REFLECT, SYMMETRIC } Padding;
+typedef enum { NEAREST, NEAREST_EXACT, BILINEAR, BICUBIC } Filter;
+typedef enum { ANTIALIAS = 1, LEVELS = 2, CLAMP = 4, CONTRAST = 8, NOISE = 16 } Flag;
+
+typedef struct {
+    Index channels, height, width;
+} Shape;
+
+/* One number for all channels, or one for each. */
+typedef struct {
+    const float *values;
+    Index count;
+} PerChannel;
+
+typedef struct {
+    int code, mode, flags;
+    Shape shape;         /* of its result, as far as the instruction changes it */
+    const uint8_t *when; /* for each sample, whether it applies; or NULL for all */
+    const float *arguments;
+    Index step; /* from one sample's arguments to the next: 0 if all have the same */
+    PerChannel gain, offset;
+} Instruction;
+
+typedef enum { COPY, AFFINE, DIVIDE } Scaling;
+
+typedef struct {
+    const char *data;
+    Index first; /* the number of its first row */
+} Shard;
+
+/* Makes one field of a batch: find the sample's row, take it through the instructions, and write it out. */
+typedef struct {
+    Shard *shards;
+    Index shard_count, row_bytes;
+    const int64_t *rows; /* each sample's row; or NULL, and then the output's rows are the source's */
+    bool raw;            /* copy the row's bytes, and use nothing below */
+    int type;
+    Shape shape;
+
+    Instruction *instructions;
+    Index instruction_count;
+
+    int out_type, scaling;
+    bool channels_last;
+    Shape out_shape;
+    PerChannel gain, offset;
+    Index out_bytes;
+} Program;
+
+/* One thread's working memory. It grows as needed. */
+typedef struct {
+    struct {
+        float *data;
+        Index capacity;
+    } areas[3];
+} Scratch;
+
+/* The vector code is compiled once for each kind of processor. */
+typedef struct {
+    const char *name;
+    Status (*feed_png)(Png *png, const uint8_t *data, Index length);
+    /* Makes rows `from` to `to` of `out`, whose row 0 is sample `first`. */
+    Status (*run)(const Program *program, Index first, Index from, Index to, char *out, Scratch *scratch);
+} Kernels;
+
+extern const Kernels BASELINE, AVX2;

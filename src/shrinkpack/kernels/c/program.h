@@ -1,0 +1,151 @@
+/* Runs a program: each sample goes from its stored row to its place in the batch while it is in the cache. */
+#pragma once
+
+#include "colour.h"
+#include "geometry.h"
+#include "resize.h"
+
+/* Shuffled rows come from anywhere in memory, so the start of each is asked for some samples ahead. Along a large row
+ * the processor does that by itself. */
+enum { AHEAD = 2, PREFETCH_BYTES = 4096 };
+
+INLINE bool fits(PerChannel values, Index channels) { return values.count == 1 || values.count == channels; }
+
+static Status execute(const Instruction *step, const float *arguments, Sample *s) {
+    if (!fits(step->gain, s->channels) || !fits(step->offset, s->channels)) return BAD_SHAPE;
+    Index height = step->shape.height, width = step->shape.width;
+    float gain = step->gain.values[0];
+    switch (step->code) {
+    case CROP: return crop(s, whole(arguments[0]), whole(arguments[1]), height, width, step->mode, step->offset);
+    case FLIP_ACROSS: return flip_across(s), DONE;
+    case FLIP_DOWN: return flip_down(s), DONE;
+    case TRANSPOSE: return transpose(s);
+    case RESIZE: {
+        Index top = whole(arguments[0]), left = whole(arguments[1]), rows = whole(arguments[2]),
+              columns = whole(arguments[3]);
+        if (!is_within(s, top, left, rows, columns)) return BAD_SHAPE;
+        narrow_to(s, top, left, rows, columns);
+        return resize(s, height, width, step->mode, step->flags, gain);
+    }
+    case WARP:
+        if (step->mode == BILINEAR) return warp(s, arguments, true, gain, step->offset);
+        return warp(s, arguments, false, gain, step->offset);
+    case LINEAR: return rescale(s, AFFINE, step->gain, step->offset);
+    case TONE: return change_tone(s, arguments[0] * gain, arguments[1], step->flags);
+    case SATURATE:
+        TRY(make_own(s));
+        return s->channels == 3 ? saturate(s, 3, arguments[0]) : saturate(s, s->channels, arguments[0]), DONE;
+    case HUE:
+        if (s->channels != 3) return BAD_SHAPE;
+        TRY(make_own(s));
+        return turn_hue(s, arguments[0]), DONE;
+    case GRAY: return make_gray(s, step->shape.channels);
+    default: return erase(s, arguments, step->flags, step->offset);
+    }
+}
+
+/* Each of these rounds half to even. They are plain enough for the compiler to vectorise. */
+
+INLINE int32_t to_level(float x, float white) {
+    x = x > 0 ? x : 0;
+    return MIN(x, white) + 0x1.8p23f - 0x1.8p23f;
+}
+
+INLINE uint16_t to_bfloat16(float x) {
+    uint32_t bits = READ(uint32_t, &x);
+    return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+INLINE uint16_t to_float16(float x) {
+    /* Adding a half leaves just the bits of a denormal. A normal number needs a smaller exponent and 13 bits fewer. */
+    float size = fabsf(x), raised = size + 0.5f;
+    uint32_t bits = READ(uint32_t, &size), denormal = READ(uint32_t, &raised) - 0x3f000000;
+    uint32_t normal = (bits - (112u << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+    uint32_t half = size < 0x1p-14f ? denormal : size < 0x1p16f ? normal : size == size ? 0x7c00 : 0x7e00;
+    return half | (READ(uint32_t, &x) >> 16 & 0x8000);
+}
+
+static void convert(const float *restrict in, Index count, int type, void *restrict out) {
+#define CONVERT(TYPE, Item, value)                                                                                     \
+    case TYPE:                                                                                                         \
+        for (Index i = 0; i < count; i++) ((Item *)out)[i] = value;                                                    \
+        break;
+    switch (type) {
+        CONVERT(UINT8, uint8_t, to_level(in[i], 255))
+        CONVERT(UINT16, uint16_t, to_level(in[i], 65535))
+        CONVERT(FLOAT32, float, in[i])
+        CONVERT(FLOAT16, uint16_t, to_float16(in[i]))
+        CONVERT(BFLOAT16, uint16_t, to_bfloat16(in[i]))
+        CONVERT(ID64, int64_t, READ(int32_t, in + i))
+    }
+}
+
+INLINE void interleave(const float *restrict in, Index plane, Index channels, Index count, float *restrict out) {
+    for (Index i = 0; i < count; i++)
+        for (Index c = 0; c < channels; c++) out[i * channels + c] = in[c * plane + i];
+}
+
+static void prefetch(const Program *p, const char *row, Index from) {
+    for (Index at = from; row && at < MIN(p->row_bytes, PREFETCH_BYTES); at += 64) __builtin_prefetch(row + at);
+}
+
+/* Meanwhile, the row `ahead` is asked for. */
+static Status write_out(const Program *p, Sample *s, char *out, const char *ahead) {
+    Index channels = s->channels, count = s->height * s->width, item = ITEM_BYTES[p->out_type];
+    if (channels != p->out_shape.channels || s->height != p->out_shape.height || s->width != p->out_shape.width)
+        return BAD_SHAPE;
+    bool interleaved = p->channels_last && channels > 1;
+    if (p->out_type == FLOAT32 && !interleaved) {
+        Index asked = 0;
+        for (Index c = 0; c < channels; c++) {
+            bool asks = ahead && (c + 1) * count <= MIN(p->row_bytes, PREFETCH_BYTES);
+            Reading how = {p->scaling, of_channel(p->gain, c), of_channel(p->offset, c), asks ? ahead + asked : NULL};
+            read_plane(s, c, how, (float *)out + c * count, s->width);
+            asked += asks * count;
+        }
+        return prefetch(p, ahead, asked), DONE;
+    }
+    prefetch(p, ahead, 0);
+    TRY(p->scaling == COPY ? make_upright(s) : rescale(s, p->scaling, p->gain, p->offset));
+    if (!interleaved) {
+        for (Index c = 0; c < channels; c++) convert(s->own + c * s->plane, count, p->out_type, out + c * count * item);
+        return DONE;
+    }
+    float *mixed = p->out_type == FLOAT32 ? (float *)out : reserve(s->scratch, s->spare, channels * count);
+    if (!mixed) return NO_MEMORY;
+    channels == 3 ? interleave(s->own, s->plane, 3, count, mixed)
+                  : interleave(s->own, s->plane, channels, count, mixed);
+    if (p->out_type != FLOAT32) convert(mixed, channels * count, p->out_type, out);
+    return DONE;
+}
+
+/* The stored row of a sample, or NULL if there is no such row. `shards` ends with an entry for the total. */
+static const char *locate(const Program *p, Index first, Index i) {
+    int64_t row = p->rows ? p->rows[first + i] : i;
+    const Shard *shard = p->shards;
+    if (row < 0 || row >= shard[p->shard_count].first) return NULL;
+    for (Index count = p->shard_count; count > 1; count -= count / 2)
+        shard += shard[count / 2].first <= row ? count / 2 : 0;
+    return shard->data + (row - shard->first) * p->row_bytes;
+}
+
+static Status run(const Program *p, Index first, Index from, Index to, char *out, Scratch *scratch) {
+    for (Index i = from; i < MIN(from + AHEAD, to); i++) prefetch(p, locate(p, first, i), 0);
+    for (Index i = from; i < to; i++) {
+        const char *row = locate(p, first, i), *ahead = i + AHEAD < to ? locate(p, first, i + AHEAD) : NULL;
+        if (!row) return BAD_SHAPE;
+        if (p->raw) {
+            prefetch(p, ahead, 0);
+            memcpy(out + i * p->out_bytes, row, p->out_bytes);
+            continue;
+        }
+        Shape in = p->shape;
+        Sample sample = {row,      p->type,           in.channels, in.height, in.width, in.height * in.width,
+                         in.width, .scratch = scratch};
+        for (const Instruction *step = p->instructions; step < p->instructions + p->instruction_count; step++)
+            if (!step->when || step->when[first + i])
+                TRY(execute(step, step->arguments + (first + i) * step->step, &sample));
+        TRY(write_out(p, &sample, out + i * p->out_bytes, ahead));
+    }
+    return DONE;
+}

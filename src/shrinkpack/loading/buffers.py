@@ -1,0 +1,41 @@
+"""Memory for the kernel's batches, used again once nothing refers to the batch that was in it.
+
+Fresh memory costs a page fault for every 4 kB, which is several times the cost of filling it.
+"""
+
+import weakref
+from collections import deque
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_SMALL = 1 << 15  # bytes, which malloc keeps by itself
+_KEPT = 16 << 20  # bytes of each buffer that may wait for the next pass
+_ALIGNMENT = 64
+
+
+class Buffers:
+    def __init__(self) -> None:
+        self._free: deque[NDArray[np.uint8]] = deque(maxlen=4)
+
+    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Make the tensor from this very array. A numpy view of it would not keep its memory from being used again."""
+        size = prod(shape) * dtype.itemsize
+        if size < _SMALL:
+            return np.empty(shape, dtype)
+        try:
+            memory = self._free.pop()
+        except IndexError:
+            memory = None
+        if memory is None or len(memory) < size:
+            memory = np.empty(size + _ALIGNMENT, np.uint8)
+            memory = memory[-memory.ctypes.data % _ALIGNMENT :]
+        array = np.ndarray(shape, dtype, memory)
+        weakref.finalize(array, self._free.append, memory)
+        return array
+
+    def trim(self) -> None:
+        """Let go of large buffers, and of those that are still out."""
+        self._free = deque([memory for memory in self._free.copy() if len(memory) <= _KEPT], self._free.maxlen)
