@@ -25,6 +25,8 @@ def written(value: object) -> str:
     if value is None or isinstance(value, str | int | float | bytes):
         return repr(value)
     if type(value) is list:
+        if set(map(type, value)) <= {str, type(None)}:  # a shard's ids, for which this is many times quicker
+            return repr(value)
         return f"[{', '.join(map(written, value))}]"
     if type(value) is tuple:
         return f"({', '.join(map(written, value))}{',' * (len(value) == 1)})"

@@ -120,3 +120,15 @@ def test_files_that_share_a_header_keep_their_own_pixels():
         Image.fromarray(rng.integers(0, 256, shape, dtype=np.uint8)).save(buffer, "JPEG")
         expected = np.atleast_3d(np.asarray(Image.open(buffer))).transpose(2, 0, 1)
         np.testing.assert_array_equal(decode(buffer.getvalue(), PixelSpec()).pixels, expected)
+
+
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"keep_rgb": True}, {"restart_marker_rows": 1}])
+def test_tiny_files_have_pillows_pixels_without_its_decoder(monkeypatch, subsampling, options):
+    pytest.importorskip("simplejpeg")
+    monkeypatch.setattr("shrinkpack.imaging.decoders.jpeg._decode", None)
+    options = options | {"subsampling": "4:4:4" if "keep_rgb" in options else subsampling}
+    for height, width in ((1, 1), (2, 3), (7, 5), (17, 33), (32, 32), (128, 127)):
+        for mode in ("L", "RGB"):
+            data = saved(photo(height, width).convert(mode), "jpeg", **options)
+            same(read(data), Image.open(BytesIO(data)))

@@ -28,6 +28,8 @@ from shrinkpack.imaging.values import cast, map_values, stretch, white
 __all__ = ["convert_array", "convert_mask", "convert_pillow", "convert_raster"]
 
 _NO_NOTES = Notes()
+_UINT8 = np.dtype(np.uint8)
+_CHANNELS: dict[object, str] = {"L": "1", "RGB": "3", ("gray", 1): "1", ("RGB", 3): "3"}
 
 
 def convert_array(pixels: Array, spec: PixelSpec) -> tuple[Array, Notes]:
@@ -51,10 +53,10 @@ def convert_pillow(image: Image.Image, spec: PixelSpec) -> Array:
 
 def convert_raster(raster: Raster, height: int, width: int, spec: PixelSpec) -> tuple[Array, Notes]:
     """Fresh C x H x W pixels from a raster whose source, once upright, is `height` x `width`."""
+    if _is_final(raster, height, width, spec):  # with tiny files, every call counts
+        values = image_to_array(raster.pixels) if isinstance(raster.pixels, Image.Image) else raster.pixels
+        return values.transpose(2, 0, 1).copy(), _NO_NOTES
     pixels, notes = _to_channels(raster, spec) if raster.notes is None else (raster.pixels, raster.notes)
-    is_final = raster.orientation == 1 and spec.size in (None, (height, width)) and spec.channels != "3"
-    if is_final and isinstance(pixels, Image.Image):  # with tiny files, every call counts
-        return image_to_array(pixels).transpose(2, 0, 1).copy(), notes
     if raster.scale == FULL_SIZE:
         values = _to_size(upright(pixels, raster.orientation), height, width, spec, FULL_SIZE)
     else:
@@ -73,6 +75,22 @@ def convert_raster(raster: Raster, height: int, width: int, spec: PixelSpec) -> 
     if spec.size and padded:
         values = pad(values, spec.size, background_values(spec, values.shape[2], values.dtype))
     return values.transpose(2, 0, 1).copy(), notes
+
+
+def _is_final(raster: Raster, height: int, width: int, spec: PixelSpec) -> bool:
+    """Whether it is 8-bit gray or RGB that no option changes."""
+    pixels = raster.pixels
+    if isinstance(pixels, Image.Image):
+        channels = None if "transparency" in pixels.info else _CHANNELS.get(pixels.mode)
+    else:
+        is_plain = pixels.dtype == _UINT8 and not raster.maximum
+        channels = _CHANNELS.get((raster.mode, pixels.shape[2])) if is_plain else None
+    return (
+        channels is not None
+        and spec.channels in ("auto", channels)
+        and spec.size in (None, (height, width))
+        and (raster.orientation, spec.dtype, spec.range) == (1, "uint8", None)
+    )
 
 
 def _to_channels(raster: Raster, spec: PixelSpec) -> tuple[Image.Image | Array, Notes]:

@@ -1,6 +1,7 @@
 """What a decoder hands over: the pixels as stored, before any option is applied."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,7 @@ class Opened(NamedTuple):
     read: Callable[[PixelSpec], Raster]
 
 
+@lru_cache(64)
 def make_header(
     format: str, height: int, width: int, mode: str, bits: int, *, frames: int = 1, orientation: int = 1, bands: int = 0
 ) -> Header:

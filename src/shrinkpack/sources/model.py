@@ -87,7 +87,7 @@ class Sample:
 
 
 def _sample(id: str, files: list[tuple[Any, ...]], *others: Any) -> Sample:
-    return Sample(id, tuple(map(File._make, files)), *others)
+    return Sample(id, tuple([tuple.__new__(File, file) for file in files]), *others)
 
 
 @dataclass

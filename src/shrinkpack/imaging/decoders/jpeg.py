@@ -1,22 +1,28 @@
 """JPEG. The markers are read here and the bytes go straight to Pillow's libjpeg, at a reduced scale where allowed.
 
-Opening a small file through Pillow's own parser would take longer than decoding it.
+Opening a small file through Pillow's own parser would take longer than decoding it. For a tiny one even Pillow's
+image object does, so that goes to simplejpeg, which holds the same libjpeg-turbo.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from typing import BinaryIO
 
-from PIL import Image
+from PIL import Image, features
 
 from shrinkpack.imaging.decoders.jpeg_markers import Frame, read_frame
 from shrinkpack.imaging.decoders.jpeg_scans import check_scans, scan_end
 from shrinkpack.imaging.failure import ImageError, ends_early, import_codec, unsupported
 from shrinkpack.imaging.geometry import place
-from shrinkpack.imaging.raster import PILLOW_MODES, Opened, Raster, make_header
+from shrinkpack.imaging.raster import PILLOW_MODES, Array, Opened, Raster, make_header
 from shrinkpack.imaging.resize import most_reduction
 from shrinkpack.imaging.spec import PixelSpec
 
 _MODES = {1: "gray", 3: "RGB", 4: "CMYK"}
 _SCALES = (1, 1, 2, 2, 4, 4, 4, 4, 8)  # the largest that libjpeg has, for each reduction allowed
+_TINY = 128 * 128  # pixels
 _NOISE = bytes(number * 73 % 251 for number in range(1, 512))  # holds no 0xff, and so no marker
 
 
@@ -37,12 +43,27 @@ def open_image(file: BinaryIO, format: str) -> Opened:
         # A range clips, which must come before averaging. Inks multiply, so their averages give another colour.
         if spec.size not in (None, header[1:3]) and not spec.range and mode != "CMYK":
             scale = _SCALES[min(most_reduction(min(place(header.height, header.width, spec).steps), spec), 8)]
+        is_tiny = scale == 1 and frame.height * frame.width <= _TINY and mode != "CMYK" and not spec.exact
+        if is_tiny and (decode_strictly := _simplejpeg()):
+            try:
+                return Raster(decode_strictly(data, mode.upper()), mode, None, frame.orientation)
+            except ValueError:
+                pass  # libjpeg had something to say about it, and the way below judges what
         image = _decode(data, frame, PILLOW_MODES[mode], scale)
         if _ends_gray(image) and not frame.arithmetic:
             _check_not_padded(image, data, frame, scale)
         return Raster(image, orientation=frame.orientation, scale=(scale, scale))
 
     return Opened(header, read)
+
+
+@cache
+def _simplejpeg() -> Callable[[bytes, str], Array] | None:
+    """None where it is not installed, or where Pillow was built with a libjpeg that gives other pixels."""
+    with suppress(ImportError):
+        if features.check_feature("libjpeg_turbo"):
+            return import_module("simplejpeg").decode_jpeg
+    return None
 
 
 def _decode(data: bytes, frame: Frame, mode: str, scale: int) -> Image.Image:

@@ -12,6 +12,7 @@ T = TypeVar("T")
 LARGE_PIXELS = 64_000_000
 LARGE_AT_ONCE = 2
 
+_OPEN = nullcontext()
 _CHUNK_ITEMS = 2048
 _CHUNK_BYTES = 32 << 20
 
@@ -34,7 +35,7 @@ class Watch:
 
     def gate(self, pixels: int) -> AbstractContextManager[object]:
         """Entered round the decoding of an image, so that large ones are decoded few at a time."""
-        return nullcontext()
+        return _OPEN
 
 
 class Job(ABC):

@@ -10,7 +10,7 @@ import struct
 import sys
 import threading
 import traceback
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,7 @@ class _SharedWatch(Watch):
 
     def gate(self, pixels: int) -> AbstractContextManager[object]:
         if pixels < LARGE_PIXELS:
-            return nullcontext()
+            return super().gate(pixels)
         return wait_for_lock(self._folder / f"gate-{self._slot}", lambda: self.at(self._index))
 
 

@@ -122,7 +122,8 @@ class AssembleJob(Job):
             {name: np.empty((count, *field.shape), field.dtype) for name, field in fields.items()}
             for _ in range(self._treatments.of(order.split).decoded_copies)
         ]
-        keys = bytes.fromhex(order.facts.keys)
+        keys, final = bytes.fromhex(order.facts.keys), tuple((field.dtype, field.shape) for field in fields.values())
+        as_bytes = [(new.reshape(-1).view(np.uint8).data, new[0].nbytes) for each in copies for new in each.values()]
         for home, rows, positions in order.parts:
             beat()
             if isinstance(home, Built):
@@ -136,6 +137,11 @@ class AssembleJob(Job):
                 ]
                 for row, (form, content) in zip(rows, spool.read_records(self._place, home, wanted), strict=True):
                     offset = 0
+                    if form == final:  # nearly always, and several times quicker for tiny rows
+                        for target, size in as_bytes:
+                            target[row * size : (row + 1) * size] = content[offset : offset + size]
+                            offset += size
+                        continue
                     for tensors in copies:
                         for new, (dtype, shape) in zip(tensors.values(), form, strict=True):
                             new[row] = np.ndarray(shape, dtype, content, offset)  # repeats gray, and widens a mask

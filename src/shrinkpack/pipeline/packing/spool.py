@@ -4,7 +4,6 @@ import json
 import os
 import struct
 import time
-import zlib
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, BinaryIO, NamedTuple
@@ -15,6 +14,11 @@ from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import StorageError
 from shrinkpack.pipeline.remarks import Remark
 from shrinkpack.store.place import WORK, Place
+
+try:
+    from isal.isal_zlib import crc32  # the same checksum, three times as fast
+except ImportError:
+    from zlib import crc32  # type: ignore[assignment]
 
 Form = tuple[tuple[str, tuple[int, ...]], ...]  # the dtype and shape of each field, as decoded
 
@@ -47,12 +51,12 @@ class SpoolWriter:
     def add(self, key: bytes, copies: Sequence[Sequence[np.ndarray]], remark: Remark | None) -> tuple[int, Form]:
         """Append a sample: for each of its copies, the array of each field. Returns its offset and form."""
         kind = (*[(array.dtype, array.shape) for array in copies[0]], remark)
-        if kind not in self._facts:
+        if not (known := self._facts.get(kind)):
             form = tuple((array.dtype.name, array.shape) for array in copies[0])
-            self._facts[kind] = form, json.dumps([form, remark]).encode()
-        form, facts = self._facts[kind]
+            known = self._facts[kind] = form, json.dumps([form, remark]).encode()
+        form, facts = known
         body = b"".join([facts, *[array.tobytes() for arrays in copies for array in arrays]])
-        self._file.write(_HEADER.pack(key, zlib.crc32(body), len(facts), len(body)))
+        self._file.write(_HEADER.pack(key, crc32(body), len(facts), len(body)))
         self._file.write(body)
         offset = self._offset
         self._offset += _HEADER.size + len(body)
@@ -87,7 +91,7 @@ def _record_at(content: memoryview, offset: int) -> tuple[bytes, memoryview, mem
         return None
     key, crc, facts_length, length = _HEADER.unpack_from(content, offset)
     body = content[offset + _HEADER.size : offset + _HEADER.size + length]
-    if not 0 < facts_length < length == len(body) or zlib.crc32(body) != crc:
+    if not 0 < facts_length < length == len(body) or crc32(body) != crc:
         return None
     return key, body[:facts_length], body[facts_length:]
 
