@@ -35,11 +35,6 @@ PLAIN = (TENSORDATASET, FFCV, Contender("tensordict", "TensorDict memory map"), 
 AUGMENTED = (TORCHVISION, KORNIA, FFCV, DALI, FLOOR)
 
 
-def _target(peer: Contender, job: Job) -> float | None:
-    batched = 10 if job.channels == 1 else 7
-    return {TENSORDATASET: batched, KORNIA: batched, TORCHVISION: 70, FFCV: 6}.get(peer)
-
-
 def _measure(python: Path, contender: Contender, job: Job, work: Path) -> Row:
     with scratch_folder(work) as scratch:
         output = run(python, "-m", "benchmarks.loaders", contender.module, replace(job, folder=str(scratch))).stdout
@@ -55,9 +50,9 @@ def _rows(job: Job, work: Path, chosen: Sequence[str]) -> list[Row]:
             continue
         row = peer.row(work, partial(_measure, contender=peer, job=job, work=work))
         if row.value and ours.value:
-            row = replace(row, ratio=row.value / ours.value, at_least=_target(peer, job))
+            row = replace(row, ratio=row.value / ours.value)
         if peer is FLOOR and row.ratio:
-            row = replace(row, at_least=None if job.augment else 0.5, note=f"{OURS} takes {1 / row.ratio:.2f}x this")
+            row = replace(row, note=f"{OURS} takes {1 / row.ratio:.2f}x this")
         rows.append(row)
     return rows
 

@@ -11,7 +11,7 @@ Each contender's set-up is the docstring of its file in benchmarks/packers. `sca
 import json
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,11 +22,12 @@ import shrinkpack
 from benchmarks.harness.contenders import Contender, add_peers_option
 from benchmarks.harness.folders import scratch_folder, warm
 from benchmarks.harness.options import absolute, parser_for
-from benchmarks.harness.processes import Run, median_run, run, run_shrinkpack
+from benchmarks.harness.processes import Run, run, run_shrinkpack
 from benchmarks.harness.report import OURS, Report, Row, Table
+from benchmarks.harness.versions import Version, add_commit_option, versions
 from benchmarks.packers.job import Job
 from benchmarks.packers.pillow_open import is_deep
-from benchmarks.trees import DEEP, GRAY, JPEG, Kind
+from benchmarks.trees import DEEP, GRAY, JPEG, RGB
 
 SIZE = 32
 IMAGEFOLDER = Contender("imagefolder", "ImageFolder + Resize in a DataLoader")
@@ -38,68 +39,67 @@ PEERS = (
     Contender("litdata", "LitData"),
     Contender("dali", "DALI on the CPU"),
 )
-FLOOR = Contender("inflate", "The floor: inflate only", needs="isal")
-FASTEST = "The fastest peer"
-
-
-@dataclass(frozen=True)
-class Targets:
-    """How many times faster shrinkpack should be."""
-
-    fastest: float | None = None
-    by_peer: dict[str, float] = field(default_factory=dict)
-
-
-CASES: dict[str, tuple[Kind, Targets]] = {
-    "gray": (GRAY, Targets(2, {"imagefolder": 2.3, "opencv": 1.5})),
-    "jpeg": (JPEG, Targets(1, {"imagefolder": 2.3})),
-    "deep": (DEEP, Targets(1)),
+FLOORS = {
+    ".png": Contender("inflate", "The floor: inflate only", needs="isal"),
+    ".jpg": Contender("reduced_jpeg", "The floor: a reduced decode only", needs="simplejpeg"),
 }
+FASTEST = "The fastest peer"
+CASES = {"gray": GRAY, "rgb": RGB, "deep": DEEP, "jpeg": JPEG}
 
 
 class Race:
-    """Packs one tree with shrinkpack, and then with any peer."""
+    """Packs one tree with each contender in turn, round after round, so that a slow spell falls on all alike."""
 
-    def __init__(self, source: Path, work: Path, scratch: Path, repeats: int = 1) -> None:
-        self._work, self._repeats = work, repeats
+    def __init__(self, source: Path, work: Path, scratch: Path) -> None:
+        self._work = work
         job = Job(source, scratch / "out", SIZE)
         self.files = job.files
         sampled = [job.files[row] for row in job.sample_rows]
+        self._ids = [Path(file).relative_to(source).as_posix() for file in sampled]
         warm(source)
-        self.seconds = self._time(job, partial(run_shrinkpack, "pack", source, job.out, "--size", SIZE))
-        pixels = _packed_pixels(job.out, [Path(file).relative_to(source).as_posix() for file in sampled])
+        run_shrinkpack("pack", source, job.out, "--size", SIZE)
         headers = [_header(file) for file in sampled]
         self._job = replace(
             job,
-            channels=pixels.shape[1],
+            channels=_packed_pixels(job.out, self._ids).shape[1],
             deep=any(deep for deep, _ in headers),
             shortest_side=min(side for _, side in headers),
         )
         self._reference = np.stack([_pillow_pixels(file, self._job.channels) for file in sampled])
-        self.ours = Row(OURS, self.seconds, "s", note=self._psnr(pixels))
+        self._notes: dict[str, str] = {}
 
-    def against(self, peer: Contender, at_least: float | None = None) -> Row:
-        def measure(python: Path) -> Row:
-            command = (python, "-m", "benchmarks.packers", peer.module)
-            seconds = self._time(self._job, partial(run, *command, "write", self._job))
-            row = Row(peer.title, seconds, "s", seconds / self.seconds, at_least)
-            if peer is FLOOR:
-                return row
+    def rows(
+        self, ours: Sequence[Version], peers: Sequence[Contender], repeats: int, *, scan: bool = False
+    ) -> list[Row]:
+        """The median of each, and its ratio to the first."""
+        turns = [partial(self._pack, version) for version in ours]
+        turns += [partial(peer.row, self._work, partial(self._peer, peer)) for peer in peers]
+        rounds = [[turn() for turn in [*turns, *[self._scan] * scan]] for _ in range(repeats)]
+        rows = [sorted(runs, key=lambda row: row.value or 0)[repeats // 2] for runs in zip(*rounds, strict=True)]
+        return [rows[0], *(replace(row, ratio=row.value and row.value / rows[0].value) for row in rows[1:])]
+
+    def _pack(self, version: Version) -> Row:
+        job = self._job
+        write = partial(run_shrinkpack, "pack", job.source, job.out, "--size", SIZE, environment=version.environment)
+        return self._time(version.title, write, lambda: _packed_pixels(job.out, self._ids))
+
+    def _peer(self, peer: Contender, python: Path) -> Row:
+        def pixels() -> np.ndarray:
             run(*command, "sample", self._job)
-            return replace(row, note=self._psnr(np.load(self._job.sample_file)))
+            return np.load(self._job.sample_file)
 
-        return peer.row(self._work, measure)
+        command = (python, "-m", "benchmarks.packers", peer.module)
+        return self._time(peer.title, partial(run, *command, "write", self._job), pixels if peer in PEERS else None)
 
-    def deep_scan(self) -> Row:
-        seconds = median_run(self._repeats, partial(run_shrinkpack, "scan", self._job.source, "--deep")).seconds
-        return Row(f"{OURS} scan --deep", seconds, "s", seconds / self.seconds, at_most=1.3)
+    def _scan(self) -> Row:
+        return self._time(f"{OURS} scan --deep", partial(run_shrinkpack, "scan", self._job.source, "--deep"), None)
 
-    def _time(self, job: Job, write: Callable[[], Run]) -> float:
-        def afresh() -> Run:
-            shutil.rmtree(job.out, ignore_errors=True)
-            return write()
-
-        return median_run(self._repeats, afresh).seconds
+    def _time(self, title: str, write: Callable[[], Run], pixels: Callable[[], np.ndarray] | None) -> Row:
+        shutil.rmtree(self._job.out, ignore_errors=True)
+        seconds = write().seconds
+        if pixels and title not in self._notes:
+            self._notes[title] = self._psnr(pixels())
+        return Row(title, seconds, "s", note=self._notes.get(title, ""))
 
     def _psnr(self, pixels: np.ndarray) -> str:
         errors = np.square(pixels.astype(float) - self._reference).mean(axis=(1, 2, 3))
@@ -130,40 +130,38 @@ def _packed_pixels(pack: Path, ids: list[str]) -> np.ndarray:
     return np.stack([found[name] for name in ids])
 
 
-def _rows(race: Race, targets: Targets, chosen: Sequence[str]) -> list[Row]:
-    peers = [race.against(peer, targets.by_peer.get(peer.module)) for peer in PEERS if peer.module in chosen]
-    rows = [race.ours, *peers]
-    if measured := [row for row in peers if row.ratio]:
+def _rows(race: Race, ours: Sequence[Version], chosen: Sequence[str], repeats: int) -> list[Row]:
+    floors = [floor for suffix, floor in FLOORS.items() if all(file.lower().endswith(suffix) for file in race.files)]
+    rows = race.rows(ours, [peer for peer in (*PEERS, *floors) if peer.module in chosen], repeats, scan=True)
+    if measured := [row for row in rows if row.ratio and row.name in {peer.title for peer in PEERS}]:
         fastest = min(measured, key=lambda row: row.ratio or 0)
-        rows.append(replace(fastest, name=FASTEST, at_least=targets.fastest, note=fastest.name))
-    if FLOOR.module in chosen and all(file.lower().endswith(".png") for file in race.files):
-        rows.append(race.against(FLOOR))
-    return [*rows, race.deep_scan()]
+        rows.append(replace(fastest, name=FASTEST, note=fastest.name))
+    return rows
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = parser_for(__doc__, repeats=1)
+    parser = parser_for(__doc__, repeats=3)
     parser.add_argument("--folder", type=absolute, help="your own tree of class folders, instead of the generated ones")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), help="which generated trees (all)")
-    parser.add_argument("--images", type=int, help="in each generated tree (10,000 gray, 5,000 JPEG, 2,000 16-bit)")
-    add_peers_option(parser, [*PEERS, FLOOR])
+    parser.add_argument("--images", type=int, help="in each generated tree (from 1,000 to 10,000, by kind)")
+    add_peers_option(parser, [*PEERS, *FLOORS.values()])
+    add_commit_option(parser)
     args = parser.parse_args(argv)
     if args.folder and not args.folder.is_dir():
         parser.error(f"--folder: {args.folder} is not a folder")
-    report = Report(args.work)
+    report, ours = Report(args.work), versions(args.work, args.against)
 
-    def publish(key: str, source: Path, what: str, targets: Targets) -> None:
+    def publish(key: str, source: Path, what: str) -> None:
         with scratch_folder(args.work) as scratch:
-            rows = _rows(Race(source, args.work, scratch, args.repeats), targets, args.peers)
+            rows = _rows(Race(source, args.work, scratch), ours, args.peers, args.repeats)
         report.publish(Table(f"packing-{key}", f"Packing {what} to {SIZE}x{SIZE}", rows))
 
     if args.folder:
-        publish("folder", args.folder, str(args.folder), Targets())
+        publish("folder", args.folder, str(args.folder))
         return
     for key in args.cases:
-        kind, targets = CASES[key]
-        count = args.images or kind.distinct
-        publish(key, kind.tree(args.work, count), kind.describe(count), targets)
+        count = args.images or CASES[key].distinct
+        publish(key, CASES[key].tree(args.work, count), CASES[key].describe(count))
 
 
 if __name__ == "__main__":

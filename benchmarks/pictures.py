@@ -76,6 +76,10 @@ def deep_png(seed: int) -> bytes:
     return _png(levels << 4 | levels >> 8, seed)
 
 
+def colour_png(seed: int) -> bytes:
+    return _png(_bytes(_picture(seed, 1000, 1000, colour=True)), seed)
+
+
 def colour_jpeg(seed: int) -> bytes:
     return _jpeg(_bytes(_picture(seed, 1000, 1000, colour=True)))
 

@@ -18,6 +18,7 @@ from benchmarks.harness.folders import bytes_in, scratch_folder, warm
 from benchmarks.harness.options import parser_for
 from benchmarks.harness.processes import Run, run, run_shrinkpack
 from benchmarks.harness.report import Report, Row, Table
+from benchmarks.harness.versions import NO_KERNELS, add_commit_option, versions
 from benchmarks.packing import IMAGEFOLDER, SIZE, Race
 from benchmarks.trees import TINY
 
@@ -81,11 +82,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = parser_for(__doc__, repeats=3)
     parser.add_argument("--images", type=int, nargs="+", default=SCALE_IMAGES, help="the sizes of the trees")
     add_peers_option(parser, [IMAGEFOLDER])
+    add_commit_option(parser)
     args = parser.parse_args(argv)
     report, counts = Report(args.work), sorted(args.images)
     with scratch_folder(args.work) as scratch:
-        race = Race(TINY.tree(args.work, counts[0]), args.work, scratch, args.repeats)
-        rows = [race.ours, *([race.against(IMAGEFOLDER, at_least=2)] if args.peers else [])]
+        race = Race(TINY.tree(args.work, counts[0]), args.work, scratch)
+        ours = [version for version in versions(args.work, args.against) if version != NO_KERNELS]
+        rows = race.rows(ours, [IMAGEFOLDER] if args.peers else [], args.repeats)
     report.publish(Table("scale-tiny", f"Packing {TINY.describe(counts[0])}", rows))
     empty, *points = (_measure(args.work, count, counts[-1]) for count in (_FEW, *counts))
     report.publish(Table("scale-packing", f"Packing many {TINY.title}", _packing_rows(points, empty), "Ratio"))

@@ -12,6 +12,7 @@ from benchmarks.harness.cores import CORES
 
 _PACKAGES = (
     *("shrinkpack", "torch", "torchvision", "pillow", "kornia-rs", "kornia", "opencv-python-headless", "isal"),
+    "simplejpeg",
     *("pyvips-binary", "ffcv", "litdata", "tensordict", "nvidia-dali-cuda130"),
 )
 

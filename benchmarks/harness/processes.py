@@ -53,12 +53,15 @@ def _disk_bytes() -> int:
     return counters.read_bytes if counters else 0
 
 
-def run(*command: object, watch: Literal["process", "tree"] | None = None) -> Run:
+Watched = Literal["process", "tree"] | None
+
+
+def run(*command: object, watch: Watched = None, environment: dict[str, str] | None = None) -> Run:
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+", errors="replace") as stderr:
         cpu, disk, start = os.times().children_user, _disk_bytes(), time.perf_counter()
         arguments = [str(part) for part in command]
         with subprocess.Popen(
-            arguments, stdout=stdout, stderr=stderr, cwd=REPOSITORY, env=os.environ | _OFFLINE
+            arguments, stdout=stdout, stderr=stderr, cwd=REPOSITORY, env=os.environ | _OFFLINE | (environment or {})
         ) as child:
             peak = _peak(child, tree=watch == "tree") if watch else 0
         seconds = time.perf_counter() - start
@@ -69,8 +72,8 @@ def run(*command: object, watch: Literal["process", "tree"] | None = None) -> Ru
         return Run(seconds, stdout.read(), peak, os.times().children_user - cpu, _disk_bytes() - disk)
 
 
-def run_shrinkpack(*arguments: object, watch: Literal["process", "tree"] | None = None) -> Run:
-    return run(sys.executable, "-m", "shrinkpack", *arguments, watch=watch)
+def run_shrinkpack(*arguments: object, watch: Watched = None, environment: dict[str, str] | None = None) -> Run:
+    return run(sys.executable, "-m", "shrinkpack", *arguments, watch=watch, environment=environment)
 
 
 def median_run(repeats: int, once: Callable[[], Run]) -> Run:

@@ -14,7 +14,7 @@ if __name__ == "__main__":
     name, text = sys.argv[1:]
     job = Job(**json.loads(text))
     torch.empty(1, device=job.device)  # a GPU's start-up is no loader's doing
-    # Having freed this, glibc keeps each batch's memory for the next. Our loader does it, so every contender gets it.
+    # Having freed this, glibc keeps each batch's memory for the next. Every contender gets it.
     np.empty(31 << 20, np.uint8)
     openers = import_module(f"benchmarks.loaders.{name}").prepare(job)
     timing = min((time_epochs(opener, job.seconds) for opener in openers), key=lambda timing: timing.epoch)

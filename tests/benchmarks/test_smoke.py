@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import accuracy, chart, large, loading, packing, scale, story
+from benchmarks import accuracy, chart, large, loading, packing, recipes, scale, story
 from benchmarks.harness.report import Report, Row, Table
 from benchmarks.trees import TINY
 
@@ -16,7 +16,7 @@ def rows(work: Path, key: str) -> dict[str, dict]:
 
 
 def test_packing_shows_our_time_and_an_absent_peer(tmp_path, capsys):
-    packing.main(["--work", str(tmp_path), "--cases", "gray", "--images", "4", "--peers", "ffcv"])
+    packing.main(["--work", str(tmp_path), "--cases", "gray", "--images", "4", "--repeats", "1", "--peers", "ffcv"])
     table = rows(tmp_path, "packing-gray")
     assert table["shrinkpack"]["value"] > 0
     assert int(table["shrinkpack"]["note"].split()[-1]) >= 42  # the worst PSNR, so the right images were compared
@@ -27,6 +27,13 @@ def test_packing_shows_our_time_and_an_absent_peer(tmp_path, capsys):
 def test_loading(tmp_path):
     loading.main(["--work", str(tmp_path), "--images", "300", "--channels", "1", "--seconds", "0", "--peers"])
     assert rows(tmp_path, "loading-augmented-1-cpu")["shrinkpack"]["value"] > 0
+
+
+def test_recipes(tmp_path):
+    recipes.main(["--work", str(tmp_path), "--images", "60", "--repeats", "1", "--seconds", "0"])
+    assert all(
+        row["ratio"] > 0 for key in ("3-224", "busy-1", "training") for row in rows(tmp_path, f"recipes-{key}").values()
+    )
 
 
 def test_story(tmp_path):

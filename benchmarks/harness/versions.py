@@ -1,0 +1,39 @@
+"""shrinkpack as its own peer: without its kernels, and as it was at an earlier commit."""
+
+import argparse
+import compileall
+import io
+import subprocess
+import tarfile
+from pathlib import Path
+from typing import NamedTuple
+
+import shrinkpack
+from benchmarks.harness.options import REPOSITORY
+from benchmarks.harness.report import OURS
+
+
+class Version(NamedTuple):
+    title: str
+    environment: dict[str, str]
+
+
+TODAY = Version(OURS, {})
+NO_KERNELS = Version(f"{OURS} without kernels", {"SHRINKPACK_KERNELS": "0"})
+
+
+def add_commit_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--against", metavar="COMMIT", help="also run the Python source of this commit of shrinkpack")
+
+
+def versions(work: Path, commit: str | None) -> list[Version]:
+    """Each is compiled to byte code first, as pip compiles the peers when it installs them."""
+    compileall.compile_dir(Path(shrinkpack.__file__).parent, quiet=2)
+    if commit is None:
+        return [TODAY, NO_KERNELS]
+    folder = work / "commits" / commit
+    archive = subprocess.run(["git", "archive", commit, "src"], cwd=REPOSITORY, stdout=subprocess.PIPE, check=True)
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    compileall.compile_dir(folder, quiet=2)
+    return [TODAY, NO_KERNELS, Version(f"{OURS} at {commit}", {"PYTHONPATH": str(folder / "src")})]
