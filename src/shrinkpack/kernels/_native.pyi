@@ -50,5 +50,8 @@ def pool(helpers: int, /) -> Pool:
 def submit(pool: Pool, program: Program, first: int, out: NDArray[Any], /) -> None:
     """Queue the filling of `out` with the samples from `first` on."""
 
-def finish(pool: Pool, /) -> None:
-    """Work, without the GIL, until the oldest job is done."""
+def finish(pool: Pool, waits: bool = True, /) -> bool:
+    """Work, without the GIL, until the oldest job is done, and say whether it is.
+
+    Unless it `waits`, it gives up when every sample of every job is done or in a helper's hands.
+    """

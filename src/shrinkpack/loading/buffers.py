@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 _SMALL = 1 << 15  # bytes, which malloc keeps by itself
-_KEPT = 16 << 20  # bytes of each buffer that may wait for the next pass
+_KEPT = 4 << 20  # bytes of each buffer that may wait for the next pass
 _ALIGNMENT = 64
 
 
 class Buffers:
     def __init__(self) -> None:
-        self._free: deque[NDArray[np.uint8]] = deque(maxlen=4)
+        self._free: deque[NDArray[np.uint8]] = deque(maxlen=32)
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         """Make the tensor from this very array. A numpy view of it would not keep its memory from being used again."""
@@ -37,5 +37,5 @@ class Buffers:
         return array
 
     def trim(self) -> None:
-        """Let go of large buffers, and of those that are still out."""
-        self._free = deque([memory for memory in self._free.copy() if len(memory) <= _KEPT], self._free.maxlen)
+        """Let go of all but a few small buffers, and of those that are still out."""
+        self._free = deque([memory for memory in self._free.copy() if len(memory) <= _KEPT][-6:], self._free.maxlen)

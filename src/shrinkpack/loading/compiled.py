@@ -4,7 +4,7 @@ An operation that the kernel lacks is applied by torch, to a block that the kern
 kernel then goes on from the result.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -32,7 +32,9 @@ from shrinkpack.loading.span import Block, Blocks, Part, Source, Span
 from shrinkpack.loading.stages import Output, Stage, can_read, can_write, dtype_name, plan_stage
 
 _PAGED_BYTES = 8 << 20  # asked of the disk at once
-_VALUES_AT_ONCE = 1 << 25  # in all the blocks that torch works on side by side
+_VALUES_AT_ONCE = 1 << 25  # in all the blocks that are under way
+_MOST_AHEAD = 10  # blocks: about one of the system's time slices
+_DRAW_BLOCKS = 3  # about as many as a helper makes while a span is drawn
 _NUMPY: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in ITEM_BYTES} | {"bfloat16": np.dtype("int16")}
 
 Columns = Mapping[str, tuple[NDArray[Any], ...]]  # each field's array in each shard
@@ -77,7 +79,7 @@ class CompiledSource(Source):
                 if is_shared_out:
                     yield from read_ahead(_make_alone, tasks, threads)
                 else:  # a mapped shard may have to be read from the disk, which need not wait for the training step
-                    yield from _one_ahead(tasks, _Pool(max(threads - 1, self._is_mapped)))
+                    yield from _ahead(tasks, _Pool(max(threads - 1, self._is_mapped)))
         finally:
             for buffers in list(self.buffers.values()):
                 buffers.trim()
@@ -103,11 +105,13 @@ class _Pool:
         kernels.native.submit(self._pool, program, first, out)
         self.submitted += 1
 
-    def finish(self, count: int) -> None:
-        """The first `count` jobs that it was ever given."""
+    def finish(self, count: int, waits: bool = True) -> bool:
+        """The first `count` jobs that it was ever given. False if that would mean waiting idly for a helper."""
         while self._finished < count:
+            if not kernels.native.finish(self._pool, waits):
+                return False
             self._finished += 1
-            kernels.native.finish(self._pool)
+        return True
 
 
 class _Work:
@@ -118,12 +122,12 @@ class _Work:
         steps = span.plan.operations if span.plan else ()
         self._first = plan_stage(source.fields, steps, source.wanted, source.casts, span.windows)
         self._programs = _programs(self._first.outputs, source.columns, span.rows)
+        self.values = max(1, sum(prod(output.shape) for output in self._first.outputs.values()))  # of a sample
         self._later: dict[tuple[object, ...], Stage | None] = {}
 
     def can_share_out(self, samples: int) -> bool:
         """Whether torch has a part in it that may run on other threads, with so many samples under way."""
-        values = sum(prod(output.shape) for output in self._first.outputs.values())
-        return bool(self._first.rest) and self._source.is_thread_safe and samples * values <= _VALUES_AT_ONCE
+        return bool(self._first.rest) and self._source.is_thread_safe and samples * self.values <= _VALUES_AT_ONCE
 
     def start(self, part: Part, pool: _Pool) -> Callable[[], tuple[Part, Block]]:
         """Give the first stage to the pool. Returns what finishes the block."""
@@ -176,14 +180,23 @@ class _Work:
 _Task = tuple[_Work, Part]
 
 
-def _one_ahead(tasks: Iterable[_Task], pool: _Pool) -> Blocks:
-    """The helpers go on to the next block while Python hands this one over."""
-    started = []
+def _ahead(tasks: Iterable[_Task], pool: _Pool) -> Blocks:
+    """The helpers go on to the next block while Python hands one over. More blocks would only crowd the cache.
+
+    But the queue does grow where a thread would otherwise be idle: the helpers while the next span is drawn, and
+    this one while a busy machine keeps a helper, and so the oldest block, waiting.
+    """
+    queue: deque[tuple[int, Callable[[], tuple[Part, Block]]]] = deque()
     for work, part in tasks:
-        started.append(work.start(part, pool))
-        if len(started) > 1:
-            yield started.pop(0)()
-    yield from (finish() for finish in started)
+        finish = work.start(part, pool)
+        queue.append((pool.submitted, finish))
+        del finish
+        size, left = part.stop - part.start, len(part.span.rows) - part.stop
+        most = min(max(_VALUES_AT_ONCE // 2 // (size * work.values), 1), _MOST_AHEAD)
+        while len(queue) > most or (len(queue) > 1 and left >= _DRAW_BLOCKS * size and pool.finish(queue[0][0], False)):
+            yield queue.popleft()[1]()
+    while queue:
+        yield queue.popleft()[1]()
 
 
 def _make_alone(task: _Task) -> tuple[Part, Block]:

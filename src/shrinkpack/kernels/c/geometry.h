@@ -11,9 +11,10 @@ static Index fold(Index place, Index side, int mode) {
     return MIN(place, period - (mode == SYMMETRIC) - place);
 }
 
-/* May write up to a vector more. */
+/* The last vector is written back as it was from `count` on. */
 INLINE void fill_run(float *out, Index count, Floats value) {
-    for (Index i = 0; i < count; i += LANES) store(out + i, value);
+    for (; count >= LANES; out += LANES, count -= LANES) store(out, value);
+    store(out, where(lane_numbers() < (float)count, value, load(out)));
 }
 
 /* Pixel (y, x) of each plane becomes the one at (rows[y], columns[x]). */
@@ -55,7 +56,10 @@ static Status crop(Sample *sample, Index top, Index left, Index height, Index wi
     TRY(renew(sample, height, width));
     Index y = MAX(-top, 0), rows = MIN(height, from.height - top) - y;
     Index x = MAX(-left, 0), columns = MIN(width, from.width - left) - x;
+    Index start = y * width + x, end = start + (rows - 1) * width + columns;
     if (rows > 0 && columns > 0) narrow_to(&from, top + y, left + x, rows, columns);
+    /* Where the rows keep their length, they are read as one run. The padding then covers what lay between them. */
+    if (from.row == width && !from.backwards) from.width = end - start, from.height = 1;
     for (Index c = 0; c < from.channels; c++) {
         float *plane = sample->own + c * sample->plane;
         Floats value = all(of_channel(fill, c));
@@ -63,13 +67,11 @@ static Status crop(Sample *sample, Index top, Index left, Index height, Index wi
             fill_run(plane, height * width, value);
             continue;
         }
-        /* The padding after one row and before the next is one run. What it spills, the pixels then overwrite. */
-        Index start = y * width + x, end = start + (rows - 1) * width + columns;
+        read_plane(&from, c, AS_THEY_ARE, plane + start, width);
         fill_run(plane, start, value);
         for (Index at = start + columns; at < end && columns < width; at += width)
             fill_run(plane + at, width - columns, value);
         fill_run(plane + end, height * width - end, value);
-        read_plane(&from, c, AS_THEY_ARE, plane + start, width);
     }
     return DONE;
 }

@@ -276,18 +276,20 @@ static PyObject *submit(PyObject *module, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static PyObject *finish(PyObject *module, PyObject *capsule) {
-    Pool *pool = idle_pool(capsule);
+static PyObject *finish(PyObject *module, PyObject *arguments) {
+    PyObject *capsule;
+    int waits = 1;
+    Pool *pool = PyArg_ParseTuple(arguments, "O|p", &capsule, &waits) ? idle_pool(capsule) : NULL;
     if (!pool) return NULL;
     PyCapsule_SetContext(capsule, pool);
     PyThreadState *thread = PyEval_SaveThread();
-    Job *job = pool_finish(pool);
+    Job *job = pool_finish(pool, waits);
     PyEval_RestoreThread(thread);
     PyCapsule_SetContext(capsule, NULL);
-    if (!require(job, "no job is queued")) return NULL;
+    if (!job) Py_RETURN_FALSE;
     Status status = job->status;
     free_job(job);
-    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+    return succeeded(status) ? Py_NewRef(Py_True) : NULL;
 }
 
 static PyMethodDef FUNCTIONS[] = {
@@ -296,7 +298,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"program", new_program, METH_VARARGS, NULL},
     {"pool", new_pool, METH_VARARGS, NULL},
     {"submit", submit, METH_VARARGS, NULL},
-    {"finish", finish, METH_O, NULL},
+    {"finish", finish, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

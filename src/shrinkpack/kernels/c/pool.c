@@ -4,8 +4,10 @@
  * others do the rest. A thread with nothing to do sleeps and never spins, which leaves its core to the training step.
  */
 
+#define _GNU_SOURCE
 #include "pool.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -27,6 +29,7 @@ struct Pool {
     bool closing;
     Scratch scratch;
     int started, most;
+    int avoided; /* the core that the helpers keep off, or -1 */
     Helper helpers[];
 };
 
@@ -81,6 +84,20 @@ static void start_helpers(Pool *pool, Index count) {
         }
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pool->avoided = -1;
+}
+
+/* When no core is idle, Linux wakes a helper on the core of the thread that woke it, where it is of no use. So the
+ * helpers may use every core that the caller may, but for the one that it is on. */
+static void keep_apart(Pool *pool) {
+#ifdef __linux__
+    int core = sched_getcpu();
+    cpu_set_t cores;
+    if (core == pool->avoided || core < 0 || core >= CPU_SETSIZE || sched_getaffinity(0, sizeof cores, &cores)) return;
+    if (CPU_COUNT(&cores) > 1) CPU_CLR(core, &cores);
+    for (int i = 0; i < pool->started; i++) pthread_setaffinity_np(pool->helpers[i].thread, sizeof cores, &cores);
+    pool->avoided = core;
+#endif
 }
 
 Pool *pool_new(int helpers) {
@@ -98,15 +115,21 @@ void pool_submit(Pool *pool, Job *job) {
     pthread_mutex_unlock(&pool->lock);
     Index wanted = MIN(job->count / claim_size(job), pool->most);
     if (wanted > pool->started) start_helpers(pool, wanted);
+    if (wanted) keep_apart(pool);
     while (wanted--) pthread_cond_signal(&pool->has_work);
 }
 
-Job *pool_finish(Pool *pool) {
+Job *pool_finish(Pool *pool, bool waits) {
     adopt(pool);
     pthread_mutex_lock(&pool->lock);
     Job *job = pool->jobs;
-    while (job && job->finished < job->count)
-        if (!work(pool, &pool->scratch)) pthread_cond_wait(&pool->has_finished, &pool->lock);
+    while (job && job->finished < job->count) {
+        if (work(pool, &pool->scratch)) continue;
+        if (waits)
+            pthread_cond_wait(&pool->has_finished, &pool->lock);
+        else
+            job = NULL;
+    }
     if (job) pool->jobs = job->next;
     pthread_mutex_unlock(&pool->lock);
     return job;

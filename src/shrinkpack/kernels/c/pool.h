@@ -22,7 +22,8 @@ typedef struct Pool Pool;
 /* One thread at a time may call these. That thread works too, beside at most `helpers` others. */
 Pool *pool_new(int helpers);
 void pool_submit(Pool *pool, Job *job);
-/* Finishes the oldest job, and hands it back. NULL if there is none. */
-Job *pool_finish(Pool *pool);
+/* Finishes the oldest job, and hands it back. NULL if there is none or, unless it `waits`, if there is nothing
+ * left to do but wait for a helper. */
+Job *pool_finish(Pool *pool, bool waits);
 /* Stops the threads. Returns the list of the jobs that were not handed back. */
 Job *pool_free(Pool *pool);

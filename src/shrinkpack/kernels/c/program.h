@@ -130,6 +130,9 @@ static const char *locate(const Program *p, Index first, Index i) {
 }
 
 static Status run(const Program *p, Index first, Index from, Index to, char *out, Scratch *scratch) {
+    Shape in = p->shape;
+    const Sample stored = {NULL,     p->type,           in.channels, in.height, in.width, in.height * in.width,
+                           in.width, .scratch = scratch};
     for (Index i = from; i < MIN(from + AHEAD, to); i++) prefetch(p, locate(p, first, i), 0);
     for (Index i = from; i < to; i++) {
         const char *row = locate(p, first, i), *ahead = i + AHEAD < to ? locate(p, first, i + AHEAD) : NULL;
@@ -139,9 +142,8 @@ static Status run(const Program *p, Index first, Index from, Index to, char *out
             memcpy(out + i * p->out_bytes, row, p->out_bytes);
             continue;
         }
-        Shape in = p->shape;
-        Sample sample = {row,      p->type,           in.channels, in.height, in.width, in.height * in.width,
-                         in.width, .scratch = scratch};
+        Sample sample = stored;
+        sample.data = row;
         for (const Instruction *step = p->instructions; step < p->instructions + p->instruction_count; step++)
             if (!step->when || step->when[first + i])
                 TRY(execute(step, step->arguments + (first + i) * step->step, &sample));

@@ -71,8 +71,8 @@ class Executor(ABC):
     @abstractmethod
     def _map(self, job: Job, chunks: Iterator[Sequence[T]], width: int) -> Iterator[tuple[T, Any]]: ...
 
-    def warm(self) -> None:  # noqa: B027
-        """Get ready in the background, as work is sure to come."""
+    def warm(self, items: int) -> None:  # noqa: B027
+        """Get ready in the background, as this many items are sure to come."""
 
     def close(self) -> None:  # noqa: B027  # not every executor holds anything
         """Stop all work."""

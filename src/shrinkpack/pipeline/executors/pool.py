@@ -104,8 +104,8 @@ class Pool(Executor):
         self._replies: queue.SimpleQueue[tuple[_Worker, Any]] = queue.SimpleQueue()
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
-    def warm(self) -> None:
-        while len(self._alive) < self.workers:
+    def warm(self, items: int) -> None:
+        while len(self._alive) < min(self.workers, items):
             self._start()
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ from contextlib import nullcontext, suppress
 
 from shrinkpack.errors import PackError
 from shrinkpack.options import Options
+from shrinkpack.pipeline.executors import open_executor
 from shrinkpack.pipeline.packing.settings import settle
 from shrinkpack.pipeline.packing.standing import describe, is_current
 from shrinkpack.pipeline.progress import Progress
@@ -33,11 +34,14 @@ def run_pack(options: Options, progress: Progress) -> PackResult:
                     clear_work(place)
                 return describe(place, head.manifest, settings, skipped.samples)
 
-        from shrinkpack.pipeline.packing.update import update
-
         inventory = survey(settings.options, source)
         del source  # its listing is a good part of the memory
-        return update(place, head, settings, inventory, state, progress)
+        with open_executor(settings.options) as executor:
+            if not head.manifest and not any(reader.in_process for reader in inventory.readers.values()):
+                executor.warm(len(inventory.samples))  # they import numpy and Pillow while this process does
+            from shrinkpack.pipeline.packing.update import update
+
+            return update(place, head, settings, inventory, state, executor, progress)
 
 
 def _sound_skipped(place: Place, manifest: Manifest) -> Skipped | None:

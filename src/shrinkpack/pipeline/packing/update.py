@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from shrinkpack.errors import LockedError, StorageError, some
-from shrinkpack.pipeline.executors import open_executor
+from shrinkpack.pipeline.executors import Executor
 from shrinkpack.pipeline.failures import enforce_budget
 from shrinkpack.pipeline.packing.build import Build
 from shrinkpack.pipeline.packing.changes import changed_options, in_words
@@ -20,33 +20,34 @@ from shrinkpack.store.place import Place
 from shrinkpack.store.publish import Head, next_generation, prune, publish, read_head
 from shrinkpack.store.work import clear_work
 
-_WORTH_WARMING = 10_000  # samples: planning them takes about as long as a worker takes to start
-
 
 def update(
-    place: Place, head: Head, settings: Settings, inventory: Inventory, state: str, progress: Progress
+    place: Place,
+    head: Head,
+    settings: Settings,
+    inventory: Inventory,
+    state: str,
+    executor: Executor,
+    progress: Progress,
 ) -> PackResult:
-    with open_executor(settings.options) as executor:
-        if not head.manifest and len(inventory.samples) > _WORTH_WARMING:
-            executor.warm()
-        try:
-            planner = Planner(place, settings, inventory, executor)
-        finally:
-            for problem in inventory.warnings:
-                progress.warn(problem)
-        if settings.options.dry_run:
-            return replace(_rehearse(planner, head), ignored=dict(inventory.ignored), warnings=progress.warnings)
-        build = Build(planner, progress)
-        try:
-            manifest = compose_manifest(planner, build.run(), build.failed, progress)
-            executor.close()
-            manifest = _publish(place, head, replace(manifest, state=state))
-        except (LockedError, FileNotFoundError) as error:
-            # With no lock, the run that publishes first may remove files that this one is still reading.
-            if isinstance(error, FileNotFoundError) and read_head(place).version == head.version:
-                raise StorageError(f"{place.label}: a file vanished while in use ({error}). Run it again.") from None
-            clear_work(place, [*planner.stock.spools, build.beacon.name])
-            raise LockedError(f"{place.label}: another run published first. Run the command again.") from None
+    try:
+        planner = Planner(place, settings, inventory, executor)
+    finally:
+        for problem in inventory.warnings:
+            progress.warn(problem)
+    if settings.options.dry_run:
+        return replace(_rehearse(planner, head), ignored=dict(inventory.ignored), warnings=progress.warnings)
+    build = Build(planner, progress)
+    try:
+        manifest = compose_manifest(planner, build.run(), build.failed, progress)
+        executor.close()
+        manifest = _publish(place, head, replace(manifest, state=state))
+    except (LockedError, FileNotFoundError) as error:
+        # With no lock, the run that publishes first may remove files that this one is still reading.
+        if isinstance(error, FileNotFoundError) and read_head(place).version == head.version:
+            raise StorageError(f"{place.label}: a file vanished while in use ({error}). Run it again.") from None
+        clear_work(place, [*planner.stock.spools, build.beacon.name])
+        raise LockedError(f"{place.label}: another run published first. Run the command again.") from None
     prune(place, settings.options.keep)
     clear_work(place, [*planner.stock.spools, build.beacon.name])
     changed = manifest is not head.manifest or build.written > 0
