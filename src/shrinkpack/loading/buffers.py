@@ -1,10 +1,8 @@
-"""Memory for the kernel's batches, used again once nothing refers to the batch that was in it.
-
-Fresh memory costs a page fault for every 4 kB, which is several times the cost of filling it.
-"""
+"""Using the memory of batches again. Fresh memory costs a page fault for every 4 kB, several times its filling."""
 
 import weakref
 from collections import deque
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -17,6 +15,8 @@ _ALIGNMENT = 64
 
 
 class Buffers:
+    """For the kernel's batches. A buffer is free once nothing refers to the batch that was in it."""
+
     def __init__(self) -> None:
         self._free: deque[NDArray[np.uint8]] = deque(maxlen=32)
 
@@ -33,9 +33,19 @@ class Buffers:
             memory = np.empty(size + _ALIGNMENT, np.uint8)
             memory = memory[-memory.ctypes.data % _ALIGNMENT :]
         array = np.ndarray(shape, dtype, memory)
-        weakref.finalize(array, self._free.append, memory)
+        weakref.finalize(array, self._free.append, memory).atexit = False
         return array
 
     def trim(self) -> None:
         """Let go of all but a few small buffers, and of those that are still out."""
         self._free = deque([memory for memory in self._free.copy() if len(memory) <= _KEPT][-6:], self._free.maxlen)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """For the batches that torch makes: keeps glibc from returning their memory to the system each time.
+
+    glibc keeps up to twice the largest block it has seen freed, if that was under 32 MiB, so show it one. The block
+    is never touched, and other allocators are indifferent.
+    """
+    np.empty(31 << 20, np.uint8)

@@ -22,7 +22,7 @@ from shrinkpack.augment.compose import Deferred
 from shrinkpack.augment.instructions import has_instructions
 from shrinkpack.augment.scene import Step
 from shrinkpack.fields import ITEM_BYTES, Field
-from shrinkpack.loading.buffers import Buffers
+from shrinkpack.loading.buffers import Buffers, keep_freed_memory
 from shrinkpack.loading.casting import Cast
 from shrinkpack.loading.one_thread import one_thread
 from shrinkpack.loading.paging import Pager
@@ -122,6 +122,8 @@ class _Work:
         steps = span.plan.operations if span.plan else ()
         self._first = plan_stage(source.fields, steps, source.wanted, source.casts, span.windows)
         self._programs = _programs(self._first.outputs, source.columns, span.rows)
+        if self._first.rest:
+            keep_freed_memory()
         self.values = max(1, sum(prod(output.shape) for output in self._first.outputs.values()))  # of a sample
         self._later: dict[tuple[object, ...], Stage | None] = {}
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from functools import cache
 from math import prod
 from typing import Any
 
@@ -14,6 +13,7 @@ from shrinkpack.augment import Compose, Window
 from shrinkpack.errors import UsageError, suggest
 from shrinkpack.fields import Field
 from shrinkpack.loading import devices
+from shrinkpack.loading.buffers import keep_freed_memory
 from shrinkpack.loading.casting import Cast
 from shrinkpack.loading.compiled import CompiledSource
 from shrinkpack.loading.one_thread import one_thread
@@ -99,8 +99,8 @@ class Feed:
         """Batches `first` to `count` of an epoch."""
         size, names = self._settings.batch_size, self.names
         source = self.source(epoch)
-        if not source.finishes or self._augment is not None:
-            _keep_freed_memory()
+        if not isinstance(source, CompiledSource):
+            keep_freed_memory()
         rows = order.rows(derive_seed(seed, *self._identity, epoch))[: count * size]
         spans = self._spans(rows, first * size, (seed, *self._identity, epoch, order.rank))
         with closing(source.blocks(spans, self._block_size(source))) as blocks:
@@ -222,13 +222,3 @@ def _split_window(
             }
             return window, rest, cut
     return None, augment, fields
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Keeps glibc from returning each batch's memory to the kernel, and faulting it in again for the next.
-
-    That can cost five times the batch itself. glibc keeps up to twice the largest block it has seen freed, if that
-    was under 32 MiB, so show it one. The block is never touched, and other allocators are indifferent.
-    """
-    np.empty(31 << 20, np.uint8)
