@@ -6,7 +6,7 @@ from setuptools import Extension, setup
 
 FLAGS = [
     *("-std=gnu11", "-O3", "-fvisibility=hidden", "-pthread"),
-    "-ffp-contract=off",  # a fused multiply-add would round differently from one processor to another
+    *("-fno-fast-math", "-ffp-contract=off"),  # either would round differently from one processor to another
     "-fno-strict-aliasing",  # scratch memory holds several types in turn
     *("-fno-trapping-math", "-fno-math-errno"),  # these change no result, and let loops with a comparison vectorise
 ]

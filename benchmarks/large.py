@@ -1,4 +1,4 @@
-"""Large samples: crops from big images, a wide blur, and packing an array of 4 GB.
+"""Large samples: crops from big images, a wide blur, and packing an array of 4 GB and one huge PNG.
 
 crops: random 256x256 crops with flips from 1040x1920 PNG at batch 8, from a native-size pack mapped from disk,
     against Pillow + RandomCrop in a DataLoader on all cores.
@@ -6,6 +6,7 @@ blur: GaussianBlur(51, sigma=(0.1, 2)) on float32 samples of 1x160x392, against 
     DataLoader on all cores.
 array: the peak anonymous memory of `shrinkpack pack` on a .npy file, summed over its processes and sampled every
     50 ms. Nothing is subtracted for the interpreters or their imports.
+huge: the same for one drawn colour picture, tiled to 12,000 pixels square, with and without the kernels.
 """
 
 import math
@@ -14,6 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch.utils.data import Dataset
@@ -22,10 +24,12 @@ from torchvision.transforms import v2
 
 import shrinkpack
 from benchmarks.harness.epochs import Opener, time_epochs
-from benchmarks.harness.folders import scratch_folder, warm
+from benchmarks.harness.folders import bytes_in, scratch_folder, warm
 from benchmarks.harness.options import parser_for
 from benchmarks.harness.processes import run_shrinkpack
 from benchmarks.harness.report import OURS, Report, Row, Table
+from benchmarks.harness.versions import add_commit_option, versions
+from benchmarks.pictures import colour_png
 from benchmarks.recipe import PerSample, on_all_cores
 from benchmarks.trees import WIDE
 
@@ -79,7 +83,20 @@ def _array(args: Namespace, scratch: Path) -> Table:
     return Table("large-array", f"Packing a float32 array of {args.gigabytes:g} GB", rows)
 
 
-_CASES = {"crops": _crops, "blur": _blur, "array": _array}
+def _huge(args: Namespace, scratch: Path) -> Table:
+    tile = cv2.imdecode(np.frombuffer(colour_png(0), np.uint8), cv2.IMREAD_COLOR) & 0xF0  # so that the file is smaller
+    (source := scratch / "raw").mkdir()
+    cv2.imwrite(str(source / "huge.png"), np.tile(tile, (args.tiles, args.tiles, 1)))
+    rows: list[Row] = []
+    for number, (title, environment) in enumerate(versions(args.work, args.against)):
+        run = run_shrinkpack("pack", source, scratch / str(number), "--size", 32, watch="tree", environment=environment)
+        ratio = run.peak_bytes / 1e6 / rows[0].value if rows else None
+        rows.append(Row(title, run.peak_bytes / 1e6, "MB", ratio, note=f"{run.seconds:.1f} s"))
+    what = f"a colour PNG of {args.tiles * 1000:,} pixels square and {bytes_in(source) / 1e6:,.0f} MB"
+    return Table("large-huge", f"Peak memory in packing {what}", rows)
+
+
+_CASES = {"crops": _crops, "blur": _blur, "array": _array, "huge": _huge}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -88,6 +105,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--images", type=int, default=WIDE.distinct, help="to crop and to blur (200)")
     parser.add_argument("--gigabytes", type=float, default=4, help="the size of the array (4)")
     parser.add_argument("--seconds", type=float, default=2, help="run each contender's epochs for this long (2)")
+    parser.add_argument("--tiles", type=int, default=12, help="the side of the huge PNG, in thousands of pixels (12)")
+    add_commit_option(parser)
     args = parser.parse_args(argv)
     report = Report(args.work)
     for case in args.cases:

@@ -43,8 +43,9 @@ def test_story(tmp_path):
 
 
 def test_large(tmp_path):
-    large.main(["--work", str(tmp_path), "--images", "2", "--gigabytes", "0.001", "--seconds", "0"])
+    large.main(["--work", str(tmp_path), "--images", "2", "--gigabytes", "0.001", "--tiles", "1", "--seconds", "0"])
     assert rows(tmp_path, "large-array")["Peak anonymous memory"]["value"] > 10
+    assert rows(tmp_path, "large-huge")["shrinkpack without kernels"]["ratio"] > 0
 
 
 def test_scale(tmp_path):

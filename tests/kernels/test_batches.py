@@ -191,6 +191,7 @@ def test_uint8_is_resized_to_torchs_own_levels(vectors, tmp_path, spec):
     assert (got.int() - expected).abs().max() <= 1 and (got != expected).float().mean() < 1e-4
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")  # numpy, on the signalling NaNs among them
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_is_rounded_as_torch_rounds_it(vectors, tmp_path, dtype):
     """Every sign and exponent, with fractions on both sides of each tie."""
@@ -236,6 +237,19 @@ def test_batches_do_not_depend_on_the_threads_and_outlive_the_pass(many, monkeyp
         list(loader)
         assert same([map(torch.from_numpy, batch) for batch in kept], results[0])
     assert same(results[1], results[0]) and same(results[2], results[0])
+
+
+def test_a_helper_that_is_kept_waiting_makes_the_queue_grow_and_changes_no_batch(many, native, monkeypatch):
+    monkeypatch.setattr("shrinkpack.loading.feed._CPU_BLOCK", 1)
+    options = {"batch_size": 50, "shuffle": True, "seed": 0, "augment": "RandomCrop(32, 4)", "fields": "image"}
+    expected, submitted = list(Loader(many, device="cpu", **options)), []
+    submit, finish = native.submit, native.finish
+    monkeypatch.setattr(native, "submit", lambda *arguments: submitted.append(submit(*arguments)))
+    monkeypatch.setattr(native, "finish", lambda pool, waits: waits and finish(pool))
+    batches = iter(Loader(many, device="cpu", **options))
+    first = next(batches)
+    assert 2 < len(submitted) < len(expected) / 2
+    assert same([first, *batches], expected)
 
 
 def test_the_threads_end_with_the_pass(many, monkeypatch):
