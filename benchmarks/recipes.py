@@ -82,7 +82,7 @@ class Contest:
     ) -> dict[tuple[str, bool], float]:
         """Of an epoch, for each contender when idle and, if asked, when busy."""
         times: dict[tuple[str, bool], list[float]] = {}
-        for is_busy in [False, True][: 1 + busy] * self._rounds:
+        for is_busy in [False, True][: 1 + busy] * self._rounds * (8 if train else 1):
             with _python("-c", "while True: pass", environment={}) if is_busy else nullcontext():
                 for title in titles:
                     server = self._servers["peers" if title in _PEER_KINDS else title]
@@ -122,6 +122,7 @@ def _busy_table(contest: Contest, data: Data) -> Table:
 
 
 def _training_table(contest: Contest, data: Data) -> Table:
+    """Short epochs and many rounds, since the differences are far smaller than the machine's drift."""
     times = contest.milliseconds([_READY, *contest.ours], data, spec(data.side), train=True)
     rows = [Row(title, ms, "ms", ms / times[_READY, False]) for (title, _), ms in times.items()]
     return Table("recipes-training", f"Training for an epoch on {data}, with crop, flip and jitter", rows, "Ratio")
@@ -138,7 +139,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         small = [_data(scratch, args.images, channels, 32, 256) for channels in (1, 3)]
         large, few = (
             _data(scratch, max(args.images // 57, 10), 3, 224, 64),
-            _data(scratch, args.images // 3, 3, 32, 256),
+            _data(scratch, args.images // 19, 3, 32, 256),
         )
         contest = Contest(stack, versions(args.work, args.against), args.repeats, args.seconds)
         for data in (*small, large):

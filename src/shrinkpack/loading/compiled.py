@@ -6,6 +6,7 @@ kernel then goes on from the result.
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import chain
@@ -34,7 +35,6 @@ from shrinkpack.loading.stages import Output, Stage, can_read, can_write, dtype_
 _PAGED_BYTES = 8 << 20  # asked of the disk at once
 _VALUES_AT_ONCE = 1 << 25  # in all the blocks that are under way
 _MOST_AHEAD = 10  # blocks: about one of the system's time slices
-_DRAW_BLOCKS = 3  # about as many as a helper makes while a span is drawn
 _NUMPY: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in ITEM_BYTES} | {"bfloat16": np.dtype("int16")}
 
 Columns = Mapping[str, tuple[NDArray[Any], ...]]  # each field's array in each shard
@@ -77,7 +77,7 @@ class CompiledSource(Source):
                 tasks, is_shared_out = chain([first], waiting), threads > 1 and first[0].can_share_out(size * threads)
                 del first
                 if is_shared_out:
-                    yield from read_ahead(_make_alone, tasks, threads)
+                    yield from _side_by_side(tasks, threads)
                 else:  # a mapped shard may have to be read from the disk, which need not wait for the training step
                     yield from _ahead(tasks, _Pool(max(threads - 1, self._is_mapped)))
         finally:
@@ -185,27 +185,38 @@ _Task = tuple[_Work, Part]
 def _ahead(tasks: Iterable[_Task], pool: _Pool) -> Blocks:
     """The helpers go on to the next block while Python hands one over. More blocks would only crowd the cache.
 
-    But the queue does grow where a thread would otherwise be idle: the helpers while the next span is drawn, and
-    this one while a busy machine keeps a helper, and so the oldest block, waiting.
+    But while a busy machine keeps a helper waiting, and so the oldest block, this thread starts on further ones.
     """
     queue: deque[tuple[int, Callable[[], tuple[Part, Block]]]] = deque()
     for work, part in tasks:
         finish = work.start(part, pool)
         queue.append((pool.submitted, finish))
         del finish
-        size, left = part.stop - part.start, len(part.span.rows) - part.stop
-        most = min(max(_VALUES_AT_ONCE // 2 // (size * work.values), 1), _MOST_AHEAD)
-        while len(queue) > most or (len(queue) > 1 and left >= _DRAW_BLOCKS * size and pool.finish(queue[0][0], False)):
+        most = min(max(_VALUES_AT_ONCE // 2 // ((part.stop - part.start) * work.values), 1), _MOST_AHEAD)
+        while len(queue) > most or (len(queue) > 1 and pool.finish(queue[0][0], False)):
             yield queue.popleft()[1]()
     while queue:
         yield queue.popleft()[1]()
 
 
-def _make_alone(task: _Task) -> tuple[Part, Block]:
-    """A whole block on one thread. Several of these side by side never wait for each other, as torch's threads do."""
-    work, part = task
-    with one_thread():
-        return work.start(part, _Pool(0))()
+def _side_by_side(tasks: Iterable[_Task], threads: int) -> Blocks:
+    """Each thread makes whole blocks alone, so that none waits for another, as torch's own threads do."""
+
+    def make(work: _Work, part: Part) -> tuple[Part, Block]:
+        with one_thread():
+            return work.start(part, _Pool(0))()
+
+    executor = ThreadPoolExecutor(threads, "shrinkpack-batches")
+    queue: deque[Future[tuple[Part, Block]]] = deque()
+    try:
+        for task in tasks:
+            queue.append(executor.submit(make, *task))
+            if len(queue) > threads + 1:
+                yield queue.popleft().result()
+        while queue:
+            yield queue.popleft().result()
+    finally:  # with no wait, since the garbage collector can close the iterator from one of those very threads
+        executor.shutdown(wait=False, cancel_futures=True)
 
 
 def _request(pager: Pager, part: Part) -> Part:

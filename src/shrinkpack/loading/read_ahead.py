@@ -1,9 +1,7 @@
 """Runs the next read in the background while the current one is used."""
 
-from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
-from itertools import islice
 from threading import Thread, current_thread
 from typing import Generic, TypeVar
 
@@ -11,26 +9,23 @@ Request = TypeVar("Request")
 Result = TypeVar("Result")
 
 
-def read_ahead(
-    read: Callable[[Request], Result], requests: Iterable[Request], width: int = 1
-) -> Generator[Result, None, None]:
-    """`map(read, requests)`, with `width` reads under way beyond the result that is in use.
+def read_ahead(read: Callable[[Request], Result], requests: Iterable[Request]) -> Generator[Result, None, None]:
+    """`map(read, requests)`, one result ahead.
 
     Each read has a thread of its own, which ends with it. So no thread is ever idle, and none is left behind even
     by an iterator that is abandoned but kept.
     """
     waiting = iter(requests)
-    pending: deque[_Read[Result]] = deque()
+    pending = next((_Read(read, request) for request in waiting), None)
     try:
-        pending.extend(_Read(read, request) for request in islice(waiting, width))
-        while pending:
-            pending[0].wait()
-            result = pending.popleft().future.result()
-            pending.extend(_Read(read, request) for request in islice(waiting, 1))
+        while pending is not None:
+            pending.wait()
+            result = pending.future.result()
+            pending = next((_Read(read, request) for request in waiting), None)
             yield result
     finally:
-        for each in pending:
-            each.wait()
+        if pending is not None:
+            pending.wait()
 
 
 class _Read(Generic[Result]):
