@@ -50,12 +50,14 @@ class EmbeddingSource(Source):
         return torch.equal(found, cast(torch.from_numpy(images)))
 
     def blocks(self, spans: Iterable[Span], size: int) -> Blocks:
-        for span in spans:
-            located = self._images.locate(span.index)
-            for part in span.parts(size):
-                index = span.index[part.start : part.stop]
-                block = {name: column.index_select(0, index) for name, column in self._others.items()}
-                yield part, block | {"image": self._images.look_up(located[part.start : part.stop])}
+        # The lookup is made a block at a time, to stay in the cache. The small steps round it are made for many.
+        for run in (run for span in spans for run in span.parts(16 * size)):
+            index = run.span.index[run.start : run.stop]
+            others = {name: column.index_select(0, index).unsafe_split(size) for name, column in self._others.items()}
+            located = self._images.locate(index).unsafe_split(size)
+            for number, part in enumerate(run.parts(size)):
+                block = {name: pieces[number] for name, pieces in others.items()}
+                yield part, block | {"image": self._images.look_up(located[number])}
 
 
 class _Images:
