@@ -18,6 +18,7 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run -Werror $(KERNELS)
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # For your own images or a GPU: make bench ARGS="--folder raw --device cuda"

@@ -1,3 +1,5 @@
+import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -32,12 +34,25 @@ def out(tmp_path):
 @pytest.fixture
 def small_shards(monkeypatch):
     """Several shards from a few samples. Planning happens in this process, so the workers need not know."""
-    monkeypatch.setattr("shrinkpack.pipeline.packing.sharding.SHARD_ROWS", 4)
+    monkeypatch.setattr("shrinkpack.packing.sharding.SHARD_ROWS", 4)
 
 
 @pytest.fixture
 def inline(monkeypatch):
     """Jobs run in this process, which spares tests of other things the start of the workers."""
-    from shrinkpack.pipeline.executors import Inline
+    from shrinkpack.workers.executor import Inline
 
-    monkeypatch.setattr("shrinkpack.pipeline.executors.pool.Pool", lambda workers, timeout: Inline())
+    monkeypatch.setattr("shrinkpack.workers.pool.Pool", lambda workers, timeout: Inline())
+
+
+@pytest.fixture
+def fault(tmp_path):
+    """The environment in which a fault happens. `fault.flag` appears when a hang or a single death has begun."""
+    (tmp_path / "site").mkdir()
+    shutil.copy(Path(__file__).with_name("saboteur.py"), tmp_path / "site/sitecustomize.py")
+
+    def environment(what):
+        return {**os.environ, "PYTHONPATH": str(tmp_path / "site"), "FAULT": what, "FAULT_FLAG": str(environment.flag)}
+
+    environment.flag = tmp_path / "flag"
+    return environment

@@ -9,24 +9,23 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from shrinkpack import commands
-from shrinkpack.errors import Problem, ShrinkpackWarning
+from shrinkpack.errors import ShrinkpackWarning
 from shrinkpack.options import resolve
-from shrinkpack.pipeline.progress import Progress
-from shrinkpack.pipeline.results import InfoResult, PackResult, PinResult, PreviewResult, ShrinkResult, VerifyResult
-from shrinkpack.store.place import Location
+from shrinkpack.results import InfoResult, PackResult, PinResult, PreviewResult, Progress, ShrinkResult, VerifyResult
+from shrinkpack.store.locations import Location
 
 if TYPE_CHECKING:
-    from shrinkpack.pipeline.scan import ScanResult
+    from shrinkpack.audit.result import ScanResult
 
 
 def scan(src: Any = None, **options: Any) -> "ScanResult":
     """Say what a source holds. With `deep=True`, decode everything and audit it."""
-    return _run("scan", commands.scan, src=src, **options)
+    return _run("scan", src=src, **options)
 
 
 def shrink(src: Location | None = None, out: Location | None = None, **options: Any) -> ShrinkResult:
     """Write the same tree with small images, as in `shrink("raw", "small", size=32)`."""
-    return _run("shrink", commands.shrink, src=src, out=out, **options)
+    return _run("shrink", src=src, out=out, **options)
 
 
 def pack(src: Any = None, out: Location | None = None, **options: Any) -> PackResult:
@@ -35,27 +34,27 @@ def pack(src: Any = None, out: Location | None = None, **options: Any) -> PackRe
     `src` is a tree, an archive, a pack, an array or its file, a list of arrays to stack, or a map-style Dataset.
     Options that are not given are inherited from the pack. Raises DataError, which lists every bad file.
     """
-    return _run("pack", commands.pack, src=src, out=out, **options)
+    return _run("pack", src=src, out=out, **options)
 
 
 def verify(pack: Location, **options: Any) -> VerifyResult:
     """Check a pack and, with `source=`, whether it is stale. Damage is no exception: look at `ok` and `problems`."""
-    return _run("verify", commands.verify, os.fspath(pack), **options)
+    return _run("verify", os.fspath(pack), **options)
 
 
 def info(pack: Location, **options: Any) -> InfoResult:
     """Describe a pack and list its generations."""
-    return _run("info", commands.info, os.fspath(pack), **options)
+    return _run("info", os.fspath(pack), **options)
 
 
 def preview(pack: Location, file: Location, **options: Any) -> PreviewResult:
     """Write a labelled contact sheet. With `augment=`, it shows what the network will see."""
-    return _run("preview", commands.preview, os.fspath(pack), os.fspath(file), **options)
+    return _run("preview", os.fspath(pack), os.fspath(file), **options)
 
 
 def pin(pack: Location, generation: int | None = None, **options: Any) -> PinResult:
     """Keep a generation, by default the newest, from being pruned. `remove=True` lets it go again."""
-    return _run("pin", commands.pin, os.fspath(pack), generation=generation, **options)
+    return _run("pin", os.fspath(pack), generation=generation, **options)
 
 
 class _Tqdm(Progress):
@@ -66,9 +65,8 @@ class _Tqdm(Progress):
         with tqdm(total=total, desc=title, leave=False, delay=0.5, disable=None) as bar:
             yield bar.update
 
-    def warn(self, problem: Problem) -> None:
-        super().warn(problem)
-        warnings.warn(problem.message, ShrinkpackWarning, stacklevel=_callers_level())
+    def show_warning(self, message: str) -> None:
+        warnings.warn(message, ShrinkpackWarning, stacklevel=_callers_level())
 
 
 def _callers_level() -> int:
@@ -77,7 +75,7 @@ def _callers_level() -> int:
     return next((level for level, name in enumerate(modules, 1) if name.partition(".")[0] != "shrinkpack"), 1)
 
 
-def _run(name: str, command: Callable[..., Any], /, *arguments: str, **keywords: Any) -> Any:
+def _run(name: str, /, *arguments: str, **keywords: Any) -> Any:
     options = resolve(name, keywords)
     with commands.running():
-        return command(*arguments, options, Progress() if options.quiet else _Tqdm())
+        return commands.run(*arguments, options=options, progress=Progress() if options.quiet else _Tqdm())

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib import import_module
+from numbers import Integral
 from types import ModuleType
 from typing import NamedTuple
 
@@ -12,6 +13,13 @@ class Skip(NamedTuple):
 
     path: str
     reason: str
+
+
+class Failure(NamedTuple):
+    """Stands for the result of one sample that could not be read or decoded, or whose worker was lost."""
+
+    cause: str
+    may_pass: bool = False  # another run could succeed with the very same file
 
 
 class Problem(NamedTuple):
@@ -84,3 +92,9 @@ def some(names: Iterable[object], limit: int = 5) -> str:
 def counted(count: int, noun: str) -> str:
     """A count and its noun, for a message."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def whole_number(name: str, value: object, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

@@ -1,28 +1,168 @@
-"""The parts of a sample, as the store, the transforms and the loader all describe them."""
+"""The parts of a sample. A field knows how its rows are stored, gathered and handed out, so that nothing else need.
 
+numpy is imported on use, because a `pack` with nothing to do reads its manifest and ends without it.
+"""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
 from math import prod
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-Kind = Literal["image", "mask", "array", "label"]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
 
 ITEM_BYTES = {
     "bool": 1, "uint8": 1, "int8": 1, "uint16": 2, "int16": 2, "uint32": 4, "int32": 4, "uint64": 8, "int64": 8,
     "float16": 2, "float32": 4, "float64": 8, "complex64": 8, "complex128": 16,
 }  # fmt: skip
+
 WHITE = {"uint8": 255, "uint16": 65535}  # the stored value that becomes 1.0; other dtypes are not scaled
+
+Size = tuple[int, int]  # height, width
+
+_LARGE_ROW = 1 << 14  # bytes: from here on a Python step for each row costs less than a second copy of it
+
+
+class Kind(StrEnum):
+    IMAGE = "image"  # C x H x W
+    MASK = "mask"  # H x W class ids
+    ARRAY = "array"  # numbers of any shape
+    LABEL = "label"  # an int64 class index, or float32 that is multi-hot or numeric
+
+    def __repr__(self) -> str:
+        return repr(self.value)  # keys hold this text
 
 
 class Field(NamedTuple):
-    """One tensor of a sample.
+    """One tensor of a sample. `kind` is a `Kind` or its name, and `dtype` is a name that numpy and torch share."""
 
-    An image is C x H x W. A mask is H x W and holds class ids. An array has any shape. A label is an int64 class
-    index, or float32 (multi-hot or numeric). `dtype` is a name that numpy and torch share.
-    """
-
-    kind: Kind
+    kind: str
     dtype: str
     shape: tuple[int, ...]
 
+    @classmethod
+    def of(cls, kind: str, rows: "NDArray[Any] | Tensor") -> "Field":
+        return cls(kind, dtype_name(rows.dtype), tuple(rows.shape[1:]))
+
+    # What it holds.
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind == Kind.IMAGE
+
+    @property
+    def is_mask(self) -> bool:
+        return self.kind == Kind.MASK
+
+    @property
+    def is_label(self) -> bool:
+        return self.kind == Kind.LABEL
+
+    @property
+    def is_class_index(self) -> bool:
+        return self.is_label and self.dtype == "int64"
+
+    @property
+    def has_values(self) -> bool:
+        """Whether it holds amounts, which have statistics and are scaled and normalised. Ids and labels are not."""
+        return self.kind in (Kind.IMAGE, Kind.ARRAY)
+
+    @property
+    def white(self) -> int:
+        return WHITE.get(self.dtype, 1) if self.has_values else 1
+
+    # Its shape.
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the shape is one that this kind can have."""
+        axes = 3 if self.is_image else 2 if self.is_mask else len(self.shape)
+        return len(self.shape) == axes and all(side > 0 for side in self.shape)
+
+    @property
+    def has_size(self) -> bool:
+        """Whether it has a height and a width, so that geometry applies to it."""
+        return not self.is_label and len(self.shape) >= 2
+
+    @property
+    def size(self) -> Size:
+        height, width = self.shape[-2:]
+        return height, width
+
+    @property
+    def planes(self) -> int:
+        """How many planes of that size it has."""
+        return prod(self.shape[:-2])
+
+    @property
+    def channels(self) -> int:
+        """How many parts have statistics of their own. An array counts as one."""
+        return self.shape[0] if self.is_image else 1
+
+    @property
+    def numel(self) -> int:
+        return prod(self.shape)
+
+    def resized(self, size: Size) -> "Field":
+        return self._replace(shape=(*self.shape[:-2], *size)) if self.has_size else self
+
+    # How it is stored: the rows of a shard are one dense tensor.
+
     @property
     def nbytes(self) -> int:
-        return ITEM_BYTES[self.dtype] * prod(self.shape)
+        """Of one row."""
+        return ITEM_BYTES[self.dtype] * self.numel
+
+    def stored_as(self, count: int) -> tuple[str, tuple[int, ...]]:
+        """The dtype and shape of `count` rows."""
+        return self.dtype, (count, *self.shape)
+
+    def empty(self, count: int) -> "NDArray[Any]":
+        import numpy as np
+
+        return np.empty((count, *self.shape), self.dtype)
+
+    def view(self, content: Any, start: int, count: int) -> "NDArray[Any]":
+        """The rows that begin at byte `start` of a shard, without a copy."""
+        import numpy as np
+
+        raw = np.frombuffer(content, np.uint8, count * self.nbytes, start)
+        return raw.view(np.dtype(self.dtype).newbyteorder("<")).reshape(count, *self.shape)
+
+    def join(self, shards: "Sequence[NDArray[Any]]") -> "NDArray[Any]":
+        """The rows of several shards, in new memory."""
+        import numpy as np
+
+        return np.concatenate(shards)
+
+    def gather(self, rows: "NDArray[Any]", chosen: "NDArray[Any]", out: "NDArray[Any]", at: "NDArray[Any]") -> None:
+        """Copy the `chosen` rows to the ascending positions `at` of `out`."""
+        if at[-1] - at[0] == len(at) - 1:
+            # Rows are in range, and the default mode would copy through a buffer to check that.
+            rows.take(chosen, axis=0, out=out[at[0] : at[-1] + 1], mode="clip")
+        elif self.nbytes < _LARGE_ROW:
+            out[at] = rows.take(chosen, axis=0)
+        else:
+            for position, row in zip(at.tolist(), chosen.tolist(), strict=True):
+                out[position] = rows[row]
+
+    # How it is handed out. Masks are stored narrow, and every loss wants them as int64.
+
+    def sample(self, rows: "NDArray[Any]", row: int) -> Any:
+        """A copy of one row. A class is a plain int, as in ImageFolder."""
+        value = rows[row, ...]
+        return value.tolist() if self.is_class_index else value.astype("int64" if self.is_mask else self.dtype)
+
+    def collate(self, rows: "Tensor") -> "Tensor":
+        """Gathered rows as a batch, before any scaling of their values."""
+        return rows.long().contiguous() if self.is_mask else rows
+
+
+def dtype_name(dtype: Any) -> str:
+    """Of numpy's or of torch's."""
+    return getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
+
+
+def row_bytes(fields: Mapping[str, Field]) -> int:
+    return sum(field.nbytes for field in fields.values())

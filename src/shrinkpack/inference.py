@@ -12,14 +12,13 @@ from PIL import Image
 from shrinkpack.errors import DataError, UsageError
 from shrinkpack.imaging.convert import convert_array, convert_pillow
 from shrinkpack.imaging.decode import decode
-from shrinkpack.imaging.failure import ImageError
+from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.loading.casting import Cast
 from shrinkpack.options.recipe import pixel_spec_from_json
-from shrinkpack.sources.array_files import as_numpy
-from shrinkpack.sources.axes import detect_layout, to_stored
+from shrinkpack.sources.array_files import as_numpy, detect_layout, to_stored
 from shrinkpack.store.generation import open_generation
-from shrinkpack.store.place import Location
+from shrinkpack.store.locations import Location
 
 
 def preprocess(

@@ -3,7 +3,7 @@
 import torch
 
 from shrinkpack.augment import as_compose
-from shrinkpack.augment.scene import Scene
+from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.fields import Field
 
 CPU = torch.device("cpu")
@@ -72,4 +72,4 @@ def run(augment, image, *, seed=0, batch_size=4, ignore_index=255, **others):
 
 def drawn(transform, images, batch_size=4):
     """The parameters that `run` gives these images."""
-    return transform.draw(len(images), Scene(fields_of({"image": images}), batch_size, CPU), seeded())
+    return transform.draw(len(images), BatchSpec(fields_of({"image": images}), batch_size, CPU), seeded())

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from shrinkpack import augment
 from shrinkpack.augment import as_compose
-from shrinkpack.augment.table import TRANSFORMS
+from shrinkpack.augment.transform import TRANSFORMS
 from tests.augment.running import EXAMPLES, pictures, plan_for, run, unit
 
 FIXED = {"CenterCrop", "Grayscale", "Normalize", "Pad", "Resize", "ToTensor"}

@@ -124,5 +124,5 @@ def test_nothing_heavy_is_imported_before_it_is_needed(src, out, tmp_path):
     assert loaded_by(cli, "pack", src, out) == {"typer"}
     training = "import shrinkpack, sys; list(shrinkpack.Loader(sys.argv[1], augment='RandomCrop(8), ColorJitter(0.3)'))"
     assert loaded_by(("-c", training), out) == {"torch", "numpy"}
-    worker = "import shrinkpack.pipeline.executors.worker, shrinkpack.pipeline.packing.decode_job"
+    worker = "import shrinkpack.workers.process, shrinkpack.packing.decode"
     assert loaded_by(("-c", worker)) == {"numpy", "PIL"}

@@ -4,6 +4,7 @@ git worktree add ../release 23bc2ec && PYTHONPATH=../release/src python -m tests
 """
 
 import json
+import pickle
 import shutil
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+import shrinkpack
 from tests.golden import cases
 
 
@@ -19,6 +21,9 @@ def record(folder):
     packs = {name: cases.make_pack(folder, name) for name in cases.PACKS}
     for name in cases.KEPT_PACKS:
         shutil.copytree(packs[name], cases.RECORDED / name, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+    (cases.RECORDED / "preprocess.pickle").write_bytes(
+        pickle.dumps(shrinkpack.preprocess(packs["masks"], normalize=True))
+    )
     batches = {}
     for name, (pack, _) in cases.LOADERS.items():
         epoch = cases.second_epoch(cases.make_loader(packs[pack], name))

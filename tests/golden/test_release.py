@@ -1,6 +1,7 @@
 """Today's code against values recorded from the release, commit 23bc2ec. Never record them from later code."""
 
 import json
+import pickle
 import shutil
 from functools import cache
 from types import SimpleNamespace
@@ -59,6 +60,13 @@ def test_a_released_pack_decodes_only_the_file_that_was_added(tmp_path, name):
     assert (result.decoded, result.shards_written) == (0, 0)
     result = shrinkpack.pack(out=out, **cases.draw(tmp_path, name, count=7))
     assert (result.decoded, result.reused) == (1, 6)
+
+
+def test_a_pickled_preprocess_still_runs(tmp_path):
+    preprocess = pickle.loads((cases.RECORDED / "preprocess.pickle").read_bytes())
+    source, loader = cases.draw(tmp_path, "masks")["src"], shrinkpack.Loader(cases.RECORDED / "masks", normalize=True)
+    for id, (image, *_) in zip(loader.dataset.ids, loader, strict=True):
+        torch.testing.assert_close(preprocess(source / id), image[0].cpu())
 
 
 def test_a_files_stamp_is_the_same():

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from shrinkpack.imaging.decode import decode
-from shrinkpack.imaging.failure import ImageError
+from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.spec import PixelSpec
 
 KEEP = {"channels": "keep", "dtype": "keep"}

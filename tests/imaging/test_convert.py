@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from shrinkpack.imaging.convert import convert_array, convert_pillow
 from shrinkpack.imaging.decode import decode, probe
-from shrinkpack.imaging.failure import ImageError
+from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.spec import PixelSpec
 from tests.imaging.image_files import exif, noise, over, photo, png_file, psnr, read, refusal, same, saved, tiff_file
 

@@ -13,9 +13,8 @@ import pytest
 from PIL import Image, ImageFile
 
 from shrinkpack.imaging.decode import decode, probe
-from shrinkpack.imaging.decoders.table import DECODERS
-from shrinkpack.imaging.extensions import IMAGE_EXTENSIONS
-from shrinkpack.imaging.failure import ImageError
+from shrinkpack.imaging.decoders import DECODERS, IMAGE_EXTENSIONS
+from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.spec import PixelSpec
 from tests.imaging.image_files import dicom_file, heic_file, photo, png_file, psnr, read, refusal, same, saved
 
@@ -165,7 +164,7 @@ def test_extensions():
 
 def test_imports_stay_light():
     script = (
-        "import sys, shrinkpack.imaging.extensions, shrinkpack.imaging.failure, shrinkpack.imaging.spec\n"
+        "import sys, shrinkpack.imaging.decoders, shrinkpack.imaging.errors, shrinkpack.imaging.spec\n"
         "assert not {'numpy', 'PIL'} & sys.modules.keys()\n"
         "import shrinkpack.imaging.decode\n"
         "assert not {'torch', 'kornia_rs', 'tifffile', 'pydicom', 'PIL.TiffImagePlugin'} & sys.modules.keys()"

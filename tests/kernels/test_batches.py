@@ -14,8 +14,7 @@ import torch
 import shrinkpack
 from shrinkpack import Loader, UsageError, augment, kernels
 from shrinkpack.augment import instructions
-from shrinkpack.augment.operations import Operation
-from shrinkpack.augment.table import TRANSFORMS
+from shrinkpack.augment.transform import TRANSFORMS, Operation
 from tests.augment.running import EXAMPLES, plan_for
 from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, write_pack
 from tests.support import wait_until
@@ -221,8 +220,8 @@ def many(tmp_path, native):
 
 
 def with_threads(monkeypatch, count):
-    monkeypatch.setattr("shrinkpack.loading.compiled.torch.get_num_threads", lambda: count)
-    monkeypatch.setattr("shrinkpack.loading.one_thread._setter", lambda: lambda _: None)
+    monkeypatch.setattr("shrinkpack.loading.kernel.torch.get_num_threads", lambda: count)
+    monkeypatch.setattr("shrinkpack.loading.augmenting._setter", lambda: lambda _: None)
 
 
 @pytest.mark.parametrize("spec", ["RandomResizedCrop(30), ColorJitter(0.3, 0.3)", "RandomRotation(9), MixUp(), Pad(1)"])
@@ -240,7 +239,7 @@ def test_batches_do_not_depend_on_the_threads_and_outlive_the_pass(many, monkeyp
 
 
 def test_a_helper_that_is_kept_waiting_makes_the_queue_grow_and_changes_no_batch(many, native, monkeypatch):
-    monkeypatch.setattr("shrinkpack.loading.feed._CPU_BLOCK", 1)
+    monkeypatch.setattr("shrinkpack.loading.batches._CPU_BLOCK", 1)
     options = {"batch_size": 50, "shuffle": True, "seed": 0, "augment": "RandomCrop(32, 4)", "fields": "image"}
     expected, submitted = list(Loader(many, device="cpu", **options)), []
     submit, finish = native.submit, native.finish

@@ -16,9 +16,9 @@ def pack(tmp_path, arrays):
 @pytest.fixture
 def small_steps(monkeypatch):
     """Makes a few dozen samples cross several spans, reads and blocks."""
-    monkeypatch.setattr("shrinkpack.loading.feed._SPAN", 24)
-    monkeypatch.setattr("shrinkpack.loading.feed._CPU_BLOCK", 1600)
-    monkeypatch.setattr("shrinkpack.loading.streaming._READ_BYTES", 3500)
+    monkeypatch.setattr("shrinkpack.loading.batches._DRAW", 24)
+    monkeypatch.setattr("shrinkpack.loading.batches._CPU_BLOCK", 1600)
+    monkeypatch.setattr("shrinkpack.loading.paging._READ_BYTES", 3500)
 
 
 @pytest.fixture(autouse=True)

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 
 from shrinkpack.fields import Field
-from shrinkpack.store.blobs import write_blob
+from shrinkpack.store import open_storage
+from shrinkpack.store.blobs import RowFacts, write_blob
 from shrinkpack.store.manifest import Manifest, Shard, Split, Stats
-from shrinkpack.store.place import open_place
 from shrinkpack.store.publish import next_generation, prune, publish, read_head
-from shrinkpack.store.rows import Rows
 from shrinkpack.store.shard import shard_parts
 
 PLACEMENTS = ("device", "host", "disk")
@@ -31,7 +30,7 @@ def stats_of(array):
 def write_pack(path, *copies, shards=3, keep=None, groups=None, classes=("a", "b", "c"), splits=("train",)):
     """Publish a generation in which each split holds these arrays: one dict, or one for each baked copy."""
     path.mkdir(exist_ok=True)
-    place, arrays = open_place(path), copies[0]
+    storage, arrays = open_storage(path), copies[0]
     fields = {
         name: Field(
             name if name in ("label", "mask") else "image" if a.ndim == 4 else "array", a.dtype.name, a.shape[1:]
@@ -41,15 +40,15 @@ def write_pack(path, *copies, shards=3, keep=None, groups=None, classes=("a", "b
     written = []
     for start, stop in pairwise(np.linspace(0, len(arrays["image"]), shards + 1).astype(int).tolist()):
         parts = [shard_parts({name: a[start:stop] for name, a in copy.items()}) for copy in copies]
-        facts = dict.fromkeys(Rows.__dataclass_fields__)  # the rest serves only the next `pack`
+        facts = dict.fromkeys(RowFacts.__dataclass_fields__)  # the rest serves only the next `pack`
         facts.update(ids=[f"{row}.png" for row in range(start, stop)], groups=groups and groups[start:stop])
-        variants = tuple(write_blob(place, "shard", part) for part in parts)
-        written.append(Shard(stop - start, variants, write_blob(place, "rows", [Rows(**facts).to_bytes()])))
+        variants = tuple(write_blob(storage, "shard", part) for part in parts)
+        written.append(Shard(stop - start, variants, write_blob(storage, "rows", [RowFacts(**facts).to_bytes()])))
     stats = {name: stats_of(arrays[name]) for name, field in fields.items() if field.kind in ("image", "array")}
-    head = read_head(place)
+    head = read_head(storage)
     splits = dict.fromkeys(splits, Split(fields, tuple(written)))
-    publish(place, head, Manifest(next_generation(place, head), tuple(classes), splits, stats))
-    prune(place, keep)
+    publish(storage, head, Manifest(next_generation(storage, head), tuple(classes), splits, stats))
+    prune(storage, keep)
     return path
 
 

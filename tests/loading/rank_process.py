@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from shrinkpack import Loader, PackError
-from shrinkpack.loading.shards import MappedSplit
+from shrinkpack.loading.mapping import MappedSplit
 from tests.loading.handmade import labelled, visited, write_pack
 
 
@@ -48,7 +48,7 @@ def main(folder, rank):
 
     # Rank 1 looks just before a publish, and rank 0 just after.
     publish(30)
-    stale = [make()._feed.mapped][:rank]
+    stale = [make().dataset._mapped][:rank]
     publish(20)
     latest = MappedSplit.latest
     MappedSplit.latest = lambda self: stale.pop() if stale else latest(self)

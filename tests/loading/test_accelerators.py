@@ -40,8 +40,8 @@ def test_a_resident_step_never_syncs(pack, small_steps):
 @cuda
 @pytest.mark.parametrize("placement", ["host", "disk"])
 def test_copies_do_not_overtake_a_slow_step(tmp_path, placement, monkeypatch):
-    monkeypatch.setattr("shrinkpack.loading.feed._ACCELERATOR_BLOCK", 1)
-    monkeypatch.setattr("shrinkpack.loading.streaming._READ_BYTES", 1)
+    monkeypatch.setattr("shrinkpack.loading.batches._ACCELERATOR_BLOCK", 1)
+    monkeypatch.setattr("shrinkpack.loading.paging._READ_BYTES", 1)
     arrays = labelled(400, (3, 64, 64))
     copies = []
     for images, _ in Loader(write_pack(tmp_path, arrays), batch_size=8, dtype=None, device="cuda", placement=placement):

@@ -6,7 +6,7 @@ import torch
 
 from shrinkpack import Loader
 from shrinkpack.fields import ITEM_BYTES
-from shrinkpack.loading.streaming import StreamingSource
+from shrinkpack.loading.streaming import StreamingReader
 from tests.loading.handmade import PLACEMENTS, joined, labelled, same, write_pack
 
 placements = pytest.mark.parametrize("placement", PLACEMENTS)
@@ -78,14 +78,14 @@ def test_windows_are_aligned_crops(large, placement):
 def test_only_the_windows_are_read_and_placements_agree(large, augment, monkeypatch, no_kernels):
     pack, _ = large
     options = {"batch_size": 4, "shuffle": True, "seed": 0, "augment": augment}
-    sizes, read = set(), StreamingSource._read
+    sizes, read = set(), StreamingReader._read
 
     def watched(self, part):
         part, receive = read(self, part)
         sizes.update(tuple(tensor.shape[-2:]) for name, tensor in receive().items() if name != "label")
         return part, receive
 
-    monkeypatch.setattr(StreamingSource, "_read", watched)
+    monkeypatch.setattr(StreamingReader, "_read", watched)
     automatic = Loader(pack, **options)
     expected = list(automatic)
     assert (automatic.placement, sizes) == ("disk", {(24, 24)})

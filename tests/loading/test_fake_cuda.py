@@ -10,9 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from shrinkpack import Loader
-from shrinkpack.loading import devices
-from shrinkpack.loading.shards import MappedSplit
-from shrinkpack.loading.transfer import transfer_to
+from shrinkpack.loading import placement as placing
+from shrinkpack.loading.mapping import MappedSplit
+from shrinkpack.loading.streaming import transfer_to
 from tests.loading.handmade import AUGMENT, labelled, write_pack
 
 
@@ -36,7 +36,7 @@ class Recorder(TorchDispatchMode):
 @pytest.fixture
 def fake_cuda(monkeypatch):
     monkeypatch.setattr("shrinkpack.loading.loader.resolve_device", lambda _: torch.device("cuda", 0))
-    monkeypatch.setattr(devices, "free_on_device", lambda _: 1 << 33)
+    monkeypatch.setattr(placing, "free_on_device", lambda _: 1 << 33)
     map_all = MappedSplit._map_all
 
     def really_map(self, verify):
@@ -57,7 +57,7 @@ def fake_cuda(monkeypatch):
     ],
 )
 def test_a_resident_step_stays_on_the_device(tmp_path, fake_cuda, monkeypatch, side, options):
-    monkeypatch.setattr("shrinkpack.loading.feed._SPAN", 8)
+    monkeypatch.setattr("shrinkpack.loading.batches._DRAW", 8)
     arrays = labelled(20, (3, side, side))
     pack = write_pack(tmp_path, {**arrays, "mask": arrays["image"][:, 0], "deep": arrays["image"].astype("uint16")})
     with fake_cuda:
@@ -118,4 +118,4 @@ def test_each_local_rank_gets_its_own_gpu(monkeypatch, current, local_rank, inde
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
     monkeypatch.setenv("LOCAL_RANK", local_rank)
-    assert devices.resolve_device("auto") == torch.device("cuda", index)
+    assert placing.resolve_device("auto") == torch.device("cuda", index)

@@ -46,13 +46,13 @@ def test_placements_and_block_sizes_give_the_same_batches(pack, augment, shuffle
     options = {"batch_size": 4, "shuffle": shuffle, "seed": 3, "normalize": True, "augment": augment}
     expected = list(Loader(pack, placement="device", **options))
     assert all(same(Loader(pack, placement=placement, **options), expected) for placement in ("host", "disk"))
-    monkeypatch.setattr("shrinkpack.loading.feed._CPU_BLOCK", 1 << 20)
+    monkeypatch.setattr("shrinkpack.loading.batches._CPU_BLOCK", 1 << 20)
     assert same(Loader(pack, **options), expected)
 
 
 def test_works_without_torchs_embedding_lookup(pack, monkeypatch, no_kernels):
     expected = list(Loader(pack, batch_size=8, normalize=True))
-    monkeypatch.setattr("shrinkpack.loading.embedding._LOOKUP", "no_such_lookup")
+    monkeypatch.setattr("shrinkpack.loading.resident._LOOKUP", "no_such_lookup")
     assert same(Loader(pack, batch_size=8, normalize=True), expected)
 
 
@@ -141,7 +141,7 @@ def test_leaving_early_leaks_no_thread(pack, placement, small_steps):
 
 
 def test_an_error_in_the_reading_thread_reaches_the_loop(pack, monkeypatch, no_kernels):
-    monkeypatch.setattr("shrinkpack.loading.streaming.gather", lambda *_: 1 / 0)
+    monkeypatch.setattr("shrinkpack.fields.Field.gather", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         list(Loader(pack, placement="disk"))
 

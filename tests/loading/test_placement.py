@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from shrinkpack import Loader, UsageError
-from shrinkpack.loading import devices, paging
-from shrinkpack.loading.placement import choose
-from shrinkpack.loading.shards import MappedSplit
+from shrinkpack.loading import paging
+from shrinkpack.loading import placement as placing
+from shrinkpack.loading.mapping import MappedSplit
+from shrinkpack.loading.placement import choose_placement
 from tests.loading.handmade import labelled, same, write_pack
 
 MB, GB = 10**6, 10**9
@@ -26,17 +27,17 @@ MB, GB = 10**6, 10**9
     ],
 )
 def test_auto_chooses_by_free_memory(monkeypatch, device, size, host, windows, copies, expected):
-    monkeypatch.setattr(devices, "free_on_device", lambda _: 8 * GB)
-    monkeypatch.setattr(devices, "free_on_host", lambda: host)
-    placement, reason = choose(size, torch.device(device), windows=windows, copies=copies)
+    monkeypatch.setattr(placing, "free_on_device", lambda _: 8 * GB)
+    monkeypatch.setattr(placing, "free_on_host", lambda: host)
+    placement, reason = choose_placement(size, torch.device(device), windows=windows, copies=copies)
     assert placement == expected
     assert device == "cpu" or "8.0 GB free" in reason
 
 
 def test_the_hosts_memory_is_a_share_of_the_containers(monkeypatch, tmp_path):
     (tmp_path / "limit").write_text("1000\n")
-    monkeypatch.setattr(devices, "_CGROUP_LIMITS", (tmp_path / "absent", tmp_path / "limit"))
-    assert devices.free_on_host() == 0
+    monkeypatch.setattr(placing, "_CGROUP_LIMITS", (tmp_path / "absent", tmp_path / "limit"))
+    assert placing.free_on_host() == 0
 
 
 @pytest.mark.parametrize("error", [MemoryError(), torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
@@ -90,7 +91,7 @@ def test_a_disk_epoch_holds_little_beyond_its_order(tmp_path):
 def test_a_pack_larger_than_memory_is_asked_for_ahead(pack, arrays, monkeypatch, shuffle, small_steps):
     expected = list(Loader(pack, batch_size=4, shuffle=shuffle))
     asked, will_need = [], paging._will_need
-    monkeypatch.setattr(devices, "free_on_host", lambda: 1000)
+    monkeypatch.setattr(placing, "free_on_host", lambda: 1000)
     monkeypatch.setattr(paging, "_will_need", lambda start, size: (asked.append(size), will_need(start, size)))
     assert same(Loader(pack, batch_size=4, shuffle=shuffle), expected)
     assert sum(asked) == sum(array.nbytes for array in arrays.values())

@@ -193,7 +193,7 @@ def test_a_truncated_archive_is_refused(out, tmp_path, mode):
 
 
 def test_archives_that_expand_too_far_are_refused(out, tmp_path, monkeypatch):
-    monkeypatch.setattr("shrinkpack.sources.archive._ALWAYS_ALLOWED", 1 << 20)
+    monkeypatch.setattr("shrinkpack.sources.tree.archive._ALWAYS_ALLOWED", 1 << 20)
     members = {"a/1.png": encoded(1), "b/2.png": encoded(2), "b/bomb.png": bytes(8 << 20)}
     refused_by_all(write_tar(tmp_path / "set.tgz", members, "w:gz"), out, "over 200 times")
     with zipfile.ZipFile(tmp_path / "set.zip", "w", zipfile.ZIP_DEFLATED) as archive:

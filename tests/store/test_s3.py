@@ -18,9 +18,9 @@ from werkzeug.serving import make_server
 
 import shrinkpack
 from shrinkpack import GenerationGoneError, LockedError, PackError, ShrinkpackWarning, StorageError, UsageError
-from shrinkpack.pipeline.packing import update
-from tests.pipeline.test_cluster import started
+from shrinkpack.packing import manifest as publishing
 from tests.support import classed, draw, encoded, pack, run, shards_of, wait_until
+from tests.workers.test_cluster import started
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -146,7 +146,7 @@ def test_listings_beyond_a_thousand_keys_are_complete(s3, out):
 
 
 def test_reads_overlap(s3, server, src, out, monkeypatch):
-    monkeypatch.setattr("shrinkpack.pipeline.packing.plan._PROBES", 1)
+    monkeypatch.setattr("shrinkpack.packing.plan._PROBES", 1)
     raw, together, met = s3.upload(classed(src, 40)), threading.Barrier(4), threading.Event()
 
     def meet(method, path):
@@ -183,16 +183,16 @@ def test_of_two_writers_one_loses_cleanly(s3, src, out, monkeypatch, exists):
     classed(src)
     if exists:
         pack(src, s3.pack, size=6, keep=1)
-    real = update.publish
+    real = publishing.publish
 
     def overtaken(*arguments):
-        monkeypatch.setattr(update, "publish", real)
+        monkeypatch.setattr(publishing, "publish", real)
         theirs = set(s3.keys("data/shards/"))
         pack(src, s3.pack, size=8, keep=1, split="val=0.3")
         assert len(theirs & set(s3.keys("data/shards/"))) == 2  # the loser's unpublished shard and its rows
         real(*arguments)
 
-    monkeypatch.setattr(update, "publish", overtaken)
+    monkeypatch.setattr(publishing, "publish", overtaken)
     with pytest.raises(LockedError, match="another run published first"):
         pack(src, s3.pack, size=8)
     pack(src, out, size=8, split="val=0.3")

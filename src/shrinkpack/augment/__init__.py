@@ -1,18 +1,18 @@
 """torchvision's transforms for whole batches, with separate random parameters for each sample."""
 
-from shrinkpack.augment.affine import RandomAffine, RandomRotation
-from shrinkpack.augment.blur import GaussianBlur
-from shrinkpack.augment.choice import RandomApply, RandomChoice
-from shrinkpack.augment.colour import ColorJitter, Grayscale, RandomGrayscale
 from shrinkpack.augment.compose import Compose, as_compose
-from shrinkpack.augment.crop import CenterCrop, Pad, RandomCrop, Window
-from shrinkpack.augment.erasing import RandomErasing
-from shrinkpack.augment.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
-from shrinkpack.augment.mixing import CutMix, MixUp
-from shrinkpack.augment.noise import GaussianNoise
-from shrinkpack.augment.normalize import Normalize, ToTensor
-from shrinkpack.augment.plan import Plan
-from shrinkpack.augment.resize import RandomResizedCrop, Resize
+from shrinkpack.augment.draws import Window
+from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation
+from shrinkpack.augment.ops.blur import GaussianBlur
+from shrinkpack.augment.ops.choice import RandomApply, RandomChoice
+from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
+from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop
+from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
+from shrinkpack.augment.ops.mixing import CutMix, MixUp
+from shrinkpack.augment.ops.noise import GaussianNoise, RandomErasing
+from shrinkpack.augment.ops.normalize import Normalize, ToTensor
+from shrinkpack.augment.ops.resize import RandomResizedCrop, Resize
+from shrinkpack.augment.transform import TRANSFORMS, Plan, Transform
 
 __all__ = [
     "CenterCrop",
@@ -42,3 +42,9 @@ __all__ = [
     "Window",
     "as_compose",
 ]
+
+
+_exported = {name: globals()[name] for name in __all__}
+TRANSFORMS.update(
+    (name, item) for name, item in _exported.items() if isinstance(item, type) and issubclass(item, Transform)
+)

@@ -3,21 +3,20 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import groupby
-from math import prod
 from typing import Any
 
 import numpy as np
 import torch
 
+from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.callables import PerSample, is_pillow_filter
 from shrinkpack.augment.compose import Compose
-from shrinkpack.augment.per_sample import PerSample, is_pillow_filter
+from shrinkpack.augment.ops.resize import Resize
 from shrinkpack.augment.pixels import as_stored
-from shrinkpack.augment.resize import Resize
-from shrinkpack.augment.scene import Scene, Size
 from shrinkpack.augment.transform import Transform
 from shrinkpack.augment.translate import flatten, translate_one
 from shrinkpack.errors import UsageError
-from shrinkpack.fields import Field
+from shrinkpack.fields import Field, Size
 
 # Values in one chunk: few enough to stay in the cache. Changing it changes what every seed gives.
 _CHUNK = 2**20
@@ -33,7 +32,7 @@ def for_baking(augment: object) -> Compose:
     """As `as_compose`, but what has no batched equivalent runs sample by sample on Pillow images."""
     items = [item for item, _ in flatten(augment)]
     _refuse_unbakeable(items)
-    transforms: list[Transform] = []
+    transforms: list[Transform | None] = []
     for ours, group in groupby(items, lambda item: isinstance(item, Transform)):
         run = list(group)
         transforms += run if ours else _translate_or_wrap(run)
@@ -49,7 +48,7 @@ def _refuse_unbakeable(items: Any) -> None:
             _refuse_unbakeable(inner)
 
 
-def _translate_or_wrap(run: list[Any]) -> list[Transform]:
+def _translate_or_wrap(run: list[Any]) -> list[Transform | None]:
     """Foreign transforms hand one another images or tensors, so either all of a run are translated or none is."""
     try:
         return [translate_one(item, for_one_image=True) for item in run]
@@ -72,21 +71,21 @@ def bake(
     """The rows augmented, resized to `size` if given, and rounded to their stored dtypes and channels."""
     fields = {name: field._replace(shape=rows[name].shape[1:]) for name, field in fields.items() if name in rows}
     compose = Compose([compose, Resize(size)]) if size else compose
-    scene = Scene(fields, 1, torch.device("cpu"), ignore_index=ignore_index)
-    expected = compose.after(scene).fields
-    count = len(rows[scene.main])
-    step = max(_CHUNK // max(prod(field.shape) for field in (*fields.values(), *expected.values())), 1)
+    batch = BatchSpec(fields, 1, torch.device("cpu"), ignore_index=ignore_index)
+    expected = compose.after(batch).fields
+    count = len(rows[batch.main])
+    step = max(_CHUNK // max(field.numel for field in (*fields.values(), *expected.values())), 1)
     baked = {name: np.empty((0, *expected[name].shape), field.dtype) for name, field in fields.items()}
     with _one_thread(), torch.no_grad():
         generator = torch.Generator().manual_seed(int(np.random.SeedSequence(seed % 2**128).generate_state(1)[0]))
         for start in range(0, count, step):
             block = {name: torch.from_numpy(np.array(rows[name][start : start + step], order="C")) for name in fields}
-            length = len(block[scene.main])
+            length = len(block[batch.main])
             plan = compose.plan(
-                fields, length, batch_size=length, generator=generator, device=scene.device, ignore_index=ignore_index
+                fields, length, batch_size=length, generator=generator, device=batch.device, ignore_index=ignore_index
             )
             for name, x in plan.apply(block, 0).items():
-                stored = _store(x, scene, name)
+                stored = _store(x, batch, name)
                 if start == 0:
                     baked[name] = np.empty((count, *stored.shape[1:]), stored.dtype)
                 if stored.shape[1:] != baked[name].shape[1:]:
@@ -98,19 +97,19 @@ def bake(
     return baked
 
 
-def _store(x: torch.Tensor, scene: Scene, name: str) -> np.ndarray:
-    field = scene.fields[name]
-    if field.kind == "image":
-        if x.ndim != 4 or x.shape[1] not in (1, field.shape[0]):
+def _store(x: torch.Tensor, batch: BatchSpec, name: str) -> np.ndarray:
+    field = batch.fields[name]
+    if field.is_image:
+        if x.ndim != 4 or x.shape[1] not in (1, field.channels):
             raise UsageError(
                 f"The augmentation turns '{name}' from shape {field.shape} into {tuple(x.shape[1:])}, but a pack "
                 "keeps its channels. Choose them with --channels."
             )
-        x = x.expand(-1, field.shape[0], -1, -1).contiguous()
-    stored = as_stored(x, getattr(torch, field.dtype), scene.white(name))
-    if field.kind == "mask" and stored.dtype != x.dtype and not torch.equal(stored.to(x.dtype), x):
+        x = x.expand(-1, field.channels, -1, -1).contiguous()
+    stored = as_stored(x, getattr(torch, field.dtype), batch.white(name))
+    if field.is_mask and stored.dtype != x.dtype and not torch.equal(stored.to(x.dtype), x):
         raise UsageError(
-            f"The masks are stored as {field.dtype}, which cannot hold the ignore index {scene.ignore_index} that "
+            f"The masks are stored as {field.dtype}, which cannot hold the ignore index {batch.ignore_index} that "
             "pads them. Choose another with --ignore-index."
         )
     return stored.numpy()

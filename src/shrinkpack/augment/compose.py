@@ -6,44 +6,56 @@ from dataclasses import dataclass, field
 import torch
 from torch import Generator
 
-from shrinkpack.augment.crop import CenterCrop, RandomCrop, Window
-from shrinkpack.augment.custom import Opaque
-from shrinkpack.augment.draws import seeds
-from shrinkpack.augment.flip import Flip
-from shrinkpack.augment.normalize import Normalize, ToTensor
-from shrinkpack.augment.operations import Operations
-from shrinkpack.augment.plan import Plan
-from shrinkpack.augment.scene import Block, Scene, Size, Step
-from shrinkpack.augment.transform import Transform
-from shrinkpack.fields import Field
+from shrinkpack.augment.batch_spec import BatchSpec, Block, Step
+from shrinkpack.augment.callables import Opaque
+from shrinkpack.augment.draws import Window, seeds
+from shrinkpack.augment.transform import Operations, Plan, Transform
+from shrinkpack.augment.translate import translate
+from shrinkpack.fields import Field, Size
 
 
 class Compose(Transform):
     """Transforms in order: a SPEC, transforms of ours or of torchvision's, callables on a batch, or a list of any."""
 
     def __init__(self, transforms: object) -> None:
-        # Imported late, since some of the transforms that can be translated hold a Compose themselves.
-        from shrinkpack.augment.translate import translate
-
         self.transforms: list[Transform] = translate(transforms)
 
     @property
     def spec(self) -> str | None:
         """The SPEC that parses back to an equal Compose, or None if it holds a Python callable."""
-        return None if self._holds(Opaque) else ", ".join(map(repr, self.transforms))
+        return None if self._is_opaque else ", ".join(map(repr, self.transforms))
 
     @property
-    def normalizes(self) -> bool:
-        return self._holds(Normalize)
+    def crops(self) -> bool:  # type: ignore[override]
+        return any(transform.crops for transform in self._inner())
+
+    @property
+    def pads(self) -> bool:  # type: ignore[override]
+        return any(transform.pads for transform in self._inner())
+
+    @property
+    def resizes(self) -> bool:  # type: ignore[override]
+        return any(transform.resizes for transform in self._inner())
+
+    @property
+    def normalizes(self) -> bool:  # type: ignore[override]
+        return any(transform.normalizes for transform in self._inner())
 
     @property
     def is_built_in(self) -> bool:
         """Whether it runs none of the user's code: no callable, and no subclass of a transform."""
         homes = (type(transform).__module__ for transform in self.walk())
-        return not self._holds(Opaque) and all(home.startswith("shrinkpack.") for home in homes)
+        return not self._is_opaque and all(home.startswith("shrinkpack.") for home in homes)
 
-    def _holds(self, kind: type) -> bool:
-        return any(isinstance(transform, kind) for transform in self.walk())
+    @property
+    def _is_opaque(self) -> bool:
+        return any(isinstance(transform, Opaque) for transform in self.walk())
+
+    def _inner(self) -> Iterator[Transform]:
+        return (transform for transform in self.walk() if not isinstance(transform, Compose))
+
+    def steps(self) -> list[Transform]:
+        return self.transforms
 
     def walk(self) -> Iterator[Transform]:
         yield self
@@ -57,7 +69,7 @@ class Compose(Transform):
             size = changed
         return size
 
-    def after(self, scene: Scene) -> Scene:
+    def after(self, scene: BatchSpec) -> BatchSpec:
         for transform in self.transforms:
             scene = transform.after(scene)
             if isinstance(transform, Opaque):
@@ -76,10 +88,10 @@ class Compose(Transform):
         ignore_index: int = 255,
     ) -> Plan:
         """Draw the parameters of `count` consecutive samples from a CPU generator, and move them to the device."""
-        scene = Scene(dict(fields), batch_size, torch.device(device), num_classes, ignore_index)
+        scene = BatchSpec(dict(fields), batch_size, torch.device(device), num_classes, ignore_index)
         return Plan(self.prepare(count, scene, generator), scene)
 
-    def prepare(self, count: int, scene: Scene, generator: Generator) -> Operations:
+    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Operations:
         steps: list[Step] = []
         for done, transform in enumerate(self.transforms, 1):
             following = transform.after(scene)
@@ -93,10 +105,9 @@ class Compose(Transform):
     def split_window(self, size: Size) -> tuple[Window, "Compose"] | None:
         """The leading crop and the rest, if reading only that crop's window of each sample comes to the same."""
         for index, transform in enumerate(self.transforms):
-            if isinstance(transform, RandomCrop | CenterCrop):
-                window = transform.window(size, flipped=any(isinstance(t, Flip) for t in self.transforms[:index]))
-                return window and (window, Compose(self.transforms[:index] + self.transforms[index + 1 :]))
-            if not isinstance(transform, Flip | ToTensor):
+            if window := transform.window(size, flipped=any(t.mirrors for t in self.transforms[:index])):
+                return window, Compose(self.transforms[:index] + self.transforms[index + 1 :])
+            if not transform.keeps_pixels:
                 break
         return None
 
@@ -107,7 +118,7 @@ class Deferred:
 
     compose: Compose
     count: int
-    before: Scene
+    before: BatchSpec
     seed: int
     _drawn: dict[tuple[tuple[int, ...], ...], Operations] = field(default_factory=dict)
 

@@ -1,11 +1,12 @@
 """Random numbers for many samples at once, always from the generator that is passed in."""
 
 from math import log
+from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
 
-from shrinkpack.augment.scene import Size
+from shrinkpack.fields import Size
 
 _ATTEMPTS = 10  # as in torchvision
 
@@ -58,3 +59,16 @@ def boxes(
     height, width = (side.gather(0, attempt).where(found, 0)[0].long() for side in (height, width))
     top, left = up_to(count, size[0] - height, generator), up_to(count, size[1] - width, generator)
     return torch.stack([top, left, height, width], 1).where(found.T, torch.tensor(fallback, device="cpu"))
+
+
+class Window(NamedTuple):
+    """A crop that needs no padding, so that only its pixels need be read."""
+
+    size: Size
+    first: tuple[int, int]  # the least (top, left)
+    last: tuple[int, int]
+
+    def draw(self, count: int, generator: Generator) -> Tensor:
+        """Each sample's (top, left), as int64 on the CPU."""
+        ends = zip(self.first, self.last, strict=True)
+        return torch.stack([up_to(count, last - first, generator) + first for first, last in ends], 1)

@@ -6,38 +6,33 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 
-from shrinkpack import kernels
-from shrinkpack.augment.affine import RandomAffine, RandomRotation, Warp
-from shrinkpack.augment.canvas import Canvas, Colour
-from shrinkpack.augment.choice import Branches, RandomApply, RandomChoice
-from shrinkpack.augment.colour import ColorJitter, Grayscale, RandomGrayscale
-from shrinkpack.augment.crop import CenterCrop, Pad, RandomCrop, sides
-from shrinkpack.augment.erasing import RandomErasing
-from shrinkpack.augment.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
-from shrinkpack.augment.normalize import Normalize, ToTensor
-from shrinkpack.augment.operations import Operation
-from shrinkpack.augment.resampling import SMALL, mode_for
-from shrinkpack.augment.resize import RandomResizedCrop, Resize
-from shrinkpack.augment.scene import Params, Scene, Size, Step
-from shrinkpack.augment.transform import Geometric, Photometric
-from shrinkpack.fields import WHITE, Field
-from shrinkpack.kernels.program import FILTERS, ONE, PADDINGS, ZERO, Code, Flag, Floats, Instruction, Shape
-
-
-def as_planes(shape: tuple[int, ...]) -> Shape:
-    *channels, height, width = (1, 1, *shape)
-    return prod(channels), height, width
-
-
-def fits_kernel(shape: tuple[int, ...]) -> bool:
-    """With room for the frame that a warp adds."""
-    channels, height, width = as_planes(shape)
-    return max(channels, height, width) <= kernels.MAX_SIDE and (
-        0 < prod(shape) <= channels * (height + 3) * (width + 3) <= kernels.MAX_VALUES
-    )
+from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec, Params, Step
+from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation, Warp
+from shrinkpack.augment.ops.choice import Branches, RandomApply, RandomChoice
+from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
+from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop, sides
+from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
+from shrinkpack.augment.ops.noise import RandomErasing
+from shrinkpack.augment.ops.normalize import Normalize, ToTensor
+from shrinkpack.augment.ops.resize import SMALL, RandomResizedCrop, Resize, mode_for
+from shrinkpack.augment.transform import Geometric, Operation, Photometric
+from shrinkpack.fields import WHITE, Field, Size
+from shrinkpack.kernels.program import (
+    FILTERS,
+    MAX_VALUES,
+    ONE,
+    PADDINGS,
+    ZERO,
+    Code,
+    Flag,
+    Floats,
+    Instruction,
+    fits_kernel,
+    floats,
+)
 
 
 def has_instructions(step: Step, fields: Mapping[str, Field] | None = None) -> bool:
@@ -53,7 +48,7 @@ def has_instructions(step: Step, fields: Mapping[str, Field] | None = None) -> b
     if not all(fits_kernel(after.fields[name].shape) for name in after.aligned):
         return False
     if isinstance(step.transform, Resize | RandomResizedCrop):  # which goes across first, in bands of up to 8 rows
-        return (before.size[0] + 8) * (after.size[1] + 8) <= kernels.MAX_VALUES
+        return (before.size[0] + 8) * (after.size[1] + 8) <= MAX_VALUES
     return not isinstance(step, Branches) or all(has_instructions(each) for b in step.branches for each in b)
 
 
@@ -67,14 +62,14 @@ class FieldProgram:
 
     def extend(self, operations: Iterable[Any]) -> None:
         for operation in operations:
-            transform, scene = operation.transform, operation.scene
-            if self.name not in scene.aligned or (isinstance(transform, Photometric) and self.name != scene.main):
+            transform, batch = operation.transform, operation.scene
+            if self.name not in batch.aligned or (isinstance(transform, Photometric) and self.name != batch.main):
                 continue
             if isinstance(operation, Branches):
                 self._branch(operation)
             else:
-                _TRANSLATORS[type(transform)](self, transform, operation.params, scene)
-            self.shape = transform.after(scene).fields[self.name].shape
+                _TRANSLATORS[type(transform)](self, transform, operation.params, batch)
+            self.shape = transform.after(batch).fields[self.name].shape
 
     def add(self, code: Code, *columns: Tensor | float, when: Tensor | None = None, **settings: Any) -> None:
         """Each column is one argument or several: a tensor with a row for each sample, or a number for all."""
@@ -89,12 +84,12 @@ class FieldProgram:
     ) -> None:
         self.add(Code.CROP, top, left, shape=(1, *size), mode=PADDINGS.index(mode), offset=fill)
 
-    def fill(self, scene: Scene, colour: Colour) -> Floats:
+    def fill(self, batch: BatchSpec, colour: Colour) -> Floats:
         """A transform's fill, in the units that the values have now."""
-        canvas = Canvas.of(scene, self.name, colour)
-        if canvas.is_mask:
-            return np.array(canvas.fill, np.int32).view(np.float32)
-        return floats(canvas.values(getattr(torch, self.dtype)))
+        field = FieldSpec.of(batch, self.name, colour)
+        if field.is_mask:
+            return np.array(field.fill, np.int32).view(np.float32)
+        return floats(field.values(getattr(torch, self.dtype)))
 
     def leave_levels(self) -> Floats:
         """The gain with which the next instruction turns stored levels into floats from 0 to 1."""
@@ -126,89 +121,85 @@ class FieldProgram:
             self.dtype = branch.dtype
 
 
-def floats(values: ArrayLike) -> Floats:
-    return np.array(values, np.float32).reshape(-1)
-
-
-def _pad(program: FieldProgram, pad: Pad, params: Params, scene: Scene) -> None:
+def _pad(program: FieldProgram, pad: Pad, params: Params, batch: BatchSpec) -> None:
     left, top, _, _ = sides(pad.padding)
-    program.crop(-top, -left, pad.output_size(scene.size), program.fill(scene, pad.fill), pad.padding_mode)
+    program.crop(-top, -left, pad.output_size(batch.size), program.fill(batch, pad.fill), pad.padding_mode)
 
 
-def _random_crop(program: FieldProgram, crop: RandomCrop, params: Params, scene: Scene) -> None:
-    (left, top, _, _), _ = crop.layout(scene.size)
-    fill = program.fill(scene, crop.fill)
+def _random_crop(program: FieldProgram, crop: RandomCrop, params: Params, batch: BatchSpec) -> None:
+    (left, top, _, _), _ = crop.layout(batch.size)
+    fill = program.fill(batch, crop.fill)
     program.crop(params["top"] - top, params["left"] - left, crop.size, fill, crop.padding_mode)
 
 
-def _center_crop(program: FieldProgram, crop: CenterCrop, params: Params, scene: Scene) -> None:
-    margins = (side - kept for side, kept in zip(scene.size, crop.size, strict=True))
+def _center_crop(program: FieldProgram, crop: CenterCrop, params: Params, batch: BatchSpec) -> None:
+    margins = (side - kept for side, kept in zip(batch.size, crop.size, strict=True))
     top, left = (round(margin / 2) if margin >= 0 else -(-margin // 2) for margin in margins)
-    program.crop(top, left, crop.size, program.fill(scene, 0))
+    program.crop(top, left, crop.size, program.fill(batch, 0))
 
 
-def _flip(program: FieldProgram, flip: Geometric, params: Params, scene: Scene) -> None:
+def _flip(program: FieldProgram, flip: Geometric, params: Params, batch: BatchSpec) -> None:
     program.add(Code.FLIP_DOWN if isinstance(flip, RandomVerticalFlip) else Code.FLIP_ACROSS, when=params["chosen"])
 
 
-def _quarter_turn(program: FieldProgram, _: RandomQuarterTurn, params: Params, scene: Scene) -> None:
+def _quarter_turn(program: FieldProgram, _: RandomQuarterTurn, params: Params, batch: BatchSpec) -> None:
     turns = params["turns"]
     program.add(Code.TRANSPOSE, when=turns & 1)
     program.add(Code.FLIP_DOWN, when=(turns + 1) >> 1 & 1)
     program.add(Code.FLIP_ACROSS, when=turns >> 1)
 
 
-def _resize(program: FieldProgram, resize: Resize | RandomResizedCrop, params: Params, scene: Scene) -> None:
-    canvas, size, boxes = Canvas.of(scene, program.name, 0), resize.output_size(scene.size), params.get("box")
-    if boxes is None and size == scene.size:
+def _resize(program: FieldProgram, resize: Resize | RandomResizedCrop, params: Params, batch: BatchSpec) -> None:
+    field, size, boxes = FieldSpec.of(batch, program.name, 0), resize.output_size(batch.size), params.get("box")
+    if boxes is None and size == batch.size:
         return
-    mode = mode_for(canvas, resize.interpolation)
+    mode = mode_for(field, resize.interpolation)
     flags, gain = Flag.ANTIALIAS if resize.antialias else Flag(0), ONE
     if not mode.startswith("nearest"):
-        if program.dtype == "uint8" and (boxes is None or prod(scene.size) > SMALL):
+        if program.dtype == "uint8" and (boxes is None or prod(batch.size) > SMALL):
             flags |= Flag.LEVELS
         else:
             gain = program.leave_levels()
-            flags |= Flag.CLAMP if mode == "bicubic" and canvas.bounded else 0
-    box = (0, 0, *scene.size) if boxes is None else (boxes,)
+            flags |= Flag.CLAMP if mode == "bicubic" and field.bounded else 0
+    box = (0, 0, *batch.size) if boxes is None else (boxes,)
     program.add(Code.RESIZE, *box, shape=(1, *size), mode=FILTERS.index(mode), flags=flags, gain=gain)
 
 
-def _warp(program: FieldProgram, warp: Warp, params: Params, scene: Scene) -> None:
+def _warp(program: FieldProgram, warp: Warp, params: Params, batch: BatchSpec) -> None:
     settings: dict[str, Any] = {}
-    if warp.interpolation == "bilinear" and scene.fields[program.name].kind != "mask":
+    if warp.interpolation == "bilinear" and not batch.fields[program.name].is_mask:
         settings = {"mode": FILTERS.index("bilinear"), "gain": program.leave_levels()}
-    program.add(Code.WARP, params["matrix"], offset=program.fill(scene, warp.fill), **settings)
+    program.add(Code.WARP, params["matrix"], offset=program.fill(batch, warp.fill), **settings)
 
 
-def _jitter(program: FieldProgram, jitter: ColorJitter, params: Params, scene: Scene) -> None:
+def _jitter(program: FieldProgram, jitter: ColorJitter, params: Params, batch: BatchSpec) -> None:
     if jitter.brightness or jitter.contrast:
         flags = (Flag.CLAMP if jitter.brightness else 0) | (Flag.CONTRAST if jitter.contrast else 0)
         amounts = params.get("brightness", 1), params.get("contrast", 1)
         program.add(Code.TONE, *amounts, flags=flags, gain=program.leave_levels())
     program.to_float()
     for code, name in ((Code.SATURATE, "saturation"), (Code.HUE, "hue")):
-        if name in params and scene.channels > 1:
+        if name in params and batch.channels > 1:
             program.add(code, params[name])
 
 
-def _gray(program: FieldProgram, gray: Grayscale | RandomGrayscale, params: Params, scene: Scene) -> None:
-    if scene.channels > 1:
+def _gray(program: FieldProgram, gray: Grayscale | RandomGrayscale, params: Params, batch: BatchSpec) -> None:
+    if batch.channels > 1:
         program.to_float()
-    program.add(Code.GRAY, when=params.get("chosen"), shape=(gray.after(scene).channels, 1, 1))
+    program.add(Code.GRAY, when=params.get("chosen"), shape=(gray.after(batch).channels, 1, 1))
 
 
-def _erase(program: FieldProgram, erasing: RandomErasing, params: Params, scene: Scene) -> None:
+def _erase(program: FieldProgram, erasing: RandomErasing, params: Params, batch: BatchSpec) -> None:
     arguments = params["box"].float(), params["key"].view(torch.float32)
     if isinstance(erasing.value, str):
         program.to_float()
         program.add(Code.ERASE, *arguments, flags=Flag.NOISE)
     else:
-        program.add(Code.ERASE, *arguments, offset=program.fill(scene, erasing.value))
+        program.add(Code.ERASE, *arguments, offset=program.fill(batch, erasing.value))
 
 
-def _normalize(program: FieldProgram, normalize: Normalize, params: Params, scene: Scene) -> None:
-    if program.name in normalize.targets(scene):
+def _normalize(program: FieldProgram, normalize: Normalize, params: Params, batch: BatchSpec) -> None:
+    if program.name in normalize.targets(batch):
         gain, offset = (floats(params[name][0].numpy()) for name in ("gain", "offset"))
         program.add(Code.LINEAR, gain=gain * program.leave_levels(), offset=offset)
 
@@ -217,7 +208,7 @@ def _nothing(*_: object) -> None:
     """For what changes no value itself."""
 
 
-_TRANSLATORS: dict[type, Callable[[FieldProgram, Any, Params, Scene], None]] = {
+_TRANSLATORS: dict[type, Callable[[FieldProgram, Any, Params, BatchSpec], None]] = {
     CenterCrop: _center_crop,
     ColorJitter: _jitter,
     Grayscale: _gray,

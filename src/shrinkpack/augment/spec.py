@@ -8,16 +8,13 @@ from collections.abc import Callable
 from inspect import signature
 from typing import Any
 
-from shrinkpack.augment.conversions import CONVERSIONS
-from shrinkpack.augment.table import TRANSFORMS
-from shrinkpack.augment.transform import Transform
+from shrinkpack.augment.transform import TRANSFORMS, Transform
 from shrinkpack.errors import UsageError, suggest
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 20
 
 _EXAMPLE = 'Write calls with commas between them, as in "RandomCrop(32, padding=4), RandomHorizontalFlip()".'
-_MAKERS: dict[str, Callable[..., Transform]] = {**TRANSFORMS, **CONVERSIONS}
 _ASSIGNMENT = re.compile(r"\A\s*[\w.]+\s*=")
 # The last name before a constant, as in InterpolationMode.BILINEAR, Image.BICUBIC and torch.float32.
 _NAMESPACES = ("InterpolationMode", "Image", "Resampling", "torch")
@@ -79,15 +76,16 @@ def _last_name(node: ast.expr) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
-def _maker(name: str) -> Callable[..., Transform]:
-    if name not in _MAKERS:
-        alike = [known for known in _MAKERS if known.lower() == name.lower().replace("_", "")]
-        hint = suggest(alike[0] if alike else name, _MAKERS)
+def _maker(name: str) -> Callable[..., Transform | None]:
+    makers: dict[str, Callable[..., Transform | None]] = {**TRANSFORMS, **CONVERSIONS}
+    if name not in makers:
+        alike = [known for known in makers if known.lower() == name.lower().replace("_", "")]
+        hint = suggest(alike[0] if alike else name, makers)
         raise UsageError(f"There is no batched transform '{name:.80}'.{hint} There are: {', '.join(TRANSFORMS)}.")
-    return _MAKERS[name]
+    return makers[name]
 
 
-def _call(node: ast.Call) -> Transform:
+def _call(node: ast.Call) -> Transform | None:
     name = _last_name(node.func)
     if name is None:
         raise UsageError(f"{_shown(node)} is not a transform. {_EXAMPLE}")
@@ -139,3 +137,41 @@ def _shown(node: ast.expr) -> str:
         return f"{ast.unparse(node):.80}"
     except ValueError:  # an integer with too many digits to print
         return "a very long number"
+
+
+# torchvision's conversions between types. The data is a tensor already, so at most they mark a change of scale.
+
+
+def _nothing() -> None:
+    return None
+
+
+def _to_pillow(mode: object = None) -> None:
+    if mode is not None:
+        raise UsageError(f"ToPILImage: mode={mode!r} has no batched equivalent. Choose the channels when packing.")
+
+
+def _to_dtype(dtype: object, scale: object = False) -> Transform | None:
+    name = str(dtype).removeprefix("torch.")
+    if name == "uint8":
+        return None
+    if name not in ("float", "half", "double", "float16", "bfloat16", "float32", "float64"):
+        raise UsageError(f"ToDtype: {dtype!s:.80} has no batched equivalent. Use the Loader's dtype.")
+    if scale is not True:
+        raise UsageError("ToDtype: integer pixels always become floats from 0 to 1. Pass scale=True, or leave it out.")
+    return TRANSFORMS["ToTensor"]()
+
+
+def _convert_image_dtype(dtype: object = "float32") -> Transform | None:
+    return _to_dtype(dtype, scale=True)
+
+
+CONVERSIONS: dict[str, Callable[..., Transform | None]] = {
+    "ConvertImageDtype": _convert_image_dtype,
+    "Identity": _nothing,
+    "PILToTensor": _nothing,
+    "ToDtype": _to_dtype,
+    "ToImage": _nothing,
+    "ToPILImage": _to_pillow,
+    "ToPureTensor": _nothing,
+}

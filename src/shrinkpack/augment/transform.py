@@ -1,44 +1,67 @@
-"""What every transform has: arguments, a draw on the CPU, and a way to apply it on the device."""
+"""What every transform has: arguments, a draw on the CPU, and a way to apply it on the device.
+
+A drawn augmentation is plain data: a list of operations, each a transform with its parameters. Calling one applies it
+with torch. That is the only way on a GPU, and the reference for the kernel, for which `instructions.py` translates it.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from inspect import signature
 from typing import Any
 
+import torch
 from torch import Generator, Tensor
 
-from shrinkpack.augment.canvas import Canvas, Colour
-from shrinkpack.augment.direct import call
-from shrinkpack.augment.operations import Operation
-from shrinkpack.augment.pixels import planes
-from shrinkpack.augment.scene import Block, Params, Scene, Size, Step
+from shrinkpack.augment.batch_spec import BatchSpec, Block, Colour, FieldSpec, Params, Step
+from shrinkpack.augment.draws import Window
+from shrinkpack.augment.pixels import as_float, as_stored, planes
 from shrinkpack.errors import UsageError
+from shrinkpack.fields import Field, Kind, Size
+
+# Few kernels take these dtypes, so their values travel in one that holds them all.
+_CARRIERS = {torch.bool: torch.uint8, torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
+
+# The transforms that a SPEC can name, and that torchvision's are translated to. The package fills it with its exports.
+TRANSFORMS: dict[str, type["Transform"]] = {}
 
 
 class Transform:
     """A transform keeps each argument, in canonical form, under the argument's own name. Its repr is its SPEC."""
 
+    # What it does, for those who must decide by that.
+    crops = pads = resizes = mirrors = normalizes = False
+    keeps_pixels = False  # it changes no value, and treats every part of an image alike
+
     def output_size(self, size: Size) -> Size | None:
         """The (height, width) that it makes of a given one, or None if only running it can tell."""
         return size
 
-    def after(self, scene: Scene) -> Scene:
+    def after(self, scene: BatchSpec) -> BatchSpec:
         """The fields as it leaves them. Refuses those that it cannot take."""
         return scene
 
-    def draw(self, count: int, scene: Scene, generator: Generator) -> Params:
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
         """The parameters of `count` samples: CPU tensors with one row for each."""
         return {}
 
-    def apply(self, block: Block, params: Params, scene: Scene) -> Block:
+    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
         """The block transformed, given its rows of the parameters. May overwrite its tensors, and never syncs."""
         return block
 
-    def prepare(self, count: int, scene: Scene, generator: Generator) -> Step:
+    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
         """Draw for `count` samples, and move the parameters to the device."""
         queued = scene.device.type == "cuda"
         drawn = self.draw(count, scene, generator)
         params = {name: values.to(scene.device, non_blocking=queued) for name, values in drawn.items()}
         return Operation(self, params, scene)
+
+    def window(self, size: Size, *, flipped: bool) -> Window | None:
+        """The part of an image that it keeps, if reading only that, before any earlier flips, comes to the same."""
+        return None
+
+    def steps(self) -> list["Transform"]:
+        """What it comes to in a flat list of transforms."""
+        return [self]
 
     def walk(self) -> Iterator["Transform"]:
         """This transform and all those inside it."""
@@ -48,7 +71,7 @@ class Transform:
         self, images: Tensor, *others: Any, generator: Generator | None = None, ignore_index: int = 255
     ) -> Any:
         """Transform a batch, or one image, along with any masks, paired images and labels. They are not changed."""
-        return call(self, images, others, generator, ignore_index)
+        return _call(self, images, others, generator, ignore_index)
 
     def __repr__(self) -> str:
         shown = []
@@ -69,7 +92,7 @@ class Transform:
     def refusal(self, reason: str) -> UsageError:
         return UsageError(f"{type(self).__name__}: {reason}")
 
-    def need_planes(self, scene: Scene) -> None:
+    def need_planes(self, scene: BatchSpec) -> None:
         field = scene.fields[scene.main]
         if scene.main not in scene.aligned or field.dtype.startswith("complex"):
             raise self.refusal(
@@ -77,10 +100,10 @@ class Transform:
                 f"{field.shape}. Pass a callable instead."
             )
 
-    def need_one_size(self, scene: Scene) -> None:
+    def need_one_size(self, scene: BatchSpec) -> None:
         self.need_planes(scene)
         for name in scene.aligned:
-            if (size := scene.fields[name].shape[-2:]) != scene.size:
+            if (size := scene.fields[name].size) != scene.size:
                 raise self.refusal(
                     f"'{scene.main}' is {scene.size[0]}x{scene.size[1]} and '{name}' is {size[0]}x{size[1]}, so they "
                     "cannot share one geometry. Give them one size."
@@ -94,6 +117,73 @@ class Transform:
             )
 
 
+@dataclass(frozen=True)
+class Operation:
+    transform: Transform
+    params: Params  # a row for each sample
+    scene: BatchSpec  # the fields as it finds them
+
+    def __call__(self, block: Block, start: int) -> Block:
+        """Apply it to a block whose first sample is number `start` of those drawn for."""
+        stop = start + block[self.scene.main].shape[0]
+        params = {name: values[start:stop] for name, values in self.params.items()}
+        return self.transform.apply(block, params, self.scene)
+
+
+class Operations(tuple[Step, ...]):
+    """Operations in order."""
+
+    @classmethod
+    def of(cls, step: Step) -> "Operations":
+        return step if isinstance(step, cls) else cls([step])
+
+    def __call__(self, block: Block, start: int) -> Block:
+        for operation in self:
+            block = operation(block, start)
+        return block
+
+
+class Plan:
+    """The augmentation of a run of consecutive samples. `operations` lists each transform with its parameters."""
+
+    def __init__(self, step: Step, scene: BatchSpec) -> None:
+        self.operations = Operations.of(step)
+        self._scene = scene
+        self._device_type = scene.device.type
+        self._carriers: dict[str, torch.dtype] = {}
+        self._stored: dict[str, torch.dtype] = {}
+        for name, field in scene.fields.items():
+            dtype = getattr(torch, field.dtype)
+            if field.is_mask and not _holds(dtype, scene.ignore_index):
+                self._carriers[name] = torch.int64
+            elif not field.is_label and dtype in _CARRIERS:
+                self._carriers[name], self._stored[name] = _CARRIERS[dtype], dtype
+
+    def only(self, step: Step) -> "Plan":
+        """A plan of one of the operations."""
+        return Plan(step, self._scene)
+
+    def apply(self, block: Block, start: int) -> Block:
+        """Transform the whole batches that begin at sample `start`. May overwrite the block's tensors.
+
+        An image comes back in its stored dtype, or as floats with uint8 and uint16 scaled to 0..1.
+        """
+        whole = {name: dtype for name, dtype in self._carriers.items() if not block[name].is_floating_point()}
+        block = block | {name: block[name].to(dtype) for name, dtype in whole.items()}
+        if torch.amp.is_autocast_available(self._device_type) and torch.is_autocast_enabled(self._device_type):
+            # Batches must not depend on whether the training loop asks for them inside an autocast region.
+            with torch.autocast(self._device_type, enabled=False):
+                block = self.operations(block, start)
+        else:
+            block = self.operations(block, start)
+        unscaled = [name for name in self._stored if not block[name].is_floating_point()]
+        return block | {name: block[name].to(self._stored[name]) for name in unscaled}
+
+
+def _holds(dtype: torch.dtype, value: int) -> bool:
+    return dtype != torch.bool and torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max
+
+
 class Geometric(Transform):
     """Moves pixels, in the same way for every field of a sample."""
 
@@ -102,21 +192,21 @@ class Geometric(Transform):
     def output_size(self, size: Size) -> Size:
         return size
 
-    def move(self, x: Tensor, params: Params, canvas: Canvas) -> Tensor:
+    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
         """Transform one field, which is N x C x H x W."""
         raise NotImplementedError
 
-    def after(self, scene: Scene) -> Scene:
+    def after(self, scene: BatchSpec) -> BatchSpec:
         self.need_one_size(scene)
         self.need_channels("fill", self.fill, scene.channels)
         size = self.output_size(scene.size)
-        return scene.reshaped({name: (*scene.fields[name].shape[:-2], *size) for name in scene.aligned})
+        return scene.reshaped({name: scene.fields[name].resized(size).shape for name in scene.aligned})
 
-    def apply(self, block: Block, params: Params, scene: Scene) -> Block:
+    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
         result = dict(block)
         for name in scene.aligned:
             x = block[name]
-            moved = self.move(planes(x), params, Canvas.of(scene, name, self.fill))
+            moved = self.move(planes(x), params, FieldSpec.of(scene, name, self.fill))
             result[name] = moved if x.ndim == 4 else moved.reshape(*x.shape[:-2], *moved.shape[-2:])
         return result
 
@@ -124,15 +214,58 @@ class Geometric(Transform):
 class Photometric(Transform):
     """Changes the values of the main image. Masks and paired images are targets, and stay as they are."""
 
-    def change(self, x: Tensor, params: Params, scene: Scene) -> Tensor:
+    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
         """Transform the images, which are N x C x H x W and either floats or still as stored."""
         raise NotImplementedError
 
-    def after(self, scene: Scene) -> Scene:
+    def after(self, scene: BatchSpec) -> BatchSpec:
         self.need_planes(scene)
         return scene
 
-    def apply(self, block: Block, params: Params, scene: Scene) -> Block:
+    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
         x = block[scene.main]
         changed = self.change(planes(x), params, scene)
         return {**block, scene.main: changed if x.ndim == 4 else changed.reshape(x.shape)}
+
+
+def _call(
+    transform: Transform, images: Tensor, others: tuple[Any, ...], generator: Generator | None, ignore_index: int
+) -> Any:
+    """The arguments transformed, in their order and dtypes: a tensor for one, and a tuple for several."""
+    if not isinstance(images, Tensor) or images.ndim not in (3, 4):
+        found = f"shape {tuple(images.shape)}" if isinstance(images, Tensor) else type(images).__name__
+        raise transform.refusal(f"it takes a tensor of N x C x H x W, or C x H x W for one image, not {found}.")
+    single = images.ndim == 3
+    given = {"image": images} | {f"argument {index}": other for index, other in enumerate(others, 2)}
+    tensors = {name: x for name, x in given.items() if isinstance(x, Tensor)}
+    block = {name: (x[None] if single else x).as_subclass(Tensor) for name, x in tensors.items()}
+    count = len(block["image"])
+    fields: dict[str, Field] = {}
+    for name, x in block.items():
+        if x.shape[:1] != (count,):
+            raise UsageError(f"There are {count} images, but {name} has shape {tuple(x.shape)}. Give a row for each.")
+        if x.requires_grad and torch.is_grad_enabled():
+            raise transform.refusal(f"{name} requires a gradient, and none passes through. Detach it first.")
+        kind = _kind(x, type(tensors[name]).__name__) if fields else Kind.IMAGE
+        fields[name] = Field.of(kind, x)
+    if count:
+        scene = BatchSpec(fields, count, images.device, ignore_index=ignore_index)
+        scaled = transform.after(scene).scaled
+        plan = Plan(transform.prepare(count, scene, generator or torch.default_generator), scene)
+        copies = {name: x.clone(memory_format=torch.contiguous_format) for name, x in block.items()}
+        for name, x in plan.apply(copies, 0).items():
+            dtype = block[name].dtype
+            if fields[name].has_values:
+                floats = scaled and not dtype.is_floating_point
+                x = as_float(x, scene.white(name)) if floats else as_stored(x, dtype, scene.white(name))
+            given[name] = x[0] if single else x
+    return tuple(given.values()) if others else given["image"]
+
+
+def _kind(x: Tensor, class_name: str) -> Kind:
+    if x.ndim < 3:
+        return Kind.LABEL
+    if x.is_floating_point():
+        return Kind.IMAGE if x.ndim == 4 else Kind.ARRAY
+    pixels = x.ndim == 4 and x.dtype in (torch.uint8, torch.uint16) and class_name != "Mask"
+    return Kind.IMAGE if pixels else Kind.MASK

@@ -6,22 +6,16 @@ from typing import Any
 
 from torch import nn
 
-from shrinkpack.augment.compose import Compose
-from shrinkpack.augment.conversions import CONVERSIONS
-from shrinkpack.augment.custom import OnBatch, name_of
-from shrinkpack.augment.spec import parse
-from shrinkpack.augment.table import TRANSFORMS
-from shrinkpack.augment.transform import Transform
+from shrinkpack.augment.callables import OnBatch, name_of
+from shrinkpack.augment.spec import CONVERSIONS, parse
+from shrinkpack.augment.transform import TRANSFORMS, Transform
 from shrinkpack.errors import UsageError
 
 
 def translate(augment: object) -> list[Transform]:
     """A flat list of batched transforms. What has no batched equivalent is refused by name."""
-    result: list[Transform] = []
-    for item, for_one_image in flatten(augment):
-        transform = translate_one(item, for_one_image)
-        result += transform.transforms if isinstance(transform, Compose) else [transform]
-    return result
+    translated = (translate_one(*leaf) for leaf in flatten(augment))
+    return [transform for transform in translated if transform is not None]
 
 
 def flatten(augment: object, for_one_image: bool = False) -> Iterator[tuple[Any, bool]]:
@@ -31,15 +25,16 @@ def flatten(augment: object, for_one_image: bool = False) -> Iterator[tuple[Any,
     if isinstance(augment, list | tuple | nn.ModuleList) or type(augment) is nn.Sequential:
         for item in augment:
             yield from flatten(item, for_one_image)
-    elif isinstance(augment, Compose):
-        yield from flatten(augment.transforms)
+    elif isinstance(augment, Transform):
+        yield from ((step, for_one_image) for step in augment.steps())
     elif _defined_by_torchvision(type(augment)) and type(augment).__name__ == "Compose":
         yield from flatten(augment.transforms, True)  # type: ignore[attr-defined]
     elif augment is not None:
         yield augment, for_one_image
 
 
-def translate_one(item: Any, for_one_image: bool) -> Transform:
+def translate_one(item: Any, for_one_image: bool) -> Transform | None:
+    """None for what has nothing to do here."""
     name = name_of(item)
     if isinstance(item, Transform):
         return item
@@ -67,7 +62,7 @@ def _defined_by_torchvision(kind: type) -> bool:
     return kind.__module__.startswith("torchvision.transforms")
 
 
-def _from_torchvision(item: Any) -> Transform:
+def _from_torchvision(item: Any) -> Transform | None:
     name = type(item).__name__
     maker = TRANSFORMS.get(name) or CONVERSIONS.get(name)
     if name == "Lambda":

@@ -1,4 +1,4 @@
-"""The command line. Each command's file parses, calls and renders; nothing else in the package prints."""
+"""The command line: parse, call, render. Nothing else in the package prints."""
 
 from shrinkpack.cli.app import main
 

@@ -8,8 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from shrinkpack.cli import info, pack, pin, preview, scan, shrink, verify
-from shrinkpack.cli.command import register
+from shrinkpack.cli.commands import COMMANDS, register
 from shrinkpack.cli.terminal import prepare_streams, report_failure
 from shrinkpack.commands import running
 from shrinkpack.errors import LockedError, ShrinkpackError, StorageError, UsageError
@@ -20,8 +19,8 @@ _EXIT_CODES = ((UsageError, 2), (StorageError, 74), (LockedError, 75), (Shrinkpa
 app = typer.Typer(
     name="shrinkpack", pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for module in (scan, shrink, pack, verify, info, preview, pin):
-    register(app, module.COMMAND)
+for command in COMMANDS:
+    register(app, command)
 
 
 def _show_version(asked: bool) -> None:

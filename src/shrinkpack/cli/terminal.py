@@ -11,9 +11,8 @@ from typing import Any, TextIO
 
 from shrinkpack.errors import Problem, ShrinkpackError
 from shrinkpack.options import Options
-from shrinkpack.pipeline.progress import Progress
-from shrinkpack.pipeline.results import plain
-from shrinkpack.report.safe import printable_lines
+from shrinkpack.results import Progress, plain
+from shrinkpack.text import printable_lines
 
 _LOG_SECONDS = 30  # between lines of progress in a log
 
@@ -24,10 +23,9 @@ class TerminalProgress(Progress):
         self._quiet = quiet
         warnings.showwarning = lambda message, *where, **more: self.warn(Problem("warning", (), str(message)))
 
-    def warn(self, problem: Problem) -> None:
-        super().warn(problem)
+    def show_warning(self, message: str) -> None:
         if not self._quiet:
-            _say(f"Warning: {problem.message}", sys.stderr)
+            _say(f"Warning: {message}", sys.stderr)
 
     @contextmanager
     def stage(self, title: str, total: int) -> Iterator[Callable[[int], object]]:

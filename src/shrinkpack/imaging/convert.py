@@ -3,15 +3,13 @@
 import numpy as np
 from PIL import Image
 
-from shrinkpack.imaging.colour import background_values, flatten_array, flatten_image, has_colour
-from shrinkpack.imaging.failure import ImageError
-from shrinkpack.imaging.geometry import pad, place
+from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.masks import convert_mask
-from shrinkpack.imaging.orientation import ORIENTATION_TAG, upright, valid_orientation
 from shrinkpack.imaging.raster import (
     ALPHA_MODES,
     FULL_SIZE,
     MODE_OF_BANDS,
+    ORIENTATION_TAG,
     PILLOW_MODES,
     Array,
     Raster,
@@ -20,10 +18,21 @@ from shrinkpack.imaging.raster import (
     as_array,
     from_pillow,
     image_to_array,
+    upright,
+    valid_orientation,
 )
-from shrinkpack.imaging.resize import resize_array, resize_image
+from shrinkpack.imaging.resize import fit_geometry, pad, resize_array, resize_image
 from shrinkpack.imaging.spec import Notes, PixelSpec
-from shrinkpack.imaging.values import cast, map_values, stretch, white
+from shrinkpack.imaging.values import (
+    background_values,
+    cast,
+    flatten_array,
+    flatten_image,
+    has_colour,
+    map_values,
+    stretch,
+    white,
+)
 
 __all__ = ["convert_array", "convert_mask", "convert_pillow", "convert_raster"]
 
@@ -124,6 +133,6 @@ def _to_size(pixels: Image.Image | Array, height: int, width: int, spec: PixelSp
     resized = spec.size is not None and tuple(spec.size) != (height, width)
     if isinstance(pixels, Image.Image):
         if resized:
-            pixels = resize_image(pixels, place(height, width, spec), spec, (width, height), scale)
+            pixels = resize_image(pixels, fit_geometry(height, width, spec), spec, (width, height), scale)
         return image_to_array(pixels)
-    return resize_array(pixels, place(height, width, spec), spec, (width, height), scale) if resized else pixels
+    return resize_array(pixels, fit_geometry(height, width, spec), spec, (width, height), scale) if resized else pixels

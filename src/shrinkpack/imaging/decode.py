@@ -11,8 +11,8 @@ from typing import BinaryIO, NamedTuple, NoReturn
 import numpy as np
 
 from shrinkpack.imaging.convert import convert_raster
-from shrinkpack.imaging.decoders.table import PREFIX_BYTES, find_decoder
-from shrinkpack.imaging.failure import ImageError, ends_early
+from shrinkpack.imaging.decoders import PREFIX_BYTES, find_decoder
+from shrinkpack.imaging.errors import ImageError, ends_early
 from shrinkpack.imaging.masks import convert_mask, read_ids
 from shrinkpack.imaging.raster import FULL_SIZE, Array, Opened, Raster
 from shrinkpack.imaging.spec import Header, MaskSpec, Notes, PixelSpec

@@ -4,11 +4,9 @@ import numpy as np
 from PIL import Image
 
 from shrinkpack.errors import some
-from shrinkpack.imaging.failure import ImageError
-from shrinkpack.imaging.geometry import pad, place
-from shrinkpack.imaging.orientation import upright
-from shrinkpack.imaging.raster import ALPHA_MODES, Array, Raster, as_array
-from shrinkpack.imaging.resize import pick_nearest
+from shrinkpack.imaging.errors import ImageError
+from shrinkpack.imaging.raster import ALPHA_MODES, Array, Raster, as_array, upright
+from shrinkpack.imaging.resize import fit_geometry, pad, pick_nearest
 from shrinkpack.imaging.spec import MaskSpec, PixelSpec
 from shrinkpack.imaging.values import stretch, white
 
@@ -41,7 +39,7 @@ def read_ids(raster: Raster, bits: int, mask: MaskSpec) -> Array:
 def convert_mask(ids: Array, spec: PixelSpec, mask: MaskSpec) -> Array:
     """Fit H x W ids as their image is fitted, by nearest neighbour. Padding holds the id that is ignored."""
     if spec.size and tuple(spec.size) != ids.shape:
-        ids = pick_nearest(ids, place(ids.shape[0], ids.shape[1], spec))
+        ids = pick_nearest(ids, fit_geometry(ids.shape[0], ids.shape[1], spec))
     if ids.dtype.kind not in "biu" and not (ids.dtype.kind == "f" and (np.rint(ids) == ids).all()):
         raise ImageError("the mask holds values that are not whole numbers. Save it with integer ids", "unsupported")
     if spec.size and tuple(spec.size) != ids.shape:

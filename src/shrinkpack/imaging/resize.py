@@ -1,18 +1,65 @@
-"""Antialiased resizing: a cheap box reduction does most of the way, and the chosen filter does the rest."""
+"""Resizing: which part of an image goes where, then a cheap box reduction, and the chosen filter for the rest.
+
+Images and their masks share the geometry, so they stay aligned.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from shrinkpack.imaging.failure import ImageError
-from shrinkpack.imaging.geometry import Box, Placement
+from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.raster import FULL_SIZE, Array, Scale, array_to_image, image_to_array
 from shrinkpack.imaging.spec import FILTERS, PixelSpec
 from shrinkpack.imaging.values import cast
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 # A reduction leaves at least this many pixels to each output pixel, so that the filter still has a shape to apply.
 _GAP = 3
 
 _RESAMPLING = {name: Image.Resampling[name.upper()] for name in FILTERS}
+
+
+class Geometry(NamedTuple):
+    """The `box` of the source is resized to `height` x `width`. Padding may then bring it to the full size."""
+
+    box: Box
+    height: int
+    width: int
+
+    @property
+    def steps(self) -> tuple[float, float]:
+        """Source pixels to one output pixel, across and down."""
+        left, top, right, bottom = self.box
+        return (right - left) / self.width, (bottom - top) / self.height
+
+
+def fit_geometry(height: int, width: int, spec: PixelSpec) -> Geometry:
+    """Fit an image to `spec.size`. Cropping is as in Pillow's ImageOps.fit, and padding as in ImageOps.pad."""
+    out_height, out_width = spec.size or (height, width)
+    box: Box = (0, 0, width, height)
+    wider = width * out_height - out_width * height  # than the target: positive, zero or negative
+    if spec.fit == "crop" and wider > 0:
+        margin = (width - out_width / out_height * height) / 2
+        box = (margin, 0, width - margin, height)
+    elif spec.fit == "crop" and wider < 0:
+        margin = (height - width / (out_width / out_height)) / 2
+        box = (0, margin, width, height - margin)
+    elif spec.fit == "pad" and wider > 0:
+        out_height = max(1, round(height / width * out_width))
+    elif spec.fit == "pad" and wider < 0:
+        out_width = max(1, round(width / height * out_height))
+    return Geometry(box, out_height, out_width)
+
+
+def pad(values: Array, size: tuple[int, int], fill: Array | int) -> Array:
+    """Centre values whose first axes are H x W on a canvas of `size`."""
+    height, width = values.shape[:2]
+    canvas = np.full((*size, *values.shape[2:]), fill, values.dtype)
+    top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
+    canvas[top : top + height, left : left + width] = values
+    return canvas
 
 
 def most_reduction(step: float, spec: PixelSpec) -> int:
@@ -23,49 +70,49 @@ def most_reduction(step: float, spec: PixelSpec) -> int:
     return 1 if spec.exact or spec.filter in ("box", "nearest") else max(1, int(step / _GAP))
 
 
-def box_factors(height: int, width: int, placement: Placement, spec: PixelSpec) -> Scale:
+def box_factors(height: int, width: int, geometry: Geometry, spec: PixelSpec) -> Scale:
     """The width and height of the boxes that an image of this size is first reduced by."""
-    step_x, step_y = placement.steps
+    step_x, step_y = geometry.steps
     return _factor(width, most_reduction(step_x, spec)), _factor(height, most_reduction(step_y, spec))
 
 
 def resize_image(
-    image: Image.Image, placement: Placement, spec: PixelSpec, extent: tuple[int, int], scale: Scale
+    image: Image.Image, geometry: Geometry, spec: PixelSpec, extent: tuple[int, int], scale: Scale
 ) -> Image.Image:
     """Resize an L, RGB or F image. It shows a source of `extent` (width, height), made `scale` times smaller."""
     resampling = _RESAMPLING[spec.filter]
-    step_x, step_y = placement.steps
+    step_x, step_y = geometry.steps
     across, down = scale
     if scale == FULL_SIZE:  # what a decoder has reduced is small already, and a second reduction would cost accuracy
-        across, down = box_factors(image.height, image.width, placement, spec)
+        across, down = box_factors(image.height, image.width, geometry, spec)
         if across * down > 1:
             image = image.reduce((across, down))
     if extent[0] % across:
         image = _mend_edge(image, 0, extent[0] / across, step_x / across, resampling)
     if extent[1] % down:
         image = _mend_edge(image, 1, extent[1] / down, step_y / down, resampling)
-    left, top, right, bottom = placement.box
+    left, top, right, bottom = geometry.box
     box = (left / across, top / down, right / across, bottom / down)
-    return image.resize((placement.width, placement.height), resampling, box)
+    return image.resize((geometry.width, geometry.height), resampling, box)
 
 
-def resize_array(values: Array, placement: Placement, spec: PixelSpec, extent: tuple[int, int], scale: Scale) -> Array:
+def resize_array(values: Array, geometry: Geometry, spec: PixelSpec, extent: tuple[int, int], scale: Scale) -> Array:
     """Resize H x W x C values of any type, band by band."""
     if spec.filter == "nearest":
-        return pick_nearest(values, placement)
+        return pick_nearest(values, geometry)
     if values.dtype.kind not in "biuf":
         raise ImageError(f"{values.dtype} values cannot be blended. Pass --filter nearest", "unsupported")
     mode, working = ("L", np.uint8) if values.dtype == np.uint8 else ("F", np.float32)
     bands = (array_to_image(values[..., band].astype(working), mode) for band in range(values.shape[2]))
-    small = np.dstack([image_to_array(resize_image(band, placement, spec, extent, scale)) for band in bands])
+    small = np.dstack([image_to_array(resize_image(band, geometry, spec, extent, scale)) for band in bands])
     return small if small.dtype == values.dtype else cast(small, values.dtype)
 
 
-def pick_nearest(values: Array, placement: Placement) -> Array:
+def pick_nearest(values: Array, geometry: Geometry) -> Array:
     """Nearest-neighbour resizing of the first two axes. It only copies, so it is exact for every type."""
-    left, top, right, bottom = placement.box
-    rows = _nearest_indices(values.shape[0], top, bottom, placement.height)
-    columns = _nearest_indices(values.shape[1], left, right, placement.width)
+    left, top, right, bottom = geometry.box
+    rows = _nearest_indices(values.shape[0], top, bottom, geometry.height)
+    columns = _nearest_indices(values.shape[1], left, right, geometry.width)
     return values[rows][:, columns]
 
 

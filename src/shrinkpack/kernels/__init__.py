@@ -7,8 +7,6 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-MAX_SIDE, MAX_VALUES = 1 << 21, 1 << 30  # of a sample, as in c/kernels.h
-
 
 def _load() -> tuple[Any, str]:
     if os.environ.get("SHRINKPACK_KERNELS", "").strip().lower() in ("0", "false", "no", "off"):
@@ -30,4 +28,4 @@ if TYPE_CHECKING:
 else:
     native = _module
 
-__all__ = ["MAX_SIDE", "MAX_VALUES", "description", "enabled", "native"]
+__all__ = ["description", "enabled", "native"]

@@ -1,10 +1,13 @@
 """The language of the augmentation kernel. The numbers are those of c/kernels.h."""
 
 from enum import IntEnum, IntFlag
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+_MAX_SIDE, MAX_VALUES = 1 << 21, 1 << 30  # of a sample, as in c/kernels.h
 
 Shape = tuple[int, int, int]  # channels, height, width
 Floats = NDArray[np.float32]
@@ -73,3 +76,20 @@ class Conversion(NamedTuple):
     gain: Floats = ONE
     offset: Floats = ZERO
     channels_last: bool = False
+
+
+def as_planes(shape: tuple[int, ...]) -> Shape:
+    *channels, height, width = (1, 1, *shape)
+    return prod(channels), height, width
+
+
+def fits_kernel(shape: tuple[int, ...]) -> bool:
+    """With room for the frame that a warp adds."""
+    channels, height, width = as_planes(shape)
+    return max(channels, height, width) <= _MAX_SIDE and (
+        0 < prod(shape) <= channels * (height + 3) * (width + 3) <= MAX_VALUES
+    )
+
+
+def floats(values: ArrayLike) -> Floats:
+    return np.array(values, np.float32).reshape(-1)

@@ -78,7 +78,7 @@ class Cast:
         scale = [1 / (peak * std) for std in spreads]
         bias = [-mean / std for mean, std in zip(stats.mean, spreads, strict=True)]
         both = torch.tensor([scale, bias], dtype=self._working, device=self.device)
-        first, second = both.view(2, -1, 1, 1) if self.field.kind == "image" else both
+        first, second = both.view(2, -1, 1, 1) if self.field.is_image else both
         return first, second
 
     def _spread_over(self, dtype: torch.dtype, shape: torch.Size) -> tuple[Tensor, Tensor]:

@@ -10,14 +10,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from shrinkpack.errors import UsageError
+from shrinkpack.errors import UsageError, whole_number
 from shrinkpack.fields import Field
-from shrinkpack.loading.devices import resolve_device
+from shrinkpack.loading.mapping import MappedSplit, open_split
+from shrinkpack.loading.placement import resolve_device
 from shrinkpack.loading.resident import upload
-from shrinkpack.loading.shards import MappedSplit
-from shrinkpack.loading.state import whole_number
-from shrinkpack.store.generation import open_generation
-from shrinkpack.store.place import Location
+from shrinkpack.store.locations import Location
 
 
 class PackDataset(Dataset[tuple[Any, ...]]):
@@ -51,12 +49,9 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         cache_size: int | str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if generation is not None:
-            generation = whole_number("generation", generation, 1)
-        opened = open_generation(
-            pack, generation, cache_dir=cache_dir, cache_size=cache_size, storage_options=storage_options
+        self._mapped = open_split(
+            pack, split, generation, verify, cache_dir=cache_dir, cache_size=cache_size, storage_options=storage_options
         )
-        self._mapped = (MappedSplit.newest if generation is None else MappedSplit)(opened, split, verify)
         self._copy = 0
         self.transform = transform
         self.target_transform = target_transform
@@ -73,11 +68,8 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         shard = self._mapped.shards(self._copy)[number]
         sample: dict[str, Any] = {}
         for name, field in self._mapped.split.fields.items():
-            value = shard[name][row - self._starts[number], ...]
-            if field.kind == "label" and field.dtype == "int64":
-                sample[name] = value.tolist()  # a class is a plain int, as in ImageFolder
-            else:
-                sample[name] = torch.from_numpy(value.astype("int64" if field.kind == "mask" else field.dtype))
+            value = field.sample(shard[name], row - self._starts[number])
+            sample[name] = value if field.is_class_index else torch.from_numpy(value)
         if self.transform is not None:
             sample["image"] = self.transform(sample["image"])
         if self.target_transform is not None and "label" in sample:
@@ -89,14 +81,13 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         return {key: value for key, value in vars(self).items() if key not in cached}
 
     def __repr__(self) -> str:
-        label = self._mapped.generation.place.label
+        label = self._mapped.generation.storage.label
         return f"PackDataset({label!r}, split={self.split!r}, generation={self.generation}): {len(self):,} samples"
 
     def tensors(self, device: str | int | torch.device = "cpu") -> tuple[Tensor, ...]:
         """The whole split, one new tensor for each field. Transforms are not applied."""
         target = resolve_device(device)
-        columns = ((field, upload(self._mapped, self._copy, name, target)) for name, field in self.fields.items())
-        return tuple(column.long() if field.kind == "mask" else column for field, column in columns)
+        return tuple(f.collate(upload(self._mapped, self._copy, name, target)) for name, f in self.fields.items())
 
     def set_epoch(self, epoch: int) -> None:
         """Read the baked copy that a Loader reads in this epoch. Persistent DataLoader workers do not see this."""
@@ -148,7 +139,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     @cached_property
     def ids(self) -> list[str]:
         """Each sample's path relative to the source, or its row number there."""
-        return [name for rows in self._mapped.facts() for name in rows.ids]
+        return self._mapped.ids()
 
     @cached_property
     def groups(self) -> list[str | None] | None:
@@ -162,11 +153,13 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     def _starts(self) -> list[int]:
         return self._mapped.offsets.tolist()
 
-    def _on(self, mapped: MappedSplit) -> "PackDataset":
-        """A dataset like this one on another generation."""
-        moved = PackDataset.__new__(PackDataset)
-        vars(moved).update(self.__getstate__(), _mapped=mapped, _copy=0)
-        return moved
+    @classmethod
+    def _over(cls, mapped: MappedSplit, like: "PackDataset | None") -> "PackDataset":
+        """A Loader's dataset: over the rows that it has mapped, and otherwise like the one that it had before."""
+        dataset = cls.__new__(cls)
+        state = {"transform": None, "target_transform": None} if like is None else like.__getstate__()
+        vars(dataset).update(state, _mapped=mapped, _copy=0)
+        return dataset
 
 
 class _NoLabelsError(UsageError, AttributeError):

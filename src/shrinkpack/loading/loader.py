@@ -4,24 +4,22 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from numpy.typing import ArrayLike
 
-from shrinkpack.augment import as_compose
-from shrinkpack.errors import ShrinkpackWarning
-from shrinkpack.loading.dataset import PackDataset
-from shrinkpack.loading.devices import resolve_device
-from shrinkpack.loading.feed import Feed
-from shrinkpack.loading.order import Order, Shuffle
-from shrinkpack.loading.placement import Placement
+from shrinkpack.errors import ShrinkpackWarning, whole_number
+from shrinkpack.loading.batches import BatchMaker, LoaderOptions
+from shrinkpack.loading.mapping import MappedSplit, open_split
+from shrinkpack.loading.order import Order, Shuffle, as_array
+from shrinkpack.loading.placement import Placement, resolve_device
 from shrinkpack.loading.ranks import Ranks
-from shrinkpack.loading.sampling import as_array
-from shrinkpack.loading.settings import Settings
-from shrinkpack.loading.shards import MappedSplit
-from shrinkpack.loading.state import InEpochs, saved_position, whole_number
-from shrinkpack.store.place import Location
+from shrinkpack.loading.state import InEpochs, saved_position
+from shrinkpack.store.locations import Location
+
+if TYPE_CHECKING:
+    from shrinkpack.loading.dataset import PackDataset
 
 
 class Loader(InEpochs):
@@ -89,11 +87,15 @@ class Loader(InEpochs):
         cache_size: int | str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._settings = Settings(
+        if augment is not None:
+            from shrinkpack.augment import as_compose
+
+            augment = as_compose(augment)
+        self._options = LoaderOptions(
             batch_size=whole_number("batch_size", batch_size, 1),
             shuffle=shuffle,
             drop_last=drop_last,
-            augment=None if augment is None else as_compose(augment),
+            augment=augment,
             normalize=normalize,
             dtype=dtype,
             channels_last=channels_last,
@@ -113,22 +115,17 @@ class Loader(InEpochs):
         self._given_ranks = rank, world_size
         super().__init__()
         self._ranks = Ranks.find(rank, world_size)
-        self._dataset = PackDataset(
-            pack,
-            split,
-            generation=generation,
-            verify=verify,
-            cache_dir=cache_dir,
-            cache_size=cache_size,
-            storage_options=storage_options,
+        self._dataset: PackDataset | None = None
+        mapped = open_split(
+            pack, split, generation, verify, cache_dir=cache_dir, cache_size=cache_size, storage_options=storage_options
         )
-        self._open(self._meet())
-        self._feed.source(0)
+        self._maker = BatchMaker(self._meet(mapped), self._options)
+        self._maker.reader(0)
 
     def __len__(self) -> int:
         """The batches of an epoch on this rank."""
         samples = len(self._order())
-        return samples // self.batch_size if self._settings.drop_last else -(-samples // self.batch_size)
+        return samples // self.batch_size if self._options.drop_last else -(-samples // self.batch_size)
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that a framework that calls iter() only to check that it can does not use up an epoch.
@@ -136,14 +133,14 @@ class Loader(InEpochs):
         if self.follow and self._clock.upcoming.batch == 0:
             self.refresh()
         length, position = len(self), self._clock.begin()
-        with closing(self._feed.batches(self._order(), self._seed, position.epoch, position.batch, length)) as batches:
+        with closing(self._maker.batches(self._order(), self._seed, position.epoch, position.batch, length)) as batches:
             for batch in batches:
                 position.advance(length)
                 yield batch
 
     def __repr__(self) -> str:
         return (
-            f"Loader of {self._dataset!r} in {len(self):,} batches of {self.batch_size} on {self.device}; "
+            f"Loader of {self.dataset!r} in {len(self):,} batches of {self.batch_size} on {self.device}; "
             f"placement '{self.placement}', because {self.placement_reason}"
         )
 
@@ -153,7 +150,7 @@ class Loader(InEpochs):
         A pass under way finishes on its own generation. Under torch.distributed, every rank must call this.
         """
         self._join()
-        return self._move(self._ranks.latest(self._feed.mapped, self.device))
+        return self._move(self._ranks.latest(self._maker.mapped, self.device))
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out, as plain data. One rank's state serves for all."""
@@ -173,38 +170,42 @@ class Loader(InEpochs):
         self._seed = state["seed"]
 
     @property
-    def dataset(self) -> PackDataset:
+    def dataset(self) -> "PackDataset":
+        from shrinkpack.loading.dataset import PackDataset
+
+        if self._dataset is None:
+            self._dataset = PackDataset._over(self._maker.mapped, None)
         return self._dataset
 
     @property
     def classes(self) -> list[str]:
-        return self._dataset.classes
+        return list(self._maker.mapped.generation.manifest.classes)
 
     @property
     def generation(self) -> int:
-        return self._dataset.generation
+        return self._maker.mapped.generation.number
 
     @property
     def device(self) -> torch.device:
-        return self._settings.device
+        return self._options.device
 
     @property
     def batch_size(self) -> int:
-        return self._settings.batch_size
+        return self._options.batch_size
 
     @property
     def fields(self) -> tuple[str, ...]:
         """The names of a batch's parts, in order."""
-        return self._feed.names
+        return self._maker.names
 
     @property
     def placement(self) -> Placement:
         """Where the data is kept: never "auto", but what that chose."""
-        return self._feed.choice.placement
+        return self._maker.choice.placement
 
     @property
     def placement_reason(self) -> str:
-        return self._feed.choice.reason
+        return self._maker.choice.reason
 
     @property
     def seed(self) -> int:
@@ -222,23 +223,23 @@ class Loader(InEpochs):
         return self._ranks if self._ranks.connected else Ranks.find(*self._given_ranks)
 
     def _order(self) -> Order:
-        return replace(self._feed.order, rank=self.rank, world_size=self.world_size)
+        return replace(self._maker.order, rank=self.rank, world_size=self.world_size)
 
     def _deciding(self) -> dict[str, object]:
-        mapped = self._feed.mapped
+        mapped = self._maker.mapped
         data = f"split '{mapped.name}' of {len(mapped):,} samples, digest {mapped.identity}"
-        return {"data": data, "seed": self._seed, "world_size": self.world_size, **self._settings.deciding()}
+        return {"data": data, "seed": self._seed, "world_size": self.world_size, **self._options.deciding()}
 
     def _join(self) -> None:
         """Catch up with a process group that was started after this loader was made."""
         if (ranks := self._current_ranks()) != self._ranks:
             self._ranks = ranks
-            self._move(self._meet())
+            self._move(self._meet(self._maker.mapped))
 
-    def _meet(self) -> MappedSplit:
+    def _meet(self, mapped: MappedSplit) -> MappedSplit:
         """Agree with the other ranks on the seed and the data."""
         ranks = self._ranks
-        if not self._seed_is_chosen and ranks.world_size > 1 and not ranks.connected and self._settings.is_random:
+        if not self._seed_is_chosen and ranks.world_size > 1 and not ranks.connected and self._options.is_random:
             warnings.warn(
                 "Without torch.distributed the ranks cannot share a seed, and with different seeds their samples "
                 "overlap. Pass the same seed= to each.",
@@ -248,25 +249,21 @@ class Loader(InEpochs):
         first = ranks.share(self._seed, self.device)[0]
         if not self._seed_is_chosen:
             self._seed = first
-        elif first != self._seed and self._settings.is_random:
+        elif first != self._seed and self._options.is_random:
             warnings.warn(
                 f"Rank {ranks.rank} has seed={self._seed} and rank 0 has seed={first}, so their samples overlap. "
                 "Pass the same seed to each: their augmentations differ anyway.",
                 ShrinkpackWarning,
                 stacklevel=3,
             )
-        return ranks.agree(self._dataset._mapped, self.device, may_move=self._may_move)
-
-    def _open(self, mapped: MappedSplit) -> None:
-        self._feed = Feed(mapped, self._settings)
-        self._dataset = self._dataset._on(mapped)
+        return ranks.agree(mapped, self.device, may_move=self._may_move)
 
     def _move(self, mapped: MappedSplit) -> bool:
-        old, classes = self._feed, self.classes
+        old, classes = self._maker, self.classes
         if mapped is old.mapped:
             return False
-        by_row = self._settings.indices is not None or not isinstance(self._settings.weights, str | None)
-        if by_row and self._dataset._on(mapped).ids != self._dataset.ids:
+        by_row = self._options.indices is not None or not isinstance(self._options.weights, str | None)
+        if by_row and mapped.ids() != old.mapped.ids():
             warnings.warn(
                 f"Staying on generation {self.generation}: generation {mapped.generation.number} has other rows, so "
                 "indices and weights would point at other samples. Make a new Loader to move.",
@@ -274,11 +271,13 @@ class Loader(InEpochs):
                 stacklevel=3,
             )
             return False
-        self._open(mapped)
+        self._maker = BatchMaker(mapped, self._options)
+        if self._dataset is not None:
+            self._dataset = self._dataset._over(mapped, self._dataset)
         if self._clock.upcoming.batch:  # a place to resume at means nothing in other data
             self._clock.resume(replace(self._clock.upcoming, batch=0))
         old.release()  # first, so that the device need not hold both
-        self._feed.source(self._clock.upcoming.epoch)
+        self._maker.reader(self._clock.upcoming.epoch)
         if self.classes != classes:
             warnings.warn(
                 f"Generation {self.generation} has other classes than the one before ({len(self.classes)}, and "

@@ -1,13 +1,17 @@
-"""Which rows a rank visits in an epoch, and in what order: a pure function of the settings and a seed."""
+"""Which rows a rank visits in an epoch, and in what order: a pure function of a subset, weights and a seed."""
 
 import hashlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-Rows = NDArray[np.integer[Any]]
+from shrinkpack.errors import UsageError
+from shrinkpack.loading.mapping import MappedSplit
+
+Indices = NDArray[np.integer[Any]]
 Shuffle = bool | Literal["shards"]
 
 _DRAWS_AT_ONCE = 1 << 16
@@ -22,9 +26,9 @@ def derive_seed(*parts: object) -> int:
 class Order:
     """`offsets` holds the first row of each shard, then the row count. `weights` has one entry per candidate row."""
 
-    offsets: Rows
+    offsets: Indices
     shuffle: Shuffle = False
-    indices: Rows | None = None
+    indices: Indices | None = None
     weights: NDArray[np.float64] | None = None
     num_samples: int | None = None
     rank: int = 0
@@ -43,7 +47,7 @@ class Order:
         share, extra = divmod(self.total, self.world_size)
         return share + (extra > 0 if self.pad_ranks else self.rank < extra)
 
-    def rows(self, seed: int) -> Rows:
+    def rows(self, seed: int) -> Indices:
         """This rank's rows. Every rank passes the same seed, draws the same epoch and takes its own part."""
         rows = self._draw(np.random.default_rng(seed))
         if self.world_size == 1:
@@ -54,10 +58,10 @@ class Order:
             return np.array_split(rows, self.world_size)[self.rank].copy()
         return rows[self.rank :: self.world_size].copy()
 
-    def _draw(self, rng: np.random.Generator) -> Rows:
+    def _draw(self, rng: np.random.Generator) -> Indices:
         # The order is the only thing that an epoch holds for every sample, so it is kept narrow.
         dtype = np.int32 if self.offsets[-1] < 2**31 else np.int64
-        rows: Rows = np.arange(self.offsets[-1], dtype=dtype) if self.indices is None else self.indices.astype(dtype)
+        rows: Indices = np.arange(self.offsets[-1], dtype=dtype) if self.indices is None else self.indices.astype(dtype)
         if self.weights is not None:
             return self._draw_weighted(rows, self.weights, rng)
         if self.shuffle == "shards":
@@ -70,7 +74,7 @@ class Order:
             rng.shuffle(rows)
         return rows
 
-    def _draw_weighted(self, rows: Rows, weights: NDArray[np.float64], rng: np.random.Generator) -> Rows:
+    def _draw_weighted(self, rows: Indices, weights: NDArray[np.float64], rng: np.random.Generator) -> Indices:
         bounds = np.cumsum(weights)
         bounds /= bounds[-1]
         drawn = np.empty(self.total, rows.dtype)
@@ -78,3 +82,59 @@ class Order:
             part = drawn[start : start + _DRAWS_AT_ONCE]
             part[:] = rows[np.searchsorted(bounds, rng.random(len(part)), side="right")]
         return drawn
+
+
+def as_array(values: object) -> NDArray[Any]:
+    """A private copy, so that the caller's later edits change nothing here."""
+    return np.array(values.numpy(force=True) if isinstance(values, torch.Tensor) else values)
+
+
+def describe_values(values: NDArray[Any] | None) -> str | None:
+    """A short description that differs whenever the values do."""
+    if values is None:
+        return None
+    return f"{len(values):,} values, digest {hashlib.sha256(values.tobytes()).hexdigest()[:12]}"
+
+
+def subset(indices: NDArray[Any] | None, count: int) -> Indices | None:
+    """The chosen rows, from row numbers or from a mask with one flag per row."""
+    if indices is None:
+        return None
+    if indices.dtype == bool:
+        if indices.shape != (count,):
+            raise UsageError(f"indices is a mask of shape {indices.shape}, but the split has {count:,} rows.")
+        indices = np.flatnonzero(indices)
+    if indices.size == 0:
+        raise UsageError("indices selects no row. Leave it out to use the whole split.")
+    if indices.ndim != 1 or indices.dtype.kind not in "iu":
+        raise UsageError(f"indices must be a flat sequence of row numbers, not {indices.dtype} {indices.shape}.")
+    outside = indices[(indices < 0) | (indices >= count)]
+    if len(outside):
+        raise UsageError(f"indices holds {outside[0]}, but the split's rows are 0 to {count - 1}.")
+    return indices.astype(np.int64)
+
+
+def row_weights(
+    weights: str | NDArray[Any] | None, mapped: MappedSplit, rows: Indices | None
+) -> NDArray[np.float64] | None:
+    """One weight for each of `rows`, or for each row of the split."""
+    if weights is None:
+        return None
+    chosen = slice(None) if rows is None else rows
+    if isinstance(weights, str):
+        if weights != "balanced":
+            raise UsageError(f"weights must be 'balanced' or one number per row, not {weights!r}.")
+        label = mapped.split.fields.get("label")
+        if label is None or not label.is_class_index:
+            raise UsageError("weights='balanced' needs one class per sample. Pass one weight per row instead.")
+        labels = mapped.column("label")[chosen]
+        return 1 / np.bincount(labels)[labels]
+    if weights.shape != (len(mapped),) or weights.dtype.kind not in "biuf":
+        raise UsageError(
+            f"weights must hold one number for each of the split's {len(mapped):,} rows, with or without indices, "
+            f"not {weights.dtype} {weights.shape}."
+        )
+    values = weights[chosen].astype(np.float64)
+    if not np.isfinite(values).all() or (values < 0).any() or not values.any():
+        raise UsageError("weights must be finite and not negative, and at least one chosen row must weigh more than 0.")
+    return values

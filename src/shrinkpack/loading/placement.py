@@ -1,13 +1,20 @@
-"""Decides where a split's rows are kept, and says why."""
+"""Which device batches go to, and where the rows are kept meanwhile, by how much memory is free."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
+import numpy as np
+import psutil
 import torch
 
 from shrinkpack.errors import UsageError
-from shrinkpack.loading import devices
-from shrinkpack.loading.span import Source
+from shrinkpack.loading.spans import BlockReader
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 Placement = Literal["device", "host", "disk"]
 PLACEMENTS: tuple[Placement, ...] = get_args(Placement)
@@ -16,45 +23,108 @@ _SHARE = 4  # the data may take one part in this many of the free memory: the re
 _QUICK_COPY = 256 << 20  # on the CPU, copying more would hold up the first batch and gain little over the mapping
 
 
-class Choice(NamedTuple):
+def resolve_device(device: str | int | torch.device) -> torch.device:
+    """A usable device, with its index if it is a GPU. "auto" prefers CUDA, then MPS."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        chosen = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise UsageError(f"device={device!r} is not a device. Use 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'.") from error
+    backend = {"cuda": torch.cuda, "mps": torch.backends.mps}.get(chosen.type)
+    if backend is not None and not backend.is_available():
+        raise UsageError(f"device={device!r} was asked for, but torch finds none here. Use device='auto' or 'cpu'.")
+    if chosen.type == "cuda" and chosen.index is None:
+        # Under torchrun, a script that has not called set_device would put every rank's data on GPU 0.
+        local_rank = int(os.environ.get("LOCAL_RANK", "0"))
+        return torch.device("cuda", torch.cuda.current_device() or local_rank % torch.cuda.device_count())
+    return torch.device("mps", 0) if chosen.type == "mps" else chosen
+
+
+def free_on_host() -> int:
+    """This process's share of the free memory, within its container's limit."""
+    free = psutil.virtual_memory().available
+    for limit in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            free = min(free, max(0, int(Path(limit).read_text()) - psutil.Process().memory_info().rss))
+    return free // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def free_on_device(device: torch.device) -> int:
+    """What a new tensor could use, torch's idle cache included. 0 where torch cannot tell."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    if device.type == "mps":
+        return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+    return 0
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception of its own for this. The CPU and MPS allocators raise RuntimeError."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        words in str(error) for words in ("out of memory", "allocate memory", "not enough memory")
+    )
+
+
+class PlacementChoice(NamedTuple):
     placement: Placement
     reason: str
 
 
-def choose(size: int, device: torch.device, *, windows: bool, copies: int) -> Choice:
+def choose_placement(size: int, device: torch.device, *, windows: bool, copies: int) -> PlacementChoice:
     """What "auto" means for `size` bytes of data."""
-    data, host = f"the data takes {_amount(size)}", devices.free_on_host()
+    data, host = f"the data takes {_amount(size)}", free_on_host()
     reason = ""
     if device.type != "cpu":
-        free = devices.free_on_device(device)
+        free = free_on_device(device)
         if size * _SHARE <= free:
-            return Choice("device", f"{data}, and {device} has {_amount(free)} free")
+            return PlacementChoice("device", f"{data}, and {device} has {_amount(free)} free")
         reason = f"{device} has {_amount(free)} free, too little to share with a model; "
     if windows:
-        return Choice("disk", f"{reason}only each crop's window is read, straight from the mapped shards")
+        return PlacementChoice("disk", f"{reason}only each crop's window is read, straight from the mapped shards")
     if copies > 1:
-        return Choice("disk", f"{reason}each epoch reads another baked copy, so loading one would not pay")
+        return PlacementChoice("disk", f"{reason}each epoch reads another baked copy, so loading one would not pay")
     if device.type == "cpu" and size > _QUICK_COPY:
-        return Choice("disk", f"{data}, and on the CPU the page cache serves that much without a wait to copy it")
+        return PlacementChoice(
+            "disk", f"{data}, and on the CPU the page cache serves that much without a wait to copy it"
+        )
     reason += f"{data}, and the host has {_amount(host)} free"
-    return Choice("disk" if size * _SHARE > host else "device" if device.type == "cpu" else "host", reason)
+    return PlacementChoice("disk" if size * _SHARE > host else "device" if device.type == "cpu" else "host", reason)
 
 
-def place(choice: Choice, build: Callable[[Placement], Source], *, fall_back: bool) -> tuple[Choice, Source]:
-    """Build the chosen source. If memory runs out, build the next more frugal one, or else refuse."""
+def outgrows_memory(size: int) -> bool:
+    """Whether the page cache cannot be trusted to keep this many bytes."""
+    return 2 * size > free_on_host()
+
+
+def open_placed(
+    choice: PlacementChoice, build: Callable[[Placement], BlockReader], *, fall_back: bool
+) -> tuple[PlacementChoice, BlockReader]:
+    """Open the reader of the chosen placement. If memory runs out, open the next more frugal one, or else refuse."""
     while True:
         try:
             return choice, build(choice.placement)
         except (MemoryError, RuntimeError) as error:
-            if not devices.is_out_of_memory(error) or choice.placement == "disk":
+            if not is_out_of_memory(error) or choice.placement == "disk":
                 raise
             if not fall_back:
                 raise UsageError(
                     f"placement='{choice.placement}' ran out of memory. Use placement='auto' or 'disk'."
                 ) from error
         following = PLACEMENTS[PLACEMENTS.index(choice.placement) + 1]
-        choice = Choice(following, f"{choice.reason}; but '{choice.placement}' ran out of memory")
+        choice = PlacementChoice(following, f"{choice.reason}; but '{choice.placement}' ran out of memory")
 
 
 def _amount(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
+@cache
+def keep_freed_memory() -> None:
+    """For the batches that torch makes: keeps glibc from returning their memory to the system each time.
+
+    glibc keeps up to twice the largest block it has seen freed, if that was under 32 MiB, so show it one. The block
+    is never touched, and other allocators are indifferent.
+    """
+    np.empty(31 << 20, np.uint8)

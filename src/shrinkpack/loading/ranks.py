@@ -7,9 +7,8 @@ from typing import NamedTuple, TypeVar
 import torch
 import torch.distributed as dist
 
-from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, UsageError
-from shrinkpack.loading.shards import MappedSplit
-from shrinkpack.loading.state import whole_number
+from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, UsageError, whole_number
+from shrinkpack.loading.mapping import MappedSplit
 
 T = TypeVar("T")
 
@@ -74,7 +73,7 @@ class Ranks(NamedTuple):
 
     def _compare(self, mapped: MappedSplit, device: torch.device) -> str | None:
         """How the ranks' data differs. By content, not number: each machine may have a copy with another history."""
-        where = f"{mapped.generation.place.label}, split '{mapped.name}', generation {mapped.generation.number}"
+        where = f"{mapped.generation.storage.label}, split '{mapped.name}', generation {mapped.generation.number}"
         seen: list[tuple[str | None, str]] = self.share((mapped.identity, where), device)
         for rank, (identity, text) in enumerate(seen):
             if identity is None:

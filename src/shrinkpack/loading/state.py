@@ -2,16 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
-from shrinkpack.errors import UsageError
-
-
-def whole_number(name: str, value: object, least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
+from shrinkpack.errors import UsageError, whole_number
 
 
 @dataclass
@@ -74,14 +67,14 @@ class InEpochs:
         return self._clock
 
 
-def saved_position(state: Mapping[str, Any], settings: Mapping[str, object], length: int, remedy: str) -> Position:
+def saved_position(state: Mapping[str, Any], options: Mapping[str, object], length: int, remedy: str) -> Position:
     """The position in a state, once the state is known to come from these settings."""
-    missing = [key for key in ("epoch", "batch", *settings) if not isinstance(state, Mapping) or key not in state]
+    missing = [key for key in ("epoch", "batch", *options) if not isinstance(state, Mapping) or key not in state]
     if missing:
         raise UsageError(f"This state has no '{missing[0]}'. Pass what the same kind of loader's state_dict() gave.")
     differences = [
         f"{key} is {state[key]!r} in the state and {value!r} here"
-        for key, value in settings.items()
+        for key, value in options.items()
         if state[key] != value
     ]
     if differences:

@@ -5,11 +5,12 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from shrinkpack.imaging.extensions import IMAGE_EXTENSIONS
-from shrinkpack.store.place import is_url
+from shrinkpack.imaging.decoders import IMAGE_EXTENSIONS
+from shrinkpack.store.locations import is_url
 
 LIST_MARK = "@"  # before an --exclude entry that is a file of names rather than a glob
 
+_ARRAY_EXTENSIONS = (".npy", ".npz", ".pt", ".pth")
 PLAIN = ("src", "out", "source", "like", "html", "findings")
 MAYBE_IN_SOURCE = ("labels", "classes", "mask", "mask_colours", "pair")  # still relative: to be found inside SRC
 
@@ -46,3 +47,15 @@ def anchor(name: str, value: Any, folder: str) -> Any:
 
 def _is_list(path: str) -> bool:
     return os.path.isfile(path) and os.path.splitext(path)[1].lower() not in IMAGE_EXTENSIONS
+
+
+def is_array(source: Any) -> bool:
+    """An array in memory, a Dataset, or an array's file, perhaps with a key as in data.npz:x."""
+    if not isinstance(source, str):
+        return True
+    return not os.path.isdir(source) and split_key(source)[0].lower().endswith(_ARRAY_EXTENSIONS)
+
+
+def split_key(location: str) -> tuple[str, str | None]:
+    path, _, key = location.rpartition(":")
+    return (path, key) if path.lower().endswith(_ARRAY_EXTENSIONS) else (location, None)

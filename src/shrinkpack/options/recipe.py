@@ -12,7 +12,7 @@ from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.options.paths import map_paths
 from shrinkpack.options.record import OPTIONS, Options
 from shrinkpack.options.resolve import flag, parse
-from shrinkpack.store.place import is_url, redact
+from shrinkpack.store.locations import is_url, redact
 
 IN_MEMORY = "<python object>"  # stands in for what only the calling program had
 

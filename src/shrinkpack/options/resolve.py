@@ -9,7 +9,7 @@ from typing import Any
 from shrinkpack.errors import UsageError, suggest
 from shrinkpack.options.paths import LIST_MARK, anchor, map_paths
 from shrinkpack.options.record import OPTIONS, Options
-from shrinkpack.store.place import redact
+from shrinkpack.store.locations import redact
 
 _DEFAULTS = Options()
 

@@ -1,23 +1,26 @@
-"""The scan as one self-contained HTML page. Every name goes through `_text`, so it can never be markup."""
+"""The scan as one self-contained HTML page. Every name goes through `_escaped`, so it can never be markup."""
 
 import base64
 import hashlib
 import html
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from math import ceil, floor, log2, sqrt
 from pathlib import Path
 
+from shrinkpack.audit.gallery import PATHS_SHOWN, PROBLEMS_SHOWN
+from shrinkpack.audit.result import KINDS, Gallery, ScanResult, group_by_kind
 from shrinkpack.errors import Problem, counted
-from shrinkpack.pipeline.audit.gallery import PATHS_SHOWN, PROBLEMS_SHOWN
-from shrinkpack.pipeline.audit.output import write_output
-from shrinkpack.pipeline.audit.result import KINDS, Gallery, ScanResult, group_by_kind
-from shrinkpack.report.charts import brightness_chart, size_chart
-from shrinkpack.report.page_assets import SCRIPT, STYLE
-from shrinkpack.report.safe import printable
-from shrinkpack.report.scan_facts import extent, facts, verdict
+from shrinkpack.report.files import write_output
+from shrinkpack.report.scan import extent, facts, verdict
+from shrinkpack.text import printable
 
 _CLASSES_SHOWN = 5_000
 _MANY_CLASSES = 20  # above this, a search box appears
 _IN_JSON = "scan --json lists them all."
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 440, 14, 214
+_CELLS = 48  # sizes are merged on a grid this fine, so the chart stays small for any number of files
 
 
 def write_page(result: ScanResult, path: Path) -> None:
@@ -25,7 +28,7 @@ def write_page(result: ScanResult, path: Path) -> None:
     write_output(path, "\n".join(_page(result)).encode())
 
 
-def _text(text: str) -> str:
+def _escaped(text: str) -> str:
     return html.escape(printable(text))
 
 
@@ -37,20 +40,20 @@ def _page(result: ScanResult) -> Iterator[str]:
         "Samples": list(_samples(result)),
     }
     sections = {title: parts for title, parts in sections.items() if parts}
-    script = base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode()
+    script = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{script}'"
     yield '<!doctype html><html lang="en"><meta charset="utf-8">'
     yield f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     yield '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
-    yield f"<title>Scan of {_text(result.source)}</title><style>{STYLE}</style>"
+    yield f"<title>Scan of {_escaped(result.source)}</title><style>{_STYLE}</style>"
     yield '<nav><a href="#">Overview</a>' + "".join(f'<a href="#{title}">{title}</a>' for title in sections) + "</nav>"
-    yield f"<h1>Scan of {_text(result.source)}</h1><dl>"
-    yield from (f"<dt>{name}</dt><dd>{_text(value)}</dd>" for name, value in facts(result))
-    yield f"</dl><pre>{_text(result.command)}</pre>"
+    yield f"<h1>Scan of {_escaped(result.source)}</h1><dl>"
+    yield from (f"<dt>{name}</dt><dd>{_escaped(value)}</dd>" for name, value in facts(result))
+    yield f"</dl><pre>{_escaped(result.command)}</pre>"
     for title, parts in sections.items():
         yield f'<h2 id="{title}">{title}</h2>'
         yield from parts
-    yield f"<script>{SCRIPT}</script></html>"
+    yield f"<script>{_SCRIPT}</script></html>"
 
 
 def _problems(result: ScanResult) -> Iterator[str]:
@@ -67,17 +70,17 @@ def _problems(result: ScanResult) -> Iterator[str]:
         yield "</details>"
     if result.warnings:
         yield f"<details open><summary>Warnings<span>{len(result.warnings):,}</span></summary>"
-        yield from (f"<article>{_text(warning.message)}</article>" for warning in result.warnings[:PROBLEMS_SHOWN])
+        yield from (f"<article>{_escaped(warning.message)}</article>" for warning in result.warnings[:PROBLEMS_SHOWN])
         yield "</details>"
 
 
 def _problem(problem: Problem, gallery: Gallery) -> Iterator[str]:
     shown = problem.paths[:PATHS_SHOWN]
-    yield f'<article><p>{_text(problem.message)}</p><div class="strip">'
+    yield f'<article><p>{_escaped(problem.message)}</p><div class="strip">'
     yield from (_figure(id, gallery, paired=False) for id in shown if id in gallery.pictures)
     yield "</div>"
     items = [
-        f"<li>{_text(id)}</li>"
+        f"<li>{_escaped(id)}</li>"
         for id in shown
         if id not in gallery.pictures and not problem.message.startswith(f"{id}:")
     ]
@@ -88,13 +91,13 @@ def _problem(problem: Problem, gallery: Gallery) -> Iterator[str]:
 
 def _figure(id: str, gallery: Gallery, *, paired: bool) -> str:
     picture, entry = gallery.pictures[id], gallery.entries[id]
-    path = _text(id).replace("/", "/<wbr>")
+    path = _escaped(id).replace("/", "/<wbr>")
     label = [] if paired or entry.label is None else [entry.label]
     caption = ", ".join([f"{entry.header.height}x{entry.header.width}", entry.split, *label])
     images = _image(picture.before, "as it is") + (_image(picture.after, "shrunk") if paired and picture.after else "")
     return (
         f'<figure class="{"pair" if paired else "one"}"><div>{images}</div>'
-        f"<figcaption><bdi>{path}</bdi><br>{_text(caption)}</figcaption></figure>"
+        f"<figcaption><bdi>{path}</bdi><br>{_escaped(caption)}</figcaption></figure>"
     )
 
 
@@ -115,11 +118,11 @@ def _counts(result: ScanResult) -> Iterator[str]:
         return
     most = max(*result.classes.values(), 1)
     yield from _search(result, "tbody tr")
-    heads = "".join(f"<th>{_text(split)}</th>" for split in result.splits)
+    heads = "".join(f"<th>{_escaped(split)}</th>" for split in result.splits)
     yield f'<div class="scroll"><table><thead><tr><th>Class</th>{heads}<th>All</th><th></th></tr></thead><tbody>'
     for name, total in list(result.classes.items())[:_CLASSES_SHOWN]:
         cells = _cells([*(result.class_splits[name].get(split, 0) for split in result.splits), total])
-        yield f'<tr><td>{_text(name)}</td>{cells}<td><i style="width:{total / most:.1%}"></i></td></tr>'
+        yield f'<tr><td>{_escaped(name)}</td>{cells}<td><i style="width:{total / most:.1%}"></i></td></tr>'
     totals = _cells([*result.splits.values(), result.samples])
     yield f"</tbody><tfoot><tr><th>All samples</th>{totals}<td></td></tr></tfoot></table></div>"
     if len(result.classes) > _CLASSES_SHOWN:
@@ -133,10 +136,10 @@ def _cells(counts: Sequence[int]) -> str:
 def _charts(result: ScanResult) -> Iterator[str]:
     if not result.sizes:
         return
-    yield f'<div class="charts"><div><h3>Sizes</h3>{size_chart(result.sizes)}</div>'
+    yield f'<div class="charts"><div><h3>Sizes</h3>{_size_chart(result.sizes)}</div>'
     if measured := sum(result.brightness):
         scope = "" if result.deep else f" of the {counted(measured, 'image')} on this page"
-        yield f"<div><h3>Brightness{scope}</h3>{brightness_chart(result.brightness)}</div>"
+        yield f"<div><h3>Brightness{scope}</h3>{_brightness_chart(result.brightness)}</div>"
     yield "</div>"
 
 
@@ -151,5 +154,122 @@ def _samples(result: ScanResult) -> Iterator[str]:
     yield '<div class="cards">'
     for name, ids in gallery.examples.items():
         figures = "".join(_figure(id, gallery, paired=True) for id in ids)
-        yield f'<article><h3>{_text(name)}</h3><div class="strip">{figures}</div></article>'
+        yield f'<article><h3>{_escaped(name)}</h3><div class="strip">{figures}</div></article>'
     yield "</div>"
+
+
+def _brightness_chart(counts: Sequence[int]) -> str:
+    """A histogram over 0..255."""
+    most, step, levels = max(*counts, 1), (_RIGHT - _LEFT) / len(counts), 256 // len(counts)
+    marks = []
+    for at, count in enumerate(counts):
+        if count:
+            height = max(1.5, (_BOTTOM - _TOP) * count / most)  # a lone outlier must stay visible
+            marks.append(
+                f'<rect x="{_LEFT + at * step:.1f}" y="{_BOTTOM - height:.1f}" width="{step - 1:.1f}" '
+                f'height="{height:.1f}"><title>{at * levels} to {(at + 1) * levels - 1}: {count:,}</title></rect>'
+            )
+    across = {level / 256: str(level) for level in (0, 64, 128, 192, 255)}
+    up = {count / most: f"{count:,}" for count in (0, most // 2, most)}
+    return _chart(marks, across, up, "mean brightness", "images")
+
+
+def _size_chart(sizes: Mapping[tuple[int, int], int]) -> str:
+    """Width against height on log scales. A dot's area grows with its number of images."""
+    low = floor(log2(min(min(size) for size in sizes)) - 0.2)
+    span = ceil(log2(max(max(size) for size in sizes)) + 0.2) - low
+    cells: Counter[tuple[int, ...]] = Counter()
+    members: dict[tuple[int, ...], list[tuple[int, int]]] = {}
+    for size, count in sizes.items():
+        cell = tuple(round((log2(side) - low) / span * _CELLS) for side in size)
+        cells[cell] += count
+        members.setdefault(cell, []).append(size)
+    most, marks = max(cells.values()), []
+    for cell, count in cells.most_common():
+        height, width = members[cell][0]
+        x, y = _x((log2(width) - low) / span), _y((log2(height) - low) / span)
+        about = "about " if len(members[cell]) > 1 else ""
+        marks.append(
+            f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{2.5 + 7 * sqrt(count / most):.1f}">'
+            f"<title>{about}{height}x{width}: {count:,}</title></circle>"
+        )
+    ticks = {(power - low) / span: f"{2**power:,}" for power in range(max(low, 0), low + span + 1, ceil(span / 7))}
+    return _chart(marks, ticks, ticks, "width", "height")
+
+
+def _x(share: float) -> float:
+    return _LEFT + share * (_RIGHT - _LEFT)
+
+
+def _y(share: float) -> float:
+    return _BOTTOM - share * (_BOTTOM - _TOP)
+
+
+def _chart(marks: Sequence[str], across: Mapping[float, str], up: Mapping[float, str], x_name: str, y_name: str) -> str:
+    axes = [f'<text x="{_x(share):.1f}" y="{_BOTTOM + 16}">{text}</text>' for share, text in across.items()]
+    axes += [
+        f'<path d="M{_LEFT} {_y(share):.1f}H{_RIGHT}"/>'
+        f'<text class="up" x="{_LEFT - 6}" y="{_y(share) + 4:.1f}">{text}</text>'
+        for share, text in up.items()
+    ]
+    return (
+        f'<svg viewBox="0 0 464 254" role="img" aria-label="{y_name} by {x_name}">{"".join([*axes, *marks])}'
+        f'<text x="{_x(0.5)}" y="{_BOTTOM + 34}">{x_name}</text>'
+        f'<text transform="translate(10 {_y(0.5)}) rotate(-90)">{y_name}</text></svg>'
+    )
+
+
+_STYLE = """
+:root { color-scheme: light dark; --ink: #1d2329; --soft: #5d6873; --paper: #fff; --well: #f3f5f7; --line: #dce1e6;
+  --accent: #2469b3; --bad: #b3372b; }
+@media (prefers-color-scheme: dark) { :root { --ink: #e4e8ec; --soft: #9ba6b1; --paper: #15191d; --well: #20262c;
+  --line: #343d46; --accent: #6cb0f5; --bad: #ff9184; } }
+* { box-sizing: border-box; }
+[hidden] { display: none !important; }
+body { margin: 0 auto; max-width: 1180px; padding: 0 20px 60px; font: 15px/1.45 system-ui, sans-serif;
+  color: var(--ink); background: var(--paper); overflow-wrap: anywhere; }
+nav { position: sticky; top: 0; z-index: 2; display: flex; flex-wrap: wrap; gap: 4px 20px; padding: 10px 0;
+  background: var(--paper); border-bottom: 1px solid var(--line); }
+a { color: var(--accent); text-decoration: none; }
+h1 { font-size: 24px; } h2 { font-size: 19px; margin: 36px 0 10px; scroll-margin-top: 56px; }
+h3 { font-size: 15px; margin: 0 0 6px; }
+.soft, dt, figcaption { color: var(--soft); }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: 3px 20px; } dd { margin: 0; }
+pre { padding: 10px 14px; border-radius: 6px; background: var(--well); white-space: pre-wrap; user-select: all; }
+input { width: 100%; max-width: 340px; margin-bottom: 10px; padding: 6px 10px; font: inherit; }
+details { border-top: 1px solid var(--line); } summary { padding: 9px 0; font-weight: 600; cursor: pointer; }
+summary span { margin-left: 8px; font-weight: 400; color: var(--bad); }
+article { margin-bottom: 8px; padding: 10px 12px; border-radius: 6px; background: var(--well);
+  content-visibility: auto; contain-intrinsic-size: auto 170px; }
+article p { margin: 0 0 6px; } article ul { margin: 6px 0 0; padding-left: 18px; font-size: 13px; }
+.strip { display: flex; flex-wrap: wrap; gap: 10px 14px; }
+figure { margin: 0; width: 132px; font-size: 12px; } figure.pair { width: 196px; }
+figure div { display: flex; gap: 4px; }
+img { width: 128px; height: 128px; object-fit: contain; background: var(--line); image-rendering: pixelated; }
+.pair img { width: 96px; height: 96px; } img.smooth { image-rendering: auto; }
+.findings article { flex: 1 1 340px; } .findings article:has(figure:nth-child(3)) { flex-basis: 100%; }
+.cards, .findings { display: flex; flex-wrap: wrap; gap: 0 8px; }
+.cards article { max-width: 100%; contain-intrinsic-size: auto 220px auto 190px; }
+.cards h3 { width: 0; min-width: 100%; }
+.scroll { max-height: 70vh; overflow: auto; }
+table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }
+th, td { padding: 3px 10px; border-bottom: 1px solid var(--line); text-align: right; white-space: nowrap; }
+th:first-child, td:first-child { min-width: 120px; text-align: left; white-space: normal; }
+thead th { position: sticky; top: 0; background: var(--paper); } td.none { color: var(--bad); }
+td:last-child { width: 35%; } td i { display: block; height: 10px; min-width: 1px; background: var(--accent); }
+.charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(340px, 100%), 1fr)); gap: 24px; }
+svg { width: 100%; max-width: 560px; } svg path { stroke: var(--line); }
+svg text { font-size: 11px; fill: var(--soft); text-anchor: middle; } svg .up { text-anchor: end; }
+svg rect, svg circle { fill: var(--accent); } svg circle { fill-opacity: .55; }
+"""
+
+_SCRIPT = """
+for (const box of document.querySelectorAll("input[data-filters]")) {
+  box.hidden = false;
+  box.addEventListener("input", () => {
+    const wanted = box.value.toLowerCase();
+    for (const item of document.querySelectorAll(box.dataset.filters))
+      item.hidden = !item.firstElementChild.textContent.toLowerCase().includes(wanted);
+  });
+}
+"""

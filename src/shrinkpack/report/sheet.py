@@ -1,18 +1,19 @@
-"""A labelled contact sheet."""
+"""A contact sheet, with captions in whatever script they are written."""
 
 import colorsys
 import io
 import math
+import unicodedata
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from shrinkpack.errors import UsageError
-from shrinkpack.pipeline.audit.output import write_output
-from shrinkpack.report.sheet_captions import LINE_HEIGHT, draw_caption
+from shrinkpack.report.files import write_output
 
 _SMALLEST, _LARGEST = 96, 256  # the longer side of a tile
 _GAP, _TILE_GAP = 10, 2
@@ -21,6 +22,21 @@ _FORMATS = {
     ".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF",
     ".gif": "GIF", ".pdf": "PDF",
 }  # fmt: skip
+
+_LINE_HEIGHT = 15
+_SIZE = 12
+_INK = (30, 30, 30)
+# Pillow's own font has little beyond ASCII, so these are tried after it.
+_SYSTEM_FONTS = (
+    "DejaVuSans.ttf",
+    "Arial Unicode.ttf",
+    "arial.ttf",
+    "NotoSansCJK-Regular.ttc",
+    "msyh.ttc",
+    "malgun.ttf",
+)
+
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 class Cell(NamedTuple):
@@ -62,7 +78,7 @@ def _arrange(cells: Sequence[Cell]) -> Image.Image:
     width = max(_SMALLEST, *(sum(tile.width + _TILE_GAP for tile in strip) - _TILE_GAP for strip in strips))
     height = max((tile.height for strip in strips for tile in strip), default=0)
     step_x = width + _GAP
-    step_y = height + _TILE_GAP + LINE_HEIGHT * max(cell.caption.count("\n") + 1 for cell in cells) + _GAP
+    step_y = height + _TILE_GAP + _LINE_HEIGHT * max(cell.caption.count("\n") + 1 for cell in cells) + _GAP
     columns = min(len(cells), max(1, round(math.sqrt(len(cells) * step_y / step_x * 1.3))))
     rows = math.ceil(len(cells) / columns)
     columns = math.ceil(len(cells) / rows)
@@ -70,7 +86,7 @@ def _arrange(cells: Sequence[Cell]) -> Image.Image:
     draw = ImageDraw.Draw(sheet)
     for at, (cell, strip) in enumerate(zip(cells, strips, strict=True)):
         left, top = _GAP + at % columns * step_x, _GAP + at // columns * step_y
-        draw_caption(draw, cell.caption, (left, top + height + _TILE_GAP), width)
+        _draw_caption(draw, cell.caption, (left, top + height + _TILE_GAP), width)
         for tile in strip:
             sheet.paste(tile, (left, top))
             left += tile.width + _TILE_GAP
@@ -125,3 +141,42 @@ def _fitted(picture: Image.Image, reduction: Image.Resampling) -> Image.Image:
         return picture.resize((width, height), reduction)
     factor = math.ceil(_SMALLEST / longer)  # whole, so that every pixel is drawn the same size
     return picture.resize((picture.width * factor, picture.height * factor), Image.Resampling.NEAREST)
+
+
+def _draw_caption(draw: ImageDraw.ImageDraw, caption: str, corner: tuple[int, int], width: int) -> None:
+    left, top = corner
+    for at, line in enumerate(unicodedata.normalize("NFC", caption).split("\n")):
+        font, text = _legible(line)
+        draw.text((left, top + at * _LINE_HEIGHT), _shortened(text, font, width), _INK, font)
+
+
+def _legible(line: str) -> tuple[Font, str]:
+    """A font that has every character. Failing that, escapes, which at least tell two names apart."""
+    for name in (None, *_SYSTEM_FONTS):
+        font = _font(name)
+        if font and line.isprintable() and all(_has(font, character) for character in line):
+            return font, line
+    return _font(None) or ImageFont.load_default(), line.encode("unicode_escape").decode()
+
+
+@cache
+def _font(name: str | None) -> Font | None:
+    try:
+        return ImageFont.truetype(name, _SIZE) if name else ImageFont.load_default(_SIZE)
+    except (OSError, ImportError):
+        return None
+
+
+@cache
+def _has(font: Font, character: str) -> bool:
+    if character.isascii():
+        return True
+    return isinstance(font, ImageFont.FreeTypeFont) and bytes(font.getmask(character)) != bytes(font.getmask("\uffff"))
+
+
+def _shortened(text: str, font: Font, width: int) -> str:
+    """Cut from the middle, since names that are alike mostly differ at one end."""
+    shown, keep = text, min(len(text), width) // 2
+    while keep and font.getlength(shown) > width:
+        shown, keep = f"{text[:keep]}..{text[-keep:]}", keep - 1
+    return shown

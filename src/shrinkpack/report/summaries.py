@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 from shrinkpack.errors import Skip, counted, some
 from shrinkpack.options import flags
 from shrinkpack.options.recipe import from_recipe
-from shrinkpack.pipeline.results import InfoResult, PackResult, PinResult, PreviewResult, ShrinkResult, VerifyResult
-from shrinkpack.report.safe import printable
+from shrinkpack.results import InfoResult, PackResult, PinResult, PreviewResult, ShrinkResult, VerifyResult
+from shrinkpack.text import printable
 
 if TYPE_CHECKING:
-    from shrinkpack.pipeline.scan import ScanResult
+    from shrinkpack.audit.result import ScanResult
 
 _MOST_LISTED = 20
 
 
 def of_scan(result: "ScanResult") -> Iterable[Any]:
-    from shrinkpack.report.scan_summary import summarise
+    from shrinkpack.report.scan import summarise
 
     return summarise(result)
 

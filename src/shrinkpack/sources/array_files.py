@@ -1,4 +1,4 @@
-"""Arrays whose rows can be read a few at a time: .npy, .npz, .pt, raw memory maps, and those in memory."""
+"""Arrays whose rows can be read a few at a time, from a file or from memory, and which of their axes is which."""
 
 import os
 import zipfile
@@ -11,9 +11,13 @@ import numpy as np
 
 from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.fields import ITEM_BYTES
-from shrinkpack.sources.opening import split_key
-from shrinkpack.store.local import LocalPlace
-from shrinkpack.store.place import Place, open_parent, redact
+from shrinkpack.options.paths import split_key
+from shrinkpack.store import open_parent
+from shrinkpack.store.local import LocalStorage
+from shrinkpack.store.locations import redact
+from shrinkpack.store.storage import Storage
+
+_MOST_CHANNELS = 4  # an axis this short is taken for channels without being told
 
 
 class Array(ABC):
@@ -21,7 +25,7 @@ class Array(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     in_process = True
-    _file: tuple[Place, str, bytes] | None = None  # where it is, and its stamp when it was opened
+    _file: tuple[Storage, str, bytes] | None = None  # where it is, and its stamp when it was opened
     _part = ""  # which array of that file it is
 
     @abstractmethod
@@ -34,8 +38,8 @@ class Array(ABC):
     def is_unchanged(self) -> bool:
         if not self._file:
             return True
-        place, name, stamp = self._file
-        found = place.stat(name)
+        storage, name, stamp = self._file
+        found = storage.stat(name)
         return found is not None and found.stamp == stamp
 
 
@@ -87,30 +91,30 @@ def open_array(source: Any, role: str, raw: str | None, storage_options: dict[st
         return _checked(InMemory(source, role))
     location, key = split_key(source)
     label = redact(source)
-    place, name = open_parent(location, storage_options)
-    if not (found := place.stat(name)):
+    storage, name = open_parent(location, storage_options)
+    if not (found := storage.stat(name)):
         raise DataError(f"{label}: there is no such file. Check the path, and that its disk is mounted.")
     extension = os.path.splitext(name)[1].lower()
     try:
-        with place.open(name) as file:
+        with storage.open(name) as file:
             is_npy = file.read(6) == b"\x93NUMPY"
         if raw and not is_npy and extension != ".npz":  # np.memmap files are often named .npy
             array = _raw(label, raw, found.size)
         elif extension == ".npy":
-            array = _npy(label, place.open(name), found.size, place, name, in_archive=False)
+            array = _npy(label, storage.open(name), found.size, storage, name, in_archive=False)
         elif extension == ".npz":
-            archive = zipfile.ZipFile(place.open(name))
+            archive = zipfile.ZipFile(storage.open(name))
             member = archive.getinfo(_choose(label, (n.removesuffix(".npy") for n in archive.namelist()), key) + ".npy")
-            array = _npy(label, archive.open(member), member.file_size, place, name, in_archive=True)
+            array = _npy(label, archive.open(member), member.file_size, storage, name, in_archive=True)
         else:
-            array = _tensor(label, place, name, key)
+            array = _tensor(label, storage, name, key)
     except UsageError:
         raise
     except (ValueError, zipfile.BadZipFile, KeyError, EOFError, SyntaxError) as error:
         raise DataError(
             f"{label}: this is not a sound {extension} file ({error}). If it has no header, pass --raw DTYPE:SHAPE."
         ) from None
-    array._file, array._part = (place, name, found.stamp), key or ""
+    array._file, array._part = (storage, name, found.stamp), key or ""
     return _checked(array)
 
 
@@ -123,7 +127,7 @@ def _raw(label: str, raw: str, size: int) -> Array:
     return Flat(label, np.dtype(dtype), (count, *shape), 0, None)
 
 
-def _npy(label: str, file: IO[bytes], size: int, place: Place, name: str, *, in_archive: bool) -> Array:
+def _npy(label: str, file: IO[bytes], size: int, storage: Storage, name: str, *, in_archive: bool) -> Array:
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, fortran_order, dtype = read_header(file)
@@ -137,20 +141,20 @@ def _npy(label: str, file: IO[bytes], size: int, place: Place, name: str, *, in_
             file.close()
         return Flat(label, dtype, shape, offset, file if in_archive else None)
     with file:
-        if isinstance(place, LocalPlace) and not in_archive:
-            return InMemory(np.memmap(place.root / name, dtype, "r", offset, shape, "F"), label)
+        if isinstance(storage, LocalStorage) and not in_archive:
+            return InMemory(np.memmap(storage.root / name, dtype, "r", offset, shape, "F"), label)
         return InMemory(np.frombuffer(file.read(), dtype).reshape(shape, order="F"), label)
 
 
-def _tensor(label: str, place: Place, name: str, key: str | None) -> Array:
+def _tensor(label: str, storage: Storage, name: str, key: str | None) -> Array:
     import torch
 
     try:
-        if isinstance(place, LocalPlace):
-            path = place.root / name
+        if isinstance(storage, LocalStorage):
+            path = storage.root / name
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
         else:
-            with place.open(name) as file:
+            with storage.open(name) as file:
                 content = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises many kinds for a damaged file
         cause = str(error).partition("\n")[0][:100]
@@ -184,3 +188,46 @@ def _checked(array: Array) -> Array:
     if not array.shape or 0 in array.shape:
         raise DataError(f"{array.label}: its shape is {array.shape}, so it holds no samples. Check what wrote it.")
     return array
+
+
+def detect_layout(shape: tuple[int, ...], asked: str, label: str) -> str:
+    """One of "chw", "hwc", "hw" and "any" for a sample's shape."""
+    text = "x".join(map(str, shape))
+    if asked in ("classes", "flat"):
+        raise UsageError(f"--layout {asked} is for trees. An array takes chw, hwc, hw or any.")
+    if asked == "any" or len(shape) == len(asked) != len("auto"):
+        return asked
+    if len(shape) != 3:
+        return "hw" if len(shape) == 2 else "any"
+    first, middle, last = shape
+    if (first <= _MOST_CHANNELS) != (last <= _MOST_CHANNELS):
+        return "chw" if first <= _MOST_CHANNELS else "hwc"
+    if first > _MOST_CHANNELS and (first < middle == last or first == middle > last):  # many bands of a square
+        return "chw" if middle == last else "hwc"
+    raise UsageError(
+        f"{label}: a sample of {text} could have its channels first or last. "
+        "Pass --layout chw or --layout hwc, or --layout any if it is not an image."
+    )
+
+
+def to_stored(rows: np.ndarray, layout: str, *, leading: int = 0) -> np.ndarray:
+    """Put the channels first, behind `leading` axes that count samples."""
+    if layout == "hw":
+        return np.expand_dims(rows, leading)
+    return np.moveaxis(rows, -1, leading) if layout == "hwc" else rows
+
+
+def mask_layout(shape: tuple[int, ...], dtype: np.dtype, label: str) -> tuple[int, ...]:  # type: ignore[type-arg]
+    """A mask's height and width, without the channel axis that it may have."""
+    sides = shape if len(shape) == 2 else shape[1:] if shape[:1] == (1,) else shape[:2] if shape[2:] == (1,) else ()
+    if len(sides) != 2 or dtype.kind not in "biu":
+        raise DataError(
+            f"{label}: a mask holds one whole number a pixel, but these are {dtype} of {'x'.join(map(str, shape))}. "
+            "Convert them to class ids, or give them with --pair NAME=PATH."
+        )
+    return sides
+
+
+def check_dtype(dtype: np.dtype, label: str) -> None:  # type: ignore[type-arg]
+    if dtype.name not in ITEM_BYTES:
+        raise DataError(f"{label}: a tensor cannot hold its dtype, {dtype}. Save it as numbers.")

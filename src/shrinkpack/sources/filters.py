@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from shrinkpack.errors import Problem
+from shrinkpack.inventory import Inventory, nfc
 from shrinkpack.options import Options
 from shrinkpack.options.paths import LIST_MARK
-from shrinkpack.sources.model import Inventory, nfc
-from shrinkpack.sources.tree import Listing
+from shrinkpack.sources.listing import Listing
 from shrinkpack.text import decode_text
 
 EXCLUDED = "excluded"

@@ -1,21 +1,22 @@
-"""Writing and checking the immutable files under shards/."""
+"""The immutable files under shards/: writing and checking any of them, and the two kinds that are JSON."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
-from hashlib import file_digest, sha256
-from pathlib import Path
+from dataclasses import asdict, dataclass
+from hashlib import sha256
 from typing import Any
 
-from shrinkpack.errors import PackError
-from shrinkpack.store.manifest import Blob, Manifest
-from shrinkpack.store.place import Place
+from shrinkpack.errors import PackError, Skip
+from shrinkpack.store.manifest import Blob, Manifest, damage
+from shrinkpack.store.storage import Storage
 
 # Pruning deletes nothing that is named otherwise.
 OURS = re.compile(r"shards/(shard-[0-9a-f]{32}(-[0-9a-f]{8})?\.pt|(rows|skipped)-[0-9a-f]{32}(-[0-9a-f]{8})?\.json)")
 
 
-def write_blob(place: Place, kind: str, parts: Sequence[Any], sound: Iterable[Blob] = ()) -> Blob:
+def write_blob(storage: Storage, kind: str, parts: Sequence[Any], sound: Iterable[Blob] = ()) -> Blob:
     """Store buffers as a "shard", "rows" or "skipped" file that is named by its content.
 
     If one of the `sound` files, which the pack already holds, has this content, that is the result.
@@ -26,40 +27,79 @@ def write_blob(place: Place, kind: str, parts: Sequence[Any], sound: Iterable[Bl
     if same := next((blob for blob in sound if blob.sha256 == digest.hexdigest()), None):
         return same
     # With no lock, a name must never be used twice: another run may be about to delete the old file of that name.
-    suffix = "" if place.is_local else f"-{os.urandom(4).hex()}"
+    suffix = "" if storage.is_local else f"-{os.urandom(4).hex()}"
     path = f"shards/{kind}-{digest.hexdigest()[:32]}{suffix}.{'pt' if kind == 'shard' else 'json'}"
     blob = Blob(path, digest.hexdigest(), sum(map(len, parts)))
-    if not place.is_local or read_sound(place, blob) is None:
-        place.write(path, parts)
+    if not storage.is_local or read_sound(storage, blob) is None:
+        storage.write(path, parts)
     return blob
 
 
-def read_sound(place: Place, blob: Blob) -> Any | None:
+def read_sound(storage: Storage, blob: Blob) -> Any | None:
     """A file's content as a buffer, or None if it is missing or fails its checksum."""
     try:
-        content = place.view(blob.path)
+        content = storage.view(blob.path)
     except FileNotFoundError:
         return None
     return content if len(content) == blob.bytes and sha256(content).hexdigest() == blob.sha256 else None
 
 
-def sound_content(place: Place, blob: Blob) -> Any:
-    if (content := read_sound(place, blob)) is None:
-        raise PackError(damage(place.label, blob, "it is missing, or its checksum does not match the manifest"))
+def sound_content(storage: Storage, blob: Blob) -> Any:
+    if (content := read_sound(storage, blob)) is None:
+        raise PackError(damage(storage.label, blob, "it is missing, or its checksum does not match the manifest"))
     return content
 
 
-def incomplete(place: Place, manifest: Manifest) -> set[Blob]:
+def incomplete(storage: Storage, manifest: Manifest) -> set[Blob]:
     """The files of a generation that are missing or of the wrong size. One listing tells, and nothing is read."""
-    sizes = {name: stat.size for name, stat in place.list("shards").items()}
+    sizes = {name: stat.size for name, stat in storage.list("shards").items()}
     return {blob for blob in manifest.blobs() if sizes.get(blob.path) != blob.bytes}
 
 
-def checksum_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()
+@dataclass(frozen=True)
+class RowFacts:
+    ids: list[str]
+    groups: list[str | None] | None  # None when no sample has a group
+    # The rest serves the next `pack`: which rows it may copy, and what they were before they were made alike.
+    keys: str  # 32 hex digits a row
+    labels: list[int]  # the class index, or else a checksum of the label
+    forms: list[Any]  # the distinct dtypes and shapes of the rows as decoded; the format fixes this name
+    form_of_row: list[int]
+    moments: dict[str, Any]
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(vars(self), separators=(",", ":")).encode()
 
 
-def damage(label: str, blob: Blob, cause: str) -> str:
-    """The message for a file of a pack that is not as the manifest says."""
-    return f"{label}/{blob.path}: {cause}. Rebuild it with: shrinkpack pack SRC {label} --repair"
+def parse_facts(data: bytes, blob: Blob, label: str) -> RowFacts:
+    """`label` names the pack in messages."""
+    if sha256(data).hexdigest() != blob.sha256:
+        raise PackError(damage(label, blob, "its checksum does not match the manifest"))
+    document = json.loads(data)
+    return RowFacts(**{name: document[name] for name in RowFacts.__dataclass_fields__})
+
+
+def read_facts(storage: Storage, blob: Blob) -> RowFacts:
+    try:
+        return parse_facts(storage.read(blob.path), blob, storage.label)
+    except FileNotFoundError:
+        raise PackError(damage(storage.label, blob, "the file is missing")) from None
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """The samples that a generation left out. `retry` is set if any cause may pass by itself, such as a timeout."""
+
+    samples: list[Skip]
+    retry: bool
+    keys: list[str]  # of those that failed to decode, and would again
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({**asdict(self), "samples": [skip._asdict() for skip in self.samples]}, indent=1).encode()
+
+
+def read_skipped(storage: Storage, blob: Blob | None) -> Skipped:
+    if blob is None:
+        return Skipped([], False, [])
+    document = json.loads(bytes(sound_content(storage, blob)))
+    return Skipped([Skip(**entry) for entry in document["samples"]], document["retry"], document["keys"])

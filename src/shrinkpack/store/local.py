@@ -1,4 +1,4 @@
-"""A folder on a local or mounted file system."""
+"""A folder on a local or mounted file system, and its locks."""
 
 import errno
 import mmap
@@ -6,15 +6,16 @@ import os
 import shutil
 import stat
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from shrinkpack.errors import LockedError, ShrinkpackError, StorageError
-from shrinkpack.store.lock import try_lock, wait_for_lock
-from shrinkpack.store.manifest import MANIFEST
-from shrinkpack.store.place import LOCK, PRIVATE, WORK, Place, Stat
+from shrinkpack.store.locations import MANIFEST, LocalFolder
+from shrinkpack.store.storage import LOCK, PRIVATE, WORK, Stat, Storage
 
 _pack_stamp = struct.Struct("<4q").pack
 _BITS = 2**63 - 1
@@ -34,19 +35,7 @@ def stamp_of(status: os.stat_result) -> bytes:
     return _pack_stamp(status.st_size, status.st_mtime_ns & _BITS, status.st_ctime_ns & _BITS, status.st_ino & _BITS)
 
 
-class LocalPlace(Place):
-    is_local = True
-
-    def __init__(self, path: str) -> None:
-        self.label = path.rstrip("/") or path
-        self.root = Path(path).expanduser().absolute()
-
-    def read(self, name: str) -> bytes:
-        try:
-            return (self.root / name).read_bytes()
-        except NotADirectoryError as error:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), error.filename) from None
-
+class LocalStorage(LocalFolder, Storage):
     def open(self, name: str) -> BinaryIO:
         return (self.root / name).open("rb")
 
@@ -176,3 +165,37 @@ def _sync_folder(folder: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def try_lock(path: Path) -> BinaryIO | None:
+    """Lock `path`, creating it if need be. Closing the returned file unlocks. None if somebody holds it."""
+    while True:
+        file = path.open("ab")
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                file.seek(0)
+                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The last holder may have removed the file meanwhile, and a lock on a removed file excludes nobody.
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                return file
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            file.close()
+            if error.errno in (errno.EAGAIN, errno.EACCES):
+                return None
+            raise
+        file.close()
+
+
+def wait_for_lock(path: Path, while_waiting: Callable[[], None] = lambda: None) -> BinaryIO:
+    while not (file := try_lock(path)):
+        while_waiting()
+        time.sleep(0.05)
+    return file

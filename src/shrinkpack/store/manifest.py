@@ -4,14 +4,15 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from hashlib import sha256
-from typing import Any, NamedTuple, TypeVar, get_args
+from hashlib import file_digest, sha256
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
-from shrinkpack.errors import PackError
+from shrinkpack.errors import GenerationGoneError, PackError
 from shrinkpack.fields import ITEM_BYTES, Field, Kind
+from shrinkpack.store.locations import MANIFEST, Readable
 from shrinkpack.version import __version__
 
-MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ class Shard:
 
     count: int
     variants: tuple[Blob, ...]  # one file, or one for each baked copy
-    rows: Blob  # the per-sample facts: see rows.py
+    rows: Blob  # the per-sample facts: see blobs.py
     clean: Blob | None = None  # the rows before baking, where they are kept
     key: str = ""  # a digest of all that the files were made from
 
@@ -171,9 +172,10 @@ def _manifest(document: dict[str, Any]) -> Manifest:
     stats.update((name, _stats(entry)) for name, entry in _get(document, "pair_stats", dict).items())
     for split in splits.values():
         for name, spec in split.fields.items():
-            if spec.kind in ("image", "array"):
-                channels = spec.shape[0] if spec.kind == "image" else 1
-                _require(name in stats and len(stats[name].mean) == channels, f"the statistics do not fit '{name}'")
+            if spec.has_values:
+                _require(
+                    name in stats and len(stats[name].mean) == spec.channels, f"the statistics do not fit '{name}'"
+                )
     return Manifest(
         generation=_count(document, "generation"),
         classes=classes,
@@ -198,10 +200,9 @@ def fields_from_json(entries: list[Any]) -> dict[str, Field]:
     fields = {}
     for entry in entries:
         name = _get(entry, "name", str)
-        spec = Field(_get(entry, "kind", str), _get(entry, "dtype", str), _list_of(entry, "shape", int))  # type: ignore[arg-type]
-        _require(spec.kind in get_args(Kind) and spec.dtype in ITEM_BYTES, f"'{name}' has an unknown kind or dtype")
-        axes = {"image": 3, "mask": 2}.get(spec.kind, len(spec.shape))
-        _require(len(spec.shape) == axes and all(side > 0 for side in spec.shape), f"'{name}' has a wrong shape")
+        spec = Field(_get(entry, "kind", str), _get(entry, "dtype", str), _list_of(entry, "shape", int))
+        _require(spec.kind in tuple(Kind) and spec.dtype in ITEM_BYTES, f"'{name}' has an unknown kind or dtype")
+        _require(spec.is_sound, f"'{name}' has a wrong shape")
         fields[name] = spec
     _require("image" in fields, "a split has no 'image' field")
     return fields
@@ -268,3 +269,45 @@ def _count(entry: Any, key: str) -> int:
 def _require(holds: bool, complaint: str) -> None:
     if not holds:
         raise ValueError(complaint)
+
+
+def record_name(generation: int) -> str:
+    """Where a manifest is kept once it has been superseded."""
+    return f"generations/{generation:06d}.json"
+
+
+def read_manifest(storage: Readable, generation: int | None = None) -> Manifest:
+    """The current manifest, or that of a given generation."""
+    try:
+        current = parse_manifest(storage.read(MANIFEST), f"{storage.label}/{MANIFEST}")
+    except FileNotFoundError:
+        remedy = f"Make one with: shrinkpack pack SRC {storage.label}"
+        raise PackError(f"{storage.label}: there is no pack here (no {MANIFEST}). {remedy}") from None
+    if generation is None or generation == current.generation:
+        return current
+    try:
+        return read_record(storage, generation)
+    except FileNotFoundError:
+        raise _gone(storage, generation, current.generation) from None
+
+
+def read_record(storage: Readable, generation: int) -> Manifest:
+    return parse_manifest(storage.read(record_name(generation)), f"{storage.label}/{record_name(generation)}")
+
+
+def _gone(storage: Readable, generation: int, newest: int) -> GenerationGoneError:
+    cause = "is gone: it has been pruned" if 0 < generation < newest else "does not exist"
+    return GenerationGoneError(
+        f"{storage.label}: generation {generation} {cause}. Open the newest ({newest}) instead. "
+        "To keep a generation, run 'shrinkpack pin', or pack with a larger --keep."
+    )
+
+
+def damage(label: str, blob: Blob, cause: str) -> str:
+    """The message for a file of a pack that is not as the manifest says."""
+    return f"{label}/{blob.path}: {cause}. Rebuild it with: shrinkpack pack SRC {label} --repair"
+
+
+def checksum_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()

@@ -1,20 +1,52 @@
-"""Publishing a generation, and pruning those behind it.
+"""Publishing a generation, keeping and pinning those behind it, and pruning them and the unfinished work.
 
 Data goes before references, and references are removed before data, so a crash at any point leaves a whole pack.
 """
 
+import os
+import re
 import time
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
-from shrinkpack.errors import LockedError
+from shrinkpack.errors import LockedError, PackError
 from shrinkpack.store.blobs import OURS, incomplete
-from shrinkpack.store.history import pins, read_manifest, readable_records, record_name, records
-from shrinkpack.store.manifest import MANIFEST, Manifest, parse_manifest
-from shrinkpack.store.place import WORK, Place
+from shrinkpack.store.locations import MANIFEST
+from shrinkpack.store.manifest import Manifest, parse_manifest, read_manifest, read_record, record_name
+from shrinkpack.store.storage import WORK, Stat, Storage
 
 DEFAULT_KEEP = 2
 GRACE_SECONDS = 3600  # spawned workers and NFS readers reopen by path
 ORPHAN_SECONDS = 24 * 3600  # with no lock, a younger file may belong to a run that is about to publish
+
+
+def pin_name(generation: int) -> str:
+    return f"generations/{generation:06d}.pin"
+
+
+def records(storage: Storage) -> dict[int, Stat]:
+    return _numbered(storage, "json")
+
+
+def pins(storage: Storage) -> set[int]:
+    return set(_numbered(storage, "pin"))
+
+
+def readable_records(storage: Storage) -> dict[int, Manifest]:
+    """A file that cannot be read as a manifest is not ours to count or to remove."""
+    found = {}
+    for number in records(storage):
+        with suppress(PackError, FileNotFoundError):
+            found[number] = read_record(storage, number)
+    return found
+
+
+def _numbered(storage: Storage, extension: str) -> dict[int, Stat]:
+    pattern = re.compile(rf"generations/(\d{{6,}})\.{extension}")
+    return {
+        int(match[1]): stat for name, stat in storage.list("generations").items() if (match := pattern.fullmatch(name))
+    }
 
 
 @dataclass(frozen=True)
@@ -26,54 +58,78 @@ class Head:
     version: str | None = None
 
 
-def read_head(place: Place) -> Head:
+def read_head(storage: Storage) -> Head:
     try:
-        data, version = place.read_versioned(MANIFEST)
+        data, version = storage.read_versioned(MANIFEST)
     except FileNotFoundError:
         return Head()
-    return Head(parse_manifest(data, f"{place.label}/{MANIFEST}"), data, version)
+    return Head(parse_manifest(data, f"{storage.label}/{MANIFEST}"), data, version)
 
 
-def next_generation(place: Place, head: Head) -> int:
-    return (head.manifest.generation if head.manifest else max(readable_records(place), default=0)) + 1
+def next_generation(storage: Storage, head: Head) -> int:
+    return (head.manifest.generation if head.manifest else max(readable_records(storage), default=0)) + 1
 
 
-def publish(place: Place, head: Head, manifest: Manifest) -> None:
-    if place.is_local:
-        place.write(f"{WORK}/publishing", [], durable=False)  # tells the next run to prune, should this one die
+def publish(storage: Storage, head: Head, manifest: Manifest) -> None:
+    if storage.is_local:
+        storage.write(f"{WORK}/publishing", [], durable=False)  # tells the next run to prune, should this one die
     if head.manifest:
-        place.write(record_name(head.manifest.generation), [head.data])
+        storage.write(record_name(head.manifest.generation), [head.data])
     try:
-        place.swap(MANIFEST, manifest.to_bytes(), head.version)
+        storage.swap(MANIFEST, manifest.to_bytes(), head.version)
     except LockedError:
         # The winner may have pruned the generation whose record has just been written again.
-        if head.manifest and incomplete(place, head.manifest):
-            place.delete([record_name(head.manifest.generation)])
+        if head.manifest and incomplete(storage, head.manifest):
+            storage.delete([record_name(head.manifest.generation)])
         raise
 
 
-def prune(place: Place, keep: int | None) -> None:
+def prune(storage: Storage, keep: int | None) -> None:
     """Remove the generations beyond `keep` that are not pinned, and every file of ours that nothing refers to.
 
     Without `keep`, recently superseded generations stay too.
     """
-    files = place.list("shards")  # before the references are read: what is published later is young, or not listed
-    current = read_manifest(place)
-    behind = {number: old for number, old in readable_records(place).items() if number < current.generation}
-    kept = set(sorted(behind, reverse=True)[: (keep or DEFAULT_KEEP) - 1]) | pins(place)
+    files = storage.list("shards")  # before the references are read: what is published later is young, or not listed
+    current = read_manifest(storage)
+    behind = {number: old for number, old in readable_records(storage).items() if number < current.generation}
+    kept = set(sorted(behind, reverse=True)[: (keep or DEFAULT_KEEP) - 1]) | pins(storage)
     now = time.time()
     if keep is None:
-        kept |= {number for number, stat in records(place).items() if now - stat.modified < GRACE_SECONDS}
+        kept |= {number for number, stat in records(storage).items() if now - stat.modified < GRACE_SECONDS}
 
     needed = {blob.path for blob in current.blobs()}
     released: set[str] = set()
     for number, old in behind.items():
         (needed if number in kept else released).update(blob.path for blob in old.blobs())
-    place.delete(record_name(number) for number in behind if number not in kept)
-    place.delete(
+    storage.delete(record_name(number) for number in behind if number not in kept)
+    storage.delete(
         name
         for name, stat in files.items()
         if OURS.fullmatch(name)
         and name not in needed
-        and (place.is_local or name in released or now - stat.modified > ORPHAN_SECONDS)
+        and (storage.is_local or name in released or now - stat.modified > ORPHAN_SECONDS)
     )
+
+
+def clear_work(storage: Storage, ours: Collection[str] = ()) -> None:
+    """Remove it all or, where other runs may be at work too, only what is `ours` or old."""
+    now, ours = time.time(), set(ours)
+    storage.delete(
+        name
+        for name, stat in storage.list(WORK).items()
+        if storage.is_local or name in ours or now - stat.modified > ORPHAN_SECONDS
+    )
+
+
+class MarkerFile:
+    """A file by which a worker on another machine can tell that it sees the very same storage."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.name = f"{WORK}/{os.urandom(8).hex()}.beacon"
+
+    def write(self) -> None:
+        self.storage.write(self.name, [b"shrinkpack"])
+
+    def unreachable(self) -> str | None:
+        return None if self.storage.stat(self.name) else self.storage.label

@@ -11,7 +11,8 @@ from functools import cached_property
 from typing import Any, BinaryIO, TypeVar
 
 from shrinkpack.errors import LockedError, StorageError, UsageError, import_extra
-from shrinkpack.store.place import Place, Stat, redact
+from shrinkpack.store.locations import redact
+from shrinkpack.store.storage import Stat, Storage
 
 T = TypeVar("T")
 
@@ -19,7 +20,7 @@ _PAUSES = (0.2, 0.8, 3.0)  # seconds before each further attempt
 _S3_CONFIG = {"connect_timeout": 5, "read_timeout": 60, "retries": {"total_max_attempts": 1}}
 
 
-class RemotePlace(Place):
+class RemoteStorage(Storage):
     is_local = False
 
     def __init__(self, url: str, storage_options: dict[str, Any]) -> None:
@@ -29,7 +30,7 @@ class RemotePlace(Place):
         self.label = redact(self._url)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemotePlace, (self._url, self._options)
+        return RemoteStorage, (self._url, self._options)
 
     @cached_property
     def _connection(self) -> tuple[Any, str]:
@@ -81,7 +82,7 @@ class RemotePlace(Place):
             return {}
 
     def find(self) -> dict[str, Stat]:
-        """Every file below this place."""
+        """Every file below this prefix."""
         try:
             return self._by_name(self._call("", self._fs.find, detail=True).values())
         except FileNotFoundError:
@@ -171,8 +172,8 @@ class RemotePlace(Place):
 class _Ranges(io.RawIOBase):
     """A remote file as ranged reads, each of them retried."""
 
-    def __init__(self, place: RemotePlace, name: str, size: int) -> None:
-        self._place, self._name, self._size, self._position = place, name, size, 0
+    def __init__(self, storage: RemoteStorage, name: str, size: int) -> None:
+        self._storage, self._name, self._size, self._position = storage, name, size, 0
 
     def readable(self) -> bool:
         return True
@@ -192,7 +193,7 @@ class _Ranges(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         end = min(self._position + len(buffer), self._size)
-        data = self._place.read(self._name, self._position, end) if end > self._position else b""
+        data = self._storage.read(self._name, self._position, end) if end > self._position else b""
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -54,8 +54,7 @@ def shard_arrays(content: Any, fields: Mapping[str, Field], count: int) -> dict[
     for i, (name, field) in enumerate(fields.items()):
         header = headers[f"archive/data/{i}"]
         start = header + 30 + sum(struct.unpack_from("<2H", content, header + 26))
-        raw = np.frombuffer(content, np.uint8, count * field.nbytes, start)
-        arrays[name] = raw.view(np.dtype(field.dtype).newbyteorder("<")).reshape(count, *field.shape)
+        arrays[name] = field.view(content, start, count)
     return arrays
 
 

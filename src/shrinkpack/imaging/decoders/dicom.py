@@ -4,8 +4,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from shrinkpack.imaging.decoders.settings import strict_and_quiet
-from shrinkpack.imaging.failure import ImageError, ends_early, import_codec, unsupported
+from shrinkpack.imaging.decoders.quiet import strict_and_quiet
+from shrinkpack.imaging.errors import ImageError, ends_early, import_codec, unsupported
 from shrinkpack.imaging.raster import Array, Opened, Raster, make_header
 from shrinkpack.imaging.spec import PixelSpec
 

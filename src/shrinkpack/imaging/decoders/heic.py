@@ -4,8 +4,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from shrinkpack.imaging.decoders.settings import strict_and_quiet
-from shrinkpack.imaging.failure import import_codec
+from shrinkpack.imaging.decoders.quiet import strict_and_quiet
+from shrinkpack.imaging.errors import import_codec
 from shrinkpack.imaging.raster import MODE_OF_BANDS, Opened, Raster, make_header
 from shrinkpack.imaging.spec import PixelSpec
 

@@ -12,12 +12,10 @@ from typing import BinaryIO
 
 from PIL import Image, features
 
-from shrinkpack.imaging.decoders.jpeg_markers import Frame, read_frame
-from shrinkpack.imaging.decoders.jpeg_scans import check_scans, scan_end
-from shrinkpack.imaging.failure import ImageError, ends_early, import_codec, unsupported
-from shrinkpack.imaging.geometry import place
+from shrinkpack.imaging.decoders.jpeg_markers import Frame, check_scans, read_frame, scan_end
+from shrinkpack.imaging.errors import ImageError, ends_early, import_codec, unsupported
 from shrinkpack.imaging.raster import PILLOW_MODES, Array, Opened, Raster, make_header
-from shrinkpack.imaging.resize import most_reduction
+from shrinkpack.imaging.resize import fit_geometry, most_reduction
 from shrinkpack.imaging.spec import PixelSpec
 
 _MODES = {1: "gray", 3: "RGB", 4: "CMYK"}
@@ -42,7 +40,7 @@ def open_image(file: BinaryIO, format: str) -> Opened:
         scale = 1
         # A range clips, which must come before averaging. Inks multiply, so their averages give another colour.
         if spec.size not in (None, header[1:3]) and not spec.range and mode != "CMYK":
-            scale = _SCALES[min(most_reduction(min(place(header.height, header.width, spec).steps), spec), 8)]
+            scale = _SCALES[min(most_reduction(min(fit_geometry(header.height, header.width, spec).steps), spec), 8)]
         is_tiny = scale == 1 and frame.height * frame.width <= _TINY and mode != "CMYK" and not spec.exact
         if is_tiny and (decode_strictly := _simplejpeg()):
             try:

@@ -6,8 +6,8 @@ from typing import BinaryIO
 import numpy as np
 
 from shrinkpack.imaging.decoders.pillow import load, open_with_pillow
-from shrinkpack.imaging.decoders.settings import strict_and_quiet
-from shrinkpack.imaging.failure import ends_early, import_codec
+from shrinkpack.imaging.decoders.quiet import strict_and_quiet
+from shrinkpack.imaging.errors import ends_early, import_codec
 from shrinkpack.imaging.raster import MODE_OF_BANDS, Opened, Raster, describe_pillow, make_header
 from shrinkpack.imaging.spec import PixelSpec
 

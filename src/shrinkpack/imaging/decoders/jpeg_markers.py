@@ -1,11 +1,18 @@
-"""The header of a JPEG. It is walked just as libjpeg walks it, since the size found here is the size allocated."""
+"""The markers of a JPEG: its header, and whether all its scans and restart intervals are there.
 
+The header is walked just as libjpeg walks it, since the size found here is the size allocated. What is missing later,
+libjpeg would fill in without a word.
+"""
+
+import re
 import struct
 from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
-from shrinkpack.imaging.failure import ImageError, ends_early, unsupported
-from shrinkpack.imaging.orientation import read_orientation
+import numpy as np
+
+from shrinkpack.imaging.errors import ImageError, ends_early, unsupported
+from shrinkpack.imaging.raster import read_orientation
 
 START_OF_SCAN = 0xDA
 END_OF_IMAGE = 0xD9
@@ -15,6 +22,9 @@ _FRAMES = frozenset((0xC0, 0xC1, 0xC2, 0xC3, 0xC9, 0xCA, 0xCB))
 _HIERARCHICAL = frozenset((0xC5, 0xC6, 0xC7, 0xCD, 0xCE, 0xCF, 0xDE))
 _JPEG_LS = 0xF7
 _WITHOUT_LENGTH = frozenset((0x00, 0x01, *range(0xD0, 0xD9)))
+
+# In coded data, 0xff is followed by zero or by a restart marker. Anything else ends the scan.
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 
 
 class Frame(NamedTuple):
@@ -98,3 +108,55 @@ def _skip_to_marker(file: BinaryIO) -> None:
         if (found := block.find(b"\xff")) >= 0:
             file.seek(found - len(block), 1)
             return
+
+
+def scan_end(data: bytes, start: int) -> int:
+    """Where the first marker after `start` is."""
+    found = _MARKER.search(data, start)
+    if found is None:
+        raise ends_early(len(data))
+    return found.start()
+
+
+def check_scans(data: bytes, frame: Frame) -> None:
+    """Costs nothing for the usual file, which has one scan, no restart markers and nothing after its end."""
+    if frame.progressive or frame.first_scan[0] < len(frame.components):
+        _check_all_scans_present(data, frame)
+    elif frame.restart_interval and not frame.lossless:
+        _check_restarts(data, frame)
+    elif not data.endswith(b"\xff\xd9"):
+        scan_end(data, frame.scan_start)  # or libjpeg would decode the zeros that end an unfinished download
+
+
+def _check_all_scans_present(data: bytes, frame: Frame) -> None:
+    """Each of the 64 coefficients of each component needs a scan that carries its last bit."""
+    finished: set[tuple[int, int]] = set()
+    scan, position, marker = frame.first_scan, frame.scan_start, START_OF_SCAN
+    while marker != END_OF_IMAGE:
+        if marker == START_OF_SCAN:
+            first, last, bit_positions = scan[-3:] if frame.progressive else (0, 63, 0)
+            if bit_positions & 15 == 0:
+                finished.update((component, index) for component in scan[1:-3:2] for index in range(first, last + 1))
+            if len(finished) >= 64 * len(frame.components):
+                return
+        start = scan_end(data, position)
+        marker = data[start + 1]
+        position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        if marker != END_OF_IMAGE and position >= len(data):
+            raise ends_early(len(data))
+        scan = data[start + 4 : position]
+    raise ImageError("the JPEG's pixel data stops before the image is complete")
+
+
+def _check_restarts(data: bytes, frame: Frame) -> None:
+    sampling = frame.components if len(frame.components) > 1 else b"\x11"
+    block_width, block_height = 8 * max(pair >> 4 for pair in sampling), 8 * max(pair & 15 for pair in sampling)
+    blocks = -(-frame.width // block_width) * -(-frame.height // block_height)
+    coded = np.frombuffer(data, np.uint8, offset=frame.scan_start)
+    markers = coded[np.flatnonzero(coded[:-1] == 0xFF) + 1]
+    markers = markers[(markers != 0) & (markers != 0xFF)]
+    others = np.flatnonzero(markers & 0xF8 != 0xD0)
+    if not others.size:
+        raise ends_early(len(data))
+    if others[0] < (blocks - 1) // frame.restart_interval:
+        raise ImageError("a part of the JPEG's pixel data is missing")

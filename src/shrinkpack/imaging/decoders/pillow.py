@@ -6,10 +6,9 @@ from typing import BinaryIO
 
 from PIL import Image, ImageFile
 
-from shrinkpack.imaging.decoders.settings import strict_and_quiet
-from shrinkpack.imaging.failure import ImageError, ends_early, unsupported
-from shrinkpack.imaging.orientation import read_orientation
-from shrinkpack.imaging.raster import Opened, Raster, describe_pillow, from_pillow, make_header
+from shrinkpack.imaging.decoders.quiet import strict_and_quiet
+from shrinkpack.imaging.errors import ImageError, ends_early, unsupported
+from shrinkpack.imaging.raster import Opened, Raster, describe_pillow, from_pillow, make_header, read_orientation
 
 _PLUGINS = {
     "AVIF": ("AvifImagePlugin", "AvifImageFile"),

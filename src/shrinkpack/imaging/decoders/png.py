@@ -16,8 +16,7 @@ import numpy as np
 from PIL import Image
 
 from shrinkpack.imaging.decoders import png_kernel
-from shrinkpack.imaging.failure import ImageError, ends_early
-from shrinkpack.imaging.orientation import read_orientation
+from shrinkpack.imaging.errors import ImageError, ends_early
 from shrinkpack.imaging.raster import (
     MODE_OF_BANDS,
     PILLOW_MODES,
@@ -28,6 +27,7 @@ from shrinkpack.imaging.raster import (
     image_to_array,
     key_to_alpha,
     make_header,
+    read_orientation,
 )
 from shrinkpack.imaging.spec import PixelSpec
 

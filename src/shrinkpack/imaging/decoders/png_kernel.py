@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from shrinkpack import kernels
-from shrinkpack.imaging.geometry import place
 from shrinkpack.imaging.raster import Array, Raster, array_to_image
-from shrinkpack.imaging.resize import box_factors
+from shrinkpack.imaging.resize import box_factors, fit_geometry
 from shrinkpack.imaging.spec import Notes, PixelSpec
 from shrinkpack.imaging.values import level_table
 
@@ -39,7 +38,7 @@ def read_whole(chunks: Sequence[memoryview], layout: Layout) -> Array | None:
 def read_reduced(chunks: Sequence[memoryview], layout: Layout, spec: PixelSpec) -> Raster | None:
     """An upright gray, RGB or RGBA image in its final colours and box-reduced, if the kernel can make that."""
     height, width, bands, depth = layout
-    across, down = box_factors(height, width, place(height, width, spec), spec)
+    across, down = box_factors(height, width, fit_geometry(height, width, spec), spec)
     channels = 1 if bands == 1 or spec.channels == "1" else 3
     wide = spec.dtype == "uint16" and depth == 2 and channels == bands and not spec.range
     narrow = spec.dtype == "uint8" and not (spec.range and bands == 4)  # a range would not apply to alpha

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from shrinkpack.imaging.failure import ImageError, ends_early
+from shrinkpack.imaging.errors import ImageError, ends_early
 from shrinkpack.imaging.raster import Array, Opened, Raster, make_header
 from shrinkpack.imaging.spec import PixelSpec
 

@@ -1,4 +1,4 @@
-/* Resizing, across and then down. The reference is augment/resampling.py.
+/* Resizing, across and then down. The reference is augment/ops/resize.py.
  *
  * Going down, an output row is a weighted sum of whole rows, which vectorises as it is. To go across in the same
  * way, LANES rows at a time are transposed, so that each vector holds one column of them.

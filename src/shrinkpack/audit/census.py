@@ -1,0 +1,140 @@
+"""Looking at every sample, in the workers: at its headers, or at its pixels."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shrinkpack.audit.forecast import HeaderGroup
+from shrinkpack.audit.measure import MEASURE, THUMBNAIL, content_hash, measure
+from shrinkpack.audit.result import Entry
+from shrinkpack.errors import Failure, Problem, Skip
+from shrinkpack.fields import Kind
+from shrinkpack.imaging.decode import probe
+from shrinkpack.imaging.spec import Header, Notes, PixelSpec
+from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.options import Options
+from shrinkpack.results import Progress
+from shrinkpack.workers.executor import Executor, Heartbeat, Job, chunked
+from shrinkpack.workers.jobs import HeaderJob, Item, SampleJob, array_header
+from shrinkpack.workers.warnings import DecodeWarnings, find_oddities
+
+_MEASURED_AT_ONCE = 64
+
+
+class Inspection(NamedTuple):
+    """A readable sample."""
+
+    headers: tuple[Header, ...]  # one for each field
+    notes: Notes = Notes()
+    measure: bytes = b""  # one MEASURE record, after decoding
+
+
+class DeepJob(SampleJob):
+    """Decodes as a pack would, so that the same files fail, but to a thumbnail."""
+
+    def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec) -> None:
+        super().__init__(inventory, options)
+        self._spec = plain_spec(spec, THUMBNAIL)
+
+    def run(self, items: Sequence[Item], heartbeat: Heartbeat) -> list[Inspection | Failure]:
+        results: list[Any] = []
+        waiting: list[tuple[int, np.ndarray, bytes]] = []
+        samples = [files for _, files in items]
+        for files, contents in zip(samples, self.contents(samples, heartbeat), strict=True):
+            decoded = self.decoded_sample(files, contents, self._spec, heartbeat)
+            if isinstance(decoded, Failure):
+                results.append(decoded)
+                continue
+            is_image = self.kinds["image"] is Kind.IMAGE
+            thumbnail = decoded.arrays["image"] if is_image else np.zeros((1, *THUMBNAIL), np.uint8)
+            first = contents[0]
+            waiting.append(
+                (len(results), thumbnail, content_hash(first if isinstance(first, bytes) else first.tobytes()))
+            )
+            results.append(Inspection((decoded.header, *map(header_of, contents[1:])), decoded.notes))
+            if len(waiting) == _MEASURED_AT_ONCE:
+                _add_measures(results, waiting)
+        _add_measures(results, waiting)
+        return results
+
+
+def plain_spec(spec: PixelSpec, size: tuple[int, int]) -> PixelSpec:
+    """For the whole picture in its own colours, the quick way, with values treated as `spec` treats them."""
+    channels = "auto" if spec.channels == "1" else spec.channels
+    return spec._replace(size=size, fit="stretch", channels=channels, filter="bilinear", exact=False)
+
+
+def header_of(content: bytes | np.ndarray) -> Header:
+    return probe(BytesIO(content)) if isinstance(content, bytes) else array_header(content)
+
+
+def _add_measures(results: list[Any], waiting: list[tuple[int, np.ndarray, bytes]]) -> None:
+    if waiting:
+        positions, thumbnails, digests = zip(*waiting, strict=True)
+        for at, record in zip(positions, measure(thumbnails, digests), strict=True):
+            results[at] = results[at]._replace(measure=record.tobytes())
+        waiting.clear()
+
+
+def run_on(
+    executor: Executor, job: Job, inventory: Inventory, positions: Sequence[int], advance: Callable[[int], object]
+) -> Iterator[tuple[int, Any]]:
+    """The position of each sample with the job's result, or with a Failure, as they finish."""
+    items = ((at, inventory.samples[at].files) for at in positions)
+    chunks = chunked(items, len(positions), executor.workers, lambda item: sum(file.size for file in item[1]))
+    for (at, _), result in executor.map(job, chunks):
+        advance(1)
+        yield at, result
+
+
+@dataclass(frozen=True)
+class Census:
+    """The readable samples in the inventory's order, whichever worker finished first, and the others."""
+
+    entries: list[Entry]
+    measures: np.ndarray | None  # one for each entry, after decoding
+    shapes: Counter[HeaderGroup]
+    unreadable: list[Skip]
+    warnings: list[Problem]
+
+
+def take_census(
+    inventory: Inventory, options: Options, spec: PixelSpec, executor: Executor, progress: Progress
+) -> Census:
+    samples = inventory.samples
+    job = DeepJob(inventory, options, spec) if options.deep else HeaderJob(inventory, options)
+    found: list[tuple[Header, ...] | None] = [None] * len(samples)
+    distinct: dict[tuple[Header, ...], tuple[Header, ...]] = {}  # so that equal headers are held once
+    records = bytearray(len(samples) * MEASURE.itemsize * options.deep)
+    unreadable, warnings = list(inventory.skipped), DecodeWarnings()
+    with progress.stage("Decoding" if options.deep else "Reading headers", len(samples)) as advance:
+        for at, result in run_on(executor, job, inventory, range(len(samples)), advance):
+            if isinstance(result, Failure):
+                unreadable.append(Skip(samples[at].id, result.cause))
+                continue
+            inspection = result if isinstance(result, Inspection) else Inspection(tuple(result))
+            found[at] = distinct.setdefault(inspection.headers, inspection.headers)
+            records[at * len(inspection.measure) : (at + 1) * len(inspection.measure)] = inspection.measure
+            warnings.add(samples[at].id, find_oddities(inspection.headers[0], inspection.notes, spec))
+    readable = [(sample, headers) for sample, headers in zip(samples, found, strict=True) if headers]
+    return Census(
+        [_entry(sample, headers[0], inventory.target) for sample, headers in readable],
+        np.frombuffer(records, MEASURE)[np.array([bool(h) for h in found], bool)] if options.deep else None,
+        Counter((sample.split, headers) for sample, headers in readable),
+        sorted(unreadable),
+        warnings.problems(),
+    )
+
+
+def _entry(sample: Sample, header: Header, target: str) -> Entry:
+    label = sample.label
+    if not isinstance(label, tuple):
+        return Entry(sample.id, sample.split, label, () if label is None else (label,), header)
+    if target == "numeric":
+        return Entry(sample.id, sample.split, "|".join(map(str, label)), (), header)
+    classes = tuple(sorted(map(str, label)))
+    return Entry(sample.id, sample.split, "|".join(classes) or "none", classes, header)

@@ -1,0 +1,111 @@
+"""What a scan found."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from shrinkpack.errors import Problem, Skip, counted
+from shrinkpack.imaging.spec import Header
+
+# Every kind of problem with its heading, the gravest first.
+KINDS = {
+    "unreadable": "Unreadable or unusable samples",
+    "split_leak": "Leaks between splits",
+    "label_conflict": "Conflicting labels",
+    "duplicate": "Duplicates",
+    "near_duplicate": "Near duplicates",
+    "shortcut": "Files that give the class away",
+    "imbalance": "Class imbalance",
+    "blank": "Blank images",
+    "dark": "Very dark images",
+    "bright": "Very bright images",
+    "odd_size": "Odd sizes",
+    "odd_aspect": "Odd aspect ratios",
+    "too_small": "Smaller than the target",
+    "gray_in_colour": "Colour files that hold only gray",
+}
+
+BRIGHTNESS_BINS = 32
+
+
+class Entry(NamedTuple):
+    """A readable sample. `label` is its label as text, and `classes` are the classes that it belongs to."""
+
+    id: str
+    split: str
+    label: str | None
+    classes: tuple[str, ...]
+    header: Header
+
+
+def describe_mode(header: Header) -> str:
+    if header.format == "array":
+        return f"{header.mode}, {counted(header.bands, 'channel')}"
+    return f"{header.bits}-bit {header.mode}"
+
+
+class Thumbnails(NamedTuple):
+    """A sample for the page, as small PNG or JPEG files. `after` is None unless it stands for a class."""
+
+    before: bytes
+    after: bytes | None
+    brightness: float | None
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """What the page shows: pictures by id, and the ids that stand for each class ("" if there are no classes)."""
+
+    pictures: dict[str, Thumbnails] = field(default_factory=dict)
+    entries: dict[str, Entry] = field(default_factory=dict)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ScanResult:
+    """What a source holds. The counts are of the samples that a pack would take."""
+
+    source: str
+    layout: str
+    deep: bool
+    ok: bool
+    samples: int
+    classes: dict[str, int]
+    splits: dict[str, int]
+    source_bytes: int
+    packed_bytes: int  # by `command`, before its exclusions
+    packed_shape: tuple[int, int, int] | None  # None if nothing is readable
+    command: str
+    problems: list[Problem] = field(repr=False)
+    warnings: list[Problem] = field(repr=False)  # as a pack would give them; they do not fail --strict
+    unreadable: list[Skip] = field(repr=False)
+    ignored: dict[str, int]
+    class_splits: dict[str, dict[str, int]] = field(repr=False)
+    sizes: dict[tuple[int, int], int] = field(repr=False)  # (height, width), the commonest first
+    modes: dict[str, int]
+    formats: dict[str, int]
+    gray_in_colour: int | None  # None unless deep
+    brightness: list[int] = field(repr=False)  # a histogram of mean brightness, over the images that were decoded
+    gallery: Gallery = field(default_factory=Gallery, repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        plain = {name: value for name, value in vars(self).items() if name not in ("gallery", "brightness")}
+        return plain | {
+            "packed_shape": self.packed_shape and list(self.packed_shape),
+            "problems": _as_json(self.problems),
+            "warnings": _as_json(self.warnings),
+            "unreadable": [skip._asdict() for skip in self.unreadable],
+            "sizes": {f"{height}x{width}": count for (height, width), count in self.sizes.items()},
+        }
+
+
+def group_by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
+    """The problems of each kind that has any, the gravest kind first."""
+    grouped: dict[str, list[Problem]] = {kind: [] for kind in KINDS}
+    for problem in problems:
+        grouped[problem.kind].append(problem)
+    return {kind: found for kind, found in grouped.items() if found}
+
+
+def _as_json(problems: Iterable[Problem]) -> list[dict[str, Any]]:
+    return [{**problem._asdict(), "paths": list(problem.paths)} for problem in problems]

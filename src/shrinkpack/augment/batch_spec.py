@@ -1,0 +1,92 @@
+"""What a transform may know about the samples before it sees them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from shrinkpack.fields import Field, Size
+
+Block = dict[str, Tensor]
+Params = dict[str, Tensor]
+# Transforms a block, given the position of its first sample among those that were drawn for.
+Step = Callable[[Block, int], Block]
+
+Colour = float | tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class BatchSpec:
+    """The fields at one point of a pipeline. Their shapes follow the transforms; their dtypes stay as stored."""
+
+    fields: Mapping[str, Field]
+    batch_size: int
+    device: torch.device
+    num_classes: int = 0
+    ignore_index: int = 255
+    scaled: bool = False  # past ToTensor or Normalize, so fill values are no longer stored levels
+    normalized: bool = False
+
+    @cached_property
+    def main(self) -> str:
+        """The name of the field that a network takes as its input."""
+        return next(iter(self.fields))
+
+    @cached_property
+    def size(self) -> Size:
+        return self.fields[self.main].size
+
+    @cached_property
+    def channels(self) -> int:
+        return self.fields[self.main].planes
+
+    @cached_property
+    def aligned(self) -> list[str]:
+        """The fields that have a height and a width, and so share one geometry."""
+        return [name for name, field in self.fields.items() if field.has_size]
+
+    def white(self, name: str) -> int:
+        """The stored value that becomes 1.0. As in the loader, only uint8 and uint16 pixels are scaled."""
+        return self.fields[name].white
+
+    def reshaped(self, shapes: Mapping[str, tuple[int, ...]]) -> "BatchSpec":
+        fields = {name: field._replace(shape=shapes.get(name, field.shape)) for name, field in self.fields.items()}
+        return replace(self, fields=fields)
+
+
+class FieldSpec(NamedTuple):
+    """One field as a geometric transform sees it."""
+
+    is_mask: bool
+    white: int
+    bounded: bool  # whether values must stay between black and white
+    fill: tuple[float, ...]  # on the float scale: one value, or one for each channel
+
+    @classmethod
+    def of(cls, scene: BatchSpec, name: str, colour: Colour) -> "FieldSpec":
+        field = scene.fields[name]
+        if field.is_mask:
+            return cls(True, 1, False, (scene.ignore_index,))
+        fill = colour if isinstance(colour, tuple) else (colour,)
+        if len(fill) > 1 and name != scene.main and field.shape[:-2] != (len(fill),):
+            fill = (0,)
+        fractions = any(isinstance(value, float) for value in fill) and all(abs(value) <= 1 for value in fill)
+        if not scene.scaled and not fractions:
+            fill = tuple(value / scene.white(scene.main) for value in fill)
+        white = scene.white(name)
+        return cls(False, white, white > 1 and not scene.normalized, fill)
+
+    def values(self, dtype: torch.dtype) -> tuple[float, ...]:
+        """The fill for values of this dtype."""
+        if dtype.is_floating_point:
+            return self.fill
+        limits = torch.iinfo(dtype)
+        low, high = (0, self.white) if self.white > 1 else (limits.min, limits.max)
+        return tuple(min(max(round(value * self.white), low), high) for value in self.fill)
+
+    def paint(self, like: Tensor) -> Tensor:
+        """The fill as C x 1 x 1, in the dtype and on the device of `like`, made there so that nothing is copied."""
+        return torch.stack([like.new_full((1, 1), value) for value in self.values(like.dtype)])

@@ -1,0 +1,180 @@
+"""Foreign code as a step of a pipeline: on each batch or, which only baking can afford, on each sample."""
+
+import random
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from shrinkpack.augment.batch_spec import BatchSpec, Block, Params, Step
+from shrinkpack.augment.draws import seeds
+from shrinkpack.augment.pixels import as_float, as_stored
+from shrinkpack.augment.transform import Operation, Transform
+from shrinkpack.errors import ShrinkpackWarning, UsageError, some
+from shrinkpack.fields import Size
+
+# Mask ids are raised by this much, so that whatever fill torchvision adds can be told from them.
+_MASK_OFFSET = 2**17
+
+
+def name_of(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators, and put them back afterwards: foreign code then repeats, and leaves no trace."""
+    generators = [torch.default_generator]
+    if device.type == "cuda" and torch.cuda.default_generators:
+        index = torch.cuda.current_device() if device.index is None else device.index
+        generators.append(torch.cuda.default_generators[index])
+    elif device.type == "mps":
+        generators.append(torch.mps._get_default_mps_generator())
+    states = [generator.get_state() for generator in generators]
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        for generator in generators:
+            generator.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed([seed, 1])  # with the bare seed, numpy would repeat torch's stream
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+class Opaque(Transform):
+    """Runs foreign code, so it has no SPEC, and the shape of its result is unknown until it has run."""
+
+    def output_size(self, size: Size) -> None:
+        return None
+
+    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
+        return Operation(self, self.draw(count, scene, generator), scene)  # its seeds are needed on the host
+
+
+class OnBatch(Opaque):
+    """Calls a function on each batch of the main field, as floats."""
+
+    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+        self.function = function
+
+    def __repr__(self) -> str:
+        return name_of(self.function)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        if partners := [name for name in scene.aligned if name != scene.main]:
+            warnings.warn(
+                f"The callable {self!r} gets '{scene.main}' alone. If it moves pixels, {some(partners)} will no "
+                "longer line up: use shrinkpack's transforms for geometry.",
+                ShrinkpackWarning,
+                stacklevel=2,
+            )
+        batch_seeds = torch.tensor(seeds(-(-count // scene.batch_size), generator), device="cpu")
+        return {"seed": batch_seeds[torch.arange(count, device="cpu") // scene.batch_size]}
+
+    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
+        x = block[scene.main]
+        batches = (x if x.is_complex() else as_float(x, scene.white(scene.main))).split(scene.batch_size)
+        results = list(map(self._call, batches, params["seed"][:: scene.batch_size].tolist()))
+        if len({result.shape[1:] for result in results}) > 1:
+            raise UsageError(f"The callable {self!r} must return samples of the same shape for every batch.")
+        return {**block, scene.main: torch.cat(results)}
+
+    def _call(self, batch: Tensor, seed: int) -> Tensor:
+        with seeded(seed, batch.device):
+            result = self.function(batch)
+        if not isinstance(result, Tensor) or result.shape[:1] != batch.shape[:1]:
+            found = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
+            raise UsageError(
+                f"The callable {self!r} got a batch of shape {tuple(batch.shape)} and returned {found}. "
+                "It must return a tensor with one row for each sample."
+            )
+        # Integers would be taken for stored levels, and scaled again.
+        return result if result.is_floating_point() or result.is_complex() else result.float()
+
+
+def is_pillow_filter(item: object) -> bool:
+    return any(
+        base.__module__ == "PIL.ImageFilter" for base in (item if isinstance(item, type) else type(item)).__mro__
+    )
+
+
+class PerSample(Opaque):
+    """Passes each sample through a chain of callables, as a Pillow image wherever Pillow has a mode for it."""
+
+    def __init__(self, chain: Sequence[Any]) -> None:
+        self.chain = list(chain)
+
+    def __repr__(self) -> str:
+        return ", ".join(map(name_of, self.chain))
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        partners = [name for name in scene.aligned if name != scene.main]
+        for link in self.chain:
+            if partners and not any(".transforms.v2" in base.__module__ for base in type(link).__mro__):
+                raise UsageError(
+                    f"{name_of(link)} takes one image, so {some(partners)} could not be kept in line with it. "
+                    "Use shrinkpack's transforms or those of torchvision.transforms.v2."
+                )
+        return scene
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        return {"seed": torch.tensor(seeds(count, generator), device="cpu")}
+
+    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
+        names = scene.aligned if scene.main in scene.aligned else [scene.main]
+        samples = []
+        for row, seed in enumerate(params["seed"].tolist()):
+            with seeded(seed, scene.device):
+                parts = self._run([_hand_over(block[name][row], scene, name) for name in names])
+            samples.append([self._take_back(part, scene, name) for part, name in zip(parts, names, strict=True)])
+        if len(shapes := {tuple(sample[0].shape) for sample in samples}) > 1:
+            raise UsageError(f"{self!r} gave samples of shapes {some(sorted(shapes))}. End it with a fixed size.")
+        return block | {name: torch.stack([sample[i] for sample in samples]) for i, name in enumerate(names)}
+
+    def _run(self, parts: list[Any]) -> list[Any]:
+        for link in self.chain:
+            if len(parts) > 1:
+                parts = list(link(*parts))
+            else:
+                parts = [parts[0].filter(link) if is_pillow_filter(link) else link(parts[0])]
+        return parts
+
+    def _take_back(self, result: Any, scene: BatchSpec, name: str) -> Tensor:
+        field = scene.fields[name]
+        if isinstance(result, Tensor):
+            x = result.as_subclass(Tensor)
+        elif hasattr(result, "__array_interface__"):
+            if getattr(result, "mode", None) in ("1", "P"):  # which hold bits and indices, not levels
+                result = result.convert("L" if field.channels == 1 else "RGB")
+            x = torch.from_numpy(np.array(result))
+            x = x.permute(2, 0, 1) if field.is_image and x.ndim == 3 else x
+        else:
+            raise UsageError(f"{self!r} returned {type(result).__name__}. It must return one image, array or tensor.")
+        if field.is_mask:
+            return torch.where(x >= _MASK_OFFSET // 2, x - _MASK_OFFSET, scene.ignore_index)
+        if field.is_image and x.ndim == 2:
+            x = x[None]
+        return as_float(x, 255 if x.dtype == torch.uint8 and field.is_image else scene.white(name))
+
+
+def _hand_over(x: Tensor, scene: BatchSpec, name: str) -> Any:
+    field = scene.fields[name]
+    if field.is_mask:
+        # Only reached with v2 transforms, whose owner has imported torchvision already.
+        return import_module("torchvision.tv_tensors").Mask(x.long() + _MASK_OFFSET)
+    if scene.scaled:
+        return as_float(x, scene.white(name))
+    x = as_stored(x, getattr(torch, field.dtype), scene.white(name))
+    has_mode = len(x) <= 4 if field.dtype == "uint8" else len(x) == 1 and field.dtype in ("uint16", "float32")
+    if field.is_image and has_mode:
+        return import_module("PIL.Image").fromarray(x.permute(1, 2, 0).squeeze(2).contiguous().numpy())
+    return import_module("torchvision.tv_tensors").Image(x) if len(scene.aligned) > 1 else x

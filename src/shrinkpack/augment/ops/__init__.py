@@ -1,0 +1,1 @@
+"""The transforms. Each draws its parameters on the CPU, and applies them with torch on any device."""

@@ -1,0 +1,134 @@
+"""Rotation, translation, scaling and shear."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import grid_sample
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
+from shrinkpack.augment.draws import uniform
+from shrinkpack.augment.pixels import as_float
+from shrinkpack.augment.transform import Geometric
+from shrinkpack.fields import Size
+
+
+class Warp(Geometric):
+    """Maps each output pixel to its source by a 2 x 3 matrix, in pixels from the middle of the image."""
+
+    def __init__(self, degrees: object, interpolation: object, fill: object, center: object) -> None:
+        check = Check(self)
+        self.degrees = check.around("degrees", degrees)
+        self.interpolation = check.interpolation(interpolation, ("nearest", "bilinear"))
+        self.fill = check.colour("fill", fill)
+        self.center = None if center is None else check.numbers("center", center, (2,))
+
+    def _inverse(self, size: Size, angle: Tensor, shift: Tensor, scale: Tensor, shear: Tensor) -> Tensor:
+        """The matrices for clockwise angles in degrees. `shift` and `shear` are N x 2, with x first."""
+        angle, (shear_x, shear_y) = angle.double().deg2rad(), shear.double().deg2rad().unbind(1)
+        a, c = (angle - shear_y).cos() / shear_y.cos(), (angle - shear_y).sin() / shear_y.cos()
+        b, d = -a * shear_x.tan() - angle.sin(), angle.cos() - c * shear_x.tan()
+        linear = torch.stack([d, -b, -c, a], 1).view(-1, 2, 2) / scale.view(-1, 1, 1)
+        x, y = self.center or (size[1] / 2, size[0] / 2)
+        centre = linear.new_tensor([x - size[1] / 2, y - size[0] / 2])
+        offset = centre - (linear * (centre + shift)[:, None]).sum(2)
+        return torch.cat([linear, offset[:, :, None]], 2).float()
+
+    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+        height, width = x.shape[-2:]
+        columns, rows = (_source(params["matrix"][:, axis], height, width) for axis in (0, 1))
+        if canvas.is_mask or self.interpolation == "nearest":
+            return _nearest(x, rows, columns, canvas)
+        return _bilinear(as_float(x, canvas.white), rows, columns, canvas)
+
+
+def _source(line: Tensor, height: int, width: int) -> Tensor:
+    """N x H x W: one coordinate of each pixel's source, from that line of the matrices."""
+    y, x = (torch.arange(side, device=line.device, dtype=torch.float32) - (side - 1) / 2 for side in (height, width))
+    return (line[:, :1] * x)[:, None, :] + (line[:, 1:2] * y + line[:, 2:])[:, :, None]
+
+
+def _nearest(x: Tensor, rows: Tensor, columns: Tensor, canvas: FieldSpec) -> Tensor:
+    """A gather, so it is exact for every dtype. A frame of fill, one pixel wide, stands for all that lies outside."""
+    count, channels, height, width = x.shape
+    framed = x.new_empty(count, channels, height + 2, width + 2).copy_(canvas.paint(x))
+    framed[:, :, 1:-1, 1:-1] = x
+    rows = rows.add_((height - 1) / 2).round_().clamp_(-1, height).int()
+    columns = columns.add_((width - 1) / 2).round_().clamp_(-1, width).int()
+    index = columns.add_(rows, alpha=width + 2).add_(width + 3).long()
+    return framed.flatten(2).gather(2, index.view(count, 1, -1).expand(-1, channels, -1)).view(x.shape)
+
+
+def _bilinear(x: Tensor, rows: Tensor, columns: Tensor, canvas: FieldSpec) -> Tensor:
+    height, width = x.shape[-2:]
+    grid = torch.stack([columns * (2 / width), rows * (2 / height)], 1).permute(0, 2, 3, 1).to(x.dtype)
+    sampled = grid_sample(x, grid, align_corners=False)
+    # torchvision fades to the fill by the share of each pixel that comes from inside the image.
+    cover = rows.abs_().neg_().add_((height + 1) / 2).clamp_(0, 1)
+    cover = cover.mul_(columns.abs_().neg_().add_((width + 1) / 2).clamp_(0, 1))[:, None]
+    if not any(canvas.fill):
+        return sampled.mul_(cover)
+    fill = canvas.paint(x)
+    return sampled.sub_(fill).mul_(cover).add_(fill)
+
+
+class RandomRotation(Warp):
+    """Turns each sample anticlockwise by its own angle."""
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        interpolation: object = "nearest",
+        expand: bool = False,
+        center: Sequence[float] | None = None,
+        fill: float | Sequence[float] = 0,
+    ) -> None:
+        super().__init__(degrees, interpolation, fill, center)
+        self.expand = Check(self).flag("expand", expand)
+        if expand:
+            raise self.refusal("expand=True would give each sample another size. Put a Pad before it instead.")
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        angle = uniform(count, self.degrees, generator)
+        none = angle.new_zeros(count, 2)
+        return {"angle": angle, "matrix": self._inverse(scene.size, -angle, none, angle.new_ones(count), none)}
+
+
+class RandomAffine(Warp):
+    """Rotates, shifts, scales and shears each sample by its own amounts."""
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: float | Sequence[float] | None = None,
+        interpolation: object = "nearest",
+        fill: float | Sequence[float] = 0,
+        center: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__(degrees, interpolation, fill, center)
+        check = Check(self)
+        self.translate = None if translate is None else check.numbers("translate", translate, (2,), 0, 1)
+        self.scale = None if scale is None else check.positive_interval("scale", scale)
+        self.shear: tuple[float, ...] | None = None
+        if shear is not None:
+            items = check.items("shear", shear, (1, 2, 4))
+            both = len(items) == 4
+            self.shear = (
+                (*check.interval("shear", items[:2]), *check.interval("shear", items[2:]))
+                if both
+                else check.around("shear", shear)
+            )
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        height, width = scene.size
+        across, down = self.translate or (0, 0)
+        limits = (*(self.shear or ()), 0, 0, 0, 0)
+        angle = uniform(count, self.degrees, generator)
+        shift = torch.stack([uniform(count, (-far, far), generator) for far in (across * width, down * height)], 1)
+        scale = uniform(count, self.scale or (1, 1), generator)
+        shear = torch.stack([uniform(count, (limits[i], limits[i + 1]), generator) for i in (0, 2)], 1)
+        drawn = {"angle": angle, "shift": shift.round_(), "scale": scale, "shear": shear}
+        return drawn | {"matrix": self._inverse(scene.size, **drawn)}

@@ -1,0 +1,54 @@
+"""Gaussian blur."""
+
+from collections.abc import Sequence
+from math import ceil
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import conv2d, pad
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, Params
+from shrinkpack.augment.draws import uniform
+from shrinkpack.augment.ops.crop import extend
+from shrinkpack.augment.pixels import as_float
+from shrinkpack.augment.transform import Photometric
+
+_REACH = 5.5  # in sigmas: all the taps beyond it weigh less than float32 can add to 1
+
+
+def _taps(sigma: Tensor, radius: int) -> Tensor:
+    steps = torch.arange(-radius, radius + 1, device=sigma.device, dtype=sigma.dtype)
+    weights = (steps / sigma[:, None]).square_().mul_(-0.5).softmax(1)
+    return weights.masked_fill_(weights < 1e-12, 0)  # denormal numbers would slow the CPU many times over
+
+
+class GaussianBlur(Photometric):
+    """Blurs each sample with its own sigma. `kernel_size` is odd: one number, or (width, height)."""
+
+    def __init__(self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
+        check = Check(self)
+        self.kernel_size = check.size("kernel_size", kernel_size)
+        if not all(side % 2 for side in self.kernel_size):
+            check.refuse("kernel_size", "odd", kernel_size)
+        ends = check.items("sigma", sigma, (1, 2))
+        self.sigma = check.positive_interval("sigma", (ends[0], ends[-1]))
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        return {"sigma": uniform(count, self.sigma, generator).clamp_(min=1e-6)}
+
+    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
+        x = as_float(x, scene.white(scene.main))
+        count, channels, height, width = x.shape
+        across, down = (min(side // 2, ceil(_REACH * self.sigma[1])) for side in self.kernel_size)
+        if across < width and down < height:
+            padded = pad(x, (across, across, down, down), mode="reflect")
+        else:
+            padded = extend(x, (across, down, across, down), "reflect")
+        # Every plane is a group of one convolution, and so has a kernel of its own.
+        groups = count * channels
+        sigma = params["sigma"].to(x.dtype)[:, None].expand(-1, channels).reshape(-1)
+        blurred = padded.reshape(1, groups, *padded.shape[2:])
+        blurred = conv2d(blurred, _taps(sigma, down).view(groups, 1, -1, 1), groups=groups)
+        blurred = conv2d(blurred, _taps(sigma, across).view(groups, 1, 1, -1), groups=groups)
+        return blurred.reshape(x.shape)

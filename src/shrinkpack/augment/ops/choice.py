@@ -1,0 +1,105 @@
+"""Choosing, for each sample, which transforms it gets."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import torch
+from torch import Generator
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, Block, Step
+from shrinkpack.augment.compose import Compose
+from shrinkpack.augment.draws import uniform
+from shrinkpack.augment.ops.mixing import one_hot
+from shrinkpack.augment.pixels import as_float, pick
+from shrinkpack.augment.transform import Operation, Operations, Transform
+from shrinkpack.errors import UsageError
+from shrinkpack.fields import Size
+
+
+@dataclass(frozen=True)
+class Branches(Operation):
+    """Runs every branch on the whole block and keeps one result for each sample, so no shape depends on the draw."""
+
+    transform: "Branching"
+    branches: tuple[Operations, ...]
+
+    def __call__(self, block: Block, start: int) -> Block:
+        scene, merge = self.scene, self.transform.merge
+        choice = self.params["choice"][start : start + len(block[scene.main])]
+        results = [branch({name: x.clone() for name, x in block.items()}, start) for branch in self.branches[:-1]]
+        results.append(self.branches[-1](block, start))
+        return block | {name: merge([r[name] for r in results], choice, name, scene) for name in scene.fields}
+
+
+class Branching(Transform):
+    """Gives each sample one of several pipelines."""
+
+    _branches: list[Compose]
+    _weights: Sequence[float]
+
+    def walk(self) -> Iterator[Transform]:
+        yield self
+        for branch in self._branches:
+            yield from branch.walk()
+
+    def output_size(self, size: Size) -> Size | None:
+        sizes = {branch.output_size(size) for branch in self._branches} - {None}
+        if len(sizes) > 1:
+            raise self._unequal(sizes)
+        return sizes.pop() if sizes else None
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        scenes = [branch.after(scene) for branch in self._branches]
+        if len(shapes := {each.fields[scene.main].shape for each in scenes}) > 1:
+            raise self._unequal(shapes)
+        return replace(scenes[0], scaled=any(s.scaled for s in scenes), normalized=any(s.normalized for s in scenes))
+
+    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
+        edges = torch.tensor([*accumulate(self._weights)][:-1], dtype=torch.float32, device="cpu") / sum(self._weights)
+        choices = torch.bucketize(uniform(count, (0, 1), generator), edges, right=True).to(scene.device)
+        branches = tuple(branch.prepare(count, scene, generator) for branch in self._branches)
+        return Branches(self, {"choice": choices}, scene, branches)
+
+    def merge(self, options: list[torch.Tensor], choice: torch.Tensor, name: str, scene: BatchSpec) -> torch.Tensor:
+        floats = [x for x in options if x.is_floating_point()]
+        if floats and scene.fields[name].is_label:
+            options = [x if x.is_floating_point() else one_hot(x, floats[0].shape[-1]) for x in options]
+        elif floats:
+            options = [as_float(x, scene.white(name)) for x in options]
+        if len(shapes := {tuple(x.shape[1:]) for x in options}) > 1:
+            raise self._unequal(shapes)
+        return pick(options, choice)
+
+    def _unequal(self, shapes: set[Size | None] | set[tuple[int, ...]]) -> UsageError:
+        shown = " and ".join(sorted("x".join(map(str, shape or ())) for shape in shapes))
+        return self.refusal(
+            f"it would give samples of {shown}, which cannot share a batch. Move what changes the shape outside it."
+        )
+
+
+class RandomApply(Branching):
+    """Gives each sample all of the transforms with probability p, or else none."""
+
+    def __init__(self, transforms: object, p: float = 0.5) -> None:
+        chosen = Compose(transforms)
+        self.transforms = chosen.transforms
+        self.p = float(Check(self).number("p", p, 0, 1))
+        self._branches = [chosen, Compose([])]
+        self._weights = (self.p, 1 - self.p)
+
+
+class RandomChoice(Branching):
+    """Gives each sample one of the transforms, with equal chances or in proportion to p."""
+
+    def __init__(self, transforms: Sequence[object], p: Sequence[float] | None = None) -> None:
+        check = Check(self)
+        if not isinstance(transforms, list | tuple) or not transforms:
+            check.refuse("transforms", "a list of transforms", transforms)
+        self._branches = [Compose(transform) for transform in transforms]
+        self.transforms = [b.transforms[0] if len(b.transforms) == 1 else b for b in self._branches]
+        self.p = None if p is None else check.numbers("p", p, (len(transforms),), 0)
+        self._weights = self.p or (1,) * len(transforms)
+        if not sum(self._weights):
+            check.refuse("p", "above 0 for at least one transform", p)

@@ -1,0 +1,134 @@
+"""Brightness, contrast, saturation, hue and gray."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, Params
+from shrinkpack.augment.draws import chance, uniform
+from shrinkpack.augment.pixels import as_float, pick
+from shrinkpack.augment.transform import Photometric
+
+Amount = float | Sequence[float] | None
+
+_LUMA = (0.2989, 0.587, 0.114)
+
+
+def _gray(x: Tensor) -> Tensor:
+    """Luma for three channels, and the mean for any other number."""
+    if x.shape[1] != 3:
+        return x.mean(1, keepdim=True)
+    red, green, blue = x.split(1, 1)
+    return red.mul(_LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2])
+
+
+def _blend(x: Tensor, other: Tensor, factor: Tensor) -> Tensor:
+    # Two passes in place: lerp and addcmul are not vectorised on the CPU when two operands are broadcast.
+    return x.mul_(factor).add_(other.mul_(1 - factor)).clamp_(0, 1)
+
+
+def _turn_hue(x: Tensor, shift: Tensor) -> Tensor:
+    """Shift the hue of HSV, keeping each pixel's greatest and least value. Hues here are in sixths of a turn."""
+    red, green, blue = x.split(1, 1)
+    value = torch.maximum(torch.maximum(red, green), blue)
+    chroma = value - torch.minimum(torch.minimum(red, green), blue)
+    # From red, either way round the hexagon, three edges follow one another: the greater of green and blue rises,
+    # red falls, and the lesser rises. Adding up the way along each needs no case for each sector.
+    way = (green + blue).sub_(value, alpha=2).add_(chroma, alpha=2).add_(value).sub_(red)
+    hue = way.div_(chroma.clamp(min=1e-12)).copysign_(green - blue).add_(shift * 6)
+    # Each channel falls from the greatest to the least value between one and two sixths from its own hue.
+    away = torch.cat([hue, hue - 2, hue + 2], 1)
+    away = away.sub_(away.mul(1 / 6).round_(), alpha=6).abs_()
+    return away.sub_(1).clamp_(0, 1).mul_(chroma.neg_()).add_(value).clamp_(0, 1)
+
+
+class Colouring(Photometric):
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        if len(shape := scene.fields[scene.main].shape) != 3:
+            raise self.refusal(f"it needs C x H x W images, and these samples have shape {shape}. Leave it out.")
+        return super().after(scene)
+
+
+class ColorJitter(Colouring):
+    """Changes each sample's brightness, contrast, saturation and hue by its own amounts, in that order."""
+
+    def __init__(
+        self, brightness: Amount = None, contrast: Amount = None, saturation: Amount = None, hue: Amount = None
+    ) -> None:
+        def interval(name: str, amount: Amount, centre: float, *bounds: float) -> tuple[float, float] | None:
+            ends = Check(self).around(name, 0 if amount is None else amount, centre, *bounds)
+            return None if ends == (centre, centre) else ends
+
+        self.brightness = interval("brightness", brightness, 1, 0)
+        self.contrast = interval("contrast", contrast, 1, 0)
+        self.saturation = interval("saturation", saturation, 1, 0)
+        self.hue = interval("hue", hue, 0, -0.5, 0.5)
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        scene = super().after(scene)
+        if self.hue and scene.channels not in (1, 3):
+            raise self.refusal(f"images of {scene.channels} channels have no hue. Leave hue out.")
+        return scene
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        intervals = vars(self).items()
+        params = {name: uniform(count, ends, generator).view(-1, 1, 1, 1) for name, ends in intervals if ends}
+        if self.brightness and self.contrast:
+            brightness, contrast, white = params["brightness"], params["contrast"], scene.white(scene.main)
+            weights = brightness.new_tensor(_LUMA).view(3, 1, 1) if scene.channels == 3 else 1 / scene.channels
+            gain = brightness / white
+            params |= {"ceiling": 1 / gain, "gain": gain * contrast, "pull": gain * (1 - contrast) * weights}
+        return params
+
+    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
+        white = 1 if x.is_floating_point() else scene.white(scene.main)
+        if self.brightness and self.contrast and white > 1:
+            # The usual case, in the fewest passes: cut off the levels that would pass white, and multiply only once.
+            x = x.float().clamp_(max=params["ceiling"])
+            offset = x.mean((2, 3), keepdim=True).mul_(params["pull"]).sum(1, keepdim=True)
+            x = x.mul_(params["gain"]).add_(offset).clamp_(0, 1)
+        else:
+            x = as_float(x, white)
+            if self.brightness:
+                x = x.mul_(params["brightness"]).clamp_(0, 1)
+            if self.contrast:
+                x = _blend(x, _gray(x.mean((2, 3), keepdim=True)), params["contrast"])
+        if self.saturation and x.shape[1] > 1:
+            x = _blend(x, _gray(x), params["saturation"])
+        if self.hue and x.shape[1] > 1:
+            x = _turn_hue(x, params["hue"])
+        return x
+
+
+class RandomGrayscale(Colouring):
+    """Makes each sample gray with probability p, keeping its number of channels."""
+
+    def __init__(self, p: float = 0.1) -> None:
+        self.p = float(Check(self).number("p", p, 0, 1))
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        return {"chosen": chance(count, self.p, generator)}
+
+    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
+        if x.shape[1] == 1:
+            return x
+        x = as_float(x, scene.white(scene.main))
+        return pick([x, _gray(x).expand_as(x).contiguous()], params["chosen"])
+
+
+class Grayscale(Colouring):
+    """Makes every sample gray, in one channel or three."""
+
+    def __init__(self, num_output_channels: int = 1) -> None:
+        self.num_output_channels = Check(self).whole("num_output_channels", num_output_channels)
+        if num_output_channels not in (1, 3):
+            Check(self).refuse("num_output_channels", "1 or 3", num_output_channels)
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        return super().after(scene).reshaped({scene.main: (self.num_output_channels, *scene.size)})
+
+    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
+        gray = x if x.shape[1] == 1 else _gray(as_float(x, scene.white(scene.main)))
+        return gray.expand(-1, self.num_output_channels, -1, -1).contiguous()

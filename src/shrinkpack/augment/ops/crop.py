@@ -1,0 +1,220 @@
+"""Crops and padding."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Generator, Tensor
+
+from shrinkpack.augment.arguments import PADDING_MODES, Check
+from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
+from shrinkpack.augment.draws import Window, up_to
+from shrinkpack.augment.pixels import keep_inside
+from shrinkpack.augment.transform import Geometric
+from shrinkpack.fields import Size
+
+Padding = tuple[int, int, int, int]  # left, top, right, bottom
+_TABLE_BYTES = 2**20
+
+
+def sides(padding: int | tuple[int, ...] | None) -> Padding:
+    left, top, right, bottom = padding if isinstance(padding, tuple) else (padding or 0,) * 4
+    return left, top, right, bottom
+
+
+class Pad(Geometric):
+    """Pads every sample alike."""
+
+    pads = True
+
+    def __init__(
+        self, padding: int | Sequence[int], fill: float | Sequence[float] = 0, padding_mode: str = "constant"
+    ) -> None:
+        check = Check(self)
+        self.padding = check.padding(padding)
+        self.fill = check.colour("fill", fill)
+        self.padding_mode = check.choice("padding_mode", padding_mode, PADDING_MODES)
+
+    def output_size(self, size: Size) -> Size:
+        left, top, right, bottom = sides(self.padding)
+        return top + size[0] + bottom, left + size[1] + right
+
+    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+        return _pad(x, sides(self.padding), self.padding_mode, canvas)
+
+
+class RandomCrop(Geometric):
+    """Pads, then cuts each sample at its own random place."""
+
+    crops = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        padding: int | Sequence[int] | None = None,
+        pad_if_needed: bool = False,
+        fill: float | Sequence[float] = 0,
+        padding_mode: str = "constant",
+    ) -> None:
+        check = Check(self)
+        self.size = check.size("size", size)
+        self.padding = None if padding is None else check.padding(padding) or None
+        self.pad_if_needed = check.flag("pad_if_needed", pad_if_needed)
+        self.fill = check.colour("fill", fill)
+        self.padding_mode = check.choice("padding_mode", padding_mode, PADDING_MODES)
+
+    @property
+    def pads(self) -> bool:  # type: ignore[override]
+        return self.padding is not None
+
+    def layout(self, size: Size) -> tuple[Padding, tuple[int, int]]:
+        """The padding, and the greatest (top, left) in the padded image."""
+        left, top, right, bottom = sides(self.padding)
+        down, across = top + size[0] + bottom - self.size[0], left + size[1] + right - self.size[1]
+        if min(down, across) < 0 and not self.pad_if_needed:
+            raise self.refusal(
+                f"a {self.size[0]}x{self.size[1]} crop does not fit in {size[0]}x{size[1]} images"
+                f"{' and their padding' if self.padding else ''}. Crop less, or pass pad_if_needed=True."
+            )
+        rows, columns = max(-down, 0), max(-across, 0)
+        return (left + columns, top + rows, right + columns, bottom + rows), (abs(down), abs(across))
+
+    def output_size(self, size: Size) -> Size:
+        self.layout(size)
+        return self.size
+
+    def window(self, size: Size, *, flipped: bool) -> Window | None:
+        """The crop as a window. Every place is as likely as its mirror image, so earlier flips may come after it."""
+        padding, last = self.layout(size)
+        return None if any(padding) else Window(self.size, (0, 0), last)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        _, (down, across) = self.layout(scene.size)
+        return {"top": up_to(count, down, generator), "left": up_to(count, across, generator)}
+
+    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+        padding, _ = self.layout((x.shape[2], x.shape[3]))
+        return _cut(x, params["top"], params["left"], self.size, padding, self.padding_mode, canvas)
+
+
+class CenterCrop(Geometric):
+    """Cuts out the middle, padding a side that is too short."""
+
+    crops = True
+
+    def __init__(self, size: int | Sequence[int]) -> None:
+        self.size = Check(self).size("size", size)
+
+    def output_size(self, size: Size) -> Size:
+        return self.size
+
+    def window(self, size: Size, *, flipped: bool) -> Window | None:
+        """The crop as a window. With an odd margin it is off centre, and earlier flips cannot come after it."""
+        margins = size[0] - self.size[0], size[1] - self.size[1]
+        if any(margin < 0 or (flipped and margin % 2) for margin in margins):
+            return None
+        corner = round(margins[0] / 2), round(margins[1] / 2)
+        return Window(self.size, corner, corner)
+
+    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+        rows, columns = max(self.size[0] - x.shape[2], 0), max(self.size[1] - x.shape[3], 0)
+        x = _pad(x, (columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2), "constant", canvas)
+        top, left = round((x.shape[2] - self.size[0]) / 2), round((x.shape[3] - self.size[1]) / 2)
+        return x[:, :, top : top + self.size[0], left : left + self.size[1]].contiguous()
+
+
+def _fold(index: Tensor, side: int, mode: str) -> Tensor:
+    """The pixel that a padding mode shows at each position, however far outside 0..side it lies."""
+    if mode == "edge" or side == 1:
+        return index.clamp(0, side - 1)
+    period = 2 * side - 2 if mode == "reflect" else 2 * side
+    index = index.remainder(period)
+    return torch.minimum(index, period - (mode == "symmetric") - index)
+
+
+def extend(x: Tensor, padding: Padding, mode: str) -> Tensor:
+    """Pad with the image's own pixels: by edge, reflect or symmetric."""
+    left, top, right, bottom = padding
+    height, width = x.shape[-2:]
+    if left or right:
+        columns = _fold(torch.arange(-left, width + right, device=x.device), width, mode)
+        before, after = (
+            x.gather(3, part.expand(*x.shape[:3], -1)) for part in (columns[:left], columns[left + width :])
+        )
+        x = torch.cat([before, x, after], 3)
+    if top or bottom:
+        x = x.index_select(2, _fold(torch.arange(-top, height + bottom, device=x.device), height, mode))
+    return x
+
+
+def _pad(x: Tensor, padding: Padding, mode: str, canvas: FieldSpec) -> Tensor:
+    if mode != "constant" or not any(padding):
+        return extend(x, padding, mode)
+    left, top, right, bottom = padding
+    count, channels, height, width = x.shape
+    padded = x.new_empty(count, channels, top + height + bottom, left + width + right).copy_(canvas.paint(x))
+    padded[:, :, top : top + height, left : left + width] = x
+    return padded
+
+
+def take(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Each sample's own rows and columns. The indices are expanded, never built at full size."""
+    count, channels, _, width = x.shape
+    x = x.gather(2, rows[:, None, :, None].expand(count, channels, -1, width))
+    return x.gather(3, columns[:, None, None, :].expand(count, channels, x.shape[2], -1))
+
+
+def _cut(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, mode: str, canvas: FieldSpec) -> Tensor:
+    """A window of each padded sample."""
+    if not x.is_cpu:
+        y_steps, x_steps = (torch.arange(side, device=x.device) for side in size)
+        return take(_pad(x, padding, mode, canvas), top[:, None] + y_steps, left[:, None] + x_steps)
+    if mode == "constant" and any(padding):
+        return _cut_and_blank(x, top, left, size, padding, canvas)
+    x = extend(x, padding, mode).contiguous()
+    return _copy_windows(x.view(-1), x.shape, top, left, size)
+
+
+def _windows(flat: Tensor, shape: Sequence[int], size: Size) -> Tensor:
+    """A view of a buffer of C x H x W samples, with a window at every offset. The CPU copies its items in runs."""
+    channels, height, width = shape
+    span = (channels - 1) * height * width + (size[0] - 1) * width + size[1]
+    return flat.as_strided((flat.numel() - span + 1, channels, *size), (1, height * width, width, 1))
+
+
+def _copy_windows(flat: Tensor, shape: torch.Size, top: Tensor, left: Tensor, size: Size) -> Tensor:
+    samples = torch.arange(0, shape.numel(), shape[1:].numel(), device="cpu")
+    return _windows(flat, shape[1:], size).index_select(0, samples.add_(top, alpha=shape[3]).add_(left))
+
+
+def _cut_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, canvas: FieldSpec) -> Tensor:
+    """Constant padding without making it: let windows run over into their neighbours, then blank what did.
+
+    A window as large as its image is then a single run of memory.
+    """
+    height, width = x.shape[-2:]
+    before, after = padding[1] * width + padding[0], padding[3] * width + padding[2]
+    guarded = x.new_empty(before + x.numel() + after)
+    guarded[before : before + x.numel()] = x.reshape(-1)
+    windows = _copy_windows(guarded, x.shape, top, left, size)
+
+    inside = _inside((height, width), padding)
+    tops, lefts = inside.shape[0] - size[0] + 1, inside.shape[1] - size[1] + 1
+    if tops * lefts * size[0] * size[1] <= _TABLE_BYTES:
+        mask = _mask_table((height, width), padding, size).index_select(0, left.add(top, alpha=lefts))
+    else:
+        mask = _windows(inside.view(-1), (1, *inside.shape), size).index_select(0, left.add(top, alpha=inside.shape[1]))
+    return keep_inside(windows, mask, canvas.paint(x) if any(canvas.fill) else None)
+
+
+@lru_cache(4)
+def _inside(image: Size, padding: Padding) -> Tensor:
+    """The padded image as int8, with every bit set in the image and none in the padding."""
+    left, top, right, bottom = padding
+    return torch.constant_pad_nd(torch.full(image, -1, dtype=torch.int8, device="cpu"), (left, right, top, bottom))
+
+
+@lru_cache(4)
+def _mask_table(image: Size, padding: Padding, size: Size) -> Tensor:
+    """The mask of every window, each in one run of memory."""
+    return _inside(image, padding).unfold(0, size[0], 1).unfold(1, size[1], 1).reshape(-1, 1, *size).contiguous()

@@ -1,0 +1,97 @@
+"""MixUp and CutMix: each sample is mixed with the one before it in its batch, by its own amount."""
+
+import torch
+from torch import Generator, Tensor
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, Block, Params
+from shrinkpack.augment.draws import beta, up_to
+from shrinkpack.augment.pixels import as_float, box_mask, keep_inside, per_sample, planes
+from shrinkpack.augment.transform import Transform
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """As float32. Unlike torch's, it never looks at the values on the host."""
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
+
+
+def _blend(x: Tensor, partner: Tensor, share: Tensor) -> Tensor:
+    share = per_sample(share, x)
+    return x.index_select(0, partner).mul_(1 - share).add_(x * share)
+
+
+class Mix(Transform):
+    def __init__(self, alpha: float = 1.0, num_classes: int | None = None) -> None:
+        check = Check(self)
+        self.alpha = float(check.number("alpha", alpha))
+        if self.alpha <= 0:
+            check.refuse("alpha", "above 0", alpha)
+        self.num_classes = None if num_classes is None else check.whole("num_classes", num_classes, 1, 2**31)
+
+    def mix(self, x: Tensor, partner: Tensor, params: Params, scene: BatchSpec, name: str) -> Tensor:
+        """Mix one field that is not a label."""
+        raise NotImplementedError
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        if any(f.is_label and not f.shape and "int" in f.dtype for f in scene.fields.values()):
+            if not (self.num_classes or scene.num_classes):
+                raise self.refusal("it cannot tell how many classes there are. Pass num_classes.")
+            if self.num_classes and self.num_classes < scene.num_classes:
+                raise self.refusal(
+                    f"num_classes is {self.num_classes}, but the data has {scene.num_classes} classes. Leave it out."
+                )
+        return scene
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        position = torch.arange(count, device="cpu")
+        last = (position + scene.batch_size).clamp_(max=count) - 1
+        to_partner = torch.where(position % scene.batch_size == 0, last - position, -1)
+        return {"share": beta(count, self.alpha, generator), "to_partner": to_partner}
+
+    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
+        partner = torch.arange(len(params["share"]), device=params["share"].device).add_(params["to_partner"])
+        result = dict(block)
+        for name, field in scene.fields.items():
+            x = block[name]
+            if field.is_label and x.ndim == 1 and not x.is_floating_point():
+                x = one_hot(x, self.num_classes or scene.num_classes)
+            if field.is_label or name not in scene.aligned:
+                result[name] = _blend(as_float(x, 1), partner, params["share"])
+            else:
+                result[name] = self.mix(x, partner, params, scene, name)
+        return result
+
+
+class MixUp(Mix):
+    """Blends each sample with another, and their labels too. Class indices become probabilities."""
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        if any(field.is_mask for field in scene.fields.values()):
+            raise self.refusal("the class ids of a mask cannot be blended. Use CutMix, which pastes masks too.")
+        return super().after(scene)
+
+    def mix(self, x: Tensor, partner: Tensor, params: Params, scene: BatchSpec, name: str) -> Tensor:
+        return _blend(as_float(x, scene.white(name)), partner, params["share"])
+
+
+class CutMix(Mix):
+    """Pastes a box of another sample into each, masks included, and blends their labels by its area."""
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        self.need_one_size(scene)
+        return super().after(scene)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        params = super().draw(count, scene, generator)
+        reach = 0.5 * (1 - params["share"]).sqrt()
+        starts, lengths = [], []
+        for side in scene.size:
+            centre, half = up_to(count, side - 1, generator), (reach * side).long()
+            starts.append((centre - half).clamp_(min=0))
+            lengths.append((centre + half).clamp_(max=side) - starts[-1])
+        share = 1 - (lengths[0] * lengths[1]).float() / (scene.size[0] * scene.size[1])
+        return params | {"box": torch.stack(starts + lengths, 1), "share": share}
+
+    def mix(self, x: Tensor, partner: Tensor, params: Params, scene: BatchSpec, name: str) -> Tensor:
+        own = planes(x)
+        return keep_inside(own.index_select(0, partner), box_mask(params["box"], scene.size), own).reshape(x.shape)

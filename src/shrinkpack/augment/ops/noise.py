@@ -1,0 +1,97 @@
+"""Gaussian noise, and random erasing, which may fill with it.
+
+The noise is a function of a sample's key, so it is the same in any block and on any device.
+"""
+
+from collections.abc import Sequence
+from math import pi, prod
+
+import torch
+from torch import Generator, Tensor
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
+from shrinkpack.augment.draws import boxes, chance
+from shrinkpack.augment.pixels import as_float, box_mask, keep_inside
+from shrinkpack.augment.transform import Photometric
+
+
+def draw_keys(count: int, generator: Generator) -> Tensor:
+    return torch.randint(-(2**31), 2**31, (count,), generator=generator, dtype=torch.int32, device="cpu")
+
+
+def _scramble(bits: Tensor) -> Tensor:
+    """MurmurHash3's finaliser, in place on int32. The masks make the shifts unsigned."""
+    for shift, factor in ((16, 0x85EBCA6B - 2**32), (13, 0xC2B2AE35 - 2**32)):
+        bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (32 - shift) - 1)).mul_(factor)
+    return bits.bitwise_xor_((bits >> 16).bitwise_and_(0xFFFF))
+
+
+def normal(keys: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Standard normal float32 of that shape for each key, by Box and Muller's method from hashed counters."""
+    length = prod(shape)
+    counters = _scramble(torch.arange(length + length % 2, device=keys.device, dtype=torch.int32))
+    first, second = (_scramble(keys[:, None] ^ half).float() for half in counters.chunk(2))
+    radius = first.abs_().add_(0.5).mul_(2.0**-31).log_().mul_(-2).sqrt_()
+    angle = second.mul_(pi * 2.0**-31)
+    pairs = torch.cat([angle.cos().mul_(radius), angle.sin().mul_(radius)], 1)
+    return pairs[:, :length].reshape(-1, *shape)
+
+
+class GaussianNoise(Photometric):
+    """Adds noise to every value. `mean` and `sigma` are on the scale 0..1, which `clip` keeps the result within."""
+
+    def __init__(self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True) -> None:
+        check = Check(self)
+        self.mean = float(check.number("mean", mean))
+        self.sigma = float(check.number("sigma", sigma, 0))
+        self.clip = check.flag("clip", clip)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        return {"key": draw_keys(count, generator)}
+
+    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
+        x = as_float(x, scene.white(scene.main)).add_(normal(params["key"], x.shape[1:]), alpha=self.sigma)
+        if self.mean:
+            x.add_(self.mean)
+        return x.clamp_(0, 1) if self.clip else x
+
+
+class RandomErasing(Photometric):
+    """Overwrites a random box of each sample with probability p. `value="random"` fills it with normal noise."""
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: float | Sequence[float] | str = 0,
+        inplace: bool = False,
+    ) -> None:
+        check = Check(self)
+        self.p = float(check.number("p", p, 0, 1))
+        self.scale = check.interval("scale", scale, 0, 1)
+        self.ratio = check.positive_interval("ratio", ratio)
+        self.value = (
+            check.choice("value", value, ("random",)) if isinstance(value, str) else check.colour("value", value)
+        )
+        self.inplace = check.flag("inplace", inplace)  # accepted for pasted code; the caller's tensor never changes
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        self.need_channels("value", self.value, scene.channels)
+        return super().after(scene)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        height, width = scene.size
+        sides = (0, 0), (height - 1, width - 1)
+        ratio = 1 / self.ratio[1], 1 / self.ratio[0]  # torchvision's is height to width here
+        box = boxes(count, scene.size, self.scale, ratio, generator, sides=sides, fallback=(0, 0, 0, 0))
+        return {"box": box * chance(count, self.p, generator)[:, None], "key": draw_keys(count, generator)}
+
+    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
+        kept = box_mask(params["box"], scene.size).bitwise_not_()
+        if isinstance(self.value, str):
+            x = as_float(x, scene.white(scene.main))
+            return keep_inside(x, kept, normal(params["key"], x.shape[1:]).to(x.dtype))
+        canvas = FieldSpec.of(scene, scene.main, self.value)
+        return keep_inside(x, kept, canvas.paint(x) if any(canvas.fill) else None)

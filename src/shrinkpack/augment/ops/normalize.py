@@ -1,0 +1,60 @@
+"""Changes of scale."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Generator
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, Block, Params
+from shrinkpack.augment.pixels import as_float, planes
+from shrinkpack.augment.transform import Transform
+
+
+class ToTensor(Transform):
+    """Marks where values become floats from 0 to 1. It costs nothing: the conversion waits until it is needed."""
+
+    keeps_pixels = True
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        return replace(scene, scaled=True)
+
+
+class Normalize(Transform):
+    """Subtracts `mean` and divides by `std`, on the scale 0..1, in the main image and in paired images."""
+
+    normalizes = True
+
+    def __init__(self, mean: float | Sequence[float], std: float | Sequence[float], inplace: bool = False) -> None:
+        check = Check(self)
+        self.mean = check.numbers("mean", mean)
+        self.std = check.numbers("std", std)
+        if not all(self.std):
+            check.refuse("std", "other than 0", std)
+        self.inplace = check.flag("inplace", inplace)  # accepted for pasted code; the caller's tensor never changes
+
+    @staticmethod
+    def targets(scene: BatchSpec) -> list[str]:
+        return [name for name in scene.aligned if name == scene.main or scene.fields[name].is_image]
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        self.need_planes(scene)
+        for name in self.targets(scene):
+            channels = scene.fields[name].planes
+            self.need_channels(f"mean, for '{name}',", self.mean, channels)
+            self.need_channels(f"std, for '{name}',", self.std, channels)
+        return replace(scene, scaled=True, normalized=True)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        mean, std = (torch.tensor(values, dtype=torch.float64, device="cpu") for values in (self.mean, self.std))
+        constants = {"gain": 1 / std, "offset": -mean / std}
+        return {name: values.float().view(-1, 1, 1).expand(count, -1, 1, 1) for name, values in constants.items()}
+
+    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
+        result = dict(block)
+        for name in self.targets(scene):
+            x = planes(block[name])
+            gain = params["gain"] if x.is_floating_point() else params["gain"] / scene.white(name)
+            result[name] = as_float(x, 1).mul_(gain).add_(params["offset"]).reshape(block[name].shape)
+        return result

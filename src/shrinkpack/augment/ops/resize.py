@@ -1,0 +1,164 @@
+"""Resizing whole samples, or a different box of each."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import interpolate
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
+from shrinkpack.augment.draws import boxes
+from shrinkpack.augment.ops.crop import take
+from shrinkpack.augment.pixels import as_float
+from shrinkpack.augment.transform import Geometric
+from shrinkpack.fields import Size
+
+_MODES = ("bilinear", "bicubic", "nearest", "nearest-exact")
+# Above this many pixels, the CPU resizes samples one by one sooner than it multiplies their matrices.
+SMALL = 64 * 64
+
+
+class Resize(Geometric):
+    """Resizes to (height, width). One number is the shorter side, and `max_size` then bounds the longer."""
+
+    resizes = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int] | None,
+        interpolation: object = "bilinear",
+        max_size: int | None = None,
+        antialias: bool | None = True,
+    ) -> None:
+        check = Check(self)
+        self.max_size = None if max_size is None else check.whole("max_size", max_size)
+        self.size: int | Size | None = None
+        if size is not None or max_size is None:
+            sides = check.size("size", size)
+            self.size = sides if len(check.items("size", size)) == 2 else sides[0]
+        if self.max_size and self.size and (isinstance(self.size, tuple) or self.max_size <= self.size):
+            check.refuse("max_size", "above size, which must then be one number", max_size)
+        self.interpolation = check.interpolation(interpolation, _MODES)
+        self.antialias = antialias is not None and check.flag("antialias", antialias)
+
+    def output_size(self, size: Size) -> Size:
+        if isinstance(self.size, tuple):
+            return self.size
+        short, long = sorted(size)
+        if self.size:
+            short, long = self.size, int(self.size * long / short)
+        if self.max_size and (long > self.max_size or not self.size):
+            short, long = max(int(self.max_size * short / long), 1), self.max_size
+        return (long, short) if size[1] <= size[0] else (short, long)
+
+    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+        return _resize(x, self.output_size((x.shape[2], x.shape[3])), self.interpolation, self.antialias, canvas)
+
+
+class RandomResizedCrop(Geometric):
+    """Cuts from each sample a box of random area and shape, and resizes it."""
+
+    crops = resizes = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: object = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        check = Check(self)
+        self.size = check.size("size", size)
+        self.scale = check.interval("scale", scale, 0)
+        self.ratio = check.positive_interval("ratio", ratio)
+        self.interpolation = check.interpolation(interpolation, _MODES)
+        self.antialias = antialias is not None and check.flag("antialias", antialias)
+
+    def output_size(self, size: Size) -> Size:
+        return self.size
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        size = scene.size
+        # Where no draw fits: the largest central box of an allowed shape.
+        height = max(min(size[0], round(size[1] / self.ratio[0])), 1)
+        width = max(min(size[1], round(size[0] * self.ratio[1])), 1)
+        central = (size[0] - height) // 2, (size[1] - width) // 2, height, width
+        return {"box": boxes(count, size, self.scale, self.ratio, generator, sides=((1, 1), size), fallback=central)}
+
+    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+        return _resize_boxes(x, params["box"], self.size, self.interpolation, self.antialias, canvas)
+
+
+def mode_for(canvas: FieldSpec, mode: str) -> str:
+    """Masks take the nearest pixel centre, which keeps them in line with a smoothly resized image."""
+    return "nearest-exact" if canvas.is_mask and mode != "nearest" else mode
+
+
+def _resize(x: Tensor, size: Size, mode: str, antialias: bool, canvas: FieldSpec) -> Tensor:
+    mode = mode_for(canvas, mode)
+    if x.shape[-2:] == size:
+        return x
+    if mode.startswith("nearest"):
+        rows, columns = (_nearest(x.new_full((1, 1), x.shape[2 + i], dtype=torch.int64), size[i], mode) for i in (0, 1))
+        return take(x, rows, columns)
+    if not (x.is_cpu and x.dtype == torch.uint8 and canvas.white == 255):  # which has a quicker kernel of its own
+        x = as_float(x, canvas.white)
+    if size[1] == 1 < size[0] and x.is_floating_point():  # torch's CPU kernel gives one column its first row throughout
+        return _resize(x.transpose(2, 3).contiguous(), (1, size[0]), mode, antialias, canvas).reshape(
+            *x.shape[:2], *size
+        )
+    return _bound(interpolate(x, size, mode=mode, antialias=antialias), mode, canvas)
+
+
+def _resize_boxes(x: Tensor, boxes: Tensor, size: Size, mode: str, antialias: bool, canvas: FieldSpec) -> Tensor:
+    """Crop each sample to its (top, left, height, width), and resize that."""
+    mode = mode_for(canvas, mode)
+    top, left, height, width = boxes[:, :, None].unbind(1)
+    if mode.startswith("nearest"):
+        return take(x, top + _nearest(height, size[0], mode), left + _nearest(width, size[1], mode))
+    if x.is_cpu and x.shape[2] * x.shape[3] > SMALL:
+        x = x if x.dtype == torch.uint8 and canvas.white == 255 else as_float(x, canvas.white)
+        crops = (x[i : i + 1, :, t : t + h, s : s + w] for i, (t, s, h, w) in enumerate(boxes.tolist()))
+        return torch.cat([_resize(crop, size, mode, antialias, canvas) for crop in crops])
+    x = as_float(x, canvas.white)
+    down = _weights(top, height, x.shape[2], size[0], mode, antialias).to(x.dtype)
+    across = _weights(left, width, x.shape[3], size[1], mode, antialias).to(x.dtype)
+    narrowed = torch.bmm(x.flatten(1, 2), across.transpose(1, 2)).view(*x.shape[:3], size[1])
+    return _bound(down[:, None] @ narrowed, mode, canvas)
+
+
+def _bound(x: Tensor, mode: str, canvas: FieldSpec) -> Tensor:
+    return x.clamp_(0, 1) if mode == "bicubic" and canvas.bounded and x.is_floating_point() else x
+
+
+def _nearest(length: Tensor, count: int, mode: str) -> Tensor:
+    """For each length, the source of `count` pixels. The arithmetic is torch's own, in float32."""
+    places = torch.arange(count, device=length.device, dtype=torch.float32) + (0.5 if mode == "nearest-exact" else 0)
+    return torch.minimum((places * (length.float() / count)).long(), length - 1)
+
+
+def _weights(start: Tensor, length: Tensor, side: int, count: int, mode: str, antialias: bool) -> Tensor:
+    """N x count x side: the matrices that resize start..start+length of an axis to `count` pixels."""
+    scale = length.float() / count
+    centres = (torch.arange(count, device=start.device, dtype=torch.float32) + 0.5) * scale - 0.5
+    if mode == "bicubic" and not antialias:
+        # This kernel alone repeats the edge pixel for taps outside the box, where the others drop them.
+        taps = centres.floor()[:, :, None] + torch.arange(-1, 3, device=start.device)
+        source = torch.minimum(taps.long().clamp_(min=0), length[:, :, None] - 1) + start[:, :, None]
+        weights = _cubic((taps - centres[:, :, None]).abs_(), -0.75)
+        return weights.new_zeros(len(start), count, side).scatter_add_(2, source, weights)
+    places = torch.arange(side, device=start.device) - start
+    # Pixels outside the box are moved far off, where every kernel is zero.
+    places = places.float().masked_fill_((places < 0) | (places >= length), 1e9)
+    stretch = scale.clamp(min=1) if antialias else 1
+    distance = ((places / stretch)[:, None] - (centres / stretch)[:, :, None]).abs_()
+    weights = _cubic(distance.clamp_(max=2), -0.5) if mode == "bicubic" else distance.neg_().add_(1).clamp_(min=0)
+    return weights.div_(weights.sum(2, keepdim=True))
+
+
+def _cubic(distance: Tensor, a: float) -> Tensor:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return torch.where(distance < 1, near, far)

@@ -1,0 +1,147 @@
+"""The table of commands, and how each becomes a Typer command with its flags from the table of options."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from shrinkpack import commands
+from shrinkpack.cli.terminal import TerminalProgress, show
+from shrinkpack.options import OPTIONS, Option, Options, flag, resolve
+from shrinkpack.report import summaries
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    help: str
+    examples: tuple[str, ...]
+    arguments: dict[str, str]  # the help of each; "paths" stands for SRC, and OUT if the command has one
+    render: Callable[[Any], Iterable[Any]]  # lines of text, or what Rich can print
+
+
+COMMANDS = (
+    Command(
+        name="scan",
+        help="Say what a source holds, what is wrong with it, and how to pack it.\n\n"
+        "It reads only headers, unless --deep is given.",
+        examples=(
+            "raw",
+            "raw --size 32 --deep --html audit.html",
+            "raw --deep --strict --findings bad.txt",
+        ),
+        arguments={"paths": "A tree, an archive, a pack or an array. URLs work too."},
+        render=summaries.of_scan,
+    ),
+    Command(
+        name="shrink",
+        help="Write the same tree with small images, which any tool can read.\n\n"
+        "A second run does only what changed, and removes its own outputs whose sources are gone.",
+        examples=("raw small --size 32", "raw.zip small --size 224 --fit crop --format jpeg"),
+        arguments={"paths": "A tree or an archive of images, and then the folder to write. URLs work too."},
+        render=summaries.of_shrink,
+    ),
+    Command(
+        name="pack",
+        help="Turn a source into .pt shards and a manifest, or bring a pack up to date.\n\n"
+        "Only new and changed files are decoded. Options that are not given are inherited from the pack; "
+        "switch one off with the value none.",
+        examples=(
+            "raw data --size 32 --split val=0.1",
+            "raw data --labels labels.csv --group-by patient --size 64 --split val=0.2",
+            "raw data --augment 'ColorJitter(0.3, 0.3)' --seed auto",
+            "x.npy data --labels y.npy",
+        ),
+        arguments={"paths": "A tree, an archive, a pack or arrays, and then the folder of the pack. URLs work too."},
+        render=summaries.of_pack,
+    ),
+    Command(
+        name="verify",
+        help="Check the manifest, and the checksum, shapes, counts and labels of every shard.",
+        examples=("data", "data --source raw"),
+        arguments={"pack": "The folder or URL of a pack."},
+        render=summaries.of_verify,
+    ),
+    Command(
+        name="info",
+        help="Describe a pack: its splits, classes, statistics, recipe and generations.",
+        examples=("data", "data --json"),
+        arguments={"pack": "The folder or URL of a pack."},
+        render=summaries.of_info,
+    ),
+    Command(
+        name="preview",
+        help="Write a labelled contact sheet. With --augment, it shows what the network will see.",
+        examples=(
+            "data sheet.png",
+            "data sheet.png --augment 'RandomCrop(32, padding=4), ColorJitter(0.3, 0.3)' --copies 3",
+        ),
+        arguments={"pack": "The folder or URL of a pack.", "file": "The picture to write, such as sheet.png."},
+        render=summaries.of_preview,
+    ),
+    Command(
+        name="pin",
+        help="Keep a generation from being pruned, for a reader that opens it by number.",
+        examples=("data", "data --generation 3 --remove"),
+        arguments={"pack": "The folder or URL of a pack."},
+        render=summaries.of_pin,
+    ),
+)
+
+
+def register(app: typer.Typer, command: Command) -> None:
+    def invoke(**values: Any) -> None:
+        arguments = {name: values.pop(name) for name in command.arguments}
+        paths = _name_paths(arguments.pop("paths", None) or [], command.name)
+        options = resolve(
+            command.name, {name: None if value == [] else value for name, value in values.items()} | paths
+        )
+        result = commands.run(*arguments.values(), options=options, progress=TerminalProgress(options.quiet))
+        show(result, command.render, options)
+        raise typer.Exit(0 if result.ok else 1)
+
+    parameters = [_argument(name, help, command.name) for name, help in command.arguments.items()]
+    parameters += [
+        _option(n, option) for n, option in OPTIONS.items() if option.group and command.name in option.commands
+    ]
+    invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    examples = "\n\n".join(f"shrinkpack {command.name} {example}" for example in command.examples)
+    app.command(command.name, help=command.help, epilog=f"Examples:\n\n{examples}")(invoke)
+
+
+def _name_paths(paths: list[str], command: str) -> dict[str, Any]:
+    if command in OPTIONS["out"].commands and len(paths) > 1:
+        return {"src": paths[:-1], "out": paths[-1]}
+    return {"src": paths} if paths else {}
+
+
+def _argument(name: str, help: str, command: str) -> inspect.Parameter:
+    if name != "paths":
+        return _parameter(
+            name, Annotated[str, typer.Argument(metavar=name.upper(), help=help)], inspect.Parameter.empty
+        )
+    metavar = "SRC OUT" if command in OPTIONS["out"].commands else "SRC"
+    return _parameter(
+        name, Annotated[list[str] | None, typer.Argument(metavar=metavar, help=help, show_default=False)], None
+    )
+
+
+def _option(name: str, option: Option) -> inspect.Parameter:
+    """Every flag defaults to None, so that one that is not given can be inherited or come from the config file."""
+    default = getattr(Options, name)
+    is_shown = isinstance(default, str | int | float) and not isinstance(default, bool)
+    help = f"{option.help} Default: {default}." if is_shown else option.help
+    # A remembered switch needs a way to be switched off again.
+    names = f"{flag(name)}/--no-{flag(name)[2:]}" if not option.metavar and option.remembered else flag(name)
+    kind = bool if not option.metavar else list[str] if option.repeats else str
+    info = typer.Option(
+        names, metavar=option.metavar or None, help=help, rich_help_panel=option.group, show_default=False
+    )
+    return _parameter(name, Annotated[kind | None, info], None)
+
+
+def _parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)

@@ -1,0 +1,170 @@
+"""The pack command: source, inventory, plan, decode, assemble, publish, prune."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from shrinkpack.errors import Failure, LockedError, Skip, StorageError
+from shrinkpack.inventory import Sample
+from shrinkpack.options import Options
+from shrinkpack.packing.limits import check_counts, keep_apart
+from shrinkpack.packing.settings import PackSettings, keep_seed, resolve_settings, up_to_date
+from shrinkpack.results import PackResult, Progress
+from shrinkpack.sources import build_inventory, open_source
+from shrinkpack.store import open_storage
+from shrinkpack.store.manifest import Manifest
+from shrinkpack.store.publish import Head, MarkerFile, clear_work, next_generation, prune, read_head
+from shrinkpack.store.storage import WORK, Storage
+from shrinkpack.workers import open_executor
+from shrinkpack.workers.warnings import DecodeWarnings
+
+if TYPE_CHECKING:
+    from shrinkpack.packing.plan import PackPlan
+
+
+def pack(options: Options, progress: Progress) -> PackResult:
+    keep_apart(options)
+    storage = open_storage(options.out, options.storage_options)
+    with ExitStack() as stack:
+        if not options.dry_run:
+            stack.enter_context(storage.lock(options.wait))
+
+        # What is asked for, and whether the pack already is that.
+        head = read_head(storage)
+        settings = resolve_settings(options, head.manifest, storage)
+        options, previous = settings.options, head.manifest
+        source = open_source(options)
+        state = settings.state(source)
+        if previous and (skipped := up_to_date(storage, settings, state)):
+            if not options.dry_run and storage.is_local and storage.list(WORK):  # a run died after publishing
+                prune(storage, options.keep)
+                clear_work(storage)
+            return _result_of(storage, previous, settings, skipped.samples)
+
+        # What is there.
+        inventory = build_inventory(options, source)
+        del source  # its listing is a good part of the memory
+        executor = stack.enter_context(open_executor(options))
+        if not previous and not any(reader.in_process for reader in inventory.readers.values()):
+            executor.warm(len(inventory.samples))
+
+        # These import numpy and Pillow, which a run with nothing to do is spared. The workers do the same meanwhile.
+        from shrinkpack.packing.assemble import assemble_shards
+        from shrinkpack.packing.cache import RowCache
+        from shrinkpack.packing.decode import decode_samples
+        from shrinkpack.packing.manifest import make_manifest, publish_manifest, write_skipped
+        from shrinkpack.packing.plan import leave_out_skipped, make_plan, probe_headers
+        from shrinkpack.packing.recipe import make_recipe
+
+        # What is to be done to it, and which rows already exist.
+        held = previous.count if previous else 0
+        try:
+            check_counts(inventory, held, options, is_decoded=False)
+            recipe = make_recipe(settings, inventory)
+        finally:
+            progress.warn(*inventory.warnings)
+        cache, warnings, marker = RowCache(storage), DecodeWarnings(), MarkerFile(storage)
+        cache.take_pack(inventory.samples, recipe)
+        if previous and options.repair:
+            cache.check(previous.blobs(), executor)
+        cache.take_work(inventory.samples, warnings, tidy=not options.dry_run)
+        if options.dry_run:
+            leave_out_skipped(inventory, storage, previous)
+        else:
+            stack.enter_context(_racing(storage, head, lambda: [*cache.spools, marker.name]))
+            if recipe.splits.train.early:
+                keep_seed(storage, options)
+            if not executor.is_local:
+                marker.write()
+
+        # Plan and decode, until every row is there and every old file that the plan leans on is sound.
+        decoded = 0
+        failures: list[tuple[Sample, Failure]] = []
+        while True:
+            probed = probe_headers(inventory, cache.missing(inventory.samples), options, executor)
+            plan = make_plan(inventory, recipe, cache, probed)
+            if plan.to_decode and not options.dry_run:
+                failed = decode_samples(plan, cache, marker, executor, warnings, progress)
+                inventory.skip({sample.id: failure.cause for sample, failure in failed})
+                decoded, failures = decoded + len(plan.to_decode) - len(failed), failures + failed
+                del plan
+                continue
+            check_counts(inventory, held, options)
+            if cache.check(cache.leaned_on(plan.shards), executor):
+                break
+        if options.dry_run:
+            return _dry_run_result(storage, head, plan, progress)
+        progress.warn(*warnings.problems())
+
+        assemble_shards(plan, cache, marker, executor, progress)
+        manifest = make_manifest(plan, cache, write_skipped(storage, plan, failures), executor, progress)
+        executor.close()
+        manifest = publish_manifest(storage, head, manifest, state)
+        prune(storage, options.keep)
+        clear_work(storage, [*cache.spools, marker.name])
+
+    changed = manifest is not previous or bool(plan.to_write)
+    return replace(
+        _result_of(storage, manifest, settings, sorted(inventory.skipped)),
+        decoded=decoded,
+        reused=manifest.count - decoded,
+        changed=changed,
+        shards_written=len(plan.to_write),
+        reasons=plan.reasons() if changed else [],
+        ignored=dict(inventory.ignored),
+        warnings=progress.warnings,
+    )
+
+
+@contextmanager
+def _racing(storage: Storage, head: Head, our_work: Callable[[], list[str]]) -> Iterator[None]:
+    """With no lock, the run that publishes first may remove files that this one is still reading."""
+    try:
+        yield
+    except (LockedError, FileNotFoundError) as error:
+        if isinstance(error, FileNotFoundError) and read_head(storage).version == head.version:
+            raise StorageError(f"{storage.label}: a file vanished while in use ({error}). Run it again.") from None
+        clear_work(storage, our_work())
+        raise LockedError(f"{storage.label}: another run published first. Run the command again.") from None
+
+
+def _result_of(storage: Storage, manifest: Manifest, settings: PackSettings, skipped: list[Skip]) -> PackResult:
+    """As if the run had had nothing to do."""
+    return PackResult(
+        out=storage.label,
+        samples=manifest.count,
+        decoded=0,
+        reused=manifest.count,
+        skipped=skipped,
+        changed=False,
+        bytes=manifest.nbytes,
+        generation=manifest.generation,
+        splits={name: split.count for name, split in manifest.splits.items()},
+        classes=list(manifest.classes),
+        recipe=settings.recipe,
+        dry_run=settings.options.dry_run,
+    )
+
+
+def _dry_run_result(storage: Storage, head: Head, plan: "PackPlan", progress: Progress) -> PackResult:
+    inventory, reasons = plan.inventory, plan.reasons()
+    changed = bool(reasons or plan.to_write)
+    return PackResult(
+        out=storage.label,
+        samples=len(inventory.samples),
+        decoded=len(plan.to_decode),
+        reused=len(inventory.samples) - len(plan.to_decode),
+        skipped=sorted(inventory.skipped),
+        changed=changed,
+        bytes=plan.bytes_of(plan.shards),
+        generation=head.manifest.generation if head.manifest and not changed else next_generation(storage, head),
+        splits={name: len(samples) for name, samples in plan.splits.items()},
+        classes=plan.recipe.labels.classes,
+        recipe=plan.recipe.settings.recipe,
+        shards_written=len(plan.to_write),
+        reasons=reasons,
+        ignored=dict(inventory.ignored),
+        warnings=progress.warnings,
+        dry_run=True,
+    )

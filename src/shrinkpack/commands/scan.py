@@ -1,0 +1,131 @@
+"""The scan command: what a source holds, what is wrong with it, and what packing it would take."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shrinkpack.audit.census import Census, take_census
+from shrinkpack.audit.checks import (
+    colour_problems,
+    exposure_problems,
+    gray_in_colour,
+    imbalance_problems,
+    shape_problems,
+    shortcut_problems,
+)
+from shrinkpack.audit.copies import copy_problems, find_copies, surplus
+from shrinkpack.audit.forecast import forecast, pack_command
+from shrinkpack.audit.gallery import draw_gallery
+from shrinkpack.audit.result import BRIGHTNESS_BINS, Entry, Gallery, ScanResult, describe_mode, group_by_kind
+from shrinkpack.errors import Problem
+from shrinkpack.fields import Kind
+from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.inventory import Inventory, split_order
+from shrinkpack.options import Options
+from shrinkpack.packing.recipe import pixel_spec
+from shrinkpack.report.files import check_outputs, findings_list, write_output
+from shrinkpack.report.page import write_page
+from shrinkpack.results import Progress
+from shrinkpack.sources import build_inventory
+from shrinkpack.store.locations import redact
+from shrinkpack.workers import open_executor
+
+
+def scan(options: Options, progress: Progress) -> ScanResult:
+    check_outputs(options)
+    inventory = build_inventory(options)
+    spec = pixel_spec(options, inventory)
+    has_images = inventory.kinds["image"] is Kind.IMAGE
+    with open_executor(options) as executor:
+        census = take_census(inventory, options, spec, executor, progress)
+        entries, measures = census.entries, census.measures
+        copies = find_copies(entries, measures) if measures is not None else []
+        gray = gray_in_colour(entries, measures) if measures is not None and has_images else None
+        found = [*_plain_problems(census, inventory, spec), *copy_problems(copies)]
+        if measures is not None and has_images:
+            found += [*exposure_problems(entries, measures), *colour_problems(entries, gray or (), spec)]
+        by_kind = group_by_kind(found)
+
+        advice = _advice(by_kind, inventory, options)
+        spec = spec._replace(channels=advice.get("channels", spec.channels))
+        packed = forecast(census.shapes, inventory, options, spec) if entries else None
+        if packed and packed.size:
+            spec, advice["size"] = spec._replace(size=packed.size), packed.size
+        gallery = Gallery()
+        if options.html and has_images:
+            gallery = draw_gallery(entries, by_kind, inventory, options, spec, executor, progress)
+
+    if options.findings:
+        write_output(Path(options.findings), findings_list(by_kind, surplus(copies)))
+    warnings = [warning for warning in (*inventory.warnings, *census.warnings) if warning not in found]
+    progress.warn(*warnings)
+    class_splits = _class_splits(entries, inventory)
+    result = ScanResult(
+        source=", ".join(
+            redact(source) if isinstance(source, str) else type(source).__name__ for source in options.src
+        ),
+        layout=inventory.layout,
+        deep=options.deep,
+        ok=not (options.strict and found),
+        samples=len(entries),
+        classes={name: sum(counts.values()) for name, counts in class_splits.items()},
+        splits=dict(sorted(Counter(entry.split for entry in entries).items(), key=lambda item: split_order(item[0]))),
+        source_bytes=sum(file.size for sample in inventory.samples for file in sample.files),
+        packed_bytes=packed.nbytes if packed else 0,
+        packed_shape=packed.shape if packed else None,
+        command=pack_command(options, **advice),
+        problems=[problem for problems in by_kind.values() for problem in problems],
+        warnings=warnings,
+        unreadable=census.unreadable,
+        ignored=dict(+inventory.ignored),
+        class_splits=class_splits,
+        sizes=dict(Counter((entry.header.height, entry.header.width) for entry in entries).most_common()),
+        modes=dict(Counter(describe_mode(entry.header) for entry in entries).most_common()),
+        formats=dict(Counter(entry.header.format for entry in entries).most_common()),
+        gray_in_colour=None if gray is None else len(gray),
+        brightness=_brightness(measures if has_images else None, gallery),
+        gallery=gallery,
+    )
+    if options.html:
+        write_page(result, Path(options.html))
+    return result
+
+
+def _plain_problems(census: Census, inventory: Inventory, spec: PixelSpec) -> Iterator[Problem]:
+    """Those that need no pixels."""
+    for path, reason in census.unreadable:
+        yield Problem("unreadable", (path,), f"{path}: {reason}. Put it right, or pass --on-error skip.")
+    yield from (warning for warning in inventory.warnings if warning.kind == "split_leak")
+    yield from shortcut_problems(census.entries)
+    yield from imbalance_problems(census.entries)
+    yield from shape_problems(census.entries, spec)
+
+
+def _advice(by_kind: dict[str, list[Problem]], inventory: Inventory, options: Options) -> dict[str, Any]:
+    """What to add to the given options, so that the suggested pack goes through."""
+    advice: dict[str, Any] = {}
+    if options.findings:
+        advice["exclude"] = tuple(dict.fromkeys((*options.exclude, options.findings)))
+    # A row with no file is no sample, so it cannot be excluded.
+    if inventory.skipped or ("unreadable" in by_kind and not options.findings):
+        advice["on_error"] = "skip"
+    if "gray_in_colour" in by_kind:
+        advice["channels"] = "1"
+    return advice
+
+
+def _class_splits(entries: Sequence[Entry], inventory: Inventory) -> dict[str, dict[str, int]]:
+    counts = Counter((name, entry.split) for entry in entries for name in entry.classes)
+    table: dict[str, dict[str, int]] = {name: {} for name in inventory.classes if inventory.target != "numeric"}
+    for (name, split), count in counts.items():
+        table[name][split] = count
+    return table
+
+
+def _brightness(measures: np.ndarray | None, gallery: Gallery) -> list[int]:
+    shown = [picture.brightness for picture in gallery.pictures.values() if picture.brightness is not None]
+    means = shown if measures is None else measures["mean"][measures["absolute"]]
+    return np.histogram(means, BRIGHTNESS_BINS, (0, 256))[0].tolist()

@@ -1,0 +1,36 @@
+"""The shrink command: the same tree, with small images."""
+
+from shrinkpack.errors import UsageError
+from shrinkpack.options import Options
+from shrinkpack.packing.limits import check_counts, check_loss, keep_apart
+from shrinkpack.packing.shrunk_tree import ShrunkTree
+from shrinkpack.results import Progress, ShrinkResult
+from shrinkpack.sources import build_inventory
+from shrinkpack.store import open_storage
+
+
+def shrink(options: Options, progress: Progress) -> ShrinkResult:
+    _check_options(options)
+    keep_apart(options)
+    storage = open_storage(options.out, options.storage_options)
+    with storage.lock(options.wait):
+        inventory = build_inventory(options)
+        if inventory.readers["image"].gives_arrays:
+            raise UsageError("shrink takes a tree or an archive of image files. For arrays and packs, use pack --size.")
+        progress.warn(*inventory.warnings)
+        tree = ShrunkTree(storage, options, inventory, progress)
+        check_loss(len(inventory.samples), tree.held, options)
+        tree.refuse_foreign()
+        to_do = tree.claim()
+        decoded = tree.make(to_do) if to_do else 0
+        check_counts(inventory, tree.held, options)
+        return tree.finish(decoded, has_claimed=bool(to_do))
+
+
+def _check_options(options: Options) -> None:
+    if not options.size:
+        raise UsageError("shrink needs --size, such as --size 32.")
+    if options.dtype == "float32" or options.channels == "keep":
+        raise UsageError("PNG and JPEG hold neither float32 nor further bands. Use pack for those.")
+    if options.dtype == "uint16" and options.format == "jpeg":
+        raise UsageError("JPEG holds 8 bits. Pass --format png with --dtype uint16.")

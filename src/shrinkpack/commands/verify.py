@@ -1,0 +1,216 @@
+"""The verify command. Shards are opened with torch, as their users open them.
+
+With --source, the pack is compared with its source: by the files' stamps, and by some of their pixels.
+"""
+
+import hashlib
+import io
+import os
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shrinkpack.errors import PackError, Problem, UsageError, some
+from shrinkpack.fields import Field, dtype_name
+from shrinkpack.inventory import Sample
+from shrinkpack.options import Options
+from shrinkpack.options.recipe import IN_MEMORY
+from shrinkpack.packing.cache import CachedShard, RowCache
+from shrinkpack.packing.decode import DecodeJob
+from shrinkpack.packing.limits import check_counts
+from shrinkpack.packing.plan import in_words, leave_out_skipped, make_plan
+from shrinkpack.packing.recipe import make_recipe
+from shrinkpack.packing.settings import settings_of_pack
+from shrinkpack.results import Progress, VerifyResult
+from shrinkpack.sources import build_inventory
+from shrinkpack.store import open_storage
+from shrinkpack.store.blobs import read_facts, read_sound
+from shrinkpack.store.local import LocalStorage
+from shrinkpack.store.locations import MANIFEST, pack_folder, redact
+from shrinkpack.store.manifest import Blob, Manifest, damage, read_manifest
+from shrinkpack.store.publish import MarkerFile, records
+from shrinkpack.store.shard import shard_arrays
+from shrinkpack.store.storage import Storage
+from shrinkpack.workers import open_executor
+from shrinkpack.workers.executor import Heartbeat, chunked
+
+
+class _Damage(Exception):
+    def __init__(self, kind: str, cause: str) -> None:
+        self.kind, self.cause = kind, cause
+
+
+def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
+    storage = open_storage(pack_folder(pack), options.storage_options)
+    while True:
+        try:
+            manifest = read_manifest(storage, options.generation)
+        except PackError as error:
+            problems = [Problem("manifest", (MANIFEST,), str(error))]
+            return VerifyResult(ok=False, pack=storage.label, generation=0, samples=0, files=0, problems=problems)
+        with progress.stage("Verifying", len(list(manifest.blobs()))) as advance:
+            problems = []
+            for problem in _problems(storage, manifest):
+                problems += [problem] if problem else []
+                advance(1)
+        # A writer may have pruned this generation meanwhile, which is no damage.
+        if not problems or manifest.generation in (read_manifest(storage).generation, *records(storage)):
+            break
+    result = VerifyResult(
+        pack=storage.label,
+        generation=manifest.generation,
+        samples=manifest.count,
+        files=len(set(manifest.blobs())),
+        problems=problems,
+    )
+    if options.source:
+        found, result.compared = _compare_with_source(storage, pack, manifest, options)
+        result.stale = any(problem.kind == "stale" for problem in found)
+        result.problems += found
+    result.ok = not result.problems
+    return result
+
+
+def _problems(storage: Storage, manifest: Manifest) -> Iterator[Problem | None]:
+    """One entry for each file, and then any that concerns a whole split."""
+
+    def check(blob: Blob, fields: dict[str, Field] | None, count: int | None, labels: Counter[int]) -> Problem | None:
+        try:
+            content = _sound(storage, blob)
+            if fields and count:
+                labels.update(_check_tensors(_load(storage, blob, content), fields, count, len(manifest.classes)))
+            elif count and (ids := len(read_facts(storage, blob).ids)) != count:
+                raise _Damage("count", f"it lists {ids:,} samples, and the manifest says {count:,}")
+        except _Damage as found:
+            return Problem(found.kind, (blob.path,), damage(storage.label, blob, found.cause))
+        return None
+
+    for name, split in manifest.splits.items():
+        labels: Counter[int] = Counter()
+        for shard in split.shards:
+            for copy, blob in enumerate(shard.variants):
+                yield check(blob, split.fields, shard.count, Counter() if copy else labels)
+            if shard.clean:
+                yield check(shard.clean, split.clean_fields, shard.count, Counter())
+            yield check(shard.rows, None, shard.count, Counter())
+        if (
+            labels.total() == split.count
+            and tuple(labels[i] for i in range(len(manifest.classes))) != split.class_counts
+        ):
+            message = f"{storage.label}/{MANIFEST}: the classes do not fit the labels of '{name}'. Pack with --fresh."
+            yield Problem("manifest", (MANIFEST,), message)
+    if manifest.skipped:
+        yield check(manifest.skipped, None, None, Counter())
+
+
+def _sound(storage: Storage, blob: Blob) -> Any:
+    try:
+        content = storage.view(blob.path)
+    except (FileNotFoundError, IsADirectoryError):
+        raise _Damage("missing", "the file is missing") from None
+    if len(content) != blob.bytes:
+        raise _Damage("size", f"it has {len(content):,} bytes, and should have {blob.bytes:,}")
+    if hashlib.sha256(content).hexdigest() != blob.sha256:
+        raise _Damage("checksum", "its checksum does not match the manifest")
+    return content
+
+
+def _load(storage: Storage, blob: Blob, content: Any) -> Any:
+    import torch
+
+    try:
+        if isinstance(storage, LocalStorage):
+            return torch.load(storage.root / blob.path, mmap=True, weights_only=True)
+        return torch.load(io.BytesIO(content), weights_only=True)
+    except Exception as error:  # torch raises many kinds for a damaged file
+        raise _Damage("unreadable", f"torch cannot load it ({type(error).__name__})") from None
+
+
+def _check_tensors(tensors: Any, fields: dict[str, Field], count: int, classes: int) -> list[int]:
+    """Returns the class indices, if the labels are such."""
+    if not isinstance(tensors, dict) or set(tensors) != set(fields):
+        raise _Damage("shape", f"it should hold the tensors {', '.join(fields)}, and nothing else")
+    for name, field in fields.items():
+        found = dtype_name(getattr(tensors[name], "dtype", "")), tuple(getattr(tensors[name], "shape", ()))
+        if found != (expected := field.stored_as(count)):
+            kind = "count" if found[1] and found == field.stored_as(found[1][0]) else "shape"
+            raise _Damage(kind, f"'{name}' is {found[0]} {found[1]}, and should be {expected[0]} {expected[1]}")
+    labels: list[int] = next((tensors[name].tolist() for name, field in fields.items() if field.is_class_index), [])
+    if labels and not 0 <= min(labels) <= max(labels) < classes:
+        raise _Damage(
+            "label_range", f"its labels run from {min(labels)} to {max(labels)}, but there are {classes} classes"
+        )
+    return labels
+
+
+class _AgainJob(DecodeJob):
+    """Decodes as `pack` does, and returns the arrays rather than spooling them."""
+
+    def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[Any]:
+        return [copies for _, copies, _ in self.decode(items, heartbeat)]
+
+
+def _compare_with_source(storage: Storage, pack: str, manifest: Manifest, given: Options) -> tuple[list[Problem], int]:
+    """The problems, and how many samples were decoded again."""
+    is_callable = manifest.recipe.get("augment") == IN_MEMORY
+    if not all(isinstance(s, str) for s in given.source) or (is_callable and not manifest.splits["train"].clean_fields):
+        raise UsageError("What only Python had cannot be compared with a pack. Verify without a source.")
+    settings = settings_of_pack(manifest, replace(given, src=given.source, out=os.fspath(pack_folder(pack))))
+    options = settings.options
+    inventory = build_inventory(options)
+    check_counts(inventory, 0, options, is_decoded=False)
+    recipe, cache = make_recipe(settings, inventory), RowCache(storage)
+    cache.take_pack(inventory.samples, recipe)
+    leave_out_skipped(inventory, storage, manifest)
+    plan = make_plan(inventory, recipe, cache)
+
+    problems = []
+    command = f"shrinkpack pack {redact(str(given.source[0]))} {storage.label}"
+    if plan.changes or plan.has_other_classes:
+        words = "; ".join(in_words(plan.changes)) or "there are new classes"
+        paths = tuple(sorted({id for ids in plan.changes.values() for id in ids}))
+        problems.append(Problem("stale", paths, f"{storage.label} is stale ({words}). Update it with: {command}"))
+
+    packed = [sample for sample in inventory.samples if sample.key in cache.rows]
+    chosen = [packed[i] for i in sorted(random.Random().sample(range(len(packed)), min(given.count, len(packed))))]
+    job = _AgainJob(inventory, replace(options, max_pixels=2**62), recipe.splits, MarkerFile(storage))
+    with open_executor(options) as executor:
+        chunks = chunked(chosen, len(chosen), executor.workers, lambda sample: sample.files[0].size)
+        wrong = sorted(_differing(storage, cache, executor.map(job, chunks)))
+    if wrong:
+        message = (
+            f"{len(wrong):,} of {len(chosen):,} samples differ from their sources, though the files look unchanged: "
+            f"{some(wrong)}. Decode everything again with: {command} --checksum"
+        )
+        problems.append(Problem("pixels", tuple(wrong), message))
+    return problems, len(chosen)
+
+
+def _differing(storage: Storage, cache: RowCache, decoded: Iterable[tuple[Sample, Any]]) -> list[str]:
+    by_shard: dict[str, list[tuple[CachedShard, int, Sample, Any]]] = {}
+    for sample, copies in decoded:
+        home, row, _ = cache.rows[sample.key]
+        assert isinstance(home, CachedShard)
+        by_shard.setdefault(home.shard.key, []).append((home, row, sample, copies))
+    wrong = []
+    for entries in by_shard.values():
+        home = entries[0][0]
+        if (content := read_sound(storage, home.base[0])) is None:
+            continue  # already reported as damaged
+        stored = list(shard_arrays(content, home.clean_fields or home.fields, home.shard.count).values())
+        for _, row, sample, copies in entries:
+            if not isinstance(copies, list) or not all(
+                _same(a[row], b) for a, b in zip(stored, copies[0], strict=False)
+            ):
+                wrong.append(sample.id)
+    return wrong
+
+
+def _same(stored: np.ndarray, fresh: np.ndarray) -> bool:
+    if stored.shape[-2:] != fresh.shape[-2:] or fresh.size > stored.size:
+        return False
+    return np.array_equal(stored, np.broadcast_to(fresh, stored.shape), equal_nan=stored.dtype.kind in "fc")

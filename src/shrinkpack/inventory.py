@@ -1,0 +1,154 @@
+"""What every kind of source comes down to: an inventory of samples, and readers that fetch their files."""
+
+import io
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, BinaryIO, NamedTuple
+
+from shrinkpack.errors import Failure, Problem, Skip
+from shrinkpack.fields import Kind
+from shrinkpack.imaging.spec import MaskSpec, PixelSpec
+
+MAX_FILE_BYTES = 4 << 30  # a file is decoded from memory
+_USUAL_SPLITS = ("train", "val", "test")
+
+Cells = tuple[str, ...]  # a label as the source writes it: a folder's name, a table's cells or a part of a file's name
+Label = str | tuple[str, ...] | tuple[float, ...] | None  # a class, several classes, numeric targets, or none
+
+
+class File(NamedTuple):
+    """A file, an archive's member or an array's row."""
+
+    path: str
+    size: int
+    stamp: bytes  # with the file's name, tells this content from any other
+    locator: Any = None  # whatever else its reader needs
+
+
+def read_failure(cause: str) -> Failure:
+    return Failure(cause, may_pass=True)
+
+
+CHANGED = read_failure("it changed while the command was running")
+VANISHED = read_failure("it vanished while the command was running")
+
+
+def too_large(file: File) -> Failure:
+    return read_failure(f"the file has {file.size:,} bytes, and the limit is {MAX_FILE_BYTES >> 30} GiB")
+
+
+class Reader(ABC):
+    """Fetches files. It is pickled and sent to the workers, unless it is `in_process`."""
+
+    in_process = False
+    gives_arrays = False  # numpy arrays rather than encoded images
+    streams = False  # only reading in source order is quick
+
+    @abstractmethod
+    def read(self, files: Sequence[File]) -> Iterator[Any]:
+        """For each file in turn: its bytes, its array or a Failure."""
+
+    def open(self, file: File) -> BinaryIO:
+        """An encoded file whose header is all that will be read. Raises OSError."""
+        (content,) = self.read([file])
+        if isinstance(content, Failure):
+            raise OSError(0, content.cause)
+        return io.BytesIO(content)
+
+    def is_visible(self) -> bool:
+        """Whether this process, perhaps on another machine, can reach the source."""
+        return True
+
+
+@dataclass(slots=True)
+class Sample:
+    id: str
+    files: tuple[File, ...]  # one for each field
+    label: Label = None  # set once, when the cells of all the samples are known
+    split: str = "train"
+    group: str | None = None
+    origin: str | None = None  # the id before `shrink` renamed the file
+    below: int = 0  # where the path below the split and class folders begins
+    key: bytes = b""  # set by packing/keys.py: equal keys mean equal pixels
+    cells: Cells = ("",)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Several times quicker than the default for slots, which shows when images are tiny.
+        files = [tuple(file) for file in self.files]
+        return _sample, (self.id, files, self.label, self.split, self.group, self.origin, self.below, self.key)
+
+    @property
+    def order_key(self) -> str:
+        return stem(nfc(self.origin or self.id))
+
+    @property
+    def split_key(self) -> str:
+        return nfc(self.group) if self.group is not None else stem(nfc((self.origin or self.id)[self.below :]))
+
+
+def _sample(id: str, files: list[tuple[Any, ...]], *others: Any) -> Sample:
+    return Sample(id, tuple([tuple.__new__(File, file) for file in files]), *others)
+
+
+@dataclass
+class Inventory:
+    samples: list[Sample]  # in the order that suits reading
+    readers: dict[str, Reader]  # by field, in batch order
+    kinds: dict[str, Kind]
+    layout: str  # for people, such as "class folders"
+    classes: list[str] = field(default_factory=list)
+    classes_are_fixed: bool = False  # the order is the user's own, not merely sorted
+    target: str = "none"  # "class", "multilabel", "numeric" or "none"
+    keeps_order: bool = False  # rows stay in source order
+    mask_spec: MaskSpec = field(default_factory=MaskSpec)
+    history: tuple[PixelSpec, ...] = ()  # how the source itself was made from the originals
+    skipped: list[Skip] = field(default_factory=list)  # known to be bad before any decoding
+    warnings: list[Problem] = field(default_factory=list)
+    ignored: Counter[str] = field(default_factory=Counter)  # files that are no samples, by reason
+    beyond_folders: set[str] = field(default_factory=set)  # which of "label", "split" and "group" they do not give
+
+    @property
+    def streams(self) -> bool:
+        return any(reader.streams for reader in self.readers.values())
+
+    def by_split(self) -> dict[str, list[Sample]]:
+        splits: dict[str, list[Sample]] = {}
+        for name, samples in groupby(self.samples, lambda sample: sample.split):
+            splits.setdefault(name, []).extend(samples)
+        return dict(sorted(splits.items(), key=lambda entry: split_order(entry[0])))
+
+    def skip(self, reasons: Mapping[str, str]) -> None:
+        """Move samples, given by id, to `skipped`."""
+        if reasons:
+            self.skipped += [Skip(id, reason) for id, reason in reasons.items()]
+            self.samples = [sample for sample in self.samples if sample.id not in reasons]
+
+    def warn(self, kind: str, paths: Sequence[str], message: str) -> None:
+        self.warnings.append(Problem(kind, tuple(paths), message))
+
+
+def nfc(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def stem(path: str) -> str:
+    """A path without its extension."""
+    dot = path.rfind(".")
+    return path[:dot] if dot > path.rfind("/") + 1 else path
+
+
+def base_name(path: str) -> str:
+    return path[path.rfind("/") + 1 :]
+
+
+def as_bytes(text: str) -> bytes:
+    """For hashing. Any text has an encoding, names that are not UTF-8 included."""
+    return text.encode("utf-8", "surrogatepass")
+
+
+def split_order(name: str) -> tuple[int, str]:
+    return _USUAL_SPLITS.index(name) if name in _USUAL_SPLITS else len(_USUAL_SPLITS), name

@@ -1,0 +1,57 @@
+"""What every table format is turned into, numbered lines of text cells, and the usual names of their columns."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+# The limit on a table, and on what a compressed one expands to. The labels of ImageNet-21k take half of it.
+MAX_TABLE_BYTES = 1 << 30
+
+# How far down a header may be.
+HEAD_LINES = 100
+
+
+_SPACE = " \t\n\r\f\v\xa0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202f\u2060\u3000"
+
+
+# The usual names as column keys, the likeliest first.
+FILE_COLUMNS = (
+    "filepath", "path", "imagepath", "imgpath", "relativepath", "relpath", "filename", "file", "fname", "imagefile",
+    "imagefilename", "imagename", "imgname", "image", "img", "imageid", "imgid", "imageindex", "fileid", "filenames",
+    "files", "paths", "images", "photo", "picture", "idcode", "id", "ids", "name",
+)  # fmt: skip
+LABEL_COLUMNS = (
+    "label", "labels", "class", "classname", "labelname", "category", "categoryname", "target", "classlabel",
+    "classid", "labelid", "categoryid", "classindex", "classidx", "classes", "categories", "targets", "findinglabels",
+    "tags", "diagnosis", "species", "breed",
+)  # fmt: skip
+SPLIT_COLUMNS = ("split", "subset", "set", "partition")
+USUAL_COLUMNS = frozenset(FILE_COLUMNS + LABEL_COLUMNS + SPLIT_COLUMNS)
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+def tidy(cell: str) -> str:
+    """A cell without the spaces round it, or the ="..." that stops a spreadsheet from dropping leading zeros."""
+    cell = cell.strip(_SPACE)
+    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+
+
+def line_of(number: int, cells: list[str]) -> Line:
+    """A line of tidy cells. Empty ones at the end are dropped, so an empty row has none."""
+    cells = [tidy(cell) for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return Line(number, cells)
+
+
+def column_key(name: str) -> str:
+    """A column's name, whatever its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", cell) is not None

@@ -1,0 +1,118 @@
+"""Telling the formats of tables apart by content, and unpacking those that are not text: gzip and Excel workbooks."""
+
+import datetime
+import gzip
+import io
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from shrinkpack.errors import DataError, import_extra
+from shrinkpack.labels.cells import HEAD_LINES, MAX_TABLE_BYTES, Line, line_of
+from shrinkpack.labels.json import is_json, json_lines
+from shrinkpack.labels.text import text_lines
+from shrinkpack.text import decode_text
+
+_FOREIGN = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
+    b"PAR1\x15": "a Parquet file",
+    b"ARROW1\0": "an Arrow file",
+    b"SQLite format 3\0": "a SQLite database",
+    b"%PDF-": "a PDF",
+    b"{\\rtf": "rich text",
+    b"<?xml": "XML",
+    b"<!DOCTYPE": "a web page",
+    b"<html": "a web page",
+}
+
+
+def check_size(size: int, name: str) -> None:
+    """Refuse a table that is too large. Call it with a file's size before reading the file."""
+    if size > MAX_TABLE_BYTES:
+        raise DataError(
+            f"{name}: the table is larger than the limit of {MAX_TABLE_BYTES:,} bytes. "
+            "Keep only the columns that are needed."
+        )
+
+
+def table_text(data: bytes, name: str) -> str | None:
+    """The text of a table, or None if it is a workbook."""
+    check_size(len(data), name)
+    if data.startswith(b"\x1f\x8b"):
+        data = _expand(data, name)
+    for magic, kind in _FOREIGN.items():
+        if data.startswith(magic):
+            raise DataError(f"{name}: this is {kind}. Save the table as CSV, JSON or .xlsx.")
+    if data.startswith(b"PK\x03\x04"):
+        return None
+    # What comes along when a table is pasted. The lines are emptied, so that the rest keep their numbers.
+    return re.sub(r"(?m)^(```\w*|[ \t]*// .*)$", "", decode_text(data, name))
+
+
+def table_lines(data: bytes, name: str, rate_header: Callable[[Sequence[str]], int]) -> Iterator[Line]:
+    """The rows of a table in any format, without the empty ones."""
+    text = table_text(data, name)
+    if text is None:
+        return iter(xlsx_lines(data, name, rate_header))
+    return json_lines(text, name) if is_json(text) else text_lines(text, name, rate_header)
+
+
+def _expand(data: bytes, name: str) -> bytes:
+    try:
+        # Measured first and thrown away, so that a refusal needs little memory.
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+            while file.read(1 << 20):
+                check_size(file.tell(), name)
+        return gzip.decompress(data)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{name}: the compressed file is damaged ({error}). Replace it.") from error
+
+
+def xlsx_lines(data: bytes, name: str, rate_header: Callable[[Sequence[str]], int]) -> list[Line]:
+    """The rows of the first sheet that has the wanted columns, or else of the first that is not empty."""
+    openpyxl = import_extra("openpyxl", "xlsx", f"Reading {name}")
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            # zipfile never gives more than a member's stated size, so the sum is a true bound.
+            expanded = sum(member.file_size for member in archive.infolist())
+        if expanded <= MAX_TABLE_BYTES:
+            with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which do not matter here
+                book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+                return list(_lines(max(book.worksheets, key=lambda sheet: _rate(sheet, rate_header))))
+    except Exception as error:  # openpyxl lets the errors of zipfile and of its XML parser through
+        raise DataError(f"{name}: this is not a readable .xlsx workbook ({error}). Save it as CSV.") from error
+    raise DataError(
+        f"{name}: the workbook expands to {expanded:,} bytes, and the limit is {MAX_TABLE_BYTES:,}. "
+        "Save only the columns that are needed, as CSV."
+    )
+
+
+def _rate(sheet: Any, rate_header: Callable[[Sequence[str]], int]) -> tuple[int, bool]:
+    head = islice(_lines(sheet), HEAD_LINES)
+    return max((rate_header(line.cells) for line in head), default=-1), sheet.sheet_state == "visible"
+
+
+def _lines(sheet: Any) -> Iterator[Line]:
+    sheet.reset_dimensions()  # some programs state them wrongly
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        if (line := line_of(number, [_shown(cell) for cell in row])).cells:
+            yield line
+
+
+def _shown(cell: Any) -> str:
+    """A cell as the spreadsheet shows it, without rounding."""
+    value = cell.value
+    if value is None or cell.data_type == "e":
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float) and float(value).is_integer():
+        padded = set(cell.number_format) == {"0"}  # an id such as 0001
+        return str(int(value)).zfill(len(cell.number_format) if padded else 0)
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)

@@ -1,0 +1,216 @@
+"""Joining tables and file names to the samples of any source, for their labels, splits and groups."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from shrinkpack.errors import DataError, Skip, some
+from shrinkpack.imaging.decoders import is_image_name
+from shrinkpack.inventory import Inventory, Sample, base_name, nfc, stem
+from shrinkpack.labels.tables import Row, read_labels
+from shrinkpack.labels.targets import Targets, check_count, read_targets
+from shrinkpack.options import Options
+from shrinkpack.options.values import SPLIT_NAMES
+from shrinkpack.store.locations import redact
+
+_NO_ROW = "no row in the table"
+
+
+class Table(NamedTuple):
+    name: str
+    folder: str  # of a metadata file inside SRC, with its slash: its paths are relative to that
+    rows: list[Row]
+
+
+def read_table(data: bytes, name: str, options: Options, *, need_file: bool = True, need_label: bool) -> list[Row]:
+    return read_labels(
+        data,
+        name,
+        file_column=options.file_column,
+        label_columns=options.label_column,
+        split_column=options.split_column,
+        group_column=options.group_by,
+        need_file=need_file,
+        need_label=need_label,
+    )
+
+
+def gives_labels(tables: Sequence[Table], options: Options) -> bool:
+    """Whether the tables or the names give the labels, in place of the source's own."""
+    in_tables = any(row.labels for table in tables for row in table.rows[:1])
+    return options.target != "none" and (in_tables or bool(options.label_from))
+
+
+def join_labels(
+    inventory: Inventory,
+    own: Targets,
+    tables: Sequence[Table],
+    options: Options,
+    *,
+    left_out: Sequence[str] = (),
+    root: str = "",
+) -> Targets:
+    """Give the samples what the tables and their names say. Returns what their cells then mean.
+
+    `own` is what the source's own cells mean. Rows for the paths in `left_out` are no error. `root` is the name of SRC.
+    """
+    if tables and inventory.keeps_order:
+        _join_in_order(inventory, tables[0], options)
+    elif tables:
+        _join_by_name(inventory, tables, left_out, root, options)
+    _read_names(inventory, options)
+    return read_targets(inventory, options) if gives_labels(tables, options) else own
+
+
+def _join_in_order(inventory: Inventory, table: Table, options: Options) -> None:
+    """Where ids are row numbers, a table's rows go with them in order, or by a file column that holds the numbers."""
+    ids = sorted([sample.id for sample in inventory.samples] + [skip.path for skip in inventory.skipped], key=int)
+    check_count(len(table.rows), len(ids), redact(options.labels))
+    rows = {row.file: row for row in table.rows}
+    if rows.keys() != set(ids):
+        rows = dict(zip(ids, table.rows, strict=True))
+    inventory.skip({s.id: fault for s in inventory.samples if (fault := _take_row(s, rows[s.id], options))})
+
+
+def _join_by_name(
+    inventory: Inventory, tables: Sequence[Table], left_out: Sequence[str], root: str, options: Options
+) -> None:
+    # A table from outside a shrunk tree knows its files by the names that they had before.
+    by_id = {(options.labels and sample.origin) or sample.id: sample for sample in inventory.samples}
+    through_root = any(f"/{root}/" in "/" + row.file.replace("\\", "/") for table in tables for row in table.rows)
+    matcher = _Matcher([*by_id, *left_out], root if through_root else None)
+    rows: dict[str, Row] = {}
+    faults: dict[str, str] = {}
+    for table in tables:
+        for row in table.rows:
+            where = f"line {row.line} of {table.name}"
+            found = matcher.find(row.file, table.folder) if row.file else []
+            if len(found) > 1:
+                found = [path for path in found if path in by_id and _agrees(by_id[path], row)] or found
+            if len(found) > 1 and any(path in by_id for path in found):
+                raise DataError(f"{where}: '{row.file}' could mean {some(found)}. Give its whole path in the table.")
+            if not found:
+                inventory.skipped.append(Skip(row.file or where, f"{where} names no file that is in the source"))
+            elif (first := rows.setdefault(found[0], row)) is not row and first[2:] != row[2:]:
+                if options.target == "multilabel" and len(row.labels) == 1 and first[3:] == row[3:]:
+                    rows[found[0]] = first._replace(labels=(f"{first.labels[0]}\n{row.labels[0]}",))
+                else:
+                    faults[found[0]] = f"lines {first.line} and {row.line} of {table.name} give it different labels"
+
+    if unlisted := [path for path in by_id if path not in rows]:
+        if len(unlisted) == len(by_id):
+            example = next((row.file for table in tables for row in table.rows), "")
+            raise DataError(
+                f"{tables[0].name}: no row names an image of the source. The table has '{example}', and the source "
+                f"has '{unlisted[0]}'. Name the right column with --file-column."
+            )
+        inventory.ignored[_NO_ROW] += len(unlisted)
+        message = f"{len(unlisted):,} images have no row in {tables[0].name} and are left out: {some(unlisted)}."
+        inventory.warn("no_row", unlisted, message)
+    kept = []
+    for path, sample in by_id.items():
+        if path in rows:
+            if fault := faults.get(path) or _take_row(sample, rows[path], options):
+                inventory.skipped.append(Skip(sample.id, fault))
+            else:
+                kept.append(sample)
+    inventory.samples = kept
+
+
+def _take_row(sample: Sample, row: Row, options: Options) -> str | None:
+    """Copy a row's cells to a sample, or say why that cannot be done."""
+    if row.split == "" or (options.group_by and not row.group):
+        return f"its {'split' if row.split == '' else 'group'} is blank on line {row.line} of the table"
+    if row.labels and not options.label_from:
+        sample.cells = row.labels
+    if row.split is not None:
+        sample.split = SPLIT_NAMES.get(row.split.lower(), nfc(row.split.lower()))
+    if row.group is not None:
+        sample.group = row.group
+    return None
+
+
+def _read_names(inventory: Inventory, options: Options) -> None:
+    """Apply --label-from and --group-from."""
+    for flag, expression in (("--label-from", options.label_from), ("--group-from", options.group_from)):
+        if expression is None:
+            continue
+        pattern = re.compile(nfc(expression))
+        kept = []
+        for sample in inventory.samples:
+            path = nfc(sample.origin or sample.id)
+            # The name alone comes first, so that "^" means its start. With a slash, the expression is about the path.
+            texts = (path, base_name(path)) if "/" in expression.replace("[^/]", "") else (base_name(path), path)
+            match = pattern.search(texts[0]) or pattern.search(texts[1])
+            found = match and (next(filter(None, match.groups()), None) if pattern.groups else match[0])
+            if not found:
+                inventory.skipped.append(Skip(sample.id, f"its name does not match {flag}"))
+                continue
+            if flag == "--label-from":
+                sample.cells = (found,)
+            else:
+                sample.group = found
+            kept.append(sample)
+        inventory.samples = kept
+
+
+def _agrees(sample: Sample, row: Row) -> bool:
+    """Whether a row's split is that of the sample's folder, which tells apart train/1.png and test/1.png."""
+    folder = SPLIT_NAMES.get(sample.id.partition("/")[0].lower())
+    return folder is not None and folder == SPLIT_NAMES.get((row.split or "").lower())
+
+
+class _Matcher:
+    """Tries the exact path first, then ever looser spellings, and stops at the first that fits anything."""
+
+    def __init__(self, paths: Iterable[str], root: str | None) -> None:
+        """`root` is the name of SRC if the table's paths lead through it. Others then match nothing."""
+        self._root = root
+        self._paths = list(paths)
+        self._index = cache(self._build)
+
+    def find(self, name: str, folder: str = "") -> list[str]:
+        """One path, or none, or the several that `name` could mean. `folder` holds the table."""
+        if exact := self._index(nfc).get(nfc(folder + name)):
+            return exact
+        name = "/".join(part for part in nfc(name).replace("\\", "/").split("/") if part not in ("", "."))
+        for fold in (nfc, _folded):
+            bare = stem(name) if is_image_name(name) else name
+            for key, wanted in ((fold, name), (_stem_of(fold), bare)):
+                if found := self._by_ending(key, fold(wanted), fold(folder)):
+                    return found
+        return []
+
+    def _by_ending(self, key: Callable[[str], str], wanted: str, folder: str) -> list[str]:
+        """The files whose path ends as `wanted` does, be it the shorter or the longer of the two."""
+        if exact := self._index(key).get(folder + wanted):
+            return exact
+        parts = wanted.split("/")
+        for start in range(1, len(parts)):  # the table names folders above SRC
+            is_ours = self._root is None or _folded(parts[start - 1]) == _folded(self._root)
+            if is_ours and (found := self._index(key).get(folder + "/".join(parts[start:]))):
+                return found
+        namesakes = self._index(_name_of(key)).get(parts[-1], [])
+        return [path for path in namesakes if key(path).startswith(folder) and key(path).endswith(f"/{wanted}")]
+
+    def _build(self, key: Callable[[str], str]) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for path in self._paths:
+            index[key(path)].append(path)
+        return dict(index)
+
+
+def _folded(path: str) -> str:
+    return nfc(path).casefold()
+
+
+@cache
+def _stem_of(key: Callable[[str], str]) -> Callable[[str], str]:
+    return lambda path: stem(key(path))
+
+
+@cache
+def _name_of(key: Callable[[str], str]) -> Callable[[str], str]:
+    return lambda path: base_name(key(path))

@@ -1,0 +1,210 @@
+"""From the cells of a label to a class, several classes or numbers, and the order of the classes."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from shrinkpack.errors import DataError, UsageError, some
+from shrinkpack.inventory import Cells, Inventory, Label, nfc
+from shrinkpack.options import Options
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_WHOLE = re.compile(r"(0|[1-9]\d{0,17})(\.0+)?", re.ASCII)  # spreadsheets and pandas write 1 as 1.0
+_SIGNED = re.compile(r"-?\d{1,18}", re.ASCII)
+_YES, _NO = ("1", "1.0", "true", "yes"), ("", "0", "0.0", "false", "no")
+_FLOAT32_MAX = 3.4028234e38
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What the cells of a source mean. Each distinct one is worked out once, and no sample is touched meanwhile."""
+
+    target: str = "none"  # "class", "multilabel", "numeric" or "none"
+    classes: Sequence[str] = ()
+    are_fixed: bool = False  # the order is the user's own, not merely sorted
+    labels: Mapping[Cells, Any] = field(default_factory=dict)
+    faults: Mapping[Cells, str] = field(default_factory=dict)  # why the other cells give no label
+
+    def converted(self, convert: Callable[[Any], Label]) -> "Targets":
+        """With each label converted. A ValueError makes it a fault, with its text as the reason."""
+        labels, faults = {}, dict(self.faults)
+        for cells, label in self.labels.items():
+            try:
+                labels[cells] = convert(label)
+            except ValueError as error:
+                faults[cells] = str(error)
+        return replace(self, labels=labels, faults=faults)
+
+
+def assign_labels(inventory: Inventory, targets: Targets) -> None:
+    """Give each sample the label that its cells mean, or skip it."""
+    inventory.target = targets.target
+    inventory.classes, inventory.classes_are_fixed = list(targets.classes), targets.are_fixed
+    if targets.faults:
+        inventory.skip({s.id: targets.faults[s.cells] for s in inventory.samples if s.cells in targets.faults})
+    for sample in inventory.samples if targets.target != "none" else ():
+        sample.label = targets.labels[sample.cells]
+
+
+def read_targets(inventory: Inventory, options: Options) -> Targets:
+    """The samples' cells as labels of the kind that --target names."""
+    targets = Targets(options.target, labels={sample.cells: sample.cells for sample in inventory.samples})
+    columns = list(options.label_column)
+    if options.target != "class" and len(columns) <= 1:
+        targets, columns = _unfold_lists(targets)
+    rows = targets.labels.values()
+    if options.target == "numeric":
+        return targets.converted(lambda row: tuple(map(_number, row)))
+    if options.target == "multilabel" and len(columns) > 1:
+        targets = targets.converted(lambda row: tuple(c for c, cell in zip(columns, row, strict=True) if _is_set(cell)))
+        return replace(targets, classes=columns, are_fixed=True)
+    if options.target == "multilabel":
+        # The line break is for a table with one row for each label.
+        separator = options.label_separator or next((s for s in "|;,\n" if any(s in row[0] for row in rows)), None)
+        targets = targets.converted(lambda row: _names(row[0], separator))
+        return _ordered(targets, {name for names in targets.labels.values() for name in names}, inventory)
+    if len(columns) > 1:
+        raise UsageError("Several --label-column need --target multilabel or --target numeric.")
+    whole = all(_WHOLE.fullmatch(row[0]) or not row[0] for row in rows)
+    targets = targets.converted(lambda row: _class(row[0].partition(".")[0] if whole else row[0]))
+    targets = _ordered(targets, set(targets.labels.values()), inventory)
+    if odd := [name for name in targets.classes if "|" in name or re.fullmatch(r"-?\d+\.\d+", name)]:
+        advice = "If they are several labels or numbers, pass --target multilabel or --target numeric."
+        inventory.warn("odd_labels", (), f"Labels such as {some(odd, 3)} are each taken as one class. {advice}")
+    return targets
+
+
+def read_values(inventory: Inventory, values: "NDArray[Any]", options: Options, name: str) -> Targets:
+    """Take the cells from an array. Whole numbers and texts are classes. Floats and rows of numbers are numeric."""
+    check_count(len(values), len(inventory.samples), name)
+    table = values.reshape(len(values), -1)
+    is_single, is_numbers = table.shape[1] == 1, table.dtype.kind in "biuf"
+    is_measure = not is_single or (table.dtype.kind == "f" and "target" not in options.given)
+    target = "numeric" if options.target == "class" and is_numbers and is_measure else options.target
+    if values.ndim > 2 or (not is_numbers and not is_single):
+        raise DataError(f"{name}: labels of shape {values.shape} are not one row a sample. Use --mask or --pair.")
+    rows = (table.astype("uint8") if table.dtype.kind == "b" else table).tolist()
+    for sample, row in zip(inventory.samples, rows, strict=True):
+        sample.cells = tuple(v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in row)
+    columns = () if is_single else tuple(map(str, range(table.shape[1])))
+    return read_targets(inventory, replace(options, target=target, label_column=columns))
+
+
+def impose_classes(targets: Targets, names: Sequence[str], origin: str) -> Targets:
+    """Use a given list of classes. Labels that are whole numbers and not in the list are indices into it."""
+    classes = [nfc(str(name)) for name in names]
+    if twice := [name for name, count in Counter(classes).items() if count > 1]:
+        raise DataError(f"{origin}: {some(twice)} is listed twice. List each class once.")
+    if targets.target in ("class", "multilabel"):
+        known = {name: name for name in classes}
+        if not any(map(_WHOLE.fullmatch, classes)) and all(map(_WHOLE.fullmatch, targets.classes)):
+            known = {str(index): name for index, name in enumerate(classes)}
+
+        def find(name: str) -> str:
+            if name not in known:
+                raise ValueError(f"its class '{name}' is not in {origin}")
+            return known[name]
+
+        targets = targets.converted(lambda label: find(label) if isinstance(label, str) else tuple(map(find, label)))
+    # With no labels, the list names the ids of the masks.
+    return targets if targets.target == "numeric" else replace(targets, classes=classes, are_fixed=True)
+
+
+def review_classes(inventory: Inventory) -> None:
+    """Warn of class lists that are legal but rarely meant."""
+    if inventory.target not in ("class", "multilabel"):
+        return
+    classes = inventory.classes
+    if not inventory.classes_are_fixed and all(map(_SIGNED.fullmatch, classes)):
+        moved = [f"'{name}' gets {index}" for index, name in enumerate(classes) if int(name) != index]
+        if moved:
+            advice = "To choose the order, list them in a file for --classes."
+            inventory.warn(
+                "class_order", (), f"The classes are numbers, but not their indices: {some(moved, 3)}. {advice}"
+            )
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[name.casefold()].append(f"'{name}'")
+    for names in spellings.values():
+        if len(names) > 1:
+            message = (
+                f"The classes {' and '.join(names)} differ only in letter case. If they are one, spell them alike."
+            )
+            inventory.warn("label_case", (), message)
+    labels = {sample.label for sample in inventory.samples}
+    used = labels if inventory.target == "class" else {name for label in labels for name in label or ()}
+    if empty := [name for name in classes if name not in used]:
+        inventory.warn("empty_class", empty, f"These classes have no image, and keep their indices: {some(empty)}.")
+
+
+def check_count(count: int, expected: int, label: str) -> None:
+    if count != expected:
+        raise DataError(f"{label}: it has {count:,} rows, but the source has {expected:,}. Give one for each sample.")
+
+
+def _unfold_lists(targets: Targets) -> tuple[Targets, list[str]]:
+    """Read cells that hold lists, as JSON and pandas write them. Vectors become columns, whose names are returned."""
+
+    def unbracket(row: Cells) -> Cells:
+        if not (row[0].startswith("[") and row[0].endswith("]")):
+            return row
+        quoted = re.findall(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""", row[0][1:-1])
+        return ("\n".join(map("".join, quoted)),)
+
+    targets = targets.converted(unbracket)
+    vectors = {row: tuple(re.split(r"[|\n]", row[0])) for row in targets.labels.values()}
+    widths = Counter(map(len, vectors.values()))
+    width = max(widths, key=widths.__getitem__, default=1)
+    is_multi_hot = len(widths) == 1 and all(cell in _YES + _NO for vector in vectors.values() for cell in vector)
+    if width == 1 or not (is_multi_hot or targets.target == "numeric"):
+        return targets, []
+
+    def unfold(row: Cells) -> Cells:
+        if len(vectors[row]) != width:
+            raise ValueError(f"its label has {len(vectors[row])} numbers, and most have {width}")
+        return vectors[row]
+
+    return targets.converted(unfold), [str(index) for index in range(width)]
+
+
+def _ordered(targets: Targets, names: set[str], inventory: Inventory) -> Targets:
+    if not names or not all(_SIGNED.fullmatch(name) and name == str(int(name)) for name in names):
+        return replace(targets, classes=sorted(names))
+    values = sorted(map(int, names))
+    # Indices keep their values even where a subset lacks some. Years and product numbers are not indices.
+    is_dense = values[-1] < 100_000 if inventory.keeps_order else values[0] == 0 and values[-1] < 4 * len(values)
+    are_indices = is_dense and values[0] >= 0
+    classes = [str(value) for value in (range(values[-1] + 1) if are_indices else values)]
+    return replace(targets, classes=classes, are_fixed=are_indices)
+
+
+def _class(cell: str) -> str:
+    if not cell:
+        raise ValueError("its label is blank")
+    return nfc(cell)
+
+
+def _names(cell: str, separator: str | None) -> tuple[str, ...]:
+    parts: Iterable[str] = (part.strip() for line in cell.split("\n") for part in line.split(separator))
+    return tuple(sorted({nfc(part) for part in parts if part}))
+
+
+def _is_set(cell: str) -> bool:
+    if cell.lower() not in _YES + _NO:
+        raise ValueError(f"its label '{cell}' is neither 0 nor 1 (--target numeric keeps other numbers)")
+    return cell.lower() in _YES
+
+
+def _number(cell: str) -> float:
+    try:
+        value = float(_class(cell).replace("−", "-"))
+    except ValueError:
+        raise ValueError(f"its label '{cell}' is not a number written like 1234.5") from None
+    if not math.isfinite(value) or abs(value) > _FLOAT32_MAX:
+        raise ValueError(f"its label '{cell}' is not a finite float32")
+    return value

@@ -1,0 +1,249 @@
+"""Makes the batches of one generation: order the rows, draw, read a block, augment it, cut it up, finish each batch.
+
+Augmentation and each way of reading are imported only where they are used, to keep a plain epoch small.
+"""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from shrinkpack import kernels
+from shrinkpack.errors import UsageError, suggest
+from shrinkpack.fields import Field, row_bytes
+from shrinkpack.loading.casting import Cast
+from shrinkpack.loading.mapping import MappedSplit
+from shrinkpack.loading.order import Indices, Order, Shuffle, derive_seed, describe_values, row_weights, subset
+from shrinkpack.loading.placement import (
+    PLACEMENTS,
+    Placement,
+    PlacementChoice,
+    choose_placement,
+    keep_freed_memory,
+    open_placed,
+    outgrows_memory,
+)
+from shrinkpack.loading.spans import BlockReader, Draw, Span
+
+if TYPE_CHECKING:
+    from shrinkpack.augment import Compose
+    from shrinkpack.loading.augmenting import Augmentation
+
+_DRAW = 1 << 14  # samples. This decides which random numbers a sample gets, so changing it changes everybody's batches
+
+# Values in a block. The CPU wants it in cache; a GPU wants few launches. Results do not depend on these.
+_CPU_BLOCK = 1 << 21
+_ACCELERATOR_BLOCK = 1 << 23
+
+
+@dataclass(frozen=True)
+class LoaderOptions:
+    """A Loader's arguments, checked as far as that needs no pack."""
+
+    batch_size: int
+    shuffle: Shuffle
+    drop_last: bool
+    augment: "Compose | None"
+    normalize: bool
+    dtype: torch.dtype | None
+    channels_last: bool
+    fields: tuple[str, ...] | None
+    as_dict: bool
+    device: torch.device
+    placement: str
+    indices: NDArray[Any] | None
+    weights: str | NDArray[Any] | None
+    num_samples: int | None
+    pad_ranks: bool
+
+    def __post_init__(self) -> None:
+        if self.shuffle not in (True, False, "shards"):
+            raise UsageError(f"shuffle must be True, False or 'shards', not {self.shuffle!r}.")
+        if self.placement not in (names := ("auto", *PLACEMENTS)):
+            raise UsageError(
+                f"placement must be one of {', '.join(names)}, not {self.placement!r}."
+                + suggest(str(self.placement), names)
+            )
+        if self.dtype is not None and not isinstance(self.dtype, torch.dtype):
+            raise UsageError(f"dtype must be a torch dtype such as torch.float16, or None, not {self.dtype!r}.")
+        if self.normalize not in (True, False):
+            raise UsageError("normalize is True or False. For statistics of your own, put a Normalize in augment.")
+        if self.normalize and self.augment is not None and self.augment.normalizes:
+            raise UsageError("normalize=True and the Normalize in augment would normalise twice. Keep one of them.")
+        if self.weights is not None and self.shuffle == "shards":
+            raise UsageError("weights draw from the whole split, so they cannot go with shuffle='shards'.")
+        if self.weights is None and self.num_samples is not None:
+            raise UsageError("num_samples is the number of weighted draws. Pass weights too, or use indices.")
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.shuffle) or self.weights is not None
+
+    def deciding(self) -> dict[str, object]:
+        """What decides the samples and their values, as plain data. A state must match in all of it."""
+        return {
+            "batch_size": self.batch_size,
+            "shuffle": self.shuffle if isinstance(self.shuffle, str) else bool(self.shuffle),
+            "drop_last": bool(self.drop_last),
+            "augment": None if self.augment is None else ", ".join(map(repr, self.augment.transforms)),
+            "normalize": bool(self.normalize),
+            "indices": describe_values(self.indices),
+            "weights": self.weights if isinstance(self.weights, str) else describe_values(self.weights),
+            "num_samples": self.num_samples,
+            "pad_ranks": bool(self.pad_ranks),
+        }
+
+
+class BatchMaker:
+    """A pass holds on to its maker and its reader, so nothing that happens to the Loader meanwhile disturbs it."""
+
+    def __init__(self, mapped: MappedSplit, options: LoaderOptions) -> None:
+        self.mapped, self._options = mapped, options
+        stored, stats = mapped.split.fields, mapped.generation.manifest.stats
+        self.names = _chosen_fields(options.fields, stored)
+        indices = subset(options.indices, len(mapped))
+        weights = row_weights(options.weights, mapped, indices)
+        self.order = Order(
+            mapped.offsets, options.shuffle, indices, weights, options.num_samples, pad_ranks=options.pad_ranks
+        )
+        self._identity = mapped.identity, describe_values(indices)
+        # An augmentation sees every field, so that leaving one out of the batch does not change the others.
+        self._read = {name: field for name, field in stored.items() if options.augment or name in self.names}
+        self._casts = {
+            name: Cast(
+                name,
+                field,
+                options.dtype,
+                stats[name] if options.normalize else None,
+                options.channels_last,
+                options.device,
+            )
+            for name, field in stored.items()
+            if name in self.names and field.has_values
+        }
+        self._augmentation: Augmentation | None = None
+        if options.augment:
+            from shrinkpack.loading import augmenting
+
+            self._augmentation = augmenting.Augmentation(options.augment, mapped, self._casts)
+        self._has_windows = bool(self._augmentation and self._augmentation.window)
+        self._placed: tuple[int, BlockReader] | None = None
+        self.choice: PlacementChoice
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_placed": None}
+
+    def release(self) -> None:
+        """Let go of the data in memory. The next pass would load it again."""
+        self._placed = None
+
+    def reader(self, epoch: int) -> BlockReader:
+        """The rows of this epoch's baked copy. One copy is held at a time."""
+        copies, asked = self.mapped.split.copies, self._options.placement
+        copy = epoch % copies
+        if self._placed is None or self._placed[0] != copy:
+            self.release()
+            if asked == "auto":
+                choice = choose_placement(self._nbytes, self._options.device, windows=self._has_windows, copies=copies)
+            else:
+                choice = PlacementChoice(asked, "it was asked for")  # type: ignore[arg-type]
+            self.choice, reader = open_placed(choice, lambda at: self._open_reader(at, copy), fall_back=asked == "auto")
+            self._placed = copy, reader
+        return self._placed[1]
+
+    def batches(self, order: Order, seed: int, epoch: int, first: int, count: int) -> Generator[Any, None, None]:
+        """Batches `first` to `count` of an epoch."""
+        size, names = self._options.batch_size, self.names
+        reader = self.reader(epoch)
+        rows = order.rows(derive_seed(seed, *self._identity, epoch))[: count * size]
+        spans = self._spans(rows, first * size, (seed, *self._identity, epoch, order.rank))
+        with closing(reader.blocks(spans, self._block_size(reader))) as blocks:
+            for span, block in blocks:
+                if span.draw.plan and not reader.finishes:
+                    block = span.draw.plan.apply(block, span.start)
+                if "index" in names:
+                    block["index"] = span.rows_on_device.clone()
+                for batch in zip(*(self._cut(name, block[name], reader) for name in names), strict=True):
+                    yield dict(zip(names, batch, strict=True)) if self._options.as_dict else batch
+
+    def _cut(self, name: str, block: Tensor, reader: BlockReader) -> Iterable[Tensor]:
+        """One field of a block as finished batches."""
+        # Unlike split's, these batches are not views to autograd: editing one does not invalidate the others.
+        size = self._options.batch_size
+        batches = block.unsafe_split(size) if block.shape[0] > size else (block,)
+        if reader.finishes or name not in self._read:
+            return batches
+        return map(self._casts.get(name) or self._read[name].collate, batches)
+
+    def _spans(self, rows: Indices, first: int, key: tuple[object, ...]) -> Iterator[Span]:
+        """Each draw has a seed of its own, so resuming draws nothing for the samples before it."""
+        size, device = self._options.batch_size, self._options.device
+        length = size * max(1, _DRAW // size)
+        for start in range(first - first % length, len(rows), length):
+            drawn = rows[start : start + length].astype(np.int64)
+            draw = Draw(drawn, torch.from_numpy(drawn).to(device))
+            if self._augmentation:
+                draw = self._augmentation.add_to(draw, derive_seed(*key, start), size)
+            yield Span(draw, max(0, first - start), len(drawn))
+
+    def _open_reader(self, placement: Placement, copy: int) -> BlockReader:
+        mapped, device, fields, augmentation = self.mapped, self._options.device, self._read, self._augmentation
+        if by_kernel := kernels.enabled and device.type == "cpu":
+            from shrinkpack.loading.kernel import KernelReader, kernel_suits
+
+            by_kernel = kernel_suits(fields, self._casts)
+        if not by_kernel:
+            keep_freed_memory()
+        if placement == "device" and not by_kernel:
+            from shrinkpack.loading.resident import open_resident
+
+            return open_resident(mapped, copy, fields, device, None if augmentation else self._casts.get("image"))
+        shards, offsets, pager = mapped.shards(copy), mapped.offsets, None
+        whole_shards = self._options.shuffle == "shards"
+        if placement != "disk":
+            shards, offsets = [{name: mapped.column(name, copy) for name in fields}], offsets[[0, -1]]
+        elif not self._has_windows and (whole_shards or outgrows_memory(self._nbytes)):
+            from shrinkpack.loading.paging import Pager
+
+            pager = Pager(shards, offsets, fields, whole_shards)
+        if not by_kernel:
+            from shrinkpack.loading.streaming import StreamingReader
+
+            return StreamingReader(shards, offsets, augmentation.fields if augmentation else fields, device, pager)
+        arguments = shards, fields, self.names, self._casts, pager, placement == "disk"
+        if augmentation:
+            from shrinkpack.loading.kernel_augment import AugmentingReader
+
+            return AugmentingReader(*arguments, is_thread_safe=augmentation.compose.is_built_in)
+        return KernelReader(*arguments)
+
+    @property
+    def _nbytes(self) -> int:
+        return len(self.mapped) * row_bytes(self._read)
+
+    def _block_size(self, reader: BlockReader) -> int:
+        """Samples in a block: whole batches."""
+        size = self._options.batch_size
+        values = self._augmentation.most_values() if self._augmentation else sum(f.numel for f in self._read.values())
+        if values is None:
+            return size
+        budget = _CPU_BLOCK if self._options.device.type == "cpu" else _ACCELERATOR_BLOCK
+        budget //= 3 if reader.finishes else 1  # such a block holds floats from the start
+        return size * max(1, round(budget / (values + 1) / size))
+
+
+def _chosen_fields(chosen: tuple[str, ...] | None, stored: dict[str, Field]) -> tuple[str, ...]:
+    if chosen is None:
+        return tuple(stored)
+    known = (*stored, "index")
+    for name in chosen:
+        if name not in known:
+            raise UsageError(f"There is no field {name!r}; this split has {', '.join(known)}.{suggest(name, known)}")
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise UsageError(f"fields must name at least one field, and each only once, not {chosen}.")
+    return chosen

@@ -1,0 +1,132 @@
+"""One split of one generation, mapped into memory."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from shrinkpack.errors import GenerationGoneError, PackError, whole_number
+from shrinkpack.store.generation import Generation, open_generation
+from shrinkpack.store.locations import Location
+from shrinkpack.store.manifest import Blob, damage
+
+if TYPE_CHECKING:
+    from shrinkpack.store.blobs import RowFacts
+
+Columns = Mapping[str, NDArray[Any]]  # the rows of each field in one shard
+
+
+class _Files(NamedTuple):
+    copies: list[list[Columns]]  # by baked copy, then by shard
+    rows: list[NDArray[np.uint8]]  # each shard's ids and groups, not yet parsed
+
+
+class MappedSplit:
+    """Every file is mapped on opening, which reads next to nothing and keeps it readable after it is pruned.
+
+    The arrays are the data itself: copy whatever leaves this package. Pickles without them, and maps them again.
+    """
+
+    def __init__(self, generation: Generation, name: str, verify: bool) -> None:
+        self.generation = generation
+        self.name = name
+        self.split = generation.split(name)
+        self.identity = generation.manifest.identity(name)
+        self.offsets = np.cumsum([0, *(shard.count for shard in self.split.shards)])
+        self._verify = verify
+        self._files = self._map_all(verify)
+
+    @classmethod
+    def newest(cls, generation: Generation, name: str, verify: bool) -> "MappedSplit":
+        """Map a generation that was the newest a moment ago, or its successor if a publish has pruned it since."""
+        while True:
+            try:
+                return cls(generation, name, verify)
+            except GenerationGoneError:
+                stale, generation = generation.number, generation.reopen()
+                if generation.number == stale:
+                    raise
+
+    def latest(self) -> "MappedSplit":
+        """The same split of the newest generation: this object, if nothing was published."""
+        generation = self.generation.reopen()
+        if generation.manifest == self.generation.manifest:
+            return self
+        return self.newest(generation, self.name, self._verify)
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_files"}
+
+    def shards(self, copy: int = 0) -> list[Columns]:
+        return self._files.copies[copy]
+
+    def column(self, name: str, copy: int = 0) -> NDArray[Any]:
+        """One field of every row, in new memory."""
+        return self.split.fields[name].join([shard[name] for shard in self.shards(copy)])
+
+    def facts(self) -> list["RowFacts"]:
+        """Each shard's ids and groups."""
+        from shrinkpack.store.blobs import parse_facts
+
+        return [
+            parse_facts(content.tobytes(), shard.rows, self.generation.storage.label)
+            for shard, content in zip(self.split.shards, self._files.rows, strict=True)
+        ]
+
+    def ids(self) -> list[str]:
+        return [id for facts in self.facts() for id in facts.ids]
+
+    @cached_property
+    def _files(self) -> _Files:
+        # Reached only after unpickling, and on first use, so that a DataLoader passes any error on from its worker.
+        return self._map_all(verify=False)
+
+    def _map_all(self, verify: bool) -> _Files:
+        shards = self.split.shards
+        blobs = [blob for shard in shards for blob in (*shard.variants, shard.rows)]
+        paths = dict(zip(blobs, self.generation.files(blobs, verify=verify), strict=True))
+        copies = [
+            [self._map_shard(shard.variants[copy], paths[shard.variants[copy]], shard.count) for shard in shards]
+            for copy in range(self.split.copies)
+        ]
+        return _Files(copies, [self._map_bytes(shard.rows, paths[shard.rows]) for shard in shards])
+
+    def _map_shard(self, blob: Blob, path: Path, count: int) -> Columns:
+        try:
+            tensors = torch.load(path, map_location="cpu", mmap=True, weights_only=True)
+            arrays = {name: tensors[name].numpy() for name in self.split.fields}
+        except Exception as error:  # a damaged zip or pickle can raise anything
+            raise self._unreadable(blob, path, error) from error
+        for name, field in self.split.fields.items():
+            found, expected = (arrays[name].dtype.name, arrays[name].shape), field.stored_as(count)
+            if found != expected:
+                cause = f"its '{name}' is {found}, and the manifest says {expected}"
+                raise PackError(damage(self.generation.storage.label, blob, cause))
+        return arrays
+
+    def _map_bytes(self, blob: Blob, path: Path) -> NDArray[np.uint8]:
+        try:  # Python's own mmap would hold a descriptor for each file
+            return torch.from_file(str(path), shared=False, size=blob.bytes, dtype=torch.uint8, device="cpu").numpy()
+        except RuntimeError as error:
+            raise self._unreadable(blob, path, error) from error
+
+    def _unreadable(self, blob: Blob, path: Path, error: Exception) -> PackError:
+        if not path.exists():  # pruned since its size was checked
+            return self.generation.missing(blob)
+        reason = str(error).partition("\n")[0][:160]
+        cause = f"it cannot be mapped ({type(error).__name__}: {reason})"
+        return PackError(damage(self.generation.storage.label, blob, cause))
+
+
+def open_split(pack: Location, split: str, generation: int | None, verify: bool, **remote: Any) -> MappedSplit:
+    """Map a split of a given generation, or of the newest. `remote` holds the arguments for a pack at a URL."""
+    if generation is None:
+        return MappedSplit.newest(open_generation(pack, **remote), split, verify)
+    return MappedSplit(open_generation(pack, whole_number("generation", generation, 1), **remote), split, verify)

@@ -1,0 +1,148 @@
+"""The decode stage: the samples that no cached row serves go through the workers into the spool."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from shrinkpack.errors import DataError, Failure, UsageError
+from shrinkpack.fields import row_bytes
+from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.options import Options
+from shrinkpack.packing import spool
+from shrinkpack.packing.assemble import IN_FLIGHT
+from shrinkpack.packing.cache import RowCache
+from shrinkpack.packing.limits import check_space
+from shrinkpack.packing.plan import PackPlan
+from shrinkpack.packing.recipe import SplitRecipe, SplitRecipes
+from shrinkpack.packing.shapes import common_fields
+from shrinkpack.packing.sharding import position
+from shrinkpack.results import Progress
+from shrinkpack.store.publish import MarkerFile
+from shrinkpack.store.storage import Storage
+from shrinkpack.workers.executor import Executor, Heartbeat, chunked
+from shrinkpack.workers.jobs import DecodedSample, SampleJob
+from shrinkpack.workers.warnings import DecodeWarnings, Oddities, find_oddities
+
+_LARGE_ROW = 256 << 10
+
+Copies = list[list[np.ndarray]]  # for each copy of a sample, the array of each field
+
+
+def decode_samples(
+    plan: PackPlan,
+    cache: RowCache,
+    marker: MarkerFile,
+    executor: Executor,
+    warnings: DecodeWarnings,
+    progress: Progress,
+) -> list[tuple[Sample, Failure]]:
+    """Add their rows to the cache, and return those that failed."""
+    inventory, storage, samples = plan.inventory, marker.storage, plan.to_decode
+    size = _likely_bytes(plan)
+    _check_space(plan, storage, size)
+    if (size >= _LARGE_ROW or not storage.is_local) and not inventory.streams:
+        samples = sorted(samples, key=lambda s: (s.split, position(s)))  # each spool file then serves one shard
+    job = DecodeJob(inventory, plan.recipe.settings.options, plan.recipe.splits, marker)
+    chunks = chunked(samples, len(samples), executor.workers, lambda s: size + sum([file.size for file in s.files]))
+    failures = []
+    with progress.stage("Decoding", len(samples)) as advance:
+        for sample, result in executor.map(job, chunks):
+            if isinstance(result, Failure):
+                failures.append((sample, result))
+            else:
+                cache.add(sample.key, result[0])
+                warnings.add(sample.id, result[1])
+            advance(1)
+    return failures
+
+
+def _likely_bytes(plan: PackPlan) -> int:
+    """Of a decoded sample. Samples that cannot be made alike fail here, and not after the decoding."""
+    try:
+        fields = common_fields(plan.examples, plan.inventory, plan.recipe) if plan.examples else {}
+    except DataError:
+        if plan.recipe.settings.options.on_error == "fail":
+            raise
+        # The odd one out may prove unreadable, and be skipped.
+        fields = common_fields(plan.examples[:1], plan.inventory, plan.recipe)
+    return max((row_bytes(f) * plan.recipe.splits.of(name).decoded_copies for name, f in fields.items()), default=0)
+
+
+def _check_space(plan: PackPlan, storage: Storage, size: int) -> None:
+    inventory = plan.inventory
+    spooled = size * len(plan.to_decode)
+    whole = size * len(inventory.samples) * plan.recipe.splits.train.stored_copies
+    if (free := storage.free_bytes()) is not None and spooled + whole > free:
+        with suppress(DataError):
+            whole = plan.bytes_of(plan.to_write)
+        # Where rows are decoded shard by shard, the spool empties as the shards fill.
+        drains = size >= _LARGE_ROW and (inventory.keeps_order or not inventory.streams)
+        check_space(storage, min(spooled + whole, max(spooled, whole) + IN_FLIGHT) if drains else spooled + whole)
+
+
+class DecodeJob(SampleJob):
+    """For each sample: where its row now is and its oddities, or a Failure."""
+
+    def __init__(self, inventory: Inventory, options: Options, split_recipes: SplitRecipes, marker: MarkerFile) -> None:
+        super().__init__(inventory, options)
+        self._split_recipes = split_recipes
+        self._marker = marker
+        self._storage: Storage = marker.storage
+
+    @property
+    def in_process(self) -> bool:
+        return super().in_process or bool(self._split_recipes.train.early and self._split_recipes.train.in_process)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # What is baked later is no business of this job, and may be a callable that cannot be pickled.
+        early = [
+            SplitRecipe(split_recipe.spec, split_recipe.early) for split_recipe in vars(self._split_recipes).values()
+        ]
+        return {**vars(self), "_split_recipes": SplitRecipes(*early)}
+
+    def unreachable(self) -> str | None:
+        return super().unreachable() or self._marker.unreachable()
+
+    def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[Any]:
+        name = spool.new_name()
+        with self._storage.stream(name) as file:
+            writer = spool.SpoolWriter(file)
+            results: list[Any] = []
+            for sample, copies, oddities in self.decode(items, heartbeat):
+                if isinstance(copies, Failure):
+                    results.append(copies)
+                else:
+                    results.append(((name, *writer.add(sample.key, copies, oddities)), oddities))
+        if all(isinstance(result, Failure) for result in results):
+            self._storage.delete([name])
+        return results
+
+    def decode(
+        self, samples: Sequence[Sample], heartbeat: Heartbeat
+    ) -> Iterator[tuple[Sample, Copies | Failure, Oddities | None]]:
+        if self._split_recipes.train.early:
+            import shrinkpack.augment.baking  # noqa: F401  # torch loads slowly, which is no fault of the first file
+        for index, contents in enumerate(self.contents([sample.files for sample in samples], heartbeat)):
+            sample = samples[index]
+            split_recipe = self._split_recipes.of(sample.split)
+            decoded = self.decoded_sample(sample.files, contents, split_recipe.spec, heartbeat)
+            if isinstance(decoded, Failure):
+                yield sample, decoded, None
+            else:
+                oddities = find_oddities(decoded.header, decoded.notes, split_recipe.spec, decoded.of_partners)
+                yield sample, self._copies(sample, decoded, split_recipe), oddities
+
+    def _copies(self, sample: Sample, decoded: DecodedSample, split_recipe: SplitRecipe) -> Copies | Failure:
+        baking = split_recipe.early
+        if not baking:
+            return [list(decoded.arrays.values())]
+        rows = {name: array[None] for name, array in decoded.arrays.items()}
+        try:
+            baked = [baking.bake(rows, self.kinds, copy, sample.order_key) for copy in range(baking.copies)]
+        except UsageError as error:  # it does not fit this image, which may be smaller than the crop
+            return Failure(str(error).rstrip("."))
+        if len({copy["image"].shape for copy in baked}) > 1:
+            raise UsageError("The augmentation gives samples of several sizes. End it with a fixed size.")
+        return [[copy[name][0] for name in rows] for copy in baked]

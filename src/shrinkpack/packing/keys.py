@@ -1,0 +1,46 @@
+"""The keys by which earlier work is recognised.
+
+Each record is written out here as the release wrote it. A new attribute may enter a key only when it is not at its
+default, so that the keys in existing packs stay valid.
+"""
+
+from collections.abc import Iterable, Mapping
+from hashlib import blake2b
+
+from shrinkpack.digests import KEY_BYTES, digest, record
+from shrinkpack.fields import Field
+from shrinkpack.imaging.spec import DECODER_VERSION, MaskSpec, PixelSpec
+from shrinkpack.inventory import Sample, as_bytes, base_name
+
+
+def set_keys(samples: Iterable[Sample], done_to_them: object, *, by_id: bool = False) -> None:
+    """Key samples by their files and by all that is done to them.
+
+    Folders are left out unless `by_id`, so that renaming a class or moving a folder decodes nothing.
+    """
+    start = digest(DECODER_VERSION, done_to_them).encode()
+    for sample in samples:
+        files = b"\0".join([as_bytes(base_name(file.path)) + b"\0" + file.stamp for file in sample.files])
+        sample.key = blake2b(start + files + (as_bytes(sample.id) if by_id else b""), digest_size=KEY_BYTES).digest()
+
+
+def pixels_record(spec: PixelSpec) -> str:
+    return record(
+        "PixelSpec",
+        size=spec.size,
+        fit=spec.fit,
+        channels=spec.channels,
+        dtype=spec.dtype,
+        range=spec.range,
+        filter=spec.filter,
+        exact=spec.exact,
+        background=spec.background,
+    )
+
+
+def mask_record(spec: MaskSpec) -> str:
+    return record("MaskSpec", ignore_index=spec.ignore_index, colours=spec.colours)
+
+
+def field_records(fields: Mapping[str, Field]) -> dict[str, str]:
+    return {name: record("Field", kind=f.kind, dtype=f.dtype, shape=f.shape) for name, f in fields.items()}

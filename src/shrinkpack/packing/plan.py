@@ -1,0 +1,147 @@
+"""What a pack takes: which samples must be decoded, and which shards written.
+
+`make_plan` reads no file and changes nothing. `pack`, `--dry-run` and `verify --source` all work from its result.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from shrinkpack.errors import Failure, PackError, UsageError, some
+from shrinkpack.fields import Kind
+from shrinkpack.imaging.spec import Header
+from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.options import Options
+from shrinkpack.packing.cache import RowCache
+from shrinkpack.packing.recipe import Recipe
+from shrinkpack.packing.settings import changed_options
+from shrinkpack.packing.shapes import ShapeExample, common_fields, expected_shapes
+from shrinkpack.packing.sharding import ShardPlan, plan_split
+from shrinkpack.packing.spool import RowShapes
+from shrinkpack.store.blobs import read_skipped
+from shrinkpack.store.manifest import Blob, Manifest
+from shrinkpack.store.storage import Storage
+from shrinkpack.workers.executor import Executor
+from shrinkpack.workers.jobs import HeaderJob
+
+_PROBES = 16
+_PHRASES = {
+    "new": "new",
+    "changed": "to decode anew",
+    "relabelled": "relabelled or regrouped",
+    "moved": "in another split",
+    "removed": "gone",
+}
+
+Probed = Sequence[tuple[Sample, Sequence[Header]]]
+
+
+@dataclass(frozen=True)
+class PackPlan:
+    """The shards are worked out on first use, since a plan with samples to decode is soon followed by another."""
+
+    inventory: Inventory
+    recipe: Recipe
+    splits: dict[str, list[Sample]]
+    to_decode: list[Sample]
+    examples: list[ShapeExample]  # of the rows in the cache, and of what the others are likely to be
+    changes: dict[str, list[str]]  # the ids that differ from the pack's, by how
+    damaged: frozenset[Blob]
+    written: frozenset[str]  # the keys of the shards that exist
+
+    @cached_property
+    def shards(self) -> list[ShardPlan]:
+        """Raises DataError if the samples cannot be made alike."""
+        recipe, keeps_order = self.recipe, self.inventory.keeps_order
+        fields = common_fields(self.examples, self.inventory, recipe) if self.examples else {}
+        return [
+            shard
+            for name, samples in self.splits.items()
+            if name in fields
+            for shard in plan_split(
+                name, samples, fields[name], recipe.splits.of(name), recipe.labels, keeps_order=keeps_order
+            )
+        ]
+
+    @property
+    def to_write(self) -> list[ShardPlan]:
+        return [shard for shard in self.shards if shard.key not in self.written]
+
+    @property
+    def has_other_classes(self) -> bool:
+        previous = self.recipe.settings.previous
+        return previous is not None and tuple(self.recipe.labels.classes) != previous.classes
+
+    def bytes_of(self, shards: Iterable[ShardPlan]) -> int:
+        """About how much their files take."""
+        return sum(shard.nbytes * self.recipe.splits.of(shard.split).stored_copies for shard in shards)
+
+    def reasons(self) -> list[str]:
+        """Why there is work, in words."""
+        settings, damaged = self.recipe.settings, sorted(blob.path for blob in self.damaged)
+        return [
+            *changed_options(settings),
+            *in_words(self.changes),
+            *["other classes"] * self.has_other_classes,
+            *["the statistics do not carry over"] * bool(settings.previous and settings.model is not settings.previous),
+            *[f"{len(damaged):,} damaged: {some(damaged, 2)}"] * bool(damaged),
+        ]
+
+
+def make_plan(inventory: Inventory, recipe: Recipe, cache: RowCache, probed: Probed = ()) -> PackPlan:
+    """`probed` holds the headers of a few samples that are not in the cache."""
+    first: dict[tuple[str, RowShapes], str] = {}
+    to_decode = []
+    for sample in inventory.samples:
+        if found := cache.rows.get(sample.key):
+            first.setdefault((sample.split, found[2]), sample.id)
+        else:
+            to_decode.append(sample)
+    examples = [ShapeExample(split, shapes, id) for (split, shapes), id in first.items()]
+    if probed:
+        examples += _likely_shapes(inventory, recipe, probed, examples, {sample.split for sample in to_decode})
+    skipped = {skip.path for skip in inventory.skipped}  # such a sample is not new: it never gets in
+    changes = cache.changes | {"new": [id for id in cache.changes.get("new", ()) if id not in skipped]}
+    changes = {how: ids for how, ids in changes.items() if ids}
+    splits, damaged, written = inventory.by_split(), frozenset(cache.damaged), frozenset(cache.shards)
+    return PackPlan(inventory, recipe, splits, to_decode, examples, changes, damaged, written)
+
+
+def probe_headers(inventory: Inventory, samples: Sequence[Sample], options: Options, executor: Executor) -> Probed:
+    """Read those of a few samples, for `make_plan`. Those that fail are left for decoding to report."""
+    few = samples[:: 1 if inventory.streams else len(samples) // _PROBES + 1][:_PROBES]
+    items = [(at, sample.files) for at, sample in enumerate(few)]
+    chunks = filter(None, [items[start :: executor.workers] for start in range(executor.workers)])
+    found = {at: result for (at, _), result in executor.map(HeaderJob(inventory, options), chunks)}
+    return [(sample, found[at]) for at, sample in enumerate(few) if not isinstance(found[at], Failure)]
+
+
+def _likely_shapes(
+    inventory: Inventory, recipe: Recipe, probed: Probed, known: list[ShapeExample], splits: set[str]
+) -> list[ShapeExample]:
+    def example(split: str, sample: Sample, headers: Sequence[Header]) -> ShapeExample:
+        try:
+            shapes = expected_shapes(headers, inventory.kinds.values(), recipe.splits.of(split))
+        except UsageError:  # smaller than the crop: decoding will list it
+            shapes = ()
+        return ShapeExample(split, shapes, sample.id)
+
+    # The header of an array has only three of its axes, so it would not match a row that is known.
+    is_comparable = Kind.ARRAY not in inventory.kinds.values() or not known
+    likely = [example(sample.split, sample, headers) for sample, headers in probed if is_comparable]
+    likely += [example(split, *probed[0]) for split in splits - {entry.split for entry in known + likely}]
+    return [entry for entry in likely if entry.shapes]
+
+
+def in_words(changes: dict[str, list[str]]) -> list[str]:
+    return [f"{len(ids):,} {_PHRASES[kind]}: {some(ids, 3)}" for kind, ids in changes.items()]
+
+
+def leave_out_skipped(inventory: Inventory, storage: Storage, previous: Manifest | None) -> None:
+    """For planning without decoding: what the pack skipped, and has not changed since, would fail again."""
+    with suppress(PackError):
+        before = read_skipped(storage, previous.skipped if previous else None)
+        keys = set(before.keys)
+        again = {sample.id for sample in inventory.samples if sample.key.hex() in keys} if keys else set()
+        inventory.skip({path: reason for path, reason in before.samples if path in again})

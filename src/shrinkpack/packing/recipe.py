@@ -1,0 +1,241 @@
+"""What is to be done to the samples of each split: the labels, the pixel options, the augmentation that is baked in.
+
+Baking normally works on the clean rows as shards are assembled. When those are not kept, it works on each image as
+it is decoded, and then the sources may differ in size.
+"""
+
+import os
+import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from shrinkpack.digests import digest
+from shrinkpack.errors import DataError, UsageError, some
+from shrinkpack.fields import Field, Kind, Size
+from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.options import Options
+from shrinkpack.options.recipe import IN_MEMORY
+from shrinkpack.packing.keys import mask_record, pixels_record, set_keys
+from shrinkpack.packing.settings import PackSettings
+
+
+class LabelEncoder:
+    def __init__(self, inventory: Inventory, settings: PackSettings) -> None:
+        self.classes = _carry_classes(inventory, settings)
+        self._target = inventory.target
+        self._index = {name: index for index, name in enumerate(self.classes)}
+        self.field: Field | None = None
+        if self._target != "none":
+            self.field = Field.of(Kind.LABEL, self.encode(inventory.samples[:1]))
+
+    def encode(self, samples: Sequence[Sample]) -> np.ndarray:
+        labels: list = [sample.label for sample in samples]  # type: ignore[type-arg]
+        if self._target == "class":
+            return np.array([self._index[label] for label in labels], np.int64)
+        if self._target == "numeric":
+            values = np.array(labels, np.float32)
+            return values[:, 0] if values.shape[1] == 1 else values
+        hot = np.zeros((len(labels), len(self.classes)), np.float32)
+        for row, names in enumerate(labels if self._target == "multilabel" else ()):
+            hot[row, [self._index[name] for name in names]] = 1
+        return hot
+
+    def marks(self, samples: Sequence[Sample]) -> list[int]:
+        """A number for each label, by which a later run sees that it has changed."""
+        if self._target == "class":
+            return [self._index[sample.label] for sample in samples]  # type: ignore[index]
+        return [0 if sample.label is None else zlib.crc32(ascii(sample.label).encode()) for sample in samples]
+
+    def counts(self, samples: Sequence[Sample]) -> tuple[int, ...]:
+        if self._target not in ("class", "multilabel"):
+            return ()
+        names = (name for s in samples for name in (s.label if isinstance(s.label, tuple) else [s.label]))
+        counts = Counter(names)
+        return tuple(counts[name] for name in self.classes)
+
+
+def _carry_classes(inventory: Inventory, settings: PackSettings) -> list[str]:
+    """A model depends on the indices, so the old classes keep theirs and new ones are appended."""
+    found = inventory.classes
+    if inventory.target == "multilabel" and not found:
+        raise DataError("Every label is blank, so there are no classes. Check --label-column.")
+    if not settings.model or not settings.model.classes or not found:
+        return found
+    old = list(settings.model.classes)
+    known = set(old)
+    new = [name for name in found if name not in known]
+    if settings.options.like and settings.options.classes is None:
+        used = {name for s in inventory.samples for name in (s.label if isinstance(s.label, tuple) else [s.label])}
+        if unknown := [name for name in new if name in used]:
+            raise DataError(
+                f"{settings.options.like} has no class {some(unknown)}, so a model trained on it has no index for "
+                "that. Leave those images out with --exclude, or append the class in a --classes file."
+            )
+        return old
+    classes = old + new
+    if inventory.classes_are_fixed and classes[: len(found)] != found:
+        remedy = "Leave out --like" if settings.options.like else "Pass --fresh"
+        moved = next(name for name, carried in zip(found, classes, strict=False) if name != carried)
+        raise DataError(
+            f"The class '{moved}' should now have index {found.index(moved)}, but the pack's own order gives it "
+            f"{classes.index(moved)}. {remedy} to renumber the classes; trained models then no longer fit."
+        )
+    if new:
+        inventory.warn("new_class", (), f"New classes are appended, from index {len(old)} on: {some(new)}.")
+    if gone := sorted(known.difference(found)):
+        inventory.warn(
+            "empty_class", (), f"These classes are gone, but keep their indices until --fresh: {some(gone)}."
+        )
+    return classes
+
+
+@dataclass(frozen=True)
+class Baking:
+    augment: Any  # a SPEC, or what only this process has
+    identity: str  # a Python callable has none, so it gets a random one and is never reused
+    copies: int = 1
+    seed: int = 0
+    size: Size | None = None  # to resize to afterwards
+    ignore_index: int = 255
+
+    @cached_property
+    def compose(self) -> Any:
+        from shrinkpack.augment.baking import for_baking
+
+        return for_baking(self.augment)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "compose"}
+
+    @property
+    def key(self) -> str:
+        return digest(self.identity, self.copies, self.seed, self.size, self.ignore_index)
+
+    def output_size(self, size: Size) -> Size | None:
+        return self.size or self.compose.output_size(size)
+
+    def bake(
+        self, rows: Mapping[str, np.ndarray], kinds: Mapping[str, str], copy: int, name: str
+    ) -> dict[str, np.ndarray]:
+        """One copy of some rows. `name` stands for the rows in the seed, so that each lot draws differently."""
+        from shrinkpack.augment.baking import bake
+
+        fields = {field: Field.of(kinds[field], a) for field, a in rows.items()}
+        seed = int(digest(self.seed, copy, name), 16)
+        return bake(self.compose, dict(rows), fields, seed=seed, ignore_index=self.ignore_index, size=self.size)
+
+
+@dataclass(frozen=True)
+class SplitRecipe:
+    spec: PixelSpec
+    early: Baking | None = None  # on each image, as it is decoded
+    late: Baking | None = None  # on the clean rows of a shard
+
+    @property
+    def decoded_copies(self) -> int:
+        return self.early.copies if self.early else 1
+
+    @property
+    def stored_copies(self) -> int:
+        """How many files hold each row."""
+        return self.late.copies + 1 if self.late else self.decoded_copies
+
+    @property
+    def in_process(self) -> bool:
+        return any(baking and not isinstance(baking.augment, str) for baking in (self.early, self.late))
+
+
+@dataclass(frozen=True)
+class SplitRecipes:
+    train: SplitRecipe
+    others: SplitRecipe
+
+    def of(self, split: str) -> SplitRecipe:
+        return self.train if split == "train" else self.others
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings, worked out for one inventory."""
+
+    settings: PackSettings
+    splits: SplitRecipes
+    labels: LabelEncoder
+
+
+def make_recipe(settings: PackSettings, inventory: Inventory) -> Recipe:
+    """Also gives each sample its key. The inventory must have a sample."""
+    options, previous = settings.options, settings.previous
+    labels = LabelEncoder(inventory, settings)
+    recipes = choose_split_recipes(options, pixel_spec(options, inventory), inventory.mask_spec.ignore_index)
+    splits = inventory.by_split()
+    if options.augment is not None and "train" not in splits:
+        raise UsageError("--augment bakes the train split, and this source has none. Pass --augment none.")
+    if previous and previous.recipe.get("split") == settings.recipe["split"]:
+        for name in previous.splits.keys() - splits.keys():
+            inventory.warn("lost_split", (), f"The split {name} is gone. Check that its folder is mounted.")
+    masks = mask_record(inventory.mask_spec) if Kind.MASK in inventory.kinds.values() else None
+    for name, samples in splits.items():
+        spec, early = recipes.of(name).spec, recipes.of(name).early
+        set_keys(samples, (pixels_record(spec), inventory.kinds, masks, early and early.key), by_id=early is not None)
+    return Recipe(settings, recipes, labels)
+
+
+def choose_split_recipes(options: Options, spec: PixelSpec, ignore_index: int) -> SplitRecipes:
+    clean = SplitRecipe(spec)
+    if options.augment is None:
+        return SplitRecipes(clean, clean)
+    train_spec = spec._replace(size=options.clean_size or spec.size)
+    if options.augment is IN_MEMORY:  # only the program that packed had it, and the clean rows do not depend on it
+        return SplitRecipes(SplitRecipe(train_spec), clean)
+    from shrinkpack.augment.baking import for_baking
+
+    compose = for_baking(options.augment)
+    identity = compose.spec or os.urandom(16).hex()
+    size = spec.size if options.clean_size else None
+    baking = Baking(options.augment, identity, options.copies, int(options.seed), size, ignore_index)
+    if train_spec.size:
+        replace(baking, size=None).output_size(train_spec.size)  # raises now if a transform does not fit
+    crop = None if spec.size else _fixed_output(baking)
+    keep_clean = options.keep_clean
+    if keep_clean is None:
+        # A crop with padding only shifts an image of its own size. Any other is there to cut up large ones.
+        keep_clean = not crop or compose.pads
+    if keep_clean:
+        return SplitRecipes(SplitRecipe(train_spec, late=baking), clean)
+    if crop and compose.resizes:
+        clean = SplitRecipe(spec._replace(size=crop, fit="crop" if compose.crops else spec.fit))
+    elif crop:  # the other splits must fit the same network, and stay at the same scale
+        centre = f"CenterCrop({crop})"
+        clean = SplitRecipe(spec, early=replace(baking, augment=centre, identity=centre, copies=1, seed=0))
+    return SplitRecipes(SplitRecipe(train_spec, early=baking), clean)
+
+
+def _fixed_output(baking: Baking) -> Size | None:
+    """The size that the augmentation gives whatever it is given, if there is one."""
+    try:
+        first, second = (baking.output_size(size) for size in ((50_000, 60_000), (60_000, 50_000)))
+    except UsageError:
+        return None
+    return first if first == second else None
+
+
+def pixel_spec(options: Options, inventory: Inventory) -> PixelSpec:
+    """What is left to do to the source's pixels. A source that `shrink` or `pack` wrote has had some of it done."""
+    done = inventory.history[-1] if inventory.history else None
+    gives_arrays = all(reader.gives_arrays for reader in inventory.readers.values())
+    spec = options.pixel_spec("keep" if gives_arrays else done.dtype if done else "uint8")
+    if done and spec.range == done.range:
+        spec = spec._replace(range=None)
+    if inventory.kinds.get("image") is Kind.ARRAY and spec._replace(filter="bilinear") != PixelSpec(dtype="keep"):
+        raise UsageError(
+            "These samples are not images, so the pixel options such as --size do not apply. "
+            "Leave them out, or name the axes with --layout chw, hwc or hw."
+        )
+    return spec

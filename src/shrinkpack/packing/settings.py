@@ -1,0 +1,163 @@
+"""What is asked of `pack`, and whether the pack already is that. Nothing here imports numpy, Pillow or torch.
+
+The options in force are those given, then those of --like, then those that the pack remembers.
+"""
+
+import json
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shrinkpack.digests import digest, record
+from shrinkpack.errors import PackError, UsageError
+from shrinkpack.imaging.spec import DECODER_VERSION
+from shrinkpack.options import Options, flag
+from shrinkpack.options.recipe import IN_MEMORY, from_recipe, inherit, pixel_spec_from_json, to_recipe
+from shrinkpack.sources.source import Source
+from shrinkpack.store import open_storage
+from shrinkpack.store.blobs import Skipped, incomplete, read_skipped
+from shrinkpack.store.locations import pack_folder
+from shrinkpack.store.manifest import Manifest, read_manifest
+from shrinkpack.store.storage import PRIVATE, WORK, Storage
+
+_SEED_FILE = f"{WORK}/seed"
+
+_BAKING = ("copies", "seed", "clean_size", "keep_clean")
+# Giving one of these replaces the inherited others, which it would contradict.
+_RIVALS = {
+    "labels": ("label_from",),
+    "label_from": ("label_column",),
+    "group_by": ("group_from",),
+    "group_from": ("group_by",),
+}
+
+
+# A later state of the source that gave the very same pack. Kept apart, so that manifest.json keeps its time for Make.
+_LATER_STATE = f"{PRIVATE}settled"
+
+
+@dataclass(frozen=True)
+class PackSettings:
+    options: Options
+    previous: Manifest | None  # the pack as it is, whose rows may be copied
+    model: Manifest | None  # whose classes, channel count and statistics carry over
+    recipe: dict[str, Any]
+
+    def state(self, source: Source) -> str:
+        """While this stays the same there is nothing to do. Empty if that cannot be known."""
+        of_source = source.state()
+        if of_source is None or not isinstance(self.options.augment, str | None):
+            return ""
+        like = None
+        if self.model and self.options.like:
+            stats = {name: record("Stats", mean=each.mean, std=each.std) for name, each in self.model.stats.items()}
+            like = self.model.classes, stats
+        return digest(DECODER_VERSION, of_source, json.dumps(self.recipe, sort_keys=True), like)
+
+
+def resolve_settings(options: Options, previous: Manifest | None, storage: Storage) -> PackSettings:
+    model = None if options.fresh else previous
+    if model and not options.config:
+        remembered = from_recipe(model.recipe, options.out)
+        for name in options.given & _RIVALS.keys():
+            for rival in _RIVALS[name] if getattr(options, name) is not None else ():
+                remembered.pop(rival, None)
+        if "labels" in options.given and options.labels is None:
+            for name in ("file_column", "label_column", "split_column", "group_by"):
+                remembered.pop(name, None)
+        options = inherit(options, remembered)
+    if options.like:
+        model = read_manifest(open_storage(pack_folder(options.like), options.storage_options))
+        options = inherit(options, _options_like(model))
+    options = _resolve_baking(options)
+    if options.seed == "auto":
+        options = replace(options, seed=_unpublished_seed(storage) or secrets.randbits(32))
+    return PackSettings(options, previous, model, to_recipe(options))
+
+
+def settings_of_pack(manifest: Manifest, options: Options) -> PackSettings:
+    """Those that a pack was made with, for comparing it with `options.src`. `options.out` is the pack."""
+    remembered = from_recipe(manifest.recipe, options.out)
+    if remembered.get("augment") == IN_MEMORY:
+        del remembered["augment"]
+        options = replace(options, augment=IN_MEMORY)
+    return PackSettings(inherit(options, remembered), manifest, manifest, manifest.recipe)
+
+
+def _options_like(model: Manifest) -> dict[str, Any]:
+    steps = [pixel_spec_from_json(step) for step in model.pixels]
+    values = steps[-1]._asdict() if steps else {}
+    # A pack of a shrunk tree or of another pack may have had its size and range from an earlier step.
+    for name in ("size", "range") if steps else ():
+        values[name] = next((getattr(step, name) for step in reversed(steps) if getattr(step, name)), None)
+    if first := next((step for step in steps if step.size), None):  # it is the one that met other aspect ratios
+        values |= {"fit": first.fit, "background": first.background}
+    if values.get("dtype") == "keep":
+        values["dtype"] = None
+    return {**values, "ignore_index": model.ignore_index}
+
+
+def changed_options(settings: PackSettings) -> list[str]:
+    if not settings.previous:
+        return ["there is no pack yet"]
+    old = settings.previous.recipe
+    names = [flag(name) for name, value in settings.recipe.items() if old.get(name, value) != value]
+    return [f"other options: {', '.join(names)}"] if names else []
+
+
+def _resolve_baking(options: Options) -> Options:
+    if options.augment is None:
+        for name in _BAKING:
+            if name in options.given and name != "seed" and getattr(options, name) != getattr(Options, name):
+                raise UsageError(f"{flag(name)} needs --augment, such as --augment 'RandomHorizontalFlip()'.")
+        return replace(options, **{name: getattr(Options, name) for name in _BAKING})
+    if options.clean_size and not options.size:
+        raise UsageError("--clean-size needs --size, which is the size of the output.")
+    if not isinstance(options.augment, str):
+        from shrinkpack.augment.baking import for_baking
+
+        options = replace(options, augment=for_baking(options.augment).spec or options.augment)
+    return options
+
+
+def keep_seed(storage: Storage, options: Options) -> None:
+    """For a later run with --seed auto, should this one fail."""
+    if storage.is_local:
+        storage.write(_SEED_FILE, [str(options.seed).encode()], durable=False)
+
+
+def _unpublished_seed(storage: Storage) -> int | None:
+    """That of a run that failed, whose work is of use only with the same seed."""
+    with suppress(FileNotFoundError, ValueError):
+        return int(storage.read(_SEED_FILE)) if storage.is_local else None
+    return None
+
+
+def up_to_date(storage: Storage, settings: PackSettings, state: str) -> Skipped | None:
+    """If there is nothing to do, the samples that the pack left out. Otherwise None."""
+    manifest, options = settings.previous, settings.options
+    if manifest and not options.repair and not options.fresh and _is_current(storage, manifest, state):
+        with suppress(PackError):
+            skipped = read_skipped(storage, manifest.skipped)
+            return None if skipped.retry else skipped
+    return None
+
+
+def _is_current(storage: Storage, manifest: Manifest, state: str) -> bool:
+    """Whether the pack answers to this state, and all its files are there at their full size."""
+    try:
+        if not state or (state != manifest.state and storage.read(_LATER_STATE) != _mark(manifest, state)):
+            return False
+    except FileNotFoundError:
+        return False
+    return not incomplete(storage, manifest)
+
+
+def note_up_to_date(storage: Storage, manifest: Manifest, state: str) -> None:
+    if state and not _is_current(storage, manifest, state):
+        storage.write(_LATER_STATE, [_mark(manifest, state)], durable=False)
+
+
+def _mark(manifest: Manifest, state: str) -> bytes:
+    return digest(manifest.to_bytes(), state).encode()

@@ -1,0 +1,89 @@
+"""Making samples alike: one dtype and shape for each field of a split."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from shrinkpack.errors import DataError, some
+from shrinkpack.fields import Field, Kind, row_bytes
+from shrinkpack.imaging.spec import Header
+from shrinkpack.inventory import Inventory
+from shrinkpack.packing.recipe import Recipe, SplitRecipe
+from shrinkpack.packing.settings import PackSettings
+from shrinkpack.packing.spool import RowShapes
+
+T = TypeVar("T")
+
+_MAX_SAMPLE_BYTES = 1 << 30
+
+
+class ShapeExample(NamedTuple):
+    """The shapes that some samples of a split have, and the first of those samples."""
+
+    split: str
+    shapes: RowShapes
+    id: str
+
+
+def expected_shapes(headers: Sequence[Header], kinds: Iterable[Kind], split_recipe: SplitRecipe) -> RowShapes:
+    """The shapes that a sample will probably have, from the headers of its files."""
+    spec, shapes = split_recipe.spec, []
+    for header, kind in zip(headers, kinds, strict=True):
+        size = spec.size or (header.height, header.width)
+        size = (split_recipe.early and split_recipe.early.output_size(size)) or size
+        natural = header.bands if spec.channels == "keep" or header.format == "array" else 1 if header.gray else 3
+        channels = int(spec.channels) if spec.channels.isdigit() else natural
+        own = header.mode if header.format == "array" else "uint8"
+        shapes.append(
+            (own, size) if kind is Kind.MASK else (own if spec.dtype == "keep" else spec.dtype, (channels, *size))
+        )
+    return tuple(shapes)
+
+
+def common_fields(
+    examples: Sequence[ShapeExample], inventory: Inventory, recipe: Recipe
+) -> dict[str, dict[str, Field]]:
+    """For each split, the fields that can hold all its samples. Raises if there are none."""
+    fields: dict[str, dict[str, Field]] = {entry.split: {} for entry in examples}
+    for i, (name, kind) in enumerate(inventory.kinds.items()):
+        dtypes = {entry.shapes[i][0]: entry.id for entry in examples}
+        dtype = np.result_type(*dtypes).name if kind is Kind.MASK else _only(dtypes, "dtypes", "--dtype")
+        channels = (
+            (_channels(name, {e.shapes[i][1][0]: e.id for e in examples}, inventory, recipe.settings),)
+            if kind is Kind.IMAGE
+            else ()
+        )
+        for split, of_split in fields.items():
+            alike = [e for e in examples if recipe.splits.of(e.split).spec.size == recipe.splits.of(split).spec.size]
+            sizes = {entry.shapes[i][1][len(channels) :]: entry.id for entry in alike}
+            size = _only(sizes, "sizes", "--size, such as --size 32")
+            of_split[name] = Field(kind, dtype, (*channels, *size))
+    for of_split in fields.values():
+        if (taken := row_bytes(of_split)) > _MAX_SAMPLE_BYTES:
+            raise DataError(f"One sample would take {taken:,} bytes, and the limit is 1 GiB. Pass a smaller --size.")
+    return fields
+
+
+def _only(values: Mapping[T, str], what: str, remedy: str) -> T:
+    if len(values) > 1:
+        spelled = (f"{'x'.join(map(str, v)) if isinstance(v, tuple) else v} ({id})" for v, id in values.items())
+        raise DataError(f"The samples have different {what}: {some(spelled)}. Choose one with {remedy}.")
+    return next(iter(values))
+
+
+def _channels(name: str, counts: Mapping[int, str], inventory: Inventory, settings: PackSettings) -> int:
+    """Gray is repeated to fit colour. The count that a model was trained on never changes unasked."""
+    options = settings.options
+    can_repeat = options.channels == "auto" and set(counts) <= {1, 3}
+    count = max(counts) if can_repeat else _only(counts, "channel counts", "--channels 1 or --channels 3")
+    model = settings.model
+    before = next(iter(model.splits.values())).fields.get(name) if model else None
+    if not before or not before.is_image or before.channels == count or options.channels != "auto":
+        return count
+    if can_repeat and before.channels == 3 and not inventory.readers[name].gives_arrays:
+        return 3
+    raise DataError(
+        f"{counts[count]} has {count} channel{'s' * (count > 1)}, but the pack's '{name}' has {before.channels}, and "
+        "trained models depend on that. Pass --channels 1 or --channels 3 to convert, or --fresh to start anew."
+    )

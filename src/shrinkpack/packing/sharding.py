@@ -1,0 +1,63 @@
+"""Which samples go into which shard, in which order. A pure function of the samples and their fields."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
+from itertools import pairwise
+from typing import NamedTuple
+
+from shrinkpack.digests import digest
+from shrinkpack.fields import Field, row_bytes
+from shrinkpack.inventory import Sample, as_bytes
+from shrinkpack.packing.keys import field_records
+from shrinkpack.packing.recipe import LabelEncoder, SplitRecipe
+
+SHARD_ROWS = 8192
+SHARD_BYTES = 256 << 20
+
+
+class ShardPlan(NamedTuple):
+    split: str
+    samples: Sequence[Sample]
+    fields: dict[str, Field]  # as decoded, and the label
+    key: str
+
+    @property
+    def nbytes(self) -> int:
+        """Of one copy."""
+        return len(self.samples) * row_bytes(self.fields)
+
+
+def position(sample: Sample) -> bytes:
+    """The top bits choose the shard, and all order the rows. So shards come shuffled, and an edit touches one."""
+    return blake2b(as_bytes(sample.order_key), digest_size=8, person=b"order").digest()
+
+
+def plan_split(
+    split: str,
+    samples: Sequence[Sample],
+    fields: dict[str, Field],
+    split_recipe: SplitRecipe,
+    encoder: LabelEncoder,
+    *,
+    keeps_order: bool,
+) -> Iterator[ShardPlan]:
+    fields = fields | ({"label": encoder.field} if encoder.field else {})
+    capacity = min(SHARD_ROWS, max(SHARD_BYTES // (row_bytes(fields) * split_recipe.decoded_copies), 1))
+    for run in [samples] if keeps_order else _buckets(samples, capacity):
+        # A bucket holds about `capacity`. Chance can overfill one when rows are so large that few fit.
+        step = capacity if keeps_order or len(run) > 2 * capacity else len(run)
+        for start in range(0, len(run), step):
+            rows = run[start : start + step]
+            facts = [sample.id for sample in rows], [sample.group for sample in rows]
+            labels = blake2b(encoder.encode(rows).tobytes()).digest() if encoder.field else None
+            pixels = blake2b(b"".join([sample.key for sample in rows])).digest()
+            key = digest(pixels, labels, facts, field_records(fields), split_recipe.late and split_recipe.late.key)
+            yield ShardPlan(split, rows, fields, key)
+
+
+def _buckets(samples: Sequence[Sample], capacity: int) -> Iterator[Sequence[Sample]]:
+    samples = sorted(samples, key=lambda sample: position(sample) + as_bytes(sample.origin or sample.id))
+    bits = ((len(samples) - 1) // capacity).bit_length()
+    starts = [bisect_left(samples, (b << (64 - bits)).to_bytes(8), key=position) for b in range(1 << bits)]
+    return (samples[start:stop] for start, stop in pairwise([*starts, len(samples)]) if stop > start)

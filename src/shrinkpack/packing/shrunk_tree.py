@@ -1,0 +1,275 @@
+"""The tree that `shrink` writes: the names of its files, its labels, and the index of which files are its own."""
+
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from shrinkpack.digests import digest
+from shrinkpack.errors import DataError, Failure, some
+from shrinkpack.imaging.encode import encode
+from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.inventory import Inventory, Sample, nfc, stem
+from shrinkpack.options import Options
+from shrinkpack.packing.keys import pixels_record, set_keys
+from shrinkpack.packing.recipe import pixel_spec
+from shrinkpack.results import Progress, ShrinkResult
+from shrinkpack.sources.listing import SHRINK_INDEX
+from shrinkpack.sources.tree.shrunk import LABELLING, ShrinkIndex, ShrunkFile, parse_index
+from shrinkpack.store.locations import is_url
+from shrinkpack.store.publish import MarkerFile, clear_work
+from shrinkpack.store.storage import Stat, Storage
+from shrinkpack.workers import open_executor
+from shrinkpack.workers.executor import Heartbeat, chunked
+from shrinkpack.workers.jobs import SampleJob
+from shrinkpack.workers.warnings import DecodeWarnings, Oddities, find_oddities
+
+_CHECKPOINT_SECONDS = 3
+Task = tuple[Sample, str]  # with the name of its output
+Written = tuple[Stat | None, str, Oddities | None]
+
+_TABLE = "metadata.jsonl"  # not CSV, where a spreadsheet would take a label for a number, a date or a formula
+
+_EXTENSIONS = {"png": (".png",), "jpeg": (".jpg", ".jpeg")}
+
+
+def _output_names(samples: Sequence[Sample], format: str) -> dict[str, str]:
+    """By id. Only an extension that does not fit changes. Where that would clash, a.jpg becomes a.jpg.png."""
+    fitting = _EXTENSIONS[format]
+    names = {s.id: s.id if s.id.lower().endswith(fitting) else stem(s.id) + fitting[0] for s in samples}
+    uses = Counter(map(_folded, names.values()))
+    for id in sorted(id for id, name in names.items() if name != id and uses[_folded(name)] > 1):
+        name = id + fitting[0]
+        while uses[_folded(name)]:
+            name += fitting[0]
+        names[id] = name
+        uses[_folded(name)] += 1
+    return names
+
+
+def _label_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:
+    """The labels, splits and groups that the folders do not give, in a table that `pack` finds by itself."""
+    columns, separator = _label_columns(inventory), _separator(inventory)
+    lines = []
+    for sample in sorted(inventory.samples, key=lambda sample: sample.id):
+        row: dict[str, Any] = {"file_name": names[sample.id]}
+        label: Any = sample.label
+        cells = {"class": [label], "numeric": label}.get(inventory.target) or [separator.join(label or ())]
+        row.update(zip(columns, cells, strict=False))
+        row.update((fact, getattr(sample, fact)) for fact in ("split", "group") if fact in inventory.beyond_folders)
+        lines.append(json.dumps(row) + "\n")
+    return "".join(lines).encode()
+
+
+def _given_labelling(options: Options) -> dict[str, Any]:
+    """A file outside the source is left out: given again, it is read again, as it may have been corrected."""
+    values = {name: getattr(options, name) for name in LABELLING if getattr(options, name)}
+    for name in ("labels", "classes"):
+        if not isinstance(path := values.get(name), str) or os.path.isabs(path) or is_url(path):
+            values.pop(name, None)
+    return values
+
+
+def _reading_defaults(inventory: Inventory, options: Options) -> dict[str, Any]:
+    """The options with which `pack` reads the same labels and splits from the shrunk tree."""
+    defaults: dict[str, Any] = {"layout": options.layout, "target": inventory.target}
+    if inventory.classes and (
+        inventory.classes_are_fixed or "label" in inventory.beyond_folders or _empty_class_folders(inventory)
+    ):
+        defaults["classes"] = inventory.classes
+    if inventory.beyond_folders:
+        defaults |= {"file_column": "file_name", "label_column": _label_columns(inventory) or None}
+        defaults["label_separator"] = _separator(inventory)
+    if "group" in inventory.beyond_folders:
+        defaults["group_by"] = "group"
+    return defaults
+
+
+def _empty_class_folders(inventory: Inventory) -> list[str]:
+    """Folders for the classes with no image, so that other tools number the classes as in the source."""
+    if inventory.target != "class" or "label" in inventory.beyond_folders or inventory.classes_are_fixed:
+        return []
+    first = inventory.samples[0]
+    parent = first.id[: first.below - 1].rpartition("/")[0]
+    used = {sample.label for sample in inventory.samples}
+    return [f"{parent}/{name}".lstrip("/") for name in inventory.classes if name not in used]
+
+
+def _label_columns(inventory: Inventory) -> list[str]:
+    if "label" not in inventory.beyond_folders:
+        return []
+    first = inventory.samples[0].label
+    width = len(first) if first and inventory.target == "numeric" else 1
+    return [f"label_{index}" for index in range(width)] if width > 1 else ["label"]
+
+
+def _separator(inventory: Inventory) -> str:
+    """One that is in no class's name. Not "|" between 0 and 1, which would be read as a multi-hot vector."""
+    return next(mark for mark in (";", "|", ";;;") if not any(mark in name for name in inventory.classes))
+
+
+def _folded(name: str) -> str:
+    return nfc(name).casefold()  # as the strictest file systems compare names
+
+
+class ShrinkJob(SampleJob):
+    """For each item: the file as written, its digest and its oddities. Or a Failure."""
+
+    def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec, marker: MarkerFile) -> None:
+        super().__init__(inventory, options)
+        self._spec, self._marker = spec, marker
+        self._format, self._quality = options.format, options.quality
+
+    def unreachable(self) -> str | None:
+        return super().unreachable() or self._marker.unreachable()
+
+    def run(self, items: Sequence[Task], heartbeat: Heartbeat) -> list[Written | Failure]:
+        results: list[Written | Failure] = []
+        storage = self._marker.storage
+        for index, contents in enumerate(self.contents([sample.files for sample, _ in items], heartbeat)):
+            sample, name = items[index]
+            decoded = self.decoded_sample(sample.files, contents, self._spec, heartbeat)
+            if isinstance(decoded, Failure):
+                results.append(decoded)
+                continue
+            data = encode(decoded.arrays["image"], self._format, self._quality)  # type: ignore[arg-type]
+            storage.write(name, [data], durable=False)  # a file that a power cut empties is noticed, and made again
+            results.append((storage.stat(name), digest(data), find_oddities(decoded.header, decoded.notes, self._spec)))
+        return results
+
+
+class ShrunkTree:
+    def __init__(self, storage: Storage, options: Options, inventory: Inventory, progress: Progress) -> None:
+        self._storage, self._options, self._inventory, self._progress = storage, options, inventory, progress
+        self._old = (
+            parse_index(storage.read(SHRINK_INDEX), storage.label) if storage.stat(SHRINK_INDEX) else ShrinkIndex()
+        )
+        self._spec = pixel_spec(options, inventory)
+        self._names = _output_names(inventory.samples, options.format)
+        folders = {name.rpartition("/")[0] for name in (*self._names.values(), *self._old.outputs, _TABLE)}
+        self._present = {name: stat for folder in folders for name, stat in storage.list(folder).items()}
+        self._index = replace(self._old, finished=False, outputs=dict(self._old.outputs))
+
+    @property
+    def held(self) -> int:
+        """How many images an earlier run left."""
+        return sum(bool(output.key) for output in self._old.outputs.values())
+
+    def finish(self, decoded: int, *, has_claimed: bool) -> ShrinkResult:
+        """Remove the files whose sources are gone, write the labels, and mark the tree as whole."""
+        options, inventory, old = self._options, self._inventory, self._old
+        names = {sample.id: self._names[sample.id] for sample in inventory.samples}
+        stale = self._index.outputs.keys() - set(names.values())
+        removable = [name for name in stale if self._is_as_written(name)]
+        table = _label_table(inventory, names) if inventory.beyond_folders else None
+        table_holds = table == (self._storage.read(_TABLE) if old.table and _TABLE in self._present else None)
+        finished = ShrinkIndex(
+            finished=True,
+            outputs={name: self._index.outputs[name] for name in sorted(names.values())},
+            folders=_empty_class_folders(inventory),
+            table=table is not None,
+            pixels=[step._asdict() for step in (*inventory.history, self._spec)],
+            given=_given_labelling(options),
+            defaults=_reading_defaults(inventory, options),
+        )
+        changed = bool(decoded or removable) or not table_holds or finished.to_bytes() != old.to_bytes()
+        if changed or has_claimed:
+            self._write_index(finished, removable, None if table_holds else table)
+        return ShrinkResult(
+            out=self._storage.label,
+            samples=len(names),
+            decoded=decoded,
+            reused=len(names) - decoded,
+            removed=len(removable),
+            skipped=sorted(inventory.skipped),
+            changed=changed,
+            bytes=sum(self._present[name].size for name in names.values()),
+            ignored=dict(inventory.ignored),
+            warnings=self._progress.warnings,
+        )
+
+    def refuse_foreign(self) -> None:
+        ours = self._old.outputs.keys() | ({_TABLE} if self._old.table else set())
+        needed = {*self._names.values(), *([_TABLE] if self._inventory.beyond_folders else [])} - ours
+        # The second look is for file systems that take A.png and a.png for one file.
+        theirs = {name.casefold() for name in self._present.keys() - ours}
+        if taken := sorted(name for name in needed if name.casefold() in theirs and self._storage.stat(name)):
+            raise DataError(
+                f"{self._storage.label} holds files that shrinkpack did not write, under names that it needs: "
+                f"{some(taken)}. Move them away, or name another OUT."
+            )
+
+    def claim(self) -> list[Task]:
+        """Enter every output in the index, so that a later run knows it for its own. Returns those to make."""
+        options, outputs = self._options, self._index.outputs
+        quality = options.quality if options.format == "jpeg" else None
+        set_keys(self._inventory.samples, (pixels_record(self._spec), options.format, quality))
+        self._index.table = self._old.table or bool(self._inventory.beyond_folders)
+        to_do = []
+        for sample in self._inventory.samples:
+            name, origin = self._names[sample.id], sample.origin or sample.id
+            if name in outputs and outputs[name].key == sample.key.hex() and self._is_as_written(name):
+                outputs[name] = outputs[name]._replace(origin=origin, stamp=self._present[name].stamp.hex())
+            else:
+                outputs[name] = ShrunkFile(origin)
+                to_do.append((sample, name))
+        return to_do
+
+    def _is_as_written(self, name: str) -> bool:
+        """A file that a killed run claimed and never recorded counts as its own too."""
+        output, found = self._index.outputs[name], self._present.get(name)
+        if not found:
+            return False
+        return not output.key or output.stamp == found.stamp.hex() or output.digest == digest(self._storage.read(name))
+
+    def make(self, items: list[Task]) -> int:
+        """Returns how many were made. The others are moved to the inventory's skipped samples."""
+        inventory, outputs, marker, warnings = (
+            self._inventory,
+            self._index.outputs,
+            MarkerFile(self._storage),
+            DecodeWarnings(),
+        )
+        self._save(self._index)
+        due = time.monotonic() + _CHECKPOINT_SECONDS
+        reasons = {}
+        with open_executor(self._options) as executor, self._progress.stage("Shrinking", len(items)) as advance:
+            if not executor.is_local:
+                marker.write()
+            chunks = chunked(items, len(items), executor.workers, lambda item: item[0].files[0].size)
+            for (sample, name), result in executor.map(ShrinkJob(inventory, self._options, self._spec, marker), chunks):
+                if isinstance(result, Failure):
+                    reasons[sample.id] = result.cause
+                    del outputs[name]  # nothing was written, so the claim goes back to what it was
+                    outputs.update({name: self._old.outputs[name]} if name in self._old.outputs else {})
+                else:
+                    self._present[name], content, oddities = result
+                    stamp = self._present[name].stamp.hex()
+                    outputs[name] = ShrunkFile(outputs[name].origin, sample.key.hex(), stamp, content)
+                    warnings.add(sample.id, oddities)
+                advance(1)
+                if (now := time.monotonic()) > due:
+                    self._save(self._index)
+                    due = now + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - now))
+        self._save(self._index)
+        clear_work(self._storage, [marker.name])
+        self._progress.warn(*warnings.problems())
+        inventory.skip(reasons)
+        return len(items) - len(reasons)
+
+    def _write_index(self, finished: ShrinkIndex, stale: list[str], table: bytes | None) -> None:
+        storage = self._storage
+        self._save(self._index)
+        storage.delete([*stale, *([_TABLE] if self._index.table and not finished.table else [])])
+        storage.remove_empty({name.rpartition("/")[0] for name in stale} | set(self._old.folders))
+        storage.make_folders(finished.folders)
+        if table is not None:
+            storage.write(_TABLE, [table])
+        self._save(finished)
+        clear_work(storage)
+
+    def _save(self, index: ShrinkIndex) -> None:
+        self._storage.write(SHRINK_INDEX, [index.to_bytes()])

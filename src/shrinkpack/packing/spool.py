@@ -1,0 +1,106 @@
+"""Decoded rows on their way to shards: append-only files of checksummed records, which a later run can resume."""
+
+import json
+import os
+import struct
+import time
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from shrinkpack.digests import KEY_BYTES
+from shrinkpack.errors import StorageError
+from shrinkpack.store.storage import WORK, Storage
+from shrinkpack.workers.warnings import Oddities
+
+try:
+    from isal.isal_zlib import crc32  # the same checksum, three times as fast
+except ImportError:
+    from zlib import crc32  # type: ignore[assignment]
+
+RowShapes = tuple[tuple[str, tuple[int, ...]], ...]  # the dtype and shape of each field, as decoded
+
+SUFFIX = ".spool"
+_HEADER = struct.Struct(f"<{KEY_BYTES}sIIQ")  # key, CRC of the body, length of the facts, length of the body
+_FLUSH_SECONDS = 0.5  # the most decoding that a kill can lose
+
+
+class Record(NamedTuple):
+    offset: int
+    shapes: RowShapes
+    oddities: Oddities | None
+
+
+def new_name() -> str:
+    return f"{WORK}/{os.urandom(8).hex()}{SUFFIX}"
+
+
+def shapes_from_json(entry: Sequence[Any]) -> RowShapes:
+    return tuple((dtype, tuple(shape)) for dtype, shape in entry)
+
+
+class SpoolWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._offset = 0
+        self._flushed = time.monotonic()
+        self._facts: dict[Any, tuple[RowShapes, bytes]] = {}
+
+    def add(
+        self, key: bytes, copies: Sequence[Sequence[np.ndarray]], oddities: Oddities | None
+    ) -> tuple[int, RowShapes]:
+        """Append a sample: for each of its copies, the array of each field. Returns its offset and shapes."""
+        kind = (*[(array.dtype, array.shape) for array in copies[0]], oddities)
+        if not (known := self._facts.get(kind)):
+            shapes = tuple((array.dtype.name, array.shape) for array in copies[0])
+            known = self._facts[kind] = shapes, json.dumps([shapes, oddities]).encode()
+        shapes, facts = known
+        body = b"".join([facts, *[array.tobytes() for arrays in copies for array in arrays]])
+        self._file.write(_HEADER.pack(key, crc32(body), len(facts), len(body)))
+        self._file.write(body)
+        offset = self._offset
+        self._offset += _HEADER.size + len(body)
+        if (now := time.monotonic()) - self._flushed > _FLUSH_SECONDS:
+            self._file.flush()
+            self._flushed = now
+        return offset, shapes
+
+
+def scan_spool(storage: Storage, name: str) -> Iterator[tuple[bytes, Record]]:
+    """Each sound record with its key, up to the first that a crash tore."""
+    content = memoryview(storage.view(name))
+    offset = 0
+    while parts := _record_at(content, offset):
+        key, facts, pixels = parts
+        yield key, Record(offset, *_parse_facts(bytes(facts)))
+        offset += _HEADER.size + len(facts) + len(pixels)
+
+
+def read_records(
+    storage: Storage, name: str, wanted: Sequence[tuple[bytes, int]]
+) -> Iterator[tuple[RowShapes, memoryview]]:
+    """The shapes and the pixel bytes of the record at each (key, offset)."""
+    content = memoryview(storage.view(name))
+    for key, offset in wanted:
+        parts = _record_at(content, offset)
+        if not parts or parts[0] != key:
+            raise StorageError(f"{storage.label}/{name}: it does not hold what was just written. Check the disk.")
+        yield _parse_facts(bytes(parts[1]))[0], parts[2]
+
+
+def _record_at(content: memoryview, offset: int) -> tuple[bytes, memoryview, memoryview] | None:
+    if offset + _HEADER.size > len(content):
+        return None
+    key, crc, facts_length, length = _HEADER.unpack_from(content, offset)
+    body = content[offset + _HEADER.size : offset + _HEADER.size + length]
+    if not 0 < facts_length < length == len(body) or crc32(body) != crc:
+        return None
+    return key, body[:facts_length], body[facts_length:]
+
+
+@cache
+def _parse_facts(facts: bytes) -> tuple[RowShapes, Oddities | None]:
+    shapes, oddities = json.loads(facts)
+    return shapes_from_json(shapes), Oddities(tuple(oddities[0]), oddities[1]) if oddities else None

@@ -1,0 +1,80 @@
+"""The per-channel mean and standard deviation, gathered shard by shard."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from shrinkpack.errors import Failure
+from shrinkpack.fields import Field
+from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.options import Options
+from shrinkpack.store.manifest import Stats
+from shrinkpack.workers.executor import Heartbeat
+from shrinkpack.workers.jobs import DecodedSample, SampleJob
+
+Moments = list[list[float]]  # for each channel: the count, the mean, and the sum of squared distances from it
+
+_BLOCK = 1 << 16  # values at a time: as float64 they stay in the cache
+
+
+class MomentsJob(SampleJob):
+    """For each sample: the moments of each field but its mask, or a Failure."""
+
+    def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec) -> None:
+        super().__init__(inventory, options)
+        self._spec = spec
+
+    def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[dict[str, Moments] | Failure]:
+        contents = self.contents([sample.files for sample in items], heartbeat)
+        decoded_samples = (
+            self.decoded_sample(items[i].files, content, self._spec, heartbeat) for i, content in enumerate(contents)
+        )
+        return [decoded if isinstance(decoded, Failure) else self._measure(decoded) for decoded in decoded_samples]
+
+    def _measure(self, decoded: DecodedSample) -> dict[str, Moments]:
+        fields = {name: Field(self.kinds[name], a.dtype.name, a.shape) for name, a in decoded.arrays.items()}
+        return {name: moments_of(decoded.arrays[name][None], f) for name, f in fields.items() if f.has_values}
+
+
+def moments_of(rows: np.ndarray, field: Field) -> Moments:
+    """NaN and infinite values are left out."""
+    planes = rows.reshape(len(rows), field.channels, -1)
+    step = max(_BLOCK // planes.shape[2], 1)
+    return [_merge(_block(planes[i : i + step, c]) for i in range(0, len(rows), step)) for c in range(field.channels)]
+
+
+def combine_moments(shards: Sequence[Moments], field: Field) -> Stats:
+    white = field.white
+    merged = [
+        _merge(moments[c % len(moments)] for moments in shards) for c in range(field.channels)
+    ]  # gray is repeated
+    mean = tuple(_finite(mean / white) for _, mean, _ in merged)
+    return Stats(mean, tuple(_finite(math.sqrt(squares / max(count, 1)) / white) for count, _, squares in merged))
+
+
+def _block(block: np.ndarray) -> list[float]:
+    values = block.real.astype(np.float64).reshape(-1)
+    with np.errstate(all="ignore"):
+        if not math.isfinite(total := values.sum()):
+            values = values[np.isfinite(values)]
+            total = values.sum()
+        mean = total / max(len(values), 1)
+        values -= mean
+        return [len(values), float(mean), float(np.einsum("i,i->", values, values))]
+
+
+def _merge(parts: Iterable[Sequence[float]]) -> list[float]:
+    count = mean = squares = 0.0
+    for more, their_mean, their_squares in parts:
+        if more:
+            gap = their_mean - mean
+            squares += their_squares + gap * gap * count * more / (count + more)
+            count += more
+            mean += gap * more / count
+    return [count, mean, squares]
+
+
+def _finite(value: float) -> float:
+    return value if math.isfinite(value) else 0.0

@@ -1,1 +1,0 @@
-"""The commands' work: planning, decoding, assembling and checking."""

@@ -1,0 +1,119 @@
+"""What a command tells its caller: its progress, and then a result, whose `to_json()` is what --json prints."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from shrinkpack.errors import Problem, Skip
+
+
+def plain(value: Any) -> Any:
+    """Records as dicts and tuples as lists, all the way down."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+@dataclass(kw_only=True)
+class Result:
+    ok: bool = True
+
+    def to_json(self) -> dict[str, Any]:
+        return plain(vars(self))
+
+
+@dataclass(kw_only=True)
+class WriteResult(Result):
+    out: str
+    samples: int
+    decoded: int  # by this run
+    reused: int
+    skipped: list[Skip]
+    changed: bool
+    bytes: int
+    ignored: dict[str, int] = field(default_factory=dict)  # files that are no samples, by reason
+    warnings: list[Problem] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class ShrinkResult(WriteResult):
+    removed: int
+
+
+@dataclass(kw_only=True)
+class PackResult(WriteResult):
+    """In a dry run, the counts are of what would be done."""
+
+    generation: int
+    splits: dict[str, int]
+    classes: list[str]
+    recipe: dict[str, Any]  # the options in force, inherited ones included
+    shards_written: int = 0
+    reasons: list[str] = field(default_factory=list)  # why there was work
+    dry_run: bool = False
+
+
+@dataclass(kw_only=True)
+class VerifyResult(Result):
+    pack: str
+    generation: int
+    samples: int
+    files: int
+    problems: list[Problem]
+    stale: bool | None = None  # None without a source
+    compared: int = 0  # samples that were decoded again
+
+
+@dataclass(kw_only=True)
+class InfoResult(Result):
+    pack: str
+    format_version: int
+    tool_version: str
+    generation: int
+    created: str
+    samples: int
+    bytes: int
+    classes: list[str]
+    splits: dict[str, dict[str, Any]]
+    mean: list[float]
+    std: list[float]
+    recipe: dict[str, Any]
+    skipped: list[Skip]
+    generations: list[dict[str, Any]]
+
+
+@dataclass(kw_only=True)
+class PreviewResult(Result):
+    file: str
+    samples: int
+    split: str
+
+
+@dataclass(kw_only=True)
+class PinResult(Result):
+    pack: str
+    generation: int
+    pinned: bool
+
+
+class Progress:
+    """This base class is silent. The CLI and the Python functions extend it."""
+
+    def __init__(self) -> None:
+        self.warnings: list[Problem] = []
+
+    @contextmanager
+    def stage(self, title: str, total: int) -> Iterator[Callable[[int], object]]:
+        """A counted piece of work. Call what it gives with the number of items just finished."""
+        yield lambda count: None
+
+    def warn(self, *problems: Problem) -> None:
+        for problem in problems:
+            self.warnings.append(problem)
+            self.show_warning(problem.message)
+
+    def show_warning(self, message: str) -> None:
+        pass

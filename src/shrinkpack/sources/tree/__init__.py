@@ -1,0 +1,38 @@
+"""Image files in a folder, an archive or a bucket, and which of those a path or a URL is."""
+
+import os
+
+from shrinkpack.errors import DataError
+from shrinkpack.options import Options
+from shrinkpack.sources.listing import Tree
+from shrinkpack.sources.tree.folder import Folder
+from shrinkpack.store import open_parent
+from shrinkpack.store.locations import is_url, redact
+
+
+def open_tree(location: str, options: Options) -> Tree:
+    if os.path.isdir(location):
+        return Folder(location, out=options.out, checksum=options.checksum)
+    label = redact(location)
+    if not _is_root_url(location):
+        storage, name = open_parent(location.rstrip("/"), options.storage_options)
+        if storage.stat(name):
+            from shrinkpack.sources.tree.archive import Archive, is_archive
+
+            with storage.open(name) as file:
+                if is_archive(file.read(512)):
+                    return Archive(storage, name, label)
+            raise DataError(
+                f"{label}: this is not a folder, a .zip or .tar archive, or an array. "
+                "Name the folder that holds the images, or pass --raw DTYPE:SHAPE for a raw memory map."
+            )
+    if not is_url(location):
+        raise DataError(f"{label}: there is no such folder or file. Check the path, and that its disk is mounted.")
+    from shrinkpack.sources.tree.bucket import Bucket
+    from shrinkpack.store.remote import RemoteStorage
+
+    return Bucket(RemoteStorage(location, options.storage_options or {}), out=redact(options.out))
+
+
+def _is_root_url(location: str) -> bool:
+    return is_url(location) and "/" not in location.partition("://")[2].rstrip("/")

@@ -1,0 +1,180 @@
+"""The masks and pairs of a tree: where they are, and which of them belongs to each image."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from shrinkpack.errors import DataError, UsageError, some
+from shrinkpack.fields import Kind
+from shrinkpack.inventory import File, base_name, nfc, stem
+from shrinkpack.options import Options
+from shrinkpack.options.paths import is_array
+from shrinkpack.sources.filters import Filters
+from shrinkpack.sources.listing import Listing, Tree
+from shrinkpack.sources.tree import open_tree
+from shrinkpack.sources.tree.shrunk import read_index
+from shrinkpack.store.locations import is_url, redact
+
+_SPLIT = "{split}"
+
+
+@dataclass
+class PartnerFolder:
+    name: str
+    kind: Kind
+    label: str
+    tree: Tree
+    template: str  # the folder within the tree, perhaps with {split}; empty for the whole tree
+    among_images: frozenset[str] = frozenset()  # the partners, where they share the images' folders
+
+    def remove_from(self, listing: Listing, source: Tree, filters: Filters) -> Listing:
+        """A source's listing without these partners, if they lie inside it."""
+        if self.tree is not source:
+            return listing
+        if not self.template:
+            paths = [file.path for file in listing.images if not filters.excludes(file.path)]
+            self.among_images = frozenset(_suffixed(paths, self.label))
+            if not self.among_images:
+                raise DataError(
+                    f"{self.label}: no file here is named as another plus a suffix. Name the masks' folder."
+                )
+            return listing.keep(lambda path: path not in self.among_images)
+        folders = tuple({self._folder(folder.partition("/")[0]) for folder in listing.folders})
+        return listing.keep(lambda path: not f"{path}/".startswith(folders))
+
+    def pair(self, ids: Sequence[str], filters: Filters) -> tuple[dict[str, File | str], list[str]]:
+        """Each id's partner or the reason it has none, and the partners that no image has."""
+        if self.kind is Kind.MASK and any(step["filter"] != "nearest" for step in read_index(self.tree).pixels):
+            raise DataError(
+                f"{self.label}: shrink has blended these masks as if they were pictures, which invents ids. "
+                "Pack the originals: pack --size resizes masks by nearest."
+            )
+        groups: dict[str, dict[str, str]] = {}
+        for id in ids:
+            top, _, rest = id.partition("/") if _SPLIT in self.template else ("", "", id)
+            groups.setdefault(self._folder(top), {})[id] = rest
+        paired: dict[str, File | str] = {}
+        offered: list[str] = []
+        for folder, images in groups.items():
+            files = {
+                file.path[len(folder) :]: file
+                for file in self.tree.listing.images
+                if file.path.startswith(folder) and (not self.among_images or file.path in self.among_images)
+            }
+            # --exclude can choose among kinds of partner. One whose image it takes too is simply not used.
+            files = {path: file for path, file in files.items() if not filters.excludes(file.path)}
+            offered += [file.path for file in files.values()]
+            paired |= _pair_up(images, files, f"{self.tree.label}/{folder}".rstrip("/"))
+        if not offered:
+            advice = "Check the path. For a folder in each split, write it as in '{split}/masks'."
+            raise DataError(f"{self.label}: there are no images here to pair as '{self.name}'. {advice}")
+        used = {found.path for found in paired.values() if not isinstance(found, str)}
+        return paired, [path for path in offered if path not in used]
+
+    def _folder(self, split: str) -> str:
+        return f"{self.template.replace(_SPLIT, split)}/".lstrip("/")
+
+
+def partner_folders(source: Tree, options: Options) -> list[PartnerFolder]:
+    wanted = ({} if options.mask is None else {"mask": options.mask}) | (options.pair or {})
+    folders = []
+    for name, location in wanted.items():
+        if is_array(location):
+            raise UsageError(
+                f"'{name}' is an array, but SRC holds image files, which are paired by name. Give a folder."
+            )
+        tree, template = _locate(location.rstrip("/"), source, options)
+        folders.append(
+            PartnerFolder(name, Kind.MASK if name == "mask" else Kind.IMAGE, redact(location), tree, template)
+        )
+    return folders
+
+
+def _locate(location: str, source: Tree, options: Options) -> tuple[Tree, str]:
+    if is_url(location):
+        if f"{location}/".startswith(f"{source.label}/"):
+            return source, location[len(source.label) + 1 :]
+    elif not os.path.isabs(location):
+        return source, location
+    elif source.root:
+        real = os.path.realpath(location)
+        linked_in = os.path.join(os.path.realpath(os.path.dirname(location)), os.path.basename(location))
+        for path in (real, linked_in):
+            if f"{path}{os.sep}".startswith(os.path.join(source.root, "")):
+                return source, path[len(source.root) + 1 :].replace(os.sep, "/")
+    if _SPLIT not in location:
+        return open_tree(location, options), ""
+    cut = location.rfind("/", 0, location.index(_SPLIT))
+    return open_tree(location[:cut] or "/", options), location[cut + 1 :]
+
+
+def _pair_up(images: Mapping[str, str], partners: Mapping[str, File], label: str) -> dict[str, File | str]:
+    """For each image's id: its partner, or why it has none.
+
+    `images` maps each id to its path below the folder that is being paired, and `partners` is keyed likewise.
+    """
+    stems = {id: stem(nfc(path)) for id, path in images.items()}
+    partner_stems = {path: stem(nfc(path)) for path in partners}
+    names = set(map(base_name, stems.values()))
+    partner_names = list(map(base_name, partner_stems.values()))
+    suffix = _suffix(names, partner_names, label)
+    if suffix is None and (own := _shared_ending(names)):  # city_leftImg8bit beside city_gtFine
+        stems = {id: path.removesuffix(own) for id, path in stems.items()}
+        suffix = _suffix({name.removesuffix(own) for name in names}, partner_names, label)
+    suffix = suffix or ""
+
+    by_path, by_name = defaultdict(list), defaultdict(list)
+    for path, key in partner_stems.items():
+        if key.endswith(suffix):
+            by_path[key.removesuffix(suffix)].append(path)
+            by_name[base_name(key).removesuffix(suffix)].append(path)
+    # A looser key counts only where it is one image's alone: else two images could get one mask.
+    uses = Counter(key for path in set(stems.values()) for key in {path.partition("/")[2], base_name(path)})
+
+    paired: dict[str, File | str] = {}
+    for id, path in stems.items():
+        inner, name = path.partition("/")[2], base_name(path)
+        found = by_path.get(path) or (uses[inner] == 1 and by_path.get(inner))
+        if not found and uses[name] == 1:  # the name alone will do only where one side has no folders
+            found = [other for other in by_name.get(name, ()) if "/" not in other or "/" not in path]
+        if not found:
+            paired[id] = f"it has no partner named {name}{suffix} in {label}"
+        elif len(found) > 1:
+            paired[id] = f"it has several partners in {label}: {some(found)}"
+        else:
+            paired[id] = partners[found[0]]
+    return paired
+
+
+def _suffixed(paths: Sequence[str], label: str) -> set[str]:
+    """Where partners lie among the images: the paths that are another's stem plus the constant suffix."""
+    names = [base_name(stem(nfc(path))) for path in paths]
+    suffix = _suffix(set(names), names, label, may_be_empty=False)
+    return {path for path, name in zip(paths, names, strict=True) if suffix and name.endswith(suffix)}
+
+
+def _suffix(names: set[str], partner_names: Iterable[str], label: str, *, may_be_empty: bool = True) -> str | None:
+    """The ending that most partners add to an image's name. Digits never count: img10 is no partner of img1."""
+    votes: Counter[str] = Counter()
+    for name in partner_names:
+        for cut in range(1, len(name) + may_be_empty):
+            ending = name[cut:]
+            if name[:cut] in names and (not ending or (not ending[0].isdigit() and re.search(r"[^\W\d_]", ending))):
+                votes[ending] += 1
+    if not votes:
+        return None
+    most = max(votes.values())
+    best = sorted(ending for ending, count in votes.items() if count == most)
+    if len(best) > 1 and best[0]:
+        raise DataError(
+            f"{label}: the partners could be those that end in {some(best)}. "
+            f"Leave out all but one kind, as in --exclude '*{best[0]}.*'."
+        )
+    return best[0]
+
+
+def _shared_ending(names: set[str]) -> str | None:
+    endings = {match[0] if (match := re.search(r"[_.-][^\W\d_][^_.-]*$", name)) else None for name in names}
+    return endings.pop() if len(endings) == 1 else None

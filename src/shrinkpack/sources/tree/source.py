@@ -1,0 +1,191 @@
+"""A tree of image files as an inventory. Its labels come from its folders, from a table or from its file names."""
+
+import os
+import re
+from hashlib import sha256
+
+from shrinkpack.errors import DataError, Skip, UsageError, some
+from shrinkpack.fields import Kind
+from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.labels.joining import Table, gives_labels, join_labels, read_table
+from shrinkpack.labels.targets import Targets, assign_labels, review_classes
+from shrinkpack.options import Options, flag
+from shrinkpack.options.recipe import pixel_spec_from_json
+from shrinkpack.options.values import SPLIT_NAMES
+from shrinkpack.sources.filters import Filters
+from shrinkpack.sources.listing import NOT_IMAGE, SHRINK_INDEX, Listing, Tree, is_metadata
+from shrinkpack.sources.source import ONLY_TABLES, SideFiles, Source
+from shrinkpack.sources.tree import open_tree
+from shrinkpack.sources.tree.layout import Folders, class_folders, lone_folder, read_folders, split_folders
+from shrinkpack.sources.tree.partners import PartnerFolder, partner_folders
+from shrinkpack.sources.tree.shrunk import read_index
+
+_TABLE_OPTIONS = ("file_column", "label_column", "split_column", "group_by")
+
+
+class TreeSource(Source):
+    def __init__(self, options: Options) -> None:
+        tree = open_tree(options.src[0], options)
+        if options.layout not in ("auto", "classes", "flat"):
+            raise UsageError(f"--layout {options.layout} is for arrays. A tree takes classes or flat.")
+        if not isinstance(options.labels, str | None):
+            raise UsageError(ONLY_TABLES)
+        self._tree = tree
+        super().__init__(options, tree)
+        self._partners = partner_folders(tree, options)
+
+    def state(self) -> str:
+        parts = self.side.digests()
+        parts += [partner.tree.state() for partner in self._partners if partner.tree is not self._tree]
+        return sha256(" ".join([self._tree.state(), *parts]).encode()).hexdigest()
+
+    def inventory(self) -> Inventory:
+        tree = self._tree
+        index = read_index(tree)
+        options = index.adapt(self.options, tree)
+        filters = Filters(options, self.side.read, index.origin)
+        listing = tree.listing
+        for partner in self._partners:
+            listing = partner.remove_from(listing, tree, filters)
+        unfiltered, listing = listing, filters.apply(listing)
+
+        inventory = Inventory(
+            samples=[Sample(file.path, (file,)) for file in listing.images],
+            readers={"image": tree.reader()} | {partner.name: partner.tree.reader() for partner in self._partners},
+            kinds={"image": Kind.IMAGE, **{partner.name: partner.kind for partner in self._partners}},
+            layout="",
+            history=tuple(map(pixel_spec_from_json, index.pixels)),
+            skipped=list(listing.unreadable),
+            warnings=[*listing.warnings, *filters.unused([tree.listing, *(p.tree.listing for p in self._partners)])],
+            ignored=listing.ignored.copy(),
+        )
+        inventory.ignored[NOT_IMAGE] += len(listing.others.keys() - {SHRINK_INDEX})
+        inventory.ignored = +inventory.ignored
+        if not inventory.samples and not inventory.skipped:
+            seen = ", ".join(f"{count:,} {reason}" for reason, count in inventory.ignored.items()) or "it is empty"
+            raise DataError(
+                f"{tree.label}: there are no images here ({seen}). Check the path, and that its disk is mounted."
+            )
+
+        for sample in inventory.samples if index.outputs else ():
+            sample.origin = index.origin(sample.id)
+        taken = {file.path for file in listing.images} if unfiltered is not listing or listing.unreadable else None
+        left_out = [path for path in unfiltered.paths() if path not in taken] if taken is not None else []
+        _label_tree(inventory, tree, listing, left_out, self.side, options)
+        if "group_by" in index.defaults and "group" not in inventory.beyond_folders:
+            message = "The groups that shrink recorded are not used beside --labels. Pass --group-by or --group-from."
+            inventory.warn("no_groups", (), message)
+        for partner in self._partners:
+            self._attach(inventory, partner, filters, unfiltered)
+        inventory.mask_spec = self.side.mask_spec()
+        review_classes(inventory)
+        return inventory
+
+    def _attach(self, inventory: Inventory, partner: PartnerFolder, filters: Filters, unfiltered: Listing) -> None:
+        # Images that are left out take part too, or their partners would pass for orphans.
+        paired, orphans = partner.pair(unfiltered.paths(), filters)
+        kept = []
+        for sample in inventory.samples:
+            if isinstance(found := paired[sample.id], str):
+                inventory.skipped.append(Skip(sample.id, found))
+            elif found.stamp == sample.files[0].stamp and found.locator is None:
+                inventory.skipped.append(Skip(sample.id, f"its '{partner.name}' in {partner.label} is this very file"))
+            else:
+                sample.files += (found,)
+                kept.append(sample)
+        inventory.samples = kept
+        if orphans:
+            message = f"{len(orphans):,} files in {partner.label} belong to no image and are left out: {some(orphans)}."
+            inventory.warn("orphan", orphans, message)
+
+
+def _label_tree(
+    inventory: Inventory, tree: Tree, listing: Listing, left_out: list[str], side: SideFiles, options: Options
+) -> None:
+    """`left_out` are the images that are no samples, but may still have a row in a table."""
+    tables = (
+        side.table(options, has_own_labels=True)
+        if options.labels is not None
+        else _own_tables(inventory, tree, options)
+    )
+    from_cells = gives_labels(tables, options)
+    by_folders = options.target != "none" and not from_cells
+
+    root = Folders.of(file.path for file in listing.images)
+    base, root = lone_folder(root, has_partners=len(inventory.kinds) > 1, has_labels=not by_folders)
+    folders = [folder[len(base) :] for folder in listing.folders if folder.startswith(base)]
+    splits = split_folders(root, tree, options, strict=by_folders)
+    classes = class_folders(root, splits, folders, tree, options) if by_folders else []
+    read_folders(inventory.samples, base, splits, classed=bool(classes))
+    if by_folders and options.labels is not None:
+        if not classes and len(inventory.kinds) == 1:
+            side.table(options, has_own_labels=False)  # raises, and lists the columns
+        message = f"{tables[0].name} has no usual label column, so labels come from the folders. See --label-column."
+        inventory.warn("folder_labels", (), message)
+
+    own = Targets("class", classes, labels={(name,): name for name in classes}) if classes else Targets()
+    targets = join_labels(
+        inventory, own, tables, options, left_out=left_out, root=os.path.basename(tree.root or tree.label)
+    )
+    if not from_cells and options.target in ("multilabel", "numeric"):
+        raise UsageError(f"--target {options.target} needs labels from --labels or --label-from.")
+    assign_labels(inventory, side.with_classes(targets, options.classes))
+
+    facts = {
+        "label": from_cells,
+        "split": any(row.split is not None for table in tables for row in table.rows[:1]),
+        "group": options.group_by or options.group_from,
+    }
+    inventory.beyond_folders = {fact for fact, is_given in facts.items() if is_given}
+    labels = "class folders" if inventory.target == "class" else "no labels"
+    if from_cells:
+        labels = f"labels from {'file names' if options.label_from else tables[0].name}"
+    inventory.layout = f"split folders, {labels}" if splits else labels
+    is_found_table = tables and options.labels is None and SHRINK_INDEX not in listing.others
+    if is_found_table and from_cells and len(root.children) > len(splits) + 1:
+        message = f"Labels come from {tables[0].name}, not from the folders. To use the folders, move that file away."
+        inventory.warn("table_labels", [tables[0].name], message)
+    _review_splits(inventory)
+
+
+def _own_tables(inventory: Inventory, tree: Tree, options: Options) -> list[Table]:
+    asked = [flag(name) for name in _TABLE_OPTIONS if getattr(options, name)]
+    tables = []
+    for path in filter(is_metadata, tree.listing.others):
+        name = f"{tree.label}/{path}"
+        rows = read_table(tree.read(path) or b"", name, options, need_file=bool(asked), need_label=False)
+        if rows and rows[0].file and (asked or rows[0].labels):
+            tables.append(Table(path, path[: path.rfind("/") + 1], rows))
+        else:
+            advice = "To use it, name its columns with --file-column and --label-column."
+            inventory.warn("unused_table", [path], f"{name} has no usual file or label column. {advice}")
+    if asked and not tables:
+        raise UsageError(f"{asked[0]} names a column, but there is no table. Give one with --labels.")
+    return tables
+
+
+def _review_splits(inventory: Inventory) -> None:
+    """Warn of folders that look like splits but were not taken for them, and the other way round."""
+    seen = {(sample.id[: sample.id.rfind("/") + 1], sample.split, sample.label) for sample in inventory.samples}
+    if "split" not in inventory.beyond_folders:
+        held_out = {
+            folder
+            for folder, split, label in seen
+            for name in folder.split("/")
+            if split == "train" and SPLIT_NAMES.get(name.lower(), "train") != "train" and name != label
+        }
+        if held_out:
+            advice = "Only folders at the top of SRC are splits: name their parent as SRC, or pass --exclude."
+            inventory.warn("hidden_split", (), f"The images in {some(sorted(held_out), 3)} go to train. {advice}")
+    if inventory.target != "class" or "label" in inventory.beyond_folders:
+        return
+    words = [{SPLIT_NAMES.get(word) for word in re.split(r"[\W_]+", name.lower())} for name in inventory.classes]
+    if len(words) <= 4 and any("train" in found for found in words) and any(found & {"val", "test"} for found in words):
+        advice = "If they are, rename them to train, val and test."
+        inventory.warn("hidden_split", (), f"The classes {some(inventory.classes)} look like splits. {advice}")
+    trained = {label for _, split, label in seen if split == "train"}
+    for name in sorted({split for _, split, _ in seen} - {split for _, split, label in seen if label in trained}):
+        if trained:
+            inventory.warn(
+                "foreign_split", (), f"{name} shares no class with train. Check that its folders are classes."
+            )

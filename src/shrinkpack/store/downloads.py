@@ -1,0 +1,161 @@
+"""The local copies of remote packs, shared by all the processes of a user on a machine.
+
+Files are named by checksum and appear only once it has been checked. A reader lists what it uses in a lease file
+that it keeps locked, so eviction can tell a live lease from one whose process has died.
+"""
+
+import hashlib
+import os
+import re
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, StorageError, UsageError
+from shrinkpack.store.local import try_lock, wait_for_lock
+from shrinkpack.store.locations import Location
+from shrinkpack.store.manifest import Blob, Manifest, checksum_of, damage, parse_manifest, read_manifest
+from shrinkpack.store.storage import Storage
+
+_DEFAULT_LIMIT = "100GB"
+_DOWNLOADS = 4
+_ENTRY = re.compile(r"[0-9a-f]{64}")
+
+
+class DownloadCache:
+    def __init__(self, storage: Storage, folder: Location | None, limit: int | str | None) -> None:
+        self._storage, self._folder, self._limit = storage, folder, limit
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DownloadCache, (self._storage, self._folder, self._limit)
+
+    def renewed(self) -> "DownloadCache":
+        """One like it that holds no lease yet."""
+        return DownloadCache(self._storage, self._folder, self._limit)
+
+    def manifest(self, generation: int | None) -> Manifest:
+        """A remote pack's manifest or, when the server cannot be reached, the newest of those whose files are here."""
+        storage = self._storage
+        stem = self._subfolder("manifests") / hashlib.sha256(storage.label.encode()).hexdigest()[:32]
+        try:
+            manifest = read_manifest(storage, generation)
+        except StorageError as error:
+            paths = stem.parent.glob(f"{stem.name}.{generation or '*'}.json")
+            if not (seen := [parse_manifest(path.read_bytes(), str(path)) for path in paths]):
+                raise
+            warnings.warn(f"Using the cached copy of {storage.label}. {error}", ShrinkpackWarning, stacklevel=2)
+            return max(seen, key=lambda old: (self._whole_splits(old), old.created, old.generation))
+        temporary = stem.with_suffix(f".{os.urandom(8).hex()}.part")
+        temporary.write_bytes(manifest.to_bytes())
+        temporary.replace(stem.with_suffix(f".{manifest.generation}.json"))
+        return manifest
+
+    def fetch(
+        self, blobs: Sequence[Blob], missing: Callable[[Blob], PackError], *, recheck: bool = False
+    ) -> list[Path]:
+        """Local copies of remote files, which are not evicted while this object lives."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def one(blob: Blob) -> Path:
+            try:
+                return self._download(blob, recheck)
+            except FileNotFoundError:
+                raise missing(blob) from None
+
+        try:
+            with wait_for_lock(self._subfolder("locks") / "eviction"):
+                self._make_room(blobs)
+                self._lease(blobs)
+            with ThreadPoolExecutor(_DOWNLOADS) as threads:
+                return list(threads.map(one, blobs))
+        except ShrinkpackError:
+            raise
+        except OSError as error:
+            raise StorageError(f"{self._root}: {error.strerror or error}. Free space, or pass cache_dir=.") from error
+
+    @property
+    def _root(self) -> Path:
+        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shrinkpack")
+        return Path(self._folder or os.environ.get("SHRINKPACK_CACHE") or default).expanduser()
+
+    def _subfolder(self, name: str) -> Path:
+        try:
+            (self._root / name).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StorageError(f"{self._root}: {error.strerror}. Pass cache_dir= or set SHRINKPACK_CACHE.") from error
+        return self._root / name
+
+    def _whole_splits(self, manifest: Manifest) -> int:
+        here = set(os.listdir(self._subfolder("files")))
+        splits = manifest.splits.values()
+        return sum(all(blob.sha256 in here for shard in split.shards for blob in shard.variants) for split in splits)
+
+    def _download(self, blob: Blob, recheck: bool) -> Path:
+        path = self._subfolder("files") / blob.sha256
+        with wait_for_lock(self._download_lock(blob.sha256)):  # the other ranks wait here, then find the file
+            if (
+                path.exists()
+                and path.stat().st_size == blob.bytes
+                and not (recheck and checksum_of(path) != blob.sha256)
+            ):
+                os.utime(path)
+                return path
+            part = path.with_suffix(".part")
+            try:
+                with self._storage.open(blob.path) as source, part.open("wb") as file:
+                    while block := source.read(16 << 20):
+                        file.write(block)
+                    file.flush()
+                    os.fsync(file.fileno())
+                if checksum_of(part) != blob.sha256:
+                    raise PackError(damage(self._storage.label, blob, "its checksum does not match the manifest"))
+                return part.replace(path)
+            finally:
+                part.unlink(missing_ok=True)
+
+    def _download_lock(self, digest: str) -> Path:
+        return self._subfolder("locks") / digest[:2]
+
+    def _lease(self, blobs: Sequence[Blob]) -> None:
+        path = self._subfolder("leases") / f"{os.urandom(8).hex()}.lock"
+        weakref.finalize(self, wait_for_lock(path).close)
+        path.with_suffix(".list").write_text("".join(f"{blob.sha256} {blob.bytes}\n" for blob in blobs))
+
+    def _leased(self) -> dict[str, int]:
+        """The sizes of the files in use, fetched yet or not, by checksum. Removes dead leases."""
+        sizes: dict[str, int] = {}
+        for path in self._subfolder("leases").glob("*.lock"):
+            listing = path.with_suffix(".list")
+            if dead := try_lock(path):
+                dead.close()
+                listing.unlink(missing_ok=True)
+                path.unlink()
+            elif listing.exists():
+                sizes.update((line[:64], int(line[65:])) for line in listing.read_text().splitlines())
+        return sizes
+
+    def _make_room(self, blobs: Sequence[Blob]) -> None:
+        limit = _parse_bytes(self._limit or os.environ.get("SHRINKPACK_CACHE_SIZE") or _DEFAULT_LIMIT)
+        in_use = self._leased() | {blob.sha256: blob.bytes for blob in blobs}
+        total = sum(in_use.values())
+        if total > limit:
+            raise StorageError(
+                f"{self._root}: the packs in use need {total:,} bytes, and the cache's limit is {limit:,}. "
+                "Raise it with cache_size= or SHRINKPACK_CACHE_SIZE."
+            )
+        idle = [p for p in self._subfolder("files").iterdir() if _ENTRY.fullmatch(p.stem) and p.stem not in in_use]
+        for path in sorted(idle, key=lambda path: -path.stat().st_mtime):
+            total += 0 if path.suffix else path.stat().st_size
+            if path.suffix or total > limit:  # a killed download, or the least recently used
+                with suppress(OSError):
+                    path.unlink()
+
+
+def _parse_bytes(size: int | str) -> int:
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())
+    if not match:
+        raise UsageError(f"The cache size {size!r} is not a size. Give bytes, or a text such as '20GB'.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))

@@ -1,0 +1,72 @@
+"""What writing needs of a local folder or an fsspec URL, as one small interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO, NamedTuple
+
+from shrinkpack.store.locations import Readable
+
+# All that is not data starts with this. Only unfinished work is a folder, which ImageFolder would take for a class.
+PRIVATE = ".shrinkpack."
+LOCK = f"{PRIVATE}lock"
+WORK = f"{PRIVATE}work"
+
+
+class Stat(NamedTuple):
+    size: int
+    modified: float
+    stamp: bytes  # changes whenever the content does
+
+
+class Storage(Readable, ABC):
+    """The name "" is its own folder. A failure to write raises StorageError."""
+
+    @abstractmethod
+    def open(self, name: str) -> BinaryIO:
+        """A seekable file, for reading."""
+
+    @abstractmethod
+    def view(self, name: str) -> Any:
+        """The whole file as a read-only buffer, mapped where that is possible."""
+
+    @abstractmethod
+    def stat(self, name: str) -> Stat | None:
+        """None unless it is a file."""
+
+    @abstractmethod
+    def list(self, folder: str) -> dict[str, Stat]:
+        """The files directly in a folder, by their whole names. Empty if there is no such folder."""
+
+    @abstractmethod
+    def write(self, name: str, parts: Sequence[Any], *, durable: bool = True) -> None:
+        """Write buffers to a file, which appears whole or not at all."""
+
+    @abstractmethod
+    def stream(self, name: str) -> AbstractContextManager[BinaryIO]:
+        """Write a file bit by bit. After a crash any beginning of it may be there."""
+
+    @abstractmethod
+    def delete(self, names: Iterable[str]) -> None:
+        """Remove files. One that is already gone is no error."""
+
+    @abstractmethod
+    def read_versioned(self, name: str) -> tuple[bytes, str]:
+        """A file's content, and a token for `swap`."""
+
+    @abstractmethod
+    def swap(self, name: str, data: bytes, version: str | None) -> None:
+        """Replace a file that is still at `version`, or create it if that is None. Else raise LockedError."""
+
+    @abstractmethod
+    def lock(self, wait: bool = False) -> AbstractContextManager[None]:
+        """Be the only writer, where the storage has locks."""
+
+    def make_folders(self, folders: Iterable[str]) -> None:  # object storage has no folders
+        pass
+
+    def remove_empty(self, folders: Iterable[str]) -> None:
+        """Remove those of the folders, and of the folders above them, that hold nothing."""
+
+    def free_bytes(self) -> int | None:
+        return None

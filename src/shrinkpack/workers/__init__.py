@@ -1,0 +1,18 @@
+"""Where jobs run: in this process, in local workers or on a Dask cluster. The jobs are the same everywhere."""
+
+from shrinkpack.errors import Failure
+from shrinkpack.options import Options
+from shrinkpack.workers.executor import Executor, Heartbeat, Inline, Job, chunked, usable_cores
+
+__all__ = ["Executor", "Failure", "Heartbeat", "Inline", "Job", "chunked", "open_executor"]
+
+
+def open_executor(options: Options) -> Executor:
+    """Use it as a context manager. Local workers start only when there is work."""
+    if options.scheduler is not None:
+        from shrinkpack.workers.cluster import Cluster
+
+        return Cluster(options.scheduler, options.timeout)
+    from shrinkpack.workers.pool import Pool
+
+    return Pool(options.workers or usable_cores(), options.timeout)

@@ -1,0 +1,182 @@
+"""An existing dask.distributed cluster."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, TypeVar
+
+from shrinkpack.errors import Failure, StorageError, UsageError, import_extra
+from shrinkpack.store.locations import redact
+from shrinkpack.version import __version__
+from shrinkpack.workers.executor import LARGE_AT_ONCE, LARGE_PIXELS, Executor, Heartbeat, Job, stalled
+
+T = TypeVar("T")
+
+_CONNECT_SECONDS = 5
+_START_SECONDS = 60
+_large_images = threading.Semaphore(LARGE_AT_ONCE)
+
+
+class Cluster(Executor):
+    is_local = False
+
+    def __init__(self, scheduler: Any, timeout: float) -> None:
+        self._dask = import_extra("distributed", "dask", "--scheduler")
+        self._timeout = timeout
+        self._owns_client = isinstance(scheduler, str)
+        self._label = redact(scheduler) if self._owns_client else "the Dask cluster"
+        self._running: dict[Any, Sequence[Any]] = {}
+        if not self._owns_client and not isinstance(scheduler, self._dask.Client):
+            raise UsageError("scheduler= takes an address, or a distributed.Client.")
+        with self._talking():
+            self._client = (
+                self._dask.Client(scheduler, timeout=min(_CONNECT_SECONDS, timeout), set_as_default=False)
+                if self._owns_client
+                else scheduler
+            )
+            self.workers = max(self._threads(), 1)
+
+    def close(self) -> None:
+        with suppress(Exception):  # the scheduler may be gone, and that has been reported
+            if self._running:
+                self._client.cancel(list(self._running))
+            if self._owns_client:
+                self._client.close(timeout=_CONNECT_SECONDS)
+
+    def _map(self, job: Job, chunks: Iterator[Sequence[T]], width: int) -> Iterator[tuple[T, Any]]:
+        again: deque[Sequence[T]] = deque()
+        running = self._running
+        is_checked = False
+        while True:
+            while len(running) < 2 * self.workers and (chunk := again.popleft() if again else next(chunks, None)):
+                with self._talking():
+                    if not is_checked:
+                        self._check(job)
+                        is_checked = True
+                    key = f"shrinkpack-{type(job).__name__}"
+                    running[self._client.submit(_Call(job, chunk, self._timeout, key), pure=False)] = chunk
+            if not running:
+                return
+            for future in self._finished():
+                chunk = running.pop(future)
+                try:
+                    with self._talking((CancelledError,)):
+                        reply = future.result()
+                except self._dask.KilledWorker:
+                    # Dask has already tried other workers. Halving finds the item that kills them.
+                    if len(chunk) == 1:
+                        yield (
+                            chunk[0],
+                            Failure(
+                                "it killed several of the cluster's workers, perhaps for want of memory", may_pass=True
+                            ),
+                        )
+                    else:
+                        again += [chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]]
+                    continue
+                if isinstance(reply, int):
+                    yield chunk[reply], stalled(self._timeout)
+                    again += filter(None, [[*chunk[:reply], *chunk[reply + 1 :]]])
+                else:
+                    yield from zip(chunk, reply, strict=True)
+
+    def _finished(self) -> list[Any]:
+        with self._talking():
+            while True:
+                with suppress(TimeoutError), self._client.as_current():
+                    return list(self._dask.wait(list(self._running), 2, "FIRST_COMPLETED").done)
+                self._await_workers()
+
+    def _threads(self) -> int:
+        return sum(self._client.nthreads().values())
+
+    def _await_workers(self) -> None:
+        deadline = time.monotonic() + self._timeout
+        while not (threads := self._threads()):
+            if time.monotonic() > deadline:
+                raise StorageError(
+                    f"{self._label}: the cluster has had no worker for {self._timeout:g} s. "
+                    "Start some with 'dask worker', or wait longer with --timeout."
+                )
+            time.sleep(0.2)
+        self.workers = threads
+
+    def _check(self, job: Job) -> None:
+        self._await_workers()
+        try:
+            answers = self._client.run(_inspect, job)
+        except ImportError as error:
+            raise UsageError(f"{self._label}: a worker cannot run shrinkpack ({error}). Install it there.") from None
+        for worker, (version, missing) in answers.items():
+            if version != __version__:
+                raise UsageError(f"{worker} has shrinkpack {version}, and this is {__version__}. Install the same.")
+            if missing:
+                raise StorageError(
+                    f"The worker {worker} cannot see {missing}. Put it on storage that every worker mounts at the "
+                    "same path, or give a URL."
+                )
+
+    @contextmanager
+    def _talking(
+        self, kinds: tuple[type[Exception], ...] = (OSError, RuntimeError, ValueError, CancelledError)
+    ) -> Iterator[None]:
+        try:
+            yield
+        except (StorageError, UsageError):
+            raise
+        except kinds as error:
+            raise StorageError(
+                f"{self._label}: cannot reach the Dask scheduler ({error or type(error).__name__}). "
+                "Check the address, and that 'dask scheduler' is running."
+            ) from None
+
+
+def _inspect(job: Job) -> tuple[str, str | None]:
+    return __version__, job.unreachable()
+
+
+class _Call(Heartbeat):
+    """One chunk on a worker. An object, because Dask would search a plain list of arguments item by item."""
+
+    def __init__(self, job: Job, items: Sequence[Any], timeout: float, name: str) -> None:
+        self.__name__ = name  # for the dashboard
+        self._job, self._items, self._timeout = job, items, timeout
+        self._index, self._seen = -1, 0.0
+
+    def at(self, index: int) -> None:
+        self._index, self._seen = index, time.monotonic()
+
+    def gate(self, pixels: int) -> AbstractContextManager[object]:
+        return self._large() if pixels >= LARGE_PIXELS else nullcontext()
+
+    def __call__(self) -> list[Any] | int:
+        """The results, or the index of an item that hangs. Its thread stays: the worker is not ours to kill."""
+        outcome: Future[list[Any]] = Future()
+
+        def work() -> None:
+            try:
+                outcome.set_result(self._job.run(self._items, self))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        self.at(-1)
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        while thread.is_alive():
+            thread.join(0.5)
+            limit = self._timeout if 0 <= self._index < len(self._items) else max(self._timeout, _START_SECONDS)
+            if thread.is_alive() and time.monotonic() - self._seen > limit:
+                return min(max(self._index, 0), len(self._items) - 1)
+        return outcome.result()
+
+    @contextmanager
+    def _large(self) -> Iterator[None]:
+        while not _large_images.acquire(timeout=0.5):
+            self.at(self._index)
+        try:
+            yield
+        finally:
+            _large_images.release()

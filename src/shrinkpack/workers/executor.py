@@ -1,0 +1,110 @@
+"""What a job and an executor are."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, Self, TypeVar
+
+from shrinkpack.errors import Failure
+
+T = TypeVar("T")
+
+LARGE_PIXELS = 64_000_000
+LARGE_AT_ONCE = 2
+
+_OPEN = nullcontext()
+_CHUNK_ITEMS = 2048
+_CHUNK_BYTES = 32 << 20
+
+
+def stalled(timeout: float) -> Failure:
+    return Failure(f"its worker made no progress for {timeout:g} s (--timeout)", may_pass=True)
+
+
+class Heartbeat:
+    """How a job tells its executor which item it is on."""
+
+    def at(self, index: int) -> None:
+        """Say that work on this item of the chunk begins. It shows life, and tells which item to blame."""
+
+    def gate(self, pixels: int) -> AbstractContextManager[object]:
+        """Entered round the decoding of an image, so that large ones are decoded few at a time."""
+        return _OPEN
+
+
+class Job(ABC):
+    """Pickled once for each worker. Running an item twice must be harmless."""
+
+    @property
+    def in_process(self) -> bool:
+        """Whether it holds something that cannot be sent to a worker."""
+        return False
+
+    def unreachable(self) -> str | None:
+        """Run on a cluster's workers first: the name of what they need and cannot see."""
+        return None
+
+    @abstractmethod
+    def run(self, items: Sequence[Any], heartbeat: Heartbeat) -> list[Any]:
+        """One small result for each item. An exception ends the whole run."""
+
+
+class Executor(ABC):
+    workers = 1
+    is_local = True
+
+    def map(self, job: Job, chunks: Iterable[Sequence[T]], *, width: int | None = None) -> Iterator[tuple[T, Any]]:
+        """Each item with its result or a Failure, as they finish. At most `width` chunks run at once on this machine.
+
+        Chunks are drawn only as workers come free.
+        """
+        if job.in_process:
+            return Inline()._map(job, iter(chunks), 1)
+        return self._map(job, iter(chunks), max(min(width or self.workers, self.workers), 1))
+
+    @abstractmethod
+    def _map(self, job: Job, chunks: Iterator[Sequence[T]], width: int) -> Iterator[tuple[T, Any]]: ...
+
+    def warm(self, items: int) -> None:  # noqa: B027
+        """Get ready in the background, as this many items are sure to come."""
+
+    def close(self) -> None:  # noqa: B027  # not every executor holds anything
+        """Stop all work."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Inline(Executor):
+    def _map(self, job: Job, chunks: Iterator[Sequence[T]], width: int) -> Iterator[tuple[T, Any]]:
+        for chunk in chunks:
+            yield from zip(chunk, job.run(chunk, Heartbeat()), strict=True)
+
+
+def chunked(items: Iterable[T], count: int, workers: int, weigh: Callable[[T], int]) -> Iterator[list[T]]:
+    """Chunks large enough to hide the cost of sending them, and smaller toward the end so that all finish together."""
+    chunk: list[T] = []
+    weight, most = 0, min(_CHUNK_ITEMS, count / (8 * workers))
+    for item in items:
+        chunk.append(item)
+        weight += weigh(item)
+        if weight >= _CHUNK_BYTES or len(chunk) >= most:
+            yield chunk
+            count -= len(chunk)
+            chunk, weight, most = [], 0, min(_CHUNK_ITEMS, count / (8 * workers))
+    if chunk:
+        yield chunk
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, by its affinity and by a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
+        quota, period = file.read().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores

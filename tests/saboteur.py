@@ -1,0 +1,55 @@
+"""Faults for real processes. Copied to sitecustomize.py, so that it acts in the command and in its workers alike.
+
+FAULT is "ACTION:TARGET". With "step:N", the command is killed before its Nth rename, unlink or fsync. The other
+actions happen as a worker opens the file whose name ends in TARGET.
+"""
+
+import os
+import signal
+import sys
+import time
+
+ACTION, _, TARGET = os.environ.get("FAULT", "").partition(":")
+FLAG = os.environ.get("FAULT_FLAG", "")
+IS_WORKER = any("workers.process" in word for word in sys.orig_argv)
+steps = 0
+
+
+def counted(function):
+    def call(*arguments, **keywords):
+        global steps
+        steps += 1
+        if steps == int(TARGET):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return function(*arguments, **keywords)
+
+    return call
+
+
+def first_time():
+    try:
+        os.mkdir(FLAG)
+    except FileExistsError:
+        return False
+    return True
+
+
+def opening(path, *arguments, real=os.open, **keywords):
+    if str(path).endswith(TARGET):
+        if ACTION == "die" or (ACTION == "die-once" and first_time()):
+            os.kill(os.getpid(), signal.SIGKILL)
+        elif ACTION == "hang":
+            first_time()
+            time.sleep(600)
+        elif ACTION == "change":
+            with open(path, "ab") as file:
+                file.write(b"more")
+        elif ACTION == "vanish":
+            os.unlink(path)
+    return real(path, *arguments, **keywords)
+
+
+if ACTION == "step" and not IS_WORKER:
+    os.replace, os.unlink, os.fsync = counted(os.replace), counted(os.unlink), counted(os.fsync)
+elif ACTION and (IS_WORKER or os.environ.get("FAULT_EVERYWHERE")):
+    os.open = opening
