@@ -1,7 +1,6 @@
 """Planning is a pure function, and nothing decides by the text of a SPEC."""
 
 import builtins
-import copy
 import io
 import os
 from dataclasses import FrozenInstanceError
@@ -29,7 +28,7 @@ def test_planning_reads_nothing_and_changes_nothing(src, out, monkeypatch, inlin
     inventory, cache = build_inventory(settings.options), RowCache(storage)
     recipe = make_recipe(settings, inventory)
     cache.take_pack(inventory.samples, recipe)
-    before = copy.deepcopy((inventory.samples, cache.rows, cache.shards, cache.changes))
+    before = repr((inventory.samples, cache.rows, cache.shards, cache.changes))
     with monkeypatch.context() as patch:
         for module, name in ((builtins, "open"), (io, "open"), (os, "open"), (os, "stat"), (os, "listdir")):
             patch.setattr(module, name, None)
@@ -37,7 +36,7 @@ def test_planning_reads_nothing_and_changes_nothing(src, out, monkeypatch, inlin
         to_write = plan.to_write
     assert [sample.id for sample in plan.to_decode] == plan.changes["new"] == ["cat/new.png"]
     assert len(to_write) == 1
-    assert (inventory.samples, cache.rows, cache.shards, cache.changes) == before
+    assert repr((inventory.samples, cache.rows, cache.shards, cache.changes)) == before
     cache.shards[to_write[0].key] = None
     assert plan.to_write == to_write
     with pytest.raises(FrozenInstanceError):
