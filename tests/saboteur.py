@@ -1,13 +1,14 @@
 """Faults for real processes. Copied to sitecustomize.py, so that it acts in the command and in its workers alike.
 
 FAULT is "ACTION:TARGET". With "step:N", the command is killed before its Nth rename, unlink or fsync. The other
-actions happen as a worker opens the file whose name ends in TARGET.
+actions happen as a worker opens the file whose name ends in TARGET, except "inodes", which gives open files others.
 """
 
 import os
 import signal
 import sys
 import time
+import types
 
 ACTION, _, TARGET = os.environ.get("FAULT", "").partition(":")
 FLAG = os.environ.get("FAULT_FLAG", "")
@@ -49,7 +50,14 @@ def opening(path, *arguments, real=os.open, **keywords):
     return real(path, *arguments, **keywords)
 
 
-if ACTION == "step" and not IS_WORKER:
+def other_inode(status):
+    fields = {name: getattr(status, name) for name in dir(status) if name.startswith("st_")}
+    return types.SimpleNamespace(**fields | {"st_ino": status.st_ino + 1})
+
+
+if ACTION == "inodes":
+    os.fstat = lambda descriptor, real=os.fstat: other_inode(real(descriptor))
+elif ACTION == "step" and not IS_WORKER:
     os.replace, os.unlink, os.fsync = counted(os.replace), counted(os.unlink), counted(os.fsync)
 elif ACTION and (IS_WORKER or os.environ.get("FAULT_EVERYWHERE")):
     os.open = opening

@@ -60,6 +60,9 @@ def pin(pack: Location, generation: int | None = None, **options: Any) -> PinRes
 class _Tqdm(Progress):
     @contextmanager
     def stage(self, title: str, total: int) -> Iterator[Callable[[int], object]]:
+        if self.quiet:
+            yield lambda count: None
+            return
         from tqdm.auto import tqdm
 
         with tqdm(total=total, desc=title, leave=False, delay=0.5, disable=None) as bar:
@@ -78,4 +81,4 @@ def _callers_level() -> int:
 def _run(name: str, /, *arguments: str, **keywords: Any) -> Any:
     options = resolve(name, keywords)
     with commands.running():
-        return commands.run(*arguments, options=options, progress=Progress() if options.quiet else _Tqdm())
+        return commands.run(*arguments, options=options, progress=_Tqdm(options.quiet))

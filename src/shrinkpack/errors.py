@@ -85,7 +85,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def some(names: Iterable[object], limit: int = 5) -> str:
     """The first few of many names, for a message."""
     names = list(names)
-    shown = ", ".join(map(str, names[:limit]))
+    shown = ", ".join(map(str, names[:limit])).replace("\n", "\\n")
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
@@ -98,3 +98,12 @@ def whole_number(name: str, value: object, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception of its own for this. The CPU and MPS allocators raise RuntimeError."""
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or any(words in str(error) for words in ("out of memory", "allocate memory", "not enough memory"))
+    )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, BinaryIO, NamedTuple
 
-from shrinkpack.errors import Failure, Problem, Skip
+from shrinkpack.errors import Failure, Problem, ShrinkpackError, Skip
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import MaskSpec, PixelSpec
 
@@ -100,6 +100,7 @@ class Inventory:
     readers: dict[str, Reader]  # by field, in batch order
     kinds: dict[str, Kind]
     layout: str  # for people, such as "class folders"
+    seen: int  # the files or rows in the source, each of which must end as a sample, as skipped or as ignored
     classes: list[str] = field(default_factory=list)
     classes_are_fixed: bool = False  # the order is the user's own, not merely sorted
     target: str = "none"  # "class", "multilabel", "numeric" or "none"
@@ -127,6 +128,14 @@ class Inventory:
             self.skipped += [Skip(id, reason) for id, reason in reasons.items()]
             self.samples = [sample for sample in self.samples if sample.id not in reasons]
 
+    def check_account(self) -> None:
+        counts = len(self.samples), len(self.skipped), self.ignored.total()
+        if sum(counts) != self.seen:
+            raise ShrinkpackError(
+                "Of {:,} files, {:,} are samples, {:,} are skipped and {:,} are ignored, which does not add up. "
+                "This is a bug in shrinkpack, so nothing was written. Please report it.".format(self.seen, *counts)
+            )
+
     def warn(self, kind: str, paths: Sequence[str], message: str) -> None:
         self.warnings.append(Problem(kind, tuple(paths), message))
 
@@ -136,9 +145,9 @@ def nfc(text: str) -> str:
 
 
 def stem(path: str) -> str:
-    """A path without its extension."""
+    """A path without its extension. A number, as at the end of a DICOM file's name, is none."""
     dot = path.rfind(".")
-    return path[:dot] if dot > path.rfind("/") + 1 else path
+    return path[:dot] if dot > path.rfind("/") + 1 and not path[dot + 1 :].isdigit() else path
 
 
 def base_name(path: str) -> str:

@@ -102,7 +102,8 @@ class PinResult(Result):
 class Progress:
     """This base class is silent. The CLI and the Python functions extend it."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
+        self.quiet = quiet
         self.warnings: list[Problem] = []
 
     @contextmanager
@@ -110,10 +111,12 @@ class Progress:
         """A counted piece of work. Call what it gives with the number of items just finished."""
         yield lambda count: None
 
-    def warn(self, *problems: Problem) -> None:
+    def warn(self, *problems: Problem, is_loss: bool = False) -> None:
+        """That data is gone is said even under --quiet, since a cron job has no other way to tell."""
         for problem in problems:
             self.warnings.append(problem)
-            self.show_warning(problem.message)
+            if is_loss or not self.quiet:
+                self.show_warning(problem.message)
 
     def show_warning(self, message: str) -> None:
         pass

@@ -54,9 +54,9 @@ def _decode_narrow(data: bytes, name: str) -> str:
     # Line by line, since a UTF-8 file may have had rows appended by an older program.
     lines = data.splitlines(keepends=True)
     legacy = [line for line in lines if line.decode(errors="ignore").encode() != line]
-    encoding = _legacy_encoding(b"".join(legacy))
+    encoding = legacy_encoding(b"".join(legacy))
     if encoding != "cp1252":
-        encoding = _legacy_encoding(data)  # judge by every line, as short words in other scripts can pass for UTF-8
+        encoding = legacy_encoding(data)  # judge by every line, as short words in other scripts can pass for UTF-8
         message = f"{name} is not UTF-8, and was read as {encoding}. If names look wrong, save it as UTF-8."
         warnings.warn(message, ShrinkpackWarning, stacklevel=2)
     elif len(legacy) < sum(not line.isascii() for line in lines):
@@ -68,7 +68,7 @@ def _decode_narrow(data: bytes, name: str) -> str:
         return data.decode("latin-1")
 
 
-def _legacy_encoding(data: bytes) -> str:
+def legacy_encoding(data: bytes) -> str:
     """Western text has accents here and there. Other scripts fill whole words with high bytes."""
     head = data[:_PROBE_BYTES]
     runs = re.findall(rb"[\x80-\xff]+", head)

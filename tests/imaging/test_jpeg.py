@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shrinkpack.imaging.decode import decode
+from shrinkpack.imaging.convert import convert_pillow
+from shrinkpack.imaging.decode import decode, probe
 from shrinkpack.imaging.decoders import jpeg
 from shrinkpack.imaging.spec import PixelSpec
 from tests.imaging.image_files import noise, photo, read, refusal, same, saved
@@ -132,3 +133,16 @@ def test_tiny_files_have_pillows_pixels_without_its_decoder(monkeypatch, subsamp
         for mode in ("L", "RGB"):
             data = saved(photo(height, width).convert(mode), "jpeg", **options)
             same(read(data), Image.open(BytesIO(data)))
+
+
+def test_an_mpo_has_frames_but_a_gain_map_is_none():
+    pair = saved(photo(32, 32), "mpo", save_all=True, append_images=[photo(32, 32, seed=1)])
+    assert probe(BytesIO(pair)).frames == Image.open(BytesIO(pair)).n_frames == 2
+    second = pair.rindex(b"JFIF")
+    assert probe(BytesIO(pair[:second] + b"hdrgm" + pair[second + 5 :])).frames == 1
+
+
+def test_xmp_turns_neither_a_file_nor_a_loaded_image():
+    data = saved(photo(16, 24), "jpeg", xmp=b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>')
+    same(read(data), Image.open(BytesIO(data)))
+    same(convert_pillow(Image.open(BytesIO(data)), PixelSpec()).transpose(1, 2, 0), Image.open(BytesIO(data)))

@@ -1,3 +1,5 @@
+import importlib.util
+import struct
 from io import BytesIO
 
 import numpy as np
@@ -79,3 +81,60 @@ def test_a_missing_extra_is_named(request):
     request.getfixturevalue("no_extras")
     for extra, data in files.items():
         assert refusal(data).kind == "extra" and f"shrinkpack[{extra}]" in str(refusal(data))
+
+
+def item(**tags):
+    dataset = pytest.importorskip("pydicom").Dataset()
+    dataset.update(tags)
+    return dataset
+
+
+@pytest.mark.parametrize("rescale", [{}, {"RescaleSlope": 2, "RescaleIntercept": -200}])
+def test_monochrome1_is_inverted_after_the_window(rescale):
+    stored = np.array([[200, 400, 600] if rescale else [200, 600, 1000]], np.uint16)
+    same(read(dicom_file(stored, "MONOCHROME1", 12, **rescale), range=(200, 1000)), [[255, 128, 0]])
+
+
+@pytest.mark.parametrize("group", ["SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"])
+def test_an_enhanced_dicom_has_its_rescale_in_a_functional_group(group):
+    rescale = [item(PixelValueTransformationSequence=[item(RescaleSlope=1, RescaleIntercept=-1024)])]
+    data = dicom_file(np.array([[24, 1024, 2024]], np.uint16), "MONOCHROME2", 12, **{group: rescale})
+    same(read(data, range=(-1000, 1000)), [[0, 128, 255]])
+
+
+def test_a_modality_table_is_looked_up():
+    table = item()
+    table.add_new("LUTDescriptor", "US", [3, 10, 16])
+    table.add_new("LUTData", "US", [500, 7, 60000])
+    data = dicom_file(np.array([[0, 10, 11, 12, 99]], np.uint16), "MONOCHROME2", 12, ModalityLUTSequence=[table])
+    same(read(data, dtype="float32"), [[500, 500, 7, 60000, 60000]])
+
+
+@pytest.mark.parametrize(("tags", "value"), [({}, 1024), ({"RescaleSlope": 1.0001, "RescaleIntercept": 0}, 1024.1024)])
+def test_dicom_floats_share_their_units(tags, value):
+    data = dicom_file(np.full((2, 2), 1024, np.uint16), "MONOCHROME2", 12, **tags)
+    same(read(data, dtype="float32"), np.full((2, 2), value), within=1e-3)
+
+
+def test_twelve_bit_jpeg_in_dicom_is_decoded_or_names_its_plugin():
+    pydicom, values = pytest.importorskip("pydicom"), np.full((16, 16), 3000, np.uint16)
+    dataset = pydicom.dcmread(BytesIO(dicom_file(values, "MONOCHROME2", 12)))
+    jpeg = pytest.importorskip("imagecodecs").jpeg8_encode(values, level=100, bitspersample=12)
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.JPEGExtended12Bit
+    dataset.add_new("PixelData", "OB", pydicom.encaps.encapsulate([bytes(jpeg)]))
+    dataset.save_as(file := BytesIO())
+    if importlib.util.find_spec("libjpeg"):
+        same(read(file.getvalue(), dtype="uint16"), values, within=2)
+    else:
+        error = refusal(file.getvalue())
+        assert error.kind == "extra" and "pylibjpeg" in str(error)
+
+
+@pytest.mark.parametrize(("bits", "levels"), [(8, (0, 255)), (4, (0, 255)), (1, (0, 255)), (4, range(16))])
+def test_a_gray_bmp_is_read_at_its_own_depth(bits, levels):
+    indices = noise(8, 32, top=len(levels) - 1)
+    rows = np.packbits(np.unpackbits(indices[::-1, :, None], axis=2)[..., -bits:].reshape(8, -1), axis=1).tobytes()
+    palette = b"".join(bytes([level] * 3 + [0]) for level in levels)
+    start = 54 + len(palette)
+    header = struct.pack("<2sI4xIIiiHH16xI4x", b"BM", start + len(rows), start, 40, 32, 8, 1, bits, len(levels))
+    same(read(header + palette + rows), np.array(levels)[indices])

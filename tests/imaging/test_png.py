@@ -102,3 +102,29 @@ def test_an_orientation_after_the_pixels_counts_too(png_path):
     pixels, header, _ = decode(png_file(GRAY, after=chunk(b"eXIf", exif(6)[6:])), PixelSpec())
     same(pixels[0], np.rot90(GRAY, -1))
     assert (header.height, header.width) == (13, 9)
+
+
+def with_stream(values, change):
+    """A PNG whose compressed stream has been changed, with right CRCs."""
+    data = png_file(values)
+    start = data.index(b"IDAT") - 4
+    return data[:start] + chunk(b"IDAT", change(b"".join(b"\0" + row.tobytes() for row in values))) + chunk(b"IEND")
+
+
+@pytest.mark.parametrize("size", [None, (8, 8)])
+@pytest.mark.parametrize("side", [64, 511, 700])
+def test_damage_that_only_the_adler_32_shows(png_path, size, side):
+    def damaged(rows):
+        return zlib.compress(rows[:-1] + bytes([rows[-1] ^ 1]))[:-4] + zlib.adler32(rows).to_bytes(4)
+
+    assert "checksum" in str(refusal(with_stream(noise(side + 1, side, 1), damaged), size))
+
+
+@pytest.mark.parametrize("change", [lambda rows: zlib.compress(rows)[:-4], lambda rows: zlib.compress(rows * 9)])
+def test_no_adler_32_and_surplus_rows_are_no_damage(png_path, change):
+    same(read(with_stream(noise(200, 300, 1), change)), noise(200, 300, 1))
+
+
+@pytest.mark.parametrize("level", [224, 255])
+def test_a_flat_image_keeps_its_level_however_far_it_is_shrunk(png_path, level):
+    same(read(png_file(np.full((3350, 3350, 1), level, np.uint8)), (2, 2)), np.full((2, 2), level))

@@ -1,10 +1,11 @@
 import struct
+from io import BytesIO
 from itertools import product
 
 import numpy as np
 import pytest
 
-from shrinkpack.imaging.decode import decode
+from shrinkpack.imaging.decode import decode, probe
 from shrinkpack.imaging.spec import PixelSpec
 from tests.imaging.image_files import KEEP, noise, photo, read, refusal, same, saved, tiff_file
 
@@ -87,3 +88,39 @@ def test_missing_data_is_refused(dtype):
 def test_unsupported_colour_is_not_called_corrupt():
     error = refusal(tiff_file(noise(4, 4, 3), photometric="cielab"))
     assert error.kind == "unsupported" and "Lab" in str(error)
+
+
+def without_tag(data, tag, how):
+    entry = pytest.importorskip("tifffile").TiffFile(BytesIO(data)).pages[0].tags[tag].offset
+    at = entry + (2 if how == "type" else 0)
+    return data[:at] + b"\x88\xee" + data[at + 2 :]
+
+
+@pytest.mark.parametrize("how", ["type", "number"])
+@pytest.mark.parametrize(("tag", "mode"), [(258, "RGB"), (258, "L"), (259, "RGB"), (262, "RGB"), (277, "RGB")])
+def test_a_lost_tag_is_damage(tag, mode, how):
+    data = saved(photo(64, 64).convert(mode), "tiff", compression="tiff_adobe_deflate" if tag == 259 else None)
+    assert refusal(without_tag(data, tag, how)).kind == "corrupt"
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("layout", [{"subifds": 1}, {}, {"subifds": 1, "bigtiff": True}])
+def test_the_image_behind_a_thumbnail(dtype, layout):
+    image, file = noise(40, 50, 3, dtype=dtype), BytesIO()
+    with pytest.importorskip("tifffile").TiffWriter(file, bigtiff=layout.get("bigtiff", False)) as tiff:
+        tiff.write(noise(4, 5, 3), subfiletype=1, subifds=layout.get("subifds"), metadata=None)
+        tiff.write(image, metadata=None)
+    same(read(file.getvalue(), **KEEP), image)
+    assert probe(BytesIO(file.getvalue())).frames == 1
+
+
+def test_an_imagej_stack_in_one_directory_has_frames():
+    assert probe(BytesIO(tiff_file(noise(5, 8, 9), imagej=True, truncate=True))).frames == 5
+
+
+def test_a_band_of_data_that_is_taken_for_alpha_is_noticed():
+    bands = noise(8, 8, 4)
+    assert decode(tiff_file(bands), PixelSpec()).notes.has_false_alpha
+    assert not decode(tiff_file(bands), PixelSpec(channels="keep")).notes.has_false_alpha
+    bands[2:, :, 3] = 255
+    assert not decode(tiff_file(bands), PixelSpec()).notes.has_false_alpha

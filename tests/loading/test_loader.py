@@ -7,6 +7,7 @@ import pytest
 import torch
 from torchvision.transforms import functional
 
+import shrinkpack
 from shrinkpack import Loader, UsageError
 from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, stats_of, visited, write_pack
 
@@ -231,3 +232,15 @@ def test_pickles_without_its_data(tmp_path):
 def test_wrong_arguments_are_refused_at_once(pack, options, message):
     with pytest.raises(UsageError, match=message):
         Loader(pack, **options)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])  # by the kernel, and by torch
+def test_random_erasing_is_standard_normal_in_a_normalised_batch(tmp_path, dtype):
+    images = np.random.default_rng(0).integers(0, [[[20]], [[60]], [[250]]], (64, 3, 32, 32)).astype(np.uint8)
+    shrinkpack.pack(images, tmp_path / "narrow", quiet=True)
+    options = {"batch_size": 64, "normalize": True, "dtype": dtype, "seed": 0, "device": "cpu"}
+    ((plain,),) = Loader(tmp_path / "narrow", **options)
+    ((erased,),) = Loader(tmp_path / "narrow", augment="RandomErasing(1, value='random')", **options)
+    for channel in range(3):
+        noise = erased[:, channel][(erased - plain)[:, channel].abs() > 1e-4]
+        assert abs(noise.mean()) < 0.05 and abs(noise.std() - 1) < 0.05

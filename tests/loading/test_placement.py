@@ -34,9 +34,8 @@ def test_auto_chooses_by_free_memory(monkeypatch, device, size, host, windows, c
     assert device == "cpu" or "8.0 GB free" in reason
 
 
-def test_the_hosts_memory_is_a_share_of_the_containers(monkeypatch, tmp_path):
-    (tmp_path / "limit").write_text("1000\n")
-    monkeypatch.setattr(placing, "_CGROUP_LIMITS", (tmp_path / "absent", tmp_path / "limit"))
+def test_the_hosts_memory_is_a_share_of_the_containers(monkeypatch):
+    monkeypatch.setattr(placing, "memory_limit", lambda: 1000)
     assert placing.free_on_host() == 0
 
 
@@ -70,7 +69,8 @@ def test_another_error_is_not_taken_for_lack_of_memory(pack, monkeypatch, no_ker
         Loader(pack)
 
 
-def test_a_disk_epoch_holds_little_beyond_its_order(tmp_path):
+def test_a_disk_epoch_holds_little_beyond_its_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("shrinkpack.loading.kernel._MOST_AHEAD", 1)  # or it would depend on how busy the machine is
     peaks = []
     for count in (40_000, 200_000):
         pack = write_pack(tmp_path / str(count), labelled(count, (1, 8, 8)), shards=8)

@@ -1,12 +1,14 @@
 """Sources and packs in object storage, against a moto server on 127.0.0.1."""
 
 import gc
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import boto3
@@ -18,8 +20,11 @@ from werkzeug.serving import make_server
 
 import shrinkpack
 from shrinkpack import GenerationGoneError, LockedError, PackError, ShrinkpackWarning, StorageError, UsageError
+from shrinkpack.options import resolve
 from shrinkpack.packing import manifest as publishing
-from tests.support import classed, draw, encoded, pack, run, shards_of, wait_until
+from shrinkpack.store import open_storage, remote
+from shrinkpack.store.remote import RemoteStorage
+from tests.support import classed, column, draw, encoded, expected, pack, run, shards_of, wait_until
 from tests.workers.test_cluster import started
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -276,3 +281,65 @@ def test_a_clusters_workers_write_straight_to_the_bucket(s3, src, out, small_sha
         pack(raw, s3.pack, size=8, scheduler=client)
     pack(src, out, size=8)
     assert digests(s3) == shards_of(out) and not s3.keys("data/.shrinkpack")
+
+
+def test_odd_keys_and_folders_that_only_look_like_ours(s3, out):
+    keys = ["/cat/a.png", "cat//b.png", "dog/c.png", "dog//c.png", "dog/shards/shard-000000.tar", "dog/IM1"]
+    for key in keys:
+        s3.put(f"raw/{key}", encoded(key))
+    pack(f"{s3.root}/raw", f"{s3.root}/raw/packed", on_error="skip")
+    result = pack(f"{s3.root}/raw", out, on_error="skip")
+    assert [skip.path for skip in result.skipped] == ["dog//c.png"]
+    assert result.ignored == {"not an image": 1, "shrinkpack output": 1}
+    assert np.array_equal(column(out, "image")["cat/b.png"], expected(io.BytesIO(encoded("cat//b.png"))))
+    assert sorted(column(out, "image")) == ["cat/a.png", "cat/b.png", "dog/IM1", "dog/c.png"]
+
+
+def test_a_failed_page_of_a_listing_is_asked_for_again(s3, src, server, monkeypatch):
+    raw, pages = s3.upload(classed(src)), []
+    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "2")
+
+    def every_other_page(method, path):
+        if method == "GET" and path.strip("/") == s3.root[5:]:
+            pages.append(path)
+            return "503 Slow Down" if len(pages) % 2 else None
+
+    server.meddle = every_other_page
+    assert len(open_storage(raw).find()) == 12 and len(pages) == 12
+
+
+def test_an_archived_object_is_one_bad_file(s3, src, out, server):
+    raw = s3.upload(classed(src))
+    client = boto3.client("s3", endpoint_url=server.url)
+    client.put_object(Bucket=s3.root[5:], Key="raw/cat/cold.png", Body=encoded(1), StorageClass="GLACIER")
+    (skip,) = pack(raw, out, on_error="skip").skipped
+    assert skip.path == "cat/cold.png" and "Glacier" in skip.reason
+
+
+@pytest.mark.parametrize("format", ["zip", "tar"])
+def test_an_archive_is_fetched_about_once(s3, src, tmp_path, monkeypatch, format):
+    data = Path(shutil.make_archive(tmp_path / "raw", format, classed(src, 100, size=(200, 200)))).read_bytes()
+    s3.put(f"raw.{format}", data)
+    fetched, read_range = [], RemoteStorage.read_range
+    monkeypatch.setattr(RemoteStorage, "read_range", lambda *a: fetched.append(read_range(*a)) or fetched[-1])
+    assert pack(f"{s3.root}/raw.{format}", s3.pack, size=8).samples == 200
+    assert sum(map(len, fetched)) < len(data) * {"zip": 1.2, "tar": 2.2}[format]  # a tar is read for its listing too
+
+
+def test_an_etag_is_the_same_with_and_without_quotes():
+    quoted, bare = ({"size": 1, "etag": tag} for tag in ('"0x8D"', "0x8D"))
+    assert remote._stat(quoted) == remote._stat(bare) != remote._stat({"size": 1, "etag": "0x8E"})
+
+
+def test_storage_options_are_parsed_but_secrets_stay_text():
+    given = [
+        "anon=false",
+        "use_ssl=True",
+        "retries=3",
+        "secret=123",
+        'client_kwargs={"a": "B"}',
+        "region_name=1",
+        "x=Y",
+    ]
+    parsed = resolve("info", {"storage_options": given}).storage_options
+    assert list(parsed.values()) == [False, True, 3, "123", {"a": "B"}, "1", "Y"]

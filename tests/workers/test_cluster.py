@@ -54,8 +54,8 @@ def test_the_commands_take_an_address(src, tmp_path, client):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-@pytest.mark.parametrize("action", ["die-once", "hang"])
-def test_a_worker_that_is_killed_or_hangs_mid_run(src, out, tmp_path, fault, action):
+@pytest.mark.parametrize("action", ["die-once", "die", "hang", "inodes"])
+def test_a_file_that_kills_or_hangs_and_a_mount_with_other_inodes(src, out, tmp_path, fault, action):
     classed(src, 40)
     environment = {**fault(f"{action}:dog20.png"), "FAULT_EVERYWHERE": "1"}
     with started(workers=0) as client:
@@ -65,12 +65,13 @@ def test_a_worker_that_is_killed_or_hangs_mid_run(src, out, tmp_path, fault, act
         try:
             client.wait_for_workers(2, timeout=120)
             result = pack(src, out, size=8, scheduler=client, timeout=3, on_error="skip")
+            assert [process.poll() for process in processes] == [None, None]
         finally:
             for process in processes:
                 process.kill()
                 process.wait()
-    assert fault.flag.exists()
-    assert [skip.path for skip in result.skipped] == (["dog/dog20.png"] if action == "hang" else [])
+    assert fault.flag.exists() == (action in ("die-once", "hang"))
+    assert [skip.path for skip in result.skipped] == (["dog/dog20.png"] if action in ("die", "hang") else [])
     pack(src, tmp_path / "local", size=8, exclude=[skip.path for skip in result.skipped])
     assert shards_of(out) == shards_of(tmp_path / "local")
 
@@ -95,3 +96,16 @@ def test_without_the_extra_the_message_names_it(src, out, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(UsageError, match=r"shrinkpack\[dask\]"):
         pack(classed(src), out, scheduler="127.0.0.1:1")
+
+
+def test_a_scheduler_without_shrinkpack(src, out, tmp_path):
+    (tmp_path / "shrinkpack.py").write_text("raise ModuleNotFoundError(\"No module named 'shrinkpack'\")")
+    command = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--host=127.0.0.1", "--port=0", "--no-dashboard"]
+    command += ["--dashboard-address=127.0.0.1:0", f"--scheduler-file={tmp_path / 'found.json'}"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as scheduler:
+        try:
+            with Client(scheduler_file=tmp_path / "found.json", set_as_default=False, timeout=120) as client:
+                done = run("pack", classed(src), out, "--scheduler", client.scheduler.address)
+        finally:
+            scheduler.kill()
+    assert done.returncode == 2 and "the scheduler cannot run shrinkpack" in done.stderr

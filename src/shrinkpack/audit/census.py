@@ -13,7 +13,7 @@ from shrinkpack.audit.measure import MEASURE, THUMBNAIL, content_hash, measure
 from shrinkpack.audit.result import Entry
 from shrinkpack.errors import Failure, Problem, Skip
 from shrinkpack.fields import Kind
-from shrinkpack.imaging.decode import probe
+from shrinkpack.imaging.decode import probe, turned
 from shrinkpack.imaging.spec import Header, Notes, PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
@@ -31,6 +31,7 @@ class Inspection(NamedTuple):
     headers: tuple[Header, ...]  # one for each field
     notes: Notes = Notes()
     measure: bytes = b""  # one MEASURE record, after decoding
+    of_partners: tuple[str, ...] = ()
 
 
 class DeepJob(SampleJob):
@@ -55,7 +56,8 @@ class DeepJob(SampleJob):
             waiting.append(
                 (len(results), thumbnail, content_hash(first if isinstance(first, bytes) else first.tobytes()))
             )
-            results.append(Inspection((decoded.header, *map(header_of, contents[1:])), decoded.notes))
+            partners = (turned(header_of(content), self.turn_after(decoded.header)) for content in contents[1:])
+            results.append(Inspection((decoded.header, *partners), decoded.notes, of_partners=decoded.of_partners))
             if len(waiting) == _MEASURED_AT_ONCE:
                 _add_measures(results, waiting)
         _add_measures(results, waiting)
@@ -110,7 +112,7 @@ def take_census(
     found: list[tuple[Header, ...] | None] = [None] * len(samples)
     distinct: dict[tuple[Header, ...], tuple[Header, ...]] = {}  # so that equal headers are held once
     records = bytearray(len(samples) * MEASURE.itemsize * options.deep)
-    unreadable, warnings = list(inventory.skipped), DecodeWarnings()
+    unreadable, warnings = list(inventory.skipped), DecodeWarnings(inventory)
     with progress.stage("Decoding" if options.deep else "Reading headers", len(samples)) as advance:
         for at, result in run_on(executor, job, inventory, range(len(samples)), advance):
             if isinstance(result, Failure):
@@ -119,7 +121,9 @@ def take_census(
             inspection = result if isinstance(result, Inspection) else Inspection(tuple(result))
             found[at] = distinct.setdefault(inspection.headers, inspection.headers)
             records[at * len(inspection.measure) : (at + 1) * len(inspection.measure)] = inspection.measure
-            warnings.add(samples[at].id, find_oddities(inspection.headers[0], inspection.notes, spec))
+            warnings.add(
+                samples[at].id, find_oddities(inspection.headers[0], inspection.notes, spec, inspection.of_partners)
+            )
     readable = [(sample, headers) for sample, headers in zip(samples, found, strict=True) if headers]
     return Census(
         [_entry(sample, headers[0], inventory.target) for sample, headers in readable],

@@ -11,6 +11,7 @@ from shrinkpack.errors import Problem, some
 
 # Each round sorts the images along another random curve, and compares each with the next few.
 _ROUNDS, _NEIGHBOURS, _BITS = 24, 4, 48
+_ENOUGH = 12  # candidates for an image. After those, only one that is nearer than all before it counts
 _BLOCK = 1024  # pairs or images at a time, to stay in the cache
 
 # Different chests share their outline, so their shades correlate up to 0.98. Their edges do not: 0.91 at most in
@@ -65,7 +66,7 @@ class Similarity:
         # Without what all the pictures share, the random planes cut through the crowd instead of passing beside it.
         centre = outlines.mean(0)
         generator = np.random.default_rng(0)
-        keys = []
+        keys, found, nearest = [], np.zeros(count, np.int64), np.zeros(count, np.float32)
         for _ in range(_ROUNDS):
             planes = generator.standard_normal((outlines.shape[1], _BITS), np.float32)
             codes = np.zeros((count, 8), np.uint8)
@@ -75,11 +76,18 @@ class Similarity:
                 window = order[start : start + _BLOCK + _NEIGHBOURS]
                 lined_up = outlines[window]
                 for gap in range(1, _NEIGHBOURS + 1):
-                    near = np.einsum("nd,nd->n", lined_up[gap:], lined_up[:-gap]) >= _TINY_EDGE_CORRELATION
-                    a, b = window[gap:][near], window[:-gap][near]
+                    a, b, alike = window[gap:], window[:-gap], np.einsum("nd,nd->n", lined_up[gap:], lined_up[:-gap])
+                    is_wanted = (np.minimum(found[a], found[b]) < _ENOUGH) | (
+                        alike > np.minimum(nearest[a], nearest[b])
+                    )
+                    near = is_wanted & (alike >= _TINY_EDGE_CORRELATION)
+                    a, b, alike = a[near], b[near], alike[near]
+                    for end in (a, b):
+                        found[end] += 1
+                        nearest[end] = np.maximum(nearest[end], alike)
                     keys.append(np.minimum(a, b) * count + np.maximum(a, b))
-        found = np.sort(np.concatenate(keys))
-        return among[np.stack(np.divmod(found[np.diff(found, prepend=-1) > 0], count), 1)]
+        pairs = np.sort(np.concatenate(keys))
+        return among[np.stack(np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], count), 1)]
 
 
 def _edges(shades: np.ndarray) -> np.ndarray:

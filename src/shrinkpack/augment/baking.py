@@ -20,6 +20,7 @@ from shrinkpack.fields import Field, Size
 
 # Values in one chunk: few enough to stay in the cache. Changing it changes what every seed gives.
 _CHUNK = 2**20
+_MOST_IN_CHUNK = 2**28  # at a step in between, which counts only where it would exhaust the memory
 
 _UNBAKEABLE = {
     "Normalize": "its values do not fit the stored pixels. Use Loader(normalize=True)",
@@ -75,6 +76,9 @@ def bake(
     expected = compose.after(batch).fields
     count = len(rows[batch.main])
     step = max(_CHUNK // max(field.numel for field in (*fields.values(), *expected.values())), 1)
+    peak = max((f.planes * compose.most_pixels(f.size, f.planes) for f in fields.values() if f.has_size), default=0)
+    if min(step, count) * peak > _MOST_IN_CHUNK:
+        step = max(_CHUNK // peak, 1)
     baked = {name: np.empty((0, *expected[name].shape), field.dtype) for name, field in fields.items()}
     with _one_thread(), torch.no_grad():
         generator = torch.Generator().manual_seed(int(np.random.SeedSequence(seed % 2**128).generate_state(1)[0]))

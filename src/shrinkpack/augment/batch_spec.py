@@ -29,6 +29,7 @@ class BatchSpec:
     ignore_index: int = 255
     scaled: bool = False  # past ToTensor or Normalize, so fill values are no longer stored levels
     normalized: bool = False
+    stats: tuple[tuple[float, ...], tuple[float, ...]] = ((0.0,), (1.0,))  # by which a Loader normalises the main field
 
     @cached_property
     def main(self) -> str:

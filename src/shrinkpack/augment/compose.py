@@ -1,7 +1,9 @@
 """A pipeline of transforms."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from math import prod
 
 import torch
 from torch import Generator
@@ -11,7 +13,10 @@ from shrinkpack.augment.callables import Opaque
 from shrinkpack.augment.draws import Window, seeds
 from shrinkpack.augment.transform import Operations, Plan, Transform
 from shrinkpack.augment.translate import translate
+from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Size
+
+_MAX_VALUES = 1 << 28
 
 
 class Compose(Transform):
@@ -69,6 +74,29 @@ class Compose(Transform):
             size = changed
         return size
 
+    def inner_sizes(self, size: Size) -> Iterator[Size]:
+        for transform in self.transforms:
+            yield from transform.inner_sizes(size)
+            if (changed := transform.output_size(size)) is None:
+                return
+            yield (size := changed)
+
+    def most_pixels(self, size: Size, channels: int = 1, *, is_least: bool = False) -> int:
+        """Of a sample at its largest step, up to any callable. Refuses to enlarge one beyond the limit.
+
+        With `is_least`, the samples may be larger than `size`, so it is no error that a crop does not fit it.
+        """
+        largest = size
+        with suppress(UsageError) if is_least else nullcontext():
+            for each in self.inner_sizes(size):
+                largest = max(largest, each, key=prod)
+        if largest != size and channels * prod(largest) > _MAX_VALUES:
+            raise UsageError(
+                f"The augmentation enlarges a sample to {largest[0]:,}x{largest[1]:,}, and the limit is "
+                f"{_MAX_VALUES:,} values, which is 1 GiB as float32. Use smaller sizes or padding."
+            )
+        return prod(largest)
+
     def after(self, scene: BatchSpec) -> BatchSpec:
         for transform in self.transforms:
             scene = transform.after(scene)
@@ -86,9 +114,10 @@ class Compose(Transform):
         device: torch.device,
         num_classes: int = 0,
         ignore_index: int = 255,
+        stats: tuple[tuple[float, ...], tuple[float, ...]] = BatchSpec.stats,
     ) -> Plan:
         """Draw the parameters of `count` consecutive samples from a CPU generator, and move them to the device."""
-        scene = BatchSpec(dict(fields), batch_size, torch.device(device), num_classes, ignore_index)
+        scene = BatchSpec(dict(fields), batch_size, torch.device(device), num_classes, ignore_index, stats=stats)
         return Plan(self.prepare(count, scene, generator), scene)
 
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Operations:

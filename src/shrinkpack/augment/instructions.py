@@ -193,7 +193,8 @@ def _erase(program: FieldProgram, erasing: RandomErasing, params: Params, batch:
     arguments = params["box"].float(), params["key"].view(torch.float32)
     if isinstance(erasing.value, str):
         program.to_float()
-        program.add(Code.ERASE, *arguments, flags=Flag.NOISE)
+        mean, spread = map(floats, erasing.noise_scale(batch))
+        program.add(Code.ERASE, *arguments, flags=Flag.NOISE, gain=spread, offset=mean)
     else:
         program.add(Code.ERASE, *arguments, offset=program.fill(batch, erasing.value))
 

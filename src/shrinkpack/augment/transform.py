@@ -36,6 +36,10 @@ class Transform:
         """The (height, width) that it makes of a given one, or None if only running it can tell."""
         return size
 
+    def inner_sizes(self, size: Size) -> Iterator[Size]:
+        """Those that a sample has on its way, where they may be far larger than the first and the last."""
+        return iter(())
+
     def after(self, scene: BatchSpec) -> BatchSpec:
         """The fields as it leaves them. Refuses those that it cannot take."""
         return scene

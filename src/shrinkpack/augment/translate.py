@@ -48,7 +48,7 @@ def translate_one(item: Any, for_one_image: bool) -> Transform | None:
     if any(_defined_by_torchvision(base) for part in parts for base in type(part).__mro__):
         raise UsageError(
             f"{name} is built on a torchvision transform, which would give a whole batch one random draw. "
-            f"Use shrinkpack's transforms, or pass it to PackDataset(transform=...)."
+            f"Use shrinkpack's transforms, or pass it to PackDataset(transforms=...)."
         )
     if for_one_image:
         raise UsageError(
@@ -70,7 +70,7 @@ def _from_torchvision(item: Any) -> Transform | None:
     if maker is None:
         raise UsageError(
             f"torchvision's {name} has no batched equivalent, and would give a whole batch one random draw. Leave it "
-            "out, bake it with shrinkpack.pack(augment=...), or pass it to PackDataset(transform=...)."
+            "out, bake it with shrinkpack.pack(augment=...), or pass it to PackDataset(transforms=...)."
         )
     arguments = {key: getattr(item, key) for key in signature(maker).parameters if hasattr(item, key)}
     if "transforms" in arguments:

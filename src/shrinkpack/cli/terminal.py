@@ -12,24 +12,23 @@ from typing import Any, TextIO
 from shrinkpack.errors import Problem, ShrinkpackError
 from shrinkpack.options import Options
 from shrinkpack.results import Progress, plain
-from shrinkpack.text import printable_lines
+from shrinkpack.store.pipes import is_pipe
+from shrinkpack.text import printable, printable_lines
 
 _LOG_SECONDS = 30  # between lines of progress in a log
 
 
 class TerminalProgress(Progress):
     def __init__(self, quiet: bool) -> None:
-        super().__init__()
-        self._quiet = quiet
+        super().__init__(quiet)
         warnings.showwarning = lambda message, *where, **more: self.warn(Problem("warning", (), str(message)))
 
     def show_warning(self, message: str) -> None:
-        if not self._quiet:
-            _say(f"Warning: {message}", sys.stderr)
+        _say(printable(f"Warning: {message}"), sys.stderr)
 
     @contextmanager
     def stage(self, title: str, total: int) -> Iterator[Callable[[int], object]]:
-        if self._quiet:
+        if self.quiet:
             yield lambda count: None
         elif sys.stderr.isatty():
             with _bar(title, total) as advance:
@@ -83,8 +82,9 @@ def _wants_json(arguments: list[str]) -> bool:
         return "--json" in words
     from shrinkpack.options.config import read_config
 
+    path = words[words.index("--config") + 1]
     try:
-        return read_config(words[words.index("--config") + 1], arguments[0]).get("json") is True
+        return not is_pipe(path) and read_config(path, arguments[0]).get("json") is True
     except ShrinkpackError:
         return False
 

@@ -27,6 +27,8 @@ def running() -> Iterator[None]:
         yield
     except ShrinkpackError:
         raise
+    except MemoryError as error:
+        raise StorageError("There is not enough memory. Allow the command more, or pass fewer --workers.") from error
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         raise StorageError(f"{where}{error.strerror or error}. Put that right and run the command again.") from error

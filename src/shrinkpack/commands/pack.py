@@ -5,15 +5,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from shrinkpack.errors import Failure, LockedError, Skip, StorageError
+from shrinkpack.errors import Failure, LockedError, PackError, Skip, StorageError
 from shrinkpack.inventory import Sample
 from shrinkpack.options import Options
 from shrinkpack.packing.limits import check_counts, keep_apart
+from shrinkpack.packing.loss import check_pack_loss, losses, returning
 from shrinkpack.packing.settings import PackSettings, keep_seed, resolve_settings, up_to_date
 from shrinkpack.results import PackResult, Progress
 from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.store import open_storage
-from shrinkpack.store.manifest import Manifest
+from shrinkpack.store.manifest import Manifest, alteration
 from shrinkpack.store.publish import Head, MarkerFile, clear_work, next_generation, prune, read_head
 from shrinkpack.store.storage import WORK, Storage
 from shrinkpack.workers import open_executor
@@ -32,6 +33,8 @@ def pack(options: Options, progress: Progress) -> PackResult:
 
         # What is asked for, and whether the pack already is that.
         head = read_head(storage)
+        if head.manifest and head.manifest.is_altered and not options.fresh:
+            raise PackError(alteration(storage.label))
         settings = resolve_settings(options, head.manifest, storage)
         options, previous = settings.options, head.manifest
         source = open_source(options)
@@ -40,6 +43,8 @@ def pack(options: Options, progress: Progress) -> PackResult:
             if not options.dry_run and storage.is_local and storage.list(WORK):  # a run died after publishing
                 prune(storage, options.keep)
                 clear_work(storage)
+            elif not options.dry_run:
+                prune(storage, options.keep, orphans=False)
             return _result_of(storage, previous, settings, skipped.samples)
 
         # What is there.
@@ -52,27 +57,29 @@ def pack(options: Options, progress: Progress) -> PackResult:
         # These import numpy and Pillow, which a run with nothing to do is spared. The workers do the same meanwhile.
         from shrinkpack.packing.assemble import assemble_shards
         from shrinkpack.packing.cache import RowCache
-        from shrinkpack.packing.decode import decode_samples
-        from shrinkpack.packing.manifest import make_manifest, publish_manifest, write_skipped
+        from shrinkpack.packing.decode import add_usual_masks, decode_samples
+        from shrinkpack.packing.manifest import is_only_touched, make_manifest, publish_manifest, write_skipped
         from shrinkpack.packing.plan import leave_out_skipped, make_plan, probe_headers
         from shrinkpack.packing.recipe import make_recipe
 
         # What is to be done to it, and which rows already exist.
-        held = previous.count if previous else 0
         try:
-            check_counts(inventory, held, options, is_decoded=False)
+            check_counts(inventory, options, is_decoded=False)
             recipe = make_recipe(settings, inventory)
         finally:
             progress.warn(*inventory.warnings)
-        cache, warnings, marker = RowCache(storage), DecodeWarnings(), MarkerFile(storage)
+        cache, warnings, marker = RowCache(storage), DecodeWarnings(inventory), MarkerFile(storage)
         cache.take_pack(inventory.samples, recipe)
+        check_pack_loss(inventory, settings, cache.gone(inventory.samples))
         if previous and options.repair:
             cache.check(previous.blobs(), executor)
         cache.take_work(inventory.samples, warnings, tidy=not options.dry_run)
         if options.dry_run:
-            leave_out_skipped(inventory, storage, previous)
+            leave_out_skipped(inventory, storage, previous, cache)
         else:
             stack.enter_context(_racing(storage, head, lambda: [*cache.spools, marker.name]))
+            if previous:
+                prune(storage, options.keep, orphans=False)  # first, since the disk may be full
             if recipe.splits.train.early:
                 keep_seed(storage, options)
             if not executor.is_local:
@@ -90,27 +97,36 @@ def pack(options: Options, progress: Progress) -> PackResult:
                 decoded, failures = decoded + len(plan.to_decode) - len(failed), failures + failed
                 del plan
                 continue
-            check_counts(inventory, held, options)
+            check_counts(inventory, options)
+            check_pack_loss(inventory, settings, cache.gone(inventory.samples))
             if cache.check(cache.leaned_on(plan.shards), executor):
                 break
+        progress.warn(*returning(settings, plan.changes.get("new", [])))
         if options.dry_run:
             return _dry_run_result(storage, head, plan, progress)
+        if decoded and previous:
+            add_usual_masks(warnings, storage, plan, cache)
         progress.warn(*warnings.problems())
 
         assemble_shards(plan, cache, marker, executor, progress)
         manifest = make_manifest(plan, cache, write_skipped(storage, plan, failures), executor, progress)
         executor.close()
+        written = len(plan.to_write)
+        if previous and is_only_touched(storage, plan, cache, manifest, failures):
+            manifest, written = previous, 0
+        cache.aliases.save()
         manifest = publish_manifest(storage, head, manifest, state)
+        progress.warn(*losses(settings, manifest), is_loss=True)
         prune(storage, options.keep)
         clear_work(storage, [*cache.spools, marker.name])
 
-    changed = manifest is not previous or bool(plan.to_write)
+    changed = manifest is not previous or written > 0
     return replace(
         _result_of(storage, manifest, settings, sorted(inventory.skipped)),
         decoded=decoded,
         reused=manifest.count - decoded,
         changed=changed,
-        shards_written=len(plan.to_write),
+        shards_written=written,
         reasons=plan.reasons() if changed else [],
         ignored=dict(inventory.ignored),
         warnings=progress.warnings,

@@ -25,12 +25,14 @@ from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, split_order
 from shrinkpack.options import Options
+from shrinkpack.packing.limits import names_an_option
 from shrinkpack.packing.recipe import pixel_spec
-from shrinkpack.report.files import check_outputs, findings_list, write_output
+from shrinkpack.report.files import check_outputs, write_findings
 from shrinkpack.report.page import write_page
 from shrinkpack.results import Progress
 from shrinkpack.sources import build_inventory
 from shrinkpack.store.locations import redact
+from shrinkpack.text import printable
 from shrinkpack.workers import open_executor
 
 
@@ -58,9 +60,10 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         if options.html and has_images:
             gallery = draw_gallery(entries, by_kind, inventory, options, spec, executor, progress)
 
-    if options.findings:
-        write_output(Path(options.findings), findings_list(by_kind, surplus(copies)))
     warnings = [warning for warning in (*inventory.warnings, *census.warnings) if warning not in found]
+    if options.findings:
+        held_out = {sample.id: sample.split for sample in inventory.samples if sample.split != "train"}
+        warnings += write_findings(Path(options.findings), by_kind, surplus(copies), held_out)
     progress.warn(*warnings)
     class_splits = _class_splits(entries, inventory)
     result = ScanResult(
@@ -97,7 +100,8 @@ def scan(options: Options, progress: Progress) -> ScanResult:
 def _plain_problems(census: Census, inventory: Inventory, spec: PixelSpec) -> Iterator[Problem]:
     """Those that need no pixels."""
     for path, reason in census.unreadable:
-        yield Problem("unreadable", (path,), f"{path}: {reason}. Put it right, or pass --on-error skip.")
+        remedy = "" if names_an_option(reason) else " Put it right, or pass --on-error skip."
+        yield Problem("unreadable", (path,), printable(f"{path}: {reason}.{remedy}"))
     yield from (warning for warning in inventory.warnings if warning.kind == "split_leak")
     yield from shortcut_problems(census.entries)
     yield from imbalance_problems(census.entries)
@@ -110,7 +114,9 @@ def _advice(by_kind: dict[str, list[Problem]], inventory: Inventory, options: Op
     if options.findings:
         advice["exclude"] = tuple(dict.fromkeys((*options.exclude, options.findings)))
     # A row with no file is no sample, so it cannot be excluded.
-    if inventory.skipped or ("unreadable" in by_kind and not options.findings):
+    if any(names_an_option(skip.reason) for skip in inventory.skipped):
+        pass  # skipping would lose samples that an option can save
+    elif inventory.skipped or ("unreadable" in by_kind and not options.findings):
         advice["on_error"] = "skip"
     if "gray_in_colour" in by_kind:
         advice["channels"] = "1"

@@ -2,7 +2,8 @@
 
 from shrinkpack.errors import UsageError
 from shrinkpack.options import Options
-from shrinkpack.packing.limits import check_counts, check_loss, keep_apart
+from shrinkpack.packing.limits import check_counts, keep_apart
+from shrinkpack.packing.loss import check_loss
 from shrinkpack.packing.shrunk_tree import ShrunkTree
 from shrinkpack.results import Progress, ShrinkResult
 from shrinkpack.sources import build_inventory
@@ -23,7 +24,8 @@ def shrink(options: Options, progress: Progress) -> ShrinkResult:
         tree.refuse_foreign()
         to_do = tree.claim()
         decoded = tree.make(to_do) if to_do else 0
-        check_counts(inventory, tree.held, options)
+        check_counts(inventory, options)
+        check_loss(len(inventory.samples), tree.held, options)
         return tree.finish(decoded, has_claimed=bool(to_do))
 
 

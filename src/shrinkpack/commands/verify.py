@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from shrinkpack.errors import PackError, Problem, UsageError, some
+from shrinkpack.errors import PackError, Problem, UsageError, is_out_of_memory, some
 from shrinkpack.fields import Field, dtype_name
 from shrinkpack.inventory import Sample
 from shrinkpack.options import Options
@@ -31,7 +31,7 @@ from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import read_facts, read_sound
 from shrinkpack.store.local import LocalStorage
 from shrinkpack.store.locations import MANIFEST, pack_folder, redact
-from shrinkpack.store.manifest import Blob, Manifest, damage, read_manifest
+from shrinkpack.store.manifest import Blob, Manifest, alteration, damage, read_manifest
 from shrinkpack.store.publish import MarkerFile, records
 from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import Storage
@@ -60,6 +60,8 @@ def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
         # A writer may have pruned this generation meanwhile, which is no damage.
         if not problems or manifest.generation in (read_manifest(storage).generation, *records(storage)):
             break
+    if manifest.is_altered and not problems:
+        problems = [Problem("manifest", (MANIFEST,), alteration(storage.label))]
     result = VerifyResult(
         pack=storage.label,
         generation=manifest.generation,
@@ -127,6 +129,8 @@ def _load(storage: Storage, blob: Blob, content: Any) -> Any:
             return torch.load(storage.root / blob.path, mmap=True, weights_only=True)
         return torch.load(io.BytesIO(content), weights_only=True)
     except Exception as error:  # torch raises many kinds for a damaged file
+        if is_out_of_memory(error):
+            raise MemoryError from error
         raise _Damage("unreadable", f"torch cannot load it ({type(error).__name__})") from None
 
 
@@ -162,10 +166,10 @@ def _compare_with_source(storage: Storage, pack: str, manifest: Manifest, given:
     settings = settings_of_pack(manifest, replace(given, src=given.source, out=os.fspath(pack_folder(pack))))
     options = settings.options
     inventory = build_inventory(options)
-    check_counts(inventory, 0, options, is_decoded=False)
+    check_counts(inventory, options, is_decoded=False)
     recipe, cache = make_recipe(settings, inventory), RowCache(storage)
     cache.take_pack(inventory.samples, recipe)
-    leave_out_skipped(inventory, storage, manifest)
+    leave_out_skipped(inventory, storage, manifest, cache)
     plan = make_plan(inventory, recipe, cache)
 
     problems = []

@@ -9,7 +9,6 @@ from shrinkpack.imaging.raster import (
     ALPHA_MODES,
     FULL_SIZE,
     MODE_OF_BANDS,
-    ORIENTATION_TAG,
     PILLOW_MODES,
     Array,
     Raster,
@@ -18,8 +17,8 @@ from shrinkpack.imaging.raster import (
     as_array,
     from_pillow,
     image_to_array,
+    read_orientation,
     upright,
-    valid_orientation,
 )
 from shrinkpack.imaging.resize import fit_geometry, pad, resize_array, resize_image
 from shrinkpack.imaging.spec import Notes, PixelSpec
@@ -56,7 +55,7 @@ def convert_array(pixels: Array, spec: PixelSpec) -> tuple[Array, Notes]:
 def convert_pillow(image: Image.Image, spec: PixelSpec) -> Array:
     """Treat an open image as its file would be treated, as far as Pillow has kept what the file held."""
     image.load()  # first, because Pillow turns a TIFF upright as it loads, and then drops the tag
-    raster = from_pillow(image, valid_orientation(image.getexif().get(ORIENTATION_TAG)))
+    raster = from_pillow(image, read_orientation(image.info.get("exif") or b""))  # getexif would look in XMP too
     return convert_raster(raster, *raster.upright_size, spec)[0]
 
 

@@ -13,9 +13,10 @@ import numpy as np
 from shrinkpack.imaging.convert import convert_raster
 from shrinkpack.imaging.decoders import PREFIX_BYTES, find_decoder
 from shrinkpack.imaging.errors import ImageError, ends_early
-from shrinkpack.imaging.masks import convert_mask, read_ids
-from shrinkpack.imaging.raster import FULL_SIZE, Array, Opened, Raster
-from shrinkpack.imaging.spec import Header, MaskSpec, Notes, PixelSpec
+from shrinkpack.imaging.masks import colours_of_ids, fit_mask, read_ids
+from shrinkpack.imaging.raster import ALPHA_MODES, FULL_SIZE, PILLOW_MODES, Array, Opened, Raster, as_array
+from shrinkpack.imaging.spec import STORED_NUMBERS, Header, MaskSpec, Notes, PixelSpec
+from shrinkpack.imaging.values import white
 
 MAX_PIXELS = 500_000_000
 
@@ -40,26 +41,56 @@ def probe(file: BinaryIO) -> Header:
     return _open(file).header
 
 
-def decode(data: bytes, spec: PixelSpec, *, max_pixels: int = MAX_PIXELS, gate: Gate | None = None) -> Decoded:
-    """The C x H x W pixels of a file. `gate(pixel count)` is entered round the part that needs memory."""
+def decode(
+    data: bytes, spec: PixelSpec, *, max_pixels: int = MAX_PIXELS, gate: Gate | None = None, turn: int = 1
+) -> Decoded:
+    """The C x H x W pixels of a file. `gate(pixel count)` is entered round the part that needs memory.
+
+    `turn` is an EXIF orientation to apply if the file has none of its own.
+    """
     file = BytesIO(data)
     opened = _open(file)
     with _admit(opened.header, max_pixels, gate):
-        raster, header = _read(opened, file, spec)
+        raster, header = _read(opened, file, spec, turn)
+        has_false_alpha = header.mode in ALPHA_MODES and spec.channels != "keep" and _is_false_alpha(raster, header)
         pixels, notes = convert_raster(raster, header.height, header.width, spec)
-    return Decoded(pixels, header, notes)
+    return Decoded(pixels, header, notes._replace(has_false_alpha=True) if has_false_alpha else notes)
 
 
 def decode_mask(
-    data: bytes, spec: PixelSpec, mask: MaskSpec, *, max_pixels: int = MAX_PIXELS, gate: Gate | None = None
+    data: bytes,
+    spec: PixelSpec,
+    mask: MaskSpec,
+    *,
+    max_pixels: int = MAX_PIXELS,
+    gate: Gate | None = None,
+    turn: int = 1,
 ) -> Decoded:
     """The H x W ids of a mask file, aligned with what `decode` makes of its image."""
     file = BytesIO(data)
     opened = _open(file)
     with _admit(opened.header, max_pixels, gate):
-        raster, header = _read(opened, file, PixelSpec())
-        ids = convert_mask(read_ids(raster, header.bits, mask), spec, mask)
-    return Decoded(ids, header, Notes())
+        raster, header = _read(opened, file, STORED_NUMBERS, turn)
+        colours = {} if mask.colours else colours_of_ids(raster, header.bits)
+        ids, summary = fit_mask(read_ids(raster, header.bits, mask), spec, mask, colours)
+    return Decoded(ids, header, Notes(mask=summary))
+
+
+def turned(header: Header, turn: int) -> Header:
+    """The header as if the file had this EXIF orientation, unless it has one."""
+    if turn == 1 or header.orientation != 1:
+        return header
+    height, width = (header.width, header.height) if turn > 4 else (header.height, header.width)
+    return header._replace(height=height, width=width, orientation=turn)
+
+
+def _is_false_alpha(raster: Raster, header: Header) -> bool:
+    """Writers of scientific formats call any fourth band alpha. A true one is mostly opaque or clear."""
+    if header.format not in ("TIFF", "JPEG2000"):
+        return False
+    values, mode = as_array(raster)
+    alpha = values[::2, ::2, len(PILLOW_MODES[mode]) - 1]
+    return int(np.count_nonzero((alpha == 0) | (alpha == (raster.maximum or white(values.dtype))))) < alpha.size / 2
 
 
 @cache
@@ -80,25 +111,34 @@ def _open(file: BinaryIO) -> Opened:
     return opened
 
 
-def _admit(header: Header, max_pixels: int, gate: Gate | None) -> AbstractContextManager[object]:
-    # Every four bands count as one image, so that a file with thousands cannot slip under the limit.
-    count = header.height * header.width * -(-header.bands // 4)
-    if count > max_pixels:
-        size = f"{header.height}x{header.width}" + (f" with {header.bands} bands" if header.bands > 4 else "")
+def check_pixels(header: Header, max_pixels: int) -> int:
+    """Every four bytes of a pixel count as one pixel, so that deep files and many bands cannot slip under the limit."""
+    weight = -(-header.bands * -(-header.bits // 8) // 4)
+    if (count := header.height * header.width * weight) > max_pixels:
+        size = f"{header.height}x{header.width}"
+        size += f" with {header.bands} bands of {header.bits} bits, which counts as" if weight > 1 else ","
         raise ImageError(
-            f"the image is {size}, {count:,} pixels, over the limit of {max_pixels:,}. Raise --max-pixels to read it",
+            f"the image is {size} {count:,} pixels, over the limit of {max_pixels:,}. Raise --max-pixels to read it",
             "too_large",
         )
+    return count
+
+
+def _admit(header: Header, max_pixels: int, gate: Gate | None) -> AbstractContextManager[object]:
+    count = check_pixels(header, max_pixels)
     return gate(count) if gate else nullcontext()
 
 
-def _read(opened: Opened, file: BinaryIO, spec: PixelSpec) -> tuple[Raster, Header]:
+def _read(opened: Opened, file: BinaryIO, spec: PixelSpec, turn: int) -> tuple[Raster, Header]:
     """The raster, and the header again: a PNG can state its orientation after its pixels, where `probe` never looks."""
     header = opened.header
+    is_turned = turn != 1 and header.orientation == 1
     try:
-        raster = opened.read(spec)
+        raster = opened.read(spec._replace(size=None) if is_turned else spec)
     except Exception as error:
         _blame(error, header.format, file)
+    if is_turned and raster.orientation == 1:
+        raster, header = raster._replace(orientation=turn), turned(header, turn)
     if raster.scale == FULL_SIZE:
         height, width = raster.upright_size
         if (height, width) != (header.height, header.width):

@@ -70,7 +70,7 @@ def make_header(
     if orientation > 4:
         height, width = width, height
     bands = bands or len(PILLOW_MODES.get(mode, "P"))
-    return Header(format, height, width, mode, bits, mode.startswith("gray"), bands, frames)
+    return Header(format, height, width, mode, bits, mode.startswith("gray"), bands, frames, orientation)
 
 
 def describe_pillow(image: Image.Image) -> tuple[str, int]:

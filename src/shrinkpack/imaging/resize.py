@@ -3,6 +3,7 @@
 Images and their masks share the geometry, so they stay aligned.
 """
 
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 # A reduction leaves at least this many pixels to each output pixel, so that the filter still has a shape to apply.
 _GAP = 3
+_LARGEST_BOX = 2**15  # pixels. Pillow divides by a 24-bit reciprocal, which darkens the means of larger boxes
 
 _RESAMPLING = {name: Image.Resampling[name.upper()] for name in FILTERS}
 
@@ -73,7 +75,11 @@ def most_reduction(step: float, spec: PixelSpec) -> int:
 def box_factors(height: int, width: int, geometry: Geometry, spec: PixelSpec) -> Scale:
     """The width and height of the boxes that an image of this size is first reduced by."""
     step_x, step_y = geometry.steps
-    return _factor(width, most_reduction(step_x, spec)), _factor(height, most_reduction(step_y, spec))
+    across, down = _factor(width, most_reduction(step_x, spec)), _factor(height, most_reduction(step_y, spec))
+    if across * down > _LARGEST_BOX:
+        side = isqrt(_LARGEST_BOX)
+        return _factor(width, min(across, side)), _factor(height, min(down, side))
+    return across, down
 
 
 def resize_image(

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-# Raise this whenever the same file and PixelSpec would give other pixels. Packs then decode again.
+# Raising this makes every pack decode everything again. For one format, raise its `revision` in DECODERS.
 DECODER_VERSION = 1
 
 FILTERS = ("bilinear", "bicubic", "lanczos", "box", "hamming", "nearest")
@@ -25,6 +25,10 @@ class PixelSpec(NamedTuple):
     background: tuple[int, int, int] = (0, 0, 0)
 
 
+# Asks a decoder for the numbers as they are stored, and not for the picture that they stand for.
+STORED_NUMBERS = PixelSpec(channels="keep", dtype="stored")
+
+
 class MaskSpec(NamedTuple):
     """The mask options. `colours` pairs each (red, green, blue) of a colour mask with its id."""
 
@@ -43,6 +47,15 @@ class Header(NamedTuple):
     gray: bool  # stored as gray
     bands: int
     frames: int = 1
+    orientation: int = 1  # as EXIF numbers it
+
+
+class MaskIds(NamedTuple):
+    """What came out of one mask, before any padding."""
+
+    ids: tuple[int, ...]  # in order; of very many, the first and the last
+    colours: tuple[tuple[int, int], ...] = ()  # (0xrrggbb, id), where the file gives an id a colour
+    is_blended: bool = False
 
 
 class Notes(NamedTuple):
@@ -51,3 +64,5 @@ class Notes(NamedTuple):
     peak: int | None = None  # the largest value of a 16-bit image that was scaled without a range
     nans: int = 0
     dropped_bands: int = 0  # bands beyond gray or colour and alpha, which only channels "keep" holds on to
+    has_false_alpha: bool = False  # the band that was taken for alpha looks like a picture
+    mask: MaskIds | None = None

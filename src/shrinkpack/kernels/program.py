@@ -37,7 +37,7 @@ class Code(IntEnum):
     SATURATE = 8  # factor
     HUE = 9  # shift
     GRAY = 10  # none; shape, for its channels
-    ERASE = 11  # top, left, height, width, the bits of the key; NOISE, offset as the fill
+    ERASE = 11  # top, left, height, width, the bits of the key; offset as the fill; with NOISE, gain as its spread
 
 
 class Flag(IntFlag):

@@ -28,10 +28,14 @@ LABEL_COLUMNS = (
 SPLIT_COLUMNS = ("split", "subset", "set", "partition")
 USUAL_COLUMNS = frozenset(FILE_COLUMNS + LABEL_COLUMNS + SPLIT_COLUMNS)
 
+# What a cell of a multi-hot column may hold, in lower case.
+YES, NO, MINUS = ("1", "1.0", "true", "yes"), ("", "0", "0.0", "false", "no"), ("-1", "-1.0")
+
 
 class Line(NamedTuple):
     number: int
     cells: list[str]
+    is_exact: bool = False  # from JSON, where no cell can have been cut wrongly
 
 
 def tidy(cell: str) -> str:
@@ -40,12 +44,12 @@ def tidy(cell: str) -> str:
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 
 
-def line_of(number: int, cells: list[str]) -> Line:
+def line_of(number: int, cells: list[str], *, is_exact: bool = False) -> Line:
     """A line of tidy cells. Empty ones at the end are dropped, so an empty row has none."""
     cells = [tidy(cell) for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
-    return Line(number, cells)
+    return Line(number, cells, is_exact)
 
 
 def column_key(name: str) -> str:

@@ -17,6 +17,8 @@ from shrinkpack.labels.json import is_json, json_lines
 from shrinkpack.labels.text import text_lines
 from shrinkpack.text import decode_text
 
+_MAX_ROWS, _MAX_CELLS = 1 << 20, 20_000_000  # of a workbook. Excel itself stops at that many rows
+
 _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
     b"PAR1\x15": "a Parquet file",
@@ -79,16 +81,32 @@ def xlsx_lines(data: bytes, name: str, rate_header: Callable[[Sequence[str]], in
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             # zipfile never gives more than a member's stated size, so the sum is a true bound.
             expanded = sum(member.file_size for member in archive.infolist())
-        if expanded <= MAX_TABLE_BYTES:
+            is_within = expanded <= MAX_TABLE_BYTES and _is_within_limits(archive)
+        if is_within:
             with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which do not matter here
                 book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
                 return list(_lines(max(book.worksheets, key=lambda sheet: _rate(sheet, rate_header))))
     except Exception as error:  # openpyxl lets the errors of zipfile and of its XML parser through
         raise DataError(f"{name}: this is not a readable .xlsx workbook ({error}). Save it as CSV.") from error
     raise DataError(
-        f"{name}: the workbook expands to {expanded:,} bytes, and the limit is {MAX_TABLE_BYTES:,}. "
+        f"{name}: the workbook expands to {expanded:,} bytes. The limits are {MAX_TABLE_BYTES:,} bytes, "
+        f"{_MAX_ROWS:,} rows a sheet and {_MAX_CELLS:,} cells. "
         "Save only the columns that are needed, as CSV."
     )
+
+
+def _is_within_limits(archive: zipfile.ZipFile) -> bool:
+    """Counts tags, which is hundreds of times quicker than parsing them."""
+    cells = 0
+    for member in archive.infolist():
+        rows = 0
+        with archive.open(member) as file:
+            while piece := file.read(1 << 20):
+                rows += piece.count(b"<row") + piece.count(b":row ") + piece.count(b":row>") // 2
+                cells += sum(map(piece.count, (b"<c ", b"<c>", b"<c/", b":c ", b"<si>")))
+                if rows > _MAX_ROWS + 1 or cells > _MAX_CELLS:
+                    return False
+    return True
 
 
 def _rate(sheet: Any, rate_header: Callable[[Sequence[str]], int]) -> tuple[int, bool]:
@@ -98,7 +116,9 @@ def _rate(sheet: Any, rate_header: Callable[[Sequence[str]], int]) -> tuple[int,
 
 def _lines(sheet: Any) -> Iterator[Line]:
     sheet.reset_dimensions()  # some programs state them wrongly
-    for number, row in enumerate(sheet.iter_rows(), 1):
+    for number, row in enumerate(islice(sheet.iter_rows(), _MAX_ROWS + 1), 1):
+        if number > _MAX_ROWS:
+            raise ValueError(f"a sheet has over {_MAX_ROWS:,} rows")
         if (line := line_of(number, [_shown(cell) for cell in row])).cells:
             yield line
 

@@ -1,15 +1,18 @@
 """Joining tables and file names to the samples of any source, for their labels, splits and groups."""
 
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from shrinkpack.errors import DataError, Skip, some
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import Inventory, Sample, base_name, nfc, stem
-from shrinkpack.labels.tables import Row, read_labels
+from shrinkpack.labels.cells import column_key, tidy
+from shrinkpack.labels.names import read_names
+from shrinkpack.labels.tables import Row, Rows, read_labels
 from shrinkpack.labels.targets import Targets, check_count, read_targets
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
@@ -21,10 +24,10 @@ _NO_ROW = "no row in the table"
 class Table(NamedTuple):
     name: str
     folder: str  # of a metadata file inside SRC, with its slash: its paths are relative to that
-    rows: list[Row]
+    rows: Rows
 
 
-def read_table(data: bytes, name: str, options: Options, *, need_file: bool = True, need_label: bool) -> list[Row]:
+def read_table(data: bytes, name: str, options: Options, *, need_file: bool = True, need_label: bool) -> Rows:
     return read_labels(
         data,
         name,
@@ -34,6 +37,7 @@ def read_table(data: bytes, name: str, options: Options, *, need_file: bool = Tr
         group_column=options.group_by,
         need_file=need_file,
         need_label=need_label,
+        multi_hot=options.target == "multilabel" and not options.label_from,
     )
 
 
@@ -60,7 +64,11 @@ def join_labels(
         _join_in_order(inventory, tables[0], options)
     elif tables:
         _join_by_name(inventory, tables, left_out, root, options)
-    _read_names(inventory, options)
+    if any(row.split is not None for table in tables for row in table.rows[:1]):
+        _review_splits(inventory, tables[0].name)
+    read_names(inventory, options)
+    if tables and not options.label_column and len(names := tables[0].rows.label_names) > 1:
+        options = replace(options, label_column=names)
     return read_targets(inventory, options) if gives_labels(tables, options) else own
 
 
@@ -92,6 +100,7 @@ def _join_by_name(
             if len(found) > 1 and any(path in by_id for path in found):
                 raise DataError(f"{where}: '{row.file}' could mean {some(found)}. Give its whole path in the table.")
             if not found:
+                inventory.seen += 1
                 inventory.skipped.append(Skip(row.file or where, f"{where} names no file that is in the source"))
             elif (first := rows.setdefault(found[0], row)) is not row and first[2:] != row[2:]:
                 if options.target == "multilabel" and len(row.labels) == 1 and first[3:] == row[3:]:
@@ -126,34 +135,27 @@ def _take_row(sample: Sample, row: Row, options: Options) -> str | None:
     if row.labels and not options.label_from:
         sample.cells = row.labels
     if row.split is not None:
-        sample.split = SPLIT_NAMES.get(row.split.lower(), nfc(row.split.lower()))
+        sample.split = _split_name(row.split)
     if row.group is not None:
         sample.group = row.group
     return None
 
 
-def _read_names(inventory: Inventory, options: Options) -> None:
-    """Apply --label-from and --group-from."""
-    for flag, expression in (("--label-from", options.label_from), ("--group-from", options.group_from)):
-        if expression is None:
-            continue
-        pattern = re.compile(nfc(expression))
-        kept = []
-        for sample in inventory.samples:
-            path = nfc(sample.origin or sample.id)
-            # The name alone comes first, so that "^" means its start. With a slash, the expression is about the path.
-            texts = (path, base_name(path)) if "/" in expression.replace("[^/]", "") else (base_name(path), path)
-            match = pattern.search(texts[0]) or pattern.search(texts[1])
-            found = match and (next(filter(None, match.groups()), None) if pattern.groups else match[0])
-            if not found:
-                inventory.skipped.append(Skip(sample.id, f"its name does not match {flag}"))
-                continue
-            if flag == "--label-from":
-                sample.cells = (found,)
-            else:
-                sample.group = found
-            kept.append(sample)
-        inventory.samples = kept
+@lru_cache(256)
+def _split_name(cell: str) -> str:
+    """The usual splits are known in any letter case or width, and with stray punctuation."""
+    return SPLIT_NAMES.get(column_key(cell), nfc(cell.lower()))
+
+
+def _review_splits(inventory: Inventory, name: str) -> None:
+    counts = Counter(sample.split for sample in inventory.samples)
+    own = [split for split in counts if split not in SPLIT_NAMES]
+    known = {*SPLIT_NAMES, *(split for split in own if counts[split] > 10 * min(counts.values()))}
+    slips = [s for s in own[:100] if not s[-1].isdigit() and get_close_matches(s, known - {s}, 1, 0.74)]
+    if slips or (own and "train" not in counts):
+        cause = f"{some(map(repr, slips))} may be misspelt" if slips else "none is called train"
+        message = f"{name} gives the splits {some(map(repr, counts), 8)}, and {cause}. Correct the table's cells."
+        inventory.warn("odd_splits", (), message)
 
 
 def _agrees(sample: Sample, row: Row) -> bool:
@@ -203,7 +205,7 @@ class _Matcher:
 
 
 def _folded(path: str) -> str:
-    return nfc(path).casefold()
+    return tidy(nfc(path)).casefold()
 
 
 @cache

@@ -68,7 +68,7 @@ def json_lines(text: str, name: str) -> Iterator[Line]:
             raise DataError(f"{name}, record {number}: this is not an object like the other records. Correct it.")
         else:
             values = record if isinstance(record, list) else [record]
-        if (line := line_of(number, [_cell(value) for value in values])).cells:
+        if (line := line_of(number, [_cell(value) for value in values], is_exact=True)).cells:
             yield line
 
 

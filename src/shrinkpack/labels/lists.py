@@ -27,7 +27,11 @@ _PARTS = {"r": "r", "red": "r", "g": "g", "green": "g", "b": "b", "blue": "b"}
 _IDS = ("id", "index", "class", "label", "class_id", "value")
 
 
-def read_list(data: bytes, name: str) -> list[str]:
+class ClassList(list[str]):
+    first: int | None = None  # the number that the file gives its first class, if it numbers them
+
+
+def read_list(data: bytes, name: str) -> ClassList:
     """Read one name a line, `index name` pairs, a table, a workbook, or a JSON list or map."""
     text = table_text(data, name)
     if text is None:
@@ -38,7 +42,7 @@ def read_list(data: bytes, name: str) -> list[str]:
         raise DataError(f"{name}: {'a class has no name' if names else 'the list is empty'}. Give one name a line.")
     if repeated := [item for item, count in Counter(names).items() if count > 1]:
         raise DataError(f"{name}: some classes are listed more than once ({some(repeated)}). List each once.")
-    return names
+    return names if isinstance(names, ClassList) else ClassList(names)
 
 
 def _rate(cells: Sequence[str]) -> int:
@@ -146,7 +150,9 @@ def _by_index(pairs: list[tuple[int, str]], name: str) -> list[str]:
             f"{name}: the indices ({some(indices)}) do not run from 0 to {len(pairs) - 1} once each. "
             "Renumber them, or list only the names, in order."
         )
-    return [item for _, item in pairs]
+    names = ClassList(item for _, item in pairs)
+    names.first = min(indices, default=None)
+    return names
 
 
 def read_colours(data: bytes, name: str) -> tuple[tuple[Colour, int], ...]:

@@ -8,7 +8,18 @@ from typing import NamedTuple
 
 from shrinkpack.errors import DataError, ShrinkpackWarning, UsageError, some, suggest
 from shrinkpack.imaging.decoders import is_image_name
-from shrinkpack.labels.cells import FILE_COLUMNS, HEAD_LINES, LABEL_COLUMNS, SPLIT_COLUMNS, Line, column_key, is_number
+from shrinkpack.labels.cells import (
+    FILE_COLUMNS,
+    HEAD_LINES,
+    LABEL_COLUMNS,
+    MINUS,
+    NO,
+    SPLIT_COLUMNS,
+    YES,
+    Line,
+    column_key,
+    is_number,
+)
 from shrinkpack.labels.formats import table_lines
 from shrinkpack.options.values import SPLIT_NAMES
 
@@ -22,6 +33,7 @@ class _Wanted(NamedTuple):
     group: str | None
     need_file: bool
     need_label: bool
+    multi_hot: bool
 
     def rate(self, cells: Sequence[str]) -> int:
         """How many of the wanted columns a row names."""
@@ -42,9 +54,7 @@ class _Columns(NamedTuple):
     group: int | None
 
 
-def _find_columns(header: Sequence[str] | None, rows: Sequence[Sequence[str]], wanted: _Wanted, name: str) -> _Columns:
-    """Place the wanted columns, given the header (if there is one) and the first rows."""
-    table = _Head(header, rows, name)
+def _find_columns(table: "_Head", wanted: _Wanted) -> _Columns:
     file = table.named(wanted.file, "--file-column") if wanted.file else None
     labels = tuple(table.named(label, "--label-column") for label in wanted.labels)
     split = table.named(wanted.split, "--split-column") if wanted.split else None
@@ -55,11 +65,13 @@ def _find_columns(header: Sequence[str] | None, rows: Sequence[Sequence[str]], w
     if split is None:
         split = table.split_column({file, *labels})
     if not labels:
-        labels = table.label_column({file, split}, {group}, wanted.need_label)
+        labels = table.label_column({file, split}, {group}, wanted)
     return _Columns(file, labels, split, group)
 
 
 class _Head:
+    """The header, if there is one, and the first rows."""
+
     def __init__(self, header: Sequence[str] | None, rows: Sequence[Sequence[str]], name: str) -> None:
         self.header = header or ()
         self.keys = [column_key(cell) for cell in self.header]
@@ -119,13 +131,14 @@ class _Head:
     def same_name(self, first: int, second: int) -> bool:
         return bool(self.keys) and self.keys[first] == self.keys[second]
 
-    def label_column(self, taken: set[int | None], spoken_for: set[int | None], needed: bool) -> tuple[int, ...]:
+    def label_column(self, taken: set[int | None], spoken_for: set[int | None], wanted: _Wanted) -> tuple[int, ...]:
         found = self.usual(LABEL_COLUMNS, taken)
         if not found:
             rest = [at for at in range(self.width) if at not in taken | spoken_for]
-            if len(rest) == 1 and (not self.header or self.width == 1):
-                return (rest[0],)
-            if not needed:
+            are_flags = all(cell.lower() in YES + NO + MINUS for at in rest for cell in self.values[at])
+            if (not self.header or self.width == 1) if len(rest) == 1 else rest and wanted.multi_hot and are_flags:
+                return tuple(rest)
+            if not wanted.need_label:
                 return ()
             raise UsageError(f"{self.name} has no column of labels. {self.listing()} Name one with --label-column.")
         first = self.only([at for at in found if self.same_name(at, found[0])], "--label-column")
@@ -154,6 +167,11 @@ class Row(NamedTuple):
     group: str | None
 
 
+class Rows(list[Row]):
+    label_names: tuple[str, ...] = ()  # of the columns, or their places among them if they have none
+    listing = ""  # a sentence that names all the columns
+
+
 def read_labels(
     data: bytes,
     name: str,
@@ -164,27 +182,34 @@ def read_labels(
     group_column: str | None = None,
     need_file: bool = True,
     need_label: bool = True,
-) -> list[Row]:
+    multi_hot: bool = False,
+) -> Rows:
     """Read CSV, TSV, JSON, JSON Lines, xlsx or a `path label` list. Every cell stays text.
 
     A column is given by its name, or by its number counted from 1. Those not given are found by their usual names.
+    With `multi_hot`, the labels may also be all the other columns, if those hold only yes and no.
     """
-    wanted = _Wanted(file_column, tuple(label_columns), split_column, group_column, need_file, need_label)
+    wanted = _Wanted(file_column, tuple(label_columns), split_column, group_column, need_file, need_label, multi_hot)
     lines = (line for line in table_lines(data, name, wanted.rate) if not _is_comment(line, wanted))
     header, head = _find_header(list(islice(lines, HEAD_LINES)), wanted)
     if not head:
         raise DataError(f"{name}: the table has no rows. Give one row for each image.")
     if header and len(head) > 1 and all(_has_row_name(line, header) for line in head):
         header = ["", *header]
-    columns = _find_columns(header, [line.cells for line in head], wanted, name)
+    table = _Head(header, [line.cells for line in head], name)
+    columns = _find_columns(table, wanted)
     width = len(header) if header else _usual_width(head)
-    rows = list(_rows(chain(head, lines), header, width, columns, name))
-    return rows[:-1] if rows and rows[-1].file.lower() in ("total", "sum", "grand total") else rows
+    rows = Rows(_rows(chain(head, lines), header, width, columns, name))
+    if rows and rows[-1].file.lower() in ("total", "sum", "grand total"):
+        rows.pop()
+    rows.label_names = tuple(header[at] if header else str(place) for place, at in enumerate(columns.labels))
+    rows.listing = table.listing()
+    return rows
 
 
 def _is_comment(line: Line, wanted: _Wanted) -> bool:
     first = line.cells[0]
-    if not first.startswith("#"):
+    if line.is_exact or not first.startswith("#"):
         return False
     # numpy writes its header as a comment, and a column of row numbers is often called "#".
     return (first.startswith("# ") or len(line.cells) == 1 or not first.strip("#")) and wanted.rate(line.cells) < 2
@@ -211,6 +236,8 @@ def _find_header(head: list[Line], wanted: _Wanted) -> tuple[list[str] | None, l
     if pictured is not None:
         if above and len(above[-1].cells) >= max(width, 2) and _looks_like_header(head[pictured - 1 :]):
             return above[-1].cells, head[pictured:]
+        if above and len(above[-1].cells) == width - 1 > 3 and all(map(is_number, head[pictured].cells[1:])):
+            return ["", *above[-1].cells], head[pictured:]  # CelebA gives the column of files no name
         return None, head[min(first, pictured) if width > 1 else pictured :]
     if _looks_like_header(head[first:]):
         return head[first].cells, head[first + 1 :]
@@ -236,7 +263,7 @@ def _has_row_name(line: Line, header: Sequence[str]) -> bool:
 def _rows(lines: Iterable[Line], header: list[str] | None, width: int, columns: _Columns, name: str) -> Iterator[Row]:
     used = [at for at in (columns.file, *columns.labels, columns.split, columns.group) if at is not None]
     width = max(width, max(used, default=0) + 1)
-    for number, cells in lines:
+    for number, cells, is_exact in lines:
         if cells == header:  # tables that were joined together repeat it
             continue
         if len(cells) > width:
@@ -245,7 +272,7 @@ def _rows(lines: Iterable[Line], header: list[str] | None, width: int, columns: 
                 "Put quotation marks round a cell that holds the separator."
             )
         cells += [""] * (width - len(cells))
-        if any("\n" in cells[at] for at in used):
+        if not is_exact and any("\n" in cells[at] for at in used):
             raise DataError(
                 f"{name}, line {number}: a cell runs over several lines. Look for a stray quotation mark or line break."
             )

@@ -5,10 +5,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.inventory import Cells, Inventory, Label, nfc
+from shrinkpack.labels.cells import MINUS, NO, YES
 from shrinkpack.options import Options
 
 if TYPE_CHECKING:
@@ -16,7 +18,8 @@ if TYPE_CHECKING:
 
 _WHOLE = re.compile(r"(0|[1-9]\d{0,17})(\.0+)?", re.ASCII)  # spreadsheets and pandas write 1 as 1.0
 _SIGNED = re.compile(r"-?\d{1,18}", re.ASCII)
-_YES, _NO = ("1", "1.0", "true", "yes"), ("", "0", "0.0", "false", "no")
+_MISSING = ("", "nan", "na", "n/a")
+_NOT_A_CLASS = re.compile(r".*\|.*|-?\d+\.\d+|\[.*,.*\]|[01]([,; ]+[01]){2,}")
 _FLOAT32_MAX = 3.4028234e38
 
 
@@ -59,9 +62,13 @@ def read_targets(inventory: Inventory, options: Options) -> Targets:
         targets, columns = _unfold_lists(targets)
     rows = targets.labels.values()
     if options.target == "numeric":
-        return targets.converted(lambda row: tuple(map(_number, row)))
+        return _numeric(targets, inventory)
     if options.target == "multilabel" and len(columns) > 1:
-        targets = targets.converted(lambda row: tuple(c for c, cell in zip(columns, row, strict=True) if _is_set(cell)))
+        is_signed = all(
+            cell.lower() in YES + MINUS for row in rows for cell in row
+        )  # then -1 is the only way to say no
+        minus = 0 if is_signed and options.uncertain is None else options.uncertain
+        targets = targets.converted(lambda row: tuple(compress(columns, [_is_set(cell, minus) for cell in row])))
         return replace(targets, classes=columns, are_fixed=True)
     if options.target == "multilabel":
         # The line break is for a table with one row for each label.
@@ -73,9 +80,12 @@ def read_targets(inventory: Inventory, options: Options) -> Targets:
     whole = all(_WHOLE.fullmatch(row[0]) or not row[0] for row in rows)
     targets = targets.converted(lambda row: _class(row[0].partition(".")[0] if whole else row[0]))
     targets = _ordered(targets, set(targets.labels.values()), inventory)
-    if odd := [name for name in targets.classes if "|" in name or re.fullmatch(r"-?\d+\.\d+", name)]:
+    if odd := [name for name in targets.classes if _NOT_A_CLASS.fullmatch(name)]:
         advice = "If they are several labels or numbers, pass --target multilabel or --target numeric."
         inventory.warn("odd_labels", (), f"Labels such as {some(odd, 3)} are each taken as one class. {advice}")
+    elif len(targets.labels) == len(inventory.samples) >= 20 and not inventory.keeps_order:
+        message = f"No two images share a label ({some(targets.classes, 3)}). Check that these are not their ids."
+        inventory.warn("odd_labels", (), message)
     return targets
 
 
@@ -95,15 +105,20 @@ def read_values(inventory: Inventory, values: "NDArray[Any]", options: Options, 
     return read_targets(inventory, replace(options, target=target, label_column=columns))
 
 
-def impose_classes(targets: Targets, names: Sequence[str], origin: str) -> Targets:
-    """Use a given list of classes. Labels that are whole numbers and not in the list are indices into it."""
+def impose_classes(targets: Targets, names: Sequence[str], origin: str, *, first: int | None = None) -> Targets:
+    """Use a given list of classes. Labels that are whole numbers and not in the list are indices into it.
+
+    `first` is the number that the list itself gives its first class.
+    """
     classes = [nfc(str(name)) for name in names]
     if twice := [name for name, count in Counter(classes).items() if count > 1]:
         raise DataError(f"{origin}: {some(twice)} is listed twice. List each class once.")
     if targets.target in ("class", "multilabel"):
         known = {name: name for name in classes}
         if not any(map(_WHOLE.fullmatch, classes)) and all(map(_WHOLE.fullmatch, targets.classes)):
-            known = {str(index): name for index, name in enumerate(classes)}
+            known = {
+                str(index): name for index, name in enumerate(classes, _first_label(targets, classes, origin, first))
+            }
 
         def find(name: str) -> str:
             if name not in known:
@@ -113,6 +128,20 @@ def impose_classes(targets: Targets, names: Sequence[str], origin: str) -> Targe
         targets = targets.converted(lambda label: find(label) if isinstance(label, str) else tuple(map(find, label)))
     # With no labels, the list names the ids of the masks.
     return targets if targets.target == "numeric" else replace(targets, classes=classes, are_fixed=True)
+
+
+def _first_label(targets: Targets, classes: Sequence[str], origin: str, first: int | None) -> int:
+    """Whether labels count from 0 or 1. To skip those that do not fit would leave the rest with wrong names."""
+    used = {name for label in targets.labels.values() for name in ([label] if isinstance(label, str) else label)}
+    are_columns = targets.target == "multilabel" and targets.are_fixed and len(targets.classes) == len(classes)
+    if "0" in used or are_columns:
+        return 0
+    if first != 1 and str(len(classes)) in used:
+        raise DataError(
+            f"{origin}: the labels seem to count from 1, as none is 0 and one is {len(classes)}, but this list of "
+            f"{len(classes)} classes counts from 0. Number its lines from 1, as in '1 {classes[0]}'."
+        )
+    return first or 0
 
 
 def review_classes(inventory: Inventory) -> None:
@@ -159,8 +188,10 @@ def _unfold_lists(targets: Targets) -> tuple[Targets, list[str]]:
     targets = targets.converted(unbracket)
     vectors = {row: tuple(re.split(r"[|\n]", row[0])) for row in targets.labels.values()}
     widths = Counter(map(len, vectors.values()))
+    is_multi_hot = len(widths) == 1 and all(cell in YES + NO for vector in vectors.values() for cell in vector)
+    if flags := _flags(vectors) if targets.target == "multilabel" else None:
+        vectors, widths, is_multi_hot = flags, Counter(map(len, flags.values())), True
     width = max(widths, key=widths.__getitem__, default=1)
-    is_multi_hot = len(widths) == 1 and all(cell in _YES + _NO for vector in vectors.values() for cell in vector)
     if width == 1 or not (is_multi_hot or targets.target == "numeric"):
         return targets, []
 
@@ -170,6 +201,32 @@ def _unfold_lists(targets: Targets) -> tuple[Targets, list[str]]:
         return vectors[row]
 
     return targets.converted(unfold), [str(index) for index in range(width)]
+
+
+def _flags(rows: Iterable[Cells]) -> dict[Cells, Cells] | None:
+    """Each cell as a vector of yes and no, if taking those for names would make different cells equal."""
+    vectors = {row: tuple(re.findall(r"[^\s|;,]+", row[0])) for row in rows}
+    if all(re.fullmatch("[01]{3,}", row[0]) for row in vectors) and len({len(row[0]) for row in vectors}) == 1:
+        return {row: tuple(row[0]) for row in vectors} if any(row[0][0] == "0" for row in vectors) else None
+    if not all(cell.lower() in YES + NO + MINUS for vector in vectors.values() for cell in vector):
+        return None
+    has_repeats = any(len(set(vector)) < len(vector) for vector in vectors.values())
+    is_pairs = len(set(vectors.values())) > 1 and all(len(vector) == 2 for vector in vectors.values())
+    return vectors if has_repeats or is_pairs else None
+
+
+def _numeric(targets: Targets, inventory: Inventory) -> Targets:
+    """Among several numbers, one that is missing becomes NaN."""
+    targets = targets.converted(
+        lambda row: tuple(math.nan if len(row) > 1 and cell.lower() in _MISSING else _number(cell) for cell in row)
+    )
+    gaps = {cells for cells, label in targets.labels.items() if any(map(math.isnan, label))}
+    if paths := [sample.id for sample in inventory.samples if sample.cells in gaps] if gaps else []:
+        message = (
+            f"{len(paths):,} samples have blank targets, which become NaN: {some(paths, 3)}. Mask them in the loss."
+        )
+        inventory.warn("blank_targets", paths, message)
+    return targets
 
 
 def _ordered(targets: Targets, names: set[str], inventory: Inventory) -> Targets:
@@ -194,10 +251,15 @@ def _names(cell: str, separator: str | None) -> tuple[str, ...]:
     return tuple(sorted({nfc(part) for part in parts if part}))
 
 
-def _is_set(cell: str) -> bool:
-    if cell.lower() not in _YES + _NO:
+def _is_set(cell: str, minus: int | None) -> bool:
+    if cell in MINUS and minus is None:
+        raise ValueError(
+            "it has a label of -1. Pass --uncertain 0 or --uncertain 1 to say what that counts as, "
+            "or --target numeric to keep it"
+        )
+    if cell.lower() not in YES + NO + MINUS:
         raise ValueError(f"its label '{cell}' is neither 0 nor 1 (--target numeric keeps other numbers)")
-    return cell.lower() in _YES
+    return bool(minus) if cell in MINUS else cell.lower() in YES
 
 
 def _number(cell: str) -> float:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
+from typing import NamedTuple
 
 from shrinkpack.errors import DataError
 from shrinkpack.imaging.decoders import is_image_name
@@ -22,7 +23,10 @@ def text_lines(text: str, name: str, rate_header: Callable[[Sequence[str]], int]
     if stated := re.match(r'"?sep=(.)"?[^\S\n]*(?=\n)', text, re.IGNORECASE):
         return split_lines(text[stated.end() :], name, stated[1])
     head = "\n".join(islice(_physical_lines(text), 3 * HEAD_LINES))
-    return split_lines(text, name, max(SEPARATORS, key=lambda separator: _fit(head, separator, rate_header)))
+    fits = {separator: _fit(head, separator, rate_header) for separator in SEPARATORS}
+    if any(fit.is_table for fit in fits.values()):
+        del fits[" "]  # prose in a cell can hold words that look like a header, or like a file's name
+    return split_lines(text, name, max(fits, key=fits.__getitem__))
 
 
 def split_lines(text: str, name: str, separator: str) -> Iterator[Line]:
@@ -30,8 +34,16 @@ def split_lines(text: str, name: str, separator: str) -> Iterator[Line]:
     return (line for line in lines if line.cells)
 
 
-def _fit(head: str, separator: str, rate_header: Callable[[Sequence[str]], int]) -> tuple[float, ...]:
+class _Fit(NamedTuple):
     """Best is the separator that shows a header, then one that sets file names apart, then the most regular one."""
+
+    header: float
+    file_names: float = -1
+    regularity: float = 0
+    is_table: bool = False  # beyond doubt
+
+
+def _fit(head: str, separator: str, rate_header: Callable[[Sequence[str]], int]) -> _Fit:
     rows: list[list[str]] = []
     try:
         for line in split_lines(head, "", separator):
@@ -39,7 +51,7 @@ def _fit(head: str, separator: str, rate_header: Callable[[Sequence[str]], int])
     except DataError:
         pass  # the head may end within quotes
     if not rows:
-        return (0,)
+        return _Fit(0)
     widths = Counter(len(row) for row in rows if len(row) > 1)
     regular = max(widths.values(), default=0) / len(rows)
     named = sum(len(row) > 1 and any(map(is_image_name, row)) for row in rows) / len(rows)
@@ -48,10 +60,12 @@ def _fit(head: str, separator: str, rate_header: Callable[[Sequence[str]], int])
         # Titles and labels hold spaces too, so nearly every row must start with something like an id.
         listed = sum(len(row) > 1 and re.search(r"[\d/\\.]", row[0]) is not None for row in rows)
         plausible = listed > 0.8 * (len(rows) - (len(rows) > 1)) or named > 0.5
-        return (max(rating - 0.5, 0) if plausible or rating > 1 else -1, round(named) - 0.5, regular - 0.4)
+        return _Fit(max(rating - 0.5, 0) if plausible or rating > 1 else -1, round(named) - 0.5, regular - 0.4)
     if not widths:
-        return (rating, -0.5, 0.4)
-    return (rating, round(named) - 0.5 * (named <= 0.5), regular)
+        return _Fit(rating, -0.5, 0.4)
+    # In a list with spaces, the first cell would hold an id and the start of its label.
+    is_table = regular > 0.9 and sum(" " in row[0] and not is_image_name(row[0]) for row in rows) < len(rows) / 2
+    return _Fit(rating, round(named) - 0.5 * (named <= 0.5), regular, is_table)
 
 
 def _physical_lines(text: str) -> Iterator[str]:
@@ -77,6 +91,13 @@ def _spaced(text: str) -> Iterator[Line]:
     rows = [line_of(number, _words(tidy(line))) for number, line in enumerate(_physical_lines(text), 1)]
     filled = [row.cells for row in rows if row.cells]
     start = next((at for at, cells in enumerate(filled) if is_image_name(cells[0])), None)
+    numbered = [at for at, cells in enumerate(filled) if len(cells) > 1 and cells[0].isdecimal()]
+    if (
+        start is None
+        and len({len(filled[at]) for at in numbered}) > 1
+        and not any(is_image_name(c) for c in filled[-1])
+    ):
+        start = numbered[0]  # ids with no extension, before labels of one word or several
     if start is not None:
         # What follows a file name is one label, such as "golden retriever", unless it makes regular columns.
         widths = {len(cells) for cells in filled[start:]}

@@ -9,6 +9,7 @@ from math import prod
 import torch
 
 from shrinkpack.augment import Compose, Window
+from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.casting import Cast
 from shrinkpack.loading.mapping import MappedSplit
@@ -32,6 +33,8 @@ class Augmentation:
         if size and prod(size) >= _WINDOW_FROM and (found := compose.split_window(size)):
             self.window, self.compose = found
             self.fields = {name: field.resized(self.window.size) for name, field in self.fields.items()}
+        self.most_values = self._most_values()
+        self._stats = ("image" in casts and casts["image"].stats) or BatchSpec.stats
 
     def add_to(self, draw: Draw, seed: int, batch_size: int) -> Draw:
         count, device = len(draw.rows), draw.rows_on_device.device
@@ -48,20 +51,19 @@ class Augmentation:
                 device=device,
                 num_classes=len(self._manifest.classes),
                 ignore_index=self._manifest.ignore_index,
+                stats=self._stats,
             )
         return draw._replace(windows=windows, plan=plan)
 
-    def most_values(self) -> int | None:
-        """Of a sample, before or after augmenting. None if a callable may make anything of it."""
+    def _most_values(self) -> int | None:
+        """Of a sample, at its largest step. None if a callable may make anything of it."""
         values = 0
         for field in self.fields.values():
             if not field.has_size:
                 values += field.numel
-            elif size := self.compose.output_size(field.size):
-                values += max(field.numel, field.resized(size).numel)
             else:
-                return None
-        return values
+                values += field.planes * self.compose.most_pixels(field.size, field.planes)
+        return values if all(self.compose.output_size(f.size) for f in self.fields.values() if f.has_size) else None
 
 
 @contextmanager

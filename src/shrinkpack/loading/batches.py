@@ -18,7 +18,7 @@ from shrinkpack.errors import UsageError, suggest
 from shrinkpack.fields import Field, row_bytes
 from shrinkpack.loading.casting import Cast
 from shrinkpack.loading.mapping import MappedSplit
-from shrinkpack.loading.order import Indices, Order, Shuffle, derive_seed, describe_values, row_weights, subset
+from shrinkpack.loading.order import Indices, Order, Shuffle, derive_seed, describe_values, subset
 from shrinkpack.loading.placement import (
     PLACEMENTS,
     Placement,
@@ -107,7 +107,11 @@ class BatchMaker:
         stored, stats = mapped.split.fields, mapped.generation.manifest.stats
         self.names = _chosen_fields(options.fields, stored)
         indices = subset(options.indices, len(mapped))
-        weights = row_weights(options.weights, mapped, indices)
+        weights = None
+        if options.weights is not None:
+            from shrinkpack.loading.weights import RowWeights
+
+            weights = RowWeights(options.weights, mapped, indices, options.num_samples)
         self.order = Order(
             mapped.offsets, options.shuffle, indices, weights, options.num_samples, pad_ranks=options.pad_ranks
         )
@@ -229,7 +233,7 @@ class BatchMaker:
     def _block_size(self, reader: BlockReader) -> int:
         """Samples in a block: whole batches."""
         size = self._options.batch_size
-        values = self._augmentation.most_values() if self._augmentation else sum(f.numel for f in self._read.values())
+        values = self._augmentation.most_values if self._augmentation else sum(f.numel for f in self._read.values())
         if values is None:
             return size
         budget = _CPU_BLOCK if self._options.device.type == "cpu" else _ACCELERATOR_BLOCK

@@ -1,16 +1,19 @@
 """A split of a pack as a map-style dataset."""
 
 import operator
+import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
 from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from shrinkpack.errors import UsageError, whole_number
+from shrinkpack.errors import ShrinkpackWarning, UsageError, some, whole_number
 from shrinkpack.fields import Field
 from shrinkpack.loading.mapping import MappedSplit, open_split
 from shrinkpack.loading.placement import resolve_device
@@ -29,12 +32,15 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         split: The split to read.
         transform: Applied to the image tensor of each sample.
         target_transform: Applied to the label of each sample.
+        transforms: Applied first, to the image, the mask and the pairs together, as torchvision's v2 transforms are.
         generation: A generation that is still kept. The default is the newest.
         verify: Check every file's checksum on opening. Sizes are always checked.
         cache_dir: Where the files of a URL are kept.
         cache_size: The limit of that cache, in bytes or as text such as "20GB".
         storage_options: Passed to fsspec for a URL.
     """
+
+    transforms: Callable[..., Any] | None = None
 
     def __init__(
         self,
@@ -43,6 +49,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         transform: Callable[[Tensor], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         *,
+        transforms: Callable[..., Any] | None = None,
         generation: int | None = None,
         verify: bool = False,
         cache_dir: Location | None = None,
@@ -55,6 +62,15 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         self._copy = 0
         self.transform = transform
         self.target_transform = target_transform
+        self.transforms = transforms
+        partners = [name for name, field in self.fields.items() if field.has_size and name != "image"]
+        if partners and transform is not None and _may_move_pixels(transform):
+            warnings.warn(
+                f"transform= gets the image alone. If it moves pixels, {some(partners)} will no longer line up. "
+                "Pass torchvision's v2 transforms as transforms=, which moves them all together.",
+                ShrinkpackWarning,
+                stacklevel=2,
+            )
 
     def __len__(self) -> int:
         return len(self._mapped)
@@ -70,11 +86,25 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         for name, field in self._mapped.split.fields.items():
             value = field.sample(shard[name], row - self._starts[number])
             sample[name] = value if field.is_class_index else torch.from_numpy(value)
+        if self.transforms is not None:
+            sample |= self._transformed_together(sample, self.transforms)
         if self.transform is not None:
             sample["image"] = self.transform(sample["image"])
         if self.target_transform is not None and "label" in sample:
             sample["label"] = self.target_transform(sample["label"])
         return tuple(sample.values())
+
+    def _transformed_together(self, sample: dict[str, Any], transforms: Callable[..., Any]) -> dict[str, Any]:
+        kinds = import_module("torchvision.tv_tensors")  # by which v2 tells a mask from an image
+        fields = {name: field for name, field in self._mapped.split.fields.items() if not field.is_label}
+        parts = [
+            (kinds.Mask if f.is_mask else kinds.Image if f.is_image else torch.as_tensor)(sample[name])
+            for name, f in fields.items()
+        ]
+        results = transforms(*parts)
+        results = results if len(parts) > 1 else [results]
+        plain = (x.as_subclass(Tensor) if isinstance(x, Tensor) else x for x in results)
+        return dict(zip(fields, plain, strict=True))
 
     def __getstate__(self) -> dict[str, Any]:
         cached = {name for name, member in vars(PackDataset).items() if isinstance(member, cached_property)}
@@ -157,9 +187,19 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     def _over(cls, mapped: MappedSplit, like: "PackDataset | None") -> "PackDataset":
         """A Loader's dataset: over the rows that it has mapped, and otherwise like the one that it had before."""
         dataset = cls.__new__(cls)
-        state = {"transform": None, "target_transform": None} if like is None else like.__getstate__()
+        state = dict.fromkeys(("transform", "target_transform", "transforms")) if like is None else like.__getstate__()
         vars(dataset).update(state, _mapped=mapped, _copy=0)
         return dataset
+
+
+def _may_move_pixels(transform: object) -> bool:
+    from shrinkpack.augment.compose import as_compose
+    from shrinkpack.augment.transform import Geometric
+
+    with suppress(UsageError):
+        compose = as_compose(transform)
+        return not compose.is_built_in or any(isinstance(step, Geometric) for step in compose.walk())
+    return True
 
 
 class _NoLabelsError(UsageError, AttributeError):

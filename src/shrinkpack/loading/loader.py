@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from numpy.typing import ArrayLike
 
-from shrinkpack.errors import ShrinkpackWarning, whole_number
+from shrinkpack.errors import ShrinkpackWarning, UsageError, whole_number
 from shrinkpack.loading.batches import BatchMaker, LoaderOptions
 from shrinkpack.loading.mapping import MappedSplit, open_split
 from shrinkpack.loading.order import Order, Shuffle, as_array
@@ -148,9 +148,17 @@ class Loader(InEpochs):
         """Move to the pack's newest generation for the passes to come, and say whether that is another.
 
         A pass under way finishes on its own generation. Under torch.distributed, every rank must call this.
+        If the newest cannot serve this loader, as when it lacks the split, this warns and stays.
         """
         self._join()
-        return self._move(self._ranks.latest(self._maker.mapped, self.device))
+        from shrinkpack.loading.agreement import latest
+
+        try:
+            return self._move(latest(self._ranks, self._maker.mapped, self.device))
+        except UsageError as error:
+            message = f"Staying on generation {self.generation}, since the newest cannot be used. {error}"
+            warnings.warn(message, ShrinkpackWarning, stacklevel=2)
+            return False
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out, as plain data. One rank's state serves for all."""
@@ -256,7 +264,11 @@ class Loader(InEpochs):
                 ShrinkpackWarning,
                 stacklevel=3,
             )
-        return ranks.agree(mapped, self.device, may_move=self._may_move)
+        if not ranks.connected:
+            return mapped
+        from shrinkpack.loading.agreement import agree
+
+        return agree(ranks, mapped, self.device, may_move=self._may_move)
 
     def _move(self, mapped: MappedSplit) -> bool:
         old, classes = self._maker, self.classes
@@ -271,7 +283,9 @@ class Loader(InEpochs):
                 stacklevel=3,
             )
             return False
-        self._maker = BatchMaker(mapped, self._options)
+        if (maker := BatchMaker(mapped, self._options)).names != old.names:
+            raise UsageError(f"Its batches would hold {maker.names}, not {old.names}. Make a new Loader to move.")
+        self._maker = maker
         if self._dataset is not None:
             self._dataset = self._dataset._over(mapped, self._dataset)
         if self._clock.upcoming.batch:  # a place to resume at means nothing in other data

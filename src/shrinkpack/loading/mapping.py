@@ -1,5 +1,6 @@
 """One split of one generation, mapped into memory."""
 
+import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +10,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from shrinkpack.errors import GenerationGoneError, PackError, whole_number
+from shrinkpack.errors import (
+    GenerationGoneError,
+    PackError,
+    ShrinkpackError,
+    ShrinkpackWarning,
+    StorageError,
+    is_out_of_memory,
+    whole_number,
+)
 from shrinkpack.store.generation import Generation, open_generation
 from shrinkpack.store.locations import Location
-from shrinkpack.store.manifest import Blob, damage
+from shrinkpack.store.manifest import Blob, alteration, damage
 
 if TYPE_CHECKING:
     from shrinkpack.store.blobs import RowFacts
@@ -39,6 +48,8 @@ class MappedSplit:
         self.offsets = np.cumsum([0, *(shard.count for shard in self.split.shards)])
         self._verify = verify
         self._files = self._map_all(verify)
+        if generation.manifest.is_altered:
+            warnings.warn(alteration(generation.storage.label), ShrinkpackWarning, stacklevel=2)
 
     @classmethod
     def newest(cls, generation: Generation, name: str, verify: bool) -> "MappedSplit":
@@ -117,10 +128,13 @@ class MappedSplit:
         except RuntimeError as error:
             raise self._unreadable(blob, path, error) from error
 
-    def _unreadable(self, blob: Blob, path: Path, error: Exception) -> PackError:
+    def _unreadable(self, blob: Blob, path: Path, error: Exception) -> ShrinkpackError:
         if not path.exists():  # pruned since its size was checked
             return self.generation.missing(blob)
         reason = str(error).partition("\n")[0][:160]
+        if is_out_of_memory(error):
+            remedy = "The pack is not damaged. Raise ulimit -v or the system's vm.max_map_count"
+            return StorageError(f"{path}: there is not enough memory to map it ({reason}). {remedy}.")
         cause = f"it cannot be mapped ({type(error).__name__}: {reason})"
         return PackError(damage(self.generation.storage.label, blob, cause))
 

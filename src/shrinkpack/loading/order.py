@@ -2,19 +2,20 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from shrinkpack.errors import UsageError
-from shrinkpack.loading.mapping import MappedSplit
 
 Indices = NDArray[np.integer[Any]]
 Shuffle = bool | Literal["shards"]
 
-_DRAWS_AT_ONCE = 1 << 16
+
+class Weights(Protocol):
+    def draw(self, rows: Indices, count: int, rng: np.random.Generator) -> Indices: ...
 
 
 def derive_seed(*parts: object) -> int:
@@ -24,12 +25,12 @@ def derive_seed(*parts: object) -> int:
 
 @dataclass(frozen=True)
 class Order:
-    """`offsets` holds the first row of each shard, then the row count. `weights` has one entry per candidate row."""
+    """`offsets` holds the first row of each shard, then the row count."""
 
     offsets: Indices
     shuffle: Shuffle = False
     indices: Indices | None = None
-    weights: NDArray[np.float64] | None = None
+    weights: "Weights | None" = None
     num_samples: int | None = None
     rank: int = 0
     world_size: int = 1
@@ -63,7 +64,7 @@ class Order:
         dtype = np.int32 if self.offsets[-1] < 2**31 else np.int64
         rows: Indices = np.arange(self.offsets[-1], dtype=dtype) if self.indices is None else self.indices.astype(dtype)
         if self.weights is not None:
-            return self._draw_weighted(rows, self.weights, rng)
+            return self.weights.draw(rows, self.total, rng)
         if self.shuffle == "shards":
             rows.sort()
             shards = np.split(rows, np.searchsorted(rows, self.offsets[1:-1].astype(dtype)))
@@ -73,15 +74,6 @@ class Order:
         if self.shuffle:
             rng.shuffle(rows)
         return rows
-
-    def _draw_weighted(self, rows: Indices, weights: NDArray[np.float64], rng: np.random.Generator) -> Indices:
-        bounds = np.cumsum(weights)
-        bounds /= bounds[-1]
-        drawn = np.empty(self.total, rows.dtype)
-        for start in range(0, self.total, _DRAWS_AT_ONCE):
-            part = drawn[start : start + _DRAWS_AT_ONCE]
-            part[:] = rows[np.searchsorted(bounds, rng.random(len(part)), side="right")]
-        return drawn
 
 
 def as_array(values: object) -> NDArray[Any]:
@@ -112,29 +104,3 @@ def subset(indices: NDArray[Any] | None, count: int) -> Indices | None:
     if len(outside):
         raise UsageError(f"indices holds {outside[0]}, but the split's rows are 0 to {count - 1}.")
     return indices.astype(np.int64)
-
-
-def row_weights(
-    weights: str | NDArray[Any] | None, mapped: MappedSplit, rows: Indices | None
-) -> NDArray[np.float64] | None:
-    """One weight for each of `rows`, or for each row of the split."""
-    if weights is None:
-        return None
-    chosen = slice(None) if rows is None else rows
-    if isinstance(weights, str):
-        if weights != "balanced":
-            raise UsageError(f"weights must be 'balanced' or one number per row, not {weights!r}.")
-        label = mapped.split.fields.get("label")
-        if label is None or not label.is_class_index:
-            raise UsageError("weights='balanced' needs one class per sample. Pass one weight per row instead.")
-        labels = mapped.column("label")[chosen]
-        return 1 / np.bincount(labels)[labels]
-    if weights.shape != (len(mapped),) or weights.dtype.kind not in "biuf":
-        raise UsageError(
-            f"weights must hold one number for each of the split's {len(mapped):,} rows, with or without indices, "
-            f"not {weights.dtype} {weights.shape}."
-        )
-    values = weights[chosen].astype(np.float64)
-    if not np.isfinite(values).all() or (values < 0).any() or not values.any():
-        raise UsageError("weights must be finite and not negative, and at least one chosen row must weigh more than 0.")
-    return values

@@ -2,19 +2,16 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import psutil
 import torch
 
-from shrinkpack.errors import UsageError
+from shrinkpack.errors import UsageError, is_out_of_memory
 from shrinkpack.loading.spans import BlockReader
-
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from shrinkpack.resources import memory_limit
 
 Placement = Literal["device", "host", "disk"]
 PLACEMENTS: tuple[Placement, ...] = get_args(Placement)
@@ -43,10 +40,7 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
 
 def free_on_host() -> int:
     """This process's share of the free memory, within its container's limit."""
-    free = psutil.virtual_memory().available
-    for limit in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # no such file, or "max"
-            free = min(free, max(0, int(Path(limit).read_text()) - psutil.Process().memory_info().rss))
+    free = int(min(psutil.virtual_memory().available, max(0, memory_limit() - psutil.Process().memory_info().rss)))
     return free // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
@@ -58,13 +52,6 @@ def free_on_device(device: torch.device) -> int:
     if device.type == "mps":
         return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
     return 0
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception of its own for this. The CPU and MPS allocators raise RuntimeError."""
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        words in str(error) for words in ("out of memory", "allocate memory", "not enough memory")
-    )
 
 
 class PlacementChoice(NamedTuple):

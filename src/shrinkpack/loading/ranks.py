@@ -1,18 +1,14 @@
-"""Who else is training, and agreeing with them."""
+"""Who else is training, and how to talk to them."""
 
-import warnings
 from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
 
-from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, UsageError, whole_number
-from shrinkpack.loading.mapping import MappedSplit
+from shrinkpack.errors import UsageError, whole_number
 
 T = TypeVar("T")
-
-_ATTEMPTS = 10  # each is lost only to a publish that falls between two ranks' reads
 
 
 class Ranks(NamedTuple):
@@ -43,42 +39,3 @@ class Ranks(NamedTuple):
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():  # NCCL uses the current GPU
             dist.all_gather_object(values, value)
         return values
-
-    def agree(self, mapped: MappedSplit, device: torch.device, *, may_move: bool) -> MappedSplit:
-        """The data that every rank has opened. A publish can come between their openings."""
-        difference = self._compare(mapped, device)
-        if difference and may_move:
-            mapped, difference = self._newest(mapped, device)
-        if difference:
-            raise PackError(f"{difference} Give them one pack, or pass world_size=1 if each is meant to read its own.")
-        return mapped
-
-    def latest(self, mapped: MappedSplit, device: torch.device) -> MappedSplit:
-        """The newest generation once all ranks see it, which on a network disk can take a while. Till then `mapped`."""
-        newest, difference = self._newest(mapped, device)
-        if difference:
-            warnings.warn(f"{difference} All stay where they are for now.", ShrinkpackWarning, stacklevel=3)
-        return mapped if difference else newest
-
-    def _newest(self, mapped: MappedSplit, device: torch.device) -> tuple[MappedSplit, str | None]:
-        for _ in range(_ATTEMPTS):
-            try:
-                mapped = mapped.latest()
-            except (ShrinkpackError, OSError) as error:
-                self.share((None, str(error)), device)  # the others are in `_compare`, and would wait for ever
-                raise
-            if not (difference := self._compare(mapped, device)):
-                break
-        return mapped, difference
-
-    def _compare(self, mapped: MappedSplit, device: torch.device) -> str | None:
-        """How the ranks' data differs. By content, not number: each machine may have a copy with another history."""
-        where = f"{mapped.generation.storage.label}, split '{mapped.name}', generation {mapped.generation.number}"
-        seen: list[tuple[str | None, str]] = self.share((mapped.identity, where), device)
-        for rank, (identity, text) in enumerate(seen):
-            if identity is None:
-                raise PackError(f"Rank {rank} could not open the newest generation. {text}")
-        for rank, (identity, text) in enumerate(seen):
-            if identity != seen[0][0]:
-                return f"The ranks see different data: rank 0 has {seen[0][1]}, and rank {rank} has {text}."
-        return None

@@ -8,9 +8,12 @@ from typing import Any
 from shrinkpack.errors import DataError, UsageError, suggest
 from shrinkpack.options.paths import map_paths
 from shrinkpack.options.record import ALL, OPTIONS
+from shrinkpack.store.pipes import is_pipe, read_pipe
 from shrinkpack.text import decode_text
 
 _MAX_BYTES = 1 << 20
+# The time and memory that tomllib needs grow with the square of a dotted key's length.
+_DEEP_KEY = re.compile(r"""(?<![\w-])(?:(?:[\w-]++|"(?:[^"\\\n]|\\.){0,99}+"|'[^'\n]{0,99}+')[ \t]*+\.[ \t]*+){100}""")
 _PLAIN = str.maketrans({"“": '"', "”": '"', "„": '"', "‘": "'", "’": "'", "\xa0": " "})
 
 
@@ -30,11 +33,16 @@ def read_config(path: str, command: str) -> dict[str, Any]:
 
 def _load(path: str) -> dict[str, Any]:
     try:
-        with Path(path).expanduser().open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
+        if is_pipe(path):
+            data = read_pipe(path, _MAX_BYTES + 1)
+        else:
+            with Path(path).expanduser().open("rb") as file:
+                data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise UsageError(f"{path}: a config file may hold at most 1 MiB. Is this the right file?")
         text = decode_text(data, path)
+        if _DEEP_KEY.search(text.translate(_PLAIN)):
+            raise UsageError(f"{path}: a key has over 100 parts, and no option has over 3. Is this the right file?")
         try:
             return tomllib.loads(text)
         except tomllib.TOMLDecodeError:

@@ -7,6 +7,7 @@ from typing import Any
 
 from shrinkpack.imaging.decoders import IMAGE_EXTENSIONS
 from shrinkpack.store.locations import is_url
+from shrinkpack.store.pipes import is_pipe
 
 LIST_MARK = "@"  # before an --exclude entry that is a file of names rather than a glob
 
@@ -41,12 +42,13 @@ def anchor(name: str, value: Any, folder: str) -> Any:
         return os.path.abspath(joined) if outside or name not in MAYBE_IN_SOURCE else path
 
     if name == "exclude":
-        value = tuple(LIST_MARK + entry if _is_list(os.path.join(folder, entry)) else entry for entry in value)
+        entries = ("/dev/stdin" if entry == "-" else entry for entry in value)
+        value = tuple(LIST_MARK + entry if _is_list(os.path.join(folder, entry)) else entry for entry in entries)
     return map_paths(name, value, join)
 
 
 def _is_list(path: str) -> bool:
-    return os.path.isfile(path) and os.path.splitext(path)[1].lower() not in IMAGE_EXTENSIONS
+    return (os.path.isfile(path) or is_pipe(path)) and os.path.splitext(path)[1].lower() not in IMAGE_EXTENSIONS
 
 
 def is_array(source: Any) -> bool:

@@ -9,12 +9,14 @@ from typing import Any
 
 from shrinkpack.errors import PackError, UsageError
 from shrinkpack.imaging.spec import PixelSpec
-from shrinkpack.options.paths import map_paths
+from shrinkpack.options.paths import LIST_MARK, map_paths
 from shrinkpack.options.record import OPTIONS, Options
 from shrinkpack.options.resolve import flag, parse
 from shrinkpack.store.locations import is_url, redact
+from shrinkpack.store.pipes import is_pipe
 
 IN_MEMORY = "<python object>"  # stands in for what only the calling program had
+_PIPED = "<pipe>"
 
 
 def to_recipe(options: Options) -> dict[str, Any]:
@@ -22,6 +24,8 @@ def to_recipe(options: Options) -> dict[str, Any]:
     pack = os.path.realpath(options.out)
 
     def relative(path: str) -> str:
+        if os.path.isabs(path) and is_pipe(path):
+            return _PIPED
         if os.path.isabs(path) and not is_url(options.out):
             with suppress(ValueError):  # another drive
                 path = os.path.relpath(path, pack).replace(os.sep, "/")
@@ -29,6 +33,7 @@ def to_recipe(options: Options) -> dict[str, Any]:
         return redact(path)
 
     recipe = {name: getattr(options, name) for name, option in OPTIONS.items() if option.remembered}
+    recipe = {name: value for name, value in recipe.items() if value is not None or not OPTIONS[name].recorded_if_set}
     recipe = {name: map_paths(name, value, relative) for name, value in recipe.items()}
     for name in ("labels", "mask", "augment"):
         if not isinstance(recipe[name], str | None):
@@ -60,10 +65,12 @@ def inherit(options: Options, values: Mapping[str, Any]) -> Options:
     """Fill in each option that was not given."""
     taken = {name: value for name, value in values.items() if name not in options.given}
     for name, value in taken.items():
-        if IN_MEMORY in (value.values() if isinstance(value, dict) else [value]):
+        entries = list(value.values()) if isinstance(value, dict) else value if name == "exclude" else [value]
+        if IN_MEMORY in entries or _PIPED in entries or LIST_MARK + _PIPED in entries:
+            what = f"{name}= as a Python object" if IN_MEMORY in entries else f"{flag(name)} from a pipe"
             raise UsageError(
-                f"{redact(options.out)}: the pack was made with {name}= as a Python object, which cannot be "
-                f"remembered. Pass it again, or switch it off with {flag(name)} none."
+                f"{redact(options.out)}: the pack was made with {what}, which cannot be remembered. "
+                f"Pass it again, or switch it off with {flag(name)} none."
             )
     return replace(options, **taken)
 

@@ -15,6 +15,7 @@ class Option(NamedTuple):
     help: str
     remembered: bool  # part of a pack's recipe
     repeats: bool  # the flag may be given several times
+    recorded_if_set: bool = False  # for every option since format 1, so that packs without it keep their manifests
 
 
 ALL = ("scan", "shrink", "pack", "verify", "info", "preview", "pin")
@@ -24,7 +25,7 @@ PLANNERS = ("scan", "pack")
 
 def _group(name: str, commands: tuple[str, ...], *, remembered: bool) -> Any:
     def declare(default: Any, metavar: str, parse: v.Parser, help: str, **changes: Any) -> Any:
-        repeats = parse in (v.texts, v.pairs, v.mapping)
+        repeats = parse in (v.texts, v.pairs, v.storage_options)
         option = Option(commands, name, metavar, parse, help, remembered, repeats)._replace(**changes)
         return field(default=default, metadata={"option": option})
 
@@ -70,11 +71,15 @@ class Options:
         "What a label is: class (an index), multilabel (multi-hot), numeric (float32) or none.")
     label_separator: str | None = _source(None, "TEXT", v.text,
         "What parts the labels in a multilabel cell. Default: | ; or a comma, else spaces.")
+    uncertain: int | None = _source(None, "0|1", v.integer(0, 1),
+        "What -1 becomes in multilabel columns that also have 0 or blanks.", recorded_if_set=True)
     layout: str = _source("auto", "NAME", v.choice("auto", "classes", "flat", "chw", "hwc", "hw", "any"),
         "For a tree: classes or flat. For an array, the axes of a sample: chw, hwc, hw, or any (not an image).")
     include: tuple[str, ...] = _source((), "GLOB", v.texts, "Take only the files that match. May be repeated.")
     exclude: tuple[str, ...] = _source((), "GLOB|FILE", v.texts,
         "Leave out the files that match, or that a file lists. May be repeated.")
+    name_encoding: str | None = _source(None, "NAME", v.encoding,
+        "The encoding of an archive's names where they are not UTF-8, such as cp932 or gbk.", recorded_if_set=True)
     checksum: bool = _source(False, "", v.boolean,
         "Notice changes by content, where times cannot be trusted. Reads every file on every run.")
 
@@ -83,6 +88,9 @@ class Options:
     ignore_index: int = _fields(255, "N", v.integer(-(2**31), 2**31 - 1), "The mask id for padding.")
     mask_colours: str | None = _fields(None, "FILE", v.path,
         "For colour masks: a table with red, green and blue for each id.")
+    mask_orientation: str | None = _fields(None, "HOW", v.choice("upright", "stored"),
+        "Where EXIF turns an image, whether its mask and pairs follow the upright picture or the pixels as stored.",
+        recorded_if_set=True)
     pair: dict[str, Any] | None = _fields(None, "NAME=PATH", v.pairs,
         "A further folder or array, aligned with the images. May be repeated.")
     raw: str | None = _fields(None, "DTYPE:SHAPE", v.raw, "SRC is a raw memory map, such as float32:30316x1x160x392.")
@@ -154,18 +162,21 @@ class Options:
         "For bad files: fail (list them all and publish nothing) or skip.", remembered=True)
     max_errors: int | str | None = _run(None, "N|P%", v.budget,
         "With --on-error skip, fail beyond this many bad files.", remembered=True)
+    max_loss: str | None = _run(None, "P%", v.percentage,
+        "Refuse to publish if more of any split is gone. Default: refuse if half of all samples are.",
+        commands=("shrink", "pack"), remembered=True, recorded_if_set=True)
     max_pixels: int = _run(500_000_000, "N", v.integer(1), "Refuse larger images.", remembered=True)
     timeout: float = _run(120.0, "SECONDS", v.seconds, "Give up on a file, or a silent cluster, after this long.",
         commands=(*READERS, "verify"))
     wait: bool = _run(False, "", v.boolean, "Wait for another run's lock instead of exiting 75.",
         commands=("shrink", "pack", "pin"))
-    force: bool = _run(False, "", v.boolean, "Go on although the source has lost most of its files.",
+    force: bool = _run(False, "", v.boolean, "Go on although the source has lost more than is allowed.",
         commands=("shrink", "pack"))
-    storage_options: dict[str, Any] | None = _run(None, "KEY=VALUE", v.mapping,
+    storage_options: dict[str, Any] | None = _run(None, "KEY=VALUE", v.storage_options,
         "An fsspec option for URLs, such as endpoint_url=... May be repeated. Never recorded.", commands=ALL)
 
     json: bool = _output(False, "", v.boolean, "Print one JSON object, on failure too.")
-    quiet: bool = _output(False, "", v.boolean, "Print nothing on success.")
+    quiet: bool = _output(False, "", v.boolean, "Print nothing on success, except warnings that data is gone.")
     config: str | None = _output(None, "FILE.toml", v.path, "Read options from this file. Flags win.")
     # fmt: on
 

@@ -3,11 +3,14 @@
 They raise ValueError with what was expected.
 """
 
+import codecs
+import json
 import math
 import numbers
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from shrinkpack.errors import suggest
@@ -109,6 +112,25 @@ def mapping(value: Any) -> dict[str, Any]:
     return {name.strip(): rest.strip() for name, _, rest in entries}
 
 
+def storage_options(value: Any) -> dict[str, Any]:
+    """A flag can give only text, which fsspec would take for true. Names and secrets stay text, even if all digits."""
+    entries = mapping(value)
+    for name, entry in entries.items() if not isinstance(value, Mapping) else ():
+        with suppress(ValueError, RecursionError):
+            if entry.lower() in ("true", "false") or not re.search("key|secret|token|pass|user|name|profile", name):
+                entries[name] = json.loads(entry if entry.startswith("{") else entry.lower())
+    return entries
+
+
+def encoding(value: Any) -> str:
+    try:
+        if b"a/0.png".decode(name := codecs.lookup(text(value)).name) == "a/0.png":
+            return name
+    except (LookupError, UnicodeError):
+        pass
+    raise ValueError("expected the name of an encoding, such as cp932, gbk, euc-kr or cp866")
+
+
 def pairs(value: Any) -> dict[str, Any]:
     entries = mapping(value)
     for name in entries:
@@ -191,6 +213,14 @@ def budget(value: Any) -> int | str:
     if re.fullmatch(r"\d{1,18}", word, re.ASCII):
         return int(word)
     raise ValueError("expected a count such as 10, or a percentage such as 0.5%")
+
+
+def percentage(value: Any) -> str:
+    """With its sign, since a bare 0.1 could mean a tenth or a thousandth."""
+    with suppress(ValueError):
+        if isinstance(share := budget("0%" if str(value).strip() == "0" else value), str):
+            return share
+    raise ValueError("expected a percentage with its sign, such as 5%")
 
 
 def raw(value: Any) -> str:

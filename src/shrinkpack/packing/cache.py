@@ -11,6 +11,7 @@ from shrinkpack.errors import PackError
 from shrinkpack.fields import Field
 from shrinkpack.inventory import Sample
 from shrinkpack.packing import spool
+from shrinkpack.packing.aliases import Aliases
 from shrinkpack.packing.recipe import LabelEncoder, Recipe
 from shrinkpack.packing.sharding import ShardPlan
 from shrinkpack.store.blobs import RowFacts, incomplete, read_facts, read_sound
@@ -53,11 +54,14 @@ class RowCache:
         self.damaged: set[Blob] = set()
         self._checked: set[Blob] = set()
         self._storage = storage
+        self.aliases = Aliases(storage)
+        self.old_keys: dict[str, tuple[str, bytes]] = {}  # the split and the key of those that changed or were removed
 
     def take_pack(self, samples: Sequence[Sample], recipe: Recipe) -> None:
         """Take the rows of the pack as it is, and note how these samples differ from its own."""
         if manifest := recipe.settings.previous:
-            self.changes = _find_changes(samples, self._take_shards(manifest), recipe.labels)
+            self.aliases.apply(samples)
+            self.changes, self.old_keys = _find_changes(samples, self._take_shards(manifest), recipe.labels)
             self._discard(incomplete(self._storage, manifest))
 
     def _take_shards(self, manifest: Manifest) -> Iterator[tuple[str, RowFacts]]:
@@ -86,8 +90,13 @@ class RowCache:
                     if key in wanted:
                         warnings.add(wanted.pop(key), record.oddities)
                         self.add(key, (name, record.offset, record.shapes))
-        if tidy and self._storage.is_local:
+        if tidy and self._storage.is_locked:
             self._storage.delete(name for name in names if name not in self.spools and not name.endswith(_JOURNAL))
+
+    def gone(self, samples: Sequence[Sample]) -> Counter[str]:
+        """How many of the pack's samples, by split, are not among these under their own id or under another."""
+        present = {mark for sample in samples for mark in (sample.id, sample.key)} if self.old_keys else set()
+        return Counter(split for id, (split, key) in self.old_keys.items() if present.isdisjoint((id, key)))
 
     def add(self, key: bytes, spooled: tuple[str, int, spool.RowShapes]) -> None:
         self.spools.add(spooled[0])
@@ -163,20 +172,24 @@ class _ChecksumJob(Job):
 
 def _find_changes(
     samples: Sequence[Sample], packed: Iterable[tuple[str, RowFacts]], encoder: LabelEncoder
-) -> dict[str, list[str]]:
-    """The ids that are new, changed, relabelled, moved or removed."""
+) -> tuple[dict[str, list[str]], dict[str, tuple[str, bytes]]]:
+    """The ids that are new, changed, relabelled, moved or removed. Then the old split and key of those that lost it."""
+    old_keys = {}
     unseen = {sample.id: sample for sample in samples}
     changes: dict[str, list[str]] = {how: [] for how in ("new", "changed", "relabelled", "moved", "removed")}
     for split, rows in packed:
         found = [(row, sample) for row, id in enumerate(rows.ids) if (sample := unseen.pop(id, None))]
-        changes["removed"] += Counter(rows.ids) - Counter(sample.id for _, sample in found)
         keys = bytes.fromhex(rows.keys)
+        for row in set(range(len(rows.ids))).difference(row for row, _ in found):
+            changes["removed"].append(rows.ids[row])
+            old_keys[rows.ids[row]] = split, keys[row * KEY_BYTES : (row + 1) * KEY_BYTES]
         for (row, sample), mark in zip(found, encoder.marks([sample for _, sample in found]), strict=True):
-            if sample.key != keys[row * KEY_BYTES : (row + 1) * KEY_BYTES]:
+            if sample.key != (key := keys[row * KEY_BYTES : (row + 1) * KEY_BYTES]):
                 changes["changed"].append(sample.id)
+                old_keys[sample.id] = split, key
             if mark != rows.labels[row] or sample.group != (rows.groups[row] if rows.groups else None):
                 changes["relabelled"].append(sample.id)
             if sample.split != split:
                 changes["moved"].append(sample.id)
     changes["new"] = list(unseen)
-    return {kind: sorted(ids) for kind, ids in changes.items() if ids}
+    return {kind: sorted(ids) for kind, ids in changes.items() if ids}, old_keys

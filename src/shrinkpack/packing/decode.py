@@ -8,6 +8,8 @@ import numpy as np
 
 from shrinkpack.errors import DataError, Failure, UsageError
 from shrinkpack.fields import row_bytes
+from shrinkpack.imaging.masks import summarise_ids
+from shrinkpack.imaging.spec import MaskIds
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.packing import spool
@@ -19,13 +21,16 @@ from shrinkpack.packing.recipe import SplitRecipe, SplitRecipes
 from shrinkpack.packing.shapes import common_fields
 from shrinkpack.packing.sharding import position
 from shrinkpack.results import Progress
+from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.publish import MarkerFile
+from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers.executor import Executor, Heartbeat, chunked
 from shrinkpack.workers.jobs import DecodedSample, SampleJob
 from shrinkpack.workers.warnings import DecodeWarnings, Oddities, find_oddities
 
 _LARGE_ROW = 256 << 10
+_USUAL_MASKS = 256
 
 Copies = list[list[np.ndarray]]  # for each copy of a sample, the array of each field
 
@@ -56,6 +61,23 @@ def decode_samples(
                 warnings.add(sample.id, result[1])
             advance(1)
     return failures
+
+
+def add_usual_masks(warnings: DecodeWarnings, storage: Storage, plan: PackPlan, cache: RowCache) -> None:
+    """Show the summary some masks that the pack already holds, since a few new ones are odd only beside those."""
+    old = next(iter(cache.shards.values()), None)
+    if not old or len(cache.old_keys) * 2 > len(plan.inventory.samples):  # most are made anew, perhaps otherwise
+        return
+    fields = old.clean_fields or old.fields
+    for name in (name for name, field in fields.items() if field.is_mask):
+        if (content := read_sound(storage, old.base[0])) is not None:
+            is_padded = plan.recipe.settings.options.fit == "pad"
+            for mask in shard_arrays(content, fields, old.shard.count)[name][:_USUAL_MASKS]:
+                ids = summarise_ids(mask, {}).ids
+                warnings.masks.add(
+                    None,
+                    MaskIds(tuple(id for id in ids if not is_padded or id != plan.inventory.mask_spec.ignore_index)),
+                )
 
 
 def _likely_bytes(plan: PackPlan) -> int:

@@ -9,6 +9,7 @@ from hashlib import blake2b
 
 from shrinkpack.digests import KEY_BYTES, digest, record
 from shrinkpack.fields import Field
+from shrinkpack.imaging.decoders import REVISIONS
 from shrinkpack.imaging.spec import DECODER_VERSION, MaskSpec, PixelSpec
 from shrinkpack.inventory import Sample, as_bytes, base_name
 
@@ -20,8 +21,16 @@ def set_keys(samples: Iterable[Sample], done_to_them: object, *, by_id: bool = F
     """
     start = digest(DECODER_VERSION, done_to_them).encode()
     for sample in samples:
-        files = b"\0".join([as_bytes(base_name(file.path)) + b"\0" + file.stamp for file in sample.files])
+        files = b"\0".join(
+            [as_bytes(base_name(file.path)) + b"\0" + file.stamp + _revision(file.path) for file in sample.files]
+        )
         sample.key = blake2b(start + files + (as_bytes(sample.id) if by_id else b""), digest_size=KEY_BYTES).digest()
+
+
+def _revision(path: str) -> bytes:
+    """That of the decoder that its extension stands for, since planning opens no file."""
+    revision = REVISIONS.get(path[path.rfind(".") :].lower())
+    return b"revision %d" % revision if revision else b""
 
 
 def pixels_record(spec: PixelSpec) -> str:

@@ -1,22 +1,31 @@
-"""When a run must refuse: too many bad files, too great a loss, too little space, or an OUT that is its own SRC."""
+"""When a run must refuse: too many bad files, too little space, or an OUT that is its own SRC."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 
-from shrinkpack.errors import DataError, Skip, StorageError, UsageError
+from shrinkpack.errors import DataError, Skip, StorageError, UsageError, some
 from shrinkpack.inventory import Inventory
 from shrinkpack.options import Options
 from shrinkpack.store.locations import is_url, redact
 from shrinkpack.store.storage import Storage
+from shrinkpack.text import printable
 
 _MOST_IN_MESSAGE = 1000
+_MAX_SAMPLE_BYTES = 1 << 30
 
 
-def check_counts(inventory: Inventory, held: int, options: Options, *, is_decoded: bool = True) -> None:
-    """`held` is the number of samples in the output. Before decoding, bad files wait, so that one error lists all."""
+def check_counts(inventory: Inventory, options: Options, *, is_decoded: bool = True) -> None:
+    """Before decoding, bad files wait, so that one error lists them all."""
+    inventory.check_account()
     if is_decoded or not inventory.samples:
         _check_budget(inventory.skipped, len(inventory.samples), options)
-    check_loss(len(inventory.samples), held, options)
+
+
+def names_an_option(reason: str) -> bool:
+    """Whether the reason for skipping a sample goes on to say which option would save it."""
+    return ". " in reason and re.search(r"(?:^| )--[a-z]", reason) is not None
 
 
 def _check_budget(skipped: Sequence[Skip], good: int, options: Options) -> None:
@@ -26,6 +35,8 @@ def _check_budget(skipped: Sequence[Skip], good: int, options: Options) -> None:
     limit = total if budget is None else float(budget[:-1]) * total / 100 if isinstance(budget, str) else budget
     if not good:
         remedy = "That leaves nothing to write. Put them right" if skipped else "No sample is left. Check the filters"
+    elif options.on_error == "fail" and len(skipped) > total / 100 and all(names_an_option(s.reason) for s in skipped):
+        remedy = "Nothing was written"  # to skip so many would lose what an option can save, perhaps a whole class
     elif skipped and options.on_error == "fail":
         remedy = f"Replace or remove {'it' if len(skipped) == 1 else 'them'}, or pass --on-error skip"
     elif len(skipped) > limit:
@@ -33,20 +44,19 @@ def _check_budget(skipped: Sequence[Skip], good: int, options: Options) -> None:
     else:
         return
     skipped = sorted(skipped)
-    lines = [f"  {path}: {reason}." for path, reason in skipped[:_MOST_IN_MESSAGE]]
-    if len(skipped) > _MOST_IN_MESSAGE:
-        lines.append(f"  ... and {len(skipped) - _MOST_IN_MESSAGE:,} more, which --json lists.")
+    alike = defaultdict(list)  # those that one option would mend share a line
+    for path, reason in skipped:
+        alike[reason, "" if names_an_option(reason) else path].append(path)
+    lines = [printable(f"  {some(paths)}: {reason}.") for (reason, _), paths in alike.items()]
+    if len(lines) > _MOST_IN_MESSAGE:
+        lines[_MOST_IN_MESSAGE:] = [f"  ... and {len(lines) - _MOST_IN_MESSAGE:,} more, which --json lists."]
     heading = [f"{len(skipped):,} of {total:,} samples cannot be used:"] if skipped else []
     raise DataError("\n".join([*heading, *lines, f"{remedy}."]), skipped)
 
 
-def check_loss(count: int, before: int, options: Options) -> None:
-    """An unmounted disk must not empty a good pack or tree."""
-    if count * 2 < before and not options.force:
-        raise DataError(
-            f"The source gives {count:,} samples, and the output holds {before:,}, so it was left as it is. "
-            "Check that the source's disk is mounted. If the loss is meant, pass --force."
-        )
+def check_sample_bytes(taken: int) -> None:
+    if taken > _MAX_SAMPLE_BYTES:
+        raise DataError(f"One sample would take {taken:,} bytes, and the limit is 1 GiB. Pass a smaller --size.")
 
 
 def keep_apart(options: Options) -> None:

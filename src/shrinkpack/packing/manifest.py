@@ -5,18 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from shrinkpack.errors import DataError, Failure, Problem, UsageError
+from shrinkpack.errors import DataError, Failure, PackError, Problem, UsageError
 from shrinkpack.fields import Field
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Sample
 from shrinkpack.options.recipe import pixel_spec_from_json
+from shrinkpack.packing.aliases import FAILS, differ_only_in_keys
 from shrinkpack.packing.cache import CachedShard, RowCache
 from shrinkpack.packing.plan import PackPlan
 from shrinkpack.packing.settings import note_up_to_date
 from shrinkpack.packing.sharding import position
 from shrinkpack.packing.statistics import Moments, MomentsJob, combine_moments
 from shrinkpack.results import Progress
-from shrinkpack.store.blobs import Skipped, read_sound, write_blob
+from shrinkpack.store.blobs import Skipped, read_skipped, read_sound, write_blob
 from shrinkpack.store.manifest import Blob, Manifest, Split, Stats
 from shrinkpack.store.publish import Head, next_generation, publish
 from shrinkpack.store.storage import Storage
@@ -130,12 +131,39 @@ def write_skipped(storage: Storage, plan: PackPlan, failures: Sequence[tuple[Sam
     return write_blob(storage, "skipped", [skipped.to_bytes()], sound)
 
 
+def is_only_touched(
+    storage: Storage, plan: PackPlan, cache: RowCache, manifest: Manifest, failures: Sequence[tuple[Sample, Failure]]
+) -> bool:
+    """Whether the files that changed gave the rows that the pack has. If so, their new keys become aliases."""
+    old = plan.recipe.settings.previous
+    if (
+        not old
+        or old.is_altered
+        or plan.damaged
+        or plan.changes.keys() - {"changed"}
+        or not differ_only_in_keys(old, manifest)
+    ):
+        return False
+    try:
+        before, after = (read_skipped(storage, each.skipped) for each in (old, manifest))
+    except PackError:
+        return False
+    touched = {s.key: cache.old_keys[s.id][1] for s in plan.inventory.samples if s.id in cache.old_keys}
+    if (before.samples, before.retry) != (after.samples, after.retry) or any(
+        cache.rows[new][2] != cache.rows[key][2] for new, key in touched.items()
+    ):
+        return False
+    failed = {sample.key: FAILS for sample, _ in failures if old.skipped != manifest.skipped}
+    cache.aliases.in_use |= touched | failed
+    return bool(touched or failed)
+
+
 def publish_manifest(storage: Storage, head: Head, manifest: Manifest, state: str) -> Manifest:
     """Returns the manifest that is now current: the old one, if nothing but the source's state is new."""
     manifest = replace(manifest, state=state)
     if old := head.manifest:
         stamps = {name: getattr(old, name) for name in ("generation", "created", "tool_version", "state")}
-        if replace(manifest, **stamps).to_bytes() == old.to_bytes():
+        if replace(manifest, **stamps).to_bytes() == old.to_bytes() and not old.is_altered:
             note_up_to_date(storage, old, manifest.state)
             return old
     manifest = replace(manifest, generation=next_generation(storage, head))

@@ -13,6 +13,7 @@ from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Header
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
+from shrinkpack.packing.aliases import FAILS
 from shrinkpack.packing.cache import RowCache
 from shrinkpack.packing.recipe import Recipe
 from shrinkpack.packing.settings import changed_options
@@ -75,7 +76,9 @@ class PackPlan:
 
     def bytes_of(self, shards: Iterable[ShardPlan]) -> int:
         """About how much their files take."""
-        return sum(shard.nbytes * self.recipe.splits.of(shard.split).stored_copies for shard in shards)
+        return sum(
+            len(shard.samples) * self.recipe.splits.of(shard.split).stored_bytes(shard.fields) for shard in shards
+        )
 
     def reasons(self) -> list[str]:
         """Why there is work, in words."""
@@ -138,10 +141,10 @@ def in_words(changes: dict[str, list[str]]) -> list[str]:
     return [f"{len(ids):,} {_PHRASES[kind]}: {some(ids, 3)}" for kind, ids in changes.items()]
 
 
-def leave_out_skipped(inventory: Inventory, storage: Storage, previous: Manifest | None) -> None:
+def leave_out_skipped(inventory: Inventory, storage: Storage, previous: Manifest | None, cache: RowCache) -> None:
     """For planning without decoding: what the pack skipped, and has not changed since, would fail again."""
     with suppress(PackError):
         before = read_skipped(storage, previous.skipped if previous else None)
-        keys = set(before.keys)
+        keys = {*before.keys, *(key.hex() for key, old in cache.aliases.in_use.items() if old == FAILS)}
         again = {sample.id for sample in inventory.samples if sample.key.hex() in keys} if keys else set()
         inventory.skip({path: reason for path, reason in before.samples if path in again})

@@ -16,12 +16,13 @@ import numpy as np
 
 from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, UsageError, some
-from shrinkpack.fields import Field, Kind, Size
+from shrinkpack.fields import ITEM_BYTES, Field, Kind, Size, row_bytes
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
 from shrinkpack.packing.keys import mask_record, pixels_record, set_keys
+from shrinkpack.packing.limits import check_sample_bytes
 from shrinkpack.packing.settings import PackSettings
 
 
@@ -88,10 +89,6 @@ def _carry_classes(inventory: Inventory, settings: PackSettings) -> list[str]:
         )
     if new:
         inventory.warn("new_class", (), f"New classes are appended, from index {len(old)} on: {some(new)}.")
-    if gone := sorted(known.difference(found)):
-        inventory.warn(
-            "empty_class", (), f"These classes are gone, but keep their indices until --fresh: {some(gone)}."
-        )
     return classes
 
 
@@ -146,6 +143,19 @@ class SplitRecipe:
         """How many files hold each row."""
         return self.late.copies + 1 if self.late else self.decoded_copies
 
+    def baked_bytes(self, fields: Mapping[str, Field]) -> int:
+        """Of one row of one copy, given the fields as decoded."""
+        late = self.late
+        return row_bytes(
+            {n: f.resized(late.output_size(f.size) or f.size) if late and f.has_size else f for n, f in fields.items()}
+        )
+
+    def stored_bytes(self, fields: Mapping[str, Field]) -> int:
+        """Of one row in all its files."""
+        return row_bytes(fields) * self.decoded_copies + (
+            self.baked_bytes(fields) * self.late.copies if self.late else 0
+        )
+
     @property
     def in_process(self) -> bool:
         return any(baking and not isinstance(baking.augment, str) for baking in (self.early, self.late))
@@ -171,19 +181,17 @@ class Recipe:
 
 def make_recipe(settings: PackSettings, inventory: Inventory) -> Recipe:
     """Also gives each sample its key. The inventory must have a sample."""
-    options, previous = settings.options, settings.previous
+    options = settings.options
     labels = LabelEncoder(inventory, settings)
     recipes = choose_split_recipes(options, pixel_spec(options, inventory), inventory.mask_spec.ignore_index)
     splits = inventory.by_split()
     if options.augment is not None and "train" not in splits:
         raise UsageError("--augment bakes the train split, and this source has none. Pass --augment none.")
-    if previous and previous.recipe.get("split") == settings.recipe["split"]:
-        for name in previous.splits.keys() - splits.keys():
-            inventory.warn("lost_split", (), f"The split {name} is gone. Check that its folder is mounted.")
     masks = mask_record(inventory.mask_spec) if Kind.MASK in inventory.kinds.values() else None
     for name, samples in splits.items():
         spec, early = recipes.of(name).spec, recipes.of(name).early
-        set_keys(samples, (pixels_record(spec), inventory.kinds, masks, early and early.key), by_id=early is not None)
+        done = (pixels_record(spec), inventory.kinds, masks, early and early.key)
+        set_keys(samples, (*done, "turned") if options.mask_orientation == "stored" else done, by_id=early is not None)
     return Recipe(settings, recipes, labels)
 
 
@@ -201,7 +209,9 @@ def choose_split_recipes(options: Options, spec: PixelSpec, ignore_index: int) -
     size = spec.size if options.clean_size else None
     baking = Baking(options.augment, identity, options.copies, int(options.seed), size, ignore_index)
     if train_spec.size:
-        replace(baking, size=None).output_size(train_spec.size)  # raises now if a transform does not fit
+        compose.most_pixels(train_spec.size)  # raises now if a transform does not fit
+    else:
+        compose.most_pixels((1, 1), is_least=True)
     crop = None if spec.size else _fixed_output(baking)
     keep_clean = options.keep_clean
     if keep_clean is None:
@@ -231,6 +241,9 @@ def pixel_spec(options: Options, inventory: Inventory) -> PixelSpec:
     done = inventory.history[-1] if inventory.history else None
     gives_arrays = all(reader.gives_arrays for reader in inventory.readers.values())
     spec = options.pixel_spec("keep" if gives_arrays else done.dtype if done else "uint8")
+    for size in filter(None, (options.size, options.clean_size)):
+        channels = 3 if spec.channels == "3" or (options.command == "shrink" and spec.channels != "1") else 1
+        check_sample_bytes(channels * size[0] * size[1] * ITEM_BYTES.get(spec.dtype, 1))
     if done and spec.range == done.range:
         spec = spec._replace(range=None)
     if inventory.kinds.get("image") is Kind.ARRAY and spec._replace(filter="bilinear") != PixelSpec(dtype="keep"):

@@ -11,8 +11,9 @@ from typing import Any
 
 from shrinkpack.digests import digest, record
 from shrinkpack.errors import PackError, UsageError
+from shrinkpack.imaging.decoders import REVISIONS
 from shrinkpack.imaging.spec import DECODER_VERSION
-from shrinkpack.options import Options, flag
+from shrinkpack.options import OPTIONS, Options, flag
 from shrinkpack.options.recipe import IN_MEMORY, from_recipe, inherit, pixel_spec_from_json, to_recipe
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
@@ -22,6 +23,9 @@ from shrinkpack.store.manifest import Manifest, read_manifest
 from shrinkpack.store.storage import PRIVATE, WORK, Storage
 
 _SEED_FILE = f"{WORK}/seed"
+_READING_REVISION = (
+    1  # raise it when the same source would give other samples or labels, so that packs are planned anew
+)
 
 _BAKING = ("copies", "seed", "clean_size", "keep_clean")
 # Giving one of these replaces the inherited others, which it would contradict.
@@ -44,6 +48,10 @@ class PackSettings:
     model: Manifest | None  # whose classes, channel count and statistics carry over
     recipe: dict[str, Any]
 
+    def has_changed(self, name: str) -> bool:
+        """Whether the pack remembers another value of this option."""
+        return self.previous is not None and self.previous.recipe.get(name) != self.recipe.get(name)
+
     def state(self, source: Source) -> str:
         """While this stays the same there is nothing to do. Empty if that cannot be known."""
         of_source = source.state()
@@ -53,7 +61,9 @@ class PackSettings:
         if self.model and self.options.like:
             stats = {name: record("Stats", mean=each.mean, std=each.std) for name, each in self.model.stats.items()}
             like = self.model.classes, stats
-        return digest(DECODER_VERSION, of_source, json.dumps(self.recipe, sort_keys=True), like)
+        return digest(
+            DECODER_VERSION, REVISIONS, _READING_REVISION, of_source, json.dumps(self.recipe, sort_keys=True), like
+        )
 
 
 def resolve_settings(options: Options, previous: Manifest | None, storage: Storage) -> PackSettings:
@@ -101,8 +111,7 @@ def _options_like(model: Manifest) -> dict[str, Any]:
 def changed_options(settings: PackSettings) -> list[str]:
     if not settings.previous:
         return ["there is no pack yet"]
-    old = settings.previous.recipe
-    names = [flag(name) for name, value in settings.recipe.items() if old.get(name, value) != value]
+    names = [flag(name) for name in OPTIONS if settings.has_changed(name)]
     return [f"other options: {', '.join(names)}"] if names else []
 
 

@@ -9,13 +9,12 @@ from shrinkpack.errors import DataError, some
 from shrinkpack.fields import Field, Kind, row_bytes
 from shrinkpack.imaging.spec import Header
 from shrinkpack.inventory import Inventory
+from shrinkpack.packing.limits import check_sample_bytes
 from shrinkpack.packing.recipe import Recipe, SplitRecipe
 from shrinkpack.packing.settings import PackSettings
 from shrinkpack.packing.spool import RowShapes
 
 T = TypeVar("T")
-
-_MAX_SAMPLE_BYTES = 1 << 30
 
 
 class ShapeExample(NamedTuple):
@@ -60,8 +59,7 @@ def common_fields(
             size = _only(sizes, "sizes", "--size, such as --size 32")
             of_split[name] = Field(kind, dtype, (*channels, *size))
     for of_split in fields.values():
-        if (taken := row_bytes(of_split)) > _MAX_SAMPLE_BYTES:
-            raise DataError(f"One sample would take {taken:,} bytes, and the limit is 1 GiB. Pass a smaller --size.")
+        check_sample_bytes(row_bytes(of_split))
     return fields
 
 

@@ -11,6 +11,7 @@ from shrinkpack.fields import Field, row_bytes
 from shrinkpack.inventory import Sample, as_bytes
 from shrinkpack.packing.keys import field_records
 from shrinkpack.packing.recipe import LabelEncoder, SplitRecipe
+from shrinkpack.store.shard import MAX_SHARD_BYTES
 
 SHARD_ROWS = 8192
 SHARD_BYTES = 256 << 20
@@ -44,9 +45,12 @@ def plan_split(
 ) -> Iterator[ShardPlan]:
     fields = fields | ({"label": encoder.field} if encoder.field else {})
     capacity = min(SHARD_ROWS, max(SHARD_BYTES // (row_bytes(fields) * split_recipe.decoded_copies), 1))
+    baked = split_recipe.baked_bytes(fields)
     for run in [samples] if keeps_order else _buckets(samples, capacity):
         # A bucket holds about `capacity`. Chance can overfill one when rows are so large that few fit.
         step = capacity if keeps_order or len(run) > 2 * capacity else len(run)
+        if min(step, len(run)) * baked > MAX_SHARD_BYTES:  # only then, since other shards must keep their bytes
+            step = max(SHARD_BYTES // baked, 1)
         for start in range(0, len(run), step):
             rows = run[start : start + step]
             facts = [sample.id for sample in rows], [sample.group for sample in rows]

@@ -24,7 +24,7 @@ from shrinkpack.store.publish import MarkerFile, clear_work
 from shrinkpack.store.storage import Stat, Storage
 from shrinkpack.workers import open_executor
 from shrinkpack.workers.executor import Heartbeat, chunked
-from shrinkpack.workers.jobs import SampleJob
+from shrinkpack.workers.jobs import SampleJob, failure_of
 from shrinkpack.workers.warnings import DecodeWarnings, Oddities, find_oddities
 
 _CHECKPOINT_SECONDS = 3
@@ -59,7 +59,8 @@ def _label_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:
         label: Any = sample.label
         cells = {"class": [label], "numeric": label}.get(inventory.target) or [separator.join(label or ())]
         row.update(zip(columns, cells, strict=False))
-        row.update((fact, getattr(sample, fact)) for fact in ("split", "group") if fact in inventory.beyond_folders)
+        facts = {"split": sample.split, "group": sample.split_key if sample.group is None else sample.group}
+        row.update((fact, value) for fact, value in facts.items() if fact in inventory.beyond_folders)
         lines.append(json.dumps(row) + "\n")
     return "".join(lines).encode()
 
@@ -135,7 +136,11 @@ class ShrinkJob(SampleJob):
             if isinstance(decoded, Failure):
                 results.append(decoded)
                 continue
-            data = encode(decoded.arrays["image"], self._format, self._quality)  # type: ignore[arg-type]
+            try:
+                data = encode(decoded.arrays["image"], self._format, self._quality)  # type: ignore[arg-type]
+            except Exception as error:
+                results.append(failure_of(error))
+                continue
             storage.write(name, [data], durable=False)  # a file that a power cut empties is noticed, and made again
             results.append((storage.stat(name), digest(data), find_oddities(decoded.header, decoded.notes, self._spec)))
         return results
@@ -231,7 +236,7 @@ class ShrunkTree:
             self._inventory,
             self._index.outputs,
             MarkerFile(self._storage),
-            DecodeWarnings(),
+            DecodeWarnings(self._inventory),
         )
         self._save(self._index)
         due = time.monotonic() + _CHECKPOINT_SECONDS

@@ -5,7 +5,7 @@ import os
 import struct
 import time
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -100,7 +100,7 @@ def _record_at(content: memoryview, offset: int) -> tuple[bytes, memoryview, mem
     return key, body[:facts_length], body[facts_length:]
 
 
-@cache
+@lru_cache(1024)
 def _parse_facts(facts: bytes) -> tuple[RowShapes, Oddities | None]:
     shapes, oddities = json.loads(facts)
-    return shapes_from_json(shapes), Oddities(tuple(oddities[0]), oddities[1]) if oddities else None
+    return shapes_from_json(shapes), Oddities.from_json(oddities) if oddities else None

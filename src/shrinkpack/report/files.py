@@ -1,15 +1,18 @@
 """The files that `scan` and `preview` leave behind: where they may go, and the list for `pack --exclude`."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from shrinkpack.audit.result import KINDS
-from shrinkpack.errors import Problem, StorageError, UsageError
+from shrinkpack.errors import Problem, StorageError, UsageError, some
 from shrinkpack.imaging.decoders import IMAGE_EXTENSIONS
 from shrinkpack.options import Options, flag
 from shrinkpack.options.paths import LIST_MARK
+from shrinkpack.sources.file_lists import as_line
 from shrinkpack.store.locations import is_url, redact
+from shrinkpack.text import printable
 
 _HEAD = """\
 # Samples to leave out, found by shrinkpack scan. Pass this file to pack --exclude.
@@ -46,12 +49,24 @@ def write_output(path: Path, data: bytes) -> None:
         raise StorageError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
 
 
-def findings_list(by_kind: Mapping[str, Sequence[Problem]], surplus: Mapping[str, str]) -> bytes:
-    """`surplus` gives, for each copy that can go, the id of the one that stays."""
-    return "".join(f"{line}\n" for line in _lines(by_kind, surplus)).encode("utf-8", "surrogateescape")
+def write_findings(
+    path: Path, by_kind: Mapping[str, Sequence[Problem]], surplus: Mapping[str, str], held_out: Mapping[str, str]
+) -> list[Problem]:
+    """`surplus` gives, for each copy that can go, the id of the one that stays. `held_out` gives splits, by id.
+
+    Returns a warning if the list drops held-out samples, since scores can then not be compared with earlier ones.
+    """
+    spared = {copy for copy, kept in surplus.items() if copy in held_out and held_out[copy] == held_out.get(kept)}
+    write_output(path, "".join(f"{line}\n" for line in _lines(by_kind, surplus, spared)).encode())
+    useless = {id for kind in _USELESS for problem in by_kind.get(kind, ()) for id in problem.paths}
+    if not (dropped := sorted(held_out.keys() & (useless | (surplus.keys() - spared)))):
+        return []
+    counts = some(f"{count:,} of {split}" for split, count in Counter(map(held_out.get, dropped)).items())
+    message = f"{path} leaves out held-out samples ({counts}): {some(dropped, 3)}. Delete their lines to keep them."
+    return [Problem("held_out_dropped", tuple(dropped), message)]
 
 
-def _lines(by_kind: Mapping[str, Sequence[Problem]], surplus: Mapping[str, str]) -> Iterator[str]:
+def _lines(by_kind: Mapping[str, Sequence[Problem]], surplus: Mapping[str, str], spared: set[str]) -> Iterator[str]:
     yield _HEAD
     listed = set(surplus)
     for kind in (kind for kind in _USELESS if kind in by_kind):
@@ -59,7 +74,7 @@ def _lines(by_kind: Mapping[str, Sequence[Problem]], surplus: Mapping[str, str])
         for problem in by_kind[kind]:
             if kind == "unreadable":
                 yield _comment(problem.message)
-            yield from map(_entry, problem.paths)
+            yield from map(as_line, problem.paths)
             listed.update(problem.paths)
 
     conflicts = {path: problem.message for problem in by_kind.get("label_conflict", ()) for path in problem.paths}
@@ -70,19 +85,15 @@ def _lines(by_kind: Mapping[str, Sequence[Problem]], surplus: Mapping[str, str])
             if kept in conflicts:
                 yield _comment(conflicts[kept])
         previous = kept
-        yield _entry(copy)
+        if copy in spared:
+            yield '# This one is held out too, so it stays in, unless you remove the "# " before it.'
+        yield _comment(as_line(copy)) if copy in spared else as_line(copy)
 
     for kind in _DOUBTFUL:
         if paths := [path for problem in by_kind.get(kind, ()) for path in problem.paths if path not in listed]:
             yield f'\n# {KINDS[kind]}. These stay in, unless you remove the "# " before them.'
-            yield from (_comment(_entry(path)) for path in paths)
-
-
-def _entry(id: str) -> str:
-    if "\n" in id or "\r" in id:
-        return _comment(f"A line cannot hold this name, so rename the file or exclude it by a glob: {id}")
-    return f"./{id}" if id.startswith("#") else id
+            yield from (_comment(as_line(path)) for path in paths)
 
 
 def _comment(text: str) -> str:
-    return "# " + text.replace("\n", "\\n").replace("\r", "\\r")
+    return f"# {printable(text)}"

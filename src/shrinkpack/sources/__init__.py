@@ -68,4 +68,5 @@ def build_inventory(options: Options, source: Source | None = None) -> Inventory
     """The first stage of every command that reads a source: what is there, with which label and in which split."""
     inventory = (source or open_source(options)).inventory()
     assign_splits(inventory, options)
+    inventory.check_account()
     return inventory

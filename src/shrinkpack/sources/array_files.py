@@ -13,7 +13,7 @@ from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.fields import ITEM_BYTES
 from shrinkpack.options.paths import split_key
 from shrinkpack.store import open_parent
-from shrinkpack.store.local import LocalStorage
+from shrinkpack.store.local import LocalStorage, is_same_file
 from shrinkpack.store.locations import redact
 from shrinkpack.store.storage import Storage
 
@@ -35,12 +35,12 @@ class Array(ABC):
     def stamp(self) -> bytes | None:
         return self._file[2] + f"{self._part}{self.dtype}{self.shape}".encode() if self._file else None
 
-    def is_unchanged(self) -> bool:
+    def is_unchanged(self, *, by_inode: bool) -> bool:
         if not self._file:
             return True
         storage, name, stamp = self._file
         found = storage.stat(name)
-        return found is not None and found.stamp == stamp
+        return found is not None and is_same_file(found.stamp, stamp, by_inode=by_inode or not storage.is_local)
 
 
 class InMemory(Array):

@@ -46,6 +46,7 @@ class ArrayReader(Reader):
             raise DataError(f"These arrays cannot be stacked: {shapes}. Make them alike, or use --pair.") from None
         is_image = len(self.shape) == 3 and ("any" not in self._layouts or (self._new_axis and asked != options.layout))
         self.kind = Kind.MASK if is_mask else Kind.IMAGE if is_image and first.dtype.kind != "c" else Kind.ARRAY
+        self._by_inode = options.scheduler is None
         self.row_bytes = prod(self.shape) * first.dtype.itemsize
 
     def read(self, files: Sequence[File]) -> Iterator[np.ndarray | Failure]:
@@ -66,7 +67,7 @@ class ArrayReader(Reader):
             at += count
 
     def is_visible(self) -> bool:
-        return all(array.is_unchanged() for array in self.arrays)
+        return all(array.is_unchanged(by_inode=self._by_inode) for array in self.arrays)
 
     def _block(self, start: int, stop: int) -> np.ndarray:
         parts = [
@@ -120,6 +121,7 @@ class ArraySource(Source):
             readers=dict(self._readers),
             kinds={name: reader.kind for name, reader in self._readers.items()},
             layout="array",
+            seen=count,
             keeps_order=True,
             mask_spec=self.side.mask_spec(),
         )

@@ -56,7 +56,7 @@ class DatasetSource(Source):
 
     def inventory(self) -> Inventory:
         options, rows = self.options, TemporaryRows()
-        inventory = Inventory([], {}, {}, "Dataset", keeps_order=True, mask_spec=self._mask_spec)
+        inventory = Inventory([], {}, {}, "Dataset", len(self._dataset), keeps_order=True, mask_spec=self._mask_spec)
         labels = []
         for index in range(len(self._dataset)):
             try:

@@ -9,8 +9,8 @@ from shrinkpack.errors import Problem
 from shrinkpack.inventory import Inventory, nfc
 from shrinkpack.options import Options
 from shrinkpack.options.paths import LIST_MARK
-from shrinkpack.sources.listing import Listing
-from shrinkpack.text import decode_text
+from shrinkpack.sources.file_lists import listed_ids
+from shrinkpack.sources.listing import Listing, with_parents
 
 EXCLUDED = "excluded"
 
@@ -18,20 +18,34 @@ EXCLUDED = "excluded"
 class Filters:
     """A glob with no slash matches any one name in a path. Whatever matches a folder matches all below it."""
 
-    def __init__(self, options: Options, read: Callable[[str], bytes], origin: Callable[[str], str] = str) -> None:
-        """`origin` gives the name that a file had before `shrink`, which a list may still use."""
-        self._origin = origin
+    def __init__(
+        self,
+        options: Options,
+        read: Callable[[str], bytes],
+        ids: Callable[[], list[str]],
+        root: str | None = None,
+        origin: Callable[[str], str] = str,
+    ) -> None:
+        """`root` is a local SRC's real path. `origin` gives the name that a file had before `shrink`."""
+        self._ids = ids
         self._include = {glob: _compile(glob) for glob in options.include}
         self._exclude = {glob: _compile(glob) for glob in options.exclude if not glob.startswith(LIST_MARK)}
+        self._listed: set[str] = set()
+        self._unused_lists = []
         lists = [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
-        self._listed = {path for name in lists for path in _names(read(name), name)}
+        known = {nfc(name): id for spell in (origin, str) for id in (ids() if lists else ()) if (name := spell(id))}
+        for name in lists:
+            found, strangers = listed_ids(data := read(name), name, known, root)
+            self._listed |= found
+            if not found and (strangers or not data.strip()):
+                self._unused_lists.append((name, min(strangers, default="")))
 
     def apply(self, listing: Listing) -> Listing:
         if not (self._include or self._exclude or self._listed):
             return listing
         kept = listing.keep(self.takes)
         kept.others = listing.others
-        kept.ignored[EXCLUDED] += len(listing.images) - len(kept.images)
+        kept.ignored[EXCLUDED] += len(listing) - len(kept)
         # A class that a glob took whole is no class. One that a list emptied keeps its index.
         before = _parents(file.path for file in listing.images)
         after = _parents(file.path for file in listing.images if self.passes(file.path))
@@ -44,9 +58,10 @@ class Filters:
             kept = [sample for sample in inventory.samples if self.takes(sample.id)]
             inventory.ignored += Counter({EXCLUDED: len(inventory.samples) - len(kept)})
             inventory.samples = kept
+        inventory.warnings += self.unused()
 
     def takes(self, path: str) -> bool:
-        return self.passes(path) and self._listed.isdisjoint((nfc(path), nfc(self._origin(path))))
+        return self.passes(path) and path not in self._listed
 
     def passes(self, path: str) -> bool:
         path = nfc(path)
@@ -55,15 +70,21 @@ class Filters:
     def excludes(self, path: str) -> bool:
         return any(matches(nfc(path)) for matches in self._exclude.values())
 
-    def unused(self, listings: Iterable[Listing]) -> list[Problem]:
+    def unused(self, partners: Iterable[Listing] = ()) -> list[Problem]:
         """A glob that matches nothing is a slip, or the name of a list that is not there."""
         globs = self._include | self._exclude
-        paths = [nfc(path) for listing in listings if globs for path in listing.paths()]
-        return [
-            Problem("unused_pattern", (), f"The pattern '{glob}' matches no image, and is no file. Check its spelling.")
+        paths = [nfc(path) for each in (self._ids(), *map(Listing.paths, partners)) for path in each] if globs else []
+        messages = [
+            f"The pattern '{glob}' matches no image, and is no file. Check its spelling."
             for glob, matches in globs.items()
             if not any(map(matches, paths))
         ]
+        messages += [
+            f"The list {name} for --exclude matches no image: it {f'has {words!r}' if words else 'is empty'}. "
+            "Give paths from SRC or from the current folder, or absolute ones."
+            for name, words in self._unused_lists
+        ]
+        return [Problem("unused_pattern", (), message) for message in messages]
 
 
 def _compile(glob: str) -> Callable[[str], object]:
@@ -76,13 +97,5 @@ def _compile(glob: str) -> Callable[[str], object]:
     return lambda path: f"{path}/".startswith(f"{glob}/") or pattern.match(path) or below.match(path)
 
 
-def _names(data: bytes, name: str) -> set[str]:
-    # The list may hold file names that are not UTF-8, byte for byte, or have been saved again by an editor.
-    texts = {data.decode("utf-8-sig", "surrogateescape"), decode_text(data, name)}
-    lines = {line.rstrip("\r") for text in texts for line in text.split("\n") if not line.startswith("#")}
-    return {nfc(form).removeprefix("./") for line in lines for form in (line, line.strip().replace("\\", "/")) if form}
-
-
 def _parents(paths: Iterable[str]) -> set[str]:
-    leaves = {path.rpartition("/")[0] for path in paths}
-    return {"/".join(parts[:n]) for parts in (leaf.split("/") for leaf in leaves) for n in range(1, len(parts) + 1)}
+    return with_parents({path.rpartition("/")[0] for path in paths})

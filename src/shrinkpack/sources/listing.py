@@ -2,17 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
+from itertools import compress
 
 from shrinkpack.digests import record, written
-from shrinkpack.errors import DataError, Failure, Problem, Skip
-from shrinkpack.imaging.decoders import is_image_name
+from shrinkpack.errors import DataError, Failure, Problem, Skip, StorageError, UsageError
+from shrinkpack.imaging.decoders import PREFIX_BYTES, is_image_content, is_image_name, may_be_image
 from shrinkpack.inventory import File, Reader, as_bytes, base_name
 from shrinkpack.labels.formats import check_size
-from shrinkpack.store.storage import PRIVATE
+from shrinkpack.store.locations import MANIFEST
+from shrinkpack.store.storage import LOCK, PRIVATE, WORK
 
 SHRINK_INDEX = f"{PRIVATE}json"
 
@@ -20,6 +22,9 @@ HIDDEN = "hidden or system"
 NOT_IMAGE = "not an image"
 NOT_REGULAR = "not a regular file"
 OUR_OUTPUT = "shrinkpack output"
+DANGLING = "it is a dangling link"
+
+_SNIFFED_AT_ONCE = 16  # in object storage
 
 # Left by operating systems, notebooks, file servers and editors.
 _LITTER = frozenset({
@@ -33,6 +38,20 @@ def is_litter(name: str) -> bool:
     return name[0] == "." or name.lower() in _LITTER or name.startswith("~$")
 
 
+def is_hidden(path: str) -> bool:
+    return any(map(is_litter, filter(None, path.split("/"))))
+
+
+def with_parents(folders: Iterable[str]) -> set[str]:
+    """The folders, and all those above them."""
+    found: set[str] = set()
+    for folder in folders:
+        while folder and folder not in found:
+            found.add(folder)
+            folder = folder.rpartition("/")[0]
+    return found
+
+
 @dataclass
 class Listing:
     images: list[File] = field(default_factory=list)
@@ -41,20 +60,37 @@ class Listing:
     unreadable: list[Skip] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)
     warnings: list[Problem] = field(default_factory=list)
+    seen: int = 0  # all but folders, counted as they were met
 
     def add_all(self, files: Iterable[File], folders: Iterable[str] = ()) -> None:
         """Fill the listing from a flat list of paths, as archives and object stores give them."""
-        seen = set(folders)
+        parents = set(folders)
         for file in files:
-            *parents, _ = parts = file.path.split("/")
-            seen.update("/".join(parents[:depth]) for depth in range(1, len(parts)))
-            if file.path != SHRINK_INDEX and any(map(is_litter, parts)):
+            parents.add(file.path.rpartition("/")[0])
+            if file.path != SHRINK_INDEX and is_hidden(file.path):
                 self.ignored[HIDDEN] += 1
             elif is_image_name(file.path):
                 self.images.append(file)
             else:
+                self.ignored[NOT_IMAGE] += file.path in self.others  # one inside an archive's wrapping, one outside
                 self.others[file.path] = file
-        self.folders = sorted(folder for folder in seen if not any(map(is_litter, folder.split("/"))))
+        self.folders = sorted(folder for folder in with_parents(parents) if not is_hidden(folder))
+
+    def refuse(self, path: str, cause: str) -> None:
+        """List what cannot be read if it may have been an image or, with no extension, a folder of them."""
+        if not is_hidden(path.replace("../", "").lstrip("/")) and (
+            is_image_name(path) or may_be_image(base_name(path))
+        ):
+            self.unreadable.append(Skip(path, cause))
+        else:
+            self.ignored[NOT_REGULAR] += 1
+
+    def note_loop(self, path: str) -> None:
+        message = f"{path} links back to a folder above it, and was not followed. Remove the link."
+        self.warnings.append(Problem("link_loop", (path,), message))
+
+    def __len__(self) -> int:
+        return len(self.images) + len(self.others) + len(self.unreadable)
 
     def paths(self) -> list[str]:
         """Of the images, be they readable or not."""
@@ -68,6 +104,7 @@ class Listing:
             [skip for skip in self.unreadable if wanted(skip.path)],
             Counter(self.ignored),
             list(self.warnings),
+            self.seen,
         )
 
 
@@ -84,7 +121,32 @@ class Tree(ABC):
 
     @cached_property
     def listing(self) -> Listing:
-        return self._list()
+        listing = self._list()
+        listing.images += [listing.others.pop(file.path) for file in self._unnamed_images(listing)]
+        return self._finish(listing)
+
+    def _finish(self, listing: Listing) -> Listing:
+        return listing
+
+    def _unnamed_images(self, listing: Listing) -> list[File]:
+        reader = self.reader()
+
+        def is_image(file: File) -> bool:
+            try:
+                with reader.open(file) as opened:
+                    return is_image_content(base_name(file.path), opened.read(PREFIX_BYTES))
+            except StorageError:
+                raise
+            except OSError:
+                return False
+
+        files = [file for path, file in listing.others.items() if may_be_image(base_name(path))]
+        if len(files) < _SNIFFED_AT_ONCE or self.root or self.is_archive:
+            return list(filter(is_image, files))
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_SNIFFED_AT_ONCE) as threads:
+            return list(compress(files, threads.map(is_image, files)))
 
     def state(self) -> str:
         listing = self.listing
@@ -106,6 +168,15 @@ class Tree(ABC):
         if isinstance(content, Failure):
             raise DataError(f"{self.label}/{path}: {content.cause}. Put that right and run the command again.")
         return content
+
+
+def is_our_output(names: Container[str]) -> bool:
+    """Whether a folder with these entries was written by `shrink` or `pack`."""
+    return SHRINK_INDEX in names or WORK in names or (LOCK in names and MANIFEST in names)
+
+
+def holds_images(out: str) -> UsageError:
+    return UsageError(f"{out}: OUT lies inside SRC and holds some of its images. Name another OUT.")
 
 
 def is_metadata(path: str) -> bool:

@@ -97,6 +97,7 @@ class PackSource(Source):
             readers=dict.fromkeys(kinds, reader),
             kinds=kinds,
             layout="pack",
+            seen=manifest.count,
             keeps_order=keeps_order,
             mask_spec=MaskSpec(manifest.ignore_index),
             history=tuple(map(pixel_spec_from_json, manifest.pixels)),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from shrinkpack.errors import UsageError
 from shrinkpack.imaging.spec import MaskSpec
 from shrinkpack.inventory import Inventory
+from shrinkpack.labels.cells import MAX_TABLE_BYTES
 from shrinkpack.labels.formats import check_size
 from shrinkpack.labels.joining import Table, join_labels, read_table
 from shrinkpack.labels.lists import read_colours, read_list
@@ -20,6 +21,7 @@ from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import SHRINK_INDEX, Tree
 from shrinkpack.store import open_parent
 from shrinkpack.store.locations import is_url, redact
+from shrinkpack.store.pipes import is_pipe, read_pipe
 
 if TYPE_CHECKING:
     from shrinkpack.sources.array_files import Array
@@ -65,7 +67,8 @@ class SideFiles:
     def with_classes(self, targets: Targets, given: str | Sequence[str] | None) -> Targets:
         """The targets under the list of --classes, if one is given."""
         if isinstance(given, str):
-            return impose_classes(targets, read_list(self.read(given), redact(given)), os.path.basename(redact(given)))
+            names = read_list(self.read(given), redact(given))
+            return impose_classes(targets, names, os.path.basename(redact(given)), first=names.first)
         return targets if given is None else impose_classes(targets, given, "the list of classes")
 
     def mask_spec(self) -> MaskSpec:
@@ -78,6 +81,9 @@ class SideFiles:
             for path in (location, *unwrapped):
                 if (data := self._tree.read(path)) is not None:
                     return data
+        if is_pipe(location):
+            check_size(len(data := read_pipe(location, MAX_TABLE_BYTES + 1)), location)
+            return data
         storage, name = open_parent(location, self._options.storage_options)
         try:
             if not (found := storage.stat(name)):
@@ -115,7 +121,8 @@ class Source(ABC):
             raise UsageError("--group-by names a column, but there is no table. Give one with --labels.")
         targets = join_labels(inventory, targets, tables, options)
         assign_labels(inventory, self.side.with_classes(targets, options.classes))
-        Filters(options, self.side.read).apply_to_rows(inventory)
+        ids = [sample.id for sample in inventory.samples] + [skip.path for skip in inventory.skipped]
+        Filters(options, self.side.read, lambda: ids).apply_to_rows(inventory)
         return inventory
 
     @cached_property

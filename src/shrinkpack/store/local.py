@@ -9,7 +9,8 @@ import struct
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -35,9 +36,19 @@ def stamp_of(status: os.stat_result) -> bytes:
     return _pack_stamp(status.st_size, status.st_mtime_ns & _BITS, status.st_ctime_ns & _BITS, status.st_ino & _BITS)
 
 
+def is_same_file(now: bytes, listed: bytes, *, by_inode: bool) -> bool:
+    """Compares two stamps. Another machine's mount may number the inodes otherwise."""
+    return listed.startswith(now if by_inode else now[:-8])
+
+
 class LocalStorage(LocalFolder, Storage):
     def open(self, name: str) -> BinaryIO:
         return (self.root / name).open("rb")
+
+    def read_range(self, name: str, start: int, end: int) -> bytes:
+        with self.open(name) as file:
+            file.seek(start)
+            return file.read(end - start)
 
     def view(self, name: str) -> Any:
         with self.open(name) as file:
@@ -58,6 +69,9 @@ class LocalStorage(LocalFolder, Storage):
         return {name: found for name in names if (found := self.stat(name))}
 
     def write(self, name: str, parts: Sequence[Any], *, durable: bool = True) -> None:
+        self._write(name, parts, durable)
+
+    def _write(self, name: str, parts: Sequence[Any], durable: bool, check: Callable[[], None] = lambda: None) -> None:
         target = self.root / name
         temporary = f"{WORK}/{os.urandom(8).hex()}.tmp"
         try:
@@ -71,6 +85,7 @@ class LocalStorage(LocalFolder, Storage):
                     target.parent.mkdir(parents=True, exist_ok=True)
                     if durable:
                         _sync_folder(target.parent.parent)
+                check()
                 os.replace(self.root / temporary, target)
                 if durable:
                     _sync_folder(target.parent)
@@ -94,10 +109,14 @@ class LocalStorage(LocalFolder, Storage):
                         raise
 
     def read_versioned(self, name: str) -> tuple[bytes, str]:
-        return self.read(name), ""
+        return (data := self.read(name)), sha256(data).hexdigest()
 
     def swap(self, name: str, data: bytes, version: str | None) -> None:
-        self.write(name, [data])  # the lock keeps other writers out
+        def check() -> None:  # a lock may be missing, or hold only among the processes of one machine
+            if (self.read_versioned(name)[1] if self.stat(name) else None) != version:
+                raise LockedError(f"{self.label}: another run published first. Run the command again.")
+
+        self._write(name, [data], True, check)
 
     @contextmanager
     def lock(self, wait: bool = False) -> Iterator[None]:
@@ -112,8 +131,11 @@ class LocalStorage(LocalFolder, Storage):
             raise LockedError(f"{self.label}: another run is writing here. Try again later, or pass --wait.")
         with held:
             try:
+                with try_lock(path) or nullcontext() as second:
+                    self.is_locked = second is None
                 yield
             finally:
+                self.is_locked = False
                 with suppress(OSError):
                     (self.root / WORK).rmdir()
                 with suppress(OSError):
@@ -168,7 +190,10 @@ def _sync_folder(folder: Path) -> None:
 
 
 def try_lock(path: Path) -> BinaryIO | None:
-    """Lock `path`, creating it if need be. Closing the returned file unlocks. None if somebody holds it."""
+    """Lock `path`, creating it if need be. Closing the returned file unlocks. None if somebody holds it.
+
+    On a file system without locks, everybody gets the file.
+    """
     while True:
         file = path.open("ab")
         try:
@@ -187,6 +212,8 @@ def try_lock(path: Path) -> BinaryIO | None:
         except FileNotFoundError:
             pass
         except OSError as error:
+            if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP):
+                return file
             file.close()
             if error.errno in (errno.EAGAIN, errno.EACCES):
                 return None

@@ -14,6 +14,7 @@ from shrinkpack.store.locations import MANIFEST, Readable
 from shrinkpack.version import __version__
 
 FORMAT_VERSION = 1
+_CHECKED = ("classes", "mean", "std", "pair_stats", "ignore_index", "recipe", "pixels", "skipped", "splits")
 
 T = TypeVar("T")
 
@@ -96,6 +97,7 @@ class Manifest:
     skipped: Blob | None = None
     created: str = ""
     tool_version: str = __version__
+    is_altered: bool = field(default=False, compare=False)  # since it was written, as its checksum shows
 
     def blobs(self) -> Iterator[Blob]:
         for split in self.splits.values():
@@ -137,7 +139,20 @@ class Manifest:
             "skipped": self.skipped._asdict() if self.skipped else None,
             "splits": {name: _split_to_json(split) for name, split in self.splits.items()},
         }
-        return json.dumps(document, indent=1).encode() + b"\n"
+        return json.dumps({**document, "checksum": _checksum(document)}, indent=1).encode() + b"\n"
+
+
+def _checksum(document: Mapping[str, Any]) -> str:
+    """Of the values, however a tool has spaced them, sorted their keys or written their numbers."""
+    values = json.loads(json.dumps([document.get(key) for key in _CHECKED]), parse_int=float)
+    return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def alteration(label: str) -> str:
+    return (
+        f"{label}/{MANIFEST} has been altered since it was written, so its classes, statistics or options may be "
+        "wrong. Undo the edit, or pack again with --fresh and all the options. To keep the edit, delete its checksum."
+    )
 
 
 def parse_manifest(data: bytes, name: str) -> Manifest:
@@ -188,6 +203,7 @@ def _manifest(document: dict[str, Any]) -> Manifest:
         skipped=None if document.get("skipped") is None else _blob(document["skipped"]),
         created=_get(document, "created", str),
         tool_version=_get(document, "tool_version", str),
+        is_altered="checksum" in document and document["checksum"] != _checksum(document),
     )
 
 

@@ -19,6 +19,7 @@ from shrinkpack.store.storage import WORK, Stat, Storage
 DEFAULT_KEEP = 2
 GRACE_SECONDS = 3600  # spawned workers and NFS readers reopen by path
 ORPHAN_SECONDS = 24 * 3600  # with no lock, a younger file may belong to a run that is about to publish
+_IN_USE = (".spool", ".tmp", ".beacon")  # the unfinished work that a live run cannot do without
 
 
 def pin_name(generation: int) -> str:
@@ -76,19 +77,24 @@ def publish(storage: Storage, head: Head, manifest: Manifest) -> None:
     if head.manifest:
         storage.write(record_name(head.manifest.generation), [head.data])
     try:
+        if lost := incomplete(storage, manifest):  # to another run's pruning
+            raise FileNotFoundError(min(lost).path)
         storage.swap(MANIFEST, manifest.to_bytes(), head.version)
-    except LockedError:
+    except (LockedError, FileNotFoundError):
         # The winner may have pruned the generation whose record has just been written again.
         if head.manifest and incomplete(storage, head.manifest):
             storage.delete([record_name(head.manifest.generation)])
         raise
 
 
-def prune(storage: Storage, keep: int | None) -> None:
+def prune(storage: Storage, keep: int | None, *, orphans: bool = True) -> None:
     """Remove the generations beyond `keep` that are not pinned, and every file of ours that nothing refers to.
 
-    Without `keep`, recently superseded generations stay too.
+    Without `keep`, recently superseded generations stay too. Without `orphans`, so do the files that no generation ever
+    had, which a run that failed has left for the next.
     """
+    if not orphans and len(records(storage)) < (keep or DEFAULT_KEEP):
+        return
     files = storage.list("shards")  # before the references are read: what is published later is young, or not listed
     current = read_manifest(storage)
     behind = {number: old for number, old in readable_records(storage).items() if number < current.generation}
@@ -107,17 +113,17 @@ def prune(storage: Storage, keep: int | None) -> None:
         for name, stat in files.items()
         if OURS.fullmatch(name)
         and name not in needed
-        and (storage.is_local or name in released or now - stat.modified > ORPHAN_SECONDS)
+        and (name in released or (orphans and (storage.is_locked or now - stat.modified > ORPHAN_SECONDS)))
     )
 
 
 def clear_work(storage: Storage, ours: Collection[str] = ()) -> None:
-    """Remove it all or, where other runs may be at work too, only what is `ours` or old."""
+    """Remove it all or, where other runs may be at work too, only what is `ours`, old or of no need to them."""
     now, ours = time.time(), set(ours)
     storage.delete(
         name
         for name, stat in storage.list(WORK).items()
-        if storage.is_local or name in ours or now - stat.modified > ORPHAN_SECONDS
+        if storage.is_locked or name in ours or not name.endswith(_IN_USE) or now - stat.modified > ORPHAN_SECONDS
     )
 
 

@@ -17,7 +17,17 @@ from shrinkpack.store.storage import Stat, Storage
 T = TypeVar("T")
 
 _PAUSES = (0.2, 0.8, 3.0)  # seconds before each further attempt
+_REFUSALS = {
+    "InvalidObjectState": "it is archived in a storage class such as Glacier. Restore it first",
+    "AccessDenied": "access to it is denied. Check the credentials and rights",
+}
 _S3_CONFIG = {"connect_timeout": 5, "read_timeout": 60, "retries": {"total_max_attempts": 1}}
+
+
+class ObjectRefusedError(StorageError):
+    """The server will not give one object, though it may give the others."""
+
+    cause = ""
 
 
 class RemoteStorage(Storage):
@@ -57,8 +67,11 @@ class RemoteStorage(Storage):
     def _path(self, name: str) -> str:
         return f"{self._connection[1]}/{name}".rstrip("/")
 
-    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
-        return self._call(name, self._fs.cat_file, start=start, end=end)
+    def read(self, name: str) -> bytes:
+        return self._call(name, self._fs.cat_file)
+
+    def read_range(self, name: str, start: int, end: int) -> bytes:
+        return self._call(name, self._fs.cat_file, start=start, end=end) if end > start else b""
 
     def open(self, name: str, *, size: int | None = None, read_ahead: int = 4 << 20) -> BinaryIO:
         if size is None:
@@ -77,14 +90,18 @@ class RemoteStorage(Storage):
 
     def list(self, folder: str) -> dict[str, Stat]:
         try:
-            return self._by_name(self._call(folder, self._fs.ls, detail=True))
+            return self._by_name(
+                self._s3_objects(folder, "/") if self._is_s3 else self._call(folder, self._fs.ls, detail=True)
+            )
         except FileNotFoundError:
             return {}
 
     def find(self) -> dict[str, Stat]:
         """Every file below this prefix."""
         try:
-            return self._by_name(self._call("", self._fs.find, detail=True).values())
+            return self._by_name(
+                self._s3_objects("", "") if self._is_s3 else self._call("", self._fs.find, detail=True).values()
+            )
         except FileNotFoundError:
             return {}
 
@@ -133,6 +150,22 @@ class RemoteStorage(Storage):
         except FileNotFoundError:
             raise StorageError(f"{self.label}: there is no such bucket. Create it, or check the URL.") from None
 
+    def _s3_objects(self, folder: str, delimiter: str) -> Iterator[dict[str, Any]]:
+        """Page by page, so that a page that fails is asked for again, and not the whole listing."""
+
+        def read_page(path: str, **token: str) -> dict[str, Any]:
+            bucket, prefix, _ = self._fs.split_path(path)
+            where = {"Bucket": bucket, "Prefix": f"{prefix}/".lstrip("/"), "Delimiter": delimiter}
+            return self._fs.call_s3("list_objects_v2", **where, **token, **self._fs.req_kw)
+
+        bucket, page = self._fs.split_path(self._path(""))[0], self._call(folder, read_page)
+        while True:
+            for entry in page.get("Contents", ()):
+                yield {**entry, "name": f"{bucket}/{entry['Key']}", "size": entry["Size"], "type": "file"}
+            if not page.get("IsTruncated"):
+                return
+            page = self._call(folder, read_page, ContinuationToken=page["NextContinuationToken"])
+
     def _by_name(self, infos: Iterable[dict[str, Any]]) -> dict[str, Stat]:
         start = len(self._path("")) + 1
         return {info["name"][start:]: _stat(info) for info in infos if info["type"] == "file" and info["name"][start:]}
@@ -151,6 +184,10 @@ class RemoteStorage(Storage):
                 code = (getattr(error.__cause__, "response", None) or {}).get("Error", {}).get("Code")
                 if code == "PreconditionFailed":
                     raise FileExistsError(name) from None
+                if code in _REFUSALS and name and operation == self._fs.cat_file:
+                    refusal = ObjectRefusedError(f"{where}: {_REFUSALS[code]}.")
+                    refusal.cause = _REFUSALS[code]
+                    raise refusal from None
                 if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
                     raise StorageError(f"{where}: {self._hide(error)}. Check the credentials and rights.") from None
                 if (pause := next(pauses, None)) is None:
@@ -193,7 +230,7 @@ class _Ranges(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         end = min(self._position + len(buffer), self._size)
-        data = self._storage.read(self._name, self._position, end) if end > self._position else b""
+        data = self._storage.read_range(self._name, self._position, end)
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
@@ -205,7 +242,10 @@ def _modified(info: dict[str, Any]) -> float:
 
 
 def _version(info: dict[str, Any]) -> str:
-    return str(info.get("ETag") or info.get("etag") or _modified(info))
+    """One call may quote an ETag and another not. The keys in packs hold S3's with quotes, and others without."""
+    if tag := info.get("ETag"):
+        return '"' + tag.strip('"') + '"'
+    return str(info.get("etag") or _modified(info)).strip('"')
 
 
 def _stat(info: dict[str, Any]) -> Stat:

@@ -13,8 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field
 
+MAX_SHARD_BYTES = 2**32 - 2**16  # of its tensors: a plain zip counts in 32 bits
 _ALIGNMENT = 64  # of each tensor in the file, so that it can be mapped in place
 _STORAGES = {
     "bool": "Bool", "uint8": "Byte", "int8": "Char", "int16": "Short", "int32": "Int", "int64": "Long",
@@ -25,6 +27,10 @@ _STORAGES = {
 
 def shard_parts(tensors: Mapping[str, np.ndarray]) -> list[Any]:
     """The buffers that, joined, are a file that `torch.load(..., weights_only=True)` reads as `tensors`."""
+    if (size := sum(array.nbytes for array in tensors.values())) > MAX_SHARD_BYTES:
+        raise UsageError(
+            f"The augmentation makes a shard of {size:,} bytes, and the limit is 4 GiB. Enlarge with --size."
+        )
     arrays = {name: np.ascontiguousarray(a, a.dtype.newbyteorder("<")) for name, a in tensors.items()}
     members: dict[str, Any] = {"data.pkl": _pickle(arrays), "byteorder": b"little"}
     members.update((f"data/{i}", array.reshape(-1).view(np.uint8).data) for i, array in enumerate(arrays.values()))

@@ -22,6 +22,12 @@ class Stat(NamedTuple):
 class Storage(Readable, ABC):
     """The name "" is its own folder. A failure to write raises StorageError."""
 
+    is_locked = False  # whether `lock` is held and works. If not, unfinished files may be another run's
+
+    @abstractmethod
+    def read_range(self, name: str, start: int, end: int) -> bytes:
+        """Fewer bytes, where the file ends before."""
+
     @abstractmethod
     def open(self, name: str) -> BinaryIO:
         """A seekable file, for reading."""

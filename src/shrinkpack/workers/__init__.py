@@ -2,7 +2,8 @@
 
 from shrinkpack.errors import Failure
 from shrinkpack.options import Options
-from shrinkpack.workers.executor import Executor, Heartbeat, Inline, Job, chunked, usable_cores
+from shrinkpack.resources import usable_cores
+from shrinkpack.workers.executor import Executor, Heartbeat, Inline, Job, chunked
 
 __all__ = ["Executor", "Failure", "Heartbeat", "Inline", "Job", "chunked", "open_executor"]
 

@@ -1,23 +1,25 @@
 """An existing dask.distributed cluster."""
 
+import pkgutil
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError, Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from shrinkpack.errors import Failure, StorageError, UsageError, import_extra
 from shrinkpack.store.locations import redact
 from shrinkpack.version import __version__
-from shrinkpack.workers.executor import LARGE_AT_ONCE, LARGE_PIXELS, Executor, Heartbeat, Job, stalled
+from shrinkpack.workers.executor import Executor, Job
+from shrinkpack.workers.pool import Pool
 
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 5
-_START_SECONDS = 60
-_large_images = threading.Semaphore(LARGE_AT_ONCE)
+_IDLE_SECONDS = 10
+_children = threading.local()
 
 
 class Cluster(Executor):
@@ -77,11 +79,7 @@ class Cluster(Executor):
                     else:
                         again += [chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]]
                     continue
-                if isinstance(reply, int):
-                    yield chunk[reply], stalled(self._timeout)
-                    again += filter(None, [[*chunk[:reply], *chunk[reply + 1 :]]])
-                else:
-                    yield from zip(chunk, reply, strict=True)
+                yield from zip(chunk, reply, strict=True)
 
     def _finished(self) -> list[Any]:
         with self._talking():
@@ -105,11 +103,14 @@ class Cluster(Executor):
         self.workers = threads
 
     def _check(self, job: Job) -> None:
-        self._await_workers()
+        who = "the scheduler"  # which unpickles every task
         try:
+            self._client.run_on_scheduler(pkgutil.resolve_name, "shrinkpack.workers.cluster:__version__")
+            who = "a worker"
+            self._await_workers()
             answers = self._client.run(_inspect, job)
         except ImportError as error:
-            raise UsageError(f"{self._label}: a worker cannot run shrinkpack ({error}). Install it there.") from None
+            raise UsageError(f"{self._label}: {who} cannot run shrinkpack ({error}). Install it there.") from None
         for worker, (version, missing) in answers.items():
             if version != __version__:
                 raise UsageError(f"{worker} has shrinkpack {version}, and this is {__version__}. Install the same.")
@@ -138,45 +139,34 @@ def _inspect(job: Job) -> tuple[str, str | None]:
     return __version__, job.unreachable()
 
 
-class _Call(Heartbeat):
+class _Call:
     """One chunk on a worker. An object, because Dask would search a plain list of arguments item by item."""
 
     def __init__(self, job: Job, items: Sequence[Any], timeout: float, name: str) -> None:
         self.__name__ = name  # for the dashboard
         self._job, self._items, self._timeout = job, items, timeout
-        self._index, self._seen = -1, 0.0
 
-    def at(self, index: int) -> None:
-        self._index, self._seen = index, time.monotonic()
+    def __call__(self) -> list[Any]:
+        """Runs in a process of our own, so that a file that crashes or hangs it costs the cluster no worker."""
+        with _child(self._timeout) as pool:
+            results = {id(item): result for item, result in pool.map(self._job, [self._items])}
+        return [results[id(item)] for item in self._items]
 
-    def gate(self, pixels: int) -> AbstractContextManager[object]:
-        return self._large() if pixels >= LARGE_PIXELS else nullcontext()
 
-    def __call__(self) -> list[Any] | int:
-        """The results, or the index of an item that hangs. Its thread stays: the worker is not ours to kill."""
-        outcome: Future[list[Any]] = Future()
-
-        def work() -> None:
-            try:
-                outcome.set_result(self._job.run(self._items, self))
-            except BaseException as error:
-                outcome.set_exception(error)
-
-        self.at(-1)
-        thread = threading.Thread(target=work, daemon=True)
-        thread.start()
-        while thread.is_alive():
-            thread.join(0.5)
-            limit = self._timeout if 0 <= self._index < len(self._items) else max(self._timeout, _START_SECONDS)
-            if thread.is_alive() and time.monotonic() - self._seen > limit:
-                return min(max(self._index, 0), len(self._items) - 1)
-        return outcome.result()
-
-    @contextmanager
-    def _large(self) -> Iterator[None]:
-        while not _large_images.acquire(timeout=0.5):
-            self.at(self._index)
-        try:
-            yield
-        finally:
-            _large_images.release()
+@contextmanager
+def _child(timeout: float) -> Iterator[Pool]:
+    """This thread's process, which is kept while chunks keep coming."""
+    if kept := vars(_children).pop("kept", None):
+        pool, closing = kept
+        closing.cancel()
+        closing.join()
+    else:
+        pool = Pool(1, timeout)
+    pool.timeout = timeout
+    try:
+        yield pool
+    finally:
+        closing = threading.Timer(_IDLE_SECONDS, pool.close)
+        closing.daemon = True
+        closing.start()
+        _children.kept = pool, closing

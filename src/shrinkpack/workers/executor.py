@@ -1,10 +1,8 @@
 """What a job and an executor are."""
 
-import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self, TypeVar
 
 from shrinkpack.errors import Failure
@@ -99,12 +97,3 @@ def chunked(items: Iterable[T], count: int, workers: int, weigh: Callable[[T], i
             chunk, weight, most = [], 0, min(_CHUNK_ITEMS, count / (8 * workers))
     if chunk:
         yield chunk
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, by its affinity and by a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
-        quota, period = file.read().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores

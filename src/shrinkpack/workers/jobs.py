@@ -7,9 +7,10 @@ import numpy as np
 
 from shrinkpack.errors import DataError, Failure
 from shrinkpack.fields import Kind
-from shrinkpack.imaging.convert import convert_array, convert_mask
-from shrinkpack.imaging.decode import Decoded, decode, decode_mask, probe
+from shrinkpack.imaging.convert import convert_array
+from shrinkpack.imaging.decode import Decoded, check_pixels, decode, decode_mask, probe, turned
 from shrinkpack.imaging.errors import ImageError
+from shrinkpack.imaging.masks import fit_mask
 from shrinkpack.imaging.spec import Header, Notes, PixelSpec
 from shrinkpack.inventory import File, Inventory, read_failure
 from shrinkpack.options import Options
@@ -35,6 +36,7 @@ class SampleJob(Job):
         self.kinds = inventory.kinds
         self.mask_spec = inventory.mask_spec
         self.max_pixels = options.max_pixels
+        self._mask_orientation = options.mask_orientation
         self._source = next((source for source in options.src if isinstance(source, str)), "the source")
 
     @property
@@ -58,28 +60,25 @@ class SampleJob(Job):
         arrays = {}
         image: Decoded | None = None
         oddities: tuple[str, ...] = ()
+        notes = Notes()
         for name, file, content in zip(self.kinds, files, contents, strict=True):
             whose = f"its {name} {file.path}: " if image else ""
             if isinstance(content, Failure):
                 return content._replace(cause=whose + content.cause)
             try:
-                decoded = self._decode(name, content, spec, heartbeat)
-            except DataError as error:
-                kind = error.kind if isinstance(error, ImageError) else "corrupt"
-                return Failure(f"{whose}{error}".rstrip("."), may_pass=kind == "extra")
-            except MemoryError:
-                return Failure(f"{whose}there is not enough memory to decode it", may_pass=True)
-            image = image or decoded
-            if decoded.header[1:3] != image.header[1:3] and isinstance(content, bytes) | (
-                self.kinds[name] is Kind.MASK
-            ):
-                sizes = [f"{header.height}x{header.width}" for header in (decoded.header, image.header)]
-                return Failure(f"{whose}it is {sizes[0]}, but the image is {sizes[1]}")
+                decoded = self._decode(name, content, spec, heartbeat, self.turn_after(image and image.header))
+                if image and (isinstance(content, bytes) or self.kinds[name] is Kind.MASK):
+                    self.check_aligned(decoded.header, image.header)
+            except Exception as error:
+                return failure_of(error, whose)
             arrays[name] = decoded.pixels
-            if decoded is not image:
+            if image:
                 oddities += self._oddities_of_partner(name, decoded, image)
+                notes = notes._replace(mask=decoded.notes.mask or notes.mask)
+            else:
+                image, notes = decoded, decoded.notes
         assert image
-        return DecodedSample(arrays, image.header, image.notes, oddities)
+        return DecodedSample(arrays, image.header, notes, oddities)
 
     def header(self, name: str, file: File) -> Header | Failure:
         """What one file says of itself, without decoding it."""
@@ -90,32 +89,63 @@ class SampleJob(Job):
         try:
             with reader.open(file) as opened:
                 return probe(opened)
-        except ImageError as error:
-            return Failure(str(error))
-        except OSError as error:
-            return read_failure(f"it cannot be read ({error.strerror or error})")
+        except Exception as error:
+            return failure_of(error)
+
+    def turn_after(self, image: Header | None) -> int:
+        """The orientation that a partner takes from its image."""
+        return image.orientation if image and self._mask_orientation == "stored" else 1
+
+    def check_aligned(self, partner: Header, image: Header) -> None:
+        if partner[1:3] == image[1:3]:
+            return
+        cause = f"it is {partner.height}x{partner.width}, but the image is {image.height}x{image.width}"
+        if (partner.width, partner.height) == image[1:3] and image.orientation > 4:
+            is_stored = self._mask_orientation == "stored"
+            cause += (
+                f" once turned by its EXIF orientation {image.orientation}. If the masks follow the pixels as "
+                f"{'shown' if is_stored else 'stored'}, pass --mask-orientation {'upright' if is_stored else 'stored'}"
+            )
+        raise ImageError(cause)
 
     def _oddities_of_partner(self, name: str, partner: Decoded, image: Decoded) -> tuple[str, ...]:
-        if self.kinds[name] is not Kind.MASK:
-            return ("deep_pair",) if partner.header.bits > max(image.header.bits, 8 * partner.pixels.itemsize) else ()
-        if partner.header.format == "JPEG":
-            return ("lossy_mask",)
-        ignored = np.count_nonzero(partner.pixels == self.mask_spec.ignore_index)
-        return ("void_mask",) if 0 < ignored == np.count_nonzero(partner.pixels) else ()
+        is_mask = self.kinds[name] is Kind.MASK
+        # A quarter turn of an oblong has shown, by the sizes, which way up the partner is.
+        is_proven = image.header.orientation > 4 and image.header.height != image.header.width
+        found = {
+            "turned_image": image.header.orientation != 1 == partner.header.orientation
+            and not (is_proven or self._mask_orientation),
+            "deep_pair": not is_mask and partner.header.bits > max(image.header.bits, 8 * partner.pixels.itemsize),
+            "lossy_mask": is_mask and partner.header.format == "JPEG",
+            "frames": partner.header.frames > 1,
+        }
+        return tuple(kind for kind, applies in found.items() if applies)
 
-    def _decode(self, name: str, content: Any, spec: PixelSpec, heartbeat: Heartbeat) -> Decoded:
-        kind = self.kinds[name]
+    def _decode(self, name: str, content: Any, spec: PixelSpec, heartbeat: Heartbeat, turn: int) -> Decoded:
+        kind, limit, gate = self.kinds[name], self.max_pixels, heartbeat.gate
         if isinstance(content, bytes):
             if kind is Kind.MASK:
-                return decode_mask(content, spec, self.mask_spec, max_pixels=self.max_pixels, gate=heartbeat.gate)
-            return decode(content, spec, max_pixels=self.max_pixels, gate=heartbeat.gate)
+                return decode_mask(content, spec, self.mask_spec, max_pixels=limit, gate=gate, turn=turn)
+            return decode(content, spec, max_pixels=limit, gate=gate, turn=turn)
         header = array_header(content)
         if kind is Kind.MASK:
-            return Decoded(convert_mask(content, spec, self.mask_spec), header, Notes())
+            ids, summary = fit_mask(content, spec, self.mask_spec, {})
+            return Decoded(ids, header, Notes(mask=summary))
         if kind is Kind.ARRAY or (spec.size, spec.channels, spec.dtype, spec.range) == (None, "auto", "keep", None):
             return Decoded(content, header, Notes())
         pixels, notes = convert_array(content, spec)
         return Decoded(pixels, header, notes)
+
+
+def failure_of(error: Exception, whose: str = "") -> Failure:
+    """Whatever one file raises makes it a bad file, and never ends the run."""
+    if isinstance(error, DataError):
+        return Failure(f"{whose}{error}".rstrip("."), may_pass=getattr(error, "kind", "") == "extra")
+    if isinstance(error, MemoryError):
+        return read_failure(f"{whose}there is not enough memory to decode it")
+    if isinstance(error, OSError):
+        return read_failure(f"{whose}it cannot be read ({error.strerror or error})")
+    return Failure(f"{whose}it cannot be decoded ({type(error).__name__}: {' '.join(str(error).split())[:160]})")
 
 
 def array_header(array: np.ndarray) -> Header:
@@ -155,9 +185,10 @@ class HeaderJob(SampleJob):
         """The refusals of a pack that a header is enough to foresee."""
         if isinstance(header, Failure):
             return header
-        size = f"{header.height}x{header.width}"
-        if header.height * header.width > self.max_pixels:
-            return Failure(f"the image is {size}, over the limit of {self.max_pixels:,} pixels. Raise --max-pixels")
-        if image and (header.height, header.width) != (image.height, image.width):
-            return Failure(f"it is {size}, but the image is {image.height}x{image.width}")
+        header = turned(header, self.turn_after(image))
+        try:
+            check_pixels(header, self.max_pixels)
+            self.check_aligned(header, image or header)
+        except ImageError as error:
+            return failure_of(error)
         return header

@@ -98,7 +98,7 @@ class _Worker:
 class Pool(Executor):
     def __init__(self, workers: int, timeout: float) -> None:
         self.workers = workers
-        self._timeout = timeout
+        self.timeout = timeout
         self._alive: list[_Worker] = []
         self._started = 0
         self._replies: queue.SimpleQueue[tuple[_Worker, Any]] = queue.SimpleQueue()
@@ -145,7 +145,7 @@ class Pool(Executor):
                 checked += passed
                 for worker in self._busy():
                     # A long gap means that this process was suspended too, which is no fault of the worker.
-                    limit = self._timeout if worker.listen(min(passed, 1)) >= 0 else max(self._timeout, _START_SECONDS)
+                    limit = self.timeout if worker.listen(min(passed, 1)) >= 0 else max(self.timeout, _START_SECONDS)
                     if worker.silence > limit:
                         finished += self._bury(worker, again, hung=True)
 
@@ -182,7 +182,7 @@ class Pool(Executor):
         if others := [*items[:index], *items[index + 1 :]]:
             again.append(_Task(others))
         if hung:
-            return [(items[index], stalled(self._timeout))]
+            return [(items[index], stalled(self.timeout))]
         if deaths and not others:
             return [
                 (items[index], Failure(f"its worker died twice ({ending}), perhaps for want of memory", may_pass=True))

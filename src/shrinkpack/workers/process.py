@@ -61,7 +61,7 @@ def main() -> None:
             job = new_job or job
             assert job
             reply = job.run(chunk, heartbeat)
-        except (ShrinkpackError, OSError) as error:
+        except (ShrinkpackError, OSError, MemoryError) as error:
             reply = error
         except Exception:
             reply = RuntimeError(f"A worker failed:\n{traceback.format_exc()}")

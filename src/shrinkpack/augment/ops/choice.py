@@ -50,6 +50,9 @@ class Branching(Transform):
             raise self._unequal(sizes)
         return sizes.pop() if sizes else None
 
+    def inner_sizes(self, size: Size) -> Iterator[Size]:
+        return (each for branch in self._branches for each in branch.inner_sizes(size))
+
     def after(self, scene: BatchSpec) -> BatchSpec:
         scenes = [branch.after(scene) for branch in self._branches]
         if len(shapes := {each.fields[scene.main].shape for each in scenes}) > 1:

@@ -1,6 +1,6 @@
 """Crops and padding."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import torch
@@ -82,6 +82,11 @@ class RandomCrop(Geometric):
     def output_size(self, size: Size) -> Size:
         self.layout(size)
         return self.size
+
+    def inner_sizes(self, size: Size) -> Iterator[Size]:
+        (left, top, right, bottom), _ = self.layout(size)
+        if left + top + right + bottom > sum(size):
+            yield top + size[0] + bottom, left + size[1] + right
 
     def window(self, size: Size, *, flipped: bool) -> Window | None:
         """The crop as a window. Every place is as likely as its mirror image, so earlier flips may come after it."""

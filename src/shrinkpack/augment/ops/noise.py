@@ -88,10 +88,20 @@ class RandomErasing(Photometric):
         box = boxes(count, scene.size, self.scale, ratio, generator, sides=sides, fallback=(0, 0, 0, 0))
         return {"box": box * chance(count, self.p, generator)[:, None], "key": draw_keys(count, generator)}
 
+    @staticmethod
+    def noise_scale(scene: BatchSpec) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The mean and spread that make the noise standard normal once the Loader has normalised the batch."""
+        mean, spread = scene.stats if len(scene.stats[0]) in (1, scene.channels) else BatchSpec.stats
+        return mean, tuple(each or 1.0 for each in spread)
+
     def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
         kept = box_mask(params["box"], scene.size).bitwise_not_()
         if isinstance(self.value, str):
             x = as_float(x, scene.white(scene.main))
-            return keep_inside(x, kept, normal(params["key"], x.shape[1:]).to(x.dtype))
+            noise = normal(params["key"], x.shape[1:]).to(x.dtype)
+            if scene.stats != BatchSpec.stats:
+                mean, spread = (FieldSpec(False, 1, False, values).paint(x) for values in self.noise_scale(scene))
+                noise.mul_(spread).add_(mean)
+            return keep_inside(x, kept, noise)
         canvas = FieldSpec.of(scene, scene.main, self.value)
         return keep_inside(x, kept, canvas.paint(x) if any(canvas.fill) else None)

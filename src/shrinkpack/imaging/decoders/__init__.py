@@ -13,15 +13,16 @@ class Decoder(NamedTuple):
     module: str  # in this package
     signature: bytes  # a regular expression for the start of the file
     extensions: str
+    revision: int = 0  # raise it when a file would give other pixels, and packs decode this format again
 
 
 # The first match wins. A DICOM file may begin like a TIFF, and AVIF shares its container with HEIC.
 DECODERS = (
     Decoder("JPEG", "jpeg", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo"),
     Decoder("PNG", "png", rb"\x89PNG\r\n\x1a\n", ".png .apng"),
-    Decoder("DICOM", "dicom", rb".{128}DICM", ".dcm .dicom"),
-    Decoder("TIFF", "tiff", rb"II[*+]\0|MM\0[*+]", ".tif .tiff"),
-    Decoder("BMP", "pillow", rb"BM.{12}[\x0c-\x7c]\0\0\0", ".bmp"),
+    Decoder("DICOM", "dicom", rb".{128}DICM", ".dcm .dicom .ima", revision=1),
+    Decoder("TIFF", "tiff", rb"II[*+]\0|MM\0[*+]", ".tif .tiff", revision=1),
+    Decoder("BMP", "pillow", rb"BM.{12}[\x0c-\x7c]\0\0\0", ".bmp", revision=1),
     Decoder("GIF", "pillow", rb"GIF8[79]a", ".gif"),
     Decoder("WEBP", "pillow", rb"RIFF....WEBP", ".webp"),
     Decoder("AVIF", "pillow", rb"....ftyp(?:....){0,8}avi[fs]", ".avif"),
@@ -32,6 +33,7 @@ DECODERS = (
 
 # The file names that count as images. The decoder itself is chosen by content.
 IMAGE_EXTENSIONS = frozenset(extension for decoder in DECODERS for extension in decoder.extensions.split())
+REVISIONS = {extension: d.revision for d in DECODERS for extension in d.extensions.split() if d.revision}
 
 _UNSUPPORTED = {
     "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
@@ -57,6 +59,8 @@ _NOT_IMAGES = {
     "the file is text, not an image": rb"[\t\n\r -~]+\Z",
 }
 
+_NEVER_IMAGES = ("DICOMDIR", "README", "LICENSE", "COPYING", "MAKEFILE", "VERSION")
+
 _SIGNATURES = [(re.compile(decoder.signature, re.DOTALL), decoder) for decoder in DECODERS]
 
 
@@ -79,3 +83,15 @@ def find_decoder(prefix: bytes) -> Decoder:
 def is_image_name(name: str) -> bool:
     """By its extension."""
     return name[name.rfind(".") :].lower() in IMAGE_EXTENSIONS
+
+
+def may_be_image(name: str) -> bool:
+    """Whether only its content can tell. Scanners name their files IM001, or by a number with dots."""
+    _, dot, extension = name.rpartition(".")
+    return extension.isdigit() if dot else name.upper() not in _NEVER_IMAGES
+
+
+def is_image_content(name: str, prefix: bytes) -> bool:
+    """For a name that `may_be_image`. Beside DICOM, a number at the end marks a spare copy, as in cat.jpg.1."""
+    formats = [decoder.format for signature, decoder in _SIGNATURES if signature.match(prefix)]
+    return "DICOM" in formats if "." in name else bool(formats)

@@ -1,4 +1,7 @@
-"""DICOM, through pydicom. The modality's rescaling is applied, so a range is in its units. A viewing window is not."""
+"""DICOM, through pydicom. Gray values are brought to the modality's units, which a range is then in.
+
+The viewing window is not applied.
+"""
 
 from typing import Any, BinaryIO
 
@@ -7,7 +10,7 @@ import numpy as np
 from shrinkpack.imaging.decoders.quiet import strict_and_quiet
 from shrinkpack.imaging.errors import ImageError, ends_early, import_codec, unsupported
 from shrinkpack.imaging.raster import Array, Opened, Raster, make_header
-from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.imaging.spec import STORED_NUMBERS, PixelSpec
 
 
 def open_image(file: BinaryIO, format: str) -> Opened:
@@ -22,35 +25,66 @@ def open_image(file: BinaryIO, format: str) -> Opened:
         frames = int(tags.get("NumberOfFrames") or 1)
         header = make_header(format, tags.Rows, tags.Columns, mode, bits, frames=frames)
 
-    def read(_: PixelSpec) -> Raster:
+    def read(spec: PixelSpec) -> Raster:
         file.seek(0)
         with strict_and_quiet():
             dataset = pydicom.dcmread(file)
             if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
                 raise ends_early(file.seek(0, 2))
-            _check_decodable(pydicom, dataset.file_meta.TransferSyntaxUID)
-            values = pydicom.pixels.pixel_array(dataset, index=0)
+            values = _first_frame(pydicom, dataset)
             if mode == "palette":
                 return Raster(pydicom.pixels.apply_color_lut(values, dataset)[..., :3], "RGB")
-            return _interpret(np.atleast_3d(values), dataset, mode, bits)
+            if mode == "RGB":
+                return Raster(values, mode, 2**bits - 1 if values.dtype.kind == "u" else None)
+            return _gray(pydicom, np.atleast_3d(values), dataset, bits, spec)
 
     return Opened(header, read)
 
 
-def _check_decodable(pydicom: Any, syntax: Any) -> None:
+def _first_frame(pydicom: Any, dataset: Any) -> Array:
+    syntax = dataset.file_meta.TransferSyntaxUID
     try:
         decoder = pydicom.pixels.get_decoder(syntax)
     except NotImplementedError as error:
         raise unsupported(f"DICOM compressed as {syntax.name}") from error
-    if not decoder.is_available:
-        raise ImageError(f"DICOM compressed as {syntax.name} needs a pydicom plugin. Install pylibjpeg[all]", "extra")
+    try:
+        return pydicom.pixels.pixel_array(dataset, index=0)
+    except RuntimeError as error:
+        # A plug-in may read a compression only at some depths, as Pillow reads JPEG only at 8 bits.
+        if decoder.is_available and not (decoder.missing_dependencies and "support" in str(error)):
+            raise
+    what = f"{dataset.get('BitsStored')}-bit DICOM compressed as {syntax.name}"
+    raise ImageError(f"{what} needs a pydicom plugin. Install pylibjpeg[all]", "extra")
 
 
-def _interpret(values: Array, dataset: Any, mode: str, bits: int) -> Raster:
-    maximum = 2**bits - 1 if values.dtype.kind == "u" else None
-    if dataset.get("PhotometricInterpretation") == "MONOCHROME1":  # white is lowest
-        values = maximum - values if maximum else ~values if values.dtype.kind == "i" else -values
-    slope, intercept = float(dataset.get("RescaleSlope") or 1), float(dataset.get("RescaleIntercept") or 0)
-    if (slope, intercept) != (1, 0):
-        return Raster((values * slope + intercept).astype(np.float32), mode)
-    return Raster(values, mode, maximum)
+def _modality_tags(pydicom: Any, dataset: Any) -> Any:
+    """The first frame's rescale or table. An enhanced file keeps them in its functional groups."""
+    groups = [
+        *dataset.get("PerFrameFunctionalGroupsSequence", ())[:1],
+        *dataset.get("SharedFunctionalGroupsSequence", ()),
+    ]
+    found = next((item for group in groups for item in group.get("PixelValueTransformationSequence", ())), dataset)
+    tags = pydicom.Dataset()
+    tags.file_meta = dataset.file_meta
+    tags.ModalityLUTSequence = found.get("ModalityLUTSequence") or []
+    tags.RescaleSlope, tags.RescaleIntercept = found.get("RescaleSlope") or 1, found.get("RescaleIntercept") or 0
+    return tags
+
+
+def _gray(pydicom: Any, values: Array, dataset: Any, bits: int, spec: PixelSpec) -> Raster:
+    tags = _modality_tags(pydicom, dataset)
+    lowest = -(2 ** (bits - 1)) if values.dtype.kind == "i" else 0
+    ends = np.array([0, 0] if values.dtype.kind == "f" else [lowest, lowest + 2**bits - 1], np.float64)
+    if tags.ModalityLUTSequence:
+        values = pydicom.pixels.apply_modality_lut(values.astype(np.int32), tags)
+        ends = np.array([0, 2 ** tags.ModalityLUTSequence[0].LUTDescriptor[2] - 1])
+    elif (tags.RescaleSlope, tags.RescaleIntercept) != (1, 0):
+        values, ends = (pydicom.pixels.apply_modality_lut(each, tags).astype(np.float32) for each in (values, ends))
+    if spec.dtype == "float32" and not spec.range:
+        values = values.astype(np.float32)  # which no later step scales, so that all files share their units
+    if dataset.get("PhotometricInterpretation") == "MONOCHROME1" and spec != STORED_NUMBERS:
+        # The lowest value of the window is white (PS3.3 C.7.6.3.1.2). Without a range, the window is all it can hold.
+        values = (
+            sum(spec.range) - values.astype(np.float64) if spec.range else (ends.sum() - values).astype(values.dtype)
+        )
+    return Raster(values, "gray", int(ends[1]) if values.dtype.kind == "u" else None)

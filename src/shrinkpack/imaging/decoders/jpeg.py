@@ -29,7 +29,9 @@ def open_image(file: BinaryIO, format: str) -> Opened:
     mode = _MODES.get(len(frame.components))
     if mode is None:
         raise unsupported(f"a JPEG with {len(frame.components)} components")
-    header = make_header(format, frame.height, frame.width, mode, frame.bits, orientation=frame.orientation)
+    header = make_header(
+        format, frame.height, frame.width, mode, frame.bits, frames=frame.pictures, orientation=frame.orientation
+    )
 
     def read(spec: PixelSpec) -> Raster:
         file.seek(0)

@@ -6,6 +6,7 @@ libjpeg would fill in without a word.
 
 import re
 import struct
+from contextlib import suppress
 from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
@@ -16,7 +17,7 @@ from shrinkpack.imaging.raster import read_orientation
 
 START_OF_SCAN = 0xDA
 END_OF_IMAGE = 0xD9
-_EXIF = 0xE1
+_EXIF, _MULTI_PICTURE = 0xE1, 0xE2
 _RESTART_INTERVAL = 0xDD
 _FRAMES = frozenset((0xC0, 0xC1, 0xC2, 0xC3, 0xC9, 0xCA, 0xCB))
 _HIERARCHICAL = frozenset((0xC5, 0xC6, 0xC7, 0xCD, 0xCE, 0xCF, 0xDE))
@@ -25,6 +26,7 @@ _WITHOUT_LENGTH = frozenset((0x00, 0x01, *range(0xD0, 0xD9)))
 
 # In coded data, 0xff is followed by zero or by a restart marker. Anything else ends the scan.
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+_AUXILIARY = re.compile(rb"(?i)hdrgm|gainmap|apdi:|depthdata|iso:ts:21496")
 
 
 class Frame(NamedTuple):
@@ -37,6 +39,7 @@ class Frame(NamedTuple):
     restart_interval: int
     first_scan: bytes  # its header
     scan_start: int  # where its coded data starts
+    pictures: int  # in the file, which an MPO has several of
 
     @property
     def progressive(self) -> bool:
@@ -62,14 +65,14 @@ def read_frame(file: BinaryIO) -> Frame:
         if data.startswith(header):
             return frame
     frame = _walk(file)
-    if frame.scan_start <= min(len(data), _SHORT):
+    if frame.scan_start <= min(len(data), _SHORT) and frame.pictures == 1:
         _recent[:] = [(data[: frame.scan_start], frame)]
     return frame
 
 
 def _walk(file: BinaryIO) -> Frame:
     """Read up to the first scan, passing over metadata and stray bytes."""
-    process, frame, orientation, interval = 0, b"", 0, 0
+    process, frame, orientation, interval, pictures = 0, b"", 0, 0, 1
     file.seek(2)
     while len(start := file.read(4)) == 4:
         lead, marker, high, low = start
@@ -84,12 +87,19 @@ def _walk(file: BinaryIO) -> Frame:
             bits, height, width, count = struct.unpack_from(">BHHB", frame)
             if len(frame) != 6 + 3 * count or not scan:
                 raise ImageError("the JPEG header is damaged")
-            return Frame(process, bits, height, width, frame[7::3], orientation or 1, interval, scan, file.tell())
+            return Frame(
+                process, bits, height, width, frame[7::3], orientation or 1, interval, scan, file.tell(), pictures
+            )
         if marker in _FRAMES and not frame:
             process, frame = marker, file.read(length)
         elif marker == _EXIF and not orientation:
             body = file.read(length)
             orientation = read_orientation(body) if body.startswith(b"Exif\0") else 0
+        elif marker == _MULTI_PICTURE:
+            end = file.tell() + length
+            if file.read(4) == b"MPF\0":
+                pictures = _count_pictures(file, length - 4)
+            file.seek(end)
         elif marker == _RESTART_INTERVAL:
             interval = int.from_bytes(file.read(length))
         elif marker in (START_OF_SCAN, END_OF_IMAGE):
@@ -99,6 +109,22 @@ def _walk(file: BinaryIO) -> Frame:
         else:
             file.seek(length, 1)
     raise ends_early(file.seek(0, 2))
+
+
+def _count_pictures(file: BinaryIO, length: int) -> int:
+    """From the index of CIPA DC-007. The previews, gain maps and depth maps that cameras add do not count."""
+    start, index, count = file.tell(), file.read(max(length, 0)), 1
+    order = "<" if index.startswith(b"II") else ">"
+    with suppress(struct.error):
+        (tags,) = struct.unpack_from(order + "I", index, 4)
+        size, table = struct.unpack_from(
+            order + "2I", index, index.find(struct.pack(order + "2H", 0xB002, 7), tags) + 4
+        )
+        for entry in range(table + 16, table + size, 16):
+            kind, _, offset = struct.unpack_from(order + "3I", index, entry)
+            file.seek(start + offset)
+            count += kind >> 16 & 0xFF not in (1, 5) and not _AUXILIARY.search(file.read(2048))
+    return count
 
 
 def _skip_to_marker(file: BinaryIO) -> None:

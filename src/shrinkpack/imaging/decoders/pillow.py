@@ -2,8 +2,10 @@
 
 from functools import cache
 from importlib import import_module
+from io import BytesIO
 from typing import BinaryIO
 
+import numpy as np
 from PIL import Image, ImageFile
 
 from shrinkpack.imaging.decoders.quiet import strict_and_quiet
@@ -33,7 +35,18 @@ def open_image(file: BinaryIO, format: str) -> Opened:
     orientation = read_orientation(image.info.get("exif") or b"")
     mode, bits = describe_pillow(image)
     header = make_header(format, image.height, image.width, mode, bits, frames=frames, orientation=orientation)
+    if format == "BMP" and image.mode in ("1", "L"):
+        return Opened(header, lambda _: _load_gray_bmp(file, image.mode))
     return Opened(header, lambda _: load(image, orientation))
+
+
+def _load_gray_bmp(file: BinaryIO, mode: str) -> Raster:
+    """Pillow guesses the depth from a gray palette, and may be wrong. Given a tinted one, it reads indices."""
+    file.seek(0)
+    data = bytearray(file.read())
+    data[14 + int.from_bytes(data[14:18], "little")] = 1  # the blue of the first colour, which was black
+    indices = np.asarray(load(open_with_pillow(BytesIO(data), "BMP")).pixels)
+    return Raster(Image.fromarray(indices != 0 if mode == "1" else indices))
 
 
 def open_with_pillow(file: BinaryIO, format: str) -> Image.Image:

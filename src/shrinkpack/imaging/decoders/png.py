@@ -1,16 +1,17 @@
 """PNG. The chunks are read here, so that metadata costs nothing and damage is judged alike on every path.
 
-The pixels come from our kernel where it is built, or else from kornia_rs where that is installed and exact, or else
-from Pillow. All three give the same.
+The pixels come from our kernel where it is built. Otherwise the rows are inflated here, and unfiltered by kornia_rs
+where that is installed and exact, or else by Pillow. All three give the same.
 """
 
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -31,6 +32,11 @@ from shrinkpack.imaging.raster import (
 )
 from shrinkpack.imaging.spec import PixelSpec
 
+try:
+    from isal import isal_zlib as fast_zlib
+except ImportError:  # it has no wheel for this platform
+    import zlib as fast_zlib  # type: ignore[no-redef]
+
 _COLOUR_TYPES = {
     0: ("gray", (1, 2, 4, 8, 16)),
     2: ("RGB", (8, 16)),
@@ -43,6 +49,7 @@ _KEPT_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"eXIf", b"acTL")
 _CHECKED_CHUNKS = (b"IHDR", b"PLTE", b"tRNS")
 # The passes of an interlaced file: first column, first row, step across, step down.
 _ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
+_MOST_EXPANSION = 1032  # that deflate can give
 _CHUNK_START = struct.Struct(">I4s")
 
 
@@ -73,16 +80,19 @@ def open_image(file: BinaryIO, format: str) -> Opened:
             elif name == b"eXIf":
                 exif = exif or data[begin:end]
         orientation, pixels = read_orientation(exif) if exif else 1, None
+        if sum(map(len, compressed)) * _MOST_EXPANSION < layout.height * layout.width * layout.bands * layout.bits // 8:
+            raise ImageError("the PNG has too few rows (far too little data for its size)")
         shape = layout.height, layout.width, layout.bands, layout.bits // 8
         if layout.bits >= 8 and not layout.interlaced and png_kernel.can_read(shape):
             is_plain = orientation == 1 and layout.mode != "palette" and b"tRNS" not in chunks
             if is_plain and (reduced := png_kernel.read_reduced(compressed, shape, spec)):
                 return reduced
             pixels = png_kernel.read_whole(compressed, shape)
-        if pixels is None and b"acTL" not in chunks:
-            pixels = _read_with_kornia(data, layout)
         if pixels is None:
-            pixels = _unfilter(_inflate(compressed, layout), layout)
+            filtered = _inflate(compressed, layout)
+            pixels = _unfilter_with_kornia(filtered, layout, chunks[b"IHDR"])
+        if pixels is None:
+            pixels = _unfilter(filtered, layout)
         return _with_colours(pixels, layout, chunks, orientation)
 
     orientation = read_orientation(chunks[b"eXIf"]) if b"eXIf" in chunks else 1
@@ -154,30 +164,52 @@ def _kornia() -> ModuleType | None:
         return None
 
 
-def _read_with_kornia(data: bytes, layout: _Layout) -> Array | None:
-    """H x W x C values from kornia_rs, which verifies checksums and row counts as it goes."""
+def _unfilter_with_kornia(filtered: bytes, layout: _Layout, header: bytes) -> Array | None:
+    """H x W x C values. kornia_rs reads only files, and ignores their Adler-32, so it gets the checked rows as one."""
     if layout.bits < 8 or layout.mode not in _KORNIA_MODES or (kornia := _kornia()) is None:
         return None
+    rows = memoryview(filtered)
+    file: list[Any] = [b"\x89PNG\r\n\x1a\n", *_chunk(b"IHDR", header), *_chunk(b"IDAT", b"\x78\x01")]
+    for block in (rows[start : start + 0xFFFF] for start in range(0, len(rows), 0xFFFF)):
+        file += _chunk(b"IDAT", struct.pack("<x2H", len(block), ~len(block) & 0xFFFF), block)  # not compressed
+    file += [*_chunk(b"IDAT", b"\1\0\0\xff\xff", bytes(4)), *_chunk(b"IEND")]
     decoder = kornia.decode_image_png_u8 if layout.bits == 8 else kornia.decode_image_png_u16
     try:
-        return decoder(data, (layout.height, layout.width), _KORNIA_MODES[layout.mode])
+        return decoder(b"".join(file), (layout.height, layout.width), _KORNIA_MODES[layout.mode])
     except Exception:
-        return None  # the other path names the cause, or gets past metadata that kornia_rs would not
+        return None  # Pillow names the cause
+
+
+def _chunk(name: bytes, *parts: Any) -> list[Any]:
+    checksum = fast_zlib.crc32(name)
+    for part in parts:
+        checksum = fast_zlib.crc32(part, checksum)
+    return [sum(map(len, parts)).to_bytes(4), name, *parts, checksum.to_bytes(4)]
 
 
 def _inflate(compressed: list[memoryview], layout: _Layout) -> bytes:
     """The filtered rows. Pillow would verify neither their checksums nor that they are all there."""
-    if any(zlib.crc32(chunk[:-4]) != int.from_bytes(chunk[-4:]) for chunk in compressed):
+    if any(fast_zlib.crc32(chunk[:-4]) != int.from_bytes(chunk[-4:]) for chunk in compressed):
         raise ImageError("the checksum of the PNG's pixel data is wrong")
     expected = 0
     for left, top, across, down in _ADAM7 if layout.interlaced else ((0, 0, 1, 1),):
         columns, rows = len(range(left, layout.width, across)), len(range(top, layout.height, down))
         expected += rows * (1 + (columns * layout.bands * layout.bits + 7) // 8) if columns else 0
     stream = memoryview(b"".join(chunk[4:-4] for chunk in compressed))
-    # Without zlib's wrapper, whose second checksum kornia_rs does not read either.
-    filtered = zlib.decompressobj(-15).decompress(stream[2:], expected)
+    # The usual file, whose stream ends with its rows and has a right Adler-32.
+    with suppress(fast_zlib.error):  # type: ignore[arg-type]
+        inflater = fast_zlib.decompressobj()
+        if len(filtered := inflater.decompress(stream, expected + 1)) == expected and inflater.eof:
+            return filtered
+    raw = zlib.decompressobj(-15)
+    filtered = raw.decompress(stream[2:], expected)
     if len(filtered) < expected:
         raise ImageError(f"the PNG has too few rows ({len(filtered) / expected:.0%} of its pixel data)")
+    checksum = zlib.adler32(filtered)
+    while not raw.eof and (surplus := raw.decompress(raw.unconsumed_tail, 1 << 24)):
+        checksum = zlib.adler32(surplus, checksum)
+    if len(raw.unused_data) >= 4 and checksum != int.from_bytes(raw.unused_data[:4]):  # some writers leave it out
+        raise ImageError("the checksum of the PNG's pixels is wrong")
     return filtered
 
 

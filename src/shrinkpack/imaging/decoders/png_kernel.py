@@ -7,6 +7,7 @@ image is never in memory. The bytes are those of the plain path. Whatever is dam
 from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import import_module
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
@@ -42,7 +43,7 @@ def read_reduced(chunks: Sequence[memoryview], layout: Layout, spec: PixelSpec) 
     channels = 1 if bands == 1 or spec.channels == "1" else 3
     wide = spec.dtype == "uint16" and depth == 2 and channels == bands and not spec.range
     narrow = spec.dtype == "uint8" and not (spec.range and bands == 4)  # a range would not apply to alpha
-    if not (wide or narrow) or bands == 2 or spec.channels == "keep" or not 1 < across * down < 2**24 or down > 2**16:
+    if not (wide or narrow) or bands == 2 or spec.channels == "keep" or across * down == 1:
         return None
     means = np.empty((-(-height // down), -(-width // across), channels), np.float32 if wide else np.uint8)
     table = level_table(256**depth - 1, *spec.range, means.dtype) if spec.range else None
@@ -60,16 +61,19 @@ def _read(chunks: Sequence[memoryview], layout: Layout, out: Array, *reduction: 
     if any(isal.isal_zlib.crc32(chunk[:-4]) != int.from_bytes(chunk[-4:]) for chunk in chunks):
         return None
     try:
-        return kernels.native.read_png(_inflate(isal.igzip_lib, chunks), layout, out, *reduction)
+        peak = kernels.native.read_png(pieces := _inflate(isal.igzip_lib, chunks), layout, out, *reduction)
+        for _ in pieces:
+            pass  # on to the Adler-32
+        return peak
     except (ValueError, EOFError, isal.igzip_lib.IsalError):
         return None
 
 
 def _inflate(igzip: ModuleType, chunks: Sequence[memoryview]) -> Iterator[bytes]:
     inflater = igzip.IgzipDecompressor(flag=igzip.DECOMP_ZLIB)
-    for compressed in _regrouped(chunks):
+    for compressed in takewhile(lambda _: not inflater.eof, _regrouped(chunks)):
         yield (piece := inflater.decompress(compressed, _PIECE))
-        while len(piece) == _PIECE:
+        while len(piece) == _PIECE and not inflater.eof:
             yield (piece := inflater.decompress(b"", _PIECE))
 
 

@@ -1,34 +1,26 @@
 """TIFF. The tags alone decide between Pillow and tifffile, so installing the extra never changes a pixel."""
 
-import struct
-from operator import add
-from typing import BinaryIO, NamedTuple
+from io import BytesIO
+from typing import BinaryIO
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from shrinkpack.imaging.decoders.pillow import load, open_with_pillow
 from shrinkpack.imaging.decoders.quiet import strict_and_quiet
+from shrinkpack.imaging.decoders.tiff_tags import Tags, read_tags
 from shrinkpack.imaging.errors import ImageError, ends_early, import_codec, unsupported
 from shrinkpack.imaging.raster import (
     ALPHA_MODES,
-    ORIENTATION_TAG,
     PILLOW_MODES,
     Array,
     Opened,
     Raster,
     array_to_image,
     make_header,
-    valid_orientation,
 )
-from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.imaging.spec import STORED_NUMBERS, PixelSpec
 from shrinkpack.imaging.values import cast, white
-
-_NAMES = {
-    256: "width", 257: "height", 258: "bits", 259: "compression", 262: "photometric", 273: "offsets",
-    ORIENTATION_TAG: "orientation", 277: "bands", 278: "strip_rows", 279: "lengths", 284: "planar", 324: "offsets",
-    325: "lengths", 338: "extra", 339: "sample_format",
-}  # fmt: skip
-_INTEGER_CODES = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i", 16: "Q"}
 
 _WHITE_IS_ZERO, _YCBCR = 0, 6
 _MODES = {_WHITE_IS_ZERO: "gray", 1: "gray", 2: "RGB", 3: "palette", 5: "CMYK", _YCBCR: "RGB"}
@@ -41,100 +33,6 @@ _PILLOW_COMPRESSIONS = (1, 2, 3, 4, 5, 6, 7, 8, 32946, 32773)
 _JPEG_COMPRESSIONS = (6, 7, 33007, 34892)
 
 
-class Tags(NamedTuple):
-    height: int
-    width: int
-    bands: int
-    bits: int
-    sample_format: int
-    photometric: int
-    extra: int | None  # what the first band after the colours is
-    compression: int
-    planar: bool
-    little_endian: bool
-    big: bool
-    orientation: int
-    pages: int
-    data_end: int  # of the last strip or tile
-    strips_missing: bool
-
-
-class _Directories:
-    """Reads the tables of tags that a TIFF chains together, one a page."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.file, self.size = file, file.seek(0, 2)
-        file.seek(0)
-        start = file.read(4)
-        self.order = "<" if start.startswith(b"II") else ">"
-        self.big = b"+" in start
-        self.count_code, self.offset_code, self.offset_bytes = ("Q", "Q", 8) if self.big else ("H", "I", 4)
-        self.entry_bytes = 4 + 2 * self.offset_bytes
-        (self.first,) = self.unpack(self.offset_bytes, 1, self.offset_code)
-
-    def unpack(self, position: int, count: int, code: str) -> tuple[int, ...]:
-        length = count * struct.calcsize(self.order + code)
-        if position + length > self.size:
-            raise ends_early(self.size)
-        self.file.seek(position)
-        return struct.unpack(f"{self.order}{count}{code}", self.file.read(length))
-
-    def entries(self, directory: int) -> range:
-        (count,) = self.unpack(directory, 1, self.count_code)
-        start = self.file.tell()
-        if start + count * self.entry_bytes > self.size:
-            raise ends_early(self.size)
-        return range(start, start + count * self.entry_bytes, self.entry_bytes)
-
-    def first_page(self) -> dict[str, tuple[int, ...]]:
-        found = {}
-        for entry in self.entries(self.first):
-            tag, kind = self.unpack(entry, 2, "H")
-            if tag in _NAMES and (code := _INTEGER_CODES.get(kind)):
-                count, offset = self.unpack(entry + 4, 2, self.offset_code)
-                inline = count * struct.calcsize(self.order + code) <= self.offset_bytes
-                if count:
-                    found[_NAMES[tag]] = self.unpack(entry + 4 + self.offset_bytes if inline else offset, count, code)
-        return found
-
-    def count_pages(self) -> int:
-        seen, directory = set(), self.first
-        try:
-            while directory and directory not in seen:
-                end = self.entries(directory).stop
-                seen.add(directory)
-                (directory,) = self.unpack(end, 1, self.offset_code)
-        except ImageError:
-            pass  # a broken chain leaves the first page whole
-        return len(seen)
-
-
-def read_tags(file: BinaryIO) -> Tags:
-    directories = _Directories(file)
-    found = directories.first_page()
-    if not {"height", "width", "offsets"} <= found.keys():
-        raise ImageError("the TIFF header does not give the image's size and place")
-    first = {name: values[0] for name, values in found.items()}
-    compression = first.get("compression", 1)
-    return Tags(
-        height=first["height"],
-        width=first["width"],
-        bands=first.get("bands", 3 if compression == 6 else 1),
-        bits=first.get("bits", 1),
-        sample_format=first.get("sample_format", 1),
-        photometric=first.get("photometric", 6 if compression == 6 else 0),
-        extra=first.get("extra"),
-        compression=compression,
-        planar=first.get("planar") == 2,
-        little_endian=directories.order == "<",
-        big=directories.big,
-        orientation=valid_orientation(first.get("orientation")),
-        pages=directories.count_pages(),
-        data_end=max(map(add, found["offsets"], found.get("lengths", ())), default=0),
-        strips_missing=0 < first.get("strip_rows", 0) * len(found["offsets"]) < first["height"],
-    )
-
-
 def open_image(file: BinaryIO, format: str) -> Opened:
     tags = read_tags(file)
     mode = _mode(tags)
@@ -145,14 +43,19 @@ def open_image(file: BinaryIO, format: str) -> Opened:
         import_codec("tifffile", "tiff", what)
         import_codec("imagecodecs", "tiff", what)
 
-    def read(_: PixelSpec) -> Raster:
+    def read(spec: PixelSpec) -> Raster:
         if (size := file.seek(0, 2)) < tags.data_end:
             raise ends_early(size)
         if tags.strips_missing:
             raise ImageError("the TIFF has too few rows")
+        page = _with_page_first(file, tags.pointer) if tags.pointer else file
+        inverts = tags.photometric == _WHITE_IS_ZERO and spec != STORED_NUMBERS
         if not by_pillow:
-            return _interpret(*_read_with_tifffile(file, tags, what), tags, mode)
-        raster = load(open_with_pillow(file, format))  # which also applies the orientation
+            return _interpret(*_read_with_tifffile(page, tags, what), tags, mode, inverts=inverts)
+        raster = load(open_with_pillow(page, format))  # which also applies the orientation, and inverts
+        if tags.photometric == _WHITE_IS_ZERO and not inverts:
+            assert isinstance(raster.pixels, Image.Image)
+            return Raster(ImageOps.invert(raster.pixels.convert("L")))
         if (tags.bits, tags.sample_format) == (16, _SIGNED):
             return raster._replace(pixels=np.asarray(raster.pixels, np.int16))  # Pillow has widened them
         return raster
@@ -168,6 +71,14 @@ def open_image(file: BinaryIO, format: str) -> Opened:
         bands=tags.bands,
     )
     return Opened(header, read)
+
+
+def _with_page_first(file: BinaryIO, pointer: bytes) -> BinaryIO:
+    file.seek(0)
+    copy = BytesIO(file.read())
+    copy.seek(len(pointer))
+    copy.write(pointer)
+    return copy
 
 
 def _mode(tags: Tags) -> str:
@@ -221,10 +132,10 @@ def _read_with_tifffile(file: BinaryIO, tags: Tags, what: str) -> tuple[Array, A
             values = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # planes, H, W, samples
         except NotImplementedError as error:
             raise unsupported(what) from error
-        return values.transpose(1, 2, 0, 3).reshape(tags.height, tags.width, -1), page.colormap
+        return values.transpose(1, 2, 0, 3).reshape(tags.height, tags.width, tags.bands), page.colormap
 
 
-def _interpret(values: Array, palette: Array | None, tags: Tags, mode: str) -> Raster:
+def _interpret(values: Array, palette: Array | None, tags: Tags, mode: str, *, inverts: bool) -> Raster:
     values = values.astype(np.uint8) if values.dtype == bool else values
     if mode == "palette":
         if palette is None:
@@ -236,7 +147,7 @@ def _interpret(values: Array, palette: Array | None, tags: Tags, mode: str) -> R
         return Raster(image, orientation=tags.orientation)
     narrow = tags.sample_format == _UNSIGNED and tags.bits < 8 * values.itemsize
     top = 2**tags.bits - 1 if narrow else white(values.dtype)
-    if tags.photometric == _WHITE_IS_ZERO:
+    if inverts:
         values[..., 0] = top - values[..., 0]
     if mode in ALPHA_MODES and tags.extra == _PREMULTIPLIED:
         colours = len(PILLOW_MODES[mode]) - 1

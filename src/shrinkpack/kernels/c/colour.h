@@ -1,4 +1,4 @@
-/* Steps that change values in place. The references are colour.py, erasing.py and noise.py in augment/. */
+/* Steps that change values in place. The references are colour.py and noise.py in augment/ops/. */
 #pragma once
 
 #include "sample.h"
@@ -99,17 +99,18 @@ static float noise(uint32_t key, Index i, Index count) {
 }
 
 /* `box` is top, left, height and width, and then the bits of the key. */
-static Status erase(Sample *s, const float *box, int flags, PerChannel fill) {
+static Status erase(Sample *s, const float *box, int flags, PerChannel spread, PerChannel fill) {
     Index top = whole(box[0]), left = whole(box[1]), height = whole(box[2]), width = whole(box[3]);
     if (!height || !width) return DONE;
     if (!is_within(s, top, left, height, width)) return BAD_SHAPE;
     TRY(make_upright(s));
     Index area = s->height * s->width;
+    uint32_t key = READ(uint32_t, box + 4);
     for (Index c = 0; c < s->channels; c++) {
-        float *plane = s->own + c * s->plane, value = of_channel(fill, c);
+        float *plane = s->own + c * s->plane, value = of_channel(fill, c), gain = of_channel(spread, c);
         for (Index start = top * s->width + left, y = 0; y < height; y++, start += s->width)
             for (Index at = start; at < start + width; at++)
-                plane[at] = flags & NOISE ? noise(READ(uint32_t, box + 4), c * area + at, s->channels * area) : value;
+                plane[at] = flags & NOISE ? noise(key, c * area + at, s->channels * area) * gain + value : value;
     }
     return DONE;
 }

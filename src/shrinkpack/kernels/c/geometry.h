@@ -1,4 +1,4 @@
-/* Steps that move pixels. The references are windows.py, flip.py and affine.py in augment/. */
+/* Steps that move pixels. The references are crop.py, flip.py and affine.py in augment/ops/. */
 #pragma once
 
 #include "sample.h"

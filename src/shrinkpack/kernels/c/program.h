@@ -40,7 +40,7 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
         TRY(make_own(s));
         return turn_hue(s, arguments[0]), DONE;
     case GRAY: return make_gray(s, step->shape.channels);
-    default: return erase(s, arguments, step->flags, step->offset);
+    default: return erase(s, arguments, step->flags, step->gain, step->offset);
     }
 }
 

@@ -6,26 +6,27 @@ from shrinkpack.errors import DataError
 from shrinkpack.options import Options
 from shrinkpack.sources.listing import Tree
 from shrinkpack.sources.tree.folder import Folder
+from shrinkpack.sources.tree.other_data import way_to_pack
 from shrinkpack.store import open_parent
 from shrinkpack.store.locations import is_url, redact
 
 
 def open_tree(location: str, options: Options) -> Tree:
     if os.path.isdir(location):
-        return Folder(location, out=options.out, checksum=options.checksum)
+        return Folder(location, out=options.out, checksum=options.checksum, by_inode=options.scheduler is None)
     label = redact(location)
     if not _is_root_url(location):
         storage, name = open_parent(location.rstrip("/"), options.storage_options)
-        if storage.stat(name):
-            from shrinkpack.sources.tree.archive import Archive, is_archive
+        if found := storage.stat(name):
+            from shrinkpack.sources.tree.archive import open_archive
 
-            with storage.open(name) as file:
-                if is_archive(file.read(512)):
-                    return Archive(storage, name, label)
-            raise DataError(
-                f"{label}: this is not a folder, a .zip or .tar archive, or an array. "
-                "Name the folder that holds the images, or pass --raw DTYPE:SHAPE for a raw memory map."
+            if archive := open_archive(storage, name, found.size, label, options.name_encoding):
+                return archive
+            way = (
+                way_to_pack([name])
+                or "Name the folder that holds the images, or pass --raw DTYPE:SHAPE for a raw memory map."
             )
+            raise DataError(f"{label}: this is not a folder, a .zip or .tar archive, or an array. {way}")
     if not is_url(location):
         raise DataError(f"{label}: there is no such folder or file. Check the path, and that its disk is mounted.")
     from shrinkpack.sources.tree.bucket import Bucket

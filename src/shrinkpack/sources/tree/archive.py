@@ -2,240 +2,282 @@
 
 import bz2
 import gzip
+import io
 import lzma
-import posixpath
 import stat
+import struct
 import tarfile
 import threading
 import zipfile
 import zlib
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
+from itertools import pairwise
 from typing import Any, BinaryIO
 
-from shrinkpack.errors import DataError, Failure, Skip, StorageError
-from shrinkpack.imaging.decoders import is_image_name
-from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, File, Reader, read_failure
-from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.listing import NOT_REGULAR, Listing, Tree, is_litter
+from shrinkpack.errors import DataError, Failure, StorageError
+from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, File, Reader, as_bytes, read_failure
+from shrinkpack.sources.listing import Listing, Tree
+from shrinkpack.sources.tree.members import MAX_EXPANSION, Members
 from shrinkpack.store.storage import Storage
+from shrinkpack.text import legacy_encoding
 
-MAX_EXPANSION = 200  # times the compressed size; photographs reach about 3
 _ALWAYS_ALLOWED = 256 << 20  # blank bitmaps expand further than that, harmlessly
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, UnicodeDecodeError)
+_MAX_HEADER_BYTES = 1 << 20  # of a long name, or of a member's attributes
+_RUN_BYTES, _GAP_BYTES = 8 << 20, 16 << 10  # members are fetched together, and so is this little between them
+_DAMAGE = (
+    OSError, EOFError, ValueError, RuntimeError, struct.error, zlib.error, lzma.LZMAError, tarfile.TarError,
+    zipfile.BadZipFile,
+)  # fmt: skip
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 
 _held = threading.local()  # each thread's open archives: reopening a compressed one starts it from the beginning
 
 
+def open_archive(storage: Storage, name: str, size: int, label: str, encoding: str | None) -> "Archive | None":
+    """None if the file is no archive. `encoding` is that of its names."""
+    start = storage.read_range(name, 0, min(size, 512))
+    if _is_tar(start):  # first, since a tar starts with a name, which may be like any signature
+        return _Tar(storage, name, label, encoding, None)
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return _Zip(storage, name, label, encoding, None)
+    if expand := _COMPRESSIONS.get(start[:3]):
+        with suppress(*_DAMAGE):  # listing it will say what the damage is
+            inner = expand(io.BytesIO(storage.read_range(name, 0, min(size, 1 << 20)))).read(512)
+            if not _is_tar(inner) and inner.strip(b"\0"):
+                return None
+        return _Tar(storage, name, label, encoding, expand)
+    return None
+
+
+def _is_tar(start: bytes) -> bool:
+    with suppress(tarfile.TarError):
+        return start[257:262] == b"ustar" or bool(tarfile.TarInfo.frombuf(start, "latin-1", "strict"))
+    return False
+
+
 class Archive(Tree):
     is_archive = True
 
-    def __init__(self, storage: Storage, name: str, label: str) -> None:
+    def __init__(self, storage: Storage, name: str, label: str, encoding: str | None, expand: Any) -> None:
         self.label = label
-        self._storage, self._name = storage, name
+        self._storage, self._name, self._encoding, self._expand = storage, name, encoding, expand
         found = storage.stat(name)
         assert found
         self._size, self._stamp = found.size, found.stamp
-        with storage.open(name) as file:
-            self._is_zip = file.read(2) == b"PK"
 
     def state(self) -> str:
         return self._stamp.hex()
 
-    def reader(self) -> Reader:
-        return (ZipReader if self._is_zip else TarReader)(self._storage, self._name, self._stamp)
+    @abstractmethod
+    def _collect(self, file: BinaryIO, members: Members) -> None: ...
 
     def _list(self) -> Listing:
-        members = _Members()
+        members = Members(self.label)
         try:
             with self._storage.open(self._name) as file:
-                (self._list_zip if self._is_zip else self._list_tar)(file, members)
+                self._collect(file, members)
         except StorageError:
             raise
-        except (*_DAMAGE, NotImplementedError) as error:
+        except _DAMAGE as error:
             raise DataError(f"{self.label}: the archive is damaged or cut short ({error}). Fetch it again.") from None
-        return members.listing()
+        return members.finish()
 
-    def _list_zip(self, file: BinaryIO, members: "_Members") -> None:
+
+class _Zip(Archive):
+    def reader(self) -> Reader:
+        return _ZipReader(self._storage, self._name)
+
+    def _collect(self, file: BinaryIO, members: Members) -> None:
         with zipfile.ZipFile(file) as archive:
-            for position, member in enumerate(archive.infolist()):
-                name = member.filename.replace("\\", "/")
-                if not member.flag_bits & 0x800:  # many tools write UTF-8 without saying so
-                    with suppress(UnicodeError):
-                        name = name.encode("cp437").decode()
+            listed = archive.infolist()
+            starts = sorted({archive.start_dir, *(member.header_offset for member in listed)})
+            ends = dict(pairwise([*starts, self._size]))
+            if starts[0]:
+                message = f"its first {starts[0]:,} bytes are no part of its index, as when zips are joined with cat."
+                members.warn("joined_archive", f"{message} Only the last is read. Unpack them into one folder.")
+            for member, name in zip(listed, self._names(listed, members), strict=True):
+                start, size = member.header_offset, member.file_size
                 if name.endswith("/"):
                     members.add_folder(name)
                 elif member.flag_bits & 1:
-                    members.refuse(name, "it is encrypted")
-                elif member.file_size > min(max(_ALWAYS_ALLOWED, MAX_EXPANSION * member.compress_size), MAX_FILE_BYTES):
-                    members.refuse(name, f"it expands to {member.file_size:,} bytes, beyond the limit for archives")
-                elif stat.S_ISLNK(member.external_attr >> 16) and member.file_size < 4096:
-                    members.add_link(name, posixpath.join(posixpath.dirname(name), archive.read(member).decode()))
+                    members.add(name, Failure("it is encrypted"))
+                elif size > min(max(_ALWAYS_ALLOWED, MAX_EXPANSION * member.compress_size), MAX_FILE_BYTES):
+                    members.add(name, Failure(f"it expands to {size:,} bytes, beyond the limit for archives"))
+                elif stat.S_ISLNK(member.external_attr >> 16) and size < 4096:
+                    members.add(name, archive.read(member).decode())
                 else:
-                    members.add(name, member.file_size, f"{member.file_size}:{member.CRC}:{name}".encode(), position)
+                    end = min(ends[start], start + member.compress_size + (1 << 18))  # with room for its header
+                    locator = start, end, member.compress_type, member.compress_size, member.CRC
+                    members.add(name, File(name, size, as_bytes(f"{size}:{member.CRC}:{name}"), locator))
 
-    def _list_tar(self, file: BinaryIO, members: "_Members") -> None:
-        stream = _expand(file)
-        limit = max(_ALWAYS_ALLOWED, MAX_EXPANSION * self._size)
-        with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive:
-            while member := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]  # else it keeps every header
-                if member.offset_data + member.size > limit and stream is not file:
-                    raise DataError(
-                        f"{self.label}: the archive expands to over {MAX_EXPANSION} times its size, which is the "
-                        "limit. If you trust it, unpack it and name the folder."
-                    )
-                if member.isdir():
-                    members.add_folder(member.name)
-                elif member.issym() or member.islnk():
-                    start = posixpath.dirname(member.name) if member.issym() else ""
-                    members.add_link(member.name, posixpath.join(start, member.linkname))
-                elif not member.isreg():
-                    members.irregular += 1
-                elif member.issparse() or member.size > MAX_FILE_BYTES:
-                    members.refuse(member.name, "it is sparse or larger than 4 GiB")
-                else:
-                    # A member's own time is often set to zero, so its content has to speak for it.
-                    stream.seek(member.offset_data)
-                    digest = sha256()
-                    for start_at in range(0, member.size, 1 << 20):
-                        digest.update(stream.read(min(1 << 20, member.size - start_at)))
-                    members.add(member.name, member.size, digest.digest(), member.offset_data)
-            stream.seek(archive.offset)
+    def _names(self, listed: Sequence[zipfile.ZipInfo], members: Members) -> list[str]:
+        """With slashes. Many tools write UTF-8 without saying so, and older ones write their system's encoding."""
+        names = [member.orig_filename.partition("\0")[0] for member in listed]
+        foreign = {}
+        for at, member in enumerate(listed):
+            if not member.flag_bits & 0x800:
+                raw = names[at].encode("cp437")
+                try:
+                    names[at] = raw.decode()
+                except UnicodeDecodeError:
+                    foreign[at] = raw
+        names = [name.replace("\\", "/") for name in names]
+        encoding = self._encoding or legacy_encoding(b"\n".join(foreign.values()))
+        has_slashes = any("/" in member.orig_filename for member in listed)
+        for at, raw in foreign.items():
+            text = raw.decode(encoding, "surrogateescape")
+            # In the encodings of East Asia, the byte of a backslash may be the second half of a character.
+            parts = [text] if has_slashes and not self._encoding else text.split("\\")
+            shown = parts if self._encoding else [p.encode(encoding, "surrogateescape").decode("cp437") for p in parts]
+            names[at] = "/".join(shown)
+        if foreign and not self._encoding:
+            guess = "cp850" if encoding in ("cp1252", "latin-1", "mac-roman") else encoding
+            members.warn(
+                "name_encoding",
+                f"{len(foreign):,} of its names are not UTF-8, and were read as cp437, such as {names[min(foreign)]}. "
+                f"If that looks wrong, pass --name-encoding, perhaps as --name-encoding {guess}.",
+            )
+        return names
+
+
+class _TarHeader(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile's hook for subclasses. It would read a long name whole, however long."""
+        if self.type in b"LKxXg" and self.size > _MAX_HEADER_BYTES:
+            raise OSError(f"a member's name or attributes take {self.size:,} bytes, and the limit is 1 MiB")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+class _Tar(Archive):
+    def reader(self) -> Reader:
+        if self._expand:
+            return _CompressedTarReader(self._storage, self._name, self._stamp, self._expand)
+        return _TarReader(self._storage, self._name)
+
+    def _collect(self, file: BinaryIO, members: Members) -> None:
+        """Tars that were joined with cat are read one after another, as `tar --ignore-zeros` reads them."""
+        stream = self._expand(file) if self._expand else file
+        start: int | None = 0
+        while start is not None:
+            stream.seek(start)
+            end = self._collect_one(stream, members)
+            stream.seek(end)
             if stream.read(512) != bytes(512):  # tarfile stops quietly at a damaged or missing header
                 raise EOFError("it has no end marker")
-            while stream is not file and stream.read(1 << 20) and stream.tell() < limit:
-                pass  # on to the compressor's checksum
+            while (block := stream.read(512)) and not block.strip(b"\0"):  # and so to the compressor's checksum
+                self._check_expansion(stream.tell())
+            start = stream.tell() - 512 if _is_tar(block) else None
+        if block:
+            members.warn("joined_archive", "other data follows its end, and is not read. Check how it was made.")
 
+    def _collect_one(self, stream: BinaryIO, members: Members) -> int:
+        with tarfile.open(fileobj=stream, mode="r:", encoding=self._encoding or "utf-8", tarinfo=_TarHeader) as archive:
+            while member := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # else it keeps every header
+                name, start, end = member.name, member.offset_data, member.offset_data + member.size
+                self._check_expansion(end)
+                if member.isdir():
+                    members.add_folder(name)
+                elif member.islnk():
+                    members.add_hard_link(name, member.linkname)
+                elif not member.isreg():
+                    members.add(name, member.linkname if member.issym() else None)
+                elif member.issparse() or member.size > MAX_FILE_BYTES:
+                    members.add(name, Failure("it is sparse or larger than 4 GiB"))
+                else:
+                    # A member's own time is often set to zero, so its content has to speak for it.
+                    stream.seek(start)
+                    digest = sha256()
+                    for position in range(start, end, 1 << 20):
+                        digest.update(stream.read(min(1 << 20, end - position)))
+                    members.add(name, File(name, member.size, digest.digest(), (start, end)))
+            return archive.offset
 
-class _Members:
-    """Collects an archive's members under names that stay inside it."""
-
-    def __init__(self) -> None:
-        self.irregular = 0
-        self._files: dict[str, File] = {}
-        self._folders: set[str] = set()
-        self._links: dict[str, str] = {}
-        self._refused: list[Skip] = []
-
-    def add(self, name: str, size: int, stamp: bytes, locator: int) -> None:
-        if path := self._inside(name):
-            self._files[path] = File(path, size, stamp, locator)
-
-    def add_folder(self, name: str) -> None:
-        if path := self._inside(name):
-            self._folders.add(path)
-
-    def add_link(self, name: str, target: str) -> None:
-        if path := self._inside(name):
-            self._links[path] = posixpath.normpath(target)
-
-    def refuse(self, name: str, cause: str) -> None:
-        if is_image_name(name):
-            self._refused.append(Skip(name, cause))
-
-    def listing(self) -> Listing:
-        for path, target in self._links.items():
-            for _ in range(8):
-                target = self._links.get(target, target)
-            below = [name for name in self._files if name.startswith(f"{target}/")] if target in self._folders else []
-            for name in [target] if target in self._files else below:
-                self._files[path + name[len(target) :]] = self._files[name]._replace(path=path + name[len(target) :])
-            if target not in self._files and target not in self._folders:
-                self.refuse(path, "it is a dangling link")
-        wrapper = self._wrapper()
-        listing = Listing(unreadable=[Skip(path.removeprefix(wrapper), cause) for path, cause in self._refused])
-        listing.ignored[NOT_REGULAR] += self.irregular
-        listing.add_all(
-            (file._replace(path=path.removeprefix(wrapper)) for path, file in self._files.items()),
-            (folder[len(wrapper) :] for folder in self._folders if folder.startswith(wrapper)),
-        )
-        return listing
-
-    def _inside(self, name: str) -> str | None:
-        parts = [part for part in name.split("/") if part not in ("", ".")]
-        if ".." in name.replace("\\", "/").split("/") or (parts and parts[0][1:2] == ":"):
-            self.refuse(name, "its name leads outside the archive")
-            return None
-        return "/".join(parts)
-
-    def _wrapper(self) -> str:
-        """The folders round everything, such as "cifar10/". A lone split or class folder is no wrapping."""
-        paths = [path for path in self._files if is_image_name(path) and not any(map(is_litter, path.split("/")))]
-        shared = posixpath.commonpath([posixpath.dirname(path) for path in paths]) if paths else ""
-        wrapper = ""
-        for depth, folder in enumerate(shared.split("/") if shared else []):
-            inner = f"{wrapper}{folder}/"
-            is_class = depth and any("/" not in path[len(inner) :] for path in paths)
-            beside_table = any(f"{wrapper}metadata.{extension}" in self._files for extension in ("csv", "jsonl"))
-            if folder.lower() in SPLIT_NAMES or is_class or beside_table:
-                break
-            wrapper = inner
-        return wrapper
+    def _check_expansion(self, position: int) -> None:
+        if self._expand and position > max(_ALWAYS_ALLOWED, MAX_EXPANSION * self._size):
+            raise DataError(
+                f"{self.label}: the archive expands to over {MAX_EXPANSION} times its size, which is the limit. "
+                "If you trust it, unpack it and name the folder."
+            )
 
 
 class _ArchiveReader(Reader):
-    def __init__(self, storage: Storage, name: str, stamp: bytes) -> None:
-        self._storage, self._name, self._stamp = storage, name, stamp
+    """A file's locator begins with where its member starts and ends."""
+
+    def __init__(self, storage: Storage, name: str) -> None:
+        self._storage, self._name = storage, name
+        self.streams = not storage.is_local  # so that neighbours come in one request
 
     def is_visible(self) -> bool:
         return self._storage.stat(self._name) is not None
 
-    def _opened(self, wrap: Callable[[BinaryIO], Any]) -> Any:
-        held: dict[Any, tuple[Any, BinaryIO]] = _held.__dict__.setdefault("archives", {})
+    def read(self, files: Sequence[File]) -> Iterator[bytes | Failure]:
+        run, start = memoryview(b""), 0
+        for at, file in enumerate(files):
+            try:
+                if not start <= file.locator[0] <= file.locator[1] <= start + len(run):
+                    run, start = memoryview(self._fetch(file.locator[0], _end_of_run(files, at))), file.locator[0]
+                yield self._unpack(file, run[file.locator[0] - start : file.locator[1] - start])
+            except StorageError:
+                raise
+            except _DAMAGE as error:
+                yield read_failure(f"it cannot be taken from the archive ({error})")
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        return self._storage.read_range(self._name, start, end)
+
+    @abstractmethod
+    def _unpack(self, file: File, stored: memoryview) -> bytes | Failure: ...
+
+
+def _end_of_run(files: Sequence[File], first: int) -> int:
+    start, end = files[first].locator[:2]
+    for at in range(first + 1, len(files)):
+        following = files[at].locator
+        if not end <= following[0] <= end + _GAP_BYTES or following[1] - start > _RUN_BYTES:
+            break
+        end = following[1]
+    return end
+
+
+class _ZipReader(_ArchiveReader):
+    def _unpack(self, file: File, stored: memoryview) -> bytes | Failure:
+        if bytes(stored[:4]) != b"PK\x03\x04":
+            raise zipfile.BadZipFile("its header is not where the index says")
+        member = zipfile.ZipInfo(file.path)
+        member.file_size, (member.compress_type, member.compress_size, member.CRC) = file.size, file.locator[2:]
+        content = io.BytesIO(stored[30 + sum(struct.unpack_from("<2H", stored, 26)) :])
+        with zipfile.ZipExtFile(content, "r", member) as opened:
+            return opened.read(file.size + 1)
+
+
+class _TarReader(_ArchiveReader):
+    def _unpack(self, file: File, stored: memoryview) -> bytes | Failure:
+        return bytes(stored) if sha256(stored).digest() == file.stamp else CHANGED
+
+
+class _CompressedTarReader(_TarReader):
+    """Each worker keeps its own stream and only moves it forward, as long as tasks come in the archive's order."""
+
+    def __init__(self, storage: Storage, name: str, stamp: bytes, expand: Callable[..., Any]) -> None:
+        super().__init__(storage, name)
+        self._stamp, self._expand, self.streams = stamp, expand, True
+
+    def read(self, files: Sequence[File]) -> Iterator[bytes | Failure]:
+        ordered = sorted(files, key=lambda file: file.locator)
+        contents = dict(zip((file.locator for file in ordered), super().read(ordered), strict=True))
+        yield from (contents[file.locator] for file in files)
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        held: dict[Any, tuple[BinaryIO, BinaryIO]] = _held.__dict__.setdefault("archives", {})
         key = (self._storage.label, self._name, self._stamp)
         if key not in held:
             if len(held) >= 4:
                 held.pop(next(iter(held)))[1].close()
             file = self._storage.open(self._name)
-            held[key] = wrap(file), file
-        return held[key][0]
-
-
-class ZipReader(_ArchiveReader):
-    def read(self, files: Sequence[File]) -> Iterator[bytes | Failure]:
-        for file in files:
-            try:
-                archive = self._opened(zipfile.ZipFile)
-                member = archive.infolist()[file.locator]
-                is_same = file.stamp.startswith(f"{member.file_size}:{member.CRC}:".encode())
-                with archive.open(member) as opened:
-                    yield opened.read(file.size + 1) if is_same else CHANGED
-            except StorageError:
-                raise
-            except (*_DAMAGE, NotImplementedError, IndexError) as error:
-                yield read_failure(f"it cannot be taken from the archive ({error})")
-
-
-class TarReader(_ArchiveReader):
-    """Each worker keeps its own stream and only moves it forward, as long as tasks come in the archive's order."""
-
-    streams = True
-
-    def read(self, files: Sequence[File]) -> Iterator[bytes | Failure]:
-        contents = {file.locator: self._read(file) for file in sorted(files, key=lambda file: file.locator)}
-        yield from (contents[file.locator] for file in files)
-
-    def _read(self, file: File) -> bytes | Failure:
-        try:
-            stream = self._opened(_expand)
-            stream.seek(file.locator)
-            data = stream.read(file.size)
-        except StorageError:
-            raise
-        except _DAMAGE as error:
-            return read_failure(f"it cannot be taken from the archive ({error})")
-        return data if sha256(data).digest() == file.stamp else CHANGED
-
-
-def is_archive(start: bytes) -> bool:
-    """Judged from a file's first 512 bytes."""
-    return start.startswith((b"PK\x03\x04", b"PK\x05\x06", *_COMPRESSIONS)) or start[257:262] == b"ustar"
-
-
-def _expand(file: BinaryIO) -> BinaryIO:
-    opener = _COMPRESSIONS.get(file.read(3))
-    file.seek(0)
-    return opener(file) if opener else file
+            held[key] = self._expand(file), file
+        held[key][0].seek(start)
+        return held[key][0].read(end - start)

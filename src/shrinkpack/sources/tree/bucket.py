@@ -1,20 +1,24 @@
 """A tree of files at a URL."""
 
 import io
-from collections import deque
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter, deque
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from hashlib import sha256
 from typing import BinaryIO
 
 from shrinkpack.errors import DataError, Failure
-from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, VANISHED, File, Reader, as_bytes, too_large
-from shrinkpack.sources.listing import OUR_OUTPUT, Listing, Tree
-from shrinkpack.store.remote import RemoteStorage
-from shrinkpack.store.storage import PRIVATE, Stat
+from shrinkpack.imaging.decoders import is_image_name
+from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, VANISHED, File, Reader, as_bytes, read_failure, too_large
+from shrinkpack.sources.listing import OUR_OUTPUT, SHRINK_INDEX, Listing, Tree, holds_images
+from shrinkpack.store.blobs import OURS
+from shrinkpack.store.remote import ObjectRefusedError, RemoteStorage
+from shrinkpack.store.storage import PRIVATE, WORK, Stat
 
 _REQUESTS = 16  # in flight for each worker, so that latency does not starve decoding
 _BYTES_AHEAD = 128 << 20
+_OURS = re.compile(rf"(.+?/)(?:{re.escape(SHRINK_INDEX)}|{re.escape(WORK)}/.*|{OURS.pattern})", re.DOTALL)
 
 
 class Bucket(Tree):
@@ -30,18 +34,34 @@ class Bucket(Tree):
         found = self._storage.find()
         if not found:
             raise DataError(f"{self.label}: there is nothing at this URL. Check it.")
-        outputs = {name[: name.index(f"/{PRIVATE}") + 1] for name in found if f"/{PRIVATE}" in name}
-        outputs |= {name[: name.index("shards/shard-")] for name in found if "/shards/shard-" in name}
-        if self._out.startswith(f"{self.label}/"):
-            outputs.add(f"{self._out[len(self.label) + 1 :]}/")
-        listing = Listing()
-        listing.ignored[OUR_OUTPUT] += len(outputs)
-        names = sorted(name.lstrip("/") for name in found if not name.startswith(tuple(outputs)) and "//" not in name)
-        listing.add_all(
-            (File(name, found[name].size, _stamp(name, found[name])) for name in names if not name.endswith("/")),
-            (name[:-1] for name in names if name.endswith("/")),
-        )
+        outputs = self._outputs(found)
+        listing = Listing(seen=len(outputs), ignored=Counter({OUR_OUTPUT: len(outputs)}))
+        files: dict[str, File] = {}
+        folders = []
+        # A key may have empty parts, as in cat//1.png. The one without them comes first.
+        for key in sorted(
+            (key for key in found if not key.startswith(outputs)), key=lambda key: (_path(key), len(key))
+        ):
+            if key.endswith("/"):
+                folders.append(_path(key))
+                continue
+            listing.seen += 1
+            if (path := _path(key)) in files:
+                listing.refuse(key, f"without its empty parts, its key is that of {path}. Rename one of them")
+            else:
+                files[path] = File(path, found[key].size, _stamp(path, found[key]), None if key == path else key)
+        listing.add_all(files.values(), folders)
         return listing
+
+    def _outputs(self, keys: Collection[str]) -> tuple[str, ...]:
+        """The folders that `pack` and `shrink` have written, with their slashes."""
+        outputs = {match[1] for key in keys if (match := _OURS.fullmatch(key))}
+        out = f"{self._out.removeprefix(f'{self.label}/')}/"
+        if self._out.startswith(f"{self.label}/") and not out.startswith(tuple(outputs)):
+            if any(key.startswith(out) and is_image_name(key) for key in keys):
+                raise holds_images(self._out)
+            outputs.add(out)
+        return tuple(outputs)
 
 
 class BucketReader(Reader):
@@ -59,7 +79,7 @@ class BucketReader(Reader):
                 yield ahead.popleft()[1].result()
 
     def open(self, file: File) -> BinaryIO:
-        return self._storage.open(file.path, size=file.size, read_ahead=8 * io.DEFAULT_BUFFER_SIZE)
+        return self._storage.open(file.locator or file.path, size=file.size, read_ahead=8 * io.DEFAULT_BUFFER_SIZE)
 
     def is_visible(self) -> bool:
         self._storage.stat(PRIVATE)  # raises if the server or the credentials are wrong
@@ -70,11 +90,17 @@ class BucketReader(Reader):
         if file.size > MAX_FILE_BYTES:
             return too_large(file)
         try:
-            data = self._storage.read(file.path)
+            data = self._storage.read(file.locator or file.path)
         except FileNotFoundError:
             return VANISHED
-        now = self._storage.stat(file.path)
+        except ObjectRefusedError as error:
+            return read_failure(error.cause)
+        now = self._storage.stat(file.locator or file.path)
         return data if now and _stamp(file.path, now) == file.stamp else CHANGED
+
+
+def _path(key: str) -> str:
+    return "/".join(filter(None, key.split("/")))
 
 
 def _stamp(name: str, stat: Stat) -> bytes:

@@ -5,25 +5,47 @@ import os
 import stat
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from operator import attrgetter
 from typing import BinaryIO, TypeVar
 
-from shrinkpack.errors import DataError, Failure, Problem, Skip, UsageError
+from shrinkpack.errors import DataError, Failure, Skip
 from shrinkpack.imaging.decoders import is_image_name
-from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, VANISHED, File, Reader, read_failure, too_large
-from shrinkpack.sources.listing import HIDDEN, NOT_REGULAR, OUR_OUTPUT, SHRINK_INDEX, Listing, Tree, is_litter
-from shrinkpack.store.local import stamp_of
-from shrinkpack.store.locations import MANIFEST
-from shrinkpack.store.storage import LOCK, PRIVATE, WORK
+from shrinkpack.inventory import (
+    CHANGED,
+    MAX_FILE_BYTES,
+    VANISHED,
+    File,
+    Reader,
+    as_bytes,
+    base_name,
+    read_failure,
+    too_large,
+)
+from shrinkpack.sources.listing import (
+    DANGLING,
+    HIDDEN,
+    NOT_REGULAR,
+    OUR_OUTPUT,
+    SHRINK_INDEX,
+    Listing,
+    Tree,
+    holds_images,
+    is_litter,
+    is_our_output,
+)
+from shrinkpack.store.local import is_same_file, stamp_of
+from shrinkpack.store.storage import PRIVATE
 
 # Without O_NONBLOCK, opening a file that has been replaced by a pipe would wait for ever.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _BY_CONTENT = "content"
 
 T = TypeVar("T")
+Entry = os.DirEntry[str]
 
 _LOOK_EVERY = 16  # files
 
@@ -31,45 +53,59 @@ _LOOK_EVERY = 16  # files
 class Folder(Tree):
     root: str
 
-    def __init__(self, path: str, *, out: str = "", checksum: bool = False) -> None:
+    def __init__(self, path: str, *, out: str = "", checksum: bool = False, by_inode: bool = True) -> None:
         self.label = path.rstrip("/") or path
         self.root = os.path.realpath(path)
         self._out = os.path.realpath(out) if out else None
-        self._checksum = checksum
+        self._checksum, self._by_inode = checksum, by_inode
 
     def reader(self) -> Reader:
-        return FolderReader(self.root)
+        return FolderReader(self.root, self._by_inode)
 
     def _list(self) -> Listing:
         listing = Listing()
+        # Each open folder: its entries that are left, its path below SRC, and its real path.
         try:
-            self._walk(listing, self.root, "", (self.root,))
+            stack = [(iter(_entries(self.root)), "", self.root)]
         except OSError as error:
             raise DataError(f"{self.label}: cannot list this folder: {error.strerror}. Check its rights.") from None
+        while stack:
+            entries, prefix, real = stack[-1]
+            if not (folder := self._list_files(listing, entries, prefix)):
+                stack.pop()
+                continue
+            path = prefix + folder.name
+            real = os.path.realpath(folder.path) if _is_link(folder) else os.path.join(real, folder.name)
+            if _is_link(folder) and _is_above(real, [above for _, _, above in stack]):
+                listing.note_loop(path)
+                continue
+            try:
+                inside = _entries(folder.path)
+            except OSError as error:
+                listing.seen += 1
+                listing.unreadable.append(Skip(path, _cause(error)))
+                continue
+            if self._is_output(folder.path, real, {entry.name for entry in inside}):
+                listing.seen += 1
+                listing.ignored[OUR_OUTPUT] += 1
+            else:
+                listing.folders.append(path)
+                stack.append((iter(inside), f"{path}/", real))
         if os.path.isfile(index := os.path.join(self.root, SHRINK_INDEX)):
             status = os.stat(index)
+            listing.seen += 1
             listing.others[SHRINK_INDEX] = File(SHRINK_INDEX, status.st_size, stamp_of(status))
-        if self._checksum:
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor(8) as threads:
-                listing.images = list(threads.map(self._stamp_by_content, listing.images))
         return listing
 
-    def _walk(self, listing: Listing, folder: str, prefix: str, ancestors: tuple[str, ...]) -> None:
-        with os.scandir(folder) as scan:
-            entries = sorted(scan, key=attrgetter("name"))
-        if prefix and self._is_output(folder, {entry.name for entry in entries}):
-            listing.ignored[OUR_OUTPUT] += 1
-            return
-        if prefix:
-            listing.folders.append(prefix[:-1])
+    def _list_files(self, listing: Listing, entries: Iterator[Entry], prefix: str) -> Entry | None:
+        """Take entries up to the next folder, which is returned."""
         # A DirEntry's cached status has no inode on Windows.
         status_of = os.stat if os.name == "nt" else os.DirEntry.stat
         for entry in entries:
             name = entry.name
             if is_litter(name):
-                listing.ignored[HIDDEN] += not name.startswith(PRIVATE)
+                listing.ignored[HIDDEN] += (is_counted := not name.startswith(PRIVATE))
+                listing.seen += is_counted
                 continue
             try:
                 status = status_of(entry)
@@ -79,35 +115,47 @@ class Folder(Tree):
                         listing.images.append(file)
                     else:
                         listing.others[file.path] = file
-                elif not stat.S_ISDIR(status.st_mode):
-                    listing.ignored[NOT_REGULAR] += 1
-                elif _is_above(real := os.path.realpath(entry.path), ancestors):
-                    message = f"{prefix}{name} links back to a folder above it, and was not followed. Remove the link."
-                    listing.warnings.append(Problem("link_loop", (prefix + name,), message))
+                elif stat.S_ISDIR(status.st_mode):
+                    return entry
                 else:
-                    self._walk(listing, entry.path, f"{prefix}{name}/", (*ancestors, real))
+                    listing.ignored[NOT_REGULAR] += 1
             except OSError as error:
-                dangling = error.errno in (errno.ENOENT, errno.ELOOP) and entry.is_symlink()
-                cause = "it is a dangling link" if dangling else _cause(error)
-                # A link with no extension may have been a folder of images.
-                if is_image_name(name) or "." not in name or os.path.isdir(entry.path):
-                    listing.unreadable.append(Skip(prefix + name, cause))
-                else:
-                    listing.ignored[NOT_REGULAR] += 1
+                is_dangling = error.errno in (errno.ENOENT, errno.ELOOP) and entry.is_symlink()
+                listing.refuse(prefix + name, DANGLING if is_dangling else _cause(error))
+            listing.seen += 1
+        return None
 
-    def _is_output(self, folder: str, names: set[str]) -> bool:
-        if SHRINK_INDEX in names or WORK in names or {LOCK, MANIFEST} <= names:
+    def _finish(self, listing: Listing) -> Listing:
+        if self._checksum:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(8) as threads:
+                listing.images = list(threads.map(self._stamp_by_content, listing.images))
+        elif len({file.stamp for file in listing.images}) < len(listing.images):
+            self._tell_apart(listing.images)
+        return listing
+
+    def _tell_apart(self, files: list[File]) -> None:
+        """A name and a stamp make a key. Other files can share both, on two devices or where inodes are made up."""
+        alike = defaultdict(list)
+        for at, file in enumerate(files):
+            alike[base_name(file.path), file.stamp].append(at)
+        for group in (group for group in alike.values() if len(group) > 1):
+            if len({_identity(f"{self.root}/{files[at].path}") for at in group}) > 1:
+                for at in group:
+                    files[at] = files[at]._replace(stamp=files[at].stamp + as_bytes(files[at].path))
+
+    def _is_output(self, folder: str, real: str, names: set[str]) -> bool:
+        if is_our_output(names):
             return True
-        if os.path.realpath(folder) != self._out:
-            return False
-        if any(is_image_name(name) for _, _, files in os.walk(folder) for name in files):
-            raise UsageError(f"{folder}: OUT lies inside SRC and holds some of its images. Name another OUT.")
-        return True
+        if real == self._out and any(is_image_name(name) for _, _, files in os.walk(folder) for name in files):
+            raise holds_images(folder)
+        return real == self._out
 
     def _stamp_by_content(self, file: File) -> File:
         digest = sha256()
         try:
-            with FolderReader(self.root).open(file) as opened:
+            with self.reader().open(file) as opened:
                 while block := opened.read(1 << 20):
                     digest.update(block)
         except OSError:
@@ -116,8 +164,8 @@ class Folder(Tree):
 
 
 class FolderReader(Reader):
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, root: str, by_inode: bool) -> None:
+        self._root, self._by_inode = root, by_inode
 
     def read(self, files: Sequence[File]) -> Iterator[bytes | Failure]:
         for file in prefetching(files, [f"{self._root}/{file.path}" for file in files]):
@@ -144,10 +192,28 @@ class FolderReader(Reader):
             stamp = sha256(data).digest() if file.locator == _BY_CONTENT else stamp_of(os.fstat(descriptor))
         finally:
             os.close(descriptor)
-        return data if stamp == file.stamp else CHANGED
+        is_same = stamp == file.stamp or is_same_file(stamp, file.stamp, by_inode=self._by_inode)
+        return data if is_same else CHANGED
 
 
-def _is_above(folder: str, others: tuple[str, ...]) -> bool:
+def _entries(folder: str) -> list[Entry]:
+    with os.scandir(folder) as scan:
+        return sorted(scan, key=attrgetter("name"))
+
+
+def _is_link(entry: Entry) -> bool:
+    return entry.is_symlink() or os.name == "nt"  # where it may be a junction
+
+
+def _identity(path: str) -> object:
+    """Equal for the links to one file, and for nothing else."""
+    with suppress(OSError):
+        if (status := os.stat(path)).st_nlink > 1:
+            return status.st_dev, status.st_ino
+    return os.path.realpath(path)
+
+
+def _is_above(folder: str, others: Sequence[str]) -> bool:
     return any(os.path.join(other, "").startswith(os.path.join(folder, "")) for other in others)
 
 

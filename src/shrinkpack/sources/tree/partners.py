@@ -93,6 +93,8 @@ def partner_folders(source: Tree, options: Options) -> list[PartnerFolder]:
 
 
 def _locate(location: str, source: Tree, options: Options) -> tuple[Tree, str]:
+    if source.is_archive and os.path.realpath(location) == os.path.realpath(options.src[0]):
+        return source, ""
     if is_url(location):
         if f"{location}/".startswith(f"{source.label}/"):
             return source, location[len(source.label) + 1 :]

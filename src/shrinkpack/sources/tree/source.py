@@ -1,23 +1,23 @@
 """A tree of image files as an inventory. Its labels come from its folders, from a table or from its file names."""
 
 import os
-import re
 from hashlib import sha256
 
-from shrinkpack.errors import DataError, Skip, UsageError, some
+from shrinkpack.errors import Skip, UsageError, some
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.labels.joining import Table, gives_labels, join_labels, read_table
 from shrinkpack.labels.targets import Targets, assign_labels, review_classes
 from shrinkpack.options import Options, flag
 from shrinkpack.options.recipe import pixel_spec_from_json
-from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import NOT_IMAGE, SHRINK_INDEX, Listing, Tree, is_metadata
 from shrinkpack.sources.source import ONLY_TABLES, SideFiles, Source
 from shrinkpack.sources.tree import open_tree
 from shrinkpack.sources.tree.layout import Folders, class_folders, lone_folder, read_folders, split_folders
+from shrinkpack.sources.tree.other_data import no_images
 from shrinkpack.sources.tree.partners import PartnerFolder, partner_folders
+from shrinkpack.sources.tree.review import review_layout
 from shrinkpack.sources.tree.shrunk import read_index
 
 _TABLE_OPTIONS = ("file_column", "label_column", "split_column", "group_by")
@@ -43,7 +43,7 @@ class TreeSource(Source):
         tree = self._tree
         index = read_index(tree)
         options = index.adapt(self.options, tree)
-        filters = Filters(options, self.side.read, index.origin)
+        filters = Filters(options, self.side.read, tree.listing.paths, tree.root, index.origin)
         listing = tree.listing
         for partner in self._partners:
             listing = partner.remove_from(listing, tree, filters)
@@ -54,18 +54,17 @@ class TreeSource(Source):
             readers={"image": tree.reader()} | {partner.name: partner.tree.reader() for partner in self._partners},
             kinds={"image": Kind.IMAGE, **{partner.name: partner.kind for partner in self._partners}},
             layout="",
+            # Partners that lie inside the tree are paired, or else reported as orphans.
+            seen=listing.seen - (len(tree.listing) - len(unfiltered)) - (SHRINK_INDEX in listing.others),
             history=tuple(map(pixel_spec_from_json, index.pixels)),
             skipped=list(listing.unreadable),
-            warnings=[*listing.warnings, *filters.unused([tree.listing, *(p.tree.listing for p in self._partners)])],
+            warnings=[*listing.warnings, *filters.unused(p.tree.listing for p in self._partners)],
             ignored=listing.ignored.copy(),
         )
         inventory.ignored[NOT_IMAGE] += len(listing.others.keys() - {SHRINK_INDEX})
         inventory.ignored = +inventory.ignored
         if not inventory.samples and not inventory.skipped:
-            seen = ", ".join(f"{count:,} {reason}" for reason, count in inventory.ignored.items()) or "it is empty"
-            raise DataError(
-                f"{tree.label}: there are no images here ({seen}). Check the path, and that its disk is mounted."
-            )
+            raise no_images(tree.label, listing, inventory.ignored)
 
         for sample in inventory.samples if index.outputs else ():
             sample.origin = index.origin(sample.id)
@@ -117,11 +116,14 @@ def _label_tree(
     splits = split_folders(root, tree, options, strict=by_folders)
     classes = class_folders(root, splits, folders, tree, options) if by_folders else []
     read_folders(inventory.samples, base, splits, classed=bool(classes))
-    if by_folders and options.labels is not None:
+    only_names_files = options.file_column and not (
+        options.group_by or options.split_column or SHRINK_INDEX in listing.others
+    )
+    if by_folders and (options.labels is not None or only_names_files):
+        request = f"{tables[0].name} has no column of labels. {tables[0].rows.listing} Name one with --label-column"
         if not classes and len(inventory.kinds) == 1:
-            side.table(options, has_own_labels=False)  # raises, and lists the columns
-        message = f"{tables[0].name} has no usual label column, so labels come from the folders. See --label-column."
-        inventory.warn("folder_labels", (), message)
+            raise UsageError(f"{request}, or pass --target none.")
+        inventory.warn("folder_labels", (), f"{request}. Until then, any labels come from the folders.")
 
     own = Targets("class", classes, labels={(name,): name for name in classes}) if classes else Targets()
     targets = join_labels(
@@ -145,7 +147,7 @@ def _label_tree(
     if is_found_table and from_cells and len(root.children) > len(splits) + 1:
         message = f"Labels come from {tables[0].name}, not from the folders. To use the folders, move that file away."
         inventory.warn("table_labels", [tables[0].name], message)
-    _review_splits(inventory)
+    review_layout(inventory, tree, listing, options)
 
 
 def _own_tables(inventory: Inventory, tree: Tree, options: Options) -> list[Table]:
@@ -158,34 +160,7 @@ def _own_tables(inventory: Inventory, tree: Tree, options: Options) -> list[Tabl
             tables.append(Table(path, path[: path.rfind("/") + 1], rows))
         else:
             advice = "To use it, name its columns with --file-column and --label-column."
-            inventory.warn("unused_table", [path], f"{name} has no usual file or label column. {advice}")
+            inventory.warn("unused_table", [path], f"{name} has no usual file or label column. {rows.listing} {advice}")
     if asked and not tables:
         raise UsageError(f"{asked[0]} names a column, but there is no table. Give one with --labels.")
     return tables
-
-
-def _review_splits(inventory: Inventory) -> None:
-    """Warn of folders that look like splits but were not taken for them, and the other way round."""
-    seen = {(sample.id[: sample.id.rfind("/") + 1], sample.split, sample.label) for sample in inventory.samples}
-    if "split" not in inventory.beyond_folders:
-        held_out = {
-            folder
-            for folder, split, label in seen
-            for name in folder.split("/")
-            if split == "train" and SPLIT_NAMES.get(name.lower(), "train") != "train" and name != label
-        }
-        if held_out:
-            advice = "Only folders at the top of SRC are splits: name their parent as SRC, or pass --exclude."
-            inventory.warn("hidden_split", (), f"The images in {some(sorted(held_out), 3)} go to train. {advice}")
-    if inventory.target != "class" or "label" in inventory.beyond_folders:
-        return
-    words = [{SPLIT_NAMES.get(word) for word in re.split(r"[\W_]+", name.lower())} for name in inventory.classes]
-    if len(words) <= 4 and any("train" in found for found in words) and any(found & {"val", "test"} for found in words):
-        advice = "If they are, rename them to train, val and test."
-        inventory.warn("hidden_split", (), f"The classes {some(inventory.classes)} look like splits. {advice}")
-    trained = {label for _, split, label in seen if split == "train"}
-    for name in sorted({split for _, split, _ in seen} - {split for _, split, label in seen if label in trained}):
-        if trained:
-            inventory.warn(
-                "foreign_split", (), f"{name} shares no class with train. Check that its folders are classes."
-            )

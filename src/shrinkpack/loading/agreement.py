@@ -1,0 +1,54 @@
+"""Keeping all the ranks on one generation, when they open a pack and when they move to its newest."""
+
+import warnings
+
+import torch
+
+from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning
+from shrinkpack.loading.mapping import MappedSplit
+from shrinkpack.loading.ranks import Ranks
+
+_ATTEMPTS = 10  # each is lost only to a publish that falls between two ranks' reads
+
+
+def agree(ranks: Ranks, mapped: MappedSplit, device: torch.device, *, may_move: bool) -> MappedSplit:
+    """The data that every rank has opened. A publish can come between their openings."""
+    difference = _compare(ranks, mapped, device)
+    if difference and may_move:
+        mapped, difference = _newest(ranks, mapped, device)
+    if difference:
+        raise PackError(f"{difference} Give them one pack, or pass world_size=1 if each is meant to read its own.")
+    return mapped
+
+
+def latest(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> MappedSplit:
+    """The newest generation once all ranks see it, which on a network disk can take a while. Till then `mapped`."""
+    newest, difference = _newest(ranks, mapped, device)
+    if difference:
+        warnings.warn(f"{difference} All stay where they are for now.", ShrinkpackWarning, stacklevel=3)
+    return mapped if difference else newest
+
+
+def _newest(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> tuple[MappedSplit, str | None]:
+    for _ in range(_ATTEMPTS):
+        try:
+            mapped = mapped.latest()
+        except (ShrinkpackError, OSError) as error:
+            ranks.share((None, str(error)), device)  # the others are in `_compare`, and would wait for ever
+            raise
+        if not (difference := _compare(ranks, mapped, device)):
+            break
+    return mapped, difference
+
+
+def _compare(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> str | None:
+    """How the ranks' data differs. By content, not number: each machine may have a copy with another history."""
+    where = f"{mapped.generation.storage.label}, split '{mapped.name}', generation {mapped.generation.number}"
+    seen: list[tuple[str | None, str]] = ranks.share((mapped.identity, where), device)
+    for rank, (identity, text) in enumerate(seen):
+        if identity is None:
+            raise PackError(f"Rank {rank} could not open the newest generation. {text}")
+    for rank, (identity, text) in enumerate(seen):
+        if identity != seen[0][0]:
+            return f"The ranks see different data: rank 0 has {seen[0][1]}, and rank {rank} has {text}."
+    return None

@@ -1,0 +1,52 @@
+"""Files that were touched, and gave the very same rows.
+
+Their keys are new, but publishing those would make Make train again. So the pack stays as it is, and a private file
+records which old key each new one stands for. If that file is lost, those files are merely decoded again.
+"""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from shrinkpack.inventory import Sample
+from shrinkpack.store.manifest import Manifest
+from shrinkpack.store.storage import PRIVATE, Storage
+
+_FILE = f"{PRIVATE}keys.settled"
+FAILS = b""  # stands for the key of a file that was skipped
+
+
+class Aliases:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._stored: dict[bytes, bytes] = {}
+        self.in_use: dict[bytes, bytes] = {}
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            self._stored = {bytes.fromhex(new): bytes.fromhex(old) for new, old in json.loads(storage.read(_FILE))}
+
+    def apply(self, samples: Iterable[Sample]) -> None:
+        for sample in samples if self._stored else ():
+            if (old := self._stored.get(sample.key)) is not None:
+                self.in_use[sample.key] = old
+                sample.key = old or sample.key
+
+    def save(self) -> None:
+        if not self.in_use:
+            self._storage.delete([_FILE] if self._stored else [])
+        elif self.in_use != self._stored:
+            pairs = [(new.hex(), old.hex()) for new, old in self.in_use.items()]
+            self._storage.write(_FILE, [json.dumps(pairs).encode()])
+
+
+def differ_only_in_keys(old: Manifest, new: Manifest) -> bool:
+    """Given that they have the same ids, groups and skipped samples."""
+
+    def content(manifest: Manifest) -> object:
+        splits = {
+            name: (replace(split, shards=()), [[b.sha256 for b in s.blobs if b != s.rows] for s in split.shards])
+            for name, split in manifest.splits.items()
+        }
+        return splits, manifest.classes, manifest.stats, json.dumps([manifest.recipe, manifest.pixels], sort_keys=True)
+
+    return content(old) == content(new)

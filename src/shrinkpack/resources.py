@@ -1,0 +1,34 @@
+"""The cores and the memory that this process may use, within the limits of its container or its job."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([cores, *(math.ceil(quota / period) for quota, period in quotas if quota > 0)])
+
+
+def memory_limit() -> float:
+    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    return min((limit for (limit,) in limits), default=math.inf)
+
+
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, in this process's cgroup and in each above it. Version 2 names no controller."""
+    groups = {Path("/")}
+    with suppress(OSError, ValueError):
+        for _, names, group in (line.split(":", 2) for line in _read("/proc/self/cgroup").splitlines()):
+            groups |= {Path(group), *Path(group).parents} if controller in names.split(",") else set()
+    for folder in groups:
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            yield [int(word) for file in files for word in _read(f"/sys/fs/cgroup/{controller}{folder}/{file}").split()]
+
+
+def _read(path: str) -> str:
+    with open(os.path.normpath(path)) as file:
+        return file.read()

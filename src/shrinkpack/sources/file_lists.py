@@ -1,0 +1,58 @@
+"""Lists of files, one a line, as `find` and `scan --findings` write them."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+
+from shrinkpack.inventory import nfc
+from shrinkpack.text import decode_text, printable
+
+
+def as_line(id: str) -> str:
+    """A name that a line or a terminal cannot hold is written as a JSON string."""
+    if printable(id) != id or id.startswith('"'):
+        return json.dumps(id)
+    return f"./{id}" if id.startswith("#") else id
+
+
+def listed_ids(data: bytes, name: str, known: Mapping[str, str], root: str | None) -> tuple[set[str], set[str]]:
+    """The ids that a list names, and the lines that name none. `known` maps each name in NFC to its id.
+
+    A path is from SRC, whose real path is `root`. Failing that it is absolute, or from the current folder, the list's
+    own or the one above SRC. The last two keep a remembered list working under cron.
+    """
+    real = cache(os.path.realpath)
+
+    def spellings(line: str) -> Iterator[str]:
+        forms = [line, line.strip().replace("\\", "/")]
+        with suppress(ValueError):
+            forms = [json.loads(line), *forms] if line.startswith('"') else forms
+        yield from (form.removeprefix("./") for form in forms)
+        for base in ("", os.path.dirname(name), os.path.dirname(root)) if root else ():
+            for folder in _folders_above(path := os.path.abspath(os.path.join(base, forms[0].strip("\r")))):
+                if real(folder) == root:
+                    yield path[len(folder) :].replace(os.sep, "/").lstrip("/")
+
+    found, strangers = set(), set()
+    for line in _lines(data, name):
+        if (id := next((known[key] for key in map(nfc, spellings(line)) if key in known), None)) is None:
+            strangers.add(line)
+        else:
+            found.add(id)
+    return found, strangers
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while (parent := os.path.dirname(path)) != path:
+        yield (path := parent)
+
+
+def _lines(data: bytes, name: str) -> set[str]:
+    # The list may hold file names that are not UTF-8, byte for byte, or have been saved again by an editor.
+    raw = data.decode("utf-8-sig", "surrogateescape")
+    if data.endswith(b"\0") and b"\0" not in data[:4]:  # from find -print0
+        return set(raw.split("\0")) - {""}
+    texts = {decode_text(data, name), *([] if "\0" in raw else [raw])}
+    return {line.rstrip("\r") for text in texts for line in text.split("\n") if line.strip() and line[0] != "#"}

@@ -1,0 +1,125 @@
+"""Warnings for trees that can be packed, but whose folders or files are probably not what they were taken for."""
+
+import re
+from collections import Counter
+
+from shrinkpack.errors import some
+from shrinkpack.inventory import Inventory, stem
+from shrinkpack.options import Options, command_line
+from shrinkpack.options.values import SPLIT_NAMES
+from shrinkpack.sources.listing import Listing, Tree
+
+_PICTURES = re.compile(r"(?i)(jpeg|png|original_?)?(images?|imgs?)|leftimg8bit|photos")
+_ANNOTATIONS = re.compile(
+    r"(?i)masks?|labels?|ann(s|ots?|otations?)?|gt(fine|coarse)?|ground_?truths?|seg(s|mentation\w*)?"
+)
+_MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg(mentation)?|gt|labels?|annot(ation)?|l)$")
+_DETECTION = {"txt": "YOLO", "json": "COCO", "xml": "Pascal VOC"}
+_LOOKED_AT = 2000  # samples, since these signs are all over a tree that has them
+_FROM_PARENT = "--label-from '([^/]+)/[^/]+$'"
+
+
+def review_layout(inventory: Inventory, tree: Tree, listing: Listing, options: Options) -> None:
+    by_folders = inventory.target == "class" and "label" not in inventory.beyond_folders
+    if by_folders and len(inventory.kinds) == 1 and (message := _known_layout(inventory, tree, listing, options)):
+        inventory.warn("not_classes", (), message)
+        return
+    _review_splits(inventory)
+    _review_copies(inventory)
+    if len(inventory.kinds) == 1:
+        _review_names(inventory, tree, options)
+
+
+def _command(options: Options, source: str, **changes: object) -> str:
+    return command_line(options, "pack", [source, options.out or "OUT"], **changes)
+
+
+def _known_layout(inventory: Inventory, tree: Tree, listing: Listing, options: Options) -> str | None:
+    """Folders of pictures and of their annotations are no classes."""
+    if not (beside := list(filter(_ANNOTATIONS.fullmatch, inventory.classes))):
+        return None
+    filled = sorted({str(sample.label) for sample in inventory.samples})
+    pictures, masks = list(filter(_PICTURES.fullmatch, filled)), [name for name in beside if name in filled]
+    has_splits = inventory.layout.startswith("split")
+    endings = Counter(
+        path.rpartition(".")[2].lower() for path in listing.others if not set(beside).isdisjoint(path.split("/"))
+    )
+    if pictures and masks:
+        layout = "images and their masks"
+        if has_splits or tree.is_archive:
+            command = _command(options, tree.label, mask=f"{'{split}/' * has_splits}{masks[0]}")
+        else:
+            command = _command(options, f"{tree.label}/{pictures[0]}", mask=f"{tree.label}/{masks[0]}")
+    elif not masks and (ending := next((each for each, _ in endings.most_common() if each in _DETECTION), None)):
+        layout = f"the {_DETECTION[ending]} layout, whose annotations are not read"
+        if len(filled) == 1:
+            command = _command(options, tree.label, target="none")
+        elif all(re.match("(?i)train|val|test", name) for name in filled):
+            command = _command(
+                options, tree.label, target="none", include=(max(filled, key=lambda name: "train" in name),)
+            )
+        else:
+            return None  # they are classes, with boxes beside them
+    else:
+        return None
+    return f"The folders {some(inventory.classes)} were taken for classes, but look like {layout}. Run: {command}"
+
+
+def _review_names(inventory: Inventory, tree: Tree, options: Options) -> None:
+    some_ids = [stem(sample.id) for sample in inventory.samples[:_LOOKED_AT]]
+    if not (suspects := {id: id[: match.start()] for id in some_ids if (match := _MASK_ENDING.search(id))}):
+        return
+    stems = {stem(sample.id) for sample in inventory.samples}
+    if masks := [id for id, image in suspects.items() if image in stems]:
+        command = _command(options, tree.label, mask=tree.label)
+        message = (
+            f"Files such as {some(masks, 2)} look like masks, but are packed as images. To pair them, run: {command}"
+        )
+        inventory.warn("masks_as_images", (), message)
+
+
+def _review_copies(inventory: Inventory) -> None:
+    """Many downloads hold their whole tree a second time, or each folder inside one of the same name."""
+    probes = {sample.id[: sample.id.rfind("/")]: sample for sample in inventory.samples if "/" in sample.id}
+    wanted = {sample.id.partition("/")[2]: sample for sample in probes.values()}
+    twins = [(wanted[s.id], s) for s in inventory.samples if s.id in wanted]
+    if nested := {inner.id.partition("/")[0] for inner, outer in twins if inner.files[0].size == outer.files[0].size}:
+        name = min(nested)
+        message = f"The folder {name} seems to hold a second copy of the images beside it. Pass --exclude '{name}/*'."
+        inventory.warn("nested_copy", sorted(nested), message)
+    if inventory.target == "class" and "label" not in inventory.beyond_folders:
+        doubled = {
+            folder
+            for folder, s in probes.items()
+            if re.match(r"([^/]+)/\1/", folder) and s.label == folder.partition("/")[0]
+        }
+        if len(doubled) > 1:
+            advice = f"If those are the classes, name the inner folder as SRC, or pass {_FROM_PARENT}."
+            inventory.warn("nested_copy", (), f"The folders {some(sorted(doubled), 3)} lie inside a class. {advice}")
+
+
+def _review_splits(inventory: Inventory) -> None:
+    """Warn of folders that look like splits but were not taken for them, and the other way round."""
+    seen = {(sample.id[: sample.id.rfind("/") + 1], sample.split, sample.label) for sample in inventory.samples}
+    if "split" not in inventory.beyond_folders:
+        held_out = {
+            folder
+            for folder, split, label in seen
+            for name in folder.split("/")
+            if split == "train" and SPLIT_NAMES.get(name.lower(), "train") != "train" and name != label
+        }
+        if held_out:
+            advice = "Only folders at the top of SRC are splits: name their parent as SRC, or pass --exclude."
+            inventory.warn("hidden_split", (), f"The images in {some(sorted(held_out), 3)} go to train. {advice}")
+    if inventory.target != "class" or "label" in inventory.beyond_folders:
+        return
+    words = [{SPLIT_NAMES.get(word) for word in re.split(r"[\W\d_]+", name.lower())} for name in inventory.classes]
+    if len(words) <= 4 and any("train" in found for found in words) and any(found & {"val", "test"} for found in words):
+        advice = "If they are, rename them to train, val and test."
+        inventory.warn("hidden_split", (), f"The classes {some(inventory.classes)} look like splits. {advice}")
+    trained = {label for _, split, label in seen if split == "train"}
+    for name in sorted({split for _, split, _ in seen} - {split for _, split, label in seen if label in trained}):
+        if trained:
+            inventory.warn(
+                "foreign_split", (), f"{name} shares no class with train. Check that its folders are classes."
+            )

@@ -1,0 +1,91 @@
+"""The ids that came out of all the masks, and whether they can be what the user meant."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+from shrinkpack.errors import Problem, some
+from shrinkpack.imaging.spec import MaskIds
+from shrinkpack.inventory import Inventory
+
+_TABLE = "--mask-colours FILE, which has a line such as '255 255 255' for each id, from 0 up"
+_LEVELS_APART = 16  # ids that are all this far apart were chosen to be seen
+
+
+class MaskSummary:
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        self._ignored = inventory.mask_spec.ignore_index
+        self._has_table = bool(inventory.mask_spec.colours)
+        self._classes = len(inventory.classes) if inventory.target == "none" else 0
+        self._paths: defaultdict[MaskIds, list[str]] = defaultdict(list)
+
+    def add(self, path: str | None, mask: MaskIds) -> None:
+        """Without a path, it is a mask that the pack already holds: it shows what is usual, and is never blamed."""
+        self._paths[mask] += [] if path is None else [path]
+
+    def problems(self) -> Iterator[Problem]:
+        """At most one, since each fault would set off the checks after it."""
+        for kind, is_odd, words in self._checks():
+            if paths := sorted(path for mask, paths in self._paths.items() if is_odd(mask) for path in paths):
+                at, odd = list(self._inventory.kinds).index("mask"), set(paths)
+                files = sorted(sample.files[at].path for sample in self._inventory.samples if sample.id in odd)
+                yield Problem(kind, tuple(paths), f"{len(paths):,} of the masks ({some(files, 3)}) {words}.")
+                return
+
+    def _count(self, is_counted: Callable[[MaskIds], object]) -> int:
+        return sum(len(paths) or 1 for mask, paths in self._paths.items() if is_counted(mask))
+
+    def _checks(self) -> Iterator[tuple[str, Callable[[MaskIds], object], str]]:
+        ignored = self._ignored
+        ids = sorted({id for mask in self._paths for id in mask.ids} - {ignored})
+        if not self._has_table:
+            yield from self._checks_of_raw_ids(ids)
+        if ids and ids[0] < 0:
+            yield "mask_ids", lambda m: ids[0] in m.ids, f"hold the id {ids[0]}. Pass --ignore-index={ids[0]}"
+        if self._classes and (beyond := {id for id in ids if id >= self._classes}):
+            yield (
+                "mask_ids",
+                lambda mask: beyond.intersection(mask.ids),
+                f"hold ids that --classes does not name ({some(sorted(beyond))}): its {self._classes} names "
+                f"count from 0. Add the missing names, or renumber the masks with {_TABLE}",
+            )
+        if len(ids) < 2 and self._count(lambda _: True) > 1 and not any(ignored in mask.ids for mask in self._paths):
+            words = f"hold nothing but {some(ids)}. Check the masks' folder, and that --size is not too small"
+            yield "empty_mask", lambda _: True, words
+
+    def _checks_of_raw_ids(self, ids: list[int]) -> Iterator[tuple[str, Callable[[MaskIds], object], str]]:
+        ignored = self._ignored
+        words = "have smoothed edges, whose levels become ids. Threshold them, and resize only by nearest"
+        yield "blended_mask", lambda mask: mask.is_blended, words
+
+        meanings: defaultdict[int, set[int]] = defaultdict(set)
+        for colour, id in (pair for mask in self._paths for pair in mask.colours):
+            meanings[colour].add(id)
+        for colour in (colour for colour in sorted(meanings, reverse=True) if len(meanings[colour]) > 1):
+            rarest, *_, usual = sorted(
+                ((colour, id) for id in sorted(meanings[colour], reverse=True)),
+                key=lambda pair: self._count(lambda mask: pair in mask.colours),
+            )
+            name = {0: "black", 0xFFFFFF: "white"}.get(colour, f"#{colour:06x}")
+            yield (
+                "mixed_masks",
+                lambda mask, pair=rarest: pair in mask.colours,  # type: ignore[misc]
+                f"give {name} the id {rarest[1]}, and others give it {usual[1]}, since their "
+                f"depths or palettes differ. Give each colour one id with {_TABLE}",
+            )
+
+        def is_void(mask: MaskIds) -> bool:
+            return ignored in mask.ids and set(mask.ids) <= {0, ignored}
+
+        def has_classes(mask: MaskIds) -> bool:
+            return not set(mask.ids) <= {0, ignored}
+
+        # Where classes and the ignore index go together, a few masks may well hold only the second.
+        is_in_use = self._count(lambda mask: has_classes(mask) and ignored in mask.ids)
+        if ignored and (not is_in_use or self._count(is_void) >= self._count(has_classes)):
+            words = f"hold only 0 and {ignored}, which is the --ignore-index"
+            yield "void_mask", is_void, f"{words}. If that is the foreground, number it with {_TABLE}"
+        if len(ids) > 1 and ids[-1] >= 4 * _LEVELS_APART and all(b - a >= _LEVELS_APART for a, b in pairwise(ids)):
+            words = f"hold ids ({some(ids, 8)}) that look like levels of gray. Number them from 0 with {_TABLE}"
+            yield "mask_ids", lambda mask: mask.ids[-1] > 0, words
