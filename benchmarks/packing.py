@@ -23,7 +23,7 @@ from benchmarks.harness.contenders import Contender, add_peers_option
 from benchmarks.harness.folders import scratch_folder, warm
 from benchmarks.harness.options import absolute, parser_for
 from benchmarks.harness.processes import Run, run, run_shrinkpack
-from benchmarks.harness.report import OURS, Report, Row, Table
+from benchmarks.harness.report import OURS, Report, Row, Table, in_turns
 from benchmarks.harness.versions import Version, add_commit_option, versions
 from benchmarks.packers.job import Job
 from benchmarks.packers.pillow_open import is_deep
@@ -74,9 +74,7 @@ class Race:
         """The median of each, and its ratio to the first."""
         turns = [partial(self._pack, version) for version in ours]
         turns += [partial(peer.row, self._work, partial(self._peer, peer)) for peer in peers]
-        rounds = [[turn() for turn in [*turns, *[self._scan] * scan]] for _ in range(repeats)]
-        rows = [sorted(runs, key=lambda row: row.value or 0)[repeats // 2] for runs in zip(*rounds, strict=True)]
-        return [rows[0], *(replace(row, ratio=row.value and row.value / rows[0].value) for row in rows[1:])]
+        return in_turns([*turns, *[self._scan] * scan], repeats)
 
     def _pack(self, version: Version) -> Row:
         job = self._job

@@ -84,8 +84,24 @@ def colour_jpeg(seed: int) -> bytes:
     return _jpeg(_bytes(_picture(seed, 1000, 1000, colour=True)))
 
 
+def photo(seed: int) -> bytes:
+    """Of the shapes that are most common in ImageNet, and about as many bytes."""
+    height, width = ((375, 500), (333, 500), (500, 375), (375, 500), (500, 333))[seed // 10 % 5]
+    pixels = _bytes(cv2.resize(_picture(seed, 2 * height, 2 * width, colour=True), (width, height)))
+    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 98])[1].tobytes()
+
+
 def wide_png(seed: int) -> bytes:
     return _png(_bytes(_picture(seed, 1040, 1920, colour=True)), seed)
+
+
+def tiles(side: int, count: int) -> list[np.ndarray]:
+    """Different colour pictures of side x side x 3."""
+    across, found = 1024 // side, []
+    while len(found) < count:
+        pixels = _bytes(_picture(len(found), across * side, across * side, colour=True))
+        found += [tile for row in np.vsplit(pixels, across) for tile in np.hsplit(row, across)]
+    return found[:count]
 
 
 def tiny_jpegs(sheet: int) -> list[bytes]:

@@ -64,6 +64,7 @@ class Kind:
 GRAY = Kind("gray", "gray 1000x1000 PNG", ".png", 1, pictures.gray_png, 10_000)
 RGB = Kind("rgb", "colour 1000x1000 PNG", ".png", 3, pictures.colour_png, 1_000)
 JPEG = Kind("jpeg", "colour 1000x1000 JPEG", ".jpg", 3, pictures.colour_jpeg, 5_000)
+PHOTO = Kind("photo", "drawn photos of about 500x375", ".jpg", 3, pictures.photo, 4_000)
 DEEP = Kind("deep", "16-bit gray 1000x1000 PNG", ".png", 1, pictures.deep_png, 2_000)
 WIDE = Kind("wide", "colour 1040x1920 PNG", ".png", 3, pictures.wide_png, 200)
 TINY = Kind("tiny", "colour 32x32 JPEG", ".jpg", 3, _tiny_jpeg, 1_000_000)

@@ -55,6 +55,7 @@ def main() -> None:
         correct, seen = totals.tolist()
         if train.rank == 0:
             print(f"epoch {epoch}: accuracy {correct / seen:.0%} on {seen} samples")
+    dist.barrier()  # or gloo may still hold the last tensor while Python exits, and abort
     dist.destroy_process_group()
 
 

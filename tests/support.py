@@ -42,6 +42,22 @@ def classed(root, count=6, classes=("cat", "dog"), **shape):
     return draw(root, *(f"{name}/{name}{i}.png" for name in classes for i in range(count)), **shape)
 
 
+PHOTO_SIZES = ((48, 64), (70, 45), (40, 40), (20, 90), (33, 57), (19, 22))
+
+
+def photos(root, count=6, suffix="jpg", masks=None):
+    """Smooth colour pictures of many shapes in two class folders, with a mask for each under `masks`."""
+    for name in (f"{name}/{i}" for name in ("cat", "dog") for i in range(count)):
+        size = PHOTO_SIZES[int(name[4:]) % len(PHOTO_SIZES)][::-1]
+        coarse = picture(name, (5, 6), "RGB")
+        Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+        coarse.resize(size, Image.BICUBIC).save(Path(root, f"{name}.{suffix}"), quality=95)
+        if masks:
+            Path(masks, name).parent.mkdir(parents=True, exist_ok=True)
+            coarse.getchannel(0).point(lambda v: v // 64).resize(size, Image.NEAREST).save(Path(masks, f"{name}.png"))
+    return Path(root)
+
+
 def expected(path, size=None, mode="L"):
     """Pillow's own result, as C x H x W."""
     image = Image.open(path).convert(mode)
@@ -73,11 +89,18 @@ def read(out, which=lambda shard: shard):
             tensors = torch.load(Path(out, which(shard)["path"]), weights_only=True)
             rows = json.loads(Path(out, shard["rows"]["path"]).read_text())
             for row, id in enumerate(rows["ids"]):
-                sample = samples[id] = {name: tensor[row].numpy() for name, tensor in tensors.items()}
+                sample = samples[id] = {name: _row(tensors, name, row) for name in tensors if "_offsets" not in name}
                 sample.update(split=split, group=rows["groups"] and rows["groups"][row])
                 if "label" in sample and sample["label"].dtype == np.int64:
                     sample["class"] = manifest["classes"][sample["label"]]
     return samples
+
+
+def _row(tensors, name, row):
+    """An array, or the bytes of a file."""
+    if (offsets := tensors.get(f"{name}_offsets")) is None:
+        return tensors[name][row].numpy()
+    return tensors[name][offsets[row] : offsets[row + 1]].numpy().tobytes()
 
 
 def column(out, key):

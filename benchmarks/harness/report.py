@@ -1,7 +1,8 @@
 """Tables of figures and their targets: printed as Markdown, and kept as results/KEY.md and results/KEY.json."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from benchmarks.harness.machine import hardware, versions
@@ -24,6 +25,7 @@ class Row:
     at_least: float | None = None
     at_most: float | None = None
     note: str = ""
+    spread: float | None = None  # half the range of its runs, as a share of the value
 
     @property
     def met(self) -> bool | None:
@@ -36,6 +38,7 @@ class Row:
 
     def cells(self) -> list[str]:
         value = "" if self.value is None else f"{number(self.value)} {self.unit}".strip()
+        value += "" if self.spread is None else f" ± {self.spread:.0%}"
         ratio = "" if self.ratio is None else f"{number(self.ratio)}x"
         return [self.name, value, ratio, self._verdict(), self.note]
 
@@ -45,6 +48,20 @@ class Row:
         bound = f"≥ {self.at_least:.3g}" if self.at_most is None else f"≤ {number(self.at_most)}"
         unit = f" {self.unit}" if self.ratio is None else "x"
         return f"{bound}{unit}: {'met' if self.met else '**missed**'}"
+
+
+def in_turns(turns: Sequence[Callable[[], Row]], repeats: int) -> list[Row]:
+    """The median of each, and its ratio to the first. Taking turns lets a slow spell fall on all alike."""
+    rounds = [[turn() for turn in turns] for _ in range(repeats)]
+    rows = []
+    for runs in zip(*rounds, strict=True):
+        runs = sorted(runs, key=lambda row: row.value or 0)
+        middle = runs[repeats // 2]
+        spread = (runs[-1].value - runs[0].value) / 2 / middle.value if runs[0].value and repeats > 1 else None
+        rows.append(
+            replace(middle, spread=spread, ratio=middle.value / rows[0].value if rows and middle.value else None)
+        )
+    return rows
 
 
 @dataclass

@@ -3,7 +3,7 @@
 numpy is imported on use, because a `pack` with nothing to do reads its manifest and ends without it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -107,7 +107,12 @@ class Field(NamedTuple):
     def resized(self, size: Size) -> "Field":
         return self._replace(shape=(*self.shape[:-2], *size)) if self.has_size else self
 
-    # How it is stored: the rows of a shard are one dense tensor.
+    # How it is stored: the rows of a shard are one dense tensor. encoded.py has the other way.
+
+    @property
+    def encoding(self) -> str | None:
+        """The format of its files, if it is stored as such."""
+        return None
 
     @property
     def nbytes(self) -> int:
@@ -123,12 +128,22 @@ class Field(NamedTuple):
 
         return np.empty((count, *self.shape), self.dtype)
 
-    def view(self, content: Any, start: int, count: int) -> "NDArray[Any]":
-        """The rows that begin at byte `start` of a shard, without a copy."""
+    def view(self, tensors: "Iterator[NDArray[Any]]", count: int) -> "NDArray[Any]":
+        """Its rows without a copy, given the bytes of a shard's tensors from its own on."""
         import numpy as np
 
-        raw = np.frombuffer(content, np.uint8, count * self.nbytes, start)
-        return raw.view(np.dtype(self.dtype).newbyteorder("<")).reshape(count, *self.shape)
+        return next(tensors).view(np.dtype(self.dtype).newbyteorder("<")).reshape(count, *self.shape)
+
+    def take(self, name: str, tensors: "dict[str, NDArray[Any]]", count: int) -> "NDArray[Any]":
+        """Its rows, taken out of a shard's tensors. Raises ValueError unless they are as it says."""
+        found = (rows := tensors.pop(name)).dtype.name, rows.shape
+        if found != (expected := self.stored_as(count)):
+            raise ValueError(f"'{name}' is {found[0]} {found[1]}, and should be {expected[0]} {expected[1]}")
+        return rows
+
+    def extent(self, rows: "NDArray[Any]", start: int, stop: int) -> tuple[int, int]:
+        """The address and the length of these rows in memory."""
+        return rows.ctypes.data + start * self.nbytes, (stop - start) * self.nbytes
 
     def join(self, shards: "Sequence[NDArray[Any]]") -> "NDArray[Any]":
         """The rows of several shards, in new memory."""

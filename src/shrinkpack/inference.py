@@ -2,80 +2,125 @@
 
 import os
 from collections.abc import Mapping
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from shrinkpack.errors import DataError, UsageError
+from shrinkpack.fields import Field
 from shrinkpack.imaging.convert import convert_array, convert_pillow
-from shrinkpack.imaging.decode import decode
+from shrinkpack.imaging.decode import decode, probe
+from shrinkpack.imaging.encode import encode_row
 from shrinkpack.imaging.errors import ImageError
-from shrinkpack.imaging.spec import PixelSpec
-from shrinkpack.loading.casting import Cast
+from shrinkpack.imaging.spec import Encoding, PixelSpec
+from shrinkpack.loading.arguments import parse_augment, parse_normalize
+from shrinkpack.loading.casting import Cast, stats_for
 from shrinkpack.options.recipe import pixel_spec_from_json
 from shrinkpack.sources.array_files import as_numpy, detect_layout, to_stored
 from shrinkpack.store.generation import open_generation
 from shrinkpack.store.locations import Location
 
+if TYPE_CHECKING:
+    from shrinkpack.augment import Compose
+
 
 def preprocess(
     pack: Location,
     *,
-    normalize: bool = False,
+    augment: object = None,
+    normalize: bool | tuple[ArrayLike, ArrayLike] = False,
     dtype: torch.dtype | None = torch.float32,
     generation: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> "Preprocessor":
     """A callable from one image to the C x H x W tensor that a Loader with these arguments would give for it.
 
+    `augment` is the evaluation transform, as in "Resize(256), CenterCrop(224)" or `weights.transforms()`.
+
     It takes a path, a file's bytes, a Pillow image, or an array or tensor. It can be pickled, and then needs no pack.
     """
     manifest = open_generation(pack, generation, storage_options=storage_options).manifest
     field = next(iter(manifest.splits.values())).fields["image"]
-    stats = manifest.stats["image"] if normalize else None
+    stats = stats_for(parse_normalize(normalize), "image", field, manifest.stats)
+    compose = None if augment is None else parse_augment(augment)
+    if compose and compose.normalizes and stats:
+        raise UsageError("normalize and the Normalize in augment would normalise twice. Keep one of them.")
     cast = Cast("image", field, dtype, stats, channels_last=False, device=torch.device("cpu"))
-    return Preprocessor([pixel_spec_from_json(step) for step in manifest.pixels], manifest.recipe.get("layout"), cast)
+    if compose and compose.normalizes and not cast.dtype.is_floating_point:
+        raise UsageError(f"Normalize needs a floating-point dtype, but the image would be {cast.dtype}.")
+    steps, recipe = [pixel_spec_from_json(step) for step in manifest.pixels], manifest.recipe
+    return Preprocessor(
+        steps, recipe.get("layout"), cast, Encoding.of(recipe.get("encode"), recipe.get("quality")), compose
+    )
 
 
 class Preprocessor:
-    def __init__(self, steps: list[PixelSpec], layout: str | None, cast: Cast) -> None:
-        self._steps = steps
+    _encoding: Encoding | None = None  # one that an earlier version pickled has neither of these
+    _compose: "Compose | None" = None
+
+    def __init__(
+        self,
+        steps: list[PixelSpec],
+        layout: str | None,
+        cast: Cast,
+        encoding: Encoding | None = None,
+        compose: "Compose | None" = None,
+    ) -> None:
+        self._steps, self._encoding, self._compose = steps, encoding, compose
         self._layout = layout if layout in ("chw", "hwc", "hw") else "auto"
         self._cast = cast
 
     def __call__(self, image: Location | bytes | Image.Image | np.ndarray | torch.Tensor) -> torch.Tensor:
         name = os.fspath(image) if isinstance(image, str | os.PathLike) else "the image"
         try:
-            pixels = self._first_step(image, name)
+            pixels, file = self._first_step(image, name)
             for spec in self._steps[1:]:
-                pixels = convert_array(pixels, spec)[0]
+                pixels, file = convert_array(pixels, spec)[0], None
+            if self._encoding and self._encoding.format == "jpeg":
+                pixels = self._as_stored(pixels, file, self._encoding)
         except ImageError as error:
             raise DataError(f"{name}: {error}.") from None
-        return self._cast(torch.from_numpy(np.array(pixels, order="C"))[None])[0]
+        batch = torch.from_numpy(np.array(pixels, order="C"))[None]
+        if self._compose:
+            fields, stats = {"image": Field.of(self._cast.field.kind, batch)}, self._cast.stats or ((0.0,), (1.0,))
+            plan = self._compose.plan(
+                fields, 1, batch_size=1, generator=torch.default_generator, device=batch.device, stats=stats
+            )
+            batch = plan.apply({"image": batch}, 0)["image"]
+        return self._cast(batch)[0]
 
-    def _first_step(self, image: Any, name: str) -> np.ndarray:
+    def _as_stored(self, pixels: np.ndarray, file: bytes | None, encoding: Encoding) -> np.ndarray:
+        """With what JPEG does to it, since the model has seen only such images."""
+        header, spec = probe(BytesIO(file)) if file else None, self._steps[-1]
+        stored = encode_row(pixels, encoding, file, header, spec)
+        return decode(stored, PixelSpec(channels=spec.channels)).pixels
+
+    def _first_step(self, image: Any, name: str) -> tuple[np.ndarray, bytes | None]:
+        """The pixels, and the file that they come from."""
         is_array = isinstance(image, np.ndarray | torch.Tensor)
         if not self._steps:
             if not is_array:
                 raise UsageError("This pack holds arrays that are not images, so give an array or a tensor.")
-            return as_numpy(image)
+            return as_numpy(image), None
         spec = self._steps[0]
         if is_array:
             array = as_numpy(image)
-            return convert_array(to_stored(array, detect_layout(array.shape, self._layout, name)), spec)[0]
+            return convert_array(to_stored(array, detect_layout(array.shape, self._layout, name)), spec)[0], None
         if isinstance(image, Image.Image):
             if (data := _file_behind(image)) is None:
-                return convert_pillow(image, spec)
+                return convert_pillow(image, spec), None
             image = data
         if not isinstance(image, bytes):
             try:
                 image = Path(image).read_bytes()
             except OSError as error:
                 raise DataError(f"{name}: it cannot be read ({error.strerror}). Check the path.") from None
-        return decode(image, spec).pixels
+        return decode(image, spec).pixels, image
 
 
 def _file_behind(image: Image.Image) -> bytes | None:

@@ -63,7 +63,7 @@ def test_larger_clean_rows_are_resized_afterwards(count):
 
 def test_translatable_transforms_keep_a_spec():
     assert for_baking(v1.Compose([v1.RandomCrop(4), v1.ToTensor()])).spec == "RandomCrop((4, 4)), ToTensor()"
-    assert for_baking([v1.RandomCrop(4), v1.RandAugment()]).spec is None
+    assert for_baking([v1.RandomCrop(4), v1.RandomOrder([])]).spec is None
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_v2_transforms_keep_masks_in_line():
         ("RandomApply([MixUp()])", {}, "MixUp cannot be baked"),
         (v2.Compose([v2.RandAugment(), v2.RandomOrder([v2.CutMix()])]), {}, "CutMix cannot be baked"),
         ([v2.RandAugment(), 7], {}, "7 is none of those"),
-        (v1.RandomPerspective(), {"mask": pictures(shape=(16, 16))}, "RandomPerspective takes one image, so mask"),
+        (v1.TenCrop(4), {"mask": pictures(shape=(16, 16))}, "TenCrop takes one image, so mask"),
         (v1.RandomRotation(45, expand=True), {}, "End it with a fixed size"),
         (v1.FiveCrop(4), {}, "returned tuple"),
         (lambda image: image.convert("RGBA"), {}, "keeps its channels"),

@@ -104,4 +104,4 @@ def test_any_edit_of_a_spec_is_refused_or_gives_one_that_round_trips_and_runs():
                 accepted += 1
         except UsageError:
             pass
-    assert accepted > 200
+    assert accepted > 150

@@ -93,9 +93,9 @@ class Subclass(v2.RandomCrop):
 @pytest.mark.parametrize(
     ("augment", "message"),
     [
-        (v2.Compose([v2.RandomCrop(4), v2.RandAugment()]), "torchvision's RandAugment has no batched equivalent"),
-        (v1.RandomApply([v1.RandomPerspective()]), "RandomPerspective"),
-        (nn.Sequential(v1.RandomInvert()), "RandomInvert"),
+        (v2.Compose([v2.RandomCrop(4), v2.JPEG(50)]), "torchvision's JPEG has no batched equivalent.*pil=True"),
+        (v1.RandomApply([v1.FiveCrop(2)]), "FiveCrop"),
+        (nn.Sequential(v1.TenCrop(2)), "TenCrop"),
         (v1.Lambda(torch.sqrt), "Lambda was written for one image"),
         (v1.Compose([torch.sqrt]), "sqrt stands among torchvision's transforms"),
         (Subclass(4), "Subclass is built on a torchvision transform"),

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import accuracy, chart, large, loading, packing, recipes, scale, story
+from benchmarks import accuracy, chart, large, loading, packing, photos, policies, recipes, scale, story
 from benchmarks.harness.report import Report, Row, Table
 from benchmarks.trees import TINY
 
@@ -34,6 +34,18 @@ def test_recipes(tmp_path):
     assert all(
         row["ratio"] > 0 for key in ("3-224", "busy-1", "training") for row in rows(tmp_path, f"recipes-{key}").values()
     )
+
+
+def test_photos(tmp_path):
+    photos.main(["--work", str(tmp_path), "--images", "10", "--repeats", "1", "--seconds", "0", "--peers", "floor"])
+    assert rows(tmp_path, "photos-loading")[photos.FLOOR.title]["ratio"] > 0
+    assert rows(tmp_path, "photos-memory")["Training"]["value"] > 10
+
+
+def test_policies(tmp_path, monkeypatch):
+    monkeypatch.setattr(policies, "TRANSFORMS", policies.TRANSFORMS[:1])
+    policies.main(["--work", str(tmp_path), "--images", "16", "--repeats", "1", "--seconds", "0"])
+    assert rows(tmp_path, "policies-224")["RandAugment"]["ratio"] > 0
 
 
 def test_story(tmp_path):

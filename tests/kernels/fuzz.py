@@ -14,10 +14,12 @@ from collections import Counter
 import numpy as np
 
 from shrinkpack.kernels import native
-from shrinkpack.kernels.program import Code, Conversion, Instruction
+from shrinkpack.kernels.codes import RGBX, Code
+from shrinkpack.kernels.program import Conversion, Instruction
 
 ITEM_BYTES = (1, 2, 4, 1, 2, 4, 8, 2, 2)
 ARGUMENTS = {Code.CROP: 2, Code.RESIZE: 4, Code.WARP: 6, Code.TONE: 2, Code.SATURATE: 1, Code.HUE: 1, Code.ERASE: 5}
+ARGUMENTS |= {Code.SOLARIZE: 1, Code.POSTERIZE: 4, Code.SHARPEN: 1, Code.KEEP: 1, Code.MIX: 1}
 WILD_WHOLE = (-1, 0, 1, 5, 99, 2**16 + 1, 2**21, 2**21 + 1, 2**31 - 1, -(2**31))
 WILD_FLOATS = (np.nan, np.inf, -np.inf, 1e38, -1e38, 1e-45, -1, 0, 0.5, 2**21, 2**23 - 1, 1 - 2**23, 2**31)
 
@@ -65,6 +67,19 @@ class Case:
         layout = tuple(map(self.spoil, layout))
         return self.memory(size), lambda out, _: native.read_png(pieces, layout, out, *options)
 
+    def cut(self):
+        r, kind = self.r, self.r.choice([0, 1, RGBX])
+        shape = 3 if kind == RGBX else r.choice([1, 3]), self.side(), self.side()
+        top, left = (r.randrange(side) for side in shape[1:])
+        box = top, left, r.randint(1, shape[1] - top), r.randint(1, shape[2] - left)
+        corner, size = (r.randint(-20, 60), r.randint(-20, 60)), (self.side(), self.side())
+        row = tuple(map(self.spoil, (*box, self.side(), self.side(), *corner, *size)))
+        pixels = self.memory(shape[1] * shape[2] * (4 if kind == RGBX else shape[0] * ITEM_BYTES[kind]))
+        arguments = pixels, self.spoil(kind), tuple(map(self.spoil, shape)), row, self.spoil(r.randrange(4))
+        arguments += r.randrange(128), self.per_channel(shape[0])
+        out = self.memory(shape[0] * size[0] * size[1] * (1 + (kind == 1)))
+        return out, lambda out, _: native.cut(native.pool(0), *arguments, out)
+
     def instruction(self, shape, count):
         """An instruction that fits a sample of this shape, and the shape that it leaves."""
         r, code = self.r, self.r.choice(list(Code))
@@ -85,7 +100,7 @@ class Case:
             return self.instruction(shape, count)
         when = self.memory(count) & 1 if after == shape and r.random() < 0.5 else None
         stated = tuple(self.spoil(side, (-1, 0, 1, 300, 2**21 + 1)) for side in after)
-        settings = self.spoil(r.randrange(4)), r.randrange(32), self.per_channel(channels), self.per_channel(channels)
+        settings = self.spoil(r.randrange(4)), r.randrange(128), self.per_channel(channels), self.per_channel(channels)
         return Instruction(self.spoil(code), self.floats(arguments), stated, *settings, when), after
 
     def batch(self):
@@ -123,7 +138,7 @@ def fuzz(seeds):
     outcomes = Counter()
     try:
         for seed in seeds:
-            case, kind = Case(seed), ("png", "batch", "batch")[seed % 3]
+            case, kind = Case(seed), ("png", "batch", "batch", "cut")[seed % 4]
             native.use(case.r.random() < 0.5)
             out, run = getattr(case, kind)()
             again = ~out

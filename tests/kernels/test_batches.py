@@ -19,7 +19,7 @@ from tests.augment.running import EXAMPLES, plan_for
 from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, write_pack
 from tests.support import wait_until
 
-LEFT_TO_TORCH = {"CutMix", "GaussianBlur", "GaussianNoise", "MixUp"}
+LEFT_TO_TORCH = {"CutMix", "GaussianBlur", "GaussianNoise", "MixUp", "ElasticTransform", "RandomPerspective"}
 SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 33, 40, 67, 131)
 
 
@@ -89,6 +89,8 @@ def random_transform(r, size, channels, depth=0):
         lambda: augment.RandomGrayscale(0.5),
         lambda: augment.RandomErasing(0.8, value=r.choice([fill, "random"])),
         lambda: augment.ToTensor(),
+        lambda: augment.RandomInvert(),
+        lambda: augment.RandomAdjustSharpness(r.choice([0, 1.7])),
         lambda: augment.Normalize(0.4, 0.9),
         lambda: r.choice([augment.GaussianBlur(3), augment.GaussianNoise(), augment.CutMix()]),
     ]
@@ -124,7 +126,9 @@ def test_random_pipelines_agree_with_torch(vectors, tmp_path, seed):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_each_transform_is_in_the_kernel_or_known_not_to_be(vectors, tmp_path, monkeypatch, name):
     arrays = fields(np.random.default_rng(0), (3, 16, 16))
-    pack = write_pack(tmp_path, {"image": arrays["image"], "label": arrays["label"]} if name == "MixUp" else arrays)
+    pack = write_pack(
+        tmp_path, {"image": arrays["image"], "label": arrays["label"]} if name in ("MixUp", "AugMix") else arrays
+    )
     spec = EXAMPLES[name].replace("CutMix(), ", "CenterCrop(16), ").replace("GaussianBlur(3), ", "Grayscale(3), ")
     expected = on_torch(pack, batch_size=4, seed=0, augment=spec)
     applied, apply = set(), Operation.__call__

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import shrinkpack
-from shrinkpack.kernels.program import Code, Conversion, Instruction
+from shrinkpack.kernels.codes import Code
+from shrinkpack.kernels.program import Conversion, Instruction
 from tests.support import classed, pack, run, shards_of
 
 ROWS = np.zeros((4, 1, 2, 2), np.uint8)

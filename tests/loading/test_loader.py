@@ -212,7 +212,7 @@ def test_pickles_without_its_data(tmp_path):
         ({"dtype": None, "normalize": True}, "floating-point"),
         ({"dtype": None, "augment": "Normalize([0.5], [0.5])"}, "floating-point"),
         ({"normalize": True, "augment": "Normalize([0.5], [0.5])"}, "twice"),
-        ({"normalize": ([0.5], [0.5])}, "put a Normalize"),
+        ({"normalize": ([0.5], [0])}, "std above 0"),
         ({"fields": ("image", "labels")}, "Did you mean 'label'"),
         ({"fields": ()}, "at least one"),
         ({"rank": 2, "world_size": 2}, "rank=2"),

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.loading.handmade import write_pack
+from tests.support import pack
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -36,6 +37,13 @@ def check(arguments, folder):
 
 def test_plain_loop(learnable, tmp_path):
     check([EXAMPLES / "plain_loop.py", learnable], tmp_path)
+
+
+def test_fine_tuning(learnable, tmp_path):
+    pack(learnable, tmp_path / "encoded", encode="jpeg")
+    check(
+        [EXAMPLES / "fine_tune.py", tmp_path / "encoded", "--size", "16", "--epochs", "2", "--from-scratch"], tmp_path
+    )
 
 
 def test_torchrun(learnable, tmp_path):

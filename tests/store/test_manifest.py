@@ -6,6 +6,7 @@ import pytest
 import shrinkpack
 from shrinkpack import PackError
 from shrinkpack.store.manifest import parse_manifest
+from shrinkpack.store.manifest_writing import manifest_bytes
 from tests.support import classed, manifest_of, pack, run, snapshot
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -19,7 +20,7 @@ MALFORMED = {
     "cut short": (lambda d: json.dumps(d)[:200], "not valid JSON"),
     "foreign": (lambda d: '{"name": "my-web-app"}', "not a shrinkpack manifest"),
     "a list": (lambda d: "[]", "not a shrinkpack manifest"),
-    "newer": (lambda d: d.update(format_version=2), "Upgrade shrinkpack"),
+    "newer": (lambda d: d.update(format_version=3), "Upgrade shrinkpack"),
     "parent path": (lambda d: first_shard(d).update(path="shards/../../secret.pt"), "leads outside"),
     "absolute path": (lambda d: first_shard(d).update(path="/etc/passwd"), "leads outside"),
     "backslash path": (lambda d: first_shard(d)["rows"].update(path="shards/..\\..\\x"), "leads outside"),
@@ -64,7 +65,7 @@ def test_the_command_exits_1_on_a_bad_manifest(out):
 def test_any_change_is_read_or_refused_and_never_crashes(src, out):
     pack(classed(src), out, split="val=0.3", augment="RandomHorizontalFlip()", copies=2)
     data = (out / "manifest.json").read_bytes()
-    assert parse_manifest(data, "m").to_bytes() == data
+    assert manifest_bytes(parse_manifest(data, "m")) == data
     rng, refused = random.Random(1), 0
     for _ in range(1500):
         document = node = json.loads(data)

@@ -24,7 +24,7 @@ from shrinkpack.options import resolve
 from shrinkpack.packing import manifest as publishing
 from shrinkpack.store import open_storage, remote
 from shrinkpack.store.remote import RemoteStorage
-from tests.support import classed, column, draw, encoded, expected, pack, run, shards_of, wait_until
+from tests.support import classed, column, draw, encoded, expected, pack, photos, run, shards_of, wait_until
 from tests.workers.test_cluster import started
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -103,6 +103,18 @@ def digests(s3):
 
 def images(location, **options):
     return torch.cat([batch[0] for batch in shrinkpack.Loader(location, batch_size=5, device="cpu", **options)])
+
+
+def test_encoded_packs(s3, src, out, small_shards):
+    options = {"size": 24, "fit": "short", "encode": "jpeg"}
+    raw = s3.upload(photos(src))
+    pack(raw, s3.pack, **options)
+    s3.put("raw/cat/new.png", encoded("new"))
+    assert pack(raw, s3.pack).decoded == 1
+    (src / "cat/new.png").write_bytes(encoded("new"))
+    pack(src, out, **options)
+    assert digests(s3) == shards_of(out)
+    assert torch.equal(images(s3.pack, augment="CenterCrop(16)"), images(out, augment="CenterCrop(16)"))
 
 
 def test_from_a_bucket_to_a_bucket_and_changes_by_etag(s3, src, out, small_shards):

@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 
 import shrinkpack
 from shrinkpack import StorageError, UsageError
-from tests.support import classed, draw, leftovers, pack, run, shards_of
+from tests.support import classed, draw, leftovers, pack, photos, run, shards_of
 
 
 @contextmanager
@@ -39,6 +39,13 @@ def test_the_shards_equal_a_local_runs(src, out, tmp_path, client, small_shards)
     pack(src, tmp_path / "local", **options)
     assert shards_of(out) == shards_of(tmp_path / "local") and not leftovers(out)
     assert client.status == "running"
+
+
+def test_encoded_shards_equal_a_local_runs(src, out, tmp_path, client, small_shards):
+    options = {"size": 24, "fit": "short", "encode": "jpeg"}
+    pack(photos(src), out, scheduler=client, **options)
+    pack(src, tmp_path / "local", **options)
+    assert shards_of(out) == shards_of(tmp_path / "local") and not leftovers(out)
 
 
 def test_the_commands_take_an_address(src, tmp_path, client):

@@ -22,7 +22,8 @@ HeaderGroup = tuple[str, tuple[Header, ...]]
 class Forecast(NamedTuple):
     size: Size | None  # to pass as --size
     shape: tuple[int, int, int]  # of an image in the train split
-    nbytes: int
+    nbytes: int  # of the dense rows
+    encoded: int  # how many samples are stored as files
 
 
 def forecast(shapes: Counter[HeaderGroup], inventory: Inventory, options: Options, spec: PixelSpec) -> Forecast:
@@ -31,7 +32,8 @@ def forecast(shapes: Counter[HeaderGroup], inventory: Inventory, options: Option
     split_recipes = choose_split_recipes(options, spec, inventory.mask_spec.ignore_index)
     sizes = [(header.height, header.width) for header in images]
     early = split_recipes.train.early
-    if not spec.size and len(set(sizes)) > 1 and not (early and len(set(map(early.output_size, sizes[:100]))) == 1):
+    needs_size = not spec.size and not options.encode and len(set(sizes)) > 1
+    if needs_size and not (early and len(set(map(early.output_size, sizes[:100]))) == 1):
         spec = spec._replace(size=_suggested_size(shapes))
         split_recipes = choose_split_recipes(options, spec, inventory.mask_spec.ignore_index)
     fields = [[headers[at] for _, headers in shapes] for at in range(len(inventory.kinds))]
@@ -42,9 +44,13 @@ def forecast(shapes: Counter[HeaderGroup], inventory: Inventory, options: Option
 
     counts = Counter(split for split, _ in shapes.elements())
     stored = {split: _stored_sizes(split_recipes.of(split), sizes[0]) for split in counts}
-    total = sum(count * sum(map(row_bytes, stored[split])) for split, count in counts.items())
+    dense = {split: stored[split][bool(split_recipes.of(split).encoding) :] for split in counts}
+    total = sum(count * sum(map(row_bytes, dense[split])) for split, count in counts.items())
     shown = stored.get("train", next(iter(stored.values())))[-1]
-    return Forecast(spec.size, (_channels(images, spec), *(shown or sizes[0])), total)
+    if spec.keeps_shape and not (split_recipes.train.early or split_recipes.train.late):
+        shown = spec.for_image(*sizes[0]).size
+    encoded = sum(count for split, count in counts.items() if split_recipes.of(split).encoding)
+    return Forecast(spec.size, (_channels(images, spec), *(shown or sizes[0])), total, encoded)
 
 
 def _stored_sizes(split_recipe: SplitRecipe, native: Size) -> list[Size | None]:

@@ -87,6 +87,8 @@ class ScanResult:
     gray_in_colour: int | None  # None unless deep
     brightness: list[int] = field(repr=False)  # a histogram of mean brightness, over the images that were decoded
     gallery: Gallery = field(default_factory=Gallery, repr=False)
+    encoded_command: str | None = None  # for a smaller pack, where `command`'s would be larger than the source
+    encoded_bytes: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain = {name: value for name, value in vars(self).items() if name not in ("gallery", "brightness")}

@@ -7,18 +7,31 @@ from shrinkpack.augment.ops.blur import GaussianBlur
 from shrinkpack.augment.ops.choice import RandomApply, RandomChoice
 from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
 from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop
+from shrinkpack.augment.ops.distortion import ElasticTransform, RandomPerspective
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
 from shrinkpack.augment.ops.mixing import CutMix, MixUp
 from shrinkpack.augment.ops.noise import GaussianNoise, RandomErasing
 from shrinkpack.augment.ops.normalize import Normalize, ToTensor
+from shrinkpack.augment.ops.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from shrinkpack.augment.ops.resize import RandomResizedCrop, Resize
+from shrinkpack.augment.ops.steps import (
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+)
 from shrinkpack.augment.transform import TRANSFORMS, Plan, Transform
 
 __all__ = [
+    "AugMix",
+    "AutoAugment",
     "CenterCrop",
     "ColorJitter",
     "Compose",
     "CutMix",
+    "ElasticTransform",
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
@@ -26,19 +39,28 @@ __all__ = [
     "Normalize",
     "Pad",
     "Plan",
+    "RandAugment",
+    "RandomAdjustSharpness",
     "RandomAffine",
     "RandomApply",
+    "RandomAutocontrast",
     "RandomChoice",
     "RandomCrop",
+    "RandomEqualize",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
+    "RandomPerspective",
+    "RandomPosterize",
     "RandomQuarterTurn",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
     "ToTensor",
+    "TrivialAugmentWide",
     "Window",
     "as_compose",
 ]

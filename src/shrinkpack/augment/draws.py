@@ -8,6 +8,8 @@ from torch import Generator, Tensor
 
 from shrinkpack.fields import Size
 
+Sizes = Size | tuple[Tensor, Tensor]  # of all samples, or the height and the width of each
+
 _ATTEMPTS = 10  # as in torchvision
 
 
@@ -31,19 +33,25 @@ def beta(count: int, alpha: float, generator: Generator) -> Tensor:
     return (gamma[0] / gamma.sum(0)).float()
 
 
+def dirichlet(count: int, parts: int, alpha: float, generator: Generator) -> Tensor:
+    """N x parts of shares that add up to 1."""
+    gamma = torch._standard_gamma(torch.full((count, parts), alpha, dtype=torch.float64, device="cpu"), generator)
+    return (gamma / gamma.sum(1, keepdim=True)).float()
+
+
 def seeds(count: int, generator: Generator) -> list[int]:
     return torch.randint(2**32, (count,), generator=generator, device="cpu").tolist()
 
 
 def boxes(
     count: int,
-    size: Size,
+    size: Sizes,
     scale: tuple[float, float],
     ratio: tuple[float, float],
     generator: Generator,
     *,
-    sides: tuple[Size, Size],
-    fallback: tuple[int, int, int, int],
+    sides: tuple[Size, Sizes],
+    fallback: tuple[int, int, int, int] | Tensor,
 ) -> Tensor:
     """(top, left, height, width) with a share `scale` of the area, and a log-uniform `ratio` of width to height.
 
@@ -58,7 +66,7 @@ def boxes(
     found, attempt = fits.max(0, keepdim=True)
     height, width = (side.gather(0, attempt).where(found, 0)[0].long() for side in (height, width))
     top, left = up_to(count, size[0] - height, generator), up_to(count, size[1] - width, generator)
-    return torch.stack([top, left, height, width], 1).where(found.T, torch.tensor(fallback, device="cpu"))
+    return torch.stack([top, left, height, width], 1).where(found.T, torch.as_tensor(fallback, device="cpu"))
 
 
 class Window(NamedTuple):

@@ -17,22 +17,23 @@ from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop, sides
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
 from shrinkpack.augment.ops.noise import RandomErasing
 from shrinkpack.augment.ops.normalize import Normalize, ToTensor
+from shrinkpack.augment.ops.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from shrinkpack.augment.ops.resize import SMALL, RandomResizedCrop, Resize, mode_for
+from shrinkpack.augment.ops.steps import (
+    Action,
+    OneStep,
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+    Stepwise,
+)
 from shrinkpack.augment.transform import Geometric, Operation, Photometric
 from shrinkpack.fields import WHITE, Field, Size
-from shrinkpack.kernels.program import (
-    FILTERS,
-    MAX_VALUES,
-    ONE,
-    PADDINGS,
-    ZERO,
-    Code,
-    Flag,
-    Floats,
-    Instruction,
-    fits_kernel,
-    floats,
-)
+from shrinkpack.kernels.codes import FILTERS, PADDINGS, Code, Flag
+from shrinkpack.kernels.program import MAX_VALUES, ONE, ZERO, Floats, Instruction, fits_kernel, floats
 
 
 def has_instructions(step: Step, fields: Mapping[str, Field] | None = None) -> bool:
@@ -63,7 +64,9 @@ class FieldProgram:
     def extend(self, operations: Iterable[Any]) -> None:
         for operation in operations:
             transform, batch = operation.transform, operation.scene
-            if self.name not in batch.aligned or (isinstance(transform, Photometric) and self.name != batch.main):
+            if self.name not in batch.aligned or (
+                isinstance(transform, Photometric | OneStep) and self.name != batch.main
+            ):
                 continue
             if isinstance(operation, Branches):
                 self._branch(operation)
@@ -199,6 +202,49 @@ def _erase(program: FieldProgram, erasing: RandomErasing, params: Params, batch:
         program.add(Code.ERASE, *arguments, offset=program.fill(batch, erasing.value))
 
 
+def _steps(program: FieldProgram, stepwise: Stepwise, params: Params, batch: BatchSpec) -> None:
+    is_main = program.name == batch.main
+    is_smooth = stepwise.interpolation != "nearest" and not batch.fields[program.name].is_mask
+    if is_main or is_smooth:
+        program.to_float()
+    depth = stepwise.depth if isinstance(stepwise, AugMix) else 0
+    if depth:
+        program.add(Code.KEEP, params["weights"][:, 0])
+    for number, actions in enumerate(params["action"].unbind(1), 1):
+        amounts = params["amounts"][:, number - 1]
+        for action in np.flatnonzero(np.bincount(actions.numpy())).tolist():
+            when = actions == action
+            if action == Action.WARP:
+                settings = {
+                    "mode": FILTERS.index("bilinear") * is_smooth,
+                    "flags": Flag.UNFADED * (stepwise.fill is None),
+                }
+                program.add(Code.WARP, amounts, when=when, offset=program.fill(batch, stepwise.fill or 0), **settings)
+            elif is_main and action in (Action.BRIGHTEN, Action.CONTRAST):
+                factors = (amounts[:, 0], 1) if action == Action.BRIGHTEN else (1, amounts[:, 0])
+                program.add(
+                    Code.TONE, *factors, when=when, flags=Flag.CLAMP if action == Action.BRIGHTEN else Flag.CONTRAST
+                )
+            elif is_main and action in _STEP_CODES and (action != Action.SATURATE or batch.channels > 1):
+                code, count = _STEP_CODES[action]
+                program.add(code, *[amounts[:, :count]] * (count > 0), when=when)
+        if depth and number % depth == 0:
+            program.add(
+                Code.MIX, params["weights"][:, number // depth], flags=Flag.LAST * (number == params["action"].shape[1])
+            )
+
+
+# With the number of its amounts.
+_STEP_CODES: dict[int, tuple[Code, int]] = {
+    Action.SATURATE: (Code.SATURATE, 1),
+    Action.SHARPEN: (Code.SHARPEN, 1),
+    Action.POSTERIZE: (Code.POSTERIZE, 4),
+    Action.SOLARIZE: (Code.SOLARIZE, 1),
+    Action.AUTOCONTRAST: (Code.AUTOCONTRAST, 0),
+    Action.EQUALIZE: (Code.EQUALIZE, 0),
+}
+
+
 def _normalize(program: FieldProgram, normalize: Normalize, params: Params, batch: BatchSpec) -> None:
     if program.name in normalize.targets(batch):
         gain, offset = (floats(params[name][0].numpy()) for name in ("gain", "offset"))
@@ -228,4 +274,7 @@ _TRANSLATORS: dict[type, Callable[[FieldProgram, Any, Params, BatchSpec], None]]
     RandomVerticalFlip: _flip,
     Resize: _resize,
     ToTensor: _nothing,
+    **dict.fromkeys((AugMix, AutoAugment, RandAugment, TrivialAugmentWide), _steps),
+    **dict.fromkeys((RandomAdjustSharpness, RandomAutocontrast, RandomEqualize, RandomInvert), _steps),
+    **dict.fromkeys((RandomPosterize, RandomSolarize), _steps),
 }

@@ -13,11 +13,15 @@ from shrinkpack.errors import UsageError, suggest
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 20
+ANY_PIPELINE = (
+    "pass the whole pipeline to PackDataset(pil=True, transform=...), or as transforms= if there are masks, and use a "
+    "DataLoader"
+)
 
 _EXAMPLE = 'Write calls with commas between them, as in "RandomCrop(32, padding=4), RandomHorizontalFlip()".'
 _ASSIGNMENT = re.compile(r"\A\s*[\w.]+\s*=")
 # The last name before a constant, as in InterpolationMode.BILINEAR, Image.BICUBIC and torch.float32.
-_NAMESPACES = ("InterpolationMode", "Image", "Resampling", "torch")
+_NAMESPACES = ("InterpolationMode", "Image", "Resampling", "AutoAugmentPolicy", "torch")
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -81,7 +85,10 @@ def _maker(name: str) -> Callable[..., Transform | None]:
     if name not in makers:
         alike = [known for known in makers if known.lower() == name.lower().replace("_", "")]
         hint = suggest(alike[0] if alike else name, makers)
-        raise UsageError(f"There is no batched transform '{name:.80}'.{hint} There are: {', '.join(TRANSFORMS)}.")
+        raise UsageError(
+            f"There is no batched transform '{name:.80}'.{hint} There are: {', '.join(TRANSFORMS)}. "
+            f"For any other, {ANY_PIPELINE}."
+        )
     return makers[name]
 
 
@@ -169,6 +176,8 @@ def _convert_image_dtype(dtype: object = "float32") -> Transform | None:
 CONVERSIONS: dict[str, Callable[..., Transform | None]] = {
     "ConvertImageDtype": _convert_image_dtype,
     "Identity": _nothing,
+    "MaybePILToTensor": _nothing,
+    "MaybeToTensor": _convert_image_dtype,
     "PILToTensor": _nothing,
     "ToDtype": _to_dtype,
     "ToImage": _nothing,

@@ -4,7 +4,7 @@ A drawn augmentation is plain data: a list of operations, each a transform with 
 with torch. That is the only way on a GPU, and the reference for the kernel, for which `instructions.py` translates it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any
@@ -22,14 +22,14 @@ from shrinkpack.fields import Field, Kind, Size
 _CARRIERS = {torch.bool: torch.uint8, torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
 
 # The transforms that a SPEC can name, and that torchvision's are translated to. The package fills it with its exports.
-TRANSFORMS: dict[str, type["Transform"]] = {}
+TRANSFORMS: dict[str, Callable[..., "Transform"]] = {}
 
 
 class Transform:
     """A transform keeps each argument, in canonical form, under the argument's own name. Its repr is its SPEC."""
 
     # What it does, for those who must decide by that.
-    crops = pads = resizes = mirrors = normalizes = False
+    moves = crops = pads = resizes = mirrors = normalizes = mixes = False
     keeps_pixels = False  # it changes no value, and treats every part of an image alike
 
     def output_size(self, size: Size) -> Size | None:
@@ -191,6 +191,7 @@ def _holds(dtype: torch.dtype, value: int) -> bool:
 class Geometric(Transform):
     """Moves pixels, in the same way for every field of a sample."""
 
+    moves = True
     fill: Colour = 0
 
     def output_size(self, size: Size) -> Size:

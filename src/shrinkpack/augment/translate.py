@@ -1,15 +1,18 @@
 """Turning whatever a user passes into batched transforms. torchvision's are known by name, so it is never imported."""
 
 from collections.abc import Iterator
+from functools import partial
 from inspect import signature
 from typing import Any
 
 from torch import nn
 
 from shrinkpack.augment.callables import OnBatch, name_of
-from shrinkpack.augment.spec import CONVERSIONS, parse
+from shrinkpack.augment.spec import ANY_PIPELINE, CONVERSIONS, parse
 from shrinkpack.augment.transform import TRANSFORMS, Transform
 from shrinkpack.errors import UsageError
+
+_PRESETS = ("ImageClassification", "SemanticSegmentation")  # what weights.transforms() gives
 
 
 def translate(augment: object) -> list[Transform]:
@@ -29,6 +32,8 @@ def flatten(augment: object, for_one_image: bool = False) -> Iterator[tuple[Any,
         yield from ((step, for_one_image) for step in augment.steps())
     elif _defined_by_torchvision(type(augment)) and type(augment).__name__ == "Compose":
         yield from flatten(augment.transforms, True)  # type: ignore[attr-defined]
+    elif _defined_by_torchvision(type(augment)) and type(augment).__name__ in _PRESETS:
+        yield from ((step, True) for step in _preset(augment))
     elif augment is not None:
         yield augment, for_one_image
 
@@ -40,37 +45,44 @@ def translate_one(item: Any, for_one_image: bool) -> Transform | None:
         return item
     if isinstance(item, type):
         raise UsageError(f"{name} is a class. Pass an instance of it: {name}(...).")
+    if isinstance(item, partial) and _defined_by_torchvision(item.func):  # type: ignore[arg-type]
+        raise UsageError("weights.transforms makes a transform, so call it: weights.transforms().")
     if _defined_by_torchvision(type(item)) or type(item) is nn.Identity:
         return _from_torchvision(item)
+    if type(item).__module__.startswith("timm.") and name in CONVERSIONS:
+        return CONVERSIONS[name]()
     if not callable(item):
         raise UsageError(f"augment takes a SPEC, transforms or callables, and {item!r:.80} is none of those.")
     parts = item.modules() if isinstance(item, nn.Module) else [item]
     if any(_defined_by_torchvision(base) for part in parts for base in type(part).__mro__):
         raise UsageError(
             f"{name} is built on a torchvision transform, which would give a whole batch one random draw. "
-            f"Use shrinkpack's transforms, or pass it to PackDataset(transforms=...)."
+            f"Use shrinkpack's transforms, or {ANY_PIPELINE}."
         )
     if for_one_image:
         raise UsageError(
             f"{name} stands among torchvision's transforms, so it was written for one image. If it works on a batch, "
-            "pass it beside them in a list: augment=[transforms, function]."
+            f"pass it beside them in a list: augment=[transforms, function]. Otherwise {ANY_PIPELINE}."
         )
     return OnBatch(item)
 
 
 def _defined_by_torchvision(kind: type) -> bool:
-    return kind.__module__.startswith("torchvision.transforms")
+    return (getattr(kind, "__module__", None) or "").startswith("torchvision.transforms")
 
 
 def _from_torchvision(item: Any) -> Transform | None:
     name = type(item).__name__
     maker = TRANSFORMS.get(name) or CONVERSIONS.get(name)
     if name == "Lambda":
-        raise UsageError("Lambda was written for one image. If its function works on a batch, pass that in a list.")
+        raise UsageError(
+            f"Lambda was written for one image. If its function works on a batch, pass that in a list. "
+            f"Otherwise {ANY_PIPELINE}."
+        )
     if maker is None:
         raise UsageError(
             f"torchvision's {name} has no batched equivalent, and would give a whole batch one random draw. Leave it "
-            "out, bake it with shrinkpack.pack(augment=...), or pass it to PackDataset(transforms=...)."
+            f"out, bake it with shrinkpack.pack(augment=...), or {ANY_PIPELINE}."
         )
     arguments = {key: getattr(item, key) for key in signature(maker).parameters if hasattr(item, key)}
     if "transforms" in arguments:
@@ -83,7 +95,18 @@ def _from_torchvision(item: Any) -> Transform | None:
         arguments["value"] = "random"
     for key in arguments.keys() & {"fill", "value", "dtype"}:
         arguments[key] = _levels(_for_images(arguments[key]))
-    return maker(**arguments)
+    try:
+        return maker(**arguments)
+    except UsageError as error:
+        raise UsageError(f"{error} To keep it as it is, {ANY_PIPELINE}.") from None
+
+
+def _preset(preset: Any) -> Iterator[Transform]:
+    if preset.resize_size:
+        yield TRANSFORMS["Resize"](preset.resize_size, preset.interpolation, antialias=preset.antialias)
+    if hasattr(preset, "crop_size"):
+        yield TRANSFORMS["CenterCrop"](preset.crop_size)
+    yield from (TRANSFORMS["ToTensor"](), TRANSFORMS["Normalize"](preset.mean, preset.std))
 
 
 def _for_images(value: Any) -> Any:

@@ -7,7 +7,7 @@ from shrinkpack.results import InfoResult, Progress
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import read_skipped
 from shrinkpack.store.locations import pack_folder
-from shrinkpack.store.manifest import FORMAT_VERSION, Manifest, Split, read_manifest
+from shrinkpack.store.manifest import Manifest, Split, read_manifest
 from shrinkpack.store.publish import pins, readable_records
 
 
@@ -19,7 +19,7 @@ def info(pack: str, options: Options, progress: Progress) -> InfoResult:
     pinned = pins(storage)
     return InfoResult(
         pack=storage.label,
-        format_version=FORMAT_VERSION,
+        format_version=manifest.format_version,
         tool_version=manifest.tool_version,
         generation=manifest.generation,
         created=manifest.created,
@@ -51,6 +51,9 @@ def _describe(split: Split, manifest: Manifest) -> dict[str, Any]:
         "count": split.count,
         "shards": len(split.shards),
         "copies": split.copies,
-        "fields": {name: {"dtype": field.dtype, "shape": list(field.shape)} for name, field in split.fields.items()},
+        "fields": {
+            name: {"dtype": f.dtype, "shape": list(f.shape)} | ({"encoding": f.encoding} if f.encoding else {})
+            for name, f in split.fields.items()
+        },
         "classes": dict(zip(manifest.classes, split.class_counts, strict=False)),
     }

@@ -3,7 +3,7 @@
 import random
 import secrets
 from collections import defaultdict
-from itertools import zip_longest
+from itertools import product, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from shrinkpack.store.shard import shard_arrays
 
 _SHARDS_LOOKED_AT = 4
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, list[np.ndarray]]  # the rows of each field
 
 
 def preview(pack: str, file: str, options: Options, progress: Progress) -> PreviewResult:
@@ -74,7 +74,7 @@ def _pick(generation: Generation, split: Split, options: Options, rng: random.Ra
     lists = zip(shards, generation.files(shard.rows for shard in shards), strict=True)
     ids = [parse_facts(path.read_bytes(), shard.rows, generation.storage.label).ids for shard, path in lists]
     versions = [
-        {name: np.stack([views[number][copy][name][row] for number, row in spots]) for name in split.fields}
+        {name: [views[number][copy][name][row] for number, row in spots] for name in split.fields}
         for copy in range(len(views[0]))
     ]
     return [ids[number][row] for number, row in spots], versions
@@ -87,21 +87,23 @@ def _augmented(
 
     from shrinkpack.augment import as_compose
 
-    compose, generator, count = as_compose(options.augment), torch.Generator().manual_seed(seed), len(rows["image"])
-    manifest = generation.manifest
-    versions = []
-    for _ in range(options.copies):
+    compose, generator, manifest = as_compose(options.augment), torch.Generator().manual_seed(seed), generation.manifest
+    count = len(rows["image"])
+    step = count if len({image.shape for image in rows["image"]}) == 1 else 1  # samples of their own sizes go alone
+    versions: list[Arrays] = [{name: [] for name in rows} for _ in range(options.copies)]
+    for version, start in product(versions, range(0, count, step)):
+        block = {name: torch.from_numpy(np.stack(arrays[start : start + step])) for name, arrays in rows.items()}
         plan = compose.plan(
-            fields,
-            count,
-            batch_size=count,
+            {name: Field.of(fields[name].kind, x) for name, x in block.items()},
+            step,
+            batch_size=step,
             generator=generator,
             device=torch.device("cpu"),
             num_classes=len(manifest.classes),
             ignore_index=manifest.ignore_index,
         )
-        block = plan.apply({name: torch.from_numpy(array.copy()) for name, array in rows.items()}, 0)
-        versions.append({name: tensor.numpy() for name, tensor in block.items()})
+        for name, x in plan.apply(block, 0).items():
+            version[name] += list(x.numpy())
     return versions
 
 

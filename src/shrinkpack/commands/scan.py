@@ -17,12 +17,13 @@ from shrinkpack.audit.checks import (
     shortcut_problems,
 )
 from shrinkpack.audit.copies import copy_problems, find_copies, surplus
+from shrinkpack.audit.encoding import encoded_bytes, suggest_encoding
 from shrinkpack.audit.forecast import forecast, pack_command
 from shrinkpack.audit.gallery import draw_gallery
 from shrinkpack.audit.result import BRIGHTNESS_BINS, Entry, Gallery, ScanResult, describe_mode, group_by_kind
 from shrinkpack.errors import Problem
 from shrinkpack.fields import Kind
-from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, split_order
 from shrinkpack.options import Options
 from shrinkpack.packing.limits import names_an_option
@@ -56,6 +57,13 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         packed = forecast(census.shapes, inventory, options, spec) if entries else None
         if packed and packed.size:
             spec, advice["size"] = spec._replace(size=packed.size), packed.size
+        source_bytes = sum(file.size for sample in inventory.samples for file in sample.files)
+        packed_bytes, suggestion, encoded = packed.nbytes if packed else 0, {}, 0
+        if packed and (encoding := Encoding.of(options.encode, options.quality)):
+            packed_bytes += encoded_bytes(inventory, options, spec, encoding, packed.encoded, executor)
+        elif packed_bytes > source_bytes and (suggestion := suggest_encoding(census, inventory, options, spec)):
+            smaller = spec._replace(**{name: suggestion[name] for name in ("size", "fit") if name in suggestion})
+            encoded = encoded_bytes(inventory, options, smaller, Encoding(suggestion["encode"]), len(entries), executor)
         gallery = Gallery()
         if options.html and has_images:
             gallery = draw_gallery(entries, by_kind, inventory, options, spec, executor, progress)
@@ -76,8 +84,8 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         samples=len(entries),
         classes={name: sum(counts.values()) for name, counts in class_splits.items()},
         splits=dict(sorted(Counter(entry.split for entry in entries).items(), key=lambda item: split_order(item[0]))),
-        source_bytes=sum(file.size for sample in inventory.samples for file in sample.files),
-        packed_bytes=packed.nbytes if packed else 0,
+        source_bytes=source_bytes,
+        packed_bytes=packed_bytes,
         packed_shape=packed.shape if packed else None,
         command=pack_command(options, **advice),
         problems=[problem for problems in by_kind.values() for problem in problems],
@@ -91,6 +99,8 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         gray_in_colour=None if gray is None else len(gray),
         brightness=_brightness(measures if has_images else None, gallery),
         gallery=gallery,
+        encoded_command=pack_command(options, **advice | suggestion) if 0 < encoded < packed_bytes else None,
+        encoded_bytes=encoded if 0 < encoded < packed_bytes else None,
     )
     if options.html:
         write_page(result, Path(options.html))

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from shrinkpack.encoded import EncodedRow
 from shrinkpack.errors import PackError, Problem, UsageError, is_out_of_memory, some
-from shrinkpack.fields import Field, dtype_name
+from shrinkpack.fields import Field
 from shrinkpack.inventory import Sample
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
@@ -136,14 +137,21 @@ def _load(storage: Storage, blob: Blob, content: Any) -> Any:
 
 def _check_tensors(tensors: Any, fields: dict[str, Field], count: int, classes: int) -> list[int]:
     """Returns the class indices, if the labels are such."""
-    if not isinstance(tensors, dict) or set(tensors) != set(fields):
-        raise _Damage("shape", f"it should hold the tensors {', '.join(fields)}, and nothing else")
+    try:
+        left = {name: tensor.numpy() for name, tensor in tensors.items()}
+        lengths = {name: array.shape[:1] for name, array in left.items()}
+        rows: dict[str, Any] = {name: field.take(name, left, count) for name, field in fields.items()}
+        if left:
+            raise KeyError
+    except (AttributeError, KeyError, TypeError):
+        raise _Damage("shape", f"it should hold the tensors of {', '.join(fields)}, and nothing else") from None
+    except ValueError as error:
+        is_count = any(lengths.get(name) != (count,) for name, field in fields.items() if not field.encoding)
+        raise _Damage("count" if is_count else "shape", str(error)) from None
     for name, field in fields.items():
-        found = dtype_name(getattr(tensors[name], "dtype", "")), tuple(getattr(tensors[name], "shape", ()))
-        if found != (expected := field.stored_as(count)):
-            kind = "count" if found[1] and found == field.stored_as(found[1][0]) else "shape"
-            raise _Damage(kind, f"'{name}' is {found[0]} {found[1]}, and should be {expected[0]} {expected[1]}")
-    labels: list[int] = next((tensors[name].tolist() for name, field in fields.items() if field.is_class_index), [])
+        if field.encoding and (strangers := rows[name].strangers()):
+            raise _Damage("unreadable", f"the rows {some(strangers)} of '{name}' are not {field.encoding} files")
+    labels: list[int] = next((rows[name].tolist() for name, field in fields.items() if field.is_class_index), [])
     if labels and not 0 <= min(labels) <= max(labels) < classes:
         raise _Damage(
             "label_range", f"its labels run from {min(labels)} to {max(labels)}, but there are {classes} classes"
@@ -208,13 +216,16 @@ def _differing(storage: Storage, cache: RowCache, decoded: Iterable[tuple[Sample
         stored = list(shard_arrays(content, home.clean_fields or home.fields, home.shard.count).values())
         for _, row, sample, copies in entries:
             if not isinstance(copies, list) or not all(
-                _same(a[row], b) for a, b in zip(stored, copies[0], strict=False)
+                _same(a, row, b) for a, b in zip(stored, copies[0], strict=False)
             ):
                 wrong.append(sample.id)
     return wrong
 
 
-def _same(stored: np.ndarray, fresh: np.ndarray) -> bool:
+def _same(rows: Any, row: int, fresh: Any) -> bool:
+    if isinstance(fresh, EncodedRow):
+        return rows.file(row) == fresh.file
+    stored = rows[row]
     if stored.shape[-2:] != fresh.shape[-2:] or fresh.size > stored.size:
         return False
     return np.array_equal(stored, np.broadcast_to(fresh, stored.shape), equal_nan=stored.dtype.kind in "fc")

@@ -61,6 +61,7 @@ def convert_pillow(image: Image.Image, spec: PixelSpec) -> Array:
 
 def convert_raster(raster: Raster, height: int, width: int, spec: PixelSpec) -> tuple[Array, Notes]:
     """Fresh C x H x W pixels from a raster whose source, once upright, is `height` x `width`."""
+    spec = spec.for_image(height, width)
     if _is_final(raster, height, width, spec):  # with tiny files, every call counts
         values = image_to_array(raster.pixels) if isinstance(raster.pixels, Image.Image) else raster.pixels
         return values.transpose(2, 0, 1).copy(), _NO_NOTES

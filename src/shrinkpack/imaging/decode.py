@@ -134,7 +134,7 @@ def _read(opened: Opened, file: BinaryIO, spec: PixelSpec, turn: int) -> tuple[R
     header = opened.header
     is_turned = turn != 1 and header.orientation == 1
     try:
-        raster = opened.read(spec._replace(size=None) if is_turned else spec)
+        raster = opened.read(spec._replace(size=None) if is_turned else spec.for_image(header.height, header.width))
     except Exception as error:
         _blame(error, header.format, file)
     if is_turned and raster.orientation == 1:

@@ -6,13 +6,22 @@ from io import BytesIO
 from typing import Literal
 
 import numpy as np
+from PIL import Image
 
 from shrinkpack.errors import UsageError
+from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.raster import Array, array_to_image
+from shrinkpack.imaging.spec import Encoding, Header, PixelSpec
+from shrinkpack.imaging.values import has_colour
+
+_MAX_JPEG_SIDE = 65_500
 
 
-def encode(pixels: Array, format: Literal["png", "jpeg"], quality: int = 95) -> bytes:
-    """Encode C x H x W pixels of one or three channels. PNG is lossless, for uint8 and uint16."""
+def encode(pixels: Array, format: Literal["png", "jpeg"], quality: int = 95, subsampling: int = 0) -> bytes:
+    """Encode C x H x W pixels of one or three channels. PNG is lossless, for uint8 and uint16.
+
+    By default a JPEG keeps all its colour resolution, which small images cannot spare.
+    """
     channels = pixels.shape[0]
     if channels not in (1, 3):
         raise UsageError(f"An image file holds 1 or 3 channels, not {channels}. Pass --channels 1 or 3, or use pack.")
@@ -20,11 +29,34 @@ def encode(pixels: Array, format: Literal["png", "jpeg"], quality: int = 95) -> 
         return _wide_png(pixels)
     if pixels.dtype != np.uint8:
         raise UsageError(f"{format.upper()} cannot hold {pixels.dtype} pixels. Pass --dtype uint8, or use pack.")
-    image = array_to_image(pixels.transpose(1, 2, 0), "L" if channels == 1 else "RGB")
+    planes = [array_to_image(plane[..., None], "L") for plane in pixels]
+    image = planes[0] if channels == 1 else Image.merge("RGB", planes)
     file = BytesIO()
-    # Small images cannot spare half of their colour resolution.
-    image.save(file, format, **({"quality": quality, "subsampling": 0} if format == "jpeg" else {}))
+    image.save(file, format, **({"quality": quality, "subsampling": subsampling} if format == "jpeg" else {}))
     return file.getvalue()
+
+
+def encode_row(pixels: Array, encoding: Encoding, source: object, header: Header | None, spec: PixelSpec) -> bytes:
+    """An image as a pack stores it. `source` is what it was decoded from: a JPEG that needs no change is kept."""
+    if header and header.gray and not (has_colour(spec.background) or spec.channels == "keep"):
+        pixels = pixels[:1]  # which decoding repeats
+    if header and isinstance(source, bytes) and encoding.format == "jpeg" and not spec.range:
+        is_plain = (header.format, header.bits, header.orientation, header.frames) == ("JPEG", 8, 1, 1)
+        if is_plain and pixels.shape == (header.bands, header.height, header.width) and header.mode != "CMYK":
+            return source
+    if pixels.dtype not in (np.uint8, np.uint16) or len(pixels) not in (1, 3):
+        raise ImageError(
+            f"{len(pixels)} channels of {pixels.dtype} cannot be encoded. Pass --dtype and --channels", "unsupported"
+        )
+    if encoding.format == "jpeg" and (pixels.dtype != np.uint8 or max(pixels.shape) > _MAX_JPEG_SIDE):
+        raise ImageError(f"JPEG holds 8 bits and {_MAX_JPEG_SIDE:,} pixels a side. Pass --encode png", "unsupported")
+    return encode(pixels, encoding.format, encoding.quality, subsampling=2)  # 4:2:0
+
+
+def encode_mask(ids: Array) -> bytes:
+    if ids.min() < 0 or ids.max() > 65535:
+        raise ImageError("an encoded mask holds ids from 0 to 65535. Renumber them, or pass --encode none", "range")
+    return encode(ids[None] if ids.dtype == np.uint8 else ids[None].astype(np.uint16), "png")
 
 
 def _wide_png(pixels: Array) -> bytes:

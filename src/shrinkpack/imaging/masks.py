@@ -56,6 +56,7 @@ def convert_mask(ids: Array, spec: PixelSpec, mask: MaskSpec) -> Array:
 
 def fit_mask(ids: Array, spec: PixelSpec, mask: MaskSpec, colours: Mapping[int, int]) -> tuple[Array, MaskIds]:
     """Fit H x W ids as their image is fitted, by nearest neighbour. Padding holds the id that is ignored."""
+    spec = spec.for_image(*ids.shape)
     if spec.size and tuple(spec.size) != ids.shape:
         ids = pick_nearest(ids, fit_geometry(ids.shape[0], ids.shape[1], spec))
     if ids.dtype.kind not in "biu" and not (ids.dtype.kind == "f" and (np.rint(ids) == ids).all()):

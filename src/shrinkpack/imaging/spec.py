@@ -1,6 +1,6 @@
 """What to make of an image, and what was found in it. Needs neither numpy nor Pillow, so planning stays quick."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # Raising this makes every pack decode everything again. For one format, raise its `revision` in DECODERS.
 DECODER_VERSION = 1
@@ -16,13 +16,38 @@ class PixelSpec(NamedTuple):
     """
 
     size: tuple[int, int] | None = None
-    fit: Literal["stretch", "crop", "pad"] = "stretch"
+    fit: Literal["stretch", "crop", "pad", "short", "long"] = "stretch"
     channels: Literal["auto", "1", "3", "keep"] = "auto"
     dtype: str = "uint8"
     range: tuple[float, float] | None = None
     filter: str = "bilinear"
     exact: bool = False
     background: tuple[int, int, int] = (0, 0, 0)
+
+    @property
+    def keeps_shape(self) -> bool:
+        """Whether `size` is for one side only, so that images keep their aspect ratios."""
+        return self.fit in ("short", "long")
+
+    def for_image(self, height: int, width: int) -> "PixelSpec":
+        """With the very size that this image gets. The other side is rounded down, as torchvision's Resize does."""
+        if not self.keeps_shape or not self.size:
+            return self
+        side = (min if self.fit == "short" else max)(height, width)
+        new = min(self.size[0], side)
+        return self._replace(size=(max(height * new // side, 1), max(width * new // side, 1)), fit="stretch")
+
+
+class Encoding(NamedTuple):
+    """How a pack stores its images as files."""
+
+    format: Literal["jpeg", "png"]
+    quality: int = 90
+
+    @classmethod
+    def of(cls, format: Any, quality: int | None) -> "Encoding | None":
+        """From the options."""
+        return cls(format, quality) if format == "jpeg" and quality else format and cls(format)
 
 
 # Asks a decoder for the numbers as they are stored, and not for the picture that they stand for.

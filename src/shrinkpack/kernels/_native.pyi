@@ -1,6 +1,6 @@
 """The functions of c/module.c. Every array must be contiguous. Whatever does not fit raises ValueError."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -54,4 +54,21 @@ def finish(pool: Pool, waits: bool = True, /) -> bool:
     """Work, without the GIL, until the oldest job is done, and say whether it is.
 
     Unless it `waits`, it gives up when every sample of every job is done or in a helper's hands.
+    """
+
+def cut(
+    pool: Pool,
+    sample: NDArray[Any],
+    type: int,
+    shape: tuple[int, ...],
+    cut: Sequence[int],
+    filter: int,
+    flags: int,
+    fill: NDArray[Any],
+    out: NDArray[Any],
+    /,
+) -> None:
+    """Crop one C x H x W sample of uint8, uint16 or RGBX, resize it and crop it again, on this thread without the GIL.
+
+    `cut` is a row of the table that augment/cuts.py describes. The pool only lends its working memory.
     """

@@ -11,6 +11,7 @@ import torch
 from shrinkpack.augment import Compose, Window
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.errors import UsageError
+from shrinkpack.fields import Field
 from shrinkpack.loading.casting import Cast
 from shrinkpack.loading.mapping import MappedSplit
 from shrinkpack.loading.spans import Draw, Windows
@@ -22,15 +23,22 @@ _WINDOW_FROM = 1 << 14
 class Augmentation:
     """`window` is the crop that is made while reading, `compose` is the rest, and `fields` are as they are read."""
 
-    def __init__(self, compose: Compose, mapped: MappedSplit, casts: Mapping[str, Cast]) -> None:
+    def __init__(
+        self, compose: Compose, mapped: MappedSplit, casts: Mapping[str, Cast], read: Mapping[str, Field] | None = None
+    ) -> None:
+        """`read` describes samples that have been read already, so that there is no window."""
         for name, cast in casts.items() if compose.normalizes else ():
             if not cast.dtype.is_floating_point:
                 raise UsageError(f"Normalize needs a floating-point dtype, but '{name}' would be {cast.dtype}.")
         self.window: Window | None = None
-        self.compose, self.fields, self._manifest = compose, mapped.split.fields, mapped.generation.manifest
+        self.compose, self.fields, self._manifest = (
+            compose,
+            dict(read or mapped.split.fields),
+            mapped.generation.manifest,
+        )
         sizes = {field.size if field.has_size else None for field in self.fields.values() if not field.is_label}
         size = sizes.pop() if len(sizes) == 1 else None
-        if size and prod(size) >= _WINDOW_FROM and (found := compose.split_window(size)):
+        if not read and size and prod(size) >= _WINDOW_FROM and (found := compose.split_window(size)):
             self.window, self.compose = found
             self.fields = {name: field.resized(self.window.size) for name, field in self.fields.items()}
         self.most_values = self._most_values()

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from shrinkpack import kernels
 from shrinkpack.errors import UsageError, suggest
 from shrinkpack.fields import Field, row_bytes
-from shrinkpack.loading.casting import Cast
+from shrinkpack.loading.casting import Cast, stats_for
 from shrinkpack.loading.mapping import MappedSplit
 from shrinkpack.loading.order import Indices, Order, Shuffle, derive_seed, describe_values, subset
 from shrinkpack.loading.placement import (
@@ -28,7 +27,8 @@ from shrinkpack.loading.placement import (
     open_placed,
     outgrows_memory,
 )
-from shrinkpack.loading.spans import BlockReader, Draw, Span
+from shrinkpack.loading.spans import Block, BlockReader, Draw, Span
+from shrinkpack.store.manifest import Stats
 
 if TYPE_CHECKING:
     from shrinkpack.augment import Compose
@@ -49,7 +49,7 @@ class LoaderOptions:
     shuffle: Shuffle
     drop_last: bool
     augment: "Compose | None"
-    normalize: bool
+    normalize: bool | Stats
     dtype: torch.dtype | None
     channels_last: bool
     fields: tuple[str, ...] | None
@@ -60,6 +60,8 @@ class LoaderOptions:
     weights: str | NDArray[Any] | None
     num_samples: int | None
     pad_ranks: bool
+    views: "int | tuple[Compose, ...] | None"
+    workers: int | None
 
     def __post_init__(self) -> None:
         if self.shuffle not in (True, False, "shards"):
@@ -71,14 +73,21 @@ class LoaderOptions:
             )
         if self.dtype is not None and not isinstance(self.dtype, torch.dtype):
             raise UsageError(f"dtype must be a torch dtype such as torch.float16, or None, not {self.dtype!r}.")
-        if self.normalize not in (True, False):
-            raise UsageError("normalize is True or False. For statistics of your own, put a Normalize in augment.")
-        if self.normalize and self.augment is not None and self.augment.normalizes:
-            raise UsageError("normalize=True and the Normalize in augment would normalise twice. Keep one of them.")
+        if self.normalize and any(compose.normalizes for compose in self.composes):
+            raise UsageError("normalize and the Normalize in augment would normalise twice. Keep one of them.")
+        if self.views and isinstance(self.views, tuple) != (self.augment is None):
+            raise UsageError("Pass views=N with augment, which is drawn N times, or else a list of each view's own.")
         if self.weights is not None and self.shuffle == "shards":
             raise UsageError("weights draw from the whole split, so they cannot go with shuffle='shards'.")
         if self.weights is None and self.num_samples is not None:
             raise UsageError("num_samples is the number of weighted draws. Pass weights too, or use indices.")
+
+    @property
+    def composes(self) -> "tuple[Compose, ...]":
+        """The augmentation of each view."""
+        return (
+            self.views if isinstance(self.views, tuple) else (self.augment,) * (self.views or 1) if self.augment else ()
+        )
 
     @property
     def is_random(self) -> bool:
@@ -90,8 +99,10 @@ class LoaderOptions:
             "batch_size": self.batch_size,
             "shuffle": self.shuffle if isinstance(self.shuffle, str) else bool(self.shuffle),
             "drop_last": bool(self.drop_last),
-            "augment": None if self.augment is None else ", ".join(map(repr, self.augment.transforms)),
-            "normalize": bool(self.normalize),
+            "augment": " | ".join(", ".join(map(repr, each.transforms)) for each in self.composes)
+            if self.composes
+            else None,
+            "normalize": self.normalize if isinstance(self.normalize, bool) else list(map(list, self.normalize)),
             "indices": describe_values(self.indices),
             "weights": self.weights if isinstance(self.weights, str) else describe_values(self.weights),
             "num_samples": self.num_samples,
@@ -104,7 +115,7 @@ class BatchMaker:
 
     def __init__(self, mapped: MappedSplit, options: LoaderOptions) -> None:
         self.mapped, self._options = mapped, options
-        stored, stats = mapped.split.fields, mapped.generation.manifest.stats
+        stored = mapped.split.fields
         self.names = _chosen_fields(options.fields, stored)
         indices = subset(options.indices, len(mapped))
         weights = None
@@ -117,24 +128,21 @@ class BatchMaker:
         )
         self._identity = mapped.identity, describe_values(indices)
         # An augmentation sees every field, so that leaving one out of the batch does not change the others.
-        self._read = {name: field for name, field in stored.items() if options.augment or name in self.names}
+        self._read = {name: field for name, field in stored.items() if options.composes or name in self.names}
+        stats = mapped.generation.manifest.stats
         self._casts = {
             name: Cast(
                 name,
                 field,
                 options.dtype,
-                stats[name] if options.normalize else None,
+                stats_for(options.normalize, name, field, stats),
                 options.channels_last,
                 options.device,
             )
             for name, field in stored.items()
             if name in self.names and field.has_values
         }
-        self._augmentation: Augmentation | None = None
-        if options.augment:
-            from shrinkpack.loading import augmenting
-
-            self._augmentation = augmenting.Augmentation(options.augment, mapped, self._casts)
+        self._augmentation = self._open_augmentation() if options.composes else None
         self._has_windows = bool(self._augmentation and self._augmentation.window)
         self._placed: tuple[int, BlockReader] | None = None
         self.choice: PlacementChoice
@@ -142,20 +150,25 @@ class BatchMaker:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_placed": None}
 
+    def _open_augmentation(self) -> "Augmentation":
+        from shrinkpack.loading.augmenting import Augmentation
+
+        return Augmentation(self._options.composes[0], self.mapped, self._casts)
+
+    def _choose_placement(self) -> PlacementChoice:
+        copies = self.mapped.split.copies
+        return choose_placement(self._nbytes, self._options.device, windows=self._has_windows, copies=copies)
+
     def release(self) -> None:
         """Let go of the data in memory. The next pass would load it again."""
         self._placed = None
 
     def reader(self, epoch: int) -> BlockReader:
         """The rows of this epoch's baked copy. One copy is held at a time."""
-        copies, asked = self.mapped.split.copies, self._options.placement
-        copy = epoch % copies
+        copy, asked = epoch % self.mapped.split.copies, self._options.placement
         if self._placed is None or self._placed[0] != copy:
             self.release()
-            if asked == "auto":
-                choice = choose_placement(self._nbytes, self._options.device, windows=self._has_windows, copies=copies)
-            else:
-                choice = PlacementChoice(asked, "it was asked for")  # type: ignore[arg-type]
+            choice = self._choose_placement() if asked == "auto" else PlacementChoice(asked, "it was asked for")  # type: ignore[arg-type]
             self.choice, reader = open_placed(choice, lambda at: self._open_reader(at, copy), fall_back=asked == "auto")
             self._placed = copy, reader
         return self._placed[1]
@@ -172,14 +185,14 @@ class BatchMaker:
                     block = span.draw.plan.apply(block, span.start)
                 if "index" in names:
                     block["index"] = span.rows_on_device.clone()
-                for batch in zip(*(self._cut(name, block[name], reader) for name in names), strict=True):
+                for batch in zip(*(self._cut(name, block, reader) for name in names), strict=True):
                     yield dict(zip(names, batch, strict=True)) if self._options.as_dict else batch
 
-    def _cut(self, name: str, block: Tensor, reader: BlockReader) -> Iterable[Tensor]:
+    def _cut(self, name: str, block: Block, reader: BlockReader) -> Iterable[Any]:
         """One field of a block as finished batches."""
         # Unlike split's, these batches are not views to autograd: editing one does not invalidate the others.
-        size = self._options.batch_size
-        batches = block.unsafe_split(size) if block.shape[0] > size else (block,)
+        size, x = self._options.batch_size, block[name]
+        batches = x.unsafe_split(size) if x.shape[0] > size else (x,)
         if reader.finishes or name not in self._read:
             return batches
         return map(self._casts.get(name) or self._read[name].collate, batches)
@@ -195,9 +208,11 @@ class BatchMaker:
                 draw = self._augmentation.add_to(draw, derive_seed(*key, start), size)
             yield Span(draw, max(0, first - start), len(drawn))
 
-    def _open_reader(self, placement: Placement, copy: int) -> BlockReader:
-        mapped, device, fields, augmentation = self.mapped, self._options.device, self._read, self._augmentation
-        if by_kernel := kernels.enabled and device.type == "cpu":
+    def _open_reader(self, placement: Placement, copy: int, *, is_raw: bool = False) -> BlockReader:
+        """With `is_raw`, its blocks are the rows as they are stored."""
+        mapped, device, fields = self.mapped, self._options.device, self._read
+        augmentation = None if is_raw else self._augmentation
+        if by_kernel := kernels.enabled and device.type == "cpu" and not is_raw:
             from shrinkpack.loading.kernel import KernelReader, kernel_suits
 
             by_kernel = kernel_suits(fields, self._casts)
@@ -206,7 +221,7 @@ class BatchMaker:
         if placement == "device" and not by_kernel:
             from shrinkpack.loading.resident import open_resident
 
-            return open_resident(mapped, copy, fields, device, None if augmentation else self._casts.get("image"))
+            return open_resident(mapped, copy, fields, device, None if self._augmentation else self._casts.get("image"))
         shards, offsets, pager = mapped.shards(copy), mapped.offsets, None
         whole_shards = self._options.shuffle == "shards"
         if placement != "disk":

@@ -1,5 +1,6 @@
 """The last step of a batch: scale, normalise, and cast to the dtype and layout that were asked for."""
 
+from collections.abc import Mapping
 from math import prod
 
 import torch
@@ -11,6 +12,15 @@ from shrinkpack.store.manifest import Stats
 
 _PEAKS = {getattr(torch, dtype): white for dtype, white in WHITE.items()}
 _MOST_SPREAD = 1 << 14
+
+
+def stats_for(normalize: bool | Stats, name: str, field: Field, own: Mapping[str, Stats]) -> Stats | None:
+    """A pair keeps the pack's statistics if the given ones are for another number of channels."""
+    if isinstance(normalize, bool):
+        return own[name] if normalize else None
+    if len(normalize.mean) > 1 and name == "image" and not field.is_image:
+        raise UsageError("These samples are not images, so normalize takes one mean and one std.")
+    return normalize if name == "image" or len(normalize.mean) in (1, field.channels) else own[name]
 
 
 class Cast:
@@ -37,7 +47,7 @@ class Cast:
                 "Use a floating-point dtype, or dtype=None for the values as stored."
             )
         if stats is not None and not self.dtype.is_floating_point:
-            raise UsageError(f"normalize=True needs a floating-point dtype, but '{name}' would be {self.dtype}.")
+            raise UsageError(f"normalize needs a floating-point dtype, but '{name}' would be {self.dtype}.")
         # Half precision is only the last rounding: arithmetic in it would lose the low bits of a pixel.
         self._working = torch.float64 if torch.float64 in (self.dtype, self._stored) else torch.float32
         self._affines = {} if stats is None else {peak: self._affine(stats, peak) for peak in (1, *_PEAKS.values())}
@@ -59,8 +69,8 @@ class Cast:
         scale, bias = self._affines[_PEAKS.get(dtype, 1)]
         if len(scale) > 1 and shape[:-2] != scale.shape[:1]:
             raise UsageError(
-                f"normalize=True has statistics for {len(scale)} channels, but augment made samples of shape "
-                f"{tuple(shape)}. Put a Normalize at the end of augment instead."
+                f"normalize has statistics for {len(scale)} channels, but the samples have shape "
+                f"{tuple(shape)}. Give one for each channel, or pack with the --channels that the model needs."
             )
         return scale, bias
 

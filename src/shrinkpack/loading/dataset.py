@@ -9,20 +9,23 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any, SupportsIndex
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from shrinkpack.errors import ShrinkpackWarning, UsageError, some, whole_number
+from shrinkpack.errors import DataError, ShrinkpackWarning, UsageError, some, whole_number
 from shrinkpack.fields import Field
 from shrinkpack.loading.mapping import MappedSplit, open_split
 from shrinkpack.loading.placement import resolve_device
 from shrinkpack.loading.resident import upload
 from shrinkpack.store.locations import Location
 
+_PILLOW_MODES = {*(("uint8", channels) for channels in (1, 2, 3, 4)), ("uint16", 1), ("float32", 1)}
+
 
 class PackDataset(Dataset[tuple[Any, ...]]):
-    """Samples as they are stored: the image, then the mask and pairs, then the label if there is one.
+    """Samples as stored, but decoded: the image, then the mask and pairs, then the label if there is one.
 
     The shards are mapped, so opening is quick and DataLoader workers share one copy of the data under fork or spawn.
     Everything handed out is a copy that is safe to edit. The dataset stays on the generation that it opened.
@@ -32,6 +35,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         split: The split to read.
         transform: Applied to the image tensor of each sample.
         target_transform: Applied to the label of each sample.
+        pil: Give images as Pillow images, which any existing transform takes. A mask stays a tensor.
         transforms: Applied first, to the image, the mask and the pairs together, as torchvision's v2 transforms are.
         generation: A generation that is still kept. The default is the newest.
         verify: Check every file's checksum on opening. Sizes are always checked.
@@ -41,6 +45,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     """
 
     transforms: Callable[..., Any] | None = None
+    pil = False
 
     def __init__(
         self,
@@ -49,6 +54,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         transform: Callable[[Tensor], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         *,
+        pil: bool = False,
         transforms: Callable[..., Any] | None = None,
         generation: int | None = None,
         verify: bool = False,
@@ -62,7 +68,12 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         self._copy = 0
         self.transform = transform
         self.target_transform = target_transform
-        self.transforms = transforms
+        self.transforms, self.pil = transforms, pil
+        for name, field in self.fields.items() if pil else ():
+            if field.has_values and not (field.is_image and (field.dtype, field.channels) in _PILLOW_MODES):
+                raise UsageError(
+                    f"Pillow has no image of {field.dtype} {field.shape}, as '{name}' is. Leave out pil=True."
+                )
         partners = [name for name, field in self.fields.items() if field.has_size and name != "image"]
         if partners and transform is not None and _may_move_pixels(transform):
             warnings.warn(
@@ -84,8 +95,13 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         shard = self._mapped.shards(self._copy)[number]
         sample: dict[str, Any] = {}
         for name, field in self._mapped.split.fields.items():
-            value = field.sample(shard[name], row - self._starts[number])
-            sample[name] = value if field.is_class_index else torch.from_numpy(value)
+            value = self._read(field, shard[name], number, row - self._starts[number])
+            if self.pil and field.is_image:
+                sample[name] = import_module("PIL.Image").fromarray(
+                    value[0] if len(value) == 1 else value.transpose(1, 2, 0)
+                )
+            else:
+                sample[name] = value if field.is_class_index else torch.from_numpy(value)
         if self.transforms is not None:
             sample |= self._transformed_together(sample, self.transforms)
         if self.transform is not None:
@@ -94,12 +110,20 @@ class PackDataset(Dataset[tuple[Any, ...]]):
             sample["label"] = self.target_transform(sample["label"])
         return tuple(sample.values())
 
+    def _read(self, field: Field, rows: Any, shard: int, row: int) -> Any:
+        try:
+            return field.sample(rows, row)
+        except DataError as error:
+            raise self._mapped.damaged_row(shard, row, error) from None
+
     def _transformed_together(self, sample: dict[str, Any], transforms: Callable[..., Any]) -> dict[str, Any]:
         kinds = import_module("torchvision.tv_tensors")  # by which v2 tells a mask from an image
         fields = {name: field for name, field in self._mapped.split.fields.items() if not field.is_label}
+        wrappers = {
+            name: kinds.Mask if field.is_mask else kinds.Image for name, field in fields.items() if field.has_size
+        }
         parts = [
-            (kinds.Mask if f.is_mask else kinds.Image if f.is_image else torch.as_tensor)(sample[name])
-            for name, f in fields.items()
+            wrappers[n](sample[n]) if n in wrappers and isinstance(sample[n], Tensor) else sample[n] for n in fields
         ]
         results = transforms(*parts)
         results = results if len(parts) > 1 else [results]
@@ -117,7 +141,17 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     def tensors(self, device: str | int | torch.device = "cpu") -> tuple[Tensor, ...]:
         """The whole split, one new tensor for each field. Transforms are not applied."""
         target = resolve_device(device)
-        return tuple(f.collate(upload(self._mapped, self._copy, name, target)) for name, f in self.fields.items())
+        return tuple(
+            self._decoded(name).to(target) if f.encoding else f.collate(upload(self._mapped, self._copy, name, target))
+            for name, f in self.fields.items()
+        )
+
+    def _decoded(self, name: str) -> Tensor:
+        field, shards = self.fields[name], [shard[name] for shard in self._mapped.shards(self._copy)]
+        if not field.numel:
+            raise UsageError("These samples have different sizes, so no tensor holds them. Use a Loader with a crop.")
+        rows = (self._read(field, rows, number, row) for number, rows in enumerate(shards) for row in range(len(rows)))
+        return torch.from_numpy(np.fromiter(rows, ("int64" if field.is_mask else field.dtype, field.shape), len(self)))
 
     def set_epoch(self, epoch: int) -> None:
         """Read the baked copy that a Loader reads in this epoch. Persistent DataLoader workers do not see this."""
@@ -174,7 +208,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     @cached_property
     def groups(self) -> list[str | None] | None:
         """Each sample's group, such as its patient. None if the pack was made without groups."""
-        facts = self._mapped.facts()
+        facts = list(map(self._mapped.facts, range(len(self._mapped.split.shards))))
         if all(rows.groups is None for rows in facts):
             return None
         return [group for rows in facts for group in rows.groups or [None] * len(rows.ids)]
@@ -194,11 +228,10 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
 def _may_move_pixels(transform: object) -> bool:
     from shrinkpack.augment.compose import as_compose
-    from shrinkpack.augment.transform import Geometric
 
     with suppress(UsageError):
         compose = as_compose(transform)
-        return not compose.is_built_in or any(isinstance(step, Geometric) for step in compose.walk())
+        return not compose.is_built_in or any(step.moves for step in compose.walk())
     return True
 
 

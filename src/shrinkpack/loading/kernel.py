@@ -20,7 +20,6 @@ from shrinkpack.kernels.program import (
     IDS_OUT,
     NUMBERS_IN,
     NUMBERS_OUT,
-    Code,
     Conversion,
     Instruction,
     Scaling,
@@ -134,12 +133,13 @@ class Work:
 
     def __init__(self, reader: KernelReader, draw: Draw, outputs: Mapping[str, FieldOutput]) -> None:
         self.reader, self.draw, self._outputs = reader, draw, outputs
-        self._programs = programs_for(outputs, reader.shards, draw.rows)
+        self._programs = programs_for(outputs, reader.shards, draw.rows) if reader.shards else {}
         self.values = max(1, sum(prod(output.shape) for output in outputs.values()))  # of a sample
 
-    def start(self, span: Span, pool: Pool) -> Callable[[], tuple[Span, Block]]:
-        """Give the block to the pool. Returns what waits for it."""
-        arrays = self.submit(self._outputs, self._programs, span, pool)
+    def start(self, span: Span, pool: Pool, rows: Columns | None = None) -> Callable[[], tuple[Span, Block]]:
+        """Give the block to the pool, with its `rows` if the reader has no shards. Returns what waits for it."""
+        programs = self._programs if rows is None else programs_for(self._outputs, [rows], None)
+        arrays = self.submit(self._outputs, programs, span, pool)
         return partial(self.finish, span, pool, arrays, pool.submitted)
 
     def submit(
@@ -217,12 +217,12 @@ def can_read(field: Field) -> bool:
 
 def field_output(field: Field, steps: Sequence[Instruction], result: Field, cast: Cast | None) -> FieldOutput:
     """`result` is the field as the `steps` leave it. The reference for the conversion is `Cast` itself."""
-    instructions, shape, out_shape = list(steps), as_planes(field.shape), as_planes(result.shape)
+    instructions, shape, out_shape = tuple(steps), as_planes(field.shape), as_planes(result.shape)
     if field.is_label:
         return FieldOutput(field.dtype, field.shape)
     if field.is_mask:
         return FieldOutput(
-            "int64", result.shape, (*instructions,), Conversion(IDS_IN[field.dtype], shape, IDS_OUT, out_shape)
+            "int64", result.shape, instructions, Conversion(IDS_IN[field.dtype], shape, IDS_OUT, out_shape)
         )
     dtype = dtype_name(cast.dtype) if cast else result.dtype
     conversion = Conversion(NUMBERS_IN[field.dtype], shape, NUMBERS_OUT[dtype], out_shape)
@@ -233,10 +233,7 @@ def field_output(field: Field, steps: Sequence[Instruction], result: Field, cast
         conversion = conversion._replace(scaling=Scaling.DIVIDE, gain=floats(WHITE[result.dtype]))
     elif dtype in WHITE and result.dtype not in WHITE:
         conversion = conversion._replace(scaling=Scaling.AFFINE, gain=floats(WHITE[dtype]))
-    elif instructions and instructions[-1].code == Code.LINEAR and instructions[-1].when is None:
-        last = instructions.pop()  # a closing Normalize needs no pass of its own
-        conversion = conversion._replace(scaling=Scaling.AFFINE, gain=last.gain, offset=last.offset)
     if cast and cast.channels_last and len(result.shape) == 3 and result.shape[0] > 1:
         conversion = conversion._replace(channels_last=True)
     is_copy = not instructions and dtype == field.dtype and not (conversion.scaling or conversion.channels_last)
-    return FieldOutput(dtype, result.shape, (*instructions,), None if is_copy else conversion)
+    return FieldOutput(dtype, result.shape, instructions, None if is_copy else conversion)

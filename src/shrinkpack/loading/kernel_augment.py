@@ -19,6 +19,8 @@ from shrinkpack.augment.batch_spec import Step
 from shrinkpack.augment.compose import Deferred
 from shrinkpack.augment.instructions import FieldProgram, has_instructions
 from shrinkpack.fields import Field
+from shrinkpack.kernels.codes import Code
+from shrinkpack.kernels.program import Scaling
 from shrinkpack.loading.augmenting import one_thread
 from shrinkpack.loading.kernel import (
     VALUES_AT_ONCE,
@@ -114,8 +116,23 @@ def _plan_stage(
                 program.shape = field.resized(windows.size).shape
             program.extend(taken)
             result = field._replace(dtype=program.dtype, shape=program.shape)
-            outputs[name] = field_output(field, program.instructions, result, None if rest else reader.casts.get(name))
+            cast = None if rest else reader.casts.get(name)
+            outputs[name] = _fuse_last(field_output(field, program.instructions, result, cast))
     return Stage(outputs, rest)
+
+
+def _fuse_last(output: FieldOutput) -> FieldOutput:
+    """A closing Normalize needs no pass of its own."""
+    *others, last = output.instructions or [None]
+    if (
+        not (last and output.conversion)
+        or last.code != Code.LINEAR
+        or last.when is not None
+        or output.conversion.scaling
+    ):
+        return output
+    conversion = output.conversion._replace(scaling=Scaling.AFFINE, gain=last.gain, offset=last.offset)
+    return output._replace(instructions=output.instructions[: len(others)], conversion=conversion)
 
 
 def _side_by_side(tasks: Iterable[tuple[Work, Span]], threads: int) -> Blocks:

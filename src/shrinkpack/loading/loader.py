@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
@@ -19,6 +20,7 @@ from shrinkpack.loading.state import InEpochs, saved_position
 from shrinkpack.store.locations import Location
 
 if TYPE_CHECKING:
+    from shrinkpack.augment import Compose
     from shrinkpack.loading.dataset import PackDataset
 
 
@@ -36,13 +38,15 @@ class Loader(InEpochs):
         drop_last: Leave out a short last batch.
         seed: The default is `torch.initial_seed()` of rank 0.
         augment: A SPEC string, objects of `shrinkpack.augment`, torchvision transforms or a callable on a batch.
-        normalize: Subtract the pack's mean and divide by its standard deviation.
+        views: Draw `augment` this many times, or each of a list. Every image and mask then comes as a tuple of views.
+        normalize: Subtract the pack's mean and divide by its standard deviation, or use a given (mean, std).
         dtype: Of images and arrays. A floating-point one scales uint8 and uint16 to 0..1. None means as stored.
         channels_last: Deliver images in that memory format.
         fields: The parts of a batch, in order. "index" is each sample's row in `dataset`.
         as_dict: Yield dicts by field name instead of tuples.
         device: "auto" is CUDA, else MPS, else the CPU.
         placement: Where the data is kept: on the "device", in "host" memory, or mapped from "disk".
+        workers: The threads that decode an encoded pack. The default is this rank's share of the cores.
         indices: The rows to use, such as one fold's.
         weights: Draw with replacement: "balanced" for equally likely classes, or a weight for each row of the split.
         num_samples: The weighted draws of an epoch, over all ranks. The default is the number of rows.
@@ -67,13 +71,15 @@ class Loader(InEpochs):
         drop_last: bool = False,
         seed: int | None = None,
         augment: object = None,
-        normalize: bool = False,
+        views: int | Sequence[object] | None = None,
+        normalize: bool | tuple[ArrayLike, ArrayLike] = False,
         dtype: torch.dtype | None = torch.float32,
         channels_last: bool = False,
         fields: Sequence[str] | None = None,
         as_dict: bool = False,
         device: str | int | torch.device = "auto",
         placement: Literal["auto"] | Placement = "auto",
+        workers: int | None = None,
         indices: ArrayLike | None = None,
         weights: Literal["balanced"] | ArrayLike | None = None,
         num_samples: int | None = None,
@@ -87,16 +93,14 @@ class Loader(InEpochs):
         cache_size: int | str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if augment is not None:
-            from shrinkpack.augment import as_compose
-
-            augment = as_compose(augment)
         self._options = LoaderOptions(
             batch_size=whole_number("batch_size", batch_size, 1),
             shuffle=shuffle,
             drop_last=drop_last,
-            augment=augment,
-            normalize=normalize,
+            augment=None if augment is None else _arguments().parse_augment(augment),
+            views=None if views is None else _arguments().parse_views(views),
+            workers=None if workers is None else whole_number("workers", workers, 1),
+            normalize=normalize if isinstance(normalize, bool) else _arguments().parse_normalize(normalize),
             dtype=dtype,
             channels_last=channels_last,
             fields=None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields),
@@ -119,7 +123,8 @@ class Loader(InEpochs):
         mapped = open_split(
             pack, split, generation, verify, cache_dir=cache_dir, cache_size=cache_size, storage_options=storage_options
         )
-        self._maker = BatchMaker(self._meet(mapped), self._options)
+        self._maker = _maker_for(self._meet(mapped), self._options)
+        self._augments = [self._options.deciding()["augment"]]  # at first, and after the latest assignment
         self._maker.reader(0)
 
     def __len__(self) -> int:
@@ -162,8 +167,8 @@ class Loader(InEpochs):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out, as plain data. One rank's state serves for all."""
-        now = self._clock.now
-        return {"epoch": now.epoch, "batch": now.batch, "generation": self.generation, **self._deciding()}
+        now, first = self._clock.now, {"first_augment": self._augments[0]} if self._augments[1:] else {}
+        return {"epoch": now.epoch, "batch": now.batch, "generation": self.generation, **self._deciding(), **first}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass continue from a saved position. A loader with no seed of its own takes the state's."""
@@ -171,11 +176,27 @@ class Loader(InEpochs):
         expected = self._deciding()
         if not self._seed_is_chosen and "seed" in state:
             expected["seed"] = whole_number("The state's seed", state["seed"])
+        if "augment" in state and {state["augment"], state.get("first_augment", "")} & {*self._augments}:
+            expected["augment"] = state["augment"]  # a script that assigns it by epoch has yet to do so
         remedy = "Use the same arguments, or start at an epoch with set_epoch."
         if "data" in state and state["data"] != expected["data"]:
             remedy += f" If the pack has been packed again since, pass generation={state.get('generation')}."
         self._clock.resume(saved_position(state, expected, len(self), remedy))
         self._seed = state["seed"]
+
+    @property
+    def augment(self) -> "Compose | None":
+        """Assigning to it takes effect at the next pass, and keeps the epoch and the position."""
+        return self._options.augment
+
+    @augment.setter
+    def augment(self, augment: object) -> None:
+        options = replace(self._options, augment=None if augment is None else _arguments().parse_augment(augment))
+        if options.augment != self.augment:
+            maker = _maker_for(self._maker.mapped, options)
+            maker.choice = self._maker.choice  # until its rows are placed, at the next pass
+            self._maker, self._options = maker, options
+            self._augments[1:] = [options.deciding()["augment"]]
 
     @property
     def dataset(self) -> "PackDataset":
@@ -283,7 +304,7 @@ class Loader(InEpochs):
                 stacklevel=3,
             )
             return False
-        if (maker := BatchMaker(mapped, self._options)).names != old.names:
+        if (maker := _maker_for(mapped, self._options)).names != old.names:
             raise UsageError(f"Its batches would hold {maker.names}, not {old.names}. Make a new Loader to move.")
         self._maker = maker
         if self._dataset is not None:
@@ -300,3 +321,12 @@ class Loader(InEpochs):
                 stacklevel=3,
             )
         return True
+
+
+def _arguments() -> Any:
+    return import_module("shrinkpack.loading.arguments")
+
+
+def _maker_for(mapped: MappedSplit, options: LoaderOptions) -> BatchMaker:
+    is_staged = options.views or mapped.split.fields["image"].encoding
+    return (import_module("shrinkpack.loading.staged").StagedBatchMaker if is_staged else BatchMaker)(mapped, options)

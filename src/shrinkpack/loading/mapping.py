@@ -82,17 +82,20 @@ class MappedSplit:
         """One field of every row, in new memory."""
         return self.split.fields[name].join([shard[name] for shard in self.shards(copy)])
 
-    def facts(self) -> list["RowFacts"]:
-        """Each shard's ids and groups."""
+    def facts(self, number: int) -> "RowFacts":
+        """A shard's ids and groups."""
         from shrinkpack.store.blobs import parse_facts
 
-        return [
-            parse_facts(content.tobytes(), shard.rows, self.generation.storage.label)
-            for shard, content in zip(self.split.shards, self._files.rows, strict=True)
-        ]
+        return parse_facts(
+            self._files.rows[number].tobytes(), self.split.shards[number].rows, self.generation.storage.label
+        )
 
     def ids(self) -> list[str]:
-        return [id for facts in self.facts() for id in facts.ids]
+        return [id for number in range(len(self.split.shards)) for id in self.facts(number).ids]
+
+    def damaged_row(self, shard: int, row: int, error: Exception) -> PackError:
+        cause = f"the row of {self.facts(shard).ids[row]} is damaged: {error}"
+        return PackError(damage(self.generation.storage.label, self.split.shards[shard].variants[0], cause))
 
     @cached_property
     def _files(self) -> _Files:
@@ -112,15 +115,14 @@ class MappedSplit:
     def _map_shard(self, blob: Blob, path: Path, count: int) -> Columns:
         try:
             tensors = torch.load(path, map_location="cpu", mmap=True, weights_only=True)
-            arrays = {name: tensors[name].numpy() for name in self.split.fields}
+            arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
         except Exception as error:  # a damaged zip or pickle can raise anything
             raise self._unreadable(blob, path, error) from error
-        for name, field in self.split.fields.items():
-            found, expected = (arrays[name].dtype.name, arrays[name].shape), field.stored_as(count)
-            if found != expected:
-                cause = f"its '{name}' is {found}, and the manifest says {expected}"
-                raise PackError(damage(self.generation.storage.label, blob, cause))
-        return arrays
+        try:
+            return {name: field.take(name, arrays, count) for name, field in self.split.fields.items()}
+        except (KeyError, ValueError) as error:
+            cause = f"it does not hold what the manifest says ({error})"
+            raise PackError(damage(self.generation.storage.label, blob, cause)) from None
 
     def _map_bytes(self, blob: Blob, path: Path) -> NDArray[np.uint8]:
         try:  # Python's own mmap would hold a descriptor for each file

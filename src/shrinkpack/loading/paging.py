@@ -46,12 +46,11 @@ class Pager:
         for number, _, local in groups:
             if self._whole_shards and number in self._entered:
                 continue
-            for name in self._fields:
+            for name, field in self._fields.items():
                 array = self._shards[number][name]
                 runs = [(0, len(array))] if self._whole_shards else _runs(local)
-                size = array.nbytes // len(array)
                 for start, stop in runs:
-                    _will_need(array.ctypes.data + start * size, (stop - start) * size)
+                    _will_need(*field.extent(array, start, stop))
         self._entered = {number for number, _, _ in groups}
         return span
 

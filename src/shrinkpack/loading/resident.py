@@ -119,7 +119,7 @@ class _EmbeddingTable:
         table = np.empty((sum(len(shard["image"]) for shard in shards), channels, pixels + 8), np.uint8)
         np.concatenate([shard["image"].reshape(-1, channels, pixels) for shard in shards], out=table[..., :pixels])
         affine = torch.stack(cast.affine(torch.uint8, self._shape), -1)
-        table[..., pixels:] = affine.view(channels, 2).numpy().view(np.uint8)
+        table[..., pixels:] = affine.view(-1, 2).numpy().view(np.uint8)
         self._table = torch.from_numpy(table.reshape(-1, pixels + 8))
         self._bags: dict[int, Tensor] = {}
         self._lookup = getattr(torch.ops.quantized, _LOOKUP).default

@@ -3,7 +3,7 @@ holds the tensors of a span.
 """
 
 from collections.abc import Generator, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -32,6 +32,8 @@ class Draw(NamedTuple):
     rows_on_device: Tensor
     windows: Windows | None = None
     plan: "Plan | None" = None
+    views: tuple["Draw", ...] = ()  # where samples are read first and augmented afterwards: see staged.py
+    cuts: Any = None  # of a view of encoded rows
 
 
 class Span(NamedTuple):

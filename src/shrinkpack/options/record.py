@@ -98,8 +98,8 @@ class Options:
         "Join several SRC arrays as channels, or on a new axis.")
 
     size: tuple[int, int] | None = _pixels(None, "S|HxW", v.size, "The size to shrink to. Absent: keep the size.")
-    fit: str = _pixels("stretch", "HOW", v.choice("stretch", "crop", "pad"),
-        "For another aspect ratio: stretch, crop or pad.")
+    fit: str = _pixels("stretch", "HOW", v.choice("stretch", "crop", "pad", "short", "long"),
+        "For another aspect ratio: stretch, crop or pad. Or keep it: short or long shrinks that side to --size.")
     channels: str = _pixels("auto", "N", v.choice("auto", "1", "3", "keep"),
         "1, 3, auto (1 when every image is stored as gray) or keep (every band of a TIFF).")
     dtype: str | None = _pixels(None, "TYPE", v.choice("uint8", "uint16", "float32"),
@@ -110,6 +110,11 @@ class Options:
     exact: bool = _pixels(False, "", v.boolean, "Give exactly the pixels of Pillow's convert and resize. Slower.")
     background: tuple[int, int, int] = _pixels((0, 0, 0), "COLOUR", v.colour,
         "What lies behind transparency and padding. Default: black.")
+    encode: str | None = _pixels(None, "FORMAT", v.choice("jpeg", "png"),
+        "Store each image as a jpeg or png file: far smaller, of any shape, and decoded while training.",
+        commands=PLANNERS, recorded_if_set=True)
+    quality: int | None = _pixels(None, "N", v.integer(1, 100),
+        "The JPEG quality. Default: 90 in a pack, and 95 for shrink.", recorded_if_set=True)
 
     split: dict[str, float] | None = _splits(None, "NAME=SHARE,...", v.shares,
         "Move shares of train to other splits, such as val=0.1,test=0.1.")
@@ -143,7 +148,6 @@ class Options:
     findings: str | None = _scan(None, "FILE", v.path, "Write the files to leave out, as a list for pack --exclude.")
 
     format: str = _shrink("png", "NAME", v.choice("png", "jpeg"), "png (lossless) or jpeg.")
-    quality: int = _shrink(95, "N", v.integer(1, 100), "The JPEG quality.")
 
     generation: int | None = _reading(None, "N", v.integer(1), "Use this generation, not the newest.")
     source: tuple[Any, ...] = _reading((), "SRC", v.sources,

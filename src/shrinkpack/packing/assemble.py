@@ -1,20 +1,21 @@
 """The assemble stage: rows are gathered from the spool and from old shards into new shards, baked and written."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shrinkpack.digests import KEY_BYTES
-from shrinkpack.errors import Failure, StorageError
+from shrinkpack.encoded import EncodedRows, spooled_files
+from shrinkpack.errors import Failure, StorageError, UsageError
 from shrinkpack.fields import ITEM_BYTES, Field
 from shrinkpack.packing import spool
 from shrinkpack.packing.cache import CachedShard, RowCache, journal
 from shrinkpack.packing.limits import check_space
 from shrinkpack.packing.plan import PackPlan
-from shrinkpack.packing.recipe import LabelEncoder, SplitRecipes
+from shrinkpack.packing.recipe import Baking, LabelEncoder, SplitRecipes
 from shrinkpack.packing.sharding import ShardPlan
 from shrinkpack.packing.statistics import moments_of
 from shrinkpack.results import Progress
@@ -27,7 +28,7 @@ from shrinkpack.workers.executor import Executor, Heartbeat, Inline, Job
 IN_FLIGHT = 512 << 20  # bytes of the shards being assembled on this machine
 _WORTH_WORKERS = 20_000  # rows
 
-Tensors = dict[str, np.ndarray]
+Tensors = dict[str, Any]  # the rows of each field: an array, or EncodedRows
 
 
 class RowOrigin(NamedTuple):
@@ -128,14 +129,18 @@ class AssembleJob(Job):
     def _make(self, task: ShardTask, beat: "_Beat") -> CachedShard:
         baking = self._split_recipes.of(task.split).late
         pixels = {name: field for name, field in task.fields.items() if not field.is_label}
-        copies = self._gather(task, pixels, beat)
+        is_encoded = self._split_recipes.of(task.split).encoding is not None
+        copies = [self._gather_files(task, pixels, beat)] if is_encoded else self._gather(task, pixels, beat)
         donors = [origin.home for origin in task.origins if isinstance(origin.home, CachedShard)]
         sound = [blob for donor in donors for blob in (*donor.base, donor.shard.rows)]
 
         def write(tensors: Tensors) -> Blob:
             beat()
             labels = {} if task.labels is None else {"label": task.labels}
-            return write_blob(self._storage, "shard", shard_parts(tensors | labels), sound)
+            stored: Tensors = {}
+            for name, rows in tensors.items():
+                stored |= rows.tensors(name) if isinstance(rows, EncodedRows) else {name: rows}
+            return write_blob(self._storage, "shard", shard_parts(stored | labels), sound)
 
         moments = {name: moments_of(copies[0][name], field) for name, field in pixels.items() if field.has_values}
         rows = write_blob(
@@ -148,7 +153,10 @@ class AssembleJob(Job):
             kinds = {name: field.kind for name, field in pixels.items()}
             fields, variants = dict(task.fields), []
             for copy in range(baking.copies):
-                baked = baking.bake(copies[0], kinds, copy, task.seed_name)
+                if is_encoded:
+                    baked = _bake_each(baking, copies[0], kinds, copy, task.facts.ids, beat)
+                else:
+                    baked = baking.bake(copies[0], kinds, copy, task.seed_name)
                 fields |= {name: Field.of(kinds[name], a) for name, a in baked.items()}
                 variants.append(write({name: baked[name] for name in pixels}))
             cached = CachedShard(Shard(count, tuple(variants), rows, base[0], task.key), fields, task.fields, moments)
@@ -156,13 +164,36 @@ class AssembleJob(Job):
             journal(self._storage, cached)
         return cached
 
+    def _gather_files(self, task: ShardTask, fields: Mapping[str, Any], beat: "_Beat") -> Tensors:
+        files: list[Any] = [None] * len(task.facts.ids)  # of each row, by field
+        for home, rows, positions in task.origins:
+            beat()
+            if isinstance(home, CachedShard):
+                old: Tensors = shard_arrays(
+                    self._storage.view(home.base[0].path), home.clean_fields or home.fields, home.shard.count
+                )
+                found = ([old[name].file(at) for name in fields] for at in positions)
+            else:
+                found = (list(spooled_files(content)) for _, content in self._spooled(task, home, rows, positions))
+            for row, of_row in zip(rows, found, strict=True):
+                files[row] = [bytes(file) for file in of_row]  # a view would keep its whole file open
+        return {
+            name: EncodedRows.of(field, [row[at] for row in files]) for at, (name, field) in enumerate(fields.items())
+        }
+
+    def _spooled(
+        self, task: ShardTask, name: str, rows: list[int], positions: list[int]
+    ) -> Iterator[tuple[spool.RowShapes, memoryview]]:
+        keys = (bytes.fromhex(task.facts.keys[2 * KEY_BYTES * row : 2 * KEY_BYTES * (row + 1)]) for row in rows)
+        return spool.read_records(self._storage, name, list(zip(keys, positions, strict=True)))
+
     def _gather(self, task: ShardTask, fields: Mapping[str, Field], beat: "_Beat") -> list[Tensors]:
         count = len(task.facts.ids)
         copies = [
             {name: field.empty(count) for name, field in fields.items()}
             for _ in range(self._split_recipes.of(task.split).decoded_copies)
         ]
-        keys, final = bytes.fromhex(task.facts.keys), tuple((field.dtype, field.shape) for field in fields.values())
+        final = tuple((field.dtype, field.shape) for field in fields.values())
         as_bytes = [(new.reshape(-1).view(np.uint8).data, new[0].nbytes) for each in copies for new in each.values()]
         for home, rows, positions in task.origins:
             beat()
@@ -174,10 +205,7 @@ class AssembleJob(Job):
                     for name, new in tensors.items():
                         _copy_rows(new, rows, old[name], positions, fields[name])
             else:
-                wanted = [
-                    (keys[r * KEY_BYTES : (r + 1) * KEY_BYTES], at) for r, at in zip(rows, positions, strict=True)
-                ]
-                for row, (shapes, content) in zip(rows, spool.read_records(self._storage, home, wanted), strict=True):
+                for row, (shapes, content) in zip(rows, self._spooled(task, home, rows, positions), strict=True):
                     offset = 0
                     if shapes == final:  # nearly always, and several times quicker for tiny rows
                         for target, size in as_bytes:
@@ -197,6 +225,27 @@ class _Beat(NamedTuple):
 
     def __call__(self) -> None:
         self.heartbeat.at(self.item)
+
+
+def _bake_each(
+    baking: Baking, rows: Tensors, kinds: Mapping[str, str], copy: int, ids: Sequence[str], beat: _Beat
+) -> Tensors:
+    """Encoded rows are baked one by one, since each has its own size."""
+    baked: Tensors = {}
+    for row, id in enumerate(ids):
+        beat()
+        try:
+            sample = baking.bake({name: each[row][None] for name, each in rows.items()}, kinds, copy, id)
+        except UsageError as error:
+            raise UsageError(f"{id}: {error}") from None
+        baked = baked or {name: np.empty((len(ids), *a.shape[1:]), a.dtype) for name, a in sample.items()}
+        for name, array in sample.items():
+            if array.shape[1:] != baked[name].shape[1:]:
+                raise UsageError(
+                    "The augmentation gives samples of several sizes. End it with one, as RandomResizedCrop(224) does."
+                )
+            baked[name][row] = array[0]
+    return baked
 
 
 def _copy_rows(new: np.ndarray, rows: Sequence[int], old: np.ndarray, positions: Sequence[int], field: Field) -> None:

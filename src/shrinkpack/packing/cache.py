@@ -15,7 +15,8 @@ from shrinkpack.packing.aliases import Aliases
 from shrinkpack.packing.recipe import LabelEncoder, Recipe
 from shrinkpack.packing.sharding import ShardPlan
 from shrinkpack.store.blobs import RowFacts, incomplete, read_facts, read_sound
-from shrinkpack.store.manifest import Blob, Manifest, Shard, fields_from_json, fields_to_json
+from shrinkpack.store.manifest import Blob, Manifest, Shard, fields_from_json
+from shrinkpack.store.manifest_writing import fields_to_json, shard_to_json
 from shrinkpack.store.storage import WORK, Storage
 from shrinkpack.workers.executor import Executor, Heartbeat, Inline, Job
 from shrinkpack.workers.warnings import DecodeWarnings
@@ -151,7 +152,7 @@ class RowCache:
 def journal(storage: Storage, cached: CachedShard) -> None:
     """Note a shard that is written but not yet published, so that a later run need not make it again."""
     entry = {
-        "shard": cached.shard.to_json(),
+        "shard": shard_to_json(cached.shard),
         "fields": fields_to_json(cached.fields),
         "clean_fields": cached.clean_fields and fields_to_json(cached.clean_fields),
     }

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from shrinkpack.errors import DataError, Failure, UsageError
 from shrinkpack.fields import row_bytes
@@ -32,7 +31,7 @@ from shrinkpack.workers.warnings import DecodeWarnings, Oddities, find_oddities
 _LARGE_ROW = 256 << 10
 _USUAL_MASKS = 256
 
-Copies = list[list[np.ndarray]]  # for each copy of a sample, the array of each field
+Copies = list[list[Any]]  # for each copy of a sample, the array or the EncodedRow of each field
 
 
 def decode_samples(
@@ -72,8 +71,9 @@ def add_usual_masks(warnings: DecodeWarnings, storage: Storage, plan: PackPlan, 
     for name in (name for name, field in fields.items() if field.is_mask):
         if (content := read_sound(storage, old.base[0])) is not None:
             is_padded = plan.recipe.settings.options.fit == "pad"
-            for mask in shard_arrays(content, fields, old.shard.count)[name][:_USUAL_MASKS]:
-                ids = summarise_ids(mask, {}).ids
+            masks = shard_arrays(content, fields, old.shard.count)[name]
+            for row in range(min(len(masks), _USUAL_MASKS)):
+                ids = summarise_ids(masks[row], {}).ids
                 warnings.masks.add(
                     None,
                     MaskIds(tuple(id for id in ids if not is_padded or id != plan.inventory.mask_spec.ignore_index)),
@@ -119,9 +119,7 @@ class DecodeJob(SampleJob):
 
     def __getstate__(self) -> dict[str, Any]:
         # What is baked later is no business of this job, and may be a callable that cannot be pickled.
-        early = [
-            SplitRecipe(split_recipe.spec, split_recipe.early) for split_recipe in vars(self._split_recipes).values()
-        ]
+        early = [replace(split_recipe, late=None) for split_recipe in vars(self._split_recipes).values()]
         return {**vars(self), "_split_recipes": SplitRecipes(*early)}
 
     def unreachable(self) -> str | None:
@@ -154,7 +152,11 @@ class DecodeJob(SampleJob):
                 yield sample, decoded, None
             else:
                 oddities = find_oddities(decoded.header, decoded.notes, split_recipe.spec, decoded.of_partners)
-                yield sample, self._copies(sample, decoded, split_recipe), oddities
+                if split_recipe.encoding:
+                    rows = self.encoded_rows(decoded, contents, split_recipe.encoding, split_recipe.spec)
+                    yield sample, rows if isinstance(rows, Failure) else [rows], oddities
+                else:
+                    yield sample, self._copies(sample, decoded, split_recipe), oddities
 
     def _copies(self, sample: Sample, decoded: DecodedSample, split_recipe: SplitRecipe) -> Copies | Failure:
         baking = split_recipe.early

@@ -19,6 +19,7 @@ from shrinkpack.packing.statistics import Moments, MomentsJob, combine_moments
 from shrinkpack.results import Progress
 from shrinkpack.store.blobs import Skipped, read_skipped, read_sound, write_blob
 from shrinkpack.store.manifest import Blob, Manifest, Split, Stats
+from shrinkpack.store.manifest_writing import manifest_bytes
 from shrinkpack.store.publish import Head, next_generation, publish
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers.executor import Executor, chunked
@@ -41,7 +42,7 @@ def make_manifest(
         shards = tuple(each.shard for each in cached[name])
         splits[name] = Split(first.fields, shards, first.clean_fields, plan.recipe.labels.counts(samples))
     sizes = {name: "x".join(map(str, split.fields["image"].shape[-2:])) for name, split in splits.items()}
-    if len(set(sizes.values())) > 1:
+    if len(set(sizes.values())) > 1 and not plan.recipe.settings.options.encode:
         spelled = ", ".join(f"{name} is {size}" for name, size in sizes.items())
         advice = "For one size, give it as --size, and the larger as --clean-size."
         progress.warn(Problem("split_sizes", (), f"The augmentation changes the size: {spelled}. {advice}"))
@@ -67,7 +68,8 @@ def _steps(plan: PackPlan, image: Field) -> list[PixelSpec]:
         return []
     steps, spec = list(plan.inventory.history), plan.recipe.splits.others.spec
     last = steps[-1] if steps else None
-    resizes = spec.size not in (None, last and last.size)
+    refits = last and last.keeps_shape and last.fit != spec.fit
+    resizes = spec.size is not None and (refits or spec.size != (last and last.size))
     if (
         not last
         or resizes
@@ -163,7 +165,7 @@ def publish_manifest(storage: Storage, head: Head, manifest: Manifest, state: st
     manifest = replace(manifest, state=state)
     if old := head.manifest:
         stamps = {name: getattr(old, name) for name in ("generation", "created", "tool_version", "state")}
-        if replace(manifest, **stamps).to_bytes() == old.to_bytes() and not old.is_altered:
+        if manifest_bytes(replace(manifest, **stamps)) == manifest_bytes(old) and not old.is_altered:
             note_up_to_date(storage, old, manifest.state)
             return old
     manifest = replace(manifest, generation=next_generation(storage, head))

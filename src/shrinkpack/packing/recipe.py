@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from shrinkpack.digests import digest
+from shrinkpack.encoded import OFFSETS
 from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.fields import ITEM_BYTES, Field, Kind, Size, row_bytes
-from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
@@ -133,6 +134,10 @@ class SplitRecipe:
     spec: PixelSpec
     early: Baking | None = None  # on each image, as it is decoded
     late: Baking | None = None  # on the clean rows of a shard
+    encoding: Encoding | None = None  # of the rows as they are decoded
+
+    def encoding_of(self, kind: Kind) -> str | None:
+        return self.encoding and ("png" if kind is Kind.MASK else self.encoding.format)
 
     @property
     def decoded_copies(self) -> int:
@@ -146,6 +151,9 @@ class SplitRecipe:
     def baked_bytes(self, fields: Mapping[str, Field]) -> int:
         """Of one row of one copy, given the fields as decoded."""
         late = self.late
+        if late and self.encoding:
+            size = _fixed_output(late) or self.spec.size or (256, 256)
+            return row_bytes({name: field.resized(size) for name, field in fields.items()})
         return row_bytes(
             {n: f.resized(late.output_size(f.size) or f.size) if late and f.has_size else f for n, f in fields.items()}
         )
@@ -190,25 +198,27 @@ def make_recipe(settings: PackSettings, inventory: Inventory) -> Recipe:
     masks = mask_record(inventory.mask_spec) if Kind.MASK in inventory.kinds.values() else None
     for name, samples in splits.items():
         spec, early = recipes.of(name).spec, recipes.of(name).early
-        done = (pixels_record(spec), inventory.kinds, masks, early and early.key)
+        done: tuple[object, ...] = (pixels_record(spec), inventory.kinds, masks, early and early.key)
+        done += (*encoding,) if (encoding := recipes.of(name).encoding) else ()
         set_keys(samples, (*done, "turned") if options.mask_orientation == "stored" else done, by_id=early is not None)
     return Recipe(settings, recipes, labels)
 
 
 def choose_split_recipes(options: Options, spec: PixelSpec, ignore_index: int) -> SplitRecipes:
-    clean = SplitRecipe(spec)
+    encoding = Encoding.of(options.encode, options.quality)
+    clean = SplitRecipe(spec, encoding=encoding)
     if options.augment is None:
         return SplitRecipes(clean, clean)
     train_spec = spec._replace(size=options.clean_size or spec.size)
     if options.augment is IN_MEMORY:  # only the program that packed had it, and the clean rows do not depend on it
-        return SplitRecipes(SplitRecipe(train_spec), clean)
+        return SplitRecipes(SplitRecipe(train_spec, encoding=encoding), clean)
     from shrinkpack.augment.baking import for_baking
 
     compose = for_baking(options.augment)
     identity = compose.spec or os.urandom(16).hex()
     size = spec.size if options.clean_size else None
     baking = Baking(options.augment, identity, options.copies, int(options.seed), size, ignore_index)
-    if train_spec.size:
+    if train_spec.size and not spec.keeps_shape:
         compose.most_pixels(train_spec.size)  # raises now if a transform does not fit
     else:
         compose.most_pixels((1, 1), is_least=True)
@@ -216,15 +226,32 @@ def choose_split_recipes(options: Options, spec: PixelSpec, ignore_index: int) -
     keep_clean = options.keep_clean
     if keep_clean is None:
         # A crop with padding only shifts an image of its own size. Any other is there to cut up large ones.
-        keep_clean = not crop or compose.pads
+        keep_clean = not crop or compose.pads or bool(encoding)
     if keep_clean:
-        return SplitRecipes(SplitRecipe(train_spec, late=baking), clean)
+        return SplitRecipes(SplitRecipe(train_spec, late=baking, encoding=encoding), clean)
     if crop and compose.resizes:
-        clean = SplitRecipe(spec._replace(size=crop, fit="crop" if compose.crops else spec.fit))
+        clean = replace(clean, spec=spec._replace(size=crop, fit="crop" if compose.crops else spec.fit))
     elif crop:  # the other splits must fit the same network, and stay at the same scale
         centre = f"CenterCrop({crop})"
         clean = SplitRecipe(spec, early=replace(baking, augment=centre, identity=centre, copies=1, seed=0))
     return SplitRecipes(SplitRecipe(train_spec, early=baking), clean)
+
+
+def _check_encoding(options: Options, spec: PixelSpec, inventory: Inventory) -> None:
+    if spec.keeps_shape and (not spec.size or spec.size[0] != spec.size[1]):
+        raise UsageError(f"--fit {spec.fit} needs one number for that side, such as --size 256.")
+    if spec.keeps_shape and not options.encode and options.command != "shrink":
+        raise UsageError(
+            f"--fit {spec.fit} gives images of different shapes, so it needs --encode jpeg or --encode png."
+        )
+    if not options.encode:
+        return
+    if spec.dtype == "float32" or Kind.ARRAY in inventory.kinds.values():
+        raise UsageError("--encode stores images of 8 or 16 bits, not floats or other arrays. Pass --encode none.")
+    if spec.dtype == "uint16" and options.encode == "jpeg":
+        raise UsageError("JPEG holds 8 bits. Pass --encode png with --dtype uint16.")
+    if clashes := [name + OFFSETS for name in inventory.kinds if name + OFFSETS in inventory.kinds]:
+        raise UsageError(f"An encoded shard needs the name {clashes[0]} for itself. Give that pair another.")
 
 
 def _fixed_output(baking: Baking) -> Size | None:
@@ -241,6 +268,7 @@ def pixel_spec(options: Options, inventory: Inventory) -> PixelSpec:
     done = inventory.history[-1] if inventory.history else None
     gives_arrays = all(reader.gives_arrays for reader in inventory.readers.values())
     spec = options.pixel_spec("keep" if gives_arrays else done.dtype if done else "uint8")
+    _check_encoding(options, spec, inventory)
     for size in filter(None, (options.size, options.clean_size)):
         channels = 3 if spec.channels == "3" or (options.command == "shrink" and spec.channels != "1") else 1
         check_sample_bytes(channels * size[0] * size[1] * ITEM_BYTES.get(spec.dtype, 1))

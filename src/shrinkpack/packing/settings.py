@@ -12,7 +12,7 @@ from typing import Any
 from shrinkpack.digests import digest, record
 from shrinkpack.errors import PackError, UsageError
 from shrinkpack.imaging.decoders import REVISIONS
-from shrinkpack.imaging.spec import DECODER_VERSION
+from shrinkpack.imaging.spec import DECODER_VERSION, Encoding
 from shrinkpack.options import OPTIONS, Options, flag
 from shrinkpack.options.recipe import IN_MEMORY, from_recipe, inherit, pixel_spec_from_json, to_recipe
 from shrinkpack.sources.source import Source
@@ -20,6 +20,7 @@ from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import Skipped, incomplete, read_skipped
 from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import Manifest, read_manifest
+from shrinkpack.store.manifest_writing import manifest_bytes
 from shrinkpack.store.storage import PRIVATE, WORK, Storage
 
 _SEED_FILE = f"{WORK}/seed"
@@ -81,6 +82,8 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
         model = read_manifest(open_storage(pack_folder(options.like), options.storage_options))
         options = inherit(options, _options_like(model))
     options = _resolve_baking(options)
+    if options.encode != "jpeg" or options.quality == Encoding._field_defaults["quality"]:
+        options = replace(options, quality=None)  # a config file may have one for `shrink`
     if options.seed == "auto":
         options = replace(options, seed=_unpublished_seed(storage) or secrets.randbits(32))
     return PackSettings(options, previous, model, to_recipe(options))
@@ -101,11 +104,15 @@ def _options_like(model: Manifest) -> dict[str, Any]:
     # A pack of a shrunk tree or of another pack may have had its size and range from an earlier step.
     for name in ("size", "range") if steps else ():
         values[name] = next((getattr(step, name) for step in reversed(steps) if getattr(step, name)), None)
-    if first := next((step for step in steps if step.size), None):  # it is the one that met other aspect ratios
+    sized = [step for step in steps if step.size]
+    if first := next((step for step in sized if not step.keeps_shape), None) or (
+        sized and sized[-1]
+    ):  # it met other aspect ratios
         values |= {"fit": first.fit, "background": first.background}
     if values.get("dtype") == "keep":
         values["dtype"] = None
-    return {**values, "ignore_index": model.ignore_index}
+    encoding = {name: model.recipe.get(name) for name in ("encode", "quality")}
+    return {**values, **encoding, "ignore_index": model.ignore_index}
 
 
 def changed_options(settings: PackSettings) -> list[str]:
@@ -169,4 +176,4 @@ def note_up_to_date(storage: Storage, manifest: Manifest, state: str) -> None:
 
 
 def _mark(manifest: Manifest, state: str) -> bytes:
-    return digest(manifest.to_bytes(), state).encode()
+    return digest(manifest_bytes(manifest), state).encode()

@@ -1,10 +1,12 @@
 """Making samples alike: one dtype and shape for each field of a split."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import prod
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from shrinkpack.encoded import VARIES, EncodedField
 from shrinkpack.errors import DataError, some
 from shrinkpack.fields import Field, Kind, row_bytes
 from shrinkpack.imaging.spec import Header
@@ -29,7 +31,7 @@ def expected_shapes(headers: Sequence[Header], kinds: Iterable[Kind], split_reci
     """The shapes that a sample will probably have, from the headers of its files."""
     spec, shapes = split_recipe.spec, []
     for header, kind in zip(headers, kinds, strict=True):
-        size = spec.size or (header.height, header.width)
+        size = spec.for_image(header.height, header.width).size or (header.height, header.width)
         size = (split_recipe.early and split_recipe.early.output_size(size)) or size
         natural = header.bands if spec.channels == "keep" or header.format == "array" else 1 if header.gray else 3
         channels = int(spec.channels) if spec.channels.isdigit() else natural
@@ -54,13 +56,24 @@ def common_fields(
             else ()
         )
         for split, of_split in fields.items():
-            alike = [e for e in examples if recipe.splits.of(e.split).spec.size == recipe.splits.of(split).spec.size]
+            alike = [e for e in examples if _sizing(recipe.splits.of(e.split)) == _sizing(recipe.splits.of(split))]
             sizes = {entry.shapes[i][1][len(channels) :]: entry.id for entry in alike}
-            size = _only(sizes, "sizes", "--size, such as --size 32")
-            of_split[name] = Field(kind, dtype, (*channels, *size))
+            if encoding := recipe.splits.of(split).encoding_of(kind):
+                own = sorted({e.shapes[i][1][-2:] for e in examples if e.split == split}, key=lambda s: (prod(s), s))
+                field = Field(
+                    kind, "uint16" if dtype == "int32" else dtype, (*channels, *(VARIES if own[1:] else own[0]))
+                )
+                of_split[name] = EncodedField.like(field, encoding, own[len(own) // 2])  # type: ignore[arg-type]
+            else:
+                size = _only(sizes, "sizes", "--size, such as --size 32, or keep them all with --encode png")
+                of_split[name] = Field(kind, dtype, (*channels, *size))
     for of_split in fields.values():
         check_sample_bytes(row_bytes(of_split))
     return fields
+
+
+def _sizing(split_recipe: SplitRecipe) -> object:
+    return split_recipe.spec.size, split_recipe.encoding
 
 
 def _only(values: Mapping[T, str], what: str, remedy: str) -> T:

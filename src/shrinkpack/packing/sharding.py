@@ -46,6 +46,8 @@ def plan_split(
     fields = fields | ({"label": encoder.field} if encoder.field else {})
     capacity = min(SHARD_ROWS, max(SHARD_BYTES // (row_bytes(fields) * split_recipe.decoded_copies), 1))
     baked = split_recipe.baked_bytes(fields)
+    if split_recipe.encoding:  # whose baked rows are many times as large
+        capacity = min(capacity, max(SHARD_BYTES // baked, 1))
     for run in [samples] if keeps_order else _buckets(samples, capacity):
         # A bucket holds about `capacity`. Chance can overfill one when rows are so large that few fit.
         step = capacity if keeps_order or len(run) > 2 * capacity else len(run)

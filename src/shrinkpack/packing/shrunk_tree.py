@@ -28,6 +28,7 @@ from shrinkpack.workers.jobs import SampleJob, failure_of
 from shrinkpack.workers.warnings import DecodeWarnings, Oddities, find_oddities
 
 _CHECKPOINT_SECONDS = 3
+_QUALITY = 95
 Task = tuple[Sample, str]  # with the name of its output
 Written = tuple[Stat | None, str, Oddities | None]
 
@@ -122,7 +123,7 @@ class ShrinkJob(SampleJob):
     def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec, marker: MarkerFile) -> None:
         super().__init__(inventory, options)
         self._spec, self._marker = spec, marker
-        self._format, self._quality = options.format, options.quality
+        self._format, self._quality = options.format, options.quality or _QUALITY
 
     def unreachable(self) -> str | None:
         return super().unreachable() or self._marker.unreachable()
@@ -210,7 +211,7 @@ class ShrunkTree:
     def claim(self) -> list[Task]:
         """Enter every output in the index, so that a later run knows it for its own. Returns those to make."""
         options, outputs = self._options, self._index.outputs
-        quality = options.quality if options.format == "jpeg" else None
+        quality = options.quality or _QUALITY if options.format == "jpeg" else None
         set_keys(self._inventory.samples, (pixels_record(self._spec), options.format, quality))
         self._index.table = self._old.table or bool(self._inventory.beyond_folders)
         to_do = []

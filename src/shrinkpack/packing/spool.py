@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
-import numpy as np
-
 from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import StorageError
 from shrinkpack.store.storage import WORK, Storage
@@ -48,9 +46,7 @@ class SpoolWriter:
         self._flushed = time.monotonic()
         self._facts: dict[Any, tuple[RowShapes, bytes]] = {}
 
-    def add(
-        self, key: bytes, copies: Sequence[Sequence[np.ndarray]], oddities: Oddities | None
-    ) -> tuple[int, RowShapes]:
+    def add(self, key: bytes, copies: Sequence[Sequence[Any]], oddities: Oddities | None) -> tuple[int, RowShapes]:
         """Append a sample: for each of its copies, the array of each field. Returns its offset and shapes."""
         kind = (*[(array.dtype, array.shape) for array in copies[0]], oddities)
         if not (known := self._facts.get(kind)):

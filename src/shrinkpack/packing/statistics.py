@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from shrinkpack.encoded import EncodedRows
 from shrinkpack.errors import Failure
 from shrinkpack.fields import Field
+from shrinkpack.imaging.raster import array_to_image
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
@@ -17,6 +19,7 @@ from shrinkpack.workers.jobs import DecodedSample, SampleJob
 Moments = list[list[float]]  # for each channel: the count, the mean, and the sum of squared distances from it
 
 _BLOCK = 1 << 16  # values at a time: as float64 they stay in the cache
+_SAMPLED = 256  # rows of an encoded shard
 
 
 class MomentsJob(SampleJob):
@@ -38,11 +41,33 @@ class MomentsJob(SampleJob):
         return {name: moments_of(decoded.arrays[name][None], f) for name, f in fields.items() if f.has_values}
 
 
-def moments_of(rows: np.ndarray, field: Field) -> Moments:
+def moments_of(rows: np.ndarray | EncodedRows, field: Field) -> Moments:
     """NaN and infinite values are left out."""
+    if isinstance(rows, EncodedRows):
+        return _sampled_moments(rows, field)
     planes = rows.reshape(len(rows), field.channels, -1)
     step = max(_BLOCK // planes.shape[2], 1)
     return [_merge(_block(planes[i : i + step, c]) for i in range(0, len(rows), step)) for c in range(field.channels)]
+
+
+def _sampled_moments(rows: EncodedRows, field: Field) -> Moments:
+    """Evenly spaced rows stand for all, since each must be decoded again."""
+    chosen = range(0, len(rows), -(-len(rows) // _SAMPLED))
+    each = [
+        _level_moments(rows[row]) if field.dtype == "uint8" else moments_of(rows[row][None], field) for row in chosen
+    ]
+    share = len(rows) / len(chosen)
+    merged = (_merge(moments[c] for moments in each) for c in range(field.channels))
+    return [[count * share, mean, squares * share] for count, mean, squares in merged]
+
+
+def _level_moments(pixels: np.ndarray) -> Moments:
+    """Of C x H x W uint8, from its histogram, which is several times quicker."""
+    image = array_to_image(pixels.transpose(1, 2, 0), "L" if len(pixels) == 1 else "RGB")
+    counts, levels = np.array(image.histogram()).reshape(-1, 256), np.arange(256)
+    count = pixels[0].size
+    totals, squares = (counts @ levels).tolist(), (counts @ levels**2).tolist()
+    return [[count, t / count, (s * count - t * t) / count] for t, s in zip(totals, squares, strict=True)]
 
 
 def combine_moments(shards: Sequence[Moments], field: Field) -> Stats:

@@ -12,7 +12,7 @@ from shrinkpack.audit.gallery import PATHS_SHOWN, PROBLEMS_SHOWN
 from shrinkpack.audit.result import KINDS, Gallery, ScanResult, group_by_kind
 from shrinkpack.errors import Problem, counted
 from shrinkpack.report.files import write_output
-from shrinkpack.report.scan import extent, facts, verdict
+from shrinkpack.report.scan import encoding_advice, extent, facts, verdict
 from shrinkpack.text import printable
 
 _CLASSES_SHOWN = 5_000
@@ -50,6 +50,8 @@ def _page(result: ScanResult) -> Iterator[str]:
     yield f"<h1>Scan of {_escaped(result.source)}</h1><dl>"
     yield from (f"<dt>{name}</dt><dd>{_escaped(value)}</dd>" for name, value in facts(result))
     yield f"</dl><pre>{_escaped(result.command)}</pre>"
+    if result.encoded_command:
+        yield f"<p>{_escaped(encoding_advice(result))}</p><pre>{_escaped(result.encoded_command)}</pre>"
     for title, parts in sections.items():
         yield f'<h2 id="{title}">{title}</h2>'
         yield from parts

@@ -79,7 +79,17 @@ def summarise(result: ScanResult) -> list[RenderableType]:
         parts += ["", *_classes(result)]
     for kind, problems in group_by_kind(result.problems).items():
         parts += ["", Text.assemble((KINDS[kind], "bold yellow"), f" ({extent(problems)})"), *_problems(problems)]
-    return [*parts, "", Text(verdict(result)), "", Text("Next:", "bold"), _text(result.command, "cyan")]
+    parts += ["", Text(verdict(result)), ""]
+    if result.encoded_command:
+        parts += [Text(encoding_advice(result)), _text(result.encoded_command, "cyan"), ""]
+    return [*parts, Text("Next:", "bold"), _text(result.command, "cyan")]
+
+
+def encoding_advice(result: ScanResult) -> str:
+    return (
+        f"A dense pack would be larger than its source. An encoded one, which is decoded while training, "
+        f"takes about {decimal(result.encoded_bytes or 0)}:"
+    )
 
 
 def _text(text: str, style: str = "") -> Text:

@@ -1,5 +1,6 @@
 """Each command's result as lines for a person. Rich is loaded only for tables, so that a no-op pack stays quick."""
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -135,7 +136,9 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> Any:
 
 def _field(entry: tuple[str, Mapping[str, Any]]) -> str:
     name, field = entry
-    return f"{name} {field['dtype']} {'x'.join(map(str, field['shape']))}".rstrip()
+    shape = "x".join(map(str, field["shape"]))
+    shape = re.sub(r"\b0x0$|(?<=x)0x0$", "HxW", shape)
+    return " ".join(filter(None, (name, field["dtype"], shape, field.get("encoding"))))
 
 
 def _counts(counts: Mapping[str, int]) -> str:

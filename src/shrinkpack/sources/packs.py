@@ -87,7 +87,15 @@ class PackSource(Source):
             values = reader.arrays(number)["label"].tolist() if label else [None] * count
             stamp = bytes.fromhex(blob.sha256)
             for row, (id, group, value) in enumerate(zip(rows.ids, rows.groups or [None] * count, values, strict=True)):
-                files = tuple(File(f"{name}.{row}", fields[name].nbytes, stamp, number) for name in kinds)
+                height, width = rows.forms[rows.form_of_row[row]][0][1][-2:] if fields["image"].encoding else (0, 0)
+                # Rows of one size are taken to be alike, so an upright one counts a byte more than a lying one.
+                sizes = [
+                    f.resized((height, width)).nbytes + (height > width) if f.encoding else f.nbytes
+                    for f in map(fields.__getitem__, kinds)
+                ]
+                files = tuple(
+                    File(f"{name}.{row}", size, stamp, number) for name, size in zip(kinds, sizes, strict=True)
+                )
                 sample = Sample(id, files, split=split, group=group, cells=_cells(value, target, manifest.classes))
                 sample.below = _folders_length(id, sample.cells if target == "class" else ())
                 samples.append(sample)

@@ -18,6 +18,7 @@ from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, Sto
 from shrinkpack.store.local import try_lock, wait_for_lock
 from shrinkpack.store.locations import Location
 from shrinkpack.store.manifest import Blob, Manifest, checksum_of, damage, parse_manifest, read_manifest
+from shrinkpack.store.manifest_writing import manifest_bytes
 from shrinkpack.store.storage import Storage
 
 _DEFAULT_LIMIT = "100GB"
@@ -49,7 +50,7 @@ class DownloadCache:
             warnings.warn(f"Using the cached copy of {storage.label}. {error}", ShrinkpackWarning, stacklevel=2)
             return max(seen, key=lambda old: (self._whole_splits(old), old.created, old.generation))
         temporary = stem.with_suffix(f".{os.urandom(8).hex()}.part")
-        temporary.write_bytes(manifest.to_bytes())
+        temporary.write_bytes(manifest_bytes(manifest))
         temporary.replace(stem.with_suffix(f".{manifest.generation}.json"))
         return manifest
 

@@ -13,7 +13,7 @@ from shrinkpack.fields import ITEM_BYTES, Field, Kind
 from shrinkpack.store.locations import MANIFEST, Readable
 from shrinkpack.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that can be read
 _CHECKED = ("classes", "mean", "std", "pair_stats", "ignore_index", "recipe", "pixels", "skipped", "splits")
 
 T = TypeVar("T")
@@ -40,15 +40,6 @@ class Shard:
     @property
     def blobs(self) -> tuple[Blob, ...]:
         return (*self.variants, self.rows, *([self.clean] if self.clean else []))
-
-    def to_json(self) -> dict[str, Any]:
-        first, *others = self.variants
-        entry = {"count": self.count, **first._asdict(), "key": self.key, "rows": self.rows._asdict()}
-        if others:
-            entry["copies"] = [blob._asdict() for blob in others]
-        if self.clean:
-            entry["clean"] = self.clean._asdict()
-        return entry
 
     @classmethod
     def from_json(cls, entry: Any) -> "Shard":
@@ -114,35 +105,18 @@ class Manifest:
     def nbytes(self) -> int:
         return sum(blob.bytes for blob in set(self.blobs()))
 
+    @property
+    def format_version(self) -> int:
+        """The oldest whose readers would not misread it."""
+        return 2 if self.recipe.get("encode") else 1
+
     def identity(self, split: str) -> str:
         """A short digest of a split's tensors: equal for equal data, wherever and whenever it was packed."""
         digests = (blob.sha256 for shard in self.splits[split].shards for blob in shard.variants)
         return sha256("".join(digests).encode()).hexdigest()[:16]
 
-    def to_bytes(self) -> bytes:
-        image = self.stats["image"]
-        document = {
-            "format": "shrinkpack",
-            "format_version": FORMAT_VERSION,
-            "tool_version": self.tool_version,
-            "generation": self.generation,
-            "created": self.created,
-            "count": self.count,
-            "classes": self.classes,
-            "mean": image.mean,
-            "std": image.std,
-            "pair_stats": {name: stats._asdict() for name, stats in self.stats.items() if name != "image"},
-            "ignore_index": self.ignore_index,
-            "recipe": self.recipe,
-            "pixels": self.pixels,
-            "state": self.state,
-            "skipped": self.skipped._asdict() if self.skipped else None,
-            "splits": {name: _split_to_json(split) for name, split in self.splits.items()},
-        }
-        return json.dumps({**document, "checksum": _checksum(document)}, indent=1).encode() + b"\n"
 
-
-def _checksum(document: Mapping[str, Any]) -> str:
+def checksum_of_values(document: Mapping[str, Any]) -> str:
     """Of the values, however a tool has spaced them, sorted their keys or written their numbers."""
     values = json.loads(json.dumps([document.get(key) for key in _CHECKED]), parse_int=float)
     return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
@@ -203,13 +177,8 @@ def _manifest(document: dict[str, Any]) -> Manifest:
         skipped=None if document.get("skipped") is None else _blob(document["skipped"]),
         created=_get(document, "created", str),
         tool_version=_get(document, "tool_version", str),
-        is_altered="checksum" in document and document["checksum"] != _checksum(document),
+        is_altered="checksum" in document and document["checksum"] != checksum_of_values(document),
     )
-
-
-def fields_to_json(fields: Mapping[str, Field]) -> list[dict[str, Any]]:
-    # A list, because the order matters and tools that rewrite JSON sort keys.
-    return [{"name": name, **spec._asdict()} for name, spec in fields.items()]
 
 
 def fields_from_json(entries: list[Any]) -> dict[str, Field]:
@@ -218,17 +187,15 @@ def fields_from_json(entries: list[Any]) -> dict[str, Field]:
         name = _get(entry, "name", str)
         spec = Field(_get(entry, "kind", str), _get(entry, "dtype", str), _list_of(entry, "shape", int))
         _require(spec.kind in tuple(Kind) and spec.dtype in ITEM_BYTES, f"'{name}' has an unknown kind or dtype")
+        if "encoding" in entry:
+            from shrinkpack.encoded import EncodedField
+
+            _require(entry["encoding"] in ("jpeg", "png"), f"'{name}' has an unknown encoding")
+            spec = EncodedField.like(spec, entry["encoding"])
         _require(spec.is_sound, f"'{name}' has a wrong shape")
         fields[name] = spec
     _require("image" in fields, "a split has no 'image' field")
     return fields
-
-
-def _split_to_json(split: Split) -> dict[str, Any]:
-    entry = {"count": split.count, "class_counts": split.class_counts, "fields": fields_to_json(split.fields)}
-    if split.clean_fields:
-        entry["clean_fields"] = fields_to_json(split.clean_fields)
-    return {**entry, "shards": [shard.to_json() for shard in split.shards]}
 
 
 def _split(name: str, entry: Any) -> Split:

@@ -14,6 +14,7 @@ from shrinkpack.errors import LockedError, PackError
 from shrinkpack.store.blobs import OURS, incomplete
 from shrinkpack.store.locations import MANIFEST
 from shrinkpack.store.manifest import Manifest, parse_manifest, read_manifest, read_record, record_name
+from shrinkpack.store.manifest_writing import manifest_bytes
 from shrinkpack.store.storage import WORK, Stat, Storage
 
 DEFAULT_KEEP = 2
@@ -79,7 +80,7 @@ def publish(storage: Storage, head: Head, manifest: Manifest) -> None:
     try:
         if lost := incomplete(storage, manifest):  # to another run's pruning
             raise FileNotFoundError(min(lost).path)
-        storage.swap(MANIFEST, manifest.to_bytes(), head.version)
+        storage.swap(MANIFEST, manifest_bytes(manifest), head.version)
     except (LockedError, FileNotFoundError):
         # The winner may have pruned the generation whose record has just been written again.
         if head.manifest and incomplete(storage, head.manifest):

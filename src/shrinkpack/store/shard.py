@@ -28,9 +28,7 @@ _STORAGES = {
 def shard_parts(tensors: Mapping[str, np.ndarray]) -> list[Any]:
     """The buffers that, joined, are a file that `torch.load(..., weights_only=True)` reads as `tensors`."""
     if (size := sum(array.nbytes for array in tensors.values())) > MAX_SHARD_BYTES:
-        raise UsageError(
-            f"The augmentation makes a shard of {size:,} bytes, and the limit is 4 GiB. Enlarge with --size."
-        )
+        raise UsageError(f"A shard would take {size:,} bytes, and the limit is 4 GiB. Set the size with --size.")
     arrays = {name: np.ascontiguousarray(a, a.dtype.newbyteorder("<")) for name, a in tensors.items()}
     members: dict[str, Any] = {"data.pkl": _pickle(arrays), "byteorder": b"little"}
     members.update((f"data/{i}", array.reshape(-1).view(np.uint8).data) for i, array in enumerate(arrays.values()))
@@ -53,15 +51,12 @@ def shard_parts(tensors: Mapping[str, np.ndarray]) -> list[Any]:
 
 
 def shard_arrays(content: Any, fields: Mapping[str, Field], count: int) -> dict[str, np.ndarray]:
-    """Read-only views of the tensors in a shard's bytes or memory map, whose checksum the caller has checked."""
+    """Read-only views of each field's rows in a shard's bytes or memory map, whose checksum the caller has checked."""
     with zipfile.ZipFile(io.BytesIO(content) if isinstance(content, bytes) else content) as archive:
-        headers = {member.filename: member.header_offset for member in archive.infolist()}
-    arrays = {}
-    for i, (name, field) in enumerate(fields.items()):
-        header = headers[f"archive/data/{i}"]
-        start = header + 30 + sum(struct.unpack_from("<2H", content, header + 26))
-        arrays[name] = field.view(content, start, count)
-    return arrays
+        members = [member for member in archive.infolist() if member.filename.startswith("archive/data/")]
+    starts = (m.header_offset + 30 + sum(struct.unpack_from("<2H", content, m.header_offset + 26)) for m in members)
+    tensors = (np.frombuffer(content, np.uint8, m.file_size, start) for m, start in zip(members, starts, strict=True))
+    return {name: field.view(tensors, count) for name, field in fields.items()}
 
 
 def _pickle(arrays: Mapping[str, np.ndarray]) -> bytes:

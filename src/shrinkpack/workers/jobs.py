@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shrinkpack.encoded import EncodedRow
 from shrinkpack.errors import DataError, Failure
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.convert import convert_array
 from shrinkpack.imaging.decode import Decoded, check_pixels, decode, decode_mask, probe, turned
+from shrinkpack.imaging.encode import encode_mask, encode_row
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.masks import fit_mask
-from shrinkpack.imaging.spec import Header, Notes, PixelSpec
+from shrinkpack.imaging.spec import Encoding, Header, Notes, PixelSpec
 from shrinkpack.inventory import File, Inventory, read_failure
 from shrinkpack.options import Options
 from shrinkpack.workers.executor import Heartbeat, Job
@@ -26,6 +28,7 @@ class DecodedSample(NamedTuple):
     header: Header
     notes: Notes
     of_partners: tuple[str, ...] = ()  # the kinds of oddity in its mask and pairs
+    headers: tuple[Header, ...] = ()  # of every field
 
 
 class SampleJob(Job):
@@ -60,7 +63,7 @@ class SampleJob(Job):
         arrays = {}
         image: Decoded | None = None
         oddities: tuple[str, ...] = ()
-        notes = Notes()
+        notes, headers = Notes(), []
         for name, file, content in zip(self.kinds, files, contents, strict=True):
             whose = f"its {name} {file.path}: " if image else ""
             if isinstance(content, Failure):
@@ -72,13 +75,28 @@ class SampleJob(Job):
             except Exception as error:
                 return failure_of(error, whose)
             arrays[name] = decoded.pixels
+            headers.append(decoded.header)
             if image:
                 oddities += self._oddities_of_partner(name, decoded, image)
                 notes = notes._replace(mask=decoded.notes.mask or notes.mask)
             else:
                 image, notes = decoded, decoded.notes
         assert image
-        return DecodedSample(arrays, image.header, notes, oddities)
+        return DecodedSample(arrays, image.header, notes, oddities, tuple(headers))
+
+    def encoded_rows(
+        self, decoded: DecodedSample, contents: Sequence[Any], encoding: Encoding, spec: PixelSpec
+    ) -> list[EncodedRow] | Failure:
+        """Each field as the file that a pack stores."""
+        rows = []
+        for (name, pixels), content, header in zip(decoded.arrays.items(), contents, decoded.headers, strict=True):
+            is_mask = self.kinds[name] is Kind.MASK
+            try:
+                file = encode_mask(pixels) if is_mask else encode_row(pixels, encoding, content, header, spec)
+            except Exception as error:
+                return failure_of(error)
+            rows.append(EncodedRow(file, pixels.dtype, pixels.shape))
+        return rows
 
     def header(self, name: str, file: File) -> Header | Failure:
         """What one file says of itself, without decoding it."""

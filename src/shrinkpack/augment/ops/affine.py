@@ -25,25 +25,39 @@ class Warp(Geometric):
         self.center = None if center is None else check.numbers("center", center, (2,))
 
     def _inverse(self, size: Size, angle: Tensor, shift: Tensor, scale: Tensor, shear: Tensor) -> Tensor:
-        """The matrices for clockwise angles in degrees. `shift` and `shear` are N x 2, with x first."""
-        angle, (shear_x, shear_y) = angle.double().deg2rad(), shear.double().deg2rad().unbind(1)
-        a, c = (angle - shear_y).cos() / shear_y.cos(), (angle - shear_y).sin() / shear_y.cos()
-        b, d = -a * shear_x.tan() - angle.sin(), angle.cos() - c * shear_x.tan()
-        linear = torch.stack([d, -b, -c, a], 1).view(-1, 2, 2) / scale.view(-1, 1, 1)
         x, y = self.center or (size[1] / 2, size[0] / 2)
-        centre = linear.new_tensor([x - size[1] / 2, y - size[0] / 2])
-        offset = centre - (linear * (centre + shift)[:, None]).sum(2)
-        return torch.cat([linear, offset[:, :, None]], 2).float()
+        centre = torch.tensor([x - size[1] / 2, y - size[0] / 2], dtype=torch.float64, device="cpu")
+        return inverse_matrices(centre, angle, shift, scale, shear)
 
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
-        height, width = x.shape[-2:]
-        columns, rows = (_source(params["matrix"][:, axis], height, width) for axis in (0, 1))
-        if canvas.is_mask or self.interpolation == "nearest":
-            return _nearest(x, rows, columns, canvas)
-        return _bilinear(as_float(x, canvas.white), rows, columns, canvas)
+        return warp(x, params["matrix"], self.interpolation, canvas)
 
 
-def _source(line: Tensor, height: int, width: int) -> Tensor:
+def inverse_matrices(centre: Tensor, angle: Tensor, shift: Tensor, scale: Tensor, shear: Tensor) -> Tensor:
+    """For clockwise angles in degrees. `centre`, `shift` and `shear` have x first, and places are from the middle."""
+    angle, (shear_x, shear_y) = angle.double().deg2rad(), shear.double().deg2rad().unbind(1)
+    a, c = (angle - shear_y).cos() / shear_y.cos(), (angle - shear_y).sin() / shear_y.cos()
+    b, d = -a * shear_x.tan() - angle.sin(), angle.cos() - c * shear_x.tan()
+    linear = torch.stack([d, -b, -c, a], 1).view(-1, 2, 2) / scale.view(-1, 1, 1)
+    offset = centre - (linear * (centre + shift)[:, None]).sum(2)
+    return torch.cat([linear, offset[:, :, None]], 2).float()
+
+
+def warp(x: Tensor, matrix: Tensor, interpolation: str, canvas: FieldSpec, *, fades: bool = True) -> Tensor:
+    columns, rows = (source_places(matrix[:, axis], *x.shape[-2:]) for axis in (0, 1))
+    return resample(x, rows, columns, interpolation, canvas, fades=fades)
+
+
+def resample(
+    x: Tensor, rows: Tensor, columns: Tensor, interpolation: str, canvas: FieldSpec, *, fades: bool = True
+) -> Tensor:
+    """Each pixel comes from its place in `rows` and `columns`, which are from the middle, and are overwritten."""
+    if canvas.is_mask or interpolation == "nearest":
+        return _nearest(x, rows, columns, canvas)
+    return _bilinear(as_float(x, canvas.white), rows, columns, canvas, fades)
+
+
+def source_places(line: Tensor, height: int, width: int) -> Tensor:
     """N x H x W: one coordinate of each pixel's source, from that line of the matrices."""
     y, x = (torch.arange(side, device=line.device, dtype=torch.float32) - (side - 1) / 2 for side in (height, width))
     return (line[:, :1] * x)[:, None, :] + (line[:, 1:2] * y + line[:, 2:])[:, :, None]
@@ -60,11 +74,13 @@ def _nearest(x: Tensor, rows: Tensor, columns: Tensor, canvas: FieldSpec) -> Ten
     return framed.flatten(2).gather(2, index.view(count, 1, -1).expand(-1, channels, -1)).view(x.shape)
 
 
-def _bilinear(x: Tensor, rows: Tensor, columns: Tensor, canvas: FieldSpec) -> Tensor:
+def _bilinear(x: Tensor, rows: Tensor, columns: Tensor, canvas: FieldSpec, fades: bool) -> Tensor:
     height, width = x.shape[-2:]
     grid = torch.stack([columns * (2 / width), rows * (2 / height)], 1).permute(0, 2, 3, 1).to(x.dtype)
     sampled = grid_sample(x, grid, align_corners=False)
-    # torchvision fades to the fill by the share of each pixel that comes from inside the image.
+    if not fades:
+        return sampled
+    # Given a fill, torchvision fades to it by the share of each pixel that comes from inside the image.
     cover = rows.abs_().neg_().add_((height + 1) / 2).clamp_(0, 1)
     cover = cover.mul_(columns.abs_().neg_().add_((width + 1) / 2).clamp_(0, 1))[:, None]
     if not any(canvas.fill):

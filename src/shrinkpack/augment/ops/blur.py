@@ -23,6 +23,22 @@ def _taps(sigma: Tensor, radius: int) -> Tensor:
     return weights.masked_fill_(weights < 1e-12, 0)  # denormal numbers would slow the CPU many times over
 
 
+def blur(x: Tensor, sigmas: tuple[Tensor, Tensor], radii: tuple[int, int]) -> Tensor:
+    """Each sample by its own sigmas, across and down."""
+    (count, channels, height, width), (across, down) = x.shape, radii
+    if across < width and down < height:
+        padded = pad(x, (across, across, down, down), mode="reflect")
+    else:
+        padded = extend(x, (across, down, across, down), "reflect")
+    # Every plane is a group of one convolution, and so has a kernel of its own.
+    groups = count * channels
+    sigma_x, sigma_y = (sigma.to(x.dtype)[:, None].expand(-1, channels).reshape(-1) for sigma in sigmas)
+    blurred = padded.reshape(1, groups, *padded.shape[2:])
+    blurred = conv2d(blurred, _taps(sigma_y, down).view(groups, 1, -1, 1), groups=groups)
+    blurred = conv2d(blurred, _taps(sigma_x, across).view(groups, 1, 1, -1), groups=groups)
+    return blurred.reshape(x.shape)
+
+
 class GaussianBlur(Photometric):
     """Blurs each sample with its own sigma. `kernel_size` is odd: one number, or (width, height)."""
 
@@ -38,17 +54,6 @@ class GaussianBlur(Photometric):
         return {"sigma": uniform(count, self.sigma, generator).clamp_(min=1e-6)}
 
     def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
-        x = as_float(x, scene.white(scene.main))
-        count, channels, height, width = x.shape
-        across, down = (min(side // 2, ceil(_REACH * self.sigma[1])) for side in self.kernel_size)
-        if across < width and down < height:
-            padded = pad(x, (across, across, down, down), mode="reflect")
-        else:
-            padded = extend(x, (across, down, across, down), "reflect")
-        # Every plane is a group of one convolution, and so has a kernel of its own.
-        groups = count * channels
-        sigma = params["sigma"].to(x.dtype)[:, None].expand(-1, channels).reshape(-1)
-        blurred = padded.reshape(1, groups, *padded.shape[2:])
-        blurred = conv2d(blurred, _taps(sigma, down).view(groups, 1, -1, 1), groups=groups)
-        blurred = conv2d(blurred, _taps(sigma, across).view(groups, 1, 1, -1), groups=groups)
-        return blurred.reshape(x.shape)
+        reach = ceil(_REACH * self.sigma[1])
+        radii = min(self.kernel_size[0] // 2, reach), min(self.kernel_size[1] // 2, reach)
+        return blur(as_float(x, scene.white(scene.main)), (params["sigma"], params["sigma"]), radii)

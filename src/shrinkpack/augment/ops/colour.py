@@ -16,7 +16,7 @@ Amount = float | Sequence[float] | None
 _LUMA = (0.2989, 0.587, 0.114)
 
 
-def _gray(x: Tensor) -> Tensor:
+def gray_of(x: Tensor) -> Tensor:
     """Luma for three channels, and the mean for any other number."""
     if x.shape[1] != 3:
         return x.mean(1, keepdim=True)
@@ -24,7 +24,7 @@ def _gray(x: Tensor) -> Tensor:
     return red.mul(_LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2])
 
 
-def _blend(x: Tensor, other: Tensor, factor: Tensor) -> Tensor:
+def blend(x: Tensor, other: Tensor, factor: Tensor) -> Tensor:
     # Two passes in place: lerp and addcmul are not vectorised on the CPU when two operands are broadcast.
     return x.mul_(factor).add_(other.mul_(1 - factor)).clamp_(0, 1)
 
@@ -94,9 +94,9 @@ class ColorJitter(Colouring):
             if self.brightness:
                 x = x.mul_(params["brightness"]).clamp_(0, 1)
             if self.contrast:
-                x = _blend(x, _gray(x.mean((2, 3), keepdim=True)), params["contrast"])
+                x = blend(x, gray_of(x.mean((2, 3), keepdim=True)), params["contrast"])
         if self.saturation and x.shape[1] > 1:
-            x = _blend(x, _gray(x), params["saturation"])
+            x = blend(x, gray_of(x), params["saturation"])
         if self.hue and x.shape[1] > 1:
             x = _turn_hue(x, params["hue"])
         return x
@@ -115,7 +115,7 @@ class RandomGrayscale(Colouring):
         if x.shape[1] == 1:
             return x
         x = as_float(x, scene.white(scene.main))
-        return pick([x, _gray(x).expand_as(x).contiguous()], params["chosen"])
+        return pick([x, gray_of(x).expand_as(x).contiguous()], params["chosen"])
 
 
 class Grayscale(Colouring):
@@ -130,5 +130,5 @@ class Grayscale(Colouring):
         return super().after(scene).reshaped({scene.main: (self.num_output_channels, *scene.size)})
 
     def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
-        gray = x if x.shape[1] == 1 else _gray(as_float(x, scene.white(scene.main)))
+        gray = x if x.shape[1] == 1 else gray_of(as_float(x, scene.white(scene.main)))
         return gray.expand(-1, self.num_output_channels, -1, -1).contiguous()

@@ -21,6 +21,8 @@ def _blend(x: Tensor, partner: Tensor, share: Tensor) -> Tensor:
 
 
 class Mix(Transform):
+    mixes = True
+
     def __init__(self, alpha: float = 1.0, num_classes: int | None = None) -> None:
         check = Check(self)
         self.alpha = float(check.number("alpha", alpha))

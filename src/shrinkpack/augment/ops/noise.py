@@ -27,6 +27,12 @@ def _scramble(bits: Tensor) -> Tensor:
     return bits.bitwise_xor_((bits >> 16).bitwise_and_(0xFFFF))
 
 
+def evenly(keys: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Float32 from -1 to 1 of that shape for each key."""
+    counters = _scramble(torch.arange(prod(shape), device=keys.device, dtype=torch.int32))
+    return _scramble(keys[:, None] ^ counters).float().mul_(2.0**-31).view(-1, *shape)
+
+
 def normal(keys: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Standard normal float32 of that shape for each key, by Box and Muller's method from hashed counters."""
     length = prod(shape)

@@ -8,7 +8,7 @@ from torch.nn.functional import interpolate
 
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
-from shrinkpack.augment.draws import boxes
+from shrinkpack.augment.draws import Sizes, boxes
 from shrinkpack.augment.ops.crop import take
 from shrinkpack.augment.pixels import as_float
 from shrinkpack.augment.transform import Geometric
@@ -53,7 +53,7 @@ class Resize(Geometric):
         return (long, short) if size[1] <= size[0] else (short, long)
 
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
-        return _resize(x, self.output_size((x.shape[2], x.shape[3])), self.interpolation, self.antialias, canvas)
+        return resize(x, self.output_size((x.shape[2], x.shape[3])), self.interpolation, self.antialias, canvas)
 
 
 class RandomResizedCrop(Geometric):
@@ -80,12 +80,15 @@ class RandomResizedCrop(Geometric):
         return self.size
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        size = scene.size
+        return {"box": self.boxes(count, scene.size, generator)}
+
+    def boxes(self, count: int, size: Sizes, generator: Generator) -> Tensor:
         # Where no draw fits: the largest central box of an allowed shape.
-        height = max(min(size[0], round(size[1] / self.ratio[0])), 1)
-        width = max(min(size[1], round(size[0] * self.ratio[1])), 1)
-        central = (size[0] - height) // 2, (size[1] - width) // 2, height, width
-        return {"box": boxes(count, size, self.scale, self.ratio, generator, sides=((1, 1), size), fallback=central)}
+        rows, columns = (torch.as_tensor(side, dtype=torch.float64, device="cpu") for side in size)
+        height = torch.minimum(rows, (columns / self.ratio[0]).round()).clamp(min=1)
+        width = torch.minimum(columns, (rows * self.ratio[1]).round()).clamp(min=1)
+        central = torch.stack([(rows - height) // 2, (columns - width) // 2, height, width], -1).long()
+        return boxes(count, size, self.scale, self.ratio, generator, sides=((1, 1), size), fallback=central)
 
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
         return _resize_boxes(x, params["box"], self.size, self.interpolation, self.antialias, canvas)
@@ -96,7 +99,7 @@ def mode_for(canvas: FieldSpec, mode: str) -> str:
     return "nearest-exact" if canvas.is_mask and mode != "nearest" else mode
 
 
-def _resize(x: Tensor, size: Size, mode: str, antialias: bool, canvas: FieldSpec) -> Tensor:
+def resize(x: Tensor, size: Size, mode: str, antialias: bool, canvas: FieldSpec) -> Tensor:
     mode = mode_for(canvas, mode)
     if x.shape[-2:] == size:
         return x
@@ -106,7 +109,7 @@ def _resize(x: Tensor, size: Size, mode: str, antialias: bool, canvas: FieldSpec
     if not (x.is_cpu and x.dtype == torch.uint8 and canvas.white == 255):  # which has a quicker kernel of its own
         x = as_float(x, canvas.white)
     if size[1] == 1 < size[0] and x.is_floating_point():  # torch's CPU kernel gives one column its first row throughout
-        return _resize(x.transpose(2, 3).contiguous(), (1, size[0]), mode, antialias, canvas).reshape(
+        return resize(x.transpose(2, 3).contiguous(), (1, size[0]), mode, antialias, canvas).reshape(
             *x.shape[:2], *size
         )
     return _bound(interpolate(x, size, mode=mode, antialias=antialias), mode, canvas)
@@ -121,7 +124,7 @@ def _resize_boxes(x: Tensor, boxes: Tensor, size: Size, mode: str, antialias: bo
     if x.is_cpu and x.shape[2] * x.shape[3] > SMALL:
         x = x if x.dtype == torch.uint8 and canvas.white == 255 else as_float(x, canvas.white)
         crops = (x[i : i + 1, :, t : t + h, s : s + w] for i, (t, s, h, w) in enumerate(boxes.tolist()))
-        return torch.cat([_resize(crop, size, mode, antialias, canvas) for crop in crops])
+        return torch.cat([resize(crop, size, mode, antialias, canvas) for crop in crops])
     x = as_float(x, canvas.white)
     down = _weights(top, height, x.shape[2], size[0], mode, antialias).to(x.dtype)
     across = _weights(left, width, x.shape[3], size[1], mode, antialias).to(x.dtype)

@@ -126,7 +126,7 @@ INLINE Floats blend_pairs(const float *plane, const int32_t *index, Floats share
 
 /* Each pixel comes from where a 2 x 3 matrix says, in pixels from the middle. A frame round the sample stands for
  * all that lies outside it, so no read needs a test. */
-INLINE Status warp(Sample *sample, const float *matrix, bool smooth, float gain, PerChannel fill) {
+INLINE Status warp(Sample *sample, const float *matrix, bool smooth, bool fades, float gain, PerChannel fill) {
     Index height = sample->height, width = sample->width, row = width + 3;
     TRY(crop(sample, -1, -1, height + 3, row, CONSTANT, smooth ? (PerChannel){(const float[]){0}, 1} : fill));
     Sample from = *sample;
@@ -148,6 +148,7 @@ INLINE Status warp(Sample *sample, const float *matrix, bool smooth, float gain,
             /* torchvision fades to the fill by the share of each pixel that comes from inside. */
             Floats cover =
                 clamp(middle_x + 1 - magnitude(source_x), 0, 1) * clamp(middle_y + 1 - magnitude(source_y), 0, 1);
+            if (!fades) cover = all(1);
             for (Index c = 0; c < from.channels; c++) {
                 const float *plane = from.own + c * from.plane;
                 Floats v;

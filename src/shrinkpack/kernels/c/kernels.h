@@ -41,10 +41,11 @@ typedef struct {
     Index stride, band_rows, filled;
 } Png;
 
-/* Augmentation. kernels/program.py says what each instruction takes. */
+/* Augmentation. kernels/codes.py says what each instruction takes. */
 
-typedef enum { UINT8, UINT16, FLOAT32, ID8, ID16, ID32, ID64, FLOAT16, BFLOAT16, TONED, TYPES } Type;
-static const int ITEM_BYTES[TYPES] = {1, 2, 4, 1, 2, 4, 8, 2, 2, 4};
+/* RGBX is a decoded JPEG: four bytes for each pixel, of which the first three are its channels. */
+typedef enum { UINT8, UINT16, FLOAT32, ID8, ID16, ID32, ID64, FLOAT16, BFLOAT16, TONED, RGBX, TYPES } Type;
+static const int ITEM_BYTES[TYPES] = {1, 2, 4, 1, 2, 4, 8, 2, 2, 4, 4};
 
 typedef enum {
     CROP,
@@ -59,14 +60,22 @@ typedef enum {
     HUE,
     GRAY,
     ERASE,
+    SOLARIZE,
+    POSTERIZE,
+    AUTOCONTRAST,
+    EQUALIZE,
+    SHARPEN,
+    KEEP,
+    MIX,
     CODES
 } Code;
 static const int ARGUMENTS[CODES] = {
-    [CROP] = 2, [RESIZE] = 4, [WARP] = 6, [TONE] = 2, [SATURATE] = 1, [HUE] = 1, [ERASE] = 5};
+    [CROP] = 2,  [RESIZE] = 4,   [WARP] = 6,      [TONE] = 2,    [SATURATE] = 1, [HUE] = 1,
+    [ERASE] = 5, [SOLARIZE] = 1, [POSTERIZE] = 4, [SHARPEN] = 1, [KEEP] = 1,     [MIX] = 1};
 
 typedef enum { CONSTANT, EDGE, REFLECT, SYMMETRIC } Padding;
 typedef enum { NEAREST, NEAREST_EXACT, BILINEAR, BICUBIC } Filter;
-typedef enum { ANTIALIAS = 1, LEVELS = 2, CLAMP = 4, CONTRAST = 8, NOISE = 16 } Flag;
+typedef enum { ANTIALIAS = 1, LEVELS = 2, CLAMP = 4, CONTRAST = 8, NOISE = 16, UNFADED = 32, LAST = 64 } Flag;
 
 typedef struct {
     Index channels, height, width;
@@ -118,7 +127,7 @@ typedef struct {
     struct {
         float *data;
         Index capacity;
-    } areas[3];
+    } areas[5];
 } Scratch;
 
 /* The vector code is compiled once for each kind of processor. */

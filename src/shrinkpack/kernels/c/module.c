@@ -292,6 +292,48 @@ static PyObject *finish(PyObject *module, PyObject *arguments) {
     return succeeded(status) ? Py_NewRef(Py_True) : NULL;
 }
 
+/* One decoded sample through a program of two steps, which is too short-lived to be worth Python objects. */
+static PyObject *cut(PyObject *module, PyObject *arguments) {
+    PyObject *capsule;
+    Py_buffer in, out, fill;
+    Shard shards[2] = {[1].first = 1};
+    float box[4], corner[2], one = 1;
+    Instruction steps[2] = {{RESIZE, .arguments = box, .gain = {&one, 1}, .offset = {&one, 1}},
+                            {CROP, .arguments = corner, .gain = {&one, 1}}};
+    Program p = {shards, 1, .instructions = steps, .instruction_count = 2};
+    Shape *from = &p.shape, *resized = &steps[0].shape, *to = &p.out_shape;
+    if (!PyArg_ParseTuple(arguments, "Oy*i(nnn)(ffffnnffnn)iiy*w*", &capsule, &in, &p.type, &from->channels,
+                          &from->height, &from->width, box, box + 1, box + 2, box + 3, &resized->height,
+                          &resized->width, corner, corner + 1, &to->height, &to->width, &steps[0].mode, &steps[0].flags,
+                          &fill, &out))
+        return NULL;
+    Pool *pool = idle_pool(capsule);
+    to->channels = resized->channels = from->channels, steps[1].shape = *to;
+    steps[1].offset = (PerChannel){fill.buf, fill.len / sizeof(float)};
+    shards[0].data = in.buf, p.out_type = p.type == RGBX ? UINT8 : p.type;
+    p.gain = p.offset = (PerChannel){&one, 1};
+    bool done =
+        pool && is_shape(*from) && is_shape(*resized) && is_shape(*to) && is_aligned(&fill, sizeof(float)) &&
+        require(p.type == UINT8 || p.type == UINT16 || (p.type == RGBX && from->channels == 3), "no such type") &&
+        require(steps[0].mode >= 0 && steps[0].mode <= 3, "no such filter") && is_aligned(&out, ITEM_BYTES[p.out_type]);
+    if (done) {
+        p.row_bytes = (p.type == RGBX ? 1 : from->channels) * from->height * from->width * ITEM_BYTES[p.type];
+        p.out_bytes = to->channels * to->height * to->width * ITEM_BYTES[p.out_type];
+        done = require(in.len == p.row_bytes && out.len == p.out_bytes, "a buffer has the wrong size");
+    }
+    if (done) {
+        const Kernels *chosen = kernels;
+        PyCapsule_SetContext(capsule, pool);
+        PyThreadState *thread = PyEval_SaveThread();
+        Status status = chosen->run(&p, 0, 0, 1, out.buf, pool_scratch(pool));
+        PyEval_RestoreThread(thread);
+        PyCapsule_SetContext(capsule, NULL);
+        done = succeeded(status);
+    }
+    PyBuffer_Release(&in), PyBuffer_Release(&fill), PyBuffer_Release(&out);
+    return done ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyMethodDef FUNCTIONS[] = {
     {"use", use, METH_VARARGS, NULL},
     {"read_png", read_png, METH_VARARGS, NULL},
@@ -299,6 +341,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"pool", new_pool, METH_VARARGS, NULL},
     {"submit", submit, METH_VARARGS, NULL},
     {"finish", finish, METH_VARARGS, NULL},
+    {"cut", cut, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -136,8 +136,10 @@ Job *pool_finish(Pool *pool, bool waits) {
 }
 
 static void free_scratch(Scratch *scratch) {
-    for (int area = 0; area < 3; area++) free(scratch->areas[area].data);
+    for (int area = 0; area < 5; area++) free(scratch->areas[area].data);
 }
+
+Scratch *pool_scratch(Pool *pool) { return &pool->scratch; }
 
 Job *pool_free(Pool *pool) {
     adopt(pool);

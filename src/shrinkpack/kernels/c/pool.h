@@ -25,5 +25,7 @@ void pool_submit(Pool *pool, Job *job);
 /* Finishes the oldest job, and hands it back. NULL if there is none or, unless it `waits`, if there is nothing
  * left to do but wait for a helper. */
 Job *pool_finish(Pool *pool, bool waits);
+/* The calling thread's own. */
+Scratch *pool_scratch(Pool *pool);
 /* Stops the threads. Returns the list of the jobs that were not handed back. */
 Job *pool_free(Pool *pool);

@@ -3,6 +3,7 @@
 
 #include "colour.h"
 #include "geometry.h"
+#include "levels.h"
 #include "resize.h"
 
 /* Shuffled rows come from anywhere in memory, so the start of each is asked for some samples ahead. Along a large row
@@ -28,8 +29,8 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
         return resize(s, height, width, step->mode, step->flags, gain);
     }
     case WARP:
-        if (step->mode == BILINEAR) return warp(s, arguments, true, gain, step->offset);
-        return warp(s, arguments, false, gain, step->offset);
+        if (step->mode == BILINEAR) return warp(s, arguments, true, !(step->flags & UNFADED), gain, step->offset);
+        return warp(s, arguments, false, true, gain, step->offset);
     case LINEAR: return rescale(s, AFFINE, step->gain, step->offset);
     case TONE: return change_tone(s, arguments[0] * gain, arguments[1], step->flags);
     case SATURATE:
@@ -40,6 +41,13 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
         TRY(make_own(s));
         return turn_hue(s, arguments[0]), DONE;
     case GRAY: return make_gray(s, step->shape.channels);
+    case SOLARIZE: return solarize(s, arguments[0]);
+    case POSTERIZE: return posterize(s, arguments);
+    case AUTOCONTRAST: return autocontrast(s);
+    case EQUALIZE: return equalize(s);
+    case SHARPEN: return sharpen(s, arguments[0]);
+    case KEEP:
+    case MIX: return mix(s, arguments[0], step->code == KEEP, step->flags & LAST);
     default: return erase(s, arguments, step->flags, step->gain, step->offset);
     }
 }
@@ -131,8 +139,13 @@ static const char *locate(const Program *p, Index first, Index i) {
 
 static Status run(const Program *p, Index first, Index from, Index to, char *out, Scratch *scratch) {
     Shape in = p->shape;
-    const Sample stored = {NULL,     p->type,           in.channels, in.height, in.width, in.height * in.width,
-                           in.width, .scratch = scratch};
+    const Sample stored = {.type = p->type,
+                           .channels = in.channels,
+                           .height = in.height,
+                           .width = in.width,
+                           .plane = p->type == RGBX ? 0 : in.height * in.width,
+                           .row = in.width,
+                           .scratch = scratch};
     for (Index i = from; i < MIN(from + AHEAD, to); i++) prefetch(p, locate(p, first, i), 0);
     for (Index i = from; i < to; i++) {
         const char *row = locate(p, first, i), *ahead = i + AHEAD < to ? locate(p, first, i + AHEAD) : NULL;

@@ -156,6 +156,7 @@ static void nearest_places(int32_t *places, Index side, Index count, int filter)
 }
 
 static Status resize(Sample *sample, Index height, Index width, int filter, int flags, float gain) {
+    if (height == sample->height && width == sample->width && gain == 1 && !(flags & CLAMP)) return DONE;
     if (filter == BILINEAR || filter == BICUBIC) return resize_smoothly(sample, height, width, filter, flags, gain);
     int32_t *places = reserve_places(sample, height, width);
     if (!places) return NO_MEMORY;

@@ -21,12 +21,14 @@ typedef struct {
     bool backwards;   /* whether the columns run from right to left */
     float *own;       /* the planes that it shows, if they are whole and in scratch memory, and so may be changed */
     Tone tone;        /* for the type TONED: floats whose tone changes when they are next read, which saves a pass */
+    int shift;        /* for the type RGBX, while it is read: the bits below the channel */
 
+    Shape kept; /* of the copy that KEEP has made */
     Scratch *scratch;
     int spare; /* the area that `data` is not in */
 } Sample;
 
-enum { WORK_AREA = 2 };
+enum { WORK_AREA = 2, KEPT_AREA, SUM_AREA };
 
 INLINE float of_channel(PerChannel values, Index channel) { return values.values[values.count > 1 ? channel : 0]; }
 
@@ -87,7 +89,7 @@ typedef struct {
 
 static const Reading AS_THEY_ARE = {COPY, 1, 0, NULL};
 
-INLINE Floats load_as(int type, Tone tone, const char *p) {
+INLINE Floats load_as(int type, Tone tone, int shift, const char *p) {
     Ints ids;
     switch (type) {
     case UINT8: return to_floats(load_uint8(p));
@@ -97,6 +99,7 @@ INLINE Floats load_as(int type, Tone tone, const char *p) {
     case ID64:
         for (int i = 0; i < LANES; i++) ids[i] = READ(int32_t, p + 8 * i);
         return (Floats)ids;
+    case RGBX: return to_floats(READ(Ints, p) >> shift & 255);
     case TONED: return clamp(multiply_add(READ(Floats, p), all(tone.gain), all(tone.offset)), tone.low, tone.high);
     default: return READ(Floats, p);
     }
@@ -104,7 +107,7 @@ INLINE Floats load_as(int type, Tone tone, const char *p) {
 
 /* `s` and `how` come by value, so that what the caller has fixed in them is known when this is compiled. */
 INLINE Floats read_vector(Sample s, Reading how, const char *row, Index x) {
-    Floats v = load_as(s.type, s.tone, row + (s.backwards ? 1 - LANES - x : x) * ITEM_BYTES[s.type]);
+    Floats v = load_as(s.type, s.tone, s.shift, row + (s.backwards ? 1 - LANES - x : x) * ITEM_BYTES[s.type]);
     if (s.backwards) v = reversed(v);
     if (how.kind == AFFINE) return multiply_add(v, all(how.gain), all(how.offset));
     return how.kind == DIVIDE ? v / how.gain : v;
@@ -139,7 +142,7 @@ INLINE void read_rows(Sample s, Reading how, float *out, Index out_row) {
 /* Reads one channel of the view as floats. A loop is compiled for each type, direction and scaling. */
 static void read_plane(const Sample *sample, Index channel, Reading how, float *out, Index out_row) {
     Sample s = *sample;
-    s.data = address(sample, channel, 0, 0);
+    s.data = address(sample, channel, 0, 0), s.shift = 8 * (channel & 3);
     if (!s.backwards && s.row == s.width && out_row == s.width) s.width *= s.height, s.height = 1;
 #define READ_ROWS(TYPE, KIND)                                                                                          \
     case TYPE * 3 + KIND:                                                                                              \
@@ -155,6 +158,7 @@ static void read_plane(const Sample *sample, Index channel, Reading how, float *
         READ_NUMBERS(UINT16)
         READ_NUMBERS(FLOAT32)
         READ_NUMBERS(TONED)
+        READ_NUMBERS(RGBX)
         READ_ROWS(ID8, COPY)
         READ_ROWS(ID16, COPY)
         READ_ROWS(ID32, COPY)

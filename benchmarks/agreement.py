@@ -1,0 +1,52 @@
+"""Whether a pretrained model sees the same in an encoded pack as in the original photos.
+
+The reference is the model's own evaluation transform on the originals, opened by Pillow. The pack is read by a Loader
+into which that transform is pasted. The weights are timm's, and are downloaded on first use.
+"""
+
+from collections.abc import Sequence
+
+import timm
+import torch
+from PIL import Image, ImageOps
+
+import shrinkpack
+from benchmarks.harness.folders import scratch_folder
+from benchmarks.harness.options import absolute, parser_for
+from benchmarks.harness.report import Report, Row, Table
+
+PACKS = {
+    "The original files, in a pack": {"encode": "jpeg"},
+    "Short side 256, PNG": {"size": 256, "fit": "short", "encode": "png", "filter": "bicubic"},
+    "Short side 256, JPEG of quality 90": {"size": 256, "fit": "short", "encode": "jpeg"},
+    "The same with --filter bicubic": {"size": 256, "fit": "short", "encode": "jpeg", "filter": "bicubic"},
+    "Dense, stretched to 256x256": {"size": 256},
+}
+
+
+@torch.no_grad()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("folder", type=absolute, help="of photos")
+    parser.add_argument("--model", default="resnet18.tv_in1k", help="timm's name for it (resnet18.tv_in1k)")
+    args = parser.parse_args(argv)
+    model = timm.create_model(args.model, pretrained=True).eval()
+    transform, rows, reference = timm.data.create_transform(**timm.data.resolve_model_data_config(model)), [], {}
+    for title, options in PACKS.items():
+        with scratch_folder(args.work) as pack:
+            splits = shrinkpack.pack(args.folder, pack, target="none", channels=3, quiet=True, **options).splits
+            loaders = [shrinkpack.Loader(pack, split, 25, augment=transform, device="cpu") for split in splits]
+            ours = torch.cat([model(images) for loader in loaders for (images,) in loader])
+            ids = [id for loader in loaders for id in loader.dataset.ids]
+        for id in set(ids) - reference.keys():
+            reference[id] = model(transform(ImageOps.exif_transpose(Image.open(args.folder / id)).convert("RGB"))[None])
+        theirs = torch.cat([reference[id] for id in ids])
+        cosines = torch.cosine_similarity(*(logits - logits.mean(1, keepdim=True) for logits in (ours, theirs)))
+        same = int((ours.argmax(1) == theirs.argmax(1)).sum())
+        note = f"correlation of the logits {cosines.mean():.4f}, and {cosines.min():.4f} at worst"
+        rows.append(Row(title, same, f"of {len(ids)}", note=note))
+    Report(args.work).publish(Table("agreement", f"Photos for which {args.model} gives the same class", rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,194 @@
+"""Bringing samples of different sizes to one, by the transforms at the start of a pipeline.
+
+The usual ones crop and resize. They become cuts, which are plain data: for each sample, a box, the size that it is
+resized to, and a window of that, which may reach outside. Any others are applied by torch, to one sample at a time.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Generator
+
+from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec
+from shrinkpack.augment.compose import Compose
+from shrinkpack.augment.draws import seeds, up_to
+from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop, sides
+from shrinkpack.augment.ops.normalize import ToTensor
+from shrinkpack.augment.ops.resize import RandomResizedCrop, Resize, resize
+from shrinkpack.augment.pixels import as_stored, planes
+from shrinkpack.augment.transform import Transform
+from shrinkpack.errors import UsageError, some
+from shrinkpack.fields import Field, Size
+
+Table = NDArray[np.int64]
+
+# The columns of a cut's table. The box and the window are each a top, a left, a height and a width.
+BOX, RESIZED, WINDOW, CORNER, FINAL = slice(0, 4), slice(4, 6), slice(6, 10), slice(6, 8), slice(8, 10)
+
+
+class Cut(NamedTuple):
+    table: Table  # a row for each sample
+    fields: Mapping[str, FieldSpec]
+    mode: str = "bilinear"
+    antialias: bool = True
+
+
+class Cutter:
+    """Takes the transforms up to the first that gives all the `sizes` one size. `rest` is what remains to be done.
+
+    `fields` are the samples as it leaves them, which are still in their stored dtypes.
+    """
+
+    def __init__(self, compose: Compose, fields: Mapping[str, Field], sizes: Sequence[Size], ignore_index: int) -> None:
+        self._ignore_index = ignore_index
+        self._stored = {n: _widened(f, ignore_index) for n, f in fields.items() if not f.is_label}
+        count = _leading(compose.transforms, set(sizes))
+        leading, rest = compose.transforms[:count], compose.transforms[count:]
+        self._leading, self._is_cut = Compose(leading), _can_cut(leading)
+        if refused := [
+            type(t).__name__ for t in self._leading.walk() if t.mixes or (t.normalizes and t is not self._leading)
+        ]:
+            raise UsageError(f"{refused[0]} needs samples of one size. Put it after {leading[-1]!r}.")
+        for size in (min(sizes, key=np.prod), max(sizes, key=np.prod)):
+            self._leading.most_pixels(size, max(field.planes for field in self._stored.values()))
+        self._before = self._scene(sizes[0])
+        after = self._leading.after(self._before)
+        self.fields = {name: after.fields.get(name, field) for name, field in fields.items()}
+        # Flips wait until the samples are alike, since every box is as likely as its mirror image.
+        waiting = [t for t in leading if t.keeps_pixels] if self._is_cut else [ToTensor()] * after.scaled
+        self.rest = Compose([*waiting, *rest])
+
+    def _scene(self, size: Size) -> BatchSpec:
+        fields = {name: field.resized(size) for name, field in self._stored.items()}
+        return BatchSpec(fields, 1, torch.device("cpu"), ignore_index=self._ignore_index)
+
+    def draw(self, sizes: Table, generator: Generator) -> list[Cut] | Table:
+        """For samples of these N x 2 sizes: their cuts, or else a seed for each."""
+        if not self._is_cut:
+            return np.array(seeds(len(sizes), generator))
+        cuts: list[Cut] = []
+        scene, has_window = self._before, True
+        for transform in self._leading.transforms:
+            if not transform.keeps_pixels:
+                sizes = cuts[-1].table[:, FINAL] if cuts else sizes
+                specs = {name: FieldSpec.of(scene, name, getattr(transform, "fill", 0)) for name in scene.fields}
+                if transform.resizes:
+                    cuts.append(_resizing(transform, sizes, specs, generator))
+                else:
+                    cut = Cut(_whole(sizes), specs) if has_window else cuts.pop()._replace(fields=specs)
+                    cut.table[:, WINDOW] = _window(transform, sizes, generator)
+                    cuts.append(cut)
+                has_window = not transform.resizes
+            scene = transform.after(scene)
+        return cuts or [Cut(_whole(sizes), {name: FieldSpec.of(scene, name, 0) for name in scene.fields})]
+
+    def by_torch(self, sample: Mapping[str, NDArray[Any]], seed: int) -> dict[str, NDArray[Any]]:
+        """One sample through transforms that are no cuts."""
+        block = {
+            name: torch.from_numpy(np.array(x[None], self._stored[name].dtype, order="C")) for name, x in sample.items()
+        }
+        scene = self._scene(next(iter(sample.values())).shape[-2:])
+        plan = self._leading.plan(
+            scene.fields,
+            1,
+            batch_size=1,
+            generator=Generator().manual_seed(seed),
+            device=scene.device,
+            ignore_index=self._ignore_index,
+        )
+        return {
+            n: as_stored(x, block[n].dtype, scene.white(n))[0].numpy() for n, x in plan.apply(dict(block), 0).items()
+        }
+
+
+def apply_cut(pixels: NDArray[Any], row: Sequence[int], cut: Cut, field: FieldSpec, out: NDArray[Any]) -> None:
+    """The reference for the kernel's `cut`."""
+    top, left, height, width = row[BOX]
+    pixels, (rows, columns) = pixels[..., top : top + height, left : left + width], row[RESIZED]
+    if (rows, columns) != (height, width):
+        x = torch.from_numpy(np.array(pixels[None], np.uint8 if pixels.dtype == np.uint8 else np.int32))
+        x = resize(planes(x), (rows, columns), cut.mode, cut.antialias, field)
+        pixels = (
+            as_stored(x, getattr(torch, out.dtype.name), field.white).numpy().reshape(*pixels.shape[:-2], rows, columns)
+        )
+    top, left, height, width = row[WINDOW]
+    inside = pixels[..., max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)]
+    if inside.shape != out.shape:
+        fill = field.values(getattr(torch, out.dtype.name))
+        out[...] = np.reshape(fill, (-1, 1, 1)) if len(fill) > 1 else fill[0]
+    y, x0 = max(-top, 0), max(-left, 0)
+    out[..., y : y + inside.shape[-2], x0 : x0 + inside.shape[-1]] = inside
+
+
+def _widened(field: Field, ignore_index: int) -> Field:
+    """A mask's type must hold the id that pads it."""
+    fits = not field.is_mask or 0 <= ignore_index <= np.iinfo(field.dtype).max
+    return Field(field.kind, field.dtype if fits else "int32", field.shape)
+
+
+def _leading(transforms: Sequence[Transform], sizes: set[Size]) -> int:
+    """How many it takes to leave one size. Where there is one already, a first resize is still quicker as a cut."""
+    if len(sizes) == 1:
+        return int(bool(transforms) and transforms[0].resizes and _can_cut(transforms[:1]))
+    for count, transform in enumerate(transforms, 1):
+        following = set(map(transform.output_size, sizes))
+        if None in following:
+            break
+        if len(sizes := {size for size in following if size}) == 1:
+            return count
+    shown = some((f"{height}x{width}" for height, width in sorted(sizes)), 3)
+    raise UsageError(
+        f"The samples have different sizes ({shown}), so they cannot share a batch. Add RandomResizedCrop(224) to "
+        "augment for training, or Resize(256), CenterCrop(224) for evaluation, before any function of your own."
+    )
+
+
+def _can_cut(transforms: Sequence[Transform]) -> bool:
+    is_mirrored = False
+    for transform in transforms:
+        kind, is_even = type(transform), True
+        if kind in (Pad, RandomCrop):
+            left, top, right, bottom = sides(transform.padding)  # type: ignore[attr-defined]
+            is_even = (left, top) == (right, bottom)
+        elif kind in (Resize, RandomResizedCrop, CenterCrop):
+            is_even = getattr(transform, "interpolation", "nearest") != "nearest"
+        elif not (transform.keeps_pixels and kind.__module__.startswith("shrinkpack.")):
+            return False
+        if (is_mirrored and not is_even) or getattr(transform, "padding_mode", "constant") != "constant":
+            return False
+        is_mirrored |= transform.mirrors
+    return True
+
+
+def _whole(sizes: Table) -> Table:
+    return np.concatenate([0 * sizes, sizes, sizes, 0 * sizes, sizes], 1, dtype=np.int64)
+
+
+def _for_each(sizes: Table, function: Callable[[Size], Sequence[int]]) -> Table:
+    distinct, which = np.unique(sizes[:, 0].astype(np.int64) << 32 | sizes[:, 1], return_inverse=True)
+    return np.array([function(divmod(size, 1 << 32)) for size in distinct.tolist()])[which]
+
+
+def _resizing(transform: Any, sizes: Table, fields: Mapping[str, FieldSpec], generator: Generator) -> Cut:
+    table = _whole(sizes)
+    if isinstance(transform, RandomResizedCrop):
+        heights, widths = torch.from_numpy(table[:, RESIZED].copy()).unbind(1)
+        table[:, BOX] = transform.boxes(len(sizes), (heights, widths), generator).numpy()
+    table[:, RESIZED] = table[:, FINAL] = _for_each(sizes, transform.output_size)
+    return Cut(table, fields, transform.interpolation, transform.antialias)
+
+
+def _window(transform: Any, sizes: Table, generator: Generator) -> Table:
+    final = _for_each(sizes, transform.output_size)
+    if isinstance(transform, RandomCrop):
+        layouts = _for_each(sizes, lambda size: np.concatenate(transform.layout(size)).tolist())
+        drawn = [up_to(len(sizes), torch.from_numpy(layouts[:, axis].copy()), generator).numpy() for axis in (4, 5)]
+        corners = np.stack(drawn, 1) - layouts[:, 1::-1]
+    elif isinstance(transform, Pad):
+        corners = 0 * sizes - sides(transform.padding)[1::-1]
+    else:
+        corners = np.where(sizes >= final, np.rint((sizes - final) / 2), -((final - sizes) // 2))
+    return np.concatenate([corners.astype(np.int64), final], 1)

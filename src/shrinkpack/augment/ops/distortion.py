@@ -1,0 +1,96 @@
+"""Perspective and elastic distortion."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
+from shrinkpack.augment.draws import chance, up_to
+from shrinkpack.augment.ops.affine import resample, source_places
+from shrinkpack.augment.ops.blur import blur
+from shrinkpack.augment.ops.noise import draw_keys, evenly
+from shrinkpack.augment.transform import Geometric
+
+_SMOOTH = ("nearest", "bilinear")
+
+
+class RandomPerspective(Geometric):
+    """With probability p, moves each corner of a sample inwards by up to `distortion_scale` of half a side."""
+
+    def __init__(
+        self,
+        distortion_scale: float = 0.5,
+        p: float = 0.5,
+        interpolation: object = "bilinear",
+        fill: float | Sequence[float] = 0,
+    ) -> None:
+        check = Check(self)
+        self.distortion_scale = float(check.number("distortion_scale", distortion_scale, 0, 1))
+        self.p = float(check.number("p", p, 0, 1))
+        self.interpolation = check.interpolation(interpolation, _SMOOTH)
+        self.fill = check.colour("fill", fill)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        height, width = scene.size
+        sides = torch.tensor([width, height], dtype=torch.float64, device="cpu")
+        unit = sides.new_tensor([[0, 0], [1, 0], [1, 1], [0, 1]])  # clockwise from the top left, with x first
+        steps = [up_to(4 * count, int(self.distortion_scale * (side // 2)), generator) for side in (width, height)]
+        inwards = torch.stack(steps, 1).view(count, 4, 2) * chance(count, self.p, generator)[:, None, None]
+        corners = unit * (sides - 1) + inwards * (1 - 2 * unit)
+        return {"corners": corners.float(), "matrix": _homography(corners, unit * (sides - 1), sides)}
+
+    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+        columns, rows, depth = (source_places(params["matrix"][:, axis], *x.shape[-2:]) for axis in range(3))
+        rows, columns = (places.div_(depth).nan_to_num_(1e6, 1e6, -1e6) for places in (rows, columns))
+        return resample(x, rows, columns, self.interpolation, canvas)
+
+
+def _homography(corners: Tensor, sources: Tensor, sides: Tensor) -> Tensor:
+    """N x 3 x 3: from each output pixel to its source, both from the middle, given where four points come from."""
+    (x, y), (u, v) = (corners - sides / 2).unbind(2), (sources - sides / 2).expand_as(corners).unbind(2)
+    one, zero = torch.ones_like(x), torch.zeros_like(x)
+    lines = [x, y, one, zero, zero, zero, -u * x, -u * y], [zero, zero, zero, x, y, one, -v * x, -v * y]
+    equations = torch.cat([torch.stack(line, 2) for line in lines], 1)
+    solution, failed = torch.linalg.solve_ex(equations, torch.cat([u, v], 1))
+    matrix = torch.cat([solution, one[:, :1]], 1).view(-1, 3, 3)
+    # Corners that fall on one line give no picture, and leave the sample as it is.
+    return matrix.where(failed[:, None, None] == 0, torch.eye(3, dtype=matrix.dtype, device="cpu")).float()
+
+
+class ElasticTransform(Geometric):
+    """Moves each pixel by noise that is blurred by `sigma` and scaled by `alpha`. Each is one number, or (x, y)."""
+
+    def __init__(
+        self,
+        alpha: float | Sequence[float] = 50.0,
+        sigma: float | Sequence[float] = 5.0,
+        interpolation: object = "bilinear",
+        fill: float | Sequence[float] = 0,
+    ) -> None:
+        check = Check(self)
+        alphas, sigmas = check.numbers("alpha", alpha, (1, 2)), check.numbers("sigma", sigma, (1, 2), 0, 1000)
+        self.alpha, self.sigma = (float(alphas[0]), float(alphas[-1])), (float(sigmas[0]), float(sigmas[-1]))
+        self.interpolation = check.interpolation(interpolation, _SMOOTH)
+        self.fill = check.colour("fill", fill)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        return {"key": draw_keys(count, generator)}
+
+    def shifts(self, keys: Tensor, height: int, width: int) -> list[Tensor]:
+        """N x H x W, in pixels: across, and then down."""
+        sigma_x, sigma_y = (torch.full(keys.shape, max(sigma, 1e-6), device=keys.device) for sigma in self.sigma)
+        shifts = []
+        for noise, alpha, sigma in zip(
+            evenly(keys, (2, height, width)).split(1, 1), self.alpha, self.sigma, strict=True
+        ):
+            radius = int(8 * sigma + 1) // 2
+            shifts.append(blur(noise, (sigma_x, sigma_y), (radius, radius))[:, 0].mul_(alpha / 2))
+        return shifts
+
+    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+        height, width = x.shape[-2:]
+        across, down = self.shifts(params["key"], height, width)
+        ys, xs = (torch.arange(side, device=x.device, dtype=torch.float32) - (side - 1) / 2 for side in (height, width))
+        return resample(x, down.add_(ys[:, None]), across.add_(xs), self.interpolation, canvas)

@@ -1,0 +1,246 @@
+"""RandAugment, TrivialAugmentWide, AutoAugment and AugMix, with the operations and magnitudes that torchvision has."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, Block, Params
+from shrinkpack.augment.draws import chance, dirichlet, uniform, up_to
+from shrinkpack.augment.ops.affine import inverse_matrices
+from shrinkpack.augment.ops.levels import posterize_amounts, solarize_threshold
+from shrinkpack.augment.ops.steps import INVERT, Action, Steps, Stepwise, white_of
+from shrinkpack.errors import some
+from shrinkpack.fields import Size
+
+Fill = float | Sequence[float] | None
+
+# In this order, each policy draws from a run of them.
+OPERATIONS = {
+    "Identity": Action.NOTHING,
+    **dict.fromkeys(("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate"), Action.WARP),
+    "Posterize": Action.POSTERIZE,
+    "Solarize": Action.SOLARIZE,
+    "AutoContrast": Action.AUTOCONTRAST,
+    "Equalize": Action.EQUALIZE,
+    "Brightness": Action.BRIGHTEN,
+    "Color": Action.SATURATE,
+    "Contrast": Action.CONTRAST,
+    "Sharpness": Action.SHARPEN,
+    "Invert": Action.SOLARIZE,
+}
+_NUMBERS = {name: number for number, name in enumerate(OPERATIONS)}
+
+# The policies that Cubuk et al. found ("AutoAugment", CVPR 2019): 25 pairs, each of OPERATION:CHANCE[:MAGNITUDE].
+_LEARNT = {
+    "imagenet": """
+        Posterize:0.4:8 Rotate:0.6:9, Solarize:0.6:5 AutoContrast:0.6, Equalize:0.8 Equalize:0.6,
+        Posterize:0.6:7 Posterize:0.6:6, Equalize:0.4 Solarize:0.2:4, Equalize:0.4 Rotate:0.8:8,
+        Solarize:0.6:3 Equalize:0.6, Posterize:0.8:5 Equalize:1, Rotate:0.2:3 Solarize:0.6:8,
+        Equalize:0.6 Posterize:0.4:6, Rotate:0.8:8 Color:0.4:0, Rotate:0.4:9 Equalize:0.6,
+        Equalize:0 Equalize:0.8, Invert:0.6 Equalize:1, Color:0.6:4 Contrast:1:8, Rotate:0.8:8 Color:1:2,
+        Color:0.8:8 Solarize:0.8:7, Sharpness:0.4:7 Invert:0.6, ShearX:0.6:5 Equalize:1,
+        Color:0.4:0 Equalize:0.6, Equalize:0.4 Solarize:0.2:4, Solarize:0.6:5 AutoContrast:0.6,
+        Invert:0.6 Equalize:1, Color:0.6:4 Contrast:1:8, Equalize:0.8 Equalize:0.6
+    """,
+    "cifar10": """
+        Invert:0.1 Contrast:0.2:6, Rotate:0.7:2 TranslateX:0.3:9, Sharpness:0.8:1 Sharpness:0.9:3,
+        ShearY:0.5:8 TranslateY:0.7:9, AutoContrast:0.5 Equalize:0.9, ShearY:0.2:7 Posterize:0.3:7,
+        Color:0.4:3 Brightness:0.6:7, Sharpness:0.3:9 Brightness:0.7:9, Equalize:0.6 Equalize:0.5,
+        Contrast:0.6:7 Sharpness:0.6:5, Color:0.7:7 TranslateX:0.5:8, Equalize:0.3 AutoContrast:0.4,
+        TranslateY:0.4:3 Sharpness:0.2:6, Brightness:0.9:6 Color:0.2:8, Solarize:0.5:2 Invert:0,
+        Equalize:0.2 AutoContrast:0.6, Equalize:0.2 Equalize:0.6, Color:0.9:9 Equalize:0.6,
+        AutoContrast:0.8 Solarize:0.2:8, Brightness:0.1:3 Color:0.7:0, Solarize:0.4:5 AutoContrast:0.9,
+        TranslateY:0.9:9 TranslateY:0.7:9, AutoContrast:0.9 Solarize:0.8:3, Equalize:0.8 Invert:0.1,
+        TranslateY:0.7:9 AutoContrast:0.9
+    """,
+    "svhn": """
+        ShearX:0.9:4 Invert:0.2, ShearY:0.9:8 Invert:0.7, Equalize:0.6 Solarize:0.6:6, Invert:0.9 Equalize:0.6,
+        Equalize:0.6 Rotate:0.9:3, ShearX:0.9:4 AutoContrast:0.8, ShearY:0.9:8 Invert:0.4,
+        ShearY:0.9:5 Solarize:0.2:6, Invert:0.9 AutoContrast:0.8, Equalize:0.6 Rotate:0.9:3,
+        ShearX:0.9:4 Solarize:0.3:3, ShearY:0.8:8 Invert:0.7, Equalize:0.9 TranslateY:0.6:6,
+        Invert:0.9 Equalize:0.6, Contrast:0.3:3 Rotate:0.8:4, Invert:0.8 TranslateY:0:2,
+        ShearY:0.7:6 Solarize:0.4:8, Invert:0.6 Rotate:0.8:4, ShearY:0.3:7 TranslateX:0.9:3,
+        ShearX:0.1:6 Invert:0.6, Solarize:0.7:2 TranslateY:0.6:7, ShearY:0.8:4 Invert:0.8,
+        ShearX:0.7:9 TranslateY:0.8:3, ShearY:0.8:5 AutoContrast:0.7, ShearX:0.7:2 Invert:0.1
+    """,
+}
+
+
+class Strongest(NamedTuple):
+    """What the last bin of magnitudes stands for."""
+
+    shift: tuple[float, float]  # in pixels, across and down
+    shear: float = 0.3
+    angle: float = 30
+    factor: float = 0.9  # either side of 1
+    bits: tuple[int, int] = (8, 4)  # that posterizing keeps: in the first bin, and in the last
+
+
+class Policy(Stepwise):
+    moves = True
+
+    def __init__(self, interpolation: object, fill: Fill) -> None:
+        check = Check(self)
+        self.interpolation = check.interpolation(interpolation, ("nearest", "bilinear"))
+        self.fill = None if fill is None else check.colour("fill", fill)
+
+    def strongest(self, size: Size) -> Strongest:
+        return Strongest((150 / 331 * size[1], 150 / 331 * size[0]))
+
+    def steps_for(self, operation: Tensor, level: Tensor, bins: int, scene: BatchSpec, generator: Generator) -> Params:
+        """Given each step's number in OPERATIONS and its bin. Half of the signed magnitudes are made negative."""
+        shape, operation, most = operation.shape, operation.reshape(-1), self.strongest(scene.size)
+
+        def rising(first: float, last: float) -> Tensor:
+            return torch.linspace(first, last, bins, dtype=torch.float32, device="cpu")
+
+        bins_a_bit = max(bins - 1, 1) / (most.bits[0] - most.bits[1])
+        bits = (most.bits[0] - torch.arange(bins, dtype=torch.float32, device="cpu") / bins_a_bit).round()
+        scales = {"ShearX": most.shear, "ShearY": most.shear, "TranslateX": most.shift[0], "TranslateY": most.shift[1]}
+        scales |= {"Rotate": most.angle, **dict.fromkeys(("Brightness", "Color", "Contrast", "Sharpness"), most.factor)}
+        unsigned = {"Posterize": bits, "Solarize": rising(1, 0)}
+        table = torch.stack([unsigned.get(name, rising(0, scales.get(name, 0))) for name in OPERATIONS])
+        is_signed = torch.tensor([name in scales for name in OPERATIONS], device="cpu")[operation]
+        magnitude = table[operation, level.reshape(-1)] * (1 - 2 * chance(len(operation), 0.5, generator) * is_signed)
+        action = torch.tensor(list(OPERATIONS.values()), device="cpu")[operation]
+        drawn = {"operation": operation, "magnitude": magnitude, "action": action}
+        amounts = _amounts(operation, action, magnitude, scene).view(*shape, 6)
+        return {name: values.view(shape) for name, values in drawn.items()} | {"amounts": amounts}
+
+
+def _amounts(operation: Tensor, action: Tensor, magnitude: Tensor, scene: BatchSpec) -> Tensor:
+    amounts, white = magnitude.new_zeros(len(operation), 6), white_of(scene)
+    amounts[:, 0] = torch.where(operation == _NUMBERS["Invert"], INVERT, 1 + magnitude)
+    rows = (operation == _NUMBERS["Solarize"]).nonzero()[:, 0]
+    amounts[rows, 0] = solarize_threshold(magnitude[rows], white)
+    rows = (action == Action.POSTERIZE).nonzero()[:, 0]
+    amounts[rows, :4] = posterize_amounts(magnitude[rows], white)
+    rows = (action == Action.WARP).nonzero()[:, 0]
+    operation, magnitude = operation[rows], magnitude[rows].double()
+
+    def of(*names: str) -> Tensor:
+        return torch.stack([magnitude * (operation == _NUMBERS[name]) for name in names], 1)
+
+    shear = of("ShearX", "ShearY")
+    corner = shear.new_tensor(scene.size[::-1]) * -0.5 * shear.any(1, keepdim=True)  # a shear holds that in place
+    shift, angle = of("TranslateX", "TranslateY").trunc(), -of("Rotate")[:, 0]
+    amounts[rows] = inverse_matrices(corner, angle, shift, torch.ones_like(angle), shear.atan().rad2deg()).view(-1, 6)
+    return amounts
+
+
+def _among(first: str, last: str, shape: tuple[int, int], generator: Generator) -> Tensor:
+    return up_to(shape[0] * shape[1], _NUMBERS[last] - _NUMBERS[first], generator).view(shape) + _NUMBERS[first]
+
+
+class RandAugment(Policy):
+    """Gives each sample `num_ops` random operations, all of one magnitude."""
+
+    def __init__(
+        self,
+        num_ops: int = 2,
+        magnitude: int = 9,
+        num_magnitude_bins: int = 31,
+        interpolation: object = "nearest",
+        fill: Fill = None,
+    ) -> None:
+        check = Check(self)
+        self.num_ops = check.whole("num_ops", num_ops, 0, 100)
+        self.num_magnitude_bins = check.whole("num_magnitude_bins", num_magnitude_bins)
+        self.magnitude = check.whole("magnitude", magnitude, 0, self.num_magnitude_bins - 1)
+        super().__init__(interpolation, fill)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        operation = _among("Identity", "Sharpness", (count, self.num_ops), generator)
+        level = torch.full_like(operation, self.magnitude)
+        return self.steps_for(operation, level, self.num_magnitude_bins, scene, generator)
+
+
+class TrivialAugmentWide(Policy):
+    """Gives each sample one random operation, of a random magnitude."""
+
+    def __init__(self, num_magnitude_bins: int = 31, interpolation: object = "nearest", fill: Fill = None) -> None:
+        self.num_magnitude_bins = Check(self).whole("num_magnitude_bins", num_magnitude_bins)
+        super().__init__(interpolation, fill)
+
+    def strongest(self, size: Size) -> Strongest:
+        return Strongest((32, 32), 0.99, 135, 0.99, (8, 2))
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        operation, bins = _among("Identity", "Sharpness", (count, 1), generator), self.num_magnitude_bins
+        return self.steps_for(operation, up_to(count, bins - 1, generator), bins, scene, generator)
+
+
+class AutoAugment(Policy):
+    """Gives each sample one of the 25 pairs of operations that were learnt for "imagenet", "cifar10" or "svhn"."""
+
+    def __init__(self, policy: object = "imagenet", interpolation: object = "nearest", fill: Fill = None) -> None:
+        self.policy = Check(self).choice("policy", getattr(policy, "value", policy), tuple(_LEARNT))
+        super().__init__(interpolation, fill)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        steps = [f"{step}:0".split(":") for step in _LEARNT[self.policy].replace(",", " ").split()]
+        table = torch.tensor([[_NUMBERS[name], float(p), int(level)] for name, p, level, *_ in steps], device="cpu")
+        operation, p, level = table.view(-1, 2, 3)[up_to(count, len(steps) // 2 - 1, generator)].unbind(2)
+        is_taken = uniform(2 * count, (0, 1), generator).view(count, 2) < p
+        return self.steps_for(operation.long() * is_taken, level.long(), 10, scene, generator)
+
+
+class AugMix(Policy):
+    """Blends each sample with `mixture_width` versions of itself, each of which has had a chain of operations."""
+
+    def __init__(
+        self,
+        severity: int = 3,
+        mixture_width: int = 3,
+        chain_depth: int = -1,
+        alpha: float = 1.0,
+        all_ops: bool = True,
+        interpolation: object = "bilinear",
+        fill: Fill = None,
+    ) -> None:
+        check = Check(self)
+        self.severity = check.whole("severity", severity, 1, 10)
+        self.mixture_width = check.whole("mixture_width", mixture_width, 1, 30)
+        self.chain_depth = check.whole("chain_depth", chain_depth, -1, 30)
+        self.alpha = check.positive_interval("alpha", (alpha, alpha))[0]
+        self.all_ops = check.flag("all_ops", all_ops)
+        super().__init__(interpolation, fill)
+
+    @property
+    def depth(self) -> int:
+        """The most steps in a chain."""
+        return self.chain_depth if self.chain_depth > 0 else 3
+
+    def strongest(self, size: Size) -> Strongest:
+        return Strongest((size[1] / 3, size[0] / 3), bits=(4, 0))
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        if partners := [name for name in scene.aligned if name != scene.main]:
+            raise self.refusal(
+                f"it blends several geometries, which {some(partners)} cannot follow. Use RandAugment instead."
+            )
+        return super().after(scene)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        chains = count * self.mixture_width
+        operation = _among("ShearX", "Sharpness" if self.all_ops else "Equalize", (chains, self.depth), generator)
+        if self.chain_depth <= 0:
+            operation *= torch.arange(3, device="cpu") <= up_to(chains, 2, generator)[:, None]
+        level = up_to(operation.numel(), self.severity - 1, generator)
+        own, others = dirichlet(count, 2, self.alpha, generator).split(1, 1)
+        weights = torch.cat([own, dirichlet(count, self.mixture_width, self.alpha, generator) * others], 1)
+        return self.steps_for(operation.view(count, -1), level, 10, scene, generator) | {"weights": weights}
+
+    def run(self, block: Block, steps: Steps, start: int) -> Block:
+        ((name, x),) = block.items()
+        own, *weights = steps.params["weights"][start : start + len(x), :, None, None].split(1, 1)
+        total = x * own
+        for chain, weight in enumerate(weights):
+            version = {name: x.clone()}
+            for number in range(chain * self.depth, (chain + 1) * self.depth):
+                steps.take(number, version, start)
+            total.add_(version[name].mul_(weight))
+        return {name: total}

@@ -1,0 +1,152 @@
+"""Fields whose rows are JPEG or PNG files, each of its own size. A pack that has any is of format 2.
+
+A shard holds the bytes of all the files in one tensor, and where each starts in another.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shrinkpack.errors import DataError
+from shrinkpack.fields import Field, Size
+from shrinkpack.imaging.spec import MaskSpec, PixelSpec
+
+VARIES = (0, 0)  # the size of a field whose rows differ in theirs
+OFFSETS = "_offsets"
+
+_SIGNATURES = {"jpeg": b"\xff\xd8", "png": b"\x89P"}
+_USUAL_SHARE = {"jpeg": 0.125, "png": 0.5}  # of the pixels' bytes
+
+
+class EncodedField(Field):
+    """The dtype and shape are those of a row once it is decoded."""
+
+    _encoding: str
+    _nbytes: int
+
+    @classmethod
+    def like(cls, field: Field, encoding: str, usual: Size = (256, 256)) -> "EncodedField":
+        """`usual` is the size of a typical row."""
+        made = cls(*field)
+        made._encoding = encoding
+        made._nbytes = int(made.resized(usual).nbytes * _USUAL_SHARE[encoding]) + 512
+        return made
+
+    @property
+    def encoding(self) -> str:
+        return self._encoding
+
+    @property
+    def is_sound(self) -> bool:
+        has_size = self.has_size and (self.size == VARIES or min(self.size) > 0)
+        return (
+            has_size and self.planes in (1, 3) and self.resized((1, 1)).is_sound and self.dtype in ("uint8", "uint16")
+        )
+
+    @property
+    def nbytes(self) -> int:
+        """Of a typical row, roughly."""
+        return self._nbytes
+
+    def resized(self, size: Size) -> Field:
+        return Field(self.kind, self.dtype, (*self.shape[:-2], *size))
+
+    def view(self, tensors: Iterator[NDArray[Any]], count: int) -> Any:
+        return EncodedRows(self, next(tensors), next(tensors).view("<i8"))
+
+    def take(self, name: str, tensors: dict[str, NDArray[Any]], count: int) -> Any:
+        data = tensors.pop(name)
+        offsets = Field(self.kind, "int64", ()).take(name + OFFSETS, tensors, count + 1)
+        found = data.dtype.name, data.ndim, offsets[0], offsets[-1]
+        if found != ("uint8", 1, 0, data.size) or np.diff(offsets).min() < 2:
+            raise ValueError(f"'{name}{OFFSETS}' does not divide the bytes of '{name}' into {count:,} files")
+        return EncodedRows(self, data, offsets)
+
+    def extent(self, rows: Any, start: int, stop: int) -> tuple[int, int]:
+        return rows.data.ctypes.data + int(rows.offsets[start]), int(rows.offsets[stop] - rows.offsets[start])
+
+    def sample(self, rows: Any, row: int) -> Any:
+        return rows[row].astype("int64" if self.is_mask else self.dtype, order="C")
+
+    def decode(self, file: Any) -> NDArray[Any]:
+        """The pixels of one row, in any layout. Raises DataError if it is damaged."""
+        channels = self.planes
+        if self._encoding == "jpeg" and (decode_strictly := jpeg_decoder()):
+            with suppress(ValueError):  # libjpeg had something to say about it, and the way below judges what
+                return decode_strictly(file, "RGB" if channels == 3 else "GRAY").transpose(2, 0, 1)
+        decoding = import_module("shrinkpack.imaging.decode")  # which brings Pillow
+        if self.is_mask:
+            return decoding.decode_mask(bytes(file), PixelSpec(), MaskSpec()).pixels.astype(self.dtype, copy=False)
+        spec = PixelSpec(channels="3" if channels == 3 else "1", dtype=self.dtype)
+        return decoding.decode(bytes(file), spec).pixels
+
+
+@cache
+def jpeg_decoder() -> Callable[..., NDArray[np.uint8]] | None:
+    """simplejpeg's, which releases the GIL and gives Pillow's pixels, where it is installed."""
+    with suppress(ImportError):
+        return import_module("simplejpeg").decode_jpeg
+    return None
+
+
+class DamagedRowError(DataError):
+    """The text is the cause. Whoever knows the row's id adds that."""
+
+
+class EncodedRows:
+    """One field of a shard. Indexing decodes a row."""
+
+    def __init__(self, field: EncodedField, data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> None:
+        self.field, self.data, self.offsets = field, data, offsets
+
+    @classmethod
+    def of(cls, field: EncodedField, files: Sequence[Any]) -> "EncodedRows":
+        offsets = np.cumsum([0, *map(len, files)], dtype=np.int64)
+        return cls(field, np.frombuffer(b"".join(files), np.uint8), offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> NDArray[Any]:
+        try:
+            return self.field.decode(self.file(row))
+        except DataError as error:
+            raise DamagedRowError(str(error)) from None
+
+    def file(self, row: int) -> memoryview:
+        return self.data.data[self.offsets[row] : self.offsets[row + 1]]
+
+    def copy(self) -> "EncodedRows":
+        return EncodedRows(self.field, self.data.copy(), self.offsets.copy())
+
+    def tensors(self, name: str) -> dict[str, NDArray[Any]]:
+        return {name: self.data, name + OFFSETS: self.offsets}
+
+    def strangers(self) -> list[int]:
+        """The rows that do not begin as a file of the field's format does."""
+        starts = self.data[self.offsets[:-1, None] + np.arange(2)]
+        return np.flatnonzero((starts != list(_SIGNATURES[self.field.encoding])).any(1)).tolist()
+
+
+class EncodedRow(NamedTuple):
+    """A file on its way to a shard. To the spool it looks like the array that it decodes to."""
+
+    file: bytes
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def tobytes(self) -> bytes:
+        return len(self.file).to_bytes(8, "little") + self.file
+
+
+def spooled_files(content: memoryview) -> Iterator[memoryview]:
+    """The inverse of joining the `tobytes` of a sample's rows."""
+    while content:
+        end = 8 + int.from_bytes(content[:8], "little")
+        yield content[8:end]
+        content = content[end:]

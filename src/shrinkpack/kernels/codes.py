@@ -1,0 +1,41 @@
+"""The instructions of the augmentation kernel. The numbers are those of c/kernels.h."""
+
+from enum import IntEnum, IntFlag
+
+PADDINGS = ("constant", "edge", "reflect", "symmetric")
+FILTERS = ("nearest", "nearest-exact", "bilinear", "bicubic")
+RGBX = 10  # the type of a decoded JPEG, with four bytes for each pixel
+
+
+class Code(IntEnum):
+    """Beside each: a sample's arguments, and then what else it uses of the instruction."""
+
+    CROP = 0  # top, left, which may be outside; shape, a mode of PADDINGS, offset as the fill
+    FLIP_ACROSS = 1
+    FLIP_DOWN = 2
+    TRANSPOSE = 3
+    RESIZE = 4  # top, left, height, width; shape, a mode of FILTERS, ANTIALIAS, LEVELS, CLAMP, gain
+    WARP = 5  # a 2 x 3 matrix; a mode of FILTERS, gain, offset as the fill
+    LINEAR = 6  # none; gain, offset
+    TONE = 7  # brightness, contrast; CLAMP after the brightness, CONTRAST, gain
+    SATURATE = 8  # factor
+    HUE = 9  # shift
+    GRAY = 10  # none; shape, for its channels
+    ERASE = 11  # top, left, height, width, the bits of the key; offset as the fill; with NOISE, gain as its spread
+    SOLARIZE = 12  # threshold
+    POSTERIZE = 13  # the gain and offset that number the steps, the last number, the height of a step
+    AUTOCONTRAST = 14
+    EQUALIZE = 15
+    SHARPEN = 16  # factor
+    KEEP = 17  # weight
+    MIX = 18  # weight; LAST
+
+
+class Flag(IntFlag):
+    ANTIALIAS = 1
+    LEVELS = 2  # round to uint8 levels as torch does
+    CLAMP = 4  # to 0..1
+    CONTRAST = 8
+    NOISE = 16
+    UNFADED = 32  # a smooth warp does not fade to its fill
+    LAST = 64
