@@ -28,7 +28,7 @@ PACKS = {
 def main(argv: Sequence[str] | None = None) -> None:
     parser = parser_for(__doc__)
     parser.add_argument("folder", type=absolute, help="of photos")
-    parser.add_argument("--model", default="resnet18.tv_in1k", help="timm's name for it (resnet18.tv_in1k)")
+    parser.add_argument("--model", default="resnet18.a1_in1k", help="timm's name for it (resnet18.a1_in1k)")
     args = parser.parse_args(argv)
     model = timm.create_model(args.model, pretrained=True).eval()
     transform, rows, reference = timm.data.create_transform(**timm.data.resolve_model_data_config(model)), [], {}

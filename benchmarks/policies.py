@@ -1,7 +1,7 @@
 """RandAugment and its kin on the CPU, against torchvision's v2 transforms on one sample at a time.
 
 Both give shuffled, normalised float32 batches from pixels in memory. torchvision has a persistent DataLoader worker
-for each core, and is tried on Pillow images and on uint8 tensors. They take turns; a figure is the median of the rounds.
+for each core, and is tried on Pillow images and on uint8 tensors. A figure is the median of their turns.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""DALI on the CPU, from a folder of shrunk JPEG files. It is tried decoding only each crop's region, and decoding all."""
+"""DALI on the CPU, from a folder of shrunk JPEG files. It is tried decoding only each crop, and decoding all."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -80,6 +80,17 @@ class Case:
         out = self.memory(shape[0] * size[0] * size[1] * (1 + (kind == 1)))
         return out, lambda out, _: native.cut(native.pool(0), *arguments, out)
 
+    def resample(self):
+        shape, counts, tables = (self.side(), self.side(), self.r.randint(1, 4)), (self.side(), self.side()), []
+        for side, count in zip(shape[1::-1], counts, strict=True):
+            table = self.rng.integers(-(2**31), 2**31, (count, self.r.randint(2, 9)), np.int32)
+            table[:, 0] = self.rng.integers(0, side, count)
+            table[:, 1] = np.minimum(side - table[:, 0], table.shape[1] - 2)
+            table[-1, :2] = tuple(map(self.spoil, table[-1, :2]))
+            tables.append((table, self.spoil(table.shape[1])))
+        arguments = self.memory(int(np.prod(shape))), tuple(map(self.spoil, shape)), *tables
+        return self.memory(counts[0] * counts[1] * shape[2]), lambda out, _: native.resample(*arguments, out)
+
     def instruction(self, shape, count):
         """An instruction that fits a sample of this shape, and the shape that it leaves."""
         r, code = self.r, self.r.choice(list(Code))
@@ -138,7 +149,7 @@ def fuzz(seeds):
     outcomes = Counter()
     try:
         for seed in seeds:
-            case, kind = Case(seed), ("png", "batch", "batch", "cut")[seed % 4]
+            case, kind = Case(seed), ("png", "batch", "batch", "cut", "resample")[seed % 5]
             native.use(case.r.random() < 0.5)
             out, run = getattr(case, kind)()
             again = ~out

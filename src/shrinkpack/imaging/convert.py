@@ -132,7 +132,7 @@ def _to_size(pixels: Image.Image | Array, height: int, width: int, spec: PixelSp
     """H x W x C values, resized but not yet padded."""
     resized = spec.size is not None and tuple(spec.size) != (height, width)
     if isinstance(pixels, Image.Image):
-        if resized:
-            pixels = resize_image(pixels, fit_geometry(height, width, spec), spec, (width, height), scale)
-        return image_to_array(pixels)
+        if not resized:
+            return image_to_array(pixels)
+        return resize_image(pixels, fit_geometry(height, width, spec), spec, (width, height), scale)
     return resize_array(pixels, fit_geometry(height, width, spec), spec, (width, height), scale) if resized else pixels

@@ -11,6 +11,7 @@ from PIL import Image
 
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.raster import FULL_SIZE, Array, Scale, array_to_image, image_to_array
+from shrinkpack.imaging.resize_kernel import resize_by_kernel
 from shrinkpack.imaging.spec import FILTERS, PixelSpec
 from shrinkpack.imaging.values import cast
 
@@ -84,8 +85,8 @@ def box_factors(height: int, width: int, geometry: Geometry, spec: PixelSpec) ->
 
 def resize_image(
     image: Image.Image, geometry: Geometry, spec: PixelSpec, extent: tuple[int, int], scale: Scale
-) -> Image.Image:
-    """Resize an L, RGB or F image. It shows a source of `extent` (width, height), made `scale` times smaller."""
+) -> Array:
+    """An L, RGB or F image as H x W x C. It shows a source of `extent` (width, height), made `scale` times smaller."""
     resampling = _RESAMPLING[spec.filter]
     step_x, step_y = geometry.steps
     across, down = scale
@@ -99,7 +100,11 @@ def resize_image(
         image = _mend_edge(image, 1, extent[1] / down, step_y / down, resampling)
     left, top, right, bottom = geometry.box
     box = (left / across, top / down, right / across, bottom / down)
-    return image.resize((geometry.width, geometry.height), resampling, box)
+    if box == (0, 0, *image.size):
+        values = resize_by_kernel(image, geometry.height, geometry.width, spec.filter)
+        if values is not None:
+            return values
+    return image_to_array(image.resize((geometry.width, geometry.height), resampling, box))
 
 
 def resize_array(values: Array, geometry: Geometry, spec: PixelSpec, extent: tuple[int, int], scale: Scale) -> Array:
@@ -110,7 +115,7 @@ def resize_array(values: Array, geometry: Geometry, spec: PixelSpec, extent: tup
         raise ImageError(f"{values.dtype} values cannot be blended. Pass --filter nearest", "unsupported")
     mode, working = ("L", np.uint8) if values.dtype == np.uint8 else ("F", np.float32)
     bands = (array_to_image(values[..., band].astype(working), mode) for band in range(values.shape[2]))
-    small = np.dstack([image_to_array(resize_image(band, geometry, spec, extent, scale)) for band in bands])
+    small = np.dstack([resize_image(band, geometry, spec, extent, scale) for band in bands])
     return small if small.dtype == values.dtype else cast(small, values.dtype)
 
 

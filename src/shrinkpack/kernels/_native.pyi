@@ -31,6 +31,16 @@ def read_png(
     16-bit colour value that was scaled without a table.
     """
 
+def resample(
+    pixels: NDArray[Any],
+    shape: tuple[int, ...],
+    across: tuple[NDArray[Any], int],
+    down: tuple[NDArray[Any], int],
+    out: NDArray[Any],
+    /,
+) -> None:
+    """Resize H x W x C bytes by two int32 tables of weights, each given with the length of its rows."""
+
 def program(
     shards: tuple[NDArray[Any], ...],
     row_bytes: int,

@@ -18,10 +18,11 @@
 #define WIDTH 32
 #include "png.h"
 #include "program.h"
+#include "resample.h"
 
 #ifdef __clang__
 #pragma clang attribute pop
 #endif
 
-const Kernels AVX2 = {"avx2", feed_png, run};
+const Kernels AVX2 = {"avx2", feed_png, run, resample};
 #endif

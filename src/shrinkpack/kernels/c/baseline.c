@@ -5,9 +5,10 @@
 #define WIDTH 16
 #include "png.h"
 #include "program.h"
+#include "resample.h"
 
 #ifdef __x86_64__
-const Kernels BASELINE = {"sse2", feed_png, run};
+const Kernels BASELINE = {"sse2", feed_png, run, resample};
 #else
-const Kernels BASELINE = {"neon", feed_png, run};
+const Kernels BASELINE = {"neon", feed_png, run, resample};
 #endif

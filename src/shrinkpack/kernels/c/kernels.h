@@ -130,12 +130,19 @@ typedef struct {
     } areas[5];
 } Scratch;
 
+/* For each of `count` output pixels, a row of `step` numbers: its first source pixel, how many, and their weights. */
+typedef struct {
+    const int32_t *table;
+    Index count, step;
+} Taps;
+
 /* The vector code is compiled once for each kind of processor. */
 typedef struct {
     const char *name;
     Status (*feed_png)(Png *png, const uint8_t *data, Index length);
     /* Makes rows `from` to `to` of `out`, whose row 0 is sample `first`. */
     Status (*run)(const Program *program, Index first, Index from, Index to, char *out, Scratch *scratch);
+    Status (*resample)(const uint8_t *pixels, Shape from, Taps across, Taps down, uint8_t *out);
 } Kernels;
 
 extern const Kernels BASELINE, AVX2;

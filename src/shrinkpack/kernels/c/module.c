@@ -103,6 +103,42 @@ static PyObject *read_png(PyObject *module, PyObject *arguments) {
     return done ? PyLong_FromLong(png.peak) : NULL;
 }
 
+/* Resampling */
+
+static bool read_taps(Taps *taps, const Py_buffer *table, Index side) {
+    if (!is_aligned(table, 4) || !require(taps->step >= 2 && table->len / 4 % taps->step == 0, "a table is uneven"))
+        return false;
+    taps->table = table->buf, taps->count = table->len / 4 / taps->step;
+    for (const int32_t *row = taps->table; row < taps->table + taps->count * taps->step; row += taps->step)
+        if (!require(row[0] >= 0 && row[1] >= 0 && row[1] <= taps->step - 2 && row[1] <= side - row[0],
+                     "a table reaches outside the image"))
+            return false;
+    return true;
+}
+
+static PyObject *resample(PyObject *module, PyObject *arguments) {
+    Py_buffer in, tables[2], out;
+    Shape from;
+    Taps across, down;
+    if (!PyArg_ParseTuple(arguments, "y*(nnn)(y*n)(y*n)w*", &in, &from.height, &from.width, &from.channels, tables,
+                          &across.step, tables + 1, &down.step, &out))
+        return NULL;
+    bool done = is_shape(from) && read_taps(&across, tables, from.width) && read_taps(&down, tables + 1, from.height) &&
+                is_shape((Shape){from.channels, MAX(down.count, from.height), across.count}) &&
+                require(in.len == from.height * from.width * from.channels &&
+                            out.len == down.count * across.count * from.channels,
+                        "a buffer has the wrong size");
+    if (done) {
+        const Kernels *chosen = kernels;
+        PyThreadState *thread = PyEval_SaveThread();
+        Status status = chosen->resample(in.buf, from, across, down, out.buf);
+        PyEval_RestoreThread(thread);
+        done = succeeded(status);
+    }
+    PyBuffer_Release(&in), PyBuffer_Release(tables), PyBuffer_Release(tables + 1), PyBuffer_Release(&out);
+    return done ? Py_NewRef(Py_None) : NULL;
+}
+
 /* Programs */
 
 /* A program, with the Python buffers that it reads. */
@@ -341,6 +377,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"pool", new_pool, METH_VARARGS, NULL},
     {"submit", submit, METH_VARARGS, NULL},
     {"finish", finish, METH_VARARGS, NULL},
+    {"resample", resample, METH_VARARGS, NULL},
     {"cut", cut, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
