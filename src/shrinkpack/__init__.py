@@ -20,7 +20,7 @@ from shrinkpack.version import __version__
 
 if TYPE_CHECKING:
     from shrinkpack import augment
-    from shrinkpack.api import info, pack, pin, preview, scan, shrink, verify
+    from shrinkpack.api import export, info, ls, pack, pin, preview, scan, shrink, verify
     from shrinkpack.inference import preprocess
     from shrinkpack.loading.combining import combine
     from shrinkpack.loading.dataset import PackDataset
@@ -28,18 +28,12 @@ if TYPE_CHECKING:
     from shrinkpack.loading.profiling import profile
 
 _HOMES = {
+    **dict.fromkeys(("export", "info", "ls", "pack", "pin", "preview", "scan", "shrink", "verify"), "api"),
     "Loader": "loading.loader",
     "PackDataset": "loading.dataset",
     "combine": "loading.combining",
-    "info": "api",
-    "pack": "api",
-    "pin": "api",
     "preprocess": "inference",
-    "preview": "api",
     "profile": "loading.profiling",
-    "scan": "api",
-    "shrink": "api",
-    "verify": "api",
 }
 
 __all__ = [
@@ -56,7 +50,9 @@ __all__ = [
     "__version__",
     "augment",
     "combine",
+    "export",
     "info",
+    "ls",
     "pack",
     "pin",
     "preprocess",

@@ -6,12 +6,23 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from shrinkpack import commands
 from shrinkpack.errors import ShrinkpackWarning
 from shrinkpack.options import resolve
-from shrinkpack.results import InfoResult, PackResult, PinResult, PreviewResult, Progress, ShrinkResult, VerifyResult
+from shrinkpack.results import (
+    ExportResult,
+    InfoResult,
+    LsResult,
+    PackResult,
+    PinResult,
+    PreviewResult,
+    Progress,
+    ShrinkResult,
+    VerifyResult,
+)
 from shrinkpack.store.locations import Location
 
 if TYPE_CHECKING:
@@ -31,7 +42,8 @@ def shrink(src: Location | None = None, out: Location | None = None, **options: 
 def pack(src: Any = None, out: Location | None = None, **options: Any) -> PackResult:
     """Make or update a pack, as in `pack("raw", "data", size=32, split="val=0.1")`.
 
-    `src` is a tree, an archive, a pack, an array or its file, a list of arrays to stack, or a map-style Dataset.
+    `src` is a folder, an archive, Parquet files, WebDataset tars, a pack, an array, a Dataset, or a dict of splits.
+    A list of paths is merged, and a list of arrays is stacked.
     Options that are not given are inherited from the pack. Raises DataError, which lists every bad file.
     """
     return _run("pack", src=src, out=out, **options)
@@ -50,6 +62,17 @@ def info(pack: Location, **options: Any) -> InfoResult:
 def preview(pack: Location, file: Location, **options: Any) -> PreviewResult:
     """Write a labelled contact sheet. With `augment=`, it shows what the network will see."""
     return _run("preview", os.fspath(pack), os.fspath(file), **options)
+
+
+def ls(pack: Location, **options: Any) -> LsResult:
+    """List a pack. The result's `samples` are dicts with the keys id, split, label, group and columns."""
+    result = _run("ls", os.fspath(pack), **options)
+    return replace(result, samples=list(result.samples))
+
+
+def export(pack: Location, out: Location, **options: Any) -> ExportResult:
+    """Write a pack's samples as image files with a table, which `pack` turns back into the same samples."""
+    return _run("export", os.fspath(pack), os.fspath(out), **options)
 
 
 def pin(pack: Location, generation: int | None = None, **options: Any) -> PinResult:

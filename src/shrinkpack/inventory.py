@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from types import MappingProxyType
 from typing import Any, BinaryIO, NamedTuple
 
 from shrinkpack.errors import Failure, Problem, ShrinkpackError, Skip
@@ -14,6 +15,7 @@ from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import MaskSpec, PixelSpec
 
 MAX_FILE_BYTES = 4 << 30  # a file is decoded from memory
+_NO_COLUMNS: Mapping[str, str] = MappingProxyType({})
 _USUAL_SPLITS = ("train", "val", "test")
 
 Cells = tuple[str, ...]  # a label as the source writes it: a folder's name, a table's cells or a part of a file's name
@@ -75,6 +77,7 @@ class Sample:
     below: int = 0  # where the path below the split and class folders begins
     key: bytes = b""  # set by packing/keys.py: equal keys mean equal pixels
     cells: Cells = ("",)
+    columns: Mapping[str, str] = field(default_factory=lambda: _NO_COLUMNS)  # the cells that --column keeps
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Several times quicker than the default for slots, which shows when images are tiny.
@@ -111,6 +114,15 @@ class Inventory:
     warnings: list[Problem] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)  # files that are no samples, by reason
     beyond_folders: set[str] = field(default_factory=set)  # which of "label", "split" and "group" they do not give
+    unlabelled: set[str] = field(default_factory=set)  # the splits that have no labels, although others have
+    columns: dict[str, str] = field(default_factory=dict)  # the type of each that is kept: text, int64 or float32
+    left_out: list[str] = field(default_factory=list)  # the ids that a filter took out
+    strangers: set[str] = field(default_factory=set)  # the lines of --files-from that name nothing in the source
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the ids are row numbers, so that labels can go with the samples in order."""
+        return self.keeps_order and all(sample.id.isdecimal() for sample in self.samples[:1])
 
     @property
     def streams(self) -> bool:

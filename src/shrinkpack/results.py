@@ -1,6 +1,6 @@
 """What a command tells its caller: its progress, and then a result, whose `to_json()` is what --json prints."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +23,9 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         return plain(vars(self))
+
+    def json_lines(self) -> Iterable[dict[str, Any]]:
+        return [self.to_json()]
 
 
 @dataclass(kw_only=True)
@@ -80,6 +83,7 @@ class InfoResult(Result):
     splits: dict[str, dict[str, Any]]
     mean: list[float]
     std: list[float]
+    columns: dict[str, str] = field(default_factory=dict)
     recipe: dict[str, Any]
     skipped: list[Skip]
     generations: list[dict[str, Any]]
@@ -97,6 +101,24 @@ class PinResult(Result):
     pack: str
     generation: int
     pinned: bool
+
+
+@dataclass(kw_only=True)
+class LsResult(Result):
+    pack: str
+    generation: int
+    samples: Iterable[dict[str, Any]]  # each with its id, split, label, group and columns
+
+    def json_lines(self) -> Iterable[dict[str, Any]]:
+        return self.samples
+
+
+@dataclass(kw_only=True)
+class ExportResult(Result):
+    out: str
+    samples: int
+    files: int
+    warnings: list[Problem] = field(default_factory=list)
 
 
 class Progress:

@@ -21,8 +21,8 @@ PLAIN = Conversion(0, (1, 2, 2), 2, (1, 2, 2))
 def test_a_short_fuzz(native):
     from tests.kernels.fuzz import fuzz
 
-    outcomes = fuzz(range(900))
-    assert len(outcomes) == 4 and min(outcomes.values()) > 30
+    outcomes = fuzz(range(1500))
+    assert len(outcomes) == 8 and min(outcomes.values()) > 10
 
 
 @pytest.mark.parametrize(

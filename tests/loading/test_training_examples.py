@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from shrinkpack import PackDataset
 from tests.loading.handmade import write_pack
 from tests.support import pack
 
@@ -40,7 +41,9 @@ def test_plain_loop(learnable, tmp_path):
 
 
 def test_fine_tuning(learnable, tmp_path):
-    pack(learnable, tmp_path / "encoded", encode="jpeg")
+    images, labels = PackDataset(learnable).tensors()
+    samples = list(zip(images, labels, strict=True))
+    pack({"train": samples, "val": samples}, tmp_path / "encoded", encode="jpeg")
     check(
         [EXAMPLES / "fine_tune.py", tmp_path / "encoded", "--size", "16", "--epochs", "2", "--from-scratch"], tmp_path
     )

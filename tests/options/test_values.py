@@ -38,7 +38,10 @@ def test_usual_spellings(name, given, value):
     ("name", "given"),
     [
         *[("size", text) for text in ("0", "-3", "32x", "1x2x3", "3.5", "big", True, "99999999")],
-        *[("split", text) for text in ("0.1", "val=1", "val=0.6,test=0.5", "val=nan", "val=.1,val=.2", "train=0.5")],
+        *[
+            ("split", text)
+            for text in ("0.1", "val=1.5", "train=1", "val=0.6,test=0.5", "val=nan", "val=.1,val=.2", "train=0.5")
+        ],
         ("range", "5,5"),
         ("label_from", "("),
         ("pair", "label=x"),

@@ -226,12 +226,12 @@ def test_a_download_that_nests_a_second_copy(src, out, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "way"),
-    [("0.parquet", "Dataset"), ("0.tar", "one archive"), ("0.pkl", "Pickles"), ("t10k-images-idx3-ubyte.gz", "MNIST")],
+    [("0.h5", "Dataset"), ("0.zip", "Name those files"), ("0.pkl", "Pickles"), ("t10k-images-idx3-ubyte.gz", "MNIST")],
 )
 def test_other_data_is_named_with_its_way(src, out, name, way):
     src.mkdir()
     data = pickle.dumps(np.arange(999))
     (src / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
-    for source in (src, *[src / name] * (name != "0.tar")):
+    for source in (src, *[src / name] * (name != "0.zip")):
         with pytest.raises(DataError, match=f"{name}.*{way}"):
             pack(source, out)

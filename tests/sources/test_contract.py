@@ -7,6 +7,7 @@ import torch
 import shrinkpack
 from shrinkpack.options import resolve
 from shrinkpack.sources import SOURCE_KINDS
+from tests.sources.records import hub_dataset, to_parquet, to_tar
 from tests.support import column, draw, expected, pack, read
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -30,6 +31,14 @@ def as_pack(folder):
 
 # For each kind, what makes it from a folder that holds NAMES. Its ids must be those names, or else their stems.
 MAKERS = {
+    "a Hugging Face Dataset": lambda folder: hub_dataset([folder / name for name in NAMES]),
+    "Parquet": lambda folder: to_parquet(
+        hub_dataset([folder / name for name in NAMES]), folder.with_suffix(".parquet")
+    ),
+    "WebDataset": lambda folder: to_tar(
+        [{"__key__": name[0], "png": (folder / name).read_bytes(), "cls": 0} for name in NAMES],
+        folder.with_suffix(".tar"),
+    ),
     "a Dataset": lambda folder: torch.utils.data.TensorDataset(torch.from_numpy(pixels(folder))),
     "arrays": as_arrays,
     "a pack": as_pack,

@@ -24,6 +24,7 @@ from shrinkpack.options import resolve
 from shrinkpack.packing import manifest as publishing
 from shrinkpack.store import open_storage, remote
 from shrinkpack.store.remote import RemoteStorage
+from tests.sources.records import hub_snapshot, tar_shards
 from tests.support import classed, column, draw, encoded, expected, pack, photos, run, shards_of, wait_until
 from tests.workers.test_cluster import started
 
@@ -103,6 +104,30 @@ def digests(s3):
 
 def images(location, **options):
     return torch.cat([batch[0] for batch in shrinkpack.Loader(location, batch_size=5, device="cpu", **options)])
+
+
+@pytest.mark.parametrize(
+    ("write", "pattern"),
+    [(hub_snapshot, ""), (hub_snapshot, "/data/*.parquet"), (tar_shards, ""), (tar_shards, "/shard-{000..001}.tar")],
+)
+def test_records_in_a_bucket_are_read_once(s3, server, src, out, tmp_path, write, pattern):
+    folder = write(sorted(classed(src).glob("*/*")), tmp_path / "raw-records")
+    for path in filter(Path.is_file, folder.rglob("*")):
+        s3.put(f"raw/{path.relative_to(folder).as_posix()}", path.read_bytes())
+    pack(f"{s3.root}/raw{pattern}", s3.pack, size=8)
+    pack(f"{folder}{pattern}", out, size=8)
+    assert digests(s3) == shards_of(out)
+    asked = []
+    server.meddle = lambda method, path: asked.append(path) if method == "GET" else None
+    assert pack(f"{s3.root}/raw{pattern}", s3.pack, split="val=0.5").decoded == 0
+    assert not [path for path in asked if path.endswith((".parquet", ".tar"))]
+
+
+def test_export_to_a_bucket_and_back(s3, src, out, tmp_path):
+    pack(classed(src), out, split="val=0.3")
+    shrinkpack.export(out, f"{s3.root}/images", quiet=True)
+    pack(f"{s3.root}/images", tmp_path / "again")
+    assert shards_of(tmp_path / "again") == shards_of(out)
 
 
 def test_encoded_packs(s3, src, out, small_shards):

@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster
 
 import shrinkpack
 from shrinkpack import StorageError, UsageError
+from tests.sources.records import hub_snapshot, tar_shards
 from tests.support import classed, draw, leftovers, pack, photos, run, shards_of
 
 
@@ -46,6 +47,14 @@ def test_encoded_shards_equal_a_local_runs(src, out, tmp_path, client, small_sha
     pack(photos(src), out, scheduler=client, **options)
     pack(src, tmp_path / "local", **options)
     assert shards_of(out) == shards_of(tmp_path / "local") and not leftovers(out)
+
+
+@pytest.mark.parametrize("write", [hub_snapshot, tar_shards])
+def test_records_and_merged_sources(src, out, tmp_path, client, write):
+    sources = [write(sorted(classed(src).glob("*/*")), tmp_path / "records"), classed(tmp_path / "more", seed=1)]
+    assert pack(sources, out, scheduler=client, size=8).samples == 24
+    pack(sources, tmp_path / "local", size=8)
+    assert shards_of(out) == shards_of(tmp_path / "local")
 
 
 def test_the_commands_take_an_address(src, tmp_path, client):

@@ -90,6 +90,9 @@ class ScanResult:
     encoded_command: str | None = None  # for a smaller pack, where `command`'s would be larger than the source
     encoded_bytes: int | None = None
 
+    def json_lines(self) -> list[dict[str, Any]]:
+        return [self.to_json()]
+
     def to_json(self) -> dict[str, Any]:
         plain = {name: value for name, value in vars(self).items() if name not in ("gallery", "brightness")}
         return plain | {

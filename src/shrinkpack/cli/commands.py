@@ -22,6 +22,8 @@ class Command:
     render: Callable[[Any], Iterable[Any]]  # lines of text, or what Rich can print
 
 
+_SOURCES = "One or more folders, archives, Parquet files, WebDataset tars, packs or arrays, by path, pattern or URL"
+
 COMMANDS = (
     Command(
         name="scan",
@@ -32,7 +34,7 @@ COMMANDS = (
             "raw --size 32 --deep --html audit.html",
             "raw --deep --strict --findings bad.txt",
         ),
-        arguments={"paths": "A tree, an archive, a pack or an array. URLs work too."},
+        arguments={"paths": _SOURCES + "."},
         render=summaries.of_scan,
     ),
     Command(
@@ -40,7 +42,7 @@ COMMANDS = (
         help="Write the same tree with small images, which any tool can read.\n\n"
         "A second run does only what changed, and removes its own outputs whose sources are gone.",
         examples=("raw small --size 32", "raw.zip small --size 224 --fit crop --format jpeg"),
-        arguments={"paths": "A tree or an archive of images, and then the folder to write. URLs work too."},
+        arguments={"paths": "One or more folders, archives or Parquet files of images, and then the folder to write."},
         render=summaries.of_shrink,
     ),
     Command(
@@ -54,7 +56,7 @@ COMMANDS = (
             "raw data --augment 'ColorJitter(0.3, 0.3)' --seed auto",
             "x.npy data --labels y.npy",
         ),
-        arguments={"paths": "A tree, an archive, a pack or arrays, and then the folder of the pack. URLs work too."},
+        arguments={"paths": _SOURCES + ", and then the folder of the pack."},
         render=summaries.of_pack,
     ),
     Command(
@@ -80,6 +82,20 @@ COMMANDS = (
         ),
         arguments={"pack": "The folder or URL of a pack.", "file": "The picture to write, such as sheet.png."},
         render=summaries.of_preview,
+    ),
+    Command(
+        name="ls",
+        help="List the samples of a pack, one a line: id, split, label, group and any columns, parted by tabs.",
+        examples=("data | head", "data --from-split val | cut -f1", "data --json"),
+        arguments={"pack": "The folder or URL of a pack."},
+        render=summaries.of_ls,
+    ),
+    Command(
+        name="export",
+        help="Write the samples of a pack as image files with a table, which pack turns back into the same samples.",
+        examples=("data images", "data val-images --from-split val"),
+        arguments={"pack": "The folder or URL of a pack.", "out": "The folder or URL to write."},
+        render=summaries.of_export,
     ),
     Command(
         name="pin",
@@ -123,7 +139,7 @@ def _argument(name: str, help: str, command: str) -> inspect.Parameter:
         return _parameter(
             name, Annotated[str, typer.Argument(metavar=name.upper(), help=help)], inspect.Parameter.empty
         )
-    metavar = "SRC OUT" if command in OPTIONS["out"].commands else "SRC"
+    metavar = "SRC... OUT" if command in OPTIONS["out"].commands else "SRC..."
     return _parameter(
         name, Annotated[list[str] | None, typer.Argument(metavar=metavar, help=help, show_default=False)], None
     )

@@ -45,12 +45,15 @@ def prepare_streams() -> None:
 
 def show(result: Any, render: Callable[[Any], Iterable[Any]], options: Options) -> None:
     if options.json:
-        _say_json(result.to_json())
+        for document in result.json_lines():
+            _say_json(document)
     elif not options.quiet or not result.ok:
         stream = sys.stderr if options.quiet else sys.stdout
         for item in render(result):
             if isinstance(item, str):
                 _say(item, stream)
+            elif isinstance(item, list):  # cells, which are safe as they are
+                stream.write("\t".join(item) + "\n")
             else:
                 from rich.console import Console
 
@@ -94,7 +97,11 @@ def _say(text: str, stream: TextIO) -> None:
 
 
 def _say_json(document: dict[str, Any]) -> None:
-    sys.stdout.write(json.dumps(document) + "\n")
+    try:
+        text = json.dumps(document, allow_nan=False)
+    except ValueError:  # JSON has no NaN
+        text = json.dumps(json.loads(json.dumps(document), parse_constant=lambda _: None))
+    sys.stdout.write(text + "\n")
 
 
 def _log(title: str, total: int) -> Callable[[int], None]:

@@ -14,6 +14,8 @@ from shrinkpack.results import Progress
 def run(*arguments: str, options: Options, progress: Progress) -> Any:
     """Run the command that the options are for. Only its own module is imported, so that it starts quickly."""
     command = getattr(import_module(f"shrinkpack.commands.{options.command}"), options.command)
+    if options.src:
+        options = import_module("shrinkpack.sources.tree.exported").with_exported_options(options)
     return command(*arguments, options, progress)
 
 

@@ -29,6 +29,7 @@ def info(pack: str, options: Options, progress: Progress) -> InfoResult:
         splits={name: _describe(split, manifest) for name, split in manifest.splits.items()},
         mean=list(manifest.stats["image"].mean),
         std=list(manifest.stats["image"].std),
+        columns=manifest.columns,
         recipe=manifest.recipe,
         skipped=read_skipped(storage, manifest.skipped).samples,
         generations=[

@@ -7,6 +7,7 @@ import hashlib
 import io
 import os
 import random
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -181,7 +182,7 @@ def _compare_with_source(storage: Storage, pack: str, manifest: Manifest, given:
     plan = make_plan(inventory, recipe, cache)
 
     problems = []
-    command = f"shrinkpack pack {redact(str(given.source[0]))} {storage.label}"
+    command = shlex.join(["shrinkpack", "pack", *map(redact, given.source), storage.label])
     if plan.changes or plan.has_other_classes:
         words = "; ".join(in_words(plan.changes)) or "there are new classes"
         paths = tuple(sorted({id for ids in plan.changes.values() for id in ids}))

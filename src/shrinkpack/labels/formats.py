@@ -1,4 +1,4 @@
-"""Telling the formats of tables apart by content, and unpacking those that are not text: gzip and Excel workbooks."""
+"""Telling the formats of tables apart by content, and unpacking those that are not text: gzip, Parquet and Excel."""
 
 import datetime
 import gzip
@@ -13,7 +13,7 @@ from typing import Any
 
 from shrinkpack.errors import DataError, import_extra
 from shrinkpack.labels.cells import HEAD_LINES, MAX_TABLE_BYTES, Line, line_of
-from shrinkpack.labels.json import is_json, json_lines
+from shrinkpack.labels.json import as_cell, is_json, json_lines
 from shrinkpack.labels.text import text_lines
 from shrinkpack.text import decode_text
 
@@ -57,10 +57,29 @@ def table_text(data: bytes, name: str) -> str | None:
 
 def table_lines(data: bytes, name: str, rate_header: Callable[[Sequence[str]], int]) -> Iterator[Line]:
     """The rows of a table in any format, without the empty ones."""
+    if data.startswith(b"PAR1\x15") or data[:4] == data[-4:] == b"PAR1":
+        return _parquet_lines(data, name)
     text = table_text(data, name)
     if text is None:
         return iter(xlsx_lines(data, name, rate_header))
     return json_lines(text, name) if is_json(text) else text_lines(text, name, rate_header)
+
+
+def _parquet_lines(data: bytes, name: str) -> Iterator[Line]:
+    parquet = import_extra("pyarrow.parquet", "parquet", f"Reading {name}")
+    try:
+        file = parquet.ParquetFile(io.BytesIO(data))
+        check_size(sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)), name)
+        yield line_of(0, file.schema_arrow.names)
+        rows = (
+            row
+            for batch in file.iter_batches(4096, use_threads=False)
+            for row in zip(*(c.to_pylist() for c in batch), strict=True)
+        )
+        lines = (line_of(number, list(map(as_cell, row)), is_exact=True) for number, row in enumerate(rows, 1))
+        yield from (line for line in lines if line.cells)
+    except (OSError, ValueError, NotImplementedError) as error:
+        raise DataError(f"{name}: the Parquet file is damaged or cut short ({error}). Fetch it again.") from None
 
 
 def _expand(data: bytes, name: str) -> bytes:

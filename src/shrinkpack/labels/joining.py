@@ -11,6 +11,7 @@ from shrinkpack.errors import DataError, Skip, some
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import Inventory, Sample, base_name, nfc, stem
 from shrinkpack.labels.cells import column_key, tidy
+from shrinkpack.labels.columns import is_amount
 from shrinkpack.labels.names import read_names
 from shrinkpack.labels.tables import Row, Rows, read_labels
 from shrinkpack.labels.targets import Targets, check_count, read_targets
@@ -35,6 +36,7 @@ def read_table(data: bytes, name: str, options: Options, *, need_file: bool = Tr
         label_columns=options.label_column,
         split_column=options.split_column,
         group_column=options.group_by,
+        kept_columns=options.column or (),
         need_file=need_file,
         need_label=need_label,
         multi_hot=options.target == "multilabel" and not options.label_from,
@@ -53,23 +55,28 @@ def join_labels(
     tables: Sequence[Table],
     options: Options,
     *,
-    left_out: Sequence[str] = (),
     root: str = "",
 ) -> Targets:
     """Give the samples what the tables and their names say. Returns what their cells then mean.
 
-    `own` is what the source's own cells mean. Rows for the paths in `left_out` are no error. `root` is the name of SRC.
+    `own` is what the source's own cells mean. `root` is the name of SRC.
     """
-    if tables and inventory.keeps_order:
+    if tables and inventory.is_numbered:
         _join_in_order(inventory, tables[0], options)
     elif tables:
-        _join_by_name(inventory, tables, left_out, root, options)
+        _join_by_name(inventory, tables, root, options)
     if any(row.split is not None for table in tables for row in table.rows[:1]):
         _review_splits(inventory, tables[0].name)
     read_names(inventory, options)
     if tables and not options.label_column and len(names := tables[0].rows.label_names) > 1:
         options = replace(options, label_column=names)
-    return read_targets(inventory, options) if gives_labels(tables, options) else own
+    if not gives_labels(tables, options):
+        return own
+    # A test set often comes with its labels withheld. But among several labels, a blank means none of them.
+    labelled = {"train", *(sample.split for sample in inventory.samples if any(sample.cells))}
+    splits = {sample.split for sample in inventory.samples}
+    inventory.unlabelled = splits - labelled if options.target != "multilabel" and splits & labelled else set()
+    return read_targets(inventory, options)
 
 
 def _join_in_order(inventory: Inventory, table: Table, options: Options) -> None:
@@ -82,13 +89,11 @@ def _join_in_order(inventory: Inventory, table: Table, options: Options) -> None
     inventory.skip({s.id: fault for s in inventory.samples if (fault := _take_row(s, rows[s.id], options))})
 
 
-def _join_by_name(
-    inventory: Inventory, tables: Sequence[Table], left_out: Sequence[str], root: str, options: Options
-) -> None:
+def _join_by_name(inventory: Inventory, tables: Sequence[Table], root: str, options: Options) -> None:
     # A table from outside a shrunk tree knows its files by the names that they had before.
     by_id = {(options.labels and sample.origin) or sample.id: sample for sample in inventory.samples}
     through_root = any(f"/{root}/" in "/" + row.file.replace("\\", "/") for table in tables for row in table.rows)
-    matcher = _Matcher([*by_id, *left_out], root if through_root else None)
+    matcher = _Matcher([*by_id, *inventory.left_out], root if through_root else None)
     rows: dict[str, Row] = {}
     faults: dict[str, str] = {}
     for table in tables:
@@ -103,8 +108,8 @@ def _join_by_name(
                 inventory.seen += 1
                 inventory.skipped.append(Skip(row.file or where, f"{where} names no file that is in the source"))
             elif (first := rows.setdefault(found[0], row)) is not row and first[2:] != row[2:]:
-                if options.target == "multilabel" and len(row.labels) == 1 and first[3:] == row[3:]:
-                    rows[found[0]] = first._replace(labels=(f"{first.labels[0]}\n{row.labels[0]}",))
+                if joined := _join_rows(first, row, options):
+                    rows[found[0]] = joined
                 else:
                     faults[found[0]] = f"lines {first.line} and {row.line} of {table.name} give it different labels"
 
@@ -128,6 +133,18 @@ def _join_by_name(
     inventory.samples = kept
 
 
+def _join_rows(first: Row, row: Row, options: Options) -> Row | None:
+    """A table may have a row for each of a file's labels, or for each of its captions."""
+    pairs = list(zip(first.columns, row.columns, strict=True))
+    if (first.split, first.group) != (row.split, row.group) or any(a != b and is_amount(b) for a, b in pairs):
+        return None
+    first = first._replace(columns=tuple(a if b in a.split("\n") else f"{a}\n{b}" for a, b in pairs))
+    if first.labels == row.labels:
+        return first
+    is_one_each = options.target == "multilabel" and len(row.labels) == 1
+    return first._replace(labels=(f"{first.labels[0]}\n{row.labels[0]}",)) if is_one_each else None
+
+
 def _take_row(sample: Sample, row: Row, options: Options) -> str | None:
     """Copy a row's cells to a sample, or say why that cannot be done."""
     if row.split == "" or (options.group_by and not row.group):
@@ -135,14 +152,16 @@ def _take_row(sample: Sample, row: Row, options: Options) -> str | None:
     if row.labels and not options.label_from:
         sample.cells = row.labels
     if row.split is not None:
-        sample.split = _split_name(row.split)
+        sample.split = split_name(row.split)
     if row.group is not None:
         sample.group = row.group
+    if options.column:
+        sample.columns = {**sample.columns, **dict(zip(options.column, row.columns, strict=True))}
     return None
 
 
 @lru_cache(256)
-def _split_name(cell: str) -> str:
+def split_name(cell: str) -> str:
     """The usual splits are known in any letter case or width, and with stray punctuation."""
     return SPLIT_NAMES.get(column_key(cell), nfc(cell.lower()))
 

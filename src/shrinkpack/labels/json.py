@@ -68,7 +68,7 @@ def json_lines(text: str, name: str) -> Iterator[Line]:
             raise DataError(f"{name}, record {number}: this is not an object like the other records. Correct it.")
         else:
             values = record if isinstance(record, list) else [record]
-        if (line := line_of(number, [_cell(value) for value in values], is_exact=True)).cells:
+        if (line := line_of(number, [as_cell(value) for value in values], is_exact=True)).cells:
             yield line
 
 
@@ -94,7 +94,8 @@ def _records(value: Any, name: str) -> list[Any]:
     if any(column_key(key) in USUAL_COLUMNS for key in value):
         return _by_column(value, name)
     if all(
-        isinstance(item, list) and all(is_image_name(_cell(x)) or "/" in _cell(x) for x in item) for _, item in pairs
+        isinstance(item, list) and all(is_image_name(as_cell(x)) or "/" in as_cell(x) for x in item)
+        for _, item in pairs
     ):
         return [{"file": file, "label": label} for label, files in pairs for file in files]
     return _by_file(pairs)
@@ -123,11 +124,13 @@ def _by_column(value: dict[str, Any], name: str) -> list[Any]:
     return [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _cell(value: Any) -> str:
+def as_cell(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, list):
         return "|".join(item.strip() if isinstance(item, str) else json.dumps(item) for item in value)
     if isinstance(value, dict) and isinstance(value.get("path"), str):
         return value["path"]  # an image, as the datasets library exports it
-    return "" if value is None else json.dumps(value)
+    if value is None or isinstance(value, bytes) or value != value:
+        return ""
+    return json.dumps(value, default=str) if isinstance(value, bool | dict) else str(value)

@@ -31,6 +31,7 @@ class _Wanted(NamedTuple):
     labels: tuple[str, ...]
     split: str | None
     group: str | None
+    kept: tuple[str, ...]
     need_file: bool
     need_label: bool
     multi_hot: bool
@@ -40,7 +41,11 @@ class _Wanted(NamedTuple):
         if any(map(is_image_name, cells)):
             return 0
         keys = set(map(column_key, cells))
-        asked = [name for name in (self.file, *self.labels, self.split, self.group) if name and not name.isdecimal()]
+        asked = [
+            name
+            for name in (self.file, *self.labels, self.split, self.group, *self.kept)
+            if name and not name.isdecimal()
+        ]
         usual = (FILE_COLUMNS, LABEL_COLUMNS, SPLIT_COLUMNS)
         return sum(column_key(name) in keys for name in asked) + sum(not keys.isdisjoint(names) for names in usual)
 
@@ -52,6 +57,7 @@ class _Columns(NamedTuple):
     labels: tuple[int, ...]
     split: int | None
     group: int | None
+    kept: tuple[int, ...]
 
 
 def _find_columns(table: "_Head", wanted: _Wanted) -> _Columns:
@@ -59,14 +65,15 @@ def _find_columns(table: "_Head", wanted: _Wanted) -> _Columns:
     labels = tuple(table.named(label, "--label-column") for label in wanted.labels)
     split = table.named(wanted.split, "--split-column") if wanted.split else None
     group = table.named(wanted.group, "--group-by") if wanted.group else None
+    kept = tuple(table.named(name, "--column") for name in wanted.kept)
 
     if file is None:
         file = table.file_column({*labels, split}, wanted.need_file)
     if split is None:
         split = table.split_column({file, *labels})
     if not labels:
-        labels = table.label_column({file, split}, {group}, wanted)
-    return _Columns(file, labels, split, group)
+        labels = table.label_column({file, split}, {group, *kept}, wanted)
+    return _Columns(file, labels, split, group, kept)
 
 
 class _Head:
@@ -165,6 +172,7 @@ class Row(NamedTuple):
     labels: tuple[str, ...]
     split: str | None
     group: str | None
+    columns: tuple[str, ...] = ()  # those of --column
 
 
 class Rows(list[Row]):
@@ -180,16 +188,26 @@ def read_labels(
     label_columns: Sequence[str] = (),
     split_column: str | None = None,
     group_column: str | None = None,
+    kept_columns: Sequence[str] = (),
     need_file: bool = True,
     need_label: bool = True,
     multi_hot: bool = False,
 ) -> Rows:
-    """Read CSV, TSV, JSON, JSON Lines, xlsx or a `path label` list. Every cell stays text.
+    """Read CSV, TSV, JSON, JSON Lines, Parquet, xlsx or a `path label` list. Every cell stays text.
 
     A column is given by its name, or by its number counted from 1. Those not given are found by their usual names.
     With `multi_hot`, the labels may also be all the other columns, if those hold only yes and no.
     """
-    wanted = _Wanted(file_column, tuple(label_columns), split_column, group_column, need_file, need_label, multi_hot)
+    wanted = _Wanted(
+        file_column,
+        tuple(label_columns),
+        split_column,
+        group_column,
+        tuple(kept_columns),
+        need_file,
+        need_label,
+        multi_hot,
+    )
     lines = (line for line in table_lines(data, name, wanted.rate) if not _is_comment(line, wanted))
     header, head = _find_header(list(islice(lines, HEAD_LINES)), wanted)
     if not head:
@@ -262,7 +280,7 @@ def _has_row_name(line: Line, header: Sequence[str]) -> bool:
 
 def _rows(lines: Iterable[Line], header: list[str] | None, width: int, columns: _Columns, name: str) -> Iterator[Row]:
     used = [at for at in (columns.file, *columns.labels, columns.split, columns.group) if at is not None]
-    width = max(width, max(used, default=0) + 1)
+    width = max(width, max((*used, *columns.kept), default=0) + 1)
     for number, cells, is_exact in lines:
         if cells == header:  # tables that were joined together repeat it
             continue
@@ -282,4 +300,5 @@ def _rows(lines: Iterable[Line], header: list[str] | None, width: int, columns: 
             tuple(cells[at] for at in columns.labels),
             None if columns.split is None else cells[columns.split],
             None if columns.group is None else cells[columns.group],
+            tuple(cells[at] for at in columns.kept),
         )

@@ -9,7 +9,7 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from shrinkpack.errors import DataError, UsageError, some
-from shrinkpack.inventory import Cells, Inventory, Label, nfc
+from shrinkpack.inventory import Cells, Inventory, Label, Sample, nfc
 from shrinkpack.labels.cells import MINUS, NO, YES
 from shrinkpack.options import Options
 
@@ -49,14 +49,22 @@ def assign_labels(inventory: Inventory, targets: Targets) -> None:
     inventory.target = targets.target
     inventory.classes, inventory.classes_are_fixed = list(targets.classes), targets.are_fixed
     if targets.faults:
-        inventory.skip({s.id: targets.faults[s.cells] for s in inventory.samples if s.cells in targets.faults})
-    for sample in inventory.samples if targets.target != "none" else ():
+        inventory.skip({s.id: targets.faults[s.cells] for s in _labelled(inventory) if s.cells in targets.faults})
+    for sample in _labelled(inventory) if targets.target != "none" else ():
         sample.label = targets.labels[sample.cells]
+
+
+def _labelled(inventory: Inventory) -> Sequence[Sample]:
+    return (
+        [s for s in inventory.samples if s.split not in inventory.unlabelled]
+        if inventory.unlabelled
+        else inventory.samples
+    )
 
 
 def read_targets(inventory: Inventory, options: Options) -> Targets:
     """The samples' cells as labels of the kind that --target names."""
-    targets = Targets(options.target, labels={sample.cells: sample.cells for sample in inventory.samples})
+    targets = Targets(options.target, labels={sample.cells: sample.cells for sample in _labelled(inventory)})
     columns = list(options.label_column)
     if options.target != "class" and len(columns) <= 1:
         targets, columns = _unfold_lists(targets)

@@ -6,6 +6,7 @@ Augmentation and each way of reading are imported only where they are used, to k
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -116,7 +117,10 @@ class BatchMaker:
     def __init__(self, mapped: MappedSplit, options: LoaderOptions) -> None:
         self.mapped, self._options = mapped, options
         stored = mapped.split.fields
-        self.names = _chosen_fields(options.fields, stored)
+        self.names = _chosen_fields(options.fields, stored, columns := mapped.generation.manifest.columns)
+        self._columns = None
+        if wanted := [name for name in self.names if name in columns]:
+            self._columns = import_module("shrinkpack.loading.columns").BatchColumns(mapped, wanted)
         indices = subset(options.indices, len(mapped))
         weights = None
         if options.weights is not None:
@@ -126,6 +130,7 @@ class BatchMaker:
         self.order = Order(
             mapped.offsets, options.shuffle, indices, weights, options.num_samples, pad_ranks=options.pad_ranks
         )
+        self._kept = None if indices is None else np.unique(indices)
         self._identity = mapped.identity, describe_values(indices)
         # An augmentation sees every field, so that leaving one out of the batch does not change the others.
         self._read = {name: field for name, field in stored.items() if options.composes or name in self.names}
@@ -185,6 +190,7 @@ class BatchMaker:
                     block = span.draw.plan.apply(block, span.start)
                 if "index" in names:
                     block["index"] = span.rows_on_device.clone()
+                block |= self._columns.of(span) if self._columns else {}
                 for batch in zip(*(self._cut(name, block, reader) for name in names), strict=True):
                     yield dict(zip(names, batch, strict=True)) if self._options.as_dict else batch
 
@@ -192,6 +198,8 @@ class BatchMaker:
         """One field of a block as finished batches."""
         # Unlike split's, these batches are not views to autograd: editing one does not invalidate the others.
         size, x = self._options.batch_size, block[name]
+        if isinstance(x, list):
+            return (x[at : at + size] for at in range(0, len(x), size))
         batches = x.unsafe_split(size) if x.shape[0] > size else (x,)
         if reader.finishes or name not in self._read:
             return batches
@@ -210,7 +218,14 @@ class BatchMaker:
 
     def _open_reader(self, placement: Placement, copy: int, *, is_raw: bool = False) -> BlockReader:
         """With `is_raw`, its blocks are the rows as they are stored."""
-        mapped, device, fields = self.mapped, self._options.device, self._read
+        if self._kept is None or placement == "disk":
+            return self._open_rows(self.mapped, placement, copy, is_raw)
+        from shrinkpack.loading.subset import Subset, SubsetReader
+
+        return SubsetReader(self._open_rows(Subset(self.mapped, self._kept), placement, copy, is_raw), self._kept)
+
+    def _open_rows(self, mapped: MappedSplit, placement: Placement, copy: int, is_raw: bool) -> BlockReader:
+        device, fields = self._options.device, self._read
         augmentation = None if is_raw else self._augmentation
         if by_kernel := kernels.enabled and device.type == "cpu" and not is_raw:
             from shrinkpack.loading.kernel import KernelReader, kernel_suits
@@ -243,7 +258,7 @@ class BatchMaker:
 
     @property
     def _nbytes(self) -> int:
-        return len(self.mapped) * row_bytes(self._read)
+        return len(self.mapped if self._kept is None else self._kept) * row_bytes(self._read)
 
     def _block_size(self, reader: BlockReader) -> int:
         """Samples in a block: whole batches."""
@@ -256,10 +271,10 @@ class BatchMaker:
         return size * max(1, round(budget / (values + 1) / size))
 
 
-def _chosen_fields(chosen: tuple[str, ...] | None, stored: dict[str, Field]) -> tuple[str, ...]:
+def _chosen_fields(chosen: tuple[str, ...] | None, stored: dict[str, Field], columns: Iterable[str]) -> tuple[str, ...]:
     if chosen is None:
         return tuple(stored)
-    known = (*stored, "index")
+    known = (*stored, *columns, "index")
     for name in chosen:
         if name not in known:
             raise UsageError(f"There is no field {name!r}; this split has {', '.join(known)}.{suggest(name, known)}")

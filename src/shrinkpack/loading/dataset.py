@@ -3,7 +3,7 @@
 import operator
 import warnings
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
@@ -16,6 +16,8 @@ from torch.utils.data import Dataset
 
 from shrinkpack.errors import DataError, ShrinkpackWarning, UsageError, some, whole_number
 from shrinkpack.fields import Field
+from shrinkpack.loading.columns import read_columns
+from shrinkpack.loading.folds import make_folds
 from shrinkpack.loading.mapping import MappedSplit, open_split
 from shrinkpack.loading.placement import resolve_device
 from shrinkpack.loading.resident import upload
@@ -32,7 +34,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     Args:
         pack: The pack's folder or URL.
-        split: The split to read.
+        split: The split to read, or a list of several to read as one.
         transform: Applied to the image tensor of each sample.
         target_transform: Applied to the label of each sample.
         pil: Give images as Pillow images, which any existing transform takes. A mask stays a tensor.
@@ -50,7 +52,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     def __init__(
         self,
         pack: Location,
-        split: str = "train",
+        split: str | Sequence[str] = "train",
         transform: Callable[[Tensor], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         *,
@@ -153,6 +155,16 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         rows = (self._read(field, rows, number, row) for number, rows in enumerate(shards) for row in range(len(rows)))
         return torch.from_numpy(np.fromiter(rows, ("int64" if field.is_mask else field.dtype, field.shape), len(self)))
 
+    def folds(self, k: int, stratify: bool = False, seed: int = 0) -> list[tuple[Tensor, Tensor]]:
+        """For cross-validation: k pairs of (train, held-out) rows, for a Loader's `indices`. No group is ever parted.
+
+        With `stratify`, each fold also gets about its share of each class.
+        """
+        if stratify and not ("label" in self.fields and self.classes):
+            raise UsageError(f"stratify needs class labels, and split '{self.split}' has none. Leave it out.")
+        labels = self.targets if stratify else None
+        return make_folds(self.ids, self.groups, labels, whole_number("k", k, 2), whole_number("seed", seed))
+
     def set_epoch(self, epoch: int) -> None:
         """Read the baked copy that a Loader reads in this epoch. Persistent DataLoader workers do not see this."""
         self._copy = whole_number("epoch", epoch) % self.copies
@@ -212,6 +224,11 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         if all(rows.groups is None for rows in facts):
             return None
         return [group for rows in facts for group in rows.groups or [None] * len(rows.ids)]
+
+    @cached_property
+    def columns(self) -> dict[str, Tensor | list[str]]:
+        """Those that `pack --column` kept, in row order: numbers as a tensor, and text as a list."""
+        return read_columns(self._mapped, list(self._mapped.generation.manifest.columns))
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -32,7 +32,7 @@ class Loader(InEpochs):
 
     Args:
         pack: The pack's folder or URL.
-        split: The split to read.
+        split: The split to read, or a list of several to read as one.
         batch_size: Samples in a batch, on each rank.
         shuffle: True, False, or "shards" to shuffle the shards and the rows within each, for slow disks.
         drop_last: Leave out a short last batch.
@@ -42,12 +42,12 @@ class Loader(InEpochs):
         normalize: Subtract the pack's mean and divide by its standard deviation, or use a given (mean, std).
         dtype: Of images and arrays. A floating-point one scales uint8 and uint16 to 0..1. None means as stored.
         channels_last: Deliver images in that memory format.
-        fields: The parts of a batch, in order. "index" is each sample's row in `dataset`.
+        fields: The parts of a batch, in order. They may name columns, and "index", each sample's row in `dataset`.
         as_dict: Yield dicts by field name instead of tuples.
         device: "auto" is CUDA, else MPS, else the CPU.
         placement: Where the data is kept: on the "device", in "host" memory, or mapped from "disk".
         workers: The threads that decode an encoded pack. The default is this rank's share of the cores.
-        indices: The rows to use, such as one fold's.
+        indices: The rows to use, such as one fold's. Only those are kept in memory.
         weights: Draw with replacement: "balanced" for equally likely classes, or a weight for each row of the split.
         num_samples: The weighted draws of an epoch, over all ranks. The default is the number of rows.
         rank: The default comes from torch.distributed.
@@ -64,7 +64,7 @@ class Loader(InEpochs):
     def __init__(
         self,
         pack: Location,
-        split: str = "train",
+        split: str | Sequence[str] = "train",
         batch_size: int = 1,
         *,
         shuffle: Shuffle = False,

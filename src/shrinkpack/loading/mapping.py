@@ -1,7 +1,7 @@
 """One split of one generation, mapped into memory."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -42,9 +42,9 @@ class MappedSplit:
 
     def __init__(self, generation: Generation, name: str, verify: bool) -> None:
         self.generation = generation
-        self.name = name
+        self.name = name  # several are joined by "+"
         self.split = generation.split(name)
-        self.identity = generation.manifest.identity(name)
+        self.identity = self.split.identity
         self.offsets = np.cumsum([0, *(shard.count for shard in self.split.shards)])
         self._verify = verify
         self._files = self._map_all(verify)
@@ -141,8 +141,11 @@ class MappedSplit:
         return PackError(damage(self.generation.storage.label, blob, cause))
 
 
-def open_split(pack: Location, split: str, generation: int | None, verify: bool, **remote: Any) -> MappedSplit:
+def open_split(
+    pack: Location, split: str | Sequence[str], generation: int | None, verify: bool, **remote: Any
+) -> MappedSplit:
     """Map a split of a given generation, or of the newest. `remote` holds the arguments for a pack at a URL."""
+    split = "+".join(map(str, split)) if isinstance(split, list | tuple) else str(split)
     if generation is None:
         return MappedSplit.newest(open_generation(pack, **remote), split, verify)
     return MappedSplit(open_generation(pack, whole_number("generation", generation, 1), **remote), split, verify)

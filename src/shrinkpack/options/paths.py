@@ -7,12 +7,12 @@ from typing import Any
 
 from shrinkpack.imaging.decoders import IMAGE_EXTENSIONS
 from shrinkpack.store.locations import is_url
-from shrinkpack.store.pipes import is_pipe
+from shrinkpack.store.pipes import STDIN, is_pipe
 
 LIST_MARK = "@"  # before an --exclude entry that is a file of names rather than a glob
 
 _ARRAY_EXTENSIONS = (".npy", ".npz", ".pt", ".pth")
-PLAIN = ("src", "out", "source", "like", "html", "findings")
+PLAIN = ("src", "out", "source", "like", "html", "findings", "files_from")
 MAYBE_IN_SOURCE = ("labels", "classes", "mask", "mask_colours", "pair")  # still relative: to be found inside SRC
 
 
@@ -33,18 +33,18 @@ def anchor(name: str, value: Any, folder: str) -> Any:
     """Make an option's paths independent of `folder`, which is "" for the working directory."""
 
     def join(path: str) -> str:
-        if is_url(path):
+        if is_url(path) or path == STDIN:
             return path
         joined = os.path.join(folder, os.path.expanduser(path.removeprefix("file://")))
-        if name in PLAIN and name != "like":
+        if name in PLAIN and name not in ("like", "files_from"):
             return joined
         outside = path.startswith(("./", "../", "~")) or glob.glob(glob.escape(joined).replace("{split}", "*"))
         return os.path.abspath(joined) if outside or name not in MAYBE_IN_SOURCE else path
 
     if name == "exclude":
-        entries = ("/dev/stdin" if entry == "-" else entry for entry in value)
+        entries = (STDIN if entry == "-" else entry for entry in value)
         value = tuple(LIST_MARK + entry if _is_list(os.path.join(folder, entry)) else entry for entry in entries)
-    return map_paths(name, value, join)
+    return STDIN if name == "files_from" and value == "-" else map_paths(name, value, join)
 
 
 def _is_list(path: str) -> bool:

@@ -13,7 +13,7 @@ from shrinkpack.options.paths import LIST_MARK, map_paths
 from shrinkpack.options.record import OPTIONS, Options
 from shrinkpack.options.resolve import flag, parse
 from shrinkpack.store.locations import is_url, redact
-from shrinkpack.store.pipes import is_pipe
+from shrinkpack.store.pipes import STDIN, is_pipe
 
 IN_MEMORY = "<python object>"  # stands in for what only the calling program had
 _PIPED = "<pipe>"
@@ -24,7 +24,7 @@ def to_recipe(options: Options) -> dict[str, Any]:
     pack = os.path.realpath(options.out)
 
     def relative(path: str) -> str:
-        if os.path.isabs(path) and is_pipe(path):
+        if path == STDIN or (os.path.isabs(path) and is_pipe(path)):
             return _PIPED
         if os.path.isabs(path) and not is_url(options.out):
             with suppress(ValueError):  # another drive

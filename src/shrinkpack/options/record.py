@@ -18,7 +18,7 @@ class Option(NamedTuple):
     recorded_if_set: bool = False  # for every option since format 1, so that packs without it keep their manifests
 
 
-ALL = ("scan", "shrink", "pack", "verify", "info", "preview", "pin")
+ALL = ("scan", "shrink", "pack", "verify", "info", "preview", "ls", "export", "pin")
 READERS = ("scan", "shrink", "pack")
 PLANNERS = ("scan", "pack")
 
@@ -41,7 +41,7 @@ _baking = _group("Baked augmentation", PLANNERS, remembered=True)
 _pack = _group("Pack", ("pack",), remembered=False)
 _scan = _group("Audit", ("scan",), remembered=False)
 _shrink = _group("Files", ("shrink",), remembered=False)
-_reading = _group("Reading a pack", ("verify", "info", "preview", "pin"), remembered=False)
+_reading = _group("Reading a pack", ("verify", "info", "preview", "ls", "export", "pin"), remembered=False)
 _run = _group("Run", READERS, remembered=False)
 _output = _group("Output", ALL, remembered=False)
 
@@ -51,18 +51,27 @@ _output = _group("Output", ALL, remembered=False)
 class Options:
     command: str = "pack"
     given: frozenset[str] = frozenset()  # the options set by a flag, a keyword or the config file
+    # What opening the sources works out.
+    src_names: tuple[str, ...] = ()  # for the ids of each SRC to begin with, unless there is a lone one
+    are_splits: bool = False  # those names are the keys of a dict of splits
+    part: str = ""  # the name of this SRC, while it is read as one of several
+    found: dict[str, Any] = field(default_factory=dict, compare=False)  # by location: what must be read only once
 
     src: tuple[Any, ...] = _argument((), "SRC", v.sources, "The source.")
     out: str = _argument("", "OUT", v.path, "The output folder.", commands=("shrink", "pack"))
 
     labels: Any = _source(None, "FILE", v.path_or_data,
-        "A label table (CSV, TSV, JSON, JSON Lines, xlsx or a list), or an array of labels.")
-    file_column: str | None = _source(None, "NAME", v.text, "The table's column of file names.")
+        "A label table (CSV, TSV, JSON, JSON Lines, Parquet, xlsx or a list), or an array of labels.")
+    file_column: str | None = _source(None, "NAME", v.text,
+        "The table's column of file names. For Parquet and WebDataset, the column of images.")
     label_column: tuple[str, ...] = _source((), "NAME", v.texts,
         "The table's column of labels. Repeat it for several targets.")
     split_column: str | None = _source(None, "NAME", v.text, "The table's column of split names.")
     group_by: str | None = _source(None, "COLUMN", v.text,
         "Keep the rows that share this column, such as a patient, in one split.")
+    column: tuple[str, ...] | None = _source(None, "NAME", v.texts,
+        "Keep this further column of the table or record, such as a caption. May be repeated.",
+        commands=PLANNERS, recorded_if_set=True)
     label_from: str | None = _source(None, "REGEX", v.regex,
         "Take the label from the file's name or path: the first group of this expression.")
     group_from: str | None = _source(None, "REGEX", v.regex, "Take the group from the file's name or path likewise.")
@@ -78,6 +87,9 @@ class Options:
     include: tuple[str, ...] = _source((), "GLOB", v.texts, "Take only the files that match. May be repeated.")
     exclude: tuple[str, ...] = _source((), "GLOB|FILE", v.texts,
         "Leave out the files that match, or that a file lists. May be repeated.")
+    files_from: str | None = _source(None, "FILE|-", v.path,
+        "Take only the files of SRC that this list names. - reads it from standard input.", recorded_if_set=True)
+    null: bool = _source(False, "", v.boolean, "The list's names end in NUL, as from find -print0.", remembered=False)
     name_encoding: str | None = _source(None, "NAME", v.encoding,
         "The encoding of an archive's names where they are not UTF-8, such as cp932 or gbk.", recorded_if_set=True)
     checksum: bool = _source(False, "", v.boolean,
@@ -117,7 +129,7 @@ class Options:
         "The JPEG quality. Default: 90 in a pack, and 95 for shrink.", recorded_if_set=True)
 
     split: dict[str, float] | None = _splits(None, "NAME=SHARE,...", v.shares,
-        "Move shares of train to other splits, such as val=0.1,test=0.1.")
+        "Move shares of train to other splits, such as val=0.1,test=0.1. test=1 moves all.")
     stratify: bool = _splits(False, "", v.boolean,
         "Give each class exact shares. A sample may then change split when others are added.")
     split_seed: int = _splits(0, "N", v.integer(0), "Another number gives another split.")
@@ -155,12 +167,13 @@ class Options:
         commands=("verify",), repeats=True)
     count: int = _reading(64, "N", v.integer(1), "How many samples to compare or to show.",
         commands=("verify", "preview"))
-    from_split: str | None = _reading(None, "NAME", v.text, "The split to show. Default: the first, usually train.",
-        commands=("preview",))
+    from_split: str | None = _reading(None, "NAME", v.text,
+        "Take only this split. Default: all, but for preview the first.", commands=("preview", "ls", "export"))
     remove: bool = _reading(False, "", v.boolean, "Remove the pin.", commands=("pin",))
 
     workers: int | None = _run(None, "N", v.integer(1, 1024),
-        "How many worker processes. Default: the cores this process may use.", commands=(*READERS, "verify"))
+        "How many worker processes. Default: the cores this process may use.",
+        commands=(*READERS, "verify", "export"))
     scheduler: Any = _run(None, "ADDRESS", v.anything, "Run on the dask.distributed cluster at this address.")
     on_error: str = _run("fail", "WHAT", v.choice("fail", "skip"),
         "For bad files: fail (list them all and publish nothing) or skip.", remembered=True)
@@ -179,7 +192,7 @@ class Options:
     storage_options: dict[str, Any] | None = _run(None, "KEY=VALUE", v.storage_options,
         "An fsspec option for URLs, such as endpoint_url=... May be repeated. Never recorded.", commands=ALL)
 
-    json: bool = _output(False, "", v.boolean, "Print one JSON object, on failure too.")
+    json: bool = _output(False, "", v.boolean, "Print one JSON object, on failure too. ls prints one a line.")
     quiet: bool = _output(False, "", v.boolean, "Print nothing on success, except warnings that data is gone.")
     config: str | None = _output(None, "FILE.toml", v.path, "Read options from this file. Flags win.")
     # fmt: on

@@ -9,7 +9,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -91,10 +91,14 @@ def path_or_data(value: Any) -> Any:
 
 
 def sources(value: Any) -> tuple[Any, ...]:
-    """One source, or several arrays to stack. A list of samples, such as (image, label) pairs, is one source."""
-    several = isinstance(value, list | tuple) and 0 < len(value) <= 64
-    several = several and all(isinstance(item, str | os.PathLike) or hasattr(item, "shape") for item in value)
-    return tuple(map(path_or_data, value if several else [value]))
+    """One source or several. A list of samples, such as (image, label) pairs, is one source."""
+    items = value if isinstance(value, list | tuple) and value else [None]
+    are_paths = all(isinstance(item, str | os.PathLike) for item in items)
+    are_few = len(items) <= 64 and all(isinstance(item, str | os.PathLike) or hasattr(item, "shape") for item in items)
+    return tuple(
+        item if isinstance(item, Iterable) and not isinstance(item, str | bytes) else path_or_data(item)
+        for item in (items if are_paths or are_few else [value])
+    )
 
 
 def anything(value: Any) -> Any:
@@ -186,6 +190,8 @@ def shares(value: Any) -> dict[str, float]:
             result[split] = number(share[:-1]) / 100 if str(share).endswith("%") else number(share)
     except ValueError:
         raise ValueError(example) from None
+    if list(result.values()) == [1] and "train" not in result:  # a later set, all of it held out
+        return result
     if not result or not all(0 < share < 1 for share in result.values()):
         raise ValueError(example)
     if "train" in result and abs(sum(result.values()) - 1) > 1e-6:

@@ -11,6 +11,7 @@ from shrinkpack.digests import KEY_BYTES
 from shrinkpack.encoded import EncodedRows, spooled_files
 from shrinkpack.errors import Failure, StorageError, UsageError
 from shrinkpack.fields import ITEM_BYTES, Field
+from shrinkpack.labels.columns import column_values
 from shrinkpack.packing import spool
 from shrinkpack.packing.cache import CachedShard, RowCache, journal
 from shrinkpack.packing.limits import check_space
@@ -101,8 +102,9 @@ def _task_for(plan: ShardPlan, cache: RowCache, encoder: LabelEncoder) -> ShardT
         forms=list(forms),
         form_of_row=form_of_row,
         moments={},
+        columns=column_values(plan.samples, encoder.columns) or None,
     )
-    labels = encoder.encode(plan.samples) if encoder.field else None
+    labels = encoder.encode(plan.samples) if "label" in plan.fields else None
     return ShardTask(
         plan.split, plan.key, plan.fields, list(origins.values()), labels, facts, plan.samples[0].order_key
     )

@@ -10,6 +10,7 @@ from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import PackError
 from shrinkpack.fields import Field
 from shrinkpack.inventory import Sample
+from shrinkpack.labels.columns import column_values
 from shrinkpack.packing import spool
 from shrinkpack.packing.aliases import Aliases
 from shrinkpack.packing.recipe import LabelEncoder, Recipe
@@ -177,7 +178,7 @@ def _find_changes(
     """The ids that are new, changed, relabelled, moved or removed. Then the old split and key of those that lost it."""
     old_keys = {}
     unseen = {sample.id: sample for sample in samples}
-    changes: dict[str, list[str]] = {how: [] for how in ("new", "changed", "relabelled", "moved", "removed")}
+    changes: dict[str, list[str]] = {how: [] for how in ("new", "changed", "relabelled", "columns", "moved", "removed")}
     for split, rows in packed:
         found = [(row, sample) for row, id in enumerate(rows.ids) if (sample := unseen.pop(id, None))]
         keys = bytes.fromhex(rows.keys)
@@ -192,5 +193,12 @@ def _find_changes(
                 changes["relabelled"].append(sample.id)
             if sample.split != split:
                 changes["moved"].append(sample.id)
+        if rows.columns or encoder.columns:
+            old, new = rows.columns or {}, column_values([sample for _, sample in found], encoder.columns)
+            changes["columns"] += [
+                sample.id
+                for at, (row, sample) in enumerate(found)
+                if old.keys() != new.keys() or any(old[name][row] != new[name][at] for name in new)
+            ]
     changes["new"] = list(unseen)
     return {kind: sorted(ids) for kind, ids in changes.items() if ids}, old_keys

@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from shrinkpack.errors import DataError, Skip, StorageError, UsageError, some
+from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import Inventory
 from shrinkpack.options import Options
-from shrinkpack.store.locations import is_url, redact
+from shrinkpack.options.paths import is_array
+from shrinkpack.store.locations import MANIFEST, is_url, redact
 from shrinkpack.store.storage import Storage
 from shrinkpack.text import printable
 
@@ -62,11 +64,20 @@ def check_sample_bytes(taken: int) -> None:
 def keep_apart(options: Options) -> None:
     """Sources are never written to, so this comes before anything is made in OUT."""
     out = _resolved(options.out)
+    is_last_source = len(options.src) > 1 and not is_array(options.src[0]) and not is_url(options.out)
+    if is_last_source and options.command == "pack" and _holds_only_images(options.out):
+        raise UsageError(f"{options.out} holds images, so it seems to be one more SRC. Name OUT last, after them all.")
     for source in options.src:
         if isinstance(source, str) and (
-            _resolved(source) == out or (options.command == "shrink" and _resolved(source).startswith(out))
+            _resolved(source) == out or (options.command != "pack" and _resolved(source).startswith(out))
         ):
             raise UsageError(f"{redact(source)}: SRC is the same as OUT, or inside it. Name another OUT.")
+
+
+def _holds_only_images(folder: str) -> bool:
+    names = os.listdir(folder) if os.path.isdir(folder) else [MANIFEST]
+    files = (name for _, _, names in os.walk(folder) for name in names)
+    return MANIFEST not in names and any(map(is_image_name, files))
 
 
 def _resolved(location: str) -> str:

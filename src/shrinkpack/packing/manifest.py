@@ -58,6 +58,7 @@ def make_manifest(
         recipe=plan.recipe.settings.recipe,
         pixels=tuple(step._asdict() for step in pixels),
         skipped=skipped,
+        columns=plan.inventory.columns,
         created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
     )
 

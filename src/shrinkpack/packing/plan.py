@@ -31,6 +31,7 @@ _PHRASES = {
     "new": "new",
     "changed": "to decode anew",
     "relabelled": "relabelled or regrouped",
+    "columns": "with other columns",
     "moved": "in another split",
     "removed": "gone",
 }

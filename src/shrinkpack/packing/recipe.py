@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,14 @@ class LabelEncoder:
         self._target = inventory.target
         self._index = {name: index for index, name in enumerate(self.classes)}
         self.field: Field | None = None
-        if self._target != "none":
-            self.field = Field.of(Kind.LABEL, self.encode(inventory.samples[:1]))
+        self.columns = inventory.columns
+        if self._target != "none" and any(sample.label is not None for sample in inventory.samples):
+            self.field = Field.of(Kind.LABEL, self.encode(list(islice(filter(self.is_labelled, inventory.samples), 1))))
+
+    @staticmethod
+    def is_labelled(sample: Sample) -> bool:
+        """The samples of a split all are, or else none."""
+        return sample.label is not None
 
     def encode(self, samples: Sequence[Sample]) -> np.ndarray:
         labels: list = [sample.label for sample in samples]  # type: ignore[type-arg]
@@ -51,11 +58,11 @@ class LabelEncoder:
     def marks(self, samples: Sequence[Sample]) -> list[int]:
         """A number for each label, by which a later run sees that it has changed."""
         if self._target == "class":
-            return [self._index[sample.label] for sample in samples]  # type: ignore[index]
+            return [self._index.get(sample.label, -1) for sample in samples]  # type: ignore[arg-type]
         return [0 if sample.label is None else zlib.crc32(ascii(sample.label).encode()) for sample in samples]
 
     def counts(self, samples: Sequence[Sample]) -> tuple[int, ...]:
-        if self._target not in ("class", "multilabel"):
+        if self._target not in ("class", "multilabel") or not self.is_labelled(samples[0]):
             return ()
         names = (name for s in samples for name in (s.label if isinstance(s.label, tuple) else [s.label]))
         counts = Counter(names)

@@ -75,9 +75,14 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
             for rival in _RIVALS[name] if getattr(options, name) is not None else ():
                 remembered.pop(rival, None)
         if "labels" in options.given and options.labels is None:
-            for name in ("file_column", "label_column", "split_column", "group_by"):
+            for name in ("file_column", "label_column", "split_column", "group_by", "column"):
                 remembered.pop(name, None)
         options = inherit(options, remembered)
+    elif previous and previous.recipe.get("files_from") and "files_from" not in options.given:
+        raise UsageError(
+            f"{storage.label} holds only the files of a list, and with --config or --fresh that is not inherited. "
+            "Pass --files-from again, or --files-from none to pack all of SRC."
+        )
     if options.like:
         model = read_manifest(open_storage(pack_folder(options.like), options.storage_options))
         options = inherit(options, _options_like(model))

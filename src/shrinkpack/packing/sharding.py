@@ -9,6 +9,7 @@ from typing import NamedTuple
 from shrinkpack.digests import digest
 from shrinkpack.fields import Field, row_bytes
 from shrinkpack.inventory import Sample, as_bytes
+from shrinkpack.labels.columns import column_values
 from shrinkpack.packing.keys import field_records
 from shrinkpack.packing.recipe import LabelEncoder, SplitRecipe
 from shrinkpack.store.shard import MAX_SHARD_BYTES
@@ -43,7 +44,7 @@ def plan_split(
     *,
     keeps_order: bool,
 ) -> Iterator[ShardPlan]:
-    fields = fields | ({"label": encoder.field} if encoder.field else {})
+    fields = fields | ({"label": encoder.field} if encoder.field and encoder.is_labelled(samples[0]) else {})
     capacity = min(SHARD_ROWS, max(SHARD_BYTES // (row_bytes(fields) * split_recipe.decoded_copies), 1))
     baked = split_recipe.baked_bytes(fields)
     if split_recipe.encoding:  # whose baked rows are many times as large
@@ -55,8 +56,10 @@ def plan_split(
             step = max(SHARD_BYTES // baked, 1)
         for start in range(0, len(run), step):
             rows = run[start : start + step]
-            facts = [sample.id for sample in rows], [sample.group for sample in rows]
-            labels = blake2b(encoder.encode(rows).tobytes()).digest() if encoder.field else None
+            facts: tuple[object, ...] = [sample.id for sample in rows], [sample.group for sample in rows]
+            if encoder.columns:
+                facts += (column_values(rows, encoder.columns),)
+            labels = blake2b(encoder.encode(rows).tobytes()).digest() if "label" in fields else None
             pixels = blake2b(b"".join([sample.key for sample in rows])).digest()
             key = digest(pixels, labels, facts, field_records(fields), split_recipe.late and split_recipe.late.key)
             yield ShardPlan(split, rows, fields, key)

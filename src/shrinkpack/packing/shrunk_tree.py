@@ -1,10 +1,9 @@
 """The tree that `shrink` writes: the names of its files, its labels, and the index of which files are its own."""
 
-import json
 import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +14,11 @@ from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample, nfc, stem
 from shrinkpack.options import Options
 from shrinkpack.packing.keys import pixels_record, set_keys
+from shrinkpack.packing.label_table import label_table, reading_options
 from shrinkpack.packing.recipe import pixel_spec
 from shrinkpack.results import Progress, ShrinkResult
 from shrinkpack.sources.listing import SHRINK_INDEX
+from shrinkpack.sources.tree.exported import TABLE
 from shrinkpack.sources.tree.shrunk import LABELLING, ShrinkIndex, ShrunkFile, parse_index
 from shrinkpack.store.locations import is_url
 from shrinkpack.store.publish import MarkerFile, clear_work
@@ -32,7 +33,6 @@ _QUALITY = 95
 Task = tuple[Sample, str]  # with the name of its output
 Written = tuple[Stat | None, str, Oddities | None]
 
-_TABLE = "metadata.jsonl"  # not CSV, where a spreadsheet would take a label for a number, a date or a formula
 
 _EXTENSIONS = {"png": (".png",), "jpeg": (".jpg", ".jpeg")}
 
@@ -51,21 +51,6 @@ def _output_names(samples: Sequence[Sample], format: str) -> dict[str, str]:
     return names
 
 
-def _label_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:
-    """The labels, splits and groups that the folders do not give, in a table that `pack` finds by itself."""
-    columns, separator = _label_columns(inventory), _separator(inventory)
-    lines = []
-    for sample in sorted(inventory.samples, key=lambda sample: sample.id):
-        row: dict[str, Any] = {"file_name": names[sample.id]}
-        label: Any = sample.label
-        cells = {"class": [label], "numeric": label}.get(inventory.target) or [separator.join(label or ())]
-        row.update(zip(columns, cells, strict=False))
-        facts = {"split": sample.split, "group": sample.split_key if sample.group is None else sample.group}
-        row.update((fact, value) for fact, value in facts.items() if fact in inventory.beyond_folders)
-        lines.append(json.dumps(row) + "\n")
-    return "".join(lines).encode()
-
-
 def _given_labelling(options: Options) -> dict[str, Any]:
     """A file outside the source is left out: given again, it is read again, as it may have been corrected."""
     values = {name: getattr(options, name) for name in LABELLING if getattr(options, name)}
@@ -82,12 +67,7 @@ def _reading_defaults(inventory: Inventory, options: Options) -> dict[str, Any]:
         inventory.classes_are_fixed or "label" in inventory.beyond_folders or _empty_class_folders(inventory)
     ):
         defaults["classes"] = inventory.classes
-    if inventory.beyond_folders:
-        defaults |= {"file_column": "file_name", "label_column": _label_columns(inventory) or None}
-        defaults["label_separator"] = _separator(inventory)
-    if "group" in inventory.beyond_folders:
-        defaults["group_by"] = "group"
-    return defaults
+    return defaults | (reading_options(inventory) if inventory.beyond_folders else {})
 
 
 def _empty_class_folders(inventory: Inventory) -> list[str]:
@@ -98,19 +78,6 @@ def _empty_class_folders(inventory: Inventory) -> list[str]:
     parent = first.id[: first.below - 1].rpartition("/")[0]
     used = {sample.label for sample in inventory.samples}
     return [f"{parent}/{name}".lstrip("/") for name in inventory.classes if name not in used]
-
-
-def _label_columns(inventory: Inventory) -> list[str]:
-    if "label" not in inventory.beyond_folders:
-        return []
-    first = inventory.samples[0].label
-    width = len(first) if first and inventory.target == "numeric" else 1
-    return [f"label_{index}" for index in range(width)] if width > 1 else ["label"]
-
-
-def _separator(inventory: Inventory) -> str:
-    """One that is in no class's name. Not "|" between 0 and 1, which would be read as a multi-hot vector."""
-    return next(mark for mark in (";", "|", ";;;") if not any(mark in name for name in inventory.classes))
 
 
 def _folded(name: str) -> str:
@@ -155,7 +122,7 @@ class ShrunkTree:
         )
         self._spec = pixel_spec(options, inventory)
         self._names = _output_names(inventory.samples, options.format)
-        folders = {name.rpartition("/")[0] for name in (*self._names.values(), *self._old.outputs, _TABLE)}
+        folders = {name.rpartition("/")[0] for name in (*self._names.values(), *self._old.outputs, TABLE)}
         self._present = {name: stat for folder in folders for name, stat in storage.list(folder).items()}
         self._index = replace(self._old, finished=False, outputs=dict(self._old.outputs))
 
@@ -170,8 +137,8 @@ class ShrunkTree:
         names = {sample.id: self._names[sample.id] for sample in inventory.samples}
         stale = self._index.outputs.keys() - set(names.values())
         removable = [name for name in stale if self._is_as_written(name)]
-        table = _label_table(inventory, names) if inventory.beyond_folders else None
-        table_holds = table == (self._storage.read(_TABLE) if old.table and _TABLE in self._present else None)
+        table = label_table(inventory, names) if inventory.beyond_folders else None
+        table_holds = table == (self._storage.read(TABLE) if old.table and TABLE in self._present else None)
         finished = ShrinkIndex(
             finished=True,
             outputs={name: self._index.outputs[name] for name in sorted(names.values())},
@@ -198,8 +165,8 @@ class ShrunkTree:
         )
 
     def refuse_foreign(self) -> None:
-        ours = self._old.outputs.keys() | ({_TABLE} if self._old.table else set())
-        needed = {*self._names.values(), *([_TABLE] if self._inventory.beyond_folders else [])} - ours
+        ours = self._old.outputs.keys() | ({TABLE} if self._old.table else set())
+        needed = {*self._names.values(), *([TABLE] if self._inventory.beyond_folders else [])} - ours
         # The second look is for file systems that take A.png and a.png for one file.
         theirs = {name.casefold() for name in self._present.keys() - ours}
         if taken := sorted(name for name in needed if name.casefold() in theirs and self._storage.stat(name)):
@@ -269,11 +236,11 @@ class ShrunkTree:
     def _write_index(self, finished: ShrinkIndex, stale: list[str], table: bytes | None) -> None:
         storage = self._storage
         self._save(self._index)
-        storage.delete([*stale, *([_TABLE] if self._index.table and not finished.table else [])])
+        storage.delete([*stale, *([TABLE] if self._index.table and not finished.table else [])])
         storage.remove_empty({name.rpartition("/")[0] for name in stale} | set(self._old.folders))
         storage.make_folders(finished.folders)
         if table is not None:
-            storage.write(_TABLE, [table])
+            storage.write(TABLE, [table])
         self._save(finished)
         clear_work(storage)
 

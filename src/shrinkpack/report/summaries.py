@@ -1,15 +1,27 @@
 """Each command's result as lines for a person. Rich is loaded only for tables, so that a no-op pack stays quick."""
 
+import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shrinkpack.errors import Skip, counted, some
+from shrinkpack.labels.cells import is_number
 from shrinkpack.options import flags
 from shrinkpack.options.recipe import from_recipe
-from shrinkpack.results import InfoResult, PackResult, PinResult, PreviewResult, ShrinkResult, VerifyResult
-from shrinkpack.text import printable
+from shrinkpack.results import (
+    ExportResult,
+    InfoResult,
+    LsResult,
+    PackResult,
+    PinResult,
+    PreviewResult,
+    ShrinkResult,
+    VerifyResult,
+)
+from shrinkpack.sources.file_lists import as_line
+from shrinkpack.text import FORMULA_SIGNS, printable
 
 if TYPE_CHECKING:
     from shrinkpack.audit.result import ScanResult
@@ -67,6 +79,8 @@ def of_info(result: InfoResult) -> Iterator[Any]:
     yield f"Recipe: {_recipe(result.recipe, result.pack)}"
     yield f"Mean: {some((f'{value:.4f}' for value in result.mean), 8)}"
     yield f"Std:  {some((f'{value:.4f}' for value in result.std), 8)}"
+    if result.columns:
+        yield f"Columns: {', '.join(f'{name} ({kind})' for name, kind in result.columns.items())}"
     rows = [
         (name, split["count"], split["shards"], split["copies"], ", ".join(map(_field, split["fields"].items())))
         for name, split in result.splits.items()
@@ -95,6 +109,27 @@ def of_info(result: InfoResult) -> Iterator[Any]:
 
 def of_preview(result: PreviewResult) -> Iterator[str]:
     yield f"Wrote {result.file}: {result.samples:,} samples of {result.split}."
+
+
+def of_ls(result: LsResult) -> Iterator[list[str]]:
+    for sample in result.samples:
+        others = sample["split"], sample["label"], sample["group"], *sample["columns"].values()
+        yield [as_line(sample["id"]), *map(_cell, others)]
+
+
+def _cell(value: Any) -> str:
+    """Text stays text: a spreadsheet finds no formula in it, and a terminal nothing to act on."""
+    if not isinstance(value, str | list):
+        return "" if value is None else repr(value)
+    text = value if isinstance(value, str) else "|".join(map(str, value))
+    is_numbers = isinstance(value, list) and not any(isinstance(item, str) for item in value)
+    text = f"'{text}" if text.lstrip().startswith(FORMULA_SIGNS) and not (is_numbers or is_number(text)) else text
+    return json.dumps(text) if printable(text) != text or text.startswith('"') else text
+
+
+def of_export(result: ExportResult) -> Iterator[str]:
+    yield f"Exported {result.samples:,} samples to {result.out}, with their labels in metadata.jsonl."
+    yield f"To pack them again: {shlex.join(['shrinkpack', 'pack', result.out, 'NEW'])}"
 
 
 def of_pin(result: PinResult) -> Iterator[str]:

@@ -1,29 +1,40 @@
 """The kinds of source, and the way from any of them to an inventory."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from shrinkpack.errors import UsageError
 from shrinkpack.inventory import Inventory
+from shrinkpack.labels.columns import set_column_types
 from shrinkpack.options import Options, flag
 from shrinkpack.options.paths import is_array
+from shrinkpack.sources.filters import account_for_list
+from shrinkpack.sources.patterns import with_each_source
+from shrinkpack.sources.records.files import PARQUET, TAR, is_file, is_of_kind
 from shrinkpack.sources.source import Source
 from shrinkpack.sources.splits import assign_splits
 from shrinkpack.store import open_storage
-from shrinkpack.store.locations import MANIFEST, redact
+from shrinkpack.store.locations import MANIFEST
 
 
 class SourceKind(NamedTuple):
     name: str  # for messages
     opener: str  # "MODULE:CLASS" in this package: a Source, imported when it is needed
-    recognises: Callable[[Any, Options], bool]  # given the first SRC
+    recognises: Callable[[Any, Options], bool]  # given one SRC
     refuses: tuple[str, ...] = ()  # options that have no meaning for it
-    stacks: bool = False  # several SRC are its channels
+    takes_several: bool = False  # by itself. Otherwise they are opened one by one, and merged
+
+
+def _is_hugging_face(source: Any, options: Options) -> bool:
+    if not (hasattr(source, "features") and hasattr(source, "__len__")):
+        return False
+    return bool(import_module("shrinkpack.sources.records.hugging_face").image_features(source))
 
 
 def _is_dataset(source: Any, options: Options) -> bool:
-    return not isinstance(source, str) and not hasattr(source, "shape")
+    return not isinstance(source, str) and (not hasattr(source, "shape") or hasattr(source, "features"))
 
 
 def _is_array(source: Any, options: Options) -> bool:
@@ -32,6 +43,8 @@ def _is_array(source: Any, options: Options) -> bool:
 
 def _is_pack(source: str, options: Options) -> bool:
     """Datasets often have a manifest.json of their own, so a pack is told by its shards too."""
+    if is_file(source):
+        return False
     storage = open_storage(source, options.storage_options)
     try:
         return bool(storage.stat(MANIFEST)) and any(name.endswith(".pt") for name in storage.list("shards"))
@@ -39,24 +52,46 @@ def _is_pack(source: str, options: Options) -> bool:
         return False
 
 
+def _is_webdataset(source: str, options: Options) -> bool:
+    """Among several tars, the first speaks for all."""
+    if not is_of_kind(TAR, source, options):
+        return False
+    first = next(each for each in options.src if is_of_kind(TAR, each, options))
+    if (key := f"{first}\0") not in options.found:
+        inside = options.found.get(first)
+        path = f"{first.rstrip('/')}/{inside[0]}" if inside else first
+        judge = import_module("shrinkpack.sources.records.webdataset").is_webdataset
+        options.found[key] = judge(path, options, is_lone=not inside and not options.src_names)
+    return options.found[key]
+
+
 _BY_NAME = ("label_from", "group_from")  # a row number is no name to take anything from
 
 # The first that recognises SRC wins.
 SOURCE_KINDS = (
+    SourceKind("a Hugging Face Dataset", "records.hugging_face:HuggingFaceSource", _is_hugging_face, _BY_NAME),
     SourceKind("a Dataset", "datasets:DatasetSource", _is_dataset, ("mask", "pair", *_BY_NAME, "clean_size")),
-    SourceKind("arrays", "arrays:ArraySource", _is_array, (*_BY_NAME, "mask_colours", "checksum"), stacks=True),
+    SourceKind("arrays", "arrays:ArraySource", _is_array, (*_BY_NAME, "mask_colours", "checksum"), True),
     SourceKind("a pack", "packs:PackSource", _is_pack, ("mask", "pair")),
+    SourceKind("Parquet", "records.parquet:ParquetSource", partial(is_of_kind, PARQUET), takes_several=True),
+    SourceKind("WebDataset", "records.webdataset:WebDatasetSource", _is_webdataset, takes_several=True),
     SourceKind("a tree", "tree.source:TreeSource", lambda source, options: True),
 )
 
 
 def open_source(options: Options) -> Source:
-    first = options.src[0]
-    kind = next(kind for kind in SOURCE_KINDS if kind.recognises(first, options))
-    if len(options.src) > 1 and not kind.stacks:
-        raise UsageError(
-            f"Only arrays can be stacked, and {redact(first)} is none. Give one SRC, quoted if it has spaces."
-        )
+    return _open(with_each_source(options))
+
+
+def _open(options: Options) -> Source:
+    kinds = [next(kind for kind in SOURCE_KINDS if kind.recognises(source, options)) for source in options.src]
+    kind = kinds[0]
+    if options.src_names and (options.are_splits or len(set(kinds)) > 1 or not kind.takes_several):
+        if not options.are_splits and any(each.name == "arrays" for each in kinds):
+            raise UsageError("Arrays can be stacked with other arrays, but not merged with files. Pack them apart.")
+        from shrinkpack.sources.merging import MergedSource
+
+        return MergedSource(options, _open)
     for name in kind.refuses:
         if getattr(options, name) is not None and getattr(options, name) is not False:
             raise UsageError(f"{flag(name)} does not apply to {kind.name} as the source. Leave it out.")
@@ -67,6 +102,8 @@ def open_source(options: Options) -> Source:
 def build_inventory(options: Options, source: Source | None = None) -> Inventory:
     """The first stage of every command that reads a source: what is there, with which label and in which split."""
     inventory = (source or open_source(options)).inventory()
+    account_for_list(inventory, options)
+    set_column_types(inventory, options.column or list(inventory.columns))
     assign_splits(inventory, options)
     inventory.check_account()
     return inventory

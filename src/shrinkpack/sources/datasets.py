@@ -1,4 +1,4 @@
-"""A map-style Dataset as a source.
+"""A Dataset as a source, be it map-style or iterable.
 
 Its labels are known only by reading it, and reading it twice would double the work and could give other samples. So
 each item is read once, shrunk at once, and set aside in a temporary file.
@@ -8,18 +8,27 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from hashlib import sha256
+from itertools import count
 from typing import Any
 
 import numpy as np
 
-from shrinkpack.errors import DataError, ShrinkpackError, Skip, StorageError
+from shrinkpack.errors import DataError, Failure, ShrinkpackError, Skip, StorageError
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.convert import convert_array, convert_mask, convert_pillow
+from shrinkpack.imaging.decode import decode, decode_mask
+from shrinkpack.imaging.decoders import is_image_name
+from shrinkpack.imaging.errors import ImageError
 from shrinkpack.inventory import File, Inventory, Reader, Sample
+from shrinkpack.labels.records import Records, asked_columns, class_names_of, is_wanted, take_records
 from shrinkpack.labels.targets import Targets, read_values, review_classes
 from shrinkpack.options import Options
 from shrinkpack.sources.array_files import as_numpy, check_dtype, detect_layout, mask_layout, to_stored
+from shrinkpack.sources.records.hugging_face import features_of, file_of, image_features
 from shrinkpack.sources.source import Source
+
+_END = object()
 
 
 class TemporaryRows(Reader):
@@ -29,15 +38,15 @@ class TemporaryRows(Reader):
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115  # lives as long as the inventory
-        self._stamp = os.urandom(16)
 
     def add(self, id: str, array: np.ndarray) -> File:
         offset = self._file.seek(0, os.SEEK_END)
         try:
-            self._file.write(array.tobytes())
+            self._file.write(content := array.tobytes())
         except OSError as error:
             raise StorageError(f"{tempfile.gettempdir()}: {error.strerror}. Point TMPDIR at a larger disk.") from error
-        return File(id, array.nbytes, self._stamp, (offset, array.dtype.name, array.shape))
+        stamp = sha256(f"{array.dtype} {array.shape}".encode() + content).digest()[:16]
+        return File(id, array.nbytes, stamp, (offset, array.dtype.name, array.shape))
 
     def read(self, files: Sequence[File]) -> Iterator[np.ndarray]:
         for file in files:
@@ -52,41 +61,109 @@ class DatasetSource(Source):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._dataset = options.src[0]
+        self._features = features_of(self._dataset)
+        for name in image_features(self._dataset):  # so that they are decoded as the files of a tree are
+            self._dataset = self._dataset.cast_column(name, type(self._dataset.features[name])(decode=False))
         self._mask_spec = self.side.mask_spec()
 
     def inventory(self) -> Inventory:
         options, rows = self.options, TemporaryRows()
-        inventory = Inventory([], {}, {}, "Dataset", len(self._dataset), keeps_order=True, mask_spec=self._mask_spec)
-        labels = []
-        for index in range(len(self._dataset)):
+        inventory = Inventory([], {}, {}, "Dataset", 0, keeps_order=True, mask_spec=self._mask_spec)
+        labels, records = [], []
+        for index, item in enumerate(self._items()):
+            inventory.seen += 1
             try:
-                parts = _parts(self._dataset[index])
-            except ShrinkpackError:
-                raise
-            except Exception as error:  # the user's own code, which stands where a decoder would
-                inventory.skipped.append(Skip(str(index), f"the Dataset raised {type(error).__name__}: {error}"))
+                if isinstance(item, Failure):
+                    raise ImageError(item.cause)
+                parts, record = self._parts(item)
+                label = parts.pop("label", None)
+                shrunk = {name: self._shrink(name, value, f"'{name}' of item {index}") for name, value in parts.items()}
+            except ImageError as error:
+                inventory.skipped.append(Skip(str(index), str(error)))
                 continue
-            if "label" in parts:
-                labels.append(as_numpy(parts.pop("label")))
-            shrunk = {name: self._shrink(name, value, f"'{name}' of item {index}") for name, value in parts.items()}
+            labels += [] if label is None else [as_numpy(label)]
             kinds = {name: kind for name, (kind, _) in shrunk.items()}
             if kinds != (inventory.kinds or kinds) or (labels and labels[0].shape != labels[-1].shape):
                 raise DataError(f"Item {index} of the Dataset has other parts than the first. Make them alike.")
             inventory.kinds = kinds
             inventory.samples.append(Sample(str(index), tuple(rows.add(str(index), a) for _, a in shrunk.values())))
+            records.append(record)
         inventory.readers = dict.fromkeys(inventory.kinds, rows)
         inventory.history = (options.pixel_spec("keep"),)
+        columns = list(dict.fromkeys(name for record in records for name in record))
+        values = {name: [record.get(name) for record in records] for name in columns}
+        names = {name: found for name in columns if (found := class_names_of(self._features.get(name)))}
         own = Targets()
         if labels and options.target != "none":
-            own = read_values(inventory, np.stack(labels), options, "the Dataset's labels")
-        names = list(map(str, getattr(self._dataset, "classes", None) or ())) if options.classes is None else []
-        if names and own.target == "class" and own.are_fixed and len(names) >= len(own.classes):
-            own = replace(own.converted(lambda index: names[int(index)]), classes=names)
-        review_classes(self.label_and_filter(inventory, own))
+            own = self._with_names(read_values(inventory, np.stack(labels), options, "the Dataset's labels"))
+        if columns:
+            part = Records("The Dataset", inventory.samples, values, columns, names)
+            taken = take_records(inventory, [part], options, labels=not labels)
+            own = own if labels else taken
+        review_classes(self.label_and_filter(inventory, own, has_records=bool(columns)))
         return inventory
+
+    def _with_names(self, own: Targets) -> Targets:
+        names = list(map(str, getattr(self._dataset, "classes", None) or ())) if self.options.classes is None else []
+        if names and own.target == "class" and own.are_fixed and len(names) >= len(own.classes):
+            return replace(own.converted(lambda index: names[int(index)]), classes=names)
+        return own
+
+    def _items(self) -> Iterator[Any]:
+        """The user's own code stands where a decoder would. But an iterator that has raised cannot go on."""
+        dataset = self._dataset
+        is_iterable = any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
+        is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and not is_iterable
+        items = None if is_indexed else iter(dataset)
+        for index in range(len(dataset)) if is_indexed else count():
+            try:
+                item = dataset[index] if items is None else next(items, _END)
+            except ShrinkpackError:
+                raise
+            except Exception as error:
+                item = Failure(f"the Dataset raised {type(error).__name__}: {error}")
+                if not is_indexed:
+                    raise DataError(f"At item {index}, {item.cause}. Put that right, and pack again.") from error
+            if item is _END:
+                return
+            yield item
+
+    def _parts(self, item: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """An item's parts by field name, in batch order, and its other columns."""
+        if not isinstance(item, Mapping):
+            image, *others = item if isinstance(item, tuple | list) else [item]
+            parts = {"image": image}
+            for other in others:
+                parts.setdefault(_role(other), other)
+            if len(parts) <= len(others):
+                raise DataError("The Dataset's items have two parts of one kind. Return a dict that names them.")
+            return _in_order(parts), {}
+        asked = asked_columns(self.options)
+        is_record = "image" not in item or bool(self._features)
+        pictures = [name for name, value in item.items() if _is_picture(name, value)]
+        main = "image" if "image" in item else self.options.file_column or next(iter(pictures), None)
+        if main not in item:
+            raise DataError(f"The Dataset's items have the keys {', '.join(map(str, item))}. One must be 'image'.")
+        parts, record = {"image": item[main]}, {}
+        for name, value in item.items():
+            if name == main or name.startswith("__"):
+                continue
+            is_text = isinstance(value, str) and name != "label"
+            is_rival = name == "label" and (self.options.label_column or isinstance(value, type(None)))
+            if name in asked or is_text or is_rival or (is_record and name not in pictures and name != "mask"):
+                record[name] = _plain(value) if is_wanted(name, self.options) or name in self._features else None
+            else:
+                parts[name] = value
+        return _in_order(parts), record
 
     def _shrink(self, name: str, value: Any, label: str) -> tuple[Kind, np.ndarray]:
         options = self.options
+        if isinstance(value, dict) and isinstance(value := file_of(value), Failure):
+            raise ImageError(value.cause)
+        if isinstance(value, bytes) and name == "mask":
+            return Kind.MASK, decode_mask(value, options.pixel_spec(), self._mask_spec).pixels
+        if isinstance(value, bytes):
+            return Kind.IMAGE, decode(value, options.pixel_spec(), max_pixels=options.max_pixels).pixels
         if name != "mask" and _is_pillow(value):
             return Kind.IMAGE, convert_pillow(value, options.pixel_spec())
         array = as_numpy(value)
@@ -102,23 +179,28 @@ class DatasetSource(Source):
         )
 
 
-def _parts(item: Any) -> dict[str, Any]:
-    """An item's parts by field name, in batch order."""
-    if isinstance(item, Mapping):
-        parts = dict(item)
-    else:
-        image, *others = item if isinstance(item, tuple | list) else [item]
-        parts = {"image": image}
-        for other in others:
-            parts.setdefault(_role(other), other)
-        if len(parts) <= len(others):
-            raise DataError("The Dataset's items have two parts of one kind. Return a dict that names them.")
-    if "image" not in parts:
-        raise DataError(f"The Dataset's items have the keys {', '.join(map(str, parts))}. One must be 'image'.")
+def _in_order(parts: dict[str, Any]) -> dict[str, Any]:
     return {name: parts[name] for name in sorted(parts, key=lambda name: (name != "image", name != "mask"))}
 
 
+def _is_picture(name: str, value: Any) -> bool:
+    is_file = (isinstance(value, bytes) and is_image_name(f".{name}")) or (isinstance(value, dict) and "bytes" in value)
+    return is_file or _is_pillow(value) or getattr(value, "ndim", 0) > 1
+
+
+def _plain(value: Any) -> Any:
+    return (
+        value.decode(errors="replace")
+        if isinstance(value, bytes)
+        else value.tolist()
+        if hasattr(value, "tolist")
+        else value
+    )
+
+
 def _role(value: Any) -> str:
+    if isinstance(value, bytes):
+        return "label"
     if _is_pillow(value):
         return "mask" if value.mode in ("P", "L", "I", "1") else "target"
     array = as_numpy(value)

@@ -2,22 +2,24 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 
 from shrinkpack.inventory import nfc
-from shrinkpack.text import decode_text, printable
+from shrinkpack.text import FORMULA_SIGNS, decode_text, printable
 
 
 def as_line(id: str) -> str:
     """A name that a line or a terminal cannot hold is written as a JSON string."""
-    if printable(id) != id or id.startswith('"'):
-        return json.dumps(id)
-    return f"./{id}" if id.startswith("#") else id
+    id = f"./{id}" if id.startswith(("#", *FORMULA_SIGNS)) else id
+    return json.dumps(id) if printable(id) != id or id.startswith('"') else id
 
 
-def listed_ids(data: bytes, name: str, known: Mapping[str, str], root: str | None) -> tuple[set[str], set[str]]:
+def listed_ids(
+    data: bytes, name: str, known: Mapping[str, str], root: str | None, *, is_null: bool = False
+) -> tuple[set[str], set[str]]:
     """The ids that a list names, and the lines that name none. `known` maps each name in NFC to its id.
 
     A path is from SRC, whose real path is `root`. Failing that it is absolute, or from the current folder, the list's
@@ -35,13 +37,15 @@ def listed_ids(data: bytes, name: str, known: Mapping[str, str], root: str | Non
                 if real(folder) == root:
                     yield path[len(folder) :].replace(os.sep, "/").lstrip("/")
 
-    found, strangers = set(), set()
-    for line in _lines(data, name):
-        if (id := next((known[key] for key in map(nfc, spellings(line)) if key in known), None)) is None:
-            strangers.add(line)
-        else:
-            found.add(id)
-    return found, strangers
+    found, readings = set(), []
+    for lines in _readings(data, name, is_null):
+        readings.append(strangers := set[str]())
+        for line in lines:
+            if (id := next((known[key] for key in map(nfc, spellings(line)) if key in known), None)) is not None:
+                found.add(id)
+            elif line[0] != "#":
+                strangers.add(line)
+    return found, min(readings, key=len)
 
 
 def _folders_above(path: str) -> Iterator[str]:
@@ -49,10 +53,11 @@ def _folders_above(path: str) -> Iterator[str]:
         yield (path := parent)
 
 
-def _lines(data: bytes, name: str) -> set[str]:
-    # The list may hold file names that are not UTF-8, byte for byte, or have been saved again by an editor.
+def _readings(data: bytes, name: str, is_null: bool) -> list[set[str]]:
+    """The list may hold file names that are not UTF-8, byte for byte, or have been saved again by an editor."""
     raw = data.decode("utf-8-sig", "surrogateescape")
-    if data.endswith(b"\0") and b"\0" not in data[:4]:  # from find -print0
-        return set(raw.split("\0")) - {""}
-    texts = {decode_text(data, name), *([] if "\0" in raw else [raw])}
-    return {line.rstrip("\r") for text in texts for line in text.split("\n") if line.strip() and line[0] != "#"}
+    if is_null or (data.endswith(b"\0") and b"\0" not in data[:4]):  # from find -print0
+        return [set(raw.split("\0")) - {""}]
+    with warnings.catch_warnings(action="ignore"):
+        texts = dict.fromkeys([decode_text(data, name), *([] if "\0" in raw else [raw])])
+    return [{line.rstrip("\r") for line in text.split("\n") if line.strip() and line[:2] != "# "} for text in texts]

@@ -1,16 +1,20 @@
-"""--include and --exclude."""
+"""--include, --exclude and --files-from."""
 
 import fnmatch
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from shrinkpack.errors import Problem
-from shrinkpack.inventory import Inventory, nfc
+from shrinkpack.errors import DataError, Problem, Skip
+from shrinkpack.imaging.decoders import is_image_name
+from shrinkpack.inventory import Inventory, base_name, nfc
 from shrinkpack.options import Options
 from shrinkpack.options.paths import LIST_MARK
 from shrinkpack.sources.file_lists import listed_ids
-from shrinkpack.sources.listing import Listing, with_parents
+from shrinkpack.sources.listing import Listing, is_hidden, with_parents
+from shrinkpack.store.locations import redact
+from shrinkpack.store.pipes import STDIN
 
 EXCLUDED = "excluded"
 
@@ -27,21 +31,36 @@ class Filters:
         origin: Callable[[str], str] = str,
     ) -> None:
         """`root` is a local SRC's real path. `origin` gives the name that a file had before `shrink`."""
-        self._ids = ids
+        self._ids, self._part = ids, options.part
         self._include = {glob: _compile(glob) for glob in options.include}
         self._exclude = {glob: _compile(glob) for glob in options.exclude if not glob.startswith(LIST_MARK)}
         self._listed: set[str] = set()
         self._unused_lists = []
         lists = [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
-        known = {nfc(name): id for spell in (origin, str) for id in (ids() if lists else ()) if (name := spell(id))}
+        known = {
+            nfc(name): id
+            for spell in (origin, str)
+            for id in (ids() if lists or options.files_from else ())
+            for name in self._names(spell(id))
+        }
         for name in lists:
             found, strangers = listed_ids(data := read(name), name, known, root)
             self._listed |= found
             if not found and (strangers or not data.strip()):
                 self._unused_lists.append((name, min(strangers, default="")))
+        self._only: set[str] | None = None
+        self.strangers: set[str] = set()  # the lines of --files-from that should name an image, and do not
+        if name := options.files_from or "":
+            self._only, strangers = listed_ids(read(name), name, known, root, is_null=options.null)
+            self.strangers = {line for line in strangers if _should_be_there(line, root)}
+        self._is_idle = not (self._include or self._exclude or self._listed or options.files_from)
+
+    def _names(self, path: str) -> tuple[str, ...]:
+        """Among several sources, a path may be given with the name of its own or without."""
+        return (f"{self._part}/{path}", path) if self._part else (path,)
 
     def apply(self, listing: Listing) -> Listing:
-        if not (self._include or self._exclude or self._listed):
+        if self._is_idle:
             return listing
         kept = listing.keep(self.takes)
         kept.others = listing.others
@@ -54,26 +73,33 @@ class Filters:
 
     def apply_to_rows(self, inventory: Inventory) -> None:
         """For sources that are not trees, where an id is all there is to match."""
-        if self._include or self._exclude or self._listed:
+        if not self._is_idle:
+            inventory.left_out += [sample.id for sample in inventory.samples if not self.takes(sample.id)]
+            inventory.strangers = self.strangers
             kept = [sample for sample in inventory.samples if self.takes(sample.id)]
-            inventory.ignored += Counter({EXCLUDED: len(inventory.samples) - len(kept)})
-            inventory.samples = kept
+            skipped = [skip for skip in inventory.skipped if self.takes(skip.path)]
+            gone = len(inventory.samples) + len(inventory.skipped) - len(kept) - len(skipped)
+            inventory.ignored += Counter({EXCLUDED: gone})
+            inventory.samples, inventory.skipped = kept, skipped
         inventory.warnings += self.unused()
 
     def takes(self, path: str) -> bool:
         return self.passes(path) and path not in self._listed
 
     def passes(self, path: str) -> bool:
-        path = nfc(path)
-        return not self.excludes(path) and (not self._include or any(m(path) for m in self._include.values()))
+        is_included = not self._include or any(
+            m(nfc(name)) for m in self._include.values() for name in self._names(path)
+        )
+        return is_included and not self.excludes(path) and (self._only is None or path in self._only)
 
     def excludes(self, path: str) -> bool:
-        return any(matches(nfc(path)) for matches in self._exclude.values())
+        return any(matches(nfc(name)) for matches in self._exclude.values() for name in self._names(path))
 
     def unused(self, partners: Iterable[Listing] = ()) -> list[Problem]:
         """A glob that matches nothing is a slip, or the name of a list that is not there."""
         globs = self._include | self._exclude
         paths = [nfc(path) for each in (self._ids(), *map(Listing.paths, partners)) for path in each] if globs else []
+        paths = [name for path in paths for name in self._names(path)]
         messages = [
             f"The pattern '{glob}' matches no image, and is no file. Check its spelling."
             for glob, matches in globs.items()
@@ -85,6 +111,31 @@ class Filters:
             for name, words in self._unused_lists
         ]
         return [Problem("unused_pattern", (), message) for message in messages]
+
+
+def _should_be_there(line: str, root: str | None) -> bool:
+    """`find` lists folders and other files too, and those are passed over."""
+    if is_hidden(base_name(line)):
+        return False
+    places = [line, *[os.path.join(root or "", line)] * bool(root)]
+    if is_image_name(line.strip().strip('"')):
+        return not (is_hidden(line.replace("../", "").removeprefix("./")) and any(map(os.path.exists, places)))
+    return not any(map(os.path.lexists, places))
+
+
+def account_for_list(inventory: Inventory, options: Options) -> None:
+    """What --files-from names and the source lacks is a bad sample."""
+    if not options.files_from:
+        return
+    name = "on standard input" if options.files_from == STDIN else redact(options.files_from)
+    if not inventory.samples and not inventory.skipped:
+        cause = f"names no image of SRC: it has {min(inventory.strangers)!r}" if inventory.strangers else "has no image"
+        raise DataError(
+            f"The list {name} for --files-from {cause}, so nothing was done. Give paths from SRC or from the current "
+            "folder, or absolute ones."
+        )
+    inventory.skipped += [Skip(line, "the list names it, but it is no image of SRC") for line in inventory.strangers]
+    inventory.seen += len(inventory.strangers)
 
 
 def _compile(glob: str) -> Callable[[str], object]:

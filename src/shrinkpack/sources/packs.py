@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 
 from shrinkpack.digests import record, written
+from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Kind
 from shrinkpack.imaging.spec import MaskSpec
 from shrinkpack.inventory import Cells, File, Inventory, Label, Reader, Sample, nfc
+from shrinkpack.labels.records import as_text
 from shrinkpack.labels.targets import Targets
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import pixel_spec_from_json
 from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
-from shrinkpack.store.blobs import read_facts, sound_content
+from shrinkpack.store.blobs import RowFacts, read_facts, sound_content
+from shrinkpack.store.labels import labels_of, target_of
 from shrinkpack.store.locations import MANIFEST
 from shrinkpack.store.manifest import Blob, read_manifest
 from shrinkpack.store.shard import shard_arrays
@@ -47,6 +50,12 @@ class PackReader(Reader):
             name, _, row = file.path.partition(".")
             yield self.arrays(file.locator)[name][int(row)]
 
+    def encoded(self, file: File) -> bytes | None:
+        """The row's own file, if it is stored as one."""
+        name, _, row = file.path.partition(".")
+        rows: Any = self.arrays(file.locator)[name]
+        return bytes(rows.file(int(row))) if self._shards[file.locator][1][name].encoding else None
+
     def arrays(self, number: int) -> dict[str, np.ndarray]:
         if not self._held or self._held[0] != number:
             blob, fields, count = self._shards[number]
@@ -61,7 +70,7 @@ class PackSource(Source):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._storage = open_storage(options.src[0], options.storage_options)
-        self._manifest = read_manifest(self._storage)
+        self._manifest = read_manifest(self._storage, options.generation)
 
     def state(self) -> str | None:
         if self.label_array:
@@ -71,33 +80,25 @@ class PackSource(Source):
         return sha256(written((digests, self._manifest.classes, self.side.digests())).encode()).hexdigest()
 
     def inventory(self) -> Inventory:
-        manifest = self._manifest
+        manifest, options = self._manifest, self.options
         parts = [(name, split, shard) for name, split in manifest.splits.items() for shard in split.shards]
         shards = [(s.clean or s.variants[0], split.clean_fields or split.fields, s.count) for _, split, s in parts]
         reader = PackReader(self._storage, shards)
         kinds = {name: Kind(field.kind) for name, field in shards[0][1].items() if not field.is_label}
-        stored = shards[0][1].get("label")
-        label = stored if self.options.target != "none" else None
-        target = "none"
-        if label:
-            target = "class" if label.is_class_index else "multilabel" if manifest.classes else "numeric"
+        stored = target_of(manifest)
+        target = stored if options.target != "none" else "none"
         samples = []
-        for number, ((split, _, shard), (blob, fields, count)) in enumerate(zip(parts, shards, strict=True)):
-            rows = read_facts(self._storage, shard.rows)
-            values = reader.arrays(number)["label"].tolist() if label else [None] * count
-            stamp = bytes.fromhex(blob.sha256)
-            for row, (id, group, value) in enumerate(zip(rows.ids, rows.groups or [None] * count, values, strict=True)):
-                height, width = rows.forms[rows.form_of_row[row]][0][1][-2:] if fields["image"].encoding else (0, 0)
-                # Rows of one size are taken to be alike, so an upright one counts a byte more than a lying one.
-                sizes = [
-                    f.resized((height, width)).nbytes + (height > width) if f.encoding else f.nbytes
-                    for f in map(fields.__getitem__, kinds)
-                ]
-                files = tuple(
-                    File(f"{name}.{row}", size, stamp, number) for name, size in zip(kinds, sizes, strict=True)
-                )
-                sample = Sample(id, files, split=split, group=group, cells=_cells(value, target, manifest.classes))
+        for number, ((split, _, shard), (blob, fields, _)) in enumerate(zip(parts, shards, strict=True)):
+            rows, stamp = read_facts(self._storage, shard.rows), bytes.fromhex(blob.sha256)
+            labels = labels_of(self._storage, manifest, manifest.splits[split], shard, rows)
+            columns = {name: list(map(as_text, values)) for name, values in (rows.columns or {}).items()}
+            for row, (id, label) in enumerate(zip(rows.ids, labels, strict=True)):
+                files = tuple(File(f"{n}.{row}", _row_size(fields[n], rows, row), stamp, number) for n in kinds)
+                cells = (label,) if isinstance(label, str) else tuple(map(str, label or ()))
+                sample = Sample(id, files, split=split, group=rows.groups[row] if rows.groups else None, cells=cells)
                 sample.below = _folders_length(id, sample.cells if target == "class" else ())
+                if columns:
+                    sample.columns = {name: values[row] for name, values in columns.items()}
                 samples.append(sample)
         keeps_order = all(sample.id.isdigit() for sample in samples)  # it was made from arrays
         inventory = Inventory(
@@ -109,22 +110,26 @@ class PackSource(Source):
             keeps_order=keeps_order,
             mask_spec=MaskSpec(manifest.ignore_index),
             history=tuple(map(pixel_spec_from_json, manifest.pixels)),
+            unlabelled={name for name, split in manifest.splits.items() if "label" not in split.fields},
+            columns=dict(manifest.columns),
         )
         if manifest.recipe.get("augment") and not manifest.splits["train"].clean_fields:
             inventory.warn(
                 "baked_source", (), f"{self._storage.label} keeps no clean rows, so its augmented ones are read."
             )
-        distinct = {sample.cells: sample.cells for sample in samples} if label else {}
-        own = Targets(target, manifest.classes if label or not stored else (), labels=distinct)
-        return self.label_and_filter(inventory, own.converted(_LABELS.get(target, tuple)))
+        if options.group_by and options.labels is None:
+            raise UsageError("--group-by names a column, but there is no table. Give one with --labels.")
+        distinct = {s.cells: s.cells for s in samples if s.split not in inventory.unlabelled and target != "none"}
+        own = Targets(target, manifest.classes if target == stored else (), labels=distinct)
+        return self.label_and_filter(inventory, own.converted(_LABELS.get(target, tuple)), has_records=True)
 
 
-def _cells(value: Any, target: str, classes: Sequence[str]) -> Cells:
-    if target == "multilabel":
-        return tuple(name for name, on in zip(classes, value, strict=True) if on)
-    if target == "numeric":
-        return tuple(map(repr, value if isinstance(value, list) else [value]))
-    return () if value is None else (classes[value],)
+def _row_size(field: Field, rows: RowFacts, row: int) -> int:
+    if not field.encoding:
+        return field.nbytes
+    # Rows of one size are taken to be alike, so an upright one counts a byte more than a lying one.
+    height, width = rows.forms[rows.form_of_row[row]][0][1][-2:]
+    return field.resized((height, width)).nbytes + (height > width)
 
 
 def _folders_length(id: str, class_name: Cells) -> int:

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING
@@ -47,7 +48,7 @@ class SideFiles:
 
     def digests(self) -> list[str]:
         options = self._options
-        named = [options.labels, options.classes, options.mask_colours]
+        named = [options.labels, options.classes, options.mask_colours, options.files_from]
         named += [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
         files = [location for location in named if isinstance(location, str) and not is_array(location)]
         # A file inside a shrunk tree's own source is not in that tree, and its index stands for it.
@@ -59,7 +60,12 @@ class SideFiles:
     def table(self, options: Options, *, need_file: bool = True, has_own_labels: bool) -> list[Table]:
         """That of --labels. Beside a source's own labels, it may give only groups or splits."""
         only_adds = has_own_labels and options.target == "class" and (options.group_by or options.split_column)
-        need_label = not (only_adds or options.target == "none" or options.label_from)
+        need_label = not (
+            only_adds
+            or (options.column and options.target == "class")
+            or options.target == "none"
+            or options.label_from
+        )
         name = redact(options.labels)
         rows = read_table(self.read(options.labels), name, options, need_file=need_file, need_label=need_label)
         return [Table(os.path.basename(name), "", rows)]
@@ -82,8 +88,10 @@ class SideFiles:
                 if (data := self._tree.read(path)) is not None:
                     return data
         if is_pipe(location):
-            check_size(len(data := read_pipe(location, MAX_TABLE_BYTES + 1)), location)
-            return data
+            if location not in (shared := self._options.found):  # by several sources
+                shared[location] = read_pipe(location, MAX_TABLE_BYTES + 1)
+            check_size(len(shared[location]), location)
+            return shared[location]
         storage, name = open_parent(location, self._options.storage_options)
         try:
             if not (found := storage.stat(name)):
@@ -109,20 +117,32 @@ class Source(ABC):
     def inventory(self) -> Inventory:
         """List the samples, and end with `label_and_filter`."""
 
-    def label_and_filter(self, inventory: Inventory, own: Targets | None = None) -> Inventory:
-        """Apply the options for labels, classes and filters. `own` is what the cells of the source itself mean."""
+    def label_and_filter(
+        self, inventory: Inventory, own: Targets | None = None, *, has_records: bool = False
+    ) -> Inventory:
+        """Apply the options for labels, classes and filters. `own` is what the cells of the source itself mean.
+
+        With `has_records`, the source has columns of its own, and has taken those that the options name.
+        """
+        self.label(inventory, own, has_records=has_records)
+        ids = [sample.id for sample in inventory.samples] + [skip.path for skip in inventory.skipped]
+        Filters(self.options, self.side.read, lambda: ids).apply_to_rows(inventory)
+        return inventory
+
+    def label(self, inventory: Inventory, own: Targets | None, *, has_records: bool) -> Inventory:
         options, tables = self.options, []
         targets = own or Targets()
+        if has_records and options.column and inventory.samples:
+            options = replace(options, column=tuple(n for n in options.column if n not in inventory.samples[0].columns))
         if options.labels is not None and not is_array(options.labels):
-            tables = self.side.table(options, need_file=not inventory.keeps_order, has_own_labels=bool(targets.labels))
+            tables = self.side.table(options, need_file=not inventory.is_numbered, has_own_labels=bool(targets.labels))
         elif options.labels is not None and options.target != "none":
             targets = self._read_label_array(inventory)
-        if options.group_by and own and not tables:
-            raise UsageError("--group-by names a column, but there is no table. Give one with --labels.")
+        if not tables and (options.column or (options.group_by and own and not has_records)):
+            name = "--column" if options.column else "--group-by"
+            raise UsageError(f"{name} names a column, but there is no table. Give one with --labels.")
         targets = join_labels(inventory, targets, tables, options)
         assign_labels(inventory, self.side.with_classes(targets, options.classes))
-        ids = [sample.id for sample in inventory.samples] + [skip.path for skip in inventory.skipped]
-        Filters(options, self.side.read, lambda: ids).apply_to_rows(inventory)
         return inventory
 
     @cached_property
@@ -136,7 +156,7 @@ class Source(ABC):
 
     def _read_label_array(self, inventory: Inventory) -> Targets:
         array = self.label_array
-        if not array or not inventory.keeps_order:
+        if not array or not inventory.is_numbered:
             raise UsageError(ONLY_TABLES)
         values = array.rows(0, array.shape[0])
         if inventory.skipped:

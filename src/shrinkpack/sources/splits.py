@@ -25,6 +25,10 @@ def assign_splits(inventory: Inventory, options: Options) -> None:
     pool = [sample for sample in inventory.samples if sample.split == "train"]
     if not pool and present:
         raise UsageError(f"--split divides train, but the source has only {some(sorted(present))}. Leave it out.")
+    if sum(shares.values()) == 1:
+        for sample in pool:
+            sample.split = next(iter(shares))
+        return
     if not options.stratify:
         _by_hash(pool, shares, options.split_seed)
     elif inventory.target not in ("class", "multilabel"):

@@ -66,9 +66,11 @@ class RowFacts:
     forms: list[Any]  # the distinct dtypes and shapes of the rows as decoded; the format fixes this name
     form_of_row: list[int]
     moments: dict[str, Any]
+    columns: dict[str, list[Any]] | None = None  # those of --column
 
     def to_bytes(self) -> bytes:
-        return json.dumps(vars(self), separators=(",", ":")).encode()
+        facts = {name: value for name, value in vars(self).items() if name != "columns" or value}
+        return json.dumps(facts, separators=(",", ":")).encode()
 
 
 def parse_facts(data: bytes, blob: Blob, label: str) -> RowFacts:
@@ -76,7 +78,7 @@ def parse_facts(data: bytes, blob: Blob, label: str) -> RowFacts:
     if sha256(data).hexdigest() != blob.sha256:
         raise PackError(damage(label, blob, "its checksum does not match the manifest"))
     document = json.loads(data)
-    return RowFacts(**{name: document[name] for name in RowFacts.__dataclass_fields__})
+    return RowFacts(**{name: document[name] for name in RowFacts.__dataclass_fields__ if name in document})
 
 
 def read_facts(storage: Storage, blob: Blob) -> RowFacts:

@@ -31,6 +31,10 @@ class Generation:
 
     def split(self, name: str) -> Split:
         splits = self.manifest.splits
+        if name not in splits and "+" in name:
+            from shrinkpack.store.joined import join_splits
+
+            return join_splits({part: self.split(part) for part in name.split("+")})
         if name not in splits:
             raise UsageError(
                 f"{self.storage.label}: there is no split {name!r}; it has {', '.join(splits)}."

@@ -42,7 +42,7 @@ def is_same_file(now: bytes, listed: bytes, *, by_inode: bool) -> bool:
 
 
 class LocalStorage(LocalFolder, Storage):
-    def open(self, name: str) -> BinaryIO:
+    def open(self, name: str, *, read_ahead: int = 0) -> BinaryIO:
         return (self.root / name).open("rb")
 
     def read_range(self, name: str, start: int, end: int) -> bytes:

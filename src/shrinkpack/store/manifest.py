@@ -67,6 +67,11 @@ class Split:
     def copies(self) -> int:
         return len(self.shards[0].variants)
 
+    @property
+    def identity(self) -> str:
+        """A short digest of its tensors: equal for equal data, wherever and whenever it was packed."""
+        return sha256("".join(b.sha256 for shard in self.shards for b in shard.variants).encode()).hexdigest()[:16]
+
 
 class Stats(NamedTuple):
     """Per channel, over the clean train split, with uint8 and uint16 scaled to 0..1. An array has one "channel"."""
@@ -86,6 +91,7 @@ class Manifest:
     pixels: tuple[dict[str, Any], ...] = ()  # each PixelSpec that an original went through, in order
     state: str = ""  # a digest of the source and the recipe: while it holds, there is nothing to do
     skipped: Blob | None = None
+    columns: dict[str, str] = field(default_factory=dict)  # the type of each that the lists of rows hold
     created: str = ""
     tool_version: str = __version__
     is_altered: bool = field(default=False, compare=False)  # since it was written, as its checksum shows
@@ -109,11 +115,6 @@ class Manifest:
     def format_version(self) -> int:
         """The oldest whose readers would not misread it."""
         return 2 if self.recipe.get("encode") else 1
-
-    def identity(self, split: str) -> str:
-        """A short digest of a split's tensors: equal for equal data, wherever and whenever it was packed."""
-        digests = (blob.sha256 for shard in self.splits[split].shards for blob in shard.variants)
-        return sha256("".join(digests).encode()).hexdigest()[:16]
 
 
 def checksum_of_values(document: Mapping[str, Any]) -> str:
@@ -175,6 +176,7 @@ def _manifest(document: dict[str, Any]) -> Manifest:
         pixels=_list_of(document, "pixels", dict),
         state=_get(document, "state", str),
         skipped=None if document.get("skipped") is None else _blob(document["skipped"]),
+        columns=_get(document, "columns", dict, {}),
         created=_get(document, "created", str),
         tool_version=_get(document, "tool_version", str),
         is_altered="checksum" in document and document["checksum"] != checksum_of_values(document),

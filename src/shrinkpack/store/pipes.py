@@ -4,25 +4,27 @@ import os
 import re
 import select
 import stat
+import sys
 from contextlib import suppress
 
 from shrinkpack.errors import UsageError
 
+STDIN = "/dev/stdin"
 _WRITER_SECONDS = 3  # how long a named pipe may have no writer
 
 
 def is_pipe(path: str) -> bool:
     """Standard input counts whatever it is, since the next run will have another."""
     with suppress(OSError, ValueError):
-        mode = os.stat(path).st_mode
-        return (
-            stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or bool(re.fullmatch(r"/dev/stdin|/(dev|proc/\w+)/fd/\d+", path))
-        )
+        mode = stat.S_IFIFO if path == STDIN else os.stat(path).st_mode
+        return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or bool(re.fullmatch(r"/(dev|proc/\w+)/fd/\d+", path))
     return False
 
 
 def read_pipe(path: str, most: int) -> bytes:
     """Up to `most` bytes. A writer may take its time, but there must be one."""
+    if path == STDIN:  # which a socket, or Windows, would not open by that name
+        return sys.stdin.buffer.read(most)
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
         is_ready = select.select([pipe], [], [], _WRITER_SECONDS)[0]
         data = bytearray()

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
+from itertools import islice
 from typing import Any, BinaryIO, TypeVar
 
 from shrinkpack.errors import LockedError, StorageError, UsageError, import_extra
@@ -71,7 +72,8 @@ class RemoteStorage(Storage):
         return self._call(name, self._fs.cat_file)
 
     def read_range(self, name: str, start: int, end: int) -> bytes:
-        return self._call(name, self._fs.cat_file, start=start, end=end) if end > start else b""
+        data = self._call(name, self._fs.cat_file, start=start, end=end) if end > start else b""
+        return data[start:end] if len(data) > end - start else data  # a plain web server may ignore the range
 
     def open(self, name: str, *, size: int | None = None, read_ahead: int = 4 << 20) -> BinaryIO:
         if size is None:
@@ -96,12 +98,11 @@ class RemoteStorage(Storage):
         except FileNotFoundError:
             return {}
 
-    def find(self) -> dict[str, Stat]:
-        """Every file below this prefix."""
+    def find(self, most: int | None = None) -> dict[str, Stat]:
+        """Every file below this prefix, or the first ones."""
         try:
-            return self._by_name(
-                self._s3_objects("", "") if self._is_s3 else self._call("", self._fs.find, detail=True).values()
-            )
+            found = self._s3_objects("", "") if self._is_s3 else self._call("", self._fs.find, detail=True).values()
+            return self._by_name(islice(found, most))
         except FileNotFoundError:
             return {}
 
@@ -168,7 +169,9 @@ class RemoteStorage(Storage):
 
     def _by_name(self, infos: Iterable[dict[str, Any]]) -> dict[str, Stat]:
         start = len(self._path("")) + 1
-        return {info["name"][start:]: _stat(info) for info in infos if info["type"] == "file" and info["name"][start:]}
+        return {
+            info["name"][start:]: _stat(info) for info in infos if info.get("type") == "file" and info["name"][start:]
+        }
 
     def _call(self, name: str, operation: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
         """Run an operation on a file, a bounded number of times while it fails in a way that may pass."""

@@ -29,8 +29,8 @@ class Storage(Readable, ABC):
         """Fewer bytes, where the file ends before."""
 
     @abstractmethod
-    def open(self, name: str) -> BinaryIO:
-        """A seekable file, for reading."""
+    def open(self, name: str, *, read_ahead: int = 4 << 20) -> BinaryIO:
+        """A seekable file, for reading. A request over a network fetches `read_ahead` bytes at least."""
 
     @abstractmethod
     def view(self, name: str) -> Any:

@@ -23,10 +23,10 @@ def open_tree(location: str, options: Options) -> Tree:
             if archive := open_archive(storage, name, found.size, label, options.name_encoding):
                 return archive
             way = (
-                way_to_pack([name])
+                way_to_pack(storage.label, [name])
                 or "Name the folder that holds the images, or pass --raw DTYPE:SHAPE for a raw memory map."
             )
-            raise DataError(f"{label}: this is not a folder, a .zip or .tar archive, or an array. {way}")
+            raise DataError(f"{label}: this is not a folder, a .zip or .tar archive, a Parquet file or an array. {way}")
     if not is_url(location):
         raise DataError(f"{label}: there is no such folder or file. Check the path, and that its disk is mounted.")
     from shrinkpack.sources.tree.bucket import Bucket

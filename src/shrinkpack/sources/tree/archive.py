@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from itertools import pairwise
 from typing import Any, BinaryIO
@@ -20,7 +20,7 @@ from typing import Any, BinaryIO
 from shrinkpack.errors import DataError, Failure, StorageError
 from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, File, Reader, as_bytes, read_failure
 from shrinkpack.sources.listing import Listing, Tree
-from shrinkpack.sources.tree.members import MAX_EXPANSION, Members
+from shrinkpack.sources.tree.members import MAX_EXPANSION, Member, Members
 from shrinkpack.store.storage import Storage
 from shrinkpack.text import legacy_encoding
 
@@ -32,6 +32,9 @@ _DAMAGE = (
     zipfile.BadZipFile,
 )  # fmt: skip
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
+_JOINED = "other data follows its end"
+
+_Walked = tuple[tarfile.TarInfo | None, Member, bytes | None]
 
 _held = threading.local()  # each thread's open archives: reopening a compressed one starts it from the beginning
 
@@ -40,7 +43,7 @@ def open_archive(storage: Storage, name: str, size: int, label: str, encoding: s
     """None if the file is no archive. `encoding` is that of its names."""
     start = storage.read_range(name, 0, min(size, 512))
     if _is_tar(start):  # first, since a tar starts with a name, which may be like any signature
-        return _Tar(storage, name, label, encoding, None)
+        return Tar(storage, name, label, encoding, None)
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _Zip(storage, name, label, encoding, None)
     if expand := _COMPRESSIONS.get(start[:3]):
@@ -48,7 +51,7 @@ def open_archive(storage: Storage, name: str, size: int, label: str, encoding: s
             inner = expand(io.BytesIO(storage.read_range(name, 0, min(size, 1 << 20)))).read(512)
             if not _is_tar(inner) and inner.strip(b"\0"):
                 return None
-        return _Tar(storage, name, label, encoding, expand)
+        return Tar(storage, name, label, encoding, expand)
     return None
 
 
@@ -76,14 +79,19 @@ class Archive(Tree):
 
     def _list(self) -> Listing:
         members = Members(self.label)
+        with self._opened() as file:
+            self._collect(file, members)
+        return members.finish()
+
+    @contextmanager
+    def _opened(self, read_ahead: int = 4 << 20) -> Iterator[BinaryIO]:
         try:
-            with self._storage.open(self._name) as file:
-                self._collect(file, members)
+            with self._storage.open(self._name, read_ahead=read_ahead) as file:
+                yield file
         except StorageError:
             raise
         except _DAMAGE as error:
             raise DataError(f"{self.label}: the archive is damaged or cut short ({error}). Fetch it again.") from None
-        return members.finish()
 
 
 class _Zip(Archive):
@@ -151,50 +159,69 @@ class _TarHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-class _Tar(Archive):
+class Tar(Archive):
     def reader(self) -> Reader:
         if self._expand:
             return _CompressedTarReader(self._storage, self._name, self._stamp, self._expand)
         return _TarReader(self._storage, self._name)
 
+    def members(
+        self, is_wanted: Callable[[str, int], bool], read_ahead: int = 4 << 20
+    ) -> Iterator[tuple[str, Member, bytes | None]]:
+        """All but the folders, in order, with the content of those whose name and size are wanted."""
+        with self._opened(read_ahead) as file:
+            for header, member, content in self._walk(file, is_wanted):
+                if header is None:
+                    raise OSError(_JOINED)
+                if not header.isdir():
+                    yield header.name, member, content
+
     def _collect(self, file: BinaryIO, members: Members) -> None:
-        """Tars that were joined with cat are read one after another, as `tar --ignore-zeros` reads them."""
+        for header, member, _ in self._walk(file, lambda name, size: False):
+            if header is None:
+                members.warn("joined_archive", f"{_JOINED}, and is not read. Check how it was made.")
+            elif header.isdir():
+                members.add_folder(header.name)
+            elif header.islnk():
+                members.add_hard_link(header.name, header.linkname)
+            else:
+                members.add(header.name, member)
+
+    def _walk(self, file: BinaryIO, is_wanted: Callable[[str, int], bool]) -> Iterator[_Walked]:
+        """Tars that were joined with cat are read one after another, as `tar --ignore-zeros` reads them.
+
+        If anything else follows, the last entry has no header.
+        """
         stream = self._expand(file) if self._expand else file
         start: int | None = 0
         while start is not None:
             stream.seek(start)
-            end = self._collect_one(stream, members)
-            stream.seek(end)
+            with tarfile.open(fileobj=stream, mode="r:", encoding=self._encoding or "utf-8", tarinfo=_TarHeader) as tar:
+                while header := tar.next():
+                    tar.members.clear()  # type: ignore[attr-defined]  # else it keeps every header
+                    yield header, *self._read(header, stream, is_wanted(header.name, header.size))
+            stream.seek(tar.offset)
             if stream.read(512) != bytes(512):  # tarfile stops quietly at a damaged or missing header
                 raise EOFError("it has no end marker")
             while (block := stream.read(512)) and not block.strip(b"\0"):  # and so to the compressor's checksum
                 self._check_expansion(stream.tell())
             start = stream.tell() - 512 if _is_tar(block) else None
         if block:
-            members.warn("joined_archive", "other data follows its end, and is not read. Check how it was made.")
+            yield None, None, None
 
-    def _collect_one(self, stream: BinaryIO, members: Members) -> int:
-        with tarfile.open(fileobj=stream, mode="r:", encoding=self._encoding or "utf-8", tarinfo=_TarHeader) as archive:
-            while member := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]  # else it keeps every header
-                name, start, end = member.name, member.offset_data, member.offset_data + member.size
-                self._check_expansion(end)
-                if member.isdir():
-                    members.add_folder(name)
-                elif member.islnk():
-                    members.add_hard_link(name, member.linkname)
-                elif not member.isreg():
-                    members.add(name, member.linkname if member.issym() else None)
-                elif member.issparse() or member.size > MAX_FILE_BYTES:
-                    members.add(name, Failure("it is sparse or larger than 4 GiB"))
-                else:
-                    # A member's own time is often set to zero, so its content has to speak for it.
-                    stream.seek(start)
-                    digest = sha256()
-                    for position in range(start, end, 1 << 20):
-                        digest.update(stream.read(min(1 << 20, end - position)))
-                    members.add(name, File(name, member.size, digest.digest(), (start, end)))
-            return archive.offset
+    def _read(self, header: tarfile.TarInfo, stream: BinaryIO, is_wanted: bool) -> tuple[Member, bytes | None]:
+        start, end = header.offset_data, header.offset_data + header.size
+        self._check_expansion(end)
+        if not header.isreg():
+            return header.linkname if header.issym() else None, None
+        if header.issparse() or header.size > MAX_FILE_BYTES:
+            return Failure("it is sparse or larger than 4 GiB"), None
+        # A member's own time is often set to zero, so its content has to speak for it.
+        stream.seek(start)
+        digest = sha256(content := stream.read(header.size) if is_wanted else b"")
+        for position in range(start + len(content), end, 1 << 20):
+            digest.update(stream.read(min(1 << 20, end - position)))
+        return File(header.name, header.size, digest.digest(), (start, end)), content if is_wanted else None
 
     def _check_expansion(self, position: int) -> None:
         if self._expand and position > max(_ALWAYS_ALLOWED, MAX_EXPANSION * self._size):

@@ -29,7 +29,7 @@ class Members:
 
     def add(self, name: str, member: Member) -> None:
         self.listing.seen += 1
-        if not (path := _inside(name)):
+        if not (path := inside(name)):
             self.listing.refuse(name, "its name leads outside the archive")
             return
         if path in self._members:
@@ -40,11 +40,11 @@ class Members:
         self._members[path] = member
 
     def add_folder(self, name: str) -> None:
-        self._folders.add(_inside(name))
+        self._folders.add(inside(name))
 
     def add_hard_link(self, name: str, target: str) -> None:
         """It keeps the content that its target has now, whatever is appended later."""
-        self.add(name, self._members.get(_inside(target), Failure(DANGLING)))
+        self.add(name, self._members.get(inside(target), Failure(DANGLING)))
 
     def warn(self, kind: str, message: str) -> None:
         self.listing.warnings.append(Problem(kind, (), f"{self._label}: {message}"))
@@ -119,7 +119,7 @@ class Members:
         return "/".join(done)
 
 
-def _inside(name: str) -> str:
+def inside(name: str) -> str:
     """Its path, or nothing if that leads outside the archive."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
     is_outside = ".." in name.replace("\\", "/").split("/") or (parts and parts[0][1:2] == ":")

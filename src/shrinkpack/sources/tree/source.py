@@ -20,7 +20,7 @@ from shrinkpack.sources.tree.partners import PartnerFolder, partner_folders
 from shrinkpack.sources.tree.review import review_layout
 from shrinkpack.sources.tree.shrunk import read_index
 
-_TABLE_OPTIONS = ("file_column", "label_column", "split_column", "group_by")
+_TABLE_OPTIONS = ("file_column", "label_column", "split_column", "group_by", "column")
 
 
 class TreeSource(Source):
@@ -60,17 +60,20 @@ class TreeSource(Source):
             skipped=list(listing.unreadable),
             warnings=[*listing.warnings, *filters.unused(p.tree.listing for p in self._partners)],
             ignored=listing.ignored.copy(),
+            strangers=filters.strangers,
         )
         inventory.ignored[NOT_IMAGE] += len(listing.others.keys() - {SHRINK_INDEX})
         inventory.ignored = +inventory.ignored
+        taken = {file.path for file in listing.images} if unfiltered is not listing or listing.unreadable else None
+        inventory.left_out = [path for path in unfiltered.paths() if path not in taken] if taken is not None else []
         if not inventory.samples and not inventory.skipped:
-            raise no_images(tree.label, listing, inventory.ignored)
+            if unfiltered.images and (options.part or options.files_from):
+                return inventory  # another source may have some, and the list is judged afterwards
+            raise no_images(tree, listing, inventory.ignored)
 
         for sample in inventory.samples if index.outputs else ():
             sample.origin = index.origin(sample.id)
-        taken = {file.path for file in listing.images} if unfiltered is not listing or listing.unreadable else None
-        left_out = [path for path in unfiltered.paths() if path not in taken] if taken is not None else []
-        _label_tree(inventory, tree, listing, left_out, self.side, options)
+        _label_tree(inventory, tree, listing, self.side, options)
         if "group_by" in index.defaults and "group" not in inventory.beyond_folders:
             message = "The groups that shrink recorded are not used beside --labels. Pass --group-by or --group-from."
             inventory.warn("no_groups", (), message)
@@ -98,10 +101,7 @@ class TreeSource(Source):
             inventory.warn("orphan", orphans, message)
 
 
-def _label_tree(
-    inventory: Inventory, tree: Tree, listing: Listing, left_out: list[str], side: SideFiles, options: Options
-) -> None:
-    """`left_out` are the images that are no samples, but may still have a row in a table."""
+def _label_tree(inventory: Inventory, tree: Tree, listing: Listing, side: SideFiles, options: Options) -> None:
     tables = (
         side.table(options, has_own_labels=True)
         if options.labels is not None
@@ -119,16 +119,14 @@ def _label_tree(
     only_names_files = options.file_column and not (
         options.group_by or options.split_column or SHRINK_INDEX in listing.others
     )
-    if by_folders and (options.labels is not None or only_names_files):
+    if by_folders and (options.labels is not None or only_names_files) and not options.column:
         request = f"{tables[0].name} has no column of labels. {tables[0].rows.listing} Name one with --label-column"
         if not classes and len(inventory.kinds) == 1:
             raise UsageError(f"{request}, or pass --target none.")
         inventory.warn("folder_labels", (), f"{request}. Until then, any labels come from the folders.")
 
     own = Targets("class", classes, labels={(name,): name for name in classes}) if classes else Targets()
-    targets = join_labels(
-        inventory, own, tables, options, left_out=left_out, root=os.path.basename(tree.root or tree.label)
-    )
+    targets = join_labels(inventory, own, tables, options, root=os.path.basename(tree.root or tree.label))
     if not from_cells and options.target in ("multilabel", "numeric"):
         raise UsageError(f"--target {options.target} needs labels from --labels or --label-from.")
     assign_labels(inventory, side.with_classes(targets, options.classes))

@@ -1,0 +1,210 @@
+"""The export command: a pack's samples as image files and a table, which `pack` reads back."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+
+from shrinkpack.digests import digest
+from shrinkpack.errors import DataError, Failure, StorageError, UsageError, import_extra, some
+from shrinkpack.fields import Field
+from shrinkpack.imaging.encode import encode, encode_mask
+from shrinkpack.inventory import Inventory, Sample, nfc, stem
+from shrinkpack.options import Options
+from shrinkpack.packing.label_table import label_table, reading_options
+from shrinkpack.packing.limits import keep_apart
+from shrinkpack.results import ExportResult, Progress
+from shrinkpack.sources.listing import is_litter
+from shrinkpack.sources.packs import PackReader, PackSource
+from shrinkpack.sources.tree.exported import TABLE, read_note, write_note
+from shrinkpack.store import open_storage
+from shrinkpack.store.generation import Generation
+from shrinkpack.store.local import LocalStorage
+from shrinkpack.store.locations import pack_folder
+from shrinkpack.store.manifest import Manifest, read_manifest
+from shrinkpack.store.publish import clear_work
+from shrinkpack.store.storage import Storage
+from shrinkpack.workers import open_executor
+from shrinkpack.workers.executor import Heartbeat, Job, chunked
+
+_EXTENSIONS = {"png": (".png",), "jpeg": (".jpg", ".jpeg"), "tiff": (".tif", ".tiff")}
+_UNSAFE = re.compile(r'[\0-\x1f\x7f\\:*?"<>|]')  # somewhere
+
+Task = tuple[Sample, list[str]]  # with the name of each field's file
+
+
+def export(pack: str, out: str, options: Options, progress: Progress) -> ExportResult:
+    options = replace(options, src=(os.fspath(pack_folder(pack)),), out=out)
+    keep_apart(options)
+    source = open_storage(options.src[0], options.storage_options)
+    manifest = read_manifest(source, options.generation)
+    inventory = PackSource(replace(options, generation=manifest.generation)).inventory()
+    split = Generation(source, manifest, None).split(options.from_split or next(iter(manifest.splits)))
+    fields = {name: field for name, field in (split.clean_fields or split.fields).items() if not field.is_label}
+    if options.from_split:
+        inventory.samples = [sample for sample in inventory.samples if sample.split == options.from_split]
+    progress.warn(*inventory.warnings)
+
+    formats = {name: _format(name, field) for name, field in fields.items()}
+    folders, tasks = _name_files(inventory.samples, formats)
+    needed = {TABLE, *(name for _, names in tasks for name in names)}
+    storage = open_storage(out, options.storage_options)
+    with storage.lock():
+        ours = _claim(storage, needed)
+        written: dict[str, str] = {}
+        with open_executor(options) as executor, progress.stage("Exporting", len(tasks)) as advance:
+            job = _ExportJob(inventory.readers["image"], fields, formats, storage)  # type: ignore[arg-type]
+            chunks = chunked(tasks, len(tasks), executor.workers, lambda task: task[0].files[0].size // 8)
+            for (sample, names), result in executor.map(job, chunks):
+                if isinstance(result, Failure):
+                    raise StorageError(f"{sample.id} was not exported: {result.cause}. Run the command again.")
+                written |= dict(zip(names, result, strict=True))
+                advance(1)
+        table, reading = _table(inventory, manifest, {sample.id: names[0] for sample, names in tasks})
+        storage.write(TABLE, [table])
+        storage.delete(stale := ours - needed)
+        storage.remove_empty({name.rpartition("/")[0] for name in stale})
+        write_note(storage, reading | _pixel_options(fields, folders, manifest), written | {TABLE: digest(table)})
+        clear_work(storage)
+    return ExportResult(out=storage.label, samples=len(tasks), files=len(needed), warnings=progress.warnings)
+
+
+def _format(name: str, field: Field) -> str:
+    if not (field.is_image or field.is_mask) or (field.is_image and field.dtype not in ("uint8", "uint16", "float32")):
+        raise UsageError(
+            f"'{name}' holds {field.dtype} {field.shape}, which no image file gives back. Read it with "
+            "PackDataset(...).tensors()."
+        )
+    if field.encoding or (field.dtype in ("uint8", "uint16") and field.planes in (1, 3)):
+        return field.encoding or "png"
+    import_extra("tifffile", "tiff", f"Exporting {field.dtype} {field.shape}")
+    return "tiff"
+
+
+def _name_files(samples: Sequence[Sample], formats: Mapping[str, str]) -> tuple[dict[str, str], list[Task]]:
+    """The folder of each partner, and each sample's files. A name is its id, where every system can have that."""
+    paths = ["/".join(map(_safe, sample.id.split("/"))) for sample in samples]
+    tops = {_folded(path.partition("/")[0]) for path in paths}
+    folders = {}
+    for name in list(formats)[1:]:
+        folders[name] = "masks" if name == "mask" else name
+        while _folded(folders[name]) in tops:
+            folders[name] += "_"
+        tops.add(_folded(folders[name]))
+    uses, tasks = Counter[str](), []
+    for sample, path in zip(samples, paths, strict=True):
+        bare = stem(path)
+        while uses[_folded(bare)]:  # partners are paired by the name without its extension
+            uses[_folded(bare)] += 1
+            bare = f"{bare}-{uses[_folded(bare)]}"
+        uses[_folded(bare)] = 1
+        ending, fitting = path[len(stem(path)) :], _EXTENSIONS[formats["image"]]
+        image = bare + (ending if ending.lower() in fitting else fitting[0])
+        tasks.append(
+            (sample, [image, *(f"{at}/{bare}{_EXTENSIONS[formats[name]][0]}" for name, at in folders.items())])
+        )
+    return folders, tasks
+
+
+def _safe(part: str) -> str:
+    part = os.fsdecode(os.fsencode(_UNSAFE.sub("_", part).strip())[-200:])
+    return f"_{part}" if not part or is_litter(part) else part
+
+
+def _folded(name: str) -> str:
+    return nfc(name).casefold()
+
+
+def _claim(storage: Storage, needed: set[str]) -> set[str]:
+    """Refuse to touch what is someone else's, and note what is about to be written. Returns what is ours already."""
+    noted: dict[str, str] = {}
+    with suppress(FileNotFoundError):
+        noted = {
+            name: mark for name, mark in read_note(storage, 1).items() if name == "/".join(map(_safe, name.split("/")))
+        }
+    folders = {name.rpartition("/")[0] for name in (*needed, *noted)}
+    if isinstance(storage, LocalStorage):
+        root = storage.root.resolve()
+        if outside := [folder for folder in folders if not (root / folder).resolve().is_relative_to(root)]:
+            raise DataError(f"{storage.label}/{min(outside)} is a link that leads outside OUT. Name another OUT.")
+        present: Iterable[str] = [name for name in {*needed, *noted} if os.path.lexists(root / name)]
+    else:
+        present = {name for folder in folders for name in storage.list(folder)} & {*needed, *noted}
+    ours = {
+        name
+        for name in present
+        if name in noted and storage.stat(name) and noted[name] in ("", digest(storage.read(name)))
+    }
+    if taken := sorted(needed.intersection(present) - ours):
+        raise DataError(
+            f"{storage.label} holds files that export did not write, or that have been edited since, under names "
+            f"that it needs: {some(taken)}. Move them away, or name another OUT."
+        )
+    write_note(storage, None, {name: noted[name] for name in ours} | dict.fromkeys(needed, ""))
+    return ours
+
+
+def _table(inventory: Inventory, manifest: Manifest, names: Mapping[str, str]) -> tuple[bytes, dict[str, Any]]:
+    """With the options that read it."""
+    has_labels = any(sample.label is not None for sample in inventory.samples)
+    has_groups = any(sample.group is not None for sample in inventory.samples)
+    inventory.beyond_folders = {"split", *["label"] * has_labels, *["group"] * has_groups}
+    reading = {"labels": TABLE, "target": inventory.target if has_labels else "none", **reading_options(inventory)}
+    return label_table(inventory, names), reading | {"classes": list(manifest.classes) or None}
+
+
+def _pixel_options(fields: Mapping[str, Field], folders: Mapping[str, str], manifest: Manifest) -> dict[str, Any]:
+    image, pairs = fields["image"], {name: folder for name, folder in folders.items() if name != "mask"}
+    planes = {field.planes for field in fields.values() if field.is_image}
+    return {
+        "mask": folders.get("mask"),
+        "pair": pairs or None,
+        "ignore_index": manifest.ignore_index,
+        "dtype": None if image.dtype == "uint8" else image.dtype,
+        "channels": "keep" if planes - {1, 3} else str(image.planes) if len(planes) == 1 else "auto",
+        "encode": image.encoding,
+    }
+
+
+class _ExportJob(Job):
+    """For each sample, the digest of each file that it wrote."""
+
+    def __init__(
+        self, reader: PackReader, fields: Mapping[str, Field], formats: Mapping[str, str], storage: Storage
+    ) -> None:
+        self._reader, self._storage = reader, storage
+        self._fields = [(field.is_mask, formats[name]) for name, field in fields.items()]
+
+    def run(self, items: Sequence[Task], heartbeat: Heartbeat) -> list[list[str]]:
+        results = []
+        for index, (sample, names) in enumerate(items):
+            heartbeat.at(index)
+            digests = []
+            for file, name, (is_mask, format) in zip(sample.files, names, self._fields, strict=True):
+                data = self._reader.encoded(file) or _as_file(next(self._reader.read([file])), is_mask, format)
+                self._storage.write(name, [data], durable=False)
+                digests.append(digest(data))
+            results.append(digests)
+        return results
+
+
+def _as_file(pixels: np.ndarray, is_mask: bool, format: str) -> bytes:
+    if format != "tiff":
+        return encode_mask(pixels) if is_mask else encode(pixels, "png")
+    import tifffile
+
+    file, bands = BytesIO(), 1 if is_mask else len(pixels)
+    layout = {"planarconfig": "separate"} if bands > 1 else {}
+    tifffile.imwrite(
+        file,
+        pixels[0] if bands == 1 and not is_mask else pixels,
+        photometric="rgb" if bands == 3 else "minisblack",
+        **layout,
+    )
+    return file.getvalue()

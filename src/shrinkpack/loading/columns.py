@@ -1,0 +1,40 @@
+"""The columns that `pack --column` kept: numbers as a tensor, and text as a list."""
+
+from collections.abc import Sequence
+from math import nan
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shrinkpack.loading.mapping import MappedSplit
+from shrinkpack.loading.spans import Span
+
+
+def read_columns(mapped: MappedSplit, names: Sequence[str]) -> dict[str, Tensor | list[str]]:
+    values: dict[str, list[Any]] = {name: [] for name in names}
+    for number in range(len(mapped.split.shards)) if names else ():
+        stored = mapped.facts(number).columns or {}
+        for name in names:
+            values[name] += stored[name]
+    types = mapped.generation.manifest.columns
+    return {name: column if types[name] == "text" else _tensor(column, types[name]) for name, column in values.items()}
+
+
+def _tensor(numbers: list[Any], dtype: str) -> Tensor:
+    return torch.tensor([nan if x is None else x for x in numbers], dtype=getattr(torch, dtype), device="cpu")
+
+
+class BatchColumns:
+    """Those that a Loader's `fields` names."""
+
+    def __init__(self, mapped: MappedSplit, names: Sequence[str]) -> None:
+        self._columns = read_columns(mapped, names)
+
+    def of(self, span: Span) -> dict[str, Any]:
+        index, block = span.rows_on_device, {}
+        for name, column in self._columns.items():
+            if isinstance(column, Tensor):
+                self._columns[name] = column = column.to(index.device)
+            block[name] = column[index] if isinstance(column, Tensor) else [column[row] for row in span.rows.tolist()]
+        return block

@@ -1,0 +1,177 @@
+"""Several sources as one. Each is read as if it stood alone, and then classes are merged by name."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
+from typing import Any, BinaryIO
+
+from shrinkpack.digests import digest
+from shrinkpack.errors import DataError, Skip, UsageError, some
+from shrinkpack.inventory import Cells, File, Inventory, Reader, as_bytes, base_name
+from shrinkpack.labels.joining import gives_labels
+from shrinkpack.labels.targets import Targets, review_classes
+from shrinkpack.options import Options
+from shrinkpack.options.paths import is_array
+from shrinkpack.options.values import SPLIT_NAMES
+from shrinkpack.sources.source import Source
+from shrinkpack.store.locations import is_url
+
+_OF_THE_TABLE = {"file_column": None, "label_column": (), "split_column": None, "group_by": None, "column": None}
+_JUDGED_TOGETHER = ("unused_pattern", "empty_class", "class_order", "label_case")
+
+
+class MergedSource(Source):
+    def __init__(self, options: Options, open_one: Callable[[Options], Source]) -> None:
+        super().__init__(options)
+        _refuse_overlap(options.src)
+        own = replace(options, labels=None, label_from=None, group_from=None, src_names=())
+        own = replace(own, are_splits=False, **(_OF_THE_TABLE if options.labels is not None else {}))  # type: ignore[arg-type]
+        has_table = options.labels is not None and not is_array(options.labels)
+        if gives_labels(self.side.table(options, has_own_labels=True) if has_table else [], options):
+            own = replace(own, target="none", classes=None)
+        else:  # each source applies the list of classes, since each may number them
+            self.options = replace(options, classes=None)
+        self._parts = {
+            name: open_one(replace(own, src=(source,), part=name))
+            for name, source in zip(options.src_names, options.src, strict=True)
+        }
+
+    def state(self) -> str | None:
+        states = {name: part.state() for name, part in self._parts.items()}
+        return None if None in states.values() else digest(states, self.options.are_splits, self.side.digests())
+
+    def inventory(self) -> Inventory:
+        parts = {name: part.inventory() for name, part in self._parts.items()}
+        first = next((part for part in parts.values() if part.samples), next(iter(parts.values())))
+        filled = {name: part for name, part in parts.items() if part.samples}
+        for name, part in filled.items():
+            if part.kinds != first.kinds:
+                raise DataError(
+                    f"{name} has the parts {some(part.kinds)}, and another SRC {some(first.kinds)}. Make them alike."
+                )
+        merged = Inventory(
+            samples=[],
+            readers={f: _MergedReader([part.readers[f] for part in filled.values()]) for f in first.kinds},
+            kinds=first.kinds,
+            layout=f"{len(parts)} sources: {', '.join(dict.fromkeys(part.layout for part in parts.values()))}",
+            seen=sum(part.seen for part in parts.values()),
+            keeps_order=all(part.keeps_order for part in parts.values()),
+            mask_spec=first.mask_spec,
+            history=first.history if all(part.history == first.history for part in filled.values()) else (),
+            beyond_folders={"split", *(fact for part in parts.values() for fact in part.beyond_folders & {"group"})},
+        )
+        stamps: dict[tuple[str, bytes], int] = {}
+        for name, part in parts.items():
+            self._add(merged, name, part, list(filled).index(name) if name in filled else 0, stamps)
+        merged.strangers = set.intersection(*(part.strangers for part in parts.values()))
+        unused = [{w for w in part.warnings if w.kind == "unused_pattern"} for part in parts.values()]
+        merged.warnings += sorted(set.intersection(*unused))
+        own = _merged_targets(merged, filled)
+        if merged.samples and own.target == "none" and self.options.target != "none" and not self._names_labels:
+            advice = "If each SRC is a class, name their parent as SRC. If there are none, pass --target none."
+            merged.warn("no_labels", (), f"None of the sources has labels. {advice}")
+        review_classes(self.label(merged, own, has_records=True))
+        merged.beyond_folders |= {"label"} if merged.target != "none" else set()
+        merged.beyond_folders |= {"group"} if self.options.group_by or self.options.group_from else set()
+        return merged
+
+    @property
+    def _names_labels(self) -> bool:
+        options = self.options
+        return options.labels is not None or any((options.label_from, options.mask, options.pair, options.column))
+
+    def _add(self, merged: Inventory, name: str, part: Inventory, number: int, stamps: dict[Any, int]) -> None:
+        """A source that is named as a split is that split, unless it has splits of its own."""
+        split = name if self.options.are_splits else SPLIT_NAMES.get(name.rpartition("/")[2].lower())
+        is_one = self.options.are_splits or all(sample.split == "train" for sample in part.samples)
+        if split not in (None, "train") and is_one and part.classes == ["-1"]:
+            part.target, part.classes = "none", []
+        for sample in part.samples:
+            sample.id, sample.origin = f"{name}/{sample.id}", sample.origin and f"{name}/{sample.origin}"
+            sample.below = 0 if part.keeps_order else sample.below + len(name) + 1
+            sample.files = tuple([_of_part(file, name, number, stamps) for file in sample.files])
+            sample.split = split if split and is_one else sample.split
+            sample.label = None if part.target == "none" else sample.label
+        merged.samples += part.samples
+        merged.skipped += [Skip(f"{name}/{path}", reason) for path, reason in part.skipped]
+        merged.left_out += [f"{name}/{path}" for path in part.left_out]
+        merged.ignored += part.ignored
+        merged.columns |= part.columns
+        merged.warnings += [
+            warning._replace(
+                paths=tuple(f"{name}/{path}" for path in warning.paths), message=f"{name}: {warning.message}"
+            )
+            for warning in part.warnings
+            if warning.kind not in _JUDGED_TOGETHER
+        ]
+
+
+def _of_part(file: File, name: str, number: int, stamps: dict[Any, int]) -> File:
+    """Files on two devices can share a name and a stamp, which would give them one key."""
+    is_first = stamps.setdefault((base_name(file.path), file.stamp), number) == number
+    return File(file.path, file.size, file.stamp + as_bytes(name * (not is_first)), (number, file.stamp, file.locator))
+
+
+def _refuse_overlap(sources: Sequence[Any]) -> None:
+    paths = sorted(f"{s.rstrip('/') if is_url(s) else os.path.realpath(s)}/" for s in sources if isinstance(s, str))
+    for outer, inner in pairwise(paths):
+        if inner.startswith(outer):
+            raise UsageError(f"{os.path.basename(inner[:-1])} is given twice as SRC, or lies in another. Give it once.")
+
+
+def _merged_targets(merged: Inventory, parts: dict[str, Inventory]) -> Targets:
+    """Turns each label back into cells, so that a table or a list of classes can still apply."""
+    labelled = {name: part for name, part in parts.items() if part.target != "none"}
+    if not labelled:
+        return Targets()
+    if len(targets := {part.target: name for name, part in labelled.items()}) > 1:
+        spelled = some(f"{target} in {name}" for target, name in targets.items())
+        raise DataError(f"The sources have different kinds of label: {spelled}. Choose one with --target.")
+    bare = {sample.split: sample.id for sample in merged.samples if sample.label is None}
+    if mixed := bare.keys() & {sample.split for sample in merged.samples if sample.label is not None}:
+        raise DataError(
+            f"{bare[min(mixed)]} has no label, and other samples of {min(mixed)} have. Sort its source into class "
+            "folders, give all the labels with --labels, or pass --target none."
+        )
+    merged.unlabelled = set(bare)
+    # Numbers that one source has for indices say nothing about the names in another.
+    are_numbers = {name: all(map(str.isdecimal, part.classes)) for name, part in labelled.items() if part.classes}
+    if len(set(are_numbers.values())) > 1:
+        advice = "If they are the same classes, list their names in index order for --classes."
+        merged.warn(
+            "odd_labels",
+            (),
+            f"{max(are_numbers, key=are_numbers.__getitem__)} has numbers for classes, and others have names. {advice}",
+        )
+    classes = list(dict.fromkeys(name for part in labelled.values() for name in part.classes))
+    are_fixed = any(part.classes_are_fixed or part.layout == "pack" for part in labelled.values())
+    labels: dict[Cells, Any] = {}
+    for sample in (sample for sample in merged.samples if sample.label is not None):
+        sample.cells = (sample.label,) if isinstance(sample.label, str) else tuple(map(str, sample.label or ()))
+        labels[sample.cells] = sample.label
+    return Targets(next(iter(targets)), classes if are_fixed else sorted(classes), are_fixed, labels)
+
+
+class _MergedReader(Reader):
+    """A file's locator is the number of its source, and its stamp and locator there."""
+
+    def __init__(self, readers: Sequence[Reader]) -> None:
+        if len({reader.gives_arrays for reader in readers}) > 1:
+            raise UsageError(
+                "Image files cannot be merged with arrays or packs. Pack the files first, and merge packs."
+            )
+        self._readers = readers
+        self.in_process = any(reader.in_process for reader in readers)
+        self.gives_arrays = any(reader.gives_arrays for reader in readers)
+        self.streams = any(reader.streams for reader in readers)
+
+    def read(self, files: Sequence[File]) -> Iterator[Any]:
+        for number, run in groupby(files, lambda file: file.locator[0]):
+            yield from self._readers[number].read([File(*file[:2], *file.locator[1:]) for file in run])
+
+    def open(self, file: File) -> BinaryIO:
+        return self._readers[file.locator[0]].open(File(*file[:2], *file.locator[1:]))
+
+    def is_visible(self) -> bool:
+        return all(reader.is_visible() for reader in self._readers)

@@ -1,0 +1,164 @@
+"""Parquet files with a column of images, as the Hugging Face hub has them."""
+
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from shrinkpack.errors import DataError, Failure, ShrinkpackError, import_extra, some
+from shrinkpack.inventory import CHANGED, File, Reader, base_name, read_failure
+from shrinkpack.labels.records import class_names_of, is_wanted
+from shrinkpack.options import Options
+from shrinkpack.resources import usable_cores
+from shrinkpack.sources.records.files import RecordFile, record_files
+from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, stamp_of
+from shrinkpack.store.local import LocalStorage
+
+USUAL_IMAGES = ("image", "img", "jpg", "png", "pixel_values")
+_BATCH_BYTES = 4 << 20  # of the rows that are in memory at once, however large their row group is
+
+_held = threading.local()  # each thread's place in a row group, from which the next task usually goes on
+
+
+class ParquetSource(RecordFileSource):
+    layout = "Parquet"
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options, record_files(options))
+
+    def _reader(self, field: str) -> Reader:
+        return ParquetReader(self.files)
+
+    def _below(self, prefix: str, name: str) -> int:
+        return len(prefix) + name.rfind("/") + 1 if not base_name(name).isdecimal() else 0
+
+    def _index(self, file: RecordFile) -> Index:
+        with _blaming(file), _open(file) as parquet:
+            schema, groups = parquet.schema_arrow, range(parquet.num_row_groups)
+            if not (found := [column.name for column in schema if _holds_images(column.type)]):
+                raise DataError(
+                    f"{file.label} has no column of images. Its columns are {some(map(repr, schema.names), 40)}. "
+                    "If it is a table of labels, name the folder of images as SRC and pass it as --labels."
+                )
+            chosen = image_columns(found, USUAL_IMAGES, self.options, file.label)
+            index = Index(columns=[name for name in schema.names if name not in found])
+            index.unused_images = [name for name in found if name not in chosen.values()]
+            features = {}
+            with suppress(KeyError, TypeError, ValueError):
+                features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+            index.class_names = {name: names for name in index.columns if (names := class_names_of(features.get(name)))}
+            wanted = [name for name in index.columns if name in index.class_names or is_wanted(name, self.options)]
+            index.values = json.loads(json.dumps(parquet.read(wanted).to_pydict() if wanted else {}, default=_as_text))
+            with ThreadPoolExecutor(max(usable_cores() // len(self.files), 1)) as threads:
+                for name, column in chosen.items():
+                    parts = threads.map(partial(_index_group, file, parquet.metadata, column), groups)
+                    index.images[name] = [image for part in parts for image in part]
+        index.names = record_names(index.images["image"])
+        return index
+
+
+def record_names(images: Sequence[Any]) -> list[str]:
+    """A row's name is that of its image, or its number if that has none. Where names repeat, both are used."""
+    names, seen = [], set()
+    for row, image in enumerate(images):
+        name = "" if isinstance(image, str) or image[0].isdecimal() else image[0]
+        names.append(f"{row}/{name}" if name in seen else name or str(row))
+        seen.update([name] * bool(name))
+    return names
+
+
+def image_name(path: str | None) -> str:
+    """The folders are often those of the machine that wrote the file."""
+    return base_name((path or "").replace("\\", "/").partition("::")[0]).lstrip(".")
+
+
+def _as_text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _holds_images(kind: Any) -> bool:
+    if str(kind).startswith("struct") and kind.get_field_index("bytes") >= 0:
+        kind = kind.field("bytes").type
+    return str(kind) in ("binary", "large_binary", "binary_view")
+
+
+def _index_group(file: RecordFile, metadata: Any, column: str, group: int) -> list[Any]:
+    with _open(file, metadata) as parquet:
+        return [
+            [image_name(path), len(content), stamp_of(content), column, group, row]
+            if content
+            else f"its '{column}' is {f'only the path {path}. Pack the folder of images' if path else 'blank'}"
+            for row, (content, path) in enumerate(_images(parquet, column, group))
+        ]
+
+
+def _images(parquet: Any, column: str, group: int) -> Iterator[tuple[bytes | None, str | None]]:
+    """The bytes and the path of each."""
+    described = parquet.metadata.row_group(group)
+    rows = min(max(_BATCH_BYTES * described.num_rows // max(described.total_byte_size, 1), 1), 1024)
+    for batch in parquet.iter_batches(rows, [group], [column], use_threads=False):
+        for value in batch.column(column).to_pylist():
+            yield (value["bytes"], value.get("path")) if isinstance(value, dict) else (value, None)
+
+
+@contextmanager
+def _open(file: RecordFile, metadata: Any = None) -> Iterator[Any]:
+    parquet = import_extra("pyarrow.parquet", "parquet", f"Reading {file.label}")
+    options = {"metadata": metadata, "buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
+    if isinstance(file.storage, LocalStorage) and str(file.storage.root / file.name).isascii():
+        with parquet.ParquetFile(file.storage.root / file.name, **options) as opened:
+            yield opened
+    else:
+        with file.storage.open(file.name) as stream:
+            yield parquet.ParquetFile(stream, **options)
+
+
+@contextmanager
+def _blaming(file: RecordFile) -> Iterator[None]:
+    try:
+        yield
+    except (ShrinkpackError, PermissionError, MemoryError):
+        raise
+    except Exception as error:  # pyarrow has many kinds
+        cause = f"the Parquet file is damaged or cut short ({' '.join(str(error).split())[:160]}). Fetch it again"
+        if file.storage.read_range(file.name, 0, 23) == b"version https://git-lfs":
+            cause = "this is a Git LFS pointer, not the file itself. Run git lfs pull"
+        raise DataError(f"{file.label}: {cause}.") from None
+
+
+class ParquetReader(Reader):
+    streams = True
+
+    def __init__(self, files: Sequence[RecordFile]) -> None:
+        self._files = files
+
+    def is_visible(self) -> bool:
+        return self._files[0].storage.stat(self._files[0].name) is not None
+
+    def read(self, files: Sequence[File]) -> Iterator[bytes | Failure]:
+        for image in files:
+            number, column, group, row = image.locator
+            file, places = self._files[number], vars(_held)
+            key = file.label, file.stamp, group
+            try:
+                if places.get(column, (None,))[0] != key or places[column][2] > row:
+                    places[column] = [key, _rows(file, column, group), 0]
+                with _blaming(file):
+                    for _ in range(row + 1 - places[column][2]):
+                        content = next(places[column][1], None)
+                places[column][2] = row + 1
+            except DataError as error:
+                del places[column]
+                yield read_failure(str(error).rstrip("."))
+            else:
+                yield content if content and stamp_of(content) == image.stamp.hex() else CHANGED
+
+
+def _rows(file: RecordFile, column: str, group: int) -> Iterator[bytes | None]:
+    known, key = vars(_held).get("\0"), (file.label, file.stamp)  # parsing a file's footer may take long
+    with _open(file, known[1] if known and known[0] == key else None) as parquet:
+        vars(_held)["\0"] = key, parquet.metadata
+        yield from (content for content, _ in _images(parquet, column, group))

@@ -1,0 +1,179 @@
+"""What the sources of records share: each file of records is indexed once, and the indexes become an inventory.
+
+An image's stamp is a digest of its bytes, so a file that was written again with other labels decodes nothing.
+"""
+
+import json
+import os
+import zlib
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+from shrinkpack.digests import digest
+from shrinkpack.errors import DataError, Skip, UsageError, some, suggest
+from shrinkpack.fields import Kind
+from shrinkpack.inventory import File, Inventory, Reader, Sample, base_name
+from shrinkpack.labels.records import Records, asked_columns, take_records
+from shrinkpack.labels.targets import Targets, review_classes
+from shrinkpack.options import Options
+from shrinkpack.sources.records.files import RecordFile
+from shrinkpack.sources.source import Source
+from shrinkpack.store import open_storage
+from shrinkpack.store.storage import PRIVATE, Storage
+
+_INDEX_VERSION = 1
+_INDEX = f"{PRIVATE}index."
+_AT_ONCE = 8  # files that are indexed
+
+
+def stamp_of(content: bytes | memoryview) -> str:
+    return sha256(content).hexdigest()[:32]
+
+
+@dataclass
+class Index:
+    """All of one file but its images. It is plain JSON."""
+
+    names: list[str] = field(default_factory=list)  # of each record, within the file
+    # For each column of images and each record: why it has none, or its name, size, stamp and place.
+    images: dict[str, list[Any]] = field(default_factory=dict)
+    values: dict[str, list[Any]] = field(default_factory=dict)  # of the other columns that are wanted
+    columns: list[str] = field(default_factory=list)  # all of those
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    unused_images: list[str] = field(default_factory=list)  # columns
+    ignored: dict[str, int] = field(default_factory=dict)
+
+
+def image_columns(found: Sequence[str], usual: Collection[str], options: Options, name: str) -> dict[str, str]:
+    """For each field, its column among those that were `found` to hold images."""
+
+    def named(value: object, flag: str) -> str:
+        if (column := os.path.basename(str(value))) not in found:  # it was taken for a path if one has that name
+            listing = f"Those with images are {some(map(repr, found))}.{suggest(column, found)}"
+            raise UsageError(f"{name} has no column of images called '{column}' for {flag}. {listing}")
+        return column
+
+    partners = {} if options.mask is None else {"mask": named(options.mask, "--mask")}
+    partners |= {pair: named(column, "--pair") for pair, column in (options.pair or {}).items()}
+    if options.file_column and options.labels is None:
+        return {"image": named(options.file_column, "--file-column"), **partners}
+    rest = [column for column in found if column not in partners.values()]
+    likely = [column for each in usual for column in rest if column.lower() == each][:1] or rest
+    if len(likely) != 1:
+        raise UsageError(f"{name} has images in the columns {some(map(repr, found))}. Name one with --file-column.")
+    return {"image": likely[0], **partners}
+
+
+class RecordSource(Source):
+    layout: str
+
+    @abstractmethod
+    def _reader(self, field: str) -> Reader:
+        """A file's locator is the number of its index, and then its place."""
+
+    def _inventory_of(self, indexes: Sequence[tuple[str, str, str, Index]], *, keeps_order: bool = False) -> Inventory:
+        """Each index comes with its name for messages, what its ids begin with, and its split."""
+        options, parts = self.options, []
+        names = ["image", *["mask"] * (options.mask is not None), *(options.pair or ())]
+        inventory = Inventory(
+            samples=[],
+            readers={name: self._reader(name) for name in names},
+            kinds={name: Kind.MASK if name == "mask" else Kind.IMAGE for name in names},
+            layout=self.layout,
+            seen=0,
+            keeps_order=keeps_order,
+            mask_spec=self.side.mask_spec(),
+        )
+        for number, (label, prefix, split, index) in enumerate(indexes):
+            samples, rows = [], []
+            for row, name in enumerate(index.names):
+                images = [index.images[field][row] for field in names]
+                if fault := next((image for image in images if isinstance(image, str)), None):
+                    inventory.skipped.append(Skip(prefix + name, fault))
+                    continue
+                files = tuple([File(i[0], i[1], bytes.fromhex(i[2]), (number, *i[3:])) for i in images])
+                samples.append(Sample(prefix + name, files, split=split, below=self._below(prefix, name)))
+                rows.append(row)
+            values = {column: [cells[row] for row in rows] for column, cells in index.values.items()}
+            parts.append(Records(label, samples, values, index.columns, index.class_names))
+            inventory.samples += samples
+            inventory.ignored += Counter(index.ignored)
+            inventory.seen += len(index.names) + sum(index.ignored.values())
+            index.images.clear()
+        if not inventory.samples and not inventory.skipped:
+            raise DataError(f"{some(label for label, *_ in indexes)}: there are no images in it. Check the path.")
+        unused = list(dict.fromkeys(column for *_, index in indexes for column in index.unused_images))
+        if unused and not options.file_column:
+            advice = f"To keep one, pass --mask {unused[0]} or --pair NAME={unused[0]}."
+            inventory.warn("unused_images", (), f"The images in {some(unused)} are left out. {advice}")
+        own: Targets = take_records(inventory, parts, options)
+        review_classes(self.label_and_filter(inventory, own, has_records=True))
+        return inventory
+
+    def _below(self, prefix: str, name: str) -> int:
+        """--split goes by the name without the file's, so that writing the files anew moves no sample."""
+        return len(prefix)
+
+
+def _pack_of(options: Options) -> Storage | None:
+    return open_storage(options.out, options.storage_options) if options.command in ("pack", "verify") else None
+
+
+def _index_start(options: Options, stamp: bytes | None = None) -> str:
+    """How the names of the indexes of this source begin, or of one of its files."""
+    return f"{_INDEX}{digest(options.part)[:8]}-{'' if stamp is None else digest(stamp)[:16]}"
+
+
+def is_indexed(stamp: bytes, options: Options) -> bool:
+    pack = _pack_of(options)
+    return bool(pack and any(name.startswith(_index_start(options, stamp)) for name in pack.list("")))
+
+
+class RecordFileSource(RecordSource):
+    """`pack` keeps each file's index in the pack, so that a file that has not changed is not read again."""
+
+    def __init__(self, options: Options, files: Sequence[RecordFile]) -> None:
+        super().__init__(options)
+        self.files = files
+
+    @abstractmethod
+    def _index(self, file: RecordFile) -> Index: ...
+
+    def state(self) -> str:
+        return digest([(file.prefix, file.split, file.stamp) for file in self.files], self.side.digests())
+
+    def inventory(self) -> Inventory:
+        options = self.options
+        pack = _pack_of(options)
+        may_write = pack is not None and options.command == "pack" and not options.dry_run
+        asked = options.file_column, options.labels is None, str(options.mask), str(options.pair), options.name_encoding
+        keys = [digest(_INDEX_VERSION, base_name(f.name), asked, asked_columns(options)) for f in self.files]
+        names = [f"{_index_start(options, f.stamp)}-{key}.settled" for f, key in zip(self.files, keys, strict=True)]
+
+        def index_of(file: RecordFile, name: str) -> Index:
+            with suppress(FileNotFoundError, zlib.error, ValueError, TypeError):
+                if pack:
+                    return Index(**json.loads(zlib.decompress(pack.read(name))))
+            index = self._index(file)
+            if pack and may_write:
+                pack.write(name, [zlib.compress(json.dumps(vars(index)).encode(), 1)], durable=False)
+            return index
+
+        threads = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            indexes = list(threads.map(index_of, self.files, names))
+        finally:
+            threads.shutdown(cancel_futures=True)
+        if pack and may_write:
+            pack.delete({name for name in pack.list("") if name.startswith(_index_start(options))} - set(names))
+        inventory = self._inventory_of(
+            [(f.label, f.prefix, f.split, index) for f, index in zip(self.files, indexes, strict=True)]
+        )
+        inventory.warnings += [problem for file in self.files for problem in file.warnings]
+        return inventory

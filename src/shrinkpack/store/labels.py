@@ -1,0 +1,30 @@
+"""The labels of a pack as names and numbers, without torch."""
+
+from itertools import compress
+from typing import Any
+
+from shrinkpack.store.blobs import RowFacts, sound_content
+from shrinkpack.store.manifest import Manifest, Shard, Split
+from shrinkpack.store.storage import Storage
+
+
+def target_of(manifest: Manifest) -> str:
+    """What its labels are: class, multilabel, numeric or none."""
+    label = next((split.fields["label"] for split in manifest.splits.values() if "label" in split.fields), None)
+    return "none" if not label else "class" if label.is_class_index else "multilabel" if manifest.classes else "numeric"
+
+
+def labels_of(storage: Storage, manifest: Manifest, split: Split, shard: Shard, rows: RowFacts) -> list[Any]:
+    """For each row: a class, a list of classes, a list of numbers, or None. Only for lists is the shard read."""
+    if "label" not in split.fields:
+        return [None] * shard.count
+    if split.fields["label"].is_class_index and rows.labels:
+        return [manifest.classes[index] for index in rows.labels]
+    from shrinkpack.store.shard import shard_arrays  # which brings numpy
+
+    values = shard_arrays(sound_content(storage, shard.variants[0]), split.fields, shard.count)["label"]
+    if split.fields["label"].is_class_index:
+        return [manifest.classes[index] for index in values.tolist()]
+    if manifest.classes:
+        return [list(compress(manifest.classes, hot)) for hot in values.tolist()]
+    return values.reshape(shard.count, -1).astype(str).astype(float).tolist()  # as few digits as give that float32
