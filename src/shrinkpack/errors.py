@@ -105,5 +105,8 @@ def is_out_of_memory(error: BaseException) -> bool:
     return (
         isinstance(error, MemoryError)
         or type(error).__name__ == "OutOfMemoryError"
-        or any(words in str(error) for words in ("out of memory", "allocate memory", "not enough memory"))
+        or any(
+            words in str(error)
+            for words in ("out of memory", "allocate memory", "not enough memory", "Invalid buffer size")
+        )
     )

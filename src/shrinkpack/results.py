@@ -68,6 +68,8 @@ class VerifyResult(Result):
     problems: list[Problem]
     stale: bool | None = None  # None without a source
     compared: int = 0  # samples that were decoded again
+    device: str | None = None
+    device_checks: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)

@@ -25,15 +25,25 @@ def learnable(tmp_path):
     return write_pack(tmp_path / "pack", {"image": images, "label": labels}, splits=("train", "val"))
 
 
-def check(arguments, folder):
+def launch(arguments, folder):
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    environment["ACCELERATE_USE_CPU"] = "true"
     done = subprocess.run(
         [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, done.stderr
-    accuracy, samples = re.findall(r"accuracy (\d+)% on (\d+) samples", done.stdout)[-1]
+    return done.stdout
+
+
+def check(arguments, folder):
+    accuracy, samples = re.findall(r"accuracy (\d+)% on (\d+) samples", launch(arguments, folder))[-1]
     assert (int(accuracy) > 90, int(samples)) == (True, 601)
+
+
+def torchrun(folder, processes=2):
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--local-addr=127.0.0.1"]
+    return [*launcher, "--rdzv-backend=c10d", f"--rdzv-endpoint={folder / 'meeting'}", "--rdzv-conf=store_type=file"]
 
 
 def test_plain_loop(learnable, tmp_path):
@@ -49,10 +59,10 @@ def test_fine_tuning(learnable, tmp_path):
     )
 
 
-def test_torchrun(learnable, tmp_path):
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint={tmp_path / 'meeting'}", "--rdzv-conf=store_type=file"]
-    check([*launcher, *meeting, EXAMPLES / "torchrun_ddp.py", learnable], tmp_path)
+@pytest.mark.parametrize("example", ["torchrun_ddp.py", "accelerate_loop.py", "fabric_loop.py --devices 2"])
+def test_two_processes(learnable, tmp_path, example):
+    script, *arguments = example.split()
+    check([*torchrun(tmp_path), EXAMPLES / script, learnable, *arguments], tmp_path)
 
 
 def test_lightning(learnable, tmp_path):

@@ -5,6 +5,7 @@ resized to, and a window of that, which may reach outside. Any others are applie
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ Table = NDArray[np.int64]
 
 # The columns of a cut's table. The box and the window are each a top, a left, a height and a width.
 BOX, RESIZED, WINDOW, CORNER, FINAL = slice(0, 4), slice(4, 6), slice(6, 10), slice(6, 8), slice(8, 10)
+ANY_SIZES = [(15_000, 18_000), (18_000, 15_000), (9_001, 9_001)]  # what gives these one size gives it to all
 
 
 class Cut(NamedTuple):
@@ -52,8 +54,9 @@ class Cutter:
             type(t).__name__ for t in self._leading.walk() if t.mixes or (t.normalizes and t is not self._leading)
         ]:
             raise UsageError(f"{refused[0]} needs samples of one size. Put it after {leading[-1]!r}.")
-        for size in (min(sizes, key=np.prod), max(sizes, key=np.prod)):
-            self._leading.most_pixels(size, max(field.planes for field in self._stored.values()))
+        real = sorted(set(sizes) - set(ANY_SIZES), key=np.prod) or [(256, 256)]
+        for size in (real[0], real[-1]):
+            self._leading.most_pixels(size, max(field.planes for field in self._stored.values()), is_least=True)
         self._before = self._scene(sizes[0])
         after = self._leading.after(self._before)
         self.fields = {name: after.fields.get(name, field) for name, field in fields.items()}
@@ -144,6 +147,12 @@ def _leading(transforms: Sequence[Transform], sizes: set[Size]) -> int:
         f"The samples have different sizes ({shown}), so they cannot share a batch. Add RandomResizedCrop(224) to "
         "augment for training, or Resize(256), CenterCrop(224) for evaluation, before any function of your own."
     )
+
+
+def suits_any_size(compose: Compose) -> bool:
+    with suppress(UsageError):
+        return bool(_leading(compose.transforms, set(ANY_SIZES)))
+    return False
 
 
 def _can_cut(transforms: Sequence[Transform]) -> bool:

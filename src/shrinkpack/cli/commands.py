@@ -62,7 +62,7 @@ COMMANDS = (
     Command(
         name="verify",
         help="Check the manifest, and the checksum, shapes, counts and labels of every shard.",
-        examples=("data", "data --source raw"),
+        examples=("data", "data --source raw", "data --device cuda"),
         arguments={"pack": "The folder or URL of a pack."},
         render=summaries.of_verify,
     ),

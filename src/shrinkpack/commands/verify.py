@@ -75,8 +75,23 @@ def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
         found, result.compared = _compare_with_source(storage, pack, manifest, options)
         result.stale = any(problem.kind == "stale" for problem in found)
         result.problems += found
+    if options.device and not problems:
+        from shrinkpack.loading.device_check import check_device
+
+        opening: Any = {"generation": manifest.generation, "storage_options": options.storage_options}
+        result.device = options.device
+        result.device_checks = list(check_device(pack, next(iter(manifest.splits)), options.device, **opening))
+        result.problems += _device_problems(options.device, result.device_checks)
     result.ok = not result.problems
     return result
+
+
+def _device_problems(device: str, checks: Sequence[dict[str, Any]]) -> Iterator[Problem]:
+    for check in (check for check in checks if check.get("fault")):
+        cause = f"On {device}, with placement '{check['placement']}' and batches {check['batches']}: {check['fault']}"
+        yield Problem("device", (), f"{cause}. Do not train that way. Try a newer torch, and please report this.")
+    if all("skipped" in check for check in checks):
+        yield Problem("device", (), f"Nothing could be tried on {device}: {checks[-1]['skipped']}")
 
 
 def _problems(storage: Storage, manifest: Manifest) -> Iterator[Problem | None]:

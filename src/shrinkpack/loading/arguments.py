@@ -1,11 +1,15 @@
-"""The arguments of a Loader that a plain epoch has no need to parse: transforms, views and statistics."""
+"""The arguments of a Loader that a plain epoch has no need to parse: transforms, views, statistics and rows."""
 
+import hashlib
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from shrinkpack.errors import UsageError, whole_number
+from shrinkpack.loading.order import Indices
 from shrinkpack.store.manifest import Stats
 
 if TYPE_CHECKING:
@@ -40,3 +44,29 @@ def parse_views(views: object) -> "int | tuple[Compose, ...]":
         if isinstance(views, list | tuple) and views
         else whole_number("views", views, 1)
     )
+
+
+def as_array(values: object) -> NDArray[Any]:
+    """A private copy, so that the caller's later edits change nothing here."""
+    return np.array(values.numpy(force=True) if isinstance(values, torch.Tensor) else values)
+
+
+def describe_values(values: NDArray[Any]) -> str:
+    """A short description that differs whenever the values do."""
+    return f"{len(values):,} values, digest {hashlib.sha256(values.tobytes()).hexdigest()[:12]}"
+
+
+def subset(indices: NDArray[Any], count: int) -> Indices:
+    """The chosen rows, from row numbers or from a mask with one flag per row."""
+    if indices.dtype == bool:
+        if indices.shape != (count,):
+            raise UsageError(f"indices is a mask of shape {indices.shape}, but the split has {count:,} rows.")
+        indices = np.flatnonzero(indices)
+    if indices.size == 0:
+        raise UsageError("indices selects no row. Leave it out to use the whole split.")
+    if indices.ndim != 1 or indices.dtype.kind not in "iu":
+        raise UsageError(f"indices must be a flat sequence of row numbers, not {indices.dtype} {indices.shape}.")
+    outside = indices[(indices < 0) | (indices >= count)]
+    if len(outside):
+        raise UsageError(f"indices holds {outside[0]}, but the split's rows are 0 to {count - 1}.")
+    return indices.astype(np.int64)

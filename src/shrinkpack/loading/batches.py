@@ -3,9 +3,9 @@
 Augmentation and each way of reading are imported only where they are used, to keep a plain epoch small.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +18,13 @@ from shrinkpack.errors import UsageError, suggest
 from shrinkpack.fields import Field, row_bytes
 from shrinkpack.loading.casting import Cast, stats_for
 from shrinkpack.loading.mapping import MappedSplit
-from shrinkpack.loading.order import Indices, Order, Shuffle, derive_seed, describe_values, subset
+from shrinkpack.loading.order import Indices, Order, Shuffle, derive_seed
 from shrinkpack.loading.placement import (
     PLACEMENTS,
     Placement,
     PlacementChoice,
     choose_placement,
+    fits_device,
     keep_freed_memory,
     open_placed,
     outgrows_memory,
@@ -42,6 +43,14 @@ _CPU_BLOCK = 1 << 21
 _ACCELERATOR_BLOCK = 1 << 23
 
 
+def arguments() -> Any:
+    return import_module("shrinkpack.loading.arguments")
+
+
+def _described(values: Any) -> str | None:
+    return values if values is None or isinstance(values, str) else arguments().describe_values(values)
+
+
 @dataclass(frozen=True)
 class LoaderOptions:
     """A Loader's arguments, checked as far as that needs no pack."""
@@ -56,7 +65,7 @@ class LoaderOptions:
     fields: tuple[str, ...] | None
     as_dict: bool
     device: torch.device
-    placement: str
+    placement: Any
     indices: NDArray[Any] | None
     weights: str | NDArray[Any] | None
     num_samples: int | None
@@ -104,8 +113,8 @@ class LoaderOptions:
             if self.composes
             else None,
             "normalize": self.normalize if isinstance(self.normalize, bool) else list(map(list, self.normalize)),
-            "indices": describe_values(self.indices),
-            "weights": self.weights if isinstance(self.weights, str) else describe_values(self.weights),
+            "indices": _described(self.indices),
+            "weights": _described(self.weights),
             "num_samples": self.num_samples,
             "pad_ranks": bool(self.pad_ranks),
         }
@@ -114,6 +123,8 @@ class LoaderOptions:
 class BatchMaker:
     """A pass holds on to its maker and its reader, so nothing that happens to the Loader meanwhile disturbs it."""
 
+    deliver: Callable[[Any], Any] | None = None  # sends a finished batch on, to a device that could not make it
+
     def __init__(self, mapped: MappedSplit, options: LoaderOptions) -> None:
         self.mapped, self._options = mapped, options
         stored = mapped.split.fields
@@ -121,17 +132,18 @@ class BatchMaker:
         self._columns = None
         if wanted := [name for name in self.names if name in columns]:
             self._columns = import_module("shrinkpack.loading.columns").BatchColumns(mapped, wanted)
-        indices = subset(options.indices, len(mapped))
+        indices = None if options.indices is None else arguments().subset(options.indices, len(mapped))
         weights = None
         if options.weights is not None:
             from shrinkpack.loading.weights import RowWeights
 
             weights = RowWeights(options.weights, mapped, indices, options.num_samples)
-        self.order = Order(
+        order = Order(
             mapped.offsets, options.shuffle, indices, weights, options.num_samples, pad_ranks=options.pad_ranks
         )
+        self.order = replace(order, is_appended=bool(mapped.generation.manifest.recipe.get("append")))
         self._kept = None if indices is None else np.unique(indices)
-        self._identity = mapped.identity, describe_values(indices)
+        self._identity = mapped.identity, _described(indices)
         # An augmentation sees every field, so that leaving one out of the batch does not change the others.
         self._read = {name: field for name, field in stored.items() if options.composes or name in self.names}
         stats = mapped.generation.manifest.stats
@@ -149,11 +161,11 @@ class BatchMaker:
         }
         self._augmentation = self._open_augmentation() if options.composes else None
         self._has_windows = bool(self._augmentation and self._augmentation.window)
-        self._placed: tuple[int, BlockReader] | None = None
+        self._placed: dict[int, BlockReader] = {}  # by copy
         self.choice: PlacementChoice
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_placed": None}
+        return {**vars(self), "_placed": {}}
 
     def _open_augmentation(self) -> "Augmentation":
         from shrinkpack.loading.augmenting import Augmentation
@@ -166,17 +178,29 @@ class BatchMaker:
 
     def release(self) -> None:
         """Let go of the data in memory. The next pass would load it again."""
-        self._placed = None
+        self._placed = {}
 
     def reader(self, epoch: int) -> BlockReader:
-        """The rows of this epoch's baked copy. One copy is held at a time."""
-        copy, asked = epoch % self.mapped.split.copies, self._options.placement
-        if self._placed is None or self._placed[0] != copy:
-            self.release()
-            choice = self._choose_placement() if asked == "auto" else PlacementChoice(asked, "it was asked for")  # type: ignore[arg-type]
-            self.choice, reader = open_placed(choice, lambda at: self._open_reader(at, copy), fall_back=asked == "auto")
-            self._placed = copy, reader
-        return self._placed[1]
+        """The rows of this epoch's baked copy. Other copies are held only if all fit on the device."""
+        copy, asked, device = epoch % self.mapped.split.copies, self._options.placement, self._options.device
+        if self.mapped.is_streamed():
+            self.choice = PlacementChoice("disk", "the shards are fetched as they are needed")
+            kind, size = import_module("shrinkpack.loading.remote").RemoteReader, self._options.batch_size
+            return kind(self.mapped, copy, size, lambda part: self._open_rows(part, "disk", copy))
+        if copy not in self._placed:
+            if not self._placed:
+                self._keeps_copies = fits_device(self._nbytes * self.mapped.split.copies, device)
+            if not self._placed or not (self._keeps_copies and self.choice.placement == "device"):
+                self.release()
+                self.choice = (
+                    self._choose_placement() if asked == "auto" else PlacementChoice(asked, "it was asked for")
+                )
+            if device.type == "mps":
+                check = import_module("shrinkpack.loading.mps").safe_placement
+                self.choice = check(self.choice, self._read, self._held_rows, is_asked=asked != "auto")
+            opened = open_placed(self.choice, lambda at: self._open_reader(at, copy), fall_back=asked == "auto")
+            self.choice, self._placed[copy] = opened
+        return self._placed[copy]
 
     def batches(self, order: Order, seed: int, epoch: int, first: int, count: int) -> Generator[Any, None, None]:
         """Batches `first` to `count` of an epoch."""
@@ -192,6 +216,7 @@ class BatchMaker:
                     block["index"] = span.rows_on_device.clone()
                 block |= self._columns.of(span) if self._columns else {}
                 for batch in zip(*(self._cut(name, block, reader) for name in names), strict=True):
+                    batch = self.deliver(batch) if self.deliver else batch
                     yield dict(zip(names, batch, strict=True)) if self._options.as_dict else batch
 
     def _cut(self, name: str, block: Block, reader: BlockReader) -> Iterable[Any]:
@@ -211,20 +236,20 @@ class BatchMaker:
         length = size * max(1, _DRAW // size)
         for start in range(first - first % length, len(rows), length):
             drawn = rows[start : start + length].astype(np.int64)
-            draw = Draw(drawn, torch.from_numpy(drawn).to(device))
+            draw = Draw(drawn, torch.from_numpy(drawn).to(device), later=rows[start + length :])
             if self._augmentation:
                 draw = self._augmentation.add_to(draw, derive_seed(*key, start), size)
             yield Span(draw, max(0, first - start), len(drawn))
 
-    def _open_reader(self, placement: Placement, copy: int, *, is_raw: bool = False) -> BlockReader:
-        """With `is_raw`, its blocks are the rows as they are stored."""
+    def _open_reader(self, placement: Placement, copy: int) -> BlockReader:
         if self._kept is None or placement == "disk":
-            return self._open_rows(self.mapped, placement, copy, is_raw)
+            return self._open_rows(self.mapped, placement, copy)
         from shrinkpack.loading.subset import Subset, SubsetReader
 
-        return SubsetReader(self._open_rows(Subset(self.mapped, self._kept), placement, copy, is_raw), self._kept)
+        return SubsetReader(self._open_rows(Subset(self.mapped, self._kept), placement, copy), self._kept)
 
-    def _open_rows(self, mapped: MappedSplit, placement: Placement, copy: int, is_raw: bool) -> BlockReader:
+    def _open_rows(self, mapped: MappedSplit, placement: Placement, copy: int, is_raw: bool = False) -> BlockReader:
+        """With `is_raw`, its blocks are the rows as they are stored."""
         device, fields = self._options.device, self._read
         augmentation = None if is_raw else self._augmentation
         if by_kernel := kernels.enabled and device.type == "cpu" and not is_raw:
@@ -257,8 +282,12 @@ class BatchMaker:
         return KernelReader(*arguments)
 
     @property
+    def _held_rows(self) -> int:
+        return len(self.mapped if self._kept is None else self._kept)
+
+    @property
     def _nbytes(self) -> int:
-        return len(self.mapped if self._kept is None else self._kept) * row_bytes(self._read)
+        return self._held_rows * row_bytes(self._read)
 
     def _block_size(self, reader: BlockReader) -> int:
         """Samples in a block: whole batches."""

@@ -7,7 +7,8 @@ from typing import Any
 
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.loader import Loader
-from shrinkpack.loading.state import InEpochs, Position, saved_position
+from shrinkpack.loading.resuming import saved_position
+from shrinkpack.loading.state import InEpochs, Position
 
 
 class Combined(InEpochs):

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from shrinkpack import kernels
 from shrinkpack.augment import Compose
-from shrinkpack.augment.cuts import FINAL, Cut, Cutter, apply_cut
+from shrinkpack.augment.cuts import ANY_SIZES, FINAL, Cut, Cutter, apply_cut, suits_any_size
 from shrinkpack.augment.ops.resize import mode_for
 from shrinkpack.encoded import VARIES, DamagedRowError, jpeg_decoder
 from shrinkpack.errors import UsageError
@@ -30,6 +30,7 @@ from shrinkpack.loading.mapping import MappedSplit
 from shrinkpack.loading.order import Indices
 from shrinkpack.loading.paging import Pager, by_shard
 from shrinkpack.loading.placement import outgrows_memory
+from shrinkpack.loading.sharing import ranks_here
 from shrinkpack.loading.spans import Block, BlockReader, Blocks, Span
 from shrinkpack.loading.streaming import transfer_to
 from shrinkpack.resources import usable_cores
@@ -49,35 +50,49 @@ class Decoding:
         self, mapped: MappedSplit, fields: Mapping[str, Field], composes: Sequence[Compose], rows: Indices | None
     ) -> None:
         self.mapped, self.fields = mapped, fields
-        self.sizes = _sizes(mapped)
-        used = self.sizes if rows is None else self.sizes[rows]
-        distinct = [
-            divmod(size, 1 << 32) for size in np.unique(used[:, 0].astype(np.int64) << 32 | used[:, 1]).tolist()
-        ]
+        self.known_sizes, self._is_known = (
+            np.empty((len(mapped), 2), np.int32),
+            np.zeros(len(mapped.split.shards), bool),
+        )
+        varies = any(field.size == VARIES for field in mapped.split.fields.values() if not field.is_label)
+        # Most pipelines suit any size, and then a stream need not wait to learn them all.
+        is_open = [varies and suits_any_size(compose) for compose in composes]
+        distinct = list(ANY_SIZES)
+        if not (all(is_open) and mapped.is_streamed()):
+            used = self.sizes(np.arange(len(mapped)) if rows is None else rows).astype(np.int64)
+            distinct = [divmod(size, 1 << 32) for size in np.unique(used[:, 0] << 32 | used[:, 1]).tolist()]
+        ignore_index = mapped.generation.manifest.ignore_index
         self.cutters = [
-            Cutter(compose, fields, distinct, mapped.generation.manifest.ignore_index) for compose in composes
+            Cutter(compose, fields, distinct + ANY_SIZES * is_any, ignore_index)
+            for compose, is_any in zip(composes, is_open, strict=True)
         ]
 
-
-def _sizes(mapped: MappedSplit) -> NDArray[Any]:
-    sizes = np.empty((len(mapped), 2), np.int32)
-    stated = {field.size for field in mapped.split.fields.values() if not field.is_label}
-    for number, (start, stop) in enumerate(zip(mapped.offsets, mapped.offsets[1:], strict=False)):
-        facts = mapped.facts(number) if VARIES in stated else None
-        forms = [{tuple(shape[-2:]) for _, shape in form} for form in facts.forms] if facts else [stated]
-        if any(len(form) > 1 for form in forms):
-            raise UsageError(
-                "The fields of these encoded samples differ in size. Pack them with one --size, or use PackDataset."
+    def sizes(self, rows: Indices) -> NDArray[Any]:
+        mapped = self.mapped
+        stated = {field.size for field in mapped.split.fields.values() if not field.is_label}
+        numbers = np.unique(np.searchsorted(mapped.offsets, rows, side="right") - 1)
+        for number in numbers[~self._is_known[numbers]].tolist():
+            facts = mapped.facts(number) if VARIES in stated else None
+            forms = [{tuple(shape[-2:]) for _, shape in form} for form in facts.forms] if facts else [stated]
+            if any(len(form) > 1 for form in forms):
+                raise UsageError(
+                    "The fields of these encoded samples differ in size. Pack them with one --size, or use PackDataset."
+                )
+            of_rows = np.array([min(form) for form in forms])[facts.form_of_row if facts else 0]
+            self.known_sizes[mapped.offsets[number] : mapped.offsets[number + 1]], self._is_known[number] = (
+                of_rows,
+                True,
             )
-        sizes[start:stop] = np.array([min(form) for form in forms])[facts.form_of_row if facts else 0]
-    return sizes
+        return self.known_sizes[rows]
 
 
 class DecodingReader(BlockReader):
     """Its blocks are dense, in the stored dtypes and on the device, with each image and mask once for each view."""
 
-    def __init__(self, decoding: Decoding, copy: int, is_copied: bool, options: LoaderOptions) -> None:
-        self._decoding, mapped, fields = decoding, decoding.mapped, decoding.fields
+    def __init__(
+        self, decoding: Decoding, mapped: MappedSplit, copy: int, is_copied: bool, options: LoaderOptions
+    ) -> None:
+        self._decoding, fields = decoding, decoding.fields
         self._shards: Sequence[Mapping[str, Any]] = mapped.shards(copy)
         self._pager = None
         whole_shards = options.shuffle == "shards"
@@ -86,7 +101,8 @@ class DecodingReader(BlockReader):
         elif whole_shards or outgrows_memory(sum(shard.variants[copy].bytes for shard in mapped.split.shards)):
             self._pager = Pager(self._shards, mapped.offsets, fields, whole_shards)
         self._encoded = [name for name, field in fields.items() if field.encoding]
-        self._workers = options.workers or max(usable_cores() // _ranks_here(), 1)
+        sharers = 1 if "SLURM_CPUS_PER_TASK" in os.environ and "LOCAL_WORLD_SIZE" not in os.environ else ranks_here()
+        self._workers = options.workers or max(usable_cores() // sharers, 1)
         self._transfer, self._is_cpu = transfer_to(options.device), options.device.type == "cpu"
         self._local = threading.local()
 
@@ -143,7 +159,7 @@ class DecodingReader(BlockReader):
     def _make(self, span: Span, first: int, places: NDArray[np.int64], out: Mapping[str, NDArray[Any]]) -> None:
         """Some samples of a block, from its row `first` on."""
         decoding, drawn = self._decoding, slice(span.start + first, span.start + first + len(places))
-        sizes = decoding.sizes[span.draw.rows[drawn]].tolist()
+        sizes = decoding.known_sizes[span.draw.rows[drawn]].tolist()
         views = []
         for view, draw in enumerate(span.draw.views):
             targets = {name: out[view_key(name, view)] for name in self._encoded}
@@ -215,17 +231,3 @@ class _Step:
             pixels = np.ascontiguousarray(pixels, self._dtype)
             kernels.native.cut(pool, pixels, self._type, as_planes(pixels.shape), row, *self._settings, out)
         return out
-
-
-def _ranks_here() -> int:
-    """On this machine, as the launcher says. Without one, all of torch.distributed's are taken to be here."""
-    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
-        if os.environ.get(name, "").isdecimal():
-            return max(int(os.environ[name]), 1)
-    is_bound = "SLURM_CPUS_PER_TASK" in os.environ  # each task has cores of its own
-    is_running = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return (
-        min(torch.distributed.get_world_size(), torch.cuda.device_count() or 1 << 30)
-        if is_running and not is_bound
-        else 1
-    )

@@ -1,5 +1,7 @@
 """Batches from a pack: shuffled, augmented and normalised on the device."""
 
+import os
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -11,17 +13,19 @@ import torch
 from numpy.typing import ArrayLike
 
 from shrinkpack.errors import ShrinkpackWarning, UsageError, whole_number
-from shrinkpack.loading.batches import BatchMaker, LoaderOptions
+from shrinkpack.loading.batches import BatchMaker, LoaderOptions, arguments
 from shrinkpack.loading.mapping import MappedSplit, open_split
-from shrinkpack.loading.order import Order, Shuffle, as_array
-from shrinkpack.loading.placement import Placement, resolve_device
+from shrinkpack.loading.order import Order, Shuffle
+from shrinkpack.loading.placement import Placement, PlacementChoice, may_be_cuda, resolve_device
 from shrinkpack.loading.ranks import Ranks
-from shrinkpack.loading.state import InEpochs, saved_position
+from shrinkpack.loading.state import InEpochs
 from shrinkpack.store.locations import Location
 
 if TYPE_CHECKING:
     from shrinkpack.augment import Compose
     from shrinkpack.loading.dataset import PackDataset
+
+_TRAINERS = ("accelerate.accelerator", "fabric.fabric")  # which ask whether a Loader is a DataLoader
 
 
 class Loader(InEpochs):
@@ -44,7 +48,7 @@ class Loader(InEpochs):
         channels_last: Deliver images in that memory format.
         fields: The parts of a batch, in order. They may name columns, and "index", each sample's row in `dataset`.
         as_dict: Yield dicts by field name instead of tuples.
-        device: "auto" is CUDA, else MPS, else the CPU.
+        device: "auto" is CUDA, else MPS, else the CPU. A GPU is chosen at first use.
         placement: Where the data is kept: on the "device", in "host" memory, or mapped from "disk".
         workers: The threads that decode an encoded pack. The default is this rank's share of the cores.
         indices: The rows to use, such as one fold's. Only those are kept in memory.
@@ -97,22 +101,23 @@ class Loader(InEpochs):
             batch_size=whole_number("batch_size", batch_size, 1),
             shuffle=shuffle,
             drop_last=drop_last,
-            augment=None if augment is None else _arguments().parse_augment(augment),
-            views=None if views is None else _arguments().parse_views(views),
+            augment=None if augment is None else arguments().parse_augment(augment),
+            views=None if views is None else arguments().parse_views(views),
             workers=None if workers is None else whole_number("workers", workers, 1),
-            normalize=normalize if isinstance(normalize, bool) else _arguments().parse_normalize(normalize),
+            normalize=normalize if isinstance(normalize, bool) else arguments().parse_normalize(normalize),
             dtype=dtype,
             channels_last=channels_last,
             fields=None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields),
             as_dict=as_dict,
-            device=resolve_device(device),
+            device=torch.device("cpu") if (waits := may_be_cuda(device)) else resolve_device(device),
             placement=placement,
-            indices=None if indices is None else as_array(indices),
-            weights=weights if weights is None or isinstance(weights, str) else as_array(weights),
+            indices=None if indices is None else arguments().as_array(indices),
+            weights=weights if weights is None or isinstance(weights, str) else arguments().as_array(weights),
             num_samples=None if num_samples is None else whole_number("num_samples", num_samples, 1),
             pad_ranks=pad_ranks,
         )
         self.follow = follow
+        self._asked_device, self._bound_in, self._was_measured = device, 0, False  # the process of the first pass
         self._seed = torch.initial_seed() if seed is None else whole_number("seed", seed)
         self._seed_is_chosen = seed is not None
         self._may_move = generation is None
@@ -120,15 +125,20 @@ class Loader(InEpochs):
         super().__init__()
         self._ranks = Ranks.find(rank, world_size)
         self._dataset: PackDataset | None = None
-        mapped = open_split(
-            pack, split, generation, verify, cache_dir=cache_dir, cache_size=cache_size, storage_options=storage_options
-        )
-        self._maker = _maker_for(self._meet(mapped), self._options)
+        streams = shuffle in (False, "shards") and weights is None and placement in ("auto", "disk") and not verify
+        remote: Any = {"cache_dir": cache_dir, "cache_size": cache_size, "storage_options": storage_options}
+        mapped = open_split(pack, split, generation, verify, streams=streams, **remote)
+        self._maker = self._maker_for(self._meet(mapped), self._options)
         self._augments = [self._options.deciding()["augment"]]  # at first, and after the latest assignment
-        self._maker.reader(0)
+        if not waits:  # a GPU is chosen at first use, when a launcher has given this process its own
+            self._maker.reader(0)
 
     def __len__(self) -> int:
         """The batches of an epoch on this rank."""
+        self._was_measured = True
+        return self._length()
+
+    def _length(self) -> int:
         samples = len(self._order())
         return samples // self.batch_size if self._options.drop_last else -(-samples // self.batch_size)
 
@@ -137,17 +147,26 @@ class Loader(InEpochs):
         self._join()
         if self.follow and self._clock.upcoming.batch == 0:
             self.refresh()
+        maker, self._bound_in, order = self._bind(), os.getpid(), self._order()
+        trainers = sys.modules.get("shrinkpack.loading.trainers")
+        watch = trainers and self in trainers.PREPARED and trainers.Pass(self, order, self._options.drop_last)
         length, position = len(self), self._clock.begin()
-        with closing(self._maker.batches(self._order(), self._seed, position.epoch, position.batch, length)) as batches:
+        batches = maker.batches(watch.order if watch else order, self._seed, position.epoch, position.batch, length)
+        with closing(watch.track(batches, length - position.batch) if watch else batches) as batches:
             for batch in batches:
                 position.advance(length)
                 yield batch
 
     def __repr__(self) -> str:
-        return (
-            f"Loader of {self.dataset!r} in {len(self):,} batches of {self.batch_size} on {self.device}; "
-            f"placement '{self.placement}', because {self.placement_reason}"
-        )
+        choice, device = getattr(self._maker, "choice", None), self._options.device
+        where = f" on {device}; placement '{choice[0]}', because {choice[1]}" if choice else ", placed at first use"
+        return f"Loader of {self.dataset!r} in {self._length():,} batches of {self.batch_size}{where}"
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if (frame := sys._getframe(1)).f_globals.get("__name__", "").endswith(_TRAINERS):
+            import_module("shrinkpack.loading.trainers").notice(self, frame)
+        return type(self)
 
     def refresh(self) -> bool:
         """Move to the pack's newest generation for the passes to come, and say whether that is another.
@@ -156,10 +175,8 @@ class Loader(InEpochs):
         If the newest cannot serve this loader, as when it lacks the split, this warns and stays.
         """
         self._join()
-        from shrinkpack.loading.agreement import latest
-
         try:
-            return self._move(latest(self._ranks, self._maker.mapped, self.device))
+            return self._move(_agreement().latest(self._ranks, self._maker.mapped, self.device))
         except UsageError as error:
             message = f"Staying on generation {self.generation}, since the newest cannot be used. {error}"
             warnings.warn(message, ShrinkpackWarning, stacklevel=2)
@@ -173,16 +190,7 @@ class Loader(InEpochs):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass continue from a saved position. A loader with no seed of its own takes the state's."""
         self._join()
-        expected = self._deciding()
-        if not self._seed_is_chosen and "seed" in state:
-            expected["seed"] = whole_number("The state's seed", state["seed"])
-        if "augment" in state and {state["augment"], state.get("first_augment", "")} & {*self._augments}:
-            expected["augment"] = state["augment"]  # a script that assigns it by epoch has yet to do so
-        remedy = "Use the same arguments, or start at an epoch with set_epoch."
-        if "data" in state and state["data"] != expected["data"]:
-            remedy += f" If the pack has been packed again since, pass generation={state.get('generation')}."
-        self._clock.resume(saved_position(state, expected, len(self), remedy))
-        self._seed = state["seed"]
+        import_module("shrinkpack.loading.resuming").resume(self, state)
 
     @property
     def augment(self) -> "Compose | None":
@@ -191,11 +199,9 @@ class Loader(InEpochs):
 
     @augment.setter
     def augment(self, augment: object) -> None:
-        options = replace(self._options, augment=None if augment is None else _arguments().parse_augment(augment))
+        options = replace(self._options, augment=None if augment is None else arguments().parse_augment(augment))
         if options.augment != self.augment:
-            maker = _maker_for(self._maker.mapped, options)
-            maker.choice = self._maker.choice  # until its rows are placed, at the next pass
-            self._maker, self._options = maker, options
+            self._maker, self._options = self._maker_for(self._maker.mapped, options), options
             self._augments[1:] = [options.deciding()["augment"]]
 
     @property
@@ -216,7 +222,8 @@ class Loader(InEpochs):
 
     @property
     def device(self) -> torch.device:
-        return self._options.device
+        """Where batches are delivered. The first pass in a process settles it."""
+        return self._options.device if self._bound_in == os.getpid() else resolve_device(self._asked_device)
 
     @property
     def batch_size(self) -> int:
@@ -230,11 +237,16 @@ class Loader(InEpochs):
     @property
     def placement(self) -> Placement:
         """Where the data is kept: never "auto", but what that chose."""
-        return self._maker.choice.placement
+        return self._choice().placement
 
     @property
     def placement_reason(self) -> str:
-        return self._maker.choice.reason
+        return self._choice().reason
+
+    def _choice(self) -> PlacementChoice:
+        if not hasattr(maker := self._bind(), "choice"):
+            maker.reader(self._clock.upcoming.epoch)
+        return maker.choice
 
     @property
     def seed(self) -> int:
@@ -262,71 +274,31 @@ class Loader(InEpochs):
     def _join(self) -> None:
         """Catch up with a process group that was started after this loader was made."""
         if (ranks := self._current_ranks()) != self._ranks:
-            self._ranks = ranks
+            self._ranks, self._bound_in = ranks, 0
             self._move(self._meet(self._maker.mapped))
 
     def _meet(self, mapped: MappedSplit) -> MappedSplit:
-        """Agree with the other ranks on the seed and the data."""
-        ranks = self._ranks
-        if not self._seed_is_chosen and ranks.world_size > 1 and not ranks.connected and self._options.is_random:
-            warnings.warn(
-                "Without torch.distributed the ranks cannot share a seed, and with different seeds their samples "
-                "overlap. Pass the same seed= to each.",
-                ShrinkpackWarning,
-                stacklevel=3,
-            )
-        first = ranks.share(self._seed, self.device)[0]
-        if not self._seed_is_chosen:
-            self._seed = first
-        elif first != self._seed and self._options.is_random:
-            warnings.warn(
-                f"Rank {ranks.rank} has seed={self._seed} and rank 0 has seed={first}, so their samples overlap. "
-                "Pass the same seed to each: their augmentations differ anyway.",
-                ShrinkpackWarning,
-                stacklevel=3,
-            )
-        if not ranks.connected:
-            return mapped
-        from shrinkpack.loading.agreement import agree
-
-        return agree(ranks, mapped, self.device, may_move=self._may_move)
+        return _agreement().meet(self, mapped) if self._ranks.world_size > 1 else mapped
 
     def _move(self, mapped: MappedSplit) -> bool:
-        old, classes = self._maker, self.classes
-        if mapped is old.mapped:
-            return False
-        by_row = self._options.indices is not None or not isinstance(self._options.weights, str | None)
-        if by_row and mapped.ids() != old.mapped.ids():
-            warnings.warn(
-                f"Staying on generation {self.generation}: generation {mapped.generation.number} has other rows, so "
-                "indices and weights would point at other samples. Make a new Loader to move.",
-                ShrinkpackWarning,
-                stacklevel=3,
-            )
-            return False
-        if (maker := _maker_for(mapped, self._options)).names != old.names:
-            raise UsageError(f"Its batches would hold {maker.names}, not {old.names}. Make a new Loader to move.")
-        self._maker = maker
-        if self._dataset is not None:
-            self._dataset = self._dataset._over(mapped, self._dataset)
-        if self._clock.upcoming.batch:  # a place to resume at means nothing in other data
-            self._clock.resume(replace(self._clock.upcoming, batch=0))
-        old.release()  # first, so that the device need not hold both
-        self._maker.reader(self._clock.upcoming.epoch)
-        if self.classes != classes:
-            warnings.warn(
-                f"Generation {self.generation} has other classes than the one before ({len(self.classes)}, and "
-                f"{len(classes)} then). Check that the model still fits them.",
-                ShrinkpackWarning,
-                stacklevel=3,
-            )
-        return True
+        return mapped is not self._maker.mapped and _agreement().move(self, mapped)
+
+    def _bind(self) -> BatchMaker:
+        """Batches are made for the device that `device` names now. Until a first pass, that may change."""
+        if self._options.device != (device := self.device):
+            self._maker.release()
+            options = replace(self._options, device=device)
+            self._maker, self._options = self._maker_for(self._maker.mapped, options), options
+        return self._maker
+
+    @staticmethod
+    def _maker_for(mapped: MappedSplit, options: LoaderOptions) -> BatchMaker:
+        is_staged = options.views or mapped.split.fields["image"].encoding
+        kind = import_module("shrinkpack.loading.staged").StagedBatchMaker if is_staged else BatchMaker
+        if options.device.type == "mps":
+            return import_module("shrinkpack.loading.mps").maker_for_mps(kind, mapped, options)
+        return kind(mapped, options)
 
 
-def _arguments() -> Any:
-    return import_module("shrinkpack.loading.arguments")
-
-
-def _maker_for(mapped: MappedSplit, options: LoaderOptions) -> BatchMaker:
-    is_staged = options.views or mapped.split.fields["image"].encoding
-    return (import_module("shrinkpack.loading.staged").StagedBatchMaker if is_staged else BatchMaker)(mapped, options)
+def _agreement() -> Any:
+    return import_module("shrinkpack.loading.agreement")

@@ -1,8 +1,10 @@
 """One split of one generation, mapped into memory."""
 
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,11 +22,13 @@ from shrinkpack.errors import (
     whole_number,
 )
 from shrinkpack.store.generation import Generation, open_generation
-from shrinkpack.store.locations import Location
+from shrinkpack.store.locations import Location, is_url
 from shrinkpack.store.manifest import Blob, alteration, damage
 
 if TYPE_CHECKING:
     from shrinkpack.store.blobs import RowFacts
+
+_WINDOWS = sys.platform == "win32"
 
 Columns = Mapping[str, NDArray[Any]]  # the rows of each field in one shard
 
@@ -47,9 +51,15 @@ class MappedSplit:
         self.identity = self.split.identity
         self.offsets = np.cumsum([0, *(shard.count for shard in self.split.shards)])
         self._verify = verify
-        self._files = self._map_all(verify)
+        self._open(verify)
         if generation.manifest.is_altered:
             warnings.warn(alteration(generation.storage.label), ShrinkpackWarning, stacklevel=2)
+
+    def _open(self, verify: bool) -> None:
+        self._files = self._map_all(verify)
+
+    def is_streamed(self) -> bool:
+        return False
 
     @classmethod
     def newest(cls, generation: Generation, name: str, verify: bool) -> "MappedSplit":
@@ -107,15 +117,17 @@ class MappedSplit:
         blobs = [blob for shard in shards for blob in (*shard.variants, shard.rows)]
         paths = dict(zip(blobs, self.generation.files(blobs, verify=verify), strict=True))
         copies = [
-            [self._map_shard(shard.variants[copy], paths[shard.variants[copy]], shard.count) for shard in shards]
+            [self.map_shard(shard.variants[copy], paths[shard.variants[copy]], shard.count) for shard in shards]
             for copy in range(self.split.copies)
         ]
         return _Files(copies, [self._map_bytes(shard.rows, paths[shard.rows]) for shard in shards])
 
-    def _map_shard(self, blob: Blob, path: Path, count: int) -> Columns:
+    def map_shard(self, blob: Blob, path: Path, count: int) -> Columns:
         try:
-            tensors = torch.load(path, map_location="cpu", mmap=True, weights_only=True)
-            arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+            if _WINDOWS:
+                arrays = import_module("shrinkpack.loading.windows").map_arrays(path)
+            else:
+                arrays = {name: x.numpy() for name, x in torch.load(path, "cpu", mmap=True, weights_only=True).items()}
         except Exception as error:  # a damaged zip or pickle can raise anything
             raise self._unreadable(blob, path, error) from error
         try:
@@ -125,9 +137,11 @@ class MappedSplit:
             raise PackError(damage(self.generation.storage.label, blob, cause)) from None
 
     def _map_bytes(self, blob: Blob, path: Path) -> NDArray[np.uint8]:
-        try:  # Python's own mmap would hold a descriptor for each file
+        try:  # elsewhere, Python's own mmap would hold a descriptor for each file
+            if _WINDOWS:
+                return import_module("shrinkpack.loading.windows").map_bytes(path)
             return torch.from_file(str(path), shared=False, size=blob.bytes, dtype=torch.uint8, device="cpu").numpy()
-        except RuntimeError as error:
+        except (RuntimeError, OSError) as error:
             raise self._unreadable(blob, path, error) from error
 
     def _unreadable(self, blob: Blob, path: Path, error: Exception) -> ShrinkpackError:
@@ -142,10 +156,17 @@ class MappedSplit:
 
 
 def open_split(
-    pack: Location, split: str | Sequence[str], generation: int | None, verify: bool, **remote: Any
+    pack: Location,
+    split: str | Sequence[str],
+    generation: int | None,
+    verify: bool,
+    *,
+    streams: bool = False,
+    **remote: Any,
 ) -> MappedSplit:
     """Map a split of a given generation, or of the newest. `remote` holds the arguments for a pack at a URL."""
     split = "+".join(map(str, split)) if isinstance(split, list | tuple) else str(split)
+    kind = import_module("shrinkpack.loading.remote").RemoteSplit if streams and is_url(pack) else MappedSplit
     if generation is None:
-        return MappedSplit.newest(open_generation(pack, **remote), split, verify)
-    return MappedSplit(open_generation(pack, whole_number("generation", generation, 1), **remote), split, verify)
+        return kind.newest(open_generation(pack, **remote), split, verify)
+    return kind(open_generation(pack, whole_number("generation", generation, 1), **remote), split, verify)

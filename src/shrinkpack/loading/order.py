@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-
-from shrinkpack.errors import UsageError
 
 Indices = NDArray[np.integer[Any]]
 Shuffle = bool | Literal["shards"]
@@ -35,6 +32,7 @@ class Order:
     rank: int = 0
     world_size: int = 1
     pad_ranks: bool = True
+    is_appended: bool = False  # the pack has --append
 
     @property
     def total(self) -> int:
@@ -66,41 +64,9 @@ class Order:
         if self.weights is not None:
             return self.weights.draw(rows, self.total, rng)
         if self.shuffle == "shards":
-            rows.sort()
-            shards = np.split(rows, np.searchsorted(rows, self.offsets[1:-1].astype(dtype)))
-            for shard in shards:
-                rng.shuffle(shard)
-            return np.concatenate([shards[number] for number in rng.permutation(len(shards))])
+            from shrinkpack.loading.shard_order import by_shards
+
+            return by_shards(rows, self.offsets, rng, is_appended=self.is_appended)
         if self.shuffle:
             rng.shuffle(rows)
         return rows
-
-
-def as_array(values: object) -> NDArray[Any]:
-    """A private copy, so that the caller's later edits change nothing here."""
-    return np.array(values.numpy(force=True) if isinstance(values, torch.Tensor) else values)
-
-
-def describe_values(values: NDArray[Any] | None) -> str | None:
-    """A short description that differs whenever the values do."""
-    if values is None:
-        return None
-    return f"{len(values):,} values, digest {hashlib.sha256(values.tobytes()).hexdigest()[:12]}"
-
-
-def subset(indices: NDArray[Any] | None, count: int) -> Indices | None:
-    """The chosen rows, from row numbers or from a mask with one flag per row."""
-    if indices is None:
-        return None
-    if indices.dtype == bool:
-        if indices.shape != (count,):
-            raise UsageError(f"indices is a mask of shape {indices.shape}, but the split has {count:,} rows.")
-        indices = np.flatnonzero(indices)
-    if indices.size == 0:
-        raise UsageError("indices selects no row. Leave it out to use the whole split.")
-    if indices.ndim != 1 or indices.dtype.kind not in "iu":
-        raise UsageError(f"indices must be a flat sequence of row numbers, not {indices.dtype} {indices.shape}.")
-    outside = indices[(indices < 0) | (indices >= count)]
-    if len(outside):
-        raise UsageError(f"indices holds {outside[0]}, but the split's rows are 0 to {count - 1}.")
-    return indices.astype(np.int64)

@@ -21,21 +21,37 @@ _QUICK_COPY = 256 << 20  # on the CPU, copying more would hold up the first batc
 
 
 def resolve_device(device: str | int | torch.device) -> torch.device:
-    """A usable device, with its index if it is a GPU. "auto" prefers CUDA, then MPS."""
+    """A usable device, with its index if it is a GPU. "auto" prefers CUDA, then MPS. This may start CUDA."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    try:
-        chosen = torch.device(device)
-    except (RuntimeError, TypeError) as error:
-        raise UsageError(f"device={device!r} is not a device. Use 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'.") from error
+    chosen = _parsed(device)
     backend = {"cuda": torch.cuda, "mps": torch.backends.mps}.get(chosen.type)
     if backend is not None and not backend.is_available():
         raise UsageError(f"device={device!r} was asked for, but torch finds none here. Use device='auto' or 'cpu'.")
     if chosen.type == "cuda" and chosen.index is None:
-        # Under torchrun, a script that has not called set_device would put every rank's data on GPU 0.
-        local_rank = int(os.environ.get("LOCAL_RANK", "0"))
+        # Under torchrun or srun, a script that has not called set_device would put every rank's data on GPU 0.
+        ranks = (os.environ.get(name, "") for name in ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"))
+        local_rank = int(next(filter(str.isdecimal, ranks), "0"))
         return torch.device("cuda", torch.cuda.current_device() or local_rank % torch.cuda.device_count())
     return torch.device("mps", 0) if chosen.type == "mps" else chosen
+
+
+def may_be_cuda(device: str | int | torch.device) -> bool:
+    """Counting the GPUs does not start CUDA, after which no process could be forked."""
+    return (
+        device == "auto" or isinstance(device, int) or _parsed(device).type == "cuda"
+    ) and torch.cuda.device_count() > 0
+
+
+def _parsed(device: str | int | torch.device) -> torch.device:
+    try:
+        return torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise UsageError(f"device={device!r} is not a device. Use 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'.") from error
+
+
+def fits_device(size: int, device: torch.device) -> bool:
+    return device.type != "cpu" and size * _SHARE <= free_on_device(device)
 
 
 def free_on_host() -> int:

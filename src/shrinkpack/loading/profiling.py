@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import Generic, TypeVar
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 Batch = TypeVar("Batch")
 
@@ -18,6 +19,7 @@ class Profile(Generic[Batch]):
         self.waiting = 0.0  # seconds inside the loader
         self.working = 0.0  # seconds in the body of the loop
         self._synchronize = synchronize
+        self._gpus: set[torch.device] = set()  # those that batches have come on, which need not be the current one
 
     @property
     def share(self) -> float:
@@ -30,6 +32,8 @@ class Profile(Generic[Batch]):
     def __iter__(self) -> Iterator[Batch]:
         asked = self._now()
         for batch in self.loader:
+            if self._synchronize and not self.batches:
+                self._gpus = {x.device for x in tree_leaves(batch) if getattr(x, "is_cuda", False)}
             given = self._now()
             self.waiting += given - asked
             self.batches += 1
@@ -50,7 +54,8 @@ class Profile(Generic[Batch]):
         # A GPU runs behind Python. Without waiting for it, a step's time would go to whoever syncs next.
         if self._synchronize:
             if torch.cuda.is_initialized():
-                torch.cuda.current_stream().synchronize()
+                for gpu in self._gpus or [None]:  # type: ignore[list-item]
+                    torch.cuda.current_stream(gpu).synchronize()
             elif torch.backends.mps.is_available():
                 torch.mps.synchronize()
         return perf_counter()

@@ -26,7 +26,7 @@ def upload(mapped: MappedSplit, copy: int, name: str, device: torch.device) -> T
     dtype, shape = mapped.split.fields[name].stored_as(len(mapped))
     column = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
     for rows, shard in zip(column.split(np.diff(mapped.offsets).tolist()), mapped.shards(copy), strict=True):
-        rows.copy_(torch.from_numpy(shard[name]))
+        rows.copy_(torch.from_numpy(np.require(shard[name], requirements="W")))  # torch warns of a read-only map
     return column
 
 

@@ -33,6 +33,7 @@ class Draw(NamedTuple):
     windows: Windows | None = None
     plan: "Plan | None" = None
     views: tuple["Draw", ...] = ()  # where samples are read first and augmented afterwards: see staged.py
+    later: Any = None  # the rest of the pass's rows
     cuts: Any = None  # of a view of encoded rows
 
 

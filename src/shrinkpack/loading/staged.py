@@ -42,7 +42,7 @@ class Views:
                 generator = torch.Generator().manual_seed(derive_seed(seed, number, "cuts"))
                 with one_thread():
                     own = own._replace(
-                        cuts=self.decoding.cutters[number].draw(self.decoding.sizes[draw.rows], generator)
+                        cuts=self.decoding.cutters[number].draw(self.decoding.sizes(draw.rows), generator)
                     )
             views.append(own)
         return draw._replace(views=tuple(views))
@@ -51,8 +51,9 @@ class Views:
 class StagedBatchMaker(BatchMaker):
     def __init__(self, mapped: MappedSplit, options: LoaderOptions) -> None:
         super().__init__(mapped, options)
-        self._views: Any = self._augmentation or self._open_augmentation()
-        self._augmentation = self._views
+        views: Any = self._augmentation or self._open_augmentation()
+        self._views = self._augmentation = views
+        self._kept = None if views.decoding else self._kept
 
     def _open_augmentation(self) -> Any:
         mapped, composes = self.mapped, self._options.composes or (Compose([]),)
@@ -68,16 +69,16 @@ class StagedBatchMaker(BatchMaker):
             return PlacementChoice("disk", "the rows are encoded, and are decoded straight from the mapped shards")
         return super()._choose_placement()
 
-    def _open_reader(self, placement: Placement, copy: int, *, is_raw: bool = False) -> BlockReader:
+    def _open_rows(self, mapped: MappedSplit, placement: Placement, copy: int, is_raw: bool = False) -> BlockReader:
         options = self._options
         if not self._views.decoding:
-            rows = super()._open_reader(placement, copy, is_raw=True)
+            rows = super()._open_rows(mapped, placement, copy, is_raw=True)
         elif placement == "device" and options.device.type != "cpu":
             raise UsageError(
                 "Encoded rows are decoded on the CPU, so they cannot be kept on the device. Use placement='auto'."
             )
         else:
-            rows = DecodingReader(self._views.decoding, copy, placement != "disk", options)
+            rows = DecodingReader(self._views.decoding, mapped, copy, placement != "disk", options)
         return _ViewsReader(rows, self._views.each, self.names, self._casts, options.device)
 
     def _cut(self, name: str, block: Block, reader: BlockReader) -> Iterable[Any]:

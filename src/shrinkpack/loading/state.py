@@ -1,10 +1,8 @@
-"""Where a loader is in training, and whether a saved state belongs to it."""
+"""Where a loader is in training."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from shrinkpack.errors import UsageError, whole_number
+from shrinkpack.errors import whole_number
 
 
 @dataclass
@@ -65,20 +63,3 @@ class InEpochs:
     def sampler(self) -> Clock:
         """Only for `sampler.set_epoch`, which is how Lightning and loops written for a DataLoader name the epoch."""
         return self._clock
-
-
-def saved_position(state: Mapping[str, Any], options: Mapping[str, object], length: int, remedy: str) -> Position:
-    """The position in a state, once the state is known to come from these settings."""
-    missing = [key for key in ("epoch", "batch", *options) if not isinstance(state, Mapping) or key not in state]
-    if missing:
-        raise UsageError(f"This state has no '{missing[0]}'. Pass what the same kind of loader's state_dict() gave.")
-    differences = [
-        f"{key} is {state[key]!r} in the state and {value!r} here"
-        for key, value in options.items()
-        if state[key] != value
-    ]
-    if differences:
-        raise UsageError(f"This state comes from another loader: {'; '.join(differences)}. {remedy}")
-    position = Position(whole_number("The state's epoch", state["epoch"]), whole_number("Its batch", state["batch"]))
-    # Ranks without padding differ by a batch, so a state from a longer one can lie just past the end.
-    return Position(position.epoch + 1) if position.batch and position.batch >= length else position

@@ -54,7 +54,8 @@ class SubsetReader(BlockReader):
 
         def renumbered(span: Span) -> Span:
             rows = np.searchsorted(self._kept, span.draw.rows).astype(np.int64)
-            own = span.draw._replace(rows=rows, rows_on_device=torch.from_numpy(rows).to(span.rows_on_device.device))
+            moved: Any = {"rows": rows, "rows_on_device": torch.from_numpy(rows).to(span.rows_on_device.device)}
+            own = span.draw._replace(**moved)
             asked[id(own)] = own, span.draw
             return span._replace(draw=own)
 

@@ -148,6 +148,9 @@ class Options:
 
     keep: int | None = _pack(None, "N", v.integer(1),
         "How many generations to keep. Default: 2, and those superseded within the last hour.", remembered=True)
+    append: bool | None = _pack(None, "", v.boolean,
+        "Put new samples into new shards, so that an update writes little. --no-append restores the usual shards.",
+        remembered=True, recorded_if_set=True)
     like: str | None = _pack(None, "PACK", v.path,
         "Take another pack's pixel options, classes and statistics, for a test set.")
     fresh: bool = _pack(False, "", v.boolean, "Inherit nothing: no option, class index, channel count or statistic.")
@@ -165,6 +168,8 @@ class Options:
     source: tuple[Any, ...] = _reading((), "SRC", v.sources,
         "Say whether the pack is stale, and decode some of these sources again to compare pixels.",
         commands=("verify",), repeats=True)
+    device: str | None = _reading(None, "NAME", v.text,
+        "Also compare batches made on this device, such as cuda or mps, with the CPU's.", commands=("verify",))
     count: int = _reading(64, "N", v.integer(1), "How many samples to compare or to show.",
         commands=("verify", "preview"))
     from_split: str | None = _reading(None, "NAME", v.text,

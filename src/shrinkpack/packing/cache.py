@@ -53,6 +53,7 @@ class RowCache:
         self.unpublished: set[str] = set()  # keys of those that a crash may have left incomplete
         self.spools: set[str] = set()
         self.changes: dict[str, list[str]] = {}  # how the samples differ from the pack's
+        self.places: dict[str, dict[str, tuple[int, int]]] = {}  # for --append: by split and id, the shard and the row
         self.damaged: set[Blob] = set()
         self._checked: set[Blob] = set()
         self._storage = storage
@@ -63,15 +64,20 @@ class RowCache:
         """Take the rows of the pack as it is, and note how these samples differ from its own."""
         if manifest := recipe.settings.previous:
             self.aliases.apply(samples)
-            self.changes, self.old_keys = _find_changes(samples, self._take_shards(manifest), recipe.labels)
+            options = recipe.settings.options
+            packed = self._take_shards(manifest, notes_places=bool(options.append) and not options.fresh)
+            self.changes, self.old_keys = _find_changes(samples, packed, recipe.labels)
             self._discard(incomplete(self._storage, manifest))
 
-    def _take_shards(self, manifest: Manifest) -> Iterator[tuple[str, RowFacts]]:
+    def _take_shards(self, manifest: Manifest, notes_places: bool) -> Iterator[tuple[str, RowFacts]]:
         """Yields each shard's split and facts in passing. A shard whose facts are damaged is of no use."""
         for name, split in manifest.splits.items():
-            for shard in split.shards:
+            for number, shard in enumerate(split.shards):
                 with suppress(PackError):
-                    yield name, self._take(shard, split.fields, split.clean_fields)
+                    rows = self._take(shard, split.fields, split.clean_fields)
+                    if notes_places:
+                        self.places.setdefault(name, {}).update((id, (number, row)) for row, id in enumerate(rows.ids))
+                    yield name, rows
 
     def take_work(self, samples: Sequence[Sample], warnings: DecodeWarnings, *, tidy: bool) -> None:
         """Resume from what an earlier run left. With `tidy`, remove what is of no more use."""

@@ -51,6 +51,7 @@ class PackPlan:
     changes: dict[str, list[str]]  # the ids that differ from the pack's, by how
     damaged: frozenset[Blob]
     written: frozenset[str]  # the keys of the shards that exist
+    places: dict[str, dict[str, tuple[int, int]]]  # see RowCache
 
     @cached_property
     def shards(self) -> list[ShardPlan]:
@@ -62,7 +63,13 @@ class PackPlan:
             for name, samples in self.splits.items()
             if name in fields
             for shard in plan_split(
-                name, samples, fields[name], recipe.splits.of(name), recipe.labels, keeps_order=keeps_order
+                name,
+                samples,
+                fields[name],
+                recipe.splits.of(name),
+                recipe.labels,
+                keeps_order=keeps_order,
+                places=self.places.get(name),
             )
         ]
 
@@ -109,7 +116,7 @@ def make_plan(inventory: Inventory, recipe: Recipe, cache: RowCache, probed: Pro
     changes = cache.changes | {"new": [id for id in cache.changes.get("new", ()) if id not in skipped]}
     changes = {how: ids for how, ids in changes.items() if ids}
     splits, damaged, written = inventory.by_split(), frozenset(cache.damaged), frozenset(cache.shards)
-    return PackPlan(inventory, recipe, splits, to_decode, examples, changes, damaged, written)
+    return PackPlan(inventory, recipe, splits, to_decode, examples, changes, damaged, written, cache.places)
 
 
 def probe_headers(inventory: Inventory, samples: Sequence[Sample], options: Options, executor: Executor) -> Probed:

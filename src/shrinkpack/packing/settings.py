@@ -86,7 +86,7 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
     if options.like:
         model = read_manifest(open_storage(pack_folder(options.like), options.storage_options))
         options = inherit(options, _options_like(model))
-    options = _resolve_baking(options)
+    options = replace(_resolve_baking(options), append=options.append or None)
     if options.encode != "jpeg" or options.quality == Encoding._field_defaults["quality"]:
         options = replace(options, quality=None)  # a config file may have one for `shrink`
     if options.seed == "auto":

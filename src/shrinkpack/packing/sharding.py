@@ -1,7 +1,7 @@
 """Which samples go into which shard, in which order. A pure function of the samples and their fields."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from shrinkpack.digests import digest
 from shrinkpack.fields import Field, row_bytes
 from shrinkpack.inventory import Sample, as_bytes
 from shrinkpack.labels.columns import column_values
+from shrinkpack.packing.appending import appended_runs
 from shrinkpack.packing.keys import field_records
 from shrinkpack.packing.recipe import LabelEncoder, SplitRecipe
 from shrinkpack.store.shard import MAX_SHARD_BYTES
@@ -43,13 +44,19 @@ def plan_split(
     encoder: LabelEncoder,
     *,
     keeps_order: bool,
+    places: Mapping[str, tuple[int, int]] | None = None,
 ) -> Iterator[ShardPlan]:
+    """With `places`, which has the shard and the row of each id that the pack holds, those samples stay there."""
     fields = fields | ({"label": encoder.field} if encoder.field and encoder.is_labelled(samples[0]) else {})
     capacity = min(SHARD_ROWS, max(SHARD_BYTES // (row_bytes(fields) * split_recipe.decoded_copies), 1))
     baked = split_recipe.baked_bytes(fields)
     if split_recipe.encoding:  # whose baked rows are many times as large
         capacity = min(capacity, max(SHARD_BYTES // baked, 1))
-    for run in [samples] if keeps_order else _buckets(samples, capacity):
+
+    def divide(run: Sequence[Sample]) -> list[Sequence[Sample]]:
+        return [run] if keeps_order else list(_buckets(run, capacity))
+
+    for run in appended_runs(samples, places, capacity, divide, keeps_order=keeps_order) if places else divide(samples):
         # A bucket holds about `capacity`. Chance can overfill one when rows are so large that few fit.
         step = capacity if keeps_order or len(run) > 2 * capacity else len(run)
         if min(step, len(run)) * baked > MAX_SHARD_BYTES:  # only then, since other shards must keep their bytes

@@ -63,6 +63,12 @@ def of_shrink(result: ShrinkResult) -> Iterator[str]:
 
 
 def of_verify(result: VerifyResult) -> Iterator[str]:
+    for check in result.device_checks:
+        outcome = (
+            "differ" if check.get("fault") else f"not tried. {check['skipped']}" if "skipped" in check else "match"
+        )
+        speed = f", {check['samples_per_second']:,} samples a second" if "samples_per_second" in check else ""
+        yield f"{result.device}, placement {check['placement']}, batches {check['batches']}: {outcome}{speed}"
     yield from (problem.message for problem in result.problems)
     if not result.ok:
         yield f"{result.pack} has {counted(len(result.problems), 'problem')}."

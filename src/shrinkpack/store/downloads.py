@@ -9,13 +9,15 @@ import os
 import re
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, StorageError, UsageError
-from shrinkpack.store.local import try_lock, wait_for_lock
+from shrinkpack.store.local import replace_file, try_lock, wait_for_lock
 from shrinkpack.store.locations import Location
 from shrinkpack.store.manifest import Blob, Manifest, checksum_of, damage, parse_manifest, read_manifest
 from shrinkpack.store.manifest_writing import manifest_bytes
@@ -23,12 +25,15 @@ from shrinkpack.store.storage import Storage
 
 _DEFAULT_LIMIT = "100GB"
 _DOWNLOADS = 4
+_CONNECTIONS, _PIECE = 8, 8 << 20  # for each download
 _ENTRY = re.compile(r"[0-9a-f]{64}")
 
 
 class DownloadCache:
     def __init__(self, storage: Storage, folder: Location | None, limit: int | str | None) -> None:
         self._storage, self._folder, self._limit = storage, folder, limit
+        self._leases: list[Callable[[], object]] = []  # each ends one
+        self.is_abandoned = False  # set from another thread, to end a download
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DownloadCache, (self._storage, self._folder, self._limit)
@@ -51,27 +56,50 @@ class DownloadCache:
             return max(seen, key=lambda old: (self._whole_splits(old), old.created, old.generation))
         temporary = stem.with_suffix(f".{os.urandom(8).hex()}.part")
         temporary.write_bytes(manifest_bytes(manifest))
-        temporary.replace(stem.with_suffix(f".{manifest.generation}.json"))
+        replace_file(temporary, stem.with_suffix(f".{manifest.generation}.json"))
         return manifest
 
     def fetch(
         self, blobs: Sequence[Blob], missing: Callable[[Blob], PackError], *, recheck: bool = False
     ) -> list[Path]:
-        """Local copies of remote files, which are not evicted while this object lives."""
-        from concurrent.futures import ThreadPoolExecutor
+        """Local copies of remote files, which are not evicted until this object is closed or gone."""
+        self.reserve(blobs)
+        return self.download(blobs, missing, recheck=recheck)
 
+    def reserve(self, blobs: Sequence[Blob]) -> None:
+        """Make room for them. Raises StorageError if the files in use leave none."""
+        with self._blaming(), wait_for_lock(self._subfolder("locks") / "eviction"):
+            self._make_room(blobs)
+            self._lease(blobs)
+
+    def download(
+        self, blobs: Sequence[Blob], missing: Callable[[Blob], PackError], *, recheck: bool = False
+    ) -> list[Path]:
         def one(blob: Blob) -> Path:
             try:
                 return self._download(blob, recheck)
             except FileNotFoundError:
                 raise missing(blob) from None
 
+        with self._blaming(), ThreadPoolExecutor(_DOWNLOADS) as threads:
+            return list(threads.map(one, blobs))
+
+    def holds(self, blobs: Sequence[Blob]) -> bool:
+        """Whether they are all here already."""
+        return {blob.sha256 for blob in blobs} <= set(os.listdir(self._subfolder("files")))
+
+    def close(self) -> None:
+        while self._leases:
+            self._leases.pop()()
+
+    @property
+    def limit(self) -> int:
+        return _parse_bytes(self._limit or os.environ.get("SHRINKPACK_CACHE_SIZE") or _DEFAULT_LIMIT)
+
+    @contextmanager
+    def _blaming(self) -> Iterator[None]:
         try:
-            with wait_for_lock(self._subfolder("locks") / "eviction"):
-                self._make_room(blobs)
-                self._lease(blobs)
-            with ThreadPoolExecutor(_DOWNLOADS) as threads:
-                return list(threads.map(one, blobs))
+            yield
         except ShrinkpackError:
             raise
         except OSError as error:
@@ -106,23 +134,41 @@ class DownloadCache:
                 return path
             part = path.with_suffix(".part")
             try:
-                with self._storage.open(blob.path) as source, part.open("wb") as file:
-                    while block := source.read(16 << 20):
-                        file.write(block)
+                digest = hashlib.sha256()
+                with part.open("wb") as file, closing(self._pieces(blob)) as pieces:
+                    for piece in pieces:
+                        digest.update(piece)
+                        file.write(piece)
                     file.flush()
                     os.fsync(file.fileno())
-                if checksum_of(part) != blob.sha256:
+                if digest.hexdigest() != blob.sha256:
                     raise PackError(damage(self._storage.label, blob, "its checksum does not match the manifest"))
-                return part.replace(path)
+                replace_file(part, path)
+                return path
             finally:
                 part.unlink(missing_ok=True)
+
+    def _pieces(self, blob: Blob) -> Generator[bytes, None, None]:
+        """Several are on their way at once, since one connection is slow. A lost one is asked for again."""
+        with ThreadPoolExecutor(_CONNECTIONS) as threads:
+            ahead: deque[Future[bytes]] = deque()
+            for start in range(0, blob.bytes, _PIECE):
+                if self.is_abandoned:
+                    raise CancelledError
+                ahead.append(
+                    threads.submit(self._storage.read_range, blob.path, start, min(start + _PIECE, blob.bytes))
+                )
+                if len(ahead) == _CONNECTIONS:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
 
     def _download_lock(self, digest: str) -> Path:
         return self._subfolder("locks") / digest[:2]
 
     def _lease(self, blobs: Sequence[Blob]) -> None:
         path = self._subfolder("leases") / f"{os.urandom(8).hex()}.lock"
-        weakref.finalize(self, wait_for_lock(path).close)
+        self._leases.append(weakref.finalize(self, wait_for_lock(path).close))
         path.with_suffix(".list").write_text("".join(f"{blob.sha256} {blob.bytes}\n" for blob in blobs))
 
     def _leased(self) -> dict[str, int]:
@@ -139,13 +185,14 @@ class DownloadCache:
         return sizes
 
     def _make_room(self, blobs: Sequence[Blob]) -> None:
-        limit = _parse_bytes(self._limit or os.environ.get("SHRINKPACK_CACHE_SIZE") or _DEFAULT_LIMIT)
+        limit = self.limit
         in_use = self._leased() | {blob.sha256: blob.bytes for blob in blobs}
         total = sum(in_use.values())
         if total > limit:
             raise StorageError(
                 f"{self._root}: the packs in use need {total:,} bytes, and the cache's limit is {limit:,}. "
-                "Raise it with cache_size= or SHRINKPACK_CACHE_SIZE."
+                "Raise it with cache_size= or SHRINKPACK_CACHE_SIZE. A Loader with shuffle='shards' or no shuffle "
+                "needs only a few shards at a time."
             )
         idle = [p for p in self._subfolder("files").iterdir() if _ENTRY.fullmatch(p.stem) and p.stem not in in_use]
         for path in sorted(idle, key=lambda path: -path.stat().st_mtime):

@@ -23,7 +23,7 @@ class Generation:
     def __init__(self, storage: Readable, manifest: Manifest, cache: "DownloadCache | None") -> None:
         self.storage = storage
         self.manifest = manifest
-        self._cache = cache
+        self.cache = cache
 
     @property
     def number(self) -> int:
@@ -51,8 +51,8 @@ class Generation:
         if isinstance(self.storage, LocalFolder):
             paths = [self.storage.root / blob.path for blob in blobs]
         else:
-            assert self._cache
-            paths = self._cache.fetch(blobs, self.missing, recheck=verify)
+            assert self.cache
+            paths = self.cache.fetch(blobs, self.missing, recheck=verify)
         for blob, path in zip(blobs, paths, strict=True):
             try:
                 if (size := path.stat().st_size) != blob.bytes:
@@ -74,7 +74,7 @@ class Generation:
 
     def reopen(self, generation: int | None = None) -> "Generation":
         """The newest generation of the same pack, or a given one."""
-        return _open(self.storage, generation, self._cache and self._cache.renewed())
+        return _open(self.storage, generation, self.cache and self.cache.renewed())
 
     def _damaged(self, blob: Blob, cause: str) -> PackError:
         return PackError(damage(self.storage.label, blob, cause))

@@ -20,6 +20,7 @@ from shrinkpack.store.storage import LOCK, PRIVATE, WORK, Stat, Storage
 
 _pack_stamp = struct.Struct("<4q").pack
 _BITS = 2**63 - 1
+_REPLACE_PAUSES = (0.01, 0.03, 0.1, 0.3, 1, 3, 5)  # seconds
 _REMEDIES = {
     errno.ENOSPC: "Free some space and run the command again: it resumes.",
     errno.EDQUOT: "Free some of your quota and run the command again: it resumes.",
@@ -33,7 +34,18 @@ _REMEDIES = {
 
 def stamp_of(status: os.stat_result) -> bytes:
     """Copying tools restore mtime, but not ctime. The inode tells apart files of one size written in one tick."""
-    return _pack_stamp(status.st_size, status.st_mtime_ns & _BITS, status.st_ctime_ns & _BITS, status.st_ino & _BITS)
+    # On Windows, `stat` gives the time of creation for ctime, but since Python 3.12 `fstat` does not.
+    changed = getattr(status, "st_birthtime_ns", status.st_ctime_ns) if sys.platform == "win32" else status.st_ctime_ns
+    return _pack_stamp(status.st_size, status.st_mtime_ns & _BITS, changed & _BITS, status.st_ino & _BITS)
+
+
+def replace_file(source: Path, target: Path) -> None:
+    """Windows refuses while anyone has the target open, as a reader has the manifest for a moment."""
+    for pause in _REPLACE_PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    os.replace(source, target)
 
 
 def is_same_file(now: bytes, listed: bytes, *, by_inode: bool) -> bool:
@@ -86,7 +98,7 @@ class LocalStorage(LocalFolder, Storage):
                     if durable:
                         _sync_folder(target.parent.parent)
                 check()
-                os.replace(self.root / temporary, target)
+                replace_file(self.root / temporary, target)
                 if durable:
                     _sync_folder(target.parent)
         except BaseException:

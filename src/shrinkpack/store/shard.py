@@ -8,7 +8,7 @@ import io
 import struct
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -52,11 +52,16 @@ def shard_parts(tensors: Mapping[str, np.ndarray]) -> list[Any]:
 
 def shard_arrays(content: Any, fields: Mapping[str, Field], count: int) -> dict[str, np.ndarray]:
     """Read-only views of each field's rows in a shard's bytes or memory map, whose checksum the caller has checked."""
+    tensors = shard_tensors(content)
+    return {name: field.view(tensors, count) for name, field in fields.items()}
+
+
+def shard_tensors(content: Any) -> Iterator[np.ndarray]:
+    """The bytes of each, in order."""
     with zipfile.ZipFile(io.BytesIO(content) if isinstance(content, bytes) else content) as archive:
         members = [member for member in archive.infolist() if member.filename.startswith("archive/data/")]
     starts = (m.header_offset + 30 + sum(struct.unpack_from("<2H", content, m.header_offset + 26)) for m in members)
-    tensors = (np.frombuffer(content, np.uint8, m.file_size, start) for m, start in zip(members, starts, strict=True))
-    return {name: field.view(tensors, count) for name, field in fields.items()}
+    return (np.frombuffer(content, np.uint8, m.file_size, start) for m, start in zip(members, starts, strict=True))
 
 
 def _pickle(arrays: Mapping[str, np.ndarray]) -> bytes:

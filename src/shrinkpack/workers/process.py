@@ -13,7 +13,7 @@ import traceback
 from contextlib import AbstractContextManager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from shrinkpack.errors import ShrinkpackError
 from shrinkpack.store.local import wait_for_lock
@@ -49,9 +49,12 @@ def main() -> None:
     gc.set_threshold(50_000)  # a chunk is thousands of small objects with no cycles
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not land among the replies
+    # On Windows, loading a library such as numpy's hangs while any thread waits on standard input (numpy#24290).
+    pipe = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     heartbeat = _SharedHeartbeat(Path(sys.argv[1]))
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
     import_module("shrinkpack.workers.jobs")  # now, while the parent may still be planning
     job = None
     while True:
@@ -70,11 +73,11 @@ def main() -> None:
         replies.flush()
 
 
-def _listen(requests: "queue.SimpleQueue[bytes]") -> None:
+def _listen(pipe: BinaryIO, requests: "queue.SimpleQueue[bytes]") -> None:
     """Ends the process when the pipe closes, even in the middle of a chunk."""
     with suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(pipe))
     os._exit(0)
 
 

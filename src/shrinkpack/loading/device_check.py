@@ -1,0 +1,86 @@
+"""verify --device: whether a device gives the batches that the CPU gives, and how quickly."""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from shrinkpack.errors import UsageError, is_out_of_memory
+from shrinkpack.fields import Field
+from shrinkpack.loading.loader import Loader
+from shrinkpack.loading.mapping import open_split
+from shrinkpack.loading.placement import PLACEMENTS, resolve_device
+
+_MOST_BYTES = 256 << 20  # of the batches that are compared in each case. They are drawn from the whole split
+_MOST_SAMPLES = 8192
+
+
+def check_device(pack: str, split: str, device: str, **opening: Any) -> Iterator[dict[str, Any]]:
+    """For each case: its placement, its augmentation, and then its speed and any fault, or why it was not tried."""
+    target, fields = resolve_device(device), open_split(pack, split, verify=False, **opening).split.fields
+    values = sum(field.resized((224, 224)).numel if field.encoding else field.numel for field in fields.values())
+    samples = min(max(_MOST_BYTES // (4 * values), 2), _MOST_SAMPLES)
+    size = min(max(samples // 8, 1), 256)
+    for title, augment in _pipelines(fields).items():
+        options = {"batch_size": size, "shuffle": True, "seed": 0, "augment": augment, **opening}
+        options["normalize"] = not any(field.dtype.startswith("complex") for field in fields.values())
+        expected = list(
+            islice(Loader(pack, split, device="cpu", placement="disk", as_dict=True, **options), samples // size)
+        )
+        for placement in PLACEMENTS:
+            case: dict[str, Any] = {"placement": placement, "batches": title}
+            try:
+                loader = Loader(pack, split, device=target, placement=placement, as_dict=True, **options)
+                faults = [_difference(*pair, fields, title != "plain") for pair in zip(expected, loader, strict=False)]
+                yield case | {
+                    "fault": next(filter(None, faults), None),
+                    "samples_per_second": _speed(loader, len(expected)),
+                }
+            except UsageError as error:  # such as too little memory
+                yield case | {"skipped": str(error)}
+            except (RuntimeError, TypeError, NotImplementedError) as error:
+                yield case | {"skipped" if is_out_of_memory(error) else "fault": str(error).partition("\n")[0][:200]}
+            loader = None  # type: ignore[assignment]  # frees the device for the next
+
+
+def _pipelines(fields: Mapping[str, Field]) -> dict[str, str | None]:
+    image, sizes = fields["image"], {field.size for field in fields.values() if field.has_size}
+    plain = {"plain": "CenterCrop(224)" if image.encoding else None}
+    if not image.is_image or len(sizes) > 1:
+        return plain
+    side = min(*image.size, 224) or 224
+    return plain | {
+        "cropped": f"RandomCrop({side}, padding=4, pad_if_needed=True), RandomHorizontalFlip(), ColorJitter(0.3, 0.3)",
+        "resampled": f"RandomResizedCrop({side}), RandomRotation(20, 'bilinear'), RandomErasing()",
+        "by a policy": f"CenterCrop({side}), TrivialAugmentWide(interpolation='bilinear')",
+    }
+
+
+def _difference(
+    expected: Mapping[str, Any], got: Mapping[str, Any], fields: Mapping[str, Field], is_augmented: bool
+) -> str | None:
+    """Resampling may round a level, or a place half way between two pixels, either way."""
+    for name, wanted in expected.items():
+        found = got[name].cpu()
+        if found.shape != wanted.shape:
+            return f"'{name}' has the shape {tuple(found.shape)}, and not {tuple(wanted.shape)}"
+        is_loose = is_augmented and not fields[name].is_label
+        tolerance = (
+            1e-4 if not is_loose else 0.02 * max(float(wanted.nan_to_num().abs().max()), 1) * fields[name].has_values
+        )
+        is_wrong = ~torch.isclose(found, wanted, 1e-5 * fields[name].has_values, tolerance, equal_nan=True)
+        shares = is_wrong.reshape(len(wanted), -1).float().mean(1)
+        # A row that is wrong throughout must not hide among right ones.
+        if shares.mean() > 0.005 * is_loose or shares.max() > 0.25:
+            return f"{shares.mean():.2%} of the values of '{name}' differ from the CPU's"
+    return None
+
+
+def _speed(loader: Loader, batches: int) -> float:
+    start, samples = perf_counter(), 0
+    for batch in islice(loader, batches):
+        samples += len(batch["image"])
+    batch["image"].reshape(-1)[:1].cpu()  # waits for the device
+    return round(samples / (perf_counter() - start))

@@ -1,0 +1,56 @@
+"""One of three processes under the real Accelerate. Rank 0 writes down what it saw."""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+
+import shrinkpack
+
+folder, seen = Path(sys.argv[1]), {}
+accelerator = Accelerator(cpu=True)
+
+
+def make(**options):
+    return shrinkpack.Loader(folder / "pack", batch_size=4, fields=["index"], seed=0, **options)
+
+
+def schedule(steps):
+    optimiser = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], 1.0)
+    return optimiser, torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
+
+
+for shuffle in (False, True, "shards"):
+    loader = accelerator.prepare(make(shuffle=shuffle))
+    seen[f"gathered {shuffle}"] = torch.cat([accelerator.gather_for_metrics(rows) for (rows,) in loader]).tolist()
+
+accelerator.gradient_accumulation_steps, seen["synced"] = 3, []
+for _ in loader:
+    with accelerator.accumulate():
+        seen["synced"].append(accelerator.sync_gradients)
+accelerator.gradient_accumulation_steps = 1
+
+loader = make()
+optimiser, scheduler, loader = accelerator.prepare(*schedule(len(loader)), loader)
+try:
+    next(iter(loader))
+except shrinkpack.UsageError as error:
+    seen["refusal"] = str(error)
+
+scheduler.split_batches, seen["rates"] = True, []  # as that message's line has it
+for _ in loader:
+    seen["rates"].append(scheduler.get_last_lr()[0])
+    optimiser.step()
+    scheduler.step()
+
+scheduler.split_batches = False
+with warnings.catch_warnings(record=True) as caught:
+    seen["unprepared"] = sum(1 for _ in make()), len(caught)
+
+if accelerator.is_main_process:
+    (folder / "seen.json").write_text(json.dumps(seen))
+accelerator.wait_for_everyone()
+accelerator.end_training()

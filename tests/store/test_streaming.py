@@ -1,0 +1,150 @@
+"""Reading a pack at a URL while it is fetched, against a moto server on 127.0.0.1."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import shrinkpack
+from shrinkpack import GenerationGoneError, Loader, PackError, StorageError, kernels
+from tests.loading.handmade import AUGMENT, labelled, same
+from tests.store.test_s3 import s3, server  # noqa: F401
+from tests.support import classed, draw, manifest_of, pack, photos, wait_until
+
+pytestmark = pytest.mark.usefixtures("inline")
+
+
+@pytest.fixture
+def bucket(s3, server, out, tmp_path, monkeypatch):  # noqa: F811
+    """`upload` copies the pack at `out`. `fetched` lists the shards asked for, and `peak` is the cache's size."""
+    monkeypatch.setattr("shrinkpack.packing.sharding.SHARD_ROWS", 10)
+    s3.fetched, s3.peak, s3.meddle, lock = [], 0, lambda path: None, threading.Lock()
+
+    def watch(method, path):
+        with lock:
+            s3.fetched += [path.partition("data/")[2]] if method == "GET" and path.endswith(".pt") else []
+            sizes = []
+            for file in tmp_path.glob("cache/files/*"):
+                sizes += [file.stat().st_size] if file.exists() else []
+            s3.peak = max(s3.peak, sum(sizes))
+        return s3.meddle(path)
+
+    def upload():
+        for path in (*out.glob("shards/*"), out / "manifest.json"):
+            s3.put(f"data/{path.relative_to(out).as_posix()}", path.read_bytes())
+        server.meddle, s3.shards = watch, manifest_of(out)["splits"]["train"]["shards"]
+        s3.largest = max(shard["bytes"] + shard["rows"]["bytes"] for shard in s3.shards)
+
+    s3.upload = upload
+    return s3
+
+
+def dense(out, count=120):
+    arrays = labelled(count, (3, 8, 8))
+    pack(arrays["image"], out, labels=arrays["label"])
+
+
+def loader(location, **options):
+    return Loader(location, **{"batch_size": 4, "shuffle": "shards", "seed": 1, "device": "cpu", **options})
+
+
+CASES = {
+    "plain": {"shuffle": False},
+    "augmented": {"augment": AUGMENT, "normalize": True, "fields": ["image", "index"]},
+    "a rank of a subset": {"indices": range(5, 100, 2), "rank": 1, "world_size": 2, "drop_last": True},
+    "by torch": {"augment": "GaussianBlur(3), MixUp()"},
+}
+
+
+@pytest.mark.parametrize("use_kernels", [True, False])
+@pytest.mark.parametrize("case", CASES)
+def test_a_split_larger_than_the_cache_gives_a_local_copys_batches(bucket, out, case, use_kernels, monkeypatch):
+    monkeypatch.setattr(kernels, "enabled", kernels.enabled and use_kernels)
+    monkeypatch.setattr("shrinkpack.loading.batches._DRAW", 48)
+    dense(out)
+    bucket.upload()
+    remote, local = loader(bucket.pack, cache_size=3 * bucket.largest, **CASES[case]), loader(out, **CASES[case])
+    assert same(remote, local) and same(remote, local)
+    assert bucket.largest < bucket.peak <= 3 * bucket.largest
+
+
+@pytest.mark.parametrize("options", [{"encode": "jpeg"}, {"size": 16, "augment": "RandomCrop(12)", "copies": 2}])
+def test_encoded_and_baked_packs(bucket, src, out, options):
+    pack(photos(src, 40), out, **options)
+    bucket.upload()
+    arguments = {"augment": "RandomResizedCrop(8), RandAugment()"}
+    remote, local = loader(bucket.pack, cache_size=3 * bucket.largest, **arguments), loader(out, **arguments)
+    assert same(remote, local) and same(remote, local) and remote.dataset.ids == local.dataset.ids
+    assert bucket.peak <= 3 * bucket.largest
+
+
+def test_an_appended_pack(bucket, src, out):
+    pack(classed(src, 80), out, append=True)
+    pack(draw(src, "eel/a.png", "eel/b.png"), out)
+    bucket.upload()
+    assert same(loader(bucket.pack, cache_size=11 * bucket.largest), loader(out))
+
+
+def test_the_first_batch_waits_only_for_its_own_shard(bucket, out):
+    dense(out)
+    bucket.upload()
+    gate = threading.Event()
+    bucket.meddle = lambda path: path.endswith(".pt") and bucket.shards[0]["path"] not in path and not gate.wait(60)
+    batches = iter(loader(bucket.pack, shuffle=False))
+    started = time.monotonic()
+    assert same([next(batches)], [next(iter(loader(out, shuffle=False)))]) and time.monotonic() - started < 50
+    gate.set()
+    batches.close()
+    assert wait_until(lambda: not any(thread.name.startswith("shrinkpack-fetch") for thread in threading.enumerate()))
+
+
+def test_resuming_skips_finished_shards_and_ranks_fetch_their_own(bucket, out, tmp_path):
+    dense(out)
+    bucket.upload()
+    local, remote = loader(out), loader(bucket.pack)
+    batches = iter(local)
+    for _ in range(20):
+        next(batches)
+    remote.load_state_dict(local.state_dict())
+    assert same(remote, batches) and len(bucket.fetched) == 4
+    for rank in range(3):
+        bucket.fetched.clear()
+        list(loader(bucket.pack, rank=rank, world_size=3, cache_dir=tmp_path / str(rank)))
+        assert len(bucket.fetched) == 4
+
+
+def test_a_split_that_fits_is_fetched_once_and_then_kept_like_any_other(bucket, out):
+    dense(out)
+    bucket.upload()
+    remote, local = loader(bucket.pack), loader(out)
+    assert remote.placement == "disk" and not bucket.fetched
+    assert all(same(remote, local) for _ in range(3)) and (len(bucket.fetched), remote.placement) == (12, "device")
+
+
+def test_lost_connections_are_retried(bucket, out):
+    dense(out)
+    bucket.upload()
+    bucket.meddle = lambda path: path.endswith(".pt") and len(bucket.fetched) % 3 and "503 Slow Down"
+    assert same(loader(bucket.pack), loader(out)) and len(bucket.fetched) == 36
+
+
+def test_a_damaged_shard_gives_no_batch(bucket, out):
+    dense(out)
+    bucket.upload()
+    bucket.put(f"data/{bucket.shards[2]['path']}", bytes(bucket.shards[2]["bytes"]))
+    seen = []
+    with pytest.raises(PackError, match="checksum"):
+        seen.extend(loader(bucket.pack, shuffle=False, batch_size=5))
+    assert len(seen) == 4
+
+
+def test_a_pruned_generation_and_too_small_a_cache_are_clear_errors(bucket, src):
+    shrinkpack.pack(np.zeros((30, 5, 5), np.uint8), bucket.pack, quiet=True)
+    with pytest.raises(StorageError, match="cache_size"):
+        list(loader(bucket.pack, cache_size=100))
+    remote = loader(bucket.pack)
+    shrinkpack.pack(np.ones((30, 5, 5), np.uint8), bucket.pack, keep=1, quiet=True)
+    with pytest.raises(GenerationGoneError, match="pruned"):
+        list(remote)
+    assert remote.refresh() and len(list(remote)) == 8
