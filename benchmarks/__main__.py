@@ -1,6 +1,6 @@
 """The two main benchmarks, as `make bench` runs them: packing, then loading.
 
-The others are run by name: recipes, photos, policies, story, large, scale and accuracy.
+The others are run by name: recipes, photos, policies, agreement, sources, streaming, story, large, scale and accuracy.
 `python -m benchmarks.peers` installs the heavy peers.
 """
 

@@ -4,7 +4,7 @@ The reference is the model's own evaluation transform on the originals, opened b
 into which that transform is pasted. The weights are timm's, and are downloaded on first use.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import timm
 import torch
@@ -20,8 +20,18 @@ PACKS = {
     "Short side 256, PNG": {"size": 256, "fit": "short", "encode": "png", "filter": "bicubic"},
     "Short side 256, JPEG of quality 90": {"size": 256, "fit": "short", "encode": "jpeg"},
     "The same with --filter bicubic": {"size": 256, "fit": "short", "encode": "jpeg", "filter": "bicubic"},
+    "The same with --quality 98": {"size": 256, "fit": "short", "encode": "jpeg", "filter": "bicubic", "quality": 98},
+    "Short side 384, JPEG of quality 90": {"size": 384, "fit": "short", "encode": "jpeg", "filter": "bicubic"},
     "Dense, stretched to 256x256": {"size": 256},
 }
+
+
+def _row(title: str, ours: torch.Tensor, theirs: torch.Tensor) -> Row:
+    cosines = torch.cosine_similarity(*(logits - logits.mean(1, keepdim=True) for logits in (ours, theirs)))
+    is_same, is_sure = ours.argmax(1) == theirs.argmax(1), theirs.softmax(1).amax(1) > 0.5
+    note = f"{is_same[is_sure].sum()} of the {is_sure.sum()} that it is over 50% sure of; "
+    note += f"the logits correlate by {cosines.mean():.3f}, and {cosines.min():.3f} at worst"
+    return Row(title, int(is_same.sum()), f"of {len(ours)}", note=note)
 
 
 @torch.no_grad()
@@ -32,19 +42,20 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     model = timm.create_model(args.model, pretrained=True).eval()
     transform, rows, reference = timm.data.create_transform(**timm.data.resolve_model_data_config(model)), [], {}
+
+    def logits(id: str, change: Callable[[Image.Image], Image.Image] = Image.Image.copy) -> torch.Tensor:
+        return model(transform(change(ImageOps.exif_transpose(Image.open(args.folder / id)).convert("RGB")))[None])
+
     for title, options in PACKS.items():
         with scratch_folder(args.work) as pack:
             splits = shrinkpack.pack(args.folder, pack, target="none", channels=3, quiet=True, **options).splits
             loaders = [shrinkpack.Loader(pack, split, 25, augment=transform, device="cpu") for split in splits]
             ours = torch.cat([model(images) for loader in loaders for (images,) in loader])
             ids = [id for loader in loaders for id in loader.dataset.ids]
-        for id in set(ids) - reference.keys():
-            reference[id] = model(transform(ImageOps.exif_transpose(Image.open(args.folder / id)).convert("RGB"))[None])
-        theirs = torch.cat([reference[id] for id in ids])
-        cosines = torch.cosine_similarity(*(logits - logits.mean(1, keepdim=True) for logits in (ours, theirs)))
-        same = int((ours.argmax(1) == theirs.argmax(1)).sum())
-        note = f"correlation of the logits {cosines.mean():.4f}, and {cosines.min():.4f} at worst"
-        rows.append(Row(title, same, f"of {len(ids)}", note=note))
+        reference |= {id: logits(id) for id in ids if id not in reference}
+        rows.append(_row(title, ours, torch.cat([reference[id] for id in ids])))
+    mirrored = torch.cat([logits(id, ImageOps.mirror) for id in reference])
+    rows.append(_row("For scale: the originals, mirrored", mirrored, torch.cat(list(reference.values()))))
     Report(args.work).publish(Table("agreement", f"Photos for which {args.model} gives the same class", rows))
 
 

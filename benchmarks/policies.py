@@ -29,7 +29,6 @@ TRANSFORMS = (
     v2.AutoAugment(),
     v2.AugMix(),
     v2.RandomPerspective(),
-    v2.ElasticTransform(sigma=3.0),
 )
 
 
@@ -58,7 +57,7 @@ def _theirs(samples: _Samples, batch_size: int, seconds: float) -> Row:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = parser_for(__doc__, repeats=3)
-    parser.add_argument("--images", type=int, default=4096, help="of 32x32; an eighth as many are 224x224 (4,096)")
+    parser.add_argument("--images", type=int, default=8192, help="of 32x32; an eighth as many are 224x224 (8,192)")
     parser.add_argument("--seconds", type=float, default=0.3, help="the least that a turn lasts (0.3)")
     args = parser.parse_args(argv)
     report = Report(args.work)

@@ -6,7 +6,20 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import accuracy, chart, large, loading, packing, photos, policies, recipes, scale, story
+from benchmarks import (
+    accuracy,
+    chart,
+    large,
+    loading,
+    packing,
+    photos,
+    policies,
+    recipes,
+    scale,
+    sources,
+    story,
+    streaming,
+)
 from benchmarks.harness.report import Report, Row, Table
 from benchmarks.trees import TINY
 
@@ -46,6 +59,16 @@ def test_policies(tmp_path, monkeypatch):
     monkeypatch.setattr(policies, "TRANSFORMS", policies.TRANSFORMS[:1])
     policies.main(["--work", str(tmp_path), "--images", "16", "--repeats", "1", "--seconds", "0"])
     assert rows(tmp_path, "policies-224")["RandAugment"]["ratio"] > 0
+
+
+def test_sources(tmp_path):
+    sources.main(["--work", str(tmp_path), "--images", "10", "--cases", "photo", "--repeats", "1"])
+    assert all(row["value"] > 0 for key in ("photo", "memory") for row in rows(tmp_path, f"sources-{key}").values())
+
+
+def test_streaming(tmp_path):
+    streaming.main(["--work", str(tmp_path), "--images", "20", "--cases", "dense", "--repeats", "1", "--peers"])
+    assert rows(tmp_path, "streaming-dense")["shrinkpack: bytes fetched"]["value"] > 0
 
 
 def test_story(tmp_path):

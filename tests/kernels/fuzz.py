@@ -19,7 +19,7 @@ from shrinkpack.kernels.program import Conversion, Instruction
 
 ITEM_BYTES = (1, 2, 4, 1, 2, 4, 8, 2, 2)
 ARGUMENTS = {Code.CROP: 2, Code.RESIZE: 4, Code.WARP: 6, Code.TONE: 2, Code.SATURATE: 1, Code.HUE: 1, Code.ERASE: 5}
-ARGUMENTS |= {Code.SOLARIZE: 1, Code.POSTERIZE: 4, Code.SHARPEN: 1, Code.KEEP: 1, Code.MIX: 1}
+ARGUMENTS |= {Code.SOLARIZE: 1, Code.POSTERIZE: 4, Code.SHARPEN: 1, Code.KEEP: 1, Code.MIX: 1, Code.PERSPECTIVE: 9}
 WILD_WHOLE = (-1, 0, 1, 5, 99, 2**16 + 1, 2**21, 2**21 + 1, 2**31 - 1, -(2**31))
 WILD_FLOATS = (np.nan, np.inf, -np.inf, 1e38, -1e38, 1e-45, -1, 0, 0.5, 2**21, 2**23 - 1, 1 - 2**23, 2**31)
 

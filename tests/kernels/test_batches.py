@@ -19,7 +19,7 @@ from tests.augment.running import EXAMPLES, plan_for
 from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, write_pack
 from tests.support import wait_until
 
-LEFT_TO_TORCH = {"CutMix", "GaussianBlur", "GaussianNoise", "MixUp", "ElasticTransform", "RandomPerspective"}
+LEFT_TO_TORCH = {"CutMix", "GaussianBlur", "GaussianNoise", "MixUp", "ElasticTransform"}
 SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 33, 40, 67, 131)
 
 

@@ -14,6 +14,7 @@ from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation, Warp
 from shrinkpack.augment.ops.choice import Branches, RandomApply, RandomChoice
 from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
 from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop, sides
+from shrinkpack.augment.ops.distortion import RandomPerspective
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
 from shrinkpack.augment.ops.noise import RandomErasing
 from shrinkpack.augment.ops.normalize import Normalize, ToTensor
@@ -175,6 +176,14 @@ def _warp(program: FieldProgram, warp: Warp, params: Params, batch: BatchSpec) -
     program.add(Code.WARP, params["matrix"], offset=program.fill(batch, warp.fill), **settings)
 
 
+def _perspective(program: FieldProgram, warp: RandomPerspective, params: Params, batch: BatchSpec) -> None:
+    is_smooth = warp.interpolation == "bilinear" and not batch.fields[program.name].is_mask
+    if is_smooth:
+        program.to_float()
+    settings: dict[str, Any] = {"mode": FILTERS.index("bilinear") * is_smooth, "offset": program.fill(batch, warp.fill)}
+    program.add(Code.PERSPECTIVE, params["matrix"], when=params["chosen"], **settings)
+
+
 def _jitter(program: FieldProgram, jitter: ColorJitter, params: Params, batch: BatchSpec) -> None:
     if jitter.brightness or jitter.contrast:
         flags = (Flag.CLAMP if jitter.brightness else 0) | (Flag.CONTRAST if jitter.contrast else 0)
@@ -268,6 +277,7 @@ _TRANSLATORS: dict[type, Callable[[FieldProgram, Any, Params, BatchSpec], None]]
     RandomErasing: _erase,
     RandomGrayscale: _gray,
     RandomHorizontalFlip: _flip,
+    RandomPerspective: _perspective,
     RandomQuarterTurn: _quarter_turn,
     RandomResizedCrop: _resize,
     RandomRotation: _warp,

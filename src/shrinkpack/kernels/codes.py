@@ -29,6 +29,7 @@ class Code(IntEnum):
     SHARPEN = 16  # factor
     KEEP = 17  # weight
     MIX = 18  # weight; LAST
+    PERSPECTIVE = 19  # a 3 x 3 matrix; as for WARP
 
 
 class Flag(IntFlag):

@@ -37,9 +37,10 @@ class RandomPerspective(Geometric):
         sides = torch.tensor([width, height], dtype=torch.float64, device="cpu")
         unit = sides.new_tensor([[0, 0], [1, 0], [1, 1], [0, 1]])  # clockwise from the top left, with x first
         steps = [up_to(4 * count, int(self.distortion_scale * (side // 2)), generator) for side in (width, height)]
-        inwards = torch.stack(steps, 1).view(count, 4, 2) * chance(count, self.p, generator)[:, None, None]
+        chosen = chance(count, self.p, generator)
+        inwards = torch.stack(steps, 1).view(count, 4, 2) * chosen[:, None, None]
         corners = unit * (sides - 1) + inwards * (1 - 2 * unit)
-        return {"corners": corners.float(), "matrix": _homography(corners, unit * (sides - 1), sides)}
+        return {"chosen": chosen, "corners": corners.float(), "matrix": _homography(corners, unit * (sides - 1), sides)}
 
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
         columns, rows, depth = (source_places(params["matrix"][:, axis], *x.shape[-2:]) for axis in range(3))

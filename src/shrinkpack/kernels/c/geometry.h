@@ -126,19 +126,25 @@ INLINE Floats blend_pairs(const float *plane, const int32_t *index, Floats share
 
 /* Each pixel comes from where a 2 x 3 matrix says, in pixels from the middle. A frame round the sample stands for
  * all that lies outside it, so no read needs a test. */
-INLINE Status warp(Sample *sample, const float *matrix, bool smooth, bool fades, float gain, PerChannel fill) {
+INLINE Status warp(Sample *sample, const float *matrix, bool has_depth, bool smooth, bool fades, float gain,
+                   PerChannel fill) {
     Index height = sample->height, width = sample->width, row = width + 3;
     TRY(crop(sample, -1, -1, height + 3, row, CONSTANT, smooth ? (PerChannel){(const float[]){0}, 1} : fill));
     Sample from = *sample;
     TRY(renew(sample, height, width));
-    float middle_x = (width - 1) / 2.0f, middle_y = (height - 1) / 2.0f, m[6];
-    memcpy(m, matrix, sizeof m);
+    float middle_x = (width - 1) / 2.0f, middle_y = (height - 1) / 2.0f, m[9] = {0};
+    memcpy(m, matrix, (has_depth ? 9 : 6) * sizeof(float));
     for (Index y = 0; y < height; y++) {
         /* The order of these sums is the reference's, so that a tie between two pixels falls the same way. */
         float shift_x = m[1] * (y - middle_y) + m[2], shift_y = m[4] * (y - middle_y) + m[5];
         for (Index x = 0; x < width; x += LANES) {
             Floats across = lane_numbers() + (x - middle_x);
             Floats source_x = across * m[0] + shift_x, source_y = across * m[3] + shift_y;
+            if (has_depth) {
+                Floats depth = across * m[6] + (m[7] * (y - middle_y) + m[8]);
+                source_x = where(depth != 0, source_x / depth, all(1e6f)),
+                source_y = where(depth != 0, source_y / depth, all(1e6f));
+            }
             Floats at_x = into_frame(source_x + middle_x, width), at_y = into_frame(source_y + middle_y, height);
             Ints left = truncated((smooth ? at_x : rounded(at_x)) + 1),
                  top = truncated((smooth ? at_y : rounded(at_y)) + 1);

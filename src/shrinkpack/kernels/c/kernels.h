@@ -67,11 +67,12 @@ typedef enum {
     SHARPEN,
     KEEP,
     MIX,
+    PERSPECTIVE,
     CODES
 } Code;
 static const int ARGUMENTS[CODES] = {
-    [CROP] = 2,  [RESIZE] = 4,   [WARP] = 6,      [TONE] = 2,    [SATURATE] = 1, [HUE] = 1,
-    [ERASE] = 5, [SOLARIZE] = 1, [POSTERIZE] = 4, [SHARPEN] = 1, [KEEP] = 1,     [MIX] = 1};
+    [CROP] = 2,     [RESIZE] = 4,    [WARP] = 6,    [TONE] = 2, [SATURATE] = 1, [HUE] = 1,        [ERASE] = 5,
+    [SOLARIZE] = 1, [POSTERIZE] = 4, [SHARPEN] = 1, [KEEP] = 1, [MIX] = 1,      [PERSPECTIVE] = 9};
 
 typedef enum { CONSTANT, EDGE, REFLECT, SYMMETRIC } Padding;
 typedef enum { NEAREST, NEAREST_EXACT, BILINEAR, BICUBIC } Filter;

@@ -29,8 +29,11 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
         return resize(s, height, width, step->mode, step->flags, gain);
     }
     case WARP:
-        if (step->mode == BILINEAR) return warp(s, arguments, true, !(step->flags & UNFADED), gain, step->offset);
-        return warp(s, arguments, false, true, gain, step->offset);
+    case PERSPECTIVE: {
+        bool has_depth = step->code == PERSPECTIVE, fades = !(step->flags & UNFADED);
+        if (step->mode == BILINEAR) return warp(s, arguments, has_depth, true, fades, gain, step->offset);
+        return warp(s, arguments, has_depth, false, true, gain, step->offset);
+    }
     case LINEAR: return rescale(s, AFFINE, step->gain, step->offset);
     case TONE: return change_tone(s, arguments[0] * gain, arguments[1], step->flags);
     case SATURATE:
