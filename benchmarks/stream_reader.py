@@ -1,7 +1,8 @@
 """`python -m benchmarks.stream_reader NAME CASE write|read ...`: one contender's process in the streaming benchmark.
 
-LitData has its usual chunks of 64 MB and a worker for each core. It is given each dense image as bytes, which is its
-quickest form, and each photo as in the photos benchmark.
+LitData has chunks of about its usual 64 MB. They are cut so that its workers share none, since it reads a shared one
+far more slowly. Each dense image is given to it as bytes, and read without workers, which is its quickest way. Photos
+are read as in the photos benchmark, with a worker for each core.
 """
 
 import json
@@ -20,6 +21,7 @@ from benchmarks.photo_loaders.recipe import BATCH, CROP, MEAN, STD, normalised
 
 SIDE = 64  # of the dense images
 BATCHES = {"dense": 256, "encoded": BATCH}
+_CHUNK_ROWS = {"dense": 4608, "encoded": 3072}
 
 
 def _ours(case: str, url: str, cache: str, limit: int) -> Iterable[Any]:
@@ -39,10 +41,11 @@ def _litdata(case: str, url: str, cache: str, limit: int) -> Iterable[Any]:
 
     from benchmarks.photo_loaders.litdata import augmented
 
-    torch.set_num_threads(1)
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no setting for that
+    torch.set_num_threads(1 if case == "encoded" else CORES)
     transform = augmented if case == "encoded" else _dense_sample
     data = litdata.StreamingDataset(url, cache_dir=cache, max_cache_size=limit, shuffle=True, transform=transform)
-    loader = litdata.StreamingDataLoader(data, batch_size=BATCHES[case], num_workers=CORES)
+    loader = litdata.StreamingDataLoader(data, batch_size=BATCHES[case], num_workers=CORES * (case == "encoded"))
     return ((normalised(images), labels) for images, labels in loader)
 
 
@@ -57,7 +60,7 @@ def _rows_of(path: str) -> Iterable[tuple[bytes, int]]:
     yield from map(partial(_row_of, tensors), range(len(tensors["label"])))
 
 
-def _write_litdata(pack: Path, out: Path) -> None:
+def _write_litdata(case: str, pack: Path, out: Path) -> None:
     """The very rows of the pack."""
     import litdata
 
@@ -68,14 +71,14 @@ def _write_litdata(pack: Path, out: Path) -> None:
     def rows(number: int) -> Iterable[tuple[bytes, int]]:
         yield from _rows_of(paths[number])
 
-    options = {"chunk_bytes": "64MB", "num_workers": 1, "start_method": "fork", "verbose": False}
+    options = {"chunk_size": _CHUNK_ROWS[case], "num_workers": 1, "start_method": "fork", "verbose": False}
     litdata.optimize(rows, list(range(len(paths))), str(out), **options)
 
 
 if __name__ == "__main__":
     name, case, action, *arguments = sys.argv[1:]
     if action == "write":
-        _write_litdata(*map(Path, arguments))
+        _write_litdata(case, *map(Path, arguments))
         sys.exit()
     # Importing is no part of the wait for the first batch.
     for module in (

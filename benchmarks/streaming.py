@@ -83,7 +83,7 @@ def _rows(
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = parser_for(__doc__, repeats=3)
-    parser.add_argument("--images", type=int, default=40_000, help="photos; three times as many are dense (40,000)")
+    parser.add_argument("--images", type=int, default=36_864, help="photos; thrice as many are dense (36,864)")
     parser.add_argument("--cases", nargs="+", choices=("dense", "encoded"), default=["dense", "encoded"], help="(both)")
     add_peers_option(parser, [LITDATA])
     args = parser.parse_args(argv)

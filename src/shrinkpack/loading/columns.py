@@ -13,8 +13,8 @@ from shrinkpack.loading.spans import Span
 
 def read_columns(mapped: MappedSplit, names: Sequence[str]) -> dict[str, Tensor | list[str]]:
     values: dict[str, list[Any]] = {name: [] for name in names}
-    for number in range(len(mapped.split.shards)) if names else ():
-        stored = mapped.facts(number).columns or {}
+    for facts in mapped.facts() if names else ():
+        stored = facts.columns or {}
         for name in names:
             values[name] += stored[name]
     types = mapped.generation.manifest.columns

@@ -220,7 +220,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     @cached_property
     def groups(self) -> list[str | None] | None:
         """Each sample's group, such as its patient. None if the pack was made without groups."""
-        facts = list(map(self._mapped.facts, range(len(self._mapped.split.shards))))
+        facts = list(self._mapped.facts())
         if all(rows.groups is None for rows in facts):
             return None
         return [group for rows in facts for group in rows.groups or [None] * len(rows.ids)]

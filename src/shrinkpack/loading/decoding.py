@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -71,8 +72,8 @@ class Decoding:
         mapped = self.mapped
         stated = {field.size for field in mapped.split.fields.values() if not field.is_label}
         numbers = np.unique(np.searchsorted(mapped.offsets, rows, side="right") - 1)
-        for number in numbers[~self._is_known[numbers]].tolist():
-            facts = mapped.facts(number) if VARIES in stated else None
+        unknown = numbers[~self._is_known[numbers]].tolist()
+        for number, facts in zip(unknown, mapped.facts(unknown) if VARIES in stated else repeat(None), strict=False):
             forms = [{tuple(shape[-2:]) for _, shape in form} for form in facts.forms] if facts else [stated]
             if any(len(form) > 1 for form in forms):
                 raise UsageError(

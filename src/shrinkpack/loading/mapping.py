@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -92,19 +92,19 @@ class MappedSplit:
         """One field of every row, in new memory."""
         return self.split.fields[name].join([shard[name] for shard in self.shards(copy)])
 
-    def facts(self, number: int) -> "RowFacts":
-        """A shard's ids and groups."""
+    def facts(self, numbers: Iterable[int] | None = None) -> Iterator["RowFacts"]:
+        """The ids, groups and columns of these shards, or of all."""
         from shrinkpack.store.blobs import parse_facts
 
-        return parse_facts(
-            self._files.rows[number].tobytes(), self.split.shards[number].rows, self.generation.storage.label
-        )
+        shards, label = self.split.shards, self.generation.storage.label
+        for number in range(len(shards)) if numbers is None else numbers:
+            yield parse_facts(self._files.rows[number].tobytes(), shards[number].rows, label)
 
     def ids(self) -> list[str]:
-        return [id for number in range(len(self.split.shards)) for id in self.facts(number).ids]
+        return [id for facts in self.facts() for id in facts.ids]
 
     def damaged_row(self, shard: int, row: int, error: Exception) -> PackError:
-        cause = f"the row of {self.facts(shard).ids[row]} is damaged: {error}"
+        cause = f"the row of {next(self.facts([shard])).ids[row]} is damaged: {error}"
         return PackError(damage(self.generation.storage.label, self.split.shards[shard].variants[0], cause))
 
     @cached_property

@@ -7,7 +7,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
-from itertools import chain, groupby
+from itertools import chain, groupby, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ class RemoteSplit(MappedSplit):
     """Fetches nothing on opening. Whoever asks it for all its shards gets them, if they fit in the cache."""
 
     def _open(self, verify: bool) -> None:
-        self._lists: dict[int, RowFacts] = {}  # the latest few
+        pass
 
     @property
     def cache(self) -> DownloadCache:
@@ -46,19 +46,16 @@ class RemoteSplit(MappedSplit):
             return "_files" not in vars(self) and not (self.cache.holds(self.blobs) and self._files)
         return True
 
-    def facts(self, number: int) -> RowFacts:
+    def facts(self, numbers: Iterable[int] | None = None) -> Iterator[RowFacts]:
         if "_files" in vars(self):
-            return super().facts(number)
-        if number not in self._lists:
-            # Whoever asks for the first usually goes on to the rest, and each request takes a while.
-            is_next = number - 1 in self._lists and number - 2 in self._lists
-            numbers = range(number, min(number + (_LISTS_AT_ONCE if is_next else 1), len(self.split.shards)))
-            blobs, label = [self.split.shards[at].rows for at in numbers], self.generation.storage.label
+            yield from super().facts(numbers)
+            return
+        shards = self.split.shards
+        blobs = (shard.rows for shard in (shards if numbers is None else map(shards.__getitem__, numbers)))
+        while some := list(islice(blobs, _LISTS_AT_ONCE)):
             with closing(self.cache.renewed()) as lease:
-                paths = lease.fetch(blobs, self.generation.missing)
-                found = [parse_facts(path.read_bytes(), blob, label) for path, blob in zip(paths, blobs, strict=True)]
-            self._lists = dict([*list(self._lists.items())[-2:], *zip(numbers, found, strict=True)])
-        return self._lists[number]
+                contents = [path.read_bytes() for path in lease.fetch(some, self.generation.missing)]
+            yield from map(parse_facts, contents, some, repeat(self.generation.storage.label))
 
     def with_only(self, shards: Mapping[int, Columns]) -> MappedSplit:
         """A view for a reader that will touch no others. Those have memory that is never touched in their place."""

@@ -17,6 +17,7 @@ from shrinkpack.store.shard import MAX_SHARD_BYTES
 
 SHARD_ROWS = 8192
 SHARD_BYTES = 256 << 20
+_ENCODED_BYTES = 64 << 20  # such packs are often streamed, and the first batch waits for a whole shard
 
 
 class ShardPlan(NamedTuple):
@@ -51,7 +52,7 @@ def plan_split(
     capacity = min(SHARD_ROWS, max(SHARD_BYTES // (row_bytes(fields) * split_recipe.decoded_copies), 1))
     baked = split_recipe.baked_bytes(fields)
     if split_recipe.encoding:  # whose baked rows are many times as large
-        capacity = min(capacity, max(SHARD_BYTES // baked, 1))
+        capacity = min(capacity, max(min(SHARD_BYTES // baked, _ENCODED_BYTES // row_bytes(fields)), 1))
 
     def divide(run: Sequence[Sample]) -> list[Sequence[Sample]]:
         return [run] if keeps_order else list(_buckets(run, capacity))

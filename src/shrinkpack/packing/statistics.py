@@ -19,7 +19,7 @@ from shrinkpack.workers.jobs import DecodedSample, SampleJob
 Moments = list[list[float]]  # for each channel: the count, the mean, and the sum of squared distances from it
 
 _BLOCK = 1 << 16  # values at a time: as float64 they stay in the cache
-_SAMPLED = 256  # rows of an encoded shard
+_SAMPLED = 128  # rows of an encoded shard
 
 
 class MomentsJob(SampleJob):

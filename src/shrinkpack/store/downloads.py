@@ -24,8 +24,8 @@ from shrinkpack.store.manifest_writing import manifest_bytes
 from shrinkpack.store.storage import Storage
 
 _DEFAULT_LIMIT = "100GB"
-_DOWNLOADS = 4
-_CONNECTIONS, _PIECE = 8, 8 << 20  # for each download
+_DOWNLOADS = 8
+_CONNECTIONS, _PIECE = 8, 4 << 20  # for each download
 _ENTRY = re.compile(r"[0-9a-f]{64}")
 
 

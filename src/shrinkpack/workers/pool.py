@@ -29,6 +29,7 @@ _START_SECONDS = 60  # starting and importing may take longer than --timeout all
 _DIED = object()
 _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), "1"),
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # its own keeps a hundred megabytes
     # By default glibc hands each image's buffers back to the kernel, and pays for fresh pages on the next.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),

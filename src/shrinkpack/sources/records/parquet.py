@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import groupby, islice
 from typing import Any
 
 from shrinkpack.errors import DataError, Failure, ShrinkpackError, import_extra, some
@@ -18,6 +19,7 @@ from shrinkpack.sources.records.source import Index, RecordFileSource, image_col
 from shrinkpack.store.local import LocalStorage
 
 USUAL_IMAGES = ("image", "img", "jpg", "png", "pixel_values")
+_AT_ONCE = 32  # images that are read between two looks at their file's stamp
 _BATCH_BYTES = 4 << 20  # of the rows that are in memory at once, however large their row group is
 
 _held = threading.local()  # each thread's place in a row group, from which the next task usually goes on
@@ -139,22 +141,28 @@ class ParquetReader(Reader):
         return self._files[0].storage.stat(self._files[0].name) is not None
 
     def read(self, files: Sequence[File]) -> Iterator[bytes | Failure]:
-        for image in files:
-            number, column, group, row = image.locator
-            file, places = self._files[number], vars(_held)
-            key = file.label, file.stamp, group
-            try:
-                if places.get(column, (None,))[0] != key or places[column][2] > row:
-                    places[column] = [key, _rows(file, column, group), 0]
-                with _blaming(file):
-                    for _ in range(row + 1 - places[column][2]):
-                        content = next(places[column][1], None)
-                places[column][2] = row + 1
-            except DataError as error:
-                del places[column]
-                yield read_failure(str(error).rstrip("."))
-            else:
-                yield content if content and stamp_of(content) == image.stamp.hex() else CHANGED
+        for start in range(0, len(files), _AT_ONCE):
+            for number, run in groupby(files[start : start + _AT_ONCE], lambda image: image.locator[0]):
+                file, images = self._files[number], list(run)
+                try:
+                    with _blaming(file):
+                        contents = [_content(file, *image.locator[1:]) for image in images]
+                except DataError as error:
+                    vars(_held).clear()
+                    yield from [read_failure(str(error).rstrip("."))] * len(images)
+                    continue
+                now = file.storage.is_local and file.storage.stat(file.name)
+                is_unchanged = now and now.stamp == file.stamp  # then no image need be checked by itself
+                for image, content in zip(images, contents, strict=True):
+                    yield content if content and (is_unchanged or stamp_of(content) == image.stamp.hex()) else CHANGED
+
+
+def _content(file: RecordFile, column: str, group: int, row: int) -> bytes | None:
+    place, key = vars(_held).get(column), (file.storage.label, file.name, file.stamp, group)
+    if not place or place[0] != key or place[2] > row:
+        place = vars(_held)[column] = [key, _rows(file, column, group), 0]
+    skipped, place[2] = row - place[2], row + 1
+    return next(islice(place[1], skipped, None), None)
 
 
 def _rows(file: RecordFile, column: str, group: int) -> Iterator[bytes | None]:

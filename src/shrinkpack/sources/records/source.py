@@ -22,6 +22,7 @@ from shrinkpack.inventory import File, Inventory, Reader, Sample, base_name
 from shrinkpack.labels.records import Records, asked_columns, take_records
 from shrinkpack.labels.targets import Targets, review_classes
 from shrinkpack.options import Options
+from shrinkpack.resources import usable_cores
 from shrinkpack.sources.records.files import RecordFile
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
@@ -29,7 +30,7 @@ from shrinkpack.store.storage import PRIVATE, Storage
 
 _INDEX_VERSION = 1
 _INDEX = f"{PRIVATE}index."
-_AT_ONCE = 8  # files that are indexed
+_AT_ONCE = 8  # files at a URL that are indexed
 
 
 def stamp_of(content: bytes | memoryview) -> str:
@@ -165,7 +166,7 @@ class RecordFileSource(RecordSource):
                 pack.write(name, [zlib.compress(json.dumps(vars(index)).encode(), 1)], durable=False)
             return index
 
-        threads = ThreadPoolExecutor(_AT_ONCE)
+        threads = ThreadPoolExecutor(usable_cores() if self.files[0].storage.is_local else _AT_ONCE)
         try:
             indexes = list(threads.map(index_of, self.files, names))
         finally:

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import stat
 import struct
 import tarfile
@@ -32,6 +33,9 @@ _DAMAGE = (
     zipfile.BadZipFile,
 )  # fmt: skip
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
+_PLAIN_HEADER = re.compile(
+    rb"(?s)(?=([ -~]{0,98}[ -.0-~])\0).{124}([0-7]{11})\0.{12}([0-7]{6})\0 0.{100}ustar.{83}\0{167}"
+)
 _JOINED = "other data follows its end"
 
 _Walked = tuple[tarfile.TarInfo | None, Member, bytes | None]
@@ -159,6 +163,21 @@ class _TarHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
+def _plain_header(tar: Any, stream: BinaryIO) -> tarfile.TarInfo | None:
+    """The next one, if it is a regular file's with a short ASCII name. tarfile takes five times as long over those."""
+    if tar.firstmember or tar.pax_headers:
+        return None
+    stream.seek(start := tar.offset)
+    match = _PLAIN_HEADER.fullmatch(block := stream.read(512))
+    # The low half of an Adler-32 is one more than the sum of the bytes, and the checksum counts itself as spaces.
+    if not match or int(match[3], 8) != (zlib.adler32(block) & 0xFFFF) - 1 - sum(block[148:156]) + 256:
+        return None
+    header = tarfile.TarInfo(match[1].decode())
+    header.size, header.offset_data = int(match[2], 8), start + 512
+    tar.offset = header.offset_data + -(-header.size // 512) * 512
+    return header
+
+
 class Tar(Archive):
     def reader(self) -> Reader:
         if self._expand:
@@ -197,7 +216,7 @@ class Tar(Archive):
         while start is not None:
             stream.seek(start)
             with tarfile.open(fileobj=stream, mode="r:", encoding=self._encoding or "utf-8", tarinfo=_TarHeader) as tar:
-                while header := tar.next():
+                while header := (not self._expand and _plain_header(tar, stream)) or tar.next():
                     tar.members.clear()  # type: ignore[attr-defined]  # else it keeps every header
                     yield header, *self._read(header, stream, is_wanted(header.name, header.size))
             stream.seek(tar.offset)
