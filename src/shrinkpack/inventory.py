@@ -78,6 +78,7 @@ class Sample:
     key: bytes = b""  # set by packing/keys.py: equal keys mean equal pixels
     cells: Cells = ("",)
     columns: Mapping[str, str] = field(default_factory=lambda: _NO_COLUMNS)  # the cells that --column keeps
+    split_by: str = ""  # what --split goes by, where the id is a row number that may change
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Several times quicker than the default for slots, which shows when images are tiny.
@@ -90,7 +91,9 @@ class Sample:
 
     @property
     def split_key(self) -> str:
-        return nfc(self.group) if self.group is not None else stem(nfc((self.origin or self.id)[self.below :]))
+        if self.group is not None:
+            return nfc(self.group)
+        return self.split_by or stem(nfc((self.origin or self.id)[self.below :]))
 
 
 def _sample(id: str, files: list[tuple[Any, ...]], *others: Any) -> Sample:
@@ -115,7 +118,7 @@ class Inventory:
     ignored: Counter[str] = field(default_factory=Counter)  # files that are no samples, by reason
     beyond_folders: set[str] = field(default_factory=set)  # which of "label", "split" and "group" they do not give
     unlabelled: set[str] = field(default_factory=set)  # the splits that have no labels, although others have
-    columns: dict[str, str] = field(default_factory=dict)  # the type of each that is kept: text, int64 or float32
+    columns: dict[str, str] = field(default_factory=dict)  # the type of each that is kept: text, or a dtype
     left_out: list[str] = field(default_factory=list)  # the ids that a filter took out
     strangers: set[str] = field(default_factory=set)  # the lines of --files-from that name nothing in the source
 

@@ -279,3 +279,108 @@ def test_the_line_for_an_mnist_folder_works(tmp_path, monkeypatch):
         pack("sets", "data")
     exec(str(error.value).splitlines()[-1].strip())
     assert list(column("data", "class").values()) == ["7 - seven"] * 5
+
+
+def splits_of(out):
+    return {bytes(sample["image"]): sample["split"] for sample in read(out).values()}
+
+
+def nameless(files, **columns):
+    return pa.table({"image": [file.read_bytes() for file in files], **columns})
+
+
+def write_table(table, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path)
+    return path
+
+
+def test_rows_without_names_keep_their_split_when_files_are_added_and_renamed(pngs, out, tmp_path):
+    first = write_table(nameless(pngs[:8]), tmp_path / "hub/train-00000-of-00001.parquet")
+    pack(tmp_path / "hub", out, split={"val": 0.5})
+    before = splits_of(out)
+    first.rename(first.with_name("train-00000-of-00002.parquet"))
+    write_table(nameless(pngs[8:]), tmp_path / "hub/train-00001-of-00002.parquet")
+    pack(tmp_path / "hub", out)
+    assert set(before.values()) == {"train", "val"} and before.items() < splits_of(out).items()
+
+
+@pytest.mark.parametrize(
+    ("train", "other", "split"),
+    [
+        ("train", "eval", "eval"),
+        ("train-0", "testA-0", "testa"),
+        ("split=train/part-0", "split=test/part-0", "test"),
+        ("default/train/0000", "default/extra/0000", "extra"),
+        ("train", "more", "train"),
+    ],
+)
+def test_held_out_files_never_join_train_in_silence(train, other, split, pngs, out, tmp_path):
+    write_table(nameless(pngs[:8], label=[0, 1] * 4), tmp_path / f"hub/{train}.parquet")
+    write_table(nameless(pngs[8:10], label=[0, 1]), tmp_path / f"hub/{other}.parquet")
+    result = pack(tmp_path / "hub", out)
+    assert len(PackDataset(out, split)) == (10 if split == "train" else 2)
+    assert ("hidden_split" in kinds(result.warnings)) == (split == "train")
+
+
+def test_a_split_column_is_found_and_read_by_its_names(pngs, out, tmp_path):
+    data = as_hub(pngs[:6], split=[0, 1] * 3).cast_column("split", datasets.ClassLabel(names=["train", "test"]))
+    pack(to_parquet(data, tmp_path / "all.parquet"), out)
+    assert len(PackDataset(out, "train")) == len(PackDataset(out, "test")) == 3
+
+
+def test_a_partitions_folder_is_a_column(pngs, out, tmp_path):
+    for name, file in zip(("sea%20lion", "cat"), pngs, strict=False):
+        write_table(nameless([file]), tmp_path / f"hive/label={name}/part-0.parquet")
+    assert pack(tmp_path / "hive", out).classes == ["cat", "sea lion"]
+
+
+def test_each_name_in_a_list_is_one_label(pngs, out, tmp_path):
+    table = nameless(pngs[:3], label=[["sea lion"], ["tench, Tinca"], []])
+    assert pack(write_table(table, tmp_path / "a.parquet"), out, target="multilabel").classes == [
+        "sea lion",
+        "tench, Tinca",
+    ]
+
+
+def test_keeping_a_caption_keeps_the_splits_and_classes_of_a_tars_folders(pngs, out, tmp_path):
+    keys = [f"{split}/{name}/0" for split in ("train", "test") for name in ("cat", "dog")]
+    records = [
+        {"__key__": key, "png": file.read_bytes(), "txt": "café".encode("latin-1")}
+        for key, file in zip(keys, pngs, strict=False)
+    ]
+    pack(to_tar(records, tmp_path / "a.tar"), out, column="txt")
+    test = PackDataset(out, "test")
+    assert sorted(test.classes[label] for label in test.targets) == ["cat", "dog"]
+    assert test.columns["txt"] == ["café"] * 2
+
+
+def test_labels_that_a_tar_hides_are_pointed_out_with_a_way_to_them(pngs, out, tmp_path):
+    images = [{"__key__": str(at), "png": pngs[0].read_bytes()} for at in range(14)]
+    apart = to_tar([*images, *({"__key__": str(at), "cls": at % 2} for at in range(14))], tmp_path / "a.tar")
+    assert "--label-column cls" in pack(apart, out).warnings[0].message
+    assert pack(apart, tmp_path / "again", label_column="cls").classes == ["0", "1"]
+    for name in ("cat", "dog"):
+        to_tar(images[:2], tmp_path / f"each/{name}.tar")
+    assert "--label-from '^([^/]+)/'" in pack(tmp_path / "each", tmp_path / "bare").warnings[0].message
+    assert pack(tmp_path / "each", tmp_path / "named", label_from="^([^/]+)/").classes == ["cat", "dog"]
+
+
+def test_timestamps_keep_their_digits(pngs, out, tmp_path):
+    times = [1700000001.5, 1700000002.25]
+    pack(write_table(nameless(pngs[:2], at=times), tmp_path / "a.parquet"), out, column="at")
+    assert sorted(PackDataset(out).columns["at"].tolist()) == times
+
+
+def test_a_dict_may_mix_kinds_of_dataset(pngs, out):
+    data = as_hub(pngs)
+    pack({"train": data, "val": torch.utils.data.Subset(data, [0, 1]), "test": data.to_iterable_dataset()}, out)
+    train, test = PackDataset(out, "train"), PackDataset(out, "test")
+    assert train.classes == ["dog", "eel", "cat"] and len(PackDataset(out, "val")) == 2
+    assert all(torch.equal(a[0], b[0]) and a[1] == b[1] for a, b in zip(train, test, strict=True))
+
+
+def test_a_class_with_a_stray_space_survives_export(pngs, out, tmp_path):
+    pack(hub_dataset(pngs[:2], ["a ", "b"], label=[0, 1]), out)
+    shrinkpack.export(out, tmp_path / "images")
+    assert pack(tmp_path / "images", tmp_path / "again").classes == ["a ", "b"]

@@ -22,6 +22,12 @@ _EXAMPLE = 'Write calls with commas between them, as in "RandomCrop(32, padding=
 _ASSIGNMENT = re.compile(r"\A\s*[\w.]+\s*=")
 # The last name before a constant, as in InterpolationMode.BILINEAR, Image.BICUBIC and torch.float32.
 _NAMESPACES = ("InterpolationMode", "Image", "Resampling", "AutoAugmentPolicy", "torch")
+# Real transforms of torchvision and timm. They are no slips of the pen, so no similar name is suggested.
+_UNBATCHED = (
+    "FiveCrop", "JPEG", "Lambda", "LinearTransformation", "RGB", "RandomChannelPermutation", "RandomIoUCrop",
+    "RandomOrder", "RandomPhotometricDistort", "RandomResize", "RandomResizedCropAndInterpolation",
+    "RandomShortestSize", "RandomZoomOut", "ScaleJitter", "TenCrop",
+)  # fmt: skip
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -84,7 +90,7 @@ def _maker(name: str) -> Callable[..., Transform | None]:
     makers: dict[str, Callable[..., Transform | None]] = {**TRANSFORMS, **CONVERSIONS}
     if name not in makers:
         alike = [known for known in makers if known.lower() == name.lower().replace("_", "")]
-        hint = suggest(alike[0] if alike else name, makers)
+        hint = "" if name in _UNBATCHED else suggest(alike[0] if alike else name, makers)
         raise UsageError(
             f"There is no batched transform '{name:.80}'.{hint} There are: {', '.join(TRANSFORMS)}. "
             f"For any other, {ANY_PIPELINE}."

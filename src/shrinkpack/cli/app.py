@@ -4,11 +4,13 @@ import os
 import signal
 import sys
 from types import FrameType
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from shrinkpack.cli.commands import COMMANDS, register
+from shrinkpack.cli.help import write_page
 from shrinkpack.cli.terminal import prepare_streams, report_failure
 from shrinkpack.commands import running
 from shrinkpack.errors import LockedError, ShrinkpackError, StorageError, UsageError
@@ -16,8 +18,33 @@ from shrinkpack.version import __version__
 
 _EXIT_CODES = ((UsageError, 2), (StorageError, 74), (LockedError, 75), (ShrinkpackError, 1))
 
+_EXIT_MEANINGS = (
+    ("0", "Done."),
+    ("1", "A problem in the data or the pack."),
+    ("2", "A mistake in the command."),
+    ("74", "A disk or the network failed."),
+    ("75", "Another run is writing to the same place."),
+)
+
+
+class _WithHelp(TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        sections = {
+            "Commands": [(command.name, command.help.partition("\n")[0]) for command in COMMANDS],
+            "Options": [
+                (", ".join(sorted(option.opts)), getattr(option, "help", "")) for option in self.get_params(ctx)
+            ],
+            "Exit codes": _EXIT_MEANINGS,
+        }
+        examples = "scan raw", "pack raw data --size 32 --split val=0.1", "pack --help"
+        write_page(formatter, "COMMAND [ARGUMENTS] [OPTIONS]", self.help or "", examples, sections)
+
+
 app = typer.Typer(
-    name="shrinkpack", pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    name="shrinkpack",
+    cls=_WithHelp,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in COMMANDS:
     register(app, command)
@@ -31,10 +58,7 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(
-    epilog="Start with: shrinkpack scan raw\n\n"
-    "Exit codes: 0 done, 1 a problem in the data or the pack, 2 usage, 74 an I/O failure, 75 locked by another run."
-)
+@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and kernels.")

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from shrinkpack import commands
+from shrinkpack.cli.help import flags_of, option_sections, options_of, write_page
 from shrinkpack.cli.terminal import TerminalProgress, show
-from shrinkpack.options import OPTIONS, Option, Options, flag, resolve
+from shrinkpack.options import OPTIONS, Option, resolve
 from shrinkpack.report import summaries
 
 
@@ -20,6 +22,7 @@ class Command:
     examples: tuple[str, ...]
     arguments: dict[str, str]  # the help of each; "paths" stands for SRC, and OUT if the command has one
     render: Callable[[Any], Iterable[Any]]  # lines of text, or what Rich can print
+    usual: tuple[str, ...] = ()  # the options that its help leads with
 
 
 _SOURCES = "One or more folders, archives, Parquet files, WebDataset tars, packs or arrays, by path, pattern or URL"
@@ -36,6 +39,7 @@ COMMANDS = (
         ),
         arguments={"paths": _SOURCES + "."},
         render=summaries.of_scan,
+        usual=("size", "labels", "deep", "html"),
     ),
     Command(
         name="shrink",
@@ -44,20 +48,23 @@ COMMANDS = (
         examples=("raw small --size 32", "raw.zip small --size 224 --fit crop --format jpeg"),
         arguments={"paths": "One or more folders, archives or Parquet files of images, and then the folder to write."},
         render=summaries.of_shrink,
+        usual=("size", "fit", "format", "on_error"),
     ),
     Command(
         name="pack",
         help="Turn a source into .pt shards and a manifest, or bring a pack up to date.\n\n"
-        "Only new and changed files are decoded. Options that are not given are inherited from the pack; "
-        "switch one off with the value none.",
+        "Only new and changed files are decoded. The pack remembers its options, so a later run needs none. "
+        "To switch one off, give it the value none.",
         examples=(
             "raw data --size 32 --split val=0.1",
             "raw data --labels labels.csv --group-by patient --size 64 --split val=0.2",
+            "photos data --size 256 --fit short --encode jpeg",
             "raw data --augment 'ColorJitter(0.3, 0.3)' --seed auto",
             "x.npy data --labels y.npy",
         ),
         arguments={"paths": _SOURCES + ", and then the folder of the pack."},
         render=summaries.of_pack,
+        usual=("size", "fit", "encode", "split", "labels", "on_error", "dry_run"),
     ),
     Command(
         name="verify",
@@ -85,7 +92,7 @@ COMMANDS = (
     ),
     Command(
         name="ls",
-        help="List the samples of a pack, one a line: id, split, label, group and any columns, parted by tabs.",
+        help="List the samples of a pack, one a line: id, split, label, group and any columns, separated by tabs.",
         examples=("data | head", "data --from-split val | cut -f1", "data --json"),
         arguments={"pack": "The folder or URL of a pack."},
         render=summaries.of_ls,
@@ -118,14 +125,19 @@ def register(app: typer.Typer, command: Command) -> None:
         show(result, command.render, options)
         raise typer.Exit(0 if result.ok else 1)
 
-    parameters = [_argument(name, help, command.name) for name, help in command.arguments.items()]
-    parameters += [
-        _option(n, option) for n, option in OPTIONS.items() if option.group and command.name in option.commands
-    ]
+    class WithHelp(TyperCommand):
+        def format_help(self, ctx: Any, formatter: Any) -> None:
+            arguments = [(_metavar(name, command.name), help) for name, help in command.arguments.items()]
+            usage = " ".join([command.name, *(name for name, _ in arguments), "[OPTIONS]"])
+            examples = [f"{command.name} {example}" for example in command.examples]
+            sections = {"Arguments": arguments, **option_sections(command.name, command.usual)}
+            write_page(formatter, usage, command.help, examples, sections)
+
+    parameters = [_argument(name, command.name) for name in command.arguments]
+    parameters += [_option(name, option) for name, option in options_of(command.name).items()]
     invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    examples = "\n\n".join(f"shrinkpack {command.name} {example}" for example in command.examples)
-    app.command(command.name, help=command.help, epilog=f"Examples:\n\n{examples}")(invoke)
+    app.command(command.name, cls=WithHelp, help=command.help)(invoke)
 
 
 def _name_paths(paths: list[str], command: str) -> dict[str, Any]:
@@ -134,28 +146,24 @@ def _name_paths(paths: list[str], command: str) -> dict[str, Any]:
     return {"src": paths} if paths else {}
 
 
-def _argument(name: str, help: str, command: str) -> inspect.Parameter:
-    if name != "paths":
-        return _parameter(
-            name, Annotated[str, typer.Argument(metavar=name.upper(), help=help)], inspect.Parameter.empty
-        )
-    metavar = "SRC... OUT" if command in OPTIONS["out"].commands else "SRC..."
-    return _parameter(
-        name, Annotated[list[str] | None, typer.Argument(metavar=metavar, help=help, show_default=False)], None
-    )
+def _metavar(argument: str, command: str) -> str:
+    if argument != "paths":
+        return argument.upper()
+    return "SRC... OUT" if command in OPTIONS["out"].commands else "SRC..."
+
+
+def _argument(name: str, command: str) -> inspect.Parameter:
+    info = typer.Argument(metavar=_metavar(name, command))
+    if name == "paths":  # a config file may give them
+        return _parameter(name, Annotated[list[str] | None, info], None)
+    return _parameter(name, Annotated[str, info], inspect.Parameter.empty)
 
 
 def _option(name: str, option: Option) -> inspect.Parameter:
     """Every flag defaults to None, so that one that is not given can be inherited or come from the config file."""
-    default = getattr(Options, name)
-    is_shown = isinstance(default, str | int | float) and not isinstance(default, bool)
-    help = f"{option.help} Default: {default}." if is_shown else option.help
-    # A remembered switch needs a way to be switched off again.
-    names = f"{flag(name)}/--no-{flag(name)[2:]}" if not option.metavar and option.remembered else flag(name)
     kind = bool if not option.metavar else list[str] if option.repeats else str
-    info = typer.Option(
-        names, metavar=option.metavar or None, help=help, rich_help_panel=option.group, show_default=False
-    )
+    words = list(getattr(option.parse, "words", ()))
+    info = typer.Option("/".join(flags_of(name)), help=option.help, autocompletion=(lambda: words) if words else None)
     return _parameter(name, Annotated[kind | None, info], None)
 
 

@@ -34,11 +34,18 @@ def _type(cells: Collection[str]) -> str:
         return "text"
     if len(known) == len(cells) and all(map(_WHOLE.fullmatch, known)):
         return "int64"
-    # With gaps they must be floats, and long ids would lose digits.
-    return "text" if any(_WHOLE.fullmatch(cell) and abs(int(cell)) > 2**24 for cell in known) else "float32"
+    # With gaps they must be floats. In float32, ids and timestamps would lose digits.
+    if all(abs(float(cell)) <= 2**24 for cell in known):
+        return "float32"
+    return "text" if all(map(_WHOLE.fullmatch, known)) else "float64"
 
 
 def column_values(samples: Sequence[Sample], types: dict[str, str]) -> dict[str, list[Any]]:
     """As a shard's list of rows holds them. A missing number is None."""
-    readers = {"text": str, "int64": int, "float32": lambda cell: float(cell) if is_amount(cell) else None}
-    return {name: [readers[kind](s.columns.get(name, "")) for s in samples] for name, kind in types.items()}  # type: ignore[operator]
+    return {name: [_value(sample.columns.get(name, ""), kind) for sample in samples] for name, kind in types.items()}
+
+
+def _value(cell: str, kind: str) -> Any:
+    if kind == "text":
+        return cell
+    return int(cell) if kind == "int64" else float(cell) if is_amount(cell) else None

@@ -9,10 +9,11 @@ from typing import Any
 
 from shrinkpack.errors import DataError, UsageError, some, suggest
 from shrinkpack.inventory import Inventory, Sample, nfc
-from shrinkpack.labels.cells import LABEL_COLUMNS, column_key
+from shrinkpack.labels.cells import LABEL_COLUMNS, SPLIT_COLUMNS, column_key
 from shrinkpack.labels.joining import split_name
 from shrinkpack.labels.targets import Targets, read_targets
 from shrinkpack.options import Options
+from shrinkpack.options.values import SPLIT_NAMES
 
 _USUAL_LABELS = ("cls", *LABEL_COLUMNS)
 _BLANK = (None, "")
@@ -28,6 +29,10 @@ class Records:
     columns: Sequence[str]  # all that there are
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of the columns that hold class indices
 
+    def cells(self, column: str) -> list[str]:
+        names = self.class_names.get(column, ())
+        return [names[v] if isinstance(v, int) and 0 <= v < len(names) else as_text(v) for v in self.values[column]]
+
 
 def asked_columns(options: Options) -> list[str]:
     """With --labels, the options name that table's columns, but --column may name either's."""
@@ -35,8 +40,12 @@ def asked_columns(options: Options) -> list[str]:
     return [*filter(None, named), *(options.column or ())]
 
 
+def is_usual_label(column: str) -> bool:
+    return column_key(column) in _USUAL_LABELS
+
+
 def is_wanted(column: str, options: Options) -> bool:
-    return column in asked_columns(options) or column_key(column) in _USUAL_LABELS
+    return column in asked_columns(options) or is_usual_label(column) or column_key(column) in SPLIT_COLUMNS
 
 
 def class_names_of(feature: Any) -> list[str] | None:
@@ -64,19 +73,18 @@ def take_records(inventory: Inventory, parts: Sequence[Records], options: Option
     kept = [name for name in options.column or () if options.labels is None or name in known]
     for name in kept:
         for part, values in _column(parts, name, "--column"):
-            names = part.class_names.get(name, ())
-            if names or any(isinstance(value, str) for value in values):
+            if name in part.class_names or any(isinstance(value, str) for value in values):
                 inventory.columns[name] = "text"
-            for sample, value in zip(part.samples, values, strict=True):
-                is_index = isinstance(value, int) and 0 <= value < len(names)
-                sample.columns = {**sample.columns, name: names[value] if is_index else as_text(value)}
+            for sample, cell in zip(part.samples, part.cells(name), strict=True):
+                sample.columns = {**sample.columns, name: cell}
     if options.labels is not None:
         options = replace(options, label_column=(), split_column=None, group_by=None)
     blank = {}
-    facts = ("split", options.split_column, "--split-column"), ("group", options.group_by, "--group-by")
+    split_column = options.split_column or _split_column(parts, known, options)
+    facts = ("split", split_column, "--split-column"), ("group", options.group_by, "--group-by")
     for fact, column, flag in facts:
-        for part, values in _column(parts, column, flag) if column else ():
-            for sample, cell in zip(part.samples, map(as_text, values), strict=True):
+        for part, _ in _column(parts, column, flag) if column else ():
+            for sample, cell in zip(part.samples, part.cells(str(column)), strict=True):
                 setattr(sample, fact, split_name(cell) if fact == "split" else cell)
                 blank.update({} if cell else {sample.id: f"its {fact} is blank"})
     inventory.skip(blank)
@@ -109,12 +117,22 @@ def _column(
             )
 
 
+def _split_column(parts: Sequence[Records], known: Sequence[str], options: Options) -> str | None:
+    """One with a usual name that tells several splits apart. It says more than the files' names do."""
+    for name in (name for name in known if column_key(name) in SPLIT_COLUMNS and name not in options.label_column):
+        if all(name in part.values for part in parts if part.samples):
+            splits = {split_name(cell) for part in parts if part.samples for cell in set(part.cells(name))}
+            if len(splits) > 1 and "" not in splits and not splits.isdisjoint(SPLIT_NAMES):
+                return name
+    return None
+
+
 def _label_column(parts: Sequence[Records], known: Sequence[str], options: Options) -> tuple[str, ...]:
     """The one with a usual name, or else the only one with class names."""
     present = [name for name in known if any(name in part.values for part in parts)]
     usual = [name for key in _USUAL_LABELS for name in present if column_key(name) == key]
     typed = [name for name in present if any(name in part.class_names for part in parts)]
-    typed = [name for name in typed if name not in asked_columns(options)]
+    typed = [name for name in typed if name not in asked_columns(options) and column_key(name) not in SPLIT_COLUMNS]
     if not usual and len(typed) > 1 and options.labels is None:
         raise UsageError(
             f"{parts[0].name} has several columns of classes: {some(typed)}. Name one with --label-column."

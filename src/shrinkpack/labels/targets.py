@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.inventory import Cells, Inventory, Label, Sample, nfc
-from shrinkpack.labels.cells import MINUS, NO, YES
+from shrinkpack.labels.cells import MINUS, NO, YES, tidy
 from shrinkpack.options import Options
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ def read_targets(inventory: Inventory, options: Options) -> Targets:
     """The samples' cells as labels of the kind that --target names."""
     targets = Targets(options.target, labels={sample.cells: sample.cells for sample in _labelled(inventory)})
     columns = list(options.label_column)
+    are_lists = all(re.fullmatch(r"""(?s)\[\s*(['"].*)?\]|""", cells[0]) for cells in targets.labels)  # of quoted names
     if options.target != "class" and len(columns) <= 1:
         targets, columns = _unfold_lists(targets)
     rows = targets.labels.values()
@@ -80,7 +81,8 @@ def read_targets(inventory: Inventory, options: Options) -> Targets:
         return replace(targets, classes=columns, are_fixed=True)
     if options.target == "multilabel":
         # The line break is for a table with one row for each label.
-        separator = options.label_separator or next((s for s in "|;,\n" if any(s in row[0] for row in rows)), None)
+        found = "\n" if are_lists else next((s for s in "|;,\n" if any(s in row[0] for row in rows)), None)
+        separator = options.label_separator or found
         targets = targets.converted(lambda row: _names(row[0], separator))
         return _ordered(targets, {name for names in targets.labels.values() for name in names}, inventory)
     if len(columns) > 1:
@@ -122,7 +124,7 @@ def impose_classes(targets: Targets, names: Sequence[str], origin: str, *, first
     if twice := [name for name, count in Counter(classes).items() if count > 1]:
         raise DataError(f"{origin}: {some(twice)} is listed twice. List each class once.")
     if targets.target in ("class", "multilabel"):
-        known = {name: name for name in classes}
+        known = {tidy(name): name for name in classes} | {name: name for name in classes}  # a table's cells are tidy
         if not any(map(_WHOLE.fullmatch, classes)) and all(map(_WHOLE.fullmatch, targets.classes)):
             known = {
                 str(index): name for index, name in enumerate(classes, _first_label(targets, classes, origin, first))

@@ -86,7 +86,7 @@ class LoaderOptions:
         if self.normalize and any(compose.normalizes for compose in self.composes):
             raise UsageError("normalize and the Normalize in augment would normalise twice. Keep one of them.")
         if self.views and isinstance(self.views, tuple) != (self.augment is None):
-            raise UsageError("Pass views=N with augment, which is drawn N times, or else a list of each view's own.")
+            raise UsageError("Give augment with views=N, or else give each view's own transforms in views=[...].")
         if self.weights is not None and self.shuffle == "shards":
             raise UsageError("weights draw from the whole split, so they cannot go with shuffle='shards'.")
         if self.weights is None and self.num_samples is not None:

@@ -199,10 +199,16 @@ class Loader(InEpochs):
 
     @augment.setter
     def augment(self, augment: object) -> None:
-        options = replace(self._options, augment=None if augment is None else arguments().parse_augment(augment))
-        if options.augment != self.augment:
-            self._maker, self._options = self._maker_for(self._maker.mapped, options), options
-            self._augments[1:] = [options.deciding()["augment"]]
+        arguments().assign(self, augment=augment)
+
+    @property
+    def views(self) -> "int | tuple[Compose, ...] | None":
+        """It can be assigned to, as `augment` can."""
+        return self._options.views
+
+    @views.setter
+    def views(self, views: int | Sequence[object] | None) -> None:
+        arguments().assign(self, views=views)
 
     @property
     def dataset(self) -> "PackDataset":

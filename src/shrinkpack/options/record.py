@@ -74,15 +74,16 @@ class Options:
         commands=PLANNERS, recorded_if_set=True)
     label_from: str | None = _source(None, "REGEX", v.regex,
         "Take the label from the file's name or path: the first group of this expression.")
-    group_from: str | None = _source(None, "REGEX", v.regex, "Take the group from the file's name or path likewise.")
+    group_from: str | None = _source(None, "REGEX", v.regex,
+        "Take the group, such as a patient, from the file's name or path in the same way.")
     classes: Any = _source(None, "FILE", v.path_or_data, "The class names in index order, one a line.")
-    target: str = _source("class", "KIND", v.choice("class", "multilabel", "numeric", "none"),
+    target: str = _source("class", "KIND", v.Choice("class", "multilabel", "numeric", "none"),
         "What a label is: class (an index), multilabel (multi-hot), numeric (float32) or none.")
     label_separator: str | None = _source(None, "TEXT", v.text,
-        "What parts the labels in a multilabel cell. Default: | ; or a comma, else spaces.")
+        "What separates the labels in a multilabel cell. Default: | ; or a comma, else spaces.")
     uncertain: int | None = _source(None, "0|1", v.integer(0, 1),
         "What -1 becomes in multilabel columns that also have 0 or blanks.", recorded_if_set=True)
-    layout: str = _source("auto", "NAME", v.choice("auto", "classes", "flat", "chw", "hwc", "hw", "any"),
+    layout: str = _source("auto", "NAME", v.Choice("auto", "classes", "flat", "chw", "hwc", "hw", "any"),
         "For a tree: classes or flat. For an array, the axes of a sample: chw, hwc, hw, or any (not an image).")
     include: tuple[str, ...] = _source((), "GLOB", v.texts, "Take only the files that match. May be repeated.")
     exclude: tuple[str, ...] = _source((), "GLOB|FILE", v.texts,
@@ -100,29 +101,30 @@ class Options:
     ignore_index: int = _fields(255, "N", v.integer(-(2**31), 2**31 - 1), "The mask id for padding.")
     mask_colours: str | None = _fields(None, "FILE", v.path,
         "For colour masks: a table with red, green and blue for each id.")
-    mask_orientation: str | None = _fields(None, "HOW", v.choice("upright", "stored"),
+    mask_orientation: str | None = _fields(None, "HOW", v.Choice("upright", "stored"),
         "Where EXIF turns an image, whether its mask and pairs follow the upright picture or the pixels as stored.",
         recorded_if_set=True)
     pair: dict[str, Any] | None = _fields(None, "NAME=PATH", v.pairs,
         "A further folder or array, aligned with the images. May be repeated.")
     raw: str | None = _fields(None, "DTYPE:SHAPE", v.raw, "SRC is a raw memory map, such as float32:30316x1x160x392.")
-    stack: str = _fields("channels", "HOW", v.choice("channels", "axis"),
+    stack: str = _fields("channels", "HOW", v.Choice("channels", "axis"),
         "Join several SRC arrays as channels, or on a new axis.")
 
-    size: tuple[int, int] | None = _pixels(None, "S|HxW", v.size, "The size to shrink to. Absent: keep the size.")
-    fit: str = _pixels("stretch", "HOW", v.choice("stretch", "crop", "pad", "short", "long"),
-        "For another aspect ratio: stretch, crop or pad. Or keep it: short or long shrinks that side to --size.")
-    channels: str = _pixels("auto", "N", v.choice("auto", "1", "3", "keep"),
+    size: tuple[int, int] | None = _pixels(None, "S|HxW", v.size,
+        "The size to shrink to, such as 32 or 48x64. Without it, images keep their size.")
+    fit: str = _pixels("stretch", "HOW", v.Choice("stretch", "crop", "pad", "short", "long"),
+        "How to reach the size: stretch, crop or pad. short and long shrink that side, and keep the aspect ratio.")
+    channels: str = _pixels("auto", "N", v.Choice("auto", "1", "3", "keep"),
         "1, 3, auto (1 when every image is stored as gray) or keep (every band of a TIFF).")
-    dtype: str | None = _pixels(None, "TYPE", v.choice("uint8", "uint16", "float32"),
+    dtype: str | None = _pixels(None, "TYPE", v.Choice("uint8", "uint16", "float32"),
         "uint8, uint16 or float32. Default: uint8, while arrays and packs keep theirs.")
     range: tuple[float, float] | None = _pixels(None, "LO,HI", v.value_range,
         "The source values that become black and white, such as 0,4095.")
-    filter: str = _pixels("bilinear", "NAME", v.choice(*FILTERS), f"The resampling filter: {', '.join(FILTERS)}.")
+    filter: str = _pixels("bilinear", "NAME", v.Choice(*FILTERS), f"The resampling filter: {', '.join(FILTERS)}.")
     exact: bool = _pixels(False, "", v.boolean, "Give exactly the pixels of Pillow's convert and resize. Slower.")
     background: tuple[int, int, int] = _pixels((0, 0, 0), "COLOUR", v.colour,
         "What lies behind transparency and padding. Default: black.")
-    encode: str | None = _pixels(None, "FORMAT", v.choice("jpeg", "png"),
+    encode: str | None = _pixels(None, "FORMAT", v.Choice("jpeg", "png"),
         "Store each image as a jpeg or png file: far smaller, of any shape, and decoded while training.",
         commands=PLANNERS, recorded_if_set=True)
     quality: int | None = _pixels(None, "N", v.integer(1, 100),
@@ -132,19 +134,20 @@ class Options:
         "Move shares of train to other splits, such as val=0.1,test=0.1. test=1 moves all.")
     stratify: bool = _splits(False, "", v.boolean,
         "Give each class exact shares. A sample may then change split when others are added.")
-    split_seed: int = _splits(0, "N", v.integer(0), "Another number gives another split.")
+    split_seed: int = _splits(0, "N", v.integer(0), "The seed of --split. Another number gives another split.")
 
     augment: Any = _baking(None, "SPEC", v.anything,
-        "torchvision transforms for the train split, such as 'ColorJitter(0.3, 0.3)'.",
+        "torchvision transforms to store in the train split, or to preview, such as 'ColorJitter(0.3, 0.3)'.",
         commands=(*PLANNERS, "preview"))
     copies: int = _baking(1, "K", v.integer(1, 1000), "How many variants to make. The loader takes them in turn.",
         commands=(*PLANNERS, "preview"))
     seed: int | str = _baking(0, "N|auto", v.seed, "The seed of the augmentation. auto draws a new one and records it.",
         commands=("pack", "preview"))
     clean_size: tuple[int, int] | None = _baking(None, "S|HxW", v.size,
-        "Keep the clean train rows at this larger size, so that crops and rotations have pixels to work with.")
+        "Keep the unaugmented images at this larger size, so that crops and rotations have pixels to work with.")
     keep_clean: bool | None = _baking(None, "", v.boolean,
-        "Keep the clean rows, so that a refresh decodes nothing. Default: yes, except for crops with no --size.")
+        "Also keep the unaugmented images, so that a new seed decodes nothing. Default: yes, except for crops with "
+        "no --size.")
 
     keep: int | None = _pack(None, "N", v.integer(1),
         "How many generations to keep. Default: 2, and those superseded within the last hour.", remembered=True)
@@ -153,7 +156,8 @@ class Options:
         remembered=True, recorded_if_set=True)
     like: str | None = _pack(None, "PACK", v.path,
         "Take another pack's pixel options, classes and statistics, for a test set.")
-    fresh: bool = _pack(False, "", v.boolean, "Inherit nothing: no option, class index, channel count or statistic.")
+    fresh: bool = _pack(False, "", v.boolean,
+        "Forget the pack's options, class indices, channel count and statistics.")
     repair: bool = _pack(False, "", v.boolean, "Check every checksum, and rebuild the damaged shards.")
     dry_run: bool = _pack(False, "", v.boolean, "Say what would be done and why. Write nothing.")
 
@@ -162,7 +166,7 @@ class Options:
     html: str | None = _scan(None, "FILE", v.path, "Write the findings as one self-contained page.")
     findings: str | None = _scan(None, "FILE", v.path, "Write the files to leave out, as a list for pack --exclude.")
 
-    format: str = _shrink("png", "NAME", v.choice("png", "jpeg"), "png (lossless) or jpeg.")
+    format: str = _shrink("png", "NAME", v.Choice("png", "jpeg"), "png (lossless) or jpeg.")
 
     generation: int | None = _reading(None, "N", v.integer(1), "Use this generation, not the newest.")
     source: tuple[Any, ...] = _reading((), "SRC", v.sources,
@@ -173,14 +177,14 @@ class Options:
     count: int = _reading(64, "N", v.integer(1), "How many samples to compare or to show.",
         commands=("verify", "preview"))
     from_split: str | None = _reading(None, "NAME", v.text,
-        "Take only this split. Default: all, but for preview the first.", commands=("preview", "ls", "export"))
+        "Take only this split. Default: all of them, or the first for preview.", commands=("preview", "ls", "export"))
     remove: bool = _reading(False, "", v.boolean, "Remove the pin.", commands=("pin",))
 
     workers: int | None = _run(None, "N", v.integer(1, 1024),
         "How many worker processes. Default: the cores this process may use.",
         commands=(*READERS, "verify", "export"))
     scheduler: Any = _run(None, "ADDRESS", v.anything, "Run on the dask.distributed cluster at this address.")
-    on_error: str = _run("fail", "WHAT", v.choice("fail", "skip"),
+    on_error: str = _run("fail", "WHAT", v.Choice("fail", "skip"),
         "For bad files: fail (list them all and publish nothing) or skip.", remembered=True)
     max_errors: int | str | None = _run(None, "N|P%", v.budget,
         "With --on-error skip, fail beyond this many bad files.", remembered=True)
@@ -190,7 +194,7 @@ class Options:
     max_pixels: int = _run(500_000_000, "N", v.integer(1), "Refuse larger images.", remembered=True)
     timeout: float = _run(120.0, "SECONDS", v.seconds, "Give up on a file, or a silent cluster, after this long.",
         commands=(*READERS, "verify"))
-    wait: bool = _run(False, "", v.boolean, "Wait for another run's lock instead of exiting 75.",
+    wait: bool = _run(False, "", v.boolean, "If another run is writing, wait for it instead of exiting 75.",
         commands=("shrink", "pack", "pin"))
     force: bool = _run(False, "", v.boolean, "Go on although the source has lost more than is allowed.",
         commands=("shrink", "pack"))

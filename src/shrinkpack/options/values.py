@@ -58,15 +58,16 @@ def seconds(value: Any) -> float:
     return result
 
 
-def choice(*words: str) -> Parser:
-    def parse(value: Any) -> str:
+class Choice:
+    def __init__(self, *words: str) -> None:
+        self.words = words  # a shell completes them
+
+    def __call__(self, value: Any) -> str:
         word = str(value).strip().lower()
         word = {"jpg": "jpeg"}.get(word, word.removeprefix("torch."))
-        if word not in words:
-            raise ValueError(f"expected one of {', '.join(words)}.{suggest(word, words)}".rstrip("."))
+        if word not in self.words:
+            raise ValueError(f"expected one of {', '.join(self.words)}.{suggest(word, self.words)}".rstrip("."))
         return word
-
-    return parse
 
 
 def text(value: Any) -> str:

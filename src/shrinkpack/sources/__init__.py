@@ -1,6 +1,6 @@
 """The kinds of source, and the way from any of them to an inventory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -83,15 +83,16 @@ def open_source(options: Options) -> Source:
     return _open(with_each_source(options))
 
 
-def _open(options: Options) -> Source:
-    kinds = [next(kind for kind in SOURCE_KINDS if kind.recognises(source, options)) for source in options.src]
+def _open(options: Options, among: Sequence[SourceKind] = SOURCE_KINDS) -> Source:
+    kinds = [next(kind for kind in among if kind.recognises(source, options)) for source in options.src]
     kind = kinds[0]
     if options.src_names and (options.are_splits or len(set(kinds)) > 1 or not kind.takes_several):
         if not options.are_splits and any(each.name == "arrays" for each in kinds):
             raise UsageError("Arrays can be stacked with other arrays, but not merged with files. Pack them apart.")
         from shrinkpack.sources.merging import MergedSource
 
-        return MergedSource(options, _open)
+        # Beside other Datasets, which give arrays, those of Hugging Face are read in the same way.
+        return MergedSource(options, partial(_open, among=among[1:] if among[1] in kinds else among))
     for name in kind.refuses:
         if getattr(options, name) is not None and getattr(options, name) is not False:
             raise UsageError(f"{flag(name)} does not apply to {kind.name} as the source. Leave it out.")

@@ -61,7 +61,8 @@ class DatasetSource(Source):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._dataset = options.src[0]
-        self._features = features_of(self._dataset)
+        is_subset = type(self._dataset).__name__ == "Subset"
+        self._features = features_of(self._dataset.dataset if is_subset else self._dataset)
         for name in image_features(self._dataset):  # so that they are decoded as the files of a tree are
             self._dataset = self._dataset.cast_column(name, type(self._dataset.features[name])(decode=False))
         self._mask_spec = self.side.mask_spec()

@@ -22,6 +22,7 @@ TAR = re.compile(r"(?i)\.(tar|tgz|tar\.(gz|bz2|xz))$")
 FILE_ENDING = re.compile(r"(?i)\.(parquet|pq|zip|tar|tgz|tar\.\w+)$")
 
 _HUB = re.compile(r"(\w+)-(\d{5})-of-(\d{5})(?:-\w+)?")  # the split, this file's number, and how many there are
+_HELD_OUT = re.compile(r"(?<![a-z])(test|val|eval|dev|holdout|heldout|ood)[a-z]*")
 _STRAY_IMAGES = 20  # beside the files, as for a README. With more, the folder is a tree of images
 _FIRST_PAGE = 1000  # of a listing at a URL
 
@@ -119,7 +120,21 @@ def record_files(options: Options) -> list[RecordFile]:
             split = _split_of(f"{base_name(storage.label)}/{own}/{_bare(name)}")
             files.append(RecordFile(storage, name, found.size, found.stamp, prefix and f"{prefix}/", split, warnings))
             warnings = ()
-    return files
+    if any(file.split == "train" for file in files):
+        files = [file if file.split else file._replace(split=_held_out_split(file)) for file in files]
+        if unsure := [file.label for file in files if not file.split]:
+            message = f"Only other files are named train, but these go to it too: {some(unsure, 3)}."
+            problem = Problem("hidden_split", (), f"{message} If they are held out, put val or test in their names.")
+            files[0] = files[0]._replace(warnings=(*files[0].warnings, problem))
+    return [file._replace(split=file.split or "train") for file in files]
+
+
+def _held_out_split(file: RecordFile) -> str:
+    """Beside files that are named train, less usual names count too."""
+    *_, folder, name = f"/{_bare(file.label)}".lower().split("/")
+    if match := _HELD_OUT.search(name):
+        return match[0]
+    return folder if re.fullmatch(r"\d{4}", name) and re.fullmatch(r"\w[\w.-]*", folder) else ""  # the hub's own way
 
 
 def _bare(path: str) -> str:
@@ -127,13 +142,13 @@ def _bare(path: str) -> str:
 
 
 def _split_of(path: str) -> str:
-    """The hub may name any split. Other names count only if they have one of the usual words, as a folder's must be."""
+    """The hub may name any split. Other names must have one of the usual words, or else this is empty."""
     *folders, name = path.lower().split("/")
     if (match := _HUB.fullmatch(name)) and match[1] not in ("data", "shard", "part"):
         return SPLIT_NAMES.get(match[1], match[1])
     words = {SPLIT_NAMES[word] for word in re.split(r"[\W\d_]+", name) if word in SPLIT_NAMES}
-    above = (SPLIT_NAMES.get(folder.removeprefix("partial-")) for folder in reversed(folders))
-    return words.pop() if len(words) == 1 else next(filter(None, above), "train")
+    above = (SPLIT_NAMES.get(folder.removeprefix("partial-").removeprefix("split=")) for folder in reversed(folders))
+    return words.pop() if len(words) == 1 else next(filter(None, above), "")
 
 
 def _review_hub_files(label: str, names: Sequence[str]) -> tuple[Problem, ...]:
@@ -142,12 +157,13 @@ def _review_hub_files(label: str, names: Sequence[str]) -> tuple[Problem, ...]:
         if match := _HUB.fullmatch(base_name(_bare(name))):
             sets[name.rpartition("/")[0], match[1], int(match[3])].add(int(match[2]))
     # The hub keeps each configuration of a data set in a folder of its own, often with the same pictures.
-    homes = defaultdict(set)
-    for name in names:
+    homes, has_splits = defaultdict(set), any(_split_of(_bare(name)) for name in names)
+    for name in filter(PARQUET.search, names):
         *folders, file = _bare(name).split("/")
-        folders = [folder for folder in folders if folder.lower() not in SPLIT_NAMES]
-        if PARQUET.search(name) and (_HUB.fullmatch(file) or file == "0000"):
-            homes[_split_of(_bare(name))].add("/".join(folders))
+        if file == "0000" and has_splits and folders:  # CONFIGURATION/SPLIT/0000.parquet
+            homes[folders[-1]].add("/".join(folders[:-1]))
+        elif _HUB.fullmatch(file) or file == "0000":
+            homes[_split_of(_bare(name))].add("/".join(each for each in folders if each.lower() not in SPLIT_NAMES))
     if rivals := next((sorted(folders) for folders in homes.values() if len(folders) > 1), None):
         raise DataError(
             f"{label} holds several configurations of a data set: {some(rivals)}. Name one of those folders as SRC, "

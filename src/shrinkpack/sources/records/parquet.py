@@ -35,7 +35,7 @@ class ParquetSource(RecordFileSource):
         return ParquetReader(self.files)
 
     def _below(self, prefix: str, name: str) -> int:
-        return len(prefix) + name.rfind("/") + 1 if not base_name(name).isdecimal() else 0
+        return len(prefix) + name.rfind("/") + 1
 
     def _index(self, file: RecordFile) -> Index:
         with _blaming(file), _open(file) as parquet:

@@ -5,6 +5,7 @@ An image's stamp is a digest of its bytes, so a file that was written again with
 
 import json
 import os
+import re
 import zlib
 from abc import abstractmethod
 from collections import Counter
@@ -14,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
+from urllib.parse import unquote
 
 from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Skip, UsageError, some, suggest
@@ -28,7 +30,7 @@ from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
 from shrinkpack.store.storage import PRIVATE, Storage
 
-_INDEX_VERSION = 1
+_INDEX_VERSION = 2
 _INDEX = f"{PRIVATE}index."
 _AT_ONCE = 8  # files at a URL that are indexed
 
@@ -49,6 +51,12 @@ class Index:
     class_names: dict[str, list[str]] = field(default_factory=dict)
     unused_images: list[str] = field(default_factory=list)  # columns
     ignored: dict[str, int] = field(default_factory=dict)
+
+    def add(self, column: str, values: list[str]) -> None:
+        """Unless the records have that column themselves."""
+        if column not in self.columns:
+            self.columns.append(column)
+            self.values[column] = values
 
 
 def image_columns(found: Sequence[str], usual: Collection[str], options: Options, name: str) -> dict[str, str]:
@@ -99,7 +107,8 @@ class RecordSource(Source):
                     inventory.skipped.append(Skip(prefix + name, fault))
                     continue
                 files = tuple([File(i[0], i[1], bytes.fromhex(i[2]), (number, *i[3:])) for i in images])
-                samples.append(Sample(prefix + name, files, split=split, below=self._below(prefix, name)))
+                below, split_by = self._below(prefix, name), images[0][2] if name.isdecimal() else ""
+                samples.append(Sample(prefix + name, files, split=split, below=below, split_by=split_by))
                 rows.append(row)
             values = {column: [cells[row] for row in rows] for column, cells in index.values.items()}
             parts.append(Records(label, samples, values, index.columns, index.class_names))
@@ -118,7 +127,7 @@ class RecordSource(Source):
         return inventory
 
     def _below(self, prefix: str, name: str) -> int:
-        """--split goes by the name without the file's, so that writing the files anew moves no sample."""
+        """--split goes by the name without the file's, or else by the image, so that new files move no sample."""
         return len(prefix)
 
 
@@ -145,6 +154,12 @@ class RecordFileSource(RecordSource):
 
     @abstractmethod
     def _index(self, file: RecordFile) -> Index: ...
+
+    def _add_path_columns(self, indexes: Sequence[Index]) -> None:
+        """Spark and pyarrow keep a column in the names of folders, as in split=test/part-0.parquet."""
+        for file, index in zip(self.files, indexes, strict=True):
+            for column, value in re.findall(r"([^/=]+)=([^/]+)/", file.label):
+                index.add(column, [unquote(value)] * len(index.names))
 
     def state(self) -> str:
         return digest([(file.prefix, file.split, file.stamp) for file in self.files], self.side.digests())
@@ -173,6 +188,7 @@ class RecordFileSource(RecordSource):
             threads.shutdown(cancel_futures=True)
         if pack and may_write:
             pack.delete({name for name in pack.list("") if name.startswith(_index_start(options))} - set(names))
+        self._add_path_columns(indexes)
         inventory = self._inventory_of(
             [(f.label, f.prefix, f.split, index) for f, index in zip(self.files, indexes, strict=True)]
         )

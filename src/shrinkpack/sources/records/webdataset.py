@@ -13,9 +13,10 @@ from typing import Any
 
 from shrinkpack.errors import DataError, Failure
 from shrinkpack.imaging.decoders import is_image_name
-from shrinkpack.inventory import CHANGED, File, Reader, base_name
-from shrinkpack.labels.records import asked_columns, is_wanted
+from shrinkpack.inventory import CHANGED, File, Inventory, Reader, base_name
+from shrinkpack.labels.records import asked_columns, is_usual_label, is_wanted
 from shrinkpack.options import Options
+from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.listing import HIDDEN, NOT_IMAGE, is_hidden
 from shrinkpack.sources.records.files import RecordFile, record_files
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, is_indexed
@@ -42,13 +43,13 @@ def is_webdataset(location: str, options: Options, *, is_lone: bool) -> bool:
             columns[key] |= {column, *(_values(column, content) if content else ())}
     records = {key: names for key, names in columns.items() if any(is_image_name(f".{name}") for name in names)}
     asked = {"cls", *asked_columns(options), *map(str, (options.mask, *(options.pair or {}).values()))}
-    if any(names & asked for names in records.values()):
+    if "cls" in asked_columns(options) or any(names & asked for names in records.values()):
         return True
     if is_lone and (options.labels is not None or options.label_from or "metadata" in columns):
         return False
     # Folders may be classes, with notes or boxes beside the images.
     if any("/" in key for key in records):
-        return any(is_wanted(name, options) for names in records.values() for name in names) and not is_lone
+        return any(is_usual_label(name) for names in records.values() for name in names) and not is_lone
     return not is_lone or any(names & {"txt", "json"} for names in records.values())
 
 
@@ -64,13 +65,21 @@ def _is_value(path: str, size: int) -> bool:
 def _values(column: str, content: bytes) -> dict[str, Any]:
     """Only text is read. What else a member may hold, such as a pickle, is never opened."""
     with suppress(ValueError, RecursionError):
-        text = content.decode("utf-8-sig")
+        text = _text(content, is_text=column.endswith("txt"))
         if column.rpartition(".")[2] in ("json", "jsn"):
             return {column: value, **value} if isinstance(value := json.loads(text), dict) else {column: value}
-        return {
-            column: int(text) if re.fullmatch(r"\s*-?(0|[1-9][0-9]*)\s*", text) and "cls" in column else text.strip()
-        }
+        value = int(text) if re.fullmatch(r"\s*-?(0|[1-9][0-9]*)\s*", text) and "cls" in column else text.strip()
+        return {column: value, "cls": value} if re.fullmatch(r"[a-z]+\.cls", column) else {column: value}
     return {column: None}
+
+
+def _text(content: bytes, *, is_text: bool) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        if not is_text:
+            raise
+        return content.decode("cp1252", errors="replace")
 
 
 class WebDatasetSource(RecordFileSource):
@@ -78,9 +87,32 @@ class WebDatasetSource(RecordFileSource):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options, record_files(options))
+        self._has_only_images = False
 
     def _reader(self, field: str) -> Reader:
         return _TarsReader(self.files, self.options.name_encoding)
+
+    def _add_path_columns(self, indexes: Sequence[Index]) -> None:
+        """The folders within a tar are splits and classes, as in a tree, unless the records say otherwise."""
+        super()._add_path_columns(indexes)
+        folders = [[name.split("/")[:-1] for name in index.names] for index in indexes]
+        if all(parts and parts[0].lower() in SPLIT_NAMES for each in folders for parts in each):
+            for index, each in zip(indexes, folders, strict=True):
+                index.add("split", [parts.pop(0) for parts in each])
+        classes = {parts[0] if parts else "" for each in folders for parts in each}
+        has_labels = any(is_usual_label(column) for index in indexes for column in index.columns)
+        if len(classes) > 1 and not has_labels and all(name and not name.isdecimal() for name in classes):
+            for index, each in zip(indexes, folders, strict=True):
+                index.add("class", [parts[0] for parts in each])
+        self._has_only_images = not any(index.columns for index in indexes)
+
+    def inventory(self) -> Inventory:
+        inventory, options = super().inventory(), self.options
+        is_bare = self._has_only_images and inventory.target == "none" and len(inventory.kinds) == 1
+        if is_bare and options.target != "none" and len(self.files) > 1 and options.labels is None:
+            advice = "If each tar is a class, pass --label-from '^([^/]+)/'. If there are none, pass --target none."
+            inventory.warn("no_labels", (), f"The tars hold images but no labels. {advice}")
+        return inventory
 
     def _index(self, file: RecordFile) -> Index:
         images: dict[str, dict[str, Any]] = defaultdict(dict)  # by key, and then by column

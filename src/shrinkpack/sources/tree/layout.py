@@ -73,7 +73,7 @@ def class_folders(
     if flat := [name for name in parents if name not in classed]:
         raise DataError(
             f"{tree.label}: {some(classed)} has class folders, but {some(flat)} has none. Sort its images into "
-            f"classes, give all the labels with --labels, or pass --exclude '{flat[0]}' and pack it apart with --like."
+            f"classes, or give all the labels with --labels. If it has no labels, name each split folder as a SRC."
         )
     if loose := [path for parent in parents.values() for path in parent.direct]:
         raise DataError(

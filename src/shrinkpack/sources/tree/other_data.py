@@ -22,7 +22,8 @@ _WAYS = {
     r"\.(h5|hdf5|mat|tfrecords?|rec|mdb|nii(\.gz)?|nrrd|mha)":
         f"Read them with their own library. {_DATASET} or a list of (image, label) pairs.",
     r"\.arrow": "From Python, pass shrinkpack.pack what datasets.load_from_disk gives for that folder.",
-    r"\.(zip|tar|tgz|tar\.\w+|parquet)": "Name those files as SRC, as in 'FOLDER/*.zip'.",
+    r"\.zip": "Name those files as SRC, as in 'FOLDER/*.zip'.",
+    r"\.(tar|tgz|tar\.\w+|parquet)": "Name those files as SRC, with a pattern such as 'FOLDER/*.tar'.",
     r"\.(7z|rar|zst)": "Unpack that kind of archive first.",
     r"\.(npy|npz|pt|pth)": "Name an array's file as SRC. If each holds one sample, stack them into one array first.",
     r"\.(mp4|avi|mov|mkv|webm)": "Save the frames as images first, as ffmpeg can.",

@@ -24,6 +24,8 @@ def review_layout(inventory: Inventory, tree: Tree, listing: Listing, options: O
     if by_folders and len(inventory.kinds) == 1 and (message := _known_layout(inventory, tree, listing, options)):
         inventory.warn("not_classes", (), message)
         return
+    if tree.is_archive and inventory.target == "none" and options.target != "none" and len(inventory.kinds) == 1:
+        _review_notes(inventory, listing)
     _review_splits(inventory)
     _review_copies(inventory)
     if len(inventory.kinds) == 1:
@@ -63,6 +65,14 @@ def _known_layout(inventory: Inventory, tree: Tree, listing: Listing, options: O
     else:
         return None
     return f"The folders {some(inventory.classes)} were taken for classes, but look like {layout}. Run: {command}"
+
+
+def _review_notes(inventory: Inventory, listing: Listing) -> None:
+    """A WebDataset tar is told by its first members, which fails if those of a sample lie apart."""
+    notes = [path for path in listing.others if path.endswith((".cls", ".json"))]
+    if 2 * len(notes) > len(inventory.samples) > 1:
+        advice = "If this is a WebDataset tar, name the labels, as in --label-column cls. Or pass --target none."
+        inventory.warn("no_labels", (), f"Files such as {notes[0]} are not read, so there are no labels. {advice}")
 
 
 def _review_names(inventory: Inventory, tree: Tree, options: Options) -> None:
