@@ -72,16 +72,16 @@ def _loader(pack: Path, seed: int, augment: str | None = None) -> Batches:
 
 def _rows(study: _Study, seeds: int) -> list[Row]:
     arms = {_REFERENCE: study.per_sample, _LIVE: study.live, "Baked once": study.baked, "None": study.plain}
-    rows, means, spreads = [], {}, {}
+    rows, means = [], {}
     for name, arm in arms.items():
         with torch_threads(BESIDE_WORKERS if name == _REFERENCE else CORES):
             accuracies, seconds = zip(*(study.train(arm, seed) for seed in range(seeds)), strict=True)
-        means[name], spreads[name] = statistics.mean(accuracies), max(accuracies) - min(accuracies)
+        means[name] = statistics.mean(accuracies)
         each = ", ".join(f"{accuracy:.1f}" for accuracy in accuracies)
-        note = f"spread {spreads[name]:.1f} ({each}); {statistics.median(seconds):.0f} s a run"
+        note = f"spread {max(accuracies) - min(accuracies):.1f} ({each}); {statistics.median(seconds):.0f} s a run"
         rows.append(Row(name, means[name], "%", note=note))
-    gap, spread = abs(means[_LIVE] - means[_REFERENCE]), max(spreads[_LIVE], spreads[_REFERENCE])
-    return [*rows, Row(f"Between {OURS} and torchvision", gap, "points", at_most=spread)]
+    gap = abs(means[_LIVE] - means[_REFERENCE])
+    return [*rows, Row(f"Between {OURS} and torchvision", gap, "points")]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

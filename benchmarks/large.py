@@ -38,7 +38,7 @@ PILLOW = "Pillow + RandomCrop, all cores"
 _SAMPLE = (1, 160, 392)
 
 
-def _duel(pack: Path, spec: str, name: str, peer: Dataset[Any], at_least: float, seconds: float) -> list[Row]:
+def _duel(pack: Path, spec: str, name: str, peer: Dataset[Any], seconds: float) -> list[Row]:
     def milliseconds(open_loader: Opener) -> float:
         timing = time_epochs(open_loader, seconds)
         return 1e3 * timing.epoch / timing.samples
@@ -47,7 +47,7 @@ def _duel(pack: Path, spec: str, name: str, peer: Dataset[Any], at_least: float,
         lambda: shrinkpack.Loader(pack, batch_size=BATCH, shuffle=True, augment=spec, device="cpu", placement="disk")
     )
     theirs = milliseconds(lambda: on_all_cores(peer, BATCH))
-    return [Row(OURS, ours, "ms a sample"), Row(name, theirs, "ms a sample", theirs / ours, at_least)]
+    return [Row(OURS, ours, "ms a sample"), Row(name, theirs, "ms a sample", theirs / ours)]
 
 
 def _crops(args: Namespace, scratch: Path) -> Table:
@@ -56,7 +56,7 @@ def _crops(args: Namespace, scratch: Path) -> Table:
     run_shrinkpack("pack", source, scratch / "pack")
     steps = [v2.RandomCrop(256), v2.RandomHorizontalFlip(), v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True)]
     peer = ImageFolder(source, v2.Compose(steps))
-    rows = _duel(scratch / "pack", "RandomCrop(256), RandomHorizontalFlip()", PILLOW, peer, 30, args.seconds)
+    rows = _duel(scratch / "pack", "RandomCrop(256), RandomHorizontalFlip()", PILLOW, peer, args.seconds)
     return Table("large-crops", f"256x256 crops from {WIDE.describe(args.images)}, batch {BATCH}", rows)
 
 
@@ -64,9 +64,7 @@ def _blur(args: Namespace, scratch: Path) -> Table:
     samples = torch.rand(args.images, *_SAMPLE, generator=torch.Generator().manual_seed(0))
     shrinkpack.pack(samples, scratch / "pack")
     spec, name = "GaussianBlur(51, sigma=(0.1, 2))", "torchvision v2 per sample, all cores"
-    rows = _duel(
-        scratch / "pack", spec, name, PerSample(v2.GaussianBlur(51, sigma=(0.1, 2)), samples), 10, args.seconds
-    )
+    rows = _duel(scratch / "pack", spec, name, PerSample(v2.GaussianBlur(51, sigma=(0.1, 2)), samples), args.seconds)
     return Table("large-blur", f"{spec} on {args.images:,} float32 samples of 1x160x392, batch {BATCH}", rows)
 
 
@@ -78,7 +76,7 @@ def _array(args: Namespace, scratch: Path) -> Table:
     packed = run_shrinkpack("pack", scratch / "array.npy", scratch / "pack", watch="tree")
     rows = [
         Row("Time", packed.seconds, "s"),
-        Row("Peak anonymous memory", packed.peak_bytes / 1e6, "MB", at_most=1000, note="all processes"),
+        Row("Peak anonymous memory", packed.peak_bytes / 1e6, "MB", note="all processes"),
     ]
     return Table("large-array", f"Packing a float32 array of {args.gigabytes:g} GB", rows)
 

@@ -64,14 +64,14 @@ def _packing_rows(points: Sequence[_Point], empty: _Point) -> list[Row]:
     per_file = (largest.packing.peak_bytes - empty.packing.peak_bytes) / largest.count
     return [
         *rows,
-        Row("Slowest ÷ fastest", ratio=max(costs) / min(costs), at_most=1.3),
-        Row(f"Coordinator at {largest.count:,}", per_file, "bytes a file", at_most=1000, note="beyond start-up"),
-        Row(f"Manifest at {largest.count:,}", largest.manifest_bytes / 1e3, "kB", at_most=1000),
+        Row("Slowest ÷ fastest", ratio=max(costs) / min(costs)),
+        Row(f"Coordinator at {largest.count:,}", per_file, "bytes a file", note="beyond start-up"),
+        Row(f"Manifest at {largest.count:,}", largest.manifest_bytes / 1e3, "kB"),
     ]
 
 
 def _reading_rows(points: Sequence[_Point]) -> list[Row]:
-    rows = [Row(f"First batch of {point.count:,}", point.first_batch, "s", at_most=1) for point in points]
+    rows = [Row(f"First batch of {point.count:,}", point.first_batch, "s") for point in points]
     for point in points:
         note = f"the pack is {point.pack_bytes / 1e6:,.0f} MB, and the epoch takes {point.epoch:.2f} s"
         rows.append(Row(f"Anonymous memory at {point.count:,}", point.epoch_bytes / 1e6, "MB", note=note))

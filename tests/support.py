@@ -10,12 +10,16 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
 import shrinkpack
 
 ROOT = Path(__file__).resolve().parents[1]
+
+# Older versions draw other numbers from a seed, round and scale a few transforms otherwise, and cannot fake a GPU.
+needs_recent_torch = pytest.mark.skipif(torch.__version__ < "2.14", reason="the reference is torch 2.14 or later")
 
 
 def picture(seed, size=(12, 16), mode="L"):

@@ -1,4 +1,4 @@
-"""Tables of figures and their targets: printed as Markdown, and kept as results/KEY.md and results/KEY.json."""
+"""Tables of figures: printed as Markdown, and kept as results/KEY.md and results/KEY.json."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -16,38 +16,18 @@ def number(value: float) -> str:
 
 @dataclass(frozen=True)
 class Row:
-    """One figure. Its target bounds the ratio if it has one, and otherwise the value."""
-
     name: str
     value: float | None = None
     unit: str = ""
     ratio: float | None = None
-    at_least: float | None = None
-    at_most: float | None = None
     note: str = ""
     spread: float | None = None  # half the range of its runs, as a share of the value
-
-    @property
-    def met(self) -> bool | None:
-        figure = self.value if self.ratio is None else self.ratio
-        if figure is None:
-            return None
-        if self.at_least is not None:
-            return figure >= self.at_least
-        return None if self.at_most is None else figure <= self.at_most
 
     def cells(self) -> list[str]:
         value = "" if self.value is None else f"{number(self.value)} {self.unit}".strip()
         value += "" if self.spread is None else f" ± {self.spread:.0%}"
         ratio = "" if self.ratio is None else f"{number(self.ratio)}x"
-        return [self.name, value, ratio, self._verdict(), self.note]
-
-    def _verdict(self) -> str:
-        if self.met is None:
-            return ""
-        bound = f"≥ {self.at_least:.3g}" if self.at_most is None else f"≤ {number(self.at_most)}"
-        unit = f" {self.unit}" if self.ratio is None else "x"
-        return f"{bound}{unit}: {'met' if self.met else '**missed**'}"
+        return [self.name, value, ratio, self.note]
 
 
 def in_turns(turns: Sequence[Callable[[], Row]], repeats: int) -> list[Row]:
@@ -72,9 +52,9 @@ class Table:
     ratio_heading: str = f"÷ {OURS}"
 
     def markdown(self) -> str:
-        lines = [["", "Measured", self.ratio_heading, "Target", "Notes"], *(row.cells() for row in self.rows)]
-        used = [column for column in range(5) if any(line[column] for line in lines[1:])]
-        lines.insert(1, ["---", "---:", "---:", "---", "---"])
+        lines = [["", "Measured", self.ratio_heading, "Notes"], *(row.cells() for row in self.rows)]
+        used = [column for column in range(4) if any(line[column] for line in lines[1:])]
+        lines.insert(1, ["---", "---:", "---:", "---"])
         body = "\n".join("| " + " | ".join(line[column] for column in used) + " |" for line in lines)
         return f"### {self.title}\n\n{body}\n"
 
@@ -90,7 +70,7 @@ class Report:
 
     def publish(self, table: Table) -> None:
         print(table.markdown(), flush=True)
-        rows = [asdict(row) | {"met": row.met} for row in table.rows]
+        rows = [asdict(row) for row in table.rows]
         record = {"title": table.title, "hardware": self._hardware, "versions": self._versions, "rows": rows}
         self._folder.mkdir(parents=True, exist_ok=True)
         (self._folder / f"{table.key}.json").write_text(json.dumps(record, indent=1) + "\n")

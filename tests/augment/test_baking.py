@@ -11,6 +11,7 @@ from shrinkpack import augment as A
 from shrinkpack.augment.baking import bake, for_baking
 from shrinkpack.errors import UsageError
 from tests.augment.running import fields_of, pictures
+from tests.support import needs_recent_torch
 
 
 def baked(augment, image, *, seed=0, size=None, ignore_index=255, **others):
@@ -53,6 +54,7 @@ def test_the_bytes_follow_the_seed_and_not_the_threads():
 
 
 @pytest.mark.parametrize("count", [0, 5])
+@needs_recent_torch
 def test_larger_clean_rows_are_resized_afterwards(count):
     images, mask = pictures(count), pictures(count, (16, 16)) % 2 * 7
     result = baked("CenterCrop(12)", images, mask=mask, size=(4, 6))

@@ -12,6 +12,7 @@ from torchvision import tv_tensors
 from shrinkpack import augment as A
 from shrinkpack.errors import UsageError
 from tests.augment.running import EXAMPLES, pictures, plan_for, run, seeded, unit
+from tests.support import needs_recent_torch
 
 
 def test_properties_see_into_nested_transforms():
@@ -174,6 +175,7 @@ def test_a_direct_call_tells_masks_pairs_and_labels_apart():
     assert A.CutMix(num_classes=12)(images, labels)[1].shape == (12, 12)
 
 
+@needs_recent_torch
 def test_a_direct_call_stays_on_the_device_of_its_input():
     pipeline = A.Compose("RandomResizedCrop(8), RandomErasing(), ColorJitter(0.3, 0.3), CutMix(num_classes=3)")
     with FakeTensorMode():

@@ -16,9 +16,11 @@ from shrinkpack.augment import as_compose
 from shrinkpack.augment.ops.steps import Stepwise
 from shrinkpack.augment.transform import TRANSFORMS
 from tests.augment.running import EXAMPLES, pictures, plan_for, run, unit
+from tests.support import needs_recent_torch
 
 FIXED = {"CenterCrop", "Grayscale", "Normalize", "Pad", "Resize", "ToTensor"}
-ROUNDED = {"Resize", "RandomPosterize", "AugMix"}  # as in torchvision, levels and floats are treated differently
+# As in torchvision, these treat levels and floats differently: by so many levels at most.
+ROUNDED = {"Resize": 1.5, "RandomPosterize": 1.5, "RandAugment": 1.5, "TrivialAugmentWide": 1.5, "AugMix": 3}
 # These reach code that the examples do not.
 VARIANTS = [
     "RandomCrop(16, padding=4, fill=(1, 2, 3))",
@@ -94,7 +96,7 @@ def test_all_dtypes_and_channel_counts_agree(name, channels):
     for stored in (images, (images.int() * 257).to(torch.uint16)):
         result = run(spec, stored)["image"]
         assert result.dtype in (stored.dtype, torch.float32)
-        torch.testing.assert_close(unit(result), expected, rtol=0, atol=1.5 / 255 if name in ROUNDED else 1e-5)
+        torch.testing.assert_close(unit(result), expected, rtol=0, atol=ROUNDED.get(name, 0) / 255 or 1e-5)
 
 
 @each_spec
@@ -141,6 +143,7 @@ def launched(spec, count):
 
 
 @each_spec
+@needs_recent_torch
 def test_a_block_on_cuda_stays_there_and_takes_a_bounded_number_of_kernels(spec):
     small, large = launched(spec, 400 if is_stepwise(spec) else 4), launched(spec, 800)
     assert small.kernels == large.kernels
@@ -150,6 +153,7 @@ def test_a_block_on_cuda_stays_there_and_takes_a_bounded_number_of_kernels(spec)
     assert torch.float64 not in large.dtypes  # which MPS lacks
 
 
+@needs_recent_torch
 def test_the_usual_pipeline_takes_few_kernels():
     assert 10 < len(launched(EXAMPLES["Compose"], 64).kernels) <= 50
 

@@ -11,6 +11,7 @@ from shrinkpack import UsageError
 from shrinkpack import augment as A
 from shrinkpack.augment.ops.policies import OPERATIONS
 from tests.augment.running import drawn, pictures, run, unit
+from tests.support import needs_recent_torch
 
 SHAPE = (3, 27, 34)
 NAMES = list(OPERATIONS)
@@ -163,6 +164,7 @@ def test_the_corners_of_a_perspective_are_drawn_as_in_torchvision():
     torch.testing.assert_close(ours.mean(0), expected.mean(0), rtol=0, atol=0.4)
 
 
+@needs_recent_torch
 def test_elastic_moves_pixels_as_torchvision_does_and_as_far():
     images, ours, theirs = (
         dull(60, dtype=torch.float32),

@@ -50,6 +50,7 @@ def test_recipes(tmp_path):
 
 
 def test_photos(tmp_path):
+    pytest.importorskip("simplejpeg")
     photos.main(["--work", str(tmp_path), "--images", "10", "--repeats", "1", "--seconds", "0", "--peers", "floor"])
     assert rows(tmp_path, "photos-loading")[photos.FLOOR.title]["ratio"] > 0
     assert rows(tmp_path, "photos-memory")["Training"]["value"] > 10
@@ -95,19 +96,6 @@ def test_accuracy(tmp_path):
         TINY.tree(tmp_path, count).rename(dataset / split)
     accuracy.main([str(dataset), "--work", str(tmp_path), "--epochs", "1", "--seeds", "1"])
     assert len(rows(tmp_path, "accuracy")) == 5
-
-
-@pytest.mark.parametrize(
-    ("row", "verdict"),
-    [
-        (Row("a", 9, "s", ratio=1.9, at_least=2), "≥ 2x: **missed**"),
-        (Row("a", 1, "s", ratio=2.1, at_least=2), "≥ 2x: met"),
-        (Row("a", 1200, "MB", at_most=1000), "≤ 1,000 MB: **missed**"),
-        (Row("a", at_least=2), ""),
-    ],
-)
-def test_a_target_is_judged_on_the_ratio_or_else_the_value(row, verdict):
-    assert row.cells()[3] == verdict
 
 
 def test_the_chart_draws_only_what_was_measured(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -93,7 +94,7 @@ def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left(src, out):
 @pytest.mark.parametrize("name", ALL)
 def test_help_has_examples_and_every_option(name):
     text = run(name, "--help", env={**os.environ, "COLUMNS": "200"}).stdout
-    assert "Examples:" in text and f"shrinkpack {name} " in text
+    assert "<" not in text and "Examples:" in text and f"shrinkpack {name} " in text
     assert all(flag(key) in text for key, option in OPTIONS.items() if option.group and name in option.commands)
 
 
@@ -101,6 +102,12 @@ def test_version_and_completion():
     assert run("--version").stdout.startswith(f"shrinkpack {shrinkpack.__version__} (kernels: ")
     asking = {"_SHRINKPACK_COMPLETE": "complete_bash", "COMP_WORDS": "shrinkpack pack --str", "COMP_CWORD": "2"}
     assert run(env={**os.environ, **asking}).stdout.split() == ["--stratify"]
+    asking |= {"COMP_WORDS": "shrinkpack pack --fit s", "COMP_CWORD": "3"}
+    assert run(env={**os.environ, **asking}).stdout.split() == ["stretch", "short"]
+
+
+def test_the_help_of_pack_leads_with_the_usual_options():
+    assert re.findall(r"(?m)^  (--[\w-]+)", run("pack", "--help").stdout)[:3] == ["--size", "--fit", "--encode"]
 
 
 def loaded_by(code, *arguments):

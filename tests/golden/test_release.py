@@ -13,6 +13,7 @@ import torch
 import shrinkpack
 from shrinkpack.store.local import stamp_of
 from tests.golden import cases
+from tests.support import needs_recent_torch
 
 
 def recorded(name):
@@ -34,18 +35,20 @@ def assert_recorded_batches(name, got, first=0):
         np.testing.assert_allclose(got[field], values, rtol=0, atol=2e-5, err_msg=field)
 
 
-@pytest.mark.parametrize("name", cases.PACKS)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[needs_recent_torch] * ("baked-" in n)) for n in cases.PACKS])
 def test_shards_have_the_same_bytes_and_keys(made, name):
     assert cases.describe_pack(made(name), name) == recorded("packs")[name]
 
 
 @pytest.mark.parametrize("placement", ["device", "host", "disk"])
 @pytest.mark.parametrize("name", cases.LOADERS)
+@needs_recent_torch
 def test_a_seed_gives_the_same_batches(made, name, placement):
     loader = cases.make_loader(made(cases.LOADERS[name][0]), name, placement=placement)
     assert_recorded_batches(name, cases.second_epoch(loader))
 
 
+@needs_recent_torch
 def test_a_saved_state_resumes():
     loader = cases.make_loader(cases.RECORDED / cases.LOADERS[cases.RESUMED][0], cases.RESUMED, seed=None)
     loader.load_state_dict(recorded("state"))

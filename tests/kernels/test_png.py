@@ -11,7 +11,7 @@ from PIL import Image
 
 from shrinkpack import kernels
 from shrinkpack.imaging.decode import decode
-from shrinkpack.imaging.decoders import png
+from shrinkpack.imaging.decoders import png, png_kernel
 from shrinkpack.imaging.spec import FILTERS, PixelSpec
 from tests.imaging.image_files import KEEP, chunk, read, refusal, same
 
@@ -132,7 +132,9 @@ def test_every_16_bit_value_and_every_alpha_is_rounded_rightly(vectors, native):
     assert np.array_equal(out, canvas)
 
 
-def test_rows_longer_than_a_piece_and_data_that_inflates_a_lot(kernel_only):
+@pytest.mark.parametrize("library", [png_kernel.fast_zlib, zlib])
+def test_rows_longer_than_a_piece_and_data_that_inflates_a_lot(kernel_only, library, monkeypatch):
+    monkeypatch.setattr(png_kernel, "fast_zlib", library)
     values = np.random.default_rng(0).integers(0, 256, (5, 150_001, 1), np.uint8)
     same(read(as_png(values, filtered(values, [4, 3, 2, 1, 0])), **KEEP), values)
     flat = np.full((2048, 1023, 1), 7, np.uint8)  # exactly sixteen pieces

@@ -14,6 +14,7 @@ from shrinkpack.loading import placement as placing
 from shrinkpack.loading.mapping import MappedSplit
 from shrinkpack.loading.streaming import transfer_to
 from tests.loading.handmade import AUGMENT, labelled, write_pack
+from tests.support import needs_recent_torch
 
 
 class Recorder(TorchDispatchMode):
@@ -56,6 +57,7 @@ def fake_cuda(monkeypatch):
         (130, {"augment": "RandomCrop(16), RandomHorizontalFlip()"}),
     ],
 )
+@needs_recent_torch
 def test_a_resident_step_stays_on_the_device(tmp_path, fake_cuda, monkeypatch, side, options):
     monkeypatch.setattr("shrinkpack.loading.batches._DRAW", 8)
     arrays = labelled(20, (3, side, side))
@@ -73,6 +75,7 @@ def test_a_resident_step_stays_on_the_device(tmp_path, fake_cuda, monkeypatch, s
 
 
 @pytest.mark.parametrize(("augment", "most"), [(None, 3), (AUGMENT, 6)])
+@needs_recent_torch
 def test_a_batch_takes_few_operations(tmp_path, fake_cuda, augment, most):
     pack = write_pack(tmp_path, labelled(256 * 21, (3, 32, 32)))
     with fake_cuda:

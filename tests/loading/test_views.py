@@ -53,8 +53,8 @@ def test_views_of_encoded_rows_share_one_decode_and_have_their_own_masks(src, ou
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"views": 2}, "with augment"),
-        ({"views": [AUGMENT], "augment": AUGMENT}, "with augment"),
+        ({"views": 2}, "augment with views=N"),
+        ({"views": [AUGMENT], "augment": AUGMENT}, "augment with views=N"),
         ({"views": 0, "augment": AUGMENT}, "views"),
         ({"views": 2, "augment": "MixUp()"}, "other labels"),
     ],
@@ -89,3 +89,9 @@ def test_a_script_that_resizes_progressively_resumes(dense, assigns_first):
     assert same(resumed, batches)
     with pytest.raises(UsageError, match="augment"):
         loader(dense, shuffle=True, augment="Resize(6)").load_state_dict(data.state_dict())
+
+
+def test_views_can_be_assigned(dense):
+    data = loader(dense, views=["CenterCrop(6)", "CenterCrop(4)"])
+    data.views = ["CenterCrop(5)", "CenterCrop(3)"]
+    assert [view.shape[-1] for view in next(iter(data))[0]] == [5, 3]

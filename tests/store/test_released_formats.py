@@ -53,3 +53,40 @@ def test_format_1_can_be_packed_into_again(tmp_path):
     result = pack(draw_source(tmp_path / "raw"), out)
     assert (result.generation, result.samples, result.classes) == (3, 8, ["disc", "ring"])
     assert shrinkpack.verify(out).ok and shrinkpack.PackDataset(out).copies == 2
+
+
+ENCODED = ROOT / "tests/fixtures/format-2"
+
+
+def photo(id):
+    """The image that format 2's fixture was packed from, at a shape of its own, and its mask."""
+    at = IDS.index(id)
+    y, x = np.mgrid[: 8 + at, : 16 - at]
+    return np.stack([5 * x + 9 * at, 6 * y + 60, 200 - 4 * x], -1).astype(np.uint8), ((x + at) % 3).astype(np.uint8)
+
+
+def draw_photos(folder):
+    for id in IDS:
+        for part, pixels in zip(("images", "masks"), photo(id), strict=True):
+            (folder / part / id).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(folder / part / id)
+    rows = [f"{id},{id[:4]},{'val' if '3' in id else 'train'},A {id[:4]}.,{at}" for at, id in enumerate(IDS)]
+    (folder / "images/table.csv").write_text("\n".join(["file,label,split,caption,age", *rows]))
+    return folder
+
+
+def test_format_2_opens_whole():
+    assert shrinkpack.verify(ENCODED).ok and shrinkpack.info(ENCODED).format_version == 2
+    data = shrinkpack.PackDataset(ENCODED, ["train", "val"])
+    ids = [id.removeprefix("images/") for id in data.ids]
+    assert sorted(ids) == IDS
+    for row, (id, (image, mask, label)) in enumerate(zip(ids, data, strict=True)):
+        np.testing.assert_allclose(image.permute(1, 2, 0), photo(id)[0], atol=4)
+        assert (mask.tolist(), data.classes[label]) == (photo(id)[1].tolist(), id[:4])
+        assert (data.columns["caption"][row], data.columns["age"][row]) == (f"A {id[:4]}.", IDS.index(id))
+
+
+def test_format_2_can_be_packed_into_again(tmp_path):
+    out = shutil.copytree(ENCODED, tmp_path / "data")
+    result = pack(draw_photos(tmp_path / "raw"), out)
+    assert (result.samples, result.classes) == (8, ["disc", "ring"]) and shrinkpack.verify(out).ok

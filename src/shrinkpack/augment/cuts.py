@@ -27,7 +27,7 @@ from shrinkpack.fields import Field, Size
 Table = NDArray[np.int64]
 
 # The columns of a cut's table. The box and the window are each a top, a left, a height and a width.
-BOX, RESIZED, WINDOW, CORNER, FINAL = slice(0, 4), slice(4, 6), slice(6, 10), slice(6, 8), slice(8, 10)
+BOX, RESIZED, WINDOW, FINAL = slice(0, 4), slice(4, 6), slice(6, 10), slice(8, 10)
 ANY_SIZES = [(15_000, 18_000), (18_000, 15_000), (9_001, 9_001)]  # what gives these one size gives it to all
 
 

@@ -92,7 +92,9 @@ def _open(options: Options, among: Sequence[SourceKind] = SOURCE_KINDS) -> Sourc
         from shrinkpack.sources.merging import MergedSource
 
         # Beside other Datasets, which give arrays, those of Hugging Face are read in the same way.
-        return MergedSource(options, partial(_open, among=among[1:] if among[1] in kinds else among))
+        others = [each for each in among if each.recognises is not _is_hugging_face]
+        is_mixed = any(each.recognises is _is_dataset for each in kinds)
+        return MergedSource(options, partial(_open, among=others if is_mixed else among))
     for name in kind.refuses:
         if getattr(options, name) is not None and getattr(options, name) is not False:
             raise UsageError(f"{flag(name)} does not apply to {kind.name} as the source. Leave it out.")

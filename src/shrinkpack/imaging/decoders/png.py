@@ -17,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 from shrinkpack.imaging.decoders import png_kernel
+from shrinkpack.imaging.decoders.png_kernel import fast_zlib
 from shrinkpack.imaging.errors import ImageError, ends_early
 from shrinkpack.imaging.raster import (
     MODE_OF_BANDS,
@@ -31,11 +32,6 @@ from shrinkpack.imaging.raster import (
     read_orientation,
 )
 from shrinkpack.imaging.spec import PixelSpec
-
-try:
-    from isal import isal_zlib as fast_zlib
-except ImportError:  # it has no wheel for this platform
-    import zlib as fast_zlib  # type: ignore[no-redef]
 
 _COLOUR_TYPES = {
     0: ("gray", (1, 2, 4, 8, 16)),
@@ -89,10 +85,9 @@ def open_image(file: BinaryIO, format: str) -> Opened:
                 return reduced
             pixels = png_kernel.read_whole(compressed, shape)
         if pixels is None:
-            filtered = _inflate(compressed, layout)
-            pixels = _unfilter_with_kornia(filtered, layout, chunks[b"IHDR"])
+            pixels = _read_with_kornia(compressed, layout, chunks[b"IHDR"])
         if pixels is None:
-            pixels = _unfilter(filtered, layout)
+            pixels = _unfilter(_inflate(compressed, layout), layout)
         return _with_colours(pixels, layout, chunks, orientation)
 
     orientation = read_orientation(chunks[b"eXIf"]) if b"eXIf" in chunks else 1
@@ -164,20 +159,24 @@ def _kornia() -> ModuleType | None:
         return None
 
 
-def _unfilter_with_kornia(filtered: bytes, layout: _Layout, header: bytes) -> Array | None:
+def _read_with_kornia(compressed: list[memoryview], layout: _Layout, header: bytes) -> Array | None:
     """H x W x C values. kornia_rs reads only files, and ignores their Adler-32, so it gets the checked rows as one."""
     if layout.bits < 8 or layout.mode not in _KORNIA_MODES or (kornia := _kornia()) is None:
         return None
-    rows = memoryview(filtered)
-    file: list[Any] = [b"\x89PNG\r\n\x1a\n", *_chunk(b"IHDR", header), *_chunk(b"IDAT", b"\x78\x01")]
-    for block in (rows[start : start + 0xFFFF] for start in range(0, len(rows), 0xFFFF)):
-        file += _chunk(b"IDAT", struct.pack("<x2H", len(block), ~len(block) & 0xFFFF), block)  # not compressed
-    file += [*_chunk(b"IDAT", b"\1\0\0\xff\xff", bytes(4)), *_chunk(b"IEND")]
+    file = _stored_png(header, memoryview(_inflate(compressed, layout)))
     decoder = kornia.decode_image_png_u8 if layout.bits == 8 else kornia.decode_image_png_u16
     try:
-        return decoder(b"".join(file), (layout.height, layout.width), _KORNIA_MODES[layout.mode])
+        return decoder(file, (layout.height, layout.width), _KORNIA_MODES[layout.mode])
     except Exception:
         return None  # Pillow names the cause
+
+
+def _stored_png(header: bytes, rows: memoryview) -> bytes:
+    """A file whose rows are not compressed."""
+    file: list[Any] = [b"\x89PNG\r\n\x1a\n", *_chunk(b"IHDR", header), *_chunk(b"IDAT", b"\x78\x01")]
+    for block in (rows[start : start + 0xFFFF] for start in range(0, len(rows), 0xFFFF)):
+        file += _chunk(b"IDAT", struct.pack("<x2H", len(block), ~len(block) & 0xFFFF), block)
+    return b"".join([*file, *_chunk(b"IDAT", b"\1\0\0\xff\xff", bytes(4)), *_chunk(b"IEND")])
 
 
 def _chunk(name: bytes, *parts: Any) -> list[Any]:

@@ -1,14 +1,12 @@
-"""PNG pixels from the compiled kernel. ISA-L inflates the rows a piece at a time, and the kernel unfilters them.
+"""PNG pixels from the compiled kernel. The rows are inflated a piece at a time, and the kernel unfilters them.
 
 Where the image is to be much smaller, the kernel also converts and box-reduces each row as it arrives, so the whole
 image is never in memory. The bytes are those of the plain path. Whatever is damaged is left to that path to name.
 """
 
+import zlib
 from collections.abc import Iterator, Sequence
-from functools import cache
-from importlib import import_module
 from itertools import takewhile
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,6 +17,12 @@ from shrinkpack.imaging.resize import box_factors, fit_geometry
 from shrinkpack.imaging.spec import Notes, PixelSpec
 from shrinkpack.imaging.values import level_table
 
+try:
+    from isal import isal_zlib as fast_zlib
+    from isal.igzip_lib import DECOMP_ZLIB, IgzipDecompressor
+except ImportError:  # ISA-L is the quickest, but has no wheel for this platform
+    import zlib as fast_zlib  # type: ignore[no-redef]
+
 Layout = tuple[int, int, int, int]  # height, width, bands, and the bytes of one value
 
 _PIECE = 1 << 17  # bytes, which stay in the cache between inflating and unfiltering
@@ -27,7 +31,7 @@ _MOST_ROW_BYTES = 1 << 20  # the kernel holds 33 rows, however few the image has
 
 def can_read(layout: Layout) -> bool:
     _, width, bands, depth = layout
-    return kernels.enabled and width * bands * depth <= _MOST_ROW_BYTES and _isal() is not None
+    return kernels.enabled and width * bands * depth <= _MOST_ROW_BYTES
 
 
 def read_whole(chunks: Sequence[memoryview], layout: Layout) -> Array | None:
@@ -56,21 +60,31 @@ def read_reduced(chunks: Sequence[memoryview], layout: Layout, spec: PixelSpec) 
 
 
 def _read(chunks: Sequence[memoryview], layout: Layout, out: Array, *reduction: Any) -> int | None:
-    isal = _isal()
-    assert isal
-    if any(isal.isal_zlib.crc32(chunk[:-4]) != int.from_bytes(chunk[-4:]) for chunk in chunks):
+    if any(fast_zlib.crc32(chunk[:-4]) != int.from_bytes(chunk[-4:]) for chunk in chunks):
         return None
     try:
-        peak = kernels.native.read_png(pieces := _inflate(isal.igzip_lib, chunks), layout, out, *reduction)
+        peak = kernels.native.read_png(pieces := _inflate(chunks), layout, out, *reduction)
         for _ in pieces:
             pass  # on to the Adler-32
         return peak
-    except (ValueError, EOFError, isal.igzip_lib.IsalError):
+    except (ValueError, EOFError, fast_zlib.error):
         return None
 
 
-def _inflate(igzip: ModuleType, chunks: Sequence[memoryview]) -> Iterator[bytes]:
-    inflater = igzip.IgzipDecompressor(flag=igzip.DECOMP_ZLIB)
+class _ZlibInflater:
+    """As ISA-L's, which keeps the input that it has not used yet."""
+
+    def __init__(self) -> None:
+        self._stream, self.eof = zlib.decompressobj(), False
+
+    def decompress(self, data: bytes, most: int) -> bytes:
+        piece = self._stream.decompress(self._stream.unconsumed_tail + data, most)
+        self.eof = self._stream.eof
+        return piece
+
+
+def _inflate(chunks: Sequence[memoryview]) -> Iterator[bytes]:
+    inflater: Any = _ZlibInflater() if fast_zlib is zlib else IgzipDecompressor(flag=DECOMP_ZLIB)
     for compressed in takewhile(lambda _: not inflater.eof, _regrouped(chunks)):
         yield (piece := inflater.decompress(compressed, _PIECE))
         while len(piece) == _PIECE and not inflater.eof:
@@ -88,13 +102,3 @@ def _regrouped(chunks: Sequence[memoryview]) -> Iterator[bytes]:
                 yield b"".join(parts)
                 parts, size = [], 0
     yield b"".join(parts)
-
-
-@cache
-def _isal() -> ModuleType | None:
-    try:
-        import_module("isal.isal_zlib")
-        import_module("isal.igzip_lib")
-    except ImportError:  # it has no wheel for this platform
-        return None
-    return import_module("isal")
