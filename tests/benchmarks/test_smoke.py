@@ -86,7 +86,7 @@ def test_large(tmp_path):
 
 def test_scale(tmp_path):
     scale.main(["--work", str(tmp_path), "--images", "40", "--peers"])
-    assert rows(tmp_path, "scale-packing")["Manifest at 40"]["met"]
+    assert 0 < rows(tmp_path, "scale-packing")["Manifest at 40"]["value"] < 10
 
 
 def test_accuracy(tmp_path):

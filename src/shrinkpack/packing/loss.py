@@ -18,10 +18,10 @@ def check_loss(count: int, before: int, options: Options, what: str = "the outpu
     """Refuse to keep only `count` of the samples that `what` holds."""
     share = float(options.max_loss[:-1]) if options.max_loss else 50
     if (before - count) * 100 > share * before and not options.force:
-        beyond = f", and --max-loss is {options.max_loss}" if options.max_loss else ""
+        beyond = f"more than --max-loss {options.max_loss}" if options.max_loss else "more than half"
         raise DataError(
-            f"The source gives {count:,} samples, and {what} holds {before:,}{beyond}, so it was left as it is. "
-            "Check that the source's disk is mounted. If the loss is meant, pass --force."
+            f"The source now gives {count:,} samples for {what}, which has {before:,}. That is a loss of {beyond}, so "
+            "nothing was changed. Check that the source's disk is mounted. If the loss is meant, pass --force."
         )
 
 

@@ -36,6 +36,7 @@ def facts(result: ScanResult) -> list[tuple[str, str]]:
 
 def verdict(result: ScanResult) -> str:
     found = f"{counted(len(result.problems), 'problem')} found." if result.problems else "No problems found."
+    found += f" See also the {counted(len(result.warnings), 'warning')}." if result.warnings else ""
     if result.deep:
         return found
     return f"{found} Only headers were checked: --deep also finds damaged data, duplicates and leaks."
@@ -82,7 +83,12 @@ def summarise(result: ScanResult) -> list[RenderableType]:
     parts += ["", Text(verdict(result)), ""]
     if result.encoded_command:
         parts += [Text(encoding_advice(result)), _text(result.encoded_command, "cyan"), ""]
-    return [*parts, Text("Next:", "bold"), _text(result.command, "cyan")]
+    is_doubtful = any(warning.kind == "not_classes" for warning in result.warnings)
+    return [
+        *parts,
+        Text("Next, if those folders really are classes:" if is_doubtful else "Next:", "bold"),
+        _text(result.command, "cyan"),
+    ]
 
 
 def encoding_advice(result: ScanResult) -> str:

@@ -73,7 +73,7 @@ def class_folders(
     if flat := [name for name in parents if name not in classed]:
         raise DataError(
             f"{tree.label}: {some(classed)} has class folders, but {some(flat)} has none. Sort its images into "
-            f"classes, or give all the labels with --labels. If it has no labels, name each split folder as a SRC."
+            "classes, or give all the labels with --labels. If it has no labels, name each split's folder as a SRC."
         )
     if loose := [path for parent in parents.values() for path in parent.direct]:
         raise DataError(
