@@ -81,7 +81,7 @@ def test_format_2_opens_whole():
     ids = [id.removeprefix("images/") for id in data.ids]
     assert sorted(ids) == IDS
     for row, (id, (image, mask, label)) in enumerate(zip(ids, data, strict=True)):
-        np.testing.assert_allclose(image.permute(1, 2, 0), photo(id)[0], atol=4)
+        np.testing.assert_allclose(image.permute(1, 2, 0), photo(id)[0], atol=8)  # JPEG; the next is 9 away
         assert (mask.tolist(), data.classes[label]) == (photo(id)[1].tolist(), id[:4])
         assert (data.columns["caption"][row], data.columns["age"][row]) == (f"A {id[:4]}.", IDS.index(id))
 

@@ -196,7 +196,7 @@ def _inflate(compressed: list[memoryview], layout: _Layout) -> bytes:
         expected += rows * (1 + (columns * layout.bands * layout.bits + 7) // 8) if columns else 0
     stream = memoryview(b"".join(chunk[4:-4] for chunk in compressed))
     # The usual file, whose stream ends with its rows and has a right Adler-32.
-    with suppress(fast_zlib.error):  # type: ignore[arg-type]
+    with suppress(fast_zlib.error):
         inflater = fast_zlib.decompressobj()
         if len(filtered := inflater.decompress(stream, expected + 1)) == expected and inflater.eof:
             return filtered

@@ -18,10 +18,12 @@ from shrinkpack.imaging.spec import Notes, PixelSpec
 from shrinkpack.imaging.values import level_table
 
 try:
-    from isal import isal_zlib as fast_zlib
+    from isal import isal_zlib
     from isal.igzip_lib import DECOMP_ZLIB, IgzipDecompressor
+
+    fast_zlib: Any = isal_zlib
 except ImportError:  # ISA-L is the quickest, but has no wheel for this platform
-    import zlib as fast_zlib  # type: ignore[no-redef]
+    fast_zlib = zlib
 
 Layout = tuple[int, int, int, int]  # height, width, bands, and the bytes of one value
 
