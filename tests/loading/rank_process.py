@@ -73,6 +73,7 @@ def main(folder, rank):
     except PackError as error:
         seen["different"] = str(error)
     (folder / f"{rank}.json").write_text(json.dumps(seen))
+    dist.barrier()  # gloo can hang if it is closed while it still holds the tensors of a collective
     dist.destroy_process_group()
 
 
