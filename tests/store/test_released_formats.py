@@ -1,5 +1,6 @@
 """Packs that a release wrote must open, whole, in every later one. Never regenerate the fixtures."""
 
+import io
 import shutil
 
 import numpy as np
@@ -81,7 +82,8 @@ def test_format_2_opens_whole():
     ids = [id.removeprefix("images/") for id in data.ids]
     assert sorted(ids) == IDS
     for row, (id, (image, mask, label)) in enumerate(zip(ids, data, strict=True)):
-        np.testing.assert_allclose(image.permute(1, 2, 0), photo(id)[0], atol=8)  # JPEG; the next is 9 away
+        Image.fromarray(photo(id)[0]).save(file := io.BytesIO(), "JPEG", quality=95)
+        np.testing.assert_allclose(image.permute(1, 2, 0).int(), np.array(Image.open(file), int), atol=2)
         assert (mask.tolist(), data.classes[label]) == (photo(id)[1].tolist(), id[:4])
         assert (data.columns["caption"][row], data.columns["age"][row]) == (f"A {id[:4]}.", IDS.index(id))
 
