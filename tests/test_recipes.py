@@ -105,7 +105,7 @@ def test_the_crontab_line_in_crons_bare_environment(tmp_path):
     shrinkpack.pack(classed(project / "raw", 3, ("猫", "dog")), project / "data", augment="ColorJitter(0.3)")
     (project / ".venv").symlink_to(sys.prefix)
     line = (ROOT / "examples/crontab").read_text().splitlines()[-1]
-    assert line in (ROOT / "docs/recipes.md").read_text()
+    assert line in (ROOT / "docs/updating.md").read_text()
     bare = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "LC_ALL": "C"}
     done = subprocess.run(["/bin/sh", "-c", line.split(maxsplit=5)[5]], env=bare, cwd="/", capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
