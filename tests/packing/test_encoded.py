@@ -4,6 +4,7 @@ import io
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from torchvision.transforms import functional as F
 
 import shrinkpack
 from shrinkpack import DataError, UsageError
+from shrinkpack.audit.census import run_on
 from tests.support import ROOT, column, draw, flip_a_bit, leftovers, manifest_of, pack, photos, read, run, shards_of
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -170,6 +172,20 @@ def test_scan_suggests_encoding_only_when_dense_would_be_larger(src, out):
     assert "--fit short" in result.encoded_command and "--encode jpeg" in run("scan", src, "--size", 40).stdout
     pack(src, out, **SHORT | {"size": 40})
     assert result.encoded_bytes == pytest.approx(sum(map(len, column(out, "image").values())), rel=0.2)
+
+
+def test_scan_estimates_large_images_from_few_of_them(src, out, monkeypatch):
+    """Their files differ tenfold in size, so the mean of those few would be far off."""
+    noise = np.random.default_rng(0).integers(0, 256, (200, 200), np.uint8)
+    (src / "a").mkdir(parents=True, exist_ok=True)
+    for number in range(10):
+        Image.fromarray(noise * (np.arange(200) < 20 * (number + 1))[:, None]).save(src / "a" / f"{number}.png")
+    monkeypatch.setattr("shrinkpack.audit.encoding._TRIED_PIXELS", 2 * noise.size)
+    with mock.patch("shrinkpack.audit.encoding.run_on", wraps=run_on) as spy:
+        result = shrinkpack.scan(src, quiet=True)
+    assert len(spy.call_args.args[3]) == 2
+    pack(src, out, encode="png")
+    assert result.encoded_bytes == pytest.approx(sum(map(len, column(out, "image").values())), rel=0.05)
 
 
 @pytest.mark.parametrize(

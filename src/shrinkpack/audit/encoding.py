@@ -1,17 +1,19 @@
 """How large an encoded pack would be, judged by encoding a few of the samples."""
 
+import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from shrinkpack.audit.census import Census, run_on
 from shrinkpack.errors import Failure
 from shrinkpack.imaging.spec import Encoding, PixelSpec
-from shrinkpack.inventory import Inventory
+from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import Item, SampleJob
 
-_TRIED = 32
+_MOST_TRIED, _TRIED_PIXELS = 32, 1 << 22  # writing a PNG is slow, so fewer are tried of large images
 _USUAL_SIDE = 256
 
 
@@ -28,14 +30,20 @@ def suggest_encoding(census: Census, inventory: Inventory, options: Options, spe
 
 
 def encoded_bytes(
-    inventory: Inventory, options: Options, spec: PixelSpec, encoding: Encoding, count: int, executor: Executor
-) -> int:
-    """Of `count` samples like these."""
-    total = len(inventory.samples)
-    positions = range(min(total, _TRIED)) if inventory.streams else range(0, total, -(-total // _TRIED))
+    census: Census, inventory: Inventory, options: Options, spec: PixelSpec, encoding: Encoding, executor: Executor
+) -> float:
+    """Of the average sample. An image that keeps its size is taken to grow or shrink in proportion to its files."""
+    entries, samples = census.entries, inventory.samples
+    pixels = math.prod(spec.size) if spec.size else fmean(entry.header.height * entry.header.width for entry in entries)
+    tried = min(max(2, int(_TRIED_PIXELS / pixels)), _MOST_TRIED, len(samples))
+    positions = range(tried) if inventory.streams else range(0, len(samples), -(-len(samples) // tried))
     results = run_on(executor, _SizeJob(inventory, options, spec, encoding), inventory, positions, lambda _: None)
-    sizes = [size for _, size in results if not isinstance(size, Failure)]
-    return count * sum(sizes) // max(len(sizes), 1)
+
+    def weight(sample: Sample) -> int:
+        return 1 if spec.size else sum(file.size for file in sample.files) or 1
+
+    sizes = {at: size for at, size in results if not isinstance(size, Failure)}
+    return fmean(map(weight, samples)) * sum(sizes.values()) / max(sum(weight(samples[at]) for at in sizes), 1)
 
 
 class _SizeJob(SampleJob):

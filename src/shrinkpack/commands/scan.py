@@ -60,10 +60,11 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         source_bytes = sum(file.size for sample in inventory.samples for file in sample.files)
         packed_bytes, suggestion, encoded = packed.nbytes if packed else 0, {}, 0
         if packed and (encoding := Encoding.of(options.encode, options.quality)):
-            packed_bytes += encoded_bytes(inventory, options, spec, encoding, packed.encoded, executor)
+            packed_bytes += int(packed.encoded * encoded_bytes(census, inventory, options, spec, encoding, executor))
         elif packed_bytes > source_bytes and (suggestion := suggest_encoding(census, inventory, options, spec)):
             smaller = spec._replace(**{name: suggestion[name] for name in ("size", "fit") if name in suggestion})
-            encoded = encoded_bytes(inventory, options, smaller, Encoding(suggestion["encode"]), len(entries), executor)
+            each = encoded_bytes(census, inventory, options, smaller, Encoding(suggestion["encode"]), executor)
+            encoded = int(len(entries) * each)
         gallery = Gallery()
         if options.html and has_images:
             gallery = draw_gallery(entries, by_kind, inventory, options, spec, executor, progress)
