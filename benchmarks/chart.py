@@ -12,10 +12,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import photos
 from benchmarks.harness.options import REPOSITORY, absolute, parser_for
 from benchmarks.harness.report import OURS, number
 from benchmarks.large import PILLOW
-from benchmarks.loading import FFCV, KORNIA, TENSORDATASET, TORCHVISION
+from benchmarks.loading import DALI, FFCV, KORNIA, TENSORDATASET, TORCHVISION
 from benchmarks.packing import FASTEST, IMAGEFOLDER
 from benchmarks.story import PACK_EPOCH
 
@@ -33,6 +34,11 @@ _HEADLINES = {
         ("loading-augmented-3-cpu", KORNIA.title, "augmented, against kornia"),
         ("loading-augmented-3-cpu", FFCV.title, "augmented, against FFCV"),
         ("loading-augmented-3-cpu", TORCHVISION.title, "augmented, against torchvision"),
+    ],
+    "Loading photos at 224x224": [
+        ("photos-loading", photos.IMAGEFOLDER.title, "against ImageFolder"),
+        ("photos-loading", FFCV.title, "against FFCV"),
+        ("photos-loading", DALI.title, "against DALI on the CPU"),
     ],
     "Against decoding in every epoch": [
         ("large-crops", PILLOW, "256x256 crops from 1040x1920 PNG"),

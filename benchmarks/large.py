@@ -12,6 +12,7 @@ huge: the same for one drawn colour picture, tiled to 12,000 pixels square, with
 import math
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from benchmarks.harness.epochs import Opener, time_epochs
 from benchmarks.harness.folders import bytes_in, scratch_folder, warm
 from benchmarks.harness.options import parser_for
 from benchmarks.harness.processes import run_shrinkpack
-from benchmarks.harness.report import OURS, Report, Row, Table
+from benchmarks.harness.report import OURS, Report, Row, Table, in_turns
 from benchmarks.harness.versions import add_commit_option, versions
 from benchmarks.pictures import colour_png
 from benchmarks.recipe import PerSample, on_all_cores
@@ -38,16 +39,15 @@ PILLOW = "Pillow + RandomCrop, all cores"
 _SAMPLE = (1, 160, 392)
 
 
-def _duel(pack: Path, spec: str, name: str, peer: Dataset[Any], seconds: float) -> list[Row]:
-    def milliseconds(open_loader: Opener) -> float:
-        timing = time_epochs(open_loader, seconds)
-        return 1e3 * timing.epoch / timing.samples
+def _duel(pack: Path, spec: str, name: str, peer: Dataset[Any], args: Namespace) -> list[Row]:
+    def turn(title: str, open_loader: Opener) -> Row:
+        timing = time_epochs(open_loader, args.seconds)
+        return Row(title, 1e3 * timing.epoch / timing.samples, "ms a sample")
 
-    ours = milliseconds(
-        lambda: shrinkpack.Loader(pack, batch_size=BATCH, shuffle=True, augment=spec, device="cpu", placement="disk")
+    ours = partial(
+        shrinkpack.Loader, pack, batch_size=BATCH, shuffle=True, augment=spec, device="cpu", placement="disk"
     )
-    theirs = milliseconds(lambda: on_all_cores(peer, BATCH))
-    return [Row(OURS, ours, "ms a sample"), Row(name, theirs, "ms a sample", theirs / ours)]
+    return in_turns([partial(turn, OURS, ours), partial(turn, name, partial(on_all_cores, peer, BATCH))], args.repeats)
 
 
 def _crops(args: Namespace, scratch: Path) -> Table:
@@ -56,7 +56,7 @@ def _crops(args: Namespace, scratch: Path) -> Table:
     run_shrinkpack("pack", source, scratch / "pack")
     steps = [v2.RandomCrop(256), v2.RandomHorizontalFlip(), v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True)]
     peer = ImageFolder(source, v2.Compose(steps))
-    rows = _duel(scratch / "pack", "RandomCrop(256), RandomHorizontalFlip()", PILLOW, peer, args.seconds)
+    rows = _duel(scratch / "pack", "RandomCrop(256), RandomHorizontalFlip()", PILLOW, peer, args)
     return Table("large-crops", f"256x256 crops from {WIDE.describe(args.images)}, batch {BATCH}", rows)
 
 
@@ -64,7 +64,7 @@ def _blur(args: Namespace, scratch: Path) -> Table:
     samples = torch.rand(args.images, *_SAMPLE, generator=torch.Generator().manual_seed(0))
     shrinkpack.pack(samples, scratch / "pack")
     spec, name = "GaussianBlur(51, sigma=(0.1, 2))", "torchvision v2 per sample, all cores"
-    rows = _duel(scratch / "pack", spec, name, PerSample(v2.GaussianBlur(51, sigma=(0.1, 2)), samples), args.seconds)
+    rows = _duel(scratch / "pack", spec, name, PerSample(v2.GaussianBlur(51, sigma=(0.1, 2)), samples), args)
     return Table("large-blur", f"{spec} on {args.images:,} float32 samples of 1x160x392, batch {BATCH}", rows)
 
 
@@ -98,7 +98,7 @@ _CASES = {"crops": _crops, "blur": _blur, "array": _array, "huge": _huge}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = parser_for(__doc__)
+    parser = parser_for(__doc__, repeats=3)
     parser.add_argument("--cases", nargs="+", choices=_CASES, default=list(_CASES), help="(all)")
     parser.add_argument("--images", type=int, default=WIDE.distinct, help="to crop and to blur (200)")
     parser.add_argument("--gigabytes", type=float, default=4, help="the size of the array (4)")

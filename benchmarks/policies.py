@@ -72,7 +72,8 @@ def main(argv: Sequence[str] | None = None) -> None:
                 turns += [partial(_theirs, _Samples(images, transform, p), batch_size, args.seconds) for p in (1, 0)]
                 ours, *theirs = in_turns(turns, args.repeats)
                 note = "torchvision: {} µs on Pillow images, {} on tensors".format(*(number(r.value) for r in theirs))
-                rows.append(Row(type(transform).__name__, ours.value, "µs", min(r.ratio for r in theirs), note=note))
+                ratio = min(row.ratio for row in theirs)
+                rows.append(Row(type(transform).__name__, ours.value, "µs", ratio, note, ours.spread))
         report.publish(Table(f"policies-{side}", f"One sample of 3x{side}x{side}", rows, "Times as fast"))
 
 

@@ -7,11 +7,11 @@ benchmarks/network.py, on torch's own threads.
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ import torch
 import shrinkpack
 from benchmarks.harness.folders import scratch_folder
 from benchmarks.harness.options import REPOSITORY, parser_for
-from benchmarks.harness.report import OURS, Report, Row, Table, number
+from benchmarks.harness.report import OURS, Report, Row, Table, median_of, number
 from benchmarks.harness.versions import Version, add_commit_option, versions
 from benchmarks.recipe import spec
 
@@ -79,9 +79,9 @@ class Contest:
 
     def milliseconds(
         self, titles: Sequence[str], data: Data, augment: str | None, *, busy: bool = False, train: bool = False
-    ) -> dict[tuple[str, bool], float]:
+    ) -> dict[tuple[str, bool], Row]:
         """Of an epoch, for each contender when idle and, if asked, when busy."""
-        times: dict[tuple[str, bool], list[float]] = {}
+        times: dict[tuple[str, bool], list[Row]] = {}
         for is_busy in [False, True][: 1 + busy] * self._rounds * (8 if train else 1):
             with _python("-c", "while True: pass", environment={}) if is_busy else nullcontext():
                 for title in titles:
@@ -95,17 +95,19 @@ class Contest:
                         self._seconds,
                     )
                     print(json.dumps(request), file=server.stdin, flush=True)
-                    times.setdefault((title, is_busy), []).append(float(server.stdout.readline()) * 1e3)
-        return {key: statistics.median(values) for key, values in times.items()}
+                    epoch = Row(title, float(server.stdout.readline()) * 1e3, "ms")
+                    times.setdefault((title, is_busy), []).append(epoch)
+        return {key: median_of(runs) for key, runs in times.items()}
 
 
 def _idle_table(contest: Contest, data: Data) -> Table:
     rows, floor = [], [_FLOOR] if data.side == 32 else []
     for name, augment in _recipes(data.side).items():
-        times = {title: ms for (title, _), ms in contest.milliseconds([*contest.ours, *floor], data, augment).items()}
-        ours, last = times.pop(OURS), times.pop(contest.ours[-1])
-        notes = [f"{title.removeprefix(OURS + ' ')} {number(ms)} ms" for title, ms in times.items()]
-        rows.append(Row(name, ours, "ms", last / ours, note="; ".join([f"against {number(last)} ms", *notes])))
+        times = {row.name: row for row in contest.milliseconds([*contest.ours, *floor], data, augment).values()}
+        ours, last = times.pop(OURS), times.pop(contest.ours[-1]).value
+        notes = [f"{title.removeprefix(OURS + ' ')} {number(row.value)} ms" for title, row in times.items()]
+        note = "; ".join([f"against {number(last)} ms", *notes])
+        rows.append(replace(ours, name=name, ratio=last / ours.value, note=note))
     title = f"An epoch of {data} in batches of {data.batch_size}, against {contest.ours[-1]}"
     return Table(f"recipes-{data.channels}-{data.side}", title, rows, "Times as fast")
 
@@ -115,16 +117,16 @@ def _busy_table(contest: Contest, data: Data) -> Table:
     for name, augment in _recipes(data.side).items():
         others = [contest.ours[-1], *([] if augment else [_TENSORDATASET])]
         times = contest.milliseconds([OURS, *others], data, augment, busy=True)
-        slowing = {title: times[title, True] / times[title, False] for title in (OURS, *others)}
-        notes = (f"{title}: {number(times[title, True])} ms, {slowing[title]:.2f}x" for title in others)
-        rows.append(Row(name, times[OURS, True], "ms", slowing[OURS], note="; ".join(notes)))
+        slowing = {title: times[title, True].value / times[title, False].value for title in (OURS, *others)}
+        notes = (f"{title}: {number(times[title, True].value)} ms, {slowing[title]:.2f}x" for title in others)
+        rows.append(replace(times[OURS, True], name=name, ratio=slowing[OURS], note="; ".join(notes)))
     return Table(f"recipes-busy-{data.channels}", f"An epoch of {data} beside a busy process", rows, "÷ idle")
 
 
 def _training_table(contest: Contest, data: Data) -> Table:
     """Short epochs and many rounds, since the differences are far smaller than the machine's drift."""
     times = contest.milliseconds([_READY, *contest.ours], data, spec(data.side), train=True)
-    rows = [Row(title, ms, "ms", ms / times[_READY, False]) for (title, _), ms in times.items()]
+    rows = [replace(row, ratio=row.value / times[_READY, False].value) for row in times.values()]
     return Table("recipes-training", f"Training for an epoch on {data}, with crop, flip and jitter", rows, "Ratio")
 
 

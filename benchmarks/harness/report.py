@@ -30,18 +30,19 @@ class Row:
         return [self.name, value, ratio, self.note]
 
 
+def median_of(runs: Sequence[Row]) -> Row:
+    """The middle run, with the spread of them all."""
+    runs = sorted(runs, key=lambda row: row.value or 0)
+    middle = runs[len(runs) // 2]
+    spread = (runs[-1].value - runs[0].value) / 2 / middle.value if runs[0].value and len(runs) > 1 else None
+    return replace(middle, spread=spread)
+
+
 def in_turns(turns: Sequence[Callable[[], Row]], repeats: int) -> list[Row]:
     """The median of each, and its ratio to the first. Taking turns lets a slow spell fall on all alike."""
     rounds = [[turn() for turn in turns] for _ in range(repeats)]
-    rows = []
-    for runs in zip(*rounds, strict=True):
-        runs = sorted(runs, key=lambda row: row.value or 0)
-        middle = runs[repeats // 2]
-        spread = (runs[-1].value - runs[0].value) / 2 / middle.value if runs[0].value and repeats > 1 else None
-        rows.append(
-            replace(middle, spread=spread, ratio=middle.value / rows[0].value if rows and middle.value else None)
-        )
-    return rows
+    first, *others = map(median_of, zip(*rounds, strict=True))
+    return [first, *(replace(row, ratio=row.value / first.value) if row.value else row for row in others)]
 
 
 @dataclass
