@@ -19,8 +19,8 @@ from tests.augment.running import EXAMPLES, pictures, plan_for, run, unit
 from tests.support import needs_recent_torch
 
 FIXED = {"CenterCrop", "Grayscale", "Normalize", "Pad", "Resize", "ToTensor"}
-# As in torchvision, these treat levels and floats differently: by so many levels at most.
-ROUNDED = {"Resize": 1.5, "RandomPosterize": 1.5, "RandAugment": 1.5, "TrivialAugmentWide": 1.5, "AugMix": 3}
+ROUNDED = {"Resize", "RandomPosterize", "AugMix"}  # as in torchvision, levels and floats are treated differently
+POLICIES = {"RandAugment", "TrivialAugmentWide", "AugMix"}  # how far they differ depends on what a seed draws
 # These reach code that the examples do not.
 VARIANTS = [
     "RandomCrop(16, padding=4, fill=(1, 2, 3))",
@@ -86,7 +86,7 @@ def test_results_do_not_depend_on_the_blocks(spec):
         torch.testing.assert_close(torch.cat([parts[start][name] for start in (0, 4, 8)]), whole[name])
 
 
-@each_name
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[needs_recent_torch] * (n in POLICIES)) for n in EXAMPLES])
 @pytest.mark.parametrize("channels", [1, 3, 5])
 def test_all_dtypes_and_channel_counts_agree(name, channels):
     images = pictures(shape=(channels, 16, 16))
@@ -96,7 +96,7 @@ def test_all_dtypes_and_channel_counts_agree(name, channels):
     for stored in (images, (images.int() * 257).to(torch.uint16)):
         result = run(spec, stored)["image"]
         assert result.dtype in (stored.dtype, torch.float32)
-        torch.testing.assert_close(unit(result), expected, rtol=0, atol=ROUNDED.get(name, 0) / 255 or 1e-5)
+        torch.testing.assert_close(unit(result), expected, rtol=0, atol=1.5 / 255 if name in ROUNDED else 1e-5)
 
 
 @each_spec
