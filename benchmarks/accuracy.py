@@ -3,8 +3,8 @@
 One small network is trained on the CPU, with each seed in each of four arms: torchvision's per-sample pipeline in a
 DataLoader, the Loader with the same augmentation, that augmentation baked once, and none. The augmentation is
 RandomCrop(padding=4), a flip and ColorJitter(0.3, 0.3). All arms start from the same decoded pixels and, for a seed,
-the same weights. The spread is the range over the seeds, and the two live arms match if their means differ by no
-more than the larger of their spreads. The wall time is one run's, with its baking but without the first pack.
+the same weights. The spread is the range over the seeds. The wall time is one run's, with its baking but without the
+first pack.
 """
 
 import math

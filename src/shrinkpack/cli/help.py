@@ -21,7 +21,7 @@ def options_of(command: str) -> dict[str, Option]:
     return {name: option for name, option in OPTIONS.items() if option.group and command in option.commands}
 
 
-def option_sections(command: str, usual: Iterable[str]) -> dict[str, Rows]:
+def option_sections(command: str, usual: Sequence[str]) -> Mapping[str, Rows]:
     """By heading, with the `usual` options first."""
     sections: dict[str, list[tuple[str, str]]] = {}
     for name, option in ({name: OPTIONS[name] for name in usual} | options_of(command)).items():
@@ -29,7 +29,7 @@ def option_sections(command: str, usual: Iterable[str]) -> dict[str, Rows]:
         is_shown = isinstance(default, str | int | float) and not isinstance(default, bool)
         row = f"{', '.join(flags_of(name))} {option.metavar}".strip(), option.help + f" Default: {default}." * is_shown
         sections.setdefault("The usual options" if name in usual else option.group, []).append(row)
-    return {**sections}
+    return sections
 
 
 def write_page(formatter: Any, usage: str, text: str, examples: Iterable[str], sections: Mapping[str, Rows]) -> None:

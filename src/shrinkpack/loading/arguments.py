@@ -1,7 +1,6 @@
 """The arguments of a Loader that a plain epoch has no need to parse: transforms, views, statistics and rows."""
 
 import hashlib
-from dataclasses import replace
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
@@ -45,16 +44,6 @@ def parse_views(views: object) -> "int | tuple[Compose, ...]":
         if isinstance(views, list | tuple) and views
         else whole_number("views", views, 1)
     )
-
-
-def assign(loader: Any, **given: object) -> None:
-    """Give a Loader another `augment` or other `views`, for its next pass."""
-    parsers = {"augment": parse_augment, "views": parse_views}
-    parsed = {name: None if value is None else parsers[name](value) for name, value in given.items()}
-    if any(value != getattr(loader, name) for name, value in parsed.items()):
-        options = replace(loader._options, **parsed)
-        loader._maker, loader._options = loader._maker_for(loader._maker.mapped, options), options
-        loader._augments[1:] = [options.deciding()["augment"]]
 
 
 def as_array(values: object) -> NDArray[Any]:

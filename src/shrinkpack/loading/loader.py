@@ -199,7 +199,7 @@ class Loader(InEpochs):
 
     @augment.setter
     def augment(self, augment: object) -> None:
-        arguments().assign(self, augment=augment)
+        self._assign(augment=None if augment is None else arguments().parse_augment(augment))
 
     @property
     def views(self) -> "int | tuple[Compose, ...] | None":
@@ -208,7 +208,13 @@ class Loader(InEpochs):
 
     @views.setter
     def views(self, views: int | Sequence[object] | None) -> None:
-        arguments().assign(self, views=views)
+        self._assign(views=None if views is None else arguments().parse_views(views))
+
+    def _assign(self, **changes: Any) -> None:
+        if any(value != getattr(self, name) for name, value in changes.items()):
+            options = replace(self._options, **changes)
+            self._maker, self._options = self._maker_for(self._maker.mapped, options), options
+            self._augments[1:] = [options.deciding()["augment"]]
 
     @property
     def dataset(self) -> "PackDataset":
