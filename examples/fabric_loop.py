@@ -51,3 +51,5 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    if torch.distributed.is_initialized():  # or gloo's threads may outlive Python, and abort
+        torch.distributed.destroy_process_group()
