@@ -91,7 +91,7 @@ def some(names: Iterable[object], limit: int = 5) -> str:
 
 def counted(count: int, noun: str) -> str:
     """A count and its noun, for a message."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun == 'class' else 's'}"
 
 
 def whole_number(name: str, value: object, least: int = 0) -> int:

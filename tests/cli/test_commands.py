@@ -9,7 +9,7 @@ import pytest
 import shrinkpack
 from shrinkpack.options import OPTIONS, flag
 from shrinkpack.options.record import ALL
-from tests.support import classed, command, draw, flip_a_bit, read, run
+from tests.support import classed, command, draw, flip_a_bit, picture, read, run
 
 WRITTEN = {"samples", "decoded", "reused", "skipped", "changed"}
 KEYS = {
@@ -133,3 +133,11 @@ def test_nothing_heavy_is_imported_before_it_is_needed(src, out, tmp_path):
     assert loaded_by(("-c", training), out) == {"torch", "numpy"}
     worker = "import shrinkpack.workers.process, shrinkpack.packing.decode"
     assert loaded_by(("-c", worker)) == {"numpy", "PIL"}
+
+
+def test_the_summary_counts_in_plain_words(src, out):
+    (src / "a").mkdir(parents=True, exist_ok=True)
+    picture(0).save(src / "a/0.png")
+    shrinkpack.pack(src, out, layout="classes", classes=["a", "b"], quiet=True)
+    text = run("info", out).stdout
+    assert " 1 sample, " in text and "--classes '<2 names>'" in text

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shrinkpack.errors import UsageError, suggest
+from shrinkpack.errors import UsageError, counted, suggest
 from shrinkpack.options.paths import LIST_MARK, anchor, map_paths
 from shrinkpack.options.record import OPTIONS, Options
 from shrinkpack.store.locations import redact
@@ -84,6 +84,8 @@ def _spell(name: str, value: Any) -> list[str]:
     if isinstance(value, dict):
         entries = [f"{key}={entry}" for key, entry in value.items()]
         return entries if OPTIONS[name].repeats else [",".join(entries)]
+    if name == "classes" and not isinstance(value, str):  # the names themselves, which no flag can give
+        return [f"<{counted(len(value), 'name')}>"]
     if name == "exclude":
         return [entry.removeprefix(LIST_MARK) for entry in value]
     return list(value) if OPTIONS[name].repeats else [str(value)]

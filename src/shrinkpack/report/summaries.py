@@ -36,8 +36,8 @@ def of_scan(result: "ScanResult") -> Iterable[Any]:
 
 
 def of_pack(result: PackResult) -> Iterator[str]:
-    holds = f"{result.samples:,} samples ({_counts(result.splits)})"
-    holds += f", {len(result.classes):,} classes" if result.classes else ""
+    holds = f"{counted(result.samples, 'sample')} ({_counts(result.splits)})"
+    holds += f", {counted(len(result.classes), 'class')}" if result.classes else ""
     work = f"decode {result.decoded:,}, reuse {result.reused:,}, write {counted(result.shards_written, 'shard')}"
     if not result.changed:
         yield f"{result.out} is up to date: generation {result.generation}, {holds}."
@@ -55,10 +55,10 @@ def of_pack(result: PackResult) -> Iterator[str]:
 
 def of_shrink(result: ShrinkResult) -> Iterator[str]:
     if result.changed:
-        yield f"Shrunk into {result.out}: {result.samples:,} images, {_size(result.bytes)}."
+        yield f"Shrunk into {result.out}: {counted(result.samples, 'image')}, {_size(result.bytes)}."
         yield f"Decoded {result.decoded:,}, reused {result.reused:,}, removed {result.removed:,}."
     else:
-        yield f"{result.out} is up to date: {result.samples:,} images."
+        yield f"{result.out} is up to date: {counted(result.samples, 'image')}."
     yield from _left_out(result.ignored, result.skipped)
 
 
@@ -73,14 +73,14 @@ def of_verify(result: VerifyResult) -> Iterator[str]:
     if not result.ok:
         yield f"{result.pack} has {counted(len(result.problems), 'problem')}."
         return
-    holds = f"{result.samples:,} samples in {result.files:,} files"
+    holds = f"{counted(result.samples, 'sample')} in {counted(result.files, 'file')}"
     yield f"{result.pack} is sound: generation {result.generation}, {holds}."
     if result.stale is not None:
         yield f"It is up to date with its source, and {result.compared:,} samples decoded again match."
 
 
 def of_info(result: InfoResult) -> Iterator[Any]:
-    yield f"{result.pack}: generation {result.generation}, {result.samples:,} samples, {_size(result.bytes)}"
+    yield f"{result.pack}: generation {result.generation}, {counted(result.samples, 'sample')}, {_size(result.bytes)}"
     yield f"Format version {result.format_version}, written by shrinkpack {result.tool_version}"
     yield f"Recipe: {_recipe(result.recipe, result.pack)}"
     yield f"Mean: {some((f'{value:.4f}' for value in result.mean), 8)}"
@@ -114,7 +114,7 @@ def of_info(result: InfoResult) -> Iterator[Any]:
 
 
 def of_preview(result: PreviewResult) -> Iterator[str]:
-    yield f"Wrote {result.file}: {result.samples:,} samples of {result.split}."
+    yield f"Wrote {result.file}: {counted(result.samples, 'sample')} of {result.split}."
 
 
 def of_ls(result: LsResult) -> Iterator[list[str]]:
@@ -134,7 +134,7 @@ def _cell(value: Any) -> str:
 
 
 def of_export(result: ExportResult) -> Iterator[str]:
-    yield f"Exported {result.samples:,} samples to {result.out}, with their labels in metadata.jsonl."
+    yield f"Exported {counted(result.samples, 'sample')} to {result.out}, with their labels in metadata.jsonl."
     yield f"To pack them again: {shlex.join(['shrinkpack', 'pack', result.out, 'NEW'])}"
 
 
