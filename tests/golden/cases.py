@@ -134,11 +134,27 @@ def make_loader(pack, name, **changes):
     return shrinkpack.Loader(pack, **options | LOADERS[name][1] | changes)
 
 
+def as_arrays(batches):
+    """Each field of all the batches as one array, or each view of it."""
+    batches, arrays = list(batches), {}
+    for field in batches[0]:
+        parts = [batch[field] for batch in batches]
+        if isinstance(parts[0], tuple):
+            arrays |= {f"{field}{n}": torch.cat(view).numpy() for n, view in enumerate(zip(*parts, strict=True))}
+        else:
+            arrays[field] = torch.cat(parts).numpy()
+    return arrays
+
+
 def second_epoch(loader):
-    """Each field of all its batches as one array."""
     loader.set_epoch(1)
-    batches = list(loader)
-    return {field: torch.cat([batch[field] for batch in batches]).numpy() for field in batches[0]}
+    return as_arrays(loader)
+
+
+def state_after_a_batch(loader):
+    loader.set_epoch(1)
+    next(iter(loader))
+    return loader.state_dict()
 
 
 def _parameters(function):

@@ -1,4 +1,4 @@
-"""Today's code against values recorded from the release, commit 23bc2ec. Never record them from later code."""
+"""Today's code against values that record.py took from the releases. Never record them from later code."""
 
 import json
 import pickle
@@ -12,12 +12,14 @@ import torch
 
 import shrinkpack
 from shrinkpack.store.local import stamp_of
-from tests.golden import cases
+from tests.golden import cases, cases_1_1
 from tests.support import needs_recent_torch
 
+each_release = pytest.mark.parametrize("release", [cases, cases_1_1], ids=["1.0.0", "1.1.0"])
 
-def recorded(name):
-    return json.loads((cases.RECORDED / f"{name}.json").read_text())
+
+def recorded(name, release=cases):
+    return json.loads((release.RECORDED / f"{name}.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +28,8 @@ def made(tmp_path_factory):
     return cache(lambda name: cases.make_pack(folder, name))
 
 
-def assert_recorded_batches(name, got, first=0):
-    with np.load(cases.RECORDED / "batches.npz") as batches:
+def assert_recorded_batches(name, got, first=0, release=cases):
+    with np.load(release.RECORDED / "batches.npz") as batches:
         expected = {key.split(".")[1]: batches[key][first:] for key in batches if key.startswith(f"{name}.")}
     assert list(got) == list(expected)
     for field, values in expected.items():
@@ -52,8 +54,33 @@ def test_a_seed_gives_the_same_batches(made, name, placement):
 def test_a_saved_state_resumes():
     loader = cases.make_loader(cases.RECORDED / cases.LOADERS[cases.RESUMED][0], cases.RESUMED, seed=None)
     loader.load_state_dict(recorded("state"))
-    rest = list(loader)
-    assert_recorded_batches(cases.RESUMED, {f: torch.cat([batch[f] for batch in rest]).numpy() for f in rest[0]}, 2)
+    assert_recorded_batches(cases.RESUMED, cases.as_arrays(loader), 2)
+
+
+@pytest.mark.parametrize("placement", ["device", "host", "disk"])
+@pytest.mark.parametrize("name", cases_1_1.LOADERS)
+@needs_recent_torch
+def test_a_seed_gives_the_batches_of_1_1(name, placement):
+    epoch = cases.second_epoch(cases_1_1.make_loader(name, placement=placement))
+    last = {field: values[-cases_1_1.KEPT_SAMPLES :] for field, values in epoch.items()}
+    assert_recorded_batches(name, last, release=cases_1_1)
+
+
+@pytest.mark.filterwarnings("ignore:Without torch.distributed")  # the seed comes with the state
+@pytest.mark.parametrize("name", cases_1_1.RESUMED)
+@needs_recent_torch
+def test_a_state_of_1_1_resumes_and_is_what_is_saved_today(name):
+    state = recorded("states", cases_1_1)[name]
+    loader = cases_1_1.make_loader(name, seed=None)
+    loader.load_state_dict(state)
+    assert_recorded_batches(name, cases.as_arrays(loader), loader.batch_size, cases_1_1)
+    assert state.items() <= cases.state_after_a_batch(loader).items()
+
+
+def test_a_preprocess_that_1_1_pickled_still_runs():
+    preprocess = pickle.loads((cases_1_1.RECORDED / "preprocess.pickle").read_bytes())
+    image = preprocess(np.arange(900, dtype=np.uint8).reshape(15, 20, 3))
+    assert_recorded_batches("preprocess", {"image": image.numpy()}, release=cases_1_1)
 
 
 @pytest.mark.parametrize("name", cases.KEPT_PACKS)
@@ -81,9 +108,10 @@ def test_shrunk_files_have_the_same_keys(tmp_path):
     assert cases.shrunk_keys(tmp_path) == recorded("shrunk")
 
 
-def test_every_name_and_argument_still_works():
+@each_release
+def test_every_name_and_argument_still_works(release):
     today = cases.public_names()
-    for name, released in recorded("names").items():
+    for name, released in recorded("names", release).items():
         assert name in today
         if released is not None:
             by_position = [entry for entry in released if entry[1] == "POSITIONAL_OR_KEYWORD"]
@@ -93,7 +121,8 @@ def test_every_name_and_argument_still_works():
             assert all(default is not None or kind.startswith("VAR") for _, kind, default in added), name
 
 
-def test_every_flag_and_json_key_is_still_there(tmp_path):
+@each_release
+def test_every_flag_and_json_key_is_still_there(tmp_path, release):
     for section, today in (("flags", cases.flags()), ("results", cases.result_fields(tmp_path))):
-        for command, released in recorded(section).items():
+        for command, released in recorded(section, release).items():
             assert set(released) <= set(today[command]), command
