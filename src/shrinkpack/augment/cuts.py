@@ -16,7 +16,7 @@ from torch import Generator
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec
 from shrinkpack.augment.compose import Compose
 from shrinkpack.augment.draws import seeds, up_to
-from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop, sides
+from shrinkpack.augment.ops.crop import CenterCrop, Crop, Pad, RandomCrop, sides
 from shrinkpack.augment.ops.normalize import ToTensor
 from shrinkpack.augment.ops.resize import RandomResizedCrop, Resize, resize
 from shrinkpack.augment.pixels import as_stored, planes
@@ -75,10 +75,10 @@ class Cutter:
         cuts: list[Cut] = []
         scene, has_window = self._before, True
         for transform in self._leading.transforms:
-            if not transform.keeps_pixels:
+            if isinstance(transform, Crop | Resize | RandomResizedCrop):
                 sizes = cuts[-1].table[:, FINAL] if cuts else sizes
-                specs = {name: FieldSpec.of(scene, name, getattr(transform, "fill", 0)) for name in scene.fields}
-                if transform.resizes:
+                specs = {name: FieldSpec.of(scene, name, transform.fill) for name in scene.fields}
+                if not isinstance(transform, Crop):
                     cuts.append(_resizing(transform, sizes, specs, generator))
                 else:
                     cut = Cut(_whole(sizes), specs) if has_window else cuts.pop()._replace(fields=specs)
@@ -181,7 +181,9 @@ def _for_each(sizes: Table, function: Callable[[Size], Sequence[int]]) -> Table:
     return np.array([function(divmod(size, 1 << 32)) for size in distinct.tolist()])[which]
 
 
-def _resizing(transform: Any, sizes: Table, fields: Mapping[str, FieldSpec], generator: Generator) -> Cut:
+def _resizing(
+    transform: Resize | RandomResizedCrop, sizes: Table, fields: Mapping[str, FieldSpec], generator: Generator
+) -> Cut:
     table = _whole(sizes)
     if isinstance(transform, RandomResizedCrop):
         heights, widths = torch.from_numpy(table[:, RESIZED].copy()).unbind(1)
@@ -190,14 +192,9 @@ def _resizing(transform: Any, sizes: Table, fields: Mapping[str, FieldSpec], gen
     return Cut(table, fields, transform.interpolation, transform.antialias)
 
 
-def _window(transform: Any, sizes: Table, generator: Generator) -> Table:
-    final = _for_each(sizes, transform.output_size)
-    if isinstance(transform, RandomCrop):
-        layouts = _for_each(sizes, lambda size: np.concatenate(transform.layout(size)).tolist())
-        drawn = [up_to(len(sizes), torch.from_numpy(layouts[:, axis].copy()), generator).numpy() for axis in (4, 5)]
-        corners = np.stack(drawn, 1) - layouts[:, 1::-1]
-    elif isinstance(transform, Pad):
-        corners = 0 * sizes - sides(transform.padding)[1::-1]
-    else:
-        corners = np.where(sizes >= final, np.rint((sizes - final) / 2), -((final - sizes) // 2))
-    return np.concatenate([corners.astype(np.int64), final], 1)
+def _window(crop: Crop, sizes: Table, generator: Generator) -> Table:
+    final, corners, last = np.split(_for_each(sizes, lambda size: np.concatenate(crop.reach(size)).tolist()), 3, 1)
+    if isinstance(crop, RandomCrop):
+        room = torch.from_numpy(last - corners)
+        corners = corners + np.stack([up_to(len(sizes), room[:, axis], generator).numpy() for axis in (0, 1)], 1)
+    return np.concatenate([corners, final], 1)

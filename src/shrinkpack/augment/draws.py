@@ -70,7 +70,7 @@ def boxes(
 
 
 class Window(NamedTuple):
-    """A crop that needs no padding, so that only its pixels need be read."""
+    """The part of an image that a crop keeps. Where that lies inside the image, only its pixels need be read."""
 
     size: Size
     first: tuple[int, int]  # the least (top, left)

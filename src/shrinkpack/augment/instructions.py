@@ -13,7 +13,7 @@ from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec, Params, 
 from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation, Warp
 from shrinkpack.augment.ops.choice import Branches, RandomApply, RandomChoice
 from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
-from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop, sides
+from shrinkpack.augment.ops.crop import CenterCrop, Crop, Pad, RandomCrop
 from shrinkpack.augment.ops.distortion import RandomPerspective
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
 from shrinkpack.augment.ops.noise import RandomErasing
@@ -125,21 +125,9 @@ class FieldProgram:
             self.dtype = branch.dtype
 
 
-def _pad(program: FieldProgram, pad: Pad, params: Params, batch: BatchSpec) -> None:
-    left, top, _, _ = sides(pad.padding)
-    program.crop(-top, -left, pad.output_size(batch.size), program.fill(batch, pad.fill), pad.padding_mode)
-
-
-def _random_crop(program: FieldProgram, crop: RandomCrop, params: Params, batch: BatchSpec) -> None:
-    (left, top, _, _), _ = crop.layout(batch.size)
-    fill = program.fill(batch, crop.fill)
-    program.crop(params["top"] - top, params["left"] - left, crop.size, fill, crop.padding_mode)
-
-
-def _center_crop(program: FieldProgram, crop: CenterCrop, params: Params, batch: BatchSpec) -> None:
-    margins = (side - kept for side, kept in zip(batch.size, crop.size, strict=True))
-    top, left = (round(margin / 2) if margin >= 0 else -(-margin // 2) for margin in margins)
-    program.crop(top, left, crop.size, program.fill(batch, 0))
+def _crop(program: FieldProgram, crop: Crop, params: Params, batch: BatchSpec) -> None:
+    top, left = crop.corners(params, batch.size)
+    program.crop(top, left, crop.output_size(batch.size), program.fill(batch, crop.fill), crop.padding_mode)
 
 
 def _flip(program: FieldProgram, flip: Geometric, params: Params, batch: BatchSpec) -> None:
@@ -265,15 +253,15 @@ def _nothing(*_: object) -> None:
 
 
 _TRANSLATORS: dict[type, Callable[[FieldProgram, Any, Params, BatchSpec], None]] = {
-    CenterCrop: _center_crop,
+    CenterCrop: _crop,
     ColorJitter: _jitter,
     Grayscale: _gray,
     Normalize: _normalize,
-    Pad: _pad,
+    Pad: _crop,
     RandomAffine: _warp,
     RandomApply: _nothing,
     RandomChoice: _nothing,
-    RandomCrop: _random_crop,
+    RandomCrop: _crop,
     RandomErasing: _erase,
     RandomGrayscale: _gray,
     RandomHorizontalFlip: _flip,

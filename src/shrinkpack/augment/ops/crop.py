@@ -22,7 +22,57 @@ def sides(padding: int | tuple[int, ...] | None) -> Padding:
     return left, top, right, bottom
 
 
-class Pad(Geometric):
+class Crop(Geometric):
+    """Shows a window of each sample, which may reach outside it. A subclass says only where that window can lie."""
+
+    padding_mode = "constant"
+
+    def reach(self, size: Size) -> Window:
+        """The window's size, and its least and greatest corner, in an image of this size."""
+        raise NotImplementedError
+
+    def corners(self, params: Params, size: Size) -> tuple[Tensor | int, Tensor | int]:
+        """The top and the left of each sample's window, or of all."""
+        top, left = self.reach(size).first
+        return params.get("top", 0) + top, params.get("left", 0) + left
+
+    def output_size(self, size: Size) -> Size:
+        return self.reach(size).size
+
+    def window(self, size: Size, *, flipped: bool) -> Window | None:
+        """Earlier flips may come after it only if every place is as likely as its mirror image."""
+        window = self.reach(size)
+        return None if any(_overhang(window, size)) or (flipped and not _is_centred(window, size)) else window
+
+    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+        size = x.shape[2], x.shape[3]
+        window = self.reach(size)
+        padding = _overhang(window, size)
+        if params:
+            return _cut(x, params["top"], params["left"], window.size, padding, self.padding_mode, canvas)
+        top, left = (max(corner, 0) for corner in window.first)
+        height, width = window.size
+        return _pad(x, padding, self.padding_mode, canvas)[:, :, top : top + height, left : left + width].contiguous()
+
+
+def _margins(window: Window, size: Size) -> Padding:
+    """How far the window stays from each edge of the image. Negative where it can reach outside."""
+    top, left = window.first
+    bottom, right = (side - last - kept for side, last, kept in zip(size, window.last, window.size, strict=True))
+    return left, top, right, bottom
+
+
+def _overhang(window: Window, size: Size) -> Padding:
+    left, top, right, bottom = (max(-margin, 0) for margin in _margins(window, size))
+    return left, top, right, bottom
+
+
+def _is_centred(window: Window, size: Size) -> bool:
+    left, top, right, bottom = _margins(window, size)
+    return (left, top) == (right, bottom)
+
+
+class Pad(Crop):
     """Pads every sample alike."""
 
     pads = True
@@ -35,15 +85,15 @@ class Pad(Geometric):
         self.fill = check.colour("fill", fill)
         self.padding_mode = check.choice("padding_mode", padding_mode, PADDING_MODES)
 
-    def output_size(self, size: Size) -> Size:
+    def reach(self, size: Size) -> Window:
         left, top, right, bottom = sides(self.padding)
-        return top + size[0] + bottom, left + size[1] + right
+        return Window((top + size[0] + bottom, left + size[1] + right), (-top, -left), (-top, -left))
 
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
-        return _pad(x, sides(self.padding), self.padding_mode, canvas)
+    def window(self, size: Size, *, flipped: bool) -> None:
+        """It keeps every pixel, so there is nothing to spare."""
 
 
-class RandomCrop(Geometric):
+class RandomCrop(Crop):
     """Pads, then cuts each sample at its own random place."""
 
     crops = True
@@ -79,30 +129,22 @@ class RandomCrop(Geometric):
         rows, columns = max(-down, 0), max(-across, 0)
         return (left + columns, top + rows, right + columns, bottom + rows), (abs(down), abs(across))
 
-    def output_size(self, size: Size) -> Size:
-        self.layout(size)
-        return self.size
+    def reach(self, size: Size) -> Window:
+        (left, top, _, _), (down, across) = self.layout(size)
+        return Window(self.size, (-top, -left), (down - top, across - left))
 
     def inner_sizes(self, size: Size) -> Iterator[Size]:
         (left, top, right, bottom), _ = self.layout(size)
         if left + top + right + bottom > sum(size):
             yield top + size[0] + bottom, left + size[1] + right
 
-    def window(self, size: Size, *, flipped: bool) -> Window | None:
-        """The crop as a window. Every place is as likely as its mirror image, so earlier flips may come after it."""
-        padding, last = self.layout(size)
-        return None if any(padding) else Window(self.size, (0, 0), last)
-
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        """In the padded image."""
         _, (down, across) = self.layout(scene.size)
         return {"top": up_to(count, down, generator), "left": up_to(count, across, generator)}
 
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
-        padding, _ = self.layout((x.shape[2], x.shape[3]))
-        return _cut(x, params["top"], params["left"], self.size, padding, self.padding_mode, canvas)
 
-
-class CenterCrop(Geometric):
+class CenterCrop(Crop):
     """Cuts out the middle, padding a side that is too short."""
 
     crops = True
@@ -110,22 +152,10 @@ class CenterCrop(Geometric):
     def __init__(self, size: int | Sequence[int]) -> None:
         self.size = Check(self).size("size", size)
 
-    def output_size(self, size: Size) -> Size:
-        return self.size
-
-    def window(self, size: Size, *, flipped: bool) -> Window | None:
-        """The crop as a window. With an odd margin it is off centre, and earlier flips cannot come after it."""
-        margins = size[0] - self.size[0], size[1] - self.size[1]
-        if any(margin < 0 or (flipped and margin % 2) for margin in margins):
-            return None
-        corner = round(margins[0] / 2), round(margins[1] / 2)
-        return Window(self.size, corner, corner)
-
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
-        rows, columns = max(self.size[0] - x.shape[2], 0), max(self.size[1] - x.shape[3], 0)
-        x = _pad(x, (columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2), "constant", canvas)
-        top, left = round((x.shape[2] - self.size[0]) / 2), round((x.shape[3] - self.size[1]) / 2)
-        return x[:, :, top : top + self.size[0], left : left + self.size[1]].contiguous()
+    def reach(self, size: Size) -> Window:
+        margins = (side - kept for side, kept in zip(size, self.size, strict=True))
+        top, left = (round(margin / 2) if margin >= 0 else -(-margin // 2) for margin in margins)
+        return Window(self.size, (top, left), (top, left))
 
 
 def _fold(index: Tensor, side: int, mode: str) -> Tensor:
