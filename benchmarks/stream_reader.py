@@ -82,7 +82,7 @@ if __name__ == "__main__":
         sys.exit()
     # Importing is no part of the wait for the first batch.
     for module in (
-        ("shrinkpack.loading.staged", "s3fs") if name == "ours" else ("benchmarks.photo_loaders.litdata", "boto3")
+        ("shrinkpack.loading.loader", "s3fs") if name == "ours" else ("benchmarks.photo_loaders.litdata", "boto3")
     ):
         __import__(module)
     url, cache, limit = arguments

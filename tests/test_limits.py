@@ -64,11 +64,12 @@ def test_a_huge_epoch_or_batch(src, out, arguments):
 def test_blocks_allow_for_the_sizes_in_between(out):
     pack(np.zeros((3000, 3, 32, 32), np.uint8), out)
     code = (
-        "shrinkpack.loading.batches._CPU_BLOCK = shrinkpack.loading.batches._ACCELERATOR_BLOCK\n"
+        "from shrinkpack.loading.backends import torch as backend\n"
+        "backend._CPU_BLOCK = backend._ACCELERATOR_BLOCK\n"
         "augment = 'ColorJitter(0.1), Resize(256), RandomCrop(32)'\n"
         "print(next(iter(shrinkpack.Loader(sys.argv[1], batch_size=64, augment=augment, device='cpu')))[0].shape)"
     )
-    shown = in_python(f"import shrinkpack.loading.batches\n{code}", out, SHRINKPACK_KERNELS="0")
+    shown = in_python(code, out, SHRINKPACK_KERNELS="0")
     assert shown == "torch.Size([64, 3, 32, 32])"
 
 

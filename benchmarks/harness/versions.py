@@ -4,6 +4,7 @@ import argparse
 import compileall
 import io
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +24,7 @@ NO_KERNELS = Version(f"{OURS} without kernels", {"SHRINKPACK_KERNELS": "0"})
 
 
 def add_commit_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--against", metavar="COMMIT", help="also run the Python source of this commit of shrinkpack")
+    parser.add_argument("--against", metavar="COMMIT", help="also build and run this commit of shrinkpack")
 
 
 def versions(work: Path, commit: str | None) -> list[Version]:
@@ -32,8 +33,10 @@ def versions(work: Path, commit: str | None) -> list[Version]:
     if commit is None:
         return [TODAY, NO_KERNELS]
     folder = work / "commits" / commit
-    archive = subprocess.run(["git", "archive", commit, "src"], cwd=REPOSITORY, stdout=subprocess.PIPE, check=True)
+    archive = subprocess.run(["git", "archive", commit], cwd=REPOSITORY, stdout=subprocess.PIPE, check=True)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
+    if (folder / "setup.py").exists():
+        subprocess.run([sys.executable, "setup.py", "-q", "build_ext", "--inplace"], cwd=folder, check=True)
     compileall.compile_dir(folder, quiet=2)
     return [TODAY, NO_KERNELS, Version(f"{OURS} at {commit}", {"PYTHONPATH": str(folder / "src")})]

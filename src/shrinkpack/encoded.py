@@ -79,7 +79,8 @@ class EncodedField(Field):
         if self._encoding == "jpeg" and (decode_strictly := jpeg_decoder()):
             with suppress(ValueError):  # libjpeg had something to say about it, and the way below judges what
                 return decode_strictly(file, "RGB" if channels == 3 else "GRAY").transpose(2, 0, 1)
-        decoding = import_module("shrinkpack.imaging.decode")  # which brings Pillow
+        from shrinkpack.imaging import decode as decoding  # which brings Pillow
+
         if self.is_mask:
             return decoding.decode_mask(bytes(file), PixelSpec(), MaskSpec()).pixels.astype(self.dtype, copy=False)
         spec = PixelSpec(channels="3" if channels == 3 else "1", dtype=self.dtype)

@@ -3,7 +3,7 @@
 numpy is imported on use, because a `pack` with nothing to do reads its manifest and ends without it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -141,15 +141,9 @@ class Field(NamedTuple):
             raise ValueError(f"'{name}' is {found[0]} {found[1]}, and should be {expected[0]} {expected[1]}")
         return rows
 
-    def extent(self, rows: "NDArray[Any]", start: int, stop: int) -> tuple[int, int]:
+    def extent(self, rows: Any, start: int, stop: int) -> tuple[int, int]:
         """The address and the length of these rows in memory."""
         return rows.ctypes.data + start * self.nbytes, (stop - start) * self.nbytes
-
-    def join(self, shards: "Sequence[NDArray[Any]]") -> "NDArray[Any]":
-        """The rows of several shards, in new memory."""
-        import numpy as np
-
-        return np.concatenate(shards)
 
     def gather(self, rows: "NDArray[Any]", chosen: "NDArray[Any]", out: "NDArray[Any]", at: "NDArray[Any]") -> None:
         """Copy the `chosen` rows to the ascending positions `at` of `out`."""

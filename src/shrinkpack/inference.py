@@ -18,8 +18,8 @@ from shrinkpack.imaging.decode import decode, probe
 from shrinkpack.imaging.encode import encode_row
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.spec import Encoding, PixelSpec
-from shrinkpack.loading.arguments import parse_augment, parse_normalize
 from shrinkpack.loading.casting import Cast, stats_for
+from shrinkpack.loading.options import parse_augment, parse_normalize
 from shrinkpack.options.recipe import pixel_spec_from_json
 from shrinkpack.sources.array_files import as_numpy, detect_layout, to_stored
 from shrinkpack.store.generation import open_generation
@@ -47,7 +47,7 @@ def preprocess(
     manifest = open_generation(pack, generation, storage_options=storage_options).manifest
     field = next(iter(manifest.splits.values())).fields["image"]
     stats = stats_for(parse_normalize(normalize), "image", field, manifest.stats)
-    compose = None if augment is None else parse_augment(augment)
+    compose = parse_augment(augment)
     if compose and compose.normalizes and stats:
         raise UsageError("normalize and the Normalize in augment would normalise twice. Keep one of them.")
     cast = Cast("image", field, dtype, stats, channels_last=False, device=torch.device("cpu"))

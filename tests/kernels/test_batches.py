@@ -13,10 +13,10 @@ import torch
 
 import shrinkpack
 from shrinkpack import Loader, UsageError, augment, kernels
-from shrinkpack.augment import instructions
 from shrinkpack.augment.transform import TRANSFORMS, Operation
+from shrinkpack.loading.backends import lowering
 from tests.augment.running import EXAMPLES, plan_for
-from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, write_pack
+from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, set_blocks, write_pack
 from tests.support import wait_until
 
 LEFT_TO_TORCH = {"CutMix", "GaussianBlur", "GaussianNoise", "MixUp", "ElasticTransform"}
@@ -135,7 +135,7 @@ def test_each_transform_is_in_the_kernel_or_known_not_to_be(vectors, tmp_path, m
     monkeypatch.setattr(Operation, "__call__", lambda op, *a: applied.add(type(op.transform).__name__) or apply(op, *a))
     assert_close(on_kernel(pack, batch_size=4, seed=0, augment=spec), expected)
     assert applied == {name} & LEFT_TO_TORCH
-    assert {kind.__name__ for kind in instructions._TRANSLATORS} == set(TRANSFORMS) - LEFT_TO_TORCH - {"Compose"}
+    assert {kind.__name__ for kind in lowering._TRANSLATORS} == set(TRANSFORMS) - LEFT_TO_TORCH - {"Compose"}
 
 
 def test_a_drawn_augmentation_is_a_list_of_operations():
@@ -224,8 +224,8 @@ def many(tmp_path, native):
 
 
 def with_threads(monkeypatch, count):
-    monkeypatch.setattr("shrinkpack.loading.kernel.torch.get_num_threads", lambda: count)
-    monkeypatch.setattr("shrinkpack.loading.augmenting._setter", lambda: lambda _: None)
+    monkeypatch.setattr("shrinkpack.loading.backends.cpu.torch.get_num_threads", lambda: count)
+    monkeypatch.setattr("shrinkpack.loading.torch_threads._setter", lambda: lambda _: None)
 
 
 @pytest.mark.parametrize("spec", ["RandomResizedCrop(30), ColorJitter(0.3, 0.3)", "RandomRotation(9), MixUp(), Pad(1)"])
@@ -243,7 +243,7 @@ def test_batches_do_not_depend_on_the_threads_and_outlive_the_pass(many, monkeyp
 
 
 def test_a_helper_that_is_kept_waiting_makes_the_queue_grow_and_changes_no_batch(many, native, monkeypatch):
-    monkeypatch.setattr("shrinkpack.loading.batches._CPU_BLOCK", 1)
+    set_blocks(monkeypatch, 1)
     options = {"batch_size": 50, "shuffle": True, "seed": 0, "augment": "RandomCrop(32, 4)", "fields": "image"}
     expected, submitted = list(Loader(many, device="cpu", **options)), []
     submit, finish = native.submit, native.finish

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.loading.handmade import labelled, write_pack
+from tests.loading.handmade import labelled, set_blocks, write_pack
 
 
 @pytest.fixture
@@ -16,9 +16,9 @@ def pack(tmp_path, arrays):
 @pytest.fixture
 def small_steps(monkeypatch):
     """Makes a few dozen samples cross several spans, reads and blocks."""
-    monkeypatch.setattr("shrinkpack.loading.batches._DRAW", 24)
-    monkeypatch.setattr("shrinkpack.loading.batches._CPU_BLOCK", 1600)
-    monkeypatch.setattr("shrinkpack.loading.paging._READ_BYTES", 3500)
+    monkeypatch.setattr("shrinkpack.loading.pipeline._DRAW", 24)
+    set_blocks(monkeypatch, 1600)
+    monkeypatch.setattr("shrinkpack.loading.rows.paging._READ_BYTES", 3500)
 
 
 @pytest.fixture(autouse=True)

@@ -52,6 +52,12 @@ def write_pack(path, *copies, shards=3, keep=None, groups=None, classes=("a", "b
     return path
 
 
+def set_blocks(monkeypatch, values):
+    """Makes the blocks of every back end hold about this many values."""
+    for constant in ("cpu._BLOCK", "torch._CPU_BLOCK", "torch._ACCELERATOR_BLOCK"):
+        monkeypatch.setattr(f"shrinkpack.loading.backends.{constant}", values)
+
+
 def joined(batches):
     """Each field of some batches as one tensor."""
     return [torch.cat(column) for column in zip(*batches, strict=True)]

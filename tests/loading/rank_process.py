@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from shrinkpack import Loader, PackError
-from shrinkpack.loading.mapping import MappedSplit
+from shrinkpack.loading.rows.mapped import MappedSplit
 from tests.loading.handmade import labelled, visited, write_pack
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from shrinkpack import Loader, PackDataset, profile
-from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, write_pack
+from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, set_blocks, write_pack
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")
@@ -40,8 +40,8 @@ def test_a_resident_step_never_syncs(pack, small_steps):
 @cuda
 @pytest.mark.parametrize("placement", ["host", "disk"])
 def test_copies_do_not_overtake_a_slow_step(tmp_path, placement, monkeypatch):
-    monkeypatch.setattr("shrinkpack.loading.batches._ACCELERATOR_BLOCK", 1)
-    monkeypatch.setattr("shrinkpack.loading.paging._READ_BYTES", 1)
+    set_blocks(monkeypatch, 1)
+    monkeypatch.setattr("shrinkpack.loading.rows.paging._READ_BYTES", 1)
     arrays = labelled(400, (3, 64, 64))
     copies = []
     for images, _ in Loader(write_pack(tmp_path, arrays), batch_size=8, dtype=None, device="cuda", placement=placement):

@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 import shrinkpack
 from shrinkpack import Loader
 from shrinkpack.fields import ITEM_BYTES
-from shrinkpack.loading.streaming import StreamingReader
+from shrinkpack.loading.rows.transfer import Transfer
 from tests.loading.handmade import PLACEMENTS, joined, labelled, same, write_pack
 
 placements = pytest.mark.parametrize("placement", PLACEMENTS)
@@ -82,14 +82,13 @@ def test_windows_are_aligned_crops(large, placement):
 def test_only_the_windows_are_read_and_placements_agree(large, augment, monkeypatch, no_kernels):
     pack, _ = large
     options = {"batch_size": 4, "shuffle": True, "seed": 0, "augment": augment}
-    sizes, read = set(), StreamingReader._read
+    sizes, send = set(), Transfer.send
 
-    def watched(self, part):
-        part, receive = read(self, part)
-        sizes.update(tuple(tensor.shape[-2:]) for name, tensor in receive().items() if name != "label")
-        return part, receive
+    def watched(self, block):
+        sizes.update(tuple(tensor.shape[-2:]) for name, tensor in block.items() if name != "label")
+        return send(self, block)
 
-    monkeypatch.setattr(StreamingReader, "_read", watched)
+    monkeypatch.setattr(Transfer, "send", watched)
     automatic = Loader(pack, **options)
     expected = list(automatic)
     assert (automatic.placement, sizes) == ("disk", {(24, 24)})

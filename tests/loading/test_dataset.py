@@ -1,5 +1,4 @@
 import json
-import os
 import pickle
 import subprocess
 import sys
@@ -144,18 +143,6 @@ def test_training_imports_nothing_of_packing(pack):
     code = (
         "import sys, shrinkpack\n"
         "list(shrinkpack.Loader(sys.argv[1], batch_size=8, augment='RandomHorizontalFlip()'))\n"
-        "print(*{'PIL', 'typer', 'torchvision'} & set(sys.modules))"
+        "print(*{'PIL', 'typer', 'torchvision', 'fsspec', 'rich', 'shrinkpack.packing'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, pack], text=True).strip() == ""
-
-
-@pytest.mark.parametrize("kernels", ["1", "0"])
-def test_a_plain_epoch_imports_little(pack, kernels):
-    code = (
-        "import sys, shrinkpack\n"
-        "list(shrinkpack.Loader(sys.argv[1], batch_size=8, shuffle=True, normalize=True))\n"
-        "files = [m.__file__ for name, m in sys.modules.items() if name.partition('.')[0] == 'shrinkpack']\n"
-        "print(sum(len(open(file, 'rb').readlines()) for file in files if file.endswith('.py')))"
-    )
-    environment = {**os.environ, "SHRINKPACK_KERNELS": kernels}
-    assert 500 < int(subprocess.check_output([sys.executable, "-c", code, pack], env=environment)) < 2500

@@ -12,8 +12,11 @@ import shrinkpack
 from shrinkpack import Loader, UsageError
 from shrinkpack.errors import is_out_of_memory
 from shrinkpack.fields import Field
-from shrinkpack.loading import batches, device_check, mps, placement, resident
-from shrinkpack.loading.placement import PlacementChoice
+from shrinkpack.loading import device_check
+from shrinkpack.loading.adapters import mps
+from shrinkpack.loading.pipeline import Pipeline
+from shrinkpack.loading.rows import placement, resident
+from shrinkpack.loading.rows.opening import open_split
 from tests.loading.handmade import labelled, same, write_pack
 from tests.support import pack, photos, run
 
@@ -28,9 +31,11 @@ def gpus(monkeypatch):
 
     def make(mapped, options):
         state.made_for.append(str(options.device))
-        return batches.BatchMaker(mapped, replace(options, device=torch.device("cpu")))
+        pipeline = Pipeline(mapped, replace(options, device=torch.device("cpu")))
+        pipeline.options = options
+        return pipeline
 
-    monkeypatch.setattr(Loader, "_maker_for", staticmethod(make))
+    monkeypatch.setattr("shrinkpack.loading.loader.Pipeline", make)
     for name in ("LOCAL_RANK", "SLURM_LOCALID"):
         monkeypatch.delenv(name, raising=False)
     return state
@@ -93,13 +98,16 @@ def test_profile_waits_for_the_gpu_that_the_batches_are_on(monkeypatch):
     ("version", "rows", "result"),
     [("2.13.1", 14_300, "disk"), ("2.13.1", 14_200, "device"), ("2.14.0", 14_300, "device")],
 )
-def test_mps_is_not_asked_to_gather_from_too_long_a_tensor(monkeypatch, version, rows, result):
+def test_mps_is_not_asked_to_gather_from_too_long_a_tensor(tmp_path, monkeypatch, version, rows, result):
     monkeypatch.setattr(torch, "__version__", version)
-    arguments = PlacementChoice("device", ""), {"image": Field("image", "uint8", (3, 224, 224))}, rows
-    assert mps.safe_placement(*arguments, is_asked=False).placement == result
+    refusal = mps.why_not_resident({"image": Field("image", "uint8", (3, 224, 224))}, rows)
+    mapped = open_split(write_pack(tmp_path, labelled()), "train")
+    placer = placement.Placer(mapped, mapped.split.fields, torch.device("cpu"), "auto", None, 1, False, False, refusal)
+    placer.source(0)
+    assert placer.choice.placement == result
     if result == "disk":
         with pytest.raises(UsageError, match="wrong rows"):
-            mps.safe_placement(*arguments, is_asked=True)
+            replace(placer, asked="device").source(0)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +122,7 @@ def test_what_mps_lacks_is_done_on_the_cpu(tmp_path, monkeypatch, dtype, augment
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     monkeypatch.setattr(mps, "_is_before", lambda other: torch.torch_version.TorchVersion(version) < other)
-    monkeypatch.setattr(mps, "_send", lambda device, tensor: sent.append((device.type, tensor.dtype)) or tensor)
+    monkeypatch.setattr(mps, "send", lambda tensor, device: sent.append((device.type, tensor.dtype)) or tensor)
     assert same(Loader(data, **options), expected) and set(sent) == {("mps", torch.float32)}
     with pytest.raises(UsageError, match="MPS has no float64"):
         Loader(data, dtype=torch.float64)

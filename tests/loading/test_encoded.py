@@ -15,7 +15,7 @@ from torchvision.transforms.v2 import functional as F
 
 import shrinkpack
 from shrinkpack import Loader, PackDataset, PackError, UsageError, kernels
-from shrinkpack.loading.streaming import Transfer
+from shrinkpack.loading.rows.transfer import Transfer
 from tests.loading.handmade import joined, same, visited
 from tests.support import manifest_of, pack, photos, read, wait_until
 

@@ -5,24 +5,26 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import torch._dynamo  # fake tensors import it, which fails once conftest.py has hidden the accelerators
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from shrinkpack import Loader
-from shrinkpack.loading import placement as placing
-from shrinkpack.loading.mapping import MappedSplit
-from shrinkpack.loading.streaming import transfer_to
-from tests.loading.handmade import AUGMENT, labelled, write_pack
+from shrinkpack.loading.devices import resolve_device
+from shrinkpack.loading.rows import placement as placing
+from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.transfer import CudaTransfer
+from tests.loading.handmade import AUGMENT, labelled, set_blocks, write_pack
 from tests.support import needs_recent_torch
 
 
 class Recorder(TorchDispatchMode):
-    """Lists the operations that do work, and those among them that touch the host."""
+    """Lists the operations that do work, those that touch the host, and whether each upload is only queued."""
 
     def __init__(self):
         super().__init__()
-        self.operations, self.on_host = [], []
+        self.operations, self.on_host, self.uploads = [], [], []
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         result = operation(*args, **(kwargs or {}))
@@ -31,6 +33,8 @@ class Recorder(TorchDispatchMode):
             tensors = [leaf for leaf in tree_leaves((args, kwargs, result)) if isinstance(leaf, torch.Tensor)]
             if any(tensor.device.type == "cpu" and tensor.ndim for tensor in tensors):
                 self.on_host.append(operation)
+                if any(tensor.is_cuda for tensor in tensors):
+                    self.uploads.append(result.is_cuda and (kwargs or {}).get("non_blocking"))
         return result
 
 
@@ -59,19 +63,24 @@ def fake_cuda(monkeypatch):
 )
 @needs_recent_torch
 def test_a_resident_step_stays_on_the_device(tmp_path, fake_cuda, monkeypatch, side, options):
-    monkeypatch.setattr("shrinkpack.loading.batches._DRAW", 8)
+    monkeypatch.setattr("shrinkpack.loading.pipeline._DRAW", 8)
+    set_blocks(monkeypatch, 1)
     arrays = labelled(20, (3, side, side))
     pack = write_pack(tmp_path, {**arrays, "mask": arrays["image"][:, 0], "deep": arrays["image"].astype("uint16")})
     with fake_cuda:
         loader = Loader(pack, batch_size=4, shuffle=True, fields=("image", "mask", "deep", "label", "index"), **options)
         batches = iter(loader)
         next(batches)
-        with Recorder() as recorder:
-            rest = list(batches)
-    assert (loader.placement, len(rest)) == ("device", 4)
+        rest, steps = [], []
+        for _ in range(4):
+            with Recorder() as recorder:
+                rest.append(next(batches))
+            steps.append(recorder)
+    assert loader.placement == "device"
     assert {tensor.device.type for batch in rest for tensor in batch} == {"cuda"}
-    assert recorder.operations
-    assert not recorder.on_host
+    within_draws, at_new_draws = steps[::2], steps[1::2]
+    assert all(step.operations and not step.on_host for step in within_draws)
+    assert all(step.uploads and all(step.uploads) for step in at_new_draws)
 
 
 @pytest.mark.parametrize(("augment", "most"), [(None, 3), (AUGMENT, 6)])
@@ -87,32 +96,37 @@ def test_a_batch_takes_few_operations(tmp_path, fake_cuda, augment, most):
     assert len(recorder.operations) <= most * 20
 
 
-def test_a_block_is_pinned_and_copied_on_a_side_stream(monkeypatch):
-    log = []
+def test_a_block_is_copied_on_a_side_stream_and_has_arrived_when_it_is_used(monkeypatch):
+    """The side stream here is as slow as one may be: it copies nothing until the main stream waits for it."""
+    queued, state, empty = [], SimpleNamespace(stream=None, used_by=[]), torch.empty
+
+    class Pinned(torch.Tensor):
+        def to(self, device, non_blocking):
+            assert state.stream is side and non_blocking and device == torch.device("cuda", 1)
+            copy = torch.zeros(self.shape, dtype=self.dtype)
+            copy.record_stream = state.used_by.append
+            queued.append(lambda: copy.numpy().__setitem__(..., self.numpy()))
+            return copy
 
     @contextmanager
     def on(stream):
-        log.append(f"enter {stream.name}")
+        state.stream = stream
         yield
-        log.append(f"leave {stream.name}")
+        state.stream = None
 
-    def copy(device, non_blocking):
-        log.append(f"copy to {device}, non_blocking={non_blocking}")
-        return SimpleNamespace(record_stream=lambda stream: log.append(f"used by {stream.name}"))
-
-    side = SimpleNamespace(name="side", record_event=lambda: log.append("record") or "copied")
-    main = SimpleNamespace(name="main", wait_event=lambda event: log.append(f"main waits until {event}"))
+    side = SimpleNamespace(record_event=lambda: list(queued))
+    main = SimpleNamespace(wait_event=lambda copies: [copy() for copy in copies])
     monkeypatch.setattr(torch.cuda, "Stream", lambda device: side)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: main)
     monkeypatch.setattr(torch.cuda, "stream", on)
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
-    monkeypatch.setattr(torch, "empty", lambda shape, pin_memory=False, **_: pin_memory and SimpleNamespace(to=copy))
+    monkeypatch.setattr(torch, "empty", lambda shape, pin_memory, **how: empty(shape, **how).as_subclass(Pinned))
 
-    transfer = transfer_to(torch.device("cuda", 1))
-    receive = transfer.send({"image": transfer.buffer((2, 3), torch.uint8)})
-    assert log == ["enter side", "copy to cuda:1, non_blocking=True", "record", "leave side"]
-    assert list(receive()) == ["image"]
-    assert log[4:] == ["main waits until copied", "used by main"]
+    transfer = CudaTransfer(torch.device("cuda", 1))
+    buffer = transfer.buffer((2, 3), torch.uint8)
+    buffer.numpy()[:] = values = [[1, 2, 3], [4, 5, 6]]
+    assert transfer.send({"image": buffer})()["image"].tolist() == values
+    assert state.used_by == [main]
 
 
 @pytest.mark.parametrize(("current", "local_rank", "index"), [(0, "3", 3), (2, "3", 2), (0, "5", 1)])
@@ -121,4 +135,4 @@ def test_each_local_rank_gets_its_own_gpu(monkeypatch, current, local_rank, inde
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
     monkeypatch.setenv("LOCAL_RANK", local_rank)
-    assert placing.resolve_device("auto") == torch.device("cuda", index)
+    assert resolve_device("auto") == torch.device("cuda", index)

@@ -9,7 +9,17 @@ from torchvision.transforms import functional
 
 import shrinkpack
 from shrinkpack import Loader, UsageError
-from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, stats_of, visited, write_pack
+from tests.loading.handmade import (
+    AUGMENT,
+    PLACEMENTS,
+    joined,
+    labelled,
+    same,
+    set_blocks,
+    stats_of,
+    visited,
+    write_pack,
+)
 
 placements = pytest.mark.parametrize("placement", PLACEMENTS)
 
@@ -47,13 +57,13 @@ def test_placements_and_block_sizes_give_the_same_batches(pack, augment, shuffle
     options = {"batch_size": 4, "shuffle": shuffle, "seed": 3, "normalize": True, "augment": augment}
     expected = list(Loader(pack, placement="device", **options))
     assert all(same(Loader(pack, placement=placement, **options), expected) for placement in ("host", "disk"))
-    monkeypatch.setattr("shrinkpack.loading.batches._CPU_BLOCK", 1 << 20)
+    set_blocks(monkeypatch, 1 << 20)
     assert same(Loader(pack, **options), expected)
 
 
 def test_works_without_torchs_embedding_lookup(pack, monkeypatch, no_kernels):
     expected = list(Loader(pack, batch_size=8, normalize=True))
-    monkeypatch.setattr("shrinkpack.loading.resident._LOOKUP", "no_such_lookup")
+    monkeypatch.setattr("shrinkpack.loading.backends.lookup._LOOKUP", "no_such_lookup")
     assert same(Loader(pack, batch_size=8, normalize=True), expected)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from shrinkpack import Loader, ShrinkpackWarning
-from shrinkpack.loading.order import Order
+from shrinkpack.loading.sampling.order import Order
 from tests.loading.handmade import joined, labelled, visited, write_pack
 
 

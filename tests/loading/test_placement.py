@@ -4,10 +4,12 @@ import pytest
 import torch
 
 from shrinkpack import Loader, UsageError
-from shrinkpack.loading import paging
-from shrinkpack.loading import placement as placing
-from shrinkpack.loading.mapping import MappedSplit
-from shrinkpack.loading.placement import choose_placement
+from shrinkpack.loading import memory
+from shrinkpack.loading.backends import cpu
+from shrinkpack.loading.rows import paging
+from shrinkpack.loading.rows import placement as placing
+from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.placement import choose_placement
 from tests.loading.handmade import labelled, same, write_pack
 
 MB, GB = 10**6, 10**9
@@ -35,8 +37,8 @@ def test_auto_chooses_by_free_memory(monkeypatch, device, size, host, windows, c
 
 
 def test_the_hosts_memory_is_a_share_of_the_containers(monkeypatch):
-    monkeypatch.setattr(placing, "memory_limit", lambda: 1000)
-    assert placing.free_on_host() == 0
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1000)
+    assert memory.free_on_host() == 0
 
 
 @pytest.mark.parametrize("error", [MemoryError(), torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
@@ -45,7 +47,7 @@ def test_auto_falls_back_when_an_allocation_fails(pack, monkeypatch, error, no_k
         raise error
 
     expected = list(Loader(pack, batch_size=8))
-    monkeypatch.setattr("shrinkpack.loading.resident.upload", fail)
+    monkeypatch.setattr("shrinkpack.loading.rows.resident.upload", fail)
     assert Loader(pack).placement == "host"
     with pytest.raises(UsageError, match="ran out of memory"):
         Loader(pack, placement="device")
@@ -64,13 +66,13 @@ def test_a_copy_that_does_not_fit_leaves_the_shards_mapped(pack, monkeypatch):
 
 
 def test_another_error_is_not_taken_for_lack_of_memory(pack, monkeypatch, no_kernels):
-    monkeypatch.setattr("shrinkpack.loading.resident.upload", lambda *_: torch.ones(2).view(3))
+    monkeypatch.setattr("shrinkpack.loading.rows.resident.upload", lambda *_: torch.ones(2).view(3))
     with pytest.raises(RuntimeError, match="shape"):
         Loader(pack)
 
 
 def test_a_disk_epoch_holds_little_beyond_its_order(tmp_path, monkeypatch):
-    monkeypatch.setattr("shrinkpack.loading.kernel._MOST_AHEAD", 1)  # or it would depend on how busy the machine is
+    monkeypatch.setattr(cpu, "_MOST_AHEAD", 1)  # or it would depend on how busy the machine is
     peaks = []
     for count in (40_000, 200_000):
         pack = write_pack(tmp_path / str(count), labelled(count, (1, 8, 8)), shards=8)

@@ -66,7 +66,7 @@ def test_shards_are_mapped_read_only(tmp_path, monkeypatch, use_kernels, inline)
     pack(photos(tmp_path / "raw"), tmp_path / "encoded", encode="jpeg")
     options = {"batch_size": 8, "augment": AUGMENT, "seed": 0, "device": "cpu", "placement": "disk"}
     expected = {data: list(Loader(data, **options)) for data in (dense, tmp_path / "encoded")}
-    monkeypatch.setattr("shrinkpack.loading.mapping._WINDOWS", True)
+    monkeypatch.setattr("shrinkpack.loading.rows.mapped._WINDOWS", True)
     for data, batches in expected.items():
         assert same(loader := Loader(data, **options), batches) and loader.dataset.ids and loader.dataset[0]
     assert PackDataset(dense).tensors("meta")[0].shape == (50, 3, 8, 8)

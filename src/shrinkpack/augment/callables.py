@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from shrinkpack.augment.batch_spec import BatchSpec, Block, Params, Step
+from shrinkpack.augment.batch_spec import BatchSpec, Block, Params
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.pixels import as_float, as_stored
-from shrinkpack.augment.transform import Operation, Transform
+from shrinkpack.augment.transform import Transform
 from shrinkpack.errors import ShrinkpackWarning, UsageError, some
 from shrinkpack.fields import Size
 
@@ -56,8 +56,8 @@ class Opaque(Transform):
     def output_size(self, size: Size) -> None:
         return None
 
-    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
-        return Operation(self, self.draw(count, scene, generator), scene)  # its seeds are needed on the host
+    def upload(self, params: Params, device: torch.device) -> Params:
+        return params  # its seeds are needed on the host
 
 
 class OnBatch(Opaque):

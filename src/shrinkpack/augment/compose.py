@@ -118,7 +118,10 @@ class Compose(Transform):
     ) -> Plan:
         """Draw the parameters of `count` consecutive samples from a CPU generator, and move them to the device."""
         scene = BatchSpec(dict(fields), batch_size, torch.device(device), num_classes, ignore_index, stats=stats)
-        return Plan(self.prepare(count, scene, generator), scene)
+        plan = Plan(self.prepare(count, scene, generator), scene)
+        for operation in plan.operations.walk():
+            _ = operation.on_device
+        return plan
 
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Operations:
         steps: list[Step] = []

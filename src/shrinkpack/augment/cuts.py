@@ -24,7 +24,7 @@ from shrinkpack.augment.transform import Transform
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size
 
-Table = NDArray[np.int64]
+Table = NDArray[np.integer[Any]]
 
 # The columns of a cut's table. The box and the window are each a top, a left, a height and a width.
 BOX, RESIZED, WINDOW, FINAL = slice(0, 4), slice(4, 6), slice(6, 10), slice(8, 10)
@@ -36,6 +36,9 @@ class Cut(NamedTuple):
     fields: Mapping[str, FieldSpec]
     mode: str = "bilinear"
     antialias: bool = True
+
+
+Cuts = list[Cut] | Table  # or else, where the transforms are no cuts, a seed for each sample
 
 
 class Cutter:
@@ -68,8 +71,8 @@ class Cutter:
         fields = {name: field.resized(size) for name, field in self._stored.items()}
         return BatchSpec(fields, 1, torch.device("cpu"), ignore_index=self._ignore_index)
 
-    def draw(self, sizes: Table, generator: Generator) -> list[Cut] | Table:
-        """For samples of these N x 2 sizes: their cuts, or else a seed for each."""
+    def draw(self, sizes: Table, generator: Generator) -> Cuts:
+        """For samples of these N x 2 sizes."""
         if not self._is_cut:
             return np.array(seeds(len(sizes), generator))
         cuts: list[Cut] = []

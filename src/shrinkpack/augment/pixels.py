@@ -6,6 +6,11 @@ from torch import Tensor
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
+def to_device(x: Tensor, device: torch.device) -> Tensor:
+    """A host tensor that nobody will change. With CUDA, the copy is only queued."""
+    return x.to(device, non_blocking=device.type == "cuda")
+
+
 def planes(x: Tensor) -> Tensor:
     """Any field with two axes or more, as N x C x H x W."""
     return x if x.ndim == 4 else x.reshape(len(x), -1, *x.shape[-2:])

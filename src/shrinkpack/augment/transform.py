@@ -1,11 +1,12 @@
 """What every transform has: arguments, a draw on the CPU, and a way to apply it on the device.
 
 A drawn augmentation is plain data: a list of operations, each a transform with its parameters. Calling one applies it
-with torch. That is the only way on a GPU, and the reference for the kernel, for which `instructions.py` translates it.
+with torch. That is the reference for the kernels, for which `loading/backends/lowering.py` translates it.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from inspect import signature
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Colour, FieldSpec, Params, Step
 from shrinkpack.augment.draws import Window
-from shrinkpack.augment.pixels import as_float, as_stored, planes
+from shrinkpack.augment.pixels import as_float, as_stored, planes, to_device
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Kind, Size
 
@@ -53,11 +54,12 @@ class Transform:
         return block
 
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
-        """Draw for `count` samples, and move the parameters to the device."""
-        queued = scene.device.type == "cuda"
-        drawn = self.draw(count, scene, generator)
-        params = {name: values.to(scene.device, non_blocking=queued) for name, values in drawn.items()}
-        return Operation(self, params, scene)
+        """Draw for `count` samples."""
+        return Operation(self, self.draw(count, scene, generator), scene)
+
+    def upload(self, params: Params, device: torch.device) -> Params:
+        """The parameters as `apply` takes them."""
+        return {name: to_device(values, device) for name, values in params.items()}
 
     def window(self, size: Size, *, flipped: bool) -> Window | None:
         """The part of an image that it keeps, if reading only that, before any earlier flips, comes to the same."""
@@ -124,13 +126,22 @@ class Transform:
 @dataclass(frozen=True)
 class Operation:
     transform: Transform
-    params: Params  # a row for each sample
+    params: Params  # on the host, with a row for each sample
     scene: BatchSpec  # the fields as it finds them
+
+    @cached_property
+    def on_device(self) -> Params:
+        """Uploaded when torch first needs them, so that a kernel can take them its own way instead."""
+        return self.transform.upload(self.params, self.scene.device)
+
+    def walk(self) -> Iterator["Operation"]:
+        """This operation and all those inside it."""
+        yield self
 
     def __call__(self, block: Block, start: int) -> Block:
         """Apply it to a block whose first sample is number `start` of those drawn for."""
         stop = start + block[self.scene.main].shape[0]
-        params = {name: values[start:stop] for name, values in self.params.items()}
+        params = {name: values[start:stop] for name, values in self.on_device.items()}
         return self.transform.apply(block, params, self.scene)
 
 
@@ -140,6 +151,11 @@ class Operations(tuple[Step, ...]):
     @classmethod
     def of(cls, step: Step) -> "Operations":
         return step if isinstance(step, cls) else cls([step])
+
+    def walk(self) -> Iterator[Operation]:
+        for step in self:
+            if isinstance(step, Operation):
+                yield from step.walk()
 
     def __call__(self, block: Block, start: int) -> Block:
         for operation in self:

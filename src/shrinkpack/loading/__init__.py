@@ -1,1 +1,1 @@
-"""Reading packs for training: PackDataset, Loader, and what they are made of."""
+"""Reading packs for training. `pipeline.py` joins the stages, each of which has a folder."""

@@ -1,70 +1,39 @@
-"""Keeping all the ranks on one generation, when they open a pack and when they move to its newest."""
+"""Keeping all the ranks on one seed and one generation, when they open a pack and when they move to its newest."""
 
 import warnings
-from dataclasses import replace
-from typing import Any
 
 import torch
 
-from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, UsageError
-from shrinkpack.loading.mapping import MappedSplit
-from shrinkpack.loading.ranks import Ranks
+from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning
+from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.sampling.ranks import Ranks
 
 _ATTEMPTS = 10  # each is lost only to a publish that falls between two ranks' reads
 
 
-def meet(loader: Any, mapped: MappedSplit) -> MappedSplit:
-    """Agree with the other ranks on the seed and the data."""
-    ranks, is_random = loader._ranks, loader._options.is_random
+def agree_on_seed(ranks: Ranks, seed: int, device: torch.device, *, is_chosen: bool, is_random: bool) -> int:
+    """Rank 0's, unless the user has chosen this rank's. `is_random` says that the order depends on it."""
     if not ranks.connected:
-        if is_random and not loader._seed_is_chosen:
+        if is_random and not is_chosen:
             _warn(
                 "Without torch.distributed the ranks cannot share a seed, and with different seeds their samples "
                 "overlap. Pass the same seed= to each."
             )
-        return mapped
-    first = ranks.share(loader.seed, loader.device)[0]
-    if not loader._seed_is_chosen:
-        loader._seed = first
-    elif first != loader.seed and is_random:
+        return seed
+    first = ranks.share(seed, device)[0]
+    if is_chosen and first != seed and is_random:
         _warn(
-            f"Rank {ranks.rank} has seed={loader.seed} and rank 0 has seed={first}, so their samples overlap. "
+            f"Rank {ranks.rank} has seed={seed} and rank 0 has seed={first}, so their samples overlap. "
             "Pass the same seed to each: their augmentations differ anyway."
         )
-    return _agree(ranks, mapped, loader.device, may_move=loader._may_move)
-
-
-def move(loader: Any, mapped: MappedSplit) -> bool:
-    """Move a Loader to another generation, unless its rows would then mean other samples."""
-    old, classes, options, clock = loader._maker, loader.classes, loader._options, loader._clock
-    by_row = options.indices is not None or not isinstance(options.weights, str | None)
-    if by_row and mapped.ids() != old.mapped.ids():
-        _warn(
-            f"Staying on generation {loader.generation}: generation {mapped.generation.number} has other rows, so "
-            "indices and weights would point at other samples. Make a new Loader to move."
-        )
-        return False
-    if (maker := loader._maker_for(mapped, options)).names != old.names:
-        raise UsageError(f"Its batches would hold {maker.names}, not {old.names}. Make a new Loader to move.")
-    loader._maker = maker
-    if loader._dataset is not None:
-        loader._dataset = loader._dataset._over(mapped, loader._dataset)
-    if clock.upcoming.batch:  # a place to resume at means nothing in other data
-        clock.resume(replace(clock.upcoming, batch=0))
-    old.release()  # so that the device need not hold both
-    if loader.classes != classes:
-        _warn(
-            f"Generation {loader.generation} has other classes than the one before ({len(loader.classes)}, and "
-            f"{len(classes)} then). Check that the model still fits them."
-        )
-    return True
+    return seed if is_chosen else first
 
 
 def _warn(message: str) -> None:
     warnings.warn(message, ShrinkpackWarning, stacklevel=5)
 
 
-def _agree(ranks: Ranks, mapped: MappedSplit, device: torch.device, *, may_move: bool) -> MappedSplit:
+def agree_on_data(ranks: Ranks, mapped: MappedSplit, device: torch.device, *, may_move: bool) -> MappedSplit:
     """The data that every rank has opened. A publish can come between their openings."""
     difference = _compare(ranks, mapped, device)
     if difference and may_move:

@@ -23,6 +23,11 @@ def stats_for(normalize: bool | Stats, name: str, field: Field, own: Mapping[str
     return normalize if name == "image" or len(normalize.mean) in (1, field.channels) else own[name]
 
 
+def _scale_and_bias(stats: Stats, peak: int) -> tuple[list[float], list[float]]:
+    spreads = [std or 1.0 for std in stats.std]  # a constant channel becomes 0, not NaN
+    return [1 / (peak * std) for std in spreads], [-mean / std for mean, std in zip(stats.mean, spreads, strict=True)]
+
+
 class Cast:
     """Finishes batches of one image or array field. Takes them as stored or augmented, and may overwrite them."""
 
@@ -66,13 +71,21 @@ class Cast:
 
     def affine(self, dtype: torch.dtype, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         """The scale and bias that take samples of this dtype and shape straight to normalised ones."""
-        scale, bias = self._affines[_PEAKS.get(dtype, 1)]
-        if len(scale) > 1 and shape[:-2] != scale.shape[:1]:
+        self._check_channels(shape)
+        return self._affines[_PEAKS.get(dtype, 1)]
+
+    def scale_and_bias(self, dtype: torch.dtype, shape: tuple[int, ...]) -> tuple[list[float], list[float]]:
+        """The same as plain numbers, for a kernel."""
+        assert self.stats
+        self._check_channels(shape)
+        return _scale_and_bias(self.stats, _PEAKS.get(dtype, 1))
+
+    def _check_channels(self, shape: tuple[int, ...]) -> None:
+        if self.stats and len(self.stats.mean) > 1 and shape[:-2] != (len(self.stats.mean),):
             raise UsageError(
-                f"normalize has statistics for {len(scale)} channels, but the samples have shape "
+                f"normalize has statistics for {len(self.stats.mean)} channels, but the samples have shape "
                 f"{tuple(shape)}. Give one for each channel, or pack with the --channels that the model needs."
             )
-        return scale, bias
 
     def _scale(self, batch: Tensor) -> Tensor:
         if self.stats is None:
@@ -84,10 +97,7 @@ class Cast:
         return torch.addcmul(bias, values, scale, out=values)
 
     def _affine(self, stats: Stats, peak: int) -> tuple[Tensor, Tensor]:
-        spreads = [std or 1.0 for std in stats.std]  # a constant channel becomes 0, not NaN
-        scale = [1 / (peak * std) for std in spreads]
-        bias = [-mean / std for mean, std in zip(stats.mean, spreads, strict=True)]
-        both = torch.tensor([scale, bias], dtype=self._working, device=self.device)
+        both = torch.tensor(_scale_and_bias(stats, peak), dtype=self._working, device=self.device)
         first, second = both.view(2, -1, 1, 1) if self.field.is_image else both
         return first, second
 

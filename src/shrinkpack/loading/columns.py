@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shrinkpack.loading.mapping import MappedSplit
-from shrinkpack.loading.spans import Span
+from shrinkpack.loading.draws import Span
+from shrinkpack.loading.rows.mapped import MappedSplit
 
 
 def read_columns(mapped: MappedSplit, names: Sequence[str]) -> dict[str, Tensor | list[str]]:
@@ -31,10 +31,9 @@ class BatchColumns:
     def __init__(self, mapped: MappedSplit, names: Sequence[str]) -> None:
         self._columns = read_columns(mapped, names)
 
-    def of(self, span: Span) -> dict[str, Any]:
-        index, block = span.rows_on_device, {}
-        for name, column in self._columns.items():
-            if isinstance(column, Tensor):
-                self._columns[name] = column = column.to(index.device)
-            block[name] = column[index] if isinstance(column, Tensor) else [column[row] for row in span.rows.tolist()]
-        return block
+    def of(self, name: str, span: Span) -> Tensor | list[str]:
+        column = self._columns[name]
+        if not isinstance(column, Tensor):
+            return [column[row] for row in span.rows.tolist()]
+        self._columns[name] = column = column.to(span.draw.device)
+        return column[span.rows_on_device]

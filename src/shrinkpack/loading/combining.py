@@ -7,8 +7,7 @@ from typing import Any
 
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.loader import Loader
-from shrinkpack.loading.resuming import saved_position
-from shrinkpack.loading.state import InEpochs, Position
+from shrinkpack.loading.sampling.position import InEpochs, Position, saved_position
 
 
 class Combined(InEpochs):
@@ -66,7 +65,7 @@ def _cycle(name: str, loader: Loader, epoch: int, step: int, length: int) -> Gen
     """A loader's batches from a step of a combined epoch on. Each round is an epoch of its own, never used again."""
     done, batch = divmod(step, len(loader))
     for own_epoch in count(epoch * -(-length // len(loader)) + done):
-        loader._clock.resume(Position(own_epoch, batch))
+        loader.sampler.resume(Position(own_epoch, batch))
         yield from loader
         batch = 0
         _length(name, loader)  # it may have followed its pack to a smaller generation

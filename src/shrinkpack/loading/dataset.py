@@ -14,13 +14,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from shrinkpack.augment import as_compose
 from shrinkpack.errors import DataError, ShrinkpackWarning, UsageError, some, whole_number
 from shrinkpack.fields import Field
 from shrinkpack.loading.columns import read_columns
-from shrinkpack.loading.folds import make_folds
-from shrinkpack.loading.mapping import MappedSplit, open_split
-from shrinkpack.loading.placement import resolve_device
-from shrinkpack.loading.resident import upload
+from shrinkpack.loading.devices import resolve_device
+from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.opening import open_split
+from shrinkpack.loading.rows.resident import upload
+from shrinkpack.loading.sampling.folds import make_folds
 from shrinkpack.store.locations import Location
 
 _PILLOW_MODES = {*(("uint8", channels) for channels in (1, 2, 3, 4)), ("uint16", 1), ("float32", 1)}
@@ -65,7 +67,13 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._mapped = open_split(
-            pack, split, generation, verify, cache_dir=cache_dir, cache_size=cache_size, storage_options=storage_options
+            pack,
+            split,
+            generation,
+            verify=verify,
+            cache_dir=cache_dir,
+            cache_size=cache_size,
+            storage_options=storage_options,
         )
         self._copy = 0
         self.transform = transform
@@ -116,7 +124,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         try:
             return field.sample(rows, row)
         except DataError as error:
-            raise self._mapped.damaged_row(shard, row, error) from None
+            raise self._mapped.damaged_row(self._starts[shard] + row, error) from None
 
     def _transformed_together(self, sample: dict[str, Any], transforms: Callable[..., Any]) -> dict[str, Any]:
         kinds = import_module("torchvision.tv_tensors")  # by which v2 tells a mask from an image
@@ -234,18 +242,16 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     def _starts(self) -> list[int]:
         return self._mapped.offsets.tolist()
 
-    @classmethod
-    def _over(cls, mapped: MappedSplit, like: "PackDataset | None") -> "PackDataset":
-        """A Loader's dataset: over the rows that it has mapped, and otherwise like the one that it had before."""
-        dataset = cls.__new__(cls)
-        state = dict.fromkeys(("transform", "target_transform", "transforms")) if like is None else like.__getstate__()
-        vars(dataset).update(state, _mapped=mapped, _copy=0)
-        return dataset
+
+def dataset_over(mapped: MappedSplit, like: PackDataset | None) -> PackDataset:
+    """A Loader's dataset: over the rows that it has mapped, and otherwise like the one that it had before."""
+    dataset = PackDataset.__new__(PackDataset)
+    state = dict.fromkeys(("transform", "target_transform", "transforms")) if like is None else like.__getstate__()
+    vars(dataset).update(state, _mapped=mapped, _copy=0)
+    return dataset
 
 
 def _may_move_pixels(transform: object) -> bool:
-    from shrinkpack.augment.compose import as_compose
-
     with suppress(UsageError):
         compose = as_compose(transform)
         return not compose.is_built_in or any(step.moves for step in compose.walk())

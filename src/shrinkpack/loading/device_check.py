@@ -9,9 +9,10 @@ import torch
 
 from shrinkpack.errors import UsageError, is_out_of_memory
 from shrinkpack.fields import Field
+from shrinkpack.loading.devices import resolve_device
 from shrinkpack.loading.loader import Loader
-from shrinkpack.loading.mapping import open_split
-from shrinkpack.loading.placement import PLACEMENTS, resolve_device
+from shrinkpack.loading.rows.opening import open_split
+from shrinkpack.loading.rows.placement import PLACEMENTS
 
 _MOST_BYTES = 256 << 20  # of the batches that are compared in each case. They are drawn from the whole split
 _MOST_SAMPLES = 8192

@@ -6,26 +6,28 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
 from numpy.typing import ArrayLike
 
+from shrinkpack.augment import Compose
 from shrinkpack.errors import ShrinkpackWarning, UsageError, whole_number
-from shrinkpack.loading.batches import BatchMaker, LoaderOptions, arguments
-from shrinkpack.loading.mapping import MappedSplit, open_split
-from shrinkpack.loading.order import Order, Shuffle
-from shrinkpack.loading.placement import Placement, PlacementChoice, may_be_cuda, resolve_device
-from shrinkpack.loading.ranks import Ranks
-from shrinkpack.loading.state import InEpochs
+from shrinkpack.loading import agreement
+from shrinkpack.loading.adapters.trainers import AcceleratePass, Prepared, accelerator_that_asks
+from shrinkpack.loading.backends.backend import BackendName
+from shrinkpack.loading.dataset import PackDataset, dataset_over
+from shrinkpack.loading.devices import CPU, may_be_cuda, resolve_device
+from shrinkpack.loading.options import LoaderOptions, as_array, parse_augment, parse_count, parse_normalize, parse_views
+from shrinkpack.loading.pipeline import Pipeline
+from shrinkpack.loading.prefetch import closed_at_exit
+from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.opening import open_split
+from shrinkpack.loading.rows.placement import Placement, PlacementChoice
+from shrinkpack.loading.sampling.order import Order, Shuffle
+from shrinkpack.loading.sampling.position import InEpochs, saved_position
+from shrinkpack.loading.sampling.ranks import Ranks
 from shrinkpack.store.locations import Location
-
-if TYPE_CHECKING:
-    from shrinkpack.augment import Compose
-    from shrinkpack.loading.dataset import PackDataset
-
-_TRAINERS = ("accelerate.accelerator", "fabric.fabric")  # which ask whether a Loader is a DataLoader
 
 
 class Loader(InEpochs):
@@ -97,75 +99,95 @@ class Loader(InEpochs):
         cache_size: int | str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._options = LoaderOptions(
+        super().__init__()
+        waits = may_be_cuda(device)  # a GPU is chosen at first use, when a launcher has given this process its own
+        options = LoaderOptions(
             batch_size=whole_number("batch_size", batch_size, 1),
             shuffle=shuffle,
             drop_last=drop_last,
-            augment=None if augment is None else arguments().parse_augment(augment),
-            views=None if views is None else arguments().parse_views(views),
-            workers=None if workers is None else whole_number("workers", workers, 1),
-            normalize=normalize if isinstance(normalize, bool) else arguments().parse_normalize(normalize),
+            augment=parse_augment(augment),
+            views=parse_views(views),
+            workers=parse_count("workers", workers),
+            normalize=parse_normalize(normalize),
             dtype=dtype,
             channels_last=channels_last,
             fields=None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields),
             as_dict=as_dict,
-            device=torch.device("cpu") if (waits := may_be_cuda(device)) else resolve_device(device),
+            device=CPU if waits else resolve_device(device),
             placement=placement,
-            indices=None if indices is None else arguments().as_array(indices),
-            weights=weights if weights is None or isinstance(weights, str) else arguments().as_array(weights),
-            num_samples=None if num_samples is None else whole_number("num_samples", num_samples, 1),
+            indices=None if indices is None else as_array(indices),
+            weights=weights if weights is None or isinstance(weights, str) else as_array(weights),
+            num_samples=parse_count("num_samples", num_samples),
             pad_ranks=pad_ranks,
         )
         self.follow = follow
-        self._asked_device, self._bound_in, self._was_measured = device, 0, False  # the process of the first pass
+        self._asked_device = device
+        self._settled_device: tuple[int, torch.device] | None = None  # with the process whose first pass settled it
         self._seed = torch.initial_seed() if seed is None else whole_number("seed", seed)
         self._seed_is_chosen = seed is not None
         self._may_move = generation is None
         self._given_ranks = rank, world_size
-        super().__init__()
         self._ranks = Ranks.find(rank, world_size)
         self._dataset: PackDataset | None = None
-        streams = shuffle in (False, "shards") and weights is None and placement in ("auto", "disk") and not verify
-        remote: Any = {"cache_dir": cache_dir, "cache_size": cache_size, "storage_options": storage_options}
-        mapped = open_split(pack, split, generation, verify, streams=streams, **remote)
-        self._maker = self._maker_for(self._meet(mapped), self._options)
-        self._augments = [self._options.deciding()["augment"]]  # at first, and after the latest assignment
-        if not waits:  # a GPU is chosen at first use, when a launcher has given this process its own
-            self._maker.reader(0)
+        self._was_measured = False
+        self._prepared: Prepared | None = None
+        self._augments = [options.deciding()["augment"]]  # at first, and after the latest assignment
+        mapped = open_split(
+            pack,
+            split,
+            generation,
+            verify=verify,
+            streams=shuffle in (False, "shards") and weights is None and placement in ("auto", "disk") and not verify,
+            cache_dir=cache_dir,
+            cache_size=cache_size,
+            storage_options=storage_options,
+        )
+        self._pipeline = Pipeline(self._meet(mapped, options), options)
+        if not waits:
+            self._pipeline.placer.source(0)
 
     def __len__(self) -> int:
         """The batches of an epoch on this rank."""
         self._was_measured = True
         return self._length()
 
-    def _length(self) -> int:
-        samples = len(self._order())
-        return samples // self.batch_size if self._options.drop_last else -(-samples // self.batch_size)
-
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that a framework that calls iter() only to check that it can does not use up an epoch.
         self._join()
         if self.follow and self._clock.upcoming.batch == 0:
             self.refresh()
-        maker, self._bound_in, order = self._bind(), os.getpid(), self._order()
-        trainers = sys.modules.get("shrinkpack.loading.trainers")
-        watch = trainers and self in trainers.PREPARED and trainers.Pass(self, order, self._options.drop_last)
-        length, position = len(self), self._clock.begin()
-        batches = maker.batches(watch.order if watch else order, self._seed, position.epoch, position.batch, length)
-        with closing(watch.track(batches, length - position.batch) if watch else batches) as batches:
+        pipeline = self._bind()
+        self._settled_device = os.getpid(), self.device
+        order, watcher = self._order(), None
+        if self._prepared:
+            watcher = AcceleratePass(self._prepared, order, self.batch_size, self._options.drop_last)
+            order = watcher.order
+        length = len(self)
+        position = self._clock.begin()
+        batches = pipeline.batches(order, self._seed, position.epoch, position.batch, length)
+        if watcher:
+            batches = watcher.track(batches, length - position.batch)
+        with closing(closed_at_exit(batches)):
             for batch in batches:
                 position.advance(length)
                 yield batch
 
     def __repr__(self) -> str:
-        choice, device = getattr(self._maker, "choice", None), self._options.device
-        where = f" on {device}; placement '{choice[0]}', because {choice[1]}" if choice else ", placed at first use"
+        where = ", placed at first use"
+        if choice := self._pipeline.placer.choice:
+            where = f" on {self._options.device}; placement '{choice.placement}', because {choice.reason}"
         return f"Loader of {self.dataset!r} in {self._length():,} batches of {self.batch_size}{where}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_prepared": None}
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        if (frame := sys._getframe(1)).f_globals.get("__name__", "").endswith(_TRAINERS):
-            import_module("shrinkpack.loading.trainers").notice(self, frame)
+        accelerator = accelerator_that_asks(sys._getframe(1))
+        if accelerator is not None and self._prepared is None:
+            self._prepared = Prepared(accelerator, self._was_measured)
+            if self._asked_device == "auto":
+                self._asked_device = accelerator.device
         return type(self)
 
     def refresh(self) -> bool:
@@ -176,7 +198,7 @@ class Loader(InEpochs):
         """
         self._join()
         try:
-            return self._move(_agreement().latest(self._ranks, self._maker.mapped, self.device))
+            return self._move(agreement.latest(self._ranks, self._mapped, self.device))
         except UsageError as error:
             message = f"Staying on generation {self.generation}, since the newest cannot be used. {error}"
             warnings.warn(message, ShrinkpackWarning, stacklevel=2)
@@ -184,58 +206,62 @@ class Loader(InEpochs):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out, as plain data. One rank's state serves for all."""
-        now, first = self._clock.now, {"first_augment": self._augments[0]} if self._augments[1:] else {}
+        now = self._clock.now
+        first = {"first_augment": self._augments[0]} if self._augments[1:] else {}
         return {"epoch": now.epoch, "batch": now.batch, "generation": self.generation, **self._deciding(), **first}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass continue from a saved position. A loader with no seed of its own takes the state's."""
         self._join()
-        import_module("shrinkpack.loading.resuming").resume(self, state)
+        expected = self._deciding()
+        if not self._seed_is_chosen and "seed" in state:
+            expected["seed"] = whole_number("The state's seed", state["seed"])
+        if "augment" in state and {state["augment"], state.get("first_augment", "")} & {*self._augments}:
+            expected["augment"] = state["augment"]  # a script that assigns it by epoch has yet to do so
+        remedy = "Use the same arguments, or start at an epoch with set_epoch."
+        if "data" in state and state["data"] != expected["data"]:
+            remedy += f" If the pack has been packed again since, pass generation={state.get('generation')}."
+        self._clock.resume(saved_position(state, expected, len(self), remedy))
+        self._seed = state["seed"]
 
     @property
-    def augment(self) -> "Compose | None":
+    def augment(self) -> Compose | None:
         """Assigning to it takes effect at the next pass, and keeps the epoch and the position."""
         return self._options.augment
 
     @augment.setter
     def augment(self, augment: object) -> None:
-        self._assign(augment=None if augment is None else arguments().parse_augment(augment))
+        self._change(replace(self._options, augment=parse_augment(augment)))
 
     @property
-    def views(self) -> "int | tuple[Compose, ...] | None":
+    def views(self) -> int | tuple[Compose, ...] | None:
         """It can be assigned to, as `augment` can."""
         return self._options.views
 
     @views.setter
     def views(self, views: int | Sequence[object] | None) -> None:
-        self._assign(views=None if views is None else arguments().parse_views(views))
-
-    def _assign(self, **changes: Any) -> None:
-        if any(value != getattr(self, name) for name, value in changes.items()):
-            options = replace(self._options, **changes)
-            self._maker, self._options = self._maker_for(self._maker.mapped, options), options
-            self._augments[1:] = [options.deciding()["augment"]]
+        self._change(replace(self._options, views=parse_views(views)))
 
     @property
-    def dataset(self) -> "PackDataset":
-        from shrinkpack.loading.dataset import PackDataset
-
+    def dataset(self) -> PackDataset:
         if self._dataset is None:
-            self._dataset = PackDataset._over(self._maker.mapped, None)
+            self._dataset = dataset_over(self._mapped, None)
         return self._dataset
 
     @property
     def classes(self) -> list[str]:
-        return list(self._maker.mapped.generation.manifest.classes)
+        return list(self._mapped.generation.manifest.classes)
 
     @property
     def generation(self) -> int:
-        return self._maker.mapped.generation.number
+        return self._mapped.generation.number
 
     @property
     def device(self) -> torch.device:
         """Where batches are delivered. The first pass in a process settles it."""
-        return self._options.device if self._bound_in == os.getpid() else resolve_device(self._asked_device)
+        if self._settled_device and self._settled_device[0] == os.getpid():
+            return self._settled_device[1]
+        return resolve_device(self._asked_device)
 
     @property
     def batch_size(self) -> int:
@@ -244,21 +270,25 @@ class Loader(InEpochs):
     @property
     def fields(self) -> tuple[str, ...]:
         """The names of a batch's parts, in order."""
-        return self._maker.names
+        return self._pipeline.names
 
     @property
     def placement(self) -> Placement:
         """Where the data is kept: never "auto", but what that chose."""
-        return self._choice().placement
+        return self._placement().placement
 
     @property
     def placement_reason(self) -> str:
-        return self._choice().reason
+        return self._placement().reason
 
-    def _choice(self) -> PlacementChoice:
-        if not hasattr(maker := self._bind(), "choice"):
-            maker.reader(self._clock.upcoming.epoch)
-        return maker.choice
+    @property
+    def backend(self) -> BackendName:
+        """What augments and casts: the "cuda" kernel, the "cpu" kernel, or "torch"."""
+        return self._bind().backend.backend.name
+
+    @property
+    def backend_reason(self) -> str:
+        return self._bind().backend.reason
 
     @property
     def seed(self) -> int:
@@ -272,45 +302,93 @@ class Loader(InEpochs):
     def world_size(self) -> int:
         return self._current_ranks().world_size
 
-    def _current_ranks(self) -> Ranks:
-        return self._ranks if self._ranks.connected else Ranks.find(*self._given_ranks)
+    @property
+    def _options(self) -> LoaderOptions:
+        return self._pipeline.options
+
+    @property
+    def _mapped(self) -> MappedSplit:
+        return self._pipeline.mapped
+
+    def _length(self) -> int:
+        samples = len(self._order())
+        return samples // self.batch_size if self._options.drop_last else -(-samples // self.batch_size)
 
     def _order(self) -> Order:
-        return replace(self._maker.order, rank=self.rank, world_size=self.world_size)
+        return replace(self._pipeline.order, rank=self.rank, world_size=self.world_size)
+
+    def _placement(self) -> PlacementChoice:
+        placer = self._bind().placer
+        if placer.choice is None:
+            placer.source(self._clock.upcoming.epoch)
+        assert placer.choice
+        return placer.choice
 
     def _deciding(self) -> dict[str, object]:
-        mapped = self._maker.mapped
-        data = f"split '{mapped.name}' of {len(mapped):,} samples, digest {mapped.identity}"
+        data = f"split '{self._mapped.name}' of {len(self._mapped):,} samples, digest {self._mapped.identity}"
         return {"data": data, "seed": self._seed, "world_size": self.world_size, **self._options.deciding()}
+
+    def _change(self, options: LoaderOptions) -> None:
+        if (options.augment, options.views) != (self.augment, self.views):
+            self._pipeline = Pipeline(self._mapped, options)
+            self._augments[1:] = [options.deciding()["augment"]]
+
+    def _bind(self) -> Pipeline:
+        """Batches are made for the device that `device` names now. Until a first pass, that may change."""
+        if self._options.device != (device := self.device):
+            self._pipeline.placer.release()
+            self._pipeline = Pipeline(self._mapped, replace(self._options, device=device))
+        return self._pipeline
+
+    def _current_ranks(self) -> Ranks:
+        return self._ranks if self._ranks.connected else Ranks.find(*self._given_ranks)
 
     def _join(self) -> None:
         """Catch up with a process group that was started after this loader was made."""
         if (ranks := self._current_ranks()) != self._ranks:
-            self._ranks, self._bound_in = ranks, 0
-            self._move(self._meet(self._maker.mapped))
+            self._ranks = ranks
+            self._settled_device = None
+            self._move(self._meet(self._mapped, self._options))
 
-    def _meet(self, mapped: MappedSplit) -> MappedSplit:
-        return _agreement().meet(self, mapped) if self._ranks.world_size > 1 else mapped
+    def _meet(self, mapped: MappedSplit, options: LoaderOptions) -> MappedSplit:
+        """Agree with the other ranks on the seed and the data."""
+        ranks = self._ranks
+        if ranks.world_size == 1:
+            return mapped
+        device = self.device if ranks.connected else CPU
+        self._seed = agreement.agree_on_seed(
+            ranks, self._seed, device, is_chosen=self._seed_is_chosen, is_random=options.is_random
+        )
+        return agreement.agree_on_data(ranks, mapped, device, may_move=self._may_move)
 
     def _move(self, mapped: MappedSplit) -> bool:
-        return mapped is not self._maker.mapped and _agreement().move(self, mapped)
+        """Go on to another generation, unless the rows would then mean other samples."""
+        old, classes, options = self._pipeline, self.classes, self._options
+        if mapped is old.mapped:
+            return False
+        by_row = options.indices is not None or not isinstance(options.weights, str | None)
+        if by_row and mapped.ids() != old.mapped.ids():
+            _warn(
+                f"Staying on generation {self.generation}: generation {mapped.generation.number} has other rows, so "
+                "indices and weights would point at other samples. Make a new Loader to move."
+            )
+            return False
+        pipeline = Pipeline(mapped, options)
+        if pipeline.names != old.names:
+            raise UsageError(f"Its batches would hold {pipeline.names}, not {old.names}. Make a new Loader to move.")
+        self._pipeline = pipeline
+        if self._dataset is not None:
+            self._dataset = dataset_over(mapped, self._dataset)
+        if self._clock.upcoming.batch:  # a place to resume at means nothing in other data
+            self._clock.resume(replace(self._clock.upcoming, batch=0))
+        old.placer.release()  # so that the device need not hold both
+        if self.classes != classes:
+            _warn(
+                f"Generation {self.generation} has other classes than the one before ({len(self.classes)}, and "
+                f"{len(classes)} then). Check that the model still fits them."
+            )
+        return True
 
-    def _bind(self) -> BatchMaker:
-        """Batches are made for the device that `device` names now. Until a first pass, that may change."""
-        if self._options.device != (device := self.device):
-            self._maker.release()
-            options = replace(self._options, device=device)
-            self._maker, self._options = self._maker_for(self._maker.mapped, options), options
-        return self._maker
 
-    @staticmethod
-    def _maker_for(mapped: MappedSplit, options: LoaderOptions) -> BatchMaker:
-        is_staged = options.views or mapped.split.fields["image"].encoding
-        kind = import_module("shrinkpack.loading.staged").StagedBatchMaker if is_staged else BatchMaker
-        if options.device.type == "mps":
-            return import_module("shrinkpack.loading.mps").maker_for_mps(kind, mapped, options)
-        return kind(mapped, options)
-
-
-def _agreement() -> Any:
-    return import_module("shrinkpack.loading.agreement")
+def _warn(message: str) -> None:
+    warnings.warn(message, ShrinkpackWarning, stacklevel=4)

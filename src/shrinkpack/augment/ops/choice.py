@@ -25,9 +25,14 @@ class Branches(Operation):
     transform: "Branching"
     branches: tuple[Operations, ...]
 
+    def walk(self) -> Iterator[Operation]:
+        yield self
+        for branch in self.branches:
+            yield from branch.walk()
+
     def __call__(self, block: Block, start: int) -> Block:
         scene, merge = self.scene, self.transform.merge
-        choice = self.params["choice"][start : start + len(block[scene.main])]
+        choice = self.on_device["choice"][start : start + len(block[scene.main])]
         results = [branch({name: x.clone() for name, x in block.items()}, start) for branch in self.branches[:-1]]
         results.append(self.branches[-1](block, start))
         return block | {name: merge([r[name] for r in results], choice, name, scene) for name in scene.fields}
@@ -61,7 +66,7 @@ class Branching(Transform):
 
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
         edges = torch.tensor([*accumulate(self._weights)][:-1], dtype=torch.float32, device="cpu") / sum(self._weights)
-        choices = torch.bucketize(uniform(count, (0, 1), generator), edges, right=True).to(scene.device)
+        choices = torch.bucketize(uniform(count, (0, 1), generator), edges, right=True)
         branches = tuple(branch.prepare(count, scene, generator) for branch in self._branches)
         return Branches(self, {"choice": choices}, scene, branches)
 

@@ -49,7 +49,7 @@ class Crop(Geometric):
         window = self.reach(size)
         padding = _overhang(window, size)
         if params:
-            return _cut(x, params["top"], params["left"], window.size, padding, self.padding_mode, canvas)
+            return _padded_windows(x, params["top"], params["left"], window.size, padding, self.padding_mode, canvas)
         top, left = (max(corner, 0) for corner in window.first)
         height, width = window.size
         return _pad(x, padding, self.padding_mode, canvas)[:, :, top : top + height, left : left + width].contiguous()
@@ -199,13 +199,15 @@ def take(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return x.gather(3, columns[:, None, None, :].expand(count, channels, x.shape[2], -1))
 
 
-def _cut(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, mode: str, canvas: FieldSpec) -> Tensor:
+def _padded_windows(
+    x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, mode: str, canvas: FieldSpec
+) -> Tensor:
     """A window of each padded sample."""
     if not x.is_cpu:
         y_steps, x_steps = (torch.arange(side, device=x.device) for side in size)
         return take(_pad(x, padding, mode, canvas), top[:, None] + y_steps, left[:, None] + x_steps)
     if mode == "constant" and any(padding):
-        return _cut_and_blank(x, top, left, size, padding, canvas)
+        return _copy_and_blank(x, top, left, size, padding, canvas)
     x = extend(x, padding, mode).contiguous()
     return _copy_windows(x.view(-1), x.shape, top, left, size)
 
@@ -222,7 +224,7 @@ def _copy_windows(flat: Tensor, shape: torch.Size, top: Tensor, left: Tensor, si
     return _windows(flat, shape[1:], size).index_select(0, samples.add_(top, alpha=shape[3]).add_(left))
 
 
-def _cut_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, canvas: FieldSpec) -> Tensor:
+def _copy_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, canvas: FieldSpec) -> Tensor:
     """Constant padding without making it: let windows run over into their neighbours, then blank what did.
 
     A window as large as its image is then a single run of memory.

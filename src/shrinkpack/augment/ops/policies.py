@@ -236,7 +236,7 @@ class AugMix(Policy):
 
     def run(self, block: Block, steps: Steps, start: int) -> Block:
         ((name, x),) = block.items()
-        own, *weights = steps.params["weights"][start : start + len(x), :, None, None].split(1, 1)
+        own, *weights = steps.on_device["weights"][start : start + len(x), :, None, None].split(1, 1)
         total = x * own
         for chain, weight in enumerate(weights):
             version = {name: x.clone()}

@@ -6,6 +6,7 @@ The steps are drawn on the host, so the host knows how many samples of a block t
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -60,17 +61,11 @@ class Stepwise(Transform):
         return scene
 
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
-        drawn = self.draw(count, scene, generator)
-        actions = drawn["action"].numpy()
-        order = np.argsort(actions.astype(np.uint8), axis=0, kind="stable")
-        ranks = np.take_along_axis(actions, order, 0) * count + order
-        drawn["order"] = torch.from_numpy(order)
-        queued = scene.device.type == "cuda"
-        return Steps(self, {name: x.to(scene.device, non_blocking=queued) for name, x in drawn.items()}, scene, ranks)
+        return Steps(self, self.draw(count, scene, generator), scene)
 
     def run(self, block: Block, steps: "Steps", start: int) -> Block:
         """The block's fields are N x C x H x W, and are floats where a step would make them so."""
-        for number in range(steps.ranks.shape[1]):
+        for number in range(steps.params["action"].shape[1]):
             steps.take(number, block, start)
         return block
 
@@ -83,7 +78,20 @@ def white_of(scene: BatchSpec) -> int:
 @dataclass(frozen=True)
 class Steps(Operation):
     transform: Stepwise
-    ranks: NDArray[np.int64]  # for each step, action x N + sample, in order. "order" has those samples on the device
+
+    @cached_property
+    def _order(self) -> NDArray[np.int64]:
+        """For each step, the samples in the order of their actions."""
+        return np.argsort(self.params["action"].numpy().astype(np.uint8), axis=0, kind="stable")
+
+    @cached_property
+    def _ranks(self) -> NDArray[np.int64]:
+        """Action x N + sample, for each of those."""
+        return np.take_along_axis(self.params["action"].numpy(), self._order, 0) * len(self._order) + self._order
+
+    @cached_property
+    def on_device(self) -> Params:
+        return self.transform.upload(self.params | {"order": torch.from_numpy(self._order)}, self.scene.device)
 
     def __call__(self, block: Block, start: int) -> Block:
         scene, is_smooth = self.scene, self.transform.interpolation != "nearest"
@@ -97,7 +105,7 @@ class Steps(Operation):
         """One step of each sample, in place."""
         scene, transform = self.scene, self.transform
         for action, drawn in self._groups(number, start, start + len(block[scene.main])):
-            index, amounts = drawn - start, self.params["amounts"][:, number].index_select(0, drawn)
+            index, amounts = drawn - start, self.on_device["amounts"][:, number].index_select(0, drawn)
             for name, x in block.items() if action == Action.WARP else [(scene.main, block[scene.main])]:
                 chosen = x.index_select(0, index)
                 if action == Action.WARP:
@@ -115,9 +123,9 @@ class Steps(Operation):
 
     def _groups(self, number: int, start: int, stop: int) -> Iterator[tuple[Action, Tensor]]:
         for action in list(Action)[1:]:
-            first, last = self.ranks[:, number].searchsorted(action * len(self.ranks) + np.array([start, stop]))
+            first, last = self._ranks[:, number].searchsorted(action * len(self._ranks) + np.array([start, stop]))
             if first < last:
-                yield action, self.params["order"][first:last, number]
+                yield action, self.on_device["order"][first:last, number]
 
 
 class OneStep(Stepwise):

@@ -1,0 +1,1 @@
+"""What a Loader does differently for a trainer or a kind of device."""

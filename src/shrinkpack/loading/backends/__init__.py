@@ -1,0 +1,1 @@
+"""What augments and casts: torch, the CPU kernel or the CUDA kernel."""

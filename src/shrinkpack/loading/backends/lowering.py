@@ -1,0 +1,288 @@
+"""Drawn operations as instructions for the kernels. Each function here mirrors one transform's own torch code."""
+
+from collections.abc import Callable, Iterable, Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec, Params, Step
+from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation, Warp
+from shrinkpack.augment.ops.choice import Branches, RandomApply, RandomChoice
+from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
+from shrinkpack.augment.ops.crop import CenterCrop, Crop, Pad, RandomCrop
+from shrinkpack.augment.ops.distortion import RandomPerspective
+from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
+from shrinkpack.augment.ops.noise import RandomErasing
+from shrinkpack.augment.ops.normalize import Normalize, ToTensor
+from shrinkpack.augment.ops.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
+from shrinkpack.augment.ops.resize import SMALL, RandomResizedCrop, Resize, mode_for
+from shrinkpack.augment.ops.steps import (
+    Action,
+    OneStep,
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+    Stepwise,
+)
+from shrinkpack.augment.transform import Geometric, Operation, Photometric
+from shrinkpack.fields import WHITE, Field, Size
+from shrinkpack.kernels.codes import FILTERS, PADDINGS, Code, Flag
+from shrinkpack.kernels.program import MAX_VALUES, ONE, ZERO, Floats, Instruction, fits_kernel, floats
+
+
+def kernel_run(steps: Iterable[Step], fields: Mapping[str, Field]) -> list[Operation]:
+    """The leading steps that the kernels have.
+
+    `fields` are as they really are. After a branch that holds a callable, they may not be what the steps drew for.
+    """
+    run: list[Operation] = []
+    for step in steps:
+        if not (isinstance(step, Operation) and _has_instructions(step)):
+            break
+        if not run and any(fields[name].shape != step.scene.fields[name].shape for name in step.scene.aligned):
+            break
+        run.append(step)
+    return run
+
+
+def _has_instructions(step: Step) -> bool:
+    """Only for the very classes in the table, since a subclass may do anything."""
+    if not isinstance(step, Operation) or type(step.transform) not in _TRANSLATORS:
+        return False
+    before, after = step.scene, step.transform.after(step.scene)
+    if not all(fits_kernel(after.fields[name].shape) for name in after.aligned):
+        return False
+    if isinstance(step.transform, Resize | RandomResizedCrop):  # which goes across first, in bands of up to 8 rows
+        return (before.size[0] + 8) * (after.size[1] + 8) <= MAX_VALUES
+    return not isinstance(step, Branches) or all(_has_instructions(each) for b in step.branches for each in b)
+
+
+class FieldProgram:
+    """The instructions for one field, and the dtype and shape that torch would leave it with."""
+
+    def __init__(self, name: str, dtype: str, shape: tuple[int, ...]) -> None:
+        self.name, self.dtype, self.shape = name, dtype, shape
+        self.instructions: list[Instruction] = []
+        self._when: NDArray[np.bool_] | None = None  # the samples that take the branch being added
+
+    def extend(self, operations: Iterable[Operation]) -> None:
+        for operation in operations:
+            transform, batch = operation.transform, operation.scene
+            if self.name not in batch.aligned or (
+                isinstance(transform, Photometric | OneStep) and self.name != batch.main
+            ):
+                continue
+            if isinstance(operation, Branches):
+                self._branch(operation)
+            else:
+                _TRANSLATORS[type(transform)](self, transform, operation.params, batch)
+            self.shape = transform.after(batch).fields[self.name].shape
+
+    def add(self, code: Code, *columns: Tensor | float, when: Tensor | None = None, **settings: Any) -> None:
+        """Each column is one argument or several: a tensor with a row for each sample, or a number for all."""
+        if columns:
+            count = max((len(column) for column in columns if isinstance(column, Tensor)), default=1)
+            parts = [c.numpy().reshape(count, -1) if isinstance(c, Tensor) else np.full((count, 1), c) for c in columns]
+            settings["arguments"] = np.concatenate(parts, axis=1, dtype=np.float32)
+        self.instructions.append(Instruction(code, when=self._among(when), **settings))
+
+    def crop(
+        self, top: Tensor | int, left: Tensor | int, size: Size, fill: Floats = ZERO, mode: str = "constant"
+    ) -> None:
+        self.add(Code.CROP, top, left, shape=(1, *size), mode=PADDINGS.index(mode), offset=fill)
+
+    def fill(self, batch: BatchSpec, colour: Colour) -> Floats:
+        """A transform's fill, in the units that the values have now."""
+        field = FieldSpec.of(batch, self.name, colour)
+        if field.is_mask:
+            return np.array(field.fill, np.int32).view(np.float32)
+        return floats(field.values(getattr(torch, self.dtype)))
+
+    def leave_levels(self) -> Floats:
+        """The gain with which the next instruction turns stored levels into floats from 0 to 1."""
+        white, self.dtype = WHITE.get(self.dtype, 1), "float32"
+        return floats([1 / white])
+
+    def to_float(self) -> None:
+        if self.dtype != "float32":
+            self.add(Code.LINEAR, gain=self.leave_levels())
+
+    def _among(self, chosen: Tensor | None) -> NDArray[np.bool_] | None:
+        if chosen is None:
+            return self._when
+        flags = chosen.numpy() != 0
+        return flags if self._when is None else flags & self._when
+
+    def _branch(self, operation: Branches) -> None:
+        """Unlike torch, the kernel gives each sample its own branch alone."""
+        branches = []
+        for number, operations in enumerate(operation.branches):
+            branches.append(branch := FieldProgram(self.name, self.dtype, self.shape))
+            branch._when = self._among(operation.params["choice"] == number)
+            branch.extend(step for step in operations if isinstance(step, Operation))
+        any_float = any(branch.dtype == "float32" for branch in branches)
+        for branch in branches:
+            if any_float:
+                branch.to_float()
+            self.instructions += branch.instructions
+            self.dtype = branch.dtype
+
+
+def _crop(program: FieldProgram, crop: Crop, params: Params, batch: BatchSpec) -> None:
+    top, left = crop.corners(params, batch.size)
+    program.crop(top, left, crop.output_size(batch.size), program.fill(batch, crop.fill), crop.padding_mode)
+
+
+def _flip(program: FieldProgram, flip: Geometric, params: Params, batch: BatchSpec) -> None:
+    program.add(Code.FLIP_DOWN if isinstance(flip, RandomVerticalFlip) else Code.FLIP_ACROSS, when=params["chosen"])
+
+
+def _quarter_turn(program: FieldProgram, _: RandomQuarterTurn, params: Params, batch: BatchSpec) -> None:
+    turns = params["turns"]
+    program.add(Code.TRANSPOSE, when=turns & 1)
+    program.add(Code.FLIP_DOWN, when=(turns + 1) >> 1 & 1)
+    program.add(Code.FLIP_ACROSS, when=turns >> 1)
+
+
+def _resize(program: FieldProgram, resize: Resize | RandomResizedCrop, params: Params, batch: BatchSpec) -> None:
+    field, size, boxes = FieldSpec.of(batch, program.name, 0), resize.output_size(batch.size), params.get("box")
+    if boxes is None and size == batch.size:
+        return
+    mode = mode_for(field, resize.interpolation)
+    flags, gain = Flag.ANTIALIAS if resize.antialias else Flag(0), ONE
+    if not mode.startswith("nearest"):
+        if program.dtype == "uint8" and (boxes is None or prod(batch.size) > SMALL):
+            flags |= Flag.LEVELS
+        else:
+            gain = program.leave_levels()
+            flags |= Flag.CLAMP if mode == "bicubic" and field.bounded else 0
+    box = (0, 0, *batch.size) if boxes is None else (boxes,)
+    program.add(Code.RESIZE, *box, shape=(1, *size), mode=FILTERS.index(mode), flags=flags, gain=gain)
+
+
+def _warp(program: FieldProgram, warp: Warp, params: Params, batch: BatchSpec) -> None:
+    settings: dict[str, Any] = {}
+    if warp.interpolation == "bilinear" and not batch.fields[program.name].is_mask:
+        settings = {"mode": FILTERS.index("bilinear"), "gain": program.leave_levels()}
+    program.add(Code.WARP, params["matrix"], offset=program.fill(batch, warp.fill), **settings)
+
+
+def _perspective(program: FieldProgram, warp: RandomPerspective, params: Params, batch: BatchSpec) -> None:
+    is_smooth = warp.interpolation == "bilinear" and not batch.fields[program.name].is_mask
+    if is_smooth:
+        program.to_float()
+    settings: dict[str, Any] = {"mode": FILTERS.index("bilinear") * is_smooth, "offset": program.fill(batch, warp.fill)}
+    program.add(Code.PERSPECTIVE, params["matrix"], when=params["chosen"], **settings)
+
+
+def _jitter(program: FieldProgram, jitter: ColorJitter, params: Params, batch: BatchSpec) -> None:
+    if jitter.brightness or jitter.contrast:
+        flags = (Flag.CLAMP if jitter.brightness else 0) | (Flag.CONTRAST if jitter.contrast else 0)
+        amounts = params.get("brightness", 1), params.get("contrast", 1)
+        program.add(Code.TONE, *amounts, flags=flags, gain=program.leave_levels())
+    program.to_float()
+    for code, name in ((Code.SATURATE, "saturation"), (Code.HUE, "hue")):
+        if name in params and batch.channels > 1:
+            program.add(code, params[name])
+
+
+def _gray(program: FieldProgram, gray: Grayscale | RandomGrayscale, params: Params, batch: BatchSpec) -> None:
+    if batch.channels > 1:
+        program.to_float()
+    program.add(Code.GRAY, when=params.get("chosen"), shape=(gray.after(batch).channels, 1, 1))
+
+
+def _erase(program: FieldProgram, erasing: RandomErasing, params: Params, batch: BatchSpec) -> None:
+    arguments = params["box"].float(), params["key"].view(torch.float32)
+    if isinstance(erasing.value, str):
+        program.to_float()
+        mean, spread = map(floats, erasing.noise_scale(batch))
+        program.add(Code.ERASE, *arguments, flags=Flag.NOISE, gain=spread, offset=mean)
+    else:
+        program.add(Code.ERASE, *arguments, offset=program.fill(batch, erasing.value))
+
+
+def _steps(program: FieldProgram, stepwise: Stepwise, params: Params, batch: BatchSpec) -> None:
+    is_main = program.name == batch.main
+    is_smooth = stepwise.interpolation != "nearest" and not batch.fields[program.name].is_mask
+    if is_main or is_smooth:
+        program.to_float()
+    depth = stepwise.depth if isinstance(stepwise, AugMix) else 0
+    if depth:
+        program.add(Code.KEEP, params["weights"][:, 0])
+    for number, actions in enumerate(params["action"].unbind(1), 1):
+        amounts = params["amounts"][:, number - 1]
+        for action in np.flatnonzero(np.bincount(actions.numpy())).tolist():
+            when = actions == action
+            if action == Action.WARP:
+                settings = {
+                    "mode": FILTERS.index("bilinear") * is_smooth,
+                    "flags": Flag.UNFADED * (stepwise.fill is None),
+                }
+                program.add(Code.WARP, amounts, when=when, offset=program.fill(batch, stepwise.fill or 0), **settings)
+            elif is_main and action in (Action.BRIGHTEN, Action.CONTRAST):
+                factors = (amounts[:, 0], 1) if action == Action.BRIGHTEN else (1, amounts[:, 0])
+                program.add(
+                    Code.TONE, *factors, when=when, flags=Flag.CLAMP if action == Action.BRIGHTEN else Flag.CONTRAST
+                )
+            elif is_main and action in _STEP_CODES and (action != Action.SATURATE or batch.channels > 1):
+                code, count = _STEP_CODES[action]
+                program.add(code, *[amounts[:, :count]] * (count > 0), when=when)
+        if depth and number % depth == 0:
+            program.add(
+                Code.MIX, params["weights"][:, number // depth], flags=Flag.LAST * (number == params["action"].shape[1])
+            )
+
+
+# With the number of its amounts.
+_STEP_CODES: dict[int, tuple[Code, int]] = {
+    Action.SATURATE: (Code.SATURATE, 1),
+    Action.SHARPEN: (Code.SHARPEN, 1),
+    Action.POSTERIZE: (Code.POSTERIZE, 4),
+    Action.SOLARIZE: (Code.SOLARIZE, 1),
+    Action.AUTOCONTRAST: (Code.AUTOCONTRAST, 0),
+    Action.EQUALIZE: (Code.EQUALIZE, 0),
+}
+
+
+def _normalize(program: FieldProgram, normalize: Normalize, params: Params, batch: BatchSpec) -> None:
+    if program.name in normalize.targets(batch):
+        gain, offset = (floats(params[name][0].numpy()) for name in ("gain", "offset"))
+        program.add(Code.LINEAR, gain=gain * program.leave_levels(), offset=offset)
+
+
+def _nothing(*_: object) -> None:
+    """For what changes no value itself."""
+
+
+_TRANSLATORS: dict[type, Callable[[FieldProgram, Any, Params, BatchSpec], None]] = {
+    CenterCrop: _crop,
+    ColorJitter: _jitter,
+    Grayscale: _gray,
+    Normalize: _normalize,
+    Pad: _crop,
+    RandomAffine: _warp,
+    RandomApply: _nothing,
+    RandomChoice: _nothing,
+    RandomCrop: _crop,
+    RandomErasing: _erase,
+    RandomGrayscale: _gray,
+    RandomHorizontalFlip: _flip,
+    RandomPerspective: _perspective,
+    RandomQuarterTurn: _quarter_turn,
+    RandomResizedCrop: _resize,
+    RandomRotation: _warp,
+    RandomVerticalFlip: _flip,
+    Resize: _resize,
+    ToTensor: _nothing,
+    **dict.fromkeys((AugMix, AutoAugment, RandAugment, TrivialAugmentWide), _steps),
+    **dict.fromkeys((RandomAdjustSharpness, RandomAutocontrast, RandomEqualize, RandomInvert), _steps),
+    **dict.fromkeys((RandomPosterize, RandomSolarize), _steps),
+}

@@ -1,0 +1,94 @@
+"""What a kernel makes of one field: its instructions, and the conversion that ends them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+
+from shrinkpack.fields import WHITE, Field, dtype_name
+from shrinkpack.kernels.codes import Code
+from shrinkpack.kernels.program import (
+    IDS_IN,
+    IDS_OUT,
+    NUMBERS_IN,
+    NUMBERS_OUT,
+    Conversion,
+    Instruction,
+    Scaling,
+    as_planes,
+    fits_kernel,
+    floats,
+)
+from shrinkpack.loading.casting import Cast
+
+
+class FieldOutput(NamedTuple):
+    """The dtype and shape of one field of a sample, and how the kernel makes it."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    instructions: tuple[Instruction, ...] = ()
+    conversion: Conversion | None = None  # None for a plain copy
+
+    @property
+    def channels_last(self) -> bool:
+        return self.conversion is not None and self.conversion.channels_last
+
+    @property
+    def shape_in_memory(self) -> tuple[int, ...]:
+        return (*self.shape[1:], self.shape[0]) if self.channels_last else self.shape
+
+
+def why_no_kernel(fields: Mapping[str, Field], casts: Mapping[str, Cast]) -> str | None:
+    """None if the kernels can read these fields, and write them as they are to be cast."""
+    for name, field in fields.items():
+        # They take int64 masks back from torch, but keep only the 32 bits that a stored id can have.
+        if not can_read(field) or (field.is_mask and field.dtype == "int64"):
+            return f"the kernels cannot read '{name}', which is {field.dtype} of shape {field.shape}"
+    for cast in casts.values():
+        if dtype_name(cast.dtype) not in NUMBERS_OUT:
+            return f"the kernels cannot write {dtype_name(cast.dtype)}"
+    return None
+
+
+def can_read(field: Field) -> bool:
+    types = IDS_IN if field.is_mask else NUMBERS_IN
+    return field.numel > 0 if field.is_label else field.dtype in types and fits_kernel(field.shape)
+
+
+def field_output(field: Field, steps: Sequence[Instruction], result: Field, cast: Cast | None) -> FieldOutput:
+    """`result` is the field as the `steps` leave it. The reference for the conversion is `Cast` itself."""
+    instructions, shape, out_shape = tuple(steps), as_planes(field.shape), as_planes(result.shape)
+    if field.is_label:
+        return FieldOutput(field.dtype, field.shape)
+    if field.is_mask:
+        return FieldOutput(
+            "int64", result.shape, instructions, Conversion(IDS_IN[field.dtype], shape, IDS_OUT, out_shape)
+        )
+    dtype = dtype_name(cast.dtype) if cast else result.dtype
+    conversion = Conversion(NUMBERS_IN[field.dtype], shape, NUMBERS_OUT[dtype], out_shape)
+    if cast and cast.stats:
+        gain, offset = (floats(x) for x in cast.scale_and_bias(getattr(torch, result.dtype), result.shape))
+        conversion = conversion._replace(scaling=Scaling.AFFINE, gain=gain, offset=offset)
+    elif result.dtype in WHITE and dtype not in WHITE:
+        conversion = conversion._replace(scaling=Scaling.DIVIDE, gain=floats(WHITE[result.dtype]))
+    elif dtype in WHITE and result.dtype not in WHITE:
+        conversion = conversion._replace(scaling=Scaling.AFFINE, gain=floats(WHITE[dtype]))
+    if cast and cast.channels_last and len(result.shape) == 3 and result.shape[0] > 1:
+        conversion = conversion._replace(channels_last=True)
+    is_copy = not instructions and dtype == field.dtype and not (conversion.scaling or conversion.channels_last)
+    return _fuse_last(FieldOutput(dtype, result.shape, instructions, None if is_copy else conversion))
+
+
+def _fuse_last(output: FieldOutput) -> FieldOutput:
+    """A closing Normalize needs no pass of its own."""
+    *others, last = output.instructions or [None]
+    if (
+        not (last and output.conversion)
+        or last.code != Code.LINEAR
+        or last.when is not None
+        or output.conversion.scaling
+    ):
+        return output
+    conversion = output.conversion._replace(scaling=Scaling.AFFINE, gain=last.gain, offset=last.offset)
+    return output._replace(instructions=output.instructions[: len(others)], conversion=conversion)

@@ -1,0 +1,72 @@
+"""The torch back end, which runs anything anywhere. It is the reference for the two kernels."""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+
+import torch
+from torch import Tensor
+
+from shrinkpack.augment.batch_spec import Block
+from shrinkpack.loading.backends.backend import BackendName, Made, Target
+from shrinkpack.loading.backends.lookup import Lookup
+from shrinkpack.loading.draws import Span
+from shrinkpack.loading.memory import keep_freed_memory
+from shrinkpack.loading.rows.source import Read, Tensors
+from shrinkpack.loading.rows.transfer import on_device
+
+# Values in a block. The CPU wants it in cache, and a GPU wants few launches.
+_CPU_BLOCK = 1 << 21
+_ACCELERATOR_BLOCK = 1 << 23
+
+# Not every device can index the wide unsigned types, and a gather only moves bits.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+class TorchBackend:
+    name: BackendName = "torch"
+
+    def __init__(self, target: Target, *, is_plain: bool) -> None:
+        """`is_plain` says that nothing is augmented, so that a block holds floats from the start."""
+        self._target = target
+        self._lookup = Lookup.if_it_suits(target.casts.get("image")) if is_plain else None
+        self.block_values = _CPU_BLOCK // (3 if is_plain else 1) if target.device.type == "cpu" else _ACCELERATOR_BLOCK
+        keep_freed_memory()
+
+    def make(self, reads: Iterable[Read], size: int) -> Generator[Made, None, None]:
+        with closing(on_device(reads, size, self._target.device)) as blocks:
+            for read in blocks:
+                yield Made(read.span, [self._view(read, view) for view in range(len(read.span.draw.views))])
+
+    def _view(self, read: Read, view: int) -> Block:
+        span, rows = read.span, read.of_view(view)
+        assert isinstance(rows, Tensors)
+        if rows.numbers is None:
+            is_shared = len(read.rows) < len(span.draw.views)
+            block = {name: x.clone() if is_shared else x for name, x in rows.columns.items()}
+        else:
+            index = rows.numbers[span.start : span.stop]
+            if self._lookup and (images := self._lookup.images(rows.columns["image"], index)) is not None:
+                others = {name: select(x, index) for name, x in rows.columns.items() if name != "image"}
+                return self._target.finish(others, rows.fields) | {"image": images}
+            block = {
+                name: _windows(x, index, span) if span.draw.windows and rows.fields[name].has_size else select(x, index)
+                for name, x in rows.columns.items()
+            }
+        plan = span.draw.views[view].plan
+        return self._target.finish(plan.apply(block, span.start) if plan.operations else block, rows.fields)
+
+
+def select(column: Tensor, index: Tensor) -> Tensor:
+    if column.dtype in _SIGNED:
+        return column.view(_SIGNED[column.dtype]).index_select(0, index).view(column.dtype)
+    return column.index_select(0, index)
+
+
+def _windows(column: Tensor, index: Tensor, span: Span) -> Tensor:
+    assert span.draw.windows
+    top, left = span.draw.windows.corners_on_device[span.start : span.stop].unbind(1)
+    height, width = span.draw.windows.size
+    axis = column.ndim - 2
+    bits = column.view(_SIGNED.get(column.dtype, column.dtype))
+    every_window = bits.unfold(axis, height, 1).unfold(axis + 1, width, 1).movedim((axis, axis + 1), (1, 2))
+    return every_window[index, top, left].view(column.dtype)

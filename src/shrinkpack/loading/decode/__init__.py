@@ -1,0 +1,1 @@
+"""Turning encoded rows into pixels of one size."""

@@ -1,0 +1,62 @@
+"""The size of each encoded row, which decides how it is brought to the size of its batch."""
+
+from collections.abc import Mapping, Sequence
+from itertools import repeat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shrinkpack.augment import Compose
+from shrinkpack.augment.cuts import ANY_SIZES, Cutter, suits_any_size
+from shrinkpack.encoded import VARIES
+from shrinkpack.errors import UsageError
+from shrinkpack.fields import Field, Size
+from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.sampling.order import Indices
+from shrinkpack.store.blobs import RowFacts
+
+
+class RowSizes:
+    """Learnt shard by shard, when they are first needed. `used` are the only rows that a Loader visits."""
+
+    def __init__(self, mapped: MappedSplit, used: Indices | None) -> None:
+        self._mapped = mapped
+        self._used = used
+        self._stated = {field.size for field in mapped.split.fields.values() if not field.is_label}
+        self._sizes = np.empty((len(mapped), 2), np.int32)
+        self._is_known = np.zeros(len(mapped.split.shards), bool)
+
+    def of(self, rows: Indices) -> NDArray[np.int32]:
+        """N x 2: their heights and widths."""
+        offsets = self._mapped.offsets
+        if not self._is_known.all():
+            numbers = np.unique(np.searchsorted(offsets, rows, side="right") - 1)
+            unknown = numbers[~self._is_known[numbers]].tolist()
+            each_facts = self._mapped.facts(unknown) if VARIES in self._stated else repeat(None)
+            for number, facts in zip(unknown, each_facts, strict=False):
+                self._sizes[offsets[number] : offsets[number + 1]] = self._in_shard(facts)
+                self._is_known[number] = True
+        return self._sizes[rows]
+
+    def cutters(self, composes: Sequence[Compose], fields: Mapping[str, Field]) -> list[Cutter]:
+        """For each view, what brings all the rows to one size."""
+        # Most pipelines suit any size, and then a stream need not wait to learn them all.
+        is_open = [VARIES in self._stated and suits_any_size(compose) for compose in composes]
+        sizes = list(ANY_SIZES) if all(is_open) and self._mapped.is_streamed() else self._distinct()
+        ignore_index = self._mapped.generation.manifest.ignore_index
+        return [
+            Cutter(compose, fields, sizes + ANY_SIZES * is_any, ignore_index)
+            for compose, is_any in zip(composes, is_open, strict=True)
+        ]
+
+    def _distinct(self) -> list[Size]:
+        sizes = self.of(np.arange(len(self._mapped)) if self._used is None else self._used).astype(np.int64)
+        return [divmod(size, 1 << 32) for size in np.unique(sizes[:, 0] << 32 | sizes[:, 1]).tolist()]
+
+    def _in_shard(self, facts: RowFacts | None) -> NDArray[np.int64]:
+        forms = [{(shape[-2], shape[-1]) for _, shape in form} for form in facts.forms] if facts else [self._stated]
+        if any(len(form) > 1 for form in forms):
+            raise UsageError(
+                "The fields of these encoded samples differ in size. Pack them with one --size, or use PackDataset."
+            )
+        return np.array([min(form) for form in forms])[facts.form_of_row if facts else 0]

@@ -1,0 +1,221 @@
+"""Decoding on the CPU: threads decode rows ahead of the training step, and bring each to the size of its batch.
+
+What a sample gets was drawn beforehand, so nothing depends on which thread takes it.
+"""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from shrinkpack import kernels
+from shrinkpack.augment.batch_spec import Block
+from shrinkpack.augment.cuts import FINAL, Cut, Cutter, apply_cut
+from shrinkpack.augment.ops.resize import mode_for
+from shrinkpack.encoded import DamagedRowError, EncodedRows, jpeg_decoder
+from shrinkpack.fields import Field
+from shrinkpack.kernels.codes import FILTERS, RGBX, Flag
+from shrinkpack.kernels.program import NUMBERS_IN, as_planes, fits_kernel, floats
+from shrinkpack.loading.decode.sizes import RowSizes
+from shrinkpack.loading.draws import Span
+from shrinkpack.loading.memory import Buffers
+from shrinkpack.loading.prefetch import prefetch, thread_pool
+from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.source import Read, Reads, Shards, Tensors
+from shrinkpack.loading.rows.transfer import Transfer, gather, transfer_to
+from shrinkpack.loading.sampling.ranks import ranks_here
+from shrinkpack.loading.torch_threads import one_thread
+from shrinkpack.resources import usable_cores
+
+_CHUNK = 8  # samples that a thread takes at once
+_LEAST_AHEAD = 2  # blocks
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+class ThreadDecoder:
+    def __init__(
+        self, mapped: MappedSplit, sizes: RowSizes, cutters: Sequence[Cutter], device: torch.device, workers: int | None
+    ) -> None:
+        self._mapped = mapped
+        self._sizes = sizes
+        self._cutters = cutters
+        self._workers = workers or _share_of_cores()
+        self._transfer = transfer_to(device)
+        self._memory = _ThreadMemory()
+
+    def decode(self, reads: Iterable[Read], size: int) -> Reads:
+        ahead = max(_LEAST_AHEAD, -(-4 * _CHUNK * self._workers // size))
+        buffers: defaultdict[tuple[int, str], Buffers] = defaultdict(Buffers)  # by view and field
+        with thread_pool(self._workers, "decode") as threads:
+            jobs = (self._start(span, read, threads, buffers) for read in reads for span in read.span.split(size))
+            yield from prefetch(jobs, ahead)
+
+    def _start(
+        self, span: Span, read: Read, threads: ThreadPoolExecutor, buffers: Mapping[tuple[int, str], Buffers]
+    ) -> "_Decoding":
+        (rows,) = read.rows
+        assert isinstance(rows, Shards)
+        blocks = [
+            {name: self._empty(field, span.length, buffers[view, name]) for name, field in cutter.fields.items()}
+            for view, cutter in enumerate(self._cutters)
+        ]
+        outs = [{name: x.numpy() for name, x in block.items()} for block in blocks]
+        for out in outs:
+            gather(span, rows, {name: x for name, x in out.items() if not rows.fields[name].encoding})
+        chunks = span.split(min(_CHUNK, -(-span.length // self._workers)))
+        futures = [threads.submit(self._make, chunk, rows, chunk.start - span.start, outs) for chunk in chunks]
+        return _Decoding(span, self._cutters, blocks, futures, self._transfer)
+
+    def _empty(self, field: Field, count: int, buffers: Buffers) -> Tensor:
+        dtype, shape = field.stored_as(count)
+        if self._transfer.device.type == "cpu":
+            return torch.from_numpy(buffers.take(shape, np.dtype(dtype)))
+        return self._transfer.buffer(shape, getattr(torch, dtype))
+
+    def _make(self, chunk: Span, rows: Shards, first: int, outs: Sequence[Arrays]) -> None:
+        """Some samples of a block, from its row `first` on."""
+        names = [name for name, field in rows.fields.items() if field.encoding]
+        views = [
+            _ViewCuts(cutter, chunk, number, {name: out[name][first:] for name in names})
+            for number, (cutter, out) in enumerate(zip(self._cutters, outs, strict=True))
+        ]
+        takes_rgbx = all(view.takes_rgbx for view in views)
+        numbers = rows.numbers[chunk.start : chunk.stop]
+        shards = np.searchsorted(rows.offsets, numbers, side="right") - 1
+        places = zip(shards.tolist(), (numbers - rows.offsets[shards]).tolist(), strict=True)
+        with one_thread():
+            for at, ((shard, row), size) in enumerate(zip(places, self._sizes.of(chunk.rows).tolist(), strict=True)):
+                try:
+                    sample = {
+                        name: self._pixels(rows.shards[shard][name], name, row, size, takes_rgbx) for name in names
+                    }
+                except DamagedRowError as error:
+                    raise self._mapped.damaged_row(int(chunk.rows[at]), error) from None
+                for view in views:
+                    view.apply(sample, at, self._memory)
+
+    def _pixels(self, files: object, name: str, row: int, size: list[int], takes_rgbx: bool) -> NDArray[Any]:
+        """With `takes_rgbx`, a colour JPEG comes as H x W of uint32, which the kernel reads as it is."""
+        assert isinstance(files, EncodedRows)
+        height, width = size
+        if takes_rgbx and files.field.encoding == "jpeg" and files.field.planes == 3 and (decode := jpeg_decoder()):
+            try:
+                pixels = decode(files.file(row), "RGBX", buffer=self._memory.at_least(name, 4 * height * width))
+                if pixels.shape == (height, width, 4):
+                    return pixels.view(np.uint32)[..., 0]
+            except ValueError:
+                pass  # the way below says what is wrong
+        if (pixels := files[row]).shape[-2:] != (height, width):
+            raise DamagedRowError(f"it is not {height}x{width}")
+        return pixels
+
+
+def _share_of_cores() -> int:
+    has_own_cores = "SLURM_CPUS_PER_TASK" in os.environ and "LOCAL_WORLD_SIZE" not in os.environ
+    return max(usable_cores() // (1 if has_own_cores else ranks_here()), 1)
+
+
+@dataclass(frozen=True)
+class _Decoding:
+    """The job of one block."""
+
+    span: Span
+    cutters: Sequence[Cutter]
+    blocks: Sequence[Block]  # one for each view
+    chunks: Sequence[Future[None]]
+    transfer: Transfer
+
+    def done(self) -> bool:
+        return all(chunk.done() for chunk in self.chunks)
+
+    def result(self) -> Read:
+        for chunk in reversed(self.chunks):  # the last first, so as to sleep only once
+            chunk.exception()
+        for chunk in self.chunks:
+            chunk.result()
+        views = zip(self.cutters, self.blocks, strict=True)
+        return Read(self.span, tuple(Tensors(cutter.fields, self.transfer.send(block)()) for cutter, block in views))
+
+    def cancel(self) -> None:
+        for chunk in self.chunks:
+            chunk.cancel()
+
+
+class _ThreadMemory(threading.local):
+    """What each thread decodes into, and the kernel's scratch memory."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, NDArray[np.uint8]] = {}
+        self.pool = kernels.native.pool(0) if kernels.enabled else None
+
+    def at_least(self, name: str, size: int) -> NDArray[np.uint8]:
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self._buffers[name] = np.empty(size, np.uint8)
+        return self._buffers[name]
+
+
+class _ViewCuts:
+    """Brings the decoded samples of a chunk to one view's size, and writes them to `targets`."""
+
+    def __init__(self, cutter: Cutter, chunk: Span, view: int, targets: Arrays) -> None:
+        self._cutter = cutter
+        self._targets = targets
+        self._chains: dict[str, list[_FieldCut]] = {}
+        self._seeds: list[int] = []
+        cuts, drawn = chunk.draw.views[view].cuts, slice(chunk.start, chunk.stop)
+        if isinstance(cuts, list):
+            self._chains = {name: [_FieldCut(cut, name, x, drawn) for cut in cuts] for name, x in targets.items()}
+        elif cuts is not None:
+            self._seeds = cuts[drawn].tolist()
+
+    @property
+    def takes_rgbx(self) -> bool:
+        return bool(self._chains) and all(chain[0].by_kernel for chain in self._chains.values())
+
+    def apply(self, sample: Arrays, at: int, memory: _ThreadMemory) -> None:
+        if self._seeds:
+            for name, pixels in self._cutter.by_torch(sample, self._seeds[at]).items():
+                self._targets[name][at] = pixels
+        for name, chain in self._chains.items():
+            pixels = sample[name]
+            for cut in chain:
+                pixels = cut.apply(pixels, at, self._targets[name][at] if cut is chain[-1] else None, memory)
+
+
+class _FieldCut:
+    """One cut of one field, for a few samples."""
+
+    def __init__(self, cut: Cut, name: str, target: NDArray[Any], drawn: slice) -> None:
+        self._cut = cut
+        self._field = cut.fields[name]
+        self._rows = cut.table[drawn].tolist()
+        self._dtype = target.dtype
+        self._planes = target.shape[1:-2]
+        largest = int(cut.table[drawn].max())
+        self.by_kernel = kernels.enabled and target.dtype.name in NUMBERS_IN and fits_kernel((3, largest, largest))
+        if self.by_kernel:
+            flags = Flag.ANTIALIAS * cut.antialias | Flag.LEVELS * (target.dtype == np.uint8)
+            fill = floats(self._field.values(getattr(torch, target.dtype.name)))
+            self._type = NUMBERS_IN[target.dtype.name]
+            self._settings = FILTERS.index(mode_for(self._field, cut.mode)), flags, fill
+
+    def apply(self, pixels: NDArray[Any], at: int, out: NDArray[Any] | None, memory: _ThreadMemory) -> NDArray[Any]:
+        row = self._rows[at]
+        out = np.empty((*self._planes, *row[FINAL]), self._dtype) if out is None else out
+        if not (self.by_kernel and memory.pool):
+            apply_cut(pixels, row, self._cut, self._field, out)
+        elif pixels.dtype == np.uint32:
+            kernels.native.cut(memory.pool, pixels, RGBX, (3, *pixels.shape), row, *self._settings, out)
+        else:
+            pixels = np.ascontiguousarray(pixels, self._dtype)
+            kernels.native.cut(memory.pool, pixels, self._type, as_planes(pixels.shape), row, *self._settings, out)
+        return out

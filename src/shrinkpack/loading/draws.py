@@ -1,0 +1,71 @@
+"""The units in which an epoch is made: a draw covers many samples, and a span is some whole batches of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from shrinkpack.augment import Plan
+from shrinkpack.augment.cuts import Cuts
+from shrinkpack.augment.pixels import to_device
+from shrinkpack.fields import Size
+from shrinkpack.loading.sampling.order import Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """The part of each sample to read. `corners` holds (top, left) for each."""
+
+    size: Size
+    corners: Tensor
+    device: torch.device
+
+    @cached_property
+    def corners_on_device(self) -> Tensor:
+        return to_device(self.corners, self.device)
+
+
+class DrawnView(NamedTuple):
+    """The random parameters of one view. They stay on the host until a stage takes them."""
+
+    plan: Plan
+    cuts: Cuts | None = None  # which bring encoded rows to one size, before the plan
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """Consecutive samples of an epoch, in batches of one size, whose random parameters were drawn together."""
+
+    rows: Indices  # as int64
+    later: Indices  # the rest of the pass's rows
+    device: torch.device
+    views: tuple[DrawnView, ...] = ()
+    windows: Windows | None = None
+
+    @cached_property
+    def rows_on_device(self) -> Tensor:
+        return to_device(torch.from_numpy(self.rows), self.device)
+
+
+class Span(NamedTuple):
+    draw: Draw
+    start: int
+    stop: int
+
+    @property
+    def length(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def rows(self) -> Indices:
+        return self.draw.rows[self.start : self.stop]
+
+    @property
+    def rows_on_device(self) -> Tensor:
+        return self.draw.rows_on_device[self.start : self.stop]
+
+    def split(self, size: int) -> Iterator["Span"]:
+        return (Span(self.draw, start, min(start + size, self.stop)) for start in range(self.start, self.stop, size))

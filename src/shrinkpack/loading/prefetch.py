@@ -1,0 +1,93 @@
+"""Working ahead of the training step. Every stage that does so uses the one loop here."""
+
+import atexit
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from threading import Thread, current_thread
+from typing import Generic, Protocol, TypeVar
+from weakref import WeakSet
+
+Result = TypeVar("Result", covariant=True)
+
+_PASSES: WeakSet[Generator[object, None, None]] = WeakSet()
+
+
+class Job(Protocol[Result]):
+    """Work that is under way. A `Future` is one."""
+
+    def done(self) -> bool: ...
+
+    def result(self) -> Result: ...
+
+    def cancel(self) -> object:
+        """Nobody will ask for the result."""
+
+
+def prefetch(jobs: Iterable[Job[Result]], ahead: int, most: int | None = None) -> Generator[Result, None, None]:
+    """The results in order. Taking a job from `jobs` starts it, and `ahead` are under way when a result is handed over.
+
+    While the oldest is not done, up to `most` are started.
+    """
+    most = ahead if most is None else most
+    queue: deque[Job[Result]] = deque()
+    try:
+        for job in jobs:
+            queue.append(job)
+            while len(queue) > most or (len(queue) > ahead and queue[0].done()):
+                yield queue.popleft().result()
+        while queue:
+            yield queue.popleft().result()
+    finally:
+        for job in queue:
+            job.cancel()
+
+
+class InThread(Generic[Result]):
+    """A job with a thread of its own, which ends with it. So not even a pass that is abandoned but kept leaves one."""
+
+    def __init__(self, work: Callable[[], Result]) -> None:
+        self._future: Future[Result] = Future()
+        self._thread = Thread(target=self._run, args=(work,), name="shrinkpack-read")
+        self._thread.start()
+
+    def _run(self, work: Callable[[], Result]) -> None:
+        try:
+            self._future.set_result(work())
+        except BaseException as error:  # raised again where the result is asked for
+            self._future.set_exception(error)
+
+    def done(self) -> bool:
+        return self._future.done()
+
+    def result(self) -> Result:
+        self._thread.join()
+        return self._future.result()
+
+    def cancel(self) -> None:
+        if self._thread is not current_thread():  # the garbage collector can close a pass from any thread
+            self._thread.join()
+
+
+@contextmanager
+def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
+    """It is left with no wait, since the garbage collector can close a pass from one of those very threads."""
+    executor = ThreadPoolExecutor(threads, f"shrinkpack-{name}")
+    try:
+        yield executor
+    finally:
+        executor.shutdown(wait=False, cancel_futures=True)
+
+
+def closed_at_exit(batches: Generator[Result, None, None]) -> Generator[Result, None, None]:
+    """A pass that a script leaves open must end its jobs while Python still has the modules that this needs."""
+    _PASSES.add(batches)
+    return batches
+
+
+@atexit.register
+def _close_passes() -> None:
+    for batches in list(_PASSES):
+        with suppress(ValueError):  # a daemon thread is running it
+            batches.close()

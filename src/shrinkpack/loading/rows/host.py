@@ -1,0 +1,61 @@
+"""The `disk` and `host` placements: rows that are mapped from their shards, or copied to the computer's memory."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shrinkpack.fields import Field
+from shrinkpack.loading.draws import Span
+from shrinkpack.loading.rows.mapped import Columns, MappedSplit, dense
+from shrinkpack.loading.rows.paging import paged
+from shrinkpack.loading.rows.source import Read, Reads, Shards, renumbered
+from shrinkpack.loading.sampling.order import Indices
+
+Paging = Literal["rows", "shards"] | None  # what the system is asked to read ahead
+
+
+@dataclass(frozen=True, eq=False)
+class HostRows:
+    fields: Mapping[str, Field]
+    shards: Sequence[Columns]
+    offsets: Indices
+    is_mapped: bool
+    paging: Paging = None
+    renumber: Callable[[Indices], Indices] | None = None  # from the rows of the split to these, if these are fewer
+
+    def parts(self, spans: Iterable[Span], size: int) -> Generator[Reads, None, None]:
+        located = ((span, self._rows_of(span)) for span in spans)
+        if self.paging:
+            yield paged(located, size, whole_shards=self.paging == "shards")
+        else:
+            yield (Read(span, (rows,)) for span, rows in located)
+
+    def _rows_of(self, span: Span) -> Shards:
+        numbers = self.renumber(span.draw.rows) if self.renumber else span.draw.rows
+        return Shards(self.fields, self.shards, self.offsets, numbers, self.is_mapped)
+
+
+def in_memory(mapped: MappedSplit, copy: int, fields: Mapping[str, Field], kept: Indices | None) -> HostRows:
+    """Of dense rows, only the `kept` ones are copied."""
+    if any(field.encoding for field in fields.values()):
+        shards = [{name: shard[name].copy() for name in fields} for shard in mapped.shards(copy)]
+        return HostRows(fields, shards, mapped.offsets, is_mapped=False)
+    columns = {name: joined(mapped, copy, name, kept) for name in fields}
+    offsets = np.array([0, len(mapped if kept is None else kept)])
+    return HostRows(fields, [columns], offsets, is_mapped=False, renumber=partial(renumbered, kept=kept))
+
+
+def joined(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) -> NDArray[Any]:
+    """One dense field in new memory. numpy asks for huge pages, which gather faster."""
+    return mapped.column(name, copy) if kept is None else np.concatenate(list(pieces(mapped, copy, name, kept)))
+
+
+def pieces(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) -> Iterator[NDArray[Any]]:
+    """One dense field of each shard's `kept` rows, which are gathered only when their turn comes."""
+    for shard, first, end in zip(mapped.shards(copy), mapped.offsets, mapped.offsets[1:], strict=False):
+        column = dense(shard[name])
+        yield column if kept is None else column[kept[kept.searchsorted(first) : kept.searchsorted(end)] - first]

@@ -1,0 +1,162 @@
+"""One split of one generation, mapped into memory."""
+
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from shrinkpack.encoded import EncodedRows
+from shrinkpack.errors import (
+    GenerationGoneError,
+    PackError,
+    ShrinkpackError,
+    ShrinkpackWarning,
+    StorageError,
+    is_out_of_memory,
+)
+from shrinkpack.loading.rows import windows_os
+from shrinkpack.store.blobs import RowFacts, parse_facts
+from shrinkpack.store.generation import Generation
+from shrinkpack.store.manifest import Blob, alteration, damage
+
+_WINDOWS = sys.platform == "win32"
+
+Column = NDArray[Any] | EncodedRows  # the rows of one field in one shard
+Columns = Mapping[str, Column]
+
+
+class _Files(NamedTuple):
+    copies: list[list[Columns]]  # by baked copy, then by shard
+    rows: list[NDArray[np.uint8]]  # each shard's ids and groups, not yet parsed
+
+
+class MappedSplit:
+    """Every file is mapped on opening, which reads next to nothing and keeps it readable after it is pruned.
+
+    The arrays are the data itself: copy whatever leaves this package. Pickles without them, and maps them again.
+    """
+
+    def __init__(self, generation: Generation, name: str, verify: bool) -> None:
+        self.generation = generation
+        self.name = name  # several are joined by "+"
+        self.split = generation.split(name)
+        self.identity = self.split.identity
+        self.offsets = np.cumsum([0, *(shard.count for shard in self.split.shards)])
+        self._verify = verify
+        self._open(verify)
+        if generation.manifest.is_altered:
+            warnings.warn(alteration(generation.storage.label), ShrinkpackWarning, stacklevel=2)
+
+    def _open(self, verify: bool) -> None:
+        self._files = self._map_all(verify)
+
+    def is_streamed(self) -> bool:
+        return False
+
+    @classmethod
+    def newest(cls, generation: Generation, name: str, verify: bool) -> "MappedSplit":
+        """Map a generation that was the newest a moment ago, or its successor if a publish has pruned it since."""
+        while True:
+            try:
+                return cls(generation, name, verify)
+            except GenerationGoneError:
+                stale, generation = generation.number, generation.reopen()
+                if generation.number == stale:
+                    raise
+
+    def latest(self) -> "MappedSplit":
+        """The same split of the newest generation: this object, if nothing was published."""
+        generation = self.generation.reopen()
+        if generation.manifest == self.generation.manifest:
+            return self
+        return self.newest(generation, self.name, self._verify)
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_files"}
+
+    def shards(self, copy: int = 0) -> list[Columns]:
+        return self._files.copies[copy]
+
+    def column(self, name: str, copy: int = 0) -> NDArray[Any]:
+        """One dense field of every row, in new memory."""
+        return np.concatenate([dense(shard[name]) for shard in self.shards(copy)])
+
+    def facts(self, numbers: Iterable[int] | None = None) -> Iterator[RowFacts]:
+        """The ids, groups and columns of these shards, or of all."""
+        shards, label = self.split.shards, self.generation.storage.label
+        for number in range(len(shards)) if numbers is None else numbers:
+            yield parse_facts(self._files.rows[number].tobytes(), shards[number].rows, label)
+
+    def ids(self) -> list[str]:
+        return [id for facts in self.facts() for id in facts.ids]
+
+    def locate(self, row: int) -> tuple[int, int]:
+        """Its shard, and its place there."""
+        shard = int(self.offsets.searchsorted(row, side="right")) - 1
+        return shard, row - int(self.offsets[shard])
+
+    def damaged_row(self, row: int, error: Exception) -> PackError:
+        shard, row = self.locate(row)
+        cause = f"the row of {next(self.facts([shard])).ids[row]} is damaged: {error}"
+        return PackError(damage(self.generation.storage.label, self.split.shards[shard].variants[0], cause))
+
+    @cached_property
+    def _files(self) -> _Files:
+        # Reached only after unpickling, and on first use, so that a DataLoader passes any error on from its worker.
+        return self._map_all(verify=False)
+
+    def _map_all(self, verify: bool) -> _Files:
+        shards = self.split.shards
+        blobs = [blob for shard in shards for blob in (*shard.variants, shard.rows)]
+        paths = dict(zip(blobs, self.generation.files(blobs, verify=verify), strict=True))
+        copies = [
+            [self.map_shard(shard.variants[copy], paths[shard.variants[copy]], shard.count) for shard in shards]
+            for copy in range(self.split.copies)
+        ]
+        return _Files(copies, [self._map_bytes(shard.rows, paths[shard.rows]) for shard in shards])
+
+    def map_shard(self, blob: Blob, path: Path, count: int) -> Columns:
+        try:
+            if _WINDOWS:
+                arrays = windows_os.map_arrays(path)
+            else:
+                arrays = {name: x.numpy() for name, x in torch.load(path, "cpu", mmap=True, weights_only=True).items()}
+        except Exception as error:  # a damaged zip or pickle can raise anything
+            raise self._unreadable(blob, path, error) from error
+        try:
+            return {name: field.take(name, arrays, count) for name, field in self.split.fields.items()}
+        except (KeyError, ValueError) as error:
+            cause = f"it does not hold what the manifest says ({error})"
+            raise PackError(damage(self.generation.storage.label, blob, cause)) from None
+
+    def _map_bytes(self, blob: Blob, path: Path) -> NDArray[np.uint8]:
+        try:  # elsewhere, Python's own mmap would hold a descriptor for each file
+            if _WINDOWS:
+                return windows_os.map_bytes(path)
+            return torch.from_file(str(path), shared=False, size=blob.bytes, dtype=torch.uint8, device="cpu").numpy()
+        except (RuntimeError, OSError) as error:
+            raise self._unreadable(blob, path, error) from error
+
+    def _unreadable(self, blob: Blob, path: Path, error: Exception) -> ShrinkpackError:
+        if not path.exists():  # pruned since its size was checked
+            return self.generation.missing(blob)
+        reason = str(error).partition("\n")[0][:160]
+        if is_out_of_memory(error):
+            remedy = "The pack is not damaged. Raise ulimit -v or the system's vm.max_map_count"
+            return StorageError(f"{path}: there is not enough memory to map it ({reason}). {remedy}.")
+        cause = f"it cannot be mapped ({type(error).__name__}: {reason})"
+        return PackError(damage(self.generation.storage.label, blob, cause))
+
+
+def dense(column: Column) -> NDArray[Any]:
+    assert isinstance(column, np.ndarray)
+    return column

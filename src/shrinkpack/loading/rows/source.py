@@ -1,0 +1,80 @@
+"""What every source gives: rows and their numbers, ungathered, so that a back end can gather as it works."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from shrinkpack.fields import Field
+from shrinkpack.loading.draws import Span
+from shrinkpack.loading.rows.mapped import Columns
+from shrinkpack.loading.sampling.order import Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Shards:
+    """Rows on the host."""
+
+    fields: Mapping[str, Field]
+    shards: Sequence[Columns]
+    offsets: Indices  # the number of each shard's first row, and then the count
+    numbers: Indices  # for each sample of the draw, its row among these, as int64
+    is_mapped: bool
+
+    def by_shard(self, span: Span) -> Iterator[tuple[int, Indices, Indices]]:
+        """For each shard that the span needs: its number, its samples' places in the span, and their rows in it."""
+        rows = self.numbers[span.start : span.stop]
+        if len(self.shards) == 1:
+            yield 0, np.arange(len(rows)), rows
+            return
+        numbers = np.searchsorted(self.offsets, rows, side="right") - 1
+        at = np.argsort(numbers.astype(np.min_scalar_type(len(self.offsets))), kind="stable")  # narrow: a radix sort
+        local = (rows - self.offsets[numbers])[at]
+        start = 0
+        for number, count in enumerate(np.bincount(numbers).tolist()):
+            if count:
+                yield number, at[start : start + count], local[start : start + count]
+                start += count
+
+
+@dataclass(frozen=True, eq=False)
+class Tensors:
+    """Dense rows on the device, in one tensor for each field.
+
+    Without `numbers` they are gathered already: they are the samples of one block, with any windows cut out.
+    """
+
+    fields: Mapping[str, Field]
+    columns: Mapping[str, Tensor]
+    numbers: Tensor | None = None  # for each sample of the draw, its row among these
+
+
+Rows = Shards | Tensors
+
+
+class Read(NamedTuple):
+    """The rows of a span: one entry for each view, or one that all share."""
+
+    span: Span
+    rows: tuple[Rows, ...]
+
+    def of_view(self, view: int) -> Rows:
+        return self.rows[view if len(self.rows) > 1 else 0]
+
+
+Reads = Generator[Read, None, None]
+
+
+class RowSource(Protocol):
+    def parts(self, spans: Iterable[Span], size: int) -> Generator[Reads, None, None]:
+        """The reads of a pass, none of which divides a block of `size` samples needlessly.
+
+        They come in parts. The next part may have to be waited for, so all batches of one are handed out first.
+        """
+
+
+def renumbered(rows: Indices, kept: Indices | None) -> Indices:
+    """The places of these rows among the `kept` ones, which are in ascending order."""
+    return rows if kept is None else np.searchsorted(kept, rows).astype(np.int64)

@@ -1,0 +1,124 @@
+"""Bringing rows from the host to the device, one read ahead.
+
+The gathering is numpy's, because it runs beside training: that takes one core and starts no thread pool.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from functools import cache, partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from shrinkpack.augment.batch_spec import Block
+from shrinkpack.fields import Field
+from shrinkpack.loading.draws import Span
+from shrinkpack.loading.prefetch import InThread, prefetch
+from shrinkpack.loading.rows.mapped import dense
+from shrinkpack.loading.rows.paging import read_length
+from shrinkpack.loading.rows.source import Read, Reads, Shards, Tensors
+
+
+class Transfer:
+    """A plain copy, made when the block is needed. On the CPU it does nothing."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        """A new host tensor to gather into."""
+        return torch.empty(shape, dtype=dtype, device="cpu")
+
+    def send(self, block: Block) -> Callable[[], Block]:
+        """Called by the reading thread. The thread that trains calls the result, to get the block on the device."""
+        return lambda: {name: tensor.to(self.device) for name, tensor in block.items()}
+
+
+class CudaTransfer(Transfer):
+    """Copies from pinned memory on a side stream, so that the copy overlaps the step before it."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self._stream = torch.cuda.Stream(device)
+
+    def buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        # torch's pinned allocator reuses a buffer only once the copies from it have ended, so ours need no ring.
+        with torch.cuda.device(self.device):  # a new thread starts on GPU 0, and pinning would open a context there
+            return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+
+    def send(self, block: Block) -> Callable[[], Block]:
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            sent = {name: tensor.to(self.device, non_blocking=True) for name, tensor in block.items()}
+            copied = self._stream.record_event()
+
+        def receive() -> Block:
+            stream = torch.cuda.current_stream(self.device)
+            stream.wait_event(copied)  # the GPU waits; Python does not
+            for tensor in sent.values():
+                tensor.record_stream(stream)  # or the next copy could reuse its memory while a step still reads it
+            return sent
+
+        return receive
+
+
+@cache
+def transfer_to(device: torch.device) -> Transfer:
+    """One for each device, since torch keeps freed memory apart for each stream."""
+    return CudaTransfer(device) if device.type == "cuda" else Transfer(device)
+
+
+def on_device(reads: Iterable[Read], size: int, device: torch.device) -> Reads:
+    """The reads as `Tensors`, in blocks of at most `size` samples."""
+    reads = iter(reads)
+    first = next(reads, None)
+    if first is None:
+        return
+    reads = chain([first], reads)
+    if isinstance(first.rows[0], Tensors):
+        yield from (Read(span, read.rows) for read in reads for span in read.span.split(size))
+        return
+    with closing(prefetch(_sendings(reads, size, transfer_to(device)), ahead=1)) as sendings:
+        for sent in sendings:
+            blocks = {name: tensor.unsafe_split(size) for name, tensor in sent.receive().items()}
+            for number, span in enumerate(sent.span.split(size)):
+                yield Read(span, (Tensors(sent.fields, {name: each[number] for name, each in blocks.items()}),))
+
+
+class _Sent(NamedTuple):
+    span: Span
+    fields: Mapping[str, Field]
+    receive: Callable[[], Block]
+
+
+def _sendings(reads: Iterable[Read], size: int, transfer: Transfer) -> Iterator[InThread[_Sent]]:
+    for whole, (rows,) in reads:
+        assert isinstance(rows, Shards)
+        windows = whole.draw.windows
+        fields = {name: field.resized(windows.size) if windows else field for name, field in rows.fields.items()}
+        for span in whole.split(read_length(fields, size)):
+            yield InThread(partial(_send, span, rows, fields, transfer))
+
+
+def _send(span: Span, rows: Shards, fields: Mapping[str, Field], transfer: Transfer) -> _Sent:
+    block = {name: transfer.buffer((span.length, *f.shape), getattr(torch, f.dtype)) for name, f in fields.items()}
+    gather(span, rows, {name: tensor.numpy() for name, tensor in block.items()})
+    return _Sent(span, fields, transfer.send(block))
+
+
+def gather(span: Span, rows: Shards, out: Mapping[str, NDArray[Any]]) -> None:
+    """Fill `out` with those dense fields of the span's samples. Of a row that has a window, only that is touched."""
+    windows = span.draw.windows
+    for number, at, chosen in rows.by_shard(span):
+        for name, target in out.items():
+            field = rows.fields[name]
+            column = dense(rows.shards[number][name])
+            if windows and field.has_size:
+                height, width = windows.size
+                corners = windows.corners.numpy()[span.start + at].tolist()
+                for position, row, (top, left) in zip(at.tolist(), chosen.tolist(), corners, strict=True):
+                    target[position] = column[row, ..., top : top + height, left : left + width]
+            else:
+                field.gather(column, chosen, target, at)

@@ -1,0 +1,1 @@
+"""Which rows a rank visits, in which order, and how far it has come."""

@@ -1,0 +1,50 @@
+"""Who else is training, and how to talk to them."""
+
+import os
+from contextlib import nullcontext
+from typing import NamedTuple, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from shrinkpack.errors import UsageError, whole_number
+
+T = TypeVar("T")
+
+
+class Ranks(NamedTuple):
+    """`connected` is set when the ranks are those of torch.distributed's default group, and so can talk."""
+
+    rank: int
+    world_size: int
+    connected: bool
+
+    @classmethod
+    def find(cls, rank: int | None, world_size: int | None) -> "Ranks":
+        """What was given, and torch.distributed's values for the rest."""
+        running = dist.is_available() and dist.is_initialized()
+        own_rank, own_size = (dist.get_rank(), dist.get_world_size()) if running else (0, 1)
+        size = own_size if world_size is None else whole_number("world_size", world_size, 1)
+        if rank is None and size not in (1, own_size):
+            raise UsageError(f"world_size={size} needs a rank, unless torch.distributed runs that many processes.")
+        rank = (own_rank if size > 1 else 0) if rank is None else whole_number("rank", rank)
+        if rank >= size:
+            raise UsageError(f"rank={rank} needs a world_size above it, but that is {size}.")
+        return cls(rank, size, size > 1 and (rank, size) == (own_rank, own_size))
+
+    def share(self, value: T, device: torch.device) -> list[T]:
+        """Every rank's value, by rank. All of them must call this."""
+        if not self.connected:
+            return [value]
+        values = [value] * self.world_size
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():  # NCCL uses the current GPU
+            dist.all_gather_object(values, value)
+        return values
+
+
+def ranks_here() -> int:
+    """How many share this machine's cores and cache. Without a launcher to say, each is taken to have a GPU."""
+    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
+        if os.environ.get(name, "").isdecimal():
+            return max(int(os.environ[name]), 1)
+    return min(Ranks.find(None, None).world_size, torch.cuda.device_count() or 1 << 30)

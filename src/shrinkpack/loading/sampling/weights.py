@@ -1,0 +1,57 @@
+"""Drawing rows with replacement, each by its weight."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shrinkpack.errors import UsageError
+from shrinkpack.loading.memory import free_on_host
+from shrinkpack.loading.sampling.order import Indices
+
+_DRAWS_AT_ONCE = 1 << 16
+
+
+class RowWeights:
+    """`weights` has one for each row that can be drawn. `count` is the number of draws, if it was given."""
+
+    def __init__(self, weights: NDArray[np.float64], count: int | None) -> None:
+        if count and 4 * count > free_on_host():
+            raise _too_many(count)
+        self._bounds = np.cumsum(weights)
+        self._bounds /= self._bounds[-1]
+
+    def draw(self, rows: Indices, count: int, rng: np.random.Generator) -> Indices:
+        try:
+            drawn = np.empty(count, rows.dtype)
+        except MemoryError:
+            raise _too_many(count) from None
+        for start in range(0, count, _DRAWS_AT_ONCE):
+            part = drawn[start : start + _DRAWS_AT_ONCE]
+            part[:] = rows[np.searchsorted(self._bounds, rng.random(len(part)), side="right")]
+        return drawn
+
+
+def _too_many(count: int) -> UsageError:
+    return UsageError(
+        f"num_samples={count:,} needs {4 * count:,} bytes for an epoch's order, which is more memory than is free. "
+        "Draw fewer, and make more passes."
+    )
+
+
+def balanced(labels: Indices) -> NDArray[np.float64]:
+    """The weights that make every class equally likely."""
+    return 1 / np.bincount(labels)[labels]
+
+
+def checked(weights: NDArray[Any], total: int, rows: Indices | slice) -> NDArray[np.float64]:
+    """Those of the chosen `rows`, given a user's weights for a split of `total` rows."""
+    if weights.shape != (total,) or weights.dtype.kind not in "biuf":
+        raise UsageError(
+            f"weights must hold one number for each of the split's {total:,} rows, with or without indices, "
+            f"not {weights.dtype} {weights.shape}."
+        )
+    values = weights[rows].astype(np.float64)
+    if not np.isfinite(values).all() or (values < 0).any() or not values.any():
+        raise UsageError("weights must be finite and not negative, and at least one chosen row must weigh more than 0.")
+    return values

@@ -1,0 +1,108 @@
+"""The augmentation of a Loader's views: what can be done while reading, and the parameters of each draw."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+import torch
+
+from shrinkpack.augment import Compose, Plan, Window
+from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.cuts import Cutter
+from shrinkpack.fields import Field
+from shrinkpack.loading.decode.sizes import RowSizes
+from shrinkpack.loading.draws import Draw, DrawnView, Windows
+from shrinkpack.loading.sampling.order import Indices, derive_seed
+from shrinkpack.loading.torch_threads import one_thread
+
+# Pixels: a smaller image is quicker to read whole and crop afterwards. Changing this changes everybody's batches.
+_WINDOW_FROM = 1 << 14
+
+
+class View:
+    """`compose` is what is left to the back end, and `scene` describes the samples as that gets them."""
+
+    def __init__(self, compose: Compose, scene: BatchSpec, cutter: Cutter | None = None) -> None:
+        self.compose = compose
+        self.scene = scene
+        self.cutter = cutter
+        self.most_values = self._most_values()
+
+    def plan(self, count: int, generator: torch.Generator) -> Plan:
+        return Plan(self.compose.prepare(count, self.scene, generator), self.scene)
+
+    def _most_values(self) -> int | None:
+        """Of a sample, at its largest step. None if a callable may make anything of it."""
+        fields = self.scene.fields.values()
+        values = sum(f.planes * self.compose.most_pixels(f.size, f.planes) if f.has_size else f.numel for f in fields)
+        return values if all(self.compose.output_size(f.size) for f in fields if f.has_size) else None
+
+
+class Views:
+    """A Loader without `views=` has one view. The subclasses derive their seeds as the releases did."""
+
+    window: Window | None = None
+
+    def __init__(self, each: Sequence[View]) -> None:
+        self.each = each
+
+    @property
+    def most_values(self) -> int | None:
+        values = [view.most_values for view in self.each]
+        return None if None in values else sum(filter(None, values))
+
+    def draw(self, draw: Draw, seed: int) -> Draw:
+        """With the parameters of all its samples."""
+        raise NotImplementedError
+
+
+class OneView(Views):
+    """Of dense rows. A leading crop of a large image is made while reading."""
+
+    def __init__(self, compose: Compose, scene: BatchSpec) -> None:
+        size = _shared_size(scene.fields)
+        if size and prod(size) >= _WINDOW_FROM and (found := compose.split_window(size)):
+            self.window, compose = found
+            scene = replace(scene, fields={name: f.resized(self.window.size) for name, f in scene.fields.items()})
+        super().__init__([View(compose, scene)])
+
+    def draw(self, draw: Draw, seed: int) -> Draw:
+        count = len(draw.rows)
+        generator = _seeded(seed)
+        with one_thread():
+            if self.window:
+                corners = self.window.draw(count, generator)
+                draw = replace(draw, windows=Windows(self.window.size, corners, draw.device))
+            return replace(draw, views=(DrawnView(self.each[0].plan(count, generator)),))
+
+
+class SeparateViews(Views):
+    """Each is drawn apart from the reading, which they share. `sizes` are those of encoded rows."""
+
+    def __init__(self, composes: Sequence[Compose], scene: BatchSpec, sizes: RowSizes | None) -> None:
+        self._sizes = sizes
+        if sizes is None:
+            super().__init__([View(compose, scene) for compose in composes])
+        else:
+            cutters = sizes.cutters(composes, scene.fields)
+            super().__init__([View(cutter.rest, replace(scene, fields=cutter.fields), cutter) for cutter in cutters])
+
+    def draw(self, draw: Draw, seed: int) -> Draw:
+        with one_thread():
+            return replace(draw, views=tuple(self._drawn(number, draw.rows, seed) for number in range(len(self.each))))
+
+    def _drawn(self, number: int, rows: Indices, seed: int) -> DrawnView:
+        view = self.each[number]
+        plan = view.plan(len(rows), _seeded(derive_seed(seed, number)))
+        if not (view.cutter and self._sizes):
+            return DrawnView(plan)
+        return DrawnView(plan, view.cutter.draw(self._sizes.of(rows), _seeded(derive_seed(seed, number, "cuts"))))
+
+
+def _seeded(seed: int) -> torch.Generator:
+    return torch.Generator().manual_seed(seed)
+
+
+def _shared_size(fields: Mapping[str, Field]) -> tuple[int, int] | None:
+    sizes = {field.size if field.has_size else None for field in fields.values() if not field.is_label}
+    return sizes.pop() if len(sizes) == 1 else None
