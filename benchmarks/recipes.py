@@ -46,7 +46,10 @@ def _recipes(side: int) -> dict[str, str | None]:
         "RandomResizedCrop": f"RandomResizedCrop({side})",
         "Bilinear rotation": "RandomRotation(15, 'bilinear')",
         "All four jitters": "ColorJitter(0.4, 0.4, 0.4, 0.1)",
-        "Flip and MixUp, which is torch's": "RandomHorizontalFlip(), MixUp()",
+        "Flip and MixUp": "RandomHorizontalFlip(), MixUp()",
+        "Flip and CutMix": "RandomHorizontalFlip(), CutMix()",
+        "GaussianBlur": f"GaussianBlur({side // 20 * 2 + 1})",
+        "GaussianNoise": "GaussianNoise()",
     }
 
 

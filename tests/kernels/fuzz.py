@@ -20,6 +20,7 @@ from shrinkpack.kernels.program import Conversion, Instruction
 ITEM_BYTES = (1, 2, 4, 1, 2, 4, 8, 2, 2)
 ARGUMENTS = {Code.CROP: 2, Code.RESIZE: 4, Code.WARP: 6, Code.TONE: 2, Code.SATURATE: 1, Code.HUE: 1, Code.ERASE: 5}
 ARGUMENTS |= {Code.SOLARIZE: 1, Code.POSTERIZE: 4, Code.SHARPEN: 1, Code.KEEP: 1, Code.MIX: 1, Code.PERSPECTIVE: 9}
+ARGUMENTS |= {Code.BLUR: 1, Code.ADD_NOISE: 1, Code.MEET: 1, Code.BLEND: 1, Code.PASTE: 4}
 WILD_WHOLE = (-1, 0, 1, 5, 99, 2**16 + 1, 2**21, 2**21 + 1, 2**31 - 1, -(2**31))
 WILD_FLOATS = (np.nan, np.inf, -np.inf, 1e38, -1e38, 1e-45, -1, 0, 0.5, 2**21, 2**23 - 1, 1 - 2**23, 2**31)
 
@@ -91,13 +92,13 @@ class Case:
         arguments = self.memory(int(np.prod(shape))), tuple(map(self.spoil, shape)), *tables
         return self.memory(counts[0] * counts[1] * shape[2]), lambda out, _: native.resample(*arguments, out)
 
-    def instruction(self, shape, count):
+    def instruction(self, shape, count, code=None):
         """An instruction that fits a sample of this shape, and the shape that it leaves."""
-        r, code = self.r, self.r.choice(list(Code))
+        r, code = self.r, self.r.choice(list(Code)) if code is None else code
         channels, height, width = after = shape
         rows = r.choice([1, count])
         arguments = self.rng.normal(0, r.choice([1, 30]), (rows, ARGUMENTS.get(code, 0)))
-        if code in (Code.RESIZE, Code.ERASE):
+        if code in (Code.RESIZE, Code.ERASE, Code.PASTE):
             for axis, side in enumerate((height, width)):
                 arguments[:, axis] = self.rng.integers(0, side, rows)
                 arguments[:, axis + 2] = self.rng.integers(1, side + 1 - arguments[:, axis].astype(int))
@@ -107,16 +108,22 @@ class Case:
             after = channels, width, height
         elif code == Code.GRAY:
             after = r.choice([1, 3]), height, width
-        elif code == Code.HUE and channels != 3:
+        elif code == Code.MEET:
+            arguments = -self.rng.integers(0, 2, (count, 1)) * (np.arange(count)[:, None] > 0)
+        elif code == Code.ONE_HOT and shape == (1, 1, 1):
+            after = 1, 1, self.side()
+        elif code == Code.BLUR:
+            arguments = abs(arguments)
+        elif (code == Code.HUE and channels != 3) or code == Code.ONE_HOT:
             return self.instruction(shape, count)
-        when = self.memory(count) & 1 if after == shape and r.random() < 0.5 else None
+        when = self.memory(count) & 1 if after == shape and code != Code.MEET and r.random() < 0.5 else None
         stated = tuple(self.spoil(side, (-1, 0, 1, 300, 2**21 + 1)) for side in after)
         settings = self.spoil(r.randrange(4)), r.randrange(128), self.per_channel(channels), self.per_channel(channels)
         return Instruction(self.spoil(code), self.floats(arguments), stated, *settings, when), after
 
     def batch(self):
         r, count = self.r, self.r.choice([1, 3, 40])
-        shape = after = r.choice([1, 2, 3, 3]), self.side(), self.side()
+        shape = after = (r.choice([1, 2, 3, 3]), self.side(), self.side()) if r.random() < 0.9 else (1, 1, 1)
         kind, out_kind = r.randrange(7), r.choice([0, 1, 2, 2, 2, 6, 7, 8])
         row_bytes = out_bytes = int(np.prod(shape)) * ITEM_BYTES[kind]
         lengths = [r.randrange(count + 1) for _ in range(r.randrange(3))] + [count]
@@ -124,15 +131,19 @@ class Case:
         rows = np.array([self.spoil(r.randrange(sum(lengths))) for _ in range(count)]) if r.random() < 0.8 else None
         steps, conversion = [], None
         if r.random() < 0.95:
-            for _ in range(r.randrange(5)):
-                step, after = self.instruction(after, count)
+            codes = [None] * r.randrange(5)
+            if r.random() < 0.2:
+                at = r.randint(0, len(codes))
+                codes[at:at] = Code.MEET, r.choice([Code.BLEND, Code.PASTE])
+            for code in codes:
+                step, after = self.instruction(after, count, code)
                 steps.append(step)
             shapes = [tuple(map(self.spoil, each)) for each in (shape, after)]
             scaling = self.spoil(r.randrange(3)), self.per_channel(after[0]), self.per_channel(after[0])
             conversion = Conversion(self.spoil(kind), shapes[0], self.spoil(out_kind), shapes[1], *scaling)
             conversion = conversion._replace(channels_last=r.random() < 0.3)
             out_bytes = int(np.prod(after)) * ITEM_BYTES[out_kind]
-        first = r.randrange(count)
+        first = r.choice([0, r.randrange(count)])
         arguments, start = (shards, self.spoil(row_bytes), rows, tuple(steps), conversion), self.spoil(first)
 
         def run(out, helpers):

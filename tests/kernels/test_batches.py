@@ -19,7 +19,8 @@ from tests.augment.running import EXAMPLES, plan_for
 from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, set_blocks, write_pack
 from tests.support import wait_until
 
-LEFT_TO_TORCH = {"CutMix", "GaussianBlur", "GaussianNoise", "MixUp", "ElasticTransform"}
+LEFT_TO_TORCH = {"ElasticTransform"}
+TORCHS = "RandomHorizontalFlip(), ElasticTransform(9, 0.3), Pad(1)"
 SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 33, 40, 67, 131)
 
 
@@ -54,7 +55,7 @@ def fields(rng, shape, dtype="uint8", mask="uint8", count=6):
     return {"image": image, "mask": ids, "pair": pair, "label": np.arange(count) % 3}
 
 
-def random_transform(r, size, channels, depth=0):
+def random_transform(r, size, channels, has_mask, depth=0):
     """With parameters from the usual to the extreme."""
     side = r.choice(SIDES[:-1]), r.choice(SIDES[:-1])
     fill = r.choice([0, 77, 0.3, 999, tuple(r.randrange(256) for _ in range(channels))])
@@ -68,7 +69,7 @@ def random_transform(r, size, channels, depth=0):
         return r.choice([None, 0.4 * most, most, (0, 0)])
 
     def inner():
-        while (each := random_transform(r, size, channels, depth + 1)).output_size(size) != size:
+        while (each := random_transform(r, size, channels, has_mask, depth + 1)).output_size(size) != size:
             pass
         return each
 
@@ -92,7 +93,9 @@ def random_transform(r, size, channels, depth=0):
         lambda: augment.RandomInvert(),
         lambda: augment.RandomAdjustSharpness(r.choice([0, 1.7])),
         lambda: augment.Normalize(0.4, 0.9),
-        lambda: r.choice([augment.GaussianBlur(3), augment.GaussianNoise(), augment.CutMix()]),
+        lambda: augment.GaussianBlur((r.choice([1, 3, 23]), r.choice([1, 5, 41])), r.choice([(0.1, 2), 0.01, 9])),
+        lambda: augment.GaussianNoise(r.choice([0, 0.2]), 0.3, r.random() < 0.5),
+        lambda: r.choice([augment.CutMix(), augment.CutMix(0.2) if has_mask else augment.MixUp()]),
     ]
     if depth < 2:
         makers += [lambda: augment.RandomApply([inner(), inner()]), lambda: augment.RandomChoice([inner(), inner()])]
@@ -105,11 +108,16 @@ def test_random_pipelines_agree_with_torch(vectors, tmp_path, seed):
     shape = r.choice([1, 3, 3, 4]), r.choice(SIDES), r.choice(SIDES)
     shape = r.choice([shape, shape, (*shape[:2], shape[1])])
     dtype = r.choice(["uint8", "uint8", "uint16", "float32"])
-    pack = write_pack(tmp_path, fields(rng, shape, dtype, r.choice(["uint8", "uint16", "int32"])))
+    arrays = fields(rng, shape, dtype, r.choice(["uint8", "uint16", "int32"]))
+    if r.random() < 0.4:
+        del arrays["mask"]
+    if r.random() < 0.3:
+        arrays["label"] = rng.random((6, *r.choice([(), (4,)])), np.float32)
+    pack = write_pack(tmp_path, arrays)
     for _ in range(12):
         transforms, size = [], shape[1:]
         for _ in range(r.randrange(5)):
-            transforms.append(random_transform(r, size, shape[0]))
+            transforms.append(random_transform(r, size, shape[0], "mask" in arrays))
             size = transforms[-1].output_size(size)
         compose = augment.Compose(transforms)
         options = {"batch_size": 4, "shuffle": True, "seed": seed, "augment": compose}
@@ -129,7 +137,7 @@ def test_each_transform_is_in_the_kernel_or_known_not_to_be(vectors, tmp_path, m
     pack = write_pack(
         tmp_path, {"image": arrays["image"], "label": arrays["label"]} if name in ("MixUp", "AugMix") else arrays
     )
-    spec = EXAMPLES[name].replace("CutMix(), ", "CenterCrop(16), ").replace("GaussianBlur(3), ", "Grayscale(3), ")
+    spec = EXAMPLES[name]
     expected = on_torch(pack, batch_size=4, seed=0, augment=spec)
     applied, apply = set(), Operation.__call__
     monkeypatch.setattr(Operation, "__call__", lambda op, *a: applied.add(type(op.transform).__name__) or apply(op, *a))
@@ -144,7 +152,7 @@ def test_a_drawn_augmentation_is_a_list_of_operations():
     assert {name: len(values) for name, values in plan.operations[0].params.items()} == {"top": 5, "left": 5}
 
 
-@pytest.mark.parametrize("middle", ["GaussianBlur(3)", lambda x: x[:, :1, 1:] * 0.5])
+@pytest.mark.parametrize("middle", ["ElasticTransform(9, 2, 'nearest')", lambda x: x[:, :1, 1:] * 0.5])
 def test_the_kernel_goes_on_after_a_step_that_it_lacks(native, tmp_path, monkeypatch, middle):
     pack, options = write_pack(tmp_path, labelled()), {"batch_size": 8, "seed": 0}
     options["augment"] = ["RandomCrop(8, 2)", middle, "RandomRotation(30), ColorJitter(0.3, 0.3)"]
@@ -183,7 +191,7 @@ def test_what_only_torch_can_go_on_from_is_left_to_it(native, tmp_path, first):
 def test_masks_are_padded_with_any_ignore_index(vectors, tmp_path, ignore_index):
     images, masks = np.zeros((4, 1, 6, 6), np.uint8), np.ones((4, 6, 6), np.uint8)
     shrinkpack.pack(images, tmp_path, mask=masks, ignore_index=ignore_index, layout="chw", quiet=True, workers=1)
-    _, got = on_kernel(tmp_path, augment="Pad(1), GaussianNoise(), Pad(1)")
+    _, got = on_kernel(tmp_path, augment="Pad(1), ElasticTransform(0), CutMix(), Pad(1)")
     assert np.array_equal(got, np.pad(masks.astype(int), ((0, 0), (2, 2), (2, 2)), constant_values=ignore_index))
 
 
@@ -228,7 +236,9 @@ def with_threads(monkeypatch, count):
     monkeypatch.setattr("shrinkpack.loading.torch_threads._setter", lambda: lambda _: None)
 
 
-@pytest.mark.parametrize("spec", ["RandomResizedCrop(30), ColorJitter(0.3, 0.3)", "RandomRotation(9), MixUp(), Pad(1)"])
+@pytest.mark.parametrize(
+    "spec", ["RandomResizedCrop(30), ColorJitter(0.3, 0.3)", "RandomRotation(9), MixUp(), Pad(1)", TORCHS]
+)
 def test_batches_do_not_depend_on_the_threads_and_outlive_the_pass(many, monkeypatch, spec):
     results = []
     for count in (1, 2, 7):
@@ -255,7 +265,7 @@ def test_a_helper_that_is_kept_waiting_makes_the_queue_grow_and_changes_no_batch
     assert same([first, *batches], expected)
 
 
-@pytest.mark.parametrize("spec", [None, "MixUp()"])
+@pytest.mark.parametrize("spec", [None, TORCHS])
 def test_the_threads_end_with_the_pass(many, monkeypatch, spec):
     with_threads(monkeypatch, 4)
     loader, process = Loader(many, batch_size=200, augment=spec, device="cpu"), psutil.Process()
@@ -275,7 +285,7 @@ def test_no_thread_setting_of_the_users_changes(many, monkeypatch):
     monkeypatch.setattr(torch, "set_num_threads", None)
     steps = ["RandomResizedCrop(8)", lambda x: seen.append(torch.get_num_threads()) or x]
     before = torch.get_num_threads()
-    for augmentation in (steps, "MixUp()"):
+    for augmentation in (steps, TORCHS):
         seen += [torch.get_num_threads() for _ in Loader(many, batch_size=500, augment=augmentation, device="cpu")]
     assert set(seen) == {before}
 

@@ -53,7 +53,7 @@ CASES = {
     "plain": {"shuffle": False},
     "augmented": {"augment": AUGMENT, "normalize": True, "fields": ["image", "index"]},
     "a rank of a subset": {"indices": range(5, 100, 2), "rank": 1, "world_size": 2, "drop_last": True},
-    "by torch": {"augment": "GaussianBlur(3), MixUp()"},
+    "by torch": {"augment": "ElasticTransform(9, 1), MixUp()"},
 }
 
 

@@ -1,4 +1,4 @@
-"""The instructions of the augmentation kernel. The numbers are those of c/kernels.h."""
+"""The instructions of the augmentation kernels. The numbers are those of c/codes.h."""
 
 from enum import IntEnum, IntFlag
 
@@ -30,6 +30,12 @@ class Code(IntEnum):
     KEEP = 17  # weight
     MIX = 18  # weight; LAST
     PERSPECTIVE = 19  # a 3 x 3 matrix; as for WARP
+    BLUR = 20  # sigma; shape, for the height and the width of its kernel; gain
+    ADD_NOISE = 21  # the bits of the key; gain as its spread, offset as its mean, CLAMP
+    ONE_HOT = 22  # none; shape, whose width is the number of classes
+    MEET = 23  # how many samples further on its partner is. The next two mix with that one as it is here
+    BLEND = 24  # the sample's own share; gain
+    PASTE = 25  # top, left, height, width
 
 
 class Flag(IntFlag):

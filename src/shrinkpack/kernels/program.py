@@ -1,4 +1,4 @@
-"""What the kernel is told about a batch. The numbers are those of c/kernels.h."""
+"""What a kernel is told about a batch. The numbers are those of c/codes.h."""
 
 from enum import IntEnum
 from math import prod

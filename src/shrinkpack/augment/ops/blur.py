@@ -53,7 +53,11 @@ class GaussianBlur(Photometric):
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
         return {"sigma": uniform(count, self.sigma, generator).clamp_(min=1e-6)}
 
-    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
+    @property
+    def radii(self) -> tuple[int, int]:
+        """Across and down."""
         reach = ceil(_REACH * self.sigma[1])
-        radii = min(self.kernel_size[0] // 2, reach), min(self.kernel_size[1] // 2, reach)
-        return blur(as_float(x, scene.white(scene.main)), (params["sigma"], params["sigma"]), radii)
+        return min(self.kernel_size[0] // 2, reach), min(self.kernel_size[1] // 2, reach)
+
+    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
+        return blur(as_float(x, scene.white(scene.main)), (params["sigma"], params["sigma"]), self.radii)

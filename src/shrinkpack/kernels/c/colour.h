@@ -1,4 +1,4 @@
-/* Steps that change values in place. The references are colour.py and noise.py in augment/ops/. */
+/* Steps that change values in place. The reference is augment/ops/colour.py. */
 #pragma once
 
 #include "sample.h"
@@ -81,36 +81,5 @@ static Status make_gray(Sample *s, Index channels) {
     }
     s->channels = channels;
     if (channels > 1) s->plane = 0, s->own = NULL;
-    return DONE;
-}
-
-static uint32_t scramble(uint32_t bits) {
-    bits = (bits ^ bits >> 16) * 0x85ebca6b;
-    bits = (bits ^ bits >> 13) * 0xc2b2ae35;
-    return bits ^ bits >> 16;
-}
-
-/* Value i of the standard normal noise that a key gives to a sample of `count` values. */
-static float noise(uint32_t key, Index i, Index count) {
-    Index half = (count + 1) / 2, pair = i < half ? i : i - half;
-    float first = (int32_t)scramble(key ^ scramble(pair)), second = (int32_t)scramble(key ^ scramble(pair + half));
-    float radius = sqrtf(logf((fabsf(first) + 0.5f) * 0x1p-31f) * -2), angle = second * (3.14159265f * 0x1p-31f);
-    return radius * (i < half ? cosf(angle) : sinf(angle));
-}
-
-/* `box` is top, left, height and width, and then the bits of the key. */
-static Status erase(Sample *s, const float *box, int flags, PerChannel spread, PerChannel fill) {
-    Index top = whole(box[0]), left = whole(box[1]), height = whole(box[2]), width = whole(box[3]);
-    if (!height || !width) return DONE;
-    if (!is_within(s, top, left, height, width)) return BAD_SHAPE;
-    TRY(make_upright(s));
-    Index area = s->height * s->width;
-    uint32_t key = READ(uint32_t, box + 4);
-    for (Index c = 0; c < s->channels; c++) {
-        float *plane = s->own + c * s->plane, value = of_channel(fill, c), gain = of_channel(spread, c);
-        for (Index start = top * s->width + left, y = 0; y < height; y++, start += s->width)
-            for (Index at = start; at < start + width; at++)
-                plane[at] = flags & NOISE ? noise(key, c * area + at, s->channels * area) * gain + value : value;
-    }
     return DONE;
 }

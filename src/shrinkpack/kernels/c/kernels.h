@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "codes.h"
+
 #if !defined(__GNUC__) || !(defined(__x86_64__) || defined(__aarch64__)) || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "The kernels need gcc or clang, on x86-64 or 64-bit Arm. shrinkpack works without them."
 #endif
@@ -43,40 +45,11 @@ typedef struct {
 
 /* Augmentation. kernels/codes.py says what each instruction takes. */
 
-/* RGBX is a decoded JPEG: four bytes for each pixel, of which the first three are its channels. */
-typedef enum { UINT8, UINT16, FLOAT32, ID8, ID16, ID32, ID64, FLOAT16, BFLOAT16, TONED, RGBX, TYPES } Type;
 static const int ITEM_BYTES[TYPES] = {1, 2, 4, 1, 2, 4, 8, 2, 2, 4, 4};
-
-typedef enum {
-    CROP,
-    FLIP_ACROSS,
-    FLIP_DOWN,
-    TRANSPOSE,
-    RESIZE,
-    WARP,
-    LINEAR,
-    TONE,
-    SATURATE,
-    HUE,
-    GRAY,
-    ERASE,
-    SOLARIZE,
-    POSTERIZE,
-    AUTOCONTRAST,
-    EQUALIZE,
-    SHARPEN,
-    KEEP,
-    MIX,
-    PERSPECTIVE,
-    CODES
-} Code;
 static const int ARGUMENTS[CODES] = {
-    [CROP] = 2,     [RESIZE] = 4,    [WARP] = 6,    [TONE] = 2, [SATURATE] = 1, [HUE] = 1,        [ERASE] = 5,
-    [SOLARIZE] = 1, [POSTERIZE] = 4, [SHARPEN] = 1, [KEEP] = 1, [MIX] = 1,      [PERSPECTIVE] = 9};
-
-typedef enum { CONSTANT, EDGE, REFLECT, SYMMETRIC } Padding;
-typedef enum { NEAREST, NEAREST_EXACT, BILINEAR, BICUBIC } Filter;
-typedef enum { ANTIALIAS = 1, LEVELS = 2, CLAMP = 4, CONTRAST = 8, NOISE = 16, UNFADED = 32, LAST = 64 } Flag;
+    [CROP] = 2,        [RESIZE] = 4,   [WARP] = 6,      [TONE] = 2,    [SATURATE] = 1, [HUE] = 1,
+    [ERASE] = 5,       [SOLARIZE] = 1, [POSTERIZE] = 4, [SHARPEN] = 1, [KEEP] = 1,     [MIX] = 1,
+    [PERSPECTIVE] = 9, [BLUR] = 1,     [ADD_NOISE] = 1, [MEET] = 1,    [BLEND] = 1,    [PASTE] = 4};
 
 typedef struct {
     Index channels, height, width;
@@ -97,8 +70,6 @@ typedef struct {
     PerChannel gain, offset;
 } Instruction;
 
-typedef enum { COPY, AFFINE, DIVIDE } Scaling;
-
 typedef struct {
     const char *data;
     Index first; /* the number of its first row */
@@ -115,6 +86,7 @@ typedef struct {
 
     Instruction *instructions;
     Index instruction_count;
+    const Instruction *meeting; /* its MEET, if it has one */
 
     int out_type, scaling;
     bool channels_last;
@@ -123,12 +95,13 @@ typedef struct {
     Index out_bytes;
 } Program;
 
-/* One thread's working memory. It grows as needed. */
+/* One thread's working memory. It grows as needed. A sample moves to and fro between the first two areas. */
+enum { WORK_AREA = 2, KEPT_AREA, SUM_AREA, MET_AREAS, AREAS = MET_AREAS + 2 };
 typedef struct {
     struct {
         float *data;
         Index capacity;
-    } areas[5];
+    } areas[AREAS];
 } Scratch;
 
 /* For each of `count` output pixels, a row of `step` numbers: its first source pixel, how many, and their weights. */
@@ -141,8 +114,8 @@ typedef struct {
 typedef struct {
     const char *name;
     Status (*feed_png)(Png *png, const uint8_t *data, Index length);
-    /* Makes rows `from` to `to` of `out`, whose row 0 is sample `first`. */
-    Status (*run)(const Program *program, Index first, Index from, Index to, char *out, Scratch *scratch);
+    /* Makes rows `from` to `to` of `out`, which has `count`, and whose row 0 is sample `first`. */
+    Status (*run)(const Program *program, Index first, Index count, Index from, Index to, char *out, Scratch *scratch);
     Status (*resample)(const uint8_t *pixels, Shape from, Taps across, Taps down, uint8_t *out);
 } Kernels;
 

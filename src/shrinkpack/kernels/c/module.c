@@ -199,7 +199,10 @@ static bool hold_instruction(HeldProgram *held, PyObject *tuple, Instruction *st
     Index count = hold(held, arguments, sizeof(float), &step->arguments), each = ARGUMENTS[step->code];
     if (count < 0 || !require(each ? count && count % each == 0 : !count, "wrong number of arguments")) return false;
     if (count > each) step->step = each, held->samples = MIN(held->samples, count / each);
-    return true;
+    if (step->code != MEET) return true;
+    bool is_first = !held->program.meeting;
+    held->program.meeting = step;
+    return require(is_first && !step->when, "a program has one MEET at most, which is for all samples");
 }
 
 static bool hold_conversion(HeldProgram *held, PyObject *tuple) {
@@ -361,7 +364,7 @@ static PyObject *cut(PyObject *module, PyObject *arguments) {
         const Kernels *chosen = kernels;
         PyCapsule_SetContext(capsule, pool);
         PyThreadState *thread = PyEval_SaveThread();
-        Status status = chosen->run(&p, 0, 0, 1, out.buf, pool_scratch(pool));
+        Status status = chosen->run(&p, 0, 1, 0, 1, out.buf, pool_scratch(pool));
         PyEval_RestoreThread(thread);
         PyCapsule_SetContext(capsule, NULL);
         done = succeeded(status);

@@ -33,7 +33,12 @@ struct Pool {
     Helper helpers[];
 };
 
-static Index claim_size(const Job *job) { return MAX(CLAIM_BYTES / job->program->out_bytes, 1); }
+/* A sample's partner is the one before it, so only the first of a claim has to make its partner too. */
+#define LEAST_MIXED 8
+
+static Index claim_size(const Job *job) {
+    return MAX(CLAIM_BYTES / job->program->out_bytes, job->program->meeting ? LEAST_MIXED : 1);
+}
 
 /* Does some of the oldest job that has samples left, and says whether there was one. The lock is held on both ends. */
 static bool work(Pool *pool, Scratch *scratch) {
@@ -42,7 +47,7 @@ static bool work(Pool *pool, Scratch *scratch) {
     if (!job) return false;
     Index from = job->claimed, to = job->claimed = MIN(from + claim_size(job), job->count);
     pthread_mutex_unlock(&pool->lock);
-    Status status = job->kernels->run(job->program, job->first, from, to, job->out, scratch);
+    Status status = job->kernels->run(job->program, job->first, job->count, from, to, job->out, scratch);
     pthread_mutex_lock(&pool->lock);
     if (status) job->status = status;
     if ((job->finished += to - from) == job->count) pthread_cond_signal(&pool->has_finished);
@@ -136,7 +141,7 @@ Job *pool_finish(Pool *pool, bool waits) {
 }
 
 static void free_scratch(Scratch *scratch) {
-    for (int area = 0; area < 5; area++) free(scratch->areas[area].data);
+    for (int area = 0; area < AREAS; area++) free(scratch->areas[area].data);
 }
 
 Scratch *pool_scratch(Pool *pool) { return &pool->scratch; }

@@ -1,9 +1,12 @@
 /* Runs a program: each sample goes from its stored row to its place in the batch while it is in the cache. */
 #pragma once
 
+#include "blur.h"
 #include "colour.h"
 #include "geometry.h"
 #include "levels.h"
+#include "mixing.h"
+#include "noise.h"
 #include "resize.h"
 
 /* Shuffled rows come from anywhere in memory, so the start of each is asked for some samples ahead. Along a large row
@@ -51,7 +54,13 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
     case SHARPEN: return sharpen(s, arguments[0]);
     case KEEP:
     case MIX: return mix(s, arguments[0], step->code == KEEP, step->flags & LAST);
-    default: return erase(s, arguments, step->flags, step->gain, step->offset);
+    case ERASE: return erase(s, arguments, step->flags, step->gain, step->offset);
+    case BLUR: return blur(s, arguments[0], step->shape, gain);
+    case ADD_NOISE: return add_noise(s, READ(uint32_t, arguments), gain, step->offset.values[0], step->flags & CLAMP);
+    case ONE_HOT: return one_hot(s, width);
+    case BLEND: return blend(s, arguments[0], gain);
+    case PASTE: return paste(s, arguments);
+    default: return BAD_SHAPE;
     }
 }
 
@@ -140,7 +149,41 @@ static const char *locate(const Program *p, Index first, Index i) {
     return shard->data + (row - shard->first) * p->row_bytes;
 }
 
-static Status run(const Program *p, Index first, Index from, Index to, char *out, Scratch *scratch) {
+/* Takes sample `number` of the draw through the instructions from `step` up to `end`. */
+INLINE Status advance(Sample *sample, Index number, const Instruction *step, const Instruction *end) {
+    for (; step < end; step++)
+        if (!step->when || step->when[number]) TRY(execute(step, step->arguments + number * step->step, sample));
+    return DONE;
+}
+
+/* The last two samples that have reached the MEET. */
+typedef struct {
+    Sample samples[2];
+    Index places[2]; /* in the output, or -1 */
+    int newer;
+} Met;
+
+static Status arrive(const Program *p, Index first, Index i, Sample sample, Met *met) {
+    if (!(sample.data = locate(p, first, i))) return BAD_SHAPE;
+    TRY(advance(&sample, first + i, p->instructions, p->meeting));
+    met->newer ^= 1;
+    TRY(set_aside(&sample, MET_AREAS + met->newer));
+    met->samples[met->newer] = sample, met->places[met->newer] = i;
+    return DONE;
+}
+
+/* Takes a stored sample as far as the MEET, and its partner too, unless that has just been there. */
+static Status meet(const Program *p, Index first, Index count, Index i, Sample *sample, Met *met) {
+    Index partner = i + whole(p->meeting->arguments[(first + i) * p->meeting->step]);
+    if (partner < 0 || partner >= count) return BAD_SHAPE;
+    if (met->places[met->newer] != partner) TRY(arrive(p, first, partner, *sample, met));
+    TRY(arrive(p, first, i, *sample, met));
+    *sample = met->samples[met->newer];
+    sample->partner = &met->samples[met->newer ^ 1];
+    return DONE;
+}
+
+static Status run(const Program *p, Index first, Index count, Index from, Index to, char *out, Scratch *scratch) {
     Shape in = p->shape;
     const Sample stored = {.type = p->type,
                            .channels = in.channels,
@@ -149,6 +192,8 @@ static Status run(const Program *p, Index first, Index from, Index to, char *out
                            .plane = p->type == RGBX ? 0 : in.height * in.width,
                            .row = in.width,
                            .scratch = scratch};
+    const Instruction *rest = p->meeting ? p->meeting + 1 : p->instructions;
+    Met met = {.places = {-1, -1}};
     for (Index i = from; i < MIN(from + AHEAD, to); i++) prefetch(p, locate(p, first, i), 0);
     for (Index i = from; i < to; i++) {
         const char *row = locate(p, first, i), *ahead = i + AHEAD < to ? locate(p, first, i + AHEAD) : NULL;
@@ -160,9 +205,8 @@ static Status run(const Program *p, Index first, Index from, Index to, char *out
         }
         Sample sample = stored;
         sample.data = row;
-        for (const Instruction *step = p->instructions; step < p->instructions + p->instruction_count; step++)
-            if (!step->when || step->when[first + i])
-                TRY(execute(step, step->arguments + (first + i) * step->step, &sample));
+        if (p->meeting) TRY(meet(p, first, count, i, &sample, &met));
+        TRY(advance(&sample, first + i, rest, p->instructions + p->instruction_count));
         TRY(write_out(p, &sample, out + i * p->out_bytes, ahead));
     }
     return DONE;

@@ -117,8 +117,6 @@ INLINE void resize_down(const float *in, Index row, Axis axis, Index taps, int f
     }                                                                                                                  \
     }
 
-static float *carve(float **memory, Index count) { return (*memory += ROUND_UP(count, 16)) - ROUND_UP(count, 16); }
-
 static Status resize_smoothly(Sample *sample, Index height, Index width, int filter, int flags, float gain) {
     Sample from = *sample;
     TRY(renew(sample, height, width));

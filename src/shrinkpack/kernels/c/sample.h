@@ -13,7 +13,7 @@ typedef struct {
     float gain, offset, low, high;
 } Tone;
 
-typedef struct {
+typedef struct Sample {
     const char *data;
     int type;
     Index channels, height, width;
@@ -23,12 +23,11 @@ typedef struct {
     Tone tone;        /* for the type TONED: floats whose tone changes when they are next read, which saves a pass */
     int shift;        /* for the type RGBX, while it is read: the bits below the channel */
 
-    Shape kept; /* of the copy that KEEP has made */
+    Shape kept;                   /* of the copy that KEEP has made */
+    const struct Sample *partner; /* as it was at the MEET */
     Scratch *scratch;
     int spare; /* the area that `data` is not in */
 } Sample;
-
-enum { WORK_AREA = 2, KEPT_AREA, SUM_AREA };
 
 INLINE float of_channel(PerChannel values, Index channel) { return values.values[values.count > 1 ? channel : 0]; }
 
@@ -49,6 +48,9 @@ static float *reserve(Scratch *scratch, int area, Index count) {
     }
     return scratch->areas[area].data;
 }
+
+/* Takes some of an area that was reserved. */
+static float *carve(float **memory, Index count) { return (*memory += ROUND_UP(count, 16)) - ROUND_UP(count, 16); }
 
 /* Gives the sample new planes of this size, to be filled from a copy of the sample as it was. */
 static Status renew(Sample *sample, Index height, Index width) {

@@ -69,6 +69,8 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
     return NATIVE(_mm256_fmadd_ps(a, b, c), a * b + c, vfmaq_f32(c, a, b));
 }
 
+INLINE Floats square_root(Floats v) { return NATIVE(_mm256_sqrt_ps, _mm_sqrt_ps, vsqrtq_f32)(v); }
+
 INLINE Floats all(float x) { return NATIVE(_mm256_set1_ps, _mm_set1_ps, vdupq_n_f32)(x); }
 
 INLINE Floats reversed(Floats v) {

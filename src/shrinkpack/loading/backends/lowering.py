@@ -1,6 +1,6 @@
 """Drawn operations as instructions for the kernels. Each function here mirrors one transform's own torch code."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -11,12 +11,14 @@ from torch import Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec, Params, Step
 from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation, Warp
+from shrinkpack.augment.ops.blur import GaussianBlur
 from shrinkpack.augment.ops.choice import Branches, RandomApply, RandomChoice
 from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
 from shrinkpack.augment.ops.crop import CenterCrop, Crop, Pad, RandomCrop
 from shrinkpack.augment.ops.distortion import RandomPerspective
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
-from shrinkpack.augment.ops.noise import RandomErasing
+from shrinkpack.augment.ops.mixing import CutMix, Mix, MixUp
+from shrinkpack.augment.ops.noise import GaussianNoise, RandomErasing
 from shrinkpack.augment.ops.normalize import Normalize, ToTensor
 from shrinkpack.augment.ops.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from shrinkpack.augment.ops.resize import SMALL, RandomResizedCrop, Resize, mode_for
@@ -31,23 +33,28 @@ from shrinkpack.augment.ops.steps import (
     RandomSolarize,
     Stepwise,
 )
-from shrinkpack.augment.transform import Geometric, Operation, Photometric
+from shrinkpack.augment.transform import Geometric, Operation, Operations, Photometric
 from shrinkpack.fields import WHITE, Field, Size
 from shrinkpack.kernels.codes import FILTERS, PADDINGS, Code, Flag
-from shrinkpack.kernels.program import MAX_VALUES, ONE, ZERO, Floats, Instruction, fits_kernel, floats
+from shrinkpack.kernels.program import MAX_VALUES, ONE, ZERO, Floats, Instruction, Shape, as_planes, fits_kernel, floats
 
 
 def kernel_run(steps: Iterable[Step], fields: Mapping[str, Field]) -> list[Operation]:
-    """The leading steps that the kernels have.
+    """The leading steps that one program can hold. It mixes samples at one place at most.
 
     `fields` are as they really are. After a branch that holds a callable, they may not be what the steps drew for.
     """
     run: list[Operation] = []
+    has_mixed = False
     for step in steps:
         if not (isinstance(step, Operation) and _has_instructions(step)):
             break
         if not run and any(fields[name].shape != step.scene.fields[name].shape for name in step.scene.aligned):
             break
+        if mixes := _mixes_in(step):
+            if has_mixed or not _can_mix(mixes, fields):
+                break
+            has_mixed = True
         run.append(step)
     return run
 
@@ -56,12 +63,40 @@ def _has_instructions(step: Step) -> bool:
     """Only for the very classes in the table, since a subclass may do anything."""
     if not isinstance(step, Operation) or type(step.transform) not in _TRANSLATORS:
         return False
-    before, after = step.scene, step.transform.after(step.scene)
+    transform, before, after = step.transform, step.scene, step.transform.after(step.scene)
     if not all(fits_kernel(after.fields[name].shape) for name in after.aligned):
         return False
-    if isinstance(step.transform, Resize | RandomResizedCrop):  # which goes across first, in bands of up to 8 rows
+    if isinstance(transform, Resize | RandomResizedCrop):  # which goes across first, in bands of up to 8 rows
         return (before.size[0] + 8) * (after.size[1] + 8) <= MAX_VALUES
-    return not isinstance(step, Branches) or all(_has_instructions(each) for b in step.branches for each in b)
+    if isinstance(transform, GaussianBlur):
+        return fits_kernel(_blur_shape(transform))
+    return not isinstance(step, Branches) or all(map(_is_plain_branch, step.branches))
+
+
+def _is_plain_branch(branch: Operations) -> bool:
+    """A sample is mixed with its partner as that was before the branching, so nothing may come before the mixing."""
+    return all(map(_has_instructions, branch)) and not any(map(_mixes_in, branch[1:]))
+
+
+def _mixes_in(step: Step) -> list[Operation]:
+    return [operation for operation in Operations.of(step).walk() if operation.transform.mixes]
+
+
+def _classes(mix: Operation) -> int:
+    assert isinstance(mix.transform, Mix)
+    return mix.transform.num_classes or mix.scene.num_classes
+
+
+def _can_mix(mixes: Sequence[Operation], fields: Mapping[str, Field]) -> bool:
+    """The kernels mix what has a height and a width, classes, and labels of float32."""
+    for field in fields.values():
+        if field.is_class_index:
+            counts = {_classes(mix) for mix in mixes}
+            if field.shape or len(counts) > 1 or not fits_kernel((counts.pop(),)):
+                return False
+        elif not (field.has_size or (field.is_label and field.dtype == "float32" and fits_kernel(field.shape))):
+            return False
+    return True
 
 
 class FieldProgram:
@@ -75,15 +110,25 @@ class FieldProgram:
     def extend(self, operations: Iterable[Operation]) -> None:
         for operation in operations:
             transform, batch = operation.transform, operation.scene
-            if self.name not in batch.aligned or (
-                isinstance(transform, Photometric | OneStep) and self.name != batch.main
-            ):
+            mixes = _mixes_in(operation)
+            if mixes and self._when is None:
+                self._meet(mixes[0])
+            is_aligned = self.name in batch.aligned
+            is_spared = isinstance(transform, Photometric | OneStep) and self.name != batch.main
+            if is_spared or not (is_aligned or mixes):
                 continue
             if isinstance(operation, Branches):
                 self._branch(operation)
             else:
                 _TRANSLATORS[type(transform)](self, transform, operation.params, batch)
-            self.shape = transform.after(batch).fields[self.name].shape
+            if is_aligned:
+                self.shape = transform.after(batch).fields[self.name].shape
+
+    def _meet(self, mix: Operation) -> None:
+        if mix.scene.fields[self.name].is_label and self.dtype == "int64":
+            self.dtype, self.shape = "float32", (_classes(mix),)
+            self.add(Code.ONE_HOT, shape=as_planes(self.shape))
+        self.add(Code.MEET, mix.params["to_partner"])
 
     def add(self, code: Code, *columns: Tensor | float, when: Tensor | None = None, **settings: Any) -> None:
         """Each column is one argument or several: a tensor with a row for each sample, or a number for all."""
@@ -258,6 +303,28 @@ def _normalize(program: FieldProgram, normalize: Normalize, params: Params, batc
         program.add(Code.LINEAR, gain=gain * program.leave_levels(), offset=offset)
 
 
+def _blur_shape(blur: GaussianBlur) -> Shape:
+    across, down = blur.radii
+    return 1, 2 * down + 1, 2 * across + 1
+
+
+def _blur(program: FieldProgram, blur: GaussianBlur, params: Params, batch: BatchSpec) -> None:
+    program.add(Code.BLUR, params["sigma"], shape=_blur_shape(blur), gain=program.leave_levels())
+
+
+def _noise(program: FieldProgram, noise: GaussianNoise, params: Params, batch: BatchSpec) -> None:
+    program.to_float()
+    key, flags = params["key"].view(torch.float32), Flag.CLAMP * noise.clip
+    program.add(Code.ADD_NOISE, key, flags=flags, gain=floats(noise.sigma), offset=floats(noise.mean))
+
+
+def _mix(program: FieldProgram, mix: Mix, params: Params, batch: BatchSpec) -> None:
+    if isinstance(mix, CutMix) and program.name in batch.aligned:
+        program.add(Code.PASTE, params["box"])
+    else:
+        program.add(Code.BLEND, params["share"], gain=program.leave_levels())
+
+
 def _nothing(*_: object) -> None:
     """For what changes no value itself."""
 
@@ -265,7 +332,11 @@ def _nothing(*_: object) -> None:
 _TRANSLATORS: dict[type, Callable[[FieldProgram, Any, Params, BatchSpec], None]] = {
     CenterCrop: _crop,
     ColorJitter: _jitter,
+    CutMix: _mix,
+    GaussianBlur: _blur,
+    GaussianNoise: _noise,
     Grayscale: _gray,
+    MixUp: _mix,
     Normalize: _normalize,
     Pad: _crop,
     RandomAffine: _warp,

@@ -59,8 +59,12 @@ def can_read(field: Field) -> bool:
 def field_output(field: Field, steps: Sequence[Instruction], result: Field, cast: Cast | None) -> FieldOutput:
     """`result` is the field as the `steps` leave it. The reference for the conversion is `Cast` itself."""
     instructions, shape, out_shape = tuple(steps), as_planes(field.shape), as_planes(result.shape)
-    if field.is_label:
+    if field.is_label and not instructions:
         return FieldOutput(field.dtype, field.shape)
+    if field.is_label:
+        kind = (IDS_IN if field.is_class_index else NUMBERS_IN)[field.dtype]
+        conversion = Conversion(kind, shape, NUMBERS_OUT[result.dtype], out_shape)
+        return FieldOutput(result.dtype, result.shape, instructions, conversion)
     if field.is_mask:
         return FieldOutput(
             "int64", result.shape, instructions, Conversion(IDS_IN[field.dtype], shape, IDS_OUT, out_shape)
