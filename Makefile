@@ -4,7 +4,7 @@ KERNELS := $(wildcard src/shrinkpack/kernels/c/*)
 FUZZ_SECONDS ?= 600
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 
-.PHONY: install demo test lint bench fuzz
+.PHONY: install demo test lint bench gpu fuzz
 
 install: .venv/base
 
@@ -17,13 +17,18 @@ test: .venv/dev
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run -Werror $(KERNELS)
+	$(BIN)/clang-format --dry-run -Werror $(KERNELS) $(wildcard src/shrinkpack/kernels/cuda/*.cu*)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # For your own images or a GPU: make bench ARGS="--folder raw --device cuda"
 bench: .venv/dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Every test and benchmark that needs a GPU with CUDA.
+gpu: .venv/dev
+	$(BIN)/python -m pytest -m gpu -n 4 tests/kernels tests/loading tests/augment
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 # Builds the kernels apart, under AddressSanitizer and UBSan, and feeds them random input. Needs gcc on Linux.
 fuzz: .venv/dev

@@ -1,4 +1,4 @@
-"""The cores and the memory that this process may use, within the limits of its container or its job."""
+"""The cores and the memory that this process may use, within the limits of its container or its job, and its cache."""
 
 import math
 import os
@@ -16,6 +16,11 @@ def usable_cores() -> int:
 def memory_limit() -> float:
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     return min((limit for (limit,) in limits), default=math.inf)
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shrinkpack")
+    return Path(os.environ.get("SHRINKPACK_CACHE") or default).expanduser()
 
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:

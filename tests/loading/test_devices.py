@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import shrinkpack
-from shrinkpack import Loader, UsageError
+from shrinkpack import Loader, UsageError, kernels
 from shrinkpack.errors import is_out_of_memory
 from shrinkpack.fields import Field
 from shrinkpack.loading import device_check
@@ -132,7 +132,8 @@ def test_what_mps_lacks_is_done_on_the_cpu(tmp_path, monkeypatch, dtype, augment
 def test_verify_compares_every_placement_and_says_how_fast(src, out, tmp_path):
     pack(photos(src, masks=tmp_path / "masks"), out, size=24, mask=tmp_path / "masks")
     done = run("verify", out, "--device", "cpu")
-    assert done.returncode == 0 and done.stdout.count("match, ") == done.stdout.count("samples a second") == 12
+    assert done.returncode == 0 and done.stdout.count("match, ") == done.stdout.count("samples a second")
+    assert [done.stdout.count(f"back end {name}:") for name in ("torch", "cpu")] == [12, 12 * kernels.enabled]
     pack(src, out, size=32, fit="short", encode="jpeg")
     assert shrinkpack.verify(out, device="cpu", quiet=True).ok
     pack(np.ones((5, 7), np.complex64), tmp_path / "arrays")
@@ -155,4 +156,4 @@ def test_verify_fails_on_a_device_that_gives_wrong_values(out, monkeypatch, faul
     monkeypatch.setattr(device_check, "Loader", Faulty)
     result = shrinkpack.verify(out, device="cpu", quiet=True)
     assert not result.ok and {c["placement"] for c in result.device_checks if c["fault"]} == {"device"}
-    assert len(result.problems) == (3 if fault == "augmented" else 4)
+    assert len(result.problems) == (3 if fault == "augmented" else 4) * (1 + kernels.enabled)

@@ -42,6 +42,7 @@ class Recorder(TorchDispatchMode):
 def fake_cuda(monkeypatch):
     monkeypatch.setattr("shrinkpack.loading.loader.resolve_device", lambda _: torch.device("cuda", 0))
     monkeypatch.setattr(placing, "free_on_device", lambda _: 1 << 33)
+    monkeypatch.setenv("SHRINKPACK_KERNELS", "0")  # fake tensors have no memory for a kernel
     map_all = MappedSplit._map_all
 
     def really_map(self, verify):

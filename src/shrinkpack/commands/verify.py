@@ -89,7 +89,8 @@ def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
 def _device_problems(device: str, checks: Sequence[dict[str, Any]]) -> Iterator[Problem]:
     for check in (check for check in checks if check.get("fault")):
         cause = f"On {device}, with placement '{check['placement']}' and batches {check['batches']}: {check['fault']}"
-        yield Problem("device", (), f"{cause}. Do not train that way. Try a newer torch, and please report this.")
+        remedy = "Try a newer torch" if check.get("backend", "torch") == "torch" else "Set SHRINKPACK_KERNELS=0"
+        yield Problem("device", (), f"{cause}. Do not train that way. {remedy}, and please report this.")
     if all("skipped" in check for check in checks):
         yield Problem("device", (), f"Nothing could be tried on {device}: {checks[-1]['skipped']}")
 

@@ -1,31 +1,33 @@
-"""The compiled kernels, whose source is in c/. This is the one place that decides whether they are used.
+"""The compiled kernels, whose source is in c/ and cuda/. This is the one place that says whether they may be used.
 
-They only make things faster. Each has a plain reference, which runs wherever they were not built.
+They only make things faster. Each has a plain reference, which runs wherever they cannot.
 """
 
 import os
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
 
-def _load() -> tuple[Any, str]:
-    if os.environ.get("SHRINKPACK_KERNELS", "").strip().lower() in ("0", "false", "no", "off"):
-        return None, "off, by SHRINKPACK_KERNELS"
-    try:
-        module = import_module("shrinkpack.kernels._native")
-    except ModuleNotFoundError:
-        return None, "not built; for more speed, install again where there is a C compiler"
-    except ImportError as error:
-        return None, f"cannot be loaded: {error}"
-    return module, module.use(True)
+def setting() -> Literal["on", "off", "cuda-on-cpu"]:
+    """What SHRINKPACK_KERNELS says."""
+    value = os.environ.get("SHRINKPACK_KERNELS", "").strip().lower()
+    return "off" if value in ("0", "false", "no", "off") else "cuda-on-cpu" if value == "cuda-on-cpu" else "on"
 
 
-_module, description = _load()
-enabled = _module is not None
-
-if TYPE_CHECKING:
-    from shrinkpack.kernels import _native as native
+# These three are about the C extension.
+enabled = False
+if setting() == "off":
+    description = "off, by SHRINKPACK_KERNELS"
 else:
-    native = _module
+    try:
+        import shrinkpack.kernels._native as native
+    except ModuleNotFoundError:
+        description = "not built; for more speed, install again where there is a C compiler"
+    except ImportError as error:
+        description = f"cannot be loaded: {error}"
+    else:
+        enabled = True
+        description = native.use(True)
+if not (enabled or TYPE_CHECKING):
+    native = None
 
-__all__ = ["description", "enabled", "native"]
+__all__ = ["description", "enabled", "native", "setting"]

@@ -33,7 +33,7 @@ class Code(IntEnum):
     BLUR = 20  # sigma; shape, for the height and the width of its kernel; gain
     ADD_NOISE = 21  # the bits of the key; gain as its spread, offset as its mean, CLAMP
     ONE_HOT = 22  # none; shape, whose width is the number of classes
-    MEET = 23  # how many samples further on its partner is. The next two mix with that one as it is here
+    MEET = 23  # how many samples further on its partner is; its shape. The next two mix with the partner as it is here
     BLEND = 24  # the sample's own share; gain
     PASTE = 25  # top, left, height, width
 

@@ -1,6 +1,7 @@
-"""verify --device: whether a device gives the batches that the CPU gives, and how quickly."""
+"""verify --device: whether a device gives the batches that torch gives on the CPU, and how quickly."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from time import perf_counter
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 
 from shrinkpack.errors import UsageError, is_out_of_memory
 from shrinkpack.fields import Field
+from shrinkpack.loading.backends.choosing import torch_only
 from shrinkpack.loading.devices import resolve_device
 from shrinkpack.loading.loader import Loader
 from shrinkpack.loading.rows.opening import open_split
@@ -17,33 +19,44 @@ from shrinkpack.loading.rows.placement import PLACEMENTS
 _MOST_BYTES = 256 << 20  # of the batches that are compared in each case. They are drawn from the whole split
 _MOST_SAMPLES = 8192
 
+Batch = Mapping[str, torch.Tensor]
+
 
 def check_device(pack: str, split: str, device: str, **opening: Any) -> Iterator[dict[str, Any]]:
-    """For each case: its placement, its augmentation, and then its speed and any fault, or why it was not tried."""
-    target, fields = resolve_device(device), open_split(pack, split, verify=False, **opening).split.fields
+    """For each case: its placement, batches and back end, and then its speed and any fault, or why it was not tried."""
+    target, fields = resolve_device(device), open_split(pack, split, **opening).split.fields
     values = sum(field.resized((224, 224)).numel if field.encoding else field.numel for field in fields.values())
     samples = min(max(_MOST_BYTES // (4 * values), 2), _MOST_SAMPLES)
     size = min(max(samples // 8, 1), 256)
+    normalize = not any(field.dtype.startswith("complex") for field in fields.values())
     for title, augment in _pipelines(fields).items():
-        options = {"batch_size": size, "shuffle": True, "seed": 0, "augment": augment, **opening}
-        options["normalize"] = not any(field.dtype.startswith("complex") for field in fields.values())
-        expected = list(
-            islice(Loader(pack, split, device="cpu", placement="disk", as_dict=True, **options), samples // size)
-        )
+        options = {"shuffle": True, "seed": 0, "augment": augment, "normalize": normalize, "as_dict": True, **opening}
+        open_loader = partial(Loader, pack, split, size, **options)
+        with torch_only():
+            expected = list(islice(open_loader(device="cpu", placement="disk"), samples // size))
         for placement in PLACEMENTS:
-            case: dict[str, Any] = {"placement": placement, "batches": title}
-            try:
-                loader = Loader(pack, split, device=target, placement=placement, as_dict=True, **options)
-                faults = [_difference(*pair, fields, title != "plain") for pair in zip(expected, loader, strict=False)]
-                yield case | {
-                    "fault": next(filter(None, faults), None),
-                    "samples_per_second": _speed(loader, len(expected)),
-                }
-            except UsageError as error:  # such as too little memory
-                yield case | {"skipped": str(error)}
-            except (RuntimeError, TypeError, NotImplementedError) as error:
-                yield case | {"skipped" if is_out_of_memory(error) else "fault": str(error).partition("\n")[0][:200]}
-            loader = None  # type: ignore[assignment]  # frees the device for the next
+            on_device = partial(open_loader, device=target, placement=placement)
+            case = {"placement": placement, "batches": title}
+            yield case | (found := _check(on_device, expected, fields, title != "plain"))
+            if found.get("backend", "torch") != "torch":
+                with torch_only():
+                    found = _check(on_device, expected, fields, title != "plain")
+                yield case | found
+
+
+def _check(
+    open_loader: Callable[[], Loader], expected: Sequence[Batch], fields: Mapping[str, Field], is_augmented: bool
+) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    try:
+        loader = open_loader()
+        found = {"backend": loader.backend, "backend_reason": loader.backend_reason}
+        faults = [_difference(*pair, fields, is_augmented) for pair in zip(expected, loader, strict=False)]
+        return found | {"fault": next(filter(None, faults), None), "samples_per_second": _speed(loader, len(expected))}
+    except UsageError as error:  # such as too little memory
+        return found | {"skipped": str(error)}
+    except (RuntimeError, TypeError, NotImplementedError) as error:
+        return found | {"skipped" if is_out_of_memory(error) else "fault": str(error).partition("\n")[0][:200]}
 
 
 def _pipelines(fields: Mapping[str, Field]) -> dict[str, str | None]:
@@ -59,9 +72,7 @@ def _pipelines(fields: Mapping[str, Field]) -> dict[str, str | None]:
     }
 
 
-def _difference(
-    expected: Mapping[str, Any], got: Mapping[str, Any], fields: Mapping[str, Field], is_augmented: bool
-) -> str | None:
+def _difference(expected: Batch, got: Batch, fields: Mapping[str, Field], is_augmented: bool) -> str | None:
     """Resampling may round a level, or a place half way between two pixels, either way."""
     for name, wanted in expected.items():
         found = got[name].cpu()

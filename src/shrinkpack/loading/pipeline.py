@@ -7,7 +7,7 @@ Dense or encoded, with one view or several, this is the only way.
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from torch import Tensor
@@ -27,6 +27,7 @@ from shrinkpack.loading.decode.threads import ThreadDecoder
 from shrinkpack.loading.devices import CPU
 from shrinkpack.loading.draws import Draw, Span
 from shrinkpack.loading.options import LoaderOptions, describe
+from shrinkpack.loading.prefetch import InThread, prefetch
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.placement import Placer
 from shrinkpack.loading.rows.source import Reads
@@ -82,17 +83,29 @@ class Pipeline:
         rows = order.rows(derive_seed(*key))[: count * size]
         spans = self._spans(rows, first * size, (*key, order.rank))
         block_size = self._block_size()
-        with closing(source.parts(spans, block_size)) as parts:
+        with closing(spans), closing(source.parts(spans, block_size)) as parts:
             for reads in parts:
                 yield from self._batches_of(reads, block_size)
 
-    def _spans(self, rows: Indices, first: int, key: tuple[object, ...]) -> Iterator[Span]:
+    def _spans(self, rows: Indices, first: int, key: tuple[object, ...]) -> Generator[Span, None, None]:
         """Each draw has a seed of its own, so resuming draws nothing for the samples before it."""
         length = self.options.batch_size * max(1, _DRAW // self.options.batch_size)
-        for start in range(first - first % length, len(rows), length):
+
+        def drawn(start: int) -> Span:
             draw = Draw(rows[start : start + length].astype(np.int64), rows[start + length :], self._device)
-            draw = self._views.draw(draw, derive_seed(*key, start))
-            yield Span(draw, max(0, first - start), len(draw.rows))
+            return Span(self._views.draw(draw, derive_seed(*key, start)), max(0, first - start), len(draw.rows))
+
+        starts = range(first - first % length, len(rows), length)
+        if ahead := min(self._draws_ahead(), len(starts[1:])):
+            return prefetch((InThread(partial(drawn, start)) for start in starts), ahead)
+        return (drawn(start) for start in starts)
+
+    def _draws_ahead(self) -> int:
+        """The user's own code stays on the user's thread, and a stream may have to fetch before it can draw."""
+        composes = self.options.composes
+        if not composes or not all(compose.is_built_in for compose in composes) or self.mapped.is_streamed():
+            return 0
+        return self.backend.backend.draws_ahead
 
     def _batches_of(self, reads: Reads, block_size: int) -> Iterator[Batch]:
         decoded = self._decoder.decode(reads, block_size) if self._decoder else reads

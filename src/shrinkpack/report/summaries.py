@@ -68,7 +68,11 @@ def of_verify(result: VerifyResult) -> Iterator[str]:
             "differ" if check.get("fault") else f"not tried. {check['skipped']}" if "skipped" in check else "match"
         )
         speed = f", {check['samples_per_second']:,} samples a second" if "samples_per_second" in check else ""
-        yield f"{result.device}, placement {check['placement']}, batches {check['batches']}: {outcome}{speed}"
+        case = f"placement {check['placement']}, batches {check['batches']}"
+        case += f", back end {check['backend']}" if "backend" in check else ""
+        yield f"{result.device}, {case}: {outcome}{speed}"
+    if first := next((check for check in result.device_checks if "backend" in check), None):
+        yield f"A Loader there takes the {first['backend']} back end, because {first['backend_reason']}."
     yield from (problem.message for problem in result.problems)
     if not result.ok:
         yield f"{result.pack} has {counted(len(result.problems), 'problem')}."

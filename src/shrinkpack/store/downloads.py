@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, StorageError, UsageError
+from shrinkpack.resources import cache_folder
 from shrinkpack.store.local import replace_file, try_lock, wait_for_lock
 from shrinkpack.store.locations import Location
 from shrinkpack.store.manifest import Blob, Manifest, checksum_of, damage, parse_manifest, read_manifest
@@ -107,8 +108,7 @@ class DownloadCache:
 
     @property
     def _root(self) -> Path:
-        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shrinkpack")
-        return Path(self._folder or os.environ.get("SHRINKPACK_CACHE") or default).expanduser()
+        return Path(self._folder).expanduser() if self._folder else cache_folder()
 
     def _subfolder(self, name: str) -> Path:
         try:

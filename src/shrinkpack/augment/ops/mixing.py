@@ -45,9 +45,9 @@ class Mix(Transform):
         return scene
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        position = torch.arange(count, device="cpu")
-        last = (position + scene.batch_size).clamp_(max=count) - 1
-        to_partner = torch.where(position % scene.batch_size == 0, last - position, -1)
+        to_partner = torch.full((count,), -1, device="cpu")
+        firsts = torch.arange(0, count, scene.batch_size, device="cpu")  # whose partner is the last of their batch
+        to_partner[firsts] = (count - firsts).clamp_(max=scene.batch_size) - 1
         return {"share": beta(count, self.alpha, generator), "to_partner": to_partner}
 
     def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:

@@ -103,12 +103,16 @@ class Policy(Stepwise):
         scales |= {"Rotate": most.angle, **dict.fromkeys(("Brightness", "Color", "Contrast", "Sharpness"), most.factor)}
         unsigned = {"Posterize": bits, "Solarize": rising(1, 0)}
         table = torch.stack([unsigned.get(name, rising(0, scales.get(name, 0))) for name in OPERATIONS])
-        is_signed = torch.tensor([name in scales for name in OPERATIONS], device="cpu")[operation]
-        magnitude = table[operation, level.reshape(-1)] * (1 - 2 * chance(len(operation), 0.5, generator) * is_signed)
-        action = torch.tensor(list(OPERATIONS.values()), device="cpu")[operation]
-        drawn = {"operation": operation, "magnitude": magnitude, "action": action}
-        amounts = _amounts(operation, action, magnitude, scene).view(*shape, 6)
-        return {name: values.view(shape) for name, values in drawn.items()} | {"amounts": amounts}
+        is_signed = torch.tensor([name in scales for name in OPERATIONS], device="cpu")
+        # Every step is one of few, so each of those is worked out once: by sign, then operation, then bin.
+        magnitudes = torch.stack([table, table * (1 - 2 * is_signed[:, None])]).view(-1)
+        operations = torch.arange(len(magnitudes), device="cpu") // bins % len(OPERATIONS)
+        actions = torch.tensor(list(OPERATIONS.values()), device="cpu")[operations]
+        each = {"magnitude": magnitudes, "action": actions, "amounts": _amounts(operations, actions, magnitudes, scene)}
+        which = chance(len(operation), 0.5, generator).mul_(len(OPERATIONS)).add_(operation).mul_(bins)
+        which.add_(level.reshape(-1))
+        drawn = {name: values.index_select(0, which).view(*shape, *values.shape[1:]) for name, values in each.items()}
+        return {"operation": operation.view(shape), **drawn}
 
 
 def _amounts(operation: Tensor, action: Tensor, magnitude: Tensor, scene: BatchSpec) -> Tensor:

@@ -40,6 +40,7 @@ class Made(NamedTuple):
 class Backend(Protocol):
     name: BackendName
     block_values: int  # the size of a block that suits it. Results do not depend on that
+    draws_ahead: int  # that are worth making on other threads
 
     def make(self, reads: Iterable[Read], size: int) -> Generator[Made, None, None]:
         """Gather, augment and cast, in blocks of at most `size` samples."""

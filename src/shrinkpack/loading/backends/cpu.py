@@ -35,6 +35,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 class CpuBackend:
     name: BackendName = "cpu"
+    draws_ahead = 0
 
     def __init__(self, target: Target, *, is_thread_safe: bool) -> None:
         """A pipeline is not thread-safe if it has code of the user's own, which runs on the user's thread, in order."""

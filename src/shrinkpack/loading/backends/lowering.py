@@ -38,6 +38,8 @@ from shrinkpack.fields import WHITE, Field, Size
 from shrinkpack.kernels.codes import FILTERS, PADDINGS, Code, Flag
 from shrinkpack.kernels.program import MAX_VALUES, ONE, ZERO, Floats, Instruction, Shape, as_planes, fits_kernel, floats
 
+Choice = Tensor | NDArray[np.bool_]  # the samples for which it is not 0
+
 
 def kernel_run(steps: Iterable[Step], fields: Mapping[str, Field]) -> list[Operation]:
     """The leading steps that one program can hold. It mixes samples at one place at most.
@@ -128,14 +130,12 @@ class FieldProgram:
         if mix.scene.fields[self.name].is_label and self.dtype == "int64":
             self.dtype, self.shape = "float32", (_classes(mix),)
             self.add(Code.ONE_HOT, shape=as_planes(self.shape))
-        self.add(Code.MEET, mix.params["to_partner"])
+        self.add(Code.MEET, mix.params["to_partner"], shape=as_planes(self.shape))
 
-    def add(self, code: Code, *columns: Tensor | float, when: Tensor | None = None, **settings: Any) -> None:
-        """Each column is one argument or several: a tensor with a row for each sample, or a number for all."""
+    def add(self, code: Code, *columns: Tensor | Floats | float, when: Choice | None = None, **settings: Any) -> None:
+        """Each column is one argument or several: it has a row for each sample, or is a number for all."""
         if columns:
-            count = max((len(column) for column in columns if isinstance(column, Tensor)), default=1)
-            parts = [c.numpy().reshape(count, -1) if isinstance(c, Tensor) else np.full((count, 1), c) for c in columns]
-            settings["arguments"] = np.concatenate(parts, axis=1, dtype=np.float32)
+            settings["arguments"] = _side_by_side([x.numpy() if isinstance(x, Tensor) else x for x in columns])
         self.instructions.append(Instruction(code, when=self._among(when), **settings))
 
     def crop(
@@ -159,10 +159,10 @@ class FieldProgram:
         if self.dtype != "float32":
             self.add(Code.LINEAR, gain=self.leave_levels())
 
-    def _among(self, chosen: Tensor | None) -> NDArray[np.bool_] | None:
+    def _among(self, chosen: Choice | None) -> NDArray[np.bool_] | None:
         if chosen is None:
             return self._when
-        flags = chosen.numpy() != 0
+        flags = np.asarray(chosen.numpy() if isinstance(chosen, Tensor) else chosen, bool)
         return flags if self._when is None else flags & self._when
 
     def _branch(self, operation: Branches) -> None:
@@ -170,7 +170,7 @@ class FieldProgram:
         branches = []
         for number, operations in enumerate(operation.branches):
             branches.append(branch := FieldProgram(self.name, self.dtype, self.shape))
-            branch._when = self._among(operation.params["choice"] == number)
+            branch._when = self._among(operation.params["choice"].numpy() == number)
             branch.extend(step for step in operations if isinstance(step, Operation))
         any_float = any(branch.dtype == "float32" for branch in branches)
         for branch in branches:
@@ -178,6 +178,17 @@ class FieldProgram:
                 branch.to_float()
             self.instructions += branch.instructions
             self.dtype = branch.dtype
+
+
+def _side_by_side(columns: Sequence[NDArray[Any] | float]) -> Floats:
+    count = max((len(column) for column in columns if isinstance(column, np.ndarray)), default=1)
+    parts = [np.reshape(column, (count if np.ndim(column) else 1, -1)) for column in columns]
+    if len(parts) == 1:
+        return np.ascontiguousarray(parts[0], np.float32)
+    arguments = np.empty((count, sum(part.shape[1] for part in parts)), np.float32)
+    for at, values in enumerate(values for part in parts for values in part.T):  # long runs copy far more quickly
+        arguments[:, at] = values
+    return arguments
 
 
 def _crop(program: FieldProgram, crop: Crop, params: Params, batch: BatchSpec) -> None:
@@ -262,39 +273,34 @@ def _steps(program: FieldProgram, stepwise: Stepwise, params: Params, batch: Bat
     depth = stepwise.depth if isinstance(stepwise, AugMix) else 0
     if depth:
         program.add(Code.KEEP, params["weights"][:, 0])
-    for number, actions in enumerate(params["action"].unbind(1), 1):
-        amounts = params["amounts"][:, number - 1]
-        for action in np.flatnonzero(np.bincount(actions.numpy())).tolist():
-            when = actions == action
+    for number, actions in enumerate(np.ascontiguousarray(params["action"].numpy().T, np.uint8), 1):
+        amounts = params["amounts"].numpy()[:, number - 1]
+        first = np.ascontiguousarray(amounts[:, 0])
+        for action in Action if is_main else [Action.WARP]:
+            when = actions == action.value
+            if action == Action.NOTHING or (action == Action.SATURATE and batch.channels == 1) or not when.any():
+                continue
             if action == Action.WARP:
-                settings = {
-                    "mode": FILTERS.index("bilinear") * is_smooth,
-                    "flags": Flag.UNFADED * (stepwise.fill is None),
-                }
-                program.add(Code.WARP, amounts, when=when, offset=program.fill(batch, stepwise.fill or 0), **settings)
-            elif is_main and action in (Action.BRIGHTEN, Action.CONTRAST):
-                factors = (amounts[:, 0], 1) if action == Action.BRIGHTEN else (1, amounts[:, 0])
-                program.add(
-                    Code.TONE, *factors, when=when, flags=Flag.CLAMP if action == Action.BRIGHTEN else Flag.CONTRAST
-                )
-            elif is_main and action in _STEP_CODES and (action != Action.SATURATE or batch.channels > 1):
-                code, count = _STEP_CODES[action]
-                program.add(code, *[amounts[:, :count]] * (count > 0), when=when)
+                mode, flags = FILTERS.index("bilinear") * is_smooth, Flag.UNFADED * (stepwise.fill is None)
+                fill = program.fill(batch, stepwise.fill or 0)
+                program.add(Code.WARP, amounts, when=when, mode=mode, flags=flags, offset=fill)
+            elif action == Action.BRIGHTEN:
+                program.add(Code.TONE, first, 1, when=when, flags=Flag.CLAMP)
+            elif action == Action.CONTRAST:
+                program.add(Code.TONE, 1, first, when=when, flags=Flag.CONTRAST)
+            elif action == Action.POSTERIZE:
+                program.add(Code.POSTERIZE, amounts[:, :4], when=when)
+            elif action in _WITH_ONE_AMOUNT:
+                program.add(_WITH_ONE_AMOUNT[action], first, when=when)
+            else:
+                program.add(_WITH_NO_AMOUNT[action], when=when)
         if depth and number % depth == 0:
-            program.add(
-                Code.MIX, params["weights"][:, number // depth], flags=Flag.LAST * (number == params["action"].shape[1])
-            )
+            is_last = number == params["action"].shape[1]
+            program.add(Code.MIX, params["weights"][:, number // depth], flags=Flag.LAST * is_last)
 
 
-# With the number of its amounts.
-_STEP_CODES: dict[int, tuple[Code, int]] = {
-    Action.SATURATE: (Code.SATURATE, 1),
-    Action.SHARPEN: (Code.SHARPEN, 1),
-    Action.POSTERIZE: (Code.POSTERIZE, 4),
-    Action.SOLARIZE: (Code.SOLARIZE, 1),
-    Action.AUTOCONTRAST: (Code.AUTOCONTRAST, 0),
-    Action.EQUALIZE: (Code.EQUALIZE, 0),
-}
+_WITH_ONE_AMOUNT = {Action.SATURATE: Code.SATURATE, Action.SHARPEN: Code.SHARPEN, Action.SOLARIZE: Code.SOLARIZE}
+_WITH_NO_AMOUNT = {Action.AUTOCONTRAST: Code.AUTOCONTRAST, Action.EQUALIZE: Code.EQUALIZE}
 
 
 def _normalize(program: FieldProgram, normalize: Normalize, params: Params, batch: BatchSpec) -> None:

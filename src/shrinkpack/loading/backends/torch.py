@@ -24,6 +24,7 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 
 class TorchBackend:
     name: BackendName = "torch"
+    draws_ahead = 0
 
     def __init__(self, target: Target, *, is_plain: bool) -> None:
         """`is_plain` says that nothing is augmented, so that a block holds floats from the start."""

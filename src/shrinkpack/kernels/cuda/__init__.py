@@ -1,0 +1,1 @@
+"""The CUDA kernels: their source, and compiling and launching it, on a GPU or on the CPU."""

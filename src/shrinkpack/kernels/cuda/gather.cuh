@@ -1,0 +1,238 @@
+/* The start of a pass: the instructions that need other pixels than their own.
+ *
+ * The references are the CPU kernel's geometry.h, levels.h and blur.h, and the transforms that those name.
+ */
+#pragma once
+
+#include "resize.cuh"
+
+/* A view, with the address of its first pixel in the first of the channels that are wanted. */
+struct Pixels {
+    const char *data;
+    View view;
+};
+
+DEVICE Pixels pixels_of(const char *image, const View &view, int channel) {
+    return {image + (i64)(view.start + channel * view.plane) * item_bytes(view.type), view};
+}
+
+template <int C, class Item> DEVICE void load(const Pixels &from, const int (&at)[ROWS], u32 (&bits)[C][ROWS]) {
+    UNROLL for (int j = 0; j < ROWS; j++) {
+        const Item *item = (const Item *)from.data + at[j];
+        UNROLL for (int c = 0; c < C; c++) bits[c][j] = item[(u32)(c * from.view.plane)];
+    }
+}
+
+/* The items at these places, as floats. A mask's ids travel as the bits of those, and are never computed with. */
+template <int C> DEVICE void fetch(const Pixels &from, const int (&at)[ROWS], float (&v)[C][ROWS]) {
+    int type = from.view.type;
+    u32 bits[C][ROWS];
+    switch (item_bytes(type)) {
+    case 1: load<C, u8>(from, at, bits); break;
+    case 2: load<C, u16>(from, at, bits); break;
+    case 4: load<C, u32>(from, at, bits); break;
+    default: load<C, u64>(from, at, bits);
+    }
+    if (type == FLOAT32)
+        EACH_VALUE(c, j) v[c][j] = __uint_as_float(bits[c][j]) * from.view.gain;
+    else if (is_ids(type))
+        EACH_VALUE(c, j) v[c][j] = __uint_as_float(bits[c][j]);
+    else
+        EACH_VALUE(c, j) v[c][j] = (int)bits[c][j] * from.view.gain;
+}
+
+/* The place of the pixel nearest to (y, x). */
+DEVICE int place_of(const View &view, int y, int x) {
+    return clamp(y, 0, view.shape.height - 1) * view.row + clamp(x, 0, view.shape.width - 1) * view.column;
+}
+
+CALLED int fold_outside(int place, int side, int mode) {
+    if (mode == EDGE || side == 1) return clamp(place, 0, side - 1);
+    int period = mode == REFLECT ? 2 * side - 2 : 2 * side;
+    place = (place < 0 ? -place - (mode == SYMMETRIC) : place) % period;
+    return min(place, period - (mode == SYMMETRIC) - place);
+}
+
+/* The pixel that a padding mode shows at a place, however far outside it lies. */
+DEVICE int fold(int place, int side, int mode) {
+    return is_below(place, side) ? place : fold_outside(place, side, mode);
+}
+
+/* For the gathers that take whole rows and columns. */
+DEVICE int source_of(const Pass &pass, int place, int side, int count, float corner) {
+    return pass.gather == FOLD ? fold((int)corner + place, side, pass.mode)
+                               : nearest_place(place, side, count, pass.mode);
+}
+
+/* Where a pixel of a warp comes from, in pixels from the middle. */
+DEVICE void warp_source(const Pass &pass, int y, int x, float &source_y, float &source_x) {
+    const float *m = pass.arguments;
+    float down = y - (pass.height - 1) / 2.0f, across = x - (pass.width - 1) / 2.0f;
+    /* The order of these sums is the reference's, so that a tie between two pixels falls the same way. */
+    source_x = across * m[0] + (m[1] * down + m[2]);
+    source_y = across * m[3] + (m[4] * down + m[5]);
+    if (pass.mode == PERSPECTIVE) {
+        float depth = across * m[6] + (m[7] * down + m[8]);
+        source_x = depth ? source_x / depth : 1e6f;
+        source_y = depth ? source_y / depth : 1e6f;
+    }
+}
+
+/* A coordinate from -1 to `side`, which stand for all that lies outside. NaN goes there too. */
+DEVICE float into_frame(float from_middle, int side) { return fminf(fmaxf(from_middle + (side - 1) / 2.0f, -1), side); }
+
+template <int C>
+DEVICE void warp_nearest(const Program &program, const Pass &pass, const Pixels &from, int channel,
+                         const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
+    int at[ROWS];
+    bool is_inside[ROWS];
+    UNROLL for (int j = 0; j < ROWS; j++) {
+        float source_y, source_x;
+        warp_source(pass, y[j], x, source_y, source_x);
+        int row = rintf(into_frame(source_y, pass.height)), column = rintf(into_frame(source_x, pass.width));
+        is_inside[j] = is_below(row, pass.height) && is_below(column, pass.width);
+        at[j] = place_of(from.view, row, column);
+    }
+    fetch(from, at, v);
+    EACH_VALUE(c, j)
+        if (!is_inside[j]) v[c][j] = of_channel(program, pass.fill, channel + c);
+}
+
+template <int C>
+DEVICE void warp_smoothly(const Program &program, const Pass &pass, const Pixels &from, int channel,
+                          const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
+    float rows[ROWS], columns[ROWS], cover[ROWS];
+    UNROLL for (int j = 0; j < ROWS; j++) {
+        float source_y, source_x;
+        warp_source(pass, y[j], x, source_y, source_x);
+        rows[j] = into_frame(source_y, pass.height), columns[j] = into_frame(source_x, pass.width);
+        /* torchvision fades to the fill by the share of each pixel that comes from inside. */
+        cover[j] = unit((pass.width + 1) / 2.0f - fabsf(source_x)) * unit((pass.height + 1) / 2.0f - fabsf(source_y));
+        if (pass.flags & UNFADED) cover[j] = 1;
+    }
+    EACH_VALUE(c, j) v[c][j] = 0;
+    ROLLED for (int corner = 0; corner < 4; corner++) {
+        int at[ROWS];
+        float weights[ROWS], tap[C][ROWS];
+        UNROLL for (int j = 0; j < ROWS; j++) {
+            float row = floorf(rows[j]) + corner / 2, column = floorf(columns[j]) + corner % 2;
+            bool is_inside = is_below(row, pass.height) && is_below(column, pass.width);
+            weights[j] = is_inside ? (1 - fabsf(rows[j] - row)) * (1 - fabsf(columns[j] - column)) : 0;
+            at[j] = place_of(from.view, row, column);
+        }
+        fetch(from, at, tap);
+        EACH_VALUE(c, j)
+            if (weights[j]) v[c][j] = fmaf(tap[c][j], weights[j], v[c][j]);
+    }
+    EACH_VALUE(c, j) {
+        float fill = of_channel(program, pass.fill, channel + c);
+        v[c][j] = fmaf(v[c][j] * pass.gain - fill, cover[j], fill);
+    }
+}
+
+/* Away from, or towards, a mean of 3 x 3 pixels in which the middle counts five times. The border stays. */
+template <int C>
+DEVICE void sharpen(const Pass &pass, const Pixels &from, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
+    float sums[C][ROWS] = {};
+    ROLLED for (int k = 5; k < 14; k++) { /* the middle comes last, and so stays in v */
+        int at[ROWS];
+        UNROLL for (int j = 0; j < ROWS; j++) at[j] = place_of(from.view, y[j] + k / 3 % 3 - 1, x + k % 3 - 1);
+        fetch(from, at, v);
+        EACH_VALUE(c, j) sums[c][j] += v[c][j];
+    }
+    EACH_VALUE(c, j) {
+        float mean = fmaf(v[c][j], 4, sums[c][j]) * (1.0f / 13);
+        bool is_inner = is_below(y[j] - 1, pass.height - 2) && is_below(x - 1, pass.width - 2);
+        v[c][j] = unit(is_inner ? fmaf(mean - v[c][j], 1 - pass.arguments[0], v[c][j]) : v[c][j]);
+    }
+}
+
+/* Along one axis. The pass's mode is the radius that this sample's sigma needs. */
+template <int C>
+DEVICE void blur(const Pass &pass, const Pixels &from, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
+    const float LOG2_E = 1.44269504f;
+    float total = 0, falloff = -0.5f * LOG2_E / (pass.arguments[0] * pass.arguments[0]);
+    bool goes_down = pass.gather == BLUR_DOWN;
+    EACH_VALUE(c, j) v[c][j] = 0;
+    int radius = pass.mode, step = goes_down ? from.view.row : from.view.column;
+    int nearest = goes_down ? min(y[0], y[ROWS - 1]) : x, farthest = goes_down ? max(y[0], y[ROWS - 1]) : x;
+    bool is_inner = nearest >= radius && farthest + radius < (goes_down ? pass.height : pass.width);
+    ROLLED for (int k = -radius; k <= radius; k++) {
+        int at[ROWS];
+        UNROLL for (int j = 0; j < ROWS; j++) at[j] = y[j] * from.view.row + x * from.view.column;
+        if (is_inner) {
+            UNROLL for (int j = 0; j < ROWS; j++) at[j] += k * step;
+        } else if (goes_down) {
+            UNROLL for (int j = 0; j < ROWS; j++) at[j] += (fold(y[j] + k, pass.height, REFLECT) - y[j]) * step;
+        } else {
+            int shift = (fold(x + k, pass.width, REFLECT) - x) * step;
+            UNROLL for (int j = 0; j < ROWS; j++) at[j] += shift;
+        }
+        float weight = exp2f(falloff * k * k), tap[C][ROWS];
+        total += weight;
+        fetch(from, at, tap);
+        EACH_VALUE(c, j) v[c][j] = fmaf(tap[c][j], weight, v[c][j]);
+    }
+    total = pass.gain / total;
+    EACH_VALUE(c, j) v[c][j] *= total;
+}
+
+/* Saturation and gray, for a number of channels that a thread does not hold at once. Gray is then their mean. */
+template <int C>
+DEVICE void blend_with_mean(const Pass &pass, const char *image, int channel, const int (&at)[ROWS],
+                            float (&v)[C][ROWS]) {
+    int channels = pass.from.shape.channels;
+    float mean[ROWS] = {}, own[ROWS] = {}, factor = pass.arguments[0];
+    ROLLED for (int other = 0; other < channels; other++) {
+        float tap[1][ROWS];
+        fetch(pixels_of(image, pass.from, other), at, tap);
+        UNROLL for (int j = 0; j < ROWS; j++) mean[j] += tap[0][j], own[j] = other == channel ? tap[0][j] : own[j];
+    }
+    UNROLL for (int j = 0; j < ROWS; j++) mean[j] /= channels;
+    EACH_VALUE(c, j) v[c][j] = pass.mode == GRAY ? mean[j] : unit(fmaf(own[j], factor, mean[j] * (1 - factor)));
+}
+
+template <int C>
+DEVICE void filter(const Pass &pass, const Pixels &from, const float *table, const int (&y)[ROWS], int x,
+                   float (&v)[C][ROWS]) {
+    const View &view = from.view;
+    Weights down = {table, pass.height, pass.taps_down};
+    Weights across = {table + (1 + down.taps) * down.count, pass.width, pass.taps_across};
+    if (view.type == UINT8)
+        filter_bytes((const u8 *)from.data, view, down, across, pass.mode, pass.flags, y, x, v);
+    else if (view.type == UINT16)
+        filter_pixels<false>((const u16 *)from.data, view, down, across, pass.flags, y, x, v);
+    else
+        filter_pixels<false>((const float *)from.data, view, down, across, pass.flags, y, x, v);
+}
+
+/* The pixels at (y, x) of what the pass gathers, in the channels from `channel` on. `weights` are the sample's. */
+template <int C>
+DEVICE void gather(const Program &program, const Pass &pass, const char *image, const float *weights, int channel,
+                   const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
+    Pixels from = pixels_of(image, pass.from, channel);
+    const View &view = from.view;
+    int at[ROWS];
+    switch (pass.gather) {
+    case FILTER: return filter(pass, from, weights + pass.weights, y, x, v);
+    case WARP_NEAREST: return warp_nearest(program, pass, from, channel, y, x, v);
+    case WARP_SMOOTH: return warp_smoothly(program, pass, from, channel, y, x, v);
+    case SHARPENED: return sharpen(pass, from, y, x, v);
+    case BLUR_DOWN:
+    case BLUR_ACROSS: return blur(pass, from, y, x, v);
+    case FOLD:
+    case PICK:
+        x = source_of(pass, x, view.shape.width, pass.width, pass.arguments[1]);
+        UNROLL for (int j = 0; j < ROWS; j++) at[j] =
+            source_of(pass, y[j], view.shape.height, pass.height, pass.arguments[0]) * view.row + x * view.column;
+        break;
+    case CLASS:
+        EACH_VALUE(c, j) v[c][j] = *(const i64 *)from.data == x;
+        return;
+    default: UNROLL for (int j = 0; j < ROWS; j++) at[j] = y[j] * view.row + x * view.column;
+    }
+    if (pass.gather == MEAN)
+        blend_with_mean(pass, image, channel, at, v);
+    else
+        fetch(from, at, v);
+}

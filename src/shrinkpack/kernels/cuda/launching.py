@@ -1,0 +1,89 @@
+"""Launching the kernels of a CUDA source: on torch's current stream, or on the CPU in a GPU's place."""
+
+import ctypes
+import tempfile
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from shrinkpack.kernels.cuda.compiling import checked, cpu_library, cubin
+from shrinkpack.kernels.cuda.program import THREADS
+
+Argument = Tensor | int | None
+
+
+class Module(Protocol):
+    """The kernels of one source, on one device."""
+
+    def launch(self, kernel: str, blocks: int, shared_bytes: int, *arguments: Argument) -> None:
+        """A tensor is passed as its address, and None as a null pointer. On a GPU, this only queues the work."""
+
+
+class Arguments:
+    """An array of pointers to values of 64 bits, as a launch takes it."""
+
+    def __init__(self, arguments: tuple[Argument, ...]) -> None:
+        self._values = array("q", [x.data_ptr() if isinstance(x, Tensor) else x or 0 for x in arguments])
+        first, count = self._values.buffer_info()
+        self._pointers = array("Q", range(first, first + 8 * count, 8))
+        self.address = self._pointers.buffer_info()[0]
+
+
+class GpuModule:
+    def __init__(self, source: str, device: torch.device) -> None:
+        code = cubin(source, torch.cuda.get_device_capability(device))
+        from cuda.bindings import driver
+
+        self._driver = driver
+        self._device = device
+        checked(driver.cuInit(0))
+        # The primary context is torch's own. A thread has none until it has used torch's, so each call sets it.
+        self._context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(device.index))))
+        with self._in_context():
+            self._module = checked(driver.cuModuleLoadData(code))
+        self._functions: dict[str, Any] = {}
+
+    def launch(self, kernel: str, blocks: int, shared_bytes: int, *arguments: Argument) -> None:
+        packed = Arguments(arguments)
+        stream = torch.cuda.current_stream(self._device).cuda_stream
+        with self._in_context():
+            if kernel not in self._functions:
+                self._functions[kernel] = checked(self._driver.cuModuleGetFunction(self._module, kernel.encode()))
+            grid = blocks, 1, 1, THREADS, 1, 1
+            checked(
+                self._driver.cuLaunchKernel(self._functions[kernel], *grid, shared_bytes, stream, packed.address, 0)
+            )
+
+    @contextmanager
+    def _in_context(self) -> Iterator[None]:
+        checked(self._driver.cuCtxPushCurrent(self._context))
+        try:
+            yield
+        finally:
+            self._driver.cuCtxPopCurrent()
+
+
+class CpuModule:
+    """A block has one thread, and as many blocks run at once as torch has threads."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._launch = library.launch
+        self._launch.argtypes = ctypes.c_char_p, *[ctypes.c_uint] * 3, ctypes.c_size_t, ctypes.c_void_p
+        self._launch.restype = None
+
+    def launch(self, kernel: str, blocks: int, shared_bytes: int, *arguments: Argument) -> None:
+        packed = Arguments(arguments)
+        self._launch(kernel.encode(), blocks, 1, torch.get_num_threads(), shared_bytes, packed.address)
+
+
+def load_module(source: str, device: torch.device) -> Module:
+    if device.type != "cpu":
+        return GpuModule(source, device)
+    with tempfile.NamedTemporaryFile(suffix=".so") as file:
+        file.write(cpu_library(source))
+        file.flush()
+        return CpuModule(ctypes.CDLL(file.name))

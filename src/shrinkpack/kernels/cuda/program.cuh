@@ -1,0 +1,119 @@
+/* What the host tells the kernels, and what `plan` works out from that for each sample. */
+#pragma once
+
+#include "codes.h"
+#include "platform.cuh"
+
+/* From the host. program.py writes these three, as 32-bit words in this order. Places are words from the start. */
+
+struct Shape {
+    int channels, height, width;
+};
+
+/* A number for each channel. `count` is 1 if they are all one number. */
+struct PerChannel {
+    int place, count;
+};
+
+struct Instruction {
+    int code, mode, flags;
+    Shape shape;
+    int when;            /* the place of a byte for each sample, or 0 if all get it */
+    int arguments, step; /* the place of the first sample's, and how far on the next one's are */
+    int argument_count;
+    PerChannel gain, offset;
+};
+
+struct Program {
+    int type;
+    Shape shape;
+    int out_type;
+    Shape out_shape;
+    int scaling;
+    PerChannel gain, offset;
+    int channels_last;
+
+    int tiles;                   /* the blocks that share a sample */
+    int most_passes, most_steps; /* of any sample */
+    /* A sample's scratch memory, in words: its images, two sets of what the tiles have measured, and its weights. */
+    int image_words, images, measure_words, weight_words;
+    int instruction_count; /* which follow */
+};
+
+DEVICE const float *floats_at(const Program &program, int place) { return (const float *)&program + place; }
+
+DEVICE float of_channel(const Program &program, PerChannel values, int channel) {
+    return floats_at(program, values.place)[channel];
+}
+
+/* A sample's plan. It goes from its row to the batch in a few passes. Each gathers pixels from an image in memory,
+ * takes them through some steps in registers, and stores them, measures them, or both. */
+
+enum Image { PING, PONG, KEPT, SUM, ROW, PARTNERS_ROW, BATCH, NOWHERE };
+
+/* An image as flips, turns and crops have left it. All is counted in items. */
+struct View {
+    int image, type;
+    int start, plane, row, column; /* the plane may be 0, and the row and the column negative */
+    Shape shape;
+    float gain;
+};
+
+/* Place i of an axis is `start + step * i` in what the pass has gathered. The step is 1 or -1. */
+struct Axis {
+    int start, step;
+};
+
+/* An instruction that needs no pixel but its own. */
+struct Step {
+    int code, flags;
+    Axis y, x;
+    Shape shape;
+    float arguments[5];
+    PerChannel gain, offset;
+};
+
+enum Gather { READ, FOLD, PICK, FILTER, WARP_NEAREST, WARP_SMOOTH, SHARPENED, BLUR_DOWN, BLUR_ACROSS, MEAN, CLASS };
+enum Measure { NOTHING, GRAY_SUM, EXTREMES, COUNTS };
+
+struct Pass {
+    View from;
+    int gather, mode, flags;
+    int height, width; /* of what it gathers */
+    float arguments[9], gain;
+    PerChannel fill;
+    int weights, taps_down, taps_across; /* for FILTER: the place of its weights among the sample's, and their number */
+
+    int first_step, step_count;
+    int uses;  /* the Measure of the pass before, if a step needs it */
+    int group; /* the channels that a thread holds at once: 3, or else 1 */
+
+    Axis y, x;
+    Shape shape; /* of its result */
+    int to;      /* an Image */
+    int measures;
+    float brightness; /* for GRAY_SUM, which is of the values times this, */
+    int clamps;       /* and perhaps held between 0 and 1 */
+};
+
+/* Its passes follow, and then its steps. */
+struct Plan {
+    int pass_count;
+    int to_partner;
+};
+
+static_assert(sizeof(Program) == PROGRAM_BYTES && sizeof(Instruction) == INSTRUCTION_BYTES, "see program.py");
+static_assert(sizeof(Plan) == PLAN_BYTES && sizeof(Pass) == PASS_BYTES && sizeof(Step) == STEP_BYTES, "see program.py");
+
+DEVICE i64 plan_bytes(const Program &program) {
+    return sizeof(Plan) + (i64)program.most_passes * sizeof(Pass) + (i64)program.most_steps * sizeof(Step);
+}
+
+/* A hexadecimal digit for each Type, from the right. */
+DEVICE int item_bytes(int type) { return 0x228421421 >> 4 * type & 15; }
+
+DEVICE bool is_ids(int type) { return type >= ID8 && type <= ID64; }
+
+DEVICE View whole_view(int image, int type, Shape shape) {
+    return {image, type, 0, shape.channels > 1 ? shape.height * shape.width : 0, shape.width, 1, shape, 1};
+}

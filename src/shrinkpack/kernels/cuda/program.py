@@ -1,0 +1,155 @@
+"""Instructions in the form that the CUDA kernel reads, and the memory and the launches that they need."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shrinkpack.kernels.codes import FILTERS, Code, Flag
+from shrinkpack.kernels.program import Conversion, Floats, Instruction
+
+THREADS = 256  # of a block
+PIXEL_ROWS = 4  # that a thread holds
+
+# The sizes of the structs in program.cuh and block.cuh. The compiler checks them.
+PROGRAM_BYTES, INSTRUCTION_BYTES = 88, 56
+PLAN_BYTES, PASS_BYTES, STEP_BYTES = 8, 180, 72
+SHARED_BYTES = 10352
+
+_TILE = 4 * THREADS  # columns of PIXEL_ROWS pixels in a block's share of a sample
+_MOST_TILES = 64  # enough for eight large samples to fill a GPU. Each tile reads what all the others have measured
+
+_ALWAYS_GATHER = {Code.TRANSPOSE, Code.RESIZE, Code.WARP, Code.PERSPECTIVE, Code.SHARPEN, Code.BLUR, Code.ONE_HOT}
+_MOVE_NO_VALUE = {Code.FLIP_ACROSS, Code.FLIP_DOWN, Code.MEET}
+_NOTES = {Code.TONE: 1, Code.AUTOCONTRAST: 2, Code.EQUALIZE: 256}  # the words that a tile writes for each channel
+
+
+class Needs(NamedTuple):
+    """What suffices for any sample. The fields are those of `Program` in program.cuh."""
+
+    tiles: int
+    most_passes: int
+    most_steps: int
+    image_words: int
+    images: int
+    measure_words: int
+    weight_words: int
+
+    @property
+    def plan_bytes(self) -> int:
+        return PLAN_BYTES + self.most_passes * PASS_BYTES + self.most_steps * STEP_BYTES
+
+    @property
+    def scratch_words(self) -> int:
+        return self.images * self.image_words + 2 * self.measure_words + self.weight_words
+
+
+def needs_of(instructions: Sequence[Instruction], conversion: Conversion) -> Needs:
+    """An upper bound of what plan.cuh makes. The tiles follow the shapes alone, so that sums keep their order."""
+    channels, *size = conversion.shape
+    has_mean = channels not in (1, 3)  # gray is then gathered
+    pixels = size[0] * size[1]  # at most, at this point
+    stored = stores = notes = weight_words = 0
+    passes, steps = _Most(1), _Most(0)
+    is_plain = is_cheap = True  # nothing but flips so far; and nothing that was gathered or measured
+    for step in instructions:
+        code = Code(step.code)
+        gathers = code in _ALWAYS_GATHER or (has_mean and code in (Code.SATURATE, Code.GRAY))
+        gathers |= code == Code.CROP and step.mode != 0
+        measures = code in _NOTES and (code != Code.TONE or bool(step.flags & Flag.CONTRAST))
+        own_stores = (
+            (gathers and not is_plain) + (measures and not is_cheap) + (code in (Code.BLUR, Code.KEEP, Code.MIX))
+        )
+        passes.add(1 if measures else own_stores, step.when)
+        steps.add(code not in _ALWAYS_GATHER and code not in _MOVE_NO_VALUE, step.when)
+        stores += own_stores
+        stored = max(stored, pixels * (own_stores > 0))
+        notes = max(notes, _NOTES[code] if measures else 0)
+        weight_words += _weight_words(step) if code == Code.RESIZE else 0
+        is_plain &= code in _MOVE_NO_VALUE or _is_gain(step)
+        is_cheap &= not (gathers or measures)
+        if code in (Code.CROP, Code.RESIZE, Code.ONE_HOT):
+            pixels = max(step.shape[1] * step.shape[2], 0 if step.when is None else pixels)
+        if code == Code.GRAY:
+            channels = max(channels, step.shape[0])
+    tiles = _tiles(instructions, conversion)
+    images = 4 if any(step.code == Code.KEEP for step in instructions) else min(stores, passes.most - 1, 2)
+    return Needs(tiles, passes.most, steps.most, channels * stored, images, channels * tiles * notes, weight_words)
+
+
+class _Most:
+    """The greatest count that any sample reaches."""
+
+    def __init__(self, start: int) -> None:
+        self._all = start
+        self._own: NDArray[np.int32] | None = None
+
+    def add(self, count: int, when: NDArray[np.bool_] | None) -> None:
+        if when is None:
+            self._all += count
+        elif count:
+            self._own = np.zeros(len(when), np.int32) if self._own is None else self._own
+            for _ in range(count):
+                self._own += when
+
+    @property
+    def most(self) -> int:
+        return self._all + (0 if self._own is None else int(self._own.max()))
+
+
+def _is_gain(step: Instruction) -> bool:
+    return step.code == Code.LINEAR and len(step.gain) == len(step.offset) == 1 and not step.offset[0]
+
+
+def _tiles(instructions: Sequence[Instruction], conversion: Conversion) -> int:
+    """By the largest size that is made, which leaves out a source that is cropped or resized at once."""
+    sizing = [step for step in instructions if step.code in (Code.CROP, Code.RESIZE)]
+    shapes = [conversion.out_shape, *(step.shape for step in sizing)]
+    first = next((step for step in instructions if step.code not in _MOVE_NO_VALUE), None)
+    if not (sizing and first is sizing[0]):
+        shapes.append(conversion.shape)
+    columns = max(-(-height // PIXEL_ROWS) * width for _, height, width in shapes)
+    return min(-(-columns // _TILE), _MOST_TILES)
+
+
+def _weight_words(resize: Instruction) -> int:
+    if FILTERS[resize.mode].startswith("nearest"):
+        return 0
+    width = 4 if FILTERS[resize.mode] == "bicubic" else 2
+    boxes = resize.arguments.reshape(-1, 4)
+    sides = (int(boxes[:, 2].max()), int(boxes[:, 3].max()))
+    return sum(
+        count + max(width * count, width * side + count - 1 if resize.flags & Flag.ANTIALIAS else 0)
+        for side, count in zip(sides, resize.shape[1:], strict=True)
+    )
+
+
+class PackedProgram:
+    """A `Program`, its instructions, and then the arrays that they refer to."""
+
+    def __init__(self, instructions: Sequence[Instruction], conversion: Conversion, needs: Needs) -> None:
+        self.words = (PROGRAM_BYTES + INSTRUCTION_BYTES * len(instructions)) // 4
+        self._channels = max(conversion.shape[0], 3)
+        self._arrays: list[tuple[int, NDArray[np.generic]]] = []
+        head = [conversion.type, *conversion.shape, conversion.out_type, *conversion.out_shape, conversion.scaling]
+        head += [*self._per_channel(conversion.gain), *self._per_channel(conversion.offset), conversion.channels_last]
+        head += [*needs, len(instructions)]
+        for step in instructions:
+            rows, each = step.arguments.shape if step.arguments.ndim == 2 else (1, step.arguments.size)
+            head += [step.code, step.mode, step.flags, *step.shape, 0 if step.when is None else self._place(step.when)]
+            head += [self._place(step.arguments), each * (rows > 1), each]
+            head += [*self._per_channel(step.gain), *self._per_channel(step.offset)]
+        self._arrays.append((0, np.array(head, np.int32)))
+
+    def write(self, out: NDArray[np.uint8]) -> None:
+        for place, array in self._arrays:
+            out[4 * place : 4 * place + array.nbytes] = array.reshape(-1).view(np.uint8)
+
+    def _place(self, array: NDArray[np.generic]) -> int:
+        self._arrays.append((self.words, array))
+        self.words += -(-array.nbytes // 4)
+        return self._arrays[-1][0]
+
+    def _per_channel(self, values: Floats) -> tuple[int, int]:
+        return self._place(values.repeat(self._channels) if len(values) == 1 else values), len(values)
