@@ -3,8 +3,20 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
+
+
+def pytest_configure(config):
+    """Compiled CUDA kernels are kept from one run to the next, but not among the user's own."""
+    if hasattr(config, "cache"):
+        os.environ["SHRINKPACK_CACHE"] = str(config.cache.mkdir("shrinkpack"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
 
 
 @pytest.fixture(scope="session")

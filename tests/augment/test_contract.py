@@ -170,7 +170,7 @@ def test_the_accelerator_kernels_give_what_the_cpu_kernels_give(spec, monkeypatc
 @pytest.mark.parametrize(
     "device",
     [
-        pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")),
+        pytest.param("cuda", marks=pytest.mark.gpu),
         pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")),
     ],
 )
@@ -189,3 +189,9 @@ def test_a_real_accelerator_agrees_with_the_cpu_and_never_syncs(spec, device):
         scale = unit if name == "image" else torch.Tensor.float
         # A source that lies half way between two pixels may round either way.
         assert ((scale(result[name].cpu()) - scale(expected)).abs() > 2 / 255).float().mean() < 0.002
+
+
+def test_a_drawn_augmentation_is_a_list_of_operations():
+    plan = plan_for(EXAMPLES["Compose"], {"image": torch.zeros(5, 3, 16, 16, dtype=torch.uint8)})
+    assert [op.transform for op in plan.operations] == augment.Compose(EXAMPLES["Compose"]).transforms
+    assert {name: len(values) for name, values in plan.operations[0].params.items()} == {"top": 5, "left": 5}

@@ -9,6 +9,7 @@ import pytest
 from benchmarks import (
     accuracy,
     chart,
+    gpu,
     large,
     loading,
     packing,
@@ -19,6 +20,7 @@ from benchmarks import (
     sources,
     story,
     streaming,
+    traffic,
 )
 from benchmarks.harness.report import Report, Row, Table
 from benchmarks.trees import TINY
@@ -47,6 +49,21 @@ def test_recipes(tmp_path):
     assert all(
         row["ratio"] > 0 for key in ("3-224", "busy-1", "training") for row in rows(tmp_path, f"recipes-{key}").values()
     )
+
+
+def test_gpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHRINKPACK_KERNELS", "cuda-on-cpu")
+    small = ["--images", "12", "--batch-size", "2", "--repeats", "1", "--seconds", "0"]
+    gpu.main(["--work", str(tmp_path), "--device", "cpu", *small])
+    table = rows(tmp_path, "gpu-224-simclr")
+    assert "cuda back end" in table["shrinkpack"]["note"] and table["kornia"]["ratio"] > 0
+    assert all(rows(tmp_path, key)["shrinkpack"]["value"] > 0 for key in ("gpu-training", "gpu-first-batch"))
+
+
+def test_traffic(tmp_path):
+    traffic.main(["--work", str(tmp_path), "--images", "12", "--batch-size", "1", "--repeats", "1"])
+    # Contrast reads the window twice, so that is 6 bytes for a value where the floor has 5, and a little for sectors.
+    assert 1.2 < rows(tmp_path, "traffic-224")["Crop, flip and jitter"]["ratio"] < 1.3
 
 
 def test_photos(tmp_path):

@@ -1,6 +1,9 @@
+import shutil
+
 import pytest
 
 from shrinkpack import kernels
+from tests.kernels.pipelines import Kernel
 
 
 @pytest.fixture
@@ -16,3 +19,24 @@ def vectors(request, native):
     native.use(request.param == "widest")
     yield
     native.use(True)
+
+
+@pytest.fixture
+def cuda_on_cpu(monkeypatch):
+    if not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler")
+    monkeypatch.setenv("SHRINKPACK_KERNELS", "cuda-on-cpu")
+    return Kernel("cuda")
+
+
+@pytest.fixture(params=["widest", "baseline", "cuda-on-cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def on_kernel(request):
+    if request.param == "gpu":
+        yield Kernel("cuda", "cuda")
+    elif request.param == "cuda-on-cpu":
+        yield request.getfixturevalue("cuda_on_cpu")
+    else:
+        native = request.getfixturevalue("native")
+        native.use(request.param == "widest")
+        yield Kernel("cpu")
+        native.use(True)

@@ -54,7 +54,7 @@ def write_pack(path, *copies, shards=3, keep=None, groups=None, classes=("a", "b
 
 def set_blocks(monkeypatch, values):
     """Makes the blocks of every back end hold about this many values."""
-    for constant in ("cpu._BLOCK", "torch._CPU_BLOCK", "torch._ACCELERATOR_BLOCK"):
+    for constant in ("cpu._BLOCK", "cuda._BLOCK", "torch._CPU_BLOCK", "torch._ACCELERATOR_BLOCK"):
         monkeypatch.setattr(f"shrinkpack.loading.backends.{constant}", values)
 
 

@@ -1,12 +1,16 @@
 """Runs where there is a GPU. test_fake_cuda.py covers what it can everywhere else."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+
 import pytest
 import torch
 
 from shrinkpack import Loader, PackDataset, profile
+from shrinkpack.loading.backends.choosing import torch_only
 from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, set_blocks, write_pack
 
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+cuda = pytest.mark.gpu
 mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")
 
 
@@ -26,8 +30,11 @@ def test_batches_match_the_cpus(tmp_path, device, augment, small_steps):
 
 
 @cuda
-def test_a_resident_step_never_syncs(pack, small_steps):
-    loader = Loader(pack, batch_size=4, shuffle=True, normalize=True, augment=AUGMENT, device="cuda")
+@pytest.mark.parametrize("backend", ["cuda", "torch"])
+def test_a_resident_step_never_syncs(pack, small_steps, backend):
+    loader = Loader(pack, batch_size=4, shuffle=True, normalize=True, augment=f"{AUGMENT}, MixUp()", device="cuda")
+    with torch_only() if backend == "torch" else nullcontext():
+        assert loader.backend == backend, loader.backend_reason
     batches = iter(loader)
     next(batches)
     torch.cuda.set_sync_debug_mode("error")
@@ -48,3 +55,28 @@ def test_copies_do_not_overtake_a_slow_step(tmp_path, placement, monkeypatch):
         torch.cuda._sleep(5_000_000)
         copies.append(images.clone())
     assert torch.equal(torch.cat(copies).cpu(), torch.from_numpy(arrays["image"]))
+
+
+@cuda
+def test_the_kernel_runs_on_the_current_stream_of_any_thread(pack):
+    options = {"batch_size": 4, "seed": 0, "augment": f"{AUGMENT}, RandAugment()", "device": "cuda"}
+    expected = list(Loader(pack, **options))
+
+    def on_a_busy_stream():
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            torch.cuda._sleep(50_000_000)
+            batches = list(Loader(pack, **options))
+        stream.synchronize()
+        return batches
+
+    assert same(ThreadPoolExecutor(1).submit(on_a_busy_stream).result(), expected)
+
+
+@cuda
+def test_a_batch_may_have_more_than_two_billion_values(tmp_path):
+    if torch.cuda.mem_get_info()[0] < 6 << 30:
+        pytest.skip("needs 6 GiB on the GPU")
+    arrays = labelled(3, (3, 1024, 1024))
+    options = {"batch_size": 700, "indices": [0] * 699 + [2], "dtype": None, "augment": "RandomHorizontalFlip(1)"}
+    ((images, _),) = Loader(write_pack(tmp_path, arrays), device="cuda", **options)
+    assert torch.equal(images[-1].cpu(), torch.from_numpy(arrays["image"][2]).flip(-1))
