@@ -1,0 +1,167 @@
+"""What a batch would cost a GPU, counted without one: launches, bytes moved, and the host's own time. Needs g++.
+
+The CUDA source is compiled for the CPU with a hook on every load and store. A launch's bytes are the 32-byte sectors
+of its tensors that it reads, plus those that it writes, each counted once, as with a perfect cache. For the torch back
+end, on meta tensors, a launch is an operation that is no view, and its bytes are those of its inputs and outputs; an
+index counts as reading only what it returns. The floor is a bare cast, which reads a byte and writes four for each
+value. The host's time is that of an epoch whose launches do nothing.
+"""
+
+import ctypes
+import os
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import shrinkpack
+from benchmarks.gpu_recipes import BATCH, LARGE, SMALL, Shape, recipes, write_pack
+from benchmarks.harness.folders import scratch_folder
+from benchmarks.harness.options import parser_for
+from benchmarks.harness.report import Report, Row, Table, number
+from shrinkpack.kernels.cuda import compiling, launching
+from shrinkpack.kernels.cuda.launching import Argument, CpuModule, Module
+from shrinkpack.loading import pipeline
+from shrinkpack.loading.backends import choosing, cuda
+from shrinkpack.loading.backends.choosing import BackendChoice
+
+_SECTOR = 32
+_HOOKS = (
+    *("-fsanitize=kernel-address", "--param=asan-instrumentation-with-call-threshold=0"),
+    *("--param=asan-stack=0", "--param=asan-globals=0"),
+)
+_GATHERS = ("index", "index_select", "gather")
+
+
+class Counter(TorchDispatchMode):
+    """Counts what torch does on a device while it is entered."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self.launches = self.bytes = 0
+        self._device = device
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        name = operation.overloadpacket.__name__
+        inputs, outputs = ([x for x in tree_leaves(part) if isinstance(x, Tensor)] for part in ((args, kwargs), result))
+        moves_nothing = operation.is_view or "empty" in name or "unsafe" in name
+        if not moves_nothing and any(x.device.type == self._device for x in outputs):
+            if name in _GATHERS:
+                inputs[0] = outputs[0]
+            elif name == "index_copy_":
+                inputs, outputs = inputs[1:], inputs[2:]
+            self.launches += 1
+            self.bytes += sum(_distinct_bytes(x) for x in (*inputs, *outputs))
+        return result
+
+
+def _distinct_bytes(x: Tensor) -> int:
+    return x.element_size() * int(np.prod([side for side, step in zip(x.shape, x.stride(), strict=True) if step]))
+
+
+class WatchedModule(CpuModule):
+    def __init__(self, source: str, folder: Path) -> None:
+        hooks, library = folder / "hooks.o", folder / f"{source}.so"
+        compiling.run_cxx(["-O2", "-fPIC", "-c", Path(__file__).with_suffix(".cpp"), "-o", hooks])
+        options = *compiling.CPU_OPTIONS, *_HOOKS, "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic"
+        compiling.run_cxx([*options, hooks, "-x", "c++", compiling.FOLDER / source, "-o", library])
+        super().__init__(loaded := ctypes.CDLL(str(library)))
+        self._watched = (ctypes.c_size_t * 3 * 32).in_dll(loaded, "watched")
+        self._count = ctypes.c_int.in_dll(loaded, "watched_count")
+        self.bytes = 0
+
+    def launch(self, kernel: str, blocks: int, shared_bytes: int, *arguments: Argument) -> None:
+        tensors = [x for x in arguments if isinstance(x, Tensor)]
+        marks = [np.zeros(x.nbytes // _SECTOR + 2, np.uint8) for x in tensors]
+        for entry, x, own in zip(self._watched, tensors, marks, strict=False):
+            entry[:] = x.data_ptr(), x.nbytes, own.ctypes.data
+        self._count.value = len(tensors)
+        super().launch(kernel, blocks, shared_bytes, *arguments)
+        self.bytes += _SECTOR * sum(np.count_nonzero(own & bit) for own in marks for bit in (1, 2))
+
+
+class _Idle:
+    launches = 0
+
+    def launch(self, kernel: str, blocks: int, shared_bytes: int, *arguments: Argument) -> None:
+        launching.Arguments(arguments)
+        self.launches += 1
+
+
+@contextmanager
+def in_place_of_the_kernel(module: Module) -> Iterator[None]:
+    with (
+        patch.dict(os.environ, SHRINKPACK_KERNELS="cuda-on-cpu"),
+        patch.object(choosing, "_checked_module", lambda device: module),
+    ):
+        yield
+
+
+def launches_of(pack: str, batch_size: int, **options: object) -> float:
+    """For each of 64 batches, which at 256 samples are one draw, with the uploads and the gathering of labels."""
+    idle, rows = _Idle(), [0] * (64 * batch_size)
+    loader = shrinkpack.Loader(pack, "train", batch_size, indices=rows, device="meta", placement="device", **options)
+    with (
+        patch.object(pipeline, "choose_backend", lambda target, _: BackendChoice(cuda.CudaBackend(target, idle), "")),
+        Counter("meta") as counter,
+    ):
+        batches = sum(1 for _ in loader)
+    return (idle.launches + counter.launches) / batches
+
+
+def _traffic_table(pack: str, shape: Shape, module: WatchedModule, batch_size: int) -> Table:
+    rows, floor = [], 5 * batch_size * 3 * shape.side**2
+    options = {"batch_size": batch_size, "shuffle": True, "normalize": True, "seed": 0, "placement": "device"}
+    for recipe in recipes(shape):
+        module.bytes = 0
+        with in_place_of_the_kernel(module):
+            batches = sum(1 for _ in shrinkpack.Loader(pack, augment=recipe.spec, device="cpu", **options))
+        by_torch = shrinkpack.Loader(pack, augment=recipe.spec, device="meta", **options)
+        with Counter("meta") as counter:
+            sum(1 for _ in by_torch)
+        note = (
+            f"{number(launches_of(pack, batch_size, augment=recipe.spec))} launches. "
+            f"torch: {number(counter.launches / batches)} launches and {number(counter.bytes / batches / floor)}x"
+        )
+        rows.append(Row(recipe.title, module.bytes / batches / 1e6, "MB", module.bytes / batches / floor, note))
+    return Table(f"traffic-{shape.side}", f"Bytes moved for a batch of {batch_size} of {shape}", rows, "÷ the floor")
+
+
+def _host_table(pack: str, batch_size: int, repeats: int) -> Table:
+    rows = []
+    for recipe in recipes(SMALL):
+        with in_place_of_the_kernel(_Idle()):
+            loader = shrinkpack.Loader(pack, "train", batch_size, shuffle=True, augment=recipe.spec, device="cpu")
+            times = []
+            for _ in range(repeats + 1):
+                start = time.perf_counter()
+                sum(1 for _ in loader)
+                times.append(time.perf_counter() - start)
+        rows.append(Row(recipe.title, 1e3 * statistics.median(times[1:]), "ms"))
+    return Table("traffic-host", f"The host's time for an epoch of {len(loader.dataset):,} of {SMALL}", rows)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = parser_for(__doc__, repeats=9)
+    parser.add_argument("--images", type=int, default=50_000, help="of 32x32, for the host's time (50,000)")
+    parser.add_argument("--batch-size", type=int, default=BATCH, help=f"({BATCH})")
+    args = parser.parse_args(argv)
+    report = Report(args.work)
+    with scratch_folder(args.work) as scratch:
+        module = WatchedModule(cuda.SOURCE, scratch)
+        for shape, batches in ((LARGE, 1), (SMALL, 11)):
+            pack = write_pack(scratch / str(shape.side), shape, batches * args.batch_size)
+            report.publish(_traffic_table(pack, shape, module, args.batch_size))
+        report.publish(_host_table(write_pack(scratch / "epoch", SMALL, args.images), args.batch_size, args.repeats))
+
+
+if __name__ == "__main__":
+    main()
