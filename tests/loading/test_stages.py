@@ -38,11 +38,11 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_source_gives_each_span_its_own_rows_in_order(pack, arrays, source, small_steps):
     order = np.random.default_rng(0).choice(KEPT, 61)
-    spans = [Span(Draw(order[:40], order[40:], CPU), 8, 40), Span(Draw(order[40:], order[:0], CPU), 0, 21)]
+    spans = [Span(Draw(order[:40], order[40:], 4, CPU), 8, 40), Span(Draw(order[40:], order[:0], 4, CPU), 0, 21)]
     found = {name: [] for name in arrays}
     for reads in SOURCES[source](open_split(pack, "train")).parts(spans, 4):
         for span, (rows,) in on_device(reads, 4, CPU):
-            assert span.length == 4 or span.stop == 21
+            assert span.start % 4 == 0 and (rows.numbers is not None or span.length <= 4)
             for name, column in rows.columns.items():
                 found[name].append(column if rows.numbers is None else column[rows.numbers[span.start : span.stop]])
     for name, values in arrays.items():

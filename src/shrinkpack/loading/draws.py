@@ -41,6 +41,7 @@ class Draw:
 
     rows: Indices  # as int64
     later: Indices  # the rest of the pass's rows
+    batch_size: int
     device: torch.device
     views: tuple[DrawnView, ...] = ()
     windows: Windows | None = None

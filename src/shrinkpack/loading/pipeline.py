@@ -92,7 +92,12 @@ class Pipeline:
         length = self.options.batch_size * max(1, _DRAW // self.options.batch_size)
 
         def drawn(start: int) -> Span:
-            draw = Draw(rows[start : start + length].astype(np.int64), rows[start + length :], self._device)
+            draw = Draw(
+                rows[start : start + length].astype(np.int64),
+                rows[start + length :],
+                self.options.batch_size,
+                self._device,
+            )
             return Span(self._views.draw(draw, derive_seed(*key, start)), max(0, first - start), len(draw.rows))
 
         starts = range(first - first % length, len(rows), length)
@@ -111,8 +116,11 @@ class Pipeline:
         decoded = self._decoder.decode(reads, block_size) if self._decoder else reads
         with closing(reads), closing(decoded), closing(self.backend.backend.make(decoded, block_size)) as blocks:
             for made in blocks:
-                for parts in zip(*(self._parts(name, made) for name in self.names), strict=True):
-                    yield dict(zip(self.names, parts, strict=True)) if self.options.as_dict else parts
+                batches = zip(*[self._parts(name, made) for name in self.names], strict=True)
+                if self.options.as_dict:
+                    yield from (dict(zip(self.names, parts, strict=True)) for parts in batches)
+                else:
+                    yield from batches
 
     def _parts(self, name: str, made: Made) -> Iterable[Part]:
         """One field of a block, for each of its batches."""

@@ -25,12 +25,12 @@ from shrinkpack.loading.rows.source import Read, Rows, Shards, Tensors
 from shrinkpack.loading.sampling.order import Indices
 from shrinkpack.loading.torch_threads import one_thread
 
-_BLOCK = (1 << 21) // 3  # values, so that a block of floats stays in the cache
+_BLOCK = 1 << 20  # values, so that a block of floats stays in the cache
 _VALUES_AT_ONCE = 1 << 25  # in all the blocks that are under way
 _MOST_AHEAD = 10  # blocks: about one of the system's time slices
 _NUMPY: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in ITEM_BYTES} | {"bfloat16": np.dtype("int16")}
 
-Arrays = Mapping[str, NDArray[Any]]
+Arrays = Sequence[NDArray[Any]]  # one for each output
 
 
 class CpuBackend:
@@ -135,21 +135,23 @@ class _Programs:
         self._outputs = outputs
         self.buffers = buffers
         self.values = sum(prod(output.shape) for output in outputs.values())  # of a sample
-        self._programs = {name: _program(name, output, rows) for name, output in outputs.items()}
+        self._jobs = [
+            (_program(name, out, rows), buffers[name, out.dtype, out.shape], out.shape_in_memory, _NUMPY[out.dtype])
+            for name, out in outputs.items()
+        ]
 
     def submit(self, span: Span, pool: _Pool) -> Arrays:
         """The arrays that the pool is to fill."""
-        arrays = {}
-        for name, output in self._outputs.items():
-            buffers = self.buffers[name, output.dtype, output.shape]
-            arrays[name] = buffers.take((span.length, *output.shape_in_memory), _NUMPY[output.dtype])
-            pool.submit(self._programs[name], span.start, arrays[name])
+        arrays = []
+        for program, buffers, shape, dtype in self._jobs:
+            arrays.append(buffers.take((span.stop - span.start, *shape), dtype))
+            pool.submit(program, span.start, arrays[-1])
         return arrays
 
     def as_block(self, arrays: Arrays) -> Block:
         block = {}
-        for name, output in self._outputs.items():
-            x = torch.from_numpy(arrays[name])
+        for (name, output), array in zip(self._outputs.items(), arrays, strict=True):
+            x = torch.from_numpy(array)
             x = x.view(torch.bfloat16) if output.dtype == "bfloat16" else x
             block[name] = x.permute(0, 3, 1, 2) if output.channels_last else x
         return block

@@ -46,9 +46,8 @@ class CudaBackend:
                     draw = read.span.draw
                     load = partial(_Loaded, module=self._module, draw=draw)
                     each_stages = [Stages(draw, n, read.of_view(n), self._target, load) for n in range(len(draw.views))]
-                yield Made(
-                    read.span, [_view(stages, read.of_view(n), read.span) for n, stages in enumerate(each_stages)]
-                )
+                for span in read.span.split(size):
+                    yield Made(span, [_view(stages, read.of_view(n), span) for n, stages in enumerate(each_stages)])
 
 
 def _view(stages: "Stages[_Loaded]", rows: Rows, span: Span) -> Block:

@@ -60,7 +60,7 @@ def _batch(
     fields = {name: Field.of(name, rows) for name, rows in arrays.items()}
     order = rng.permutation(_SAMPLES).astype(np.int64)
     views = OneView(Compose(spec), BatchSpec(fields, _SAMPLES, device, num_classes=_SAMPLES))
-    draw = views.draw(Draw(order, order[:0], device), seed=0)
+    draw = views.draw(Draw(order, order[:0], _SAMPLES, device), seed=0)
     rows = Tensors(fields, {name: torch.from_numpy(x).to(device) for name, x in arrays.items()}, draw.rows_on_device)
     cast = Cast("image", fields["image"], dtype, _STATS, dtype == torch.bfloat16, device)
     target = Target(list(fields), {"image": cast}, device)

@@ -22,15 +22,13 @@ class Lookup:
         self._cast = cast
         self._shape = cast.field.shape
         self._look_up = getattr(torch.ops.quantized, _LOOKUP).default
-        self._channels = torch.arange(self._shape[0], device="cpu")
         self._bags: dict[int, Tensor] = {}
-        self._table: tuple[Tensor, Tensor] | None = None  # the images, and their table
+        self._column: Tensor | None = None
+        self._table: Tensor | None = None
 
     @classmethod
-    def if_it_suits(cls, cast: Cast | None) -> "Lookup | None":
+    def if_it_suits(cls, cast: Cast) -> "Lookup | None":
         """Only if it gives the very bits that `cast` does. That depends on the build of torch."""
-        if cast is None:
-            return None
         field, pixels = cast.field, prod(cast.field.shape[1:])
         if not (
             field.is_image
@@ -46,22 +44,28 @@ class Lookup:
         images = torch.from_numpy(ramp.repeat(field.shape[0], 1))
         try:
             lookup = cls(cast)
-            found = lookup.images(images, torch.arange(count, device="cpu"))
+            lookup.load(images)
+            found = lookup.images(lookup.locate(torch.arange(count, device="cpu")))
         except (AttributeError, RuntimeError):  # this torch has no such lookup
             return None
-        return lookup if found is not None and torch.equal(found, cast(images)) else None
+        return lookup if torch.equal(found, cast(images)) else None
 
-    def images(self, column: Tensor, index: Tensor) -> Tensor | None:
-        """Those rows of the column, finished. None if it is too large."""
-        if self._table is None or self._table[0] is not column:
-            if column.numel() > _MOST_BYTES:
-                return None
-            self._table = column, self._table_of(column)
-        places = index if self._shape[0] == 1 else self._channels.add(index[:, None], alpha=self._shape[0]).view(-1)
-        count = places.shape[0]
+    def load(self, column: Tensor) -> bool:
+        """Make the table of these images, unless they are too many."""
+        if column is not self._column and column.numel() <= _MOST_BYTES:
+            self._column = column
+            self._table = self._table_of(column)
+        return column is self._column
+
+    def locate(self, rows: Tensor) -> Tensor:
+        """Where the channels of these images are in the table."""
+        return torch.arange(self._shape[0], device="cpu").add(rows[:, None], alpha=self._shape[0])
+
+    def images(self, places: Tensor) -> Tensor:
+        count = places.numel()
         if count not in self._bags:
             self._bags[count] = torch.arange(count, device="cpu")  # each "bag" of the lookup holds one row
-        return self._look_up(self._table[1], places, self._bags[count]).view(-1, *self._shape)
+        return self._look_up(self._table, places.view(count), self._bags[count]).view(-1, *self._shape)
 
     def _table_of(self, column: Tensor) -> Tensor:
         channels, pixels = self._shape[0], prod(self._shape[1:])

@@ -1,6 +1,6 @@
 """The torch back end, which runs anything anywhere. It is the reference for the two kernels."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 
 import torch
@@ -12,7 +12,7 @@ from shrinkpack.loading.backends.lookup import Lookup
 from shrinkpack.loading.draws import Span
 from shrinkpack.loading.memory import keep_freed_memory
 from shrinkpack.loading.rows.source import Read, Tensors
-from shrinkpack.loading.rows.transfer import on_device
+from shrinkpack.loading.rows.transfer import on_device, split_block
 
 # Values in a block. The CPU wants it in cache, and a GPU wants few launches.
 _CPU_BLOCK = 1 << 21
@@ -27,34 +27,60 @@ class TorchBackend:
     draws_ahead = 0
 
     def __init__(self, target: Target, *, is_plain: bool) -> None:
-        """`is_plain` says that nothing is augmented, so that a block holds floats from the start."""
+        """`is_plain` says that nothing is augmented."""
         self._target = target
-        self._lookup = Lookup.if_it_suits(target.casts.get("image")) if is_plain else None
-        self.block_values = _CPU_BLOCK // (3 if is_plain else 1) if target.device.type == "cpu" else _ACCELERATOR_BLOCK
+        self._lookup = (
+            Lookup.if_it_suits(target.casts["image"]) if is_plain and set(target.casts) == {"image"} else None
+        )
+        self.block_values = (
+            _CPU_BLOCK // (3 if self._lookup else 1) if target.device.type == "cpu" else _ACCELERATOR_BLOCK
+        )
         keep_freed_memory()
 
     def make(self, reads: Iterable[Read], size: int) -> Generator[Made, None, None]:
         with closing(on_device(reads, size, self._target.device)) as blocks:
             for read in blocks:
-                yield Made(read.span, [self._view(read, view) for view in range(len(read.span.draw.views))])
+                rows = read.rows[0]
+                assert isinstance(rows, Tensors)
+                if self._lookup and rows.numbers is not None and self._lookup.load(rows.columns["image"]):
+                    yield from self._looked_up(read.span, rows, self._lookup, size)
+                else:
+                    for span in read.span.split(size):
+                        yield from self._made(read._replace(span=span))
 
-    def _view(self, read: Read, view: int) -> Block:
-        span, rows = read.span, read.of_view(view)
-        assert isinstance(rows, Tensors)
-        if rows.numbers is None:
-            is_shared = len(read.rows) < len(span.draw.views)
-            block = {name: x.clone() if is_shared else x for name, x in rows.columns.items()}
-        else:
-            index = rows.numbers[span.start : span.stop]
-            if self._lookup and (images := self._lookup.images(rows.columns["image"], index)) is not None:
-                others = {name: select(x, index) for name, x in rows.columns.items() if name != "image"}
-                return self._target.finish(others, rows.fields) | {"image": images}
-            block = {
-                name: _windows(x, index, span) if span.draw.windows and rows.fields[name].has_size else select(x, index)
-                for name, x in rows.columns.items()
-            }
-        plan = span.draw.views[view].plan
-        return self._target.finish(plan.apply(block, span.start) if plan.operations else block, rows.fields)
+    def _made(self, read: Read) -> Iterator[Made]:
+        """On the CPU each batch is cast only when its turn comes, so that it is still in the cache when it is used."""
+        span, views = read.span, read.span.draw.views
+        size = span.draw.batch_size if self._target.device.type == "cpu" else span.length
+        augmented = [split_block(_augmented(read, view), span.length, size) for view in range(len(views))]
+        for piece, *blocks in zip(span.split(size), *augmented, strict=True):
+            yield Made(piece, [self._target.finish(block, read.rows[0].fields) for block in blocks])
+
+    def _looked_up(self, whole: Span, rows: Tensors, lookup: Lookup, size: int) -> Iterator[Made]:
+        """The lookup is made a block at a time, to stay in the cache. The small steps round it are made for many."""
+        assert rows.numbers is not None
+        for run in whole.split(16 * size):
+            index = rows.numbers[run.start : run.stop]
+            others = {name: select(x, index) for name, x in rows.columns.items() if name != "image"}
+            block = self._target.finish(others, rows.fields) | {"image": lookup.locate(index)}
+            for span, piece in zip(run.split(size), split_block(block, run.length, size), strict=True):
+                yield Made(span, [piece | {"image": lookup.images(piece["image"])}])
+
+
+def _augmented(read: Read, view: int) -> Block:
+    span, rows = read.span, read.of_view(view)
+    assert isinstance(rows, Tensors)
+    if rows.numbers is None:
+        is_shared = len(read.rows) < len(span.draw.views)
+        block = {name: x.clone() if is_shared else x for name, x in rows.columns.items()}
+    else:
+        index = rows.numbers[span.start : span.stop]
+        block = {
+            name: _windows(x, index, span) if span.draw.windows and rows.fields[name].has_size else select(x, index)
+            for name, x in rows.columns.items()
+        }
+    plan = span.draw.views[view].plan
+    return plan.apply(block, span.start) if plan.operations else block
 
 
 def select(column: Tensor, index: Tensor) -> Tensor:

@@ -71,20 +71,28 @@ def transfer_to(device: torch.device) -> Transfer:
 
 
 def on_device(reads: Iterable[Read], size: int, device: torch.device) -> Reads:
-    """The reads as `Tensors`, in blocks of at most `size` samples."""
+    """The reads as `Tensors`. Rows from the host come gathered, in blocks of at most `size` samples."""
     reads = iter(reads)
     first = next(reads, None)
     if first is None:
         return
     reads = chain([first], reads)
     if isinstance(first.rows[0], Tensors):
-        yield from (Read(span, read.rows) for read in reads for span in read.span.split(size))
+        yield from reads
         return
     with closing(prefetch(_sendings(reads, size, transfer_to(device)), ahead=1)) as sendings:
         for sent in sendings:
-            blocks = {name: tensor.unsafe_split(size) for name, tensor in sent.receive().items()}
-            for number, span in enumerate(sent.span.split(size)):
-                yield Read(span, (Tensors(sent.fields, {name: each[number] for name, each in blocks.items()}),))
+            blocks = split_block(sent.receive(), sent.span.length, size)
+            for span, block in zip(sent.span.split(size), blocks, strict=True):
+                yield Read(span, (Tensors(sent.fields, block),))
+
+
+def split_block(block: Block, length: int, size: int) -> list[Block]:
+    """Unlike split's, these pieces are not views to autograd: editing one does not invalidate the others."""
+    if length <= size:
+        return [block]
+    pieces = {name: x.unsafe_split(size) for name, x in block.items()}
+    return [{name: each[number] for name, each in pieces.items()} for number in range(-(-length // size))]
 
 
 class _Sent(NamedTuple):
