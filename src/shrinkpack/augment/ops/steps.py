@@ -80,14 +80,18 @@ class Steps(Operation):
     transform: Stepwise
 
     @cached_property
+    def _actions(self) -> NDArray[np.int64]:
+        return self.params["action"].numpy()
+
+    @cached_property
     def _order(self) -> NDArray[np.int64]:
         """For each step, the samples in the order of their actions."""
-        return np.argsort(self.params["action"].numpy().astype(np.uint8), axis=0, kind="stable")
+        return np.argsort(self._actions.astype(np.uint8), axis=0, kind="stable")
 
     @cached_property
     def _ranks(self) -> NDArray[np.int64]:
         """Action x N + sample, for each of those."""
-        return np.take_along_axis(self.params["action"].numpy(), self._order, 0) * len(self._order) + self._order
+        return np.take_along_axis(self._actions, self._order, 0) * len(self._order) + self._order
 
     @cached_property
     def on_device(self) -> Params:

@@ -25,7 +25,7 @@ from shrinkpack.loading.rows.source import Read, Rows, Shards, Tensors
 from shrinkpack.loading.sampling.order import Indices
 from shrinkpack.loading.torch_threads import one_thread
 
-_BLOCK = 1 << 20  # values, so that a block of floats stays in the cache
+_BLOCK = (1 << 21) // 3  # values, so that a block of floats stays in the cache
 _VALUES_AT_ONCE = 1 << 25  # in all the blocks that are under way
 _MOST_AHEAD = 10  # blocks: about one of the system's time slices
 _NUMPY: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in ITEM_BYTES} | {"bfloat16": np.dtype("int16")}
