@@ -30,11 +30,12 @@ gpu: .venv/dev
 	$(BIN)/python -m pytest -m gpu -n 4 tests/kernels tests/loading tests/augment
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
-# Builds the kernels apart, under AddressSanitizer and UBSan, and feeds them random input. Needs gcc on Linux.
+# Builds the kernels apart, under AddressSanitizer and UBSan, and feeds them random input. Needs gcc and g++ on Linux.
 fuzz: .venv/dev
 	CC=gcc CFLAGS="-g -fno-wrapv $(SANITIZERS)" $(BIN)/python setup.py -q build --force --build-base build/fuzz --build-lib build/fuzz/lib
 	LD_PRELOAD=$$(gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 		PYTHONPATH=build/fuzz/lib $(BIN)/python -m tests.kernels.fuzz $(FUZZ_SECONDS)
+	$(BIN)/python -m tests.kernels.fuzz_photos $(FUZZ_SECONDS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

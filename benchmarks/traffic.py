@@ -100,7 +100,7 @@ class _Idle:
 def in_place_of_the_kernel(module: Module) -> Iterator[None]:
     with (
         patch.dict(os.environ, SHRINKPACK_KERNELS="cuda-on-cpu"),
-        patch.object(choosing, "_checked_module", lambda device: module),
+        patch.object(choosing, "cuda_kernel", lambda device: module),
     ):
         yield
 

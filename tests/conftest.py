@@ -34,6 +34,13 @@ def no_kernels(monkeypatch):
 
 
 @pytest.fixture
+def cuda_on_cpu(monkeypatch):
+    if not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler")
+    monkeypatch.setenv("SHRINKPACK_KERNELS", "cuda-on-cpu")
+
+
+@pytest.fixture
 def src(tmp_path):
     return tmp_path / "raw"
 

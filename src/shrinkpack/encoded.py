@@ -87,6 +87,13 @@ class EncodedField(Field):
         return decoding.decode(bytes(file), spec).pixels
 
 
+def as_jpeg(pixels: NDArray[np.uint8], subsampling: int) -> bytes:
+    """A file with which a decoder can be tried."""
+    from shrinkpack.imaging.encode import encode  # which brings Pillow
+
+    return encode(pixels, "jpeg", 90, subsampling)
+
+
 @cache
 def jpeg_decoder() -> Callable[..., NDArray[np.uint8]] | None:
     """simplejpeg's, which releases the GIL and gives Pillow's pixels, where it is installed."""
@@ -124,6 +131,11 @@ class EncodedRows:
 
     def copy(self) -> "EncodedRows":
         return EncodedRows(self.field, self.data.copy(), self.offsets.copy())
+
+    def files(self, rows: NDArray[Any]) -> list[NDArray[np.uint8]]:
+        """The bytes of each of these rows, not copied."""
+        ends = zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
+        return [self.data[start:stop] for start, stop in ends]
 
     def tensors(self, name: str) -> dict[str, NDArray[Any]]:
         return {name: self.data, name + OFFSETS: self.offsets}

@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 
 from shrinkpack import kernels
@@ -21,20 +19,13 @@ def vectors(request, native):
     native.use(True)
 
 
-@pytest.fixture
-def cuda_on_cpu(monkeypatch):
-    if not shutil.which("c++"):
-        pytest.skip("needs a C++ compiler")
-    monkeypatch.setenv("SHRINKPACK_KERNELS", "cuda-on-cpu")
-    return Kernel("cuda")
-
-
 @pytest.fixture(params=["widest", "baseline", "cuda-on-cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def on_kernel(request):
     if request.param == "gpu":
         yield Kernel("cuda", "cuda")
     elif request.param == "cuda-on-cpu":
-        yield request.getfixturevalue("cuda_on_cpu")
+        request.getfixturevalue("cuda_on_cpu")
+        yield Kernel("cuda")
     else:
         native = request.getfixturevalue("native")
         native.use(request.param == "widest")

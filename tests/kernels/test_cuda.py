@@ -14,7 +14,8 @@ from shrinkpack.kernels.cuda import compiling, launching
 from shrinkpack.kernels.cuda.program import THREADS
 from shrinkpack.loading.backends import choosing, cuda
 from shrinkpack.loading.backends.cuda_check import difference_from_torch
-from tests.kernels.pipelines import POLICIES, assert_close, check_policy, check_random_pipelines, on_torch
+from shrinkpack.loading.decode import cutting
+from tests.kernels.pipelines import POLICIES, Kernel, assert_close, check_policy, check_random_pipelines, on_torch
 from tests.kernels.sanitized import SANITIZERS, SanitizedModule
 from tests.loading.handmade import AUGMENT, joined, labelled, write_pack
 
@@ -37,22 +38,25 @@ def poisoned():
 
 
 def test_the_sanitizers_find_nothing(sanitized, cuda_on_cpu, poisoned, tmp_path, monkeypatch):
-    monkeypatch.setattr(choosing, "_checked_module", lambda device: sanitized)
+    monkeypatch.setattr(choosing, "cuda_kernel", lambda device: sanitized)
     for seed in range(100, 100 + int(os.environ.get("SEEDS", 25))):
-        check_random_pipelines(cuda_on_cpu, tmp_path / str(seed), seed, count=3)
+        check_random_pipelines(Kernel("cuda"), tmp_path / str(seed), seed, count=3)
     for number, spec in enumerate(POLICIES):
         for shape in ((1 + number % 4 // 3 * 3, 9, 13), (3, 67, 66)):
-            check_policy(cuda_on_cpu, tmp_path / f"{number}-{shape[1]}", spec, shape)
+            check_policy(Kernel("cuda"), tmp_path / f"{number}-{shape[1]}", spec, shape)
     monkeypatch.setattr(sanitized, "threads", THREADS)
     monkeypatch.setattr(sanitized, "blocks_at_once", 1)
     assert difference_from_torch(sanitized, torch.device("cpu")) is None
 
 
 @pytest.mark.parametrize("capability", [(7, 5), (8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (12, 0)])
-def test_nvrtc_compiles_it(capability):
+@pytest.mark.parametrize(
+    ("source", "kernels"), [(cuda.SOURCE, "plan augment"), (cutting.SOURCE, "mark decode colour weigh_cuts cut")]
+)
+def test_nvrtc_compiles_it(capability, source, kernels):
     pytest.importorskip("cuda.bindings")
-    code = compiling.cubin(cuda.SOURCE, capability)
-    assert code.startswith(b"\x7fELF") and b".text.augment\0" in code and b".text.plan\0" in code
+    code = compiling.cubin(source, capability)
+    assert code.startswith(b"\x7fELF") and all(f".text.{name}\0".encode() in code for name in kernels.split())
 
 
 def test_the_calls_to_the_driver_are_those_that_it_takes(tmp_path):
@@ -113,8 +117,8 @@ def test_a_kernel_that_fails_gives_one_warning_and_torchs_batches(cuda_on_cpu, t
         monkeypatch.setenv("CXX", str(tmp_path / "no-compiler"))
     else:
         monkeypatch.setattr(launching, "CpuModule", Faulty)
-    choosing._checked_module.cache_clear()
-    request.addfinalizer(choosing._checked_module.cache_clear)
+    choosing.checked_module.cache_clear()
+    request.addfinalizer(choosing.checked_module.cache_clear)
     pack, options = write_pack(tmp_path / "pack", labelled()), {"batch_size": 8, "seed": 0, "augment": AUGMENT}
     with pytest.warns(ShrinkpackWarning, match=fault) as caught:
         got = joined(Loader(pack, device="cpu", **options))

@@ -23,7 +23,7 @@ def small_steps(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_accelerator(request, monkeypatch):
-    """Makes device="auto" the CPU, where the references are computed. test_accelerators.py sees the real machine."""
-    if request.path.name != "test_accelerators.py":
+    """Makes device="auto" the CPU, where the references are computed. Tests for a GPU see the real machine."""
+    if request.path.name != "test_accelerators.py" and not request.node.get_closest_marker("gpu"):
         monkeypatch.setattr("torch.cuda.is_available", lambda: False)
         monkeypatch.setattr("torch.backends.mps.is_available", lambda: False)

@@ -79,6 +79,14 @@ def test_encoded_and_baked_packs(bucket, src, out, options):
     assert bucket.peak <= 3 * bucket.largest
 
 
+def test_streamed_photos_are_decoded_on_the_gpu(bucket, src, out, cuda_on_cpu):
+    pack(photos(src, 40), out, encode="jpeg")
+    bucket.upload()
+    remote = loader(bucket.pack, cache_size=3 * bucket.largest, augment="RandomResizedCrop(8)", decode="gpu")
+    assert same(remote, loader(out, augment="RandomResizedCrop(8)", decode="cpu"))
+    assert "decoded on the GPU" in remote.backend_reason and bucket.peak <= 3 * bucket.largest
+
+
 def test_an_appended_pack(bucket, src, out):
     pack(classed(src, 80), out, append=True)
     pack(draw(src, "eel/a.png", "eel/b.png"), out)

@@ -52,7 +52,7 @@ class Cutter:
         self._stored = {n: _widened(f, ignore_index) for n, f in fields.items() if not f.is_label}
         count = _leading(compose.transforms, set(sizes))
         leading, rest = compose.transforms[:count], compose.transforms[count:]
-        self._leading, self._is_cut = Compose(leading), _can_cut(leading)
+        self._leading, self.makes_cuts = Compose(leading), _can_cut(leading)
         if refused := [
             type(t).__name__ for t in self._leading.walk() if t.mixes or (t.normalizes and t is not self._leading)
         ]:
@@ -64,7 +64,7 @@ class Cutter:
         after = self._leading.after(self._before)
         self.fields = {name: after.fields.get(name, field) for name, field in fields.items()}
         # Flips wait until the samples are alike, since every box is as likely as its mirror image.
-        waiting = [t for t in leading if t.keeps_pixels] if self._is_cut else [ToTensor()] * after.scaled
+        waiting = [t for t in leading if t.keeps_pixels] if self.makes_cuts else [ToTensor()] * after.scaled
         self.rest = Compose([*waiting, *rest])
 
     def _scene(self, size: Size) -> BatchSpec:
@@ -73,7 +73,7 @@ class Cutter:
 
     def draw(self, sizes: Table, generator: Generator) -> Cuts:
         """For samples of these N x 2 sizes."""
-        if not self._is_cut:
+        if not self.makes_cuts:
             return np.array(seeds(len(sizes), generator))
         cuts: list[Cut] = []
         scene, has_window = self._before, True

@@ -17,6 +17,7 @@ from shrinkpack.loading import agreement
 from shrinkpack.loading.adapters.trainers import AcceleratePass, Prepared, accelerator_that_asks
 from shrinkpack.loading.backends.backend import BackendName
 from shrinkpack.loading.dataset import PackDataset, dataset_over
+from shrinkpack.loading.decode.decoder import Decode
 from shrinkpack.loading.devices import CPU, may_be_cuda, resolve_device
 from shrinkpack.loading.options import LoaderOptions, as_array, parse_augment, parse_count, parse_normalize, parse_views
 from shrinkpack.loading.pipeline import Pipeline
@@ -52,7 +53,8 @@ class Loader(InEpochs):
         as_dict: Yield dicts by field name instead of tuples.
         device: "auto" is CUDA, else MPS, else the CPU. A GPU is chosen at first use.
         placement: Where the data is kept: on the "device", in "host" memory, or mapped from "disk".
-        workers: The threads that decode an encoded pack. The default is this rank's share of the cores.
+        decode: Where the JPEG rows of an encoded pack are decoded. "auto" takes the "gpu" if it can, else the "cpu".
+        workers: The threads that decode on the CPU. The default is this rank's share of the cores.
         indices: The rows to use, such as one fold's. Only those are kept in memory.
         weights: Draw with replacement: "balanced" for equally likely classes, or a weight for each row of the split.
         num_samples: The weighted draws of an epoch, over all ranks. The default is the number of rows.
@@ -85,6 +87,7 @@ class Loader(InEpochs):
         as_dict: bool = False,
         device: str | int | torch.device = "auto",
         placement: Literal["auto"] | Placement = "auto",
+        decode: Decode = "auto",
         workers: int | None = None,
         indices: ArrayLike | None = None,
         weights: Literal["balanced"] | ArrayLike | None = None,
@@ -107,6 +110,7 @@ class Loader(InEpochs):
             drop_last=drop_last,
             augment=parse_augment(augment),
             views=parse_views(views),
+            decode=decode,
             workers=parse_count("workers", workers),
             normalize=parse_normalize(normalize),
             dtype=dtype,
@@ -144,7 +148,7 @@ class Loader(InEpochs):
         )
         self._pipeline = Pipeline(self._meet(mapped, options), options)
         if not waits:
-            self._pipeline.placer.source(0)
+            self._pipeline.source(0)
 
     def __len__(self) -> int:
         """The batches of an epoch on this rank."""
@@ -174,7 +178,7 @@ class Loader(InEpochs):
 
     def __repr__(self) -> str:
         where = ", placed at first use"
-        if choice := self._pipeline.placer.choice:
+        if choice := self._pipeline.placement:
             where = f" on {self._options.device}; placement '{choice.placement}', because {choice.reason}"
         return f"Loader of {self.dataset!r} in {self._length():,} batches of {self.batch_size}{where}"
 
@@ -288,7 +292,9 @@ class Loader(InEpochs):
 
     @property
     def backend_reason(self) -> str:
-        return self._bind().backend.reason
+        """For an encoded pack, it also says where the rows are decoded."""
+        pipeline = self._bind()
+        return pipeline.backend.reason + (f"; {pipeline.decoder.reason}" if pipeline.decoder else "")
 
     @property
     def seed(self) -> int:
@@ -318,11 +324,11 @@ class Loader(InEpochs):
         return replace(self._pipeline.order, rank=self.rank, world_size=self.world_size)
 
     def _placement(self) -> PlacementChoice:
-        placer = self._bind().placer
-        if placer.choice is None:
-            placer.source(self._clock.upcoming.epoch)
-        assert placer.choice
-        return placer.choice
+        pipeline = self._bind()
+        if pipeline.placement is None:
+            pipeline.source(self._clock.upcoming.epoch)
+        assert pipeline.placement
+        return pipeline.placement
 
     def _deciding(self) -> dict[str, object]:
         data = f"split '{self._mapped.name}' of {len(self._mapped):,} samples, digest {self._mapped.identity}"
@@ -330,13 +336,13 @@ class Loader(InEpochs):
 
     def _change(self, options: LoaderOptions) -> None:
         if (options.augment, options.views) != (self.augment, self.views):
-            self._pipeline = Pipeline(self._mapped, options)
+            self._pipeline = self._pipeline.with_augmentation(options)
             self._augments[1:] = [options.deciding()["augment"]]
 
     def _bind(self) -> Pipeline:
         """Batches are made for the device that `device` names now. Until a first pass, that may change."""
         if self._options.device != (device := self.device):
-            self._pipeline.placer.release()
+            self._pipeline.release()
             self._pipeline = Pipeline(self._mapped, replace(self._options, device=device))
         return self._pipeline
 
@@ -381,7 +387,7 @@ class Loader(InEpochs):
             self._dataset = dataset_over(mapped, self._dataset)
         if self._clock.upcoming.batch:  # a place to resume at means nothing in other data
             self._clock.resume(replace(self._clock.upcoming, batch=0))
-        old.placer.release()  # so that the device need not hold both
+        old.release()  # so that the device need not hold both
         if self.classes != classes:
             _warn(
                 f"Generation {self.generation} has other classes than the one before ({len(self.classes)}, and "

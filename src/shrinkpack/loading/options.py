@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from math import isfinite
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from shrinkpack.augment import Compose, as_compose
 from shrinkpack.errors import UsageError, suggest, whole_number
+from shrinkpack.loading.decode.decoder import Decode
 from shrinkpack.loading.rows.placement import PLACEMENTS, Placement
 from shrinkpack.loading.sampling.order import Shuffle
 from shrinkpack.store.manifest import Stats
@@ -37,6 +38,7 @@ class LoaderOptions:
     pad_ranks: bool
     views: int | tuple[Compose, ...] | None
     workers: int | None
+    decode: Decode
 
     def __post_init__(self) -> None:
         if self.shuffle not in (True, False, "shards"):
@@ -46,6 +48,8 @@ class LoaderOptions:
                 f"placement must be one of {', '.join(names)}, not {self.placement!r}."
                 + suggest(str(self.placement), names)
             )
+        if self.decode not in get_args(Decode):
+            raise UsageError(f"decode must be 'auto', 'cpu' or 'gpu', not {self.decode!r}.")
         if self.dtype is not None and not isinstance(self.dtype, torch.dtype):
             raise UsageError(f"dtype must be a torch dtype such as torch.float16, or None, not {self.dtype!r}.")
         if self.normalize and any(compose.normalizes for compose in self.composes):

@@ -21,16 +21,15 @@ from shrinkpack.loading.backends.backend import Made, Target
 from shrinkpack.loading.backends.choosing import BackendChoice, choose_backend
 from shrinkpack.loading.casting import Cast, stats_for
 from shrinkpack.loading.columns import BatchColumns
-from shrinkpack.loading.decode.decoder import Decoder
-from shrinkpack.loading.decode.sizes import RowSizes
-from shrinkpack.loading.decode.threads import ThreadDecoder
+from shrinkpack.loading.decode.choosing import DecoderChoice, choose_decoder
 from shrinkpack.loading.devices import CPU
 from shrinkpack.loading.draws import Draw, Span
 from shrinkpack.loading.options import LoaderOptions, describe
 from shrinkpack.loading.prefetch import InThread, prefetch
 from shrinkpack.loading.rows.mapped import MappedSplit
-from shrinkpack.loading.rows.placement import Placer
-from shrinkpack.loading.rows.source import Reads
+from shrinkpack.loading.rows.placement import PlacementChoice, Placer
+from shrinkpack.loading.rows.sizes import RowSizes
+from shrinkpack.loading.rows.source import Reads, RowSource
 from shrinkpack.loading.sampling import weights
 from shrinkpack.loading.sampling.order import Indices, Order, chosen_rows, derive_seed
 from shrinkpack.loading.views import OneView, SeparateViews, Views
@@ -59,25 +58,53 @@ class Pipeline:
         is_encoded = any(field.encoding for field in self._fields.values())
         self._sizes = RowSizes(mapped, self.order.indices) if is_encoded else None
         self._views = self._open_views()
-        self.placer = self._placer()
+        self._placer: Placer | None = None
+        self._earlier_placer: Placer | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if key not in ("backend", "_decoder")}
+        """Without what belongs to this process."""
+        state = {key: value for key, value in vars(self).items() if key not in ("backend", "decoder")}
+        return state | {"_placer": None, "_earlier_placer": None}
+
+    def with_augmentation(self, options: LoaderOptions) -> "Pipeline":
+        """For options that differ only in that. Rows that are loaded are not loaded again."""
+        pipeline = Pipeline(self.mapped, options)
+        pipeline._earlier_placer = self._placer or self._earlier_placer
+        return pipeline
+
+    def release(self) -> None:
+        """Let go of the data in memory. The next pass would load it again."""
+        for placer in filter(None, (self._placer, self._earlier_placer)):
+            placer.release()
+
+    @property
+    def placement(self) -> PlacementChoice | None:
+        """None until there has been a `source`."""
+        return self._placer.choice if self._placer else None
 
     @cached_property
     def backend(self) -> BackendChoice:
         return choose_backend(self._target, self._views)
 
     @cached_property
-    def _decoder(self) -> Decoder | None:
+    def decoder(self) -> DecoderChoice | None:
         if self._sizes is None:
             return None
         cutters = [view.cutter for view in self._views.each if view.cutter]
-        return ThreadDecoder(self.mapped, self._sizes, cutters, self._device, self.options.workers)
+        asked, workers = self.options.decode, self.options.workers
+        return choose_decoder(asked, self.mapped, self._sizes, self._fields, cutters, self._device, workers)
+
+    def source(self, epoch: int) -> RowSource:
+        if self._placer is None:
+            self._placer = self._new_placer()
+            if self._earlier_placer and self._earlier_placer.holds_the_same(self._placer):
+                self._placer = self._earlier_placer
+            self._earlier_placer = None
+        return self._placer.source(epoch)
 
     def batches(self, order: Order, seed: int, epoch: int, first: int, count: int) -> Generator[Batch, None, None]:
         """Batches `first` to `count` of an epoch."""
-        source = self.placer.source(epoch)
+        source = self.source(epoch)
         size = self.options.batch_size
         key = seed, self.mapped.identity, describe(order.indices), epoch
         rows = order.rows(derive_seed(*key))[: count * size]
@@ -113,7 +140,7 @@ class Pipeline:
         return self.backend.backend.draws_ahead
 
     def _batches_of(self, reads: Reads, block_size: int) -> Iterator[Batch]:
-        decoded = self._decoder.decode(reads, block_size) if self._decoder else reads
+        decoded = self.decoder.decoder.decode(reads, block_size) if self.decoder else reads
         with closing(reads), closing(decoded), closing(self.backend.backend.make(decoded, block_size)) as blocks:
             for made in blocks:
                 batches = zip(*[self._parts(name, made) for name in self.names], strict=True)
@@ -173,12 +200,12 @@ class Pipeline:
             return SeparateViews(composes, scene, self._sizes)
         return OneView(composes[0], scene)
 
-    def _placer(self) -> Placer:
+    def _new_placer(self) -> Placer:
         kept = None if self.order.indices is None else np.unique(self.order.indices)
         refusal = None
-        if self._sizes and self._device.type != "cpu":
-            refusal = "encoded rows are decoded on the CPU"
-        elif self._device.type == "mps":
+        if self._sizes and self._device.type != "cpu" and self.options.decode == "cpu":
+            refusal = "decode='cpu' needs the rows on the host"
+        elif self._device.type == "mps" and not self._sizes:
             refusal = mps.why_not_resident(self._fields, len(self.mapped if kept is None else kept))
         return Placer(
             self.mapped,
@@ -190,6 +217,7 @@ class Pipeline:
             has_windows=self._views.window is not None,
             by_shards=self.options.shuffle == "shards",
             refusal=refusal,
+            marker=self.decoder.marker if self.decoder else None,
         )
 
 

@@ -10,8 +10,8 @@ from shrinkpack.augment import Compose, Plan, Window
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.cuts import Cutter
 from shrinkpack.fields import Field
-from shrinkpack.loading.decode.sizes import RowSizes
 from shrinkpack.loading.draws import Draw, DrawnView, Windows
+from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.sampling.order import Indices, derive_seed
 from shrinkpack.loading.torch_threads import one_thread
 

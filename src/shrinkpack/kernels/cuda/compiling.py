@@ -15,7 +15,10 @@ from shrinkpack.resources import cache_folder
 
 FOLDER = Path(__file__).parent
 _HEADERS = (FOLDER.parent / "c" / "codes.h", *sorted(FOLDER.glob("*.cuh")))
-_SHARED_NUMBERS = "THREADS PIXEL_ROWS PROGRAM_BYTES INSTRUCTION_BYTES PLAN_BYTES PASS_BYTES STEP_BYTES SHARED_BYTES"
+_SHARED_NUMBERS = """
+    THREADS PIXEL_ROWS PROGRAM_BYTES INSTRUCTION_BYTES PLAN_BYTES PASS_BYTES STEP_BYTES SHARED_BYTES
+    PHOTO_BYTES BYTES_FOR_A_MARK MARKED_AT_ONCE MARKING_SHARED_BYTES DECODING_SHARED_BYTES
+"""
 _DEFINES = [f"-D{name}={getattr(program, name)}" for name in _SHARED_NUMBERS.split()]
 
 # Neither compiler may fuse a product with a sum by itself, or the two would round differently.

@@ -17,6 +17,12 @@ PROGRAM_BYTES, INSTRUCTION_BYTES = 88, 56
 PLAN_BYTES, PASS_BYTES, STEP_BYTES = 8, 180, 72
 SHARED_BYTES = 10352
 
+# For photos.cu, likewise.
+PHOTO_BYTES = 64
+BYTES_FOR_A_MARK = 96  # of a file. A mark takes 8
+MARKED_AT_ONCE = 13  # by a block: as many as have room for their tables
+MARKING_SHARED_BYTES, DECODING_SHARED_BYTES = MARKED_AT_ONCE * 3524, 42496
+
 _TILE = 4 * THREADS  # columns of PIXEL_ROWS pixels in a block's share of a sample
 _MOST_TILES = 64  # enough for eight large samples to fill a GPU. Each tile reads what all the others have measured
 

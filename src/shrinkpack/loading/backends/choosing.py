@@ -1,7 +1,7 @@
 """Which back end makes a Loader's batches."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -60,27 +60,40 @@ def _kernel_backend(target: Target, views: Views) -> BackendChoice | str:
             return f"the kernels are {kernels.description}"
         backend = CpuBackend(target, is_thread_safe=all(view.compose.is_built_in for view in views.each))
         return BackendChoice(backend, f"the CPU kernel is built, for {kernels.description}")
-    if kernels.setting() == "off":
-        return "the kernels are off, by SHRINKPACK_KERNELS"
-    if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
-        return f"there is no kernel for {'ROCm' if device.type == 'cuda' else device.type}"
-    module = _checked_module(device)
+    module = why_no_cuda(device) or cuda_kernel(device)
     if isinstance(module, str):
         return module
     where = "the CPU, by SHRINKPACK_KERNELS" if device.type == "cpu" else str(device)
     return BackendChoice(cuda.CudaBackend(target, module), f"the CUDA kernel has passed its check on {where}")
 
 
+def why_no_cuda(device: torch.device) -> str | None:
+    """None if the CUDA kernels are worth trying on this device."""
+    if _TORCH_ONLY.get():
+        return "torch was asked for"
+    if kernels.setting() == "off":
+        return "the kernels are off, by SHRINKPACK_KERNELS"
+    if device.type == "cuda":
+        return "there is no kernel for ROCm" if torch.version.hip else None
+    return None if device.type == "cpu" and kernels.setting() == "cuda-on-cpu" else f"the device is {device.type}"
+
+
+def cuda_kernel(device: torch.device) -> Module | str:
+    return checked_module(cuda.SOURCE, device, difference_from_torch, "kernel")
+
+
 @cache
-def _checked_module(device: torch.device) -> Module | str:
+def checked_module(
+    source: str, device: torch.device, check: Callable[[Module, torch.device], str | None], name: str
+) -> Module | str:
     """Or else what is wrong with it, which is said once."""
     try:
-        module = load_module(cuda.SOURCE, device)
-        fault = difference_from_torch(module, device)
+        module = load_module(source, device)
+        fault = check(module, device)
     except KernelError as error:
         fault = str(error)
     if fault is None:
         return module
-    remedy = "torch makes the same batches, more slowly. SHRINKPACK_KERNELS=0 turns this warning off"
-    warnings.warn(f"The CUDA kernel is not used on {device}: {fault}. {remedy}.", ShrinkpackWarning, stacklevel=2)
-    return f"the CUDA kernel cannot be used: {fault}"
+    remedy = "You get the same batches, more slowly. SHRINKPACK_KERNELS=0 turns this warning off"
+    warnings.warn(f"The CUDA {name} is not used on {device}: {fault}. {remedy}.", ShrinkpackWarning, stacklevel=2)
+    return f"the CUDA {name} cannot be used: {fault}"

@@ -1,9 +1,11 @@
 """What every decoder does."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Literal, Protocol
 
 from shrinkpack.loading.rows.source import Read, Reads
+
+Decode = Literal["auto", "cpu", "gpu"]  # where JPEG rows are decoded
 
 
 class Decoder(Protocol):

@@ -6,9 +6,11 @@ What a sample gets was drawn beforehand, so nothing depends on which thread take
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,12 +26,12 @@ from shrinkpack.encoded import DamagedRowError, EncodedRows, jpeg_decoder
 from shrinkpack.fields import Field
 from shrinkpack.kernels.codes import FILTERS, RGBX, Flag
 from shrinkpack.kernels.program import NUMBERS_IN, as_planes, fits_kernel, floats
-from shrinkpack.loading.decode.sizes import RowSizes
 from shrinkpack.loading.draws import Span
 from shrinkpack.loading.memory import Buffers
-from shrinkpack.loading.prefetch import prefetch, thread_pool
-from shrinkpack.loading.rows.mapped import MappedSplit
-from shrinkpack.loading.rows.source import Read, Reads, Shards, Tensors
+from shrinkpack.loading.prefetch import Job, prefetch, thread_pool
+from shrinkpack.loading.rows.mapped import MappedSplit, encoded
+from shrinkpack.loading.rows.sizes import RowSizes
+from shrinkpack.loading.rows.source import Read, Reads, Rows, Shards, Tensors
 from shrinkpack.loading.rows.transfer import Transfer, gather, transfer_to
 from shrinkpack.loading.sampling.ranks import ranks_here
 from shrinkpack.loading.torch_threads import one_thread
@@ -39,6 +41,7 @@ _CHUNK = 8  # samples that a thread takes at once
 _LEAST_AHEAD = 2  # blocks
 
 Arrays = Mapping[str, NDArray[Any]]
+StartDecoding = Callable[[Span, Rows], Job[Read]]  # of the fields that the rows have
 
 
 class ThreadDecoder:
@@ -53,25 +56,33 @@ class ThreadDecoder:
         self._memory = _ThreadMemory()
 
     def decode(self, reads: Iterable[Read], size: int) -> Reads:
-        ahead = max(_LEAST_AHEAD, -(-4 * _CHUNK * self._workers // size))
-        buffers: defaultdict[tuple[int, str], Buffers] = defaultdict(Buffers)  # by view and field
+        with self.opened() as start:
+            jobs = (start(span, read.rows[0]) for read in reads for span in read.span.split(size))
+            yield from prefetch(jobs, self.ahead(size))
+
+    def ahead(self, size: int) -> int:
+        """The blocks of this size that keep all its threads busy."""
+        return max(_LEAST_AHEAD, -(-4 * _CHUNK * self._workers // size))
+
+    @contextmanager
+    def opened(self) -> Iterator[StartDecoding]:
+        """Its threads, for one pass."""
         with thread_pool(self._workers, "decode") as threads:
-            jobs = (self._start(span, read, threads, buffers) for read in reads for span in read.span.split(size))
-            yield from prefetch(jobs, ahead)
+            yield partial(self._start, threads, defaultdict(Buffers))
 
     def _start(
-        self, span: Span, read: Read, threads: ThreadPoolExecutor, buffers: Mapping[tuple[int, str], Buffers]
-    ) -> "_Decoding":
-        (rows,) = read.rows
+        self, threads: ThreadPoolExecutor, buffers: Mapping[tuple[int, str], Buffers], span: Span, rows: Rows
+    ) -> Job[Read]:
         assert isinstance(rows, Shards)
         blocks = [
-            {name: self._empty(field, span.length, buffers[view, name]) for name, field in cutter.fields.items()}
+            {name: self._empty(cutter.fields[name], span.length, buffers[view, name]) for name in rows.fields}
             for view, cutter in enumerate(self._cutters)
         ]
         outs = [{name: x.numpy() for name, x in block.items()} for block in blocks]
         for out in outs:
             gather(span, rows, {name: x for name, x in out.items() if not rows.fields[name].encoding})
-        chunks = span.split(min(_CHUNK, -(-span.length // self._workers)))
+        is_encoded = any(field.encoding for field in rows.fields.values())
+        chunks = span.split(min(_CHUNK, -(-span.length // self._workers))) if is_encoded else ()
         futures = [threads.submit(self._make, chunk, rows, chunk.start - span.start, outs) for chunk in chunks]
         return _Decoding(span, self._cutters, blocks, futures, self._transfer)
 
@@ -96,16 +107,16 @@ class ThreadDecoder:
             for at, ((shard, row), size) in enumerate(zip(places, self._sizes.of(chunk.rows).tolist(), strict=True)):
                 try:
                     sample = {
-                        name: self._pixels(rows.shards[shard][name], name, row, size, takes_rgbx) for name in names
+                        name: self._pixels(encoded(rows.shards[shard][name]), name, row, size, takes_rgbx)
+                        for name in names
                     }
                 except DamagedRowError as error:
                     raise self._mapped.damaged_row(int(chunk.rows[at]), error) from None
                 for view in views:
                     view.apply(sample, at, self._memory)
 
-    def _pixels(self, files: object, name: str, row: int, size: list[int], takes_rgbx: bool) -> NDArray[Any]:
+    def _pixels(self, files: EncodedRows, name: str, row: int, size: list[int], takes_rgbx: bool) -> NDArray[Any]:
         """With `takes_rgbx`, a colour JPEG comes as H x W of uint32, which the kernel reads as it is."""
-        assert isinstance(files, EncodedRows)
         height, width = size
         if takes_rgbx and files.field.encoding == "jpeg" and files.field.planes == 3 and (decode := jpeg_decoder()):
             try:

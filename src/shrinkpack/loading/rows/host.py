@@ -8,9 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from shrinkpack.encoded import EncodedRows
 from shrinkpack.fields import Field
 from shrinkpack.loading.draws import Span
-from shrinkpack.loading.rows.mapped import Columns, MappedSplit, dense
+from shrinkpack.loading.rows.mapped import Column, Columns, MappedSplit, dense
 from shrinkpack.loading.rows.paging import paged
 from shrinkpack.loading.rows.source import Read, Reads, Shards, renumbered
 from shrinkpack.loading.sampling.order import Indices
@@ -28,25 +29,35 @@ class HostRows:
     renumber: Callable[[Indices], Indices] | None = None  # from the rows of the split to these, if these are fewer
 
     def parts(self, spans: Iterable[Span], size: int) -> Generator[Reads, None, None]:
-        located = ((span, self._rows_of(span)) for span in spans)
+        located = ((span, self.rows_of(span)) for span in spans)
         if self.paging:
             yield paged(located, size, whole_shards=self.paging == "shards")
         else:
             yield (Read(span, (rows,)) for span, rows in located)
 
-    def _rows_of(self, span: Span) -> Shards:
+    def rows_of(self, span: Span) -> Shards:
         numbers = self.renumber(span.draw.rows) if self.renumber else span.draw.rows
         return Shards(self.fields, self.shards, self.offsets, numbers, self.is_mapped)
 
 
 def in_memory(mapped: MappedSplit, copy: int, fields: Mapping[str, Field], kept: Indices | None) -> HostRows:
-    """Of dense rows, only the `kept` ones are copied."""
+    """Only the `kept` rows are copied."""
+    renumber = partial(renumbered, kept=kept)
     if any(field.encoding for field in fields.values()):
-        shards = [{name: shard[name].copy() for name in fields} for shard in mapped.shards(copy)]
-        return HostRows(fields, shards, mapped.offsets, is_mapped=False)
+        shards = [
+            {name: _copied(shard[name], rows) for name in fields} for shard, rows in kept_rows(mapped, copy, kept)
+        ]
+        offsets = mapped.offsets if kept is None else kept.searchsorted(mapped.offsets)
+        return HostRows(fields, shards, offsets, is_mapped=False, renumber=renumber)
     columns = {name: joined(mapped, copy, name, kept) for name in fields}
     offsets = np.array([0, len(mapped if kept is None else kept)])
-    return HostRows(fields, [columns], offsets, is_mapped=False, renumber=partial(renumbered, kept=kept))
+    return HostRows(fields, [columns], offsets, is_mapped=False, renumber=renumber)
+
+
+def _copied(column: Column, rows: Indices | None) -> Column:
+    if rows is None:
+        return column.copy()
+    return EncodedRows.of(column.field, column.files(rows)) if isinstance(column, EncodedRows) else column[rows]
 
 
 def joined(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) -> NDArray[Any]:
@@ -56,6 +67,11 @@ def joined(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) -> N
 
 def pieces(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) -> Iterator[NDArray[Any]]:
     """One dense field of each shard's `kept` rows, which are gathered only when their turn comes."""
+    for shard, rows in kept_rows(mapped, copy, kept):
+        yield dense(shard[name]) if rows is None else dense(shard[name])[rows]
+
+
+def kept_rows(mapped: MappedSplit, copy: int, kept: Indices | None) -> Iterator[tuple[Columns, Indices | None]]:
+    """Each shard, with those of its rows that are `kept`, or None for all."""
     for shard, first, end in zip(mapped.shards(copy), mapped.offsets, mapped.offsets[1:], strict=False):
-        column = dense(shard[name])
-        yield column if kept is None else column[kept[kept.searchsorted(first) : kept.searchsorted(end)] - first]
+        yield shard, None if kept is None else kept[kept.searchsorted(first) : kept.searchsorted(end)] - first

@@ -160,3 +160,8 @@ class MappedSplit:
 def dense(column: Column) -> NDArray[Any]:
     assert isinstance(column, np.ndarray)
     return column
+
+
+def encoded(column: Column) -> EncodedRows:
+    assert isinstance(column, EncodedRows)
+    return column

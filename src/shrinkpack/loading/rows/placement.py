@@ -11,6 +11,7 @@ from shrinkpack.fields import Field, row_bytes
 from shrinkpack.loading.memory import free_on_device, free_on_host
 from shrinkpack.loading.rows.host import HostRows, Paging, in_memory
 from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.photos import Marker, ResidentPhotos, resident_bytes
 from shrinkpack.loading.rows.resident import ResidentRows
 from shrinkpack.loading.rows.source import RowSource
 from shrinkpack.loading.rows.streamed import RemoteSplit, StreamedRows
@@ -51,7 +52,7 @@ def choose_placement(size: int, device: torch.device, *, windows: bool, copies: 
 
 @dataclass(eq=False)
 class Placer:
-    """Opens the source of each epoch's rows, and holds on to what it has loaded. It pickles without that."""
+    """Opens the source of each epoch's rows, and holds on to what it has loaded."""
 
     mapped: MappedSplit
     fields: Mapping[str, Field]
@@ -62,13 +63,16 @@ class Placer:
     has_windows: bool
     by_shards: bool  # the order stays in a shard for long
     refusal: str | None = None  # why the rows cannot be kept on the device
+    marker: Marker | None = None  # if JPEG rows are decoded on the device
 
     choice: PlacementChoice | None = field(default=None, init=False)
     _sources: dict[int, RowSource] = field(default_factory=dict, init=False)  # by baked copy
     _keeps_copies: bool = field(default=False, init=False)
 
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_sources": {}}
+    def holds_the_same(self, other: "Placer") -> bool:
+        """Given that they belong to one Loader, whose augmentation has changed."""
+        mine, others = ((each.fields, each.has_windows, each.marker is None) for each in (self, other))
+        return mine == others
 
     def release(self) -> None:
         """Let go of the data in memory. The next pass would load it again."""
@@ -92,15 +96,28 @@ class Placer:
         if self.asked != "auto":
             choice = PlacementChoice(self.asked, "it was asked for")
         elif self._is_encoded:
-            choice = PlacementChoice("disk", "the rows are encoded, and are decoded straight from the mapped shards")
+            choice = self._choose_for_encoded_rows()
         else:
             copies = self.mapped.split.copies
             choice = choose_placement(self._nbytes, self.device, windows=self.has_windows, copies=copies)
-        if choice.placement != "device" or not self.refusal:
+        if choice.placement != "device":
+            return choice
+        if self._is_encoded and not (self.marker or self.refusal) and self.device.type != "cpu":
+            return PlacementChoice("host", "the CPU decodes these rows")
+        if not self.refusal:
             return choice
         if self.asked != "auto":
             raise UsageError(f"placement='device' cannot be used: {self.refusal}. Use placement='auto'.")
         return PlacementChoice("disk", self.refusal)
+
+    def _choose_for_encoded_rows(self) -> PlacementChoice:
+        if self.marker is None or self.device.type == "cpu":
+            return PlacementChoice("disk", "the rows are encoded, and are read straight from the mapped shards")
+        size, free = self._nbytes, free_on_device(self.device)
+        reason = f"the photos take {_amount(size)}, and {self.device} has {_amount(free)} free"
+        if size * _SHARE <= free:
+            return PlacementChoice("device", reason)
+        return PlacementChoice("disk", f"{reason}, too little to share with a model")
 
     def _open_or_fall_back(self, choice: PlacementChoice, copy: int) -> tuple[PlacementChoice, RowSource]:
         """If memory runs out, "auto" goes on to the next more frugal placement."""
@@ -114,13 +131,15 @@ class Placer:
                     raise UsageError(
                         f"placement='{choice.placement}' ran out of memory. Use placement='auto' or 'disk'."
                     ) from error
-            following = PLACEMENTS[PLACEMENTS.index(choice.placement) + 1]
+            following = "disk" if self._is_encoded else PLACEMENTS[PLACEMENTS.index(choice.placement) + 1]
             choice = PlacementChoice(following, f"{choice.reason}; but '{choice.placement}' ran out of memory")
 
     def _open(self, placement: Placement, copy: int) -> RowSource:
         mapped = self.mapped
         if placement == "disk":
             return HostRows(self.fields, mapped.shards(copy), mapped.offsets, is_mapped=True, paging=self._paging(copy))
+        if placement == "device" and self.marker:
+            return ResidentPhotos(mapped, copy, self.fields, self.kept, self.marker)
         if placement == "host" or self._is_encoded:
             return in_memory(mapped, copy, self.fields, self.kept)
         return ResidentRows(mapped, copy, self.fields, self.device, self.kept)
@@ -140,6 +159,8 @@ class Placer:
 
     @property
     def _nbytes(self) -> int:
+        if self.marker:
+            return resident_bytes(self.mapped, self.fields, self.kept)
         return len(self.mapped if self.kept is None else self.kept) * row_bytes(self.fields)
 
 

@@ -36,6 +36,11 @@ class Transfer:
         """Called by the reading thread. The thread that trains calls the result, to get the block on the device."""
         return lambda: {name: tensor.to(self.device) for name, tensor in block.items()}
 
+    def aside(self, work: Callable[[], Block]) -> Callable[[], Block]:
+        """Likewise, for any work that makes tensors on the device. It is done at once, beside the training step."""
+        made = work()
+        return lambda: made
+
 
 class CudaTransfer(Transfer):
     """Copies from pinned memory on a side stream, so that the copy overlaps the step before it."""
@@ -50,8 +55,11 @@ class CudaTransfer(Transfer):
             return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
 
     def send(self, block: Block) -> Callable[[], Block]:
+        return self.aside(lambda: {name: tensor.to(self.device, non_blocking=True) for name, tensor in block.items()})
+
+    def aside(self, work: Callable[[], Block]) -> Callable[[], Block]:
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            sent = {name: tensor.to(self.device, non_blocking=True) for name, tensor in block.items()}
+            sent = work()
             copied = self._stream.record_event()
 
         def receive() -> Block:
@@ -65,9 +73,16 @@ class CudaTransfer(Transfer):
 
 
 @cache
-def transfer_to(device: torch.device) -> Transfer:
-    """One for each device, since torch keeps freed memory apart for each stream."""
+def transfer_to(device: torch.device, purpose: str = "copying") -> Transfer:
+    """One for each device, since torch keeps freed memory apart for each stream. Slow work has a purpose of its own."""
     return CudaTransfer(device) if device.type == "cuda" else Transfer(device)
+
+
+def upload_array(array: NDArray[Any], device: torch.device) -> Tensor:
+    """A little data, on the current stream. From pinned memory, the copy never makes the host wait."""
+    buffer = transfer_to(device).buffer(array.shape, getattr(torch, array.dtype.name))
+    buffer.numpy()[...] = array
+    return buffer.to(device, non_blocking=True)
 
 
 def on_device(reads: Iterable[Read], size: int, device: torch.device) -> Reads:

@@ -1,0 +1,89 @@
+/* Reading the Huffman codes of a JPEG file, from 32-bit words that have lost the file's stuffed zeros. */
+#pragma once
+
+#include "jpeg_header.cuh"
+
+/* The lookup for one table, which is built where it is used. It has the codes of up to QUICK bits ready. */
+template <int QUICK> struct Huffman {
+    u16 ready[1 << QUICK]; /* by the next bits: a code's length x 256 + its symbol, or 0 */
+    u16 ends[16];          /* for each length less 1, the first 16 bits that start a longer code */
+    u16 shifts[16];        /* what takes a code of that length to its place among the symbols */
+    u8 symbols[256];
+};
+
+template <int QUICK> DEVICE void read_lengths(const u8 *counts, Huffman<QUICK> &table) {
+    int code = 0, symbols = 0;
+    ROLLED for (int i = 0; i < 16; i++) {
+        table.shifts[i] = symbols - code;
+        code += counts[i], symbols += counts[i];
+        table.ends[i] = code << (15 - i);
+        code *= 2;
+    }
+    ROLLED for (int i = 0; i < symbols; i++) table.symbols[i] = counts[16 + i];
+}
+
+/* The code that 16 bits start with, as in `ready`, if its length is from `shortest` to `longest`. */
+template <int QUICK> DEVICE int search(const Huffman<QUICK> &table, int bits, int shortest, int longest) {
+    int length = shortest;
+    UNROLL for (int i = shortest - 1; i < longest; i++) length += bits >= table.ends[i];
+    if (length > longest) return 0;
+    return length << 8 | table.symbols[(u8)((bits >> (16 - length)) + table.shifts[length - 1])];
+}
+
+template <int QUICK> DEVICE void make_ready(Huffman<QUICK> &table, int entry) {
+    table.ready[entry] = search(table, entry << (16 - QUICK), 1, QUICK);
+}
+
+/* It holds the word that it is in and the two after it, so that it never waits for memory. */
+struct BitReader {
+    const u32 *words;
+    u32 position, now, next, later;
+};
+
+DEVICE BitReader read_from(const u32 *words, u32 position) {
+    const u32 *first = words + position / 32;
+    return {words, position, first[0], first[1], first[2]};
+}
+
+DEVICE void skip(BitReader &bits, int count) {
+    bool leaves_word = bits.position % 32 + count >= 32;
+    bits.position += count;
+    if (leaves_word) bits.now = bits.next, bits.next = bits.later, bits.later = bits.words[bits.position / 32 + 2];
+}
+
+/* A code, with the number that follows it. */
+struct Coded {
+    int zeros, size, value;
+    bool is_known;
+};
+
+template <int QUICK> DEVICE Coded read_coded(BitReader &bits, const Huffman<QUICK> &table) {
+    u32 coming = ((u64)bits.now << 32 | bits.next) << bits.position % 32 >> 32;
+    int entry = table.ready[coming >> (32 - QUICK)];
+    if (!entry) entry = search(table, coming >> 16, QUICK + 1, 16);
+    int length = entry >> 8, size = entry & 15;
+    u32 rest = coming << length;
+    int value = (u64)rest << size >> 32;
+    skip(bits, length + size);
+    return {entry >> 4 & 15, size, (int)rest < 0 ? value : value + 1 - (1 << size), entry != 0};
+}
+
+DEVICE bool ends_block(Coded coded) { return !coded.size && coded.zeros != 15; }
+
+/* The plane of an MCU's block. */
+DEVICE int plane_of(int block, int luma_blocks) { return max(block + 1 - luma_blocks, 0); }
+
+/* All that is needed to start decoding at an MCU: the position of its first bit, and the DC value of each plane. */
+struct Mark {
+    u64 position : 28;
+    i64 luma : 12, blue : 12, red : 12;
+};
+
+static_assert(sizeof(Mark) == 8, "see program.py");
+
+/* A file has room for one mark for every so many of its bytes, so the marks never take more than that share. */
+DEVICE i64 first_mark(i64 start) { return start / BYTES_FOR_A_MARK; }
+
+DEVICE const u32 *words_of(const u8 *data, const Photo &photo) {
+    return (const u32 *)(data + photo.start + photo.scan);
+}

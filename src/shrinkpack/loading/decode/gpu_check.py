@@ -1,0 +1,41 @@
+"""Before the GPU decodes a user's photos, it decodes a few small ones that are compared with the CPU's pixels."""
+
+import numpy as np
+import torch
+
+from shrinkpack.augment.batch_spec import FieldSpec
+from shrinkpack.augment.cuts import Cut, apply_cut
+from shrinkpack.encoded import EncodedField, as_jpeg
+from shrinkpack.fields import Field
+from shrinkpack.kernels.cuda.launching import Module
+from shrinkpack.loading.decode.cutting import PhotoCut, ViewJob, decode_and_cut
+from shrinkpack.loading.rows.photos import mark_files, room_for
+from shrinkpack.loading.torch_threads import one_thread
+
+_SIZE = 45, 70
+_KINDS = ((1, 0), (3, 0), (3, 1), (3, 2))  # channels, and Pillow's number for 4:4:4, 4:2:2 and 4:2:0
+# Each as a row of a cut's table, with the levels by which a pixel may differ.
+_CUTS = (((0, 0, *_SIZE, *_SIZE, 0, 0, *_SIZE), 0), ((17, 33, 25, 30, 20, 41, -2, 3, 24, 32), 1))
+
+
+def difference_from_the_cpu(module: Module, device: torch.device) -> str | None:
+    """None if the kernels give the CPU's pixels."""
+    rng, count = np.random.default_rng(0), len(_KINDS)
+    files = [as_jpeg(rng.integers(0, 256, (channels, *_SIZE), np.uint8), kind) for channels, kind in _KINDS]
+    lengths = np.array([len(file) for file in files])
+    data = torch.frombuffer(bytearray(b"".join(files).ljust(room_for(lengths), b"\0")), dtype=torch.uint8)
+    photos = mark_files(module, data.to(device), lengths, np.array([_SIZE] * count, np.int32), 3)
+    if not photos.is_taken.all():
+        return "it does not take an ordinary JPEG file"
+    field, spec = EncodedField.like(Field("image", "uint8", (3, *_SIZE)), "jpeg"), FieldSpec(False, 255, True, (0.2,))
+    for row, tolerance in _CUTS:
+        table, every = np.array([row] * count, np.int64), np.arange(count, dtype=np.int64)
+        out = torch.empty((count, 3, *row[-2:]), dtype=torch.uint8, device=device)
+        decode_and_cut(module, photos, every, every, [ViewJob([PhotoCut(table, spec, "bilinear", True)], out)])
+        expected = np.empty(out.shape, np.uint8)
+        with one_thread():
+            for file, pixels in zip(files, expected, strict=True):
+                apply_cut(field.decode(file), row, Cut(table, {}), spec, pixels)
+        if (error := np.abs(out.cpu().numpy().astype(int) - expected).max()) > tolerance:
+            return f"its pixels differ from the CPU's by up to {error} levels"
+    return None

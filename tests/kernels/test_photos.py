@@ -1,0 +1,81 @@
+"""The GPU's JPEG decoder on bare files, against Pillow. tests/loading/test_gpu_decoding.py tries it in a Loader."""
+
+import io
+import random
+import sys
+
+import pytest
+import torch
+from PIL import Image
+
+from shrinkpack.kernels.cuda.launching import load_module
+from shrinkpack.kernels.cuda.program import THREADS
+from shrinkpack.loading.decode.cutting import SOURCE
+from shrinkpack.loading.decode.gpu_check import difference_from_the_cpu
+from tests.kernels.fuzz_photos import fuzz
+from tests.kernels.photo_files import OnDevice, by_pillow, random_jpeg
+from tests.kernels.sanitized import SANITIZERS, SanitizedModule
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's compilers and torch's NVRTC")
+
+
+@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def decoder(request):
+    return load_module(SOURCE, torch.device(request.param)), request.param
+
+
+def marked(module, files, device="cpu"):
+    return OnDevice(module, files, [Image.open(io.BytesIO(file)).size[::-1] for file in files], device)
+
+
+def check_baseline_files(module, seeds, device="cpu"):
+    files = list(map(random_jpeg, seeds))
+    photos, r = marked(module, files, device), random.Random(0)
+    assert all(photos.is_taken)
+    for number, file in enumerate(files):
+        photos.assert_pixels(number, by_pillow(file), r)
+
+
+def test_every_baseline_file_gives_pillows_pixels(decoder, monkeypatch):
+    monkeypatch.setattr("shrinkpack.loading.rows.photos._MARKED_IN_A_LAUNCH", 150)
+    module, device = decoder
+    check_baseline_files(module, range(400), device)
+
+
+def test_a_large_photo_is_shared_among_blocks(decoder):
+    file = random_jpeg(1, (700, 900), mode="RGB", subsampling=2)
+    marked(decoder[0], [file], decoder[1]).assert_pixels(0, by_pillow(file), random.Random(0))
+
+
+def test_other_kinds_are_left_to_the_cpu(decoder):
+    module, device = decoder
+    kinds = {"progressive": True}, {"mode": "CMYK"}, {"mode": "RGB", "keep_rgb": True, "subsampling": 0}, {}
+    files = [random_jpeg(0, (16, 16), **options) for options in kinds]
+    assert marked(module, files, device).is_taken == [False, False, False, True]
+    assert OnDevice(module, files[-1:], [(16, 15)], device).is_taken == [False]
+
+
+def test_real_files(decoder, samples):
+    paths = [path for path in sorted(samples.rglob("*")) if path.suffix.lower() in (".jpg", ".jpeg")]
+    paths = [path for path in paths if "failing" not in path.parts and path.stem != "mozjpeg_testorig12"]
+    files = [file for path in paths if (file := path.read_bytes()).startswith(b"\xff\xd8")]
+    photos, r = marked(decoder[0], files, decoder[1]), random.Random(0)
+    assert sum(photos.is_taken) > 0.8 * len(files) > 100
+    for number, file in enumerate(files):
+        if photos.is_taken[number]:
+            photos.assert_pixels(number, by_pillow(file), r)
+
+
+def test_a_damaged_file_is_left_to_the_cpu_or_gives_its_pixels(decoder):
+    outcomes = fuzz(decoder[0], range(1000), decoder[1])
+    assert min(outcomes["taken"], outcomes["left"]) > 200
+
+
+@pytest.mark.parametrize("sanitizer", SANITIZERS)
+def test_the_sanitizers_find_nothing(tmp_path, sanitizer):
+    module = SanitizedModule(SOURCE, sanitizer, tmp_path)
+    check_baseline_files(module, range(1000, 1040))
+    assert fuzz(module, range(1000, 1100))["taken"]
+    module.threads, module.blocks_at_once = THREADS, 1
+    assert difference_from_the_cpu(module, torch.device("cpu")) is None
+    module.close()
