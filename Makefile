@@ -29,6 +29,7 @@ bench: .venv/dev
 gpu: .venv/dev
 	$(BIN)/python -m pytest -m gpu -n 4 tests/kernels tests/loading tests/augment
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
+	$(BIN)/python -m benchmarks.gpu_photos $(ARGS)
 
 # Builds the kernels apart, under AddressSanitizer and UBSan, and feeds them random input. Needs gcc and g++ on Linux.
 fuzz: .venv/dev

@@ -6,6 +6,7 @@ index has gathered, and its crops resample the whole batch at once. The contende
 median of the rounds.
 """
 
+import argparse
 import statistics
 import subprocess
 import sys
@@ -150,20 +151,31 @@ def _first_batch_table(bench: Bench, pack: str, spec: str) -> Table:
     return Table("gpu-first-batch", f"From making a Loader of {SMALL} to its first batch", [row])
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = parser_for(__doc__, repeats=3)
-    parser.add_argument("--device", default="cuda", help="cpu only tries the benchmark itself (cuda)")
-    parser.add_argument("--images", type=int, default=50_000, help="of 32x32; a sixth as many are 256x256 (50,000)")
+def gpu_parser(doc: str | None) -> argparse.ArgumentParser:
+    parser = parser_for(doc, repeats=3)
+    parser.add_argument("--device", type=torch.device, default="cuda", help="cpu only tries the benchmark (cuda)")
     parser.add_argument("--batch-size", type=int, default=BATCH, help=f"({BATCH})")
     parser.add_argument("--seconds", type=float, default=0.1, help="the least that a turn lasts (0.1)")
+    return parser
+
+
+def open_bench(args: argparse.Namespace) -> Bench:
+    if args.device.type != "cuda":
+        print("On the CPU: these are no GPU's figures.")
+    elif torch.cuda.is_available():
+        print(torch.cuda.get_device_name(args.device))
+    else:
+        sys.exit("torch finds no GPU. benchmarks.traffic counts launches and bytes without one.")
+    torch.backends.cudnn.benchmark = True
+    return Bench(args.device, args.batch_size, args.repeats, args.seconds)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = gpu_parser(__doc__)
+    parser.add_argument("--images", type=int, default=50_000, help="of 32x32; a sixth as many are 256x256 (50,000)")
     parser.add_argument("--peers", nargs="*", choices=[KORNIA], default=[KORNIA], help="(kornia)")
     args = parser.parse_args(argv)
-    device = torch.device(args.device)
-    if device.type == "cuda" and not torch.cuda.is_available():
-        parser.error("torch finds no GPU. benchmarks.traffic counts launches and bytes without one")
-    print(torch.cuda.get_device_name(device) if device.type == "cuda" else "On the CPU: these are no GPU's figures.")
-    torch.backends.cudnn.benchmark = True
-    bench, report = Bench(device, args.batch_size, args.repeats, args.seconds), Report(args.work)
+    bench, report = open_bench(args), Report(args.work)
     with scratch_folder(args.work) as scratch:
         packs = {SMALL: write_pack(scratch / "small", SMALL, args.images)}
         packs[LARGE] = write_pack(scratch / "large", LARGE, args.images // 6)

@@ -11,7 +11,7 @@ import ctypes
 import os
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
@@ -22,15 +22,22 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import shrinkpack
+from benchmarks.gpu_photos import MODERN, USUAL
 from benchmarks.gpu_recipes import BATCH, LARGE, SMALL, Shape, recipes, write_pack
 from benchmarks.harness.folders import scratch_folder
-from benchmarks.harness.options import parser_for
+from benchmarks.harness.options import absolute, parser_for
 from benchmarks.harness.report import Report, Row, Table, number
+from benchmarks.packers.job import Job
+from benchmarks.photo_loaders.recipe import CROP, SHORT
+from benchmarks.photos import write_pack as write_photos
+from benchmarks.trees import PHOTO
 from shrinkpack.kernels.cuda import compiling, launching
 from shrinkpack.kernels.cuda.launching import Argument, CpuModule, Module
 from shrinkpack.loading import pipeline
 from shrinkpack.loading.backends import choosing, cuda
 from shrinkpack.loading.backends.choosing import BackendChoice
+from shrinkpack.loading.decode import choosing as decoder_choosing
+from shrinkpack.loading.decode import cutting
 
 _SECTOR = 32
 _HOOKS = (
@@ -89,18 +96,25 @@ class WatchedModule(CpuModule):
 
 
 class _Idle:
-    launches = 0
+    """Counts launches, and makes none but those that mark photos."""
+
+    def __init__(self, marking: Module | None = None) -> None:
+        self.launches = 0
+        self._marking = marking
 
     def launch(self, kernel: str, blocks: int, shared_bytes: int, *arguments: Argument) -> None:
+        if self._marking and kernel == "mark":
+            return self._marking.launch(kernel, blocks, shared_bytes, *arguments)
         launching.Arguments(arguments)
         self.launches += 1
 
 
 @contextmanager
-def in_place_of_the_kernel(module: Module) -> Iterator[None]:
+def in_place_of_the_kernel(module: Module, decoder: Module | None = None) -> Iterator[None]:
     with (
         patch.dict(os.environ, SHRINKPACK_KERNELS="cuda-on-cpu"),
-        patch.object(choosing, "cuda_kernel", lambda device: module),
+        patch.object(choosing, "checked_module", lambda *_: module),
+        patch.object(decoder_choosing, "checked_module", lambda *_: decoder),
     ):
         yield
 
@@ -140,27 +154,58 @@ def _host_table(pack: str, batch_size: int, repeats: int) -> Table:
     for recipe in recipes(SMALL):
         with in_place_of_the_kernel(_Idle()):
             loader = shrinkpack.Loader(pack, "train", batch_size, shuffle=True, augment=recipe.spec, device="cpu")
-            times = []
-            for _ in range(repeats + 1):
-                start = time.perf_counter()
-                sum(1 for _ in loader)
-                times.append(time.perf_counter() - start)
-        rows.append(Row(recipe.title, 1e3 * statistics.median(times[1:]), "ms"))
+            rows.append(Row(recipe.title, 1e3 * _median_seconds(loader, repeats), "ms"))
     return Table("traffic-host", f"The host's time for an epoch of {len(loader.dataset):,} of {SMALL}", rows)
+
+
+def _photos_table(job: Job, modules: Mapping[str, WatchedModule], batch_size: int, repeats: int) -> Table:
+    """For resident photos. The host's time is with the photos marked for real, and with idle launches after that."""
+    write_photos(job)
+    rows, floor = [], 5 * batch_size * 3 * CROP**2
+    options = {"shuffle": True, "normalize": True, "seed": 0, "device": "cpu", "placement": "device"}
+    for title, spec in (("RandomResizedCrop and flip", USUAL), ("With RandAugment and mixing", MODERN)):
+        with in_place_of_the_kernel(modules[cuda.SOURCE], modules[cutting.SOURCE]):
+            chosen = np.arange(batch_size) % len(job.files)
+            loader = shrinkpack.Loader(job.out, "train", batch_size, augment=spec, indices=chosen, **options)
+            before = sum(module.bytes for module in modules.values())
+            list(loader)
+            moved = sum(module.bytes for module in modules.values()) - before
+        with in_place_of_the_kernel(idle := _Idle(modules[cutting.SOURCE]), idle):
+            loader = shrinkpack.Loader(
+                job.out, "train", batch_size, augment=spec, indices=chosen.repeat(256), **options
+            )
+            seconds = _median_seconds(loader, repeats) / len(loader)
+        launches = idle.launches / (repeats + 1) / len(loader)
+        note = f"{number(launches)} launches of the kernels. The host takes {number(1e3 * seconds)} ms"
+        rows.append(Row(title, moved / 1e6, "MB", moved / floor, note))
+    return Table("traffic-photos", f"Bytes moved for a batch of {batch_size} photos", rows, "÷ the floor")
+
+
+def _median_seconds(loader: shrinkpack.Loader, repeats: int) -> float:
+    """Of the epochs after the first."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        sum(1 for _ in loader)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = parser_for(__doc__, repeats=9)
     parser.add_argument("--images", type=int, default=50_000, help="of 32x32, for the host's time (50,000)")
     parser.add_argument("--batch-size", type=int, default=BATCH, help=f"({BATCH})")
+    parser.add_argument("--folder", type=absolute, help="your own class folders of JPEG files, instead of drawn ones")
     args = parser.parse_args(argv)
     report = Report(args.work)
     with scratch_folder(args.work) as scratch:
-        module = WatchedModule(cuda.SOURCE, scratch)
+        modules = {source: WatchedModule(source, scratch) for source in (cuda.SOURCE, cutting.SOURCE)}
         for shape, batches in ((LARGE, 1), (SMALL, 11)):
             pack = write_pack(scratch / str(shape.side), shape, batches * args.batch_size)
-            report.publish(_traffic_table(pack, shape, module, args.batch_size))
+            report.publish(_traffic_table(pack, shape, modules[cuda.SOURCE], args.batch_size))
         report.publish(_host_table(write_pack(scratch / "epoch", SMALL, args.images), args.batch_size, args.repeats))
+        job = Job(args.folder or PHOTO.tree(args.work, args.batch_size), scratch / "photos", SHORT)
+        report.publish(_photos_table(job, modules, args.batch_size, args.repeats))
 
 
 if __name__ == "__main__":

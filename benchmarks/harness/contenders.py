@@ -17,12 +17,14 @@ class Contender:
     module: str  # in benchmarks.packers or benchmarks.loaders; a heavy peer's environment has the same name
     title: str
     needs: str | None = None  # a module of the bench extra
+    peer: str | None = None  # the heavy peer whose environment it runs in, if that has another name
 
     def row(self, work: Path, measure: Callable[[Path], Row]) -> Row:
         """What `measure` gives with this contender's interpreter, or a row that says why there is no figure."""
-        python = python_for(work, self.module) if self.module in PIP_ARGUMENTS else Path(sys.executable)
+        peer = self.peer or self.module
+        python = python_for(work, peer) if peer in PIP_ARGUMENTS else Path(sys.executable)
         if python is None:
-            return Row(self.title, note=f"absent: `python -m benchmarks.peers {self.module}`")
+            return Row(self.title, note=f"absent: `python -m benchmarks.peers {peer}`")
         if self.needs and find_spec(self.needs) is None:
             return Row(self.title, note="absent: install the `bench` extra")
         try:

@@ -10,6 +10,7 @@ from benchmarks import (
     accuracy,
     chart,
     gpu,
+    gpu_photos,
     large,
     loading,
     packing,
@@ -51,13 +52,19 @@ def test_recipes(tmp_path):
     )
 
 
-def test_gpu(tmp_path, monkeypatch):
-    monkeypatch.setenv("SHRINKPACK_KERNELS", "cuda-on-cpu")
+def test_gpu(tmp_path, cuda_on_cpu):
     small = ["--images", "12", "--batch-size", "2", "--repeats", "1", "--seconds", "0"]
     gpu.main(["--work", str(tmp_path), "--device", "cpu", *small])
     table = rows(tmp_path, "gpu-224-simclr")
     assert "cuda back end" in table["shrinkpack"]["note"] and table["kornia"]["ratio"] > 0
     assert all(rows(tmp_path, key)["shrinkpack"]["value"] > 0 for key in ("gpu-training", "gpu-first-batch"))
+
+
+def test_gpu_photos(tmp_path, cuda_on_cpu):
+    small = ["--images", "4", "--batch-size", "2", "--repeats", "1", "--seconds", "0"]
+    gpu_photos.main(["--work", str(tmp_path), "--device", "cpu", *small])
+    assert [row["value"] is None for row in rows(tmp_path, "gpu-photos").values()] == [False] * 4 + [True]
+    assert 1.08 < rows(tmp_path, "gpu-photos-opening")["Their memory"]["ratio"] < 1.1
 
 
 def test_traffic(tmp_path):

@@ -27,7 +27,7 @@ from shrinkpack.loading.sampling.order import Indices
 
 _MARGIN = 32  # bytes after the last file, into which a bit reader may look ahead
 # Marking takes as long for one file as for thousands, so that many are sent at once.
-_SENT_BYTES = 64 << 20
+_SENT_BYTES = 128 << 20
 _MARKED_IN_A_LAUNCH = 1 << 15  # files. A GPU that drives a screen ends any launch that takes seconds
 
 
