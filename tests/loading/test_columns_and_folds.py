@@ -113,3 +113,21 @@ def test_only_the_chosen_rows_go_to_the_device(tmp_path, monkeypatch):
     monkeypatch.setattr(placement, "free_on_device", lambda device: 5000)  # too little for all 50
     loader = Loader(write_pack(tmp_path, labelled()), indices=[40, 2, 2, 17], device="meta")
     assert (len(list(loader)), loader.placement, [len(x) for x in uploaded]) == (4, "device", [3, 3])
+
+
+@pytest.mark.parametrize("group_from", [None, r"(\d)\.png"])
+def test_stable_folds_keep_a_sample_when_others_go(group_from, src, out):
+    def fold_of_each():
+        data = PackDataset(out)
+        return {data.ids[row]: at for at, (_, held) in enumerate(data.folds(3, stable=True)) for row in held}
+
+    pack(classed(src, 30), out, group_from=group_from)
+    before = fold_of_each()
+    pack(src, out, exclude=["*t1?.png"])
+    after = fold_of_each()
+    assert (len(before), len(after)) == (60, 50) and after.items() < before.items()
+    assert not group_from or len({(id[-5], fold) for id, fold in before.items()}) == 10
+    with pytest.raises(UsageError, match="both stable and stratified"):
+        PackDataset(out).folds(3, stratify=True, stable=True)
+    with pytest.raises(UsageError, match="would be empty"):
+        PackDataset(out).folds(49, stable=True)

@@ -308,19 +308,19 @@ def test_rows_without_names_keep_their_split_when_files_are_added_and_renamed(pn
 @pytest.mark.parametrize(
     ("train", "other", "split"),
     [
-        ("train", "eval", "eval"),
+        ("train", "eval", "test"),
         ("train-0", "testA-0", "testa"),
         ("split=train/part-0", "split=test/part-0", "test"),
         ("default/train/0000", "default/extra/0000", "extra"),
-        ("train", "more", "train"),
+        ("train", "more", "more"),
     ],
 )
-def test_held_out_files_never_join_train_in_silence(train, other, split, pngs, out, tmp_path):
+def test_files_that_may_be_held_out_never_join_train(train, other, split, pngs, out, tmp_path):
     write_table(nameless(pngs[:8], label=[0, 1] * 4), tmp_path / f"hub/{train}.parquet")
     write_table(nameless(pngs[8:10], label=[0, 1]), tmp_path / f"hub/{other}.parquet")
     result = pack(tmp_path / "hub", out)
-    assert len(PackDataset(out, split)) == (10 if split == "train" else 2)
-    assert ("hidden_split" in kinds(result.warnings)) == (split == "train")
+    assert result.splits == {"train": 8, split: 2}
+    assert ("own_split" in kinds(result.warnings)) == (split != "test")
 
 
 def test_a_split_column_is_found_and_read_by_its_names(pngs, out, tmp_path):

@@ -233,7 +233,7 @@ def test_a_missing_or_empty_source_is_named(src, out):
 @pytest.mark.parametrize(
     ("names", "options", "kind"),
     [
-        (("seg_train/a/1.png", "seg_test/a/2.png"), {}, "hidden_split"),
+        (("seg_train/a/1.png", "seg_test/a/2.png", "seg_pred/3.png"), {}, "hidden_split"),
         (("images/1.png", "test/2.png"), {"target": "none"}, "hidden_split"),
         (("train/a/1.png", "train/b/2.png", "val/images/3.png"), {}, "foreign_split"),
     ],

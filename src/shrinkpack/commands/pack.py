@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from shrinkpack.errors import Failure, LockedError, PackError, Skip, StorageError
 from shrinkpack.inventory import Sample
 from shrinkpack.options import Options
+from shrinkpack.packing.earlier_splits import earlier_splits
 from shrinkpack.packing.limits import check_counts, keep_apart
 from shrinkpack.packing.loss import check_pack_loss, losses, returning
 from shrinkpack.packing.settings import PackSettings, keep_seed, resolve_settings, up_to_date
@@ -48,7 +49,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
             return _result_of(storage, previous, settings, skipped.samples)
 
         # What is there.
-        inventory = build_inventory(options, source)
+        inventory = build_inventory(options, source, earlier_splits(storage, settings))
         del source  # its listing is a good part of the memory
         executor = stack.enter_context(open_executor(options))
         if not previous and not any(reader.in_process for reader in inventory.readers.values()):

@@ -23,6 +23,7 @@ from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
 from shrinkpack.packing.cache import CachedShard, RowCache
 from shrinkpack.packing.decode import DecodeJob
+from shrinkpack.packing.earlier_splits import earlier_splits
 from shrinkpack.packing.limits import check_counts
 from shrinkpack.packing.plan import in_words, leave_out_skipped, make_plan
 from shrinkpack.packing.recipe import make_recipe
@@ -190,7 +191,7 @@ def _compare_with_source(storage: Storage, pack: str, manifest: Manifest, given:
         raise UsageError("What only Python had cannot be compared with a pack. Verify without a source.")
     settings = settings_of_pack(manifest, replace(given, src=given.source, out=os.fspath(pack_folder(pack))))
     options = settings.options
-    inventory = build_inventory(options)
+    inventory = build_inventory(options, earlier=earlier_splits(storage, settings))
     check_counts(inventory, options, is_decoded=False)
     recipe, cache = make_recipe(settings, inventory), RowCache(storage)
     cache.take_pack(inventory.samples, recipe)

@@ -54,9 +54,13 @@ def class_names_of(feature: Any) -> list[str] | None:
         return class_names_of(feature[0])
     if not isinstance(feature, dict) or feature.get("_type") != "ClassLabel":
         return class_names_of(feature.get("feature")) if isinstance(feature, dict) else None
-    names = [nfc(str(name)) for name in feature.get("names") or ()]
+    return distinct_names(feature.get("names") or ()) or None
+
+
+def distinct_names(given: Iterable[object]) -> list[str]:
+    names = [nfc(str(name)) for name in given]
     uses = Counter(names)  # ImageNet has two cranes
-    return [name if uses[name] == 1 else f"{name} ({index})" for index, name in enumerate(names)] or None
+    return [name if uses[name] == 1 else f"{name} ({index})" for index, name in enumerate(names)]
 
 
 def as_text(value: Any) -> str:
@@ -179,7 +183,9 @@ def _take_labels(inventory: Inventory, parts: Sequence[Records], columns: Sequen
 
 def _named(value: Any, names: Sequence[str]) -> Any:
     if isinstance(value, list):
-        return [names[index if index >= 0 else len(names)] for index in value]
+        return [_named(len(names) if index in (None, -1) else index, names) for index in value]
+    if isinstance(value, str) and nfc(value) in names:  # a card may name the classes of a column of text
+        return nfc(value)
     return value if value in (None, -1) else names[value if value >= 0 else len(names)]
 
 

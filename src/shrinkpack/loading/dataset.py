@@ -22,7 +22,7 @@ from shrinkpack.loading.devices import resolve_device
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.resident import upload
-from shrinkpack.loading.sampling.folds import make_folds
+from shrinkpack.loading.sampling.folds import make_folds, stable_folds
 from shrinkpack.store.locations import Location
 
 _PILLOW_MODES = {*(("uint8", channels) for channels in (1, 2, 3, 4)), ("uint16", 1), ("float32", 1)}
@@ -163,15 +163,23 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         rows = (self._read(field, rows, number, row) for number, rows in enumerate(shards) for row in range(len(rows)))
         return torch.from_numpy(np.fromiter(rows, ("int64" if field.is_mask else field.dtype, field.shape), len(self)))
 
-    def folds(self, k: int, stratify: bool = False, seed: int = 0) -> list[tuple[Tensor, Tensor]]:
+    def folds(
+        self, k: int, stratify: bool = False, seed: int = 0, *, stable: bool = False
+    ) -> list[tuple[Tensor, Tensor]]:
         """For cross-validation: k pairs of (train, held-out) rows, for a Loader's `indices`. No group is ever parted.
 
-        With `stratify`, each fold also gets about its share of each class.
+        With `stratify`, each fold also gets about its share of each class. With `stable`, a sample keeps its fold when
+        others come and go.
         """
+        k, seed = whole_number("k", k, 2), whole_number("seed", seed)
+        if stable and stratify:
+            raise UsageError("Folds cannot be both stable and stratified, as exact shares depend on the other samples.")
+        if stable:
+            return stable_folds(self.ids, self.groups, k, seed)
         if stratify and not ("label" in self.fields and self.classes):
             raise UsageError(f"stratify needs class labels, and split '{self.split}' has none. Leave it out.")
         labels = self.targets if stratify else None
-        return make_folds(self.ids, self.groups, labels, whole_number("k", k, 2), whole_number("seed", seed))
+        return make_folds(self.ids, self.groups, labels, k, seed)
 
     def set_epoch(self, epoch: int) -> None:
         """Read the baked copy that a Loader reads in this epoch. Persistent DataLoader workers do not see this."""

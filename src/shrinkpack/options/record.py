@@ -133,7 +133,7 @@ class Options:
     split: dict[str, float] | None = _splits(None, "NAME=SHARE,...", v.shares,
         "Move shares of train to other splits, such as val=0.1,test=0.1. test=1 moves all.")
     stratify: bool = _splits(False, "", v.boolean,
-        "Give each class exact shares. A sample may then change split when others are added.")
+        "Give each class exact shares. An update keeps each sample in its split.")
     split_seed: int = _splits(0, "N", v.integer(0), "The seed of --split. Another number gives another split.")
 
     augment: Any = _baking(None, "SPEC", v.anything,

@@ -7,11 +7,10 @@ from shrinkpack.errors import DataError, Problem, some
 from shrinkpack.inventory import Inventory
 from shrinkpack.options import Options
 from shrinkpack.options.paths import LIST_MARK
-from shrinkpack.packing.settings import PackSettings
+from shrinkpack.packing.settings import SPLITTING, PackSettings
 from shrinkpack.store.manifest import Manifest
 
 _NOTABLE_SHARE, _NOTABLE_COUNT = 0.1, 10  # of a split. Fewer go in ordinary tidying
-_SPLITTING = ("split", "split_seed", "stratify", "group_by", "group_from")
 
 
 def check_loss(count: int, before: int, options: Options, what: str = "the output") -> None:
@@ -34,14 +33,14 @@ def check_pack_loss(inventory: Inventory, settings: PackSettings, gone: Counter[
         now = Counter(sample.split for sample in inventory.samples)
         for name, split in previous.splits.items():
             left = split.count - gone[name]
-            left = left if any(map(settings.has_changed, _SPLITTING)) else min(left, now[name])
+            left = left if any(map(settings.has_changed, SPLITTING)) else min(left, now[name])
             check_loss(left, split.count, options, f"the split {name}")
 
 
 def losses(settings: PackSettings, manifest: Manifest) -> Iterator[Problem]:
     """What the new manifest lacks, unless other options asked for that."""
     previous = settings.previous
-    if not previous or any(map(settings.has_changed, (*_SPLITTING, "include", "exclude"))):
+    if not previous or any(map(settings.has_changed, (*SPLITTING, "include", "exclude"))):
         return
     advice = "Check that the source's disks are mounted. --max-loss refuses such a run."
     for name, split in previous.splits.items():

@@ -202,13 +202,17 @@ def make_recipe(settings: PackSettings, inventory: Inventory) -> Recipe:
     splits = inventory.by_split()
     if options.augment is not None and "train" not in splits:
         raise UsageError("--augment bakes the train split, and this source has none. Pass --augment none.")
-    masks = mask_record(inventory.mask_spec) if Kind.MASK in inventory.kinds.values() else None
     for name, samples in splits.items():
-        spec, early = recipes.of(name).spec, recipes.of(name).early
-        done: tuple[object, ...] = (pixels_record(spec), inventory.kinds, masks, early and early.key)
-        done += (*encoding,) if (encoding := recipes.of(name).encoding) else ()
-        set_keys(samples, (*done, "turned") if options.mask_orientation == "stored" else done, by_id=early is not None)
+        key_samples(samples, recipes.of(name), inventory, options)
     return Recipe(settings, recipes, labels)
+
+
+def key_samples(samples: Sequence[Sample], recipe: SplitRecipe, inventory: Inventory, options: Options) -> None:
+    masks = mask_record(inventory.mask_spec) if Kind.MASK in inventory.kinds.values() else None
+    done: tuple[object, ...] = (pixels_record(recipe.spec), inventory.kinds, masks, recipe.early and recipe.early.key)
+    done += (*recipe.encoding,) if recipe.encoding else ()
+    done += ("turned",) if options.mask_orientation == "stored" else ()
+    set_keys(samples, done, by_id=recipe.early is not None)
 
 
 def choose_split_recipes(options: Options, spec: PixelSpec, ignore_index: int) -> SplitRecipes:

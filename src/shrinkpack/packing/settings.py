@@ -24,10 +24,10 @@ from shrinkpack.store.manifest_writing import manifest_bytes
 from shrinkpack.store.storage import PRIVATE, WORK, Storage
 
 _SEED_FILE = f"{WORK}/seed"
-_READING_REVISION = (
-    1  # raise it when the same source would give other samples or labels, so that packs are planned anew
-)
+# Raise this when the same source would give other samples or labels, so that packs are planned anew.
+_READING_REVISION = 2
 
+SPLITTING = ("split", "split_seed", "stratify", "group_by", "group_from")
 _BAKING = ("copies", "seed", "clean_size", "keep_clean")
 # Giving one of these replaces the inherited others, which it would contradict.
 _RIVALS = {

@@ -11,10 +11,11 @@ from shrinkpack.labels.columns import set_column_types
 from shrinkpack.options import Options, flag
 from shrinkpack.options.paths import is_array
 from shrinkpack.sources.filters import account_for_list
+from shrinkpack.sources.listing import PARQUET, TAR
 from shrinkpack.sources.patterns import with_each_source
-from shrinkpack.sources.records.files import PARQUET, TAR, is_file, is_of_kind
+from shrinkpack.sources.records.files import first_file, has_pictures, is_file
 from shrinkpack.sources.source import Source
-from shrinkpack.sources.splits import assign_splits
+from shrinkpack.sources.splits import EarlierSplits, assign_splits
 from shrinkpack.store import open_storage
 from shrinkpack.store.locations import MANIFEST
 
@@ -52,16 +53,24 @@ def _is_pack(source: str, options: Options) -> bool:
         return False
 
 
+def _is_parquet(source: str, options: Options) -> bool:
+    if not (first := first_file(PARQUET, source, options)):
+        return False
+    from shrinkpack.sources.records.parquet import holds_images
+
+    return not has_pictures(source, options) or holds_images(first, options)
+
+
 def _is_webdataset(source: str, options: Options) -> bool:
     """Among several tars, the first speaks for all."""
-    if not is_of_kind(TAR, source, options):
+    if not first_file(TAR, source, options):
         return False
-    first = next(each for each in options.src if is_of_kind(TAR, each, options))
+    first, path = next((each, path) for each in options.src if (path := first_file(TAR, each, options)))
     if (key := f"{first}\0") not in options.found:
-        inside = options.found.get(first)
-        path = f"{first.rstrip('/')}/{inside[0]}" if inside else first
-        judge = import_module("shrinkpack.sources.records.webdataset").is_webdataset
-        options.found[key] = judge(path, options, is_lone=not inside and not options.src_names)
+        from shrinkpack.sources.records.webdataset import is_webdataset
+
+        may_be_tree = has_pictures(first, options) or (is_file(first) and not options.src_names)
+        options.found[key] = is_webdataset(path, options, is_lone=may_be_tree)
     return options.found[key]
 
 
@@ -73,7 +82,7 @@ SOURCE_KINDS = (
     SourceKind("a Dataset", "datasets:DatasetSource", _is_dataset, ("mask", "pair", *_BY_NAME, "clean_size")),
     SourceKind("arrays", "arrays:ArraySource", _is_array, (*_BY_NAME, "mask_colours", "checksum"), True),
     SourceKind("a pack", "packs:PackSource", _is_pack, ("mask", "pair")),
-    SourceKind("Parquet", "records.parquet:ParquetSource", partial(is_of_kind, PARQUET), takes_several=True),
+    SourceKind("Parquet", "records.parquet:ParquetSource", _is_parquet, takes_several=True),
     SourceKind("WebDataset", "records.webdataset:WebDatasetSource", _is_webdataset, takes_several=True),
     SourceKind("a tree", "tree.source:TreeSource", lambda source, options: True),
 )
@@ -102,11 +111,11 @@ def _open(options: Options, among: Sequence[SourceKind] = SOURCE_KINDS) -> Sourc
     return getattr(import_module(f"shrinkpack.sources.{module}"), name)(options)
 
 
-def build_inventory(options: Options, source: Source | None = None) -> Inventory:
+def build_inventory(options: Options, source: Source | None = None, earlier: EarlierSplits | None = None) -> Inventory:
     """The first stage of every command that reads a source: what is there, with which label and in which split."""
     inventory = (source or open_source(options)).inventory()
     account_for_list(inventory, options)
     set_column_types(inventory, options.column or list(inventory.columns))
-    assign_splits(inventory, options)
+    assign_splits(inventory, options, earlier)
     inventory.check_account()
     return inventory

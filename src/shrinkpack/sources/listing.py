@@ -1,5 +1,6 @@
 """A tree of files, wherever it is, and the rules for what in it is an image."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Container, Iterable
@@ -17,6 +18,10 @@ from shrinkpack.store.locations import MANIFEST
 from shrinkpack.store.storage import LOCK, PRIVATE, WORK
 
 SHRINK_INDEX = f"{PRIVATE}json"
+
+PARQUET = re.compile(r"(?i)\.(parquet|pq)$")
+TAR = re.compile(r"(?i)\.(tar|tgz|tar\.(gz|bz2|xz))$")
+FILE_ENDING = re.compile(r"(?i)\.(parquet|pq|zip|tar|tgz|tar\.\w+)$")
 
 HIDDEN = "hidden or system"
 NOT_IMAGE = "not an image"

@@ -13,8 +13,8 @@ from shrinkpack.labels.joining import gives_labels
 from shrinkpack.labels.targets import Targets, review_classes
 from shrinkpack.options import Options
 from shrinkpack.options.paths import is_array
-from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.source import Source
+from shrinkpack.sources.split_names import split_in, splits_of_siblings
 from shrinkpack.store.locations import is_url
 
 _OF_THE_TABLE = {"file_column": None, "label_column": (), "split_column": None, "group_by": None, "column": None}
@@ -32,6 +32,8 @@ class MergedSource(Source):
             own = replace(own, target="none", classes=None)
         else:  # each source applies the list of classes, since each may number them
             self.options = replace(options, classes=None)
+        names = options.src_names
+        self._splits = {name: name for name in names} if options.are_splits else splits_of_siblings(names)
         self._parts = {
             name: open_one(replace(own, src=(source,), part=name))
             for name, source in zip(options.src_names, options.src, strict=True)
@@ -62,6 +64,9 @@ class MergedSource(Source):
             beyond_folders={"split", *(fact for part in parts.values() for fact in part.beyond_folders & {"group"})},
         )
         stamps: dict[tuple[str, bytes], int] = {}
+        if hidden := [name for name in filled if self._hides_split(name, parts[name])]:
+            advice = "If it is held out, rename it to val or test."
+            merged.warn("hidden_split", hidden, f"The images in {some(hidden, 3)} go to train. {advice}")
         for name, part in parts.items():
             self._add(merged, name, part, list(filled).index(name) if name in filled else 0, stamps)
         merged.strangers = set.intersection(*(part.strangers for part in parts.values()))
@@ -81,9 +86,13 @@ class MergedSource(Source):
         options = self.options
         return options.labels is not None or any((options.label_from, options.mask, options.pair, options.column))
 
+    def _hides_split(self, name: str, part: Inventory) -> bool:
+        is_all_train = name not in self._splits and all(sample.split == "train" for sample in part.samples)
+        return is_all_train and split_in(base_name(name)) in ("val", "test")
+
     def _add(self, merged: Inventory, name: str, part: Inventory, number: int, stamps: dict[Any, int]) -> None:
         """A source that is named as a split is that split, unless it has splits of its own."""
-        split = name if self.options.are_splits else SPLIT_NAMES.get(name.rpartition("/")[2].lower())
+        split = self._splits.get(name)
         is_one = self.options.are_splits or all(sample.split == "train" for sample in part.samples)
         if split not in (None, "train") and is_one and part.classes == ["-1"]:
             part.target, part.classes = "none", []

@@ -11,7 +11,7 @@ from typing import Any
 from shrinkpack.errors import DataError, UsageError
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.records.files import FILE_ENDING
+from shrinkpack.sources.listing import FILE_ENDING
 from shrinkpack.store.locations import is_url, redact
 
 _BRACES = re.compile(r"\{(?:(\d{1,9})\.\.(\d{1,9})|([^{},]*(?:,[^{},]*)+))\}")

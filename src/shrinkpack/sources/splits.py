@@ -1,15 +1,17 @@
 """--split: moving shares of train to other splits."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from hashlib import blake2b
 
 from shrinkpack.errors import UsageError, some
 from shrinkpack.inventory import Inventory, Sample, as_bytes, split_order
 from shrinkpack.options import Options
 
+EarlierSplits = Callable[[Inventory], Mapping[str, str]]  # by id, the split that each sample has in the pack
 
-def assign_splits(inventory: Inventory, options: Options) -> None:
+
+def assign_splits(inventory: Inventory, options: Options, earlier: EarlierSplits | None = None) -> None:
     _review_groups(inventory)
     if not options.split:
         if options.stratify and "stratify" in options.given:
@@ -33,10 +35,12 @@ def assign_splits(inventory: Inventory, options: Options) -> None:
         _by_hash(pool, shares, options.split_seed)
     elif inventory.target not in ("class", "multilabel"):
         raise UsageError("--stratify needs class labels, and this source has none. Leave it out.")
+    elif earlier:
+        _stratified(pool, shares, options.split_seed, earlier(inventory))
     else:
-        _stratified(pool, shares, options.split_seed)
-        message = "--stratify gives exact shares, so a sample may change split when others are added or removed."
-        inventory.warn("stratified", (), message)
+        _stratified(pool, shares, options.split_seed, {})
+        message = "With --stratify, a sample may change split if the source changes and you pack it afresh."
+        inventory.warn("stratified", (), f"{message} Updates of this pack move none.")
     _review_shares(inventory, pool, shares, options.stratify)
 
 
@@ -54,7 +58,8 @@ def _by_hash(pool: Sequence[Sample], shares: Mapping[str, float], seed: int) -> 
             draw -= share
 
 
-def _stratified(pool: Sequence[Sample], shares: Mapping[str, float], seed: int) -> None:
+def _stratified(pool: Sequence[Sample], shares: Mapping[str, float], seed: int, earlier: Mapping[str, str]) -> None:
+    """Samples keep their `earlier` splits, and new ones join their groups or fill the room that is left."""
     strata = _strata(pool)
     quotas: dict[str, dict[Hashable, int]] = {name: {} for name in (*shares, "train")}
     for stratum, total in Counter(strata).items():
@@ -70,10 +75,21 @@ def _stratified(pool: Sequence[Sample], shares: Mapping[str, float], seed: int) 
         units[sample.split_key, "" if sample.group is not None else sample.origin or sample.id].append(
             (sample, stratum)
         )
-    # Large groups first, while every split still has room for them.
-    for _, unit in sorted(units.items(), key=lambda entry: (-len(entry[1]), _draw(entry[0][0], seed), entry[0])):
+    kept: dict[tuple[str, str], str] = {}
+    for key, unit in units.items():
+        if votes := Counter(split for sample, _ in unit if (split := earlier.get(sample.id, "")) in quotas):
+            kept[key] = votes.most_common(1)[0][0]
+
+    def turn(key: tuple[str, str]) -> tuple[object, ...]:
+        """Large groups come first, while every split still has room for them."""
+        return key not in kept, -len(units[key]), _draw(key[0], seed), key
+
+    for key in sorted(units, key=turn):
+        unit = units[key]
         counts = Counter(stratum for _, stratum in unit).items()
-        if len(unit) == 1:
+        if key in kept:
+            name = kept[key]
+        elif len(unit) == 1:
             name = next((name for name in shares if room[name][unit[0][1]] > 0), "train")
         else:
             name = max(quotas, key=lambda s: sum(n * (room[s][c] - n / 2) / max(quotas[s][c], 0.01) for c, n in counts))

@@ -25,8 +25,7 @@ def make_folds(
 
     def turn(unit: tuple[bool, str]) -> tuple[int, bytes]:
         # Only the order of magnitude counts, so that the seed matters even where all the sizes differ.
-        draw = blake2b(f"{seed}/{unit}".encode(errors="surrogatepass"), digest_size=8).digest()
-        return -len(units[unit]).bit_length(), draw
+        return -len(units[unit]).bit_length(), _draw(f"{seed}/{unit}")
 
     for rows in map(units.__getitem__, sorted(units, key=turn)):
         counts = Counter(strata[row] for row in rows).items()
@@ -36,6 +35,28 @@ def make_folds(
         for row in rows:
             fold_of[row] = fold
             held[strata[row]][fold] += 1
+    return _pairs(fold_of, k)
+
+
+def stable_folds(
+    ids: Sequence[str], groups: Sequence[str | None] | None, k: int, seed: int
+) -> list[tuple[Tensor, Tensor]]:
+    """A hash of each row's group or id decides, so no other row has a say, and the sizes are only about equal."""
+    names = [id if group is None else group for id, group in zip(ids, groups or [None] * len(ids), strict=True)]
+    fold_of = [int.from_bytes(_draw(f"{seed}/{name}")) % k for name in names]
+    if len(set(fold_of)) < k:
+        raise UsageError(
+            f"With stable=True, one of the {k} folds would be empty, as there are only {len(set(names))} "
+            f"{'groups' if groups else 'samples'}. Ask for fewer folds, try another seed, or leave out stable."
+        )
+    return _pairs(fold_of, k)
+
+
+def _draw(text: str) -> bytes:
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+
+
+def _pairs(fold_of: Sequence[int], k: int) -> list[tuple[Tensor, Tensor]]:
     chosen = torch.tensor(fold_of, device="cpu")
     return [((chosen != fold).nonzero()[:, 0], (chosen == fold).nonzero()[:, 0]) for fold in range(k)]
 

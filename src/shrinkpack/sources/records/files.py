@@ -1,64 +1,54 @@
-"""Finding the Parquet or tar files that SRC stands for, and the split that each one's name gives."""
+"""Finding the Parquet or tar files that SRC stands for."""
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from shrinkpack.errors import DataError, Problem, some
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import base_name
 from shrinkpack.options import Options
-from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.listing import is_hidden, is_litter, is_our_output
-from shrinkpack.store import open_parent, open_storage
+from shrinkpack.sources.listing import FILE_ENDING, PARQUET, TAR, is_hidden, is_litter, is_our_output
+from shrinkpack.sources.records.hub import NUMBERED
 from shrinkpack.store.locations import is_url, redact
-from shrinkpack.store.storage import Storage
 
-PARQUET = re.compile(r"(?i)\.(parquet|pq)$")
-TAR = re.compile(r"(?i)\.(tar|tgz|tar\.(gz|bz2|xz))$")
-FILE_ENDING = re.compile(r"(?i)\.(parquet|pq|zip|tar|tgz|tar\.\w+)$")
-
-_HUB = re.compile(r"(\w+)-(\d{5})-of-(\d{5})(?:-\w+)?")  # the split, this file's number, and how many there are
-_HELD_OUT = re.compile(r"(?<![a-z])(test|val|eval|dev|holdout|heldout|ood)[a-z]*")
 _STRAY_IMAGES = 20  # beside the files, as for a README. With more, the folder is a tree of images
 _FIRST_PAGE = 1000  # of a listing at a URL
 
 
-class RecordFile(NamedTuple):
-    storage: Storage
-    name: str
-    size: int
-    stamp: bytes
-    prefix: str  # of its ids, with a slash. A lone SRC has none
-    split: str
-    warnings: tuple[Problem, ...] = ()
+class Contents(NamedTuple):
+    """Of a folder that may be one of records."""
 
-    @property
-    def label(self) -> str:
-        return f"{self.storage.label}/{self.name}".removeprefix("./")
+    files: list[str]  # its Parquet files, or its tars
+    pictures: list[str]  # that lie beside them
 
 
-def files_in(location: str, options: Options) -> list[str]:
-    """The Parquet files of a folder, or its tars. Empty for a tree of images, which is found out quickly."""
-    images, files = 0, []
+def contents_of(location: str, options: Options) -> Contents:
+    """A tree of images has none, which is found out quickly."""
+    if location not in options.found:
+        options.found[location] = _list_contents(location, options)
+    return options.found[location]
+
+
+def _list_contents(location: str, options: Options) -> Contents:
+    pictures, files = [], []
     for path in _paths(location, options, is_whole=False):
-        images += is_image_name(path)
-        if images > _STRAY_IMAGES:
-            return []
-        if PARQUET.search(path) or TAR.search(path):
+        if is_image_name(path):
+            pictures.append(path)
+        elif PARQUET.search(path) or TAR.search(path):
             files.append(path)
+        if len(pictures) > _STRAY_IMAGES:
+            return Contents([], [])
     if files and is_url(location):
         files = [path for path in _paths(location, options, is_whole=True) if PARQUET.search(path) or TAR.search(path)]
+    # Spark and Delta keep unfinished work and their logs in such folders.
+    files = [path for path in files if not re.search(r"(^|/)(__\w*|_temporary|_\w+_(log|metadata))/", path)]
     # img2dataset writes a table beside each tar.
-    tars = {_bare(path): path for path in files if TAR.search(path)}
+    tars = {without_ending(path): path for path in files if TAR.search(path)}
     tables = (os.path.basename(str(options.labels)), "metadata.parquet")
-    parquet = [path for path in files if _bare(path) not in tars and base_name(path) not in tables]
-    if parquet and (not images or any(_HUB.fullmatch(base_name(_bare(path))) for path in parquet)):
-        return sorted(parquet)
-    return [] if images else sorted(tars.values())
+    parquet = [path for path in files if without_ending(path) not in tars and base_name(path) not in tables]
+    return Contents(sorted(parquet or tars.values()), sorted(pictures))
 
 
 def _paths(location: str, options: Options, *, is_whole: bool) -> Iterator[str]:
@@ -92,85 +82,23 @@ def is_file(location: str) -> bool:
     return bool(FILE_ENDING.search(redact(location))) and not os.path.isdir(location)
 
 
-def is_of_kind(ending: re.Pattern[str], location: object, options: Options) -> bool:
+def first_file(ending: re.Pattern[str], location: object, options: Options) -> str | None:
+    """The location of a SRC's first file, if its files have this ending."""
     if not isinstance(location, str):
-        return False
+        return None
     if is_file(location):
-        return bool(ending.search(redact(location)))
-    if location not in options.found:
-        options.found[location] = files_in(location, options)
-    return any(map(ending.search, options.found[location][:1]))
+        return location if ending.search(redact(location)) else None
+    files = contents_of(location, options).files
+    return f"{location.rstrip('/')}/{files[0]}" if files and ending.search(files[0]) else None
 
 
-def record_files(options: Options) -> list[RecordFile]:
-    """Of every SRC, each of which `is_of_kind`."""
-    files = []
-    for location, own in zip(options.src, options.src_names or [""], strict=True):
-        if inside := options.found.get(location):
-            storage = open_storage(location, options.storage_options)
-            names = [(name, f"{own}/{_bare(name)}".lstrip("/")) for name in inside]
-            warnings = _review_hub_files(storage.label, inside)
-        else:
-            storage, name = open_parent(location, options.storage_options)
-            names, warnings = [(name, own)], ()
-        for name, prefix in names:
-            if not (found := storage.stat(name)):
-                where = f"{storage.label}/{redact(name)}".removeprefix("./")
-                raise DataError(f"{where}: there is no such file. Check the path, and that its disk is mounted.")
-            split = _split_of(f"{base_name(storage.label)}/{own}/{_bare(name)}")
-            files.append(RecordFile(storage, name, found.size, found.stamp, prefix and f"{prefix}/", split, warnings))
-            warnings = ()
-    if any(file.split == "train" for file in files):
-        files = [file if file.split else file._replace(split=_held_out_split(file)) for file in files]
-        if unsure := [file.label for file in files if not file.split]:
-            message = f"Only other files are named train, but these go to it too: {some(unsure, 3)}."
-            problem = Problem("hidden_split", (), f"{message} If they are held out, put val or test in their names.")
-            files[0] = files[0]._replace(warnings=(*files[0].warnings, problem))
-    return [file._replace(split=file.split or "train") for file in files]
+def has_pictures(location: str, options: Options) -> bool:
+    """Whether a SRC could also be a small tree of images, with a table or an archive in it."""
+    if is_file(location):
+        return False
+    files, pictures = contents_of(location, options)
+    return bool(pictures) and not any(map(NUMBERED.search, files))
 
 
-def _held_out_split(file: RecordFile) -> str:
-    """Beside files that are named train, less usual names count too."""
-    *_, folder, name = f"/{_bare(file.label)}".lower().split("/")
-    if match := _HELD_OUT.search(name):
-        return match[0]
-    return folder if re.fullmatch(r"\d{4}", name) and re.fullmatch(r"\w[\w.-]*", folder) else ""  # the hub's own way
-
-
-def _bare(path: str) -> str:
+def without_ending(path: str) -> str:
     return TAR.sub("", PARQUET.sub("", path))
-
-
-def _split_of(path: str) -> str:
-    """The hub may name any split. Other names must have one of the usual words, or else this is empty."""
-    *folders, name = path.lower().split("/")
-    if (match := _HUB.fullmatch(name)) and match[1] not in ("data", "shard", "part"):
-        return SPLIT_NAMES.get(match[1], match[1])
-    words = {SPLIT_NAMES[word] for word in re.split(r"[\W\d_]+", name) if word in SPLIT_NAMES}
-    above = (SPLIT_NAMES.get(folder.removeprefix("partial-").removeprefix("split=")) for folder in reversed(folders))
-    return words.pop() if len(words) == 1 else next(filter(None, above), "")
-
-
-def _review_hub_files(label: str, names: Sequence[str]) -> tuple[Problem, ...]:
-    sets = defaultdict(set)
-    for name in names:
-        if match := _HUB.fullmatch(base_name(_bare(name))):
-            sets[name.rpartition("/")[0], match[1], int(match[3])].add(int(match[2]))
-    # The hub keeps each configuration of a data set in a folder of its own, often with the same pictures.
-    homes, has_splits = defaultdict(set), any(_split_of(_bare(name)) for name in names)
-    for name in filter(PARQUET.search, names):
-        *folders, file = _bare(name).split("/")
-        if file == "0000" and has_splits and folders:  # CONFIGURATION/SPLIT/0000.parquet
-            homes[folders[-1]].add("/".join(folders[:-1]))
-        elif _HUB.fullmatch(file) or file == "0000":
-            homes[_split_of(_bare(name))].add("/".join(each for each in folders if each.lower() not in SPLIT_NAMES))
-    if rivals := next((sorted(folders) for folders in homes.values() if len(folders) > 1), None):
-        raise DataError(
-            f"{label} holds several configurations of a data set: {some(rivals)}. Name one of those folders as SRC, "
-            "or name several to merge them."
-        )
-    return tuple(
-        Problem("missing_files", (), f"{label} has {len(found)} of the {count} files of {split}. Fetch the others.")
-        for (_, split, count), found in sets.items()
-        if len(found) < count
-    )

@@ -9,13 +9,14 @@ from functools import partial
 from itertools import groupby, islice
 from typing import Any
 
-from shrinkpack.errors import DataError, Failure, ShrinkpackError, import_extra, some
+from shrinkpack.errors import DataError, Failure, ShrinkpackError, UsageError, import_extra, some
 from shrinkpack.inventory import CHANGED, File, Reader, base_name, read_failure
 from shrinkpack.labels.records import class_names_of, is_wanted
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
-from shrinkpack.sources.records.files import RecordFile, record_files
+from shrinkpack.sources.records.placing import RecordFile
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, stamp_of
+from shrinkpack.store import open_parent
 from shrinkpack.store.local import LocalStorage
 
 USUAL_IMAGES = ("image", "img", "jpg", "png", "pixel_values")
@@ -28,9 +29,6 @@ _held = threading.local()  # each thread's place in a row group, from which the 
 class ParquetSource(RecordFileSource):
     layout = "Parquet"
 
-    def __init__(self, options: Options) -> None:
-        super().__init__(options, record_files(options))
-
     def _reader(self, field: str) -> Reader:
         return ParquetReader(self.files)
 
@@ -40,7 +38,9 @@ class ParquetSource(RecordFileSource):
     def _index(self, file: RecordFile) -> Index:
         with _blaming(file), _open(file) as parquet:
             schema, groups = parquet.schema_arrow, range(parquet.num_row_groups)
-            if not (found := [column.name for column in schema if _holds_images(column.type)]):
+            if not (found := [column.name for column in schema if _is_image_type(column.type)]):
+                if file.is_spare:
+                    return Index()
                 raise DataError(
                     f"{file.label} has no column of images. Its columns are {some(map(repr, schema.names), 40)}. "
                     "If it is a table of labels, name the folder of images as SRC and pass it as --labels."
@@ -52,7 +52,8 @@ class ParquetSource(RecordFileSource):
             with suppress(KeyError, TypeError, ValueError):
                 features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
             index.class_names = {name: names for name in index.columns if (names := class_names_of(features.get(name)))}
-            wanted = [name for name in index.columns if name in index.class_names or is_wanted(name, self.options)]
+            typed = {*index.class_names, *file.class_names}
+            wanted = [name for name in index.columns if name in typed or is_wanted(name, self.options)]
             index.values = json.loads(json.dumps(parquet.read(wanted).to_pydict() if wanted else {}, default=_as_text))
             with ThreadPoolExecutor(max(usable_cores() // len(self.files), 1)) as threads:
                 for name, column in chosen.items():
@@ -60,6 +61,15 @@ class ParquetSource(RecordFileSource):
                     index.images[name] = [image for part in parts for image in part]
         index.names = record_names(index.images["image"])
         return index
+
+
+def holds_images(location: str, options: Options) -> bool:
+    """Otherwise the file is a table, or cannot be read."""
+    storage, name = open_parent(location, options.storage_options)
+    file = RecordFile(storage, name, size=0, stamp=b"", prefix="", split="", class_names={})
+    with suppress(UsageError, DataError), _blaming(file), _open(file) as parquet:
+        return any(_is_image_type(column.type) for column in parquet.schema_arrow)
+    return False
 
 
 def record_names(images: Sequence[Any]) -> list[str]:
@@ -81,7 +91,7 @@ def _as_text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _holds_images(kind: Any) -> bool:
+def _is_image_type(kind: Any) -> bool:
     if str(kind).startswith("struct") and kind.get_field_index("bytes") >= 0:
         kind = kind.field("bytes").type
     return str(kind) in ("binary", "large_binary", "binary_view")

@@ -9,7 +9,7 @@ import re
 import zlib
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,20 +18,21 @@ from typing import Any
 from urllib.parse import unquote
 
 from shrinkpack.digests import digest
-from shrinkpack.errors import DataError, Skip, UsageError, some, suggest
+from shrinkpack.errors import DataError, Problem, Skip, UsageError, some, suggest
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import File, Inventory, Reader, Sample, base_name
 from shrinkpack.labels.records import Records, asked_columns, take_records
 from shrinkpack.labels.targets import Targets, review_classes
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
-from shrinkpack.sources.records.files import RecordFile
+from shrinkpack.sources.records.placing import RecordFile, record_files, several_configurations
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
 from shrinkpack.store.storage import PRIVATE, Storage
 
-_INDEX_VERSION = 2
+_INDEX_VERSION = 3
 _INDEX = f"{PRIVATE}index."
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _AT_ONCE = 8  # files at a URL that are indexed
 
 
@@ -52,7 +53,7 @@ class Index:
     unused_images: list[str] = field(default_factory=list)  # columns
     ignored: dict[str, int] = field(default_factory=dict)
 
-    def add(self, column: str, values: list[str]) -> None:
+    def add(self, column: str, values: list[Any]) -> None:
         """Unless the records have that column themselves."""
         if column not in self.columns:
             self.columns.append(column)
@@ -131,6 +132,11 @@ class RecordSource(Source):
         return len(prefix)
 
 
+def _identity(file: RecordFile) -> str:
+    """On a disk, a stamp tells files apart even after they have moved. A web server may give many the same."""
+    return base_name(file.name) if file.storage.is_local else file.label
+
+
 def _pack_of(options: Options) -> Storage | None:
     return open_storage(options.out, options.storage_options) if options.command in ("pack", "verify") else None
 
@@ -148,9 +154,10 @@ def is_indexed(stamp: bytes, options: Options) -> bool:
 class RecordFileSource(RecordSource):
     """`pack` keeps each file's index in the pack, so that a file that has not changed is not read again."""
 
-    def __init__(self, options: Options, files: Sequence[RecordFile]) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self.files = files
+        self._found = record_files(options)
+        self.files = self._found.files
 
     @abstractmethod
     def _index(self, file: RecordFile) -> Index: ...
@@ -159,17 +166,20 @@ class RecordFileSource(RecordSource):
         """Spark and pyarrow keep a column in the names of folders, as in split=test/part-0.parquet."""
         for file, index in zip(self.files, indexes, strict=True):
             for column, value in re.findall(r"([^/=]+)=([^/]+)/", file.label):
-                index.add(column, [unquote(value)] * len(index.names))
+                index.add(column, [None if value == _NULL_PARTITION else unquote(value)] * len(index.names))
 
     def state(self) -> str:
-        return digest([(file.prefix, file.split, file.stamp) for file in self.files], self.side.digests())
+        files = [(file.prefix, file.split, file.stamp, json.dumps(file.class_names)) for file in self.files]
+        return digest(files, [problem.message for problem in self._found.warnings], self.side.digests())
 
     def inventory(self) -> Inventory:
         options = self.options
         pack = _pack_of(options)
         may_write = pack is not None and options.command == "pack" and not options.dry_run
         asked = options.file_column, options.labels is None, str(options.mask), str(options.pair), options.name_encoding
-        keys = [digest(_INDEX_VERSION, base_name(f.name), asked, asked_columns(options)) for f in self.files]
+        keys = [
+            digest(_INDEX_VERSION, _identity(f), asked, asked_columns(options), [*f.class_names]) for f in self.files
+        ]
         names = [f"{_index_start(options, f.stamp)}-{key}.settled" for f, key in zip(self.files, keys, strict=True)]
 
         def index_of(file: RecordFile, name: str) -> Index:
@@ -188,9 +198,27 @@ class RecordFileSource(RecordSource):
             threads.shutdown(cancel_futures=True)
         if pack and may_write:
             pack.delete({name for name in pack.list("") if name.startswith(_index_start(options))} - set(names))
+        for file, index in zip(self.files, indexes, strict=True):
+            index.class_names |= {column: names for column, names in file.class_names.items() if column in index.values}
         self._add_path_columns(indexes)
+        warnings = [*self._found.warnings, *self._review_rivals(indexes)]
         inventory = self._inventory_of(
             [(f.label, f.prefix, f.split, index) for f, index in zip(self.files, indexes, strict=True)]
         )
-        inventory.warnings += [problem for file in self.files for problem in file.warnings]
+        if empty := [file.label for file, index in zip(self.files, indexes, strict=True) if not index.names]:
+            inventory.warn("empty_files", empty, f"These files hold no images, and add nothing: {some(empty)}.")
+        inventory.warnings += warnings
         return inventory
+
+    def _review_rivals(self, indexes: Sequence[Index]) -> Iterator[Problem]:
+        """Folders that each hold the same splits are configurations if they share most of their pictures."""
+        images = {file.label: index.images.get("image", ()) for file, index in zip(self.files, indexes, strict=True)}
+        for label, folders in self._found.rivals.items():
+            stamps = [
+                {i[2] for file in files for i in images[file] if not isinstance(i, str)} for files in folders.values()
+            ]
+            repeated = sum(map(len, stamps)) - len(set().union(*stamps))
+            if 2 * repeated > min(map(len, stamps)):
+                raise several_configurations(label, sorted(folders))
+            message = f"{label}: the folders {some(sorted(folders))} each hold the same splits, and are merged."
+            yield Problem("configurations", (), f"{message} If they are different data sets, name one as SRC.")

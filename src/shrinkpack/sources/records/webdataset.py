@@ -18,7 +18,7 @@ from shrinkpack.labels.records import asked_columns, is_usual_label, is_wanted
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.listing import HIDDEN, NOT_IMAGE, is_hidden
-from shrinkpack.sources.records.files import RecordFile, record_files
+from shrinkpack.sources.records.placing import RecordFile
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, is_indexed
 from shrinkpack.sources.tree.archive import Tar, open_archive
 from shrinkpack.sources.tree.members import Member, inside
@@ -86,7 +86,7 @@ class WebDatasetSource(RecordFileSource):
     layout = "WebDataset"
 
     def __init__(self, options: Options) -> None:
-        super().__init__(options, record_files(options))
+        super().__init__(options)
         self._has_only_images = False
 
     def _reader(self, field: str) -> Reader:

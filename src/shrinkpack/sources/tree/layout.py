@@ -9,6 +9,7 @@ from shrinkpack.options import Options, command_line
 from shrinkpack.options.record import READERS
 from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.listing import Tree
+from shrinkpack.sources.split_names import splits_of_siblings
 
 
 @dataclass
@@ -38,7 +39,7 @@ def lone_folder(root: Folders, *, has_partners: bool, has_labels: bool) -> tuple
     """The folder that holds the splits or classes, with its slash: "images/" beside "masks/" or a table, else ""."""
     if len(root.children) == 1 and not root.direct:
         ((name, inner),) = root.children.items()
-        holds_splits = not inner.direct and all(child.lower() in SPLIT_NAMES for child in inner.children)
+        holds_splits = not inner.direct and splits_of_siblings(inner.children).keys() == inner.children.keys()
         if name.lower() not in SPLIT_NAMES and (has_partners or (has_labels and holds_splits)):
             return f"{name}/", inner
     return "", root
@@ -46,7 +47,7 @@ def lone_folder(root: Folders, *, has_partners: bool, has_labels: bool) -> tuple
 
 def split_folders(root: Folders, tree: Tree, options: Options, *, strict: bool) -> dict[str, str]:
     """The split of each top folder, or nothing if they are not splits. "train" may also be a class of vehicle."""
-    named = {name: SPLIT_NAMES[name.lower()] for name in root.children if name.lower() in SPLIT_NAMES}
+    named = splits_of_siblings(root.children)
     others = [name for name in root.children if name not in named]
     if options.layout in ("classes", "flat") or not named:
         return {}

@@ -6,8 +6,8 @@ from collections import Counter
 from shrinkpack.errors import some
 from shrinkpack.inventory import Inventory, stem
 from shrinkpack.options import Options, command_line
-from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.listing import Listing, Tree
+from shrinkpack.sources.listing import PARQUET, TAR, Listing, Tree
+from shrinkpack.sources.split_names import split_in
 
 _PICTURES = re.compile(r"(?i)(jpeg|png|original_?)?(images?|imgs?)|leftimg8bit|photos")
 _ANNOTATIONS = re.compile(
@@ -20,6 +20,7 @@ _FROM_PARENT = "--label-from '([^/]+)/[^/]+$'"
 
 
 def review_layout(inventory: Inventory, tree: Tree, listing: Listing, options: Options) -> None:
+    _review_records(inventory, listing)
     by_folders = inventory.target == "class" and "label" not in inventory.beyond_folders
     if by_folders and len(inventory.kinds) == 1 and (message := _known_layout(inventory, tree, listing, options)):
         inventory.warn("not_classes", (), message)
@@ -65,6 +66,16 @@ def _known_layout(inventory: Inventory, tree: Tree, listing: Listing, options: O
     else:
         return None
     return f"The folders {some(inventory.classes)} were taken for classes, but look like {layout}. Run: {command}"
+
+
+def _review_records(inventory: Inventory, listing: Listing) -> None:
+    """A hub snapshot may have more pictures for its README than are allowed for."""
+    files = [file for path, file in listing.others.items() if PARQUET.search(path) or TAR.search(path)]
+    paths = [file.path for file in files]
+    is_most = sum(file.size for file in files) > 2 * sum(file.size for file in listing.images) if files else False
+    if is_most or (len(set(map(split_in, paths)) - {None}) > 1 and inventory.target == "none"):
+        message = f"The loose images are packed, and not {some(paths, 3)}. If those hold the data, name them as SRC."
+        inventory.warn("unused_files", paths, message)
 
 
 def _review_notes(inventory: Inventory, listing: Listing) -> None:
@@ -116,15 +127,15 @@ def _review_splits(inventory: Inventory) -> None:
             folder
             for folder, split, label in seen
             for name in folder.split("/")
-            if split == "train" and SPLIT_NAMES.get(name.lower(), "train") != "train" and name != label
+            if split == "train" and split_in(name) in ("val", "test") and name != label
         }
         if held_out:
             advice = "Only folders at the top of SRC are splits: name their parent as SRC, or pass --exclude."
             inventory.warn("hidden_split", (), f"The images in {some(sorted(held_out), 3)} go to train. {advice}")
     if inventory.target != "class" or "label" in inventory.beyond_folders:
         return
-    words = [{SPLIT_NAMES.get(word) for word in re.split(r"[\W\d_]+", name.lower())} for name in inventory.classes]
-    if len(words) <= 4 and any("train" in found for found in words) and any(found & {"val", "test"} for found in words):
+    named = set(map(split_in, inventory.classes))
+    if len(inventory.classes) <= 8 and "train" in named and named & {"val", "test"}:
         advice = "If they are, rename them to train, val and test."
         inventory.warn("hidden_split", (), f"The classes {some(inventory.classes)} look like splits. {advice}")
     trained = {label for _, split, label in seen if split == "train"}
