@@ -68,6 +68,9 @@ class VerifyResult(Result):
     problems: list[Problem]
     stale: bool | None = None  # None without a source
     compared: int = 0  # samples that were decoded again
+    skipped: list[Skip] = field(default_factory=list)  # bad samples that the pack leaves out
+    ignored: dict[str, int] = field(default_factory=dict)  # with a source: its files that are no samples, by reason
+    warnings: list[Problem] = field(default_factory=list)  # with a source: what `pack` would say of it
     device: str | None = None
     device_checks: list[dict[str, Any]] = field(default_factory=list)
 
@@ -135,11 +138,11 @@ class Progress:
         """A counted piece of work. Call what it gives with the number of items just finished."""
         yield lambda count: None
 
-    def warn(self, *problems: Problem, is_loss: bool = False) -> None:
-        """That data is gone is said even under --quiet, since a cron job has no other way to tell."""
+    def warn(self, *problems: Problem) -> None:
+        """Under --quiet they are only noted, and a command that writes tells the new ones at its end."""
         for problem in problems:
             self.warnings.append(problem)
-            if is_loss or not self.quiet:
+            if not self.quiet:
                 self.show_warning(problem.message)
 
     def show_warning(self, message: str) -> None:

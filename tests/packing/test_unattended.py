@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shutil
+import warnings
 
 import pytest
 
@@ -169,3 +170,64 @@ def test_a_job_is_sized_by_its_own_cgroup(monkeypatch, files):
     monkeypatch.setattr(resources, "open", fake_open, raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert (resources.usable_cores(), resources.memory_limit()) == (3, 4096)
+
+
+def told(*arguments, command=pack, **options):
+    """What a run under --quiet says."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        command(*arguments, **{"quiet": True, "workers": 1, **options})
+    return " ".join(str(warning.message) for warning in caught if warning.category is ShrinkpackWarning)
+
+
+def test_images_with_no_row_are_told_once_and_counted_by_verify(src, out, tmp_path):
+    (table := tmp_path / "t.csv").write_text("file,label\na.png,cat\nb.png,dog\n")
+    assert told(draw(src, "a.png", "b.png"), out, labels=table) == ""
+    draw(src, *(f"new{at}.png" for at in range(8)))
+    assert "new0.png" in told(src, out, dry_run=True)
+    done = run("pack", src, out, "--quiet")
+    assert (done.returncode, done.stdout) == (0, "") and "8 images have no row" in done.stderr
+    assert told(src, out) == told(draw(src, "a.png", seed=1), out) == ""
+    assert told(draw(src, "zebra.png"), out).endswith("New since the last run: zebra.png.")
+    assert shrinkpack.verify(out, source=src, quiet=True).ignored == {"no row in the table": 9}
+    assert "no row in the table 9" in run("verify", out, "--source", src).stdout
+
+
+@pytest.mark.parametrize("command", [pack, shrinkpack.shrink])
+def test_a_bad_file_is_told_once_and_again_if_it_returns(command, src, out):
+    def again():
+        return told(src, out, command=command, size=8, on_error="skip")
+
+    classed(src)
+    assert again() == ""
+    for _ in range(2):
+        (src / "cat/bad.png").write_bytes(b"broken")
+        assert "cat/bad.png" in again()
+        draw(src, "dog/dog0.png", seed=os.urandom(4))
+        assert again() == ""
+        (src / "cat/bad.png").unlink()
+        assert again() == ""
+
+
+def test_a_mistyped_class_is_told_once_and_a_watched_run_counts(src, out):
+    pack(classed(src), out)
+    assert "needs 3 outputs" in told(draw(src, "Dog/a.png"), out)
+    assert told(draw(src, "Dog/b.png"), out) == ""
+    assert "DOG" in told(draw(src, "DOG/a.png"), out, quiet=False)
+    assert told(draw(src, "DOG/b.png"), out) == ""
+
+
+def test_make_sees_neither_a_skipped_file_nor_a_guard_and_both_are_remembered(src, out):
+    pack(classed(src), out)
+    before = snapshot(out)[out / "manifest.json"]
+    (src / "cat/bad.png").write_bytes(b"broken")
+    assert not pack(src, out, on_error="skip").changed
+    assert not pack(src, out, max_loss="5%", dry_run=True).changed and not pack(src, out, max_loss="5%").changed
+    assert snapshot(out)[out / "manifest.json"] == before and not leftovers(out)
+    info, verified = shrinkpack.info(out), shrinkpack.verify(out, source=src, quiet=True)
+    assert info.recipe["max_loss"] == "5%" and verified.ok
+    assert [skip.path for skip in (*info.skipped, *verified.skipped, *pack(src, out).skipped)] == ["cat/bad.png"] * 3
+    (src / "cat/cat0.png").rename(src / "kept.bin")
+    with pytest.raises(DataError, match="--max-loss 5%"):
+        pack(src, out, exclude="kept.bin")
+    pack(draw(src, "cat/cat0.png", "cat/new.png"), out, exclude="kept.bin")
+    assert manifest_of(out)["recipe"]["max_loss"] == "5%" and manifest_of(out)["skipped"]

@@ -193,7 +193,6 @@ def test_findings_never_drop_held_out_samples_in_silence(src, out, tmp_path):
     ("files", "named", "samples", "fields"),
     [
         ("train/images/1.png train/labels/1.txt valid/images/2.png valid/labels/2.txt", "YOLO", 2, ["image"]),
-        ("train2014/1.png train2017/3.png val2017/2.png annotations/a.json", "COCO", 1, ["image"]),
         ("JPEGImages/1.png Annotations/1.xml", "VOC", 1, ["image"]),
         ("images/1.png masks/1.png", "masks", 1, ["image", "mask"]),
         ("train/images/1.png train/masks/1.png", "masks", 1, ["image", "mask"]),

@@ -52,7 +52,8 @@ def test_format_1_opens_whole():
 def test_format_1_can_be_packed_into_again(tmp_path):
     out = shutil.copytree(PACK, tmp_path / "data")
     result = pack(draw_source(tmp_path / "raw"), out)
-    assert (result.generation, result.samples, result.classes) == (3, 8, ["disc", "ring"])
+    assert (result.changed, result.samples, result.classes) == (False, 8, ["disc", "ring"])
+    assert pack(tmp_path / "raw", out, seed=9).generation == 3
     assert shrinkpack.verify(out).ok and shrinkpack.PackDataset(out).copies == 2
 
 

@@ -151,7 +151,7 @@ def test_from_a_bucket_to_a_bucket_and_changes_by_etag(s3, src, out, small_shard
     assert shrinkpack.verify(s3.pack, source=raw).stale and pack(raw, s3.pack).decoded == 1
     pack(src, out, size=8, split="val=0.3")
     assert digests(s3) == shards_of(out) and shrinkpack.verify(s3.pack, source=raw).ok
-    assert len(s3.keys("data/")) == len(list(out.glob("shards/*"))) + 1
+    assert len(s3.keys("data/")) == len([*out.glob("shards/*"), *out.glob("*.settled")]) + 1
     assert torch.equal(images(s3.pack), images(out))
 
 
@@ -243,7 +243,7 @@ def test_of_two_writers_one_loses_cleanly(s3, src, out, monkeypatch, exists):
     assert len(shrinkpack.info(s3.pack).generations) == 1
     monkeypatch.setattr("shrinkpack.store.publish.ORPHAN_SECONDS", -60)
     pack(src, s3.pack, size=4)
-    assert len(s3.keys("data/")) == 5 and shrinkpack.verify(s3.pack).ok
+    assert len(s3.keys("data/")) == 6 and shrinkpack.verify(s3.pack).ok
 
 
 def test_shards_are_fetched_once_and_then_work_offline(s3, server, src):

@@ -5,10 +5,10 @@ from typing import Any
 from shrinkpack.options import Options
 from shrinkpack.results import InfoResult, Progress
 from shrinkpack.store import open_storage
-from shrinkpack.store.blobs import read_skipped
 from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import Manifest, Split, read_manifest
 from shrinkpack.store.publish import pins, readable_records
+from shrinkpack.store.upkeep import read_upkeep
 
 
 def info(pack: str, options: Options, progress: Progress) -> InfoResult:
@@ -16,7 +16,7 @@ def info(pack: str, options: Options, progress: Progress) -> InfoResult:
     manifest, newest = read_manifest(storage, options.generation), read_manifest(storage)
     behind = sorted(readable_records(storage).items(), reverse=True)
     kept = [newest, *(old for number, old in behind if number < newest.generation)]
-    pinned = pins(storage)
+    pinned, upkeep = pins(storage), read_upkeep(storage, manifest)
     return InfoResult(
         pack=storage.label,
         format_version=manifest.format_version,
@@ -30,8 +30,8 @@ def info(pack: str, options: Options, progress: Progress) -> InfoResult:
         mean=list(manifest.stats["image"].mean),
         std=list(manifest.stats["image"].std),
         columns=manifest.columns,
-        recipe=manifest.recipe,
-        skipped=read_skipped(storage, manifest.skipped).samples,
+        recipe=upkeep.recipe,
+        skipped=upkeep.skipped.samples,
         generations=[
             {
                 "generation": entry.generation,

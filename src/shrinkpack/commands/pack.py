@@ -11,6 +11,7 @@ from shrinkpack.options import Options
 from shrinkpack.packing.earlier_splits import earlier_splits
 from shrinkpack.packing.limits import check_counts, keep_apart
 from shrinkpack.packing.loss import check_pack_loss, losses, returning
+from shrinkpack.packing.news import tell_news
 from shrinkpack.packing.settings import PackSettings, keep_seed, resolve_settings, up_to_date
 from shrinkpack.results import PackResult, Progress
 from shrinkpack.sources import build_inventory, open_source
@@ -18,6 +19,7 @@ from shrinkpack.store import open_storage
 from shrinkpack.store.manifest import Manifest, alteration
 from shrinkpack.store.publish import Head, MarkerFile, clear_work, next_generation, prune, read_head
 from shrinkpack.store.storage import WORK, Storage
+from shrinkpack.store.upkeep import Upkeep
 from shrinkpack.workers import open_executor
 from shrinkpack.workers.warnings import DecodeWarnings
 
@@ -59,7 +61,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
         from shrinkpack.packing.assemble import assemble_shards
         from shrinkpack.packing.cache import RowCache
         from shrinkpack.packing.decode import add_usual_masks, decode_samples
-        from shrinkpack.packing.manifest import is_only_touched, make_manifest, publish_manifest, write_skipped
+        from shrinkpack.packing.manifest import is_only_touched, list_skipped, make_manifest, publish_manifest
         from shrinkpack.packing.plan import leave_out_skipped, make_plan, probe_headers
         from shrinkpack.packing.recipe import make_recipe
 
@@ -76,7 +78,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
             cache.check(previous.blobs(), executor)
         cache.take_work(inventory.samples, warnings, tidy=not options.dry_run)
         if options.dry_run:
-            leave_out_skipped(inventory, storage, previous, cache)
+            leave_out_skipped(inventory, settings)
         else:
             stack.enter_context(_racing(storage, head, lambda: [*cache.spools, marker.name]))
             if previous:
@@ -104,20 +106,24 @@ def pack(options: Options, progress: Progress) -> PackResult:
                 break
         progress.warn(*returning(settings, plan.changes.get("new", [])))
         if options.dry_run:
+            tell_news(storage, progress, inventory.skipped, remember=False)
             return _dry_run_result(storage, head, plan, progress)
         if decoded and previous:
             add_usual_masks(warnings, storage, plan, cache)
         progress.warn(*warnings.problems())
 
         assemble_shards(plan, cache, marker, executor, progress)
-        manifest = make_manifest(plan, cache, write_skipped(storage, plan, failures), executor, progress)
+        manifest = make_manifest(plan, cache, executor, progress)
         executor.close()
         written = len(plan.to_write)
-        if previous and is_only_touched(storage, plan, cache, manifest, failures):
+        if previous and is_only_touched(plan, cache, manifest):
             manifest, written = previous, 0
         cache.aliases.save()
-        manifest = publish_manifest(storage, head, manifest, state)
-        progress.warn(*losses(settings, manifest), is_loss=True)
+        manifest = publish_manifest(
+            storage, head, manifest, Upkeep(state, settings.recipe, list_skipped(plan, failures))
+        )
+        progress.warn(*losses(settings, manifest))
+        tell_news(storage, progress, inventory.skipped)
         prune(storage, options.keep)
         clear_work(storage, [*cache.spools, marker.name])
 

@@ -4,6 +4,7 @@ from shrinkpack.errors import UsageError
 from shrinkpack.options import Options
 from shrinkpack.packing.limits import check_counts, keep_apart
 from shrinkpack.packing.loss import check_loss
+from shrinkpack.packing.news import tell_news
 from shrinkpack.packing.shrunk_tree import ShrunkTree
 from shrinkpack.results import Progress, ShrinkResult
 from shrinkpack.sources import build_inventory
@@ -26,7 +27,9 @@ def shrink(options: Options, progress: Progress) -> ShrinkResult:
         decoded = tree.make(to_do) if to_do else 0
         check_counts(inventory, options)
         check_loss(len(inventory.samples), tree.held, options)
-        return tree.finish(decoded, has_claimed=bool(to_do))
+        result = tree.finish(decoded, has_claimed=bool(to_do))
+        tell_news(storage, progress, inventory.skipped)
+        return result
 
 
 def _check_options(options: Options) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 from shrinkpack.encoded import EncodedRow
 from shrinkpack.errors import PackError, Problem, UsageError, is_out_of_memory, some
 from shrinkpack.fields import Field
-from shrinkpack.inventory import Sample
+from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
 from shrinkpack.packing.cache import CachedShard, RowCache
@@ -27,7 +27,7 @@ from shrinkpack.packing.earlier_splits import earlier_splits
 from shrinkpack.packing.limits import check_counts
 from shrinkpack.packing.plan import in_words, leave_out_skipped, make_plan
 from shrinkpack.packing.recipe import make_recipe
-from shrinkpack.packing.settings import settings_of_pack
+from shrinkpack.packing.settings import PackSettings, settings_of_pack
 from shrinkpack.results import Progress, VerifyResult
 from shrinkpack.sources import build_inventory
 from shrinkpack.store import open_storage
@@ -38,6 +38,7 @@ from shrinkpack.store.manifest import Blob, Manifest, alteration, damage, read_m
 from shrinkpack.store.publish import MarkerFile, records
 from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import Storage
+from shrinkpack.store.upkeep import Upkeep, read_upkeep
 from shrinkpack.workers import open_executor
 from shrinkpack.workers.executor import Heartbeat, chunked
 
@@ -65,15 +66,22 @@ def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
             break
     if manifest.is_altered and not problems:
         problems = [Problem("manifest", (MANIFEST,), alteration(storage.label))]
+    upkeep = read_upkeep(storage, manifest)
     result = VerifyResult(
         pack=storage.label,
         generation=manifest.generation,
         samples=manifest.count,
         files=len(set(manifest.blobs())),
         problems=problems,
+        skipped=upkeep.skipped.samples,
     )
     if options.source:
-        found, result.compared = _compare_with_source(storage, pack, manifest, options)
+        settings = _settings_for_source(pack, manifest, upkeep, options)
+        inventory = build_inventory(settings.options, earlier=earlier_splits(storage, settings))
+        found, result.compared = _compare_with_source(storage, settings, inventory)
+        progress.warn(*(warning for warning in inventory.warnings if warning.paths))
+        result.skipped, result.ignored = sorted(inventory.skipped), dict(+inventory.ignored)
+        result.warnings = progress.warnings
         result.stale = any(problem.kind == "stale" for problem in found)
         result.problems += found
     if options.device and not problems:
@@ -184,29 +192,31 @@ class _AgainJob(DecodeJob):
         return [copies for _, copies, _ in self.decode(items, heartbeat)]
 
 
-def _compare_with_source(storage: Storage, pack: str, manifest: Manifest, given: Options) -> tuple[list[Problem], int]:
-    """The problems, and how many samples were decoded again."""
+def _settings_for_source(pack: str, manifest: Manifest, upkeep: Upkeep, given: Options) -> PackSettings:
     is_callable = manifest.recipe.get("augment") == IN_MEMORY
     if not all(isinstance(s, str) for s in given.source) or (is_callable and not manifest.splits["train"].clean_fields):
         raise UsageError("What only Python had cannot be compared with a pack. Verify without a source.")
-    settings = settings_of_pack(manifest, replace(given, src=given.source, out=os.fspath(pack_folder(pack))))
+    return settings_of_pack(manifest, upkeep, replace(given, src=given.source, out=os.fspath(pack_folder(pack))))
+
+
+def _compare_with_source(storage: Storage, settings: PackSettings, inventory: Inventory) -> tuple[list[Problem], int]:
+    """The problems, and how many samples were decoded again."""
     options = settings.options
-    inventory = build_inventory(options, earlier=earlier_splits(storage, settings))
     check_counts(inventory, options, is_decoded=False)
     recipe, cache = make_recipe(settings, inventory), RowCache(storage)
     cache.take_pack(inventory.samples, recipe)
-    leave_out_skipped(inventory, storage, manifest, cache)
+    leave_out_skipped(inventory, settings)
     plan = make_plan(inventory, recipe, cache)
 
     problems = []
-    command = shlex.join(["shrinkpack", "pack", *map(redact, given.source), storage.label])
+    command = shlex.join(["shrinkpack", "pack", *map(redact, options.source), storage.label])
     if plan.changes or plan.has_other_classes:
         words = "; ".join(in_words(plan.changes)) or "there are new classes"
         paths = tuple(sorted({id for ids in plan.changes.values() for id in ids}))
         problems.append(Problem("stale", paths, f"{storage.label} is stale ({words}). Update it with: {command}"))
 
     packed = [sample for sample in inventory.samples if sample.key in cache.rows]
-    chosen = [packed[i] for i in sorted(random.Random().sample(range(len(packed)), min(given.count, len(packed))))]
+    chosen = [packed[i] for i in sorted(random.Random().sample(range(len(packed)), min(options.count, len(packed))))]
     job = _AgainJob(inventory, replace(options, max_pixels=2**62), recipe.splits, MarkerFile(storage))
     with open_executor(options) as executor:
         chunks = chunked(chosen, len(chosen), executor.workers, lambda sample: sample.files[0].size)

@@ -202,7 +202,8 @@ class Options:
         "An fsspec option for URLs, such as endpoint_url=... May be repeated. Never recorded.", commands=ALL)
 
     json: bool = _output(False, "", v.boolean, "Print one JSON object, on failure too. ls prints one a line.")
-    quiet: bool = _output(False, "", v.boolean, "Print nothing on success, except warnings that data is gone.")
+    quiet: bool = _output(False, "", v.boolean,
+        "Print nothing on success, except that pack and shrink tell each new problem once.")
     config: str | None = _output(None, "FILE.toml", v.path, "Read options from this file. Flags win.")
     # fmt: on
 

@@ -14,7 +14,7 @@ from shrinkpack.store.manifest import Manifest
 from shrinkpack.store.storage import PRIVATE, Storage
 
 _FILE = f"{PRIVATE}keys.settled"
-FAILS = b""  # stands for the key of a file that was skipped
+_READ_OPTIONS = ("append", "layout", "augment", "copies", "seed", "clean_size", "encode", "quality")
 
 
 class Aliases:
@@ -27,9 +27,9 @@ class Aliases:
 
     def apply(self, samples: Iterable[Sample]) -> None:
         for sample in samples if self._stored else ():
-            if (old := self._stored.get(sample.key)) is not None:
+            if old := self._stored.get(sample.key):
                 self.in_use[sample.key] = old
-                sample.key = old or sample.key
+                sample.key = old
 
     def save(self) -> None:
         if not self.in_use:
@@ -40,13 +40,19 @@ class Aliases:
 
 
 def differ_only_in_keys(old: Manifest, new: Manifest) -> bool:
-    """Given that they have the same ids, groups and skipped samples."""
+    """Given that they have the same ids, groups and columns."""
 
     def content(manifest: Manifest) -> object:
         splits = {
             name: (replace(split, shards=()), [[b.sha256 for b in s.blobs if b != s.rows] for s in split.shards])
             for name, split in manifest.splits.items()
         }
-        return splits, manifest.classes, manifest.stats, json.dumps([manifest.recipe, manifest.pixels], sort_keys=True)
+        return splits, manifest.classes, manifest.stats, manifest.columns, as_read(manifest)
 
     return content(old) == content(new)
+
+
+def as_read(manifest: Manifest) -> str:
+    """All that those who read a pack take from how it was made."""
+    recipe = {name: manifest.recipe.get(name) for name in _READ_OPTIONS}
+    return json.dumps([recipe, manifest.pixels, manifest.ignore_index], sort_keys=True)

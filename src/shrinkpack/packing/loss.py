@@ -72,7 +72,7 @@ def _class_counts(manifest: Manifest) -> Counter[tuple[str, str]]:
 def returning(settings: PackSettings, new: list[str]) -> Iterator[Problem]:
     """A given --exclude takes the place of the remembered one, which is easily forgotten."""
     now = settings.recipe["exclude"]
-    old = settings.previous.recipe.get("exclude", ()) if settings.previous and not settings.options.fresh else ()
+    old = settings.upkeep.recipe.get("exclude", ()) if settings.upkeep and not settings.options.fresh else ()
     if new and now and (dropped := [entry.removeprefix(LIST_MARK) for entry in old if entry not in now]):
         yield Problem(
             "exclude_replaced",

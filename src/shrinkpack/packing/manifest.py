@@ -5,32 +5,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from shrinkpack.errors import DataError, Failure, PackError, Problem, UsageError
+from shrinkpack.errors import DataError, Failure, Problem, UsageError
 from shrinkpack.fields import Field
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Sample
 from shrinkpack.options.recipe import pixel_spec_from_json
-from shrinkpack.packing.aliases import FAILS, differ_only_in_keys
+from shrinkpack.packing.aliases import as_read, differ_only_in_keys
 from shrinkpack.packing.cache import CachedShard, RowCache
 from shrinkpack.packing.plan import PackPlan
-from shrinkpack.packing.settings import note_up_to_date
 from shrinkpack.packing.sharding import position
 from shrinkpack.packing.statistics import Moments, MomentsJob, combine_moments
 from shrinkpack.results import Progress
-from shrinkpack.store.blobs import Skipped, read_skipped, read_sound, write_blob
-from shrinkpack.store.manifest import Blob, Manifest, Split, Stats
+from shrinkpack.store.blobs import Skipped, read_sound, write_blob
+from shrinkpack.store.manifest import Manifest, Split, Stats
 from shrinkpack.store.manifest_writing import manifest_bytes
 from shrinkpack.store.publish import Head, next_generation, publish
 from shrinkpack.store.storage import Storage
+from shrinkpack.store.upkeep import Upkeep, note_upkeep
 from shrinkpack.workers.executor import Executor, chunked
 
 _MEASURED = 256
 
 
-def make_manifest(
-    plan: PackPlan, cache: RowCache, skipped: Blob | None, executor: Executor, progress: Progress
-) -> Manifest:
-    """Its generation and state are left for `publish_manifest`."""
+def make_manifest(plan: PackPlan, cache: RowCache, executor: Executor, progress: Progress) -> Manifest:
+    """Its generation, state and skipped samples are left for `publish_manifest`."""
     cached: dict[str, list[CachedShard]] = {}
     for shard in plan.shards:
         cached.setdefault(shard.split, []).append(cache.shards[shard.key])
@@ -57,7 +55,6 @@ def make_manifest(
         ignore_index=plan.inventory.mask_spec.ignore_index,
         recipe=plan.recipe.settings.recipe,
         pixels=tuple(step._asdict() for step in pixels),
-        skipped=skipped,
         columns=plan.inventory.columns,
         created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
     )
@@ -122,21 +119,14 @@ def _clean_moments(plan: PackPlan, executor: Executor) -> list[dict[str, Moments
     return [found[id] for id in sorted(found)]
 
 
-def write_skipped(storage: Storage, plan: PackPlan, failures: Sequence[tuple[Sample, Failure]]) -> Blob | None:
-    """The list of the samples that were left out, of which `failures` are those that this run tried to decode."""
-    if not plan.inventory.skipped:
-        return None
-    old = plan.recipe.settings.previous and plan.recipe.settings.previous.skipped
-    sound = [old] if old and read_sound(storage, old) is not None else []
+def list_skipped(plan: PackPlan, failures: Sequence[tuple[Sample, Failure]]) -> Skipped:
+    """The samples that were left out, of which `failures` are those that this run tried to decode."""
     may_pass = {sample.key: failure.may_pass for sample, failure in failures}
     keys = sorted(key.hex() for key in may_pass if not may_pass[key])
-    skipped = Skipped(sorted(plan.inventory.skipped), any(may_pass.values()), keys)
-    return write_blob(storage, "skipped", [skipped.to_bytes()], sound)
+    return Skipped(sorted(plan.inventory.skipped), any(may_pass.values()), keys)
 
 
-def is_only_touched(
-    storage: Storage, plan: PackPlan, cache: RowCache, manifest: Manifest, failures: Sequence[tuple[Sample, Failure]]
-) -> bool:
+def is_only_touched(plan: PackPlan, cache: RowCache, manifest: Manifest) -> bool:
     """Whether the files that changed gave the rows that the pack has. If so, their new keys become aliases."""
     old = plan.recipe.settings.previous
     if (
@@ -147,28 +137,24 @@ def is_only_touched(
         or not differ_only_in_keys(old, manifest)
     ):
         return False
-    try:
-        before, after = (read_skipped(storage, each.skipped) for each in (old, manifest))
-    except PackError:
-        return False
     touched = {s.key: cache.old_keys[s.id][1] for s in plan.inventory.samples if s.id in cache.old_keys}
-    if (before.samples, before.retry) != (after.samples, after.retry) or any(
-        cache.rows[new][2] != cache.rows[key][2] for new, key in touched.items()
-    ):
+    if any(cache.rows[new][2] != cache.rows[key][2] for new, key in touched.items()):
         return False
-    failed = {sample.key: FAILS for sample, _ in failures if old.skipped != manifest.skipped}
-    cache.aliases.in_use |= touched | failed
-    return bool(touched or failed)
+    cache.aliases.in_use |= touched
+    return bool(touched)
 
 
-def publish_manifest(storage: Storage, head: Head, manifest: Manifest, state: str) -> Manifest:
-    """Returns the manifest that is now current: the old one, if nothing but the source's state is new."""
-    manifest = replace(manifest, state=state)
-    if old := head.manifest:
-        stamps = {name: getattr(old, name) for name in ("generation", "created", "tool_version", "state")}
-        if manifest_bytes(replace(manifest, **stamps)) == manifest_bytes(old) and not old.is_altered:
-            note_up_to_date(storage, old, manifest.state)
+def publish_manifest(storage: Storage, head: Head, manifest: Manifest, upkeep: Upkeep) -> Manifest:
+    """Returns the manifest that is now current: the old one, if training would see no difference."""
+    old = head.manifest
+    sound = [old.skipped] if old and old.skipped and read_sound(storage, old.skipped) is not None else []
+    if old and not old.is_altered and (sound or not old.skipped) and as_read(manifest) == as_read(old):
+        unread = ("generation", "created", "tool_version", "state", "recipe", "skipped")
+        if manifest_bytes(replace(manifest, **{name: getattr(old, name) for name in unread})) == manifest_bytes(old):
+            note_upkeep(storage, old, upkeep)
             return old
-    manifest = replace(manifest, generation=next_generation(storage, head))
+    skipped = write_blob(storage, "skipped", [upkeep.skipped.to_bytes()], sound) if upkeep.skipped.samples else None
+    generation = next_generation(storage, head)
+    manifest = replace(manifest, state=upkeep.state, recipe=upkeep.recipe, skipped=skipped, generation=generation)
     publish(storage, head, manifest)
     return manifest

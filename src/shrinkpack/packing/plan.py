@@ -4,25 +4,21 @@
 """
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from shrinkpack.errors import Failure, PackError, UsageError, some
+from shrinkpack.errors import Failure, UsageError, some
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Header
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
-from shrinkpack.packing.aliases import FAILS
 from shrinkpack.packing.cache import RowCache
 from shrinkpack.packing.recipe import Recipe
-from shrinkpack.packing.settings import changed_options
+from shrinkpack.packing.settings import PackSettings, changed_options
 from shrinkpack.packing.shapes import ShapeExample, common_fields, expected_shapes
 from shrinkpack.packing.sharding import ShardPlan, plan_split
 from shrinkpack.packing.spool import RowShapes
-from shrinkpack.store.blobs import read_skipped
-from shrinkpack.store.manifest import Blob, Manifest
-from shrinkpack.store.storage import Storage
+from shrinkpack.store.manifest import Blob
 from shrinkpack.workers.executor import Executor
 from shrinkpack.workers.jobs import HeaderJob
 
@@ -149,10 +145,10 @@ def in_words(changes: dict[str, list[str]]) -> list[str]:
     return [f"{len(ids):,} {_PHRASES[kind]}: {some(ids, 3)}" for kind, ids in changes.items()]
 
 
-def leave_out_skipped(inventory: Inventory, storage: Storage, previous: Manifest | None, cache: RowCache) -> None:
+def leave_out_skipped(inventory: Inventory, settings: PackSettings) -> None:
     """For planning without decoding: what the pack skipped, and has not changed since, would fail again."""
-    with suppress(PackError):
-        before = read_skipped(storage, previous.skipped if previous else None)
-        keys = {*before.keys, *(key.hex() for key, old in cache.aliases.in_use.items() if old == FAILS)}
+    if settings.upkeep:
+        before = settings.upkeep.skipped
+        keys = set(before.keys)
         again = {sample.id for sample in inventory.samples if sample.key.hex() in keys} if keys else set()
         inventory.skip({path: reason for path, reason in before.samples if path in again})

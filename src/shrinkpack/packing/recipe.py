@@ -96,7 +96,9 @@ def _carry_classes(inventory: Inventory, settings: PackSettings) -> list[str]:
             f"{classes.index(moved)}. {remedy} to renumber the classes; trained models then no longer fit."
         )
     if new:
-        inventory.warn("new_class", (), f"New classes are appended, from index {len(old)} on: {some(new)}.")
+        message = f"New classes are appended, from index {len(old)} on: {some(new)}."
+        advice = f"A model now needs {len(classes):,} outputs. If a name is mistyped, correct it and pass --fresh."
+        inventory.warn("new_class", (), f"{message} {advice}")
     return classes
 
 

@@ -10,24 +10,25 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shrinkpack.digests import digest, record
-from shrinkpack.errors import PackError, UsageError
+from shrinkpack.errors import UsageError
 from shrinkpack.imaging.decoders import REVISIONS
 from shrinkpack.imaging.spec import DECODER_VERSION, Encoding
 from shrinkpack.options import OPTIONS, Options, flag
 from shrinkpack.options.recipe import IN_MEMORY, from_recipe, inherit, pixel_spec_from_json, to_recipe
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
-from shrinkpack.store.blobs import Skipped, incomplete, read_skipped
+from shrinkpack.store.blobs import Skipped, incomplete
 from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import Manifest, read_manifest
-from shrinkpack.store.manifest_writing import manifest_bytes
-from shrinkpack.store.storage import PRIVATE, WORK, Storage
+from shrinkpack.store.storage import WORK, Storage
+from shrinkpack.store.upkeep import Upkeep, read_upkeep
 
 _SEED_FILE = f"{WORK}/seed"
 # Raise this when the same source would give other samples or labels, so that packs are planned anew.
 _READING_REVISION = 2
 
 SPLITTING = ("split", "split_seed", "stratify", "group_by", "group_from")
+_GUARDS = ("on_error", "max_errors", "max_loss", "max_pixels", "keep")  # by themselves, these change no sample
 _BAKING = ("copies", "seed", "clean_size", "keep_clean")
 # Giving one of these replaces the inherited others, which it would contradict.
 _RIVALS = {
@@ -38,20 +39,17 @@ _RIVALS = {
 }
 
 
-# A later state of the source that gave the very same pack. Kept apart, so that manifest.json keeps its time for Make.
-_LATER_STATE = f"{PRIVATE}settled"
-
-
 @dataclass(frozen=True)
 class PackSettings:
     options: Options
     previous: Manifest | None  # the pack as it is, whose rows may be copied
     model: Manifest | None  # whose classes, channel count and statistics carry over
     recipe: dict[str, Any]
+    upkeep: Upkeep | None  # that of `previous`
 
     def has_changed(self, name: str) -> bool:
         """Whether the pack remembers another value of this option."""
-        return self.previous is not None and self.previous.recipe.get(name) != self.recipe.get(name)
+        return self.upkeep is not None and self.upkeep.recipe.get(name) != self.recipe.get(name)
 
     def state(self, source: Source) -> str:
         """While this stays the same there is nothing to do. Empty if that cannot be known."""
@@ -69,8 +67,9 @@ class PackSettings:
 
 def resolve_settings(options: Options, previous: Manifest | None, storage: Storage) -> PackSettings:
     model = None if options.fresh else previous
-    if model and not options.config:
-        remembered = from_recipe(model.recipe, options.out)
+    upkeep = read_upkeep(storage, previous) if previous else None
+    if upkeep and not options.fresh and not options.config:
+        remembered = from_recipe(upkeep.recipe, options.out)
         for name in options.given & _RIVALS.keys():
             for rival in _RIVALS[name] if getattr(options, name) is not None else ():
                 remembered.pop(rival, None)
@@ -78,7 +77,7 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
             for name in ("file_column", "label_column", "split_column", "group_by", "column"):
                 remembered.pop(name, None)
         options = inherit(options, remembered)
-    elif previous and previous.recipe.get("files_from") and "files_from" not in options.given:
+    elif upkeep and upkeep.recipe.get("files_from") and "files_from" not in options.given:
         raise UsageError(
             f"{storage.label} holds only the files of a list, and with --config or --fresh that is not inherited. "
             "Pass --files-from again, or --files-from none to pack all of SRC."
@@ -91,16 +90,16 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
         options = replace(options, quality=None)  # a config file may have one for `shrink`
     if options.seed == "auto":
         options = replace(options, seed=_unpublished_seed(storage) or secrets.randbits(32))
-    return PackSettings(options, previous, model, to_recipe(options))
+    return PackSettings(options, previous, model, to_recipe(options), upkeep)
 
 
-def settings_of_pack(manifest: Manifest, options: Options) -> PackSettings:
+def settings_of_pack(manifest: Manifest, upkeep: Upkeep, options: Options) -> PackSettings:
     """Those that a pack was made with, for comparing it with `options.src`. `options.out` is the pack."""
-    remembered = from_recipe(manifest.recipe, options.out)
+    remembered = from_recipe(upkeep.recipe, options.out)
     if remembered.get("augment") == IN_MEMORY:
         del remembered["augment"]
         options = replace(options, augment=IN_MEMORY)
-    return PackSettings(inherit(options, remembered), manifest, manifest, manifest.recipe)
+    return PackSettings(inherit(options, remembered), manifest, manifest, upkeep.recipe, upkeep)
 
 
 def _options_like(model: Manifest) -> dict[str, Any]:
@@ -123,7 +122,7 @@ def _options_like(model: Manifest) -> dict[str, Any]:
 def changed_options(settings: PackSettings) -> list[str]:
     if not settings.previous:
         return ["there is no pack yet"]
-    names = [flag(name) for name in OPTIONS if settings.has_changed(name)]
+    names = [flag(name) for name in OPTIONS if settings.has_changed(name) and name not in _GUARDS]
     return [f"other options: {', '.join(names)}"] if names else []
 
 
@@ -157,28 +156,8 @@ def _unpublished_seed(storage: Storage) -> int | None:
 
 def up_to_date(storage: Storage, settings: PackSettings, state: str) -> Skipped | None:
     """If there is nothing to do, the samples that the pack left out. Otherwise None."""
-    manifest, options = settings.previous, settings.options
-    if manifest and not options.repair and not options.fresh and _is_current(storage, manifest, state):
-        with suppress(PackError):
-            skipped = read_skipped(storage, manifest.skipped)
-            return None if skipped.retry else skipped
-    return None
-
-
-def _is_current(storage: Storage, manifest: Manifest, state: str) -> bool:
-    """Whether the pack answers to this state, and all its files are there at their full size."""
-    try:
-        if not state or (state != manifest.state and storage.read(_LATER_STATE) != _mark(manifest, state)):
-            return False
-    except FileNotFoundError:
-        return False
-    return not incomplete(storage, manifest)
-
-
-def note_up_to_date(storage: Storage, manifest: Manifest, state: str) -> None:
-    if state and not _is_current(storage, manifest, state):
-        storage.write(_LATER_STATE, [_mark(manifest, state)], durable=False)
-
-
-def _mark(manifest: Manifest, state: str) -> bytes:
-    return digest(manifest_bytes(manifest), state).encode()
+    manifest, upkeep, options = settings.previous, settings.upkeep, settings.options
+    if not manifest or not upkeep or options.repair or options.fresh:
+        return None
+    is_current = state and state == upkeep.state and not upkeep.skipped.retry and not incomplete(storage, manifest)
+    return upkeep.skipped if is_current else None

@@ -81,6 +81,7 @@ def of_verify(result: VerifyResult) -> Iterator[str]:
     yield f"{result.pack} is sound: generation {result.generation}, {holds}."
     if result.stale is not None:
         yield f"It is up to date with its source, and {result.compared:,} samples decoded again match."
+    yield from _left_out(result.ignored, result.skipped)
 
 
 def of_info(result: InfoResult) -> Iterator[Any]:

@@ -3,14 +3,14 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from itertools import compress
 
 from shrinkpack.digests import record, written
-from shrinkpack.errors import DataError, Failure, Problem, Skip, StorageError, UsageError
+from shrinkpack.errors import DataError, Failure, Problem, Skip, StorageError, UsageError, some
 from shrinkpack.imaging.decoders import PREFIX_BYTES, is_image_content, is_image_name, may_be_image
 from shrinkpack.inventory import File, Reader, as_bytes, base_name
 from shrinkpack.labels.formats import check_size
@@ -117,6 +117,7 @@ class Tree(ABC):
     label: str
     root: str | None = None  # the real path, for a local folder
     is_archive = False
+    is_stamped = True  # its state changes whenever its content does
 
     @abstractmethod
     def _list(self) -> Listing: ...
@@ -186,3 +187,8 @@ def holds_images(out: str) -> UsageError:
 
 def is_metadata(path: str) -> bool:
     return base_name(path).lower() in ("metadata.csv", "metadata.jsonl") and path.count("/") <= 1
+
+
+def no_stamps(labels: Sequence[str], consequence: str) -> Problem:
+    message = f"The server gives neither an ETag nor a time for {some(labels, 3)}, so {consequence}."
+    return Problem("no_stamps", tuple(labels), f"{message} Have it send one, or pack from a local copy.")

@@ -96,12 +96,16 @@ class Skipped:
     retry: bool
     keys: list[str]  # of those that failed to decode, and would again
 
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "samples": [skip._asdict() for skip in self.samples]}
+
     def to_bytes(self) -> bytes:
-        return json.dumps({**asdict(self), "samples": [skip._asdict() for skip in self.samples]}, indent=1).encode()
+        return json.dumps(self.to_json(), indent=1).encode()
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> "Skipped":
+        return cls([Skip(**entry) for entry in document["samples"]], document["retry"], document["keys"])
 
 
 def read_skipped(storage: Storage, blob: Blob | None) -> Skipped:
-    if blob is None:
-        return Skipped([], False, [])
-    document = json.loads(bytes(sound_content(storage, blob)))
-    return Skipped([Skip(**entry) for entry in document["samples"]], document["retry"], document["keys"])
+    return Skipped.from_json(json.loads(bytes(sound_content(storage, blob)))) if blob else Skipped([], False, [])

@@ -2,12 +2,13 @@
 
 import errno
 import io
+import os
 import re
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cached_property
+from email.utils import parsedate_to_datetime
 from itertools import islice
 from typing import Any, BinaryIO, TypeVar
 
@@ -38,13 +39,20 @@ class RemoteStorage(Storage):
         self._url = url.rstrip("/")
         self._options = storage_options
         self._is_s3 = url.startswith(("s3://", "s3a://"))
+        self._connections: dict[int, tuple[Any, str]] = {}
         self.label = redact(self._url)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteStorage, (self._url, self._options)
 
-    @cached_property
+    @property
     def _connection(self) -> tuple[Any, str]:
+        """One for each process, since fsspec's do not survive a fork."""
+        if (process := os.getpid()) not in self._connections:
+            self._connections[process] = self._connect()
+        return self._connections[process]
+
+    def _connect(self) -> tuple[Any, str]:
         # Listings must be fresh: they are how changes are noticed.
         options = {"use_listings_cache": False, **self._options}
         if self._is_s3:
@@ -181,9 +189,15 @@ class RemoteStorage(Storage):
         while True:
             try:
                 return operation(path, *arguments, **keywords)
-            except (FileNotFoundError, FileExistsError):
-                raise
             except Exception as error:  # each backend has its own family of errors
+                if (
+                    isinstance(error, FileNotFoundError)
+                    and isinstance(error.__cause__, Exception)
+                    and _is_outage(error.__cause__)
+                ):
+                    error = error.__cause__
+                elif isinstance(error, FileNotFoundError | FileExistsError):
+                    raise
                 code = (getattr(error.__cause__, "response", None) or {}).get("Error", {}).get("Code")
                 if code == "PreconditionFailed":
                     raise FileExistsError(name) from None
@@ -239,7 +253,18 @@ class _Ranges(io.RawIOBase):
         return len(data)
 
 
+def _is_outage(error: Exception) -> bool:
+    """Over HTTP, fsspec calls a file missing whatever went wrong. This is given the true cause."""
+    status = getattr(error, "status", None)
+    if isinstance(status, int):
+        return status >= 500 or status in (408, 429)
+    return isinstance(error, TimeoutError) or type(error).__module__.startswith("aiohttp")
+
+
 def _modified(info: dict[str, Any]) -> float:
+    if header := info.get("Last-Modified"):
+        with suppress(ValueError):
+            return parsedate_to_datetime(header).timestamp()
     moment = next((info[key] for key in ("LastModified", "last_modified", "mtime", "created") if info.get(key)), 0)
     return float(moment) if isinstance(moment, int | float) else moment.timestamp()
 
@@ -248,8 +273,11 @@ def _version(info: dict[str, Any]) -> str:
     """One call may quote an ETag and another not. The keys in packs hold S3's with quotes, and others without."""
     if tag := info.get("ETag"):
         return '"' + tag.strip('"') + '"'
-    return str(info.get("etag") or _modified(info)).strip('"')
+    # The last two are the Hugging Face hub's.
+    tags = *map(info.get, ("etag", "Content-MD5", "Digest")), (info.get("lfs") or {}).get("sha256"), info.get("blob_id")
+    return str(next(filter(None, tags), _modified(info))).strip('"')
 
 
 def _stat(info: dict[str, Any]) -> Stat:
-    return Stat(info["size"], _modified(info), f"{info['size']}:{_version(info)}".encode())
+    version = _version(info)
+    return Stat(info["size"], _modified(info), f"{info['size']}:{version}".encode(), is_stamped=version != "0.0")

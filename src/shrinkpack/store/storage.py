@@ -17,6 +17,7 @@ class Stat(NamedTuple):
     size: int
     modified: float
     stamp: bytes  # changes whenever the content does
+    is_stamped: bool = True  # False where a server tells only the size, so that a change may go unnoticed
 
 
 class Storage(Readable, ABC):

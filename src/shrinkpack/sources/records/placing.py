@@ -12,6 +12,7 @@ from shrinkpack.errors import DataError, Problem, counted, some
 from shrinkpack.inventory import base_name
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
+from shrinkpack.sources.listing import no_stamps
 from shrinkpack.sources.records.card import CARD, Configuration, read_card
 from shrinkpack.sources.records.files import contents_of, is_file, without_ending
 from shrinkpack.sources.records.hub import own_splits, review_numbers, rival_folders, splits_by_names
@@ -44,6 +45,7 @@ class RecordFiles:
     warnings: list[Problem] = field(default_factory=list)
     # Of each SRC that may hold several configurations: the labels of the files in each folder.
     rivals: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    unstamped: list[str] = field(default_factory=list)  # the labels of the files that may change unnoticed
 
 
 @dataclass
@@ -79,8 +81,11 @@ def record_files(options: Options) -> RecordFiles:
                 raise DataError(f"{where}: there is no such file. Check the path, and that its disk is mounted.")
             facts = part.prefixes[name], kept[name], part.class_names, part.label(name) in spare
             found.files.append(RecordFile(part.storage, name, stat.size, stat.stamp, *facts))
+            found.unstamped += [] if stat.is_stamped else [part.label(name)]
         if part.is_folder:
             _review_folder(part, kept, contents_of(location, options).pictures, found)
+    if found.unstamped:
+        found.warnings.append(no_stamps(found.unstamped, "every run reads it again"))
     return found
 
 

@@ -52,6 +52,7 @@ class Index:
     class_names: dict[str, list[str]] = field(default_factory=dict)
     unused_images: list[str] = field(default_factory=list)  # columns
     ignored: dict[str, int] = field(default_factory=dict)
+    doubt: str | None = None  # that the file is whole
 
     def add(self, column: str, values: list[Any]) -> None:
         """Unless the records have that column themselves."""
@@ -116,6 +117,8 @@ class RecordSource(Source):
             inventory.samples += samples
             inventory.ignored += Counter(index.ignored)
             inventory.seen += len(index.names) + sum(index.ignored.values())
+            if index.doubt:
+                inventory.warn("maybe_damaged", [label], f"{label}: {index.doubt}")
             index.images.clear()
         if not inventory.samples and not inventory.skipped:
             raise DataError(f"{some(label for label, *_ in indexes)}: there are no images in it. Check the path.")
@@ -168,13 +171,15 @@ class RecordFileSource(RecordSource):
             for column, value in re.findall(r"([^/=]+)=([^/]+)/", file.label):
                 index.add(column, [None if value == _NULL_PARTITION else unquote(value)] * len(index.names))
 
-    def state(self) -> str:
+    def state(self) -> str | None:
+        if self._found.unstamped:
+            return None
         files = [(file.prefix, file.split, file.stamp, json.dumps(file.class_names)) for file in self.files]
         return digest(files, [problem.message for problem in self._found.warnings], self.side.digests())
 
     def inventory(self) -> Inventory:
         options = self.options
-        pack = _pack_of(options)
+        pack = None if self._found.unstamped else _pack_of(options)
         may_write = pack is not None and options.command == "pack" and not options.dry_run
         asked = options.file_column, options.labels is None, str(options.mask), str(options.pair), options.name_encoding
         keys = [

@@ -119,7 +119,8 @@ class WebDatasetSource(RecordFileSource):
         values: dict[str, dict[str, Any]] = defaultdict(dict)
         columns: dict[str, None] = {}
         seen, ignored = set(), Counter[str]()
-        for name, member, content in _open(file, self.options.name_encoding).members(_is_value):
+        tar = _open(file, self.options.name_encoding)
+        for name, member, content in tar.members(_is_value):
             key, column = _parts(path := inside(name))
             if not path or is_hidden(path) or not column:
                 ignored[HIDDEN if path and column else NOT_IMAGE] += 1
@@ -132,7 +133,9 @@ class WebDatasetSource(RecordFileSource):
                 columns |= dict.fromkeys(found)
                 values[key] |= {name: value for name, value in found.items() if is_wanted(name, self.options)}
             seen.add(path)
-        index = Index(columns=list(columns), ignored=dict(ignored))
+        index = Index(columns=list(columns), ignored=dict(ignored), doubt=tar.doubt)
+        if not images and not values:
+            return index
         found_columns = list(dict.fromkeys(column for record in images.values() for column in record))
         # One column may go by several extensions, as when some samples are JPEG and others PNG.
         is_mixed = all(len(record) == 1 for record in images.values()) and not (self.options.mask or self.options.pair)

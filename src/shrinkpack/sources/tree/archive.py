@@ -20,7 +20,7 @@ from typing import Any, BinaryIO
 
 from shrinkpack.errors import DataError, Failure, StorageError
 from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, File, Reader, as_bytes, read_failure
-from shrinkpack.sources.listing import Listing, Tree
+from shrinkpack.sources.listing import TAR, Listing, Tree, no_stamps
 from shrinkpack.sources.tree.members import MAX_EXPANSION, Member, Members
 from shrinkpack.store.storage import Storage
 from shrinkpack.text import legacy_encoding
@@ -36,6 +36,9 @@ _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"
 _PLAIN_HEADER = re.compile(
     rb"(?s)(?=([ -~]{0,98}[ -.0-~])\0).{124}([0-7]{11})\0.{12}([0-7]{6})\0 0.{100}ustar.{83}\0{167}"
 )
+# The sizes of tar's records: the default, those of old tapes, and what people give --blocking-factor.
+_RECORDS = (10240, 20480, 51200, 64512, 102400, *(1 << bits for bits in range(14, 25)))
+_PAGE = 4096  # what disks and downloads lose at a time
 _JOINED = "other data follows its end"
 
 _Walked = tuple[tarfile.TarInfo | None, Member, bytes | None]
@@ -46,7 +49,8 @@ _held = threading.local()  # each thread's open archives: reopening a compressed
 def open_archive(storage: Storage, name: str, size: int, label: str, encoding: str | None) -> "Archive | None":
     """None if the file is no archive. `encoding` is that of its names."""
     start = storage.read_range(name, 0, min(size, 512))
-    if _is_tar(start):  # first, since a tar starts with a name, which may be like any signature
+    is_empty_tar = start == bytes(512) and TAR.search(name)
+    if _is_tar(start) or is_empty_tar:  # first, since a tar starts with a name, which may be like any signature
         return Tar(storage, name, label, encoding, None)
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _Zip(storage, name, label, encoding, None)
@@ -65,6 +69,13 @@ def _is_tar(start: bytes) -> bool:
     return False
 
 
+def _is_padding(zeros: int, length: int, records: Sequence[int], *, is_last: bool) -> bool:
+    """Whether a tar of this length can end in so many zeros: two blocks, and then enough to fill a record."""
+    filling = zeros - 1024
+    fills_record = any(0 <= filling < record and length % record == 0 for record in records)
+    return filling == 0 or fills_record or (is_last and filling <= _RECORDS[0])
+
+
 class Archive(Tree):
     is_archive = True
 
@@ -73,7 +84,7 @@ class Archive(Tree):
         self._storage, self._name, self._encoding, self._expand = storage, name, encoding, expand
         found = storage.stat(name)
         assert found
-        self._size, self._stamp = found.size, found.stamp
+        self._size, self._stamp, self.is_stamped = found.size, found.stamp, found.is_stamped
 
     def state(self) -> str:
         return self._stamp.hex()
@@ -85,6 +96,8 @@ class Archive(Tree):
         members = Members(self.label)
         with self._opened() as file:
             self._collect(file, members)
+        if not self.is_stamped:
+            members.listing.warnings.append(no_stamps([self.label], "every run reads it again"))
         return members.finish()
 
     @contextmanager
@@ -179,6 +192,8 @@ def _plain_header(tar: Any, stream: BinaryIO) -> tarfile.TarInfo | None:
 
 
 class Tar(Archive):
+    doubt: str | None = None  # once it has been walked: damage that it may have, and that cannot be told for sure
+
     def reader(self) -> Reader:
         if self._expand:
             return _CompressedTarReader(self._storage, self._name, self._stamp, self._expand)
@@ -205,6 +220,8 @@ class Tar(Archive):
                 members.add_hard_link(header.name, header.linkname)
             else:
                 members.add(header.name, member)
+        if self.doubt:
+            members.warn("maybe_damaged", self.doubt)
 
     def _walk(self, file: BinaryIO, is_wanted: Callable[[str, int], bool]) -> Iterator[_Walked]:
         """Tars that were joined with cat are read one after another, as `tar --ignore-zeros` reads them.
@@ -224,9 +241,33 @@ class Tar(Archive):
                 raise EOFError("it has no end marker")
             while (block := stream.read(512)) and not block.strip(b"\0"):  # and so to the compressor's checksum
                 self._check_expansion(stream.tell())
-            start = stream.tell() - 512 if _is_tar(block) else None
+            end = stream.tell() - len(block)
+            if not self._expand:  # in a compressed tar the zeros were meant, as its checksum shows
+                self._check_zeros(stream, start, range(tar.offset, end), is_last=not block)
+            start = end if _is_tar(block) else None
+        if block and not self._expand and any(map(_is_tar, iter(lambda: stream.read(512), b""))):
+            raise EOFError(f"it has zeros at byte {tar.offset:,}, and members after them")
         if block:
             yield None, None, None
+
+    def _check_zeros(self, stream: BinaryIO, start: int, zeros: range, *, is_last: bool) -> None:
+        """Those that follow the members from `start` on must be a tar's padding, and not what a download left out."""
+        ends_page = not is_last and zeros.stop % _PAGE == 0
+        reaches_into_member = False
+        if ends_page and len(zeros) < _PAGE:
+            position = stream.tell()
+            stream.seek(zeros.stop - _PAGE)
+            reaches_into_member = stream.read(_PAGE)[: -len(zeros)].strip(b"\0") == b"" and len(zeros) < _PAGE - 512
+            stream.seek(position)
+        is_page = ends_page and _PAGE - 512 <= len(zeros) <= _PAGE
+        records = _RECORDS[:1] if is_page else _RECORDS
+        if reaches_into_member or not _is_padding(len(zeros), zeros.stop - start, records, is_last=is_last):
+            raise EOFError(f"it has {len(zeros):,} bytes of zeros from byte {zeros.start:,} on")
+        if not is_last:
+            cause = f"it has zeros at byte {zeros.start:,}, and members after them. Unless two tars were joined there"
+            self.doubt = (
+                f"{cause}, it is damaged and lacks some members. Fetch it again." if is_page and not start else None
+            )
 
     def _read(self, header: tarfile.TarInfo, stream: BinaryIO, is_wanted: bool) -> tuple[Member, bytes | None]:
         start, end = header.offset_data, header.offset_data + header.size

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from shrinkpack.errors import DataError, Failure
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, VANISHED, File, Reader, as_bytes, read_failure, too_large
-from shrinkpack.sources.listing import OUR_OUTPUT, SHRINK_INDEX, Listing, Tree, holds_images
+from shrinkpack.sources.listing import OUR_OUTPUT, SHRINK_INDEX, Listing, Tree, holds_images, no_stamps
 from shrinkpack.store.blobs import OURS
 from shrinkpack.store.remote import ObjectRefusedError, RemoteStorage
 from shrinkpack.store.storage import PRIVATE, WORK, Stat
@@ -51,6 +51,8 @@ class Bucket(Tree):
             else:
                 files[path] = File(path, found[key].size, _stamp(path, found[key]), None if key == path else key)
         listing.add_all(files.values(), folders)
+        if not all(found[file.locator or file.path].is_stamped for file in listing.images):
+            listing.warnings.append(no_stamps([self.label], "a file that changes and keeps its size goes unnoticed"))
         return listing
 
     def _outputs(self, keys: Collection[str]) -> tuple[str, ...]:

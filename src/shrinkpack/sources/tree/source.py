@@ -34,7 +34,9 @@ class TreeSource(Source):
         super().__init__(options, tree)
         self._partners = partner_folders(tree, options)
 
-    def state(self) -> str:
+    def state(self) -> str | None:
+        if not all(tree.is_stamped for tree in (self._tree, *(partner.tree for partner in self._partners))):
+            return None
         parts = self.side.digests()
         parts += [partner.tree.state() for partner in self._partners if partner.tree is not self._tree]
         return sha256(" ".join([self._tree.state(), *parts]).encode()).hexdigest()
@@ -69,6 +71,9 @@ class TreeSource(Source):
         if not inventory.samples and not inventory.skipped:
             if unfiltered.images and (options.part or options.files_from):
                 return inventory  # another source may have some, and the list is judged afterwards
+            if tree.is_archive and options.part and not listing.seen:
+                inventory.warn("empty_files", (), "This archive is empty, and adds nothing.")
+                return inventory
             raise no_images(tree, listing, inventory.ignored)
 
         for sample in inventory.samples if index.outputs else ():

@@ -1,0 +1,41 @@
+"""What a pack knows for its next update: the source's state, the recipe and the skipped samples.
+
+The manifest has them as they were when it was published. Make trains again whenever that file changes, so a later
+run that gives the very same samples notes its own in a private file.
+"""
+
+import json
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from shrinkpack.digests import digest
+from shrinkpack.errors import PackError
+from shrinkpack.store.blobs import Skipped, read_skipped
+from shrinkpack.store.manifest import Manifest
+from shrinkpack.store.manifest_writing import manifest_bytes
+from shrinkpack.store.storage import PRIVATE, Storage
+
+_FILE = f"{PRIVATE}settled"
+
+
+class Upkeep(NamedTuple):
+    state: str
+    recipe: dict[str, Any]
+    skipped: Skipped
+
+
+def read_upkeep(storage: Storage, manifest: Manifest) -> Upkeep:
+    with suppress(FileNotFoundError, PermissionError, ValueError, KeyError, TypeError):
+        noted = json.loads(storage.read(_FILE))
+        if noted["manifest"] == digest(manifest_bytes(manifest)):
+            return Upkeep(noted["state"], noted["recipe"], Skipped.from_json(noted["skipped"]))
+    try:
+        return Upkeep(manifest.state, manifest.recipe, read_skipped(storage, manifest.skipped))
+    except PackError:  # `verify` reports the damage, and the next `pack` mends it
+        return Upkeep("", manifest.recipe, Skipped([], True, []))
+
+
+def note_upkeep(storage: Storage, manifest: Manifest, upkeep: Upkeep) -> None:
+    if upkeep != read_upkeep(storage, manifest):
+        noted = {"manifest": digest(manifest_bytes(manifest)), **upkeep._asdict(), "skipped": upkeep.skipped.to_json()}
+        storage.write(_FILE, [json.dumps(noted).encode()])
