@@ -143,7 +143,7 @@ def test_rival_label_columns_are_reported():
         ('file,label,note\na.png,cat,"oops\nb.png,dog,\n', {}, DataError, "line 2.*never closed"),
         ('file,label\na.png,"cat\nb.png,"dog\n', {}, DataError, "line 2.*stray quotation"),
         ('{"file": "a.png", "label": 1}\n{"file": \n', {}, DataError, "not valid JSON"),
-        ('{"images": [{"id": 1}], "annotations": [{"id": 1}]}', {}, DataError, "several tables"),
+        ('{"images": [{"id": 1}], "people": [{"id": 1}]}', {}, DataError, "several tables"),
         pytest.param("[" * 100_000, {}, DataError, "nested", id="deep"),
         ("file,label\n", {}, DataError, "no rows"),
         ("", {}, DataError, "no rows"),

@@ -12,6 +12,7 @@ from shrinkpack import commands
 from shrinkpack.cli.help import flags_of, option_sections, options_of, write_page
 from shrinkpack.cli.terminal import TerminalProgress, show
 from shrinkpack.options import OPTIONS, Option, resolve
+from shrinkpack.options.values import Tables
 from shrinkpack.report import summaries
 
 
@@ -118,6 +119,8 @@ def register(app: typer.Typer, command: Command) -> None:
     def invoke(**values: Any) -> None:
         arguments = {name: values.pop(name) for name in command.arguments}
         paths = _name_paths(arguments.pop("paths", None) or [], command.name)
+        if labels := values.get("labels"):
+            values["labels"] = Tables(labels) if len(labels) > 1 else labels[0]
         options = resolve(
             command.name, {name: None if value == [] else value for name, value in values.items()} | paths
         )

@@ -17,8 +17,9 @@ from shrinkpack.fields import Field
 from shrinkpack.imaging.encode import encode, encode_mask
 from shrinkpack.inventory import Inventory, Sample, nfc, stem
 from shrinkpack.options import Options
-from shrinkpack.packing.label_table import label_table, reading_options
+from shrinkpack.packing.label_table import label_table, reading_options, split_table
 from shrinkpack.packing.limits import keep_apart
+from shrinkpack.packing.split_folders import folders_by_split
 from shrinkpack.results import ExportResult, Progress
 from shrinkpack.sources.listing import is_litter
 from shrinkpack.sources.packs import PackReader, PackSource
@@ -53,7 +54,10 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
 
     formats = {name: _format(name, field) for name, field in fields.items()}
     folders, tasks = _name_files(inventory.samples, formats)
-    needed = {TABLE, *(name for _, names in tasks for name in names)}
+    images = {sample.id: names[0] for sample, names in tasks}
+    taken = {TABLE, *(name for _, names in tasks for name in names)}
+    by_split = folders_by_split(inventory.samples, images, taken)
+    needed = {*taken, *(f"{folder}/{TABLE}" for folder in by_split.names), *by_split.links}
     storage = open_storage(out, options.storage_options)
     with storage.lock():
         ours = _claim(storage, needed)
@@ -66,11 +70,18 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
                     raise StorageError(f"{sample.id} was not exported: {result.cause}. Run the command again.")
                 written |= dict(zip(names, result, strict=True))
                 advance(1)
-        table, reading = _table(inventory, manifest, {sample.id: names[0] for sample, names in tasks})
-        storage.write(TABLE, [table])
+        for link, name in by_split.links.items():
+            storage.link(name, link)
+            written[link] = written[name]
+        table, reading = _table(inventory, manifest, images)
+        reading["exclude"] = [f"{by_split.root}/*"] if by_split.root else None
+        tables = {f"{folder}/{TABLE}": split_table(inventory, names) for folder, names in by_split.names.items()}
+        for name, content in {TABLE: table, **tables}.items():
+            storage.write(name, [content])
+            written[name] = digest(content)
         storage.delete(stale := ours - needed)
         storage.remove_empty({name.rpartition("/")[0] for name in stale})
-        write_note(storage, reading | _pixel_options(fields, folders, manifest), written | {TABLE: digest(table)})
+        write_note(storage, reading | _pixel_options(fields, folders, manifest), written)
         clear_work(storage)
     return ExportResult(out=storage.label, samples=len(tasks), files=len(needed), warnings=progress.warnings)
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # The limit on a table, and on what a compressed one expands to. The labels of ImageNet-21k take half of it.
 MAX_TABLE_BYTES = 1 << 30
@@ -32,6 +32,20 @@ USUAL_COLUMNS = frozenset(FILE_COLUMNS + LABEL_COLUMNS + SPLIT_COLUMNS)
 YES, NO, MINUS = ("1", "1.0", "true", "yes"), ("", "0", "0.0", "false", "no"), ("-1", "-1.0")
 
 
+class ListCell(str):
+    """A cell that holds a list. As a label it is its text, and as a column it is `items`, which are plain JSON."""
+
+    items: list[Any]
+
+    def __new__(cls, text: str, items: list[Any]) -> "ListCell":
+        cell = super().__new__(cls, text)
+        cell.items = items
+        return cell
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ListCell, (str(self), self.items)
+
+
 class Line(NamedTuple):
     number: int
     cells: list[str]
@@ -46,8 +60,8 @@ def tidy(cell: str) -> str:
 
 def line_of(number: int, cells: list[str], *, is_exact: bool = False) -> Line:
     """A line of tidy cells. Empty ones at the end are dropped, so an empty row has none."""
-    cells = [tidy(cell) for cell in cells]
-    while cells and not cells[-1]:
+    cells = [cell if isinstance(cell, ListCell) else tidy(cell) for cell in cells]
+    while cells and not cells[-1] and not isinstance(cells[-1], ListCell):
         cells.pop()
     return Line(number, cells, is_exact)
 

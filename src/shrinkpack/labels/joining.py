@@ -1,23 +1,24 @@
 """Joining tables and file names to the samples of any source, for their labels, splits and groups."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache, lru_cache
+from itertools import starmap
 from typing import NamedTuple
 
 from shrinkpack.errors import DataError, Skip, some
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import Inventory, Sample, base_name, nfc, stem
-from shrinkpack.labels.cells import column_key, tidy
+from shrinkpack.labels.cells import ListCell, column_key, tidy
 from shrinkpack.labels.columns import is_amount
 from shrinkpack.labels.names import read_names
 from shrinkpack.labels.tables import Row, Rows, read_labels
 from shrinkpack.labels.targets import Targets, check_count, read_targets
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.store.locations import redact
 
 _NO_ROW = "no row in the table"
 
@@ -61,8 +62,9 @@ def join_labels(
 
     `own` is what the source's own cells mean. `root` is the name of SRC.
     """
+    tables = [_in_order_of(tables[0], table) for table in tables] if options.target != "none" else tables
     if tables and inventory.is_numbered:
-        _join_in_order(inventory, tables[0], options)
+        _join_in_order(inventory, tables[0]._replace(rows=Rows(row for table in tables for row in table.rows)), options)
     elif tables:
         _join_by_name(inventory, tables, root, options)
     if any(row.split is not None for table in tables for row in table.rows[:1]):
@@ -79,10 +81,21 @@ def join_labels(
     return read_targets(inventory, options)
 
 
+def _in_order_of(first: Table, table: Table) -> Table:
+    """Tables with a column for each class must have the same, in any order."""
+    names, own = first.rows.label_names, table.rows.label_names
+    if own == names or not own or max(len(own), len(names)) == 1:
+        return table
+    if odd := sorted(set(names) ^ set(own)):
+        raise DataError(f"{first.name} and {table.name} differ in the columns {some(odd)}. Give both the same.")
+    places = [own.index(name) for name in names]
+    return table._replace(rows=Rows(row._replace(labels=tuple(row.labels[at] for at in places)) for row in table.rows))
+
+
 def _join_in_order(inventory: Inventory, table: Table, options: Options) -> None:
     """Where ids are row numbers, a table's rows go with them in order, or by a file column that holds the numbers."""
     ids = sorted([sample.id for sample in inventory.samples] + [skip.path for skip in inventory.skipped], key=int)
-    check_count(len(table.rows), len(ids), redact(options.labels))
+    check_count(len(table.rows), len(ids), table.name)
     rows = {row.file: row for row in table.rows}
     if rows.keys() != set(ids):
         rows = dict(zip(ids, table.rows, strict=True))
@@ -93,7 +106,7 @@ def _join_by_name(inventory: Inventory, tables: Sequence[Table], root: str, opti
     # A table from outside a shrunk tree knows its files by the names that they had before.
     by_id = {(options.labels and sample.origin) or sample.id: sample for sample in inventory.samples}
     through_root = any(f"/{root}/" in "/" + row.file.replace("\\", "/") for table in tables for row in table.rows)
-    matcher = _Matcher([*by_id, *inventory.left_out], root if through_root else None)
+    matcher = Matcher([*by_id, *inventory.left_out], root if through_root else None)
     rows: dict[str, Row] = {}
     faults: dict[str, str] = {}
     for table in tables:
@@ -121,7 +134,8 @@ def _join_by_name(inventory: Inventory, tables: Sequence[Table], root: str, opti
                 f"has '{unlisted[0]}'. Name the right column with --file-column."
             )
         inventory.ignored[_NO_ROW] += len(unlisted)
-        message = f"{len(unlisted):,} images have no row in {tables[0].name} and are left out: {some(unlisted)}."
+        names = some(table.name for table in tables)
+        message = f"{len(unlisted):,} images have no row in {names} and are left out: {some(unlisted)}."
         inventory.warn("no_row", unlisted, message)
     kept = []
     for path, sample in by_id.items():
@@ -138,11 +152,17 @@ def _join_rows(first: Row, row: Row, options: Options) -> Row | None:
     pairs = list(zip(first.columns, row.columns, strict=True))
     if (first.split, first.group) != (row.split, row.group) or any(a != b and is_amount(b) for a, b in pairs):
         return None
-    first = first._replace(columns=tuple(a if b in a.split("\n") else f"{a}\n{b}" for a, b in pairs))
+    first = first._replace(columns=tuple(starmap(_join_cells, pairs)))
     if first.labels == row.labels:
         return first
     is_one_each = options.target == "multilabel" and len(row.labels) == 1
     return first._replace(labels=(f"{first.labels[0]}\n{row.labels[0]}",)) if is_one_each else None
+
+
+def _join_cells(first: str, second: str) -> str:
+    if isinstance(first, ListCell) and isinstance(second, ListCell):
+        return first if first == second else ListCell(f"{first}|{second}", first.items + second.items)
+    return first if second in first.split("\n") else f"{first}\n{second}"
 
 
 def _take_row(sample: Sample, row: Row, options: Options) -> str | None:
@@ -183,7 +203,7 @@ def _agrees(sample: Sample, row: Row) -> bool:
     return folder is not None and folder == SPLIT_NAMES.get((row.split or "").lower())
 
 
-class _Matcher:
+class Matcher:
     """Tries the exact path first, then ever looser spellings, and stops at the first that fits anything."""
 
     def __init__(self, paths: Iterable[str], root: str | None) -> None:
@@ -197,6 +217,7 @@ class _Matcher:
         if exact := self._index(nfc).get(nfc(folder + name)):
             return exact
         name = "/".join(part for part in nfc(name).replace("\\", "/").split("/") if part not in ("", "."))
+        name = re.sub(r"(?<=\w)#\d$", "", name)  # Flickr8k numbers the captions of a file
         for fold in (nfc, _folded):
             bare = stem(name) if is_image_name(name) else name
             for key, wanted in ((fold, name), (_stem_of(fold), bare)):

@@ -1,13 +1,14 @@
 """Tables as JSON or JSON Lines, in the shapes that scripts and pandas write."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from shrinkpack.errors import DataError, some
 from shrinkpack.imaging.decoders import is_image_name
-from shrinkpack.labels.cells import USUAL_COLUMNS, Line, column_key, line_of
+from shrinkpack.labels.cells import USUAL_COLUMNS, Line, ListCell, column_key, line_of
 from shrinkpack.options.values import SPLIT_NAMES
 
 
@@ -19,8 +20,15 @@ class _Object(dict[str, Any]):
         self.repeats = pairs if len(pairs) > len(self) else None
 
 
-# Numbers stay as they were written.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=_Object)
+class _Number(str):
+    """As it was written, since an id may look like one."""
+
+    __slots__ = ()
+
+
+_DECODER = json.JSONDecoder(
+    parse_int=_Number, parse_float=_Number, parse_constant=lambda _: None, object_pairs_hook=_Object
+)
 _GAP = re.compile(r"[\s,]*")
 
 
@@ -81,6 +89,10 @@ def _records(value: Any, name: str) -> list[Any]:
     if any(map(is_image_name, value)):
         return _by_file(pairs)
     tables = [key for key, item in pairs if _holds(item, dict)]
+    if {"images", "annotations"} <= set(tables):
+        return _coco_records(value, name)
+    if "images" in tables and set(tables) <= {"images", "licenses", "categories"}:  # a test set in COCO's format
+        return value["images"]
     tables = tables or [key for key, item in pairs if len(pairs) == 1 and _holds(item, list)]
     if len(tables) == 1:
         return value[tables[0]]
@@ -124,13 +136,50 @@ def _by_column(value: dict[str, Any], name: str) -> list[Any]:
     return [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
+def _coco_records(document: dict[str, Any], name: str) -> list[Any]:
+    """Each image with the lists of what its annotations say. A class alone, as in iNaturalist, is no list."""
+    try:
+        classes = {entry["id"]: entry["name"] for entry in document.get("categories") or () if "name" in entry}
+        by_image: dict[str, list[dict[str, Any]]] = {image["id"]: [] for image in document["images"]}
+        for annotation in document["annotations"]:
+            named = {"category": classes[at]} if (at := annotation.get("category_id")) in classes else {}
+            by_image.get(annotation["image_id"], []).append(named | annotation)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise DataError(f"{name}: this looks like a COCO file, but an entry lacks {error}. Correct it.") from None
+    keys = dict.fromkeys(key for found in by_image.values() for each in found for key in each)
+    is_one_each = "caption" not in keys and all(len(found) <= 1 for found in by_image.values())
+
+    def said(found: list[dict[str, Any]], key: str) -> Any:
+        values = [annotation.get(key) for annotation in found]
+        return next(iter(values), None) if is_one_each else values
+
+    keys.pop("image_id", None)
+    return [{key: said(by_image[image["id"]], key) for key in keys} | image for image in document["images"]]
+
+
 def as_cell(value: Any) -> str:
     if isinstance(value, str):
-        return value
-    if isinstance(value, list):
-        return "|".join(item.strip() if isinstance(item, str) else json.dumps(item) for item in value)
+        return str(value)
+    if isinstance(value, list | tuple):
+        text = "|".join(item.strip() if isinstance(item, str) else json.dumps(plain_json(item)) for item in value)
+        return ListCell(text, plain_json(value))
     if isinstance(value, dict) and isinstance(value.get("path"), str):
         return value["path"]  # an image, as the datasets library exports it
     if value is None or isinstance(value, bytes) or value != value:
         return ""
-    return json.dumps(value, default=str) if isinstance(value, bool | dict) else str(value)
+    return json.dumps(plain_json(value)) if isinstance(value, bool | dict) else str(value)
+
+
+def plain_json(value: Any) -> Any:
+    """Made of only what JSON has."""
+    if isinstance(value, _Number):
+        return plain_json(json.loads(value)) if len(value) < 400 else str(value)
+    if isinstance(value, list | tuple):
+        return [plain_json(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): plain_json(item) for key, item in value.items()}
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if hasattr(value, "tolist"):
+        return plain_json(value.tolist())
+    return value if isinstance(value, str | int | None) else str(value)

@@ -1,4 +1,4 @@
-"""The lists that give ids their meaning: class names for --classes, and colours for --mask-colours."""
+"""The list of class names for --classes."""
 
 import re
 import warnings
@@ -11,7 +11,6 @@ from shrinkpack.labels.cells import HEAD_LINES, Line, column_key, line_of, tidy
 from shrinkpack.labels.formats import table_text, xlsx_lines
 from shrinkpack.labels.json import is_json, json_lines, parse_json
 from shrinkpack.labels.text import SEPARATORS, split_lines, text_lines
-from shrinkpack.text import decode_text
 
 _NAMES = (
     "classname", "labelname", "categoryname", "name", "class", "label", "category", "classnames", "names", "classes",
@@ -20,11 +19,6 @@ _NAMES = (
 _INDICES = ("index", "idx", "classindex", "classidx", "labelindex", "classid", "labelid", "categoryid", "id")
 _WRAPPERS = (*_NAMES, "id2label", "label2id", "classtoidx", "idxtoclass")
 _PAIRS = (r"(?P<index>\d+)(?:[.)]\s|[\s,;:=|])+(?P<name>.+)", r"(?P<name>.*?[^\s,;:=|])[\s,;:=|]+(?P<index>\d+)")
-
-Colour = tuple[int, int, int]
-
-_PARTS = {"r": "r", "red": "r", "g": "g", "green": "g", "b": "b", "blue": "b"}
-_IDS = ("id", "index", "class", "label", "class_id", "value")
 
 
 class ClassList(list[str]):
@@ -131,6 +125,9 @@ def _from_json(text: str, name: str) -> list[str]:
         return _from_table(list(json_lines(text, name)), name)
     if isinstance(value, list) and all(isinstance(item, str) for item in items):
         return [tidy(item) for item in items]
+    if isinstance(value, dict) and all(isinstance(item, list) and item and isinstance(item[0], str) for item in items):
+        value = {key: " ".join(map(str, item)) for key, item in value.items()}  # Keras gives a code and a name
+        items = list(value.values())
     if isinstance(value, dict) and all(isinstance(item, str) for item in items):
         if all(item.isdecimal() for item in items):
             return _by_index([(int(index), tidy(key)) for key, index in value.items()], name)
@@ -153,34 +150,3 @@ def _by_index(pairs: list[tuple[int, str]], name: str) -> list[str]:
     names = ClassList(item for _, item in pairs)
     names.first = min(indices, default=None)
     return names
-
-
-def read_colours(data: bytes, name: str) -> tuple[tuple[Colour, int], ...]:
-    """Lines of `red green blue` or `#rrggbb`, with any separator and perhaps a class name.
-
-    The id is a further number, which comes first unless a header gives another order. Without one, lines count from 0.
-    """
-    ids: dict[Colour, int] = {}
-    order, id_is_last = "rgb", False
-    for number, line in enumerate(decode_text(data, name).split("\n"), 1):
-        line = re.sub(r"#([0-9a-fA-F]{6})\b", lambda m: " ".join(map(str, bytes.fromhex(m[1]))), line)
-        cells = [cell.lower() for cell in re.split(r"""[\s,;:|()\[\]"']+""", line.partition("#")[0]) if cell]
-        values = [int(cell) for cell in cells if re.fullmatch(r"-?\d{1,9}", cell, re.ASCII)]
-        if len(values) < 3 and not (ids and cells):
-            if sorted(parts := [_PARTS[cell] for cell in cells if cell in _PARTS]) == ["b", "g", "r"]:
-                first = next(at for at, cell in enumerate(cells) if cell in _PARTS)
-                order = "".join(parts)
-                id_is_last = "id" in cells[first:] or not any(cell in _IDS for cell in cells[:first])
-            continue
-        id = values.pop(-1 if id_is_last else 0) if len(values) == 4 else len(ids)
-        if len(values) == 3 and 0 <= min(values) <= max(values) <= 255:
-            colour = values[order.index("r")], values[order.index("g")], values[order.index("b")]
-            if ids.setdefault(colour, id) == id:
-                continue
-        raise DataError(
-            f"{name}, line {number}: expected a new colour as red, green and blue from 0 to 255, perhaps after "
-            "its id. Correct the line."
-        )
-    if not ids:
-        raise DataError(f"{name}: it lists no colour. Write one line of red, green and blue for each id.")
-    return tuple(ids.items())

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from shrinkpack.errors import DataError, UsageError, some, suggest
+from shrinkpack.errors import DataError, UsageError, counted, some, suggest
 from shrinkpack.inventory import Inventory, Sample, nfc
-from shrinkpack.labels.cells import LABEL_COLUMNS, SPLIT_COLUMNS, column_key
+from shrinkpack.labels.cells import LABEL_COLUMNS, SPLIT_COLUMNS, ListCell, column_key
 from shrinkpack.labels.joining import split_name
+from shrinkpack.labels.json import plain_json
 from shrinkpack.labels.targets import Targets, read_targets
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
@@ -31,7 +32,13 @@ class Records:
 
     def cells(self, column: str) -> list[str]:
         names = self.class_names.get(column, ())
-        return [names[v] if isinstance(v, int) and 0 <= v < len(names) else as_text(v) for v in self.values[column]]
+
+        def named(value: Any) -> Any:
+            if isinstance(value, list) and names:
+                return list(map(named, value))
+            return names[value] if isinstance(value, int) and 0 <= value < len(names) else value
+
+        return [as_text(named(value)) for value in self.values[column]]
 
 
 def asked_columns(options: Options) -> list[str]:
@@ -67,7 +74,8 @@ def as_text(value: Any) -> str:
     if isinstance(value, bool):
         return str(int(value))
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        text = json.dumps(value, ensure_ascii=False, default=str)
+        return ListCell(text, plain_json(value)) if isinstance(value, list) else text
     return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
 
 
@@ -76,11 +84,16 @@ def take_records(inventory: Inventory, parts: Sequence[Records], options: Option
     known = list(dict.fromkeys(column for part in parts for column in part.columns))
     kept = [name for name in options.column or () if options.labels is None or name in known]
     for name in kept:
+        lacking = []
         for part, values in _column(parts, name, "--column"):
+            lacking += [sample.id for sample, value in zip(part.samples, values, strict=True) if value is None]
             if name in part.class_names or any(isinstance(value, str) for value in values):
                 inventory.columns[name] = "text"
             for sample, cell in zip(part.samples, part.cells(name), strict=True):
                 sample.columns = {**sample.columns, name: cell}
+        if lacking and (inventory.columns.get(name) == "text" or len(lacking) == len(inventory.samples)):
+            message = f"{counted(len(lacking), 'sample')} of {len(inventory.samples):,} got an empty '{name}'"
+            inventory.warn("blank_column", lacking, f"{message}, for want of any text: {some(lacking)}.")
     if options.labels is not None:
         options = replace(options, label_column=(), split_column=None, group_by=None)
     blank = {}
@@ -158,12 +171,18 @@ def _take_labels(inventory: Inventory, parts: Sequence[Records], columns: Sequen
                 except (IndexError, TypeError):
                     faults[sample.id] = f"its label {value!r:.40} is not one of the {len(names or ())} classes"
     inventory.skip(faults)
-    _find_unlabelled(inventory, rows, has_names=bool(classes), is_class=options.target == "class")
+    has_fractions = any(isinstance(v, float) and math.isfinite(v) and v % 1 for row in rows.values() for v in row)
+    are_amounts = options.target == "numeric" or (has_fractions and "target" not in options.given)
+    _find_unlabelled(
+        inventory, rows, has_names=bool(classes), is_class=options.target == "class", are_amounts=are_amounts
+    )
+    if any(isinstance(row[0], list) for row in rows.values() if row):  # then no list is not an empty one
+        labelled = (sample.id for sample in inventory.samples if sample.split not in inventory.unlabelled)
+        inventory.skip({id: "its labels are null" for id in labelled if rows[id][0] is None})
     samples = [sample for sample in inventory.samples if sample.split not in inventory.unlabelled]
     values = [rows[sample.id][0] for sample in samples]
     target, has_lists = options.target, any(isinstance(value, list) for value in values)
     if target == "class" and "target" not in options.given and len(columns) == 1:
-        has_fractions = any(isinstance(value, float) and math.isfinite(value) and value % 1 for value in values)
         target = "multilabel" if has_lists and classes else "numeric" if has_fractions else target
     if has_lists and target == "class":
         raise UsageError(f"The column '{columns[0]}' holds lists. Pass --target multilabel or --target numeric.")
@@ -190,12 +209,12 @@ def _named(value: Any, names: Sequence[str]) -> Any:
 
 
 def _find_unlabelled(
-    inventory: Inventory, rows: Mapping[str, Sequence[Any]], *, has_names: bool, is_class: bool
+    inventory: Inventory, rows: Mapping[str, Sequence[Any]], *, has_names: bool, is_class: bool, are_amounts: bool
 ) -> None:
     """-1 stands for no label, unless train has it for a class. A split has labels for all its samples or for none."""
     splits = inventory.by_split()
     minus = {id for id, row in rows.items() if all(value in (-1, "-1") for value in row)}
-    if not has_names and any(sample.id in minus for sample in splits.get("train", ())):
+    if are_amounts or (not has_names and any(sample.id in minus for sample in splits.get("train", ()))):
         minus = set()
     for name, samples in splits.items():
         if (name != "train" or has_names) and all(

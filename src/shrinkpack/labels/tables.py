@@ -177,6 +177,7 @@ class Row(NamedTuple):
 
 class Rows(list[Row]):
     label_names: tuple[str, ...] = ()  # of the columns, or their places among them if they have none
+    header: tuple[str, ...] = ()
     listing = ""  # a sentence that names all the columns
 
 
@@ -212,7 +213,9 @@ def read_labels(
     header, head = _find_header(list(islice(lines, HEAD_LINES)), wanted)
     if not head:
         raise DataError(f"{name}: the table has no rows. Give one row for each image.")
-    if header and len(head) > 1 and all(_has_row_name(line, header) for line in head):
+    if header and (
+        _lacks_file_column(header, head) or (len(head) > 1 and all(_has_row_name(line, header) for line in head))
+    ):
         header = ["", *header]
     table = _Head(header, [line.cells for line in head], name)
     columns = _find_columns(table, wanted)
@@ -221,7 +224,7 @@ def read_labels(
     if rows and rows[-1].file.lower() in ("total", "sum", "grand total"):
         rows.pop()
     rows.label_names = tuple(header[at] if header else str(place) for place, at in enumerate(columns.labels))
-    rows.listing = table.listing()
+    rows.listing, rows.header = table.listing(), tuple(table.header)
     return rows
 
 
@@ -254,8 +257,8 @@ def _find_header(head: list[Line], wanted: _Wanted) -> tuple[list[str] | None, l
     if pictured is not None:
         if above and len(above[-1].cells) >= max(width, 2) and _looks_like_header(head[pictured - 1 :]):
             return above[-1].cells, head[pictured:]
-        if above and len(above[-1].cells) == width - 1 > 3 and all(map(is_number, head[pictured].cells[1:])):
-            return ["", *above[-1].cells], head[pictured:]  # CelebA gives the column of files no name
+        if above and _lacks_file_column(above[-1].cells, head[pictured:]):
+            return above[-1].cells, head[pictured:]
         return None, head[min(first, pictured) if width > 1 else pictured :]
     if _looks_like_header(head[first:]):
         return head[first].cells, head[first + 1 :]
@@ -271,6 +274,17 @@ def _looks_like_header(lines: Sequence[Line]) -> bool:
     if len(top.cells) == 1:
         return bool(rest) and all(is_number(line.cells[0]) for line in rest)
     return not any(character.isdigit() or character in "/\\" for character in top.cells[0])
+
+
+def _lacks_file_column(header: Sequence[str], lines: Sequence[Line]) -> bool:
+    """CelebA gives the column of files no name. A row with one cell too many may also have a decimal comma."""
+    values = [cell for line in lines for cell in line.cells[1:]]
+    return (
+        all(len(line.cells) == len(header) + 1 and is_image_name(line.cells[0]) for line in lines)
+        and column_key(header[0]) not in FILE_COLUMNS
+        and not any(map(is_number, header))
+        and (all(map(is_number, values)) if len(header) > 3 else len(header) > 1 and set(values) <= {"-1", "0", "1"})
+    )
 
 
 def _has_row_name(line: Line, header: Sequence[str]) -> bool:

@@ -124,6 +124,7 @@ def impose_classes(targets: Targets, names: Sequence[str], origin: str, *, first
     if twice := [name for name, count in Counter(classes).items() if count > 1]:
         raise DataError(f"{origin}: {some(twice)} is listed twice. List each class once.")
     if targets.target in ("class", "multilabel"):
+        classes = _without_descriptions(classes, targets.classes)
         known = {tidy(name): name for name in classes} | {name: name for name in classes}  # a table's cells are tidy
         if not any(map(_WHOLE.fullmatch, classes)) and all(map(_WHOLE.fullmatch, targets.classes)):
             known = {
@@ -138,6 +139,16 @@ def impose_classes(targets: Targets, names: Sequence[str], origin: str, *, first
         targets = targets.converted(lambda label: find(label) if isinstance(label, str) else tuple(map(find, label)))
     # With no labels, the list names the ids of the masks.
     return targets if targets.target == "numeric" else replace(targets, classes=classes, are_fixed=True)
+
+
+def _without_descriptions(lines: list[str], used: Sequence[str]) -> list[str]:
+    """A list may pair each class's code with words, as ImageNet's does. The side that the labels use counts."""
+    if set(map(tidy, lines)).isdisjoint(map(tidy, used)) and not all(map(_WHOLE.fullmatch, used)):
+        pairs = [re.split(r"[\s,;:]+", line, maxsplit=1) for line in lines]
+        for side in ([pair[at].strip('"') for pair in pairs] for at in (0, -1)):
+            if len(set(side)) == len(side) and 2 * len(set(side).intersection(used)) > len(used):
+                return side
+    return lines
 
 
 def _first_label(targets: Targets, classes: Sequence[str], origin: str, first: int | None) -> int:

@@ -2,12 +2,14 @@
 
 import csv
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
-from shrinkpack.errors import DataError
+from shrinkpack.errors import DataError, ShrinkpackWarning
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.labels.cells import HEAD_LINES, MAX_TABLE_BYTES, Line, is_number, line_of, tidy
 from shrinkpack.options.values import SPLIT_NAMES
@@ -59,12 +61,14 @@ def _fit(head: str, separator: str, rate_header: Callable[[Sequence[str]], int])
     if separator == " ":
         # Titles and labels hold spaces too, so nearly every row must start with something like an id.
         listed = sum(len(row) > 1 and re.search(r"[\d/\\.]", row[0]) is not None for row in rows)
-        plausible = listed > 0.8 * (len(rows) - (len(rows) > 1)) or named > 0.5
+        plausible = listed > 0.8 * (len(rows) - (len(rows) > 1)) or named >= 0.5
         return _Fit(max(rating - 0.5, 0) if plausible or rating > 1 else -1, round(named) - 0.5, regular - 0.4)
     if not widths:
         return _Fit(rating, -0.5, 0.4)
     # In a list with spaces, the first cell would hold an id and the start of its label.
     is_table = regular > 0.9 and sum(" " in row[0] and not is_image_name(row[0]) for row in rows) < len(rows) / 2
+    # Rows may end in blank cells, but none is wider than a header.
+    is_table |= len(rows[0]) > 2 and rate_header(rows[0]) > 0 and max(widths) == len(rows[0])
     return _Fit(rating, round(named) - 0.5 * (named <= 0.5), regular, is_table)
 
 
@@ -73,18 +77,94 @@ def _physical_lines(text: str) -> Iterator[str]:
 
 
 def _delimited(text: str, name: str, separator: str) -> Iterator[Line]:
+    """Most programs that write tabs quote nothing, and then a quotation mark is a character like any other."""
+    if separator == "\t" and '"' in text and _is_unquoted(text):
+        return (line_of(number, line.split("\t")) for number, line in enumerate(_physical_lines(text), 1))
+    return (_mended(record, name, separator) for record in _records(text, name, separator))
+
+
+class _Record(NamedTuple):
+    number: int
+    cells: list[str]
+    text: str  # as it was written
+
+
+def _records(text: str, name: str, separator: str) -> Iterator[_Record]:
     # The limit is process-wide and is only ever raised: a column of encoded masks passes the default.
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text) + 2, MAX_TABLE_BYTES)))
-    lines = chain((line + "\n" for line in _physical_lines(text)), [_END])
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    taken: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for line in _physical_lines(text):
+            taken.append(line)
+            yield line + "\n"
+        yield _END
+
     number = 1
-    for cells in reader:
+    for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=True):
         if cells == [_END]:
             return
         if cells and cells[-1].endswith(_END):
             raise DataError(f"{name}, line {number}: a quotation mark is never closed. Close it or remove it.")
-        yield line_of(number, cells)
-        number = reader.line_num + 1
+        yield _Record(number, cells, "\n".join(taken))
+        number += len(taken)
+        taken.clear()
+
+
+def _is_unquoted(text: str) -> bool:
+    """Whether every line has the same tabs, and quoting makes no sense of them."""
+    lines = [line for line in _physical_lines(text) if "\t" in line]
+    if len({line.count("\t") for line in lines}) > 1:
+        return False
+    try:
+        return any(
+            _swallows_rows(record, "\t") or not _is_well_quoted(record, "\t") for record in _records(text, "", "\t")
+        )
+    except DataError:
+        return True
+
+
+@cache
+def _cell_pattern(separator: str) -> re.Pattern[str]:
+    """A cell that is wholly in quotation marks, or else all up to the separator."""
+    mark = re.escape(separator)
+    return re.compile(rf'(?:^|{mark})(?:[^\S{mark}]*+"((?:[^"]++|"")*+)"[^\S{mark}]*+(?={mark}|\Z)|([^{mark}]*+))')
+
+
+def _is_well_quoted(record: _Record, separator: str) -> bool:
+    cells = _cell_pattern(separator).finditer(record.text) if '"' in record.text else ()
+    return not any(cell[2] and cell[2].lstrip(" ").startswith('"') for cell in cells)
+
+
+def _swallows_rows(record: _Record, separator: str) -> bool:
+    """Whether a line within a cell is a row of its own."""
+    first, *others = (line.split(separator) for line in record.text.split("\n"))
+    places = [at for at, cell in enumerate(first) if is_image_name(tidy(cell).strip('"'))] if others else []
+    if separator == "\t" and others and all(len(cells) == len(first) > 1 for cells in others):
+        return True
+    return any(len(cells) > max(at, 1) and is_image_name(cells[at].strip('" ')) for cells in others for at in places)
+
+
+def _mended(record: _Record, name: str, separator: str) -> Line:
+    """The csv module drops the quotation marks of a cell that only begins with some."""
+    if '"' not in record.text:
+        return line_of(record.number, record.cells)
+    if _swallows_rows(record, separator):
+        raise DataError(
+            f"{name}, line {record.number}: a cell runs over several lines, and takes in other rows. "
+            "Look for a stray quotation mark."
+        )
+    if _is_well_quoted(record, separator):
+        return line_of(record.number, record.cells)
+    found = _cell_pattern(separator).finditer(record.text)
+    cells = [cell[2] if cell[1] is None else cell[1].replace('""', '"') for cell in found]
+    if len(cells) == len(record.cells):
+        return line_of(record.number, cells)
+    if name:  # and not while the separator is still being tried
+        advice = "Within quotation marks, write each further one twice."
+        message = f"{name} has a stray quotation mark on line {record.number}, so that row may be misread. {advice}"
+        warnings.warn(message, ShrinkpackWarning, stacklevel=2)
+    return line_of(record.number, record.cells)
 
 
 def _spaced(text: str) -> Iterator[Line]:

@@ -1,6 +1,7 @@
-"""The columns that `pack --column` kept: numbers as a tensor, and text as a list."""
+"""The columns that `pack --column` kept: numbers as a tensor, and texts or lists as a list."""
 
 from collections.abc import Sequence
+from copy import copy
 from math import nan
 from typing import Any
 
@@ -11,14 +12,17 @@ from shrinkpack.loading.draws import Span
 from shrinkpack.loading.rows.mapped import MappedSplit
 
 
-def read_columns(mapped: MappedSplit, names: Sequence[str]) -> dict[str, Tensor | list[str]]:
+def read_columns(mapped: MappedSplit, names: Sequence[str]) -> dict[str, Tensor | list[Any]]:
     values: dict[str, list[Any]] = {name: [] for name in names}
     for facts in mapped.facts() if names else ():
         stored = facts.columns or {}
         for name in names:
             values[name] += stored[name]
     types = mapped.generation.manifest.columns
-    return {name: column if types[name] == "text" else _tensor(column, types[name]) for name, column in values.items()}
+    return {
+        name: column if types[name] in ("text", "list") else _tensor(column, types[name])
+        for name, column in values.items()
+    }
 
 
 def _tensor(numbers: list[Any], dtype: str) -> Tensor:
@@ -31,9 +35,9 @@ class BatchColumns:
     def __init__(self, mapped: MappedSplit, names: Sequence[str]) -> None:
         self._columns = read_columns(mapped, names)
 
-    def of(self, name: str, span: Span) -> Tensor | list[str]:
+    def of(self, name: str, span: Span) -> Tensor | list[Any]:
         column = self._columns[name]
         if not isinstance(column, Tensor):
-            return [column[row] for row in span.rows.tolist()]
+            return [copy(column[row]) for row in span.rows.tolist()]
         self._columns[name] = column = column.to(span.draw.device)
         return column[span.rows_on_device]

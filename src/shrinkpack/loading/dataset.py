@@ -242,7 +242,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         return [group for rows in facts for group in rows.groups or [None] * len(rows.ids)]
 
     @cached_property
-    def columns(self) -> dict[str, Tensor | list[str]]:
+    def columns(self) -> dict[str, Tensor | list[Any]]:
         """Those that `pack --column` kept, in row order: numbers as a tensor, and text as a list."""
         return read_columns(self._mapped, list(self._mapped.generation.manifest.columns))
 

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from shrinkpack.imaging.decoders import IMAGE_EXTENSIONS
+from shrinkpack.options.values import Tables
 from shrinkpack.store.locations import is_url
 from shrinkpack.store.pipes import STDIN, is_pipe
 
 LIST_MARK = "@"  # before an --exclude entry that is a file of names rather than a glob
+SPLIT_MARK = "{split}"
 
 _ARRAY_EXTENSIONS = (".npy", ".npz", ".pt", ".pth")
 PLAIN = ("src", "out", "source", "like", "html", "findings", "files_from")
@@ -24,6 +26,8 @@ def map_paths(name: str, value: Any, change: Callable[[str], str]) -> Any:
         return value
     if isinstance(value, dict):
         return {key: change(entry) if isinstance(entry, str) else entry for key, entry in value.items()}
+    if isinstance(value, Tables):
+        return Tables(map(change, value))
     if name in ("src", "source"):
         return tuple(change(entry) if isinstance(entry, str) else entry for entry in value)
     return change(value) if isinstance(value, str) else value
@@ -38,7 +42,7 @@ def anchor(name: str, value: Any, folder: str) -> Any:
         joined = os.path.join(folder, os.path.expanduser(path.removeprefix("file://")))
         if name in PLAIN and name not in ("like", "files_from"):
             return joined
-        outside = path.startswith(("./", "../", "~")) or glob.glob(glob.escape(joined).replace("{split}", "*"))
+        outside = path.startswith(("./", "../", "~")) or glob.glob(glob.escape(joined).replace(SPLIT_MARK, "*"))
         return os.path.abspath(joined) if outside or name not in MAYBE_IN_SOURCE else path
 
     if name == "exclude":
@@ -54,8 +58,13 @@ def _is_list(path: str) -> bool:
 def is_array(source: Any) -> bool:
     """An array in memory, a Dataset, or an array's file, perhaps with a key as in data.npz:x."""
     if not isinstance(source, str):
-        return True
+        return not isinstance(source, Tables)
     return not os.path.isdir(source) and split_key(source)[0].lower().endswith(_ARRAY_EXTENSIONS)
+
+
+def table_paths(labels: Any) -> tuple[str, ...]:
+    """Those that --labels names."""
+    return labels if isinstance(labels, Tables) else () if labels is None or is_array(labels) else (labels,)
 
 
 def split_key(location: str) -> tuple[str, str | None]:

@@ -12,6 +12,7 @@ from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.options.paths import LIST_MARK, map_paths
 from shrinkpack.options.record import OPTIONS, Options
 from shrinkpack.options.resolve import flag, parse
+from shrinkpack.options.values import Tables
 from shrinkpack.store.locations import is_url, redact
 from shrinkpack.store.pipes import STDIN, is_pipe
 
@@ -36,7 +37,7 @@ def to_recipe(options: Options) -> dict[str, Any]:
     recipe = {name: value for name, value in recipe.items() if value is not None or not OPTIONS[name].recorded_if_set}
     recipe = {name: map_paths(name, value, relative) for name, value in recipe.items()}
     for name in ("labels", "mask", "augment"):
-        if not isinstance(recipe[name], str | None):
+        if not isinstance(recipe[name], str | Tables | None):
             recipe[name] = IN_MEMORY
     if not isinstance(recipe["classes"], str | None):
         recipe["classes"] = [str(name) for name in recipe["classes"]]

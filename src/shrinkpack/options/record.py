@@ -60,8 +60,9 @@ class Options:
     src: tuple[Any, ...] = _argument((), "SRC", v.sources, "The source.")
     out: str = _argument("", "OUT", v.path, "The output folder.", commands=("shrink", "pack"))
 
-    labels: Any = _source(None, "FILE", v.path_or_data,
-        "A label table (CSV, TSV, JSON, JSON Lines, Parquet, xlsx or a list), or an array of labels.")
+    labels: Any = _source(None, "FILE", v.tables_or_data,
+        "A label table (CSV, TSV, JSON, JSON Lines, Parquet, xlsx or a list), or an array of labels. {split} stands "
+        "for each split's name. May be repeated.", repeats=True)
     file_column: str | None = _source(None, "NAME", v.text,
         "The table's column of file names. For Parquet and WebDataset, the column of images.")
     label_column: tuple[str, ...] = _source((), "NAME", v.texts,
@@ -70,7 +71,7 @@ class Options:
     group_by: str | None = _source(None, "COLUMN", v.text,
         "Keep the rows that share this column, such as a patient, in one split.")
     column: tuple[str, ...] | None = _source(None, "NAME", v.texts,
-        "Keep this further column of the table or record, such as a caption. May be repeated.",
+        "Keep this further column of the table, the record or the files beside each image. May be repeated.",
         commands=PLANNERS, recorded_if_set=True)
     label_from: str | None = _source(None, "REGEX", v.regex,
         "Take the label from the file's name or path: the first group of this expression.")
@@ -97,7 +98,7 @@ class Options:
         "Notice changes by content, where times cannot be trusted. Reads every file on every run.")
 
     mask: Any = _fields(None, "DIR", v.path_or_data,
-        "Segmentation masks, paired by stem. {split} stands for each split folder's name.")
+        "Segmentation masks: a folder, paired by stem, or a column. {split} stands for each split folder's name.")
     ignore_index: int = _fields(255, "N", v.integer(-(2**31), 2**31 - 1), "The mask id for padding.")
     mask_colours: str | None = _fields(None, "FILE", v.path,
         "For colour masks: a table with red, green and blue for each id.")
@@ -105,7 +106,7 @@ class Options:
         "Where EXIF turns an image, whether its mask and pairs follow the upright picture or the pixels as stored.",
         recorded_if_set=True)
     pair: dict[str, Any] | None = _fields(None, "NAME=PATH", v.pairs,
-        "A further folder or array, aligned with the images. May be repeated.")
+        "A further folder, column or array, aligned with the images. May be repeated.")
     raw: str | None = _fields(None, "DTYPE:SHAPE", v.raw, "SRC is a raw memory map, such as float32:30316x1x160x392.")
     stack: str = _fields("channels", "HOW", v.Choice("channels", "axis"),
         "Join several SRC arrays as channels, or on a new axis.")

@@ -88,4 +88,4 @@ def _spell(name: str, value: Any) -> list[str]:
         return [f"<{counted(len(value), 'name')}>"]
     if name == "exclude":
         return [entry.removeprefix(LIST_MARK) for entry in value]
-    return list(value) if OPTIONS[name].repeats else [str(value)]
+    return list(value) if OPTIONS[name].repeats and isinstance(value, tuple) else [str(value)]

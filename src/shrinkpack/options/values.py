@@ -23,6 +23,7 @@ SPLIT_NAMES = {
     "train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
     "test": "test", "testing": "test",
 }  # fmt: skip
+_TABLE_NAME = re.compile(r"(?i)\.(csv|tsv|txt|jsonl?|xlsx|parquet)(\.gz)?$")
 RESERVED_FIELDS = ("image", "mask", "label", "index")
 
 
@@ -89,6 +90,17 @@ def path(value: Any) -> str:
 def path_or_data(value: Any) -> Any:
     """From Python, an array, a list or a Dataset may stand where a file does."""
     return value if hasattr(value, "__len__") and not isinstance(value, str | dict) else path(value)
+
+
+class Tables(tuple[str, ...]):
+    """The paths of several tables, as opposed to a list of labels."""
+
+
+def tables_or_data(value: Any) -> Any:
+    items = value if isinstance(value, list | tuple) and 0 < len(value) <= 64 else [None]
+    if all(isinstance(item, str | os.PathLike) and _TABLE_NAME.search(os.fsdecode(item)) for item in items):
+        return Tables(map(path, items)) if len(items) > 1 else path(items[0])
+    return path_or_data(value)
 
 
 def sources(value: Any) -> tuple[Any, ...]:

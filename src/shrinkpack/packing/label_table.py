@@ -1,24 +1,49 @@
 """The table that `shrink` and `export` write beside their images, and the options with which `pack` reads it."""
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from shrinkpack.inventory import Inventory
+from shrinkpack.labels.columns import column_value
 
 
 def label_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:
     """The labels, splits, groups and columns that the folders do not give. `names` has each id's file."""
-    own, separator, lines = _own_columns(inventory), _separator(inventory), []
+    return _as_lines(_rows(inventory, names))
+
+
+def split_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:
+    """The rows of `names` for the `datasets` library, which wants the same columns and types in every split."""
+    labels = [_own_columns(inventory)[name] for name in _label_columns(inventory)]
+    blank = dict.fromkeys(labels, math.nan if inventory.target == "numeric" else "")
+    rows = list(_rows(inventory, names))
+    for row in rows:
+        row.update((name, value) for name, value in blank.items() if row.get(name) in (None, ""))
+        for name, kind in inventory.columns.items():
+            if kind not in ("text", "list"):
+                row[name] = int(row[name]) if kind == "int64" else float(row[name] or math.nan)
+    return _as_lines(rows)
+
+
+def _rows(inventory: Inventory, names: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    own, separator = _own_columns(inventory), _separator(inventory)
     columns = [own[name] for name in _label_columns(inventory)]
-    for sample in sorted(inventory.samples, key=lambda sample: sample.id):
+    for sample in sorted((sample for sample in inventory.samples if sample.id in names), key=lambda sample: sample.id):
         label: Any = sample.label
         cells = {"class": [label], "numeric": label}.get(inventory.target) or [separator.join(label or ())]
         row: dict[str, Any] = {own["file_name"]: names[sample.id], **dict(zip(columns, cells, strict=False))}
         facts = {"split": sample.split, "group": sample.split_key if sample.group is None else sample.group}
         row.update((own[fact], value) for fact, value in facts.items() if fact in inventory.beyond_folders)
-        lines.append(json.dumps(row | {name: sample.columns.get(name, "") for name in inventory.columns}) + "\n")
-    return "".join(lines).encode()
+        for name, kind in inventory.columns.items():
+            cell = sample.columns.get(name, "")
+            row[name] = column_value(cell, kind) if kind == "list" else cell
+        yield row
+
+
+def _as_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
 
 def reading_options(inventory: Inventory) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from shrinkpack.audit.result import KINDS
 from shrinkpack.errors import Problem, StorageError, UsageError, some
 from shrinkpack.imaging.decoders import IMAGE_EXTENSIONS
 from shrinkpack.options import Options, flag
-from shrinkpack.options.paths import LIST_MARK
+from shrinkpack.options.paths import LIST_MARK, table_paths
 from shrinkpack.sources.file_lists import as_line
 from shrinkpack.store.locations import is_url, redact
 from shrinkpack.text import printable
@@ -25,7 +25,15 @@ _DOUBTFUL = ("dark", "bright", "odd_size", "odd_aspect", "too_small")
 def check_outputs(options: Options) -> None:
     """Refuse a bad place now, and not after an hour of decoding."""
     lists = [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
-    inputs = (*options.src, options.labels, options.classes, options.mask_colours, options.config, *lists)
+    inputs = (
+        *options.src,
+        *table_paths(options.labels),
+        options.labels,
+        options.classes,
+        options.mask_colours,
+        options.config,
+        *lists,
+    )
     taken = {os.path.realpath(path) for path in inputs if isinstance(path, str)}
     for name, path in (("html", options.html), ("findings", options.findings)):
         if path is None:

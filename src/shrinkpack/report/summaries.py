@@ -124,8 +124,16 @@ def of_preview(result: PreviewResult) -> Iterator[str]:
 
 def of_ls(result: LsResult) -> Iterator[list[str]]:
     for sample in result.samples:
-        others = sample["split"], sample["label"], sample["group"], *sample["columns"].values()
-        yield [as_line(sample["id"]), *map(_cell, others)]
+        facts = map(_cell, (sample["split"], sample["label"], sample["group"]))
+        columns = (
+            _list_cell(value) if isinstance(value, list) else _cell(value) for value in sample["columns"].values()
+        )
+        yield [as_line(sample["id"]), *facts, *columns]
+
+
+def _list_cell(items: list[Any]) -> str:
+    text = json.dumps(items, ensure_ascii=False)
+    return text if printable(text) == text else json.dumps(items)
 
 
 def _cell(value: Any) -> str:

@@ -186,7 +186,7 @@ def holds_images(out: str) -> UsageError:
 
 
 def is_metadata(path: str) -> bool:
-    return base_name(path).lower() in ("metadata.csv", "metadata.jsonl") and path.count("/") <= 1
+    return base_name(path).lower() in ("metadata.csv", "metadata.jsonl", "_classes.csv") and path.count("/") <= 1
 
 
 def no_stamps(labels: Sequence[str], consequence: str) -> Problem:

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from shrinkpack.options.values import SPLIT_NAMES
 
-_KEYWORDS = SPLIT_NAMES | {"dev": "val", "eval": "test", "evaluation": "test"}
+KEYWORDS = SPLIT_NAMES | {"dev": "val", "eval": "test", "evaluation": "test"}
 
 
 def split_in(name: str) -> str | None:
     """That of its keywords, as in train2017 or imagenet_val. None if it has none, or if they disagree."""
-    splits = {_KEYWORDS[word] for word in re.split(r"[\W\d_]+", name.lower()) if word in _KEYWORDS}
+    splits = {KEYWORDS[word] for word in re.split(r"[\W\d_]+", name.lower()) if word in KEYWORDS}
     return splits.pop() if len(splits) == 1 else None
 
 

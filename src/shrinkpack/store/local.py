@@ -157,6 +157,14 @@ class LocalStorage(LocalFolder, Storage):
                         if is_new:
                             self.root.rmdir()
 
+    def link(self, name: str, other: str) -> None:
+        try:
+            (self.root / other).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / other).unlink(missing_ok=True)
+            os.link(self.root / name, self.root / other)
+        except OSError:
+            super().link(name, other)
+
     def make_folders(self, folders: Iterable[str]) -> None:
         for folder in folders:
             with self._writing(folder):

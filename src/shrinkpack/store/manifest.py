@@ -13,7 +13,7 @@ from shrinkpack.fields import ITEM_BYTES, Field, Kind
 from shrinkpack.store.locations import MANIFEST, Readable
 from shrinkpack.version import __version__
 
-FORMAT_VERSION = 2  # the newest that can be read
+FORMAT_VERSION = 3  # the newest that can be read
 _CHECKED = ("classes", "mean", "std", "pair_stats", "ignore_index", "recipe", "pixels", "skipped", "splits")
 
 T = TypeVar("T")
@@ -114,6 +114,8 @@ class Manifest:
     @property
     def format_version(self) -> int:
         """The oldest whose readers would not misread it."""
+        if "list" in self.columns.values():
+            return 3
         return 2 if self.recipe.get("encode") else 1
 
 

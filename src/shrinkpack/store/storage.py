@@ -69,6 +69,10 @@ class Storage(Readable, ABC):
     def lock(self, wait: bool = False) -> AbstractContextManager[None]:
         """Be the only writer, where the storage has locks."""
 
+    def link(self, name: str, other: str) -> None:
+        """Give a file a second name or, where that cannot be done, copy it."""
+        self.write(other, [self.read(name)], durable=False)
+
     def make_folders(self, folders: Iterable[str]) -> None:  # object storage has no folders
         pass
 

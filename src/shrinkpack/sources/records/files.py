@@ -9,6 +9,7 @@ from typing import NamedTuple
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import base_name
 from shrinkpack.options import Options
+from shrinkpack.options.paths import table_paths
 from shrinkpack.sources.listing import FILE_ENDING, PARQUET, TAR, is_hidden, is_litter, is_our_output
 from shrinkpack.sources.records.hub import NUMBERED
 from shrinkpack.store.locations import is_url, redact
@@ -46,7 +47,7 @@ def _list_contents(location: str, options: Options) -> Contents:
     files = [path for path in files if not re.search(r"(^|/)(__\w*|_temporary|_\w+_(log|metadata))/", path)]
     # img2dataset writes a table beside each tar.
     tars = {without_ending(path): path for path in files if TAR.search(path)}
-    tables = (os.path.basename(str(options.labels)), "metadata.parquet")
+    tables = (*map(os.path.basename, table_paths(options.labels)), "metadata.parquet")
     parquet = [path for path in files if without_ending(path) not in tars and base_name(path) not in tables]
     return Contents(sorted(parquet or tars.values()), sorted(pictures))
 

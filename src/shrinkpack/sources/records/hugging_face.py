@@ -10,7 +10,7 @@ from shrinkpack.inventory import CHANGED, File, Inventory, Reader
 from shrinkpack.labels.records import class_names_of, is_wanted
 from shrinkpack.options import Options
 from shrinkpack.sources.records.parquet import USUAL_IMAGES, image_name
-from shrinkpack.sources.records.source import Index, RecordSource, image_columns, stamp_of
+from shrinkpack.sources.records.source import Index, RecordSource, image_columns, only_image, stamp_of
 
 _BATCH = 32  # rows
 
@@ -22,14 +22,21 @@ def features_of(dataset: Any) -> dict[str, Any]:
     return dataset.features.to_dict() if is_theirs and not is_transformed and getattr(dataset, "features", None) else {}
 
 
+def _is_image(feature: Any) -> bool:
+    return isinstance(feature, dict) and feature.get("_type") == "Image"
+
+
 def image_features(dataset: Any) -> list[str]:
-    return [
-        name for name, each in features_of(dataset).items() if isinstance(each, dict) and each.get("_type") == "Image"
-    ]
+    """Lists of images count where there are no single ones."""
+    features = {name: each for name, each in features_of(dataset).items() if isinstance(each, dict)}
+    single = [name for name, each in features.items() if _is_image(each)]
+    return single or [name for name, each in features.items() if _is_image(each.get("feature"))]
 
 
 def file_of(image: Any) -> bytes | Failure:
     """From an image that the library has not decoded."""
+    if isinstance(image := only_image(image), Failure):
+        return image
     if not image or image["bytes"] or not image["path"]:
         return (image and image["bytes"]) or Failure("its image is blank")
     try:
@@ -63,7 +70,7 @@ class HuggingFaceSource(RecordSource):
             index.images[field] = [
                 file.cause
                 if isinstance(file := file_of(image), Failure)
-                else [image_name(image["path"]), len(file), stamp_of(file), row]
+                else [image_name(only_image(image)["path"]), len(file), stamp_of(file), row]
                 for row, image in enumerate(rows)
             ]
         return self._inventory_of([("The Dataset", "", "train", index)], keeps_order=True)

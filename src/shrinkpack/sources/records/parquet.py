@@ -1,6 +1,7 @@
 """Parquet files with a column of images, as the Hugging Face hub has them."""
 
 import json
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from shrinkpack.labels.records import class_names_of, is_wanted
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
 from shrinkpack.sources.records.placing import RecordFile
-from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, stamp_of
+from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, only_image, stamp_of
 from shrinkpack.store import open_parent
 from shrinkpack.store.local import LocalStorage
 
@@ -38,7 +39,7 @@ class ParquetSource(RecordFileSource):
     def _index(self, file: RecordFile) -> Index:
         with _blaming(file), _open(file) as parquet:
             schema, groups = parquet.schema_arrow, range(parquet.num_row_groups)
-            if not (found := [column.name for column in schema if _is_image_type(column.type)]):
+            if not (found := _image_columns(schema)):
                 if file.is_spare:
                     return Index()
                 raise DataError(
@@ -68,7 +69,7 @@ def holds_images(location: str, options: Options) -> bool:
     storage, name = open_parent(location, options.storage_options)
     file = RecordFile(storage, name, size=0, stamp=b"", prefix="", split="", class_names={})
     with suppress(UsageError, DataError), _blaming(file), _open(file) as parquet:
-        return any(_is_image_type(column.type) for column in parquet.schema_arrow)
+        return bool(_image_columns(parquet.schema_arrow))
     return False
 
 
@@ -91,6 +92,13 @@ def _as_text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
+def _image_columns(schema: Any) -> list[str]:
+    """Lists of images count where there are no single ones."""
+    lists = [column for column in schema if re.match(r"\w*list<", str(column.type))]
+    single = [column.name for column in schema if _is_image_type(column.type)]
+    return single or [column.name for column in lists if _is_image_type(column.type.value_type)]
+
+
 def _is_image_type(kind: Any) -> bool:
     if str(kind).startswith("struct") and kind.get_field_index("bytes") >= 0:
         kind = kind.field("bytes").type
@@ -101,18 +109,20 @@ def _index_group(file: RecordFile, metadata: Any, column: str, group: int) -> li
     with _open(file, metadata) as parquet:
         return [
             [image_name(path), len(content), stamp_of(content), column, group, row]
-            if content
+            if isinstance(content, bytes) and content
+            else content.cause
+            if isinstance(content, Failure)
             else f"its '{column}' is {f'only the path {path}. Pack the folder of images' if path else 'blank'}"
             for row, (content, path) in enumerate(_images(parquet, column, group))
         ]
 
 
-def _images(parquet: Any, column: str, group: int) -> Iterator[tuple[bytes | None, str | None]]:
+def _images(parquet: Any, column: str, group: int) -> Iterator[tuple[bytes | Failure | None, str | None]]:
     """The bytes and the path of each."""
     described = parquet.metadata.row_group(group)
     rows = min(max(_BATCH_BYTES * described.num_rows // max(described.total_byte_size, 1), 1), 1024)
     for batch in parquet.iter_batches(rows, [group], [column], use_threads=False):
-        for value in batch.column(column).to_pylist():
+        for value in map(only_image, batch.column(column).to_pylist()):
             yield (value["bytes"], value.get("path")) if isinstance(value, dict) else (value, None)
 
 
@@ -179,4 +189,4 @@ def _rows(file: RecordFile, column: str, group: int) -> Iterator[bytes | None]:
     known, key = vars(_held).get("\0"), (file.label, file.stamp)  # parsing a file's footer may take long
     with _open(file, known[1] if known and known[0] == key else None) as parquet:
         vars(_held)["\0"] = key, parquet.metadata
-        yield from (content for content, _ in _images(parquet, column, group))
+        yield from (content if isinstance(content, bytes) else None for content, _ in _images(parquet, column, group))

@@ -18,7 +18,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from shrinkpack.digests import digest
-from shrinkpack.errors import DataError, Problem, Skip, UsageError, some, suggest
+from shrinkpack.errors import DataError, Failure, Problem, Skip, UsageError, some, suggest
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import File, Inventory, Reader, Sample, base_name
 from shrinkpack.labels.records import Records, asked_columns, take_records
@@ -50,6 +50,7 @@ class Index:
     values: dict[str, list[Any]] = field(default_factory=dict)  # of the other columns that are wanted
     columns: list[str] = field(default_factory=list)  # all of those
     class_names: dict[str, list[str]] = field(default_factory=dict)
+    image_columns: list[str] = field(default_factory=list)  # of a tar
     unused_images: list[str] = field(default_factory=list)  # columns
     ignored: dict[str, int] = field(default_factory=dict)
     doubt: str | None = None  # that the file is whole
@@ -79,6 +80,13 @@ def image_columns(found: Sequence[str], usual: Collection[str], options: Options
     if len(likely) != 1:
         raise UsageError(f"{name} has images in the columns {some(map(repr, found))}. Name one with --file-column.")
     return {"image": likely[0], **partners}
+
+
+def only_image(value: Any) -> Any:
+    """A cell may hold a list of one image. With several, this gives a Failure."""
+    if isinstance(value, list) and len(value) > 1:
+        return Failure(f"it has {len(value)} images in one cell")
+    return next(iter(value), None) if isinstance(value, list) else value
 
 
 class RecordSource(Source):
@@ -165,6 +173,9 @@ class RecordFileSource(RecordSource):
     @abstractmethod
     def _index(self, file: RecordFile) -> Index: ...
 
+    def _compare(self, indexes: Sequence[Index]) -> None:
+        """Find the faults that show only beside the other files."""
+
     def _add_path_columns(self, indexes: Sequence[Index]) -> None:
         """Spark and pyarrow keep a column in the names of folders, as in split=test/part-0.parquet."""
         for file, index in zip(self.files, indexes, strict=True):
@@ -205,6 +216,7 @@ class RecordFileSource(RecordSource):
             pack.delete({name for name in pack.list("") if name.startswith(_index_start(options))} - set(names))
         for file, index in zip(self.files, indexes, strict=True):
             index.class_names |= {column: names for column, names in file.class_names.items() if column in index.values}
+        self._compare(indexes)
         self._add_path_columns(indexes)
         warnings = [*self._found.warnings, *self._review_rivals(indexes)]
         inventory = self._inventory_of(

@@ -1,22 +1,23 @@
 """WebDataset: tars in which the members of a sample share their name up to its first dot.
 
-The rest of the name is the member's column, as in "jpg", "cls" or "seg.png". So is each key of a "json" member.
+The rest of an image's name is its column, as in "jpg" or "seg.png". The other members are read as `beside.py` says.
 """
 
-import json
-import re
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from itertools import groupby, islice
 from typing import Any
 
 from shrinkpack.errors import DataError, Failure
 from shrinkpack.imaging.decoders import is_image_name
-from shrinkpack.inventory import CHANGED, File, Inventory, Reader, base_name
+from shrinkpack.inventory import CHANGED, File, Inventory, Reader
 from shrinkpack.labels.records import asked_columns, is_usual_label, is_wanted
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
+from shrinkpack.sources.beside import MOST_BYTES, Owners, columns_of, key_of, may_give, read_value
 from shrinkpack.sources.listing import HIDDEN, NOT_IMAGE, is_hidden
 from shrinkpack.sources.records.placing import RecordFile
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, is_indexed
@@ -26,7 +27,6 @@ from shrinkpack.store import open_parent
 from shrinkpack.store.locations import redact
 
 _USUAL_IMAGES = ("jpg", "jpeg", "png", "webp")
-_MOST_TEXT = 16 << 20  # bytes of a member that is read as a value
 _LOOKED_AT = 12  # members of a tar, to tell what it is
 
 
@@ -39,8 +39,8 @@ def is_webdataset(location: str, options: Options, *, is_lone: bool) -> bool:
     columns: dict[str, set[str]] = defaultdict(set)
     with suppress(DataError):  # whoever reads it will say what is wrong
         for path, _, content in islice(tar.members(_is_value, 1 << 17), _LOOKED_AT) if isinstance(tar, Tar) else ():
-            key, column = _parts(inside(path))
-            columns[key] |= {column, *(_values(column, content) if content else ())}
+            key, column = key_of(inside(path))
+            columns[key] |= {column, *(columns_of(column, read_value(path, content)) if content else ())}
     records = {key: names for key, names in columns.items() if any(is_image_name(f".{name}") for name in names)}
     asked = {"cls", *asked_columns(options), *map(str, (options.mask, *(options.pair or {}).values()))}
     if "cls" in asked_columns(options) or any(names & asked for names in records.values()):
@@ -53,33 +53,8 @@ def is_webdataset(location: str, options: Options, *, is_lone: bool) -> bool:
     return not is_lone or any(names & {"txt", "json"} for names in records.values())
 
 
-def _parts(path: str) -> tuple[str, str]:
-    name, _, column = base_name(path).partition(".")
-    return path[: path.rfind("/") + 1] + name, column.lower()
-
-
 def _is_value(path: str, size: int) -> bool:
-    return size <= _MOST_TEXT and not is_image_name(path)
-
-
-def _values(column: str, content: bytes) -> dict[str, Any]:
-    """Only text is read. What else a member may hold, such as a pickle, is never opened."""
-    with suppress(ValueError, RecursionError):
-        text = _text(content, is_text=column.endswith("txt"))
-        if column.rpartition(".")[2] in ("json", "jsn"):
-            return {column: value, **value} if isinstance(value := json.loads(text), dict) else {column: value}
-        value = int(text) if re.fullmatch(r"\s*-?(0|[1-9][0-9]*)\s*", text) and "cls" in column else text.strip()
-        return {column: value, "cls": value} if re.fullmatch(r"[a-z]+\.cls", column) else {column: value}
-    return {column: None}
-
-
-def _text(content: bytes, *, is_text: bool) -> str:
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        if not is_text:
-            raise
-        return content.decode("cp1252", errors="replace")
+    return size <= MOST_BYTES and not is_image_name(path)
 
 
 class WebDatasetSource(RecordFileSource):
@@ -115,42 +90,105 @@ class WebDatasetSource(RecordFileSource):
         return inventory
 
     def _index(self, file: RecordFile) -> Index:
-        images: dict[str, dict[str, Any]] = defaultdict(dict)  # by key, and then by column
-        values: dict[str, dict[str, Any]] = defaultdict(dict)
-        columns: dict[str, None] = {}
-        seen, ignored = set(), Counter[str]()
+        images: dict[str, Any] = {}  # by path
+        others: dict[str, Any] = {}
+        ignored = Counter[str]()
+        is_kept = cache(partial(is_wanted, options=self.options))
         tar = _open(file, self.options.name_encoding)
         for name, member, content in tar.members(_is_value):
-            key, column = _parts(path := inside(name))
+            column = key_of(path := inside(name))[1]
             if not path or is_hidden(path) or not column:
                 ignored[HIDDEN if path and column else NOT_IMAGE] += 1
-            elif path in seen:
+            elif path in images or path in others:
                 raise DataError(f"{file.label} has two members called {path}. Give each sample a key of its own.")
             elif is_image_name(path):
-                images[key][column] = _image(path, member)
+                images[path] = _image(path, member)
             else:
-                found = _values(column, content) if content is not None else {column: None}
+                others[path] = _pared(path, None if content is None else read_value(path, content), is_kept)
+        index = Index(ignored=dict(ignored), doubt=tar.doubt)
+        records = self._records(images, others)
+        chosen = self._choose_images(index, records, file)
+        mains = {key: record.get(chosen["image"]) or next(iter(record.values())) for key, record in records.items()}
+
+        owners = Owners(mains.values())
+        values: dict[str, dict[str, Any]] = defaultdict(dict)  # by the main image's path, or else by key
+        columns: dict[str, None] = {}
+        for path, value in others.items():
+            for owner, column in list(owners.of(path)) or [key_of(path)]:
+                found = columns_of(column, value)
                 columns |= dict.fromkeys(found)
-                values[key] |= {name: value for name, value in found.items() if is_wanted(name, self.options)}
-            seen.add(path)
-        index = Index(columns=list(columns), ignored=dict(ignored), doubt=tar.doubt)
-        if not images and not values:
-            return index
-        found_columns = list(dict.fromkeys(column for record in images.values() for column in record))
-        # One column may go by several extensions, as when some samples are JPEG and others PNG.
-        is_mixed = all(len(record) == 1 for record in images.values()) and not (self.options.mask or self.options.pair)
-        chosen = {"image": ""} if is_mixed else image_columns(found_columns, _USUAL_IMAGES, self.options, file.label)
-        index.unused_images = [] if is_mixed else [name for name in found_columns if name not in chosen.values()]
-        keys = list(dict.fromkeys([*images, *(key for key, record in values.items() if record)]))
+                values[owner] |= {name: cell for name, cell in found.items() if is_kept(name)}
+        lone = {key: key for key, record in values.items() if record and key not in images}
+        index.columns = list(columns)
         for name, column in chosen.items():
-            index.images[name] = [
-                images[key].get(column or next(iter(images[key]), ""), f"it has no {column or 'image'} member")
-                for key in keys
-            ]
+            paths = [record.get(column) if column else mains[key] for key, record in records.items()]
+            lack = f"it has no {column or 'image'} member"
+            index.images[name] = [images[path] if path else lack for path in paths] + [lack] * len(lone)
+        keys = [*records, *lone]
         index.names = [key if isinstance(i, str) else i[0] for key, i in zip(keys, index.images["image"], strict=True)]
         wanted = {name for record in values.values() for name in record}
-        index.values = {name: [values[key].get(name) for key in keys] for name in columns if name in wanted}
+        owned = [*mains.values(), *lone]
+        index.values = {name: [values[owner].get(name) for owner in owned] for name in columns if name in wanted}
         return index
+
+    @property
+    def _named_images(self) -> list[str]:
+        options = self.options
+        named = options.mask, *(options.pair or {}).values(), options.labels is None and options.file_column
+        return [os.path.basename(str(column)) for column in named if column]
+
+    def _records(self, images: Collection[str], others: Collection[str]) -> dict[str, dict[str, str]]:
+        """By key and column, the path of each image.
+
+        A dot may also be part of a name. Then the ending is one that few keys have, and files beside it share it.
+        """
+        parts = {path: key_of(path) for path in images}
+        uses = Counter(column for _, column in parts.values())
+        usual = max(len({key for key, _ in parts.values()}) / 2, 1)
+        described = {path.rpartition(".")[0] for path in others}
+        named = self._named_images
+        records: dict[str, dict[str, str]] = defaultdict(dict)
+        for path, (key, column) in parts.items():
+            name, _, extension = path.rpartition(".")
+            if uses[column] <= usual and column not in named and (name in described or path in described):
+                key, column = name, extension.lower()
+            records[key][column] = path
+        return records
+
+    def _choose_images(
+        self, index: Index, records: Mapping[str, Mapping[str, str]], file: RecordFile
+    ) -> dict[str, str]:
+        """Each field's column. One that the options name may be missing from this tar, so long as another has it."""
+        index.image_columns = list(dict.fromkeys(column for record in records.values() for column in record))
+        # One column may go by several extensions, as when some samples are JPEG and others PNG.
+        if not self._named_images and all(len(record) == 1 for record in records.values()):
+            return {"image": ""}
+        found = list(dict.fromkeys([*index.image_columns, *self._named_images]))
+        found += [_USUAL_IMAGES[0]] if len(found) == len(self._named_images) and not self.options.file_column else []
+        chosen = image_columns(found, _USUAL_IMAGES, self.options, file.label)
+        index.unused_images = [name for name in index.image_columns if name not in chosen.values()]
+        return chosen
+
+    def _compare(self, indexes: Sequence[Index]) -> None:
+        """A tar with one image to a sample may lack the one that the others were read for."""
+        found = list(dict.fromkeys(column for index in indexes for column in index.image_columns))
+        if self._named_images and found:
+            image_columns(found, [*_USUAL_IMAGES, *found], self.options, self.files[0].label)
+        unused = {column for index in indexes for column in index.unused_images}
+        for index in (index for index in indexes if unused and not index.unused_images and not self._named_images):
+            index.images["image"] = [
+                f"its only image is {column}, which other samples have beside theirs"
+                if not isinstance(image, str) and (column := key_of(image[0])[1]) in unused
+                else image
+                for image in index.images["image"]
+            ]
+
+
+def _pared(path: str, value: Any, is_kept: Callable[[str], bool]) -> Any:
+    """Without what is not wanted, since a tar's values wait in memory for their images."""
+    if may_give(path, is_kept):
+        return value
+    return {key: item if is_kept(key) else None for key, item in value.items()} if isinstance(value, dict) else None
 
 
 def _image(path: str, member: Member) -> Any:

@@ -28,7 +28,7 @@ _OF_LABELS = (
     "target",
     "label_separator",
 )
-_OF_PIXELS = ("mask", "pair", "ignore_index", "dtype", "channels", "encode")
+_OF_PIXELS = ("exclude", "mask", "pair", "ignore_index", "dtype", "channels", "encode")
 
 
 def write_note(storage: Storage, options: Mapping[str, Any] | None, files: Mapping[str, str]) -> None:
@@ -80,6 +80,8 @@ def _may_be_folder(source: str) -> bool:
 def _leads_outside(noted: Mapping[str, Any]) -> bool:
     """An export may come from anyone, so its options may name only what lies in it."""
     paths = noted.get("labels"), noted.get("mask"), *dict(noted.get("pair") or {}).values()
+    if not all(re.fullmatch(r"\w+/\*", str(glob)) for glob in noted.get("exclude") or ()):
+        return True
     return isinstance(noted.get("classes"), str) or any(
         path and not re.fullmatch(r"\w[\w.]*", str(path)) for path in paths
     )

@@ -1,5 +1,6 @@
 """What the folders of a tree mean: splits, classes or nothing."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ from shrinkpack.inventory import Cells, Sample, nfc
 from shrinkpack.options import Options, command_line
 from shrinkpack.options.record import READERS
 from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.listing import Tree
+from shrinkpack.sources.listing import Listing, Tree
 from shrinkpack.sources.split_names import splits_of_siblings
 
 
@@ -61,6 +62,14 @@ def split_folders(root: Folders, tree: Tree, options: Options, *, strict: bool) 
         f"{tree.label}: the split folders {some(named)} have other images beside them: {some(others or root.direct)}. "
         "Move those into a split, leave them out with --exclude, or pass --layout classes if every folder is a class."
     )
+
+
+def are_batches(root: Folders, listing: Listing, options: Options) -> bool:
+    """img2dataset numbers its folders, begins each image's number with its folder's, and writes notes beside them."""
+    if options.layout != "auto" or root.direct or not all(len(name) > 4 and name.isdecimal() for name in root.children):
+        return False
+    has_notes = any(path.endswith((".json", ".txt", ".parquet")) for path in listing.others)
+    return has_notes and all(re.fullmatch(r"(\d+)/\1\d+\.\w+", file.path) for file in listing.images)
 
 
 def class_folders(

@@ -3,21 +3,21 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import File, base_name, nfc, stem
+from shrinkpack.labels.joining import Matcher, Table
 from shrinkpack.options import Options
-from shrinkpack.options.paths import is_array
+from shrinkpack.options.paths import SPLIT_MARK, is_array
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import Listing, Tree
 from shrinkpack.sources.tree import open_tree
 from shrinkpack.sources.tree.shrunk import read_index
 from shrinkpack.store.locations import is_url, redact
-
-_SPLIT = "{split}"
 
 
 @dataclass
@@ -53,7 +53,7 @@ class PartnerFolder:
             )
         groups: dict[str, dict[str, str]] = {}
         for id in ids:
-            top, _, rest = id.partition("/") if _SPLIT in self.template else ("", "", id)
+            top, _, rest = id.partition("/") if SPLIT_MARK in self.template else ("", "", id)
             groups.setdefault(self._folder(top), {})[id] = rest
         paired: dict[str, File | str] = {}
         offered: list[str] = []
@@ -74,22 +74,64 @@ class PartnerFolder:
         return paired, [path for path in offered if path not in used]
 
     def _folder(self, split: str) -> str:
-        return f"{self.template.replace(_SPLIT, split)}/".lstrip("/")
+        return f"{self.template.replace(SPLIT_MARK, split)}/".lstrip("/")
 
 
-def partner_folders(source: Tree, options: Options) -> list[PartnerFolder]:
+@dataclass
+class PartnerColumn:
+    """Partners that a table names, in the same tree as the images."""
+
+    name: str
+    kind: Kind
+    label: str
+    tree: Tree
+    tables: Sequence[Table]  # whose rows have that column alone
+
+    @cached_property
+    def _partners(self) -> dict[str, File | str]:
+        files = {file.path: file for file in self.tree.listing.images}
+        matcher = Matcher(files, None)
+        partners: dict[str, File | str] = {}
+        for table in self.tables:
+            for row in table.rows:
+                found = matcher.find(row.columns[0], table.folder) if row.columns[0] else []
+                fault = f"could be {some(found)}" if found else "is not in the source"
+                partner = files[found[0]] if len(found) == 1 else f"its {self.label}, '{row.columns[0]}', {fault}"
+                images = matcher.find(row.file, table.folder)
+                for image in [path for path in images if path not in found] or images:
+                    if partners.setdefault(image, partner) != partner:
+                        partners[image] = f"{table.name} gives it several partners in {self.label}"
+        return partners
+
+    def remove_from(self, listing: Listing, source: Tree, filters: Filters) -> Listing:
+        used = {partner.path for partner in self._partners.values() if isinstance(partner, File)}
+        return listing.keep(lambda path: path not in used or path in self._partners)
+
+    def pair(self, ids: Sequence[str], filters: Filters) -> tuple[dict[str, File | str], list[str]]:
+        return {id: self._partners.get(id, f"it has no row with a {self.label}") for id in ids}, []
+
+
+Partner = PartnerFolder | PartnerColumn
+
+
+def find_partners(source: Tree, options: Options, tables_with: Callable[[str], Sequence[Table]]) -> list[Partner]:
+    """`tables_with` gives the source's tables with one column kept, or none if they lack it."""
     wanted = ({} if options.mask is None else {"mask": options.mask}) | (options.pair or {})
-    folders = []
+    partners: list[Partner] = []
     for name, location in wanted.items():
         if is_array(location):
             raise UsageError(
                 f"'{name}' is an array, but SRC holds image files, which are paired by name. Give a folder."
             )
-        tree, template = _locate(location.rstrip("/"), source, options)
-        folders.append(
-            PartnerFolder(name, Kind.MASK if name == "mask" else Kind.IMAGE, redact(location), tree, template)
-        )
-    return folders
+        kind = Kind.MASK if name == "mask" else Kind.IMAGE
+        may_be_column = not re.search(r"[/\\{]", location) and location not in source.listing.folders
+        if may_be_column and (tables := tables_with(location)):
+            partners.append(PartnerColumn(name, kind, location, source, tables))
+        else:
+            partners.append(
+                PartnerFolder(name, kind, redact(location), *_locate(location.rstrip("/"), source, options))
+            )
+    return partners
 
 
 def _locate(location: str, source: Tree, options: Options) -> tuple[Tree, str]:
@@ -106,9 +148,9 @@ def _locate(location: str, source: Tree, options: Options) -> tuple[Tree, str]:
         for path in (real, linked_in):
             if f"{path}{os.sep}".startswith(os.path.join(source.root, "")):
                 return source, path[len(source.root) + 1 :].replace(os.sep, "/")
-    if _SPLIT not in location:
+    if SPLIT_MARK not in location:
         return open_tree(location, options), ""
-    cut = location.rfind("/", 0, location.index(_SPLIT))
+    cut = location.rfind("/", 0, location.index(SPLIT_MARK))
     return open_tree(location[:cut] or "/", options), location[cut + 1 :]
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from shrinkpack.errors import some
-from shrinkpack.inventory import Inventory, stem
+from shrinkpack.inventory import Inventory, base_name, stem
 from shrinkpack.options import Options, command_line
 from shrinkpack.sources.listing import PARQUET, TAR, Listing, Tree
 from shrinkpack.sources.split_names import split_in
@@ -14,6 +14,8 @@ _ANNOTATIONS = re.compile(
     r"(?i)masks?|labels?|ann(s|ots?|otations?)?|gt(fine|coarse)?|ground_?truths?|seg(s|mentation\w*)?"
 )
 _MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg(mentation)?|gt|labels?|annot(ation)?|l)$")
+_TABLE = re.compile(r"(?i)\.(csv|tsv|txt|jsonl?|xlsx|parquet|mat|cls)(\.gz)?$")
+_DOCUMENT = re.compile(r"(?i)readme|licen[cs]e|\.")
 _DETECTION = {"txt": "YOLO", "json": "COCO", "xml": "Pascal VOC"}
 _LOOKED_AT = 2000  # samples, since these signs are all over a tree that has them
 _FROM_PARENT = "--label-from '([^/]+)/[^/]+$'"
@@ -25,8 +27,10 @@ def review_layout(inventory: Inventory, tree: Tree, listing: Listing, options: O
     if by_folders and len(inventory.kinds) == 1 and (message := _known_layout(inventory, tree, listing, options)):
         inventory.warn("not_classes", (), message)
         return
-    if tree.is_archive and inventory.target == "none" and options.target != "none" and len(inventory.kinds) == 1:
+    if inventory.target == "none" and options.target != "none" and len(inventory.kinds) == 1 and not options.column:
         _review_notes(inventory, listing)
+    if by_folders and all(map(str.isdecimal, inventory.classes)) and options.layout == "auto":
+        _review_numbers(inventory, listing, options)
     _review_splits(inventory)
     _review_copies(inventory)
     if len(inventory.kinds) == 1:
@@ -79,11 +83,22 @@ def _review_records(inventory: Inventory, listing: Listing) -> None:
 
 
 def _review_notes(inventory: Inventory, listing: Listing) -> None:
-    """A WebDataset tar is told by its first members, which fails if those of a sample lie apart."""
-    notes = [path for path in listing.others if path.endswith((".cls", ".json"))]
+    """Files beside the images are read only on request."""
+    notes = sorted(path for path in listing.others if path.endswith((".cls", ".json", ".txt", ".caption")))
     if 2 * len(notes) > len(inventory.samples) > 1:
-        advice = "If this is a WebDataset tar, name the labels, as in --label-column cls. Or pass --target none."
+        advice = "Name the labels, as in --label-column cls, keep captions, as in --column txt, or pass --target none."
         inventory.warn("no_labels", (), f"Files such as {notes[0]} are not read, so there are no labels. {advice}")
+
+
+def _review_numbers(inventory: Inventory, listing: Listing, options: Options) -> None:
+    """Large sets are spread over numbered folders, and have their labels in a table."""
+    tables = sorted(path for path in listing.others if _TABLE.search(path) and not _DOCUMENT.match(base_name(path)))
+    if tables and options.labels is None and options.classes is None:
+        message = (
+            f"The classes are the numbered folders {some(inventory.classes, 3)}, and {some(tables, 2)} is not read."
+        )
+        advice = "If that has the labels, pass it as --labels. Otherwise pass --layout classes, or --target none."
+        inventory.warn("numbered_classes", (), f"{message} {advice}")
 
 
 def _review_names(inventory: Inventory, tree: Tree, options: Options) -> None:

@@ -1,0 +1,88 @@
+"""Files beside an image are its columns, in folders, archives and tars alike.
+
+Such a file has the image's name, with or without its extension, then a dot and the column: a.txt, a.png.txt or
+a.meta.json. Each key of a JSON object is a column too.
+"""
+
+import json
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from shrinkpack.errors import DataError
+from shrinkpack.inventory import nfc
+from shrinkpack.text import decode_text
+
+MOST_BYTES = 16 << 20  # of a file that is read as a value
+
+
+def key_of(path: str) -> tuple[str, str]:
+    """As WebDataset has it: the path up to the name's first dot, and the rest."""
+    dot = path.find(".", path.rfind("/") + 1)
+    return (path, "") if dot < 0 else (path[:dot], path[dot + 1 :].lower())
+
+
+class Owners:
+    """Finds the images that a file is about."""
+
+    def __init__(self, images: Iterable[str]) -> None:
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        self._by_key: dict[str, list[str]] = defaultdict(list)
+        for image in images:
+            name = nfc(image)
+            self._by_name[name].append(image)
+            self._by_name[name.rpartition(".")[0]].append(image)
+            self._by_key[key_of(name)[0]].append(image)
+
+    def of(self, path: str) -> Iterator[tuple[str, str]]:
+        """Each with the column that the file is for it. The image with the longest name in common has it."""
+        start = path = nfc(path)
+        while key_of(start)[1] and (start := start.rpartition(".")[0]) not in self._by_name:
+            pass
+        nearest = self._by_name.get(start, []) if start != path else []
+        yield from ((image, path[len(start) + 1 :].lower()) for image in nearest)
+        key, column = key_of(path)
+        if column and start != key:
+            yield from ((image, column) for image in nearest)
+        elif column and not nearest:
+            yield from ((image, column) for image in self._by_key.get(key, ()))
+
+
+def is_json(path: str) -> bool:
+    return re.search(r"(?i)\.(json|jsn)(\.gz)?$", path) is not None
+
+
+def read_value(path: str, content: bytes) -> Any:
+    """Only text is read. What else a file may hold, such as a pickle, is never opened, and gives None."""
+    name = path.lower()
+    with suppress(ValueError, RecursionError, zlib.error, DataError):
+        if name.endswith(".gz"):
+            stream = zlib.decompressobj(wbits=31)
+            name, content = name.removesuffix(".gz"), stream.decompress(content, MOST_BYTES)
+            if not stream.eof:
+                return None
+        is_text = name.endswith(("txt", ".caption", ".text")) or content.startswith((b"\xff\xfe", b"\xfe\xff"))
+        text = decode_text(content, path) if is_text else content.decode("utf-8-sig")
+        if is_json(name):
+            return json.loads(text)
+        is_index = "cls" in key_of(name)[1] and re.fullmatch(r"\s*-?(0|[1-9][0-9]*)\s*", text)
+        return int(text) if is_index else text.strip()
+    return None
+
+
+def columns_of(column: str, value: Any) -> dict[str, Any]:
+    """All that one file gives."""
+    columns = dict.fromkeys([column, column.removesuffix(".gz")], value)
+    if isinstance(value, dict):
+        return columns | value
+    return columns | {"cls": value} if re.fullmatch(r"[a-z]+\.cls", column) else columns
+
+
+def may_give(path: str, is_wanted: Callable[[str], bool]) -> bool:
+    """Whether the file as a whole could be a wanted column, whichever image it belongs to."""
+    parts = key_of(path)[1].split(".")
+    endings = (".".join(parts[at:]) for at in range(len(parts)))
+    return any(is_wanted(ending) or is_wanted(ending.removesuffix(".gz")) for ending in endings)
