@@ -35,7 +35,8 @@ def main() -> None:
     )
     optimiser = torch.optim.Adam(model.parameters(), lr=5e-3)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, len(train) * arguments.epochs)
-    model, optimiser, train, val, scheduler = accelerator.prepare(model, optimiser, train, val, scheduler)
+    model, optimiser, scheduler = accelerator.prepare(model, optimiser, scheduler)
+    train, val = accelerator.prepare(train.as_dataloader(), val.as_dataloader())
 
     for epoch in range(arguments.epochs):
         for images, labels in train:

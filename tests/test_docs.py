@@ -3,6 +3,8 @@
 import os
 import re
 import shlex
+import subprocess
+import sys
 import warnings
 
 import pytest
@@ -19,7 +21,8 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch, inline):
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_the_examples_run(page, tmp_path, monkeypatch, inline, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
     pack(classed("raw", 20, size=(64, 64), mode="RGB"), "data", size=32, split="val=0.25")
@@ -30,6 +33,15 @@ def test_the_examples_run(page, tmp_path, monkeypatch, inline):
         for line in code.splitlines() if language == "sh" else ():
             if line.startswith("shrinkpack "):
                 assert _run(shlex.split(line, comments=True)[1:]) == 0, line
+    namespace.clear()
+    assert "Traceback" not in capfd.readouterr().err
+
+
+def test_the_loaders_page_ends_in_silence_as_a_script(tmp_path, inline):
+    pack(classed(tmp_path / "raw", 20, size=(64, 64), mode="RGB"), tmp_path / "data", size=32, split="val=0.25")
+    script = "".join(code for language, code in blocks(ROOT / "docs/loader.md") if language == "python")
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

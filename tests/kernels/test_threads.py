@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import warnings
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -98,3 +99,16 @@ def test_a_forked_child_can_finish_a_pass_that_was_under_way(many, monkeypatch):
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="reads Linux's /proc")
+def test_helpers_block_signals_but_not_faults(many, monkeypatch):
+    def blocked():
+        lines = (line for path in Path("/proc/self/task").glob("*/status") for line in path.read_text().splitlines())
+        return [int(line.split()[1], 16) for line in lines if line.startswith("SigBlk")]
+
+    with_threads(monkeypatch, 3)
+    batches = iter(Loader(many, batch_size=200, device="cpu"))
+    next(batches)
+    helpers = [mask for mask in blocked() if mask >> (signal.SIGUSR2 - 1) & 1]
+    assert any(not mask >> (signal.SIGBUS - 1) & 1 and not mask >> (signal.SIGSEGV - 1) & 1 for mask in helpers)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 from accelerate import Accelerator
+from accelerate.utils import gather_object
+from torch.distributed.device_mesh import init_device_mesh
 
 import shrinkpack
 
@@ -49,6 +51,20 @@ for _ in loader:
 scheduler.split_batches = False
 with warnings.catch_warnings(record=True) as caught:
     seen["unprepared"] = sum(1 for _ in make()), len(caught)
+
+adapter = accelerator.prepare(make(shuffle=True).as_dataloader())
+seen["adapter"] = torch.cat([accelerator.gather_for_metrics(rows) for (rows,) in adapter]).tolist()
+
+seen["uneven"] = []
+for uneven in (make(pad_ranks=False), make(pad_ranks=False).as_dataloader()):
+    try:
+        [accelerator.gather_for_metrics(rows) for (rows,) in accelerator.prepare(uneven)]
+    except shrinkpack.UsageError as error:
+        seen["uneven"].append(str(error))
+
+accelerator.state.device_mesh = init_device_mesh("cpu", (1, 3), mesh_dim_names=("dp_shard", "tp"))
+parallel = accelerator.prepare(make(shuffle=True), make(shuffle=True).as_dataloader())
+seen["parallel"] = gather_object([[row for (rows,) in each for row in rows.tolist()] for each in parallel])
 
 if accelerator.is_main_process:
     (folder / "seen.json").write_text(json.dumps(seen))

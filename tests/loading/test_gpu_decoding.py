@@ -85,7 +85,7 @@ def assert_as_on_the_cpu(data, device, **options):
         "RandomVerticalFlip(), Resize((17, 50), 'nearest-exact')",
         "RandomCrop(30, 25, True, (9, 99, 199))",
         "CenterCrop(41)",
-        "CenterCrop(18), Resize(40), Pad(3, 77), RandomResizedCrop(27)",
+        "Pad(1), Resize(40), Pad(3, 77), RandomResizedCrop(27)",
         "Pad(2), Resize(30, 'nearest'), RandomCrop(26)",
     ],
 )

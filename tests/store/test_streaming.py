@@ -1,7 +1,11 @@
 """Reading a pack at a URL while it is fetched, against a moto server on 127.0.0.1."""
 
+import re
+import shutil
 import threading
 import time
+import warnings
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -9,6 +13,7 @@ import pytest
 import shrinkpack
 from shrinkpack import GenerationGoneError, Loader, PackError, StorageError, kernels
 from tests.loading.handmade import AUGMENT, labelled, same
+from tests.loading.test_forks import holds_in_a_fork
 from tests.store.test_s3 import s3, server  # noqa: F401
 from tests.support import classed, draw, manifest_of, pack, photos, wait_until
 
@@ -156,3 +161,44 @@ def test_a_pruned_generation_and_too_small_a_cache_are_clear_errors(bucket, src)
     with pytest.raises(GenerationGoneError, match="pruned"):
         list(remote)
     assert remote.refresh() and len(list(remote)) == 8
+
+
+@pytest.mark.parametrize("begun", [0, 3])
+def test_a_stream_works_after_a_fork(begun, bucket, out):
+    dense(out, 60)
+    bucket.upload()
+    expected, batches = list(loader(out))[begun:], iter(loader(bucket.pack, cache_size=4 * bucket.largest))
+    list(islice(batches, begun))
+    assert holds_in_a_fork(lambda: same(batches, expected)) and same(batches, expected)
+
+
+def test_a_cache_that_is_deleted_is_filled_again(bucket, out, tmp_path):
+    dense(out, 60)
+    bucket.upload()
+    batches = []
+    for number, batch in enumerate(loader(bucket.pack, cache_size=5 * bucket.largest)):
+        batches.append(batch)
+        if number % 4 == 1:
+            shutil.rmtree(tmp_path / "cache", ignore_errors=True)
+    assert same(batches, loader(out))
+
+
+@pytest.mark.parametrize("shards", [4, 2])
+def test_two_readers_share_a_small_cache(shards, bucket, out, monkeypatch):
+    monkeypatch.setattr("shrinkpack.loading.rows.streamed._PATIENCE", 0)
+    dense(out, 80)
+    bucket.upload()
+    readers = [loader(bucket.pack, cache_size=shards * bucket.largest, seed=seed, batch_size=3) for seed in (1, 2)]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        both = list(zip(*readers, strict=True))
+    assert all(same([pair[at] for pair in both], loader(out, seed=at + 1, batch_size=3)) for at in (0, 1))
+    assert any("beyond its limit" in str(warning.message) for warning in caught) == (shards == 2)
+
+
+def test_a_cache_too_small_for_an_appended_pack_is_refused_at_the_start(bucket, src, out):
+    pack(classed(src, 60), out, append=True)
+    bucket.upload()
+    with pytest.raises(StorageError, match=r"reads at once need [\d,]+ bytes") as error:
+        next(iter(loader(bucket.pack, cache_size=2 * bucket.largest)))
+    needed = int(re.search(r"need ([\d,]+)", str(error.value))[1].replace(",", ""))
+    assert not bucket.fetched and same(loader(bucket.pack, cache_size=needed), loader(out))

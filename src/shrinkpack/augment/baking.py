@@ -14,7 +14,7 @@ from shrinkpack.augment.compose import Compose
 from shrinkpack.augment.ops.resize import Resize
 from shrinkpack.augment.pixels import as_stored
 from shrinkpack.augment.transform import Transform
-from shrinkpack.augment.translate import flatten, translate_one
+from shrinkpack.augment.translate import flatten, translate_all, translate_one
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Size
 
@@ -33,7 +33,7 @@ def for_baking(augment: object) -> Compose:
     """As `as_compose`, but what has no batched equivalent runs sample by sample on Pillow images."""
     items = [item for item, _ in flatten(augment)]
     _refuse_unbakeable(items)
-    transforms: list[Transform | None] = []
+    transforms: list[Transform] = []
     for ours, group in groupby(items, lambda item: isinstance(item, Transform)):
         run = list(group)
         transforms += run if ours else _translate_or_wrap(run)
@@ -49,10 +49,10 @@ def _refuse_unbakeable(items: Any) -> None:
             _refuse_unbakeable(inner)
 
 
-def _translate_or_wrap(run: list[Any]) -> list[Transform | None]:
+def _translate_or_wrap(run: list[Any]) -> list[Transform]:
     """Foreign transforms hand one another images or tensors, so either all of a run are translated or none is."""
     try:
-        return [translate_one(item, for_one_image=True) for item in run]
+        return translate_all([(item, True) for item in run])
     except UsageError:
         for item in run:
             if not is_pillow_filter(item) and (isinstance(item, type) or not callable(item)):

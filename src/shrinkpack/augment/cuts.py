@@ -29,6 +29,7 @@ Table = NDArray[np.integer[Any]]
 # The columns of a cut's table. The box and the window are each a top, a left, a height and a width.
 BOX, RESIZED, WINDOW, FINAL = slice(0, 4), slice(4, 6), slice(6, 10), slice(8, 10)
 ANY_SIZES = [(15_000, 18_000), (18_000, 15_000), (9_001, 9_001)]  # what gives these one size gives it to all
+_MOST_RESIZED = 1 << 23  # pixels of a sample that are made only to be cropped
 
 
 class Cut(NamedTuple):
@@ -39,6 +40,14 @@ class Cut(NamedTuple):
 
 
 Cuts = list[Cut] | Table  # or else, where the transforms are no cuts, a seed for each sample
+
+
+class SizeError(UsageError):
+    """Samples of this size cannot take the transforms. Whoever knows their ids adds one."""
+
+    def __init__(self, message: str, size: Size) -> None:
+        super().__init__(message)
+        self.size = size
 
 
 class Cutter:
@@ -58,14 +67,25 @@ class Cutter:
         ]:
             raise UsageError(f"{refused[0]} needs samples of one size. Put it after {leading[-1]!r}.")
         real = sorted(set(sizes) - set(ANY_SIZES), key=np.prod) or [(256, 256)]
-        for size in (real[0], real[-1]):
-            self._leading.most_pixels(size, max(field.planes for field in self._stored.values()), is_least=True)
+        planes = max(field.planes for field in self._stored.values())
+        for size in {real[0], real[-1], max(real, key=lambda size: max(size) / min(size))}:
+            try:
+                self._made_steps(size).most_pixels(size, planes, is_least=True)
+            except UsageError as error:
+                raise SizeError(str(error), size) from None
         self._before = self._scene(sizes[0])
         after = self._leading.after(self._before)
         self.fields = {name: after.fields.get(name, field) for name, field in fields.items()}
         # Flips wait until the samples are alike, since every box is as likely as its mirror image.
         waiting = [t for t in leading if t.keeps_pixels] if self.makes_cuts else [ToTensor()] * after.scaled
         self.rest = Compose([*waiting, *rest])
+
+    def _made_steps(self, size: Size) -> Compose:
+        """Without a resize that a crop follows, of which a cut makes little more than the window."""
+        steps = [step for step in self._leading.transforms if not step.keeps_pixels]
+        if self.makes_cuts and len(steps) == 2 and steps[0].resizes and steps[1].crops and not steps[1].resizes:
+            return Compose([CenterCrop(self._leading.output_size(size) or size)])
+        return self._leading
 
     def _scene(self, size: Size) -> BatchSpec:
         fields = {name: field.resized(size) for name, field in self._stored.items()}
@@ -86,7 +106,7 @@ class Cutter:
                 else:
                     cut = Cut(_whole(sizes), specs) if has_window else cuts.pop()._replace(fields=specs)
                     cut.table[:, WINDOW] = _window(transform, sizes, generator)
-                    cuts.append(cut)
+                    cuts.append(cut._replace(table=_narrowed(cut.table)))
                 has_window = not transform.resizes
             scene = transform.after(scene)
         return cuts or [Cut(_whole(sizes), {name: FieldSpec.of(scene, name, 0) for name in scene.fields})]
@@ -127,6 +147,24 @@ def apply_cut(pixels: NDArray[Any], row: Sequence[int], cut: Cut, field: FieldSp
         out[...] = np.reshape(fill, (-1, 1, 1)) if len(fill) > 1 else fill[0]
     y, x0 = max(-top, 0), max(-left, 0)
     out[..., y : y + inside.shape[-2], x0 : x0 + inside.shape[-1]] = inside
+
+
+def _narrowed(table: Table) -> Table:
+    """A very thin image is enlarged far beyond its window. Then only the part round the window is resized."""
+    for row in (table[at] for at in np.flatnonzero(table[:, RESIZED].prod(1) > _MOST_RESIZED)):
+        box, resized, window = row[BOX], row[RESIZED], row[WINDOW]
+        for axis in (axis for axis in (0, 1) if resized[axis] > box[2 + axis]):
+            side, scale = box[2 + axis], resized[axis] / box[2 + axis]
+            start, stop = window[axis] // scale - 3, (window[axis] + window[2 + axis]) // scale + 4
+            # Each end goes where a source pixel's edge falls most nearly on a resized one's.
+            reach = np.arange(max(min(_MOST_RESIZED // resized[1 - axis] // scale // 8, 64), 1))
+            ends = np.clip([start - reach, stop + reach], [[0], [1]], [[side - 1], [side]])
+            first, last = ends[[0, 1], np.abs(ends * scale - np.round(ends * scale)).argmin(1)]
+            box[axis] += int(first)
+            box[2 + axis] = last - first
+            window[axis] -= round(first * scale)
+            resized[axis] = round(last * scale) - round(first * scale)
+    return table
 
 
 def _widened(field: Field, ignore_index: int) -> Field:

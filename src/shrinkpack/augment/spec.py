@@ -8,6 +8,7 @@ from collections.abc import Callable
 from inspect import signature
 from typing import Any
 
+from shrinkpack.augment.pillow_rules import as_written
 from shrinkpack.augment.transform import TRANSFORMS, Transform
 from shrinkpack.errors import UsageError, suggest
 
@@ -72,7 +73,8 @@ def _transforms(node: ast.expr) -> list[object]:
     if isinstance(node, ast.Call):
         return [_call(node)]
     if isinstance(node, ast.List | ast.Tuple):
-        return [_call(item) if isinstance(item, ast.Call) else _transforms(item) for item in node.elts]
+        items = [_call(item) if isinstance(item, ast.Call) else _transforms(item) for item in node.elts]
+        return as_written([(isinstance(item, ast.Call) and _last_name(item.func)) or "" for item in node.elts], items)
     if name := _last_name(node):
         _maker(name)
         raise UsageError(f"{name} needs brackets in a SPEC: write {name}(...).")

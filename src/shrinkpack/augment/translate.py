@@ -1,13 +1,15 @@
 """Turning whatever a user passes into batched transforms. torchvision's are known by name, so it is never imported."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from inspect import signature
+from itertools import starmap
 from typing import Any
 
 from torch import nn
 
 from shrinkpack.augment.callables import OnBatch, name_of
+from shrinkpack.augment.pillow_rules import as_written
 from shrinkpack.augment.spec import ANY_PIPELINE, CONVERSIONS, parse
 from shrinkpack.augment.transform import TRANSFORMS, Transform
 from shrinkpack.errors import UsageError
@@ -17,8 +19,12 @@ _PRESETS = ("ImageClassification", "SemanticSegmentation")  # what weights.trans
 
 def translate(augment: object) -> list[Transform]:
     """A flat list of batched transforms. What has no batched equivalent is refused by name."""
-    translated = (translate_one(*leaf) for leaf in flatten(augment))
-    return [transform for transform in translated if transform is not None]
+    return translate_all(list(flatten(augment)))
+
+
+def translate_all(leaves: Sequence[tuple[Any, bool]]) -> list[Transform]:
+    names = ["" if isinstance(item, Transform) else name_of(item) for item, _ in leaves]
+    return [each for each in as_written(names, list(starmap(translate_one, leaves))) if isinstance(each, Transform)]
 
 
 def flatten(augment: object, for_one_image: bool = False) -> Iterator[tuple[Any, bool]]:

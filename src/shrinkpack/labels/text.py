@@ -62,7 +62,7 @@ def _fit(head: str, separator: str, rate_header: Callable[[Sequence[str]], int])
         # Titles and labels hold spaces too, so nearly every row must start with something like an id.
         listed = sum(len(row) > 1 and re.search(r"[\d/\\.]", row[0]) is not None for row in rows)
         plausible = listed > 0.8 * (len(rows) - (len(rows) > 1)) or named >= 0.5
-        return _Fit(max(rating - 0.5, 0) if plausible or rating > 1 else -1, round(named) - 0.5, regular - 0.4)
+        return _Fit(max(rating - 0.5, 0) if plausible or rating > 1 else -1, (named >= 0.5) - 0.5, regular - 0.4)
     if not widths:
         return _Fit(rating, -0.5, 0.4)
     # In a list with spaces, the first cell would hold an id and the start of its label.

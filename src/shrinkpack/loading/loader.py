@@ -3,25 +3,36 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Generic, Literal, TypeVar
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch.utils.data import DataLoader
 
-from shrinkpack.augment import Compose
 from shrinkpack.errors import ShrinkpackWarning, UsageError, whole_number
 from shrinkpack.loading import agreement
-from shrinkpack.loading.adapters.trainers import AcceleratePass, Prepared, accelerator_that_asks
+from shrinkpack.loading.adapters.dataloader import AsDataLoader
+from shrinkpack.loading.adapters.trainers import AcceleratePass, Prepared, accelerator_that_asks, adopt
 from shrinkpack.loading.backends.backend import BackendName
 from shrinkpack.loading.dataset import PackDataset, dataset_over
 from shrinkpack.loading.decode.decoder import Decode
 from shrinkpack.loading.devices import CPU, may_be_cuda, resolve_device
-from shrinkpack.loading.options import LoaderOptions, as_array, parse_augment, parse_count, parse_normalize, parse_views
+from shrinkpack.loading.options import (
+    LoaderOptions,
+    parse_augment,
+    parse_count,
+    parse_indices,
+    parse_normalize,
+    parse_views,
+    parse_weights,
+)
 from shrinkpack.loading.pipeline import Pipeline
-from shrinkpack.loading.prefetch import closed_at_exit
+from shrinkpack.loading.prefetch import across_forks, closed_at_exit
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.placement import Placement, PlacementChoice
@@ -29,6 +40,28 @@ from shrinkpack.loading.sampling.order import Order, Shuffle
 from shrinkpack.loading.sampling.position import InEpochs, saved_position
 from shrinkpack.loading.sampling.ranks import Ranks
 from shrinkpack.store.locations import Location
+
+Value = TypeVar("Value")
+
+
+class _Assignable(Generic[Value]):
+    """An argument as an attribute. Assigning takes effect at the next pass, and keeps the epoch and the position."""
+
+    def __init__(self, parse: Callable[[Any], Value]) -> None:
+        self._parse = parse
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, loader: "Loader | None", owner: type) -> Value:
+        return self if loader is None else loader._option(self._name)  # type: ignore[return-value]
+
+    def __set__(self, loader: "Loader", value: object) -> None:
+        loader._assign(self._name, self._parse(value))
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
 
 
 class Loader(InEpochs):
@@ -68,6 +101,21 @@ class Loader(InEpochs):
         cache_size: The limit of that cache, in bytes or as text such as "20GB".
         storage_options: Passed to fsspec for a URL.
     """
+
+    augment = _Assignable(parse_augment)
+    views = _Assignable(parse_views)
+    indices = _Assignable(parse_indices)
+    weights = _Assignable(parse_weights)
+    num_samples = _Assignable(partial(parse_count, "num_samples"))
+    normalize = _Assignable(parse_normalize)
+    workers = _Assignable(partial(parse_count, "workers"))
+    shuffle = _Assignable(_as_it_is)
+    drop_last = _Assignable(_as_it_is)
+    pad_ranks = _Assignable(_as_it_is)
+    dtype = _Assignable(_as_it_is)
+    channels_last = _Assignable(_as_it_is)
+    as_dict = _Assignable(_as_it_is)
+    decode = _Assignable(_as_it_is)
 
     def __init__(
         self,
@@ -119,8 +167,8 @@ class Loader(InEpochs):
             as_dict=as_dict,
             device=CPU if waits else resolve_device(device),
             placement=placement,
-            indices=None if indices is None else as_array(indices),
-            weights=weights if weights is None or isinstance(weights, str) else as_array(weights),
+            indices=parse_indices(indices),
+            weights=parse_weights(weights),
             num_samples=parse_count("num_samples", num_samples),
             pad_ranks=pad_ranks,
         )
@@ -132,10 +180,12 @@ class Loader(InEpochs):
         self._may_move = generation is None
         self._given_ranks = rank, world_size
         self._ranks = Ranks.find(rank, world_size)
+        self._ranks_alike = 1  # neighbours that share one model, and so get the same batches
         self._dataset: PackDataset | None = None
         self._was_measured = False
         self._prepared: Prepared | None = None
-        self._augments = [options.deciding()["augment"]]  # at first, and after the latest assignment
+        self._first = options.deciding()  # before any assignment
+        self._awaited: dict[str, object] = {}  # what a loaded state had been assigned, and this loader has not yet
         mapped = open_split(
             pack,
             split,
@@ -160,6 +210,7 @@ class Loader(InEpochs):
         self._join()
         if self.follow and self._clock.upcoming.batch == 0:
             self.refresh()
+        self._check_awaited()
         pipeline = self._bind()
         self._settled_device = os.getpid(), self.device
         order, watcher = self._order(), None
@@ -168,7 +219,7 @@ class Loader(InEpochs):
             order = watcher.order
         length = len(self)
         position = self._clock.begin()
-        batches = pipeline.batches(order, self._seed, position.epoch, position.batch, length)
+        batches = across_forks(partial(pipeline.batches, order, self._seed, position.epoch), position.batch, length)
         if watcher:
             batches = watcher.track(batches, length - position.batch)
         with closing(closed_at_exit(batches)):
@@ -189,9 +240,8 @@ class Loader(InEpochs):
     def __class__(self) -> type:
         accelerator = accelerator_that_asks(sys._getframe(1))
         if accelerator is not None and self._prepared is None:
-            self._prepared = Prepared(accelerator, self._was_measured)
-            if self._asked_device == "auto":
-                self._asked_device = accelerator.device
+            self.prepare_for(Prepared(accelerator))
+            adopt(accelerator, self.as_dataloader())
         return type(self)
 
     def refresh(self) -> bool:
@@ -211,8 +261,9 @@ class Loader(InEpochs):
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out, as plain data. One rank's state serves for all."""
         now = self._clock.now
-        first = {"first_augment": self._augments[0]} if self._augments[1:] else {}
-        return {"epoch": now.epoch, "batch": now.batch, "generation": self.generation, **self._deciding(), **first}
+        deciding = self._deciding()
+        first = {f"first_{name}": value for name, value in self._first.items() if value != deciding.get(name)}
+        return {"epoch": now.epoch, "batch": now.batch, "generation": self.generation, **deciding, **first}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass continue from a saved position. A loader with no seed of its own takes the state's."""
@@ -220,31 +271,31 @@ class Loader(InEpochs):
         expected = self._deciding()
         if not self._seed_is_chosen and "seed" in state:
             expected["seed"] = whole_number("The state's seed", state["seed"])
-        if "augment" in state and {state["augment"], state.get("first_augment", "")} & {*self._augments}:
-            expected["augment"] = state["augment"]  # a script that assigns it by epoch has yet to do so
+        awaited = {}
+        for name, first in self._first.items():  # a script that assigns one by epoch has yet to do so
+            theirs = [state[key] for key in (name, f"first_{name}") if key in state and name in state]
+            if (first in theirs or expected[name] in theirs) and expected[name] != state[name]:
+                awaited[name] = expected[name] = state[name]
         remedy = "Use the same arguments, or start at an epoch with set_epoch."
         if "data" in state and state["data"] != expected["data"]:
             remedy += f" If the pack has been packed again since, pass generation={state.get('generation')}."
-        self._clock.resume(saved_position(state, expected, len(self), remedy))
+        self._clock.resume(saved_position(state, expected, None if awaited.keys() - {"augment"} else len(self), remedy))
         self._seed = state["seed"]
+        self._awaited = awaited
 
-    @property
-    def augment(self) -> Compose | None:
-        """Assigning to it takes effect at the next pass, and keeps the epoch and the position."""
-        return self._options.augment
+    def as_dataloader(self) -> "DataLoader[Any]":
+        """The same batches from a real DataLoader, for Accelerate, Hugging Face's Trainer, Lightning and Fabric."""
+        return AsDataLoader.of(self)
 
-    @augment.setter
-    def augment(self, augment: object) -> None:
-        self._change(replace(self._options, augment=parse_augment(augment)))
-
-    @property
-    def views(self) -> int | tuple[Compose, ...] | None:
-        """It can be assigned to, as `augment` can."""
-        return self._options.views
-
-    @views.setter
-    def views(self, views: int | Sequence[object] | None) -> None:
-        self._change(replace(self._options, views=parse_views(views)))
+    def prepare_for(self, prepared: Prepared) -> None:
+        """Go by Accelerate's devices and groups of processes from now on."""
+        if self._prepared is None:
+            self._prepared = prepared._replace(was_measured=self._was_measured)
+            if self._asked_device == "auto":
+                self._asked_device = prepared.device
+            if self._given_ranks == (None, None):
+                self._ranks_alike = prepared.ranks_alike
+                self._ranks = self._ranks.grouped(self._ranks_alike)
 
     @property
     def dataset(self) -> PackDataset:
@@ -334,10 +385,24 @@ class Loader(InEpochs):
         data = f"split '{self._mapped.name}' of {len(self._mapped):,} samples, digest {self._mapped.identity}"
         return {"data": data, "seed": self._seed, "world_size": self.world_size, **self._options.deciding()}
 
-    def _change(self, options: LoaderOptions) -> None:
-        if (options.augment, options.views) != (self.augment, self.views):
-            self._pipeline = self._pipeline.with_augmentation(options)
-            self._augments[1:] = [options.deciding()["augment"]]
+    def _option(self, name: str) -> Any:
+        return getattr(self._options, name) if "_pipeline" in vars(self) else vars(self)[name]
+
+    def _assign(self, name: str, value: Any) -> None:
+        if "_pipeline" not in vars(self):  # a subclass keeps a value of its own before it makes the loader
+            vars(self)[name] = value
+            return
+        self._awaited.pop(name if name != "views" else "augment", None)
+        if isinstance(value, np.ndarray) or isinstance(old := self._option(name), np.ndarray) or value != old:
+            self._pipeline = self._pipeline.with_options(replace(self._options, **{name: value}))
+
+    def _check_awaited(self) -> None:
+        for name, saved in self._awaited.items():
+            if (now := self._options.deciding()[name]) != saved:
+                _warn(
+                    f"The state was saved with {name}={saved}, and this pass starts with {now}. Assign it again first."
+                )
+        self._awaited = {}
 
     def _bind(self) -> Pipeline:
         """Batches are made for the device that `device` names now. Until a first pass, that may change."""
@@ -347,7 +412,7 @@ class Loader(InEpochs):
         return self._pipeline
 
     def _current_ranks(self) -> Ranks:
-        return self._ranks if self._ranks.connected else Ranks.find(*self._given_ranks)
+        return self._ranks if self._ranks.connected else Ranks.find(*self._given_ranks).grouped(self._ranks_alike)
 
     def _join(self) -> None:
         """Catch up with a process group that was started after this loader was made."""
@@ -359,7 +424,7 @@ class Loader(InEpochs):
     def _meet(self, mapped: MappedSplit, options: LoaderOptions) -> MappedSplit:
         """Agree with the other ranks on the seed and the data."""
         ranks = self._ranks
-        if ranks.world_size == 1:
+        if ranks.world_size == 1 and not ranks.connected:
             return mapped
         device = self.device if ranks.connected else CPU
         self._seed = agreement.agree_on_seed(

@@ -10,11 +10,14 @@ import torch
 from numpy.typing import NDArray
 
 from shrinkpack.augment import Compose, as_compose
+from shrinkpack.augment.ops.normalize import can_normalize
 from shrinkpack.errors import UsageError, suggest, whole_number
 from shrinkpack.loading.decode.decoder import Decode
 from shrinkpack.loading.rows.placement import PLACEMENTS, Placement
 from shrinkpack.loading.sampling.order import Shuffle
 from shrinkpack.store.manifest import Stats
+
+_MOST_VIEWS = 4096
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ def parse_normalize(normalize: Any) -> bool | Stats:
     try:
         mean, std = (torch.as_tensor(part, dtype=torch.float64).reshape(-1) for part in normalize)
         stats = Stats(*(tuple(part.tolist()) for part in torch.broadcast_tensors(mean, std)))
-        if stats.std and min(stats.std) > 0 and all(map(isfinite, stats.mean + stats.std)):
+        if stats.std and min(stats.std) > 0 and all(map(isfinite, stats.mean + stats.std)) and can_normalize(*stats):
             return stats
     except (TypeError, ValueError, RuntimeError):
         pass
@@ -115,7 +118,18 @@ def parse_augment(augment: object) -> Compose | None:
 def parse_views(views: object) -> int | tuple[Compose, ...] | None:
     if isinstance(views, list | tuple) and views:
         return tuple(map(as_compose, views))
-    return parse_count("views", views)
+    count = parse_count("views", views)
+    if count and count > _MOST_VIEWS:
+        raise UsageError(f"views={count:,} is beyond the limit of {_MOST_VIEWS:,}. Ask for fewer.")
+    return count
+
+
+def parse_indices(indices: object) -> NDArray[Any] | None:
+    return None if indices is None else as_array(indices)
+
+
+def parse_weights(weights: object) -> str | NDArray[Any] | None:
+    return weights if weights is None or isinstance(weights, str) else as_array(weights)
 
 
 def parse_count(name: str, count: object) -> int | None:

@@ -66,8 +66,8 @@ class Pipeline:
         state = {key: value for key, value in vars(self).items() if key not in ("backend", "decoder")}
         return state | {"_placer": None, "_earlier_placer": None}
 
-    def with_augmentation(self, options: LoaderOptions) -> "Pipeline":
-        """For options that differ only in that. Rows that are loaded are not loaded again."""
+    def with_options(self, options: LoaderOptions) -> "Pipeline":
+        """On the same device. Rows that are loaded are not loaded again, if they still serve."""
         pipeline = Pipeline(self.mapped, options)
         pipeline._earlier_placer = self._placer or self._earlier_placer
         return pipeline

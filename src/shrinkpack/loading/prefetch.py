@@ -1,6 +1,7 @@
 """Working ahead of the training step. Every stage that does so uses the one loop here."""
 
 import atexit
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +13,7 @@ from weakref import WeakSet
 Result = TypeVar("Result", covariant=True)
 
 _PASSES: WeakSet[Generator[object, None, None]] = WeakSet()
+_LEFT_BEHIND: list[object] = []  # by a fork. Closing them could wait for locks that nobody will release
 
 
 class Job(Protocol[Result]):
@@ -79,6 +81,27 @@ def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
         yield executor
     finally:
         executor.shutdown(wait=False, cancel_futures=True)
+
+
+def across_forks(
+    batches: Callable[[int, int], Generator[Result, None, None]], first: int, count: int
+) -> Generator[Result, None, None]:
+    """`batches(first, count)`. A forked process has none of the threads that were working ahead, so it starts anew."""
+    while True:
+        process, current = os.getpid(), batches(first, count)
+        try:
+            for batch in current:
+                yield batch
+                first += 1
+                if os.getpid() != process:
+                    break
+            else:
+                return
+        finally:
+            if os.getpid() == process:
+                current.close()
+            else:
+                _LEFT_BEHIND.append(current)
 
 
 def closed_at_exit(batches: Generator[Result, None, None]) -> Generator[Result, None, None]:

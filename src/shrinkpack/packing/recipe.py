@@ -259,6 +259,11 @@ def _check_encoding(options: Options, spec: PixelSpec, inventory: Inventory) -> 
         )
     if not options.encode:
         return
+    if spec.size and not spec.keeps_shape and spec.size[0] * spec.size[1] > options.max_pixels:
+        raise UsageError(
+            f"--size {spec.size[0]}x{spec.size[1]} is beyond the limit of {options.max_pixels:,} pixels for an image "
+            "that is to be decoded again. Pass a smaller one."
+        )
     if spec.dtype == "float32" or Kind.ARRAY in inventory.kinds.values():
         raise UsageError("--encode stores images of 8 or 16 bits, not floats or other arrays. Pass --encode none.")
     if spec.dtype == "uint16" and options.encode == "jpeg":

@@ -12,10 +12,12 @@ from shrinkpack.errors import DataError, UsageError
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.listing import FILE_ENDING
+from shrinkpack.store import open_parent
 from shrinkpack.store.locations import is_url, redact
 
 _BRACES = re.compile(r"\{(?:(\d{1,9})\.\.(\d{1,9})|([^{},]*(?:,[^{},]*)+))\}")
 _MOST = 1 << 20
+_UNCHECKED = 1000  # names of a range, after which one is looked for before the rest are spelled out
 
 
 def with_each_source(options: Options) -> Options:
@@ -34,17 +36,26 @@ def with_each_source(options: Options) -> Options:
 def _expand(source: Any, options: Options) -> list[Any]:
     if not isinstance(source, str) or os.path.lexists(source):
         return [source]
-    found = []
+    found: list[str] = []
     for pattern in _without_braces(source):
         is_glob = (
             "*" in redact(pattern) if is_url(pattern) else glob.has_magic(pattern) and not os.path.lexists(pattern)
         )
         if is_glob and not (matches := _matches(pattern, options)):
             raise DataError(f"{redact(pattern)}: nothing matches this. Check the path, and that its disk is mounted.")
+        if not is_glob and len(found) == _UNCHECKED and not _exists(pattern, options):
+            raise DataError(f"{redact(pattern)}: there is no such file. Check the range in {redact(source)}.")
         found += matches if is_glob else [pattern]
         if len(found) > _MOST:
             raise UsageError(f"{redact(source)} stands for over {_MOST:,} sources, which is the limit. Check it.")
     return found
+
+
+def _exists(location: str, options: Options) -> bool:
+    if not is_url(location):
+        return os.path.lexists(location)
+    storage, name = open_parent(location, options.storage_options)
+    return not FILE_ENDING.search(redact(location)) or storage.stat(name) is not None
 
 
 def _without_braces(text: str) -> Iterator[str]:

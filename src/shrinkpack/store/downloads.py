@@ -1,7 +1,8 @@
 """The local copies of remote packs, shared by all the processes of a user on a machine.
 
 Files are named by checksum and appear only once it has been checked. A reader lists what it uses in a lease file
-that it keeps locked, so eviction can tell a live lease from one whose process has died.
+that it keeps locked, so eviction can tell a live lease from one whose process has died. A file that is only fetched
+ahead gives way to one that somebody needs now.
 """
 
 import hashlib
@@ -14,11 +15,11 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, StorageError, UsageError
 from shrinkpack.resources import cache_folder
-from shrinkpack.store.local import replace_file, try_lock, wait_for_lock
+from shrinkpack.store.local import replace_file, try_lock, unlock, wait_for_lock
 from shrinkpack.store.locations import Location
 from shrinkpack.store.manifest import Blob, Manifest, checksum_of, damage, parse_manifest, read_manifest
 from shrinkpack.store.manifest_writing import manifest_bytes
@@ -28,6 +29,10 @@ _DEFAULT_LIMIT = "100GB"
 _DOWNLOADS = 8
 _CONNECTIONS, _PIECE = 8, 4 << 20  # for each download
 _ENTRY = re.compile(r"[0-9a-f]{64}")
+_AHEAD = "ahead-"
+
+Claim = Literal["needed", "ahead", "forced"]  # the last may go beyond the limit
+Result = TypeVar("Result")
 
 
 class DownloadCache:
@@ -67,19 +72,24 @@ class DownloadCache:
         self.reserve(blobs)
         return self.download(blobs, missing, recheck=recheck)
 
-    def reserve(self, blobs: Sequence[Blob]) -> None:
+    def reserve(self, blobs: Sequence[Blob], claim: Claim = "needed") -> None:
         """Make room for them. Raises StorageError if the files in use leave none."""
-        with self._blaming(), wait_for_lock(self._subfolder("locks") / "eviction"):
-            self._make_room(blobs)
-            self._lease(blobs)
+
+        def attempt() -> None:
+            with _locked(self._subfolder("locks") / "eviction"):
+                self._make_room(blobs, claim)
+                self._lease(blobs, is_ahead=claim == "ahead")
+
+        with self._blaming():
+            _again_if_deleted(attempt)
 
     def download(
         self, blobs: Sequence[Blob], missing: Callable[[Blob], PackError], *, recheck: bool = False
     ) -> list[Path]:
         def one(blob: Blob) -> Path:
             try:
-                return self._download(blob, recheck)
-            except FileNotFoundError:
+                return _again_if_deleted(lambda: self._download(blob, recheck))
+            except _NotAtSource:
                 raise missing(blob) from None
 
         with self._blaming(), ThreadPoolExecutor(_DOWNLOADS) as threads:
@@ -124,7 +134,7 @@ class DownloadCache:
 
     def _download(self, blob: Blob, recheck: bool) -> Path:
         path = self._subfolder("files") / blob.sha256
-        with wait_for_lock(self._download_lock(blob.sha256)):  # the other ranks wait here, then find the file
+        with _locked(self._download_lock(blob.sha256)):  # the other ranks wait here, then find the file
             if (
                 path.exists()
                 and path.stat().st_size == blob.bytes
@@ -155,25 +165,30 @@ class DownloadCache:
             for start in range(0, blob.bytes, _PIECE):
                 if self.is_abandoned:
                     raise CancelledError
-                ahead.append(
-                    threads.submit(self._storage.read_range, blob.path, start, min(start + _PIECE, blob.bytes))
-                )
+                ahead.append(threads.submit(self._piece, blob, start))
                 if len(ahead) == _CONNECTIONS:
                     yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()
 
+    def _piece(self, blob: Blob, start: int) -> bytes:
+        try:
+            return self._storage.read_range(blob.path, start, min(start + _PIECE, blob.bytes))
+        except FileNotFoundError:
+            raise _NotAtSource from None
+
     def _download_lock(self, digest: str) -> Path:
         return self._subfolder("locks") / digest[:2]
 
-    def _lease(self, blobs: Sequence[Blob]) -> None:
-        path = self._subfolder("leases") / f"{os.urandom(8).hex()}.lock"
+    def _lease(self, blobs: Sequence[Blob], *, is_ahead: bool) -> None:
+        path = self._subfolder("leases") / f"{_AHEAD * is_ahead}{os.urandom(8).hex()}.lock"
         self._leases.append(weakref.finalize(self, wait_for_lock(path).close))
         path.with_suffix(".list").write_text("".join(f"{blob.sha256} {blob.bytes}\n" for blob in blobs))
 
-    def _leased(self) -> dict[str, int]:
-        """The sizes of the files in use, fetched yet or not, by checksum. Removes dead leases."""
-        sizes: dict[str, int] = {}
+    def _leased(self) -> tuple[dict[str, int], dict[str, int]]:
+        """By checksum, the sizes of the files in use, and of those fetched ahead. Removes dead leases."""
+        in_use: dict[str, int] = {}
+        ahead: dict[str, int] = {}
         for path in self._subfolder("leases").glob("*.lock"):
             listing = path.with_suffix(".list")
             if dead := try_lock(path):
@@ -181,25 +196,56 @@ class DownloadCache:
                 listing.unlink(missing_ok=True)
                 path.unlink()
             elif listing.exists():
+                sizes = ahead if path.name.startswith(_AHEAD) else in_use
                 sizes.update((line[:64], int(line[65:])) for line in listing.read_text().splitlines())
-        return sizes
+        return in_use, ahead
 
-    def _make_room(self, blobs: Sequence[Blob]) -> None:
+    def too_small(self, needed: int, who: str) -> StorageError:
+        return StorageError(
+            f"{self._root}: {who} {needed:,} bytes, and the cache's limit is {self.limit:,}. "
+            "Raise it with cache_size= or SHRINKPACK_CACHE_SIZE. A Loader with shuffle='shards' or no shuffle "
+            "needs only a few shards at a time."
+        )
+
+    def _make_room(self, blobs: Sequence[Blob], claim: Claim) -> None:
         limit = self.limit
-        in_use = self._leased() | {blob.sha256: blob.bytes for blob in blobs}
+        in_use, ahead = self._leased()
+        in_use |= {blob.sha256: blob.bytes for blob in blobs} | (ahead if claim == "ahead" else {})
         total = sum(in_use.values())
-        if total > limit:
-            raise StorageError(
-                f"{self._root}: the packs in use need {total:,} bytes, and the cache's limit is {limit:,}. "
-                "Raise it with cache_size= or SHRINKPACK_CACHE_SIZE. A Loader with shuffle='shards' or no shuffle "
-                "needs only a few shards at a time."
-            )
-        idle = [p for p in self._subfolder("files").iterdir() if _ENTRY.fullmatch(p.stem) and p.stem not in in_use]
-        for path in sorted(idle, key=lambda path: -path.stat().st_mtime):
+        if total > limit and claim != "forced":
+            raise self.too_small(total, "the packs in use need")
+        files = [p for p in self._subfolder("files").iterdir() if _ENTRY.fullmatch(p.stem) and p.stem not in in_use]
+        # What is fetched ahead stays the longest, and then what was used last.
+        for name in ahead.keys() - in_use.keys():
+            if total + ahead[name] <= limit:
+                total += ahead[name]
+                files = [path for path in files if path.stem != name]
+        for path in sorted(files, key=lambda path: -path.stat().st_mtime):
             total += 0 if path.suffix else path.stat().st_size
             if path.suffix or total > limit:  # a killed download, or the least recently used
                 with suppress(OSError):
                     path.unlink()
+
+
+class _NotAtSource(Exception):
+    """As opposed to a file that has gone from the cache."""
+
+
+def _again_if_deleted(work: Callable[[], Result]) -> Result:
+    """Anybody may empty a cache at any time."""
+    for _ in range(2):
+        with suppress(FileNotFoundError):
+            return work()
+    return work()
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    with wait_for_lock(path) as file:
+        try:
+            yield
+        finally:
+            unlock(file)
 
 
 def _parse_bytes(size: int | str) -> int:

@@ -241,6 +241,15 @@ def try_lock(path: Path) -> BinaryIO | None:
         file.close()
 
 
+def unlock(file: BinaryIO) -> None:
+    """Closing the file does not end its lock while a process that was forked meanwhile has it open too."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_UN)
+
+
 def wait_for_lock(path: Path, while_waiting: Callable[[], None] = lambda: None) -> BinaryIO:
     while not (file := try_lock(path)):
         while_waiting()

@@ -21,6 +21,10 @@ class ToTensor(Transform):
         return replace(scene, scaled=True)
 
 
+def can_normalize(mean: Sequence[float], std: Sequence[float]) -> bool:
+    return min(map(abs, std)) * 1e37 > max(1, *map(abs, mean))
+
+
 class Normalize(Transform):
     """Subtracts `mean` and divides by `std`, on the scale 0..1, in the main image and in paired images."""
 
@@ -30,8 +34,8 @@ class Normalize(Transform):
         check = Check(self)
         self.mean = check.numbers("mean", mean)
         self.std = check.numbers("std", std)
-        if not all(self.std):
-            check.refuse("std", "other than 0", std)
+        if not can_normalize(self.mean, self.std):
+            check.refuse("std", "other than 0, and large enough to divide by in float32", std)
         self.inplace = check.flag("inplace", inplace)  # accepted for pasted code; the caller's tensor never changes
 
     @staticmethod

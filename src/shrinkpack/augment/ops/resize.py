@@ -126,10 +126,20 @@ def _resize_boxes(x: Tensor, boxes: Tensor, size: Size, mode: str, antialias: bo
         crops = (x[i : i + 1, :, t : t + h, s : s + w] for i, (t, s, h, w) in enumerate(boxes.tolist()))
         return torch.cat([resize(crop, size, mode, antialias, canvas) for crop in crops])
     x = as_float(x, canvas.white)
-    down = _weights(top, height, x.shape[2], size[0], mode, antialias).to(x.dtype)
-    across = _weights(left, width, x.shape[3], size[1], mode, antialias).to(x.dtype)
-    narrowed = torch.bmm(x.flatten(1, 2), across.transpose(1, 2)).view(*x.shape[:3], size[1])
-    return _bound(down[:, None] @ narrowed, mode, canvas)
+    dtype = torch.float64 if _has_coarse_products(x.device) else x.dtype
+    down = _weights(top, height, x.shape[2], size[0], mode, antialias).to(dtype)
+    across = _weights(left, width, x.shape[3], size[1], mode, antialias).to(dtype)
+    narrowed = torch.bmm(x.to(dtype).flatten(1, 2), across.transpose(1, 2)).view(*x.shape[:3], size[1])
+    return _bound((down[:, None] @ narrowed).to(x.dtype), mode, canvas)
+
+
+def _has_coarse_products(device: torch.device) -> bool:
+    """Whether the user lets torch multiply float32 matrices in TF32 or bfloat16 there."""
+    if device.type not in ("cpu", "cuda"):
+        return False
+    settings = getattr(torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn, "matmul", None)
+    precision = getattr(settings, "fp32_precision", None)  # since torch 2.9
+    return precision in ("tf32", "bf16") if precision else torch.get_float32_matmul_precision() != "highest"
 
 
 def _bound(x: Tensor, mode: str, canvas: FieldSpec) -> Tensor:

@@ -275,8 +275,13 @@ static Job *free_job(Job *job) {
     return next;
 }
 
+/* A helper may be waiting for a slow disk, so Python's other threads go on while it is joined. */
 static void free_pool(PyObject *capsule) {
-    for (Job *job = pool_free(PyCapsule_GetPointer(capsule, "pool")); job;) job = free_job(job);
+    Pool *pool = PyCapsule_GetPointer(capsule, "pool");
+    PyThreadState *thread = PyEval_SaveThread();
+    Job *job = pool_free(pool);
+    PyEval_RestoreThread(thread);
+    while (job) job = free_job(job);
 }
 
 static PyObject *new_pool(PyObject *module, PyObject *arguments) {

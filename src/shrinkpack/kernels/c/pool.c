@@ -79,6 +79,9 @@ static void adopt(Pool *pool) {
 static void start_helpers(Pool *pool, Index count) {
     sigset_t every, before;
     sigfillset(&every);
+    /* A fault goes to the thread that caused it. Blocked, it would end the process before any handler could say why. */
+    const int faults[] = {SIGBUS, SIGSEGV, SIGFPE, SIGILL};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&every, faults[i]);
     pthread_sigmask(SIG_SETMASK, &every, &before);
     for (; pool->started < count; pool->started++) {
         Helper *helper = &pool->helpers[pool->started];

@@ -1,21 +1,28 @@
-"""Accelerate and Fabric, which pass over or refuse whatever is not a DataLoader.
+"""What Accelerate expects of a prepared loader, and how a bare Loader learns that a trainer has been given it.
 
-Each asks `isinstance` about a Loader that it is given, and that question is the only sign of having been given to one.
+A trainer asks `isinstance` about what it is given, and for a bare Loader that question is the only sign.
 """
 
 import warnings
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from math import prod
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 
 from shrinkpack.errors import ShrinkpackWarning, UsageError
 from shrinkpack.loading.sampling.order import Indices, Order
 
 _LINE = "Accelerator(dataloader_config=accelerate.DataLoaderConfiguration(split_batches=True))"
+_UNEVEN = (
+    "With pad_ranks=False the processes get unequal numbers of samples, which Accelerate cannot gather. "
+    "Leave pad_ranks out: gather_for_metrics drops the repeats by itself."
+)
 
 Batch = TypeVar("Batch")
 
@@ -26,20 +33,56 @@ def accelerator_that_asks(frame: FrameType) -> Any:
     if module.endswith("fabric.fabric"):
         raise UsageError(
             "A Loader divides the samples among the ranks and moves them to the device by itself, so leave it out of "
-            "setup_dataloaders. Make it as: shrinkpack.Loader(..., device=fabric.device)"
+            "setup_dataloaders, or pass loader.as_dataloader(). "
+            "Make it as: shrinkpack.Loader(..., device=fabric.device)"
         )
+    if frame.f_code.co_name == "_get_dataloader_init_args_and_kwargs":
+        raise UsageError("Lightning rebuilds a loader for overfit_batches. Give it loader.as_dataloader() instead.")
     is_preparing = module.endswith("accelerate.accelerator") and frame.f_code.co_name in ("prepare", "_prepare_one")
     return frame.f_locals["self"] if is_preparing else None
+
+
+def adopt(accelerator: Any, dataloader: object) -> None:
+    """Have `save_state` save a bare Loader, and `gather_for_metrics` refuse what it would get wrong."""
+    accelerator._dataloaders.append(dataloader)
+    if not isinstance(accelerator.gather_for_metrics, partial):
+        accelerator.gather_for_metrics = partial(_gather_if_even, accelerator.gather_for_metrics)
+
+
+def _gather_if_even(gather: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    from accelerate.state import GradientState
+
+    if getattr(GradientState().active_dataloader, "is_uneven", False):
+        raise UsageError(_UNEVEN)
+    return gather(*arguments, **keywords)
 
 
 class Prepared(NamedTuple):
     """What a Loader knows of the Accelerator that has prepared it."""
 
-    accelerator: Any
-    was_measured: bool  # the script had asked for its length before
+    accelerator: Any = None  # None where only Accelerate's shared state is at hand
+    was_measured: bool = False  # the script had asked for the loader's length before
+
+    @property
+    def device(self) -> torch.device:
+        from accelerate.state import PartialState
+
+        return PartialState().device
+
+    @property
+    def ranks_alike(self) -> int:
+        """The processes that hold one model between them, by tensor or context parallelism."""
+        from accelerate.state import AcceleratorState
+
+        shared = AcceleratorState._shared_state
+        mesh = shared.get("ds_device_mesh") or shared.get("device_mesh")
+        names = (mesh and mesh.mesh_dim_names) or ()
+        return prod(mesh.size(names.index(name)) for name in ("tp", "cp") if name in names)
 
     def check_schedulers(self) -> None:
         """A DataLoader's length is that of all processes together until it is prepared, and a Loader's never is."""
+        if self.accelerator is None:
+            return
         processes = self.accelerator.num_processes
         hurried = [each for each in self.accelerator._schedulers if each.step_with_optimizer and not each.split_batches]
         if hurried and processes > 1:
@@ -77,7 +120,12 @@ class AcceleratePass:
 
     def __init__(self, prepared: Prepared, order: Order, batch_size: int, drop_last: bool) -> None:
         prepared.check_schedulers()
-        self._state = prepared.accelerator.gradient_state
+        from accelerate.state import GradientState
+
+        self._state = GradientState()
+        self.is_uneven = not order.pad_ranks and order.total % order.world_size != 0
+        if self.is_uneven and prepared.accelerator is None:
+            raise UsageError(_UNEVEN)
         self.order = order
         self.remainder = 0
         self.end_of_dataloader = False

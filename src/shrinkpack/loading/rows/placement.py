@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
+import numpy as np
 import torch
 
 from shrinkpack.errors import UsageError, is_out_of_memory
@@ -70,9 +71,11 @@ class Placer:
     _keeps_copies: bool = field(default=False, init=False)
 
     def holds_the_same(self, other: "Placer") -> bool:
-        """Given that they belong to one Loader, whose augmentation has changed."""
-        mine, others = ((each.fields, each.has_windows, each.marker is None) for each in (self, other))
-        return mine == others
+        """Given that they belong to one Loader, whose options have changed."""
+        mine, others = (
+            (each.fields, each.has_windows, each.by_shards, each.refusal, each.marker is None) for each in (self, other)
+        )
+        return mine == others and np.array_equal(self.kept, other.kept)  # type: ignore[arg-type]
 
     def release(self) -> None:
         """Let go of the data in memory. The next pass would load it again."""

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.augment import Compose
-from shrinkpack.augment.cuts import ANY_SIZES, Cutter, suits_any_size
+from shrinkpack.augment.cuts import ANY_SIZES, Cutter, SizeError, suits_any_size
 from shrinkpack.encoded import VARIES
-from shrinkpack.errors import UsageError
+from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.sampling.order import Indices
@@ -44,10 +44,16 @@ class RowSizes:
         is_open = [VARIES in self._stated and suits_any_size(compose) for compose in composes]
         sizes = list(ANY_SIZES) if all(is_open) and self._mapped.is_streamed() else self._distinct()
         ignore_index = self._mapped.generation.manifest.ignore_index
-        return [
-            Cutter(compose, fields, sizes + ANY_SIZES * is_any, ignore_index)
-            for compose, is_any in zip(composes, is_open, strict=True)
-        ]
+        try:
+            return [
+                Cutter(compose, fields, sizes + ANY_SIZES * is_any, ignore_index)
+                for compose, is_any in zip(composes, is_open, strict=True)
+            ]
+        except SizeError as error:
+            rows = np.flatnonzero((self.of(np.arange(len(self._mapped))) == error.size).all(1))
+            ids = self._mapped.ids()
+            which = f" It is {some(ids[row] for row in rows)}, of {error.size[0]}x{error.size[1]}." if len(rows) else ""
+            raise UsageError(f"{error}{which}") from None
 
     def _distinct(self) -> list[Size]:
         sizes = self.of(np.arange(len(self._mapped)) if self._used is None else self._used).astype(np.int64)

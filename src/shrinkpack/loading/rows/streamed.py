@@ -3,16 +3,18 @@
 A pass is divided wherever a shard comes or goes, and each part is read from the mapped shards that it needs.
 """
 
+import time
+import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import chain, groupby, islice, repeat
+from itertools import accumulate, chain, groupby, islice, repeat
 from pathlib import Path
 
 import numpy as np
 
-from shrinkpack.errors import StorageError
+from shrinkpack.errors import ShrinkpackWarning, StorageError
 from shrinkpack.fields import Field
 from shrinkpack.loading.draws import Span
 from shrinkpack.loading.prefetch import thread_pool
@@ -27,6 +29,7 @@ from shrinkpack.store.manifest import Blob
 
 _MOST_AHEAD = 4  # shards
 _LISTS_AT_ONCE = 16
+_PATIENCE = 10  # seconds of waiting for room in the cache
 
 
 class RemoteSplit(MappedSplit):
@@ -78,6 +81,7 @@ class StreamedRows:
         changes = np.unique([*starts.values(), *stops.values()])
         order = sorted(starts, key=starts.__getitem__)
         with thread_pool(1, "fetch") as thread, closing(_Fetcher(self.split, self.copy, order, thread)) as fetcher:
+            fetcher.check_room(starts, stops)
             for at, part in groupby(_divided(chain([first], spans), changes), lambda entry: entry[0]):
                 needed = [number for number in starts if starts[number] <= changes[at] < stops[number]]
                 # No name holds the shards, since a file that is still mapped keeps its space on the disk.
@@ -126,43 +130,83 @@ class _Fetcher:
         self._copy = copy
         self._order = order[::-1]
         self._thread = thread  # one file at a time, over several connections
-        self._held: dict[int, tuple[DownloadCache, Future[list[Path]]]] = {}
-        self._mapped: dict[int, Columns] = {}
+        self._ahead: dict[int, tuple[DownloadCache, Future[list[Path]]]] = {}
+        self._held: dict[int, tuple[DownloadCache, Columns]] = {}
+        self._has_overflowed = False
+
+    def check_room(self, starts: Mapping[int, int], stops: Mapping[int, int]) -> None:
+        """Refuse a cache that could not hold the shards of some batch, given when each comes and goes."""
+        steps = sorted((at, sign * self._bytes(n)) for sign, ats in ((1, starts), (-1, stops)) for n, at in ats.items())
+        if (peak := max(accumulate(change for _, change in steps))) > self._split.cache.limit:
+            raise self._split.cache.too_small(peak, "the shards that this epoch reads at once need")
 
     def hold(self, numbers: list[int]) -> dict[int, Columns]:
         """Wait for these shards, and let go of the earlier ones."""
-        for number in self._mapped.keys() - numbers:
-            del self._mapped[number]
+        for number in self._held.keys() - numbers:
             self._held.pop(number)[0].close()
-        while not self._held.keys() >= set(numbers):
-            self._start()
+        leases = {number: self._reserve(number) for number in numbers if number not in self._held}
+        self._order = [number for number in self._order if number not in leases]
+        for number in (number for number in leases if number not in self._ahead):
+            self._ahead[number] = self._start(self._split.cache.renewed(), number)
+        self._read_ahead(numbers)
+        for number, lease in leases.items():
+            self._held[number] = lease, self._mapped(number, lease)
+        return {number: columns for number, (_, columns) in self._held.items()}
+
+    def _reserve(self, number: int) -> DownloadCache:
+        """Other readers soon let go of their shards. If they do not, training matters more than the limit."""
+        lease, blobs = self._split.cache.renewed(), self._blobs(number)
+        deadline = time.monotonic() + _PATIENCE * (not self._has_overflowed)
+        while True:
+            try:
+                lease.reserve(blobs)
+                return lease
+            except StorageError as error:
+                if time.monotonic() >= deadline:
+                    lease.reserve(blobs, "forced")
+                    if not self._has_overflowed:
+                        warnings.warn(f"The cache goes beyond its limit. {error}", ShrinkpackWarning, stacklevel=2)
+                    self._has_overflowed = True
+                    return lease
+                time.sleep(0.05)
+
+    def _read_ahead(self, needed: list[int]) -> None:
         # Other ranks share the cache, and another loader may start a pass meanwhile.
         share = self._split.cache.limit // ranks_here()
         with suppress(StorageError):
-            while self._order and (ahead := len(self._held) - len(numbers)) < _MOST_AHEAD:
-                taken = sum(blob.bytes for number in (*self._held, self._order[-1]) for blob in self._blobs(number))
+            while self._order and (ahead := len(self._ahead.keys() - needed)) < _MOST_AHEAD:
+                taken = sum(map(self._bytes, {*needed, *self._ahead, self._order[-1]}))
                 if taken > (share // 2 if ahead else share * 3 // 4):
                     break
-                self._start()
-        for number in (number for number in numbers if number not in self._mapped):
-            blob, count = self._blobs(number)[0], self._split.split.shards[number].count
-            self._mapped[number] = self._split.map_shard(blob, self._held[number][1].result()[0], count)
-        return dict(self._mapped)
+                lease = self._split.cache.renewed()
+                lease.reserve(self._blobs(self._order[-1]), "ahead")
+                number = self._order.pop()
+                self._ahead[number] = self._start(lease, number)
+
+    def _start(self, lease: DownloadCache, number: int) -> tuple[DownloadCache, Future[list[Path]]]:
+        return lease, self._thread.submit(lease.download, self._blobs(number), self._split.generation.missing)
+
+    def _mapped(self, number: int, lease: DownloadCache) -> Columns:
+        """A file that was fetched ahead may have been evicted or deleted since."""
+        blobs, (early, fetching) = self._blobs(number), self._ahead[number]
+        path = fetching.result()[0]
+        del self._ahead[number]
+        early.close()
+        if not path.exists():
+            path = lease.download(blobs, self._split.generation.missing)[0]
+        return self._split.map_shard(blobs[0], path, self._split.split.shards[number].count)
 
     def _blobs(self, number: int) -> list[Blob]:
         shard = self._split.split.shards[number]
         return [shard.variants[self._copy], shard.rows]
 
-    def _start(self) -> None:
-        lease, blobs = self._split.cache.renewed(), self._blobs(self._order[-1])
-        lease.reserve(blobs)
-        self._held[self._order.pop()] = (
-            lease,
-            self._thread.submit(lease.download, blobs, self._split.generation.missing),
-        )
+    def _bytes(self, number: int) -> int:
+        return sum(blob.bytes for blob in self._blobs(number))
 
     def close(self) -> None:
-        for lease, fetching in self._held.values():
+        for lease, _ in self._held.values():
+            lease.close()
+        for lease, fetching in self._ahead.values():
             lease.is_abandoned = True
             fetching.cancel()
             fetching.add_done_callback(lambda _, lease=lease: lease.close())  # type: ignore[misc]

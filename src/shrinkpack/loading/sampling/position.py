@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from shrinkpack.errors import UsageError, whole_number
 
@@ -44,10 +44,27 @@ class Clock:
         return self.now
 
 
+class _NoBatchSampler:
+    """Only code that builds a new DataLoader from a loader's parts would use it."""
+
+    def __iter__(self) -> NoReturn:
+        raise UsageError(
+            "Something has rebuilt a Loader as a DataLoader, as skip_first_batches and prepare_data_loader do. "
+            "Give it loader.as_dataloader() instead."
+        )
+
+    def __len__(self) -> NoReturn:
+        self.__iter__()
+
+    def __bool__(self) -> bool:
+        return False
+
+
 class InEpochs:
     """An iterable of which each pass is a new epoch."""
 
-    batch_sampler = None  # Lightning expects this of whatever has a `sampler`
+    batch_sampler = _NoBatchSampler()  # Lightning expects this of whatever has a `sampler`
+    prefetch_factor = None  # or a rebuilt DataLoader would fail before the batch sampler can say why
 
     def __init__(self) -> None:
         self._clock = Clock()
@@ -67,7 +84,9 @@ class InEpochs:
         return self._clock
 
 
-def saved_position(state: Mapping[str, Any], options: Mapping[str, object], length: int, remedy: str) -> Position:
+def saved_position(
+    state: Mapping[str, Any], options: Mapping[str, object], length: int | None, remedy: str
+) -> Position:
     """The position in a state, once the state is known to come from these settings."""
     missing = [key for key in ("epoch", "batch", *options) if not isinstance(state, Mapping) or key not in state]
     if missing:
@@ -81,4 +100,4 @@ def saved_position(state: Mapping[str, Any], options: Mapping[str, object], leng
         raise UsageError(f"This state comes from another loader: {'; '.join(differences)}. {remedy}")
     position = Position(whole_number("The state's epoch", state["epoch"]), whole_number("Its batch", state["batch"]))
     # Ranks without padding differ by a batch, so a state from a longer one can lie just past the end.
-    return Position(position.epoch + 1) if position.batch and position.batch >= length else position
+    return Position(position.epoch + 1) if length is not None and position.batch >= max(length, 1) else position

@@ -32,11 +32,15 @@ class Ranks(NamedTuple):
             raise UsageError(f"rank={rank} needs a world_size above it, but that is {size}.")
         return cls(rank, size, size > 1 and (rank, size) == (own_rank, own_size))
 
+    def grouped(self, size: int) -> "Ranks":
+        """With each `size` neighbours as one, as in tensor parallelism."""
+        return self._replace(rank=self.rank // size, world_size=max(self.world_size // size, 1))
+
     def share(self, value: T, device: torch.device) -> list[T]:
         """Every rank's value, by rank. All of them must call this."""
         if not self.connected:
             return [value]
-        values = [value] * self.world_size
+        values = [value] * dist.get_world_size()
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():  # NCCL uses the current GPU
             dist.all_gather_object(values, value)
         return values
