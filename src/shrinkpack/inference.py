@@ -1,7 +1,7 @@
 """Treating a new image exactly as a pack's images were treated."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from shrinkpack.errors import DataError, UsageError
+from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.fields import Field
 from shrinkpack.imaging.convert import convert_array, convert_pillow
 from shrinkpack.imaging.decode import decode, probe
@@ -28,6 +28,8 @@ from shrinkpack.store.locations import Location
 if TYPE_CHECKING:
     from shrinkpack.augment import Compose
 
+Input = Location | bytes | Image.Image | np.ndarray | torch.Tensor
+
 
 def preprocess(
     pack: Location,
@@ -42,7 +44,8 @@ def preprocess(
 
     `augment` is the evaluation transform, as in "Resize(256), CenterCrop(224)" or `weights.transforms()`.
 
-    It takes a path, a file's bytes, a Pillow image, or an array or tensor. It can be pickled, and then needs no pack.
+    It takes a path, a file's bytes, a Pillow image, or an array or tensor. Given a list of those, it returns
+    a batch. It can be pickled, and then needs no pack.
     """
     manifest = open_generation(pack, generation, storage_options=storage_options).manifest
     field = next(iter(manifest.splits.values())).fields["image"]
@@ -75,7 +78,20 @@ class Preprocessor:
         self._layout = layout if layout in ("chw", "hwc", "hw") else "auto"
         self._cast = cast
 
-    def __call__(self, image: Location | bytes | Image.Image | np.ndarray | torch.Tensor) -> torch.Tensor:
+    def __call__(self, image: Input | Sequence[Input]) -> torch.Tensor:
+        if not isinstance(image, list | tuple):
+            return self._one(image)
+        if not image:
+            raise UsageError("The list of images is empty, and a batch needs at least one.")
+        samples = list(map(self._one, image))
+        if len(shapes := {tuple(sample.shape) for sample in samples}) > 1:
+            raise UsageError(
+                f"These images come out with the shapes {some(sorted(shapes))}, so they cannot share a batch. Pass "
+                "augment='Resize(256), CenterCrop(224)' or the like, or give them one at a time."
+            )
+        return torch.stack(samples)
+
+    def _one(self, image: Any) -> torch.Tensor:
         name = os.fspath(image) if isinstance(image, str | os.PathLike) else "the image"
         try:
             pixels, file = self._first_step(image, name)

@@ -20,6 +20,7 @@ EXAMPLES = {
     "GaussianBlur": "GaussianBlur(5)",
     "GaussianNoise": "GaussianNoise()",
     "Grayscale": "Grayscale()",
+    "Letterbox": "Letterbox((12, 20), fill=90)",
     "MixUp": "MixUp(0.8)",
     "Normalize": "Normalize(0.5, 0.25)",
     "Pad": "Pad((1, 2), fill=7)",
@@ -36,16 +37,25 @@ EXAMPLES = {
     "RandomHorizontalFlip": "RandomHorizontalFlip()",
     "RandomInvert": "RandomInvert()",
     "RandomPerspective": "RandomPerspective(p=0.8)",
+    "RandomPhotometricDistort": "RandomPhotometricDistort(p=0.8)",
     "RandomPosterize": "RandomPosterize(3)",
     "RandomQuarterTurn": "RandomQuarterTurn()",
+    "RandomResize": "RandomResize(9, 30), RandomHorizontalFlip(), RandomCrop(12, pad_if_needed=True, fill=7)",
     "RandomResizedCrop": "RandomResizedCrop(12)",
     "RandomRotation": "RandomRotation(40)",
+    "RandomShortestSize": "RandomShortestSize([10, 19, 40], 30), CenterCrop(15)",
     "RandomSolarize": "RandomSolarize(0.6)",
     "RandomVerticalFlip": "RandomVerticalFlip()",
+    "RandomZoomOut": "RandomZoomOut(fill=90, side_range=(1, 2)), Resize((14, 14))",
     "Resize": "Resize((9, 20))",
+    "ScaleJitter": "ScaleJitter((16, 16), (0.5, 2)), RandomCrop(16, pad_if_needed=True)",
+    "TimmRandAugment": "TimmRandAugment('rand-m9-mstd0.5-t3a', fill=90)",
     "ToTensor": "ToTensor()",
     "TrivialAugmentWide": "TrivialAugmentWide(interpolation='bilinear', fill=90)",
 }
+
+# torch applies these to one sample at a time, since their sizes differ on the way.
+REFRAMED = {"Letterbox", "RandomResize", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"}
 
 
 def seeded(seed=0):

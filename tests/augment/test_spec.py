@@ -38,7 +38,7 @@ def test_equal_pipelines_have_one_spec():
     ("spec", "message"),
     [
         ("RandomCorp(3)", "no batched transform 'RandomCorp'. Did you mean 'RandomCrop'"),
-        ("RandomResize(3, 4)", "'RandomResize'. There are"),
+        ("RandomOrder(3, 4)", "'RandomOrder'. There are"),
         ("color_jitter(3)", "Did you mean 'ColorJitter'"),
         ("RandomCrop(3, pading=1)", "no argument 'pading'. Did you mean 'padding'"),
         ("RandomCrop()", "RandomCrop: missing a required argument: 'size'. It takes size, padding"),

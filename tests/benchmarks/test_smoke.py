@@ -17,6 +17,7 @@ from benchmarks import (
     photos,
     policies,
     recipes,
+    sampling,
     scale,
     sources,
     story,
@@ -50,6 +51,11 @@ def test_recipes(tmp_path):
     assert all(
         row["ratio"] > 0 for key in ("3-224", "busy-1", "training") for row in rows(tmp_path, f"recipes-{key}").values()
     )
+
+
+def test_sampling(tmp_path):
+    sampling.main(["--work", str(tmp_path), "--images", "300", "--photos", "4", "--repeats", "1", "--seconds", "0"])
+    assert rows(tmp_path, "sampling")["per_class=4"]["ratio"] > 0 and rows(tmp_path, "timm")["timm"]["ratio"] > 0
 
 
 def test_gpu(tmp_path, cuda_on_cpu):

@@ -21,6 +21,7 @@ ITEM_BYTES = (1, 2, 4, 1, 2, 4, 8, 2, 2)
 ARGUMENTS = {Code.CROP: 2, Code.RESIZE: 4, Code.WARP: 6, Code.TONE: 2, Code.SATURATE: 1, Code.HUE: 1, Code.ERASE: 5}
 ARGUMENTS |= {Code.SOLARIZE: 1, Code.POSTERIZE: 4, Code.SHARPEN: 1, Code.KEEP: 1, Code.MIX: 1, Code.PERSPECTIVE: 9}
 ARGUMENTS |= {Code.BLUR: 1, Code.ADD_NOISE: 1, Code.MEET: 1, Code.BLEND: 1, Code.PASTE: 4}
+ARGUMENTS |= {Code.SCALE: 6, Code.WINDOW: 4, Code.LIFT: 2, Code.PERMUTE: 3}
 WILD_WHOLE = (-1, 0, 1, 5, 99, 2**16 + 1, 2**21, 2**21 + 1, 2**31 - 1, -(2**31))
 WILD_FLOATS = (np.nan, np.inf, -np.inf, 1e38, -1e38, 1e-45, -1, 0, 0.5, 2**21, 2**23 - 1, 1 - 2**23, 2**31)
 
@@ -98,12 +99,15 @@ class Case:
         channels, height, width = after = shape
         rows = r.choice([1, count])
         arguments = self.rng.normal(0, r.choice([1, 30]), (rows, ARGUMENTS.get(code, 0)))
-        if code in (Code.RESIZE, Code.ERASE, Code.PASTE):
+        if code in (Code.RESIZE, Code.SCALE, Code.ERASE, Code.PASTE):
             for axis, side in enumerate((height, width)):
                 arguments[:, axis] = self.rng.integers(0, side, rows)
                 arguments[:, axis + 2] = self.rng.integers(1, side + 1 - arguments[:, axis].astype(int))
         if code in (Code.CROP, Code.RESIZE):
             after = channels, self.side(), self.side()
+        elif code in (Code.SCALE, Code.WINDOW):
+            after = channels, self.side(), self.side()
+            arguments[:, -2:] = after[1:]
         elif code == Code.TRANSPOSE:
             after = channels, width, height
         elif code == Code.GRAY:
@@ -114,11 +118,11 @@ class Case:
             after = 1, 1, self.side()
         elif code == Code.BLUR:
             arguments = abs(arguments)
-        elif (code == Code.HUE and channels != 3) or code == Code.ONE_HOT:
+        elif (code in (Code.HUE, Code.PERMUTE) and channels != 3) or code == Code.ONE_HOT:
             return self.instruction(shape, count)
         when = self.memory(count) & 1 if after == shape and code != Code.MEET and r.random() < 0.5 else None
         stated = tuple(self.spoil(side, (-1, 0, 1, 300, 2**21 + 1)) for side in after)
-        settings = self.spoil(r.randrange(4)), r.randrange(128), self.per_channel(channels), self.per_channel(channels)
+        settings = self.spoil(r.randrange(4)), r.randrange(512), self.per_channel(channels), self.per_channel(channels)
         return Instruction(self.spoil(code), self.floats(arguments), stated, *settings, when), after
 
     def batch(self):

@@ -64,6 +64,9 @@ def random_transform(r, size, channels, has_mask, depth=0):
     def amount(most):
         return r.choice([None, 0.4 * most, most, (0, 0)])
 
+    def varying():
+        return r.choice([augment.ScaleJitter(side, (0.3, 2), **resizing), augment.RandomZoomOut(fill, (1, 2.5))])
+
     def inner():
         while (each := random_transform(r, size, channels, has_mask, depth + 1)).output_size(size) != size:
             pass
@@ -80,11 +83,15 @@ def random_transform(r, size, channels, has_mask, depth=0):
         lambda: augment.RandomQuarterTurn((0, 1, 2, 3) if size[0] == size[1] else r.choice([(0, 2), (1, 3)])),
         lambda: augment.Resize(side, **resizing),
         lambda: augment.RandomResizedCrop(side, r.choice([(0.08, 1), (0, 0.01), (2, 3)]), **resizing),
+        lambda: augment.RandomResizedCrop(side, interpolation="random"),
+        lambda: augment.Letterbox(side[::-1], fill),
+        lambda: augment.Compose([varying(), varying(), r.choice([augment.Resize(side), augment.CenterCrop(side)])]),
+        lambda: augment.Compose([varying(), augment.RandomCrop(side, None, True, fill)]),
         lambda: augment.RandomRotation(r.choice([10, 720, (90, 90), (45, 45)]), smooth, fill=fill),
         lambda: augment.RandomAffine(30, (0.3, 1), r.choice([(0.5, 2), (0.01, 0.02)]), 40, smooth, fill, (1, 2)),
         lambda: augment.ColorJitter(amount(1), amount(1), amount(1), amount(0.5) if channels in (1, 3) else None),
         lambda: augment.RandomGrayscale(0.5),
-        lambda: augment.RandomErasing(0.8, value=r.choice([fill, "random"])),
+        lambda: augment.RandomErasing(0.8, value=r.choice([fill, "random", "random-color"])),
         lambda: augment.ToTensor(),
         lambda: augment.RandomInvert(),
         lambda: augment.RandomAdjustSharpness(r.choice([0, 1.7])),
@@ -122,7 +129,7 @@ def check_random_pipelines(on_kernel, tmp_path, seed, count=12):
             options |= r.choice([{}, {}, {"normalize": True}, {"dtype": None}])
         expected = on_torch(pack, **options)
         # Coordinates are float32 in torch, so on noise the error of a resampled value grows with the side.
-        atol = 1e-3 if "Resize" in compose.spec or "'bilinear'" in compose.spec else 2e-5
+        atol = 1e-3 if compose.resizes or "'bilinear'" in compose.spec else 2e-5
         assert_close(on_kernel(pack, **options), expected, atol=atol, note=f"{shape} {dtype} {options}")
 
 
@@ -130,11 +137,13 @@ POLICIES = (
     "RandAugment(4, 14)",
     "RandAugment(3, interpolation='bilinear', fill=90)",
     "RandomCrop(SIZE, 3), RandomHorizontalFlip(), RandAugment(), RandomErasing(), RandomChoice([MixUp(), CutMix()])",
+    "TimmRandAugment('rand-m7-n3-p0.9-mstd2'), TimmRandAugment('rand-p1-t3a')",
     "TrivialAugmentWide(), RandomVerticalFlip(), AutoAugment('cifar10')",
     "AugMix(), RandomHorizontalFlip(), RandomApply([AugMix(9, 2, 2)]), RandomQuarterTurn((1, 3))",
     "RandomEqualize(1), RandomAutocontrast(1), ColorJitter(0, 0.4), RandomSolarize(0.5), RandomPosterize(3)",
     "RandomResizedCrop(SIZE), RandomPerspective(p=0.8), RandomPerspective(0.9, 1, 'nearest', 0.5)",
     "Grayscale(), RandomEqualize(), RandomErasing(1, value='random'), Grayscale(3), ColorJitter(0.3, 0.3, 0.3, 0.3)",
+    "Grayscale(3), RandomErasing(1, value='random-color'), RandomPhotometricDistort(p=0.9)",
 )
 
 

@@ -9,10 +9,11 @@ import torch
 
 import shrinkpack
 from shrinkpack import Loader, UsageError, augment
+from shrinkpack.augment.ops.reframe import Reframing
 from shrinkpack.augment.transform import TRANSFORMS, Operation
 from shrinkpack.loading.backends import lowering
 from shrinkpack.loading.backends.choosing import torch_only
-from tests.augment.running import EXAMPLES
+from tests.augment.running import EXAMPLES, REFRAMED
 from tests.kernels.pipelines import POLICIES, assert_close, check_policy, check_random_pipelines, fields, on_torch
 from tests.loading.handmade import AUGMENT, PLACEMENTS, labelled, same, set_blocks, write_pack
 from tests.support import pack, photos
@@ -39,11 +40,13 @@ def test_each_transform_is_in_the_kernel_or_known_not_to_be(on_kernel, tmp_path,
     )
     spec = EXAMPLES[name]
     expected = on_torch(pack, batch_size=4, seed=0, augment=spec)
+    monkeypatch.setattr(Reframing, "__call__", None)
     applied, apply = set(), Operation.__call__
     monkeypatch.setattr(Operation, "__call__", lambda op, *a: applied.add(type(op.transform).__name__) or apply(op, *a))
     assert_close(on_kernel(pack, batch_size=4, seed=0, augment=spec), expected)
     assert applied == {name} & LEFT_TO_TORCH
-    assert {kind.__name__ for kind in lowering._TRANSLATORS} == set(TRANSFORMS) - LEFT_TO_TORCH - {"Compose"}
+    lowered = {kind.__name__ for kind in lowering._TRANSLATORS} - {"Reframe"} | REFRAMED
+    assert lowered == set(TRANSFORMS) - LEFT_TO_TORCH - {"Compose"}
 
 
 @pytest.mark.parametrize("middle", ["ElasticTransform(9, 2, 'nearest')", lambda x: x[:, :1, 1:] * 0.5])

@@ -20,7 +20,10 @@ def test_ranks_share_an_epoch():
         shuffle = rng.choice([False, True, "shards"])
         indices = rng.choice([None, np.array(rng.sample(range(count), rng.randint(1, count)))])
         rows = list(range(count)) if indices is None else sorted(indices)
-        orders = [Order(offsets, shuffle, indices, None, None, rank, world_size, pad) for rank in range(world_size)]
+        orders = [
+            Order(offsets, shuffle, indices, rank=rank, world_size=world_size, pad_ranks=pad)
+            for rank in range(world_size)
+        ]
         parts = [order.rows(seed).tolist() for order in orders]
         assert [len(part) for part in parts] == [len(order) for order in orders]
         seen = sorted(row for part in parts for row in part)

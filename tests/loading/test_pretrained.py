@@ -53,7 +53,7 @@ def test_evaluation_transforms_can_be_pasted(lossless, src, theirs):
 
 
 def test_what_cannot_be_translated_gets_advice_that_works(lossless, src):
-    theirs = timm.data.create_transform(24, is_training=True, auto_augment="rand-m9-mstd0.5", re_prob=0.25)
+    theirs = timm.data.create_transform(24, is_training=True, auto_augment="original", re_prob=0.25)
     with pytest.raises(UsageError, match="pil=True"):
         Loader(lossless, augment=theirs)
     images, _ = next(iter(torch.utils.data.DataLoader(PackDataset(lossless, transform=theirs, pil=True), 12)))

@@ -11,7 +11,7 @@ import pytest
 
 from shrinkpack import PackDataset
 from tests.loading.handmade import write_pack
-from tests.support import pack
+from tests.support import pack, photos
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -48,6 +48,17 @@ def torchrun(folder, processes=2):
 
 def test_plain_loop(learnable, tmp_path):
     check([EXAMPLES / "plain_loop.py", learnable], tmp_path)
+
+
+def test_metric_learning(learnable, tmp_path):
+    check([EXAMPLES / "metric_learning.py", learnable], tmp_path)
+
+
+def test_captions_with_buckets(src, out, tmp_path, inline):
+    for path in list(photos(src).rglob("*.jpg")):
+        path.with_suffix(".txt").write_text(f"a {path.parent.name}")
+    pack(src, out, column="txt", encode="jpeg")
+    assert "[(56, 72), (64, 64), (72, 56)]" in launch([EXAMPLES / "captions_with_buckets.py", out, "txt"], tmp_path)
 
 
 def test_fine_tuning(learnable, tmp_path):

@@ -54,7 +54,7 @@ def test_views_of_encoded_rows_share_one_decode_and_have_their_own_masks(src, ou
     ("options", "message"),
     [
         ({"views": 2}, "augment with views=N"),
-        ({"views": [AUGMENT], "augment": AUGMENT}, "augment with views=N"),
+        ({"views": [AUGMENT, "MixUp()"], "augment": AUGMENT}, "other labels"),
         ({"views": 0, "augment": AUGMENT}, "views"),
         ({"views": 2, "augment": "MixUp()"}, "other labels"),
     ],

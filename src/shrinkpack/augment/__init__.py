@@ -1,14 +1,15 @@
 """torchvision's transforms for whole batches, with separate random parameters for each sample."""
 
+from shrinkpack.augment.choice import RandomApply, RandomChoice
 from shrinkpack.augment.compose import Compose, as_compose
 from shrinkpack.augment.draws import Window
 from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation
 from shrinkpack.augment.ops.blur import GaussianBlur
-from shrinkpack.augment.ops.choice import RandomApply, RandomChoice
 from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
 from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop
 from shrinkpack.augment.ops.distortion import ElasticTransform, RandomPerspective
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
+from shrinkpack.augment.ops.framing import Letterbox, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter
 from shrinkpack.augment.ops.mixing import CutMix, MixUp
 from shrinkpack.augment.ops.noise import GaussianNoise, RandomErasing
 from shrinkpack.augment.ops.normalize import Normalize, ToTensor
@@ -19,9 +20,11 @@ from shrinkpack.augment.ops.steps import (
     RandomAutocontrast,
     RandomEqualize,
     RandomInvert,
+    RandomPhotometricDistort,
     RandomPosterize,
     RandomSolarize,
 )
+from shrinkpack.augment.ops.timm_policy import TimmRandAugment
 from shrinkpack.augment.transform import TRANSFORMS, Plan, Transform
 
 __all__ = [
@@ -35,6 +38,7 @@ __all__ = [
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
+    "Letterbox",
     "MixUp",
     "Normalize",
     "Pad",
@@ -52,13 +56,19 @@ __all__ = [
     "RandomHorizontalFlip",
     "RandomInvert",
     "RandomPerspective",
+    "RandomPhotometricDistort",
     "RandomPosterize",
     "RandomQuarterTurn",
+    "RandomResize",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomShortestSize",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
+    "ScaleJitter",
+    "TimmRandAugment",
     "ToTensor",
     "TrivialAugmentWide",
     "Window",

@@ -13,6 +13,7 @@ from shrinkpack.augment.callables import PerSample, is_pillow_filter
 from shrinkpack.augment.compose import Compose
 from shrinkpack.augment.ops.resize import Resize
 from shrinkpack.augment.pixels import as_stored
+from shrinkpack.augment.timm import FROM_TIMM
 from shrinkpack.augment.transform import Transform
 from shrinkpack.augment.translate import flatten, translate_all, translate_one
 from shrinkpack.errors import UsageError
@@ -27,6 +28,12 @@ _UNBAKEABLE = {
     "MixUp": "it mixes the samples and labels of a batch. Pass it to Loader(augment=...)",
     "CutMix": "it mixes the samples and labels of a batch. Pass it to Loader(augment=...)",
 }
+
+
+# Baking runs these objects of torchvision and timm themselves, so that a seed gives a pack the same bytes as ever.
+_RUN_AS_THEY_ARE = (
+    "RandomPhotometricDistort", "RandomResize", "RandomShortestSize", "RandomZoomOut", "ScaleJitter",
+)  # fmt: skip
 
 
 def for_baking(augment: object) -> Compose:
@@ -51,6 +58,8 @@ def _refuse_unbakeable(items: Any) -> None:
 
 def _translate_or_wrap(run: list[Any]) -> list[Transform]:
     """Foreign transforms hand one another images or tensors, so either all of a run are translated or none is."""
+    if any(map(_runs_as_it_is, run)):
+        return [PerSample(run)]
     try:
         return translate_all([(item, True) for item in run])
     except UsageError:
@@ -58,6 +67,13 @@ def _translate_or_wrap(run: list[Any]) -> list[Transform]:
             if not is_pillow_filter(item) and (isinstance(item, type) or not callable(item)):
                 translate_one(item, for_one_image=True)  # raises, and says what is wrong with it
         return [PerSample(run)]
+
+
+def _runs_as_it_is(item: Any) -> bool:
+    kind, inner = type(item), getattr(item, "transforms", None)
+    if isinstance(inner, list | tuple | torch.nn.ModuleList):
+        return any(map(_runs_as_it_is, inner))
+    return kind.__name__ in (FROM_TIMM if kind.__module__.startswith("timm.") else _RUN_AS_THEY_ARE)
 
 
 def bake(

@@ -41,7 +41,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         for generator in generators:
             generator.manual_seed(seed)
         random.seed(seed)
-        np.random.seed([seed, 1])  # with the bare seed, numpy would repeat torch's stream
+        np.random.seed([seed % 2**32, 1])  # with the bare seed, numpy would repeat torch's stream
         yield
     finally:
         for generator, state in zip(generators, states, strict=True):

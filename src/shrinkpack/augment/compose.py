@@ -10,7 +10,9 @@ from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Step
 from shrinkpack.augment.callables import Opaque
+from shrinkpack.augment.cuts import CutChain
 from shrinkpack.augment.draws import Window, seeds
+from shrinkpack.augment.ops.reframe import grouped
 from shrinkpack.augment.transform import Operations, Plan, Transform
 from shrinkpack.augment.translate import translate
 from shrinkpack.errors import UsageError
@@ -68,14 +70,14 @@ class Compose(Transform):
             yield from transform.walk()
 
     def output_size(self, size: Size) -> Size | None:
-        for transform in self.transforms:
+        for transform in grouped(self.transforms):
             if (changed := transform.output_size(size)) is None:
                 return None
             size = changed
         return size
 
     def inner_sizes(self, size: Size) -> Iterator[Size]:
-        for transform in self.transforms:
+        for transform in grouped(self.transforms):
             yield from transform.inner_sizes(size)
             if (changed := transform.output_size(size)) is None:
                 return
@@ -98,7 +100,7 @@ class Compose(Transform):
         return prod(largest)
 
     def after(self, scene: BatchSpec) -> BatchSpec:
-        for transform in self.transforms:
+        for transform in grouped(self.transforms):
             scene = transform.after(scene)
             if isinstance(transform, Opaque):
                 break  # the rest is checked once the shape of its result is known
@@ -125,12 +127,12 @@ class Compose(Transform):
 
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Operations:
         steps: list[Step] = []
-        for done, transform in enumerate(self.transforms, 1):
+        for done, transform in enumerate(grouped(self.transforms), 1):
             following = transform.after(scene)
             steps += Operations.of(transform.prepare(count, scene, generator))
             scene = following
-            if isinstance(transform, Opaque) and done < len(self.transforms):
-                steps.append(Deferred(Compose(self.transforms[done:]), count, scene, seeds(1, generator)[0]))
+            if isinstance(transform, Opaque) and (later := grouped(self.transforms)[done:]):
+                steps.append(Deferred(Compose(later), count, scene, seeds(1, generator)[0]))
                 break
         return Operations(steps)
 
@@ -142,6 +144,25 @@ class Compose(Transform):
             if not transform.keeps_pixels:
                 break
         return None
+
+
+class OwnDraws(Transform):
+    """Views that have drawn alike so far go on from here with random numbers of their own."""
+
+    keeps_pixels = True
+
+    def __init__(self, view: int) -> None:
+        self.view = view
+
+    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Operations:
+        self._reseed(generator)
+        return Operations()
+
+    def cut(self, chain: CutChain, generator: Generator) -> None:
+        self._reseed(generator)
+
+    def _reseed(self, generator: Generator) -> None:
+        generator.manual_seed(seeds(self.view + 1, generator)[-1])
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,7 @@ _NAMESPACES = ("InterpolationMode", "Image", "Resampling", "AutoAugmentPolicy", 
 # Real transforms of torchvision and timm. They are no slips of the pen, so no similar name is suggested.
 _UNBATCHED = (
     "FiveCrop", "JPEG", "Lambda", "LinearTransformation", "RGB", "RandomChannelPermutation", "RandomIoUCrop",
-    "RandomOrder", "RandomPhotometricDistort", "RandomResize", "RandomResizedCropAndInterpolation",
-    "RandomShortestSize", "RandomZoomOut", "ScaleJitter", "TenCrop",
+    "RandomOrder", "TenCrop",
 )  # fmt: skip
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -90,6 +89,7 @@ def _last_name(node: ast.expr) -> str | None:
 
 def _maker(name: str) -> Callable[..., Transform | None]:
     makers: dict[str, Callable[..., Transform | None]] = {**TRANSFORMS, **CONVERSIONS}
+    makers["RandomResizedCropAndInterpolation"] = TRANSFORMS["RandomResizedCrop"]  # as timm calls it
     if name not in makers:
         alike = [known for known in makers if known.lower() == name.lower().replace("_", "")]
         hint = "" if name in _UNBATCHED else suggest(alike[0] if alike else name, makers)

@@ -14,6 +14,7 @@ import torch
 from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Colour, FieldSpec, Params, Step
+from shrinkpack.augment.cuts import CutChain
 from shrinkpack.augment.draws import Window
 from shrinkpack.augment.pixels import as_float, as_stored, planes, to_device
 from shrinkpack.errors import UsageError
@@ -32,10 +33,15 @@ class Transform:
     # What it does, for those who must decide by that.
     moves = crops = pads = resizes = mirrors = normalizes = mixes = False
     keeps_pixels = False  # it changes no value, and treats every part of an image alike
+    varies = False  # it gives each sample a size of its own
 
     def output_size(self, size: Size) -> Size | None:
         """The (height, width) that it makes of a given one, or None if only running it can tell."""
         return size
+
+    def largest(self, size: Size) -> Size:
+        """The greatest height and width that it makes of a given size."""
+        return self.output_size(size) or size
 
     def inner_sizes(self, size: Size) -> Iterator[Size]:
         """Those that a sample has on its way, where they may be far larger than the first and the last."""
@@ -56,6 +62,9 @@ class Transform:
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
         """Draw for `count` samples."""
         return Operation(self, self.draw(count, scene, generator), scene)
+
+    def cut(self, chain: CutChain, generator: Generator) -> None:
+        """Draw for samples that differ in size. Only a crop or a resize can, and it says so by overriding this."""
 
     def upload(self, params: Params, device: torch.device) -> Params:
         """The parameters as `apply` takes them."""

@@ -1,6 +1,6 @@
 """Turning whatever a user passes into batched transforms. torchvision's are known by name, so it is never imported."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from inspect import signature
 from itertools import starmap
@@ -11,6 +11,7 @@ from torch import nn
 from shrinkpack.augment.callables import OnBatch, name_of
 from shrinkpack.augment.pillow_rules import as_written
 from shrinkpack.augment.spec import ANY_PIPELINE, CONVERSIONS, parse
+from shrinkpack.augment.timm import FROM_TIMM
 from shrinkpack.augment.transform import TRANSFORMS, Transform
 from shrinkpack.errors import UsageError
 
@@ -57,6 +58,9 @@ def translate_one(item: Any, for_one_image: bool) -> Transform | None:
         return _from_torchvision(item)
     if type(item).__module__.startswith("timm.") and name in CONVERSIONS:
         return CONVERSIONS[name]()
+    # On its own, timm's erasing is a callable that takes a whole batch.
+    if type(item).__module__.startswith("timm.") and name in FROM_TIMM and (for_one_image or name != "RandomErasing"):
+        return _or_else_any_pipeline(partial(FROM_TIMM[name], item))
     if not callable(item):
         raise UsageError(f"augment takes a SPEC, transforms or callables, and {item!r:.80} is none of those.")
     parts = item.modules() if isinstance(item, nn.Module) else [item]
@@ -101,8 +105,12 @@ def _from_torchvision(item: Any) -> Transform | None:
         arguments["value"] = "random"
     for key in arguments.keys() & {"fill", "value", "dtype"}:
         arguments[key] = _levels(_for_images(arguments[key]))
+    return _or_else_any_pipeline(partial(maker, **arguments))
+
+
+def _or_else_any_pipeline(make: Callable[[], Transform | None]) -> Transform | None:
     try:
-        return maker(**arguments)
+        return make()
     except UsageError as error:
         raise UsageError(f"{error} To keep it as it is, {ANY_PIPELINE}.") from None
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from shrinkpack.commands.selection import listed_places
 from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Failure, StorageError, UsageError, import_extra, some
 from shrinkpack.fields import Field
@@ -50,11 +51,17 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
     fields = {name: field for name, field in (split.clean_fields or split.fields).items() if not field.is_label}
     if options.from_split:
         inventory.samples = [sample for sample in inventory.samples if sample.split == options.from_split]
+    order = None if options.ids is None else listed_places(source, manifest, options)
+    if order is not None:
+        inventory.samples = [sample for sample in inventory.samples if sample.id in order]
+    if not inventory.samples:
+        raise UsageError("--ids names no sample, so there is nothing to export. Check the list.")
     progress.warn(*inventory.warnings)
 
     formats = {name: _format(name, field) for name, field in fields.items()}
     folders, tasks = _name_files(inventory.samples, formats)
     images = {sample.id: names[0] for sample, names in tasks}
+    images = {id: images[id] for id in order or sorted(images)}
     taken = {TABLE, *(name for _, names in tasks for name in names)}
     by_split = folders_by_split(inventory.samples, images, taken)
     needed = {*taken, *(f"{folder}/{TABLE}" for folder in by_split.names), *by_split.links}

@@ -1,14 +1,24 @@
 """The info command."""
 
-from typing import Any
+from collections import Counter
+from typing import TYPE_CHECKING, Any
 
 from shrinkpack.options import Options
+from shrinkpack.options.recipe import absolute_path
 from shrinkpack.results import InfoResult, Progress
 from shrinkpack.store import open_storage
+from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import Manifest, Split, read_manifest
 from shrinkpack.store.publish import pins, readable_records
+from shrinkpack.store.storage import Storage
 from shrinkpack.store.upkeep import read_upkeep
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# Of a split, the masks that are counted. Shards are random samples, so the first ones speak for the rest.
+_MOST_BYTES, _MOST_FETCHED_BYTES, _MOST_DECODED = 2 << 30, 256 << 20, 5000
 
 
 def info(pack: str, options: Options, progress: Progress) -> InfoResult:
@@ -26,10 +36,11 @@ def info(pack: str, options: Options, progress: Progress) -> InfoResult:
         samples=manifest.count,
         bytes=manifest.nbytes,
         classes=list(manifest.classes),
-        splits={name: _describe(split, manifest) for name, split in manifest.splits.items()},
+        splits={name: _describe(storage, split, manifest) for name, split in manifest.splits.items()},
         mean=list(manifest.stats["image"].mean),
         std=list(manifest.stats["image"].std),
         columns=manifest.columns,
+        source=[absolute_path(name, storage.label) for name in upkeep.source or ()],
         recipe=upkeep.recipe,
         skipped=upkeep.skipped.samples,
         generations=[
@@ -47,7 +58,7 @@ def info(pack: str, options: Options, progress: Progress) -> InfoResult:
     )
 
 
-def _describe(split: Split, manifest: Manifest) -> dict[str, Any]:
+def _describe(storage: Storage, split: Split, manifest: Manifest) -> dict[str, Any]:
     return {
         "count": split.count,
         "shards": len(split.shards),
@@ -57,4 +68,40 @@ def _describe(split: Split, manifest: Manifest) -> dict[str, Any]:
             for name, f in split.fields.items()
         },
         "classes": dict(zip(manifest.classes, split.class_counts, strict=False)),
+        **_mask_ids(storage, split),
     }
+
+
+def _mask_ids(storage: Storage, split: Split) -> dict[str, Any]:
+    """For each id, its pixels and the masks that have it. Nothing if a shard is damaged, which `verify` reports."""
+    if "mask" not in split.fields:
+        return {}
+    import numpy as np
+
+    from shrinkpack.store.shard import shard_arrays
+
+    pixels, masks = Counter[int](), Counter[int]()
+    counted, budget = 0, _MOST_BYTES if storage.is_local else _MOST_FETCHED_BYTES
+    for shard in split.shards:
+        if budget <= 0 or (split.fields["mask"].encoding and counted >= _MOST_DECODED):
+            break
+        if (content := read_sound(storage, shard.variants[0])) is None:
+            return {}
+        rows = shard_arrays(content, split.fields, shard.count)["mask"]
+        for mask in map(rows.__getitem__, range(shard.count)):
+            ids, counts = _count_values(mask) if mask.dtype == np.uint8 else np.unique(mask, return_counts=True)
+            pixels.update(dict(zip(ids.tolist(), counts.tolist(), strict=True)))
+            masks.update(ids.tolist())
+        counted, budget = counted + shard.count, budget - len(content)
+    return {
+        "mask_ids": {str(id): {"pixels": pixels[id], "masks": masks[id]} for id in sorted(masks)},
+        "masks_counted": counted,
+    }
+
+
+def _count_values(mask: "NDArray[Any]") -> "tuple[NDArray[Any], NDArray[Any]]":
+    """Quicker than sorting them."""
+    import numpy as np
+
+    counts = np.bincount(mask.reshape(-1))
+    return np.flatnonzero(counts), counts[counts > 0]

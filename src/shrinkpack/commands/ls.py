@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from shrinkpack.commands.selection import chosen_splits, listed_places
 from shrinkpack.options import Options
 from shrinkpack.results import LsResult, Progress
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import read_facts
-from shrinkpack.store.generation import Generation
 from shrinkpack.store.labels import labels_of
 from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import read_manifest
@@ -16,21 +16,25 @@ from shrinkpack.store.manifest import read_manifest
 def ls(pack: str, options: Options, progress: Progress) -> LsResult:
     storage = open_storage(pack_folder(pack), options.storage_options)
     manifest = read_manifest(storage, options.generation)
-    name = options.from_split
-    splits = {name: Generation(storage, manifest, None).split(name)} if name else manifest.splits
+    splits = chosen_splits(storage, manifest, options)
 
-    def samples() -> Iterator[dict[str, Any]]:
-        for name, split in splits.items():
-            for shard in split.shards:
-                rows = read_facts(storage, shard.rows)
-                for row, label in enumerate(labels_of(storage, manifest, split, shard, rows)):
-                    is_number = isinstance(label, list) and not split.fields["label"].shape
-                    yield {
-                        "id": rows.ids[row],
-                        "split": name,
-                        "label": label[0] if is_number else label,
-                        "group": rows.groups[row] if rows.groups else None,
-                        "columns": {column: values[row] for column, values in (rows.columns or {}).items()},
-                    }
+    def samples(name: str, number: int) -> Iterator[dict[str, Any]]:
+        split = splits[name]
+        rows = read_facts(storage, split.shards[number].rows)
+        for row, label in enumerate(labels_of(storage, manifest, split, split.shards[number], rows)):
+            is_number = isinstance(label, list) and not split.fields["label"].shape
+            yield {
+                "id": rows.ids[row],
+                "split": name,
+                "label": label[0] if is_number else label,
+                "group": rows.groups[row] if rows.groups else None,
+                "columns": {column: values[row] for column, values in (rows.columns or {}).items()},
+            }
 
-    return LsResult(pack=storage.label, generation=manifest.generation, samples=samples())
+    if options.ids is None:
+        every = (row for name, split in splits.items() for at in range(len(split.shards)) for row in samples(name, at))
+        return LsResult(pack=storage.label, generation=manifest.generation, samples=every)
+    places = listed_places(storage, manifest, options)
+    shards = {(place.split, place.shard) for place in places.values()}
+    found = {sample["id"]: sample for shard in shards for sample in samples(*shard) if sample["id"] in places}
+    return LsResult(pack=storage.label, generation=manifest.generation, samples=[found[id] for id in places])

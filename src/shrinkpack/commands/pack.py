@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from shrinkpack.errors import Failure, LockedError, PackError, Skip, StorageError
 from shrinkpack.inventory import Sample
 from shrinkpack.options import Options
+from shrinkpack.options.recipe import source_names
 from shrinkpack.packing.earlier_splits import earlier_splits
 from shrinkpack.packing.limits import check_counts, keep_apart
 from shrinkpack.packing.loss import check_pack_loss, losses, returning
@@ -119,9 +120,8 @@ def pack(options: Options, progress: Progress) -> PackResult:
         if previous and is_only_touched(plan, cache, manifest):
             manifest, written = previous, 0
         cache.aliases.save()
-        manifest = publish_manifest(
-            storage, head, manifest, Upkeep(state, settings.recipe, list_skipped(plan, failures))
-        )
+        upkeep = Upkeep(state, settings.recipe, list_skipped(plan, failures), source_names(options))
+        manifest = publish_manifest(storage, head, manifest, upkeep)
         progress.warn(*losses(settings, manifest))
         tell_news(storage, progress, inventory.skipped)
         prune(storage, options.keep)

@@ -3,11 +3,15 @@
 import random
 import secrets
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import product, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from shrinkpack.commands.selection import Place, listed_places
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field
 from shrinkpack.options import Options
@@ -16,95 +20,113 @@ from shrinkpack.results import PreviewResult, Progress
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import parse_facts
 from shrinkpack.store.generation import Generation, open_generation
-from shrinkpack.store.manifest import Split
+from shrinkpack.store.locations import pack_folder
+from shrinkpack.store.manifest import Manifest
 from shrinkpack.store.shard import shard_arrays
 
 _SHARDS_LOOKED_AT = 4
 
-Arrays = dict[str, list[np.ndarray]]  # the rows of each field
+Arrays = dict[str, np.ndarray]  # by field
+
+
+class _Shown(NamedTuple):
+    id: str
+    fields: Mapping[str, Field]
+    versions: list[Arrays]  # as stored, and then its other baked copies or its augmentations
 
 
 def preview(pack: str, file: str, options: Options, progress: Progress) -> PreviewResult:
     """With augmentation, each sample is shown as stored and then as augmented."""
     generation = open_generation(pack, options.generation, storage_options=options.storage_options)
-    name = options.from_split or next(iter(generation.manifest.splits))
-    split = generation.split(name)
-    if not split.fields["image"].has_size:
+    manifest, shards = generation.manifest, _Shards(generation, options.copies)
+    name = options.from_split or next(iter(manifest.splits))
+    if not generation.split(name).fields["image"].has_size:
         raise UsageError(
             f"{generation.storage.label}: its samples have fewer than two axes, so there is nothing to draw."
         )
     seed = secrets.randbits(32) if options.seed == "auto" else int(options.seed)
-    ids, versions = _pick(generation, split, options, random.Random(seed))
-    if options.augment is not None:
-        versions = [versions[0], *_augmented(versions[0], split.fields, generation, options, seed)]
-
-    drawn = {name: field for name, field in split.fields.items() if field.has_size}
-    cells = []
-    for row, id in enumerate(ids):
-        parts = [(field, rows[name][row]) for rows in versions for name, field in drawn.items()]
-        images = [np.abs(a) if a.dtype.kind == "c" else a for field, a in parts if field.has_values]
-        caption = _label(versions[0]["label"][row], generation.manifest.classes) if "label" in split.fields else id
-        masks = [a for field, a in parts if field.is_mask]
-        cells.append(Cell(caption, [image.reshape(-1, *image.shape[-2:]) for image in images], masks))
-    draw_sheet(cells, Path(file))
-    return PreviewResult(file=file, samples=len(cells), split=name)
+    if options.ids is None:
+        places = _of_every_class(generation, shards, name, options.count, random.Random(seed))
+    else:
+        storage = open_storage(pack_folder(pack), options.storage_options)
+        places = list(listed_places(storage, manifest, options).values())
+        places = places[: options.count] if "count" in options.given else places
+    shown = list(map(shards.sample, places))
+    if options.augment is not None and shown:
+        _augment(shown, manifest, options, seed)
+    draw_sheet([_cell(sample, manifest, is_named=options.ids is not None) for sample in shown], Path(file))
+    splits = "+".join(dict.fromkeys(place.split for place in places))
+    return PreviewResult(file=file, samples=len(shown), split=splits)
 
 
-def _pick(generation: Generation, split: Split, options: Options, rng: random.Random) -> tuple[list[str], list[Arrays]]:
-    """Samples of every class in turn, and as many of their baked copies as --copies asks for."""
-    enough = max(_SHARDS_LOOKED_AT, options.count * len(split.shards) // split.count + 1)
-    shards = rng.sample(split.shards, min(enough, len(split.shards)))
-    paths = [generation.files(shard.variants[: options.copies], verify=True) for shard in shards]
-    views = [
-        [shard_arrays(open_storage(path.parent).view(path.name), split.fields, shard.count) for path in copies]
-        for shard, copies in zip(shards, paths, strict=True)
-    ]
+class _Shards:
+    """Each is opened once, with as many of its baked copies as --copies asks for."""
+
+    def __init__(self, generation: Generation, copies: int) -> None:
+        self._generation = generation
+        self._copies = copies
+        self.opened = cache(self._open)
+
+    def _open(self, name: str, number: int) -> tuple[list[str], list[Arrays]]:
+        split = self._generation.split(name)
+        shard = split.shards[number]
+        rows, *paths = self._generation.files([shard.rows, *shard.variants[: self._copies]], verify=True)
+        copies = [shard_arrays(open_storage(path.parent).view(path.name), split.fields, shard.count) for path in paths]
+        return parse_facts(rows.read_bytes(), shard.rows, self._generation.storage.label).ids, copies
+
+    def sample(self, place: Place) -> _Shown:
+        ids, copies = self.opened(place.split, place.shard)
+        versions = [{name: rows[place.row] for name, rows in copy.items()} for copy in copies]
+        return _Shown(ids[place.row], self._generation.split(place.split).fields, versions)
+
+
+def _of_every_class(generation: Generation, shards: _Shards, name: str, count: int, rng: random.Random) -> list[Place]:
+    """The classes take turns."""
+    split = generation.split(name)
+    enough = max(_SHARDS_LOOKED_AT, count * len(split.shards) // split.count + 1)
     by_class = defaultdict(list)
-    for number, (shard, copies) in enumerate(zip(shards, views, strict=True)):
-        labels = copies[0].get("label")
-        for row in rng.sample(range(shard.count), shard.count):
-            by_class[int(labels[row]) if labels is not None and labels.dtype.kind == "i" else 0].append((number, row))
-    turns = [
-        (label, spot)
-        for turn in zip_longest(*by_class.values())
-        for label, spot in zip(by_class, turn, strict=True)
-        if spot
-    ]
-    spots = [spot for _, spot in sorted(turns[: options.count])]
-    lists = zip(shards, generation.files(shard.rows for shard in shards), strict=True)
-    ids = [parse_facts(path.read_bytes(), shard.rows, generation.storage.label).ids for shard, path in lists]
-    versions = [
-        {name: [views[number][copy][name][row] for number, row in spots] for name in split.fields}
-        for copy in range(len(views[0]))
-    ]
-    return [ids[number][row] for number, row in spots], versions
+    for order, number in enumerate(rng.sample(range(len(split.shards)), min(enough, len(split.shards)))):
+        labels, rows = shards.opened(name, number)[1][0].get("label"), split.shards[number].count
+        for row in rng.sample(range(rows), rows):
+            label = int(labels[row]) if labels is not None and labels.dtype.kind == "i" else 0
+            by_class[label].append((label, order, Place(name, number, row)))
+    turns = [entry for turn in zip_longest(*by_class.values()) for entry in turn if entry]
+    return [place for *_, place in sorted(turns[:count])]
 
 
-def _augmented(
-    rows: Arrays, fields: dict[str, Field], generation: Generation, options: Options, seed: int
-) -> list[Arrays]:
+def _augment(shown: Sequence[_Shown], manifest: Manifest, options: Options, seed: int) -> None:
     import torch
 
     from shrinkpack.augment import as_compose
 
-    compose, generator, manifest = as_compose(options.augment), torch.Generator().manual_seed(seed), generation.manifest
-    count = len(rows["image"])
-    step = count if len({image.shape for image in rows["image"]}) == 1 else 1  # samples of their own sizes go alone
-    versions: list[Arrays] = [{name: [] for name in rows} for _ in range(options.copies)]
-    for version, start in product(versions, range(0, count, step)):
-        block = {name: torch.from_numpy(np.stack(arrays[start : start + step])) for name, arrays in rows.items()}
+    compose, generator = as_compose(options.augment), torch.Generator().manual_seed(seed)
+    for sample in shown:
+        del sample.versions[1:]
+    are_alike = len({tuple(x.shape for x in sample.versions[0].values()) for sample in shown}) == 1
+    for _, batch in product(range(options.copies), [shown] if are_alike else [[sample] for sample in shown]):
+        fields = batch[0].fields
+        block = {name: torch.from_numpy(np.stack([sample.versions[0][name] for sample in batch])) for name in fields}
         plan = compose.plan(
             {name: Field.of(fields[name].kind, x) for name, x in block.items()},
-            step,
-            batch_size=step,
+            len(batch),
+            batch_size=len(batch),
             generator=generator,
             device=torch.device("cpu"),
             num_classes=len(manifest.classes),
             ignore_index=manifest.ignore_index,
         )
-        for name, x in plan.apply(block, 0).items():
-            version[name] += list(x.numpy())
-    return versions
+        block = plan.apply(block, 0)
+        for at, sample in enumerate(batch):
+            sample.versions.append({name: x[at].numpy() for name, x in block.items()})
+
+
+def _cell(sample: _Shown, manifest: Manifest, *, is_named: bool) -> Cell:
+    parts = [(field, rows[name]) for rows in sample.versions for name, field in sample.fields.items() if field.has_size]
+    images = [np.abs(a) if a.dtype.kind == "c" else a for field, a in parts if field.has_values]
+    lines = [_label(sample.versions[0]["label"], manifest.classes)] if "label" in sample.fields else []
+    lines += [sample.id] * (is_named or not lines)
+    masks = [a for field, a in parts if field.is_mask]
+    return Cell("\n".join(lines), [image.reshape(-1, *image.shape[-2:]) for image in images], masks)
 
 
 def _label(value: np.ndarray, classes: tuple[str, ...]) -> str:

@@ -15,7 +15,7 @@ class Code(IntEnum):
     FLIP_DOWN = 2
     TRANSPOSE = 3
     RESIZE = 4  # top, left, height, width; shape, a mode of FILTERS, ANTIALIAS, LEVELS, CLAMP, gain
-    WARP = 5  # a 2 x 3 matrix; a mode of FILTERS, gain, offset as the fill
+    WARP = 5  # a 2 x 3 matrix; a mode of FILTERS, gain, offset as the fill, UNFADED, AS_PILLOW, CLAMP
     LINEAR = 6  # none; gain, offset
     TONE = 7  # brightness, contrast; CLAMP after the brightness, CONTRAST, gain
     SATURATE = 8  # factor
@@ -36,6 +36,10 @@ class Code(IntEnum):
     MEET = 23  # how many samples further on its partner is; its shape. The next two mix with the partner as it is here
     BLEND = 24  # the sample's own share; gain
     PASTE = 25  # top, left, height, width
+    SCALE = 26  # as for RESIZE, and then its own new height and width, which the shape bounds
+    WINDOW = 27  # as for CROP, and then its own new height and width, which the shape bounds
+    LIFT = 28  # threshold, amount
+    PERMUTE = 29  # where each of three channels comes from
 
 
 class Flag(IntFlag):
@@ -46,3 +50,5 @@ class Flag(IntFlag):
     NOISE = 16
     UNFADED = 32  # a smooth warp does not fade to its fill
     LAST = 64
+    AS_PILLOW = 128  # a smooth warp repeats the edge, and shows the fill wherever the source lies outside
+    FLAT = 256  # noise has one value for each channel

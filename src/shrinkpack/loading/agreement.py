@@ -65,7 +65,7 @@ def _newest(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> tuple[Ma
 
 def _compare(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> str | None:
     """How the ranks' data differs. By content, not number: each machine may have a copy with another history."""
-    where = f"{mapped.generation.storage.label}, split '{mapped.name}', generation {mapped.generation.number}"
+    where = f"{mapped.label}, split '{mapped.name}', generation {mapped.generation_number}"
     seen: list[tuple[str | None, str]] = ranks.share((mapped.identity, where), device)
     for rank, (identity, text) in enumerate(seen):
         if identity is None:

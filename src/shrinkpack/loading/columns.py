@@ -18,7 +18,7 @@ def read_columns(mapped: MappedSplit, names: Sequence[str]) -> dict[str, Tensor 
         stored = facts.columns or {}
         for name in names:
             values[name] += stored[name]
-    types = mapped.generation.manifest.columns
+    types = mapped.manifest.columns
     return {
         name: column if types[name] in ("text", "list") else _tensor(column, types[name])
         for name, column in values.items()

@@ -1,11 +1,12 @@
 """Draws from several loaders at once, cycling the shorter ones."""
 
+import warnings
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
-from itertools import count
+from itertools import combinations, count, zip_longest
 from typing import Any
 
-from shrinkpack.errors import UsageError
+from shrinkpack.errors import ShrinkpackWarning, UsageError
 from shrinkpack.loading.loader import Loader
 from shrinkpack.loading.sampling.position import InEpochs, Position, saved_position
 
@@ -21,6 +22,7 @@ class Combined(InEpochs):
                 raise UsageError(f"combine takes shrinkpack Loaders, but {name} is a {type(loader).__name__}.")
         if len(set(loaders.values())) < len(loaders):
             raise UsageError("combine was given one Loader twice. Make a second one, with another seed.")
+        _warn_of_other_classes(loaders)
         self.loaders = dict(loaders)
         super().__init__()
 
@@ -41,7 +43,7 @@ class Combined(InEpochs):
             }
             for _ in range(position.batch, length):
                 batch = {name: next(stream) for name, stream in streams.items()}
-                position.advance(length)
+                position.advance(was_last=position.batch + 1 == length)
                 yield batch
 
     def state_dict(self) -> dict[str, Any]:
@@ -59,6 +61,23 @@ class Combined(InEpochs):
         for name, loader in self.loaders.items():
             loader.load_state_dict(state["loaders"][name])
         self._clock.resume(position)
+
+
+def _warn_of_other_classes(loaders: Mapping[str, Loader]) -> None:
+    labelled = [
+        (name, loader.classes) for name, loader in loaders.items() if loader.classes and "label" in loader.fields
+    ]
+    for (name, classes), (other, others) in combinations(labelled, 2):
+        if classes != others:
+            at = next(at for at, pair in enumerate(zip_longest(classes, others)) if pair[0] != pair[1])
+            first, second = (repr(each[at]) if at < len(each) else "no class" for each in (classes, others))
+            warnings.warn(
+                f"The loaders have different classes: label {at} is {first} in '{name}', and {second} in '{other}'. "
+                "For one set of labels, use Loader([a, b]), which merges classes by name, or pack with --classes.",
+                ShrinkpackWarning,
+                stacklevel=4,
+            )
+            return
 
 
 def _cycle(name: str, loader: Loader, epoch: int, step: int, length: int) -> Generator[Any, None, None]:

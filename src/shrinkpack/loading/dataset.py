@@ -22,6 +22,7 @@ from shrinkpack.loading.devices import resolve_device
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.resident import upload
+from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.sampling.folds import make_folds, stable_folds
 from shrinkpack.store.locations import Location
 
@@ -35,7 +36,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     Everything handed out is a copy that is safe to edit. The dataset stays on the generation that it opened.
 
     Args:
-        pack: The pack's folder or URL.
+        pack: The pack's folder or URL, or a list of several to read as one, with their classes merged by name.
         split: The split to read, or a list of several to read as one.
         transform: Applied to the image tensor of each sample.
         target_transform: Applied to the label of each sample.
@@ -53,14 +54,14 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     def __init__(
         self,
-        pack: Location,
+        pack: Location | Sequence[Location],
         split: str | Sequence[str] = "train",
         transform: Callable[[Tensor], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         *,
         pil: bool = False,
         transforms: Callable[..., Any] | None = None,
-        generation: int | None = None,
+        generation: int | Sequence[int] | None = None,
         verify: bool = False,
         cache_dir: Location | None = None,
         cache_size: int | str | None = None,
@@ -145,7 +146,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         return {key: value for key, value in vars(self).items() if key not in cached}
 
     def __repr__(self) -> str:
-        label = self._mapped.generation.storage.label
+        label = self._mapped.label
         return f"PackDataset({label!r}, split={self.split!r}, generation={self.generation}): {len(self):,} samples"
 
     def tensors(self, device: str | int | torch.device = "cpu") -> tuple[Tensor, ...]:
@@ -190,8 +191,9 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         return self._mapped.name
 
     @property
-    def generation(self) -> int:
-        return self._mapped.generation.number
+    def generation(self) -> Any:
+        """Its number, or a list with that of each of several packs."""
+        return self._mapped.generation_number
 
     @property
     def copies(self) -> int:
@@ -205,7 +207,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     @property
     def classes(self) -> list[str]:
-        return list(self._mapped.generation.manifest.classes)
+        return list(self._mapped.manifest.classes)
 
     @property
     def class_to_idx(self) -> dict[str, int]:
@@ -214,12 +216,22 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     @property
     def mean(self) -> tuple[float, ...]:
         """Of each channel of the clean train images, with integer pixels scaled to 0..1."""
-        return self._mapped.generation.manifest.stats["image"].mean
+        return self._mapped.manifest.stats["image"].mean
 
     @property
     def std(self) -> tuple[float, ...]:
         """Likewise."""
-        return self._mapped.generation.manifest.stats["image"].std
+        return self._mapped.manifest.stats["image"].std
+
+    @property
+    def ignore_index(self) -> int:
+        """The id in masks that stands for no class. Padding has it too."""
+        return self._mapped.manifest.ignore_index
+
+    @cached_property
+    def sizes(self) -> Tensor:
+        """N x 2: the height and the width of each stored image. Nothing is decoded."""
+        return torch.from_numpy(RowSizes(self._mapped, None).of(np.arange(len(self)))).long()
 
     @cached_property
     def targets(self) -> Tensor:
@@ -244,7 +256,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     @cached_property
     def columns(self) -> dict[str, Tensor | list[Any]]:
         """Those that `pack --column` kept, in row order: numbers as a tensor, and text as a list."""
-        return read_columns(self._mapped, list(self._mapped.generation.manifest.columns))
+        return read_columns(self._mapped, list(self._mapped.manifest.columns))
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from shrinkpack.augment import Plan
-from shrinkpack.augment.cuts import Cuts
+from shrinkpack.augment.cutter import Cuts, Cutter
 from shrinkpack.augment.pixels import to_device
 from shrinkpack.fields import Size
-from shrinkpack.loading.sampling.order import Indices
+from shrinkpack.loading.sampling.sampler import Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,7 @@ class DrawnView(NamedTuple):
 
     plan: Plan
     cuts: Cuts | None = None  # which bring encoded rows to one size, before the plan
+    cutter: Cutter | None = None  # which drew those
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,15 @@ class Draw:
     @cached_property
     def rows_on_device(self) -> Tensor:
         return to_device(torch.from_numpy(self.rows), self.device)
+
+    @property
+    def cutters(self) -> list[Cutter]:
+        """Of encoded rows: one for each view."""
+        return [view.cutter for view in self.views if view.cutter]
+
+    def whole_batches(self, samples: int) -> int:
+        """About that many samples."""
+        return max(samples // self.batch_size, 1) * self.batch_size
 
 
 class Span(NamedTuple):
@@ -70,3 +80,7 @@ class Span(NamedTuple):
 
     def split(self, size: int) -> Iterator["Span"]:
         return (Span(self.draw, start, min(start + size, self.stop)) for start in range(self.start, self.stop, size))
+
+    def blocks(self, samples: int) -> Iterator["Span"]:
+        """Each of whole batches, and of about that many samples."""
+        return self.split(self.draw.whole_batches(samples))

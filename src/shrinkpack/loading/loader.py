@@ -3,10 +3,11 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -25,9 +26,11 @@ from shrinkpack.loading.devices import CPU, may_be_cuda, resolve_device
 from shrinkpack.loading.options import (
     LoaderOptions,
     parse_augment,
+    parse_buckets,
     parse_count,
     parse_indices,
     parse_normalize,
+    parse_shares,
     parse_views,
     parse_weights,
 )
@@ -36,9 +39,11 @@ from shrinkpack.loading.prefetch import across_forks, closed_at_exit
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.placement import Placement, PlacementChoice
-from shrinkpack.loading.sampling.order import Order, Shuffle
+from shrinkpack.loading.sampling.given import Given
+from shrinkpack.loading.sampling.order import Shuffle
 from shrinkpack.loading.sampling.position import InEpochs, saved_position
 from shrinkpack.loading.sampling.ranks import Ranks
+from shrinkpack.loading.sampling.sampler import Sampler
 from shrinkpack.store.locations import Location
 
 Value = TypeVar("Value")
@@ -71,14 +76,15 @@ class Loader(InEpochs):
     data, the seed and the epoch, but not on the placement, and drawing them never touches the global RNG.
 
     Args:
-        pack: The pack's folder or URL.
+        pack: The pack's folder or URL, or a list of several to read as one, with their classes merged by name.
         split: The split to read, or a list of several to read as one.
         batch_size: Samples in a batch, on each rank.
         shuffle: True, False, or "shards" to shuffle the shards and the rows within each, for slow disks.
         drop_last: Leave out a short last batch.
         seed: The default is `torch.initial_seed()` of rank 0.
         augment: A SPEC string, objects of `shrinkpack.augment`, torchvision transforms or a callable on a batch.
-        views: Draw `augment` this many times, or each of a list. Every image and mask then comes as a tuple of views.
+        views: Draw `augment` this many times, or go on from one draw of it with each of a list. Every image and mask
+            then comes as a tuple of views.
         normalize: Subtract the pack's mean and divide by its standard deviation, or use a given (mean, std).
         dtype: Of images and arrays. A floating-point one scales uint8 and uint16 to 0..1. None means as stored.
         channels_last: Deliver images in that memory format.
@@ -90,11 +96,16 @@ class Loader(InEpochs):
         workers: The threads that decode on the CPU. The default is this rank's share of the cores.
         indices: The rows to use, such as one fold's. Only those are kept in memory.
         weights: Draw with replacement: "balanced" for equally likely classes, or a weight for each row of the split.
-        num_samples: The weighted draws of an epoch, over all ranks. The default is the number of rows.
+        sampler: As a DataLoader's: an iterable of rows of the split. The ranks take whole batches in turn.
+        batch_sampler: Likewise, an iterable of lists of rows.
+        per_class: Give each batch `batch_size / per_class` classes, with this many samples of each.
+        buckets: A list of (height, width). Each sample is resized and cropped to the nearest in aspect ratio.
+        shares: The part of an epoch that each of several packs gets. Without it, each sample comes once.
+        num_samples: The length of an epoch over all ranks, with `weights`, `per_class` or several packs.
         rank: The default comes from torch.distributed.
         world_size: Likewise. Pass 1 for a loader that only one rank makes or uses.
         pad_ranks: Repeat a few samples so that all ranks get as many. False visits each exactly once.
-        generation: A generation that is still kept. The default is the newest.
+        generation: A generation that is still kept, or one for each pack. The default is the newest.
         follow: Call `refresh` before each epoch.
         verify: Check every file's checksum on opening. Sizes are always checked.
         cache_dir: Where the files of a URL are kept.
@@ -119,7 +130,7 @@ class Loader(InEpochs):
 
     def __init__(
         self,
-        pack: Location,
+        pack: Location | Sequence[Location],
         split: str | Sequence[str] = "train",
         batch_size: int = 1,
         *,
@@ -139,11 +150,16 @@ class Loader(InEpochs):
         workers: int | None = None,
         indices: ArrayLike | None = None,
         weights: Literal["balanced"] | ArrayLike | None = None,
+        sampler: Iterable[int] | None = None,
+        batch_sampler: Iterable[Iterable[int]] | None = None,
+        per_class: int | None = None,
+        buckets: Sequence[tuple[int, int]] | None = None,
+        shares: Sequence[float] | None = None,
         num_samples: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         pad_ranks: bool = True,
-        generation: int | None = None,
+        generation: int | Sequence[int] | None = None,
         follow: bool = False,
         verify: bool = False,
         cache_dir: Location | None = None,
@@ -171,6 +187,11 @@ class Loader(InEpochs):
             weights=parse_weights(weights),
             num_samples=parse_count("num_samples", num_samples),
             pad_ranks=pad_ranks,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            per_class=parse_count("per_class", per_class),
+            buckets=parse_buckets(buckets),
+            shares=parse_shares(shares),
         )
         self.follow = follow
         self._asked_device = device
@@ -191,19 +212,22 @@ class Loader(InEpochs):
             split,
             generation,
             verify=verify,
-            streams=shuffle in (False, "shards") and weights is None and placement in ("auto", "disk") and not verify,
+            streams=options.can_stream and not verify,
             cache_dir=cache_dir,
             cache_size=cache_size,
             storage_options=storage_options,
         )
         self._pipeline = Pipeline(self._meet(mapped, options), options)
+        self._sampler()  # which may refuse these ranks
         if not waits:
             self._pipeline.source(0)
 
     def __len__(self) -> int:
         """The batches of an epoch on this rank."""
         self._was_measured = True
-        return self._length()
+        if (length := self._sampler().batch_count()) is None:
+            raise _NoLengthError("This Loader has no length, since its sampler has none.")
+        return length
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that a framework that calls iter() only to check that it can does not use up an epoch.
@@ -213,25 +237,27 @@ class Loader(InEpochs):
         self._check_awaited()
         pipeline = self._bind()
         self._settled_device = os.getpid(), self.device
-        order, watcher = self._order(), None
-        if self._prepared:
-            watcher = AcceleratePass(self._prepared, order, self.batch_size, self._options.drop_last)
-            order = watcher.order
-        length = len(self)
+        watcher = AcceleratePass(self._prepared, self._sampler()) if self._prepared else None
+        sampler = watcher.sampler if watcher else self._sampler()
+        self._was_measured = True
         position = self._clock.begin()
-        batches = across_forks(partial(pipeline.batches, order, self._seed, position.epoch), position.batch, length)
+        made = across_forks(partial(pipeline.batches, sampler, self._seed, position.epoch), position.batch)
+        length = None if isinstance(sampler, Given) else sampler.batch_count()  # a user's may give another than it says
+        batches = _until_the_last(made) if length is None else _counted(made, length - position.batch)
         if watcher:
-            batches = watcher.track(batches, length - position.batch)
+            batches = watcher.track(batches)
         with closing(closed_at_exit(batches)):
-            for batch in batches:
-                position.advance(length)
+            for batch, is_last in batches:
+                position.advance(was_last=is_last)
                 yield batch
 
     def __repr__(self) -> str:
         where = ", placed at first use"
         if choice := self._pipeline.placement:
             where = f" on {self._options.device}; placement '{choice.placement}', because {choice.reason}"
-        return f"Loader of {self.dataset!r} in {self._length():,} batches of {self.batch_size}{where}"
+        count = "" if (length := self._sampler().batch_count()) is None else f"{length:,} "
+        size = f" of {self.batch_size}" if self._options.batch_sampler is None else ""
+        return f"Loader of {self.dataset!r} in {count}batches{size}{where}"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_prepared": None}
@@ -263,6 +289,8 @@ class Loader(InEpochs):
         now = self._clock.now
         deciding = self._deciding()
         first = {f"first_{name}": value for name, value in self._first.items() if value != deciding.get(name)}
+        if deciding["sampling"] is None:
+            del deciding["sampling"]
         return {"epoch": now.epoch, "batch": now.batch, "generation": self.generation, **deciding, **first}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -279,7 +307,9 @@ class Loader(InEpochs):
         remedy = "Use the same arguments, or start at an epoch with set_epoch."
         if "data" in state and state["data"] != expected["data"]:
             remedy += f" If the pack has been packed again since, pass generation={state.get('generation')}."
-        self._clock.resume(saved_position(state, expected, None if awaited.keys() - {"augment"} else len(self), remedy))
+        self._was_measured = True
+        is_open = awaited.keys() - {"augment"} or isinstance(self._sampler(), Given)
+        self._clock.resume(saved_position(state, expected, None if is_open else len(self), remedy))
         self._seed = state["seed"]
         self._awaited = awaited
 
@@ -305,11 +335,12 @@ class Loader(InEpochs):
 
     @property
     def classes(self) -> list[str]:
-        return list(self._mapped.generation.manifest.classes)
+        return list(self._mapped.manifest.classes)
 
     @property
-    def generation(self) -> int:
-        return self._mapped.generation.number
+    def generation(self) -> Any:
+        """Its number, or a list with that of each of several packs."""
+        return self._mapped.generation_number
 
     @property
     def device(self) -> torch.device:
@@ -367,12 +398,8 @@ class Loader(InEpochs):
     def _mapped(self) -> MappedSplit:
         return self._pipeline.mapped
 
-    def _length(self) -> int:
-        samples = len(self._order())
-        return samples // self.batch_size if self._options.drop_last else -(-samples // self.batch_size)
-
-    def _order(self) -> Order:
-        return replace(self._pipeline.order, rank=self.rank, world_size=self.world_size)
+    def _sampler(self) -> Sampler:
+        return replace(self._pipeline.sampler, rank=self.rank, world_size=self.world_size)
 
     def _placement(self) -> PlacementChoice:
         pipeline = self._bind()
@@ -438,10 +465,11 @@ class Loader(InEpochs):
         if mapped is old.mapped:
             return False
         by_row = options.indices is not None or not isinstance(options.weights, str | None)
+        by_row |= isinstance(old.sampler, Given)
         if by_row and mapped.ids() != old.mapped.ids():
             _warn(
-                f"Staying on generation {self.generation}: generation {mapped.generation.number} has other rows, so "
-                "indices and weights would point at other samples. Make a new Loader to move."
+                f"Staying on generation {self.generation}: generation {mapped.generation_number} has other rows, so "
+                "indices, weights or a sampler would point at other samples. Make a new Loader to move."
             )
             return False
         pipeline = Pipeline(mapped, options)
@@ -459,6 +487,26 @@ class Loader(InEpochs):
                 f"{len(classes)} then). Check that the model still fits them."
             )
         return True
+
+
+def _counted(batches: Generator[Value, None, None], count: int) -> Generator[tuple[Value, bool], None, None]:
+    """Each with whether it is the last."""
+    with closing(batches):
+        for number, batch in enumerate(batches, 1):
+            yield batch, number == count
+
+
+def _until_the_last(batches: Generator[Value, None, None]) -> Generator[tuple[Value, bool], None, None]:
+    """Likewise, by making each a batch ahead."""
+    with closing(batches):
+        waiting = list(islice(batches, 1))
+        while waiting:
+            waiting += islice(batches, 1)
+            yield waiting.pop(0), not waiting
+
+
+class _NoLengthError(UsageError, TypeError):
+    """Also a TypeError, which is what `list` and the trainers expect of an iterable that has none."""
 
 
 def _warn(message: str) -> None:

@@ -1,6 +1,7 @@
 """A Loader's arguments, parsed and checked."""
 
 import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import isfinite
 from typing import Any, Literal, get_args
@@ -10,8 +11,11 @@ import torch
 from numpy.typing import NDArray
 
 from shrinkpack.augment import Compose, as_compose
+from shrinkpack.augment.arguments import MAX_SIDE
+from shrinkpack.augment.compose import OwnDraws
 from shrinkpack.augment.ops.normalize import can_normalize
 from shrinkpack.errors import UsageError, suggest, whole_number
+from shrinkpack.fields import Size
 from shrinkpack.loading.decode.decoder import Decode
 from shrinkpack.loading.rows.placement import PLACEMENTS, Placement
 from shrinkpack.loading.sampling.order import Shuffle
@@ -42,6 +46,11 @@ class LoaderOptions:
     views: int | tuple[Compose, ...] | None
     workers: int | None
     decode: Decode
+    sampler: Iterable[Any] | None
+    batch_sampler: Iterable[Any] | None
+    per_class: int | None
+    buckets: tuple[Size, ...] | None
+    shares: tuple[float, ...] | None
 
     def __post_init__(self) -> None:
         if self.shuffle not in (True, False, "shards"):
@@ -57,27 +66,58 @@ class LoaderOptions:
             raise UsageError(f"dtype must be a torch dtype such as torch.float16, or None, not {self.dtype!r}.")
         if self.normalize and any(compose.normalizes for compose in self.composes):
             raise UsageError("normalize and the Normalize in augment would normalise twice. Keep one of them.")
-        if self.views and isinstance(self.views, tuple) != (self.augment is None):
+        if isinstance(self.views, int) and self.augment is None:
             raise UsageError("Give augment with views=N, or else give each view's own transforms in views=[...].")
-        if self.views and any(step.mixes for compose in self.composes for step in compose.walk()):
-            raise UsageError("MixUp and CutMix would give each view other labels. Leave them out, or leave out views.")
+        own = self.views if isinstance(self.views, tuple) else self.composes if self.views else ()
+        if any(step.mixes for compose in own for step in compose.walk()):
+            raise UsageError(
+                "MixUp and CutMix would give each view other labels. Put them in the augment that views=[...] share."
+            )
         if isinstance(self.weights, str) and self.weights != "balanced":
             raise UsageError(f"weights must be 'balanced' or one number per row, not {self.weights!r}.")
-        if self.weights is not None and self.shuffle == "shards":
-            raise UsageError("weights draw from the whole split, so they cannot go with shuffle='shards'.")
-        if self.weights is None and self.num_samples is not None:
-            raise UsageError("num_samples is the number of weighted draws. Pass weights too, or use indices.")
+        self._check_sampling()
+
+    def _check_sampling(self) -> None:
+        for name in ("sampler", "batch_sampler"):
+            if not isinstance(given := getattr(self, name), Iterable | None) or isinstance(given, str):
+                raise UsageError(f"{name} must be an iterable of row numbers, or of lists of them, not {given!r:.80}.")
+        if len(chosen := self._samplers) > 1:
+            raise UsageError(f"{chosen[0]} and {chosen[1]} each decide what is in a batch. Keep one of them.")
+        if chosen and self.shuffle == "shards":
+            raise UsageError(f"{chosen[0]} cannot go with shuffle='shards', since rows come from the whole split.")
+        others: dict[str, object] = {"num_samples": self.num_samples} if chosen == ["buckets"] else {}
+        if chosen in (["sampler"], ["batch_sampler"]):
+            others = {"num_samples": self.num_samples, "shuffle": self.shuffle, "indices": self.indices is not None}
+        if chosen == ["batch_sampler"]:
+            others |= {"batch_size": self.batch_size > 1, "drop_last": self.drop_last}
+        if needless := [name for name, value in others.items() if value]:
+            raise UsageError(f"{chosen[0]} decides the batches of an epoch, so leave out {needless[0]}.")
+
+    @property
+    def _samplers(self) -> list[str]:
+        """The arguments, of those that were given, that replace the plain order."""
+        names = "sampler", "batch_sampler", "per_class", "buckets", "weights", "shares"
+        return [name for name in names if getattr(self, name) is not None]
+
+    @property
+    def can_stream(self) -> bool:
+        """Whether an epoch needs only a few shards at a time."""
+        return self.shuffle in (False, "shards") and not self._samplers and self.placement in ("auto", "disk")
 
     @property
     def composes(self) -> tuple[Compose, ...]:
         """The augmentation of each view."""
+        if isinstance(self.views, tuple) and self.augment:
+            return tuple(Compose([self.augment, OwnDraws(number), own]) for number, own in enumerate(self.views))
         if isinstance(self.views, tuple):
             return self.views
         return (self.augment,) * (self.views or 1) if self.augment else ()
 
     @property
     def is_random(self) -> bool:
-        return bool(self.shuffle) or self.weights is not None
+        given = self.batch_sampler if self.sampler is None else self.sampler
+        is_drawn = self.weights is not None or self.per_class or self.shares or self.num_samples
+        return bool(self.shuffle or is_drawn) or not isinstance(given, Sequence | None)
 
     def deciding(self) -> dict[str, object]:
         """What decides the samples and their values, as plain data. A state must match in all of it."""
@@ -92,7 +132,16 @@ class LoaderOptions:
             "weights": describe(self.weights),
             "num_samples": self.num_samples,
             "pad_ranks": bool(self.pad_ranks),
+            "sampling": self._sampling(),
         }
+
+    def _sampling(self) -> str | None:
+        for name in self._samplers:
+            if name.endswith("sampler"):
+                return f"{name}={type(getattr(self, name)).__name__}"
+            if name != "weights":
+                return f"{name}={getattr(self, name)}"
+        return None
 
 
 def parse_normalize(normalize: Any) -> bool | Stats:
@@ -130,6 +179,30 @@ def parse_indices(indices: object) -> NDArray[Any] | None:
 
 def parse_weights(weights: object) -> str | NDArray[Any] | None:
     return weights if weights is None or isinstance(weights, str) else as_array(weights)
+
+
+def parse_buckets(buckets: Any) -> tuple[Size, ...] | None:
+    if buckets is None:
+        return None
+    sizes = buckets.tolist() if hasattr(buckets, "tolist") else buckets
+    if not isinstance(sizes, Sequence) or not sizes or any(not isinstance(s, Sequence) or len(s) != 2 for s in sizes):
+        raise UsageError(f"buckets must be a list of (height, width), not {buckets!r:.80}.")
+    parsed = [(whole_number("A bucket's height", h, 1), whole_number("A bucket's width", w, 1)) for h, w in sizes]
+    if max(map(max, parsed)) > MAX_SIDE:
+        raise UsageError(f"A bucket's side is beyond the limit of {MAX_SIDE:,}. Use smaller ones.")
+    return tuple(dict.fromkeys(parsed))
+
+
+def parse_shares(shares: object) -> tuple[float, ...] | None:
+    if shares is None:
+        return None
+    try:
+        values = as_array(shares).astype(np.float64)
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    if values.ndim != 1 or not (values >= 0).all() or not abs(values.sum() - 1) <= 0.02:
+        raise UsageError(f"shares must be one number for each pack, from 0 to 1, that add up to 1, not {shares!r:.80}.")
+    return tuple(values.tolist())
 
 
 def parse_count(name: str, count: object) -> int | None:

@@ -1,21 +1,23 @@
 """The batches of one generation: order the rows, draw their parameters, read them, decode them, augment and cast.
 
-    Order -> Views.draw -> RowSource -> Decoder -> Backend -> batches
+    Sampler -> Views.draw -> RowSource -> Decoder -> Backend -> batches
 
 Dense or encoded, with one view or several, this is the only way.
 """
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property, partial
+from itertools import chain, islice
 
 import numpy as np
 from torch import Tensor
 
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.ops.framing import Cover
 from shrinkpack.errors import UsageError, suggest
-from shrinkpack.fields import Field
+from shrinkpack.fields import Field, Size
 from shrinkpack.loading.adapters import mps
 from shrinkpack.loading.backends.backend import Made, Target
 from shrinkpack.loading.backends.choosing import BackendChoice, choose_backend
@@ -30,8 +32,9 @@ from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.placement import PlacementChoice, Placer
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Reads, RowSource
-from shrinkpack.loading.sampling import weights
-from shrinkpack.loading.sampling.order import Indices, Order, chosen_rows, derive_seed
+from shrinkpack.loading.sampler_choice import choose_sampler
+from shrinkpack.loading.sampling.order import chosen_rows, derive_seed
+from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler
 from shrinkpack.loading.views import OneView, SeparateViews, Views
 
 _DRAW = 1 << 14  # samples. This decides which random numbers a sample gets, so changing it changes everybody's batches
@@ -46,18 +49,24 @@ class Pipeline:
     def __init__(self, mapped: MappedSplit, options: LoaderOptions) -> None:
         self.mapped = mapped
         self.options = options
-        stored, manifest = mapped.split.fields, mapped.generation.manifest
+        stored, manifest = mapped.split.fields, mapped.manifest
         self._is_sent = options.device.type == "mps" and mps.needs_the_cpu(stored, options.composes, options.dtype)
         self._device = CPU if self._is_sent else options.device  # where the batches are made
         self.names = _chosen_fields(options.fields, stored, manifest.columns)
         self._columns = BatchColumns(mapped, [name for name in self.names if name in manifest.columns])
-        self.order = _order(mapped, options)
+        self._indices = None if options.indices is None else chosen_rows(options.indices, len(mapped))
+        self._sizes = RowSizes(mapped, self._indices)
+        self.sampler = choose_sampler(mapped, options, self._indices, self._sizes)
         # An augmentation sees every field, so that leaving one out of the batch does not change the others.
-        self._fields = {name: field for name, field in stored.items() if options.composes or name in self.names}
+        is_augmented = options.composes or options.buckets
+        self._fields = {name: field for name, field in stored.items() if is_augmented or name in self.names}
         self._target = Target(self.names, self._casts(), self._device)
-        is_encoded = any(field.encoding for field in self._fields.values())
-        self._sizes = RowSizes(mapped, self.order.indices) if is_encoded else None
-        self._views = self._open_views()
+        self._is_encoded = any(field.encoding for field in self._fields.values())
+        self._composes = options.composes or (Compose([]),)
+        is_single = options.batch_size == 1 and options.batch_sampler is None and not options.buckets
+        self._keeps_sizes = self._is_encoded and is_single and self._sizes.stay_different(self._composes)
+        self._views_by_size: dict[Size | None, Views] = {}
+        self._views, *_ = map(self._views_for, self._first_sizes())
         self._placer: Placer | None = None
         self._earlier_placer: Placer | None = None
 
@@ -88,7 +97,7 @@ class Pipeline:
 
     @cached_property
     def decoder(self) -> DecoderChoice | None:
-        if self._sizes is None:
+        if not self._is_encoded:
             return None
         cutters = [view.cutter for view in self._views.each if view.cutter]
         asked, workers = self.options.decode, self.options.workers
@@ -102,35 +111,46 @@ class Pipeline:
             self._earlier_placer = None
         return self._placer.source(epoch)
 
-    def batches(self, order: Order, seed: int, epoch: int, first: int, count: int) -> Generator[Batch, None, None]:
-        """Batches `first` to `count` of an epoch."""
+    def batches(self, sampler: Sampler, seed: int, epoch: int, first: int) -> Generator[Batch, None, None]:
+        """Those of an epoch from number `first` on."""
         source = self.source(epoch)
-        size = self.options.batch_size
-        key = seed, self.mapped.identity, describe(order.indices), epoch
-        rows = order.rows(derive_seed(*key))[: count * size]
-        spans = self._spans(rows, first * size, (*key, order.rank))
+        key = seed, self.mapped.identity, describe(self._indices), epoch
+        runs = sampler.runs(derive_seed(*key), epoch)
+        spans = self._spans(self._by_size(runs) if self._keeps_sizes else runs, first, (*key, sampler.rank))
         block_size = self._block_size()
         with closing(spans), closing(source.parts(spans, block_size)) as parts:
             for reads in parts:
                 yield from self._batches_of(reads, block_size)
 
-    def _spans(self, rows: Indices, first: int, key: tuple[object, ...]) -> Generator[Span, None, None]:
-        """Each draw has a seed of its own, so resuming draws nothing for the samples before it."""
-        length = self.options.batch_size * max(1, _DRAW // self.options.batch_size)
+    def _by_size(self, runs: Iterable[Run]) -> Iterator[Run]:
+        """For batches of one sample."""
+        for run in runs:
+            for start in range(0, run.length, _DRAW):
+                rows = run.onward[start : min(start + _DRAW, run.length)]
+                for each in Batches(rows, np.ones_like(rows), self._sizes.of(rows)).runs():
+                    yield each._replace(onward=run.onward[start + len(rows) - len(each.onward) :])
 
-        def drawn(start: int) -> Span:
-            draw = Draw(
-                rows[start : start + length].astype(np.int64),
-                rows[start + length :],
-                self.options.batch_size,
-                self._device,
-            )
-            return Span(self._views.draw(draw, derive_seed(*key, start)), max(0, first - start), len(draw.rows))
+    def _spans(self, runs: Iterable[Run], first: int, key: tuple[object, ...]) -> Generator[Span, None, None]:
+        jobs = self._drawings(runs, first, key)
+        opening = list(islice(jobs, 2 if self._draws_ahead() else 0))
+        if len(opening) == 2:
+            yield from prefetch(map(InThread, chain(opening, jobs)), self._draws_ahead())
+        else:
+            yield from (job() for job in chain(opening, jobs))
 
-        starts = range(first - first % length, len(rows), length)
-        if ahead := min(self._draws_ahead(), len(starts[1:])):
-            return prefetch((InThread(partial(drawn, start)) for start in starts), ahead)
-        return (drawn(start) for start in starts)
+    def _drawings(self, runs: Iterable[Run], first: int, key: tuple[object, ...]) -> Iterator[Callable[[], Span]]:
+        """Each draw has a seed of its own, so resuming at batch `first` draws nothing for the samples before it."""
+        position = 0
+        for run in runs:
+            length = run.batch_size * max(1, _DRAW // run.batch_size)
+            done = first * run.batch_size
+            for start in range(done - done % length, run.length, length) if done < run.length else ():
+                stop = min(start + length, run.length)
+                draw = Draw(run.onward[start:stop].astype(np.int64), run.onward[stop:], run.batch_size, self._device)
+                seed = derive_seed(*key, position + start)
+                yield partial(_drawn, self._views_for(run.size), draw, seed, max(0, done - start))
+            first = max(0, first - -(-run.length // run.batch_size))
+            position += run.length
 
     def _draws_ahead(self) -> int:
         """The user's own code stays on the user's thread, and a stream may have to fetch before it can draw."""
@@ -151,27 +171,26 @@ class Pipeline:
 
     def _parts(self, name: str, made: Made) -> Iterable[Part]:
         """One field of a block, for each of its batches."""
+        size = made.span.draw.batch_size
         if name in self._fields:
             if self.options.views and not self._fields[name].is_label:
-                return zip(*(self._split(view[name]) for view in made.views), strict=True)
-            return self._split(made.views[0][name])
+                return zip(*(self._split(view[name], size) for view in made.views), strict=True)
+            return self._split(made.views[0][name], size)
         values = made.span.rows_on_device.clone() if name == "index" else self._columns.of(name, made.span)
         if isinstance(values, Tensor):
-            return self._split(values)
-        size = self.options.batch_size
+            return self._split(values, size)
         return (values[at : at + size] for at in range(0, len(values), size))
 
-    def _split(self, x: Tensor) -> Sequence[Tensor]:
+    def _split(self, x: Tensor, size: int) -> Sequence[Tensor]:
         if self._is_sent:
             x = mps.send(x, self.options.device)
         # Unlike split's, these batches are not views to autograd: editing one does not invalidate the others.
-        size = self.options.batch_size
         return x.unsafe_split(size) if x.shape[0] > size else (x,)
 
     def _block_size(self) -> int:
         """Samples in a block: whole batches."""
         size, values = self.options.batch_size, self._views.most_values
-        if values is None:
+        if values is None or self._keeps_sizes:
             return size
         return size * max(1, round(self.backend.backend.block_values / (values + 1) / size))
 
@@ -179,14 +198,27 @@ class Pipeline:
         options, casts = self.options, {}
         for name, field in self._fields.items():
             if name in self.names and field.has_values:
-                stats = stats_for(options.normalize, name, field, self.mapped.generation.manifest.stats)
+                stats = stats_for(options.normalize, name, field, self.mapped.manifest.stats)
                 casts[name] = cast = Cast(name, field, options.dtype, stats, options.channels_last, self._device)
                 if not cast.dtype.is_floating_point and any(compose.normalizes for compose in options.composes):
                     raise UsageError(f"Normalize needs a floating-point dtype, but '{name}' would be {cast.dtype}.")
         return casts
 
-    def _open_views(self) -> Views:
-        manifest, image = self.mapped.generation.manifest, self._target.casts.get("image")
+    def _first_sizes(self) -> Sequence[Size | None]:
+        """Those whose views are made at once, so that what is wrong with them is said at once."""
+        if self._keeps_sizes:
+            ((height, width),) = self._sizes.of(np.zeros(1, np.int64) if self._indices is None else self._indices[:1])
+            return [(int(height), int(width))]
+        return self.options.buckets or [None]
+
+    def _views_for(self, size: Size | None) -> Views:
+        """`size` is that of a bucket, or of a single sample."""
+        if size not in self._views_by_size:
+            self._views_by_size[size] = self._open_views(size)
+        return self._views_by_size[size]
+
+    def _open_views(self, size: Size | None) -> Views:
+        manifest, image = self.mapped.manifest, self._target.casts.get("image")
         scene = BatchSpec(
             self._fields,
             self.options.batch_size,
@@ -195,17 +227,22 @@ class Pipeline:
             manifest.ignore_index,
             stats=(image and image.stats) or BatchSpec.stats,
         )
-        composes = self.options.composes or (Compose([]),)
-        if self.options.views or self._sizes:
-            return SeparateViews(composes, scene, self._sizes)
-        return OneView(composes[0], scene)
+        options, composes = self.options, self._composes
+        is_shared = isinstance(options.views, tuple) and options.augment is not None
+        if options.buckets and size:
+            cover = Cover(size, at_random=bool(options.shuffle))
+            composes = tuple(Compose([cover, compose]) for compose in composes)
+        if not (options.views or self._is_encoded):
+            return OneView(composes[0], scene)
+        sizes = self._sizes if self._is_encoded else None
+        return SeparateViews(composes, scene, sizes, size if self._keeps_sizes else None, draw_alike=is_shared)
 
     def _new_placer(self) -> Placer:
-        kept = None if self.order.indices is None else np.unique(self.order.indices)
+        kept = None if self._indices is None else np.unique(self._indices)
         refusal = None
-        if self._sizes and self._device.type != "cpu" and self.options.decode == "cpu":
+        if self._is_encoded and self._device.type != "cpu" and self.options.decode == "cpu":
             refusal = "decode='cpu' needs the rows on the host"
-        elif self._device.type == "mps" and not self._sizes:
+        elif self._device.type == "mps" and not self._is_encoded:
             refusal = mps.why_not_resident(self._fields, len(self.mapped if kept is None else kept))
         return Placer(
             self.mapped,
@@ -221,28 +258,8 @@ class Pipeline:
         )
 
 
-def _order(mapped: MappedSplit, options: LoaderOptions) -> Order:
-    indices = None if options.indices is None else chosen_rows(options.indices, len(mapped))
-    return Order(
-        mapped.offsets,
-        options.shuffle,
-        indices,
-        _weights(mapped, options, slice(None) if indices is None else indices),
-        options.num_samples,
-        pad_ranks=options.pad_ranks,
-        is_appended=bool(mapped.generation.manifest.recipe.get("append")),
-    )
-
-
-def _weights(mapped: MappedSplit, options: LoaderOptions, rows: Indices | slice) -> weights.RowWeights | None:
-    if options.weights is None:
-        return None
-    if not isinstance(options.weights, str):
-        return weights.RowWeights(weights.checked(options.weights, len(mapped), rows), options.num_samples)
-    label = mapped.split.fields.get("label")
-    if label is None or not label.is_class_index:
-        raise UsageError("weights='balanced' needs one class per sample. Pass one weight per row instead.")
-    return weights.RowWeights(weights.balanced(mapped.column("label")[rows]), options.num_samples)
+def _drawn(views: Views, draw: Draw, seed: int, start: int) -> Span:
+    return Span(views.draw(draw, seed), start, len(draw.rows))
 
 
 def _chosen_fields(chosen: tuple[str, ...] | None, stored: dict[str, Field], columns: Iterable[str]) -> tuple[str, ...]:

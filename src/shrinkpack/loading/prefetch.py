@@ -83,12 +83,10 @@ def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
         executor.shutdown(wait=False, cancel_futures=True)
 
 
-def across_forks(
-    batches: Callable[[int, int], Generator[Result, None, None]], first: int, count: int
-) -> Generator[Result, None, None]:
-    """`batches(first, count)`. A forked process has none of the threads that were working ahead, so it starts anew."""
+def across_forks(batches: Callable[[int], Generator[Result, None, None]], first: int) -> Generator[Result, None, None]:
+    """`batches(first)`. A forked process has none of the threads that were working ahead, so it starts anew."""
     while True:
-        process, current = os.getpid(), batches(first, count)
+        process, current = os.getpid(), batches(first)
         try:
             for batch in current:
                 yield batch

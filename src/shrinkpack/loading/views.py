@@ -8,11 +8,12 @@ import torch
 
 from shrinkpack.augment import Compose, Plan, Window
 from shrinkpack.augment.batch_spec import BatchSpec
-from shrinkpack.augment.cuts import Cutter
-from shrinkpack.fields import Field
+from shrinkpack.augment.cutter import Cutter
+from shrinkpack.errors import UsageError
+from shrinkpack.fields import Field, Size
 from shrinkpack.loading.draws import Draw, DrawnView, Windows
 from shrinkpack.loading.rows.sizes import RowSizes
-from shrinkpack.loading.sampling.order import Indices, derive_seed
+from shrinkpack.loading.sampling.order import derive_seed
 from shrinkpack.loading.torch_threads import one_thread
 
 # Pixels: a smaller image is quicker to read whole and crop afterwards. Changing this changes everybody's batches.
@@ -28,8 +29,11 @@ class View:
         self.cutter = cutter
         self.most_values = self._most_values()
 
-    def plan(self, count: int, generator: torch.Generator) -> Plan:
-        return Plan(self.compose.prepare(count, self.scene, generator), self.scene)
+    def plan(self, draw: Draw, generator: torch.Generator) -> Plan:
+        scene = (
+            self.scene if draw.batch_size == self.scene.batch_size else replace(self.scene, batch_size=draw.batch_size)
+        )
+        return Plan(self.compose.prepare(len(draw.rows), scene, generator), scene)
 
     def _most_values(self) -> int | None:
         """Of a sample, at its largest step. None if a callable may make anything of it."""
@@ -73,30 +77,46 @@ class OneView(Views):
             if self.window:
                 corners = self.window.draw(count, generator)
                 draw = replace(draw, windows=Windows(self.window.size, corners, draw.device))
-            return replace(draw, views=(DrawnView(self.each[0].plan(count, generator)),))
+            return replace(draw, views=(DrawnView(self.each[0].plan(draw, generator)),))
 
 
 class SeparateViews(Views):
-    """Each is drawn apart from the reading, which they share. `sizes` are those of encoded rows."""
+    """Each is drawn apart from the reading, which they share.
 
-    def __init__(self, composes: Sequence[Compose], scene: BatchSpec, sizes: RowSizes | None) -> None:
+    `sizes` are those of encoded rows, and `size` is the only one that these views get. With `draw_alike`, they all
+    start from one seed.
+    """
+
+    def __init__(
+        self,
+        composes: Sequence[Compose],
+        scene: BatchSpec,
+        sizes: RowSizes | None,
+        size: Size | None = None,
+        *,
+        draw_alike: bool = False,
+    ) -> None:
         self._sizes = sizes
+        self._draw_alike = draw_alike
         if sizes is None:
             super().__init__([View(compose, scene) for compose in composes])
-        else:
-            cutters = sizes.cutters(composes, scene.fields)
-            super().__init__([View(cutter.rest, replace(scene, fields=cutter.fields), cutter) for cutter in cutters])
+            return
+        cutters = sizes.cutters(composes, scene.fields, size)
+        if draw_alike and len({cutter.makes_cuts for cutter in cutters}) > 1:
+            raise UsageError("These views cannot share one augment. Let augment bring the samples to one size.")
+        super().__init__([View(cutter.rest, replace(scene, fields=cutter.fields), cutter) for cutter in cutters])
 
     def draw(self, draw: Draw, seed: int) -> Draw:
         with one_thread():
-            return replace(draw, views=tuple(self._drawn(number, draw.rows, seed) for number in range(len(self.each))))
+            return replace(draw, views=tuple(self._drawn(number, draw, seed) for number in range(len(self.each))))
 
-    def _drawn(self, number: int, rows: Indices, seed: int) -> DrawnView:
-        view = self.each[number]
-        plan = view.plan(len(rows), _seeded(derive_seed(seed, number)))
+    def _drawn(self, number: int, draw: Draw, seed: int) -> DrawnView:
+        view, key = self.each[number], (seed, 0 if self._draw_alike else number)
+        plan = view.plan(draw, _seeded(derive_seed(*key)))
         if not (view.cutter and self._sizes):
             return DrawnView(plan)
-        return DrawnView(plan, view.cutter.draw(self._sizes.of(rows), _seeded(derive_seed(seed, number, "cuts"))))
+        cuts = view.cutter.draw(self._sizes.of(draw.rows), _seeded(derive_seed(*key, "cuts")))
+        return DrawnView(plan, cuts, view.cutter)
 
 
 def _seeded(seed: int) -> torch.Generator:

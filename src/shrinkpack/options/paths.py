@@ -14,8 +14,15 @@ LIST_MARK = "@"  # before an --exclude entry that is a file of names rather than
 SPLIT_MARK = "{split}"
 
 _ARRAY_EXTENSIONS = (".npy", ".npz", ".pt", ".pth")
-PLAIN = ("src", "out", "source", "like", "html", "findings", "files_from")
-MAYBE_IN_SOURCE = ("labels", "classes", "mask", "mask_colours", "pair")  # still relative: to be found inside SRC
+PLAIN = ("src", "out", "source", "like", "html", "findings", "files_from", "ids")
+MAYBE_IN_SOURCE = (
+    "labels",
+    "relabel",
+    "classes",
+    "mask",
+    "mask_colours",
+    "pair",
+)  # still relative: to be found inside SRC
 
 
 def map_paths(name: str, value: Any, change: Callable[[str], str]) -> Any:
@@ -48,7 +55,8 @@ def anchor(name: str, value: Any, folder: str) -> Any:
     if name == "exclude":
         entries = (STDIN if entry == "-" else entry for entry in value)
         value = tuple(LIST_MARK + entry if _is_list(os.path.join(folder, entry)) else entry for entry in entries)
-    return STDIN if name == "files_from" and value == "-" else map_paths(name, value, join)
+    is_stdin = name in ("files_from", "ids") and isinstance(value, str) and value == "-"
+    return STDIN if is_stdin else map_paths(name, value, join)
 
 
 def _is_list(path: str) -> bool:

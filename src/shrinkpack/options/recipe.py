@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from shrinkpack.errors import PackError, UsageError
@@ -22,17 +23,7 @@ _PIPED = "<pipe>"
 
 def to_recipe(options: Options) -> dict[str, Any]:
     """Paths are kept relative to the pack, so that a project can be moved whole and cron needs no cd."""
-    pack = os.path.realpath(options.out)
-
-    def relative(path: str) -> str:
-        if path == STDIN or (os.path.isabs(path) and is_pipe(path)):
-            return _PIPED
-        if os.path.isabs(path) and not is_url(options.out):
-            with suppress(ValueError):  # another drive
-                path = os.path.relpath(path, pack).replace(os.sep, "/")
-                return path if path.startswith("../") else f"./{path}"
-        return redact(path)
-
+    relative = partial(_relative, out=options.out)
     recipe = {name: getattr(options, name) for name, option in OPTIONS.items() if option.remembered}
     recipe = {name: value for name, value in recipe.items() if value is not None or not OPTIONS[name].recorded_if_set}
     recipe = {name: map_paths(name, value, relative) for name, value in recipe.items()}
@@ -46,12 +37,33 @@ def to_recipe(options: Options) -> dict[str, Any]:
     return json.loads(json.dumps(recipe))
 
 
+def source_names(options: Options) -> list[str]:
+    """Each SRC as a recipe would have it."""
+    return [
+        _relative(source if is_url(source) else os.path.abspath(source), options.out)
+        if isinstance(source, str)
+        else f"<{type(source).__name__}>"
+        for source in options.src
+    ]
+
+
+def _relative(path: str, out: str) -> str:
+    if path == STDIN or (os.path.isabs(path) and is_pipe(path)):
+        return _PIPED
+    if os.path.isabs(path) and not is_url(out):
+        with suppress(ValueError):  # another drive
+            path = os.path.relpath(path, os.path.realpath(out)).replace(os.sep, "/")
+            return path if path.startswith("../") else f"./{path}"
+    return redact(path)
+
+
+def absolute_path(path: str, pack: str) -> str:
+    return os.path.normpath(os.path.join(os.path.realpath(pack), path)) if path.startswith(("./", "../")) else path
+
+
 def from_recipe(recipe: Mapping[str, Any], pack: str) -> dict[str, Any]:
     """The values of a recipe, parsed, with their paths usable from anywhere."""
-
-    def absolute(path: str) -> str:
-        return os.path.normpath(os.path.join(os.path.realpath(pack), path)) if path.startswith(("./", "../")) else path
-
+    absolute = partial(absolute_path, pack=pack)
     try:
         return {
             name: map_paths(name, parse(name, value, name), absolute)

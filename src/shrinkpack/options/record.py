@@ -77,6 +77,9 @@ class Options:
         "Take the label from the file's name or path: the first group of this expression.")
     group_from: str | None = _source(None, "REGEX", v.regex,
         "Take the group, such as a patient, from the file's name or path in the same way.")
+    relabel: str | None = _source(None, "FILE", v.path,
+        "A table of corrections, with a file and its right label in each row. It is laid over the source's labels.",
+        commands=PLANNERS, recorded_if_set=True)
     classes: Any = _source(None, "FILE", v.path_or_data, "The class names in index order, one a line.")
     target: str = _source("class", "KIND", v.Choice("class", "multilabel", "numeric", "none"),
         "What a label is: class (an index), multilabel (multi-hot), numeric (float32) or none.")
@@ -179,6 +182,9 @@ class Options:
         commands=("verify", "preview"))
     from_split: str | None = _reading(None, "NAME", v.text,
         "Take only this split. Default: all of them, or the first for preview.", commands=("preview", "ls", "export"))
+    ids: Any = _reading(None, "FILE|-", v.path_or_data,
+        "Take only the samples that this list names, in its order. - reads it from standard input.",
+        commands=("preview", "ls", "export"))
     remove: bool = _reading(False, "", v.boolean, "Remove the pin.", commands=("pin",))
 
     workers: int | None = _run(None, "N", v.integer(1, 1024),

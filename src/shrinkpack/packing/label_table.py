@@ -10,7 +10,7 @@ from shrinkpack.labels.columns import column_value
 
 
 def label_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:
-    """The labels, splits, groups and columns that the folders do not give. `names` has each id's file."""
+    """The labels, splits, groups and columns that the folders do not give. `names` has each id's file, in order."""
     return _as_lines(_rows(inventory, names))
 
 
@@ -18,7 +18,7 @@ def split_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:
     """The rows of `names` for the `datasets` library, which wants the same columns and types in every split."""
     labels = [_own_columns(inventory)[name] for name in _label_columns(inventory)]
     blank = dict.fromkeys(labels, math.nan if inventory.target == "numeric" else "")
-    rows = list(_rows(inventory, names))
+    rows = list(_rows(inventory, dict(sorted(names.items()))))
     for row in rows:
         row.update((name, value) for name, value in blank.items() if row.get(name) in (None, ""))
         for name, kind in inventory.columns.items():
@@ -30,7 +30,8 @@ def split_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:
 def _rows(inventory: Inventory, names: Mapping[str, str]) -> Iterator[dict[str, Any]]:
     own, separator = _own_columns(inventory), _separator(inventory)
     columns = [own[name] for name in _label_columns(inventory)]
-    for sample in sorted((sample for sample in inventory.samples if sample.id in names), key=lambda sample: sample.id):
+    by_id = {sample.id: sample for sample in inventory.samples}
+    for sample in (by_id[id] for id in names if id in by_id):
         label: Any = sample.label
         cells = {"class": [label], "numeric": label}.get(inventory.target) or [separator.join(label or ())]
         row: dict[str, Any] = {own["file_name"]: names[sample.id], **dict(zip(columns, cells, strict=False))}

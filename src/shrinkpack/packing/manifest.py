@@ -157,4 +157,5 @@ def publish_manifest(storage: Storage, head: Head, manifest: Manifest, upkeep: U
     generation = next_generation(storage, head)
     manifest = replace(manifest, state=upkeep.state, recipe=upkeep.recipe, skipped=skipped, generation=generation)
     publish(storage, head, manifest)
+    note_upkeep(storage, manifest, upkeep)
     return manifest

@@ -137,7 +137,7 @@ class ShrunkTree:
         names = {sample.id: self._names[sample.id] for sample in inventory.samples}
         stale = self._index.outputs.keys() - set(names.values())
         removable = [name for name in stale if self._is_as_written(name)]
-        table = label_table(inventory, names) if inventory.beyond_folders else None
+        table = label_table(inventory, dict(sorted(names.items()))) if inventory.beyond_folders else None
         table_holds = table == (self._storage.read(TABLE) if old.table and TABLE in self._present else None)
         finished = ShrinkIndex(
             finished=True,

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from shrinkpack.errors import Skip, counted, some
@@ -87,6 +88,8 @@ def of_verify(result: VerifyResult) -> Iterator[str]:
 def of_info(result: InfoResult) -> Iterator[Any]:
     yield f"{result.pack}: generation {result.generation}, {counted(result.samples, 'sample')}, {_size(result.bytes)}"
     yield f"Format version {result.format_version}, written by shrinkpack {result.tool_version}"
+    if result.source:
+        yield printable(f"Source: {some(result.source)}")
     yield f"Recipe: {_recipe(result.recipe, result.pack)}"
     yield f"Mean: {some((f'{value:.4f}' for value in result.mean), 8)}"
     yield f"Std:  {some((f'{value:.4f}' for value in result.std), 8)}"
@@ -104,6 +107,7 @@ def of_info(result: InfoResult) -> Iterator[Any]:
         ]
         yield _table(("Index", "Class", *result.splits), classes)
         yield from _more(len(result.classes))
+    yield from _mask_ids(result)
     generations = [
         (
             entry["generation"],
@@ -116,6 +120,23 @@ def of_info(result: InfoResult) -> Iterator[Any]:
     ]
     yield _table(("Generation", "Created", "Samples", "Seed", ""), generations)
     yield from _left_out({}, result.skipped)
+
+
+def _mask_ids(result: InfoResult) -> Iterator[Any]:
+    splits = {name: split for name, split in result.splits.items() if "mask_ids" in split}
+    ids = sorted({id for split in splits.values() for id in split["mask_ids"]}, key=int)
+    if not ids:
+        return
+    totals = {name: sum(each["pixels"] for each in split["mask_ids"].values()) for name, split in splits.items()}
+    rows: list[list[Any]] = [[int(id)] for id in ids[:_MOST_LISTED] + ids[_MOST_LISTED:][-1:]]
+    for row, (name, split) in product(rows, splits.items()):
+        counts = split["mask_ids"].get(str(row[0]), {"pixels": 0, "masks": 0})
+        row += [counts["masks"], f"{counts['pixels'] / totals[name]:.2%}"]
+    yield _table(("Mask id", *(f"{name} {unit}" for name in splits for unit in ("masks", "pixels"))), rows)
+    yield from _more(len(ids) - 1)
+    for name, split in splits.items():
+        if split["masks_counted"] < split["count"]:
+            yield f"The ids of {name} were counted in {split['masks_counted']:,} of its masks."
 
 
 def of_preview(result: PreviewResult) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from shrinkpack.errors import UsageError
 from shrinkpack.inventory import Inventory
 from shrinkpack.labels.columns import set_column_types
+from shrinkpack.labels.corrections import relabel
 from shrinkpack.options import Options, flag
 from shrinkpack.options.paths import is_array
 from shrinkpack.sources.filters import account_for_list
@@ -17,7 +18,7 @@ from shrinkpack.sources.records.files import first_file, has_pictures, is_file
 from shrinkpack.sources.source import Source
 from shrinkpack.sources.splits import EarlierSplits, assign_splits
 from shrinkpack.store import open_storage
-from shrinkpack.store.locations import MANIFEST
+from shrinkpack.store.locations import MANIFEST, redact
 
 
 class SourceKind(NamedTuple):
@@ -113,7 +114,10 @@ def _open(options: Options, among: Sequence[SourceKind] = SOURCE_KINDS) -> Sourc
 
 def build_inventory(options: Options, source: Source | None = None, earlier: EarlierSplits | None = None) -> Inventory:
     """The first stage of every command that reads a source: what is there, with which label and in which split."""
-    inventory = (source or open_source(options)).inventory()
+    source = source or open_source(options)
+    inventory = source.inventory()
+    if options.relabel:
+        relabel(inventory, source.side.read(options.relabel), redact(options.relabel), options)
     account_for_list(inventory, options)
     set_column_types(inventory, options.column or list(inventory.columns))
     assign_splits(inventory, options, earlier)

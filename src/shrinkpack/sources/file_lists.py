@@ -19,8 +19,8 @@ def as_line(id: str) -> str:
 
 def listed_ids(
     data: bytes, name: str, known: Mapping[str, str], root: str | None, *, is_null: bool = False
-) -> tuple[set[str], set[str]]:
-    """The ids that a list names, and the lines that name none. `known` maps each name in NFC to its id.
+) -> tuple[dict[str, None], set[str]]:
+    """The ids that a list names, in its order, and the lines that name none. `known` maps each name in NFC to its id.
 
     A path is from SRC, whose real path is `root`. Failing that it is absolute, or from the current folder, the list's
     own or the one above SRC. The last two keep a remembered list working under cron.
@@ -32,17 +32,20 @@ def listed_ids(
         with suppress(ValueError):
             forms = [json.loads(line), *forms] if line.startswith('"') else forms
         yield from (form.removeprefix("./") for form in forms)
+        if "\t" in line:  # a line from `ls`
+            yield from spellings(line.partition("\t")[0])
         for base in ("", os.path.dirname(name), os.path.dirname(root)) if root else ():
             for folder in _folders_above(path := os.path.abspath(os.path.join(base, forms[0].strip("\r")))):
                 if real(folder) == root:
                     yield path[len(folder) :].replace(os.sep, "/").lstrip("/")
 
-    found, readings = set(), []
+    found: dict[str, None] = {}
+    readings = []
     for lines in _readings(data, name, is_null):
         readings.append(strangers := set[str]())
         for line in lines:
             if (id := next((known[key] for key in map(nfc, spellings(line)) if key in known), None)) is not None:
-                found.add(id)
+                found[id] = None
             elif line[0] != "#":
                 strangers.add(line)
     return found, min(readings, key=len)
@@ -53,11 +56,11 @@ def _folders_above(path: str) -> Iterator[str]:
         yield (path := parent)
 
 
-def _readings(data: bytes, name: str, is_null: bool) -> list[set[str]]:
+def _readings(data: bytes, name: str, is_null: bool) -> list[list[str]]:
     """The list may hold file names that are not UTF-8, byte for byte, or have been saved again by an editor."""
     raw = data.decode("utf-8-sig", "surrogateescape")
     if is_null or (data.endswith(b"\0") and b"\0" not in data[:4]):  # from find -print0
-        return [set(raw.split("\0")) - {""}]
+        return [list(filter(None, raw.split("\0")))]
     with warnings.catch_warnings(action="ignore"):
         texts = dict.fromkeys([decode_text(data, name), *([] if "\0" in raw else [raw])])
-    return [{line.rstrip("\r") for line in text.split("\n") if line.strip() and line[:2] != "# "} for text in texts]
+    return [[line.rstrip("\r") for line in text.split("\n") if line.strip() and line[:2] != "# "] for text in texts]

@@ -45,13 +45,14 @@ class Filters:
         }
         for name in lists:
             found, strangers = listed_ids(data := read(name), name, known, root)
-            self._listed |= found
+            self._listed |= found.keys()
             if not found and (strangers or not data.strip()):
                 self._unused_lists.append((name, min(strangers, default="")))
         self._only: set[str] | None = None
         self.strangers: set[str] = set()  # the lines of --files-from that should name an image, and do not
         if name := options.files_from or "":
-            self._only, strangers = listed_ids(read(name), name, known, root, is_null=options.null)
+            only, strangers = listed_ids(read(name), name, known, root, is_null=options.null)
+            self._only = set(only)
             self.strangers = {line for line in strangers if _should_be_there(line, root)}
         self._is_idle = not (self._include or self._exclude or self._listed or options.files_from)
 

@@ -25,7 +25,7 @@ class MergedSource(Source):
     def __init__(self, options: Options, open_one: Callable[[Options], Source]) -> None:
         super().__init__(options)
         _refuse_overlap(options.src)
-        own = replace(options, labels=None, label_from=None, group_from=None, src_names=())
+        own = replace(options, labels=None, relabel=None, label_from=None, group_from=None, src_names=())
         own = replace(own, are_splits=False, **(_OF_THE_TABLE if options.labels is not None else {}))  # type: ignore[arg-type]
         has_table = options.labels is not None and not is_array(options.labels)
         if gives_labels(self.side.table(options, has_own_labels=True) if has_table else [], options):

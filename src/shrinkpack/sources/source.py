@@ -52,7 +52,7 @@ class SideFiles:
 
     def digests(self) -> list[str]:
         options = self._options
-        named = [*self._table_files, options.classes, options.mask_colours, options.files_from]
+        named = [*self._table_files, options.classes, options.mask_colours, options.files_from, options.relabel]
         named += [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
         files = [location for location in named if isinstance(location, str) and not is_array(location)]
         # A file inside a shrunk tree's own source is not in that tree, and its index stands for it.

@@ -34,7 +34,7 @@ class Generation:
         if name not in splits and "+" in name:
             from shrinkpack.store.joined import join_splits
 
-            return join_splits({part: self.split(part) for part in name.split("+")})
+            return join_splits([(part, self.split(part)) for part in dict.fromkeys(name.split("+"))])
         if name not in splits:
             raise UsageError(
                 f"{self.storage.label}: there is no split {name!r}; it has {', '.join(splits)}."

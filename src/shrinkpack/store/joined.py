@@ -1,6 +1,6 @@
-"""Several splits as one, for `split=["train", "val"]`."""
+"""Several splits as one, for `split=["train", "val"]` and for several packs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,21 +9,21 @@ from shrinkpack.fields import Field
 from shrinkpack.store.manifest import Split
 
 
-def join_splits(splits: Mapping[str, Split]) -> Split:
+def join_splits(splits: Sequence[tuple[str, Split]], what: str = "splits") -> Split:
     """Their rows follow one another. A split with no baked copies gives its own rows in every epoch."""
-    (name, first), copies = next(iter(splits.items())), max(split.copies for split in splits.values())
+    (name, first), copies = splits[0], max(split.copies for _, split in splits)
     fields = dict(first.fields)
-    for other, split in splits.items():
+    for other, split in splits:
         if _forms(split.fields) != _forms(first.fields):
             raise UsageError(
-                f"The splits {name} and {other} cannot be read as one: the first holds {_words(first.fields)}, and the "
-                f"second {_words(split.fields)}. Give each a loader of its own."
+                f"The {what} {name} and {other} cannot be read as one: {_difference(first.fields, split.fields)}. "
+                "Give each a loader of its own."
             )
         for part, field in split.fields.items():
             if field.shape != fields[part].shape:  # then the rows say what size each has
                 encoded: Any = field
                 fields[part] = encoded.like(field.resized((0, 0)), field.encoding)
-    shards = (s for split in splits.values() for s in split.shards)
+    shards = (s for _, split in splits for s in split.shards)
     return Split(fields, tuple(replace(s, variants=(s.variants * copies)[:copies]) for s in shards))
 
 
@@ -31,5 +31,14 @@ def _forms(fields: Mapping[str, Field]) -> dict[str, object]:
     return {name: (f.kind, f.dtype, f.encoding, f.shape[:-2] if f.encoding else f.shape) for name, f in fields.items()}
 
 
-def _words(fields: Mapping[str, Field]) -> str:
-    return ", ".join(f"{name} of {f.encoding or f.dtype} {f.shape}" for name, f in fields.items())
+def _difference(first: Mapping[str, Field], second: Mapping[str, Field]) -> str:
+    name = next(name for name in (*first, *second) if _forms(first).get(name) != _forms(second).get(name))
+    return f"'{name}' is {_words(first.get(name))} in the first, and {_words(second.get(name))} in the second"
+
+
+def _words(field: Field | None) -> str:
+    if field is None:
+        return "missing"
+    if field.encoding:
+        return f"{field.encoding} files of {field.planes} channel{'s' * (field.planes > 1)} of {field.dtype}"
+    return f"{field.dtype} of shape {field.shape}"

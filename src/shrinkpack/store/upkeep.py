@@ -1,7 +1,7 @@
-"""What a pack knows for its next update: the source's state, the recipe and the skipped samples.
+"""What a pack knows for its next update: its source and that source's state, the recipe and the skipped samples.
 
-The manifest has them as they were when it was published. Make trains again whenever that file changes, so a later
-run that gives the very same samples notes its own in a private file.
+The manifest has all but the first as they were when it was published. Make trains again whenever that file changes, so
+each run notes its own in a private file.
 """
 
 import json
@@ -22,13 +22,14 @@ class Upkeep(NamedTuple):
     state: str
     recipe: dict[str, Any]
     skipped: Skipped
+    source: list[str] | None = None  # paths are relative to the pack
 
 
 def read_upkeep(storage: Storage, manifest: Manifest) -> Upkeep:
     with suppress(FileNotFoundError, PermissionError, ValueError, KeyError, TypeError):
         noted = json.loads(storage.read(_FILE))
         if noted["manifest"] == digest(manifest_bytes(manifest)):
-            return Upkeep(noted["state"], noted["recipe"], Skipped.from_json(noted["skipped"]))
+            return Upkeep(noted["state"], noted["recipe"], Skipped.from_json(noted["skipped"]), noted.get("source"))
     try:
         return Upkeep(manifest.state, manifest.recipe, read_skipped(storage, manifest.skipped))
     except PackError:  # `verify` reports the damage, and the next `pack` mends it

@@ -48,6 +48,30 @@ def warp(x: Tensor, matrix: Tensor, interpolation: str, canvas: FieldSpec, *, fa
     return resample(x, rows, columns, interpolation, canvas, fades=fades)
 
 
+def warp_as_pillow(x: Tensor, matrix: Tensor, canvas: FieldSpec, *, is_bicubic: bool) -> Tensor:
+    """Taps beyond the image repeat its edge, and a pixel whose source lies outside is all fill."""
+    count, channels, height, width = x.shape
+    columns, rows = (source_places(matrix[:, axis], height, width).view(count, 1, -1) for axis in (0, 1))
+    is_inside = (rows >= -height / 2) & (rows < height / 2) & (columns >= -width / 2) & (columns < width / 2)
+    pixels, across = x.flatten(2), _taps(columns, width, is_bicubic)
+    total = torch.zeros_like(pixels)
+    for row, row_weight in _taps(rows, height, is_bicubic):
+        for column, weight in across:
+            total.addcmul_(pixels.gather(2, (row * width + column).expand(-1, channels, -1)), row_weight * weight)
+    total = total.clamp_(0, 1) if is_bicubic and canvas.bounded else total
+    return torch.where(is_inside, total, canvas.paint(x).view(-1, 1)).view(x.shape)
+
+
+def _taps(places: Tensor, side: int, is_bicubic: bool) -> list[tuple[Tensor, Tensor]]:
+    """The index and the weight of each. Pillow's cubic is the one with a = -1."""
+    places = (places + (side - 1) / 2).clamp_(-1, side)
+    first = places.floor()
+    t = places - first
+    u = 1 - t
+    weights = {-1: -t * u * u, 0: u * (1 + t * u), 1: t * (1 + t * u), 2: -t * t * u} if is_bicubic else {0: u, 1: t}
+    return [((first.long() + step).clamp_(0, side - 1), weight) for step, weight in weights.items()]
+
+
 def resample(
     x: Tensor, rows: Tensor, columns: Tensor, interpolation: str, canvas: FieldSpec, *, fades: bool = True
 ) -> Tensor:

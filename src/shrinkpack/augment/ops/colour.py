@@ -29,7 +29,7 @@ def blend(x: Tensor, other: Tensor, factor: Tensor) -> Tensor:
     return x.mul_(factor).add_(other.mul_(1 - factor)).clamp_(0, 1)
 
 
-def _turn_hue(x: Tensor, shift: Tensor) -> Tensor:
+def turn_hue(x: Tensor, shift: Tensor) -> Tensor:
     """Shift the hue of HSV, keeping each pixel's greatest and least value. Hues here are in sixths of a turn."""
     red, green, blue = x.split(1, 1)
     value = torch.maximum(torch.maximum(red, green), blue)
@@ -98,7 +98,7 @@ class ColorJitter(Colouring):
         if self.saturation and x.shape[1] > 1:
             x = blend(x, gray_of(x), params["saturation"])
         if self.hue and x.shape[1] > 1:
-            x = _turn_hue(x, params["hue"])
+            x = turn_hue(x, params["hue"])
         return x
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from shrinkpack.augment.arguments import PADDING_MODES, Check
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
+from shrinkpack.augment.cuts import CutChain
 from shrinkpack.augment.draws import Window, up_to
 from shrinkpack.augment.pixels import keep_inside
 from shrinkpack.augment.transform import Geometric
@@ -43,6 +45,13 @@ class Crop(Geometric):
         """Earlier flips may come after it only if every place is as likely as its mirror image."""
         window = self.reach(size)
         return None if any(_overhang(window, size)) or (flipped and not _is_centred(window, size)) else window
+
+    def cut(self, chain: CutChain, generator: Generator) -> None:
+        sizes, corners, last = np.split(chain.for_each(lambda size: sum(self.reach(size), ())), 3, 1)
+        if isinstance(self, RandomCrop):
+            room = torch.from_numpy(last - corners)
+            corners += np.stack([up_to(len(sizes), room[:, axis], generator).numpy() for axis in (0, 1)], 1)
+        chain.crop(corners, sizes, self.fill)
 
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
         size = x.shape[2], x.shape[3]

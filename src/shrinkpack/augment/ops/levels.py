@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from shrinkpack.augment.ops.colour import blend, gray_of
+from shrinkpack.augment.ops.blur import blur
+from shrinkpack.augment.ops.colour import blend, gray_of, turn_hue
+
+SOFTENING_RADIUS = 11  # enough for a sigma of 2
 
 
 def brighten(x: Tensor, amounts: Tensor) -> Tensor:
@@ -71,3 +74,22 @@ def equalize(x: Tensor, amounts: Tensor) -> Tensor:
     spread = ((counts.cumsum(2) - counts + step // 2) // step.clamp(min=1)).clamp_(max=255)
     table = torch.where(step > 0, spread, torch.arange(256, device=x.device)).to(x.dtype).mul_(1 / 255)
     return table.gather(2, levels).view(x.shape)
+
+
+def lift(x: Tensor, amounts: Tensor) -> Tensor:
+    """Adds the second amount to the values below the first."""
+    return torch.where(x < amounts[:, :1], (x + amounts[:, 1:2]).clamp_(0, 1), x)
+
+
+def soften(x: Tensor, amounts: Tensor) -> Tensor:
+    sigma = amounts[:, 0, 0, 0]
+    return blur(x, (sigma, sigma), (SOFTENING_RADIUS, SOFTENING_RADIUS))
+
+
+def change_hue(x: Tensor, amounts: Tensor) -> Tensor:
+    return turn_hue(x, amounts[:, :1])
+
+
+def permute(x: Tensor, amounts: Tensor) -> Tensor:
+    """The amounts say where each of three channels comes from."""
+    return x.gather(1, amounts[:, :3].long().expand_as(x))

@@ -64,7 +64,10 @@ class GaussianNoise(Photometric):
 
 
 class RandomErasing(Photometric):
-    """Overwrites a random box of each sample with probability p. `value="random"` fills it with normal noise."""
+    """Overwrites a random box of each sample with probability p.
+
+    `value="random"` fills it with normal noise, and "random-color" with one such value for each channel.
+    """
 
     def __init__(
         self,
@@ -79,7 +82,9 @@ class RandomErasing(Photometric):
         self.scale = check.interval("scale", scale, 0, 1)
         self.ratio = check.positive_interval("ratio", ratio)
         self.value = (
-            check.choice("value", value, ("random",)) if isinstance(value, str) else check.colour("value", value)
+            check.choice("value", value, ("random", "random-color"))
+            if isinstance(value, str)
+            else check.colour("value", value)
         )
         self.inplace = check.flag("inplace", inplace)  # accepted for pasted code; the caller's tensor never changes
 
@@ -105,6 +110,8 @@ class RandomErasing(Photometric):
         if isinstance(self.value, str):
             x = as_float(x, scene.white(scene.main))
             noise = normal(params["key"], x.shape[1:]).to(x.dtype)
+            if self.value == "random-color":
+                noise = noise[..., :1, :1]
             if scene.stats != BatchSpec.stats:
                 mean, spread = (FieldSpec(False, 1, False, values).paint(x) for values in self.noise_scale(scene))
                 noise.mul_(spread).add_(mean)

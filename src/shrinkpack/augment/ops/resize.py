@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import interpolate
 
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
-from shrinkpack.augment.draws import Sizes, boxes
+from shrinkpack.augment.cuts import CutChain
+from shrinkpack.augment.draws import Sizes, boxes, chance
 from shrinkpack.augment.ops.crop import take
-from shrinkpack.augment.pixels import as_float
+from shrinkpack.augment.pixels import as_float, pick
 from shrinkpack.augment.transform import Geometric
 from shrinkpack.fields import Size
 
-_MODES = ("bilinear", "bicubic", "nearest", "nearest-exact")
+MODES = ("bilinear", "bicubic", "nearest", "nearest-exact")
+RANDOM_MODES = ("bilinear", "bicubic")
 # Above this many pixels, the CPU resizes samples one by one sooner than it multiplies their matrices.
 SMALL = 64 * 64
 
@@ -39,7 +42,7 @@ class Resize(Geometric):
             self.size = sides if len(check.items("size", size)) == 2 else sides[0]
         if self.max_size and self.size and (isinstance(self.size, tuple) or self.max_size <= self.size):
             check.refuse("max_size", "above size, which must then be one number", max_size)
-        self.interpolation = check.interpolation(interpolation, _MODES)
+        self.interpolation = check.interpolation(interpolation, MODES)
         self.antialias = antialias is not None and check.flag("antialias", antialias)
 
     def output_size(self, size: Size) -> Size:
@@ -52,12 +55,18 @@ class Resize(Geometric):
             short, long = max(int(self.max_size * short / long), 1), self.max_size
         return (long, short) if size[1] <= size[0] else (short, long)
 
+    def cut(self, chain: CutChain, generator: Generator) -> None:
+        chain.resize(chain.for_each(self.output_size), self.interpolation, self.antialias)
+
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
         return resize(x, self.output_size((x.shape[2], x.shape[3])), self.interpolation, self.antialias, canvas)
 
 
 class RandomResizedCrop(Geometric):
-    """Cuts from each sample a box of random area and shape, and resizes it."""
+    """Cuts from each sample a box of random area and shape, and resizes it.
+
+    With `interpolation="random"`, as in timm, each sample gets "bilinear" or "bicubic".
+    """
 
     crops = resizes = True
 
@@ -73,14 +82,24 @@ class RandomResizedCrop(Geometric):
         self.size = check.size("size", size)
         self.scale = check.interval("scale", scale, 0)
         self.ratio = check.positive_interval("ratio", ratio)
-        self.interpolation = check.interpolation(interpolation, _MODES)
+        self.interpolation = check.interpolation(interpolation, (*MODES, "random"))
         self.antialias = antialias is not None and check.flag("antialias", antialias)
 
     def output_size(self, size: Size) -> Size:
         return self.size
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        return {"box": self.boxes(count, scene.size, generator)}
+        return self._draw(count, scene.size, generator)
+
+    def _draw(self, count: int, size: Sizes, generator: Generator) -> Params:
+        params = {"box": self.boxes(count, size, generator)}
+        return params | {"is_bicubic": chance(count, 0.5, generator)} if self.interpolation == "random" else params
+
+    def cut(self, chain: CutChain, generator: Generator) -> None:
+        heights, widths = torch.from_numpy(chain.sizes).unbind(1)
+        params = self._draw(len(heights), (heights, widths), generator)
+        modes = np.take(RANDOM_MODES, params["is_bicubic"].numpy()) if "is_bicubic" in params else self.interpolation
+        chain.resize(self.size, modes, self.antialias, params["box"].numpy())
 
     def boxes(self, count: int, size: Sizes, generator: Generator) -> Tensor:
         # Where no draw fits: the largest central box of an allowed shape.
@@ -91,7 +110,10 @@ class RandomResizedCrop(Geometric):
         return boxes(count, size, self.scale, self.ratio, generator, sides=((1, 1), size), fallback=central)
 
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
-        return _resize_boxes(x, params["box"], self.size, self.interpolation, self.antialias, canvas)
+        if "is_bicubic" not in params:
+            return _resize_boxes(x, params["box"], self.size, self.interpolation, self.antialias, canvas)
+        options = [_resize_boxes(x, params["box"], self.size, mode, self.antialias, canvas) for mode in RANDOM_MODES]
+        return pick(options, params["is_bicubic"])
 
 
 def mode_for(canvas: FieldSpec, mode: str) -> str:
@@ -108,6 +130,8 @@ def resize(x: Tensor, size: Size, mode: str, antialias: bool, canvas: FieldSpec)
         return take(x, rows, columns)
     if not (x.is_cpu and x.dtype == torch.uint8 and canvas.white == 255):  # which has a quicker kernel of its own
         x = as_float(x, canvas.white)
+    if size == (1, 1) and x.dtype == torch.uint8 and x.shape[1] > 1:  # where that kernel mistakes the layout
+        return resize(x.reshape(-1, 1, *x.shape[2:]), size, mode, antialias, canvas).view(len(x), -1, 1, 1)
     if size[1] == 1 < size[0] and x.is_floating_point():  # torch's CPU kernel gives one column its first row throughout
         return resize(x.transpose(2, 3).contiguous(), (1, size[0]), mode, antialias, canvas).reshape(
             *x.shape[:2], *size

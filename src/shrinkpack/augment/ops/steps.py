@@ -3,10 +3,11 @@
 The steps are drawn on the host, so the host knows how many samples of a block take each. A device is never asked.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 import torch
@@ -15,9 +16,9 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Colour, FieldSpec, Params, Step
-from shrinkpack.augment.draws import chance
+from shrinkpack.augment.draws import chance, uniform, up_to
 from shrinkpack.augment.ops import levels
-from shrinkpack.augment.ops.affine import warp
+from shrinkpack.augment.ops.affine import warp, warp_as_pillow
 from shrinkpack.augment.pixels import as_float, planes
 from shrinkpack.augment.transform import Operation, Transform
 
@@ -33,6 +34,15 @@ class Action(IntEnum):
     SOLARIZE = 7
     AUTOCONTRAST = 8
     EQUALIZE = 9
+    LIFT = 10
+    BLUR = 11
+    TURN_HUE = 12
+    PERMUTE = 13
+    WARP_AS_PILLOW = 14
+    WARP_AS_PILLOW_BICUBIC = 15
+
+
+WARPS = (Action.WARP, Action.WARP_AS_PILLOW, Action.WARP_AS_PILLOW_BICUBIC)
 
 
 _CHANGES: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
@@ -44,6 +54,10 @@ _CHANGES: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
     Action.SOLARIZE: levels.solarize,
     Action.AUTOCONTRAST: levels.autocontrast,
     Action.EQUALIZE: levels.equalize,
+    Action.LIFT: levels.lift,
+    Action.BLUR: levels.soften,
+    Action.TURN_HUE: levels.change_hue,
+    Action.PERMUTE: levels.permute,
 }
 
 INVERT = -1e30  # as a threshold for solarizing
@@ -107,23 +121,23 @@ class Steps(Operation):
 
     def take(self, number: int, block: Block, start: int) -> None:
         """One step of each sample, in place."""
-        scene, transform = self.scene, self.transform
+        scene = self.scene
         for action, drawn in self._groups(number, start, start + len(block[scene.main])):
             index, amounts = drawn - start, self.on_device["amounts"][:, number].index_select(0, drawn)
-            for name, x in block.items() if action == Action.WARP else [(scene.main, block[scene.main])]:
+            for name, x in block.items() if action in WARPS else [(scene.main, block[scene.main])]:
                 chosen = x.index_select(0, index)
-                if action == Action.WARP:
-                    canvas = FieldSpec.of(scene, name, transform.fill or 0)
-                    chosen = warp(
-                        chosen,
-                        amounts.view(-1, 2, 3),
-                        transform.interpolation,
-                        canvas,
-                        fades=transform.fill is not None,
-                    )
+                if action in WARPS:
+                    chosen = self._warp(chosen, name, action, amounts.view(-1, 2, 3))
                 else:
                     chosen = _CHANGES[action](chosen, amounts[:, :4, None, None])
                 x.index_copy_(0, index, chosen)
+
+    def _warp(self, x: Tensor, name: str, action: Action, matrices: Tensor) -> Tensor:
+        transform = self.transform
+        canvas = FieldSpec.of(self.scene, name, transform.fill or 0)
+        if action == Action.WARP or canvas.is_mask:
+            return warp(x, matrices, transform.interpolation, canvas, fades=transform.fill is not None)
+        return warp_as_pillow(x, matrices, canvas, is_bicubic=action == Action.WARP_AS_PILLOW_BICUBIC)
 
     def _groups(self, number: int, start: int, stop: int) -> Iterator[tuple[Action, Tensor]]:
         for action in list(Action)[1:]:
@@ -210,3 +224,42 @@ class RandomEqualize(OneStep):
     """With probability p, evens out the histogram of each channel of a sample."""
 
     _action = Action.EQUALIZE
+
+
+class RandomPhotometricDistort(Stepwise):
+    """SSD's: brightness, contrast, saturation, hue and a new order of the channels, each with probability p."""
+
+    def __init__(
+        self,
+        brightness: Sequence[float] = (0.875, 1.125),
+        contrast: Sequence[float] = (0.5, 1.5),
+        saturation: Sequence[float] = (0.5, 1.5),
+        hue: Sequence[float] = (-0.05, 0.05),
+        p: float = 0.5,
+    ) -> None:
+        check = Check(self)
+        self.brightness = check.interval("brightness", brightness, 0)
+        self.contrast = check.interval("contrast", contrast, 0)
+        self.saturation = check.interval("saturation", saturation, 0)
+        self.hue = check.interval("hue", hue, -0.5, 0.5)
+        self.p = float(check.number("p", p, 0, 1))
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        if scene.channels not in (1, 3):
+            raise self.refusal(f"images of {scene.channels} channels have no hue. Use ColorJitter without it.")
+        return super().after(scene)
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        """Contrast comes either second or fifth."""
+        steps = (Action.BRIGHTEN, Action.CONTRAST, Action.SATURATE, Action.TURN_HUE, Action.CONTRAST, Action.PERMUTE)
+        is_taken = chance(count * len(steps), self.p, generator).view(count, -1)
+        is_early = chance(count, 0.5, generator)
+        is_taken[:, 4] = is_taken[:, 1] * (1 - is_early)
+        is_taken[:, 1] *= is_early
+        if scene.channels == 1:
+            is_taken[:, [2, 3, 5]] = 0
+        amounts = torch.zeros(count, len(steps), 6, dtype=torch.float32, device="cpu")
+        for step, interval in enumerate((self.brightness, self.contrast, self.saturation, self.hue, self.contrast)):
+            amounts[:, step, 0] = uniform(count, interval, generator)
+        amounts[:, -1, :3] = amounts.new_tensor(list(permutations(range(3))))[up_to(count, 5, generator)]
+        return {"action": is_taken * is_taken.new_tensor(steps), "amounts": amounts}

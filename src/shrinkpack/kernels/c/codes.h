@@ -31,12 +31,26 @@ typedef enum {
     MEET,
     BLEND,
     PASTE,
+    SCALE,
+    WINDOW,
+    LIFT,
+    PERMUTE,
     CODES
 } Code;
 
 typedef enum { CONSTANT, EDGE, REFLECT, SYMMETRIC } Padding;
 typedef enum { NEAREST, NEAREST_EXACT, BILINEAR, BICUBIC } Filter;
-typedef enum { ANTIALIAS = 1, LEVELS = 2, CLAMP = 4, CONTRAST = 8, NOISE = 16, UNFADED = 32, LAST = 64 } Flag;
+typedef enum {
+    ANTIALIAS = 1,
+    LEVELS = 2,
+    CLAMP = 4,
+    CONTRAST = 8,
+    NOISE = 16,
+    UNFADED = 32,
+    LAST = 64,
+    AS_PILLOW = 128,
+    FLAT = 256
+} Flag;
 typedef enum { COPY, AFFINE, DIVIDE } Scaling;
 
 /* In sigmas. A blur's taps beyond it weigh less than a millionth of the middle one. */

@@ -171,3 +171,76 @@ INLINE Status warp(Sample *sample, const float *matrix, bool has_depth, bool smo
     }
     return DONE;
 }
+
+/* The edge pixels, repeated `margin` times all round. */
+static Status repeat_edges(Sample *sample, Index margin) {
+    Sample from = *sample;
+    Index width = from.width, row = width + 2 * margin;
+    TRY(renew(sample, from.height + 2 * margin, row));
+    for (Index c = 0; c < from.channels; c++) {
+        float *first = sample->own + c * sample->plane + margin * row, *last = first + (from.height - 1) * row;
+        read_plane(&from, c, AS_THEY_ARE, first + margin, row);
+        for (float *line = first; line <= last; line += row)
+            for (Index x = 0; x < margin; x++) line[x] = line[margin], line[row - 1 - x] = line[row - 1 - margin];
+        for (Index y = 1; y <= margin; y++) {
+            memcpy(first - y * row, first, row * sizeof *first);
+            memcpy(last + y * row, last, row * sizeof *last);
+        }
+    }
+    return DONE;
+}
+
+/* Of the four pixels round a place that lies `t` beyond the second. */
+INLINE void cubic_weights(Floats t, Floats weights[4]) {
+    Floats u = 1 - t, both = t * u;
+    weights[0] = -both * u, weights[1] = multiply_add(both, u, u);
+    weights[2] = multiply_add(both, t, t), weights[3] = -both * t;
+}
+
+/* The weighted sum of the four floats from each index on. */
+INLINE Floats blend_fours(const float *plane, const int32_t *index, const Floats weights[4]) {
+    Floats taps[4];
+    UNROLL for (int i = 0; i < 4; i++) taps[i] =
+        (Floats)load_halves(plane + index[i], (index[(i + 4) % LANES] - index[i]) * (Index)sizeof *plane);
+    transpose_floats(taps);
+    Floats sum = taps[0] * weights[0];
+    UNROLL for (int i = 1; i < 4; i++) sum = multiply_add(taps[i], weights[i], sum);
+    return sum;
+}
+
+INLINE Status warp_as_pillow(Sample *sample, const float *m, bool is_bicubic, bool clamps, PerChannel fill) {
+    enum { MARGIN = 3 };
+    Index height = sample->height, width = sample->width, row = width + 2 * MARGIN;
+    TRY(repeat_edges(sample, MARGIN));
+    Sample from = *sample;
+    TRY(renew(sample, height, width));
+    float middle_x = (width - 1) / 2.0f, middle_y = (height - 1) / 2.0f, half_x = width / 2.0f, half_y = height / 2.0f;
+    for (Index y = 0; y < height; y++) {
+        float shift_x = m[1] * (y - middle_y) + m[2], shift_y = m[4] * (y - middle_y) + m[5];
+        for (Index x = 0; x < width; x += LANES) {
+            Floats across = lane_numbers() + (x - middle_x), columns[4], rows[4];
+            Floats source_x = across * m[0] + shift_x, source_y = across * m[3] + shift_y;
+            Ints is_inside = (source_x >= -half_x) & (source_x < half_x) & (source_y >= -half_y) & (source_y < half_y);
+            Floats at_x = into_frame(source_x + middle_x, width), at_y = into_frame(source_y + middle_y, height);
+            Ints left = truncated(at_x + 1) - 1, top = truncated(at_y + 1) - 1;
+            Floats share_x = at_x - to_floats(left), share_y = at_y - to_floats(top);
+            int32_t index[LANES], first = MARGIN - is_bicubic;
+            memcpy(index, (Ints[]){(top + first) * (int32_t)row + left + first}, sizeof index);
+            cubic_weights(share_x, columns), cubic_weights(share_y, rows);
+            for (Index c = 0; c < from.channels; c++) {
+                const float *plane = from.own + c * from.plane;
+                Floats v = all(0);
+                if (is_bicubic) {
+                    UNROLL for (int i = 0; i < 4; i++) v =
+                        multiply_add(blend_fours(plane + i * row, index, columns), rows[i], v);
+                } else {
+                    Floats upper = blend_pairs(plane, index, share_x);
+                    v = multiply_add(blend_pairs(plane + row, index, share_x) - upper, share_y, upper);
+                }
+                v = where(is_inside, clamps ? clamp(v, 0, 1) : v, all(of_channel(fill, c)));
+                store(sample->own + c * sample->plane + y * width + x, v);
+            }
+        }
+    }
+    return DONE;
+}

@@ -14,6 +14,21 @@ static Status solarize(Sample *s, float threshold) {
     return DONE;
 }
 
+static Status lift(Sample *s, float threshold, float amount) {
+    TRY(make_own(s));
+    EACH_VECTOR(s, p) store(p, where(load(p) < threshold, clamp(load(p) + amount, 0, 1), load(p)));
+    return DONE;
+}
+
+static Status permute(Sample *sample, const float *sources) {
+    if (sample->channels != 3) return BAD_SHAPE;
+    Sample from = *sample;
+    TRY(renew(sample, from.height, from.width));
+    for (Index c = 0; c < 3; c++)
+        read_plane(&from, MIN(MAX(whole(sources[c]), 0), 2), AS_THEY_ARE, sample->own + c * sample->plane, from.width);
+    return DONE;
+}
+
 /* From 0 to `most`. NaN becomes 0. */
 INLINE Ints step_of(Floats v, float most) { return truncated(lesser(all(most), where(v > 0, v, all(0)))); }
 

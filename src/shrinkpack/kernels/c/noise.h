@@ -64,6 +64,7 @@ static Status erase(Sample *s, const float *box, int flags, PerChannel spread, P
     for (Index c = 0; c < s->channels; c++) {
         float *plane = s->own + c * s->plane;
         Floats value = all(of_channel(fill, c)), gain = all(of_channel(spread, c));
+        if (flags & FLAT) value += noise(key, c * area, s->channels * area)[0] * gain;
         for (Index start = top * s->width + left, y = 0; y < height; y++, start += s->width)
             for (Index x = 0; x < width; x += LANES) {
                 Floats v = flags & NOISE ? noise(key, c * area + start + x, s->channels * area) * gain + value : value;

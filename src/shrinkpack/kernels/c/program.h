@@ -19,11 +19,18 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
     if (!fits(step->gain, s->channels) || !fits(step->offset, s->channels)) return BAD_SHAPE;
     Index height = step->shape.height, width = step->shape.width;
     float gain = step->gain.values[0];
+    if (step->code == SCALE || step->code == WINDOW) {
+        const float *own = arguments + ARGUMENTS[step->code] - 2;
+        if (whole(own[0]) < 1 || whole(own[0]) > height || whole(own[1]) < 1 || whole(own[1]) > width) return BAD_SHAPE;
+        height = whole(own[0]), width = whole(own[1]);
+    }
     switch (step->code) {
+    case WINDOW:
     case CROP: return crop(s, whole(arguments[0]), whole(arguments[1]), height, width, step->mode, step->offset);
     case FLIP_ACROSS: return flip_across(s), DONE;
     case FLIP_DOWN: return flip_down(s), DONE;
     case TRANSPOSE: return transpose(s);
+    case SCALE:
     case RESIZE: {
         Index top = whole(arguments[0]), left = whole(arguments[1]), rows = whole(arguments[2]),
               columns = whole(arguments[3]);
@@ -34,6 +41,9 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
     case WARP:
     case PERSPECTIVE: {
         bool has_depth = step->code == PERSPECTIVE, fades = !(step->flags & UNFADED);
+        if (step->flags & AS_PILLOW)
+            return step->mode == BICUBIC ? warp_as_pillow(s, arguments, true, step->flags & CLAMP, step->offset)
+                                         : warp_as_pillow(s, arguments, false, false, step->offset);
         if (step->mode == BILINEAR) return warp(s, arguments, has_depth, true, fades, gain, step->offset);
         return warp(s, arguments, has_depth, false, true, gain, step->offset);
     }
@@ -48,6 +58,8 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
         return turn_hue(s, arguments[0]), DONE;
     case GRAY: return make_gray(s, step->shape.channels);
     case SOLARIZE: return solarize(s, arguments[0]);
+    case LIFT: return lift(s, arguments[0], arguments[1]);
+    case PERMUTE: return permute(s, arguments);
     case POSTERIZE: return posterize(s, arguments);
     case AUTOCONTRAST: return autocontrast(s);
     case EQUALIZE: return equalize(s);

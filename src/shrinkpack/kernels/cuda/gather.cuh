@@ -130,6 +130,43 @@ DEVICE void warp_smoothly(const Program &program, const Pass &pass, const Pixels
     }
 }
 
+/* The weight of a pixel this far from a place. Pillow's cubic is the one with a = -1. */
+DEVICE float pillow_weight(float distance, bool is_bicubic) {
+    float d = fabsf(distance);
+    if (!is_bicubic) return 1 - d;
+    return d < 1 ? (d - 2) * d * d + 1 : ((5 - d) * d - 8) * d + 4;
+}
+
+template <int C>
+DEVICE void warp_as_pillow(const Program &program, const Pass &pass, const Pixels &from, int channel,
+                           const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
+    float rows[ROWS], columns[ROWS], half_y = pass.height / 2.0f, half_x = pass.width / 2.0f;
+    bool is_inside[ROWS], is_bicubic = pass.mode == BICUBIC;
+    UNROLL for (int j = 0; j < ROWS; j++) {
+        float source_y, source_x;
+        warp_source(pass, y[j], x, source_y, source_x);
+        is_inside[j] = source_y >= -half_y && source_y < half_y && source_x >= -half_x && source_x < half_x;
+        rows[j] = into_frame(source_y, pass.height), columns[j] = into_frame(source_x, pass.width);
+    }
+    EACH_VALUE(c, j) v[c][j] = 0;
+    int bits = 1 + is_bicubic; /* of the number of taps along an axis */
+    ROLLED for (int k = 0; k < 1 << 2 * bits; k++) {
+        int at[ROWS], down = (k >> bits) - is_bicubic, across = (k & ((1 << bits) - 1)) - is_bicubic;
+        float weights[ROWS], tap[C][ROWS];
+        UNROLL for (int j = 0; j < ROWS; j++) {
+            float row = floorf(rows[j]) + down, column = floorf(columns[j]) + across;
+            weights[j] = pillow_weight(rows[j] - row, is_bicubic) * pillow_weight(columns[j] - column, is_bicubic);
+            at[j] = place_of(from.view, row, column);
+        }
+        fetch(from, at, tap);
+        EACH_VALUE(c, j) v[c][j] = fmaf(tap[c][j], weights[j], v[c][j]);
+    }
+    EACH_VALUE(c, j) {
+        float value = pass.flags & CLAMP ? unit(v[c][j]) : v[c][j];
+        v[c][j] = is_inside[j] ? value : of_channel(program, pass.fill, channel + c);
+    }
+}
+
 /* Away from, or towards, a mean of 3 x 3 pixels in which the middle counts five times. The border stays. */
 template <int C>
 DEVICE void sharpen(const Pass &pass, const Pixels &from, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
@@ -217,6 +254,7 @@ DEVICE void gather(const Program &program, const Pass &pass, const char *image, 
     case FILTER: return filter(pass, from, weights + pass.weights, y, x, v);
     case WARP_NEAREST: return warp_nearest(program, pass, from, channel, y, x, v);
     case WARP_SMOOTH: return warp_smoothly(program, pass, from, channel, y, x, v);
+    case WARP_AS_PILLOW: return warp_as_pillow(program, pass, from, channel, y, x, v);
     case SHARPENED: return sharpen(pass, from, y, x, v);
     case BLUR_DOWN:
     case BLUR_ACROSS: return blur(pass, from, y, x, v);

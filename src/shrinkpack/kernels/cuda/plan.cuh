@@ -108,17 +108,19 @@ DEVICE void flip(Axis &axis, int side) { axis.start += axis.step * (side - 1), a
 
 DEVICE void plan_crop(Planner &p, const Instruction &step, const float *arguments) {
     int top = arguments[0], left = arguments[1], height = step.shape.height, width = step.shape.width;
+    if (step.code == WINDOW) height = arguments[2], width = arguments[3];
     bool is_within = top >= 0 && left >= 0 && top + height <= p.open.shape.height && left + width <= p.open.shape.width;
     if (!is_within && step.mode != CONSTANT) {
         settle(p);
         return gather_by(p, FOLD, step, arguments, height, width);
     }
-    if (!is_within) add_step(p, step, arguments);
+    if (!is_within) add_step(p, step, arguments).code = CROP;
     narrow(p.open, top, left, height, width);
 }
 
 DEVICE void plan_resize(Planner &p, const Instruction &step, const float *box) {
     int height = step.shape.height, width = step.shape.width, rows = box[2], columns = box[3];
+    if (step.code == SCALE) height = box[4], width = box[5];
     narrow(p.open, box[0], box[1], rows, columns);
     if (rows == height && columns == width && of_channel(p.program, step.gain, 0) == 1 && !(step.flags & CLAMP)) return;
     settle(p);
@@ -175,13 +177,16 @@ DEVICE void plan_mix(Planner &p, const Instruction &step, const float *share) {
 DEVICE void plan_instruction(Planner &p, const Instruction &step, const float *arguments) {
     Pass &pass = p.open;
     switch (step.code) {
+    case WINDOW:
     case CROP: return plan_crop(p, step, arguments);
     case FLIP_ACROSS: return flip(pass.x, pass.shape.width);
     case FLIP_DOWN: return flip(pass.y, pass.shape.height);
     case TRANSPOSE: return plan_transpose(p);
+    case SCALE:
     case RESIZE: return plan_resize(p, step, arguments);
     case WARP:
     case PERSPECTIVE:
+        if (step.flags & AS_PILLOW) return gather_anew(p, WARP_AS_PILLOW, step, arguments);
         gather_anew(p, step.mode == BILINEAR ? WARP_SMOOTH : WARP_NEAREST, step, arguments);
         pass.mode = step.code;
         return;

@@ -73,7 +73,20 @@ struct Step {
     PerChannel gain, offset;
 };
 
-enum Gather { READ, FOLD, PICK, FILTER, WARP_NEAREST, WARP_SMOOTH, SHARPENED, BLUR_DOWN, BLUR_ACROSS, MEAN, CLASS };
+enum Gather {
+    READ,
+    FOLD,
+    PICK,
+    FILTER,
+    WARP_NEAREST,
+    WARP_SMOOTH,
+    WARP_AS_PILLOW,
+    SHARPENED,
+    BLUR_DOWN,
+    BLUR_ACROSS,
+    MEAN,
+    CLASS
+};
 enum Measure { NOTHING, GRAY_SUM, EXTREMES, COUNTS };
 
 struct Pass {

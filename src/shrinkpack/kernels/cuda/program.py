@@ -26,7 +26,8 @@ MARKING_SHARED_BYTES, DECODING_SHARED_BYTES = MARKED_AT_ONCE * 3524, 42496
 _TILE = 4 * THREADS  # columns of PIXEL_ROWS pixels in a block's share of a sample
 _MOST_TILES = 64  # enough for eight large samples to fill a GPU. Each tile reads what all the others have measured
 
-_ALWAYS_GATHER = {Code.TRANSPOSE, Code.RESIZE, Code.WARP, Code.PERSPECTIVE, Code.SHARPEN, Code.BLUR, Code.ONE_HOT}
+_RESIZES, _CROPS = {Code.RESIZE, Code.SCALE}, {Code.CROP, Code.WINDOW}
+_ALWAYS_GATHER = {*_RESIZES, Code.TRANSPOSE, Code.WARP, Code.PERSPECTIVE, Code.SHARPEN, Code.BLUR, Code.ONE_HOT}
 _MOVE_NO_VALUE = {Code.FLIP_ACROSS, Code.FLIP_DOWN, Code.MEET}
 _NOTES = {Code.TONE: 1, Code.AUTOCONTRAST: 2, Code.EQUALIZE: 256}  # the words that a tile writes for each channel
 
@@ -62,7 +63,7 @@ def needs_of(instructions: Sequence[Instruction], conversion: Conversion) -> Nee
     for step in instructions:
         code = Code(step.code)
         gathers = code in _ALWAYS_GATHER or (has_mean and code in (Code.SATURATE, Code.GRAY))
-        gathers |= code == Code.CROP and step.mode != 0
+        gathers |= code in _CROPS and step.mode != 0
         measures = code in _NOTES and (code != Code.TONE or bool(step.flags & Flag.CONTRAST))
         own_stores = (
             (gathers and not is_plain) + (measures and not is_cheap) + (code in (Code.BLUR, Code.KEEP, Code.MIX))
@@ -72,10 +73,10 @@ def needs_of(instructions: Sequence[Instruction], conversion: Conversion) -> Nee
         stores += own_stores
         stored = max(stored, pixels * (own_stores > 0))
         notes = max(notes, _NOTES[code] if measures else 0)
-        weight_words += _weight_words(step) if code == Code.RESIZE else 0
+        weight_words += _weight_words(step) if code in _RESIZES else 0
         is_plain &= code in _MOVE_NO_VALUE or _is_gain(step)
         is_cheap &= not (gathers or measures)
-        if code in (Code.CROP, Code.RESIZE, Code.ONE_HOT):
+        if code in (*_CROPS, *_RESIZES, Code.ONE_HOT):
             pixels = max(step.shape[1] * step.shape[2], 0 if step.when is None else pixels)
         if code == Code.GRAY:
             channels = max(channels, step.shape[0])
@@ -110,7 +111,7 @@ def _is_gain(step: Instruction) -> bool:
 
 def _tiles(instructions: Sequence[Instruction], conversion: Conversion) -> int:
     """By the largest size that is made, which leaves out a source that is cropped or resized at once."""
-    sizing = [step for step in instructions if step.code in (Code.CROP, Code.RESIZE)]
+    sizing = [step for step in instructions if step.code in _CROPS | _RESIZES]
     shapes = [conversion.out_shape, *(step.shape for step in sizing)]
     first = next((step for step in instructions if step.code not in _MOVE_NO_VALUE), None)
     if not (sizing and first is sizing[0]):
@@ -123,7 +124,7 @@ def _weight_words(resize: Instruction) -> int:
     if FILTERS[resize.mode].startswith("nearest"):
         return 0
     width = 4 if FILTERS[resize.mode] == "bicubic" else 2
-    boxes = resize.arguments.reshape(-1, 4)
+    boxes = np.atleast_2d(resize.arguments)
     sides = (int(boxes[:, 2].max()), int(boxes[:, 3].max()))
     return sum(
         count + max(width * count, width * side + count - 1 if resize.flags & Flag.ANTIALIAS else 0)

@@ -93,15 +93,15 @@ DEVICE void take_placed_step(const Program &program, const Memory &memory, const
         any |= is_changed[j];
     }
     if (!any) return;
-    if (!is_noise && !(step.flags & NOISE)) {
+    if (!is_noise && !(step.flags & (NOISE | FLAT))) {
         EACH_VALUE(c, j)
             if (is_changed[j]) v[c][j] = of_channel(program, step.offset, channel + c);
         return;
     }
     float key = step.arguments[is_noise ? 0 : 4];
     EACH_VALUE(c, j) {
-        float drawn = noise(key, step.shape, channel + c, y[j], x),
-              spread = of_channel(program, step.gain, channel + c);
+        float drawn = noise(key, step.shape, channel + c, step.flags & FLAT ? 0 : y[j], step.flags & FLAT ? 0 : x);
+        float spread = of_channel(program, step.gain, channel + c);
         float value = fmaf(drawn, spread, is_noise ? v[c][j] : 0) + of_channel(program, step.offset, channel + c);
         if (is_changed[j]) v[c][j] = step.flags & CLAMP ? unit(value) : value;
     }
@@ -140,6 +140,15 @@ DEVICE void take_step(const Program &program, const Memory &memory, const Step &
     case HUE: UNROLL for (int j = 0; j < ROWS && C == 3; j++) turn_hue(red[j], green[j], blue[j], arguments[0]); break;
     case SOLARIZE:
         EACH_VALUE(c, j) v[c][j] = v[c][j] >= arguments[0] ? 1 - v[c][j] : v[c][j];
+        break;
+    case LIFT:
+        EACH_VALUE(c, j) v[c][j] = v[c][j] < arguments[0] ? unit(v[c][j] + arguments[1]) : v[c][j];
+        break;
+    case PERMUTE:
+        UNROLL for (int j = 0; j < ROWS && C == 3; j++) {
+            float first = red[j], second = green[j], third = blue[j];
+            UNROLL for (int c = 0; c < C; c++) v[c][j] = arguments[c] == 0 ? first : arguments[c] == 1 ? second : third;
+        }
         break;
     case POSTERIZE:
         EACH_VALUE(c, j) v[c][j] = step_of(v[c][j] * arguments[0] + arguments[1], arguments[2]) * arguments[3];

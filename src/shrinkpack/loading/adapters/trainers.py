@@ -16,7 +16,8 @@ import numpy as np
 import torch
 
 from shrinkpack.errors import ShrinkpackWarning, UsageError
-from shrinkpack.loading.sampling.order import Indices, Order
+from shrinkpack.loading.sampling.order import Order
+from shrinkpack.loading.sampling.sampler import Indices, Sampler
 
 _LINE = "Accelerator(dataloader_config=accelerate.DataLoaderConfiguration(split_batches=True))"
 _UNEVEN = (
@@ -100,8 +101,6 @@ class Prepared(NamedTuple):
 class GatheredOrder(Order):
     """The last batches are dealt out rank by rank, so that the repeats come last when they are gathered."""
 
-    batch_size: int = 1
-
     @property
     def last(self) -> int:
         """The samples in each rank's last batch."""
@@ -118,28 +117,33 @@ class GatheredOrder(Order):
 class AcceleratePass:
     """What Accelerate reads of the DataLoader that is under way, for `gather_for_metrics` and `accumulate`."""
 
-    def __init__(self, prepared: Prepared, order: Order, batch_size: int, drop_last: bool) -> None:
+    def __init__(self, prepared: Prepared, sampler: Sampler) -> None:
         prepared.check_schedulers()
         from accelerate.state import GradientState
 
         self._state = GradientState()
-        self.is_uneven = not order.pad_ranks and order.total % order.world_size != 0
-        if self.is_uneven and prepared.accelerator is None:
-            raise UsageError(_UNEVEN)
-        self.order = order
+        self.sampler = sampler
+        self.is_uneven = False
         self.remainder = 0
         self.end_of_dataloader = False
+        if isinstance(sampler, Order):
+            self._put_repeats_last(sampler)
+        if self.is_uneven and prepared.accelerator is None:
+            raise UsageError(_UNEVEN)
+
+    def _put_repeats_last(self, order: Order) -> None:
+        self.is_uneven = not order.pad_ranks and order.total % order.world_size != 0
         if order.pad_ranks and (repeats := len(order) * order.world_size - order.total):
-            self.order = gathered = GatheredOrder(**vars(order), batch_size=batch_size)
-            is_dropped = drop_last and gathered.last < batch_size
+            self.sampler = gathered = GatheredOrder(**vars(order))
+            is_dropped = order.drop_last and gathered.last < order.batch_size
             self.remainder = 0 if is_dropped else gathered.last * order.world_size - repeats
 
-    def track(self, batches: Generator[Batch, None, None], count: int) -> Generator[Batch, None, None]:
+    def track(self, batches: Generator[tuple[Batch, bool], None, None]) -> Generator[tuple[Batch, bool], None, None]:
+        """Each comes with whether it is the last."""
         self._state._add_dataloader(self)
         try:
             with closing(batches):
-                for number, batch in enumerate(batches, 1):
-                    self.end_of_dataloader = number == count
-                    yield batch
+                for batch, self.end_of_dataloader in batches:
+                    yield batch, self.end_of_dataloader
         finally:
             self._state._remove_dataloader(self)

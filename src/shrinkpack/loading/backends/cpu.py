@@ -22,7 +22,7 @@ from shrinkpack.loading.memory import Buffers, keep_freed_memory
 from shrinkpack.loading.prefetch import prefetch, thread_pool
 from shrinkpack.loading.rows.mapped import dense
 from shrinkpack.loading.rows.source import Read, Rows, Shards, Tensors
-from shrinkpack.loading.sampling.order import Indices
+from shrinkpack.loading.sampling.sampler import Indices
 from shrinkpack.loading.torch_threads import one_thread
 
 _BLOCK = (1 << 21) // 3  # values, so that a block of floats stays in the cache
@@ -89,7 +89,7 @@ class CpuBackend:
                 ]
             last = read
             is_mapped = isinstance(read.rows[0], Shards) and read.rows[0].is_mapped
-            yield from (_Task(span, works, is_mapped) for span in read.span.split(size))
+            yield from (_Task(span, works, is_mapped) for span in read.span.blocks(size))
 
 
 def _as_they_are(outputs: Outputs) -> Outputs:
@@ -128,6 +128,11 @@ def _program(name: str, output: FieldOutput, rows: Rows) -> "kernels.native.Prog
     return kernels.native.program(shards, rows.fields[name].nbytes, numbers, output.instructions, output.conversion)
 
 
+def _kind(name: str, output: FieldOutput) -> object:
+    """Outputs of about one size share their memory, since an epoch may have very many shapes."""
+    return name, output.dtype, prod(output.shape).bit_length()
+
+
 class _Programs:
     """The kernel's programs that make these outputs from these rows."""
 
@@ -136,7 +141,7 @@ class _Programs:
         self.buffers = buffers
         self.values = sum(prod(output.shape) for output in outputs.values())  # of a sample
         self._jobs = [
-            (_program(name, out, rows), buffers[name, out.dtype, out.shape], out.shape_in_memory, _NUMPY[out.dtype])
+            (_program(name, out, rows), buffers[_kind(name, out)], out.shape_in_memory, _NUMPY[out.dtype])
             for name, out in outputs.items()
         ]
 

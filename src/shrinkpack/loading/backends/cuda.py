@@ -46,7 +46,7 @@ class CudaBackend:
                     draw = read.span.draw
                     load = partial(_Loaded, module=self._module, draw=draw)
                     each_stages = [Stages(draw, n, read.of_view(n), self._target, load) for n in range(len(draw.views))]
-                for span in read.span.split(size):
+                for span in read.span.blocks(size):
                     yield Made(span, [_view(stages, read.of_view(n), span) for n, stages in enumerate(each_stages)])
 
 

@@ -10,29 +10,34 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec, Params, Step
+from shrinkpack.augment.choice import Branches, RandomApply, RandomChoice
+from shrinkpack.augment.cuts import BOX, FINAL, RESIZED, WINDOW
 from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation, Warp
 from shrinkpack.augment.ops.blur import GaussianBlur
-from shrinkpack.augment.ops.choice import Branches, RandomApply, RandomChoice
 from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
 from shrinkpack.augment.ops.crop import CenterCrop, Crop, Pad, RandomCrop
 from shrinkpack.augment.ops.distortion import RandomPerspective
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
+from shrinkpack.augment.ops.levels import SOFTENING_RADIUS
 from shrinkpack.augment.ops.mixing import CutMix, Mix, MixUp
 from shrinkpack.augment.ops.noise import GaussianNoise, RandomErasing
 from shrinkpack.augment.ops.normalize import Normalize, ToTensor
 from shrinkpack.augment.ops.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
-from shrinkpack.augment.ops.resize import SMALL, RandomResizedCrop, Resize, mode_for
+from shrinkpack.augment.ops.reframe import Reframe, Reframing
+from shrinkpack.augment.ops.resize import RANDOM_MODES, SMALL, RandomResizedCrop, Resize, mode_for
 from shrinkpack.augment.ops.steps import (
+    WARPS,
     Action,
-    OneStep,
     RandomAdjustSharpness,
     RandomAutocontrast,
     RandomEqualize,
     RandomInvert,
+    RandomPhotometricDistort,
     RandomPosterize,
     RandomSolarize,
     Stepwise,
 )
+from shrinkpack.augment.ops.timm_policy import TimmRandAugment
 from shrinkpack.augment.transform import Geometric, Operation, Operations, Photometric
 from shrinkpack.fields import WHITE, Field, Size
 from shrinkpack.kernels.codes import FILTERS, PADDINGS, Code, Flag
@@ -70,6 +75,9 @@ def _has_instructions(step: Step) -> bool:
         return False
     if isinstance(transform, Resize | RandomResizedCrop):  # which goes across first, in bands of up to 8 rows
         return (before.size[0] + 8) * (after.size[1] + 8) <= MAX_VALUES
+    if isinstance(step, Reframing):
+        side = max(int(cut.table.max()) for cut in step.cuts)
+        return fits_kernel((max(before.fields[name].planes for name in before.aligned), side + 8, side + 8))
     if isinstance(transform, GaussianBlur):
         return fits_kernel(_blur_shape(transform))
     return not isinstance(step, Branches) or all(map(_is_plain_branch, step.branches))
@@ -116,11 +124,15 @@ class FieldProgram:
             if mixes and self._when is None:
                 self._meet(mixes[0])
             is_aligned = self.name in batch.aligned
-            is_spared = isinstance(transform, Photometric | OneStep) and self.name != batch.main
+            is_spared = (
+                isinstance(transform, Photometric | Stepwise) and not transform.moves and self.name != batch.main
+            )
             if is_spared or not (is_aligned or mixes):
                 continue
             if isinstance(operation, Branches):
                 self._branch(operation)
+            elif isinstance(operation, Reframing):
+                _reframe(self, operation)
             else:
                 _TRANSLATORS[type(transform)](self, transform, operation.params, batch)
             if is_aligned:
@@ -132,7 +144,9 @@ class FieldProgram:
             self.add(Code.ONE_HOT, shape=as_planes(self.shape))
         self.add(Code.MEET, mix.params["to_partner"], shape=as_planes(self.shape))
 
-    def add(self, code: Code, *columns: Tensor | Floats | float, when: Choice | None = None, **settings: Any) -> None:
+    def add(
+        self, code: Code, *columns: Tensor | NDArray[Any] | float, when: Choice | None = None, **settings: Any
+    ) -> None:
         """Each column is one argument or several: it has a row for each sample, or is a number for all."""
         if columns:
             settings["arguments"] = _side_by_side([x.numpy() if isinstance(x, Tensor) else x for x in columns])
@@ -145,7 +159,9 @@ class FieldProgram:
 
     def fill(self, batch: BatchSpec, colour: Colour) -> Floats:
         """A transform's fill, in the units that the values have now."""
-        field = FieldSpec.of(batch, self.name, colour)
+        return self.fill_of(FieldSpec.of(batch, self.name, colour))
+
+    def fill_of(self, field: FieldSpec) -> Floats:
         if field.is_mask:
             return np.array(field.fill, np.int32).view(np.float32)
         return floats(field.values(getattr(torch, self.dtype)))
@@ -211,16 +227,49 @@ def _resize(program: FieldProgram, resize: Resize | RandomResizedCrop, params: P
     field, size, boxes = FieldSpec.of(batch, program.name, 0), resize.output_size(batch.size), params.get("box")
     if boxes is None and size == batch.size:
         return
-    mode = mode_for(field, resize.interpolation)
-    flags, gain = Flag.ANTIALIAS if resize.antialias else Flag(0), ONE
-    if not mode.startswith("nearest"):
-        if program.dtype == "uint8" and (boxes is None or prod(batch.size) > SMALL):
-            flags |= Flag.LEVELS
-        else:
-            gain = program.leave_levels()
-            flags |= Flag.CLAMP if mode == "bicubic" and field.bounded else 0
     box = (0, 0, *batch.size) if boxes is None else (boxes,)
-    program.add(Code.RESIZE, *box, shape=(1, *size), mode=FILTERS.index(mode), flags=flags, gain=gain)
+    choices: dict[str, Choice | None] = {resize.interpolation: None}
+    if "is_bicubic" in params:
+        choices = {mode: params["is_bicubic"] == number for number, mode in enumerate(RANDOM_MODES)}
+    keeps_levels = boxes is None or prod(batch.size) > SMALL
+    _add_resizes(program, Code.RESIZE, box, size, choices, resize.antialias, field, keeps_levels=keeps_levels)
+
+
+def _add_resizes(
+    program: FieldProgram,
+    code: Code,
+    columns: Sequence[Tensor | NDArray[Any] | int],
+    size: Size,
+    choices: Mapping[str, Choice | None],
+    antialias: bool,
+    field: FieldSpec,
+    *,
+    keeps_levels: bool,
+) -> None:
+    """`choices` has the samples that get each interpolation. Either all of those are smooth, or none is."""
+    is_smooth = not mode_for(field, next(iter(choices))).startswith("nearest")
+    keeps_levels = keeps_levels and program.dtype == "uint8"
+    gain = program.leave_levels() if is_smooth and not keeps_levels else ONE
+    for mode, when in choices.items():
+        mode = mode_for(field, mode)
+        flags = Flag.ANTIALIAS * antialias | Flag.LEVELS * (is_smooth and keeps_levels)
+        flags |= Flag.CLAMP * (mode == "bicubic" and field.bounded and not keeps_levels)
+        program.add(code, *columns, when=when, shape=(1, *size), mode=FILTERS.index(mode), flags=flags, gain=gain)
+
+
+def _reframe(program: FieldProgram, reframing: Reframing) -> None:
+    if reframing.is_smooth(program.name) and program.dtype != "uint8":
+        program.to_float()
+    for cut in reframing.cuts:
+        field, table = cut.fields[program.name], cut.table
+        if cut.resizes:
+            choices = {mode: cut.modes == mode for mode in np.unique(cut.modes).tolist()}
+            columns, largest = (table[:, BOX], table[:, RESIZED]), tuple(table[:, RESIZED].max(0).tolist())
+            _add_resizes(program, Code.SCALE, columns, largest, choices, cut.antialias, field, keeps_levels=True)
+        else:
+            program.add(Code.WINDOW, table[:, BOX], shape=(1, *table[:, RESIZED].max(0).tolist()))
+        shape = (1, *table[:, FINAL].max(0).tolist())
+        program.add(Code.WINDOW, table[:, WINDOW], shape=shape, offset=program.fill_of(field))
 
 
 def _warp(program: FieldProgram, warp: Warp, params: Params, batch: BatchSpec) -> None:
@@ -260,7 +309,8 @@ def _erase(program: FieldProgram, erasing: RandomErasing, params: Params, batch:
     if isinstance(erasing.value, str):
         program.to_float()
         mean, spread = map(floats, erasing.noise_scale(batch))
-        program.add(Code.ERASE, *arguments, flags=Flag.NOISE, gain=spread, offset=mean)
+        flags = Flag.NOISE if erasing.value == "random" else Flag.FLAT
+        program.add(Code.ERASE, *arguments, flags=flags, gain=spread, offset=mean)
     else:
         program.add(Code.ERASE, *arguments, offset=program.fill(batch, erasing.value))
 
@@ -275,32 +325,54 @@ def _steps(program: FieldProgram, stepwise: Stepwise, params: Params, batch: Bat
         program.add(Code.KEEP, params["weights"][:, 0])
     for number, actions in enumerate(np.ascontiguousarray(params["action"].numpy().T, np.uint8), 1):
         amounts = params["amounts"].numpy()[:, number - 1]
-        first = np.ascontiguousarray(amounts[:, 0])
-        for action in Action if is_main else [Action.WARP]:
+        for action in map(Action, np.flatnonzero(np.bincount(actions)).tolist()):
             when = actions == action.value
-            if action == Action.NOTHING or (action == Action.SATURATE and batch.channels == 1) or not when.any():
-                continue
-            if action == Action.WARP:
-                mode, flags = FILTERS.index("bilinear") * is_smooth, Flag.UNFADED * (stepwise.fill is None)
-                fill = program.fill(batch, stepwise.fill or 0)
-                program.add(Code.WARP, amounts, when=when, mode=mode, flags=flags, offset=fill)
-            elif action == Action.BRIGHTEN:
-                program.add(Code.TONE, first, 1, when=when, flags=Flag.CLAMP)
-            elif action == Action.CONTRAST:
-                program.add(Code.TONE, 1, first, when=when, flags=Flag.CONTRAST)
-            elif action == Action.POSTERIZE:
-                program.add(Code.POSTERIZE, amounts[:, :4], when=when)
-            elif action in _WITH_ONE_AMOUNT:
-                program.add(_WITH_ONE_AMOUNT[action], first, when=when)
-            else:
-                program.add(_WITH_NO_AMOUNT[action], when=when)
+            if action in WARPS:
+                _warp_step(program, stepwise, action, amounts, when, batch)
+            elif is_main and action != Action.NOTHING and (action != Action.SATURATE or batch.channels > 1):
+                _change_step(program, action, amounts, when)
         if depth and number % depth == 0:
             is_last = number == params["action"].shape[1]
             program.add(Code.MIX, params["weights"][:, number // depth], flags=Flag.LAST * is_last)
 
 
-_WITH_ONE_AMOUNT = {Action.SATURATE: Code.SATURATE, Action.SHARPEN: Code.SHARPEN, Action.SOLARIZE: Code.SOLARIZE}
-_WITH_NO_AMOUNT = {Action.AUTOCONTRAST: Code.AUTOCONTRAST, Action.EQUALIZE: Code.EQUALIZE}
+def _warp_step(
+    program: FieldProgram, stepwise: Stepwise, action: Action, matrices: Floats, when: Choice, batch: BatchSpec
+) -> None:
+    field = FieldSpec.of(batch, program.name, stepwise.fill or 0)
+    mode, flags = stepwise.interpolation, Flag.UNFADED * (stepwise.fill is None)
+    if field.is_mask:
+        mode = "nearest"
+    elif action != Action.WARP:
+        mode = "bicubic" if action == Action.WARP_AS_PILLOW_BICUBIC else "bilinear"
+        flags = Flag.AS_PILLOW | Flag.CLAMP * (mode == "bicubic" and field.bounded)
+    program.add(Code.WARP, matrices, when=when, mode=FILTERS.index(mode), flags=flags, offset=program.fill_of(field))
+
+
+def _change_step(program: FieldProgram, action: Action, amounts: Floats, when: Choice) -> None:
+    if action == Action.BRIGHTEN:
+        program.add(Code.TONE, amounts[:, 0], 1, when=when, flags=Flag.CLAMP)
+    elif action == Action.CONTRAST:
+        program.add(Code.TONE, 1, amounts[:, 0], when=when, flags=Flag.CONTRAST)
+    elif action == Action.BLUR:
+        program.add(Code.BLUR, amounts[:, 0], when=when, shape=(1, 2 * SOFTENING_RADIUS + 1, 2 * SOFTENING_RADIUS + 1))
+    else:
+        code, count = _CHANGES[action]
+        program.add(code, *[amounts[:, :count]] * (count > 0), when=when)
+
+
+# The instruction of each other action, and how many amounts it takes.
+_CHANGES = {
+    Action.SATURATE: (Code.SATURATE, 1),
+    Action.SHARPEN: (Code.SHARPEN, 1),
+    Action.POSTERIZE: (Code.POSTERIZE, 4),
+    Action.SOLARIZE: (Code.SOLARIZE, 1),
+    Action.AUTOCONTRAST: (Code.AUTOCONTRAST, 0),
+    Action.EQUALIZE: (Code.EQUALIZE, 0),
+    Action.LIFT: (Code.LIFT, 2),
+    Action.TURN_HUE: (Code.HUE, 1),
+    Action.PERMUTE: (Code.PERMUTE, 3),
+}
 
 
 def _normalize(program: FieldProgram, normalize: Normalize, params: Params, batch: BatchSpec) -> None:
@@ -332,7 +404,7 @@ def _mix(program: FieldProgram, mix: Mix, params: Params, batch: BatchSpec) -> N
 
 
 def _nothing(*_: object) -> None:
-    """For what changes no value itself."""
+    """For what changes no value itself, or is no plain operation."""
 
 
 _TRANSLATORS: dict[type, Callable[[FieldProgram, Any, Params, BatchSpec], None]] = {
@@ -357,9 +429,10 @@ _TRANSLATORS: dict[type, Callable[[FieldProgram, Any, Params, BatchSpec], None]]
     RandomResizedCrop: _resize,
     RandomRotation: _warp,
     RandomVerticalFlip: _flip,
+    Reframe: _nothing,
     Resize: _resize,
     ToTensor: _nothing,
     **dict.fromkeys((AugMix, AutoAugment, RandAugment, TrivialAugmentWide), _steps),
     **dict.fromkeys((RandomAdjustSharpness, RandomAutocontrast, RandomEqualize, RandomInvert), _steps),
-    **dict.fromkeys((RandomPosterize, RandomSolarize), _steps),
+    **dict.fromkeys((RandomPhotometricDistort, RandomPosterize, RandomSolarize, TimmRandAugment), _steps),
 }

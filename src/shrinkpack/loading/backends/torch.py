@@ -43,9 +43,9 @@ class TorchBackend:
                 rows = read.rows[0]
                 assert isinstance(rows, Tensors)
                 if self._lookup and rows.numbers is not None and self._lookup.load(rows.columns["image"]):
-                    yield from self._looked_up(read.span, rows, self._lookup, size)
+                    yield from self._looked_up(read.span, rows, self._lookup, read.span.draw.whole_batches(size))
                 else:
-                    for span in read.span.split(size):
+                    for span in read.span.blocks(size):
                         yield from self._made(read._replace(span=span))
 
     def _made(self, read: Read) -> Iterator[Made]:

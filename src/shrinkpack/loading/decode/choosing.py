@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from shrinkpack.augment.cuts import Cutter
+from shrinkpack.augment.cutter import Cutter
 from shrinkpack.errors import ShrinkpackWarning, UsageError
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module
@@ -38,12 +38,12 @@ def choose_decoder(
     device: torch.device,
     workers: int | None,
 ) -> DecoderChoice:
-    threads = ThreadDecoder(mapped, sizes, cutters, device, workers)
+    threads = ThreadDecoder(mapped, sizes, device, workers)
     module = _gpu_kernels(asked, fields, cutters, device)
     if isinstance(module, str):
         return DecoderChoice(threads, None, f"the rows are decoded on the CPU, since {module}")
     marker = Marker(module, device, sizes)
-    decoder = GpuDecoder(marker, threads, cutters, falls_back=asked == "auto")
+    decoder = GpuDecoder(marker, threads, falls_back=asked == "auto")
     return DecoderChoice(decoder, marker, "JPEG rows are decoded on the GPU")
 
 

@@ -5,7 +5,7 @@ then give their error, and PNG.
 """
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from shrinkpack.augment.batch_spec import Block
-from shrinkpack.augment.cuts import Cut, Cutter
+from shrinkpack.augment.cuts import Cut
 from shrinkpack.errors import ShrinkpackWarning, UsageError, is_out_of_memory
 from shrinkpack.loading.decode.cutting import PhotoCut, ViewJob, decode_and_cut
 from shrinkpack.loading.decode.threads import StartDecoding, ThreadDecoder
@@ -24,14 +24,13 @@ from shrinkpack.loading.prefetch import Job, prefetch
 from shrinkpack.loading.rows.photos import Marker, ShardsWithPhotos, with_photos
 from shrinkpack.loading.rows.source import Read, Reads, Shards, Tensors
 from shrinkpack.loading.rows.transfer import upload_array
-from shrinkpack.loading.sampling.order import Indices
+from shrinkpack.loading.sampling.sampler import Indices
 
 
 class GpuDecoder:
-    def __init__(self, marker: Marker, threads: ThreadDecoder, cutters: Sequence[Cutter], *, falls_back: bool) -> None:
+    def __init__(self, marker: Marker, threads: ThreadDecoder, *, falls_back: bool) -> None:
         """With `falls_back`, the CPU takes over a block for which the GPU lacks memory."""
         self.marker = marker
-        self.cutters = cutters
         self._threads = threads
         self._falls_back = falls_back
         self._has_warned = False
@@ -45,7 +44,7 @@ class GpuDecoder:
         is_resident = isinstance(first.rows[0], ShardsWithPhotos)
         located = (read for read in reads) if is_resident else with_photos(reads, size, self.marker)
         with closing(located), self._threads.opened() as start:
-            jobs = (self._start(span, read, start) for read in located for span in read.span.split(size))
+            jobs = (self._start(span, read, start) for read in located for span in read.span.blocks(size))
             yield from prefetch(jobs, self._threads.ahead(size))
 
     def ran_out_of_memory(self) -> None:
@@ -94,7 +93,7 @@ class _Decoding:
         for name in self._rows.photos:
             for block, pixels in zip(blocks, self._pixels(name), strict=True):
                 block[name] = pixels
-        views = zip(self._decoder.cutters, blocks, strict=True)
+        views = zip(self._span.draw.cutters, blocks, strict=True)
         return Read(
             self._span, tuple(Tensors(c.fields, {name: block[name] for name in c.fields}) for c, block in views)
         )
@@ -120,15 +119,23 @@ class _Decoding:
 
     def _on_the_gpu(self, name: str) -> list[Tensor]:
         span, photos = self._span, self._rows.photos[name]
-        positions = np.flatnonzero(photos.is_taken[self._places])
-        views = []
-        for cutter, view in zip(self._decoder.cutters, span.draw.views, strict=True):
-            out = torch.empty((span.length, *cutter.fields[name].shape), dtype=torch.uint8, device=span.draw.device)
-            cuts = _cuts_of(view, span.start + positions)
-            views.append(ViewJob([PhotoCut(cut.table, cut.fields[name], cut.mode, cut.antialias) for cut in cuts], out))
-        if len(positions):
+        shapes = [(span.length, *cutter.fields[name].shape) for cutter in self._span.draw.cutters]
+        outs = [torch.empty(shape, dtype=torch.uint8, device=span.draw.device) for shape in shapes]
+        for positions in self._alike(np.flatnonzero(photos.is_taken[self._places])):
+            views = []
+            for view, out in zip(span.draw.views, outs, strict=True):
+                cuts = _cuts_of(view, span.start + positions)
+                views.append(ViewJob([PhotoCut(c.table, c.fields[name], c.modes[0], c.antialias) for c in cuts], out))
             decode_and_cut(self._decoder.marker.module, photos, self._places[positions], positions, views)
-        return [view.out for view in views]
+        return outs
+
+    def _alike(self, positions: Indices) -> list[Indices]:
+        """In groups that have the same interpolations, since a launch has one."""
+        groups = [positions] if len(positions) else []
+        for view in self._span.draw.views:
+            for modes in (cut.modes for cut in _cuts_of(view, slice(self._span.start, self._span.stop))):
+                groups = [group[modes[group] == mode] for group in groups for mode in set(modes[group].tolist())]
+        return groups
 
     def _on_the_cpu(self, name: str, positions: Indices) -> Job[Read]:
         """As a draw of their own."""
@@ -139,9 +146,9 @@ class _Decoding:
         return self._start(Span(own, 0, len(chosen)), rows)
 
 
-def _cuts_of(view: DrawnView, samples: Indices) -> list[Cut]:
+def _cuts_of(view: DrawnView, samples: Indices | slice) -> list[Cut]:
     assert isinstance(view.cuts, list)
-    return [cut._replace(table=cut.table[samples]) for cut in view.cuts]
+    return [cut.only(samples) for cut in view.cuts]
 
 
 def _blocks(read: Read) -> list[Block]:

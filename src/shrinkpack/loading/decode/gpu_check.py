@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from shrinkpack.augment.batch_spec import FieldSpec
-from shrinkpack.augment.cuts import Cut, apply_cut
+from shrinkpack.augment.cutter import apply_cut
 from shrinkpack.encoded import EncodedField, as_jpeg
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module
@@ -35,7 +35,7 @@ def difference_from_the_cpu(module: Module, device: torch.device) -> str | None:
         expected = np.empty(out.shape, np.uint8)
         with one_thread():
             for file, pixels in zip(files, expected, strict=True):
-                apply_cut(field.decode(file), row, Cut(table, {}), spec, pixels)
+                apply_cut(field.decode(file), row, "bilinear", True, spec, pixels)
         if (error := np.abs(out.cpu().numpy().astype(int) - expected).max()) > tolerance:
             return f"its pixels differ from the CPU's by up to {error} levels"
     return None

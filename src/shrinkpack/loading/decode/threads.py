@@ -20,7 +20,8 @@ from torch import Tensor
 
 from shrinkpack import kernels
 from shrinkpack.augment.batch_spec import Block
-from shrinkpack.augment.cuts import FINAL, Cut, Cutter, apply_cut
+from shrinkpack.augment.cuts import FINAL, Cut
+from shrinkpack.augment.cutter import Cutter, apply_cut
 from shrinkpack.augment.ops.resize import mode_for
 from shrinkpack.encoded import DamagedRowError, EncodedRows, jpeg_decoder
 from shrinkpack.fields import Field
@@ -45,19 +46,16 @@ StartDecoding = Callable[[Span, Rows], Job[Read]]  # of the fields that the rows
 
 
 class ThreadDecoder:
-    def __init__(
-        self, mapped: MappedSplit, sizes: RowSizes, cutters: Sequence[Cutter], device: torch.device, workers: int | None
-    ) -> None:
+    def __init__(self, mapped: MappedSplit, sizes: RowSizes, device: torch.device, workers: int | None) -> None:
         self._mapped = mapped
         self._sizes = sizes
-        self._cutters = cutters
         self._workers = workers or _share_of_cores()
         self._transfer = transfer_to(device)
         self._memory = _ThreadMemory()
 
     def decode(self, reads: Iterable[Read], size: int) -> Reads:
         with self.opened() as start:
-            jobs = (start(span, read.rows[0]) for read in reads for span in read.span.split(size))
+            jobs = (start(span, read.rows[0]) for read in reads for span in read.span.blocks(size))
             yield from prefetch(jobs, self.ahead(size))
 
     def ahead(self, size: int) -> int:
@@ -76,7 +74,7 @@ class ThreadDecoder:
         assert isinstance(rows, Shards)
         blocks = [
             {name: self._empty(cutter.fields[name], span.length, buffers[view, name]) for name in rows.fields}
-            for view, cutter in enumerate(self._cutters)
+            for view, cutter in enumerate(span.draw.cutters)
         ]
         outs = [{name: x.numpy() for name, x in block.items()} for block in blocks]
         for out in outs:
@@ -84,7 +82,7 @@ class ThreadDecoder:
         is_encoded = any(field.encoding for field in rows.fields.values())
         chunks = span.split(min(_CHUNK, -(-span.length // self._workers))) if is_encoded else ()
         futures = [threads.submit(self._make, chunk, rows, chunk.start - span.start, outs) for chunk in chunks]
-        return _Decoding(span, self._cutters, blocks, futures, self._transfer)
+        return _Decoding(span, blocks, futures, self._transfer)
 
     def _empty(self, field: Field, count: int, buffers: Buffers) -> Tensor:
         dtype, shape = field.stored_as(count)
@@ -97,7 +95,7 @@ class ThreadDecoder:
         names = [name for name, field in rows.fields.items() if field.encoding]
         views = [
             _ViewCuts(cutter, chunk, number, {name: out[name][first:] for name in names})
-            for number, (cutter, out) in enumerate(zip(self._cutters, outs, strict=True))
+            for number, (cutter, out) in enumerate(zip(chunk.draw.cutters, outs, strict=True))
         ]
         takes_rgbx = all(view.takes_rgbx for view in views)
         numbers = rows.numbers[chunk.start : chunk.stop]
@@ -140,7 +138,6 @@ class _Decoding:
     """The job of one block."""
 
     span: Span
-    cutters: Sequence[Cutter]
     blocks: Sequence[Block]  # one for each view
     chunks: Sequence[Future[None]]
     transfer: Transfer
@@ -153,7 +150,7 @@ class _Decoding:
             chunk.exception()
         for chunk in self.chunks:
             chunk.result()
-        views = zip(self.cutters, self.blocks, strict=True)
+        views = zip(self.span.draw.cutters, self.blocks, strict=True)
         return Read(self.span, tuple(Tensors(cutter.fields, self.transfer.send(block)()) for cutter, block in views))
 
     def cancel(self) -> None:
@@ -206,9 +203,10 @@ class _FieldCut:
     """One cut of one field, for a few samples."""
 
     def __init__(self, cut: Cut, name: str, target: NDArray[Any], drawn: slice) -> None:
-        self._cut = cut
+        self._antialias = cut.antialias
         self._field = cut.fields[name]
         self._rows = cut.table[drawn].tolist()
+        self._modes = [mode_for(self._field, mode) for mode in cut.modes[drawn].tolist()]
         self._dtype = target.dtype
         self._planes = target.shape[1:-2]
         largest = int(cut.table[drawn].max())
@@ -217,16 +215,17 @@ class _FieldCut:
             flags = Flag.ANTIALIAS * cut.antialias | Flag.LEVELS * (target.dtype == np.uint8)
             fill = floats(self._field.values(getattr(torch, target.dtype.name)))
             self._type = NUMBERS_IN[target.dtype.name]
-            self._settings = FILTERS.index(mode_for(self._field, cut.mode)), flags, fill
+            self._settings = flags, fill
 
     def apply(self, pixels: NDArray[Any], at: int, out: NDArray[Any] | None, memory: _ThreadMemory) -> NDArray[Any]:
-        row = self._rows[at]
+        row, mode = self._rows[at], self._modes[at]
         out = np.empty((*self._planes, *row[FINAL]), self._dtype) if out is None else out
         if not (self.by_kernel and memory.pool):
-            apply_cut(pixels, row, self._cut, self._field, out)
-        elif pixels.dtype == np.uint32:
-            kernels.native.cut(memory.pool, pixels, RGBX, (3, *pixels.shape), row, *self._settings, out)
-        else:
+            apply_cut(pixels, row, mode, self._antialias, self._field, out)
+            return out
+        kind, shape = RGBX, (3, *pixels.shape)
+        if pixels.dtype != np.uint32:
             pixels = np.ascontiguousarray(pixels, self._dtype)
-            kernels.native.cut(memory.pool, pixels, self._type, as_planes(pixels.shape), row, *self._settings, out)
+            kind, shape = self._type, as_planes(pixels.shape)
+        kernels.native.cut(memory.pool, pixels, kind, shape, row, FILTERS.index(mode), *self._settings, out)
         return out

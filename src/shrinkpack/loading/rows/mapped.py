@@ -23,7 +23,7 @@ from shrinkpack.errors import (
 from shrinkpack.loading.rows import windows_os
 from shrinkpack.store.blobs import RowFacts, parse_facts
 from shrinkpack.store.generation import Generation
-from shrinkpack.store.manifest import Blob, alteration, damage
+from shrinkpack.store.manifest import Blob, Manifest, alteration, damage
 
 _WINDOWS = sys.platform == "win32"
 
@@ -52,6 +52,25 @@ class MappedSplit:
         self._open(verify)
         if generation.manifest.is_altered:
             warnings.warn(alteration(generation.storage.label), ShrinkpackWarning, stacklevel=2)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.generation.manifest
+
+    @property
+    def label(self) -> str:
+        """The pack's name in messages."""
+        return self.generation.storage.label
+
+    @property
+    def generation_number(self) -> Any:
+        """An int, or a list with one for each of several packs."""
+        return self.generation.number
+
+    @property
+    def pack_offsets(self) -> NDArray[np.int64]:
+        """The first row of each pack, and then the count."""
+        return self.offsets[[0, -1]]
 
     def _open(self, verify: bool) -> None:
         self._files = self._map_all(verify)
@@ -92,7 +111,7 @@ class MappedSplit:
 
     def facts(self, numbers: Iterable[int] | None = None) -> Iterator[RowFacts]:
         """The ids, groups and columns of these shards, or of all."""
-        shards, label = self.split.shards, self.generation.storage.label
+        shards, label = self.split.shards, self.label
         for number in range(len(shards)) if numbers is None else numbers:
             yield parse_facts(self._files.rows[number].tobytes(), shards[number].rows, label)
 
@@ -107,7 +126,7 @@ class MappedSplit:
     def damaged_row(self, row: int, error: Exception) -> PackError:
         shard, row = self.locate(row)
         cause = f"the row of {next(self.facts([shard])).ids[row]} is damaged: {error}"
-        return PackError(damage(self.generation.storage.label, self.split.shards[shard].variants[0], cause))
+        return PackError(damage(self.label, self.split.shards[shard].variants[0], cause))
 
     @cached_property
     def _files(self) -> _Files:
@@ -136,7 +155,7 @@ class MappedSplit:
             return {name: field.take(name, arrays, count) for name, field in self.split.fields.items()}
         except (KeyError, ValueError) as error:
             cause = f"it does not hold what the manifest says ({error})"
-            raise PackError(damage(self.generation.storage.label, blob, cause)) from None
+            raise PackError(damage(self.label, blob, cause)) from None
 
     def _map_bytes(self, blob: Blob, path: Path) -> NDArray[np.uint8]:
         try:  # elsewhere, Python's own mmap would hold a descriptor for each file
@@ -154,7 +173,7 @@ class MappedSplit:
             remedy = "The pack is not damaged. Raise ulimit -v or the system's vm.max_map_count"
             return StorageError(f"{path}: there is not enough memory to map it ({reason}). {remedy}.")
         cause = f"it cannot be mapped ({type(error).__name__}: {reason})"
-        return PackError(damage(self.generation.storage.label, blob, cause))
+        return PackError(damage(self.label, blob, cause))
 
 
 def dense(column: Column) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from shrinkpack.fields import Field, row_bytes
 from shrinkpack.loading.draws import Span
 from shrinkpack.loading.prefetch import InThread, prefetch
 from shrinkpack.loading.rows.source import Read, Reads, Shards
-from shrinkpack.loading.sampling.order import Indices
+from shrinkpack.loading.sampling.sampler import Indices
 
 _READ_BYTES = 8 << 20  # a read visits every shard, so it must take enough rows from each to be worth the visit
 _STEP = 1 << 17  # Linux cuts a request down to the disk's read-ahead size, which is at least this by default
@@ -34,7 +34,7 @@ def paged(reads: Iterable[tuple[Span, Shards]], size: int, *, whole_shards: bool
     def requests() -> Iterator[InThread[Read]]:
         entered: set[int] = set()
         for whole, rows in reads:
-            for span in whole.split(read_length(rows.fields, size)):
+            for span in whole.blocks(read_length(rows.fields, size)):
                 needed = {number: local for number, _, local in rows.by_shard(span)}
                 wanted: Mapping[int, Indices | None] = needed
                 if whole_shards:

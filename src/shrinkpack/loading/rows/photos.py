@@ -23,7 +23,7 @@ from shrinkpack.loading.rows.mapped import MappedSplit, encoded
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Read, Reads, Shards, renumbered
 from shrinkpack.loading.rows.transfer import transfer_to, upload_array
-from shrinkpack.loading.sampling.order import Indices
+from shrinkpack.loading.sampling.sampler import Indices
 
 _MARGIN = 32  # bytes after the last file, into which a bit reader may look ahead
 # Marking takes as long for one file as for thousands, so that many are sent at once.
@@ -138,7 +138,7 @@ def _sendings(reads: Iterable[Read], size: int, marker: Marker) -> Iterator[InTh
         assert isinstance(rows, Shards)
         stored = sum(encoded(shard[name]).data.size for shard in rows.shards for name in jpeg_fields(rows.fields))
         blocks = _SENT_BYTES * int(rows.offsets[-1]) // (size * stored)
-        for span in whole.split(size * max(1, blocks)):
+        for span in whole.blocks(size * max(1, blocks)):
             yield InThread(partial(_send, span, rows, marker))
 
 

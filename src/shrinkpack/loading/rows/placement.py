@@ -16,7 +16,7 @@ from shrinkpack.loading.rows.photos import Marker, ResidentPhotos, resident_byte
 from shrinkpack.loading.rows.resident import ResidentRows
 from shrinkpack.loading.rows.source import RowSource
 from shrinkpack.loading.rows.streamed import RemoteSplit, StreamedRows
-from shrinkpack.loading.sampling.order import Indices
+from shrinkpack.loading.sampling.sampler import Indices
 
 Placement = Literal["device", "host", "disk"]
 PLACEMENTS: tuple[Placement, ...] = get_args(Placement)

@@ -12,7 +12,7 @@ from shrinkpack.loading.draws import Draw, Span
 from shrinkpack.loading.rows.host import joined, pieces
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.source import Read, Reads, Tensors, renumbered
-from shrinkpack.loading.sampling.order import Indices
+from shrinkpack.loading.sampling.sampler import Indices
 
 
 class ResidentRows:

@@ -1,18 +1,20 @@
-"""The size of each encoded row, which decides how it is brought to the size of its batch."""
+"""The size of each row. For an encoded one, that decides how it is brought to the size of its batch."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.augment import Compose
-from shrinkpack.augment.cuts import ANY_SIZES, Cutter, SizeError, suits_any_size
+from shrinkpack.augment.cuts import ANY_SIZES
+from shrinkpack.augment.cutter import Cutter, SizeError, gives_one_size
 from shrinkpack.encoded import VARIES
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size
 from shrinkpack.loading.rows.mapped import MappedSplit
-from shrinkpack.loading.sampling.order import Indices
+from shrinkpack.loading.sampling.sampler import Indices
 from shrinkpack.store.blobs import RowFacts
 
 
@@ -22,12 +24,16 @@ class RowSizes:
     def __init__(self, mapped: MappedSplit, used: Indices | None) -> None:
         self._mapped = mapped
         self._used = used
-        self._stated = {field.size for field in mapped.split.fields.values() if not field.is_label}
-        self._sizes = np.empty((len(mapped), 2), np.int32)
+        fields = mapped.split.fields
+        self._stated = {
+            field.size for name, field in fields.items() if field.encoding or (name == "image" and field.has_size)
+        }
         self._is_known = np.zeros(len(mapped.split.shards), bool)
 
     def of(self, rows: Indices) -> NDArray[np.int32]:
         """N x 2: their heights and widths."""
+        if not self._stated:
+            raise UsageError("These samples have no height and width, so they have no sizes and fit in no bucket.")
         offsets = self._mapped.offsets
         if not self._is_known.all():
             numbers = np.unique(np.searchsorted(offsets, rows, side="right") - 1)
@@ -38,12 +44,18 @@ class RowSizes:
                 self._is_known[number] = True
         return self._sizes[rows]
 
-    def cutters(self, composes: Sequence[Compose], fields: Mapping[str, Field]) -> list[Cutter]:
-        """For each view, what brings all the rows to one size."""
+    def stay_different(self, composes: Sequence[Compose]) -> bool:
+        """Whether some view leaves the samples with different sizes."""
+        return VARIES in self._stated and not all(
+            gives_one_size(compose, ANY_SIZES) or gives_one_size(compose, self._distinct) for compose in composes
+        )
+
+    def cutters(self, composes: Sequence[Compose], fields: Mapping[str, Field], size: Size | None) -> list[Cutter]:
+        """For each view, what brings all the rows to one size, or only those of a given `size`."""
         # Most pipelines suit any size, and then a stream need not wait to learn them all.
-        is_open = [VARIES in self._stated and suits_any_size(compose) for compose in composes]
-        sizes = list(ANY_SIZES) if all(is_open) and self._mapped.is_streamed() else self._distinct()
-        ignore_index = self._mapped.generation.manifest.ignore_index
+        is_open = [not size and VARIES in self._stated and gives_one_size(compose, ANY_SIZES) for compose in composes]
+        sizes = [size] if size else list(ANY_SIZES) if all(is_open) and self._mapped.is_streamed() else self._distinct
+        ignore_index = self._mapped.manifest.ignore_index
         try:
             return [
                 Cutter(compose, fields, sizes + ANY_SIZES * is_any, ignore_index)
@@ -55,6 +67,11 @@ class RowSizes:
             which = f" It is {some(ids[row] for row in rows)}, of {error.size[0]}x{error.size[1]}." if len(rows) else ""
             raise UsageError(f"{error}{which}") from None
 
+    @cached_property
+    def _sizes(self) -> NDArray[np.int32]:
+        return np.empty((len(self._mapped), 2), np.int32)
+
+    @cached_property
     def _distinct(self) -> list[Size]:
         sizes = self.of(np.arange(len(self._mapped)) if self._used is None else self._used).astype(np.int64)
         return [divmod(size, 1 << 32) for size in np.unique(sizes[:, 0] << 32 | sizes[:, 1]).tolist()]

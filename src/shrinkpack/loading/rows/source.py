@@ -10,7 +10,7 @@ from torch import Tensor
 from shrinkpack.fields import Field
 from shrinkpack.loading.draws import Span
 from shrinkpack.loading.rows.mapped import Columns
-from shrinkpack.loading.sampling.order import Indices
+from shrinkpack.loading.sampling.sampler import Indices
 
 
 @dataclass(frozen=True, eq=False)

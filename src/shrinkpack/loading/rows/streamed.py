@@ -21,8 +21,8 @@ from shrinkpack.loading.prefetch import thread_pool
 from shrinkpack.loading.rows.host import HostRows, Paging
 from shrinkpack.loading.rows.mapped import Columns, MappedSplit
 from shrinkpack.loading.rows.source import Reads
-from shrinkpack.loading.sampling.order import Indices
 from shrinkpack.loading.sampling.ranks import ranks_here
+from shrinkpack.loading.sampling.sampler import Indices
 from shrinkpack.store.blobs import RowFacts, parse_facts
 from shrinkpack.store.downloads import DownloadCache
 from shrinkpack.store.manifest import Blob

@@ -97,8 +97,8 @@ def on_device(reads: Iterable[Read], size: int, device: torch.device) -> Reads:
         return
     with closing(prefetch(_sendings(reads, size, transfer_to(device)), ahead=1)) as sendings:
         for sent in sendings:
-            blocks = split_block(sent.receive(), sent.span.length, size)
-            for span, block in zip(sent.span.split(size), blocks, strict=True):
+            blocks = split_block(sent.receive(), sent.span.length, sent.span.draw.whole_batches(size))
+            for span, block in zip(sent.span.blocks(size), blocks, strict=True):
                 yield Read(span, (Tensors(sent.fields, block),))
 
 
@@ -121,7 +121,7 @@ def _sendings(reads: Iterable[Read], size: int, transfer: Transfer) -> Iterator[
         assert isinstance(rows, Shards)
         windows = whole.draw.windows
         fields = {name: field.resized(windows.size) if windows else field for name, field in rows.fields.items()}
-        for span in whole.split(read_length(fields, size)):
+        for span in whole.blocks(read_length(fields, size)):
             yield InThread(partial(_send, span, rows, fields, transfer))
 
 

@@ -1,6 +1,7 @@
 """Which rows a rank visits in an epoch, and in what order: a pure function of a subset, weights and a seed."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -8,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.errors import UsageError
+from shrinkpack.loading.sampling.sampler import Indices, Run, Sampler
 
-Indices = NDArray[np.integer[Any]]
 Shuffle = bool | Literal["shards"]
 
 _TOGETHER = 4  # of the full shards of a pack that is appended to
@@ -25,7 +26,7 @@ def derive_seed(*parts: object) -> int:
 
 
 @dataclass(frozen=True)
-class Order:
+class Order(Sampler):
     """`offsets` holds the first row of each shard, then the row count."""
 
     offsets: Indices
@@ -33,9 +34,6 @@ class Order:
     indices: Indices | None = None
     weights: "Weights | None" = None
     num_samples: int | None = None
-    rank: int = 0
-    world_size: int = 1
-    pad_ranks: bool = True
     is_appended: bool = False  # the pack has --append
 
     @property
@@ -47,11 +45,17 @@ class Order:
 
     def __len__(self) -> int:
         """The samples of an epoch on this rank."""
-        share, extra = divmod(self.total, self.world_size)
-        return share + (extra > 0 if self.pad_ranks else self.rank < extra)
+        return self.share_of(self.total)
+
+    def batch_count(self) -> int:
+        return self.batches_in(len(self))
+
+    def runs(self, seed: int, epoch: int) -> Iterator[Run]:
+        rows = self.rows(seed)[: self.batch_count() * self.batch_size]
+        yield Run(rows, len(rows), self.batch_size)
 
     def rows(self, seed: int) -> Indices:
-        """This rank's rows. Every rank passes the same seed, draws the same epoch and takes its own part."""
+        """This rank's."""
         rows = self._draw(np.random.default_rng(seed))
         if self.world_size == 1:
             return rows

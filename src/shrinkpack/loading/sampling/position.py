@@ -14,9 +14,9 @@ class Position:
     epoch: int = 0
     batch: int = 0
 
-    def advance(self, length: int) -> None:
+    def advance(self, *, was_last: bool) -> None:
         self.batch += 1
-        if self.batch == length:
+        if was_last:
             self.epoch, self.batch = self.epoch + 1, 0
 
 
@@ -88,13 +88,14 @@ def saved_position(
     state: Mapping[str, Any], options: Mapping[str, object], length: int | None, remedy: str
 ) -> Position:
     """The position in a state, once the state is known to come from these settings."""
-    missing = [key for key in ("epoch", "batch", *options) if not isinstance(state, Mapping) or key not in state]
+    needed = "epoch", "batch", *(key for key, value in options.items() if value is not None)
+    missing = [key for key in needed if not isinstance(state, Mapping) or key not in state]
     if missing:
         raise UsageError(f"This state has no '{missing[0]}'. Pass what the same kind of loader's state_dict() gave.")
     differences = [
-        f"{key} is {state[key]!r} in the state and {value!r} here"
+        f"{key} is {state.get(key)!r} in the state and {value!r} here"
         for key, value in options.items()
-        if state[key] != value
+        if state.get(key) != value
     ]
     if differences:
         raise UsageError(f"This state comes from another loader: {'; '.join(differences)}. {remedy}")

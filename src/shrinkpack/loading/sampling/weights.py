@@ -1,5 +1,7 @@
-"""Drawing rows with replacement, each by its weight."""
+"""Drawing rows with replacement: each by its own weight, or by the share of its pack."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,7 @@ from numpy.typing import NDArray
 
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.memory import free_on_host
-from shrinkpack.loading.sampling.order import Indices
+from shrinkpack.loading.sampling.sampler import Indices
 
 _DRAWS_AT_ONCE = 1 << 16
 
@@ -30,6 +32,29 @@ class RowWeights:
             part = drawn[start : start + _DRAWS_AT_ONCE]
             part[:] = rows[np.searchsorted(self._bounds, rng.random(len(part)), side="right")]
         return drawn
+
+
+class PackShares:
+    """Each pack gets its share of an epoch exactly, and repeats a row only after all its others.
+
+    `ends` are the first row of each pack and then the count, and `rows` those that can be drawn.
+    """
+
+    def __init__(self, shares: Sequence[float], ends: Indices, rows: Indices, count: int | None) -> None:
+        if count and 4 * count > free_on_host():
+            raise _too_many(count)
+        self._members = [np.flatnonzero((rows >= start) & (rows < stop)) for start, stop in pairwise(ends)]
+        if len(shares) != len(self._members):
+            raise UsageError(f"shares needs one number for each of the {len(self._members)} packs, not {list(shares)}.")
+        for number, (share, members) in enumerate(zip(shares, self._members, strict=True), 1):
+            if share and not len(members):
+                raise UsageError(f"Pack {number} has a share of {share}, but indices selects none of its rows.")
+        self._bounds = np.cumsum([0, *shares]) / sum(shares)
+
+    def draw(self, rows: Indices, count: int, rng: np.random.Generator) -> Indices:
+        counts = np.diff(np.floor(self._bounds * count + rng.random()).clip(max=count).astype(np.int64))
+        drawn = [np.resize(rng.permutation(own), each) for own, each in zip(self._members, counts, strict=True)]
+        return rows[rng.permutation(np.concatenate(drawn))]
 
 
 def _too_many(count: int) -> UsageError:

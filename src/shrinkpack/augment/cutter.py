@@ -1,0 +1,145 @@
+"""Bringing encoded samples of different sizes to one, by the transforms at the start of a pipeline.
+
+The usual ones crop and resize, and become cuts. Any others are applied by torch, to one sample at a time.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Generator
+
+from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec
+from shrinkpack.augment.compose import Compose, OwnDraws
+from shrinkpack.augment.cuts import ANY_SIZES, Cut, Table
+from shrinkpack.augment.draws import seeds
+from shrinkpack.augment.ops.crop import CenterCrop
+from shrinkpack.augment.ops.normalize import ToTensor
+from shrinkpack.augment.ops.reframe import can_cut, cut_sample, draw_cuts, grouped, waiting
+from shrinkpack.augment.pixels import as_stored, planes
+from shrinkpack.augment.transform import Transform
+from shrinkpack.errors import UsageError, some
+from shrinkpack.fields import Field, Size
+
+Cuts = list[Cut] | Table  # or else, where the transforms are no cuts, a seed for each sample
+
+
+class SizeError(UsageError):
+    """Samples of this size cannot take the transforms. Whoever knows their ids adds one."""
+
+    def __init__(self, message: str, size: Size) -> None:
+        super().__init__(message)
+        self.size = size
+
+
+class Cutter:
+    """Takes the transforms up to the first that gives all the `sizes` one size. `rest` is what remains to be done.
+
+    `fields` are the samples as it leaves them, which are still in their stored dtypes.
+    """
+
+    def __init__(self, compose: Compose, fields: Mapping[str, Field], sizes: Sequence[Size], ignore_index: int) -> None:
+        self._ignore_index = ignore_index
+        self._stored = {n: _widened(f, ignore_index) for n, f in fields.items() if not f.is_label}
+        count = _leading(compose.transforms, set(sizes))
+        leading, rest = compose.transforms[:count], compose.transforms[count:]
+        self._leading, self.makes_cuts = Compose(leading), can_cut(leading)
+        if refused := [
+            type(t).__name__ for t in self._leading.walk() if t.mixes or (t.normalizes and t is not self._leading)
+        ]:
+            raise UsageError(f"{refused[0]} needs samples of one size. Put it after {leading[-1]!r}.")
+        real = sorted(set(sizes) - set(ANY_SIZES), key=np.prod) or [(256, 256)]
+        planes = max(field.planes for field in self._stored.values())
+        for size in {real[0], real[-1], max(real, key=lambda size: max(size) / min(size))}:
+            try:
+                self._made_steps(size).most_pixels(size, planes, is_least=True)
+            except UsageError as error:
+                raise SizeError(str(error), size) from None
+        self._before = self._scene(sizes[0])
+        after = self._leading.after(self._before)
+        self.fields = {name: after.fields.get(name, field) for name, field in fields.items()}
+        if self.makes_cuts:
+            self.rest = Compose([*waiting(leading), *rest])
+        else:
+            self.rest = Compose([*[ToTensor()] * after.scaled, *(t for t in leading if type(t) is OwnDraws), *rest])
+
+    def _made_steps(self, size: Size) -> Compose:
+        """Without a resize that a crop follows, of which a cut makes little more than the window."""
+        steps = [step for step in self._leading.transforms if not step.keeps_pixels]
+        is_pair = len(steps) == 2 and steps[0].resizes and steps[1].crops and not steps[1].resizes
+        if self.makes_cuts and is_pair and not steps[0].varies:
+            return Compose([CenterCrop(self._leading.output_size(size) or size)])
+        return self._leading
+
+    def _scene(self, size: Size) -> BatchSpec:
+        fields = {name: field.resized(size) for name, field in self._stored.items()}
+        return BatchSpec(fields, 1, torch.device("cpu"), ignore_index=self._ignore_index)
+
+    def draw(self, sizes: Table, generator: Generator) -> Cuts:
+        """For samples of these N x 2 sizes."""
+        if not self.makes_cuts:
+            return np.array(seeds(len(sizes), generator))
+        return draw_cuts(self._leading.transforms, sizes, self._before, generator).cuts
+
+    def by_torch(self, sample: Mapping[str, NDArray[Any]], seed: int) -> dict[str, NDArray[Any]]:
+        """One sample through transforms that are no cuts."""
+        block = {
+            name: torch.from_numpy(np.array(x[None], self._stored[name].dtype, order="C")) for name, x in sample.items()
+        }
+        scene = self._scene(next(iter(sample.values())).shape[-2:])
+        plan = self._leading.plan(
+            scene.fields,
+            1,
+            batch_size=1,
+            generator=Generator().manual_seed(seed),
+            device=scene.device,
+            ignore_index=self._ignore_index,
+        )
+        return {
+            n: as_stored(x, block[n].dtype, scene.white(n))[0].numpy() for n, x in plan.apply(dict(block), 0).items()
+        }
+
+
+def apply_cut(
+    pixels: NDArray[Any], row: Sequence[int], mode: str, antialias: bool, field: FieldSpec, out: NDArray[Any]
+) -> None:
+    """The reference for the kernel's `cut`."""
+    x = torch.from_numpy(np.array(pixels[None], np.uint8 if out.dtype == np.uint8 else np.int32))
+    x = cut_sample(planes(x), row, mode, antialias, field)
+    out[...] = as_stored(x, getattr(torch, out.dtype.name), field.white).numpy().reshape(out.shape)
+
+
+def _widened(field: Field, ignore_index: int) -> Field:
+    """A mask's type must hold the id that pads it."""
+    fits = not field.is_mask or 0 <= ignore_index <= np.iinfo(field.dtype).max
+    return Field(field.kind, field.dtype if fits else "int32", field.shape)
+
+
+def _leading(transforms: Sequence[Transform], sizes: set[Size]) -> int:
+    """How many it takes to leave one size. Where there is one already, a first resize is still quicker as a cut."""
+    if len(sizes) == 1 and not (transforms and transforms[0].varies):
+        return int(bool(transforms) and transforms[0].resizes and can_cut(transforms[:1]))
+    grouped(transforms)  # which refuses what cannot stand between a size that varies and its crop
+    for count, transform in enumerate(transforms, 1):
+        following = set(ANY_SIZES if transform.varies else map(transform.output_size, sizes))
+        if None in following:
+            break
+        if len(sizes := {size for size in following if size}) == 1:
+            return count
+    Compose(transforms).output_size(min(sizes))  # which has its own words for a size that varies to the end
+    shown = some((f"{height}x{width}" for height, width in sorted(sizes)), 3)
+    raise UsageError(
+        f"The samples have different sizes ({shown}), so they cannot share a batch. Add RandomResizedCrop(224) to "
+        "augment for training, or Resize(256), CenterCrop(224) for evaluation, before any function of your own. "
+        "Or keep their shapes, with buckets=[...] or batch_size=1."
+    )
+
+
+def gives_one_size(compose: Compose, sizes: Sequence[Size]) -> bool:
+    with suppress(UsageError):
+        _leading(compose.transforms, set(sizes))
+        return True
+    return False

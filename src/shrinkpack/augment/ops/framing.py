@@ -1,0 +1,195 @@
+"""Transforms that give each sample a scale of its own, or fit it to a frame. Each is defined by its cuts."""
+
+from collections.abc import Sequence
+from math import ceil
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Generator
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, Step
+from shrinkpack.augment.cuts import CutChain, Table
+from shrinkpack.augment.draws import chance, uniform, up_to
+from shrinkpack.augment.ops.reframe import Reframe
+from shrinkpack.augment.ops.resize import MODES
+from shrinkpack.augment.transform import Geometric
+from shrinkpack.errors import UsageError
+from shrinkpack.fields import Size
+
+
+def _uniform(count: int, interval: tuple[float, float], generator: Generator) -> NDArray[np.float64]:
+    """N x 1."""
+    return uniform(count, interval, generator).double().numpy()[:, None]
+
+
+class Varying(Geometric):
+    """Leaves each sample another size, so that it runs only as one step with the crop or the resize after it."""
+
+    varies = True
+
+    def output_size(self, size: Size) -> Size:
+        raise self.lacks_a_crop()
+
+    def lacks_a_crop(self) -> UsageError:
+        return self.refusal(
+            "it gives each sample another size, and those cannot share a batch. Follow it with a crop or a resize to "
+            "one size, such as RandomCrop(512, pad_if_needed=True)."
+        )
+
+
+class _Rescaling(Varying):
+    resizes = True
+
+    def __init__(self, interpolation: object, antialias: bool | None) -> None:
+        check = Check(self)
+        self.interpolation = check.interpolation(interpolation, MODES)
+        self.antialias = antialias is not None and check.flag("antialias", antialias)
+
+    def new_sizes(self, sizes: Table, generator: Generator) -> NDArray[np.float64]:
+        """Before they are rounded down."""
+        raise NotImplementedError
+
+    def cut(self, chain: CutChain, generator: Generator) -> None:
+        chain.resize(self.new_sizes(chain.sizes, generator).astype(np.int64), self.interpolation, self.antialias)
+
+
+class ScaleJitter(_Rescaling):
+    """Resizes each sample to fit in `target_size`, which is (width, height), times its own scale."""
+
+    def __init__(
+        self,
+        target_size: int | Sequence[int],
+        scale_range: Sequence[float] = (0.1, 2.0),
+        interpolation: object = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        check = Check(self)
+        self.target_size = check.size("target_size", target_size)
+        self.scale_range = check.positive_interval("scale_range", scale_range)
+        super().__init__(interpolation, antialias)
+
+    def largest(self, size: Size) -> Size:
+        width, height = (ceil(side * self.scale_range[1]) for side in self.target_size)
+        return height, width
+
+    def new_sizes(self, sizes: Table, generator: Generator) -> NDArray[np.float64]:
+        fit = (self.target_size[::-1] / sizes).min(1, keepdims=True)
+        return sizes * fit * _uniform(len(sizes), self.scale_range, generator)
+
+
+class RandomResize(_Rescaling):
+    """Resizes each sample's shorter side to its own length, from `min_size` up to but not including `max_size`."""
+
+    def __init__(
+        self, min_size: int, max_size: int, interpolation: object = "bilinear", antialias: bool | None = True
+    ) -> None:
+        check = Check(self)
+        self.min_size = check.whole("min_size", min_size)
+        self.max_size = check.whole("max_size", max_size, self.min_size + 1)
+        super().__init__(interpolation, antialias)
+
+    def largest(self, size: Size) -> Size:
+        return size[0] * self.max_size // min(size), size[1] * self.max_size // min(size)
+
+    def new_sizes(self, sizes: Table, generator: Generator) -> NDArray[np.float64]:
+        shorter = up_to(len(sizes), self.max_size - self.min_size - 1, generator).numpy() + self.min_size
+        return shorter[:, None] * sizes / sizes.min(1, keepdims=True)
+
+
+class RandomShortestSize(_Rescaling):
+    """Resizes each sample's shorter side to one of `min_size`, or less if the longer would pass `max_size`."""
+
+    def __init__(
+        self,
+        min_size: int | Sequence[int],
+        max_size: int | None = None,
+        interpolation: object = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        check = Check(self)
+        self.min_size = tuple(check.whole("min_size", item) for item in check.items("min_size", min_size))
+        self.max_size = None if max_size is None else check.whole("max_size", max_size)
+        super().__init__(interpolation, antialias)
+
+    def largest(self, size: Size) -> Size:
+        height, width = self._scaled(np.array([size]), np.array([max(self.min_size)]))[0].tolist()
+        return ceil(height), ceil(width)
+
+    def new_sizes(self, sizes: Table, generator: Generator) -> NDArray[np.float64]:
+        return self._scaled(sizes, np.take(self.min_size, up_to(len(sizes), len(self.min_size) - 1, generator).numpy()))
+
+    def _scaled(self, sizes: Table, shorter: Table) -> NDArray[np.float64]:
+        return sizes * np.minimum(shorter / sizes.min(1), (self.max_size or np.inf) / sizes.max(1))[:, None]
+
+
+class RandomZoomOut(Varying):
+    """With probability p, puts a sample at a random place on a canvas that is `side_range` times as large."""
+
+    pads = True
+
+    def __init__(
+        self, fill: float | Sequence[float] = 0, side_range: Sequence[float] = (1.0, 4.0), p: float = 0.5
+    ) -> None:
+        check = Check(self)
+        self.fill = check.colour("fill", fill)
+        self.side_range = check.interval("side_range", side_range, 1)
+        self.p = float(check.number("p", p, 0, 1))
+
+    def largest(self, size: Size) -> Size:
+        return ceil(size[0] * self.side_range[1]), ceil(size[1] * self.side_range[1])
+
+    def cut(self, chain: CutChain, generator: Generator) -> None:
+        count = len(chain.sizes)
+        is_chosen = chance(count, self.p, generator).numpy()[:, None]
+        canvas = (chain.sizes * np.where(is_chosen, _uniform(count, self.side_range, generator), 1)).astype(np.int64)
+        shares = _uniform(2 * count, (0, 1), generator).reshape(count, 2)
+        chain.crop(-((canvas - chain.sizes) * shares).astype(np.int64), canvas, self.fill)
+
+
+class Fitting(Geometric):
+    """Brings a sample of any shape to `size` without stretching it."""
+
+    resizes = True
+    size: Size
+
+    def output_size(self, size: Size) -> Size:
+        return self.size
+
+    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
+        return Reframe([self]).prepare(count, scene, generator)
+
+
+class Letterbox(Fitting):
+    """Resizes each sample to fit in `size`, and pads it evenly."""
+
+    pads = True
+
+    def __init__(self, size: int | Sequence[int], fill: float | Sequence[float] = 114) -> None:
+        check = Check(self)
+        self.size = check.size("size", size)
+        self.fill = check.colour("fill", fill)
+
+    def cut(self, chain: CutChain, generator: Generator) -> None:
+        scale = (self.size / chain.sizes).min(1, keepdims=True)
+        chain.resize(np.rint(chain.sizes * scale).astype(np.int64), "bilinear", antialias=True)
+        chain.crop(-((self.size - chain.sizes) // 2), self.size, self.fill)
+
+
+class Cover(Fitting):
+    """Resizes each sample to cover `size`, and crops it. This is how a sample enters its bucket."""
+
+    crops = True
+
+    def __init__(self, size: Size, at_random: bool) -> None:
+        self.size = size
+        self.at_random = at_random
+
+    def cut(self, chain: CutChain, generator: Generator) -> None:
+        scale = (self.size / chain.sizes).max(1, keepdims=True)
+        chain.resize(np.rint(chain.sizes * scale).astype(np.int64), "bilinear", antialias=True)
+        room = chain.sizes - self.size
+        if self.at_random:
+            chain.crop((_uniform(room.size, (0, 1), generator).reshape(-1, 2) * (room + 1)).astype(np.int64), self.size)
+        else:
+            chain.crop(np.rint(room / 2).astype(np.int64), self.size)

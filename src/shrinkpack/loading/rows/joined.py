@@ -1,0 +1,140 @@
+"""A split of several packs as one, with their classes merged by name and one set of statistics."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shrinkpack.errors import PackError, UsageError
+from shrinkpack.fields import Field
+from shrinkpack.loading.rows.mapped import Columns, MappedSplit, dense
+from shrinkpack.store.blobs import RowFacts
+from shrinkpack.store.joined import join_splits
+from shrinkpack.store.manifest import Manifest, Split, Stats
+
+
+class JoinedPacks(MappedSplit):
+    """The rows of each pack follow those of the one before. The first pack's classes keep their indices."""
+
+    def __init__(self, parts: Sequence[MappedSplit]) -> None:
+        self._parts = parts
+        self._manifest = _joined_manifest(parts)
+        self.name = parts[0].name
+        self.split = join_splits([(part.label, self._with_all_classes(part)) for part in parts], "packs")
+        self.identity = self.split.identity
+        self.offsets = np.cumsum([0, *(shard.count for shard in self.split.shards)])
+        _check_labels(parts)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._manifest
+
+    @property
+    def label(self) -> str:
+        return " + ".join(part.label for part in self._parts)
+
+    @property
+    def generation_number(self) -> Any:
+        return [part.generation_number for part in self._parts]
+
+    @property
+    def pack_offsets(self) -> NDArray[np.int64]:
+        return np.cumsum([0, *map(len, self._parts)])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_copies"}
+
+    def latest(self) -> MappedSplit:
+        parts = [part.latest() for part in self._parts]
+        return self if parts == list(self._parts) else JoinedPacks(parts)
+
+    def shards(self, copy: int = 0) -> list[Columns]:
+        return self._copies[copy]
+
+    def facts(self, numbers: Iterable[int] | None = None) -> Iterator[RowFacts]:
+        places = [(part, number) for part in self._parts for number in range(len(part.split.shards))]
+        for part, own in groupby(places if numbers is None else (places[at] for at in numbers), lambda p: p[0]):
+            yield from part.facts(number for _, number in own)
+
+    def damaged_row(self, row: int, error: Exception) -> PackError:
+        number = int(self.pack_offsets.searchsorted(row, side="right")) - 1
+        return self._parts[number].damaged_row(row - int(self.pack_offsets[number]), error)
+
+    @cached_property
+    def _copies(self) -> list[list[Columns]]:
+        return [
+            [shard for part in self._parts for shard in self._renumbered(part, copy % part.split.copies)]
+            for copy in range(self.split.copies)
+        ]
+
+    def _with_all_classes(self, part: MappedSplit) -> Split:
+        label = part.split.fields.get("label")
+        if label is None or label.is_class_index or not part.manifest.classes:
+            return part.split
+        multi_hot = Field(label.kind, label.dtype, (len(self._manifest.classes),))
+        return replace(part.split, fields=part.split.fields | {"label": multi_hot})
+
+    def _renumbered(self, part: MappedSplit, copy: int) -> Iterator[Columns]:
+        places = {name: place for place, name in enumerate(self._manifest.classes)}
+        indices = np.array([places[name] for name in part.manifest.classes], np.int64)
+        for shard in part.shards(copy):
+            columns = dict(shard)
+            if "label" in shard and len(indices):
+                own = dense(shard["label"])
+                if own.ndim == 1:
+                    columns["label"] = indices[own]
+                else:
+                    columns["label"] = hot = np.zeros((len(own), len(places)), own.dtype)
+                    hot[:, indices] = own
+            yield columns
+
+
+def _joined_manifest(parts: Sequence[MappedSplit]) -> Manifest:
+    first, *others = manifests = [part.manifest for part in parts]
+    counts = [
+        manifest.splits["train"].count if "train" in manifest.splits else manifest.count for manifest in manifests
+    ]
+    is_shared = [name for name, stats in first.stats.items() if all(_fits(m.stats.get(name), stats) for m in others)]
+    return replace(
+        first,
+        classes=tuple(dict.fromkeys(name for manifest in manifests for name in manifest.classes)),
+        stats={name: _pooled([manifest.stats[name] for manifest in manifests], counts) for name in is_shared},
+        columns={
+            name: kind for name, kind in first.columns.items() if all(m.columns.get(name) == kind for m in others)
+        },
+        recipe={"append": True},  # no shard is a random sample of the whole
+    )
+
+
+def _fits(stats: Stats | None, other: Stats) -> bool:
+    return stats is not None and len(stats.mean) == len(other.mean)
+
+
+def _pooled(each: Sequence[Stats], counts: Sequence[int]) -> Stats:
+    """As if their training samples had been packed together."""
+    means, stds = np.array(each).swapaxes(0, 1)
+    mean = np.average(means, 0, counts)
+    return Stats(tuple(mean.tolist()), tuple(np.sqrt(np.average(stds**2 + (means - mean) ** 2, 0, counts)).tolist()))
+
+
+def _check_labels(parts: Sequence[MappedSplit]) -> None:
+    """Given that their fields agree."""
+    first, fields = parts[0], parts[0].split.fields
+    for part in parts[1:]:
+        ours, theirs = first.manifest, part.manifest
+        difference = None
+        if "label" in fields and bool(ours.classes) != bool(theirs.classes):
+            difference = "one has classes, and the other numbers"
+        elif "mask" in fields and ours.ignore_index != theirs.ignore_index:
+            difference = f"their masks have the ignore indices {ours.ignore_index} and {theirs.ignore_index}"
+        elif "mask" in fields and "label" not in fields and ours.classes != theirs.classes:
+            difference = "the ids in their masks stand for different classes"
+        if difference:
+            raise UsageError(
+                f"The packs {first.label} and {part.label} cannot be read as one: {difference}. Pack them alike, or "
+                "give each a loader of its own."
+            )

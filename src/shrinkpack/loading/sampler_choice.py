@@ -1,0 +1,62 @@
+"""The sampler that a Loader's arguments ask for."""
+
+from typing import Any
+
+import numpy as np
+
+from shrinkpack.errors import UsageError
+from shrinkpack.loading.options import LoaderOptions
+from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.sizes import RowSizes
+from shrinkpack.loading.sampling import weights
+from shrinkpack.loading.sampling.buckets import Buckets, nearest_buckets
+from shrinkpack.loading.sampling.given import Given
+from shrinkpack.loading.sampling.order import Order, Weights
+from shrinkpack.loading.sampling.per_class import PerClass, numbered
+from shrinkpack.loading.sampling.sampler import Indices, Sampler
+
+
+def choose_sampler(mapped: MappedSplit, options: LoaderOptions, indices: Indices | None, sizes: RowSizes) -> Sampler:
+    """For a single rank. `indices` are the only rows to use."""
+    common: dict[str, Any] = {name: getattr(options, name) for name in ("batch_size", "drop_last", "pad_ranks")}
+    if options.batch_sampler is not None:
+        return Given(options.batch_sampler, True, len(mapped), **common)
+    if options.sampler is not None:
+        return Given(options.sampler, False, len(mapped), **common)
+    if options.per_class:
+        rows, classes = _rows(mapped, indices), _classes(mapped, indices, "per_class", "Pass a batch_sampler instead.")
+        return PerClass(rows, numbered(classes), options.per_class, options.num_samples or len(rows), **common)
+    if options.buckets:
+        rows = _rows(mapped, indices)
+        numbers = nearest_buckets(sizes.of(rows), options.buckets)
+        return Buckets(rows, numbers, options.buckets, bool(options.shuffle), **common)
+    drawn_by, is_appended = _weights(mapped, options, indices), bool(mapped.manifest.recipe.get("append"))
+    return Order(mapped.offsets, options.shuffle, indices, drawn_by, options.num_samples, is_appended, **common)
+
+
+def _rows(mapped: MappedSplit, indices: Indices | None) -> Indices:
+    return np.arange(len(mapped)) if indices is None else indices
+
+
+def _classes(mapped: MappedSplit, indices: Indices | None, option: str, remedy: str) -> Indices:
+    label = mapped.split.fields.get("label")
+    if label is None or not label.is_class_index:
+        raise UsageError(f"{option} needs one class per sample. {remedy}")
+    return mapped.column("label")[slice(None) if indices is None else indices]
+
+
+def _weights(mapped: MappedSplit, options: LoaderOptions, indices: Indices | None) -> Weights | None:
+    count = options.num_samples
+    if isinstance(options.weights, str):
+        classes = _classes(mapped, indices, "weights='balanced'", "Pass one weight per row instead.")
+        return weights.RowWeights(weights.balanced(classes), count)
+    if options.weights is not None:
+        chosen = slice(None) if indices is None else indices
+        return weights.RowWeights(weights.checked(options.weights, len(mapped), chosen), count)
+    if options.shares or (count and len(mapped.pack_offsets) > 2):
+        rows = _rows(mapped, indices)
+        shares = options.shares or np.histogram(rows, mapped.pack_offsets)[0].tolist()
+        return weights.PackShares(shares, mapped.pack_offsets, rows, count)
+    if count:
+        raise UsageError("num_samples is the number of weighted draws. Pass weights too, or use indices.")
+    return None
