@@ -104,7 +104,8 @@ def _row(tensors, name, row):
     """An array, or the bytes of a file."""
     if (offsets := tensors.get(f"{name}_offsets")) is None:
         return tensors[name][row].numpy()
-    return tensors[name][offsets[row] : offsets[row + 1]].numpy().tobytes()
+    values = tensors[name][offsets[row] : offsets[row + 1]].numpy()
+    return values.tobytes() if values.dtype == np.uint8 else values
 
 
 def column(out, key):

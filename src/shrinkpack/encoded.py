@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.errors import DataError
-from shrinkpack.fields import Field, Size
+from shrinkpack.fields import OFFSETS, Field, Size
 from shrinkpack.imaging.spec import MaskSpec, PixelSpec
 
 VARIES = (0, 0)  # the size of a field whose rows differ in theirs
-OFFSETS = "_offsets"
 
 _SIGNATURES = {"jpeg": b"\xff\xd8", "png": b"\x89P"}
 _USUAL_SHARE = {"jpeg": 0.125, "png": 0.5}  # of the pixels' bytes

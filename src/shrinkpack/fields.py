@@ -19,6 +19,8 @@ ITEM_BYTES = {
 
 WHITE = {"uint8": 255, "uint16": 65535}  # the stored value that becomes 1.0; other dtypes are not scaled
 
+OFFSETS = "_offsets"  # after the name of a field whose rows differ in length: the tensor of where each starts
+
 Size = tuple[int, int]  # height, width
 
 _LARGE_ROW = 1 << 14  # bytes: from here on a Python step for each row costs less than a second copy of it
@@ -29,6 +31,8 @@ class Kind(StrEnum):
     MASK = "mask"  # H x W class ids
     ARRAY = "array"  # numbers of any shape
     LABEL = "label"  # an int64 class index, or float32 that is multi-hot or numeric
+    BOXES = "boxes"  # something of each of the sample's boxes, of which there may be any number
+    MATRIX = "matrix"  # 3 x 3, from the sample's pixels to those of its source
 
     def __repr__(self) -> str:
         return repr(self.value)  # keys hold this text
@@ -60,6 +64,15 @@ class Field(NamedTuple):
         return self.kind == Kind.LABEL
 
     @property
+    def is_of_boxes(self) -> bool:
+        return self.kind in (Kind.BOXES, Kind.MATRIX)
+
+    @property
+    def is_decoded(self) -> bool:
+        """Whether it comes from a file or an array. The others come from annotations, and cost nothing to change."""
+        return self.kind in (Kind.IMAGE, Kind.MASK, Kind.ARRAY)
+
+    @property
     def is_class_index(self) -> bool:
         return self.is_label and self.dtype == "int64"
 
@@ -83,7 +96,7 @@ class Field(NamedTuple):
     @property
     def has_size(self) -> bool:
         """Whether it has a height and a width, so that geometry applies to it."""
-        return not self.is_label and len(self.shape) >= 2
+        return self.is_decoded and len(self.shape) >= 2
 
     @property
     def size(self) -> Size:
@@ -166,6 +179,47 @@ class Field(NamedTuple):
     def collate(self, rows: "Tensor") -> "Tensor":
         """Gathered rows as a batch, before any scaling of their values."""
         return rows.long().contiguous() if self.is_mask else rows
+
+
+class RaggedRows:
+    """The rows of a shard end to end, and where each starts."""
+
+    def __init__(self, values: "NDArray[Any]", offsets: "NDArray[Any]") -> None:
+        self.values = values
+        self.offsets = offsets
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> "NDArray[Any]":
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    def tensors(self, name: str) -> "dict[str, NDArray[Any]]":
+        return {name: self.values, name + OFFSETS: self.offsets}
+
+
+class RaggedField(Field):
+    """A row has any number of items, each of the field's shape."""
+
+    def view(self, tensors: "Iterator[NDArray[Any]]", count: int) -> Any:
+        return RaggedRows(super().view(tensors, -1), next(tensors).view("<i8"))
+
+    def take(self, name: str, tensors: "dict[str, NDArray[Any]]", count: int) -> Any:
+        offsets = Field(self.kind, "int64", ()).take(name + OFFSETS, tensors, count + 1)
+        if offsets[0] or (offsets[1:] < offsets[:-1]).any():
+            raise ValueError(f"'{name}{OFFSETS}' does not rise from 0")
+        return RaggedRows(super().take(name, tensors, int(offsets[-1])), offsets)
+
+    def sample(self, rows: Any, row: int) -> Any:
+        return rows[row].copy()
+
+
+def box_fields(keypoints: int) -> dict[str, Field]:
+    """Those of a split whose boxes have this many keypoints each, in order."""
+    parts = {"boxes": ("float32", (4,)), "box_labels": ("int64", ()), "box_ignored": ("bool", ())}
+    ragged = parts | ({"keypoints": ("float32", (keypoints, 3))} if keypoints else {})
+    fields: dict[str, Field] = {name: RaggedField(Kind.BOXES, *form) for name, form in ragged.items()}
+    return fields | {"to_source": Field(Kind.MATRIX, "float32", (3, 3))}
 
 
 def dtype_name(dtype: Any) -> str:

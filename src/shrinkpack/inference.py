@@ -11,12 +11,14 @@ import torch
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from shrinkpack.boxes import Boxes, cropping
 from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.fields import Field
-from shrinkpack.imaging.convert import convert_array, convert_pillow
+from shrinkpack.imaging.convert import convert_array, convert_pillow, upright_size
 from shrinkpack.imaging.decode import decode, probe
 from shrinkpack.imaging.encode import encode_row
 from shrinkpack.imaging.errors import ImageError
+from shrinkpack.imaging.resize import shown_window
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.loading.casting import Cast, stats_for
 from shrinkpack.loading.options import parse_augment, parse_normalize
@@ -37,12 +39,14 @@ def preprocess(
     augment: object = None,
     normalize: bool | tuple[ArrayLike, ArrayLike] = False,
     dtype: torch.dtype | None = torch.float32,
+    to_source: bool = False,
     generation: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> "Preprocessor":
     """A callable from one image to the C x H x W tensor that a Loader with these arguments would give for it.
 
     `augment` is the evaluation transform, as in "Resize(256), CenterCrop(224)" or `weights.transforms()`.
+    With `to_source`, it returns the tensor and the 3 x 3 matrix from its pixels to those of the upright image.
 
     It takes a path, a file's bytes, a Pillow image, or an array or tensor. Given a list of those, it returns
     a batch. It can be pickled, and then needs no pack.
@@ -57,14 +61,16 @@ def preprocess(
     if compose and compose.normalizes and not cast.dtype.is_floating_point:
         raise UsageError(f"Normalize needs a floating-point dtype, but the image would be {cast.dtype}.")
     steps, recipe = [pixel_spec_from_json(step) for step in manifest.pixels], manifest.recipe
-    return Preprocessor(
-        steps, recipe.get("layout"), cast, Encoding.of(recipe.get("encode"), recipe.get("quality")), compose
-    )
+    if to_source and not steps:
+        raise UsageError("This pack holds arrays that are not images, so there is no to_source. Leave it out.")
+    encoding = Encoding.of(recipe.get("encode"), recipe.get("quality"))
+    return Preprocessor(steps, recipe.get("layout"), cast, encoding, compose, to_source)
 
 
 class Preprocessor:
-    _encoding: Encoding | None = None  # one that an earlier version pickled has neither of these
+    _encoding: Encoding | None = None  # one that an earlier version pickled has none of these
     _compose: "Compose | None" = None
+    _to_source = False
 
     def __init__(
         self,
@@ -73,28 +79,32 @@ class Preprocessor:
         cast: Cast,
         encoding: Encoding | None = None,
         compose: "Compose | None" = None,
+        to_source: bool = False,
     ) -> None:
+        self._to_source = to_source
         self._steps, self._encoding, self._compose = steps, encoding, compose
         self._layout = layout if layout in ("chw", "hwc", "hw") else "auto"
         self._cast = cast
 
-    def __call__(self, image: Input | Sequence[Input]) -> torch.Tensor:
+    def __call__(self, image: Input | Sequence[Input]) -> Any:
         if not isinstance(image, list | tuple):
-            return self._one(image)
+            parts = self._one(image)
+            return parts if self._to_source else parts[0]
         if not image:
             raise UsageError("The list of images is empty, and a batch needs at least one.")
-        samples = list(map(self._one, image))
+        samples, *matrices = zip(*map(self._one, image), strict=True)
         if len(shapes := {tuple(sample.shape) for sample in samples}) > 1:
             raise UsageError(
                 f"These images come out with the shapes {some(sorted(shapes))}, so they cannot share a batch. Pass "
                 "augment='Resize(256), CenterCrop(224)' or the like, or give them one at a time."
             )
-        return torch.stack(samples)
+        return (torch.stack(samples), torch.stack(matrices[0])) if matrices else torch.stack(samples)
 
-    def _one(self, image: Any) -> torch.Tensor:
+    def _one(self, image: Any) -> tuple[torch.Tensor, ...]:
         name = os.fspath(image) if isinstance(image, str | os.PathLike) else "the image"
         try:
             pixels, file = self._first_step(image, name)
+            boxes = self._placed(image, file, name) if self._to_source else None
             for spec in self._steps[1:]:
                 pixels, file = convert_array(pixels, spec)[0], None
             if self._encoding and self._encoding.format == "jpeg":
@@ -105,10 +115,31 @@ class Preprocessor:
         if self._compose:
             fields, stats = {"image": Field.of(self._cast.field.kind, batch)}, self._cast.stats or ((0.0,), (1.0,))
             plan = self._compose.plan(
-                fields, 1, batch_size=1, generator=torch.default_generator, device=batch.device, stats=stats
+                fields,
+                1,
+                batch_size=1,
+                generator=torch.default_generator,
+                device=batch.device,
+                stats=stats,
+                boxes=boxes,
             )
-            batch = plan.apply({"image": batch}, 0)["image"]
-        return self._cast(batch)[0]
+            batch, boxes = plan.apply({"image": batch}, 0)["image"], plan.result.boxes
+        return self._cast(batch)[0], *([] if boxes is None else [torch.from_numpy(boxes.by_field["to_source"][0])])
+
+    def _placed(self, image: Any, file: bytes | None, name: str) -> Boxes:
+        """No boxes, but with the matrix that they would have after the pack's steps."""
+        if file:
+            size = probe(BytesIO(file))[1:3]
+        elif isinstance(image, Image.Image):
+            size = upright_size(image)
+        else:
+            array = as_numpy(image)
+            size = to_stored(array, detect_layout(array.shape, self._layout, name)).shape[-2:]
+        boxes = Boxes.none(np.eye(3)[None])
+        for spec in self._steps:
+            window, size = shown_window(*size, spec)
+            boxes = boxes.moved(cropping(window, size))
+        return boxes
 
     def _as_stored(self, pixels: np.ndarray, file: bytes | None, encoding: Encoding) -> np.ndarray:
         """With what JPEG does to it, since the model has seen only such images."""

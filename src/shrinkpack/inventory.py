@@ -8,11 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from types import MappingProxyType
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from shrinkpack.errors import Failure, Problem, ShrinkpackError, Skip
-from shrinkpack.fields import Kind
+from shrinkpack.fields import Kind, Size
 from shrinkpack.imaging.spec import MaskSpec, PixelSpec
+from shrinkpack.store.manifest import BoxSpec
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 MAX_FILE_BYTES = 4 << 30  # a file is decoded from memory
 _NO_COLUMNS: Mapping[str, str] = MappingProxyType({})
@@ -66,6 +70,19 @@ class Reader(ABC):
         return True
 
 
+class Annotation(NamedTuple):
+    """The boxes of one image, as its source gives them."""
+
+    file: str
+    corners: "NDArray[Any]"  # for each box: left, top, right, bottom
+    classes: tuple[str, ...]
+    ignored: tuple[bool, ...]
+    keypoints: "NDArray[Any] | None" = None  # for each box: x, y and the visibility of each
+    size: Size | None = None  # of the image, if that is stated
+    is_relative: bool = False  # coordinates are shares of the width and the height
+    to_source: "NDArray[Any] | None" = None  # if the image is a pack's own
+
+
 @dataclass(slots=True)
 class Sample:
     id: str
@@ -79,11 +96,20 @@ class Sample:
     cells: Cells = ("",)
     columns: Mapping[str, str] = field(default_factory=lambda: _NO_COLUMNS)  # the cells that --column keeps
     split_by: str = ""  # what --split goes by, where the id is a row number that may change
+    annotation: Annotation | None = None  # None in a split that has no boxes
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Several times quicker than the default for slots, which shows when images are tiny.
         files = [tuple(file) for file in self.files]
         return _sample, (self.id, files, self.label, self.split, self.group, self.origin, self.below, self.key)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Those that its label names, or that of each of its boxes."""
+        if self.annotation:
+            return self.annotation.classes
+        names = self.label if isinstance(self.label, tuple) else (self.label,)
+        return tuple(name for name in names if isinstance(name, str))
 
     @property
     def order_key(self) -> str:
@@ -121,6 +147,7 @@ class Inventory:
     columns: dict[str, str] = field(default_factory=dict)  # the type of each that is kept: text, or a dtype
     left_out: list[str] = field(default_factory=list)  # the ids that a filter took out
     strangers: set[str] = field(default_factory=set)  # the lines of --files-from that name nothing in the source
+    boxes: BoxSpec | None = None
 
     @property
     def is_numbered(self) -> bool:

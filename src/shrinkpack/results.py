@@ -89,6 +89,7 @@ class InfoResult(Result):
     mean: list[float]
     std: list[float]
     columns: dict[str, str] = field(default_factory=dict)
+    boxes: dict[str, Any] | None = None  # category_ids, keypoints and flip_idx. A split's `classes` then counts boxes
     source: list[str] = field(default_factory=list)  # empty if the pack does not know it
     recipe: dict[str, Any]
     skipped: list[Skip]

@@ -56,6 +56,7 @@ EXAMPLES = {
 
 # torch applies these to one sample at a time, since their sizes differ on the way.
 REFRAMED = {"Letterbox", "RandomResize", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"}
+FOR_BOXES = {"Mosaic", "RandomIoUCrop", "SanitizeBoundingBoxes"}  # which tests/boxes has
 
 
 def seeded(seed=0):

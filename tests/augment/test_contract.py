@@ -15,7 +15,7 @@ from shrinkpack import augment
 from shrinkpack.augment import as_compose
 from shrinkpack.augment.ops.steps import Stepwise
 from shrinkpack.augment.transform import TRANSFORMS
-from tests.augment.running import EXAMPLES, REFRAMED, pictures, plan_for, run, unit
+from tests.augment.running import EXAMPLES, FOR_BOXES, REFRAMED, pictures, plan_for, run, unit
 from tests.support import needs_recent_torch
 
 FIXED = {"CenterCrop", "Grayscale", "Letterbox", "Normalize", "Pad", "Resize", "ToTensor"}
@@ -56,7 +56,7 @@ def sample_block(spec, count=10, dtype=torch.uint8):
 
 
 def test_every_transform_is_exported_and_has_an_example():
-    assert set(TRANSFORMS) == set(EXAMPLES) == set(augment.__all__) - {"Plan", "Window", "as_compose"}
+    assert set(TRANSFORMS) == set(EXAMPLES) | FOR_BOXES == set(augment.__all__) - {"Plan", "Window", "as_compose"}
 
 
 def test_training_code_imports_neither_torchvision_nor_pillow():

@@ -46,7 +46,7 @@ def test_each_transform_is_in_the_kernel_or_known_not_to_be(on_kernel, tmp_path,
     assert_close(on_kernel(pack, batch_size=4, seed=0, augment=spec), expected)
     assert applied == {name} & LEFT_TO_TORCH
     lowered = {kind.__name__ for kind in lowering._TRANSLATORS} - {"Reframe"} | REFRAMED
-    assert lowered == set(TRANSFORMS) - LEFT_TO_TORCH - {"Compose"}
+    assert lowered == set(TRANSFORMS) - LEFT_TO_TORCH - {"Compose", "Mosaic", "RandomIoUCrop"}
 
 
 @pytest.mark.parametrize("middle", ["ElasticTransform(9, 2, 'nearest')", lambda x: x[:, :1, 1:] * 0.5])

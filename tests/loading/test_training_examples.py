@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from shrinkpack import PackDataset
+from tests.boxes.painted import coco, paint, save
 from tests.loading.handmade import write_pack
 from tests.support import pack, photos
 
@@ -59,6 +60,12 @@ def test_captions_with_buckets(src, out, tmp_path, inline):
         path.with_suffix(".txt").write_text(f"a {path.parent.name}")
     pack(src, out, column="txt", encode="jpeg")
     assert "[(56, 72), (64, 64), (72, 56)]" in launch([EXAMPLES / "captions_with_buckets.py", out, "txt"], tmp_path)
+
+
+def test_detection(src, out, tmp_path, inline):
+    pack(src, out, boxes=save(tmp_path / "a.json", coco(paint(src, [f"{n}.jpg" for n in range(8)]))), encode="jpeg")
+    printed = launch([EXAMPLES / "detection.py", out, "2"], tmp_path)
+    assert re.search(r"step 1: loss \d", printed) and re.search(r"\.jpg: (red|green|blue) at \[", printed)
 
 
 def test_fine_tuning(learnable, tmp_path):

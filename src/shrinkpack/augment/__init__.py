@@ -7,10 +7,12 @@ from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation
 from shrinkpack.augment.ops.blur import GaussianBlur
 from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
 from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop
+from shrinkpack.augment.ops.detection import RandomIoUCrop, SanitizeBoundingBoxes
 from shrinkpack.augment.ops.distortion import ElasticTransform, RandomPerspective
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
 from shrinkpack.augment.ops.framing import Letterbox, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter
 from shrinkpack.augment.ops.mixing import CutMix, MixUp
+from shrinkpack.augment.ops.mosaic import Mosaic
 from shrinkpack.augment.ops.noise import GaussianNoise, RandomErasing
 from shrinkpack.augment.ops.normalize import Normalize, ToTensor
 from shrinkpack.augment.ops.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
@@ -40,6 +42,7 @@ __all__ = [
     "Grayscale",
     "Letterbox",
     "MixUp",
+    "Mosaic",
     "Normalize",
     "Pad",
     "Plan",
@@ -55,6 +58,7 @@ __all__ = [
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomInvert",
+    "RandomIoUCrop",
     "RandomPerspective",
     "RandomPhotometricDistort",
     "RandomPosterize",
@@ -67,6 +71,7 @@ __all__ = [
     "RandomVerticalFlip",
     "RandomZoomOut",
     "Resize",
+    "SanitizeBoundingBoxes",
     "ScaleJitter",
     "TimmRandAugment",
     "ToTensor",

@@ -26,6 +26,7 @@ _MOST_IN_CHUNK = 2**28  # at a step in between, which counts only where it would
 _UNBAKEABLE = {
     "Normalize": "its values do not fit the stored pixels. Use Loader(normalize=True)",
     "MixUp": "it mixes the samples and labels of a batch. Pass it to Loader(augment=...)",
+    "Mosaic": "it mixes the samples of a batch. Pass it to Loader(augment=...)",
     "CutMix": "it mixes the samples and labels of a batch. Pass it to Loader(augment=...)",
 }
 

@@ -1,5 +1,6 @@
 """What a transform may know about the samples before it sees them."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from shrinkpack.boxes import Boxes, Numbers
 from shrinkpack.fields import Field, Size
 
 Block = dict[str, Tensor]
@@ -30,6 +32,11 @@ class BatchSpec:
     scaled: bool = False  # past ToTensor or Normalize, so fill values are no longer stored levels
     normalized: bool = False
     stats: tuple[tuple[float, ...], tuple[float, ...]] = ((0.0,), (1.0,))  # by which a Loader normalises the main field
+    # What is known of each sample of a draw.
+    boxes: Boxes | None = dataclasses.field(default=None, compare=False)
+    contents: Numbers | None = dataclasses.field(
+        default=None, compare=False
+    )  # the size that the last Letterbox gave it
 
     @cached_property
     def main(self) -> str:

@@ -70,7 +70,7 @@ class OnBatch(Opaque):
         return name_of(self.function)
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        if partners := [name for name in scene.aligned if name != scene.main]:
+        if partners := [name for name in scene.aligned if name != scene.main] + ["boxes"] * (scene.boxes is not None):
             warnings.warn(
                 f"The callable {self!r} gets '{scene.main}' alone. If it moves pixels, {some(partners)} will no "
                 "longer line up: use shrinkpack's transforms for geometry.",
@@ -86,6 +86,10 @@ class OnBatch(Opaque):
         results = list(map(self._call, batches, params["seed"][:: scene.batch_size].tolist()))
         if len({result.shape[1:] for result in results}) > 1:
             raise UsageError(f"The callable {self!r} must return samples of the same shape for every batch.")
+        if scene.boxes is not None and results[0].shape[-2:] != x.shape[-2:]:
+            raise UsageError(
+                f"The callable {self!r} changes the size, which boxes cannot follow. Use Resize or a crop."
+            )
         return {**block, scene.main: torch.cat(results)}
 
     def _call(self, batch: Tensor, seed: int) -> Tensor:

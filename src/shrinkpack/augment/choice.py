@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 
+import numpy as np
 import torch
 from torch import Generator
 
@@ -14,6 +16,7 @@ from shrinkpack.augment.draws import uniform
 from shrinkpack.augment.ops.mixing import one_hot
 from shrinkpack.augment.pixels import as_float, pick
 from shrinkpack.augment.transform import Operation, Operations, Transform
+from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size
 
@@ -29,6 +32,12 @@ class Branches(Operation):
         yield self
         for branch in self.branches:
             yield from branch.walk()
+
+    @cached_property
+    def boxes(self) -> Boxes | None:
+        each = [boxes for branch in self.branches if (boxes := branch.carried(self.scene).boxes) is not None]
+        count = len(choice := self.params["choice"].numpy())
+        return Boxes.end_to_end(each).of_samples(choice * count + np.arange(count)) if each else None
 
     def __call__(self, block: Block, start: int) -> Block:
         scene, merge = self.scene, self.transform.merge

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 
 import torch
@@ -15,6 +15,7 @@ from shrinkpack.augment.draws import Window, seeds
 from shrinkpack.augment.ops.reframe import grouped
 from shrinkpack.augment.transform import Operations, Plan, Transform
 from shrinkpack.augment.translate import translate
+from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Size
 
@@ -117,9 +118,12 @@ class Compose(Transform):
         num_classes: int = 0,
         ignore_index: int = 255,
         stats: tuple[tuple[float, ...], tuple[float, ...]] = BatchSpec.stats,
+        boxes: Boxes | None = None,
     ) -> Plan:
         """Draw the parameters of `count` consecutive samples from a CPU generator, and move them to the device."""
-        scene = BatchSpec(dict(fields), batch_size, torch.device(device), num_classes, ignore_index, stats=stats)
+        scene = BatchSpec(
+            dict(fields), batch_size, torch.device(device), num_classes, ignore_index, stats=stats, boxes=boxes
+        )
         plan = Plan(self.prepare(count, scene, generator), scene)
         for operation in plan.operations.walk():
             _ = operation.on_device
@@ -129,8 +133,9 @@ class Compose(Transform):
         steps: list[Step] = []
         for done, transform in enumerate(grouped(self.transforms), 1):
             following = transform.after(scene)
-            steps += Operations.of(transform.prepare(count, scene, generator))
-            scene = following
+            own = Operations.of(transform.prepare(count, scene, generator))
+            steps += own
+            scene = own.carried(following)
             if isinstance(transform, Opaque) and (later := grouped(self.transforms)[done:]):
                 steps.append(Deferred(Compose(later), count, scene, seeds(1, generator)[0]))
                 break
@@ -175,10 +180,20 @@ class Deferred:
     seed: int
     _drawn: dict[tuple[tuple[int, ...], ...], Operations] = field(default_factory=dict)
 
+    def carried(self, scene: BatchSpec) -> BatchSpec:
+        if (boxes := self.before.boxes) is None:
+            return scene
+        if late := [transform for transform in self.compose.walk() if transform.moves or transform.mixes]:
+            raise UsageError(f"Boxes cannot follow {late[0]!r} after a function of your own. Put it before that.")
+        for transform in self.compose.transforms:
+            boxes = transform.follow(boxes, {}, self.before)
+        return replace(scene, boxes=boxes)
+
     def drawn_for(self, block: Block) -> Operations:
         shapes = tuple(tuple(block[name].shape[1:]) for name in self.before.fields)
         if shapes not in self._drawn:
             scene = self.before.reshaped(dict(zip(self.before.fields, shapes, strict=True)))
+            scene = replace(scene, boxes=None)
             self._drawn[shapes] = self.compose.prepare(self.count, scene, Generator().manual_seed(self.seed))
         return self._drawn[shapes]
 

@@ -4,12 +4,14 @@ A cut has, for each sample, a box, the size that it is resized to, and a window 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec
+from shrinkpack.boxes import Floats, cropping, scaling
 from shrinkpack.fields import Size
 
 Table = NDArray[np.integer[Any]]
@@ -35,7 +37,10 @@ class Cut(NamedTuple):
 
 
 class CutChain:
-    """The cuts of some samples, to which each transform adds its own. `sizes` are N x 2, as the cuts leave them."""
+    """The cuts of some samples, to which each transform adds its own. `sizes` are N x 2, as the cuts leave them.
+
+    The boxes of its `scene` follow.
+    """
 
     def __init__(self, sizes: Table, scene: BatchSpec) -> None:
         self.sizes: Table = sizes.astype(np.int64)
@@ -57,12 +62,14 @@ class CutChain:
         if boxes is not None:
             cut.table[:, BOX] = boxes
         cut.table[:, RESIZED] = cut.table[:, FINAL] = np.maximum(sizes, 1)
+        self._move(lambda: cropping(cut.table[:, BOX], cut.table[:, RESIZED]), cut.table[:, RESIZED])
         self._add(cut, has_window=False)
 
     def crop(self, corners: ArrayLike, sizes: ArrayLike, fill: Colour = 0) -> None:
         cut = self._whole(fill)
         window = cut.table[:, WINDOW].copy()
         window[:, :2], window[:, 2:] = corners, sizes
+        self._move(lambda: scaling(1, -window[:, :2]), window[:, 2:])
         is_inside = (window[:, :2] >= 0).all() and (window[:, :2] + window[:, 2:] <= self.sizes).all()
         if not self._has_window:
             cut = self._cuts.pop()._replace(fields=cut.fields)
@@ -71,6 +78,10 @@ class CutChain:
             window[:, :2] += cut.table[:, WINDOW][:, :2]
         cut.table[:, WINDOW] = window
         self._add(cut if self._has_window else cut._replace(table=_narrowed(cut.table)), has_window=True)
+
+    def _move(self, matrices: Callable[[], Floats], sizes: Table) -> None:
+        if self.scene.boxes is not None:
+            self.scene = replace(self.scene, boxes=self.scene.boxes.moved(matrices()).clipped(sizes))
 
     def _add(self, cut: Cut, *, has_window: bool) -> None:
         self._cuts.append(cut)

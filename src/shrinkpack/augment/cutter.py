@@ -5,6 +5,8 @@ The usual ones crop and resize, and become cuts. Any others are applied by torch
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,17 +16,19 @@ from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec
 from shrinkpack.augment.compose import Compose, OwnDraws
-from shrinkpack.augment.cuts import ANY_SIZES, Cut, Table
+from shrinkpack.augment.cuts import ANY_SIZES, FINAL, Cut, Table
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.ops.crop import CenterCrop
 from shrinkpack.augment.ops.normalize import ToTensor
-from shrinkpack.augment.ops.reframe import can_cut, cut_sample, draw_cuts, grouped, waiting
+from shrinkpack.augment.ops.reframe import can_cut, cut_sample, draw_cuts, grouped, in_parts, waiting
 from shrinkpack.augment.pixels import as_stored, planes
-from shrinkpack.augment.transform import Transform
+from shrinkpack.augment.transform import Plan, Transform
+from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size
 
-Cuts = list[Cut] | Table  # or else, where the transforms are no cuts, a seed for each sample
+# Where the transforms are no cuts, each sample has a seed instead. If it has boxes, it has the plan that they followed.
+Cuts = list[Cut] | NDArray[Any]
 
 
 class SizeError(UsageError):
@@ -44,8 +48,9 @@ class Cutter:
     def __init__(self, compose: Compose, fields: Mapping[str, Field], sizes: Sequence[Size], ignore_index: int) -> None:
         self._ignore_index = ignore_index
         self._stored = {n: _widened(f, ignore_index) for n, f in fields.items() if not f.is_label}
-        count = _leading(compose.transforms, set(sizes))
-        leading, rest = compose.transforms[:count], compose.transforms[count:]
+        transforms = in_parts(compose.transforms)
+        count = _leading(transforms, set(sizes))
+        leading, rest = transforms[:count], transforms[count:]
         self._leading, self.makes_cuts = Compose(leading), can_cut(leading)
         if refused := [
             type(t).__name__ for t in self._leading.walk() if t.mixes or (t.normalizes and t is not self._leading)
@@ -78,26 +83,47 @@ class Cutter:
         fields = {name: field.resized(size) for name, field in self._stored.items()}
         return BatchSpec(fields, 1, torch.device("cpu"), ignore_index=self._ignore_index)
 
-    def draw(self, sizes: Table, generator: Generator) -> Cuts:
-        """For samples of these N x 2 sizes."""
-        if not self.makes_cuts:
-            return np.array(seeds(len(sizes), generator))
-        return draw_cuts(self._leading.transforms, sizes, self._before, generator).cuts
+    def draw(self, sizes: Table, generator: Generator, scene: BatchSpec) -> tuple[Cuts, BatchSpec]:
+        """For samples of these N x 2 sizes. `scene` has their boxes, and is returned as the cuts leave those."""
+        if self.makes_cuts:
+            chain = draw_cuts(self._leading.transforms, sizes, replace(self._before, boxes=scene.boxes), generator)
+            return chain.cuts, replace(scene, boxes=chain.scene.boxes, contents=chain.scene.contents)
+        own_seeds = seeds(len(sizes), generator)
+        if scene.boxes is None:
+            return np.array(own_seeds), scene
+        plans = [
+            self._plan((height, width), seed, scene.boxes.of_samples(np.array([at])))
+            for at, ((height, width), seed) in enumerate(zip(sizes.tolist(), own_seeds, strict=True))
+        ]
+        boxes = Boxes.end_to_end([boxes for plan in plans if (boxes := plan.result.boxes) is not None])
+        contents = [plan.result.contents for plan in plans if plan.result.contents is not None]
+        return np.array(plans, object), replace(
+            scene, boxes=boxes, contents=np.concatenate(contents) if contents else None
+        )
 
-    def by_torch(self, sample: Mapping[str, NDArray[Any]], seed: int) -> dict[str, NDArray[Any]]:
-        """One sample through transforms that are no cuts."""
+    def _plan(self, size: Size, seed: int, boxes: Boxes | None = None) -> Plan:
+        scene = replace(self._scene(size), boxes=boxes)
+        return Plan(self._leading.prepare(1, scene, Generator().manual_seed(seed)), scene)
+
+    def apply(self, sample: Mapping[str, NDArray[Any]], cuts: Cuts, at: int) -> dict[str, NDArray[Any]]:
+        """Sample `at` of those drawn for, by torch."""
+        if not isinstance(cuts, list):
+            return self.by_torch(sample, cuts.item(at))
+        arrays = dict(sample)
+        for cut, name in product(cuts, sample):
+            row, field = cut.table[at].tolist(), self._stored[name]
+            out = np.empty((*field.shape[:-2], *row[FINAL]), field.dtype)
+            apply_cut(arrays[name], row, str(cut.modes[at]), cut.antialias, cut.fields[name], out)
+            arrays[name] = out
+        return arrays
+
+    def by_torch(self, sample: Mapping[str, NDArray[Any]], drawn: int | Plan) -> dict[str, NDArray[Any]]:
+        """One sample through transforms that are no cuts, given its seed or its plan."""
         block = {
             name: torch.from_numpy(np.array(x[None], self._stored[name].dtype, order="C")) for name, x in sample.items()
         }
         scene = self._scene(next(iter(sample.values())).shape[-2:])
-        plan = self._leading.plan(
-            scene.fields,
-            1,
-            batch_size=1,
-            generator=Generator().manual_seed(seed),
-            device=scene.device,
-            ignore_index=self._ignore_index,
-        )
+        plan = drawn if isinstance(drawn, Plan) else self._plan(scene.size, drawn)
         return {
             n: as_stored(x, block[n].dtype, scene.white(n))[0].numpy() for n, x in plan.apply(dict(block), 0).items()
         }

@@ -25,8 +25,7 @@ _ASSIGNMENT = re.compile(r"\A\s*[\w.]+\s*=")
 _NAMESPACES = ("InterpolationMode", "Image", "Resampling", "AutoAugmentPolicy", "torch")
 # Real transforms of torchvision and timm. They are no slips of the pen, so no similar name is suggested.
 _UNBATCHED = (
-    "FiveCrop", "JPEG", "Lambda", "LinearTransformation", "RGB", "RandomChannelPermutation", "RandomIoUCrop",
-    "RandomOrder", "TenCrop",
+    "FiveCrop", "JPEG", "Lambda", "LinearTransformation", "RGB", "RandomChannelPermutation", "RandomOrder", "TenCrop",
 )  # fmt: skip
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

@@ -5,7 +5,7 @@ with torch. That is the reference for the kernels, for which `loading/backends/l
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from inspect import signature
 from typing import Any
@@ -17,6 +17,7 @@ from shrinkpack.augment.batch_spec import BatchSpec, Block, Colour, FieldSpec, P
 from shrinkpack.augment.cuts import CutChain
 from shrinkpack.augment.draws import Window
 from shrinkpack.augment.pixels import as_float, as_stored, planes, to_device
+from shrinkpack.boxes import Boxes, Floats
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Kind, Size
 
@@ -62,6 +63,19 @@ class Transform:
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
         """Draw for `count` samples."""
         return Operation(self, self.draw(count, scene, generator), scene)
+
+    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
+        """The boxes as it leaves them, worked out on the host."""
+        if self.moves or self.mixes:
+            raise self.cannot_follow()
+        return boxes
+
+    def cannot_follow(self, reason: str = "") -> UsageError:
+        return self.refusal(f"boxes cannot follow it{reason}. Leave it out.")
+
+    def parts(self) -> list["Transform"]:
+        """The simpler transforms that it runs as."""
+        return [self]
 
     def cut(self, chain: CutChain, generator: Generator) -> None:
         """Draw for samples that differ in size. Only a crop or a resize can, and it says so by overriding this."""
@@ -147,6 +161,16 @@ class Operation:
         """This operation and all those inside it."""
         yield self
 
+    @cached_property
+    def boxes(self) -> Boxes | None:
+        """As it leaves them."""
+        before = self.scene.boxes
+        return None if before is None else self.transform.follow(before, self.params, self.scene)
+
+    def carried(self, scene: BatchSpec) -> BatchSpec:
+        """The scene with what is known of each sample after this operation."""
+        return scene if self.boxes is None else replace(scene, boxes=self.boxes)
+
     def __call__(self, block: Block, start: int) -> Block:
         """Apply it to a block whose first sample is number `start` of those drawn for."""
         stop = start + block[self.scene.main].shape[0]
@@ -165,6 +189,11 @@ class Operations(tuple[Step, ...]):
         for step in self:
             if isinstance(step, Operation):
                 yield from step.walk()
+
+    def carried(self, scene: BatchSpec) -> BatchSpec:
+        for step in self:
+            scene = step.carried(scene) if hasattr(step, "carried") else scene
+        return scene
 
     def __call__(self, block: Block, start: int) -> Block:
         for operation in self:
@@ -187,6 +216,11 @@ class Plan:
                 self._carriers[name] = torch.int64
             elif not field.is_label and dtype in _CARRIERS:
                 self._carriers[name], self._stored[name] = _CARRIERS[dtype], dtype
+
+    @cached_property
+    def result(self) -> BatchSpec:
+        """Its `boxes` and `contents` are as the operations leave them."""
+        return self.operations.carried(self._scene)
 
     def only(self, step: Step) -> "Plan":
         """A plan of one of the operations."""
@@ -225,6 +259,13 @@ class Geometric(Transform):
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
         """Transform one field, which is N x C x H x W."""
         raise NotImplementedError
+
+    def matrices(self, params: Params, size: Size) -> Floats:
+        """Where it takes the points of an image of this size: a 3 x 3 matrix for each sample, or one for all."""
+        raise self.cannot_follow()
+
+    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
+        return boxes.moved(self.matrices(params, scene.size)).clipped(self.output_size(scene.size))
 
     def after(self, scene: BatchSpec) -> BatchSpec:
         self.need_one_size(scene)

@@ -101,6 +101,8 @@ def _from_torchvision(item: Any) -> Transform | None:
     if name == "RandomCrop" and ".v2" in type(item).__module__ and item.padding:
         left, right, top, bottom = item.padding
         arguments["padding"] = left, top, right, bottom
+    if name == "RandomIoUCrop":
+        arguments["sampler_options"] = item.options
     if name == "RandomErasing" and item.value is None:
         arguments["value"] = "random"
     for key in arguments.keys() & {"fill", "value", "dtype"}:

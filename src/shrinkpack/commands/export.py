@@ -18,6 +18,7 @@ from shrinkpack.fields import Field
 from shrinkpack.imaging.encode import encode, encode_mask
 from shrinkpack.inventory import Inventory, Sample, nfc, stem
 from shrinkpack.options import Options
+from shrinkpack.packing.coco_file import COCO_FILE, coco_file
 from shrinkpack.packing.label_table import label_table, reading_options, split_table
 from shrinkpack.packing.limits import keep_apart
 from shrinkpack.packing.split_folders import folders_by_split
@@ -48,7 +49,7 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
     manifest = read_manifest(source, options.generation)
     inventory = PackSource(replace(options, generation=manifest.generation)).inventory()
     split = Generation(source, manifest, None).split(options.from_split or next(iter(manifest.splits)))
-    fields = {name: field for name, field in (split.clean_fields or split.fields).items() if not field.is_label}
+    fields = {name: field for name, field in (split.clean_fields or split.fields).items() if field.is_decoded}
     if options.from_split:
         inventory.samples = [sample for sample in inventory.samples if sample.split == options.from_split]
     order = None if options.ids is None else listed_places(source, manifest, options)
@@ -62,7 +63,8 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
     folders, tasks = _name_files(inventory.samples, formats)
     images = {sample.id: names[0] for sample, names in tasks}
     images = {id: images[id] for id in order or sorted(images)}
-    taken = {TABLE, *(name for _, names in tasks for name in names)}
+    has_boxes = any(sample.annotation for sample in inventory.samples)
+    taken = {TABLE, *[COCO_FILE] * has_boxes, *(name for _, names in tasks for name in names)}
     by_split = folders_by_split(inventory.samples, images, taken)
     needed = {*taken, *(f"{folder}/{TABLE}" for folder in by_split.names), *by_split.links}
     storage = open_storage(out, options.storage_options)
@@ -83,6 +85,8 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
         table, reading = _table(inventory, manifest, images)
         reading["exclude"] = [f"{by_split.root}/*"] if by_split.root else None
         tables = {f"{folder}/{TABLE}": split_table(inventory, names) for folder, names in by_split.names.items()}
+        if has_boxes:
+            tables[COCO_FILE], reading["boxes"] = coco_file(inventory, images), COCO_FILE
         for name, content in {TABLE: table, **tables}.items():
             storage.write(name, [content])
             written[name] = digest(content)

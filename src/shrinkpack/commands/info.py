@@ -40,7 +40,8 @@ def info(pack: str, options: Options, progress: Progress) -> InfoResult:
         mean=list(manifest.stats["image"].mean),
         std=list(manifest.stats["image"].std),
         columns=manifest.columns,
-        source=[absolute_path(name, storage.label) for name in upkeep.source or ()],
+        boxes=manifest.boxes and manifest.boxes._asdict(),
+        source=[absolute_path(name, storage.label) for name in upkeep.source],
         recipe=upkeep.recipe,
         skipped=upkeep.skipped.samples,
         generations=[

@@ -5,8 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from shrinkpack.errors import Failure, LockedError, PackError, Skip, StorageError
-from shrinkpack.inventory import Sample
+from shrinkpack.errors import LockedError, PackError, Skip, StorageError
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import source_names
 from shrinkpack.packing.earlier_splits import earlier_splits
@@ -63,7 +62,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
         from shrinkpack.packing.cache import RowCache
         from shrinkpack.packing.decode import add_usual_masks, decode_samples
         from shrinkpack.packing.manifest import is_only_touched, list_skipped, make_manifest, publish_manifest
-        from shrinkpack.packing.plan import leave_out_skipped, make_plan, probe_headers
+        from shrinkpack.packing.plan import leave_out_skipped, make_plan, prepare_boxes, probe_headers
         from shrinkpack.packing.recipe import make_recipe
 
         # What is to be done to it, and which rows already exist.
@@ -91,7 +90,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
 
         # Plan and decode, until every row is there and every old file that the plan leans on is sound.
         decoded = 0
-        failures: list[tuple[Sample, Failure]] = []
+        failures = prepare_boxes(inventory, recipe, cache, executor, progress)
         while True:
             probed = probe_headers(inventory, cache.missing(inventory.samples), options, executor)
             plan = make_plan(inventory, recipe, cache, probed)

@@ -4,18 +4,20 @@ import random
 import secrets
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import product, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from shrinkpack.boxes import Boxes
 from shrinkpack.commands.selection import Place, listed_places
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field
 from shrinkpack.options import Options
-from shrinkpack.report.sheet import Cell, draw_sheet
+from shrinkpack.report.sheet import Cell, Marks, draw_sheet
 from shrinkpack.results import PreviewResult, Progress
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import parse_facts
@@ -23,6 +25,11 @@ from shrinkpack.store.generation import Generation, open_generation
 from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import Manifest
 from shrinkpack.store.shard import shard_arrays
+
+if TYPE_CHECKING:
+    from torch import Generator
+
+    from shrinkpack.augment import Compose
 
 _SHARDS_LOOKED_AT = 4
 
@@ -33,6 +40,7 @@ class _Shown(NamedTuple):
     id: str
     fields: Mapping[str, Field]
     versions: list[Arrays]  # as stored, and then its other baked copies or its augmentations
+    boxes: list[Boxes]  # in each of those, if it has any
 
 
 def preview(pack: str, file: str, options: Options, progress: Progress) -> PreviewResult:
@@ -76,8 +84,11 @@ class _Shards:
 
     def sample(self, place: Place) -> _Shown:
         ids, copies = self.opened(place.split, place.shard)
-        versions = [{name: rows[place.row] for name, rows in copy.items()} for copy in copies]
-        return _Shown(ids[place.row], self._generation.split(place.split).fields, versions)
+        fields, spec = self._generation.split(place.split).fields, self._generation.manifest.boxes
+        own = {name: field for name, field in fields.items() if not field.is_of_boxes}
+        versions = [{name: copy[name][place.row] for name in own} for copy in copies]
+        boxes = [Boxes.stored(copies[0], spec.flip_idx)] if spec and own != fields else []
+        return _Shown(ids[place.row], own, versions, [each.of_samples(np.array([place.row])) for each in boxes])
 
 
 def _of_every_class(generation: Generation, shards: _Shards, name: str, count: int, rng: random.Random) -> list[Place]:
@@ -95,29 +106,45 @@ def _of_every_class(generation: Generation, shards: _Shards, name: str, count: i
 
 
 def _augment(shown: Sequence[_Shown], manifest: Manifest, options: Options, seed: int) -> None:
+    """As a Loader would: in one batch if they can share one, and otherwise each alone."""
     import torch
 
     from shrinkpack.augment import as_compose
+    from shrinkpack.augment.cutter import gives_one_size
 
     compose, generator = as_compose(options.augment), torch.Generator().manual_seed(seed)
     for sample in shown:
         del sample.versions[1:]
-    are_alike = len({tuple(x.shape for x in sample.versions[0].values()) for sample in shown}) == 1
-    for _, batch in product(range(options.copies), [shown] if are_alike else [[sample] for sample in shown]):
-        fields = batch[0].fields
-        block = {name: torch.from_numpy(np.stack([sample.versions[0][name] for sample in batch])) for name in fields}
-        plan = compose.plan(
-            {name: Field.of(fields[name].kind, x) for name, x in block.items()},
-            len(batch),
-            batch_size=len(batch),
-            generator=generator,
-            device=torch.device("cpu"),
-            num_classes=len(manifest.classes),
-            ignore_index=manifest.ignore_index,
-        )
-        block = plan.apply(block, 0)
-        for at, sample in enumerate(batch):
-            sample.versions.append({name: x[at].numpy() for name, x in block.items()})
+    are_alike = len({(*sample.fields, len(sample.boxes)) for sample in shown}) == 1
+    is_batch = are_alike and gives_one_size(compose, [sample.versions[0]["image"].shape[-2:] for sample in shown])
+    for _, batch in product(range(options.copies), [shown] if is_batch else [[sample] for sample in shown]):
+        _augment_batch(batch, compose, manifest, generator)
+
+
+def _augment_batch(batch: Sequence[_Shown], compose: "Compose", manifest: Manifest, generator: "Generator") -> None:
+    import torch
+
+    from shrinkpack.augment import Plan
+    from shrinkpack.augment.batch_spec import BatchSpec
+    from shrinkpack.augment.cutter import Cutter
+
+    rows = [sample.versions[0] for sample in batch]
+    fields = {name: Field.of(field.kind, rows[0][name][None]) for name, field in batch[0].fields.items()}
+    boxes = Boxes.end_to_end([sample.boxes[0] for sample in batch]) if batch[0].boxes else None
+    scene = BatchSpec(
+        fields, len(batch), torch.device("cpu"), len(manifest.classes), manifest.ignore_index, boxes=boxes
+    )
+    if len(set(sizes := [row["image"].shape[-2:] for row in rows])) > 1:
+        cutter = Cutter(compose, fields, sizes, manifest.ignore_index)
+        cuts, scene = cutter.draw(np.array(sizes), generator, replace(scene, fields=cutter.fields))
+        pixels = ({name: row[name] for name in scene.aligned} for row in rows)
+        rows = [rows[at] | cutter.apply(sample, cuts, at) for at, sample in enumerate(pixels)]
+        compose = cutter.rest
+    plan = Plan(compose.prepare(len(batch), scene, generator), scene)
+    block = plan.apply({name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in fields}, 0)
+    for at, sample in enumerate(batch):
+        sample.versions.append({name: x[at].numpy() for name, x in block.items()})
+        sample.boxes.extend([] if plan.result.boxes is None else [plan.result.boxes.of_samples(np.array([at]))])
 
 
 def _cell(sample: _Shown, manifest: Manifest, *, is_named: bool) -> Cell:
@@ -126,7 +153,11 @@ def _cell(sample: _Shown, manifest: Manifest, *, is_named: bool) -> Cell:
     lines = [_label(sample.versions[0]["label"], manifest.classes)] if "label" in sample.fields else []
     lines += [sample.id] * (is_named or not lines)
     masks = [a for field, a in parts if field.is_mask]
-    return Cell("\n".join(lines), [image.reshape(-1, *image.shape[-2:]) for image in images], masks)
+    marks = {
+        number * len(images) // len(sample.versions): Marks(boxes, manifest.classes)
+        for number, boxes in enumerate(sample.boxes)
+    }
+    return Cell("\n".join(lines), [image.reshape(-1, *image.shape[-2:]) for image in images], masks, marks)
 
 
 def _label(value: np.ndarray, classes: tuple[str, ...]) -> str:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -26,24 +28,32 @@ from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, split_order
 from shrinkpack.options import Options
+from shrinkpack.options.paths import anchor
 from shrinkpack.packing.limits import names_an_option
+from shrinkpack.packing.placing import Original, place_boxes
 from shrinkpack.packing.recipe import pixel_spec
 from shrinkpack.report.files import check_outputs, write_findings
 from shrinkpack.report.page import write_page
 from shrinkpack.results import Progress
-from shrinkpack.sources import build_inventory
+from shrinkpack.sources import build_inventory, open_source
+from shrinkpack.sources.source import Source
+from shrinkpack.sources.tree.detection import find_detection
 from shrinkpack.store.locations import redact
 from shrinkpack.text import printable
 from shrinkpack.workers import open_executor
 
+_FOR_DETECTION: dict[str, Any] = {"size": (640, 640), "fit": "long", "encode": "jpeg"}
+
 
 def scan(options: Options, progress: Progress) -> ScanResult:
     check_outputs(options)
-    inventory = build_inventory(options)
+    options, source, reading = _with_any_boxes(options)
+    inventory = build_inventory(options, source)
     spec = pixel_spec(options, inventory)
     has_images = inventory.kinds["image"] is Kind.IMAGE
     with open_executor(options) as executor:
         census = take_census(inventory, options, spec, executor, progress)
+        census = _with_boxes_checked(census, inventory, spec, options) if inventory.boxes else census
         entries, measures = census.entries, census.measures
         copies = find_copies(entries, measures) if measures is not None else []
         gray = gray_in_colour(entries, measures) if measures is not None and has_images else None
@@ -52,7 +62,11 @@ def scan(options: Options, progress: Progress) -> ScanResult:
             found += [*exposure_problems(entries, measures), *colour_problems(entries, gray or (), spec)]
         by_kind = group_by_kind(found)
 
-        advice = _advice(by_kind, inventory, options)
+        advice = reading | _advice(by_kind, inventory, options)
+        if inventory.boxes and not {"size", "encode"} & options.given:
+            advice |= _FOR_DETECTION
+            options = replace(options, **_FOR_DETECTION)
+            spec = pixel_spec(options, inventory)
         spec = spec._replace(channels=advice.get("channels", spec.channels))
         packed = forecast(census.shapes, inventory, options, spec) if entries else None
         if packed and packed.size:
@@ -108,6 +122,29 @@ def scan(options: Options, progress: Progress) -> ScanResult:
     return result
 
 
+def _with_any_boxes(options: Options) -> tuple[Options, Source, dict[str, Any]]:
+    """A tree in the layout of a detection set is scanned as one. The last result is the options that this adds."""
+    source = open_source(options)
+    if not (source.side.tree and (found := find_detection(source.side.tree, options))):
+        return options, source, {}
+    options = replace(options, **{name: anchor(name, value, "") for name, value in found.options.items()})
+    return options, open_source(options), found.options
+
+
+def _with_boxes_checked(census: Census, inventory: Inventory, spec: PixelSpec, options: Options) -> Census:
+    originals = {e.id: Original(e.header.height, e.header.width, e.header.orientation) for e in census.entries}
+    known = len(inventory.skipped)
+    place_boxes(inventory, originals, inventory.classes, spec, options)
+    bad = {skip.path for skip in inventory.skipped[known:]}
+    is_good = np.array([entry.id not in bad for entry in census.entries], bool)
+    return replace(
+        census,
+        entries=list(compress(census.entries, is_good)),
+        measures=None if census.measures is None else census.measures[is_good],
+        unreadable=sorted(census.unreadable + inventory.skipped[known:]),
+    )
+
+
 def _plain_problems(census: Census, inventory: Inventory, spec: PixelSpec) -> Iterator[Problem]:
     """Those that need no pixels."""
     for path, reason in census.unreadable:
@@ -135,7 +172,10 @@ def _advice(by_kind: dict[str, list[Problem]], inventory: Inventory, options: Op
 
 
 def _class_splits(entries: Sequence[Entry], inventory: Inventory) -> dict[str, dict[str, int]]:
+    """Of each class: its samples, or its boxes."""
     counts = Counter((name, entry.split) for entry in entries for name in entry.classes)
+    if inventory.boxes:
+        counts = Counter((name, sample.split) for sample in inventory.samples for name in sample.classes)
     table: dict[str, dict[str, int]] = {name: {} for name in inventory.classes if inventory.target != "numeric"}
     for (name, split), count in counts.items():
         table[name][split] = count

@@ -7,7 +7,7 @@ from shrinkpack.errors import UsageError, some, suggest
 from shrinkpack.inventory import nfc
 from shrinkpack.options import Options
 from shrinkpack.sources.file_lists import listed_ids
-from shrinkpack.sources.source import SideFiles
+from shrinkpack.sources.side_files import SideFiles
 from shrinkpack.store.blobs import read_facts
 from shrinkpack.store.generation import Generation
 from shrinkpack.store.locations import redact

@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from shrinkpack.boxes import Boxes
 from shrinkpack.encoded import EncodedRow
 from shrinkpack.errors import PackError, Problem, UsageError, is_out_of_memory, some
-from shrinkpack.fields import Field
+from shrinkpack.fields import Field, RaggedRows
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
@@ -25,7 +26,7 @@ from shrinkpack.packing.cache import CachedShard, RowCache
 from shrinkpack.packing.decode import DecodeJob
 from shrinkpack.packing.earlier_splits import earlier_splits
 from shrinkpack.packing.limits import check_counts
-from shrinkpack.packing.plan import in_words, leave_out_skipped, make_plan
+from shrinkpack.packing.plan import in_words, leave_out_skipped, make_plan, prepare_boxes
 from shrinkpack.packing.recipe import make_recipe
 from shrinkpack.packing.settings import PackSettings, settings_of_pack
 from shrinkpack.results import Progress, VerifyResult
@@ -34,7 +35,7 @@ from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import read_facts, read_sound
 from shrinkpack.store.local import LocalStorage
 from shrinkpack.store.locations import MANIFEST, pack_folder, redact
-from shrinkpack.store.manifest import Blob, Manifest, alteration, damage, read_manifest
+from shrinkpack.store.manifest import Blob, Manifest, Shard, alteration, damage, read_manifest
 from shrinkpack.store.publish import MarkerFile, records
 from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import Storage
@@ -111,7 +112,10 @@ def _problems(storage: Storage, manifest: Manifest) -> Iterator[Problem | None]:
         try:
             content = _sound(storage, blob)
             if fields and count:
-                labels.update(_check_tensors(_load(storage, blob, content), fields, count, len(manifest.classes)))
+                rows = _check_tensors(_load(storage, blob, content), fields, count)
+                labels.update(_check_labels(rows, fields, len(manifest.classes)))
+                if "boxes" in fields and fields["boxes"].is_of_boxes:
+                    _check_boxes(rows, storage, shard)
             elif count and (ids := len(read_facts(storage, blob).ids)) != count:
                 raise _Damage("count", f"it lists {ids:,} samples, and the manifest says {count:,}")
         except _Damage as found:
@@ -127,7 +131,7 @@ def _problems(storage: Storage, manifest: Manifest) -> Iterator[Problem | None]:
                 yield check(shard.clean, split.clean_fields, shard.count, Counter())
             yield check(shard.rows, None, shard.count, Counter())
         if (
-            labels.total() == split.count
+            labels.total() == (sum(split.class_counts) if manifest.boxes else split.count) > 0
             and tuple(labels[i] for i in range(len(manifest.classes))) != split.class_counts
         ):
             message = f"{storage.label}/{MANIFEST}: the classes do not fit the labels of '{name}'. Pack with --fresh."
@@ -161,8 +165,8 @@ def _load(storage: Storage, blob: Blob, content: Any) -> Any:
         raise _Damage("unreadable", f"torch cannot load it ({type(error).__name__})") from None
 
 
-def _check_tensors(tensors: Any, fields: dict[str, Field], count: int, classes: int) -> list[int]:
-    """Returns the class indices, if the labels are such."""
+def _check_tensors(tensors: Any, fields: dict[str, Field], count: int) -> dict[str, Any]:
+    """Returns the rows of each field."""
     try:
         left = {name: tensor.numpy() for name, tensor in tensors.items()}
         lengths = {name: array.shape[:1] for name, array in left.items()}
@@ -172,17 +176,41 @@ def _check_tensors(tensors: Any, fields: dict[str, Field], count: int, classes: 
     except (AttributeError, KeyError, TypeError):
         raise _Damage("shape", f"it should hold the tensors of {', '.join(fields)}, and nothing else") from None
     except ValueError as error:
-        is_count = any(lengths.get(name) != (count,) for name, field in fields.items() if not field.encoding)
+        is_count = any(
+            lengths.get(name) != (count,)
+            for name, field in fields.items()
+            if not field.encoding and not field.is_of_boxes
+        )
         raise _Damage("count" if is_count else "shape", str(error)) from None
     for name, field in fields.items():
         if field.encoding and (strangers := rows[name].strangers()):
             raise _Damage("unreadable", f"the rows {some(strangers)} of '{name}' are not {field.encoding} files")
+    return rows
+
+
+def _check_labels(rows: dict[str, Any], fields: dict[str, Field], classes: int) -> list[int]:
+    """Returns the class indices, of the samples or of their boxes."""
     labels: list[int] = next((rows[name].tolist() for name, field in fields.items() if field.is_class_index), [])
+    labels = rows["box_labels"].values.tolist() if isinstance(rows.get("box_labels"), RaggedRows) else labels
     if labels and not 0 <= min(labels) <= max(labels) < classes:
         raise _Damage(
             "label_range", f"its labels run from {min(labels)} to {max(labels)}, but there are {classes} classes"
         )
     return labels
+
+
+def _check_boxes(rows: dict[str, Any], storage: Storage, shard: Shard) -> None:
+    if any(not np.array_equal(x.offsets, rows["boxes"].offsets) for x in rows.values() if isinstance(x, RaggedRows)):
+        raise _Damage("boxes", "its boxes, their labels and their keypoints differ in number")
+    if read_sound(storage, shard.rows) is None:
+        return  # that is reported as damage of its own
+    facts, boxes = read_facts(storage, shard.rows), Boxes.stored(rows, None)
+    sizes = np.array([form[0][1][-2:] for form in facts.forms])[facts.form_of_row]
+    limits = np.tile(sizes[boxes.owners, ::-1], 2)
+    is_sound = (boxes.sides > 0).all(1) & ((boxes.corners >= 0) & (boxes.corners <= limits)).all(1)
+    is_sound &= ((boxes.keypoints[..., :2] >= 0) & (boxes.keypoints[..., :2] <= limits[:, None, :2])).all((1, 2))
+    if wrong := sorted({*boxes.owners[~is_sound], *np.flatnonzero(~np.isfinite(boxes.to_source).all((1, 2)))}):
+        raise _Damage("boxes", f"{some(facts.ids[row] for row in wrong)} has a box or a keypoint outside its image")
 
 
 class _AgainJob(DecodeJob):
@@ -206,6 +234,8 @@ def _compare_with_source(storage: Storage, settings: PackSettings, inventory: In
     recipe, cache = make_recipe(settings, inventory), RowCache(storage)
     cache.take_pack(inventory.samples, recipe)
     leave_out_skipped(inventory, settings)
+    with open_executor(options) as executor:
+        prepare_boxes(inventory, recipe, cache, executor, Progress())
     plan = make_plan(inventory, recipe, cache)
 
     problems = []

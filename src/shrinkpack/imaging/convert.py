@@ -54,9 +54,17 @@ def convert_array(pixels: Array, spec: PixelSpec) -> tuple[Array, Notes]:
 
 def convert_pillow(image: Image.Image, spec: PixelSpec) -> Array:
     """Treat an open image as its file would be treated, as far as Pillow has kept what the file held."""
-    image.load()  # first, because Pillow turns a TIFF upright as it loads, and then drops the tag
-    raster = from_pillow(image, read_orientation(image.info.get("exif") or b""))  # getexif would look in XMP too
+    raster = _raster_of(image)
     return convert_raster(raster, *raster.upright_size, spec)[0]
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    return _raster_of(image).upright_size
+
+
+def _raster_of(image: Image.Image) -> Raster:
+    image.load()  # first, because Pillow turns a TIFF upright as it loads, and then drops the tag
+    return from_pillow(image, read_orientation(image.info.get("exif") or b""))  # getexif would look in XMP too
 
 
 def convert_raster(raster: Raster, height: int, width: int, spec: PixelSpec) -> tuple[Array, Notes]:

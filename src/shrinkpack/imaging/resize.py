@@ -60,9 +60,22 @@ def pad(values: Array, size: tuple[int, int], fill: Array | int) -> Array:
     """Centre values whose first axes are H x W on a canvas of `size`."""
     height, width = values.shape[:2]
     canvas = np.full((*size, *values.shape[2:]), fill, values.dtype)
-    top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
+    top, left = _centred(height, width, size)
     canvas[top : top + height, left : left + width] = values
     return canvas
+
+
+def _centred(height: int, width: int, size: tuple[int, int]) -> tuple[int, int]:
+    return round((size[0] - height) / 2), round((size[1] - width) / 2)
+
+
+def shown_window(height: int, width: int, spec: PixelSpec) -> tuple[Box, tuple[int, int]]:
+    """The (top, left, height, width) of a source that its result shows, with any padding, and that result's size."""
+    spec = spec.for_image(height, width)
+    geometry, size = fit_geometry(height, width, spec), spec.size or (height, width)
+    (left, top, _, _), (across, down) = geometry.box, geometry.steps
+    rows, columns = _centred(geometry.height, geometry.width, size)
+    return (top - rows * down, left - columns * across, size[0] * down, size[1] * across), size
 
 
 def most_reduction(step: float, spec: PixelSpec) -> int:

@@ -177,8 +177,16 @@ def review_classes(inventory: Inventory) -> None:
             inventory.warn(
                 "class_order", (), f"The classes are numbers, but not their indices: {some(moved, 3)}. {advice}"
             )
+    review_spellings(inventory)
+    labels = {sample.label for sample in inventory.samples}
+    used = labels if inventory.target == "class" else {name for label in labels for name in label or ()}
+    if empty := [name for name in classes if name not in used]:
+        inventory.warn("empty_class", empty, f"These classes have no image, and keep their indices: {some(empty)}.")
+
+
+def review_spellings(inventory: Inventory) -> None:
     spellings = defaultdict(list)
-    for name in classes:
+    for name in inventory.classes:
         spellings[name.casefold()].append(f"'{name}'")
     for names in spellings.values():
         if len(names) > 1:
@@ -186,10 +194,6 @@ def review_classes(inventory: Inventory) -> None:
                 f"The classes {' and '.join(names)} differ only in letter case. If they are one, spell them alike."
             )
             inventory.warn("label_case", (), message)
-    labels = {sample.label for sample in inventory.samples}
-    used = labels if inventory.target == "class" else {name for label in labels for name in label or ()}
-    if empty := [name for name in classes if name not in used]:
-        inventory.warn("empty_class", empty, f"These classes have no image, and keep their indices: {some(empty)}.")
 
 
 def check_count(count: int, expected: int, label: str) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
+from itertools import starmap
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -16,21 +17,24 @@ from torch.utils.data import Dataset
 
 from shrinkpack.augment import as_compose
 from shrinkpack.errors import DataError, ShrinkpackWarning, UsageError, some, whole_number
-from shrinkpack.fields import Field
+from shrinkpack.fields import Field, Kind
+from shrinkpack.loading.boxes import read_boxes
 from shrinkpack.loading.columns import read_columns
 from shrinkpack.loading.devices import resolve_device
+from shrinkpack.loading.for_torchvision import transformed_together
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.resident import upload
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.sampling.folds import make_folds, stable_folds
 from shrinkpack.store.locations import Location
+from shrinkpack.store.manifest import BoxSpec
 
 _PILLOW_MODES = {*(("uint8", channels) for channels in (1, 2, 3, 4)), ("uint16", 1), ("float32", 1)}
 
 
 class PackDataset(Dataset[tuple[Any, ...]]):
-    """Samples as stored, but decoded: the image, then the mask and pairs, then the label if there is one.
+    """Samples as stored, but decoded: the image, then the mask and pairs, then the label or the boxes.
 
     The shards are mapped, so opening is quick and DataLoader workers share one copy of the data under fork or spawn.
     Everything handed out is a copy that is safe to edit. The dataset stays on the generation that it opened.
@@ -41,7 +45,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         transform: Applied to the image tensor of each sample.
         target_transform: Applied to the label of each sample.
         pil: Give images as Pillow images, which any existing transform takes. A mask stays a tensor.
-        transforms: Applied first, to the image, the mask and the pairs together, as torchvision's v2 transforms are.
+        transforms: Applied first, to the image, the boxes, the mask and the pairs together, as torchvision's v2 are.
         generation: A generation that is still kept. The default is the newest.
         verify: Check every file's checksum on opening. Sizes are always checked.
         cache_dir: Where the files of a URL are kept.
@@ -86,6 +90,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
                     f"Pillow has no image of {field.dtype} {field.shape}, as '{name}' is. Leave out pil=True."
                 )
         partners = [name for name, field in self.fields.items() if field.has_size and name != "image"]
+        partners += [name for name, field in self.fields.items() if field.is_of_boxes][:1]
         if partners and transform is not None and _may_move_pixels(transform):
             warnings.warn(
                 f"transform= gets the image alone. If it moves pixels, {some(partners)} will no longer line up. "
@@ -105,7 +110,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         number = bisect_right(self._starts, row) - 1
         shard = self._mapped.shards(self._copy)[number]
         sample: dict[str, Any] = {}
-        for name, field in self._mapped.split.fields.items():
+        for name, field in self._fields.items():
             value = self._read(field, shard[name], number, row - self._starts[number])
             if self.pil and field.is_image:
                 sample[name] = import_module("PIL.Image").fromarray(
@@ -114,7 +119,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
             else:
                 sample[name] = value if field.is_class_index else torch.from_numpy(value)
         if self.transforms is not None:
-            sample |= self._transformed_together(sample, self.transforms)
+            sample |= transformed_together(sample, self._fields, self.transforms)
         if self.transform is not None:
             sample["image"] = self.transform(sample["image"])
         if self.target_transform is not None and "label" in sample:
@@ -127,20 +132,6 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         except DataError as error:
             raise self._mapped.damaged_row(self._starts[shard] + row, error) from None
 
-    def _transformed_together(self, sample: dict[str, Any], transforms: Callable[..., Any]) -> dict[str, Any]:
-        kinds = import_module("torchvision.tv_tensors")  # by which v2 tells a mask from an image
-        fields = {name: field for name, field in self._mapped.split.fields.items() if not field.is_label}
-        wrappers = {
-            name: kinds.Mask if field.is_mask else kinds.Image for name, field in fields.items() if field.has_size
-        }
-        parts = [
-            wrappers[n](sample[n]) if n in wrappers and isinstance(sample[n], Tensor) else sample[n] for n in fields
-        ]
-        results = transforms(*parts)
-        results = results if len(parts) > 1 else [results]
-        plain = (x.as_subclass(Tensor) if isinstance(x, Tensor) else x for x in results)
-        return dict(zip(fields, plain, strict=True))
-
     def __getstate__(self) -> dict[str, Any]:
         cached = {name for name, member in vars(PackDataset).items() if isinstance(member, cached_property)}
         return {key: value for key, value in vars(self).items() if key not in cached}
@@ -150,12 +141,17 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         return f"PackDataset({label!r}, split={self.split!r}, generation={self.generation}): {len(self):,} samples"
 
     def tensors(self, device: str | int | torch.device = "cpu") -> tuple[Tensor, ...]:
-        """The whole split, one new tensor for each field. Transforms are not applied."""
-        target = resolve_device(device)
-        return tuple(
-            self._decoded(name).to(target) if f.encoding else f.collate(upload(self._mapped, self._copy, name, target))
-            for name, f in self.fields.items()
-        )
+        """The whole split, one new tensor for each field. Boxes are padded, and transforms are not applied."""
+        target, boxes = resolve_device(device), read_boxes(self._mapped)
+
+        def tensor(name: str, field: Field) -> Tensor:
+            if boxes is not None and field.is_of_boxes:
+                return torch.from_numpy(boxes.padded(name, 0, len(self))).to(target)
+            if field.encoding:
+                return self._decoded(name).to(target)
+            return field.collate(upload(self._mapped, self._copy, name, target))
+
+        return tuple(starmap(tensor, self.fields.items()))
 
     def _decoded(self, name: str) -> Tensor:
         field, shards = self.fields[name], [shard[name] for shard in self._mapped.shards(self._copy)]
@@ -203,7 +199,25 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     @property
     def fields(self) -> dict[str, Field]:
         """The kind, dtype and shape of each part of a sample as stored, in order."""
-        return dict(self._mapped.split.fields)
+        return dict(self._fields)
+
+    @cached_property
+    def _fields(self) -> dict[str, Field]:
+        return {name: field for name, field in self._mapped.split.fields.items() if field.kind != Kind.MATRIX}
+
+    @property
+    def category_ids(self) -> list[int]:
+        """For each class, the id that its boxes have in the annotation files. It is -1 if they no longer have it."""
+        return [self._box_spec().category_ids.get(name, -1) for name in self.classes]
+
+    @property
+    def keypoint_names(self) -> list[str]:
+        return list(self._box_spec().keypoints)
+
+    def _box_spec(self) -> BoxSpec:
+        if self._mapped.manifest.boxes is None:
+            raise _NoLabelsError("This pack has no boxes. Pack it with --boxes.")
+        return self._mapped.manifest.boxes
 
     @property
     def classes(self) -> list[str]:

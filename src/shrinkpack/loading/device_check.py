@@ -78,7 +78,9 @@ def _difference(expected: Batch, got: Batch, fields: Mapping[str, Field], is_aug
         found = got[name].cpu()
         if found.shape != wanted.shape:
             return f"'{name}' has the shape {tuple(found.shape)}, and not {tuple(wanted.shape)}"
-        is_loose = is_augmented and not fields[name].is_label
+        if not wanted.numel():
+            continue
+        is_loose = is_augmented and fields[name].is_decoded
         tolerance = (
             1e-4 if not is_loose else 0.02 * max(float(wanted.nan_to_num().abs().max()), 1) * fields[name].has_values
         )

@@ -11,6 +11,7 @@ from torch import Tensor
 from shrinkpack.augment import Plan
 from shrinkpack.augment.cutter import Cuts, Cutter
 from shrinkpack.augment.pixels import to_device
+from shrinkpack.boxes import Boxes
 from shrinkpack.fields import Size
 from shrinkpack.loading.sampling.sampler import Indices
 
@@ -34,6 +35,7 @@ class DrawnView(NamedTuple):
     plan: Plan
     cuts: Cuts | None = None  # which bring encoded rows to one size, before the plan
     cutter: Cutter | None = None  # which drew those
+    boxes: Boxes | None = None  # as the plan leaves them
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,7 @@ from shrinkpack.loading.decode.decoder import Decode
 from shrinkpack.loading.devices import CPU, may_be_cuda, resolve_device
 from shrinkpack.loading.options import (
     LoaderOptions,
+    Targets,
     parse_augment,
     parse_buckets,
     parse_count,
@@ -72,7 +73,7 @@ def _as_it_is(value: Any) -> Any:
 class Loader(InEpochs):
     """Iterates over a split in batches that are already on the device. Each pass is a new epoch.
 
-    A batch is a tuple: the image, then the mask and pairs, then the label if there is one. Batches depend on the
+    A batch is a tuple: the image, then the mask and pairs, then the label or the boxes. Batches depend on the
     data, the seed and the epoch, but not on the placement, and drawing them never touches the global RNG.
 
     Args:
@@ -90,6 +91,7 @@ class Loader(InEpochs):
         channels_last: Deliver images in that memory format.
         fields: The parts of a batch, in order. They may name columns, and "index", each sample's row in `dataset`.
         as_dict: Yield dicts by field name instead of tuples.
+        targets: With "torchvision", a pack with boxes yields (images, targets) as its detection models take them.
         device: "auto" is CUDA, else MPS, else the CPU. A GPU is chosen at first use.
         placement: Where the data is kept: on the "device", in "host" memory, or mapped from "disk".
         decode: Where the JPEG rows of an encoded pack are decoded. "auto" takes the "gpu" if it can, else the "cpu".
@@ -144,6 +146,7 @@ class Loader(InEpochs):
         channels_last: bool = False,
         fields: Sequence[str] | None = None,
         as_dict: bool = False,
+        targets: Targets = None,
         device: str | int | torch.device = "auto",
         placement: Literal["auto"] | Placement = "auto",
         decode: Decode = "auto",
@@ -181,6 +184,7 @@ class Loader(InEpochs):
             channels_last=channels_last,
             fields=None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields),
             as_dict=as_dict,
+            targets=targets,
             device=CPU if waits else resolve_device(device),
             placement=placement,
             indices=parse_indices(indices),

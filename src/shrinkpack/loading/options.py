@@ -23,6 +23,8 @@ from shrinkpack.store.manifest import Stats
 
 _MOST_VIEWS = 4096
 
+Targets = Literal["torchvision"] | None
+
 
 @dataclass(frozen=True)
 class LoaderOptions:
@@ -51,6 +53,7 @@ class LoaderOptions:
     per_class: int | None
     buckets: tuple[Size, ...] | None
     shares: tuple[float, ...] | None
+    targets: Targets
 
     def __post_init__(self) -> None:
         if self.shuffle not in (True, False, "shards"):
@@ -71,10 +74,14 @@ class LoaderOptions:
         own = self.views if isinstance(self.views, tuple) else self.composes if self.views else ()
         if any(step.mixes for compose in own for step in compose.walk()):
             raise UsageError(
-                "MixUp and CutMix would give each view other labels. Put them in the augment that views=[...] share."
+                "Mixing samples would give each view other labels. Put it in the augment that views=[...] share."
             )
         if isinstance(self.weights, str) and self.weights != "balanced":
             raise UsageError(f"weights must be 'balanced' or one number per row, not {self.weights!r}.")
+        if self.targets not in (None, "torchvision"):
+            raise UsageError(f"targets must be 'torchvision' or None, not {self.targets!r:.80}.")
+        if self.targets and (self.as_dict or self.views):
+            raise UsageError("targets='torchvision' gives (images, targets), so leave out as_dict and views.")
         self._check_sampling()
 
     def _check_sampling(self) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property, partial
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -16,11 +17,13 @@ from torch import Tensor
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.ops.framing import Cover
+from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, suggest
-from shrinkpack.fields import Field, Size
+from shrinkpack.fields import Field, Kind, Size
 from shrinkpack.loading.adapters import mps
 from shrinkpack.loading.backends.backend import Made, Target
 from shrinkpack.loading.backends.choosing import BackendChoice, choose_backend
+from shrinkpack.loading.boxes import read_boxes, sent, torchvision_targets
 from shrinkpack.loading.casting import Cast, stats_for
 from shrinkpack.loading.columns import BatchColumns
 from shrinkpack.loading.decode.choosing import DecoderChoice, choose_decoder
@@ -38,9 +41,10 @@ from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler
 from shrinkpack.loading.views import OneView, SeparateViews, Views
 
 _DRAW = 1 << 14  # samples. This decides which random numbers a sample gets, so changing it changes everybody's batches
+_DRAW_WITH_BOXES = 1 << 10  # which take longer, and would hold up a batch
 
 Part = Tensor | tuple[Tensor, ...] | list[str]  # of a batch: a field, its views, or a column of text
-Batch = tuple[Part, ...] | dict[str, Part]
+Batch = tuple[Part, ...] | dict[str, Part] | tuple[list[Tensor], list[dict[str, Any]]]
 
 
 class Pipeline:
@@ -52,14 +56,20 @@ class Pipeline:
         stored, manifest = mapped.split.fields, mapped.manifest
         self._is_sent = options.device.type == "mps" and mps.needs_the_cpu(stored, options.composes, options.dtype)
         self._device = CPU if self._is_sent else options.device  # where the batches are made
-        self.names = _chosen_fields(options.fields, stored, manifest.columns)
+        self._boxes = read_boxes(mapped)
+        if options.targets and self._boxes is None:
+            raise UsageError(
+                f"targets='torchvision' needs boxes, and split '{mapped.name}' has none. Pack with --boxes."
+            )
+        self.names = _chosen_fields(options.fields, stored, manifest.columns, is_for_torchvision=bool(options.targets))
         self._columns = BatchColumns(mapped, [name for name in self.names if name in manifest.columns])
         self._indices = None if options.indices is None else chosen_rows(options.indices, len(mapped))
         self._sizes = RowSizes(mapped, self._indices)
         self.sampler = choose_sampler(mapped, options, self._indices, self._sizes)
         # An augmentation sees every field, so that leaving one out of the batch does not change the others.
         is_augmented = options.composes or options.buckets
-        self._fields = {name: field for name, field in stored.items() if is_augmented or name in self.names}
+        gathered = {name: field for name, field in stored.items() if not field.is_of_boxes}
+        self._fields = {name: field for name, field in gathered.items() if is_augmented or name in self.names}
         self._target = Target(self.names, self._casts(), self._device)
         self._is_encoded = any(field.encoding for field in self._fields.values())
         self._composes = options.composes or (Compose([]),)
@@ -67,6 +77,9 @@ class Pipeline:
         self._keeps_sizes = self._is_encoded and is_single and self._sizes.stay_different(self._composes)
         self._views_by_size: dict[Size | None, Views] = {}
         self._views, *_ = map(self._views_for, self._first_sizes())
+        if self._boxes is not None:  # so that what they cannot follow is refused at once
+            first = np.zeros(1, np.int64) if self._indices is None else self._indices[:1]
+            self._drawn(self._views, Draw(first, first[:0], 1, self._device), 0, 0)
         self._placer: Placer | None = None
         self._earlier_placer: Placer | None = None
 
@@ -142,15 +155,19 @@ class Pipeline:
         """Each draw has a seed of its own, so resuming at batch `first` draws nothing for the samples before it."""
         position = 0
         for run in runs:
-            length = run.batch_size * max(1, _DRAW // run.batch_size)
+            length = run.batch_size * max(1, (_DRAW if self._boxes is None else _DRAW_WITH_BOXES) // run.batch_size)
             done = first * run.batch_size
             for start in range(done - done % length, run.length, length) if done < run.length else ():
                 stop = min(start + length, run.length)
                 draw = Draw(run.onward[start:stop].astype(np.int64), run.onward[stop:], run.batch_size, self._device)
                 seed = derive_seed(*key, position + start)
-                yield partial(_drawn, self._views_for(run.size), draw, seed, max(0, done - start))
+                yield partial(self._drawn, self._views_for(run.size), draw, seed, max(0, done - start))
             first = max(0, first - -(-run.length // run.batch_size))
             position += run.length
+
+    def _drawn(self, views: Views, draw: Draw, seed: int, start: int) -> Span:
+        boxes = None if self._boxes is None else self._boxes.of_samples(draw.rows)
+        return Span(views.draw(draw, seed, boxes), start, len(draw.rows))
 
     def _draws_ahead(self) -> int:
         """The user's own code stays on the user's thread, and a stream may have to fetch before it can draw."""
@@ -164,10 +181,22 @@ class Pipeline:
         with closing(reads), closing(decoded), closing(self.backend.backend.make(decoded, block_size)) as blocks:
             for made in blocks:
                 batches = zip(*[self._parts(name, made) for name in self.names], strict=True)
-                if self.options.as_dict:
+                if self.options.targets:
+                    yield from map(self._for_torchvision, made.span.split(made.span.draw.batch_size), batches)
+                elif self.options.as_dict:
                     yield from (dict(zip(self.names, parts, strict=True)) for parts in batches)
                 else:
                     yield from batches
+
+    def _for_torchvision(self, span: Span, parts: Sequence[Any]) -> Batch:
+        others = dict(zip(self.names, parts, strict=True))
+        images = list(others.pop("image").unbind())
+        return images, torchvision_targets(_boxes_of(span)[0], span.start, span.stop, others, self.options.device)
+
+    def _padded(self, name: str, span: Span) -> Part:
+        """One field of the boxes of a batch."""
+        views = tuple(sent(boxes.padded(name, span.start, span.stop), self.options.device) for boxes in _boxes_of(span))
+        return views if self.options.views else views[0]
 
     def _parts(self, name: str, made: Made) -> Iterable[Part]:
         """One field of a block, for each of its batches."""
@@ -176,6 +205,8 @@ class Pipeline:
             if self.options.views and not self._fields[name].is_label:
                 return zip(*(self._split(view[name], size) for view in made.views), strict=True)
             return self._split(made.views[0][name], size)
+        if name in self.mapped.split.fields:
+            return (self._padded(name, span) for span in made.span.split(size))
         values = made.span.rows_on_device.clone() if name == "index" else self._columns.of(name, made.span)
         if isinstance(values, Tensor):
             return self._split(values, size)
@@ -258,13 +289,22 @@ class Pipeline:
         )
 
 
-def _drawn(views: Views, draw: Draw, seed: int, start: int) -> Span:
-    return Span(views.draw(draw, seed), start, len(draw.rows))
+def _boxes_of(span: Span) -> list[Boxes]:
+    """Those of its whole draw, in each view."""
+    return [view.boxes for view in span.draw.views if view.boxes is not None]
 
 
-def _chosen_fields(chosen: tuple[str, ...] | None, stored: dict[str, Field], columns: Iterable[str]) -> tuple[str, ...]:
+def _chosen_fields(
+    chosen: tuple[str, ...] | None, stored: dict[str, Field], columns: Iterable[str], *, is_for_torchvision: bool
+) -> tuple[str, ...]:
+    """For torchvision, those beside the boxes themselves."""
+    if is_for_torchvision:
+        usual = [name for name, field in stored.items() if field.is_decoded] + ["to_source", "index"]
+        usual += [name for name in columns if name == "image_id"]
+        extra = (name for name in chosen or () if name not in stored)
+        chosen = tuple(dict.fromkeys([*usual, *extra]))
     if chosen is None:
-        return tuple(stored)
+        return tuple(name for name, field in stored.items() if field.kind != Kind.MATRIX)
     known = (*stored, *columns, "index")
     for name in chosen:
         if name not in known:

@@ -8,7 +8,8 @@ import torch
 
 from shrinkpack.augment import Compose, Plan, Window
 from shrinkpack.augment.batch_spec import BatchSpec
-from shrinkpack.augment.cutter import Cutter
+from shrinkpack.augment.cutter import Cuts, Cutter
+from shrinkpack.boxes import Boxes, scaling
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Size
 from shrinkpack.loading.draws import Draw, DrawnView, Windows
@@ -29,11 +30,13 @@ class View:
         self.cutter = cutter
         self.most_values = self._most_values()
 
-    def plan(self, draw: Draw, generator: torch.Generator) -> Plan:
-        scene = (
-            self.scene if draw.batch_size == self.scene.batch_size else replace(self.scene, batch_size=draw.batch_size)
-        )
-        return Plan(self.compose.prepare(len(draw.rows), scene, generator), scene)
+    def scene_for(self, draw: Draw, boxes: Boxes | None) -> BatchSpec:
+        is_same = draw.batch_size == self.scene.batch_size and boxes is None
+        return self.scene if is_same else replace(self.scene, batch_size=draw.batch_size, boxes=boxes)
+
+    def drawn(self, count: int, scene: BatchSpec, generator: torch.Generator, cuts: Cuts | None = None) -> DrawnView:
+        plan = Plan(self.compose.prepare(count, scene, generator), scene)
+        return DrawnView(plan, cuts, self.cutter, plan.result.boxes)
 
     def _most_values(self) -> int | None:
         """Of a sample, at its largest step. None if a callable may make anything of it."""
@@ -55,8 +58,8 @@ class Views:
         values = [view.most_values for view in self.each]
         return None if None in values else sum(filter(None, values))
 
-    def draw(self, draw: Draw, seed: int) -> Draw:
-        """With the parameters of all its samples."""
+    def draw(self, draw: Draw, seed: int, boxes: Boxes | None = None) -> Draw:
+        """With the parameters of all its samples, whose `boxes` follow them."""
         raise NotImplementedError
 
 
@@ -70,14 +73,17 @@ class OneView(Views):
             scene = replace(scene, fields={name: f.resized(self.window.size) for name, f in scene.fields.items()})
         super().__init__([View(compose, scene)])
 
-    def draw(self, draw: Draw, seed: int) -> Draw:
+    def draw(self, draw: Draw, seed: int, boxes: Boxes | None = None) -> Draw:
         count = len(draw.rows)
         generator = _seeded(seed)
         with one_thread():
             if self.window:
                 corners = self.window.draw(count, generator)
                 draw = replace(draw, windows=Windows(self.window.size, corners, draw.device))
-            return replace(draw, views=(DrawnView(self.each[0].plan(draw, generator)),))
+                if boxes is not None:
+                    boxes = boxes.moved(scaling(1, -corners.numpy())).clipped(self.window.size)
+            (view,) = self.each
+            return replace(draw, views=(view.drawn(count, view.scene_for(draw, boxes), generator),))
 
 
 class SeparateViews(Views):
@@ -106,17 +112,18 @@ class SeparateViews(Views):
             raise UsageError("These views cannot share one augment. Let augment bring the samples to one size.")
         super().__init__([View(cutter.rest, replace(scene, fields=cutter.fields), cutter) for cutter in cutters])
 
-    def draw(self, draw: Draw, seed: int) -> Draw:
+    def draw(self, draw: Draw, seed: int, boxes: Boxes | None = None) -> Draw:
         with one_thread():
-            return replace(draw, views=tuple(self._drawn(number, draw, seed) for number in range(len(self.each))))
+            return replace(
+                draw, views=tuple(self._drawn(number, draw, seed, boxes) for number in range(len(self.each)))
+            )
 
-    def _drawn(self, number: int, draw: Draw, seed: int) -> DrawnView:
+    def _drawn(self, number: int, draw: Draw, seed: int, boxes: Boxes | None) -> DrawnView:
         view, key = self.each[number], (seed, 0 if self._draw_alike else number)
-        plan = view.plan(draw, _seeded(derive_seed(*key)))
-        if not (view.cutter and self._sizes):
-            return DrawnView(plan)
-        cuts = view.cutter.draw(self._sizes.of(draw.rows), _seeded(derive_seed(*key, "cuts")))
-        return DrawnView(plan, cuts, view.cutter)
+        scene, cuts = view.scene_for(draw, boxes), None
+        if view.cutter and self._sizes:
+            cuts, scene = view.cutter.draw(self._sizes.of(draw.rows), _seeded(derive_seed(*key, "cuts")), scene)
+        return view.drawn(len(draw.rows), scene, _seeded(derive_seed(*key)), cuts)
 
 
 def _seeded(seed: int) -> torch.Generator:

@@ -2,17 +2,20 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
 from shrinkpack.imaging.decoders import IMAGE_EXTENSIONS
-from shrinkpack.options.values import Tables
+from shrinkpack.options.values import SPLIT_NAMES, Tables
 from shrinkpack.store.locations import is_url
 from shrinkpack.store.pipes import STDIN, is_pipe
 
 LIST_MARK = "@"  # before an --exclude entry that is a file of names rather than a glob
 SPLIT_MARK = "{split}"
+YAML = (".yaml", ".yml")
 
+_SPLIT_WORD = re.compile(rf"(?i)(?<![a-z])({'|'.join(SPLIT_NAMES)}|dev|eval|evaluation)(?![a-z])")
 _ARRAY_EXTENSIONS = (".npy", ".npz", ".pt", ".pth")
 PLAIN = ("src", "out", "source", "like", "html", "findings", "files_from", "ids")
 MAYBE_IN_SOURCE = (
@@ -21,6 +24,7 @@ MAYBE_IN_SOURCE = (
     "classes",
     "mask",
     "mask_colours",
+    "boxes",
     "pair",
 )  # still relative: to be found inside SRC
 
@@ -49,7 +53,7 @@ def anchor(name: str, value: Any, folder: str) -> Any:
         joined = os.path.join(folder, os.path.expanduser(path.removeprefix("file://")))
         if name in PLAIN and name not in ("like", "files_from"):
             return joined
-        outside = path.startswith(("./", "../", "~")) or glob.glob(glob.escape(joined).replace(SPLIT_MARK, "*"))
+        outside = path.startswith(("./", "../", "~")) or _exists(joined)
         return os.path.abspath(joined) if outside or name not in MAYBE_IN_SOURCE else path
 
     if name == "exclude":
@@ -57,6 +61,13 @@ def anchor(name: str, value: Any, folder: str) -> Any:
         value = tuple(LIST_MARK + entry if _is_list(os.path.join(folder, entry)) else entry for entry in entries)
     is_stdin = name in ("files_from", "ids") and isinstance(value, str) and value == "-"
     return STDIN if is_stdin else map_paths(name, value, join)
+
+
+def _exists(path: str) -> bool:
+    """For some split, if it has {split}."""
+    pattern = re.compile("(.*)".join(map(re.escape, path.split(SPLIT_MARK))))
+    matches = (pattern.fullmatch(each) for each in glob.glob(glob.escape(path).replace(SPLIT_MARK, "*")))
+    return any(match and all(map(_SPLIT_WORD.search, match.groups())) for match in matches)
 
 
 def _is_list(path: str) -> bool:

@@ -34,7 +34,7 @@ def _group(name: str, commands: tuple[str, ...], *, remembered: bool) -> Any:
 
 _argument = _group("", READERS, remembered=False)
 _source = _group("Source", READERS, remembered=True)
-_fields = _group("Masks, pairs and arrays", PLANNERS, remembered=True)
+_fields = _group("Masks, boxes, pairs and arrays", PLANNERS, remembered=True)
 _pixels = _group("Pixels", READERS, remembered=True)
 _splits = _group("Splits", PLANNERS, remembered=True)
 _baking = _group("Baked augmentation", PLANNERS, remembered=True)
@@ -106,7 +106,10 @@ class Options:
     mask_colours: str | None = _fields(None, "FILE", v.path,
         "For colour masks: a table with red, green and blue for each id.")
     mask_orientation: str | None = _fields(None, "HOW", v.Choice("upright", "stored"),
-        "Where EXIF turns an image, whether its mask and pairs follow the upright picture or the pixels as stored.",
+        "Where EXIF turns an image, whether its mask, boxes and pairs follow the upright picture or the stored pixels.",
+        recorded_if_set=True)
+    boxes: str | None = _fields(None, "PATH", v.path,
+        "Boxes and keypoints: a COCO file, a folder of YOLO or Pascal VOC files, or a data.yaml. It takes {split}.",
         recorded_if_set=True)
     pair: dict[str, Any] | None = _fields(None, "NAME=PATH", v.pairs,
         "A further folder, column or array, aligned with the images. May be repeated.")

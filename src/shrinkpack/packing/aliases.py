@@ -47,7 +47,7 @@ def differ_only_in_keys(old: Manifest, new: Manifest) -> bool:
             name: (replace(split, shards=()), [[b.sha256 for b in s.blobs if b != s.rows] for s in split.shards])
             for name, split in manifest.splits.items()
         }
-        return splits, manifest.classes, manifest.stats, manifest.columns, as_read(manifest)
+        return splits, manifest.classes, manifest.stats, manifest.columns, manifest.boxes, as_read(manifest)
 
     return content(old) == content(new)
 

@@ -47,7 +47,7 @@ class ShardTask(NamedTuple):
     key: str
     fields: dict[str, Field]
     origins: list[RowOrigin]
-    labels: np.ndarray | None
+    labels: dict[str, np.ndarray]  # the tensors that are not decoded
     facts: RowFacts  # without the moments
     seed_name: str
 
@@ -103,8 +103,9 @@ def _task_for(plan: ShardPlan, cache: RowCache, encoder: LabelEncoder) -> ShardT
         form_of_row=form_of_row,
         moments={},
         columns=column_values(plan.samples, encoder.columns) or None,
+        originals=encoder.originals(plan.samples),
     )
-    labels = encoder.encode(plan.samples) if "label" in plan.fields else None
+    labels = encoder.tensors(plan.samples)
     return ShardTask(
         plan.split, plan.key, plan.fields, list(origins.values()), labels, facts, plan.samples[0].order_key
     )
@@ -130,7 +131,7 @@ class AssembleJob(Job):
 
     def _make(self, task: ShardTask, beat: "_Beat") -> CachedShard:
         baking = self._split_recipes.of(task.split).late
-        pixels = {name: field for name, field in task.fields.items() if not field.is_label}
+        pixels = {name: field for name, field in task.fields.items() if field.is_decoded}
         is_encoded = self._split_recipes.of(task.split).encoding is not None
         copies = [self._gather_files(task, pixels, beat)] if is_encoded else self._gather(task, pixels, beat)
         donors = [origin.home for origin in task.origins if isinstance(origin.home, CachedShard)]
@@ -138,11 +139,10 @@ class AssembleJob(Job):
 
         def write(tensors: Tensors) -> Blob:
             beat()
-            labels = {} if task.labels is None else {"label": task.labels}
             stored: Tensors = {}
             for name, rows in tensors.items():
                 stored |= rows.tensors(name) if isinstance(rows, EncodedRows) else {name: rows}
-            return write_blob(self._storage, "shard", shard_parts(stored | labels), sound)
+            return write_blob(self._storage, "shard", shard_parts(stored | task.labels), sound)
 
         moments = {name: moments_of(copies[0][name], field) for name, field in pixels.items() if field.has_values}
         rows = write_blob(

@@ -13,6 +13,7 @@ from shrinkpack.inventory import Sample
 from shrinkpack.labels.columns import column_values
 from shrinkpack.packing import spool
 from shrinkpack.packing.aliases import Aliases
+from shrinkpack.packing.placing import Original
 from shrinkpack.packing.recipe import LabelEncoder, Recipe
 from shrinkpack.packing.sharding import ShardPlan
 from shrinkpack.store.blobs import RowFacts, incomplete, read_facts, read_sound
@@ -52,6 +53,7 @@ class RowCache:
         self.shards: dict[str, CachedShard] = {}  # by key
         self.unpublished: set[str] = set()  # keys of those that a crash may have left incomplete
         self.spools: set[str] = set()
+        self.originals: dict[bytes, Original] = {}  # by key, for rows that have boxes
         self.changes: dict[str, list[str]] = {}  # how the samples differ from the pack's
         self.places: dict[str, dict[str, tuple[int, int]]] = {}  # for --append: by split and id, the shard and the row
         self.damaged: set[Blob] = set()
@@ -153,6 +155,8 @@ class RowCache:
         forms = list(map(spool.shapes_from_json, rows.forms))
         for row, shapes in enumerate(rows.form_of_row):
             self.rows[keys[row * KEY_BYTES : (row + 1) * KEY_BYTES]] = cached, row, forms[shapes]
+        for row, original in enumerate(rows.originals or ()):
+            self.originals[keys[row * KEY_BYTES : (row + 1) * KEY_BYTES]] = Original(*original)
         return rows
 
 

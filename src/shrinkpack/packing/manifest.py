@@ -56,6 +56,7 @@ def make_manifest(plan: PackPlan, cache: RowCache, executor: Executor, progress:
         recipe=plan.recipe.settings.recipe,
         pixels=tuple(step._asdict() for step in pixels),
         columns=plan.inventory.columns,
+        boxes=plan.inventory.boxes,
         created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
     )
 
@@ -149,13 +150,13 @@ def publish_manifest(storage: Storage, head: Head, manifest: Manifest, upkeep: U
     old = head.manifest
     sound = [old.skipped] if old and old.skipped and read_sound(storage, old.skipped) is not None else []
     if old and not old.is_altered and (sound or not old.skipped) and as_read(manifest) == as_read(old):
-        unread = ("generation", "created", "tool_version", "state", "recipe", "skipped")
+        unread = ("generation", "created", "tool_version", "state", "recipe", "skipped", "source")
         if manifest_bytes(replace(manifest, **{name: getattr(old, name) for name in unread})) == manifest_bytes(old):
             note_upkeep(storage, old, upkeep)
             return old
     skipped = write_blob(storage, "skipped", [upkeep.skipped.to_bytes()], sound) if upkeep.skipped.samples else None
     generation = next_generation(storage, head)
-    manifest = replace(manifest, state=upkeep.state, recipe=upkeep.recipe, skipped=skipped, generation=generation)
+    manifest = replace(manifest, state=upkeep.state, recipe=upkeep.recipe, source=upkeep.source)
+    manifest = replace(manifest, skipped=skipped, generation=generation)
     publish(storage, head, manifest)
-    note_upkeep(storage, manifest, upkeep)
     return manifest

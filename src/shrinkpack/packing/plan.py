@@ -13,11 +13,13 @@ from shrinkpack.imaging.spec import Header
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.packing.cache import RowCache
+from shrinkpack.packing.placing import place_boxes, read_originals
 from shrinkpack.packing.recipe import Recipe
 from shrinkpack.packing.settings import PackSettings, changed_options
 from shrinkpack.packing.shapes import ShapeExample, common_fields, expected_shapes
 from shrinkpack.packing.sharding import ShardPlan, plan_split
 from shrinkpack.packing.spool import RowShapes
+from shrinkpack.results import Progress
 from shrinkpack.store.manifest import Blob
 from shrinkpack.workers.executor import Executor
 from shrinkpack.workers.jobs import HeaderJob
@@ -113,6 +115,21 @@ def make_plan(inventory: Inventory, recipe: Recipe, cache: RowCache, probed: Pro
     changes = {how: ids for how, ids in changes.items() if ids}
     splits, damaged, written = inventory.by_split(), frozenset(cache.damaged), frozenset(cache.shards)
     return PackPlan(inventory, recipe, splits, to_decode, examples, changes, damaged, written, cache.places)
+
+
+def prepare_boxes(
+    inventory: Inventory, recipe: Recipe, cache: RowCache, executor: Executor, progress: Progress
+) -> list[tuple[Sample, Failure]]:
+    """Before a plan is made, if there are boxes. Returns the samples whose headers could not be read."""
+    if not inventory.boxes:
+        return []
+    options, told = recipe.settings.options, len(inventory.warnings)
+    originals, failures = read_originals(inventory, cache.originals, options, executor, progress)
+    recipe.labels.take_boxes(
+        place_boxes(inventory, originals, recipe.labels.classes, recipe.splits.others.spec, options)
+    )
+    progress.warn(*inventory.warnings[told:])
+    return failures
 
 
 def probe_headers(inventory: Inventory, samples: Sequence[Sample], options: Options, executor: Executor) -> Probed:

@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 
 from shrinkpack.digests import digest
-from shrinkpack.encoded import OFFSETS
 from shrinkpack.errors import DataError, UsageError, some
-from shrinkpack.fields import ITEM_BYTES, Field, Kind, Size, row_bytes
+from shrinkpack.fields import ITEM_BYTES, OFFSETS, Field, Kind, Size, box_fields, row_bytes
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
 from shrinkpack.packing.keys import mask_record, pixels_record, set_keys
 from shrinkpack.packing.limits import check_sample_bytes
+from shrinkpack.packing.placing import PlacedBoxes
 from shrinkpack.packing.settings import PackSettings
 
 
@@ -35,6 +35,8 @@ class LabelEncoder:
         self._index = {name: index for index, name in enumerate(self.classes)}
         self.field: Field | None = None
         self.columns = inventory.columns
+        self._keypoints = len(inventory.boxes.keypoints) if inventory.boxes else 0
+        self._boxes: PlacedBoxes | None = None
         if self._target != "none" and any(sample.label is not None for sample in inventory.samples):
             self.field = Field.of(Kind.LABEL, self.encode(list(islice(filter(self.is_labelled, inventory.samples), 1))))
 
@@ -42,6 +44,26 @@ class LabelEncoder:
     def is_labelled(sample: Sample) -> bool:
         """The samples of a split all are, or else none."""
         return sample.label is not None
+
+    def take_boxes(self, boxes: PlacedBoxes) -> None:
+        """They can be placed only once the sizes of the images are known."""
+        self._boxes = boxes
+
+    def fields(self, sample: Sample) -> dict[str, Field]:
+        """Those of this sample's split that are not decoded."""
+        if sample.annotation:
+            return box_fields(self._keypoints)
+        return {"label": self.field} if self.field and self.is_labelled(sample) else {}
+
+    def tensors(self, samples: Sequence[Sample]) -> dict[str, np.ndarray]:
+        """Those fields, as a shard holds them."""
+        if samples[0].annotation and self._boxes:
+            return self._boxes.of(samples).tensors()
+        return {"label": self.encode(samples)} if self.fields(samples[0]) else {}
+
+    def originals(self, samples: Sequence[Sample]) -> list[list[int]] | None:
+        boxes = self._boxes
+        return [list(boxes.originals[sample.id]) for sample in samples] if boxes and samples[0].annotation else None
 
     def encode(self, samples: Sequence[Sample]) -> np.ndarray:
         labels: list = [sample.label for sample in samples]  # type: ignore[type-arg]
@@ -59,14 +81,23 @@ class LabelEncoder:
         """A number for each label, by which a later run sees that it has changed."""
         if self._target == "class":
             return [self._index.get(sample.label, -1) for sample in samples]  # type: ignore[arg-type]
-        return [0 if sample.label is None else zlib.crc32(ascii(sample.label).encode()) for sample in samples]
+        return list(map(_checksum, samples))
 
     def counts(self, samples: Sequence[Sample]) -> tuple[int, ...]:
+        """Of each class: its samples, or its boxes."""
+        if samples[0].annotation and self._boxes:
+            return tuple(np.bincount(self._boxes.of(samples).labels, minlength=len(self.classes)).tolist())
         if self._target not in ("class", "multilabel") or not self.is_labelled(samples[0]):
             return ()
-        names = (name for s in samples for name in (s.label if isinstance(s.label, tuple) else [s.label]))
-        counts = Counter(names)
+        counts = Counter(name for sample in samples for name in sample.classes)
         return tuple(counts[name] for name in self.classes)
+
+
+def _checksum(sample: Sample) -> int:
+    if boxes := sample.annotation:
+        keypoints = b"" if boxes.keypoints is None else boxes.keypoints.tobytes()
+        return zlib.crc32(boxes.corners.tobytes() + keypoints + ascii((boxes.classes, boxes.ignored)).encode())
+    return 0 if sample.label is None else zlib.crc32(ascii(sample.label).encode())
 
 
 def _carry_classes(inventory: Inventory, settings: PackSettings) -> list[str]:
@@ -80,7 +111,7 @@ def _carry_classes(inventory: Inventory, settings: PackSettings) -> list[str]:
     known = set(old)
     new = [name for name in found if name not in known]
     if settings.options.like and settings.options.classes is None:
-        used = {name for s in inventory.samples for name in (s.label if isinstance(s.label, tuple) else [s.label])}
+        used = {name for sample in inventory.samples for name in sample.classes}
         if unknown := [name for name in new if name in used]:
             raise DataError(
                 f"{settings.options.like} has no class {some(unknown)}, so a model trained on it has no index for "
@@ -202,6 +233,10 @@ def make_recipe(settings: PackSettings, inventory: Inventory) -> Recipe:
     labels = LabelEncoder(inventory, settings)
     recipes = choose_split_recipes(options, pixel_spec(options, inventory), inventory.mask_spec.ignore_index)
     splits = inventory.by_split()
+    if options.augment is not None and inventory.boxes:
+        raise UsageError(
+            "--augment cannot be baked into a pack with boxes. Give it to the Loader, which moves them too."
+        )
     if options.augment is not None and "train" not in splits:
         raise UsageError("--augment bakes the train split, and this source has none. Pass --augment none.")
     for name, samples in splits.items():
@@ -213,7 +248,8 @@ def key_samples(samples: Sequence[Sample], recipe: SplitRecipe, inventory: Inven
     masks = mask_record(inventory.mask_spec) if Kind.MASK in inventory.kinds.values() else None
     done: tuple[object, ...] = (pixels_record(recipe.spec), inventory.kinds, masks, recipe.early and recipe.early.key)
     done += (*recipe.encoding,) if recipe.encoding else ()
-    done += ("turned",) if options.mask_orientation == "stored" else ()
+    only_turns_boxes = inventory.boxes and len(inventory.kinds) == 1
+    done += ("turned",) if options.mask_orientation == "stored" and not only_turns_boxes else ()
     set_keys(samples, done, by_id=recipe.early is not None)
 
 

@@ -56,6 +56,10 @@ class PackSettings:
         of_source = source.state()
         if of_source is None or not isinstance(self.options.augment, str | None):
             return ""
+        if self.options.boxes:
+            from shrinkpack.sources.box_files import find_box_files  # which brings the readers of trees
+
+            of_source += find_box_files(source.side, self.options).state
         like = None
         if self.model and self.options.like:
             stats = {name: record("Stats", mean=each.mean, std=each.std) for name, each in self.model.stats.items()}

@@ -23,7 +23,7 @@ _ENCODED_BYTES = 64 << 20  # such packs are often streamed, and the first batch 
 class ShardPlan(NamedTuple):
     split: str
     samples: Sequence[Sample]
-    fields: dict[str, Field]  # as decoded, and the label
+    fields: dict[str, Field]  # as decoded, and then the label or the boxes
     key: str
 
     @property
@@ -48,7 +48,7 @@ def plan_split(
     places: Mapping[str, tuple[int, int]] | None = None,
 ) -> Iterator[ShardPlan]:
     """With `places`, which has the shard and the row of each id that the pack holds, those samples stay there."""
-    fields = fields | ({"label": encoder.field} if encoder.field and encoder.is_labelled(samples[0]) else {})
+    fields = fields | encoder.fields(samples[0])
     capacity = min(SHARD_ROWS, max(SHARD_BYTES // (row_bytes(fields) * split_recipe.decoded_copies), 1))
     baked = split_recipe.baked_bytes(fields)
     if split_recipe.encoding:  # whose baked rows are many times as large
@@ -67,7 +67,8 @@ def plan_split(
             facts: tuple[object, ...] = [sample.id for sample in rows], [sample.group for sample in rows]
             if encoder.columns:
                 facts += (column_values(rows, encoder.columns),)
-            labels = blake2b(encoder.encode(rows).tobytes()).digest() if "label" in fields else None
+            tensors = encoder.tensors(rows).values()
+            labels = blake2b(b"".join(tensor.tobytes() for tensor in tensors)).digest() if tensors else None
             pixels = blake2b(b"".join([sample.key for sample in rows])).digest()
             key = digest(pixels, labels, facts, field_records(fields), split_recipe.late and split_recipe.late.key)
             yield ShardPlan(split, rows, fields, key)

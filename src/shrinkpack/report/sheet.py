@@ -4,7 +4,7 @@ import colorsys
 import io
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError
 from shrinkpack.report.files import write_output
 
@@ -39,12 +40,20 @@ _SYSTEM_FONTS = (
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
+class Marks(NamedTuple):
+    """The boxes of one sample."""
+
+    boxes: Boxes
+    classes: Sequence[str]
+
+
 class Cell(NamedTuple):
     """One sample: images of C x H x W, then masks of H x W ids, drawn side by side above the caption."""
 
     caption: str
     images: Sequence[np.ndarray]
     masks: Sequence[np.ndarray] = ()
+    marks: Mapping[int, Marks] = {}  # by the number of the image that they are drawn on
 
 
 def draw_sheet(cells: Sequence[Cell], path: Path) -> None:
@@ -71,7 +80,7 @@ def _arrange(cells: Sequence[Cell]) -> Image.Image:
         for at in range(max(len(cell.images) for cell in cells))
     ]
     strips = [
-        [_image_tile(image, span) for image, span in zip(cell.images, spans, strict=False)]
+        [_image_tile(image, spans[at], cell.marks.get(at)) for at, image in enumerate(cell.images)]
         + [_mask_tile(mask) for mask in cell.masks]
         for cell in cells
     ]
@@ -113,12 +122,31 @@ def _shown(image: np.ndarray) -> np.ndarray:
     return np.abs(channels) if channels.dtype.kind == "c" else channels
 
 
-def _image_tile(image: np.ndarray, span: tuple[float, float]) -> Image.Image:
+def _image_tile(image: np.ndarray, span: tuple[float, float], marks: Marks | None) -> Image.Image:
     low, high = span
     levels = np.nan_to_num((_shown(image).astype(np.float64) - low) * (255 / (high - low)))
     planes = np.rint(levels.clip(0, 255)).astype(np.uint8)
     picture = Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
-    return _fitted(picture, Image.Resampling.BILINEAR)
+    tile = _fitted(picture, Image.Resampling.BILINEAR)
+    return _marked(tile.convert("RGB"), marks, np.divide(tile.size, picture.size)) if marks else tile
+
+
+def _marked(tile: Image.Image, marks: Marks, scales: np.ndarray) -> Image.Image:
+    """Each class has a colour. A box that is to be ignored has a thin line."""
+    draw, boxes = ImageDraw.Draw(tile), marks.boxes
+    for corners, label, is_ignored, keypoints in zip(
+        boxes.corners * np.tile(scales, 2), boxes.labels.tolist(), boxes.ignored, boxes.keypoints, strict=True
+    ):
+        (left, top, right, bottom), colour = corners.round(), _colour(label % 254 + 1)
+        draw.rectangle(
+            (left, top, max(right - 1, left), max(bottom - 1, top)), outline=colour, width=2 - int(is_ignored)
+        )
+        font, name = _legible(marks.classes[label])
+        if font.getlength(name) + 4 < right - left and bottom - top > 2 * _LINE_HEIGHT:
+            draw.text((left + 3, top + 1), name, _PAPER, font, stroke_width=1, stroke_fill=_INK)
+        for x, y in keypoints[keypoints[:, 2] > 0, :2] * scales:
+            draw.ellipse((x - 2, y - 2, x + 2, y + 2), fill=_PAPER, outline=_INK)
+    return tile
 
 
 def _mask_tile(mask: np.ndarray) -> Image.Image:

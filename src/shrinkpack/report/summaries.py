@@ -8,6 +8,7 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from shrinkpack.errors import Skip, counted, some
+from shrinkpack.fields import box_fields
 from shrinkpack.labels.cells import is_number
 from shrinkpack.options import flags
 from shrinkpack.options.recipe import from_recipe
@@ -100,12 +101,14 @@ def of_info(result: InfoResult) -> Iterator[Any]:
         for name, split in result.splits.items()
     ]
     yield _table(("Split", "Samples", "Shards", "Copies", "Fields"), rows)
+    if result.boxes and result.boxes["keypoints"]:
+        yield printable(f"Keypoints: {some(result.boxes['keypoints'], _MOST_LISTED)}")
     if result.classes:
         counts = [split["classes"] for split in result.splits.values()]
         classes = [
             (i, name, *(c.get(name, "") for c in counts)) for i, name in enumerate(result.classes[:_MOST_LISTED])
         ]
-        yield _table(("Index", "Class", *result.splits), classes)
+        yield _table(("Index", "Class", *(f"{name}{' boxes' * bool(result.boxes)}" for name in result.splits)), classes)
         yield from _more(len(result.classes))
     yield from _mask_ids(result)
     generations = [
@@ -211,6 +214,8 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> Any:
 
 def _field(entry: tuple[str, Mapping[str, Any]]) -> str:
     name, field = entry
+    if name in box_fields(1):
+        return name
     shape = "x".join(map(str, field["shape"]))
     shape = re.sub(r"\b0x0$|(?<=x)0x0$", "HxW", shape)
     return " ".join(filter(None, (name, field["dtype"], shape, field.get("encoding"))))

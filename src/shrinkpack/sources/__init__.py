@@ -1,6 +1,7 @@
 """The kinds of source, and the way from any of them to an inventory."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -90,6 +91,10 @@ SOURCE_KINDS = (
 
 
 def open_source(options: Options) -> Source:
+    if options.boxes:
+        if options.label_from or options.label_column or options.relabel or options.target not in ("class", "none"):
+            raise UsageError("With --boxes, the classes are those of the boxes, and an image has no label of its own.")
+        options = replace(options, target="none")
     return _open(with_each_source(options))
 
 
@@ -116,10 +121,15 @@ def build_inventory(options: Options, source: Source | None = None, earlier: Ear
     """The first stage of every command that reads a source: what is there, with which label and in which split."""
     source = source or open_source(options)
     inventory = source.inventory()
+    if options.boxes:
+        from shrinkpack.sources.annotating import annotate  # which brings numpy
+
+        annotate(inventory, source.side, options)
     if options.relabel:
         relabel(inventory, source.side.read(options.relabel), redact(options.relabel), options)
     account_for_list(inventory, options)
-    set_column_types(inventory, options.column or list(inventory.columns))
+    own = [name for name in inventory.columns if not options.column or (options.boxes and name == "image_id")]
+    set_column_types(inventory, list(dict.fromkeys([*(options.column or ()), *own])))
     assign_splits(inventory, options, earlier)
     inventory.check_account()
     return inventory

@@ -25,13 +25,13 @@ class MergedSource(Source):
     def __init__(self, options: Options, open_one: Callable[[Options], Source]) -> None:
         super().__init__(options)
         _refuse_overlap(options.src)
-        own = replace(options, labels=None, relabel=None, label_from=None, group_from=None, src_names=())
+        own = replace(options, labels=None, relabel=None, boxes=None, label_from=None, group_from=None, src_names=())
         own = replace(own, are_splits=False, **(_OF_THE_TABLE if options.labels is not None else {}))  # type: ignore[arg-type]
         has_table = options.labels is not None and not is_array(options.labels)
         if gives_labels(self.side.table(options, has_own_labels=True) if has_table else [], options):
             own = replace(own, target="none", classes=None)
         else:  # each source applies the list of classes, since each may number them
-            self.options = replace(options, classes=None)
+            self.options = replace(options, classes=options.classes if options.boxes else None)
         names = options.src_names
         self._splits = {name: name for name in names} if options.are_splits else splits_of_siblings(names)
         self._parts = {
@@ -77,6 +77,7 @@ class MergedSource(Source):
             advice = "If each SRC is a class, name their parent as SRC. If there are none, pass --target none."
             merged.warn("no_labels", (), f"None of the sources has labels. {advice}")
         review_classes(self.label(merged, own, has_records=True))
+        _merge_boxes(merged, filled)
         merged.beyond_folders |= {"label"} if merged.target != "none" else set()
         merged.beyond_folders |= {"group"} if self.options.group_by or self.options.group_from else set()
         return merged
@@ -114,6 +115,20 @@ class MergedSource(Source):
             for warning in part.warnings
             if warning.kind not in _JUDGED_TOGETHER
         ]
+
+
+def _merge_boxes(merged: Inventory, parts: dict[str, Inventory]) -> None:
+    """Of packs that have boxes."""
+    specs = [part.boxes for part in parts.values() if part.boxes]
+    if not specs:
+        return
+    if len(specs) < len(parts) or len({spec.keypoints for spec in specs}) > 1:
+        raise DataError(f"The sources {some(parts)} differ in their boxes or keypoints. Pack them alike.")
+    merged.classes = list(dict.fromkeys(name for part in parts.values() for name in part.classes))
+    merged.boxes = specs[0]._replace(
+        category_ids={n: id for spec in specs[::-1] for n, id in spec.category_ids.items()}
+    )
+    merged.warnings = [warning for warning in merged.warnings if warning.kind != "no_labels"]
 
 
 def _of_part(file: File, name: str, number: int, stamps: dict[Any, int]) -> File:

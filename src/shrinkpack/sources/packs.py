@@ -10,7 +10,7 @@ from shrinkpack.digests import record, written
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Kind
 from shrinkpack.imaging.spec import MaskSpec
-from shrinkpack.inventory import Cells, File, Inventory, Label, Reader, Sample, nfc
+from shrinkpack.inventory import Annotation, Cells, File, Inventory, Label, Reader, Sample, nfc
 from shrinkpack.labels.records import as_text
 from shrinkpack.labels.targets import Targets
 from shrinkpack.options import Options
@@ -84,7 +84,7 @@ class PackSource(Source):
         parts = [(name, split, shard) for name, split in manifest.splits.items() for shard in split.shards]
         shards = [(s.clean or s.variants[0], split.clean_fields or split.fields, s.count) for _, split, s in parts]
         reader = PackReader(self._storage, shards)
-        kinds = {name: Kind(field.kind) for name, field in shards[0][1].items() if not field.is_label}
+        kinds = {name: Kind(field.kind) for name, field in shards[0][1].items() if field.is_decoded}
         stored = target_of(manifest)
         target = stored if options.target != "none" else "none"
         samples = []
@@ -92,6 +92,7 @@ class PackSource(Source):
             rows, stamp = read_facts(self._storage, shard.rows), bytes.fromhex(blob.sha256)
             labels = labels_of(self._storage, manifest, manifest.splits[split], shard, rows)
             columns = {name: list(map(as_text, values)) for name, values in (rows.columns or {}).items()}
+            arrays = reader.arrays(number) if "boxes" in fields else None
             for row, (id, label) in enumerate(zip(rows.ids, labels, strict=True)):
                 files = tuple(File(f"{n}.{row}", _row_size(fields[n], rows, row), stamp, number) for n in kinds)
                 cells = (label,) if isinstance(label, str) else tuple(map(str, label or ()))
@@ -99,6 +100,8 @@ class PackSource(Source):
                 sample.below = _folders_length(id, sample.cells if target == "class" else ())
                 if columns:
                     sample.columns = {name: values[row] for name, values in columns.items()}
+                if arrays:
+                    sample.annotation = self._annotation(arrays, rows, row)
                 samples.append(sample)
         keeps_order = all(sample.id.isdigit() for sample in samples)  # it was made from arrays
         inventory = Inventory(
@@ -112,6 +115,7 @@ class PackSource(Source):
             history=tuple(map(pixel_spec_from_json, manifest.pixels)),
             unlabelled={name for name, split in manifest.splits.items() if "label" not in split.fields},
             columns=dict(manifest.columns),
+            boxes=manifest.boxes,
         )
         if manifest.recipe.get("augment") and not manifest.splits["train"].clean_fields:
             inventory.warn(
@@ -122,6 +126,18 @@ class PackSource(Source):
         distinct = {s.cells: s.cells for s in samples if s.split not in inventory.unlabelled and target != "none"}
         own = Targets(target, manifest.classes if target == stored else (), labels=distinct)
         return self.label_and_filter(inventory, own.converted(_LABELS.get(target, tuple)), has_records=True)
+
+    def _annotation(self, arrays: dict[str, np.ndarray], rows: RowFacts, row: int) -> Annotation:
+        height, width = rows.forms[rows.form_of_row[row]][0][1][-2:]
+        return Annotation(
+            self._storage.label,
+            arrays["boxes"][row].astype(np.float64),
+            tuple(self._manifest.classes[label] for label in arrays["box_labels"][row]),
+            tuple(arrays["box_ignored"][row].tolist()),
+            arrays["keypoints"][row].astype(np.float64) if "keypoints" in arrays else None,
+            (height, width),
+            to_source=arrays["to_source"][row].astype(np.float64),
+        )
 
 
 def _row_size(field: Field, rows: RowFacts, row: int) -> int:

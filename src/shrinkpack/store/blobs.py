@@ -67,9 +67,10 @@ class RowFacts:
     form_of_row: list[int]
     moments: dict[str, Any]
     columns: dict[str, list[Any]] | None = None  # those of --column
+    originals: list[list[int]] | None = None  # with boxes: each source's upright height and width, and its orientation
 
     def to_bytes(self) -> bytes:
-        facts = {name: value for name, value in vars(self).items() if name != "columns" or value}
+        facts = {name: value for name, value in vars(self).items() if name not in ("columns", "originals") or value}
         return json.dumps(facts, separators=(",", ":")).encode()
 
 

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from shrinkpack.errors import GenerationGoneError, PackError
-from shrinkpack.fields import ITEM_BYTES, Field, Kind
+from shrinkpack.fields import ITEM_BYTES, Field, Kind, RaggedField, box_fields
 from shrinkpack.store.locations import MANIFEST, Readable
 from shrinkpack.version import __version__
 
 FORMAT_VERSION = 3  # the newest that can be read
 _CHECKED = ("classes", "mean", "std", "pair_stats", "ignore_index", "recipe", "pixels", "skipped", "splits")
+_CHECKED_SINCE_3 = ("columns", "boxes")
 
 T = TypeVar("T")
 
@@ -80,6 +81,14 @@ class Stats(NamedTuple):
     std: tuple[float, ...]
 
 
+class BoxSpec(NamedTuple):
+    """What the boxes of all samples have in common."""
+
+    category_ids: dict[str, int]  # by class: its id in the annotation files
+    keypoints: tuple[str, ...] = ()  # their names
+    flip_idx: tuple[int, ...] | None = None  # for each of those, the one whose place it takes in a mirror image
+
+
 @dataclass(frozen=True)
 class Manifest:
     generation: int
@@ -92,6 +101,8 @@ class Manifest:
     state: str = ""  # a digest of the source and the recipe: while it holds, there is nothing to do
     skipped: Blob | None = None
     columns: dict[str, str] = field(default_factory=dict)  # the type of each that the lists of rows hold
+    boxes: BoxSpec | None = None
+    source: list[str] = field(default_factory=list)  # each SRC, as the recipe has paths
     created: str = ""
     tool_version: str = __version__
     is_altered: bool = field(default=False, compare=False)  # since it was written, as its checksum shows
@@ -114,14 +125,15 @@ class Manifest:
     @property
     def format_version(self) -> int:
         """The oldest whose readers would not misread it."""
-        if "list" in self.columns.values():
+        if self.boxes or "list" in self.columns.values():
             return 3
         return 2 if self.recipe.get("encode") else 1
 
 
 def checksum_of_values(document: Mapping[str, Any]) -> str:
     """Of the values, however a tool has spaced them, sorted their keys or written their numbers."""
-    values = json.loads(json.dumps([document.get(key) for key in _CHECKED]), parse_int=float)
+    keys = [*_CHECKED, *(_CHECKED_SINCE_3 if document.get("format_version") == 3 else ())]
+    values = json.loads(json.dumps([document.get(key) for key in keys]), parse_int=float)
     return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
@@ -179,10 +191,25 @@ def _manifest(document: dict[str, Any]) -> Manifest:
         state=_get(document, "state", str),
         skipped=None if document.get("skipped") is None else _blob(document["skipped"]),
         columns=_get(document, "columns", dict, {}),
+        boxes=_box_spec(document["boxes"], splits) if "boxes" in document else None,
+        source=[str(name) for name in _get(document, "source", list, [])],
         created=_get(document, "created", str),
         tool_version=_get(document, "tool_version", str),
         is_altered="checksum" in document and document["checksum"] != checksum_of_values(document),
     )
+
+
+def _box_spec(entry: Any, splits: Mapping[str, Split]) -> BoxSpec:
+    ids, names = _get(entry, "category_ids", dict), _list_of(entry, "keypoints", str)
+    flip_idx = None if entry.get("flip_idx") is None else _list_of(entry, "flip_idx", int)
+    _require(all(type(id) is int for id in ids.values()), "'category_ids' holds a value of the wrong type")
+    _require(flip_idx is None or sorted(flip_idx) == list(range(len(names))), "'flip_idx' does not fit 'keypoints'")
+    for name, split in splits.items():
+        own = {part: spec for part, spec in split.fields.items() if spec.is_of_boxes}
+        _require(
+            not own or own == box_fields(len(names)), f"the fields of the boxes of '{name}' are not as they must be"
+        )
+    return BoxSpec(ids, names, flip_idx)
 
 
 def fields_from_json(entries: list[Any]) -> dict[str, Field]:
@@ -196,6 +223,7 @@ def fields_from_json(entries: list[Any]) -> dict[str, Field]:
 
             _require(entry["encoding"] in ("jpeg", "png"), f"'{name}' has an unknown encoding")
             spec = EncodedField.like(spec, entry["encoding"])
+        spec = RaggedField(*spec) if spec.kind == Kind.BOXES else spec
         _require(spec.is_sound, f"'{name}' has a wrong shape")
         fields[name] = spec
     _require("image" in fields, "a split has no 'image' field")

@@ -27,6 +27,8 @@ def manifest_bytes(manifest: Manifest) -> bytes:
         "state": manifest.state,
         "skipped": manifest.skipped._asdict() if manifest.skipped else None,
         **({"columns": manifest.columns} if manifest.columns else {}),
+        **({"boxes": manifest.boxes._asdict()} if manifest.boxes else {}),
+        **({"source": manifest.source} if manifest.source else {}),
         "splits": {name: _split_to_json(split) for name, split in manifest.splits.items()},
     }
     return json.dumps({**document, "checksum": checksum_of_values(document)}, indent=1).encode() + b"\n"

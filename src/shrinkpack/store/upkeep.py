@@ -1,7 +1,7 @@
 """What a pack knows for its next update: its source and that source's state, the recipe and the skipped samples.
 
-The manifest has all but the first as they were when it was published. Make trains again whenever that file changes, so
-each run notes its own in a private file.
+The manifest has them as they were when it was published. Make trains again whenever that file changes, so a later
+run that gives the very same samples notes its own in a private file.
 """
 
 import json
@@ -22,18 +22,18 @@ class Upkeep(NamedTuple):
     state: str
     recipe: dict[str, Any]
     skipped: Skipped
-    source: list[str] | None = None  # paths are relative to the pack
+    source: list[str]
 
 
 def read_upkeep(storage: Storage, manifest: Manifest) -> Upkeep:
     with suppress(FileNotFoundError, PermissionError, ValueError, KeyError, TypeError):
         noted = json.loads(storage.read(_FILE))
         if noted["manifest"] == digest(manifest_bytes(manifest)):
-            return Upkeep(noted["state"], noted["recipe"], Skipped.from_json(noted["skipped"]), noted.get("source"))
+            return Upkeep(noted["state"], noted["recipe"], Skipped.from_json(noted["skipped"]), noted["source"])
     try:
-        return Upkeep(manifest.state, manifest.recipe, read_skipped(storage, manifest.skipped))
+        return Upkeep(manifest.state, manifest.recipe, read_skipped(storage, manifest.skipped), manifest.source)
     except PackError:  # `verify` reports the damage, and the next `pack` mends it
-        return Upkeep("", manifest.recipe, Skipped([], True, []))
+        return Upkeep("", manifest.recipe, Skipped([], True, []), manifest.source)
 
 
 def note_upkeep(storage: Storage, manifest: Manifest, upkeep: Upkeep) -> None:

@@ -17,7 +17,7 @@ class MaskSummary:
         self._inventory = inventory
         self._ignored = inventory.mask_spec.ignore_index
         self._has_table = bool(inventory.mask_spec.colours)
-        self._classes = len(inventory.classes) if inventory.target == "none" else 0
+        self._classes = len(inventory.classes) if inventory.target == "none" and not inventory.boxes else 0
         self._paths: defaultdict[MaskIds, list[str]] = defaultdict(list)
 
     def add(self, path: str | None, mask: MaskIds) -> None:

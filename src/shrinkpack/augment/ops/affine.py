@@ -11,6 +11,7 @@ from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
 from shrinkpack.augment.draws import uniform
 from shrinkpack.augment.pixels import as_float
 from shrinkpack.augment.transform import Geometric
+from shrinkpack.boxes import Floats, undoing
 from shrinkpack.fields import Size
 
 
@@ -31,6 +32,9 @@ class Warp(Geometric):
 
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
         return warp(x, params["matrix"], self.interpolation, canvas)
+
+    def matrices(self, params: Params, size: Size) -> Floats:
+        return undoing(params["matrix"].numpy(), size)
 
 
 def inverse_matrices(centre: Tensor, angle: Tensor, shift: Tensor, scale: Tensor, shear: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from shrinkpack.augment.cuts import CutChain
 from shrinkpack.augment.draws import Window, up_to
 from shrinkpack.augment.pixels import keep_inside
 from shrinkpack.augment.transform import Geometric
+from shrinkpack.boxes import Floats, scaling
 from shrinkpack.fields import Size
 
 Padding = tuple[int, int, int, int]  # left, top, right, bottom
@@ -45,6 +46,11 @@ class Crop(Geometric):
         """Earlier flips may come after it only if every place is as likely as its mirror image."""
         window = self.reach(size)
         return None if any(_overhang(window, size)) or (flipped and not _is_centred(window, size)) else window
+
+    def matrices(self, params: Params, size: Size) -> Floats:
+        if self.padding_mode in ("reflect", "symmetric") and any(_overhang(self.reach(size), size)):
+            raise self.cannot_follow(f", since padding_mode='{self.padding_mode}' shows objects a second time")
+        return scaling(1, -np.stack(np.broadcast_arrays(*map(np.asarray, self.corners(params, size))), -1))
 
     def cut(self, chain: CutChain, generator: Generator) -> None:
         sizes, corners, last = np.split(chain.for_each(lambda size: sum(self.reach(size), ())), 3, 1)

@@ -12,6 +12,8 @@ from shrinkpack.augment.ops.affine import resample, source_places
 from shrinkpack.augment.ops.blur import blur
 from shrinkpack.augment.ops.noise import draw_keys, evenly
 from shrinkpack.augment.transform import Geometric
+from shrinkpack.boxes import Floats, undoing
+from shrinkpack.fields import Size
 
 _SMOOTH = ("nearest", "bilinear")
 
@@ -46,6 +48,9 @@ class RandomPerspective(Geometric):
         columns, rows, depth = (source_places(params["matrix"][:, axis], *x.shape[-2:]) for axis in range(3))
         rows, columns = (places.div_(depth).nan_to_num_(1e6, 1e6, -1e6) for places in (rows, columns))
         return resample(x, rows, columns, self.interpolation, canvas)
+
+    def matrices(self, params: Params, size: Size) -> Floats:
+        return undoing(params["matrix"].numpy(), size)
 
 
 def _homography(corners: Tensor, sources: Tensor, sides: Tensor) -> Tensor:

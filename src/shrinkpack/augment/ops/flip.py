@@ -1,7 +1,9 @@
 """Flips and quarter turns, which move pixels without changing any."""
 
+import warnings
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -10,6 +12,8 @@ from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
 from shrinkpack.augment.draws import chance, up_to
 from shrinkpack.augment.pixels import pick
 from shrinkpack.augment.transform import Geometric
+from shrinkpack.boxes import Boxes, Floats, scaling
+from shrinkpack.errors import ShrinkpackWarning
 from shrinkpack.fields import Size
 
 
@@ -41,6 +45,24 @@ class Flip(Geometric):
 
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
         return _flip(x, self._axis, params["chosen"])
+
+    def matrices(self, params: Params, size: Size) -> Floats:
+        return _mirroring(params["chosen"].numpy()[:, None] * (np.array([2, 3]) == self._axis), size)
+
+    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
+        if boxes.keypoints.shape[1] > 1 and not boxes.flip_idx and self.p:
+            warnings.warn(
+                f"{type(self).__name__} cannot swap left and right keypoints, since neither their names nor a flip_idx "
+                "says which they are. Add flip_idx to the data.yaml or to the COCO category, and pack again.",
+                ShrinkpackWarning,
+                stacklevel=2,
+            )
+        return super().follow(boxes, params, scene)
+
+
+def _mirroring(flags: Floats, size: Size) -> Floats:
+    """`flags` say for each sample whether it is mirrored down, and whether across."""
+    return scaling(1 - 2 * flags, flags * size)
 
 
 class RandomHorizontalFlip(Flip):
@@ -82,3 +104,8 @@ class RandomQuarterTurn(Geometric):
             x = pick([x, turned], turns & 1) if 0 in odd else turned
         # After that transposition, one and two turns need a vertical flip, and two and three a horizontal one.
         return _flip(_flip(x, 2, (turns + 1) >> 1 & 1), 3, turns >> 1)
+
+    def matrices(self, params: Params, size: Size) -> Floats:
+        turns = params["turns"].numpy()
+        flips = _mirroring(np.stack([(turns + 1) >> 1 & 1, turns >> 1], 1), self.output_size(size))
+        return np.where((turns & 1)[:, None, None], flips[:, :, [1, 0, 2]], flips)

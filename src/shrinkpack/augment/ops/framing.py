@@ -1,6 +1,7 @@
 """Transforms that give each sample a scale of its own, or fit it to a frame. Each is defined by its cuts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
@@ -18,7 +19,7 @@ from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size
 
 
-def _uniform(count: int, interval: tuple[float, float], generator: Generator) -> NDArray[np.float64]:
+def uniform_column(count: int, interval: tuple[float, float], generator: Generator) -> NDArray[np.float64]:
     """N x 1."""
     return uniform(count, interval, generator).double().numpy()[:, None]
 
@@ -75,7 +76,7 @@ class ScaleJitter(_Rescaling):
 
     def new_sizes(self, sizes: Table, generator: Generator) -> NDArray[np.float64]:
         fit = (self.target_size[::-1] / sizes).min(1, keepdims=True)
-        return sizes * fit * _uniform(len(sizes), self.scale_range, generator)
+        return sizes * fit * uniform_column(len(sizes), self.scale_range, generator)
 
 
 class RandomResize(_Rescaling):
@@ -142,8 +143,10 @@ class RandomZoomOut(Varying):
     def cut(self, chain: CutChain, generator: Generator) -> None:
         count = len(chain.sizes)
         is_chosen = chance(count, self.p, generator).numpy()[:, None]
-        canvas = (chain.sizes * np.where(is_chosen, _uniform(count, self.side_range, generator), 1)).astype(np.int64)
-        shares = _uniform(2 * count, (0, 1), generator).reshape(count, 2)
+        canvas = (chain.sizes * np.where(is_chosen, uniform_column(count, self.side_range, generator), 1)).astype(
+            np.int64
+        )
+        shares = uniform_column(2 * count, (0, 1), generator).reshape(count, 2)
         chain.crop(-((canvas - chain.sizes) * shares).astype(np.int64), canvas, self.fill)
 
 
@@ -173,6 +176,7 @@ class Letterbox(Fitting):
     def cut(self, chain: CutChain, generator: Generator) -> None:
         scale = (self.size / chain.sizes).min(1, keepdims=True)
         chain.resize(np.rint(chain.sizes * scale).astype(np.int64), "bilinear", antialias=True)
+        chain.scene = replace(chain.scene, contents=chain.sizes)
         chain.crop(-((self.size - chain.sizes) // 2), self.size, self.fill)
 
 
@@ -190,6 +194,8 @@ class Cover(Fitting):
         chain.resize(np.rint(chain.sizes * scale).astype(np.int64), "bilinear", antialias=True)
         room = chain.sizes - self.size
         if self.at_random:
-            chain.crop((_uniform(room.size, (0, 1), generator).reshape(-1, 2) * (room + 1)).astype(np.int64), self.size)
+            chain.crop(
+                (uniform_column(room.size, (0, 1), generator).reshape(-1, 2) * (room + 1)).astype(np.int64), self.size
+            )
         else:
             chain.crop(np.rint(room / 2).astype(np.int64), self.size)

@@ -1,5 +1,6 @@
 """MixUp and CutMix: each sample is mixed with the one before it in its batch, by its own amount."""
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -8,6 +9,7 @@ from shrinkpack.augment.batch_spec import BatchSpec, Block, Params
 from shrinkpack.augment.draws import beta, up_to
 from shrinkpack.augment.pixels import as_float, box_mask, keep_inside, per_sample, planes
 from shrinkpack.augment.transform import Transform
+from shrinkpack.boxes import Boxes
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
@@ -74,6 +76,12 @@ class MixUp(Mix):
 
     def mix(self, x: Tensor, partner: Tensor, params: Params, scene: BatchSpec, name: str) -> Tensor:
         return _blend(as_float(x, scene.white(name)), partner, params["share"])
+
+    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
+        """Both show, so a sample has the boxes of both. In a batch of one, it is its own partner."""
+        steps = params["to_partner"].numpy()
+        others = boxes.of_samples(np.arange(len(boxes)) + steps)
+        return boxes.joined(others.only(steps[others.owners] != 0))
 
 
 class CutMix(Mix):

@@ -1,7 +1,7 @@
 """Several crops and resizes as one step, between which the samples of a batch may differ in size."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,11 +16,15 @@ from shrinkpack.augment.transform import Geometric, Operation, Transform
 from shrinkpack.fields import Size
 
 
+def in_parts(transforms: Sequence[Transform]) -> list[Transform]:
+    return [part for transform in transforms for part in transform.parts()]
+
+
 def grouped(transforms: Sequence[Transform]) -> list[Transform]:
     """With a `Reframe` from each that varies the sizes up to the one that makes them alike again."""
     stages: list[Transform] = []
     run: list[Transform] = []
-    for transform in transforms:
+    for transform in in_parts(transforms):
         if not (run or transform.varies):
             stages.append(transform)
             continue
@@ -93,12 +97,16 @@ class Reframe(Geometric):
 
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
         chain = draw_cuts(self.transforms, np.tile(scene.size, (count, 1)), scene, generator)
-        return Reframing(self, {}, scene, chain.cuts)
+        return Reframing(self, {}, scene, chain.cuts, chain.scene)
 
 
 @dataclass(frozen=True)
 class Reframing(Operation):
     cuts: Sequence[Cut]
+    result: BatchSpec  # for what is known of each sample
+
+    def carried(self, scene: BatchSpec) -> BatchSpec:
+        return replace(scene, boxes=self.result.boxes, contents=self.result.contents)
 
     def is_smooth(self, name: str) -> bool:
         """Whether the field gets values that it did not have."""

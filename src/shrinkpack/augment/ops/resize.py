@@ -14,6 +14,7 @@ from shrinkpack.augment.draws import Sizes, boxes, chance
 from shrinkpack.augment.ops.crop import take
 from shrinkpack.augment.pixels import as_float, pick
 from shrinkpack.augment.transform import Geometric
+from shrinkpack.boxes import Floats, cropping
 from shrinkpack.fields import Size
 
 MODES = ("bilinear", "bicubic", "nearest", "nearest-exact")
@@ -55,6 +56,9 @@ class Resize(Geometric):
             short, long = max(int(self.max_size * short / long), 1), self.max_size
         return (long, short) if size[1] <= size[0] else (short, long)
 
+    def matrices(self, params: Params, size: Size) -> Floats:
+        return cropping((0, 0, *size), self.output_size(size))
+
     def cut(self, chain: CutChain, generator: Generator) -> None:
         chain.resize(chain.for_each(self.output_size), self.interpolation, self.antialias)
 
@@ -94,6 +98,9 @@ class RandomResizedCrop(Geometric):
     def _draw(self, count: int, size: Sizes, generator: Generator) -> Params:
         params = {"box": self.boxes(count, size, generator)}
         return params | {"is_bicubic": chance(count, 0.5, generator)} if self.interpolation == "random" else params
+
+    def matrices(self, params: Params, size: Size) -> Floats:
+        return cropping(params["box"].numpy(), self.size)
 
     def cut(self, chain: CutChain, generator: Generator) -> None:
         heights, widths = torch.from_numpy(chain.sizes).unbind(1)

@@ -21,6 +21,7 @@ from shrinkpack.augment.ops import levels
 from shrinkpack.augment.ops.affine import warp, warp_as_pillow
 from shrinkpack.augment.pixels import as_float, planes
 from shrinkpack.augment.transform import Operation, Transform
+from shrinkpack.boxes import Boxes, undoing
 
 
 class Action(IntEnum):
@@ -76,6 +77,13 @@ class Stepwise(Transform):
 
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
         return Steps(self, self.draw(count, scene, generator), scene)
+
+    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
+        for actions, amounts in zip(params["action"].numpy().T, params["amounts"].numpy().swapaxes(0, 1), strict=True):
+            if (is_warp := np.isin(actions, WARPS)).any():
+                sources = np.where(is_warp[:, None, None], amounts.reshape(-1, 2, 3), np.eye(2, 3))
+                boxes = boxes.moved(undoing(sources, scene.size)).clipped(scene.size)
+        return boxes
 
     def run(self, block: Block, steps: "Steps", start: int) -> Block:
         """The block's fields are N x C x H x W, and are floats where a step would make them so."""

@@ -16,6 +16,7 @@ from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation, Warp
 from shrinkpack.augment.ops.blur import GaussianBlur
 from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
 from shrinkpack.augment.ops.crop import CenterCrop, Crop, Pad, RandomCrop
+from shrinkpack.augment.ops.detection import SanitizeBoundingBoxes
 from shrinkpack.augment.ops.distortion import RandomPerspective
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
 from shrinkpack.augment.ops.levels import SOFTENING_RADIUS
@@ -431,6 +432,7 @@ _TRANSLATORS: dict[type, Callable[[FieldProgram, Any, Params, BatchSpec], None]]
     RandomVerticalFlip: _flip,
     Reframe: _nothing,
     Resize: _resize,
+    SanitizeBoundingBoxes: _nothing,
     ToTensor: _nothing,
     **dict.fromkeys((AugMix, AutoAugment, RandAugment, TrivialAugmentWide), _steps),
     **dict.fromkeys((RandomAdjustSharpness, RandomAutocontrast, RandomEqualize, RandomInvert), _steps),

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from shrinkpack import kernels
+from shrinkpack.augment import Plan
 from shrinkpack.augment.batch_spec import Block
 from shrinkpack.augment.cuts import FINAL, Cut
 from shrinkpack.augment.cutter import Cutter, apply_cut
@@ -178,20 +179,20 @@ class _ViewCuts:
         self._cutter = cutter
         self._targets = targets
         self._chains: dict[str, list[_FieldCut]] = {}
-        self._seeds: list[int] = []
+        self._drawn: list[int | Plan] = []
         cuts, drawn = chunk.draw.views[view].cuts, slice(chunk.start, chunk.stop)
         if isinstance(cuts, list):
             self._chains = {name: [_FieldCut(cut, name, x, drawn) for cut in cuts] for name, x in targets.items()}
         elif cuts is not None:
-            self._seeds = cuts[drawn].tolist()
+            self._drawn = cuts[drawn].tolist()
 
     @property
     def takes_rgbx(self) -> bool:
         return bool(self._chains) and all(chain[0].by_kernel for chain in self._chains.values())
 
     def apply(self, sample: Arrays, at: int, memory: _ThreadMemory) -> None:
-        if self._seeds:
-            for name, pixels in self._cutter.by_torch(sample, self._seeds[at]).items():
+        if self._drawn:
+            for name, pixels in self._cutter.by_torch(sample, self._drawn[at]).items():
                 self._targets[name][at] = pixels
         for name, chain in self._chains.items():
             pixels = sample[name]

@@ -55,9 +55,9 @@ def in_memory(mapped: MappedSplit, copy: int, fields: Mapping[str, Field], kept:
 
 
 def _copied(column: Column, rows: Indices | None) -> Column:
-    if rows is None:
-        return column.copy()
-    return EncodedRows.of(column.field, column.files(rows)) if isinstance(column, EncodedRows) else column[rows]
+    if isinstance(column, EncodedRows):
+        return column.copy() if rows is None else EncodedRows.of(column.field, column.files(rows))
+    return dense(column).copy() if rows is None else dense(column)[rows]
 
 
 def joined(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) -> NDArray[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.errors import PackError, UsageError
-from shrinkpack.fields import Field
+from shrinkpack.fields import Field, RaggedRows
 from shrinkpack.loading.rows.mapped import Columns, MappedSplit, dense
 from shrinkpack.store.blobs import RowFacts
 from shrinkpack.store.joined import join_splits
@@ -90,6 +90,8 @@ class JoinedPacks(MappedSplit):
                 else:
                     columns["label"] = hot = np.zeros((len(own), len(places)), own.dtype)
                     hot[:, indices] = own
+            if isinstance(ragged := shard.get("box_labels"), RaggedRows):
+                columns["box_labels"] = RaggedRows(indices[ragged.values], ragged.offsets)
             yield columns
 
 
@@ -106,6 +108,10 @@ def _joined_manifest(parts: Sequence[MappedSplit]) -> Manifest:
         columns={
             name: kind for name, kind in first.columns.items() if all(m.columns.get(name) == kind for m in others)
         },
+        boxes=first.boxes
+        and first.boxes._replace(
+            category_ids={name: id for m in manifests[::-1] if m.boxes for name, id in m.boxes.category_ids.items()}
+        ),
         recipe={"append": True},  # no shard is a random sample of the whole
     )
 
@@ -131,7 +137,9 @@ def _check_labels(parts: Sequence[MappedSplit]) -> None:
             difference = "one has classes, and the other numbers"
         elif "mask" in fields and ours.ignore_index != theirs.ignore_index:
             difference = f"their masks have the ignore indices {ours.ignore_index} and {theirs.ignore_index}"
-        elif "mask" in fields and "label" not in fields and ours.classes != theirs.classes:
+        elif ours.boxes and theirs.boxes and ours.boxes.keypoints != theirs.boxes.keypoints:
+            difference = "their keypoints have different names"
+        elif "mask" in fields and "label" not in fields and not ours.boxes and ours.classes != theirs.classes:
             difference = "the ids in their masks stand for different classes"
         if difference:
             raise UsageError(

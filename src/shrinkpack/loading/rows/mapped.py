@@ -20,6 +20,7 @@ from shrinkpack.errors import (
     StorageError,
     is_out_of_memory,
 )
+from shrinkpack.fields import RaggedRows
 from shrinkpack.loading.rows import windows_os
 from shrinkpack.store.blobs import RowFacts, parse_facts
 from shrinkpack.store.generation import Generation
@@ -27,7 +28,7 @@ from shrinkpack.store.manifest import Blob, Manifest, alteration, damage
 
 _WINDOWS = sys.platform == "win32"
 
-Column = NDArray[Any] | EncodedRows  # the rows of one field in one shard
+Column = NDArray[Any] | EncodedRows | RaggedRows  # the rows of one field in one shard
 Columns = Mapping[str, Column]
 
 

@@ -27,6 +27,7 @@ _OF_LABELS = (
     "classes",
     "target",
     "label_separator",
+    "boxes",
 )
 _OF_PIXELS = ("exclude", "mask", "pair", "ignore_index", "dtype", "channels", "encode")
 
@@ -79,7 +80,7 @@ def _may_be_folder(source: str) -> bool:
 
 def _leads_outside(noted: Mapping[str, Any]) -> bool:
     """An export may come from anyone, so its options may name only what lies in it."""
-    paths = noted.get("labels"), noted.get("mask"), *dict(noted.get("pair") or {}).values()
+    paths = noted.get("labels"), noted.get("mask"), noted.get("boxes"), *dict(noted.get("pair") or {}).values()
     if not all(re.fullmatch(r"\w+/\*", str(glob)) for glob in noted.get("exclude") or ()):
         return True
     return isinstance(noted.get("classes"), str) or any(

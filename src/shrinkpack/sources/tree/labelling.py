@@ -12,7 +12,7 @@ from shrinkpack.labels.records import asked_columns, take_records
 from shrinkpack.labels.targets import Targets, assign_labels
 from shrinkpack.options import Options, flag
 from shrinkpack.sources.listing import SHRINK_INDEX, Listing, Tree, is_metadata
-from shrinkpack.sources.source import SideFiles
+from shrinkpack.sources.side_files import SideFiles
 from shrinkpack.sources.tree.layout import Folders, are_batches, class_folders, lone_folder, read_folders, split_folders
 from shrinkpack.sources.tree.review import review_layout
 from shrinkpack.sources.tree.side_columns import side_files, side_records

@@ -8,8 +8,8 @@ from shrinkpack.inventory import Inventory, base_name, stem
 from shrinkpack.options import Options, command_line
 from shrinkpack.sources.listing import PARQUET, TAR, Listing, Tree
 from shrinkpack.sources.split_names import split_in
+from shrinkpack.sources.tree.detection import PICTURES, find_detection
 
-_PICTURES = re.compile(r"(?i)(jpeg|png|original_?)?(images?|imgs?)|leftimg8bit|photos")
 _ANNOTATIONS = re.compile(
     r"(?i)masks?|labels?|ann(s|ots?|otations?)?|gt(fine|coarse)?|ground_?truths?|seg(s|mentation\w*)?"
 )
@@ -23,6 +23,12 @@ _FROM_PARENT = "--label-from '([^/]+)/[^/]+$'"
 
 def review_layout(inventory: Inventory, tree: Tree, listing: Listing, options: Options) -> None:
     _review_records(inventory, listing)
+    if not options.part and options.command != "shrink" and (found := find_detection(tree, options)):
+        command = _command(options, tree.label, **found.options)
+        inventory.warn(
+            "not_classes", (), f"This is the {found.name} layout, and its boxes are not read. Run: {command}"
+        )
+        return
     by_folders = inventory.target == "class" and "label" not in inventory.beyond_folders
     if by_folders and len(inventory.kinds) == 1 and (message := _known_layout(inventory, tree, listing, options)):
         inventory.warn("not_classes", (), message)
@@ -46,7 +52,7 @@ def _known_layout(inventory: Inventory, tree: Tree, listing: Listing, options: O
     if not (beside := list(filter(_ANNOTATIONS.fullmatch, inventory.classes))):
         return None
     filled = sorted({str(sample.label) for sample in inventory.samples})
-    pictures, masks = list(filter(_PICTURES.fullmatch, filled)), [name for name in beside if name in filled]
+    pictures, masks = list(filter(PICTURES.fullmatch, filled)), [name for name in beside if name in filled]
     has_splits = inventory.layout.startswith("split")
     endings = Counter(
         path.rpartition(".")[2].lower() for path in listing.others if not set(beside).isdisjoint(path.split("/"))
@@ -58,7 +64,7 @@ def _known_layout(inventory: Inventory, tree: Tree, listing: Listing, options: O
         else:
             command = _command(options, f"{tree.label}/{pictures[0]}", mask=f"{tree.label}/{masks[0]}")
     elif not masks and (ending := next((each for each, _ in endings.most_common() if each in _DETECTION), None)):
-        layout = f"the {_DETECTION[ending]} layout, whose annotations are not read"
+        layout = f"the {_DETECTION[ending]} layout, with annotations that --boxes cannot read"
         if len(filled) == 1:
             command = _command(options, tree.label, target="none")
         elif all(re.match("(?i)train|val|test", name) for name in filled):

@@ -1,0 +1,117 @@
+"""Mosaic: four samples of a batch on one canvas."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from shrinkpack.augment.arguments import Check
+from shrinkpack.augment.batch_spec import BatchSpec, Block, FieldSpec, Params, Step
+from shrinkpack.augment.draws import chance, up_to
+from shrinkpack.augment.ops.framing import Letterbox
+from shrinkpack.augment.pixels import planes
+from shrinkpack.augment.transform import Operations, Transform
+from shrinkpack.boxes import Boxes, scaling
+from shrinkpack.errors import UsageError
+from shrinkpack.fields import Size
+
+_FILL = 114
+# The columns of a tile: how many samples further on its own is, its place on the canvas, and how far its pixels move.
+_STEP, _CORNER, _SIZE, _SHIFT = 0, slice(1, 3), slice(3, 5), slice(5, 7)
+_SIDES = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])  # for each tile: whether it is below the centre, and right of it
+
+
+class Mosaic(Transform):
+    """With probability p, a sample and the three before it in its batch meet at a random point near the middle.
+
+    Each has the scale that `Letterbox(size)` would give it, and a sample that is not chosen gets just that.
+    """
+
+    moves = resizes = pads = mixes = True
+
+    def __init__(self, size: int | Sequence[int], p: float = 1.0) -> None:
+        check = Check(self)
+        self.size = check.size("size", size)
+        self.p = float(check.number("p", p, 0, 1))
+
+    def output_size(self, size: Size) -> Size:
+        return self.size
+
+    def parts(self) -> list[Transform]:
+        return [Letterbox(self.size, _FILL), Tiling(self.p)]
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        letterbox, tiling = self.parts()
+        return tiling.after(letterbox.after(scene))
+
+    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
+        letterbox, tiling = self.parts()
+        first = Operations.of(letterbox.prepare(count, scene, generator))
+        return Operations([*first, tiling.prepare(count, first.carried(letterbox.after(scene)), generator)])
+
+
+class Tiling(Transform):
+    """The second part of a Mosaic. It only copies, so every back end leaves it to torch."""
+
+    moves = mixes = True
+
+    def __init__(self, p: float) -> None:
+        self.p = p
+
+    def __repr__(self) -> str:
+        return "Mosaic"
+
+    def after(self, scene: BatchSpec) -> BatchSpec:
+        if any(field.is_label for field in scene.fields.values()):
+            raise UsageError("Mosaic: four images have no one label, so it is for boxes and masks. Use CutMix instead.")
+        return scene
+
+    def upload(self, params: Params, device: torch.device) -> Params:
+        return params  # they say what to copy
+
+    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+        canvas, samples = np.array(scene.size), np.arange(count)[:, None]
+        firsts = samples - samples % scene.batch_size
+        partners = firsts + (samples - firsts - np.arange(4)) % np.minimum(count - firsts, scene.batch_size)
+        centres = np.stack([up_to(count, side // 2, generator).numpy() + side // 4 for side in scene.size], 1)[:, None]
+        contents = (np.tile(canvas, (count, 1)) if scene.contents is None else scene.contents)[partners]
+        meeting = (canvas - contents) // 2 + contents * (1 - _SIDES)  # the corner of each that lies at the centre
+        sizes = np.where(_SIDES, canvas - centres, centres)
+        tiles = np.concatenate([(partners - samples)[..., None], centres * _SIDES, sizes, centres - meeting], 2)
+        whole = np.zeros((4, 7), np.int64)
+        whole[0, _SIZE] = canvas
+        is_chosen = chance(count, self.p, generator).numpy()[:, None, None]
+        return {"tiles": torch.from_numpy(np.where(is_chosen, tiles, whole))}
+
+    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
+        result = dict(block)
+        for name in scene.aligned:
+            result[name] = _tiled(planes(block[name]), params["tiles"].numpy(), FieldSpec.of(scene, name, _FILL)).view(
+                block[name].shape
+            )
+        return result
+
+    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
+        own, *others = (
+            boxes.of_samples(np.arange(len(boxes)) + tile[:, _STEP])
+            .moved(scaling(1, tile[:, _SHIFT]))
+            .clipped(tile[:, _SIZE], tile[:, _CORNER])
+            for tile in params["tiles"].numpy().swapaxes(0, 1)
+        )
+        return own.joined(*others)
+
+
+def _tiled(x: Tensor, tiles: np.ndarray, field: FieldSpec) -> Tensor:
+    canvas = torch.empty_like(x, memory_format=torch.contiguous_format).copy_(field.paint(x))
+    shifts = tiles[..., _SHIFT]
+    starts = np.maximum(tiles[..., _CORNER], shifts)
+    ends = np.minimum(tiles[..., _CORNER] + tiles[..., _SIZE], shifts + x.shape[2:])
+    copies = np.concatenate([tiles[..., :1], starts, ends, shifts], 2)
+    for at, own in enumerate(copies.tolist()):
+        for step, top, left, bottom, right, down, across in own:
+            if top < bottom and left < right:
+                canvas[at, :, top:bottom, left:right] = x[
+                    at + step, :, top - down : bottom - down, left - across : right - across
+                ]
+    return canvas

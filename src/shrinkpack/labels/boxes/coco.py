@@ -1,0 +1,139 @@
+"""COCO's JSON: a list of images, and one of annotations, each with a box as left, top, width and height."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shrinkpack.errors import DataError, some
+from shrinkpack.inventory import Annotation, nfc
+from shrinkpack.labels.boxes.keypoints import flip_indices
+from shrinkpack.store.manifest import BoxSpec
+from shrinkpack.text import decode_text
+
+
+class CocoImage(NamedTuple):
+    path: str
+    id: str
+    annotation: Annotation | str  # or else what is wrong with it
+
+
+class CocoFile(NamedTuple):
+    spec: BoxSpec
+    images: list[CocoImage]
+    strays: list[str]  # the image ids that annotations have, and no image has
+
+
+def read_coco(data: bytes, name: str) -> CocoFile:
+    try:
+        document = json.loads(decode_text(data, name), object_hook=_without_outlines)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{name}: this is not valid JSON ({error}). Fetch or write it again.") from None
+    if not isinstance(document, dict) or not isinstance(document.get("images"), list):
+        raise DataError(f"{name}: this is not a COCO file, since it has no list of 'images'. Name one that is.")
+    try:
+        return _read(document, name)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"lacks {error}" if isinstance(error, KeyError) else f"has a value of the wrong type ({error})"
+        raise DataError(f"{name}: an image, a category or an annotation {cause}. Correct it.") from None
+
+
+def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
+    """They are most of a file, and go as soon as they are parsed."""
+    entry.pop("segmentation", None)
+    return entry
+
+
+def _read(document: Mapping[str, Any], name: str) -> CocoFile:
+    entries = document.get("annotations") or []
+    if entries and not any("bbox" in entry for entry in entries):
+        raise DataError(f"{name}: none of its annotations has a 'bbox'. Name the file of instances or of keypoints.")
+    by_image = defaultdict(list)
+    for entry in entries:
+        by_image[_key(entry["image_id"])].append(entry)
+    ids = [_key(image["id"]) for image in document["images"]]
+    if twice := [id for id, count in Counter(ids).items() if count > 1]:
+        raise DataError(
+            f"{name}: several images have the id {some(twice)}, so their boxes are mixed up. Renumber them."
+        )
+    categories = sorted(document.get("categories") or [], key=lambda category: int(category["id"]))
+    classes = _class_names(categories, {_key(entry.get("category_id")) for entry in entries}, name)
+    keypoints, flip_idx = _keypoints(categories, entries, name)
+    images = [
+        CocoImage(_path(image), id, _annotation(image, by_image.pop(id, []), classes, len(keypoints), name))
+        for image, id in zip(document["images"], ids, strict=True)
+    ]
+    spec = BoxSpec({name: int(id) for id, name in classes.items()}, keypoints, flip_idx)
+    return CocoFile(spec, images, list(by_image))
+
+
+def _key(id: object) -> str:
+    """Tools write one id as 7, 7.0 or "7"."""
+    return str(int(id) if isinstance(id, float) and id.is_integer() else id)
+
+
+def _path(image: Mapping[str, Any]) -> str:
+    """LVIS has only an address."""
+    is_addressed = "file_name" not in image and "coco_url" in image
+    return "/".join(image["coco_url"].split("/")[-2:]) if is_addressed else str(image["file_name"])
+
+
+def _class_names(categories: Sequence[Mapping[str, Any]], used: set[str], file: str) -> dict[str, str]:
+    """By id. Roboflow adds a parent that may be named as its class, so a name goes first to a category in use."""
+    names = {_key(category["id"]): nfc(str(category["name"]).strip()) for category in categories}
+    if len(names) < len(categories):
+        raise DataError(f"{file}: two categories have one id. Give each its own.")
+    taken: set[str] = set()
+    for id in sorted(names, key=lambda id: id not in used):
+        names[id] += f" ({id})" * (names[id] in taken)
+        taken.add(names[id])
+    return names
+
+
+def _keypoints(
+    categories: Sequence[Mapping[str, Any]], entries: Sequence[Mapping[str, Any]], file: str
+) -> tuple[tuple[str, ...], tuple[int, ...] | None]:
+    """Where categories differ in theirs, they go by number."""
+    posed = [category for category in categories if category.get("keypoints")]
+    kinds = {tuple(map(str, category["keypoints"])) for category in posed}
+    if len(kinds) == 1:
+        names = kinds.pop()
+        return names, flip_indices(names, posed[0].get("flip_idx"), file)
+    counts = map(len, kinds) if kinds else (len(entry.get("keypoints") or ()) // 3 for entry in entries)
+    return tuple(map(str, range(max(counts, default=0)))), None
+
+
+def _annotation(
+    image: Mapping[str, Any], entries: Sequence[Mapping[str, Any]], classes: Mapping[str, str], count: int, file: str
+) -> Annotation | str:
+    """`count` is that of the keypoints."""
+    corners, keypoints, faults = np.zeros((len(entries), 4)), np.zeros((len(entries), 3 * count)), []
+    for at, entry in enumerate(entries):
+        points = entry.get("keypoints") or ()
+        if _key(entry.get("category_id")) not in classes:
+            fault = f"has the category_id {entry.get('category_id')}, which is not among the categories"
+        elif not isinstance(entry.get("bbox"), list) or len(entry["bbox"]) != 4:
+            fault = "has no bbox of four numbers"
+        elif not isinstance(points, list | tuple) or len(points) % 3 or len(points) > 3 * count:
+            fault = f"does not have three numbers for each of {count} keypoints"
+        else:
+            try:
+                corners[at], keypoints[at, : len(points)] = entry["bbox"], points
+                continue
+            except (TypeError, ValueError):
+                fault = "has a coordinate that is no number"
+        faults.append(f"annotation {entry.get('id', at)} of {file} {fault}")
+    if faults:
+        return some(faults, 3)
+    corners[:, 2:] += corners[:, :2]
+    size = round(float(image.get("height") or 0)), round(float(image.get("width") or 0))
+    return Annotation(
+        file,
+        corners,
+        tuple(classes[_key(entry["category_id"])] for entry in entries),
+        tuple(any(entry.get(flag) not in (None, 0, "0") for flag in ("iscrowd", "ignore")) for entry in entries),
+        keypoints.reshape(len(entries), count, 3) if count else None,
+        size if all(size) else None,
+    )
