@@ -20,6 +20,8 @@ PIP_ARGUMENTS = {
     "ffcv": ["ffcv", "numba"],
     "litdata": ["litdata"],
     "tensordict": ["tensordict"],
+    # Its own OpenCV needs a display's libraries, and the bench extra has all else that its loader uses.
+    "ultralytics": ["--no-deps", "ultralytics"],
     # Wheels only: DALI's source package is a stub that downloads from another host.
     "dali": ["--only-binary=:all:", "nvidia-dali-cuda130"],
 }

@@ -91,6 +91,13 @@ def photo(seed: int) -> bytes:
     return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 98])[1].tobytes()
 
 
+def scene(seed: int) -> bytes:
+    """Of the shapes that are most common in COCO, and about as many bytes."""
+    height, width = (480, 640) if seed % 4 else (640, 480)
+    pixels = _bytes(cv2.resize(_picture(seed, 2 * height, 2 * width, colour=True), (width, height)))
+    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 97])[1].tobytes()
+
+
 def wide_png(seed: int) -> bytes:
     return _png(_bytes(_picture(seed, 1040, 1920, colour=True)), seed)
 

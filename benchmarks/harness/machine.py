@@ -13,7 +13,7 @@ from benchmarks.harness.cores import CORES
 _PACKAGES = (
     *("shrinkpack", "torch", "torchvision", "pillow", "kornia-rs", "kornia", "opencv-python-headless", "isal"),
     "simplejpeg",
-    *("pyvips-binary", "ffcv", "litdata", "tensordict", "nvidia-dali-cuda130"),
+    *("pyvips-binary", "ffcv", "litdata", "tensordict", "ultralytics", "nvidia-dali-cuda130"),
 )
 
 

@@ -15,7 +15,7 @@ import psutil
 from benchmarks.harness.options import REPOSITORY
 
 # The peers and their libraries must not look for updates or report usage.
-_OFFLINE = {"LITDATA_DISABLE_VERSION_CHECK": "1", "DO_NOT_TRACK": "1"}
+_OFFLINE = {"LITDATA_DISABLE_VERSION_CHECK": "1", "DO_NOT_TRACK": "1", "YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0"}
 _SAMPLE_SECONDS = 0.05
 
 

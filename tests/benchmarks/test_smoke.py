@@ -9,6 +9,7 @@ import pytest
 from benchmarks import (
     accuracy,
     chart,
+    detection,
     gpu,
     gpu_photos,
     large,
@@ -56,6 +57,13 @@ def test_recipes(tmp_path):
 def test_sampling(tmp_path):
     sampling.main(["--work", str(tmp_path), "--images", "300", "--photos", "4", "--repeats", "1", "--seconds", "0"])
     assert rows(tmp_path, "sampling")["per_class=4"]["ratio"] > 0 and rows(tmp_path, "timm")["timm"]["ratio"] > 0
+
+
+def test_detection(tmp_path):
+    detection.main(["--work", str(tmp_path), "--images", "3", "--annotated", "20", "--repeats", "1", "--seconds", "0"])
+    assert rows(tmp_path, "detection-plain")["torchvision"]["ratio"] > 0
+    assert "absent" in rows(tmp_path, "detection-ram")["Ultralytics"]["note"]
+    assert rows(tmp_path, "detection-large")["Time"]["value"] > 0
 
 
 def test_gpu(tmp_path, cuda_on_cpu):

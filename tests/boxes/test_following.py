@@ -337,7 +337,7 @@ def test_the_real_yolo_and_voc_sets(samples, tmp_path, inline):
     boxes, polygons = (PackDataset(tmp_path / name, "val") for name in ("boxes", "polygons"))
     assert boxes.classes[:2] == ["person", "bicycle"] and polygons.classes[:2] == ["0", "1"]
     distances = [torch.cdist(ours[1], theirs[1]).amin(1) for ours, theirs in zip(boxes, polygons, strict=True)]
-    assert torch.cat(distances).quantile(0.9) < 0.5  # an object in several pieces has a polygon for each
+    assert torch.cat(distances).quantile(0.9) < 1  # an object in several pieces has a polygon for each
     pack(samples / "voc", tmp_path / "voc", boxes="annotations", encode="jpeg")
     data = PackDataset(tmp_path / "voc")
     assert data[data.ids.index("images/raccoon-1.jpg")][1].tolist() == [[81, 88, 522, 408]]

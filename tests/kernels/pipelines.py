@@ -30,8 +30,8 @@ class Kernel(NamedTuple):
         return [x.cpu() for x in joined(loader)]
 
 
-def assert_close(got, expected, *, atol=2e-5, note=""):
-    """Labels and masks are equal. Values may then be rounded either way to their dtype."""
+def assert_close(got, expected, *, atol=2e-5, ties=0, note=""):
+    """Labels and masks are equal. Values may be rounded either way to their dtype, and `ties` of them to a level."""
     for x, y in zip(got, expected, strict=True):
         assert (x.dtype, x.shape, x.is_contiguous()) == (y.dtype, y.shape, y.is_contiguous()), note
         if x.dtype == torch.int64:
@@ -40,7 +40,8 @@ def assert_close(got, expected, *, atol=2e-5, note=""):
             white = {torch.uint8: 255, torch.uint16: 65535}.get(x.dtype)
             largest = y.double().abs().max().clamp(min=1)
             most = 1 + atol * white if white else (atol + torch.finfo(x.dtype).eps) * largest
-            assert (x.double() - y.double()).abs().max() <= most, note
+            errors = (x.double() - y.double()).abs()
+            assert (errors > most).sum() <= ties and errors.max() <= most + 2 * largest / 255, note
 
 
 def fields(rng, shape, dtype="uint8", mask="uint8", count=6):
@@ -89,6 +90,7 @@ def random_transform(r, size, channels, has_mask, depth=0):
         lambda: augment.Compose([varying(), augment.RandomCrop(side, None, True, fill)]),
         lambda: augment.RandomRotation(r.choice([10, 720, (90, 90), (45, 45)]), smooth, fill=fill),
         lambda: augment.RandomAffine(30, (0.3, 1), r.choice([(0.5, 2), (0.01, 0.02)]), 40, smooth, fill, (1, 2)),
+        lambda: augment.RandomAffine(0, (0.3, 1), r.choice([(0.3, 3), (0.01, 0.02)]), None, "bilinear", fill),
         lambda: augment.ColorJitter(amount(1), amount(1), amount(1), amount(0.5) if channels in (1, 3) else None),
         lambda: augment.RandomGrayscale(0.5),
         lambda: augment.RandomErasing(0.8, value=r.choice([fill, "random", "random-color"])),
@@ -130,7 +132,8 @@ def check_random_pipelines(on_kernel, tmp_path, seed, count=12):
         expected = on_torch(pack, **options)
         # Coordinates are float32 in torch, so on noise the error of a resampled value grows with the side.
         atol = 1e-3 if compose.resizes or "'bilinear'" in compose.spec else 2e-5
-        assert_close(on_kernel(pack, **options), expected, atol=atol, note=f"{shape} {dtype} {options}")
+        ties = int(compose.resizes)  # torch sums levels as integers, and the kernels in float32
+        assert_close(on_kernel(pack, **options), expected, atol=atol, ties=ties, note=f"{shape} {dtype} {options}")
 
 
 POLICIES = (

@@ -1,6 +1,7 @@
 """Mosaic: four samples of a batch on one canvas."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -87,9 +88,8 @@ class Tiling(Transform):
     def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
         result = dict(block)
         for name in scene.aligned:
-            result[name] = _tiled(planes(block[name]), params["tiles"].numpy(), FieldSpec.of(scene, name, _FILL)).view(
-                block[name].shape
-            )
+            tiled = _tiled(planes(block[name]), params["tiles"].numpy(), FieldSpec.of(scene, name, _FILL))
+            result[name] = tiled.view(block[name].shape)
         return result
 
     def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
@@ -103,7 +103,13 @@ class Tiling(Transform):
 
 
 def _tiled(x: Tensor, tiles: np.ndarray, field: FieldSpec) -> Tensor:
-    canvas = torch.empty_like(x, memory_format=torch.contiguous_format).copy_(field.paint(x))
+    canvas = torch.empty_like(x, memory_format=torch.contiguous_format)
+    # NumPy copies sooner than torch, whose threads would also compete with the kernel's.
+    is_for_numpy = type(x) is Tensor and x.is_cpu and x.dtype != torch.bfloat16 and not x.requires_grad
+    source: Any = x.numpy() if is_for_numpy else x
+    target: Any = canvas.numpy() if is_for_numpy else canvas
+    for channel, value in enumerate(np.broadcast_to(field.values(x.dtype), x.shape[1]).tolist()):
+        target[:, channel] = value
     shifts = tiles[..., _SHIFT]
     starts = np.maximum(tiles[..., _CORNER], shifts)
     ends = np.minimum(tiles[..., _CORNER] + tiles[..., _SIZE], shifts + x.shape[2:])
@@ -111,7 +117,6 @@ def _tiled(x: Tensor, tiles: np.ndarray, field: FieldSpec) -> Tensor:
     for at, own in enumerate(copies.tolist()):
         for step, top, left, bottom, right, down, across in own:
             if top < bottom and left < right:
-                canvas[at, :, top:bottom, left:right] = x[
-                    at + step, :, top - down : bottom - down, left - across : right - across
-                ]
+                rows, columns = slice(top - down, bottom - down), slice(left - across, right - across)
+                target[at, :, top:bottom, left:right] = source[at + step, :, rows, columns]
     return canvas

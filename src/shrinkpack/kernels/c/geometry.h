@@ -172,6 +172,69 @@ INLINE Status warp(Sample *sample, const float *matrix, bool has_depth, bool smo
     return DONE;
 }
 
+/* Where the pixels of one axis come from: after `first` in the framed sample, and how much of each lies inside. */
+typedef struct {
+    int32_t *first;
+    float *share, *cover;
+} Places;
+
+static Places place_along(float **memory, Index side, float scale, float shift, bool fades) {
+    Places places = {(int32_t *)carve(memory, side), carve(memory, side), carve(memory, side)};
+    float middle = (side - 1) / 2.0f;
+    for (Index i = 0; i < side; i += LANES) {
+        Floats source = (lane_numbers() + (i - middle)) * scale + shift, at = into_frame(source + middle, side);
+        Ints first = truncated(at + 1);
+        memcpy(places.first + i, &first, sizeof first);
+        store(places.share + i, at - to_floats(first - 1));
+        store(places.cover + i, fades ? clamp(middle + 1 - magnitude(source), 0, 1) : all(1));
+    }
+    return places;
+}
+
+/* One row of the framed sample, blended across. `line` has the frame's zeros at its ends. */
+static void blend_row(const Sample *from, Index channel, Index framed_row, Places across, float *line, float *out) {
+    if (framed_row < 1 || framed_row > from->height) {
+        memset(out, 0, ROUND_UP(from->width, LANES) * sizeof *out);
+        return;
+    }
+    Sample row = *from;
+    narrow_to(&row, framed_row - 1, 0, 1, from->width);
+    read_plane(&row, channel, AS_THEY_ARE, line + 1, from->width);
+    for (Index x = 0; x < from->width; x += LANES)
+        store(out + x, blend_pairs(line, across.first + x, load(across.share + x)));
+}
+
+/* The smooth `warp` for a matrix that only scales and shifts. Its values are the same, but it blends each row across
+ * just once, and makes no framed copy. */
+static Status warp_upright(Sample *sample, const float *m, bool fades, float gain, PerChannel fill) {
+    Sample from = *sample;
+    Index height = from.height, width = from.width;
+    TRY(renew(sample, height, width));
+    float *memory = reserve(from.scratch, WORK_AREA, 6 * (width + 19) + 3 * (height + 16));
+    if (!memory) return NO_MEMORY;
+    Places across = place_along(&memory, width, m[0], m[2], fades);
+    Places down = place_along(&memory, height, m[4], m[5], fades);
+    float *line = carve(&memory, width + 3), *blended[2] = {carve(&memory, width), carve(&memory, width)};
+    line[0] = line[width + 1] = line[width + 2] = 0;
+    for (Index c = 0; c < from.channels; c++) {
+        Index held[2] = {-1, -1}; /* the even and the odd row that `blended` has */
+        Floats outside = all(of_channel(fill, c));
+        for (Index y = 0; y < height; y++) {
+            Index top = down.first[y];
+            for (Index row = top; row < top + 2; row++)
+                if (held[row & 1] != row) blend_row(&from, c, held[row & 1] = row, across, line, blended[row & 1]);
+            const float *uppers = blended[top & 1], *lowers = blended[~top & 1];
+            float *out = sample->own + c * sample->plane + y * width;
+            Floats share = all(down.share[y]), cover = all(down.cover[y]);
+            for (Index x = 0; x < width; x += LANES) {
+                Floats upper = load(uppers + x), v = multiply_add(load(lowers + x) - upper, share, upper);
+                store(out + x, multiply_add(v * gain - outside, load(across.cover + x) * cover, outside));
+            }
+        }
+    }
+    return DONE;
+}
+
 /* The edge pixels, repeated `margin` times all round. */
 static Status repeat_edges(Sample *sample, Index margin) {
     Sample from = *sample;

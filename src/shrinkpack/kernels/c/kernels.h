@@ -97,7 +97,7 @@ typedef struct {
 } Program;
 
 /* One thread's working memory. It grows as needed. A sample moves to and fro between the first two areas. */
-enum { WORK_AREA = 2, KEPT_AREA, SUM_AREA, MET_AREAS, AREAS = MET_AREAS + 2 };
+enum { BAND_AREAS = 2, WORK_AREA = BAND_AREAS + 2, KEPT_AREA, SUM_AREA, MET_AREAS, AREAS = MET_AREAS + 2 };
 typedef struct {
     struct {
         float *data;

@@ -12,6 +12,8 @@
 /* Shuffled rows come from anywhere in memory, so the start of each is asked for some samples ahead. Along a large row
  * the processor does that by itself. */
 enum { AHEAD = 2, PREFETCH_BYTES = 4096 };
+/* A large sample does not stay in a core's own cache as floats, but one plane of a band stays in the nearest. */
+enum { LARGE_VALUES = 1 << 16, BAND_VALUES = 2048 };
 
 INLINE bool fits(PerChannel values, Index channels) { return values.count == 1 || values.count == channels; }
 
@@ -44,6 +46,8 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
         if (step->flags & AS_PILLOW)
             return step->mode == BICUBIC ? warp_as_pillow(s, arguments, true, step->flags & CLAMP, step->offset)
                                          : warp_as_pillow(s, arguments, false, false, step->offset);
+        if (step->mode == BILINEAR && !has_depth && !arguments[1] && !arguments[3])
+            return warp_upright(s, arguments, fades, gain, step->offset);
         if (step->mode == BILINEAR) return warp(s, arguments, has_depth, true, fades, gain, step->offset);
         return warp(s, arguments, has_depth, false, true, gain, step->offset);
     }
@@ -121,26 +125,31 @@ static void prefetch(const Program *p, const char *row, Index from) {
     for (Index at = from; row && at < MIN(p->row_bytes, PREFETCH_BYTES); at += 64) __builtin_prefetch(row + at);
 }
 
-/* Meanwhile, the row `ahead` is asked for. */
-static Status write_out(const Program *p, Sample *s, char *out, const char *ahead) {
-    Index channels = s->channels, count = s->height * s->width, item = ITEM_BYTES[p->out_type];
-    if (channels != p->out_shape.channels || s->height != p->out_shape.height || s->width != p->out_shape.width)
-        return BAD_SHAPE;
+/* Some rows of a sample, or all. Meanwhile, the row `ahead` is asked for. */
+static Status write_rows(const Program *p, Sample *s, char *out, const char *ahead) {
+    Index channels = s->channels, count = s->height * s->width;
+    Index plane_bytes = p->out_shape.height * p->out_shape.width * ITEM_BYTES[p->out_type];
     bool interleaved = p->channels_last && channels > 1;
     if (p->out_type == FLOAT32 && !interleaved) {
         Index asked = 0;
         for (Index c = 0; c < channels; c++) {
             bool asks = ahead && (c + 1) * count <= MIN(p->row_bytes, PREFETCH_BYTES);
             Reading how = {p->scaling, of_channel(p->gain, c), of_channel(p->offset, c), asks ? ahead + asked : NULL};
-            read_plane(s, c, how, (float *)out + c * count, s->width);
+            read_plane(s, c, how, (float *)(out + c * plane_bytes), s->width);
             asked += asks * count;
         }
         return prefetch(p, ahead, asked), DONE;
     }
     prefetch(p, ahead, 0);
+    if (s->type == UINT8 && p->out_type == UINT8 && p->scaling == COPY && !s->backwards && !interleaved) {
+        for (Index c = 0; c < channels; c++)
+            for (Index y = 0; y < s->height; y++)
+                memcpy(out + c * plane_bytes + y * s->width, address(s, c, y, 0), s->width);
+        return DONE;
+    }
     TRY(p->scaling == COPY ? make_upright(s) : rescale(s, p->scaling, p->gain, p->offset));
     if (!interleaved) {
-        for (Index c = 0; c < channels; c++) convert(s->own + c * s->plane, count, p->out_type, out + c * count * item);
+        for (Index c = 0; c < channels; c++) convert(s->own + c * s->plane, count, p->out_type, out + c * plane_bytes);
         return DONE;
     }
     float *mixed = p->out_type == FLOAT32 ? (float *)out : reserve(s->scratch, s->spare, channels * count);
@@ -159,6 +168,12 @@ static const char *locate(const Program *p, Index first, Index i) {
     for (Index count = p->shard_count; count > 1; count -= count / 2)
         shard += shard[count / 2].first <= row ? count / 2 : 0;
     return shard->data + (row - shard->first) * p->row_bytes;
+}
+
+/* Whether a step only changes values, each from those at its own place. */
+INLINE bool is_pointwise(const Instruction *step) {
+    return step->code == SATURATE || step->code == HUE || step->code == LINEAR ||
+           (step->code == TONE && !(step->flags & CONTRAST));
 }
 
 /* Takes sample `number` of the draw through the instructions from `step` up to `end`. */
@@ -195,8 +210,21 @@ static Status meet(const Program *p, Index first, Index count, Index i, Sample *
     return DONE;
 }
 
+/* Ends a large sample a few rows at a time, which stay in the cache through all of these pointwise steps. */
+static Status finish_in_bands(const Program *p, Sample *s, Index number, const Instruction *step, char *out) {
+    Index rows = MAX(BAND_VALUES / s->width, 1), item = ITEM_BYTES[p->out_type];
+    for (Index y = 0; y < s->height; y += rows) {
+        Sample band = *s;
+        narrow_to(&band, y, 0, MIN(rows, s->height - y), s->width);
+        band.own = NULL, band.spare = BAND_AREAS;
+        TRY(advance(&band, number, step, p->instructions + p->instruction_count));
+        TRY(write_rows(p, &band, out + y * s->width * item * (p->channels_last ? s->channels : 1), NULL));
+    }
+    return DONE;
+}
+
 static Status run(const Program *p, Index first, Index count, Index from, Index to, char *out, Scratch *scratch) {
-    Shape in = p->shape;
+    Shape in = p->shape, made = p->out_shape;
     const Sample stored = {.type = p->type,
                            .channels = in.channels,
                            .height = in.height,
@@ -205,6 +233,9 @@ static Status run(const Program *p, Index first, Index count, Index from, Index 
                            .row = in.width,
                            .scratch = scratch};
     const Instruction *rest = p->meeting ? p->meeting + 1 : p->instructions;
+    const Instruction *in_bands = p->instructions + p->instruction_count;
+    bool is_large = made.channels * made.height * made.width > LARGE_VALUES;
+    while (is_large && in_bands > rest && is_pointwise(in_bands - 1)) in_bands--;
     Met met = {.places = {-1, -1}};
     for (Index i = from; i < MIN(from + AHEAD, to); i++) prefetch(p, locate(p, first, i), 0);
     for (Index i = from; i < to; i++) {
@@ -218,8 +249,11 @@ static Status run(const Program *p, Index first, Index count, Index from, Index 
         Sample sample = stored;
         sample.data = row;
         if (p->meeting) TRY(meet(p, first, count, i, &sample, &met));
-        TRY(advance(&sample, first + i, rest, p->instructions + p->instruction_count));
-        TRY(write_out(p, &sample, out + i * p->out_bytes, ahead));
+        TRY(advance(&sample, first + i, rest, in_bands));
+        if (sample.channels != made.channels || sample.height != made.height || sample.width != made.width)
+            return BAD_SHAPE;
+        TRY(is_large ? finish_in_bands(p, &sample, first + i, in_bands, out + i * p->out_bytes)
+                     : write_rows(p, &sample, out + i * p->out_bytes, ahead));
     }
     return DONE;
 }

@@ -135,7 +135,8 @@ static Status resize_smoothly(Sample *sample, Index height, Index width, int fil
     weigh(&down, filter, flags, gain, (double *)memory);
 
     for (Index c = 0; c < from.channels; c++) {
-        for (Index y = 0; y < from.height; y += LANES) {
+        if (width == from.width) read_plane(&from, c, AS_THEY_ARE, narrowed, row);
+        for (Index y = 0; y < from.height && width != from.width; y += LANES) {
             Sample rows = from;
             narrow_to(&rows, y, 0, MIN(LANES, from.height - y), from.width);
             read_plane(&rows, c, AS_THEY_ARE, band, band_row);
