@@ -26,6 +26,21 @@ def test_random_pipelines_agree_with_torch(on_kernel, tmp_path, seed):
     check_random_pipelines(on_kernel, tmp_path, seed)
 
 
+@pytest.mark.parametrize("options", [{}, {"dtype": None}, {"dtype": torch.float16}, {"channels_last": True}])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "RandomCrop((150, 160))",
+        "RandomHorizontalFlip(), RandomApply([ColorJitter(0.4, 0, 0.4, 0.1)]), RandomInvert()",
+        "RandomCrop(151, 9), ColorJitter(0.4, 0.4, 0.4)",
+    ],
+)
+def test_samples_so_large_that_they_end_a_few_rows_at_a_time(on_kernel, tmp_path, spec, options):
+    pack = write_pack(tmp_path, fields(np.random.default_rng(0), (3, 157, 170), count=3))
+    options = {"batch_size": 3, "seed": 0, "augment": spec, **options}
+    assert_close(on_kernel(pack, **options), on_torch(pack, **options))
+
+
 @pytest.mark.parametrize("shape", [(1, 21, 30), (3, 32, 32), (3, 67, 90), (4, 70, 65)])
 @pytest.mark.parametrize("spec", POLICIES)
 def test_policies_agree_with_torch(on_kernel, tmp_path, spec, shape):

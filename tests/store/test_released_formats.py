@@ -1,6 +1,7 @@
 """Packs that a release wrote must open, whole, in every later one. Never regenerate the fixtures."""
 
 import io
+import json
 import shutil
 
 import numpy as np
@@ -92,4 +93,49 @@ def test_format_2_opens_whole():
 def test_format_2_can_be_packed_into_again(tmp_path):
     out = shutil.copytree(ENCODED, tmp_path / "data")
     result = pack(draw_photos(tmp_path / "raw"), out)
+    assert (result.samples, result.classes) == (8, ["disc", "ring"]) and shrinkpack.verify(out).ok
+
+
+ANNOTATED = ROOT / "tests/fixtures/format-3"
+
+
+def objects(id):
+    """Those of format 3's fixture, as COCO has them. The first photo shows none."""
+    at = IDS.index(id)
+    pose = {"keypoints": [2, 3, 2, 4, at, 1]}
+    return [{"category_id": 3 + 4 * n, "bbox": [n, 1, 5, at], "iscrowd": n, **pose} for n in range(min(at, 2))]
+
+
+def draw_annotated(folder):
+    (draw_photos(folder) / "images/table.csv").unlink()
+    rows = [{"file": id, "split": "val" if "3" in id else "train", "captions": [id, "A shape."]} for id in IDS]
+    (folder / "captions.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    pose = {"keypoints": ["left_eye", "right_eye"]}
+    document = {
+        "images": [{"id": 50 + at, "file_name": id} for at, id in enumerate(IDS)],
+        "annotations": [{"image_id": 50 + at, **each} for at, id in enumerate(IDS) for each in objects(id)],
+        "categories": [{"id": 3, "name": "disc", **pose}, {"id": 7, "name": "ring", **pose}],
+    }
+    (folder / "boxes.json").write_text(json.dumps(document))
+    return folder
+
+
+def test_format_3_opens_whole():
+    assert shrinkpack.verify(ANNOTATED).ok and shrinkpack.info(ANNOTATED).format_version == 3
+    data = shrinkpack.PackDataset(ANNOTATED, ["train", "val"])
+    assert sorted(data.ids) == IDS and data.classes == ["disc", "ring"]
+    assert (data.category_ids, data.keypoint_names) == ([3, 7], ["left_eye", "right_eye"])
+    for row, (id, (image, boxes, labels, ignored, keypoints)) in enumerate(zip(data.ids, data, strict=True)):
+        expected = objects(id)
+        assert image.permute(1, 2, 0).tolist() == photo(id)[0].tolist()
+        assert boxes.tolist() == [[x, y, x + w, y + h] for x, y, w, h in (each["bbox"] for each in expected)]
+        assert [data.category_ids[label] for label in labels] == [each["category_id"] for each in expected]
+        assert ignored.tolist() == [each["iscrowd"] for each in expected]
+        assert keypoints.flatten(1).tolist() == [each["keypoints"] for each in expected]
+        assert (data.columns["captions"][row], data.columns["image_id"][row]) == ([id, "A shape."], 50 + IDS.index(id))
+
+
+def test_format_3_can_be_packed_into_again(tmp_path):
+    out = shutil.copytree(ANNOTATED, tmp_path / "data")
+    result = pack(draw_annotated(tmp_path / "raw") / "images", out)
     assert (result.samples, result.classes) == (8, ["disc", "ring"]) and shrinkpack.verify(out).ok

@@ -24,6 +24,7 @@ from shrinkpack.options import resolve
 from shrinkpack.packing import manifest as publishing
 from shrinkpack.store import open_storage, remote
 from shrinkpack.store.remote import RemoteStorage
+from tests.boxes.painted import coco, paint, save, voc
 from tests.sources.records import hub_snapshot, tar_shards
 from tests.support import classed, column, draw, encoded, expected, pack, photos, run, shards_of, wait_until
 from tests.workers.test_cluster import started
@@ -140,6 +141,20 @@ def test_encoded_packs(s3, src, out, small_shards):
     pack(src, out, **options)
     assert digests(s3) == shards_of(out)
     assert torch.equal(images(s3.pack, augment="CenterCrop(16)"), images(out, augment="CenterCrop(16)"))
+
+
+@pytest.mark.parametrize("boxes", ["coco/boxes.json", "voc"])
+def test_boxes_in_a_bucket(s3, src, out, small_shards, boxes):
+    truth = paint(src, [f"images/{i}.png" for i in range(9)])
+    save(src / "coco/boxes.json", coco(truth))
+    for name, drawn in truth.items():
+        save(src / f"voc/{Path(name).stem}.xml", voc(*drawn))
+    raw = s3.upload(src)
+    pack(raw, s3.pack, boxes=f"{raw}/{boxes}", size=24)
+    pack(src, out, boxes=src / boxes, size=24)
+    assert digests(s3) == shards_of(out) and not pack(raw, s3.pack).changed
+    remote, local = (next(iter(shrinkpack.Loader(each, batch_size=9, device="cpu"))) for each in (s3.pack, out))
+    assert len(remote) == 4 and all(map(torch.equal, remote, local))
 
 
 def test_from_a_bucket_to_a_bucket_and_changes_by_etag(s3, src, out, small_shards):

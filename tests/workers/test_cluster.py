@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster
 
 import shrinkpack
 from shrinkpack import StorageError, UsageError
+from tests.boxes.painted import coco, paint, save
 from tests.sources.records import hub_snapshot, tar_shards
 from tests.support import classed, draw, leftovers, pack, photos, run, shards_of
 
@@ -46,6 +47,14 @@ def test_encoded_shards_equal_a_local_runs(src, out, tmp_path, client, small_sha
     options = {"size": 24, "fit": "short", "encode": "jpeg"}
     pack(photos(src), out, scheduler=client, **options)
     pack(src, tmp_path / "local", **options)
+    assert shards_of(out) == shards_of(tmp_path / "local") and not leftovers(out)
+
+
+@pytest.mark.parametrize("options", [{"fit": "pad"}, {"fit": "long", "encode": "png"}])
+def test_shards_with_boxes_equal_a_local_runs(src, out, tmp_path, client, small_shards, options):
+    boxes = save(tmp_path / "boxes.json", coco(paint(src, [f"{i}.png" for i in range(9)]), keypoints=True))
+    pack(src, out, scheduler=client, boxes=boxes, size=24, **options)
+    pack(src, tmp_path / "local", boxes=boxes, size=24, **options)
     assert shards_of(out) == shards_of(tmp_path / "local") and not leftovers(out)
 
 
