@@ -71,7 +71,8 @@ def fault(tmp_path):
     shutil.copy(Path(__file__).with_name("saboteur.py"), tmp_path / "site/sitecustomize.py")
 
     def environment(what):
-        return {**os.environ, "PYTHONPATH": str(tmp_path / "site"), "FAULT": what, "FAULT_FLAG": str(environment.flag)}
+        path = os.pathsep.join(filter(None, [str(tmp_path / "site"), os.environ.get("PYTHONPATH")]))
+        return {**os.environ, "PYTHONPATH": path, "FAULT": what, "FAULT_FLAG": str(environment.flag)}
 
     environment.flag = tmp_path / "flag"
     return environment

@@ -4,10 +4,9 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from shrinkpack import commands
 from shrinkpack.errors import ShrinkpackWarning
@@ -27,6 +26,8 @@ from shrinkpack.store.locations import Location
 
 if TYPE_CHECKING:
     from shrinkpack.audit.result import ScanResult
+
+T = TypeVar("T")
 
 
 def scan(src: Any = None, **options: Any) -> "ScanResult":
@@ -81,15 +82,10 @@ def pin(pack: Location, generation: int | None = None, **options: Any) -> PinRes
 
 
 class _Tqdm(Progress):
-    @contextmanager
-    def stage(self, title: str, total: int) -> Iterator[Callable[[int], object]]:
-        if self.quiet:
-            yield lambda count: None
-            return
+    def show_progress(self, title: str, total: int, results: Iterable[T]) -> Iterable[T]:
         from tqdm.auto import tqdm
 
-        with tqdm(total=total, desc=title, leave=False, delay=0.5, disable=None) as bar:
-            yield bar.update
+        return tqdm(results, title, total, leave=False, delay=0.5, disable=None)
 
     def show_warning(self, message: str) -> None:
         warnings.warn(message, ShrinkpackWarning, stacklevel=_callers_level())

@@ -1,11 +1,12 @@
 """What a command tells its caller: its progress, and then a result, whose `to_json()` is what --json prints."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from shrinkpack.errors import Problem, Skip
+
+T = TypeVar("T")
 
 
 def plain(value: Any) -> Any:
@@ -135,10 +136,9 @@ class Progress:
         self.quiet = quiet
         self.warnings: list[Problem] = []
 
-    @contextmanager
-    def stage(self, title: str, total: int) -> Iterator[Callable[[int], object]]:
-        """A counted piece of work. Call what it gives with the number of items just finished."""
-        yield lambda count: None
+    def track(self, title: str, total: int, results: Iterable[T]) -> Iterable[T]:
+        """The same results, which are counted as they arrive."""
+        return results if self.quiet else self.show_progress(title, total, results)
 
     def warn(self, *problems: Problem) -> None:
         """Under --quiet they are only noted, and a command that writes tells the new ones at its end."""
@@ -146,6 +146,9 @@ class Progress:
             self.warnings.append(problem)
             if not self.quiet:
                 self.show_warning(problem.message)
+
+    def show_progress(self, title: str, total: int, results: Iterable[T]) -> Iterable[T]:
+        return results
 
     def show_warning(self, message: str) -> None:
         pass

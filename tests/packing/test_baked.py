@@ -6,6 +6,7 @@ from torchvision.transforms import v2
 
 import shrinkpack
 from shrinkpack import DataError, UsageError
+from shrinkpack.workers.executor import Inline
 from tests.support import classed, draw, expected, flip_a_bit, manifest_of, pack, read, shards_of
 
 pytestmark = pytest.mark.usefixtures("inline", "small_shards")
@@ -97,7 +98,7 @@ def test_crops_of_images_of_any_size_need_no_clean_rows(src, out, tmp_path, monk
         assert crops <= windows_of(expected(src / id), 8) and (len(crops) > 1) == id.startswith("train")
     np.testing.assert_array_equal(copies[0]["val/2.png"]["image"], expected(src / "val/2.png")[:, 4:12, 4:12])
 
-    monkeypatch.setattr("shrinkpack.workers.pool.Pool", lambda *_: shrinkpack.workers.Inline())
+    monkeypatch.setattr("shrinkpack.workers.pool.Pool", lambda *_: Inline())
     assert pack(draw(src, "train/new.png", size=(9, 50)), out).decoded == 1
     pack(src, tmp_path / "fresh", **options)
     assert shards_of(out) == shards_of(tmp_path / "fresh") and shrinkpack.verify(out, source=src).ok

@@ -1,9 +1,8 @@
 """Looking at every sample, in the workers: at its headers, or at its pixels."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from io import BytesIO
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +12,12 @@ from shrinkpack.audit.measure import MEASURE, THUMBNAIL, content_hash, measure
 from shrinkpack.audit.result import Entry
 from shrinkpack.errors import Failure, Problem, Skip
 from shrinkpack.fields import Kind
-from shrinkpack.imaging.decode import probe, turned
 from shrinkpack.imaging.spec import Header, Notes, PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.results import Progress
 from shrinkpack.workers.executor import Executor, Heartbeat, Job, chunked
-from shrinkpack.workers.jobs import HeaderJob, Item, SampleJob, array_header
+from shrinkpack.workers.jobs import HeaderJob, Item, SampleJob
 from shrinkpack.workers.warnings import DecodeWarnings, find_oddities
 
 _MEASURED_AT_ONCE = 64
@@ -44,20 +42,15 @@ class DeepJob(SampleJob):
     def run(self, items: Sequence[Item], heartbeat: Heartbeat) -> list[Inspection | Failure]:
         results: list[Any] = []
         waiting: list[tuple[int, np.ndarray, bytes]] = []
-        samples = [files for _, files in items]
-        for files, contents in zip(samples, self.contents(samples, heartbeat), strict=True):
-            decoded = self.decoded_sample(files, contents, self._spec, heartbeat)
+        is_image = self.kinds["image"] is Kind.IMAGE
+        for contents, decoded in self.decoded_samples([files for _, files in items], self._spec, heartbeat):
             if isinstance(decoded, Failure):
                 results.append(decoded)
                 continue
-            is_image = self.kinds["image"] is Kind.IMAGE
             thumbnail = decoded.arrays["image"] if is_image else np.zeros((1, *THUMBNAIL), np.uint8)
-            first = contents[0]
-            waiting.append(
-                (len(results), thumbnail, content_hash(first if isinstance(first, bytes) else first.tobytes()))
-            )
-            partners = (turned(header_of(content), self.turn_after(decoded.header)) for content in contents[1:])
-            results.append(Inspection((decoded.header, *partners), decoded.notes, of_partners=decoded.of_partners))
+            data = contents[0] if isinstance(contents[0], bytes) else contents[0].tobytes()
+            waiting.append((len(results), thumbnail, content_hash(data)))
+            results.append(Inspection(decoded.headers, decoded.notes, of_partners=decoded.of_partners))
             if len(waiting) == _MEASURED_AT_ONCE:
                 _add_measures(results, waiting)
         _add_measures(results, waiting)
@@ -70,10 +63,6 @@ def plain_spec(spec: PixelSpec, size: tuple[int, int]) -> PixelSpec:
     return spec._replace(size=size, fit="stretch", channels=channels, filter="bilinear", exact=False)
 
 
-def header_of(content: bytes | np.ndarray) -> Header:
-    return probe(BytesIO(content)) if isinstance(content, bytes) else array_header(content)
-
-
 def _add_measures(results: list[Any], waiting: list[tuple[int, np.ndarray, bytes]]) -> None:
     if waiting:
         positions, thumbnails, digests = zip(*waiting, strict=True)
@@ -82,15 +71,11 @@ def _add_measures(results: list[Any], waiting: list[tuple[int, np.ndarray, bytes
         waiting.clear()
 
 
-def run_on(
-    executor: Executor, job: Job, inventory: Inventory, positions: Sequence[int], advance: Callable[[int], object]
-) -> Iterator[tuple[int, Any]]:
+def run_on(executor: Executor, job: Job, inventory: Inventory, positions: Sequence[int]) -> Iterator[tuple[int, Any]]:
     """The position of each sample with the job's result, or with a Failure, as they finish."""
     items = ((at, inventory.samples[at].files) for at in positions)
     chunks = chunked(items, len(positions), executor.workers, lambda item: sum(file.size for file in item[1]))
-    for (at, _), result in executor.map(job, chunks):
-        advance(1)
-        yield at, result
+    return ((at, result) for (at, _), result in executor.map(job, chunks))
 
 
 @dataclass(frozen=True)
@@ -113,17 +98,15 @@ def take_census(
     distinct: dict[tuple[Header, ...], tuple[Header, ...]] = {}  # so that equal headers are held once
     records = bytearray(len(samples) * MEASURE.itemsize * options.deep)
     unreadable, warnings = list(inventory.skipped), DecodeWarnings(inventory)
-    with progress.stage("Decoding" if options.deep else "Reading headers", len(samples)) as advance:
-        for at, result in run_on(executor, job, inventory, range(len(samples)), advance):
-            if isinstance(result, Failure):
-                unreadable.append(Skip(samples[at].id, result.cause))
-                continue
-            inspection = result if isinstance(result, Inspection) else Inspection(tuple(result))
-            found[at] = distinct.setdefault(inspection.headers, inspection.headers)
-            records[at * len(inspection.measure) : (at + 1) * len(inspection.measure)] = inspection.measure
-            warnings.add(
-                samples[at].id, find_oddities(inspection.headers[0], inspection.notes, spec, inspection.of_partners)
-            )
+    results = run_on(executor, job, inventory, range(len(samples)))
+    for at, result in progress.track("Decoding" if options.deep else "Reading headers", len(samples), results):
+        if isinstance(result, Failure):
+            unreadable.append(Skip(samples[at].id, result.cause))
+            continue
+        headers, notes, measured, of_partners = result if options.deep else Inspection(tuple(result))
+        found[at] = distinct.setdefault(headers, headers)
+        records[at * len(measured) : (at + 1) * len(measured)] = measured
+        warnings.add(samples[at].id, find_oddities(headers[0], notes, spec, of_partners))
     readable = [(sample, headers) for sample, headers in zip(samples, found, strict=True) if headers]
     return Census(
         [_entry(sample, headers[0], inventory.target) for sample, headers in readable],

@@ -11,7 +11,7 @@ from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.workers.executor import Executor, Heartbeat
-from shrinkpack.workers.jobs import Item, SampleJob
+from shrinkpack.workers.jobs import DecodedSample, Item, SampleJob
 
 _MOST_TRIED, _TRIED_PIXELS = 32, 1 << 22  # writing a PNG is slow, so fewer are tried of large images
 _USUAL_SIDE = 256
@@ -37,7 +37,7 @@ def encoded_bytes(
     pixels = math.prod(spec.size) if spec.size else fmean(entry.header.height * entry.header.width for entry in entries)
     tried = min(max(2, int(_TRIED_PIXELS / pixels)), _MOST_TRIED, len(samples))
     positions = range(tried) if inventory.streams else range(0, len(samples), -(-len(samples) // tried))
-    results = run_on(executor, _SizeJob(inventory, options, spec, encoding), inventory, positions, lambda _: None)
+    results = run_on(executor, _SizeJob(inventory, options, spec, encoding), inventory, positions)
 
     def weight(sample: Sample) -> int:
         return 1 if spec.size else sum(file.size for file in sample.files) or 1
@@ -52,13 +52,9 @@ class _SizeJob(SampleJob):
         self._spec, self._encoding = spec, encoding
 
     def run(self, items: Sequence[Item], heartbeat: Heartbeat) -> list[int | Failure]:
-        samples, results = [files for _, files in items], []
-        for files, contents in zip(samples, self.contents(samples, heartbeat), strict=True):
-            decoded = self.decoded_sample(files, contents, self._spec, heartbeat)
-            rows = (
-                decoded
-                if isinstance(decoded, Failure)
-                else self.encoded_rows(decoded, contents, self._encoding, self._spec)
-            )
-            results.append(rows if isinstance(rows, Failure) else sum(len(row.tobytes()) for row in rows))
-        return results
+        samples = self.decoded_samples([files for _, files in items], self._spec, heartbeat)
+        return [decoded if isinstance(decoded, Failure) else self._size(decoded, data) for data, decoded in samples]
+
+    def _size(self, decoded: DecodedSample, contents: Sequence[Any]) -> int | Failure:
+        rows = self.encoded_rows(decoded, contents, self._encoding, self._spec)
+        return rows if isinstance(rows, Failure) else sum(len(row.tobytes()) for row in rows)

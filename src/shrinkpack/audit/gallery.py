@@ -9,17 +9,18 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from shrinkpack.audit.census import header_of, plain_spec, run_on
+from shrinkpack.audit.census import plain_spec, run_on
 from shrinkpack.audit.measure import to_levels
 from shrinkpack.audit.result import Entry, Gallery, Thumbnails
 from shrinkpack.errors import Failure, Problem
+from shrinkpack.imaging.decode import probe
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import File, Inventory
 from shrinkpack.options import Options
 from shrinkpack.results import Progress
 from shrinkpack.workers.executor import Executor, Heartbeat
-from shrinkpack.workers.jobs import Item, SampleJob
+from shrinkpack.workers.jobs import Item, SampleJob, array_header
 
 T = TypeVar("T")
 
@@ -76,7 +77,7 @@ class GalleryJob(SampleJob):
         if isinstance(contents[0], Failure):
             return contents[0]
         try:
-            header = header_of(contents[0])
+            header = probe(BytesIO(contents[0])) if isinstance(contents[0], bytes) else array_header(contents[0])
         except ImageError as error:
             return Failure(str(error))
         scale = min(1, _SIDE / max(header.height, header.width))
@@ -123,8 +124,7 @@ def draw_gallery(
     shown = {entry.id: entry for entry in entries if entry.id in chosen}
     positions = [at for at, sample in enumerate(inventory.samples) if sample.id in shown]
     job = GalleryJob(inventory, options, spec, (at for at in positions if inventory.samples[at].id in paired))
-    with progress.stage("Drawing thumbnails", len(positions)) as advance:
-        drawn = dict(run_on(executor, job, inventory, positions, advance))
+    drawn = dict(progress.track("Drawing thumbnails", len(positions), run_on(executor, job, inventory, positions)))
     pictures = {inventory.samples[at].id: drawn[at] for at in positions if isinstance(drawn[at], Thumbnails)}
     kept = {name: [id for id in ids if id in pictures] for name, ids in examples.items()}
     return Gallery(pictures, {id: shown[id] for id in pictures}, {name: ids for name, ids in kept.items() if ids})

@@ -6,14 +6,15 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 from shrinkpack.errors import Problem, ShrinkpackError
 from shrinkpack.options import Options
 from shrinkpack.results import Progress, plain
 from shrinkpack.store.pipes import is_pipe
 from shrinkpack.text import printable, printable_lines
+
+T = TypeVar("T")
 
 _LOG_SECONDS = 30  # between lines of progress in a log
 
@@ -26,15 +27,8 @@ class TerminalProgress(Progress):
     def show_warning(self, message: str) -> None:
         _say(printable(f"Warning: {message}"), sys.stderr)
 
-    @contextmanager
-    def stage(self, title: str, total: int) -> Iterator[Callable[[int], object]]:
-        if self.quiet:
-            yield lambda count: None
-        elif sys.stderr.isatty():
-            with _bar(title, total) as advance:
-                yield advance
-        else:
-            yield _log(title, total)
+    def show_progress(self, title: str, total: int, results: Iterable[T]) -> Iterable[T]:
+        return _with_bar(title, total, results) if sys.stderr.isatty() else _with_log(title, total, results)
 
 
 def prepare_streams() -> None:
@@ -57,9 +51,8 @@ def show(result: Any, render: Callable[[Any], Iterable[Any]], options: Options) 
             else:
                 from rich.console import Console
 
-                Console(file=stream, markup=False, highlight=False, emoji=False).print(
-                    item, soft_wrap=hasattr(item, "plain")
-                )
+                console = Console(file=stream, markup=False, highlight=False, emoji=False)
+                console.print(item, soft_wrap=hasattr(item, "plain"))
 
 
 def report_failure(arguments: list[str], error: ShrinkpackError, code: int) -> int:
@@ -104,22 +97,17 @@ def _say_json(document: dict[str, Any]) -> None:
     sys.stdout.write(text + "\n")
 
 
-def _log(title: str, total: int) -> Callable[[int], None]:
+def _with_log(title: str, total: int, results: Iterable[T]) -> Iterator[T]:
     start = logged = time.monotonic()
-    done = 0
-
-    def advance(count: int) -> None:
-        nonlocal done, logged
-        done += count
-        if (now := time.monotonic()) - logged > _LOG_SECONDS and done:
-            logged, rate = now, done / (now - start)
+    for done, result in enumerate(results, 1):
+        yield result
+        if (now := time.monotonic()) - logged > _LOG_SECONDS:
+            logged = now
+            rate = done / (now - start)
             _say(f"{title}: {done:,} of {total:,}, {rate:,.0f}/s, {(total - done) / rate:,.0f} s left", sys.stderr)
 
-    return advance
 
-
-@contextmanager
-def _bar(title: str, total: int) -> Iterator[Callable[[int], object]]:
+def _with_bar(title: str, total: int, results: Iterable[T]) -> Iterator[T]:
     from rich import progress
     from rich.console import Console
     from rich.text import Text
@@ -137,14 +125,4 @@ def _bar(title: str, total: int) -> Iterator[Callable[[int], object]]:
         "left",
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=total)
-        done, shown = 0, 0.0
-
-        def advance(count: int) -> None:
-            nonlocal done, shown
-            done += count
-            if (now := time.monotonic()) - shown > 0.05:  # an update costs more than a tiny image does
-                shown = now
-                bar.update(task, completed=done)
-
-        yield advance
+        yield from bar.track(results, total)

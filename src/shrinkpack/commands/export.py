@@ -34,7 +34,7 @@ from shrinkpack.store.manifest import Manifest, read_manifest
 from shrinkpack.store.publish import clear_work
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers import open_executor
-from shrinkpack.workers.executor import Heartbeat, Job, chunked
+from shrinkpack.workers.executor import Heartbeat, Job
 
 _EXTENSIONS = {"png": (".png",), "jpeg": (".jpg", ".jpeg"), "tiff": (".tif", ".tiff")}
 _UNSAFE = re.compile(r'[\0-\x1f\x7f\\:*?"<>|]')  # somewhere
@@ -71,14 +71,13 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
     with storage.lock():
         ours = _claim(storage, needed)
         written: dict[str, str] = {}
-        with open_executor(options) as executor, progress.stage("Exporting", len(tasks)) as advance:
+        with open_executor(options) as executor:
             job = _ExportJob(inventory.readers["image"], fields, formats, storage)  # type: ignore[arg-type]
-            chunks = chunked(tasks, len(tasks), executor.workers, lambda task: task[0].files[0].size // 8)
-            for (sample, names), result in executor.map(job, chunks):
+            results = executor.map_items(job, tasks, lambda task: task[0].files[0].size // 8)
+            for (sample, names), result in progress.track("Exporting", len(tasks), results):
                 if isinstance(result, Failure):
                     raise StorageError(f"{sample.id} was not exported: {result.cause}. Run the command again.")
                 written |= dict(zip(names, result, strict=True))
-                advance(1)
         for link, name in by_split.links.items():
             storage.link(name, link)
             written[link] = written[name]

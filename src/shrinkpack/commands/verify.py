@@ -41,7 +41,7 @@ from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import Storage
 from shrinkpack.store.upkeep import Upkeep, read_upkeep
 from shrinkpack.workers import open_executor
-from shrinkpack.workers.executor import Heartbeat, chunked
+from shrinkpack.workers.executor import Heartbeat
 
 
 class _Damage(Exception):
@@ -57,11 +57,8 @@ def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
         except PackError as error:
             problems = [Problem("manifest", (MANIFEST,), str(error))]
             return VerifyResult(ok=False, pack=storage.label, generation=0, samples=0, files=0, problems=problems)
-        with progress.stage("Verifying", len(list(manifest.blobs()))) as advance:
-            problems = []
-            for problem in _problems(storage, manifest):
-                problems += [problem] if problem else []
-                advance(1)
+        checks = progress.track("Verifying", len(list(manifest.blobs())), _problems(storage, manifest))
+        problems = [problem for problem in checks if problem]
         # A writer may have pruned this generation meanwhile, which is no damage.
         if not problems or manifest.generation in (read_manifest(storage).generation, *records(storage)):
             break
@@ -249,8 +246,7 @@ def _compare_with_source(storage: Storage, settings: PackSettings, inventory: In
     chosen = [packed[i] for i in sorted(random.Random().sample(range(len(packed)), min(options.count, len(packed))))]
     job = _AgainJob(inventory, replace(options, max_pixels=2**62), recipe.splits, MarkerFile(storage))
     with open_executor(options) as executor:
-        chunks = chunked(chosen, len(chosen), executor.workers, lambda sample: sample.files[0].size)
-        wrong = sorted(_differing(storage, cache, executor.map(job, chunks)))
+        wrong = sorted(_differing(storage, cache, executor.map_items(job, chosen, lambda sample: sample.files[0].size)))
     if wrong:
         message = (
             f"{len(wrong):,} of {len(chosen):,} samples differ from their sources, though the files look unchanged: "

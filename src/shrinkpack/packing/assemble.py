@@ -71,15 +71,14 @@ def assemble_shards(
     }
     uses = Counter(name for names in spools.values() for name in names)
     tasks = ([_task_for(shard, cache, plan.recipe.labels)] for shard in shards)
-    with progress.stage("Writing shards", len(shards)) as advance:
-        for task, result in executor.map(AssembleJob(recipes, marker), tasks, width=max(IN_FLIGHT // max(sizes), 1)):
-            if isinstance(result, Failure):
-                raise StorageError(f"{storage.label}: a shard was not written: {result.cause}. Run it again.")
-            cache.shards[task.key] = result
-            uses.subtract(spools[task.key])
-            if storage.is_local and executor.is_local:  # a cluster may run a finished task again
-                storage.delete(name for name in spools[task.key] if not uses[name])
-            advance(1)
+    results = executor.map(AssembleJob(recipes, marker), tasks, width=max(IN_FLIGHT // max(sizes), 1))
+    for task, result in progress.track("Writing shards", len(shards), results):
+        if isinstance(result, Failure):
+            raise StorageError(f"{storage.label}: a shard was not written: {result.cause}. Run it again.")
+        cache.shards[task.key] = result
+        uses.subtract(spools[task.key])
+        if storage.is_local and executor.is_local:  # a cluster may run a finished task again
+            storage.delete(name for name in spools[task.key] if not uses[name])
 
 
 def _task_for(plan: ShardPlan, cache: RowCache, encoder: LabelEncoder) -> ShardTask:

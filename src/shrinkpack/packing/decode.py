@@ -24,7 +24,7 @@ from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.publish import MarkerFile
 from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import Storage
-from shrinkpack.workers.executor import Executor, Heartbeat, chunked
+from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import DecodedSample, SampleJob
 from shrinkpack.workers.warnings import DecodeWarnings, Oddities, find_oddities
 
@@ -49,16 +49,15 @@ def decode_samples(
     if (size >= _LARGE_ROW or not storage.is_local) and not inventory.streams:
         samples = sorted(samples, key=lambda s: (s.split, position(s)))  # each spool file then serves one shard
     job = DecodeJob(inventory, plan.recipe.settings.options, plan.recipe.splits, marker)
-    chunks = chunked(samples, len(samples), executor.workers, lambda s: size + sum([file.size for file in s.files]))
+    results = executor.map_items(job, samples, lambda sample: size + sum([file.size for file in sample.files]))
     failures = []
-    with progress.stage("Decoding", len(samples)) as advance:
-        for sample, result in executor.map(job, chunks):
-            if isinstance(result, Failure):
-                failures.append((sample, result))
-            else:
-                cache.add(sample.key, result[0])
-                warnings.add(sample.id, result[1])
-            advance(1)
+    for sample, result in progress.track("Decoding", len(samples), results):
+        if isinstance(result, Failure):
+            failures.append((sample, result))
+        else:
+            spooled, oddities = result
+            cache.add(sample.key, spooled)
+            warnings.add(sample.id, oddities)
     return failures
 
 
@@ -109,18 +108,14 @@ class DecodeJob(SampleJob):
 
     def __init__(self, inventory: Inventory, options: Options, split_recipes: SplitRecipes, marker: MarkerFile) -> None:
         super().__init__(inventory, options)
-        self._split_recipes = split_recipes
+        # What is baked later is no business of this job, and may be a callable that cannot be pickled.
+        self._split_recipes = replace(split_recipes, train=replace(split_recipes.train, late=None))
         self._marker = marker
-        self._storage: Storage = marker.storage
+        self._storage = marker.storage
 
     @property
     def in_process(self) -> bool:
-        return super().in_process or bool(self._split_recipes.train.early and self._split_recipes.train.in_process)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # What is baked later is no business of this job, and may be a callable that cannot be pickled.
-        early = [replace(split_recipe, late=None) for split_recipe in vars(self._split_recipes).values()]
-        return {**vars(self), "_split_recipes": SplitRecipes(*early)}
+        return super().in_process or self._split_recipes.train.in_process
 
     def unreachable(self) -> str | None:
         return super().unreachable() or self._marker.unreachable()

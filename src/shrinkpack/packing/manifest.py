@@ -22,7 +22,7 @@ from shrinkpack.store.manifest_writing import manifest_bytes
 from shrinkpack.store.publish import Head, next_generation, publish
 from shrinkpack.store.storage import Storage
 from shrinkpack.store.upkeep import Upkeep, note_upkeep
-from shrinkpack.workers.executor import Executor, chunked
+from shrinkpack.workers.executor import Executor
 
 _MEASURED = 256
 
@@ -113,8 +113,8 @@ def _clean_moments(plan: PackPlan, executor: Executor) -> list[dict[str, Moments
     chosen_ids = {sample.id for sample in chosen}
     samples = [sample for sample in plan.inventory.samples if sample.id in chosen_ids]  # in reading order
     job = MomentsJob(plan.inventory, plan.recipe.settings.options, plan.recipe.splits.train.spec)
-    chunks = chunked(samples, len(samples), executor.workers, lambda sample: sample.files[0].size)
-    found = {sample.id: result for sample, result in executor.map(job, chunks) if isinstance(result, dict)}
+    results = executor.map_items(job, samples, lambda sample: sample.files[0].size)
+    found = {sample.id: moments for sample, moments in results if not isinstance(moments, Failure)}
     if not found:
         raise DataError("The source changed while the command was running. Run it again.")
     return [found[id] for id in sorted(found)]

@@ -14,7 +14,7 @@ from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Annotation, Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.results import Progress
-from shrinkpack.workers.executor import Executor, chunked
+from shrinkpack.workers.executor import Executor
 from shrinkpack.workers.jobs import HeaderJob
 
 _SLACK = 2  # pixels beyond an edge that are clipped without a word
@@ -53,14 +53,12 @@ def read_originals(
         elif annotation:
             unknown.append(sample)
     items = [(at, sample.files) for at, sample in enumerate(unknown)]
-    chunks = chunked(items, len(items), executor.workers, lambda item: item[1][0].size // 8)
-    with progress.stage("Reading headers", len(items)) as advance:
-        for (at, _), headers in executor.map(HeaderJob(inventory, options), chunks) if items else ():
-            if isinstance(headers, Failure):
-                failures.append((unknown[at], headers))
-            else:
-                originals[unknown[at].id] = Original(headers[0].height, headers[0].width, headers[0].orientation)
-            advance(1)
+    results = executor.map_items(HeaderJob(inventory, options), items, lambda item: item[1][0].size // 8)
+    for (at, _), headers in progress.track("Reading headers", len(items), results):
+        if isinstance(headers, Failure):
+            failures.append((unknown[at], headers))
+        else:
+            originals[unknown[at].id] = Original(headers[0].height, headers[0].width, headers[0].orientation)
     inventory.skip({sample.id: failure.cause for sample, failure in failures})
     return originals, failures
 

@@ -24,7 +24,7 @@ from shrinkpack.store.locations import is_url
 from shrinkpack.store.publish import MarkerFile, clear_work
 from shrinkpack.store.storage import Stat, Storage
 from shrinkpack.workers import open_executor
-from shrinkpack.workers.executor import Heartbeat, chunked
+from shrinkpack.workers.executor import Heartbeat
 from shrinkpack.workers.jobs import SampleJob, failure_of
 from shrinkpack.workers.warnings import DecodeWarnings, Oddities, find_oddities
 
@@ -98,9 +98,8 @@ class ShrinkJob(SampleJob):
     def run(self, items: Sequence[Task], heartbeat: Heartbeat) -> list[Written | Failure]:
         results: list[Written | Failure] = []
         storage = self._marker.storage
-        for index, contents in enumerate(self.contents([sample.files for sample, _ in items], heartbeat)):
-            sample, name = items[index]
-            decoded = self.decoded_sample(sample.files, contents, self._spec, heartbeat)
+        samples = self.decoded_samples([sample.files for sample, _ in items], self._spec, heartbeat)
+        for (_, name), (_, decoded) in zip(items, samples, strict=True):
             if isinstance(decoded, Failure):
                 results.append(decoded)
                 continue
@@ -200,30 +199,29 @@ class ShrunkTree:
 
     def make(self, items: list[Task]) -> int:
         """Returns how many were made. The others are moved to the inventory's skipped samples."""
-        inventory, outputs, marker, warnings = (
-            self._inventory,
-            self._index.outputs,
-            MarkerFile(self._storage),
-            DecodeWarnings(self._inventory),
-        )
+        inventory = self._inventory
+        outputs = self._index.outputs
+        marker = MarkerFile(self._storage)
+        warnings = DecodeWarnings(inventory)
         self._save(self._index)
         due = time.monotonic() + _CHECKPOINT_SECONDS
         reasons = {}
-        with open_executor(self._options) as executor, self._progress.stage("Shrinking", len(items)) as advance:
+        with open_executor(self._options) as executor:
             if not executor.is_local:
                 marker.write()
-            chunks = chunked(items, len(items), executor.workers, lambda item: item[0].files[0].size)
-            for (sample, name), result in executor.map(ShrinkJob(inventory, self._options, self._spec, marker), chunks):
+            job = ShrinkJob(inventory, self._options, self._spec, marker)
+            results = executor.map_items(job, items, lambda item: item[0].files[0].size)
+            for (sample, name), result in self._progress.track("Shrinking", len(items), results):
                 if isinstance(result, Failure):
                     reasons[sample.id] = result.cause
                     del outputs[name]  # nothing was written, so the claim goes back to what it was
-                    outputs.update({name: self._old.outputs[name]} if name in self._old.outputs else {})
+                    if name in self._old.outputs:
+                        outputs[name] = self._old.outputs[name]
                 else:
                     self._present[name], content, oddities = result
                     stamp = self._present[name].stamp.hex()
                     outputs[name] = ShrunkFile(outputs[name].origin, sample.key.hex(), stamp, content)
                     warnings.add(sample.id, oddities)
-                advance(1)
                 if (now := time.monotonic()) > due:
                     self._save(self._index)
                     due = now + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - now))

@@ -30,11 +30,8 @@ class MomentsJob(SampleJob):
         self._spec = spec
 
     def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[dict[str, Moments] | Failure]:
-        contents = self.contents([sample.files for sample in items], heartbeat)
-        decoded_samples = (
-            self.decoded_sample(items[i].files, content, self._spec, heartbeat) for i, content in enumerate(contents)
-        )
-        return [decoded if isinstance(decoded, Failure) else self._measure(decoded) for decoded in decoded_samples]
+        samples = self.decoded_samples([sample.files for sample in items], self._spec, heartbeat)
+        return [decoded if isinstance(decoded, Failure) else self._measure(decoded) for _, decoded in samples]
 
     def _measure(self, decoded: DecodedSample) -> dict[str, Moments]:
         fields = {name: Field(self.kinds[name], a.dtype.name, a.shape) for name, a in decoded.arrays.items()}
@@ -71,12 +68,12 @@ def _level_moments(pixels: np.ndarray) -> Moments:
 
 
 def combine_moments(shards: Sequence[Moments], field: Field) -> Stats:
-    white = field.white
-    merged = [
-        _merge(moments[c % len(moments)] for moments in shards) for c in range(field.channels)
-    ]  # gray is repeated
-    mean = tuple(_finite(mean / white) for _, mean, _ in merged)
-    return Stats(mean, tuple(_finite(math.sqrt(squares / max(count, 1)) / white) for count, _, squares in merged))
+    means, deviations = [], []
+    for channel in range(field.channels):
+        count, mean, squares = _merge(moments[channel % len(moments)] for moments in shards)  # gray is repeated
+        means.append(_finite(mean / field.white))
+        deviations.append(_finite(math.sqrt(squares / max(count, 1)) / field.white))
+    return Stats(tuple(means), tuple(deviations))
 
 
 def _block(block: np.ndarray) -> list[float]:

@@ -1,11 +1,8 @@
 """Where jobs run: in this process, in local workers or on a Dask cluster. The jobs are the same everywhere."""
 
-from shrinkpack.errors import Failure
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
-from shrinkpack.workers.executor import Executor, Heartbeat, Inline, Job, chunked
-
-__all__ = ["Executor", "Failure", "Heartbeat", "Inline", "Job", "chunked", "open_executor"]
+from shrinkpack.workers.executor import Executor
 
 
 def open_executor(options: Options) -> Executor:

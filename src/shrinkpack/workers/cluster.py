@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 _CONNECT_SECONDS = 5
 _IDLE_SECONDS = 10
+_KILLER = Failure("it killed several of the cluster's workers, perhaps for want of memory", may_pass=True)
 _children = threading.local()
 
 
@@ -70,12 +71,7 @@ class Cluster(Executor):
                 except self._dask.KilledWorker:
                     # Dask has already tried other workers. Halving finds the item that kills them.
                     if len(chunk) == 1:
-                        yield (
-                            chunk[0],
-                            Failure(
-                                "it killed several of the cluster's workers, perhaps for want of memory", may_pass=True
-                            ),
-                        )
+                        yield chunk[0], _KILLER
                     else:
                         again += [chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]]
                     continue

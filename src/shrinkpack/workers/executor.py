@@ -5,20 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self, TypeVar
 
-from shrinkpack.errors import Failure
-
 T = TypeVar("T")
-
-LARGE_PIXELS = 64_000_000
-LARGE_AT_ONCE = 2
 
 _OPEN = nullcontext()
 _CHUNK_ITEMS = 2048
 _CHUNK_BYTES = 32 << 20
-
-
-def stalled(timeout: float) -> Failure:
-    return Failure(f"its worker made no progress for {timeout:g} s (--timeout)", may_pass=True)
 
 
 class Heartbeat:
@@ -61,6 +52,10 @@ class Executor(ABC):
         if job.in_process:
             return Inline()._map(job, iter(chunks), 1)
         return self._map(job, iter(chunks), max(min(width or self.workers, self.workers), 1))
+
+    def map_items(self, job: Job, items: Sequence[T], weigh: Callable[[T], int]) -> Iterator[tuple[T, Any]]:
+        """As `map`, in chunks of its own choosing. `weigh` gives about how many bytes an item takes."""
+        return self.map(job, chunked(items, len(items), self.workers, weigh))
 
     @abstractmethod
     def _map(self, job: Job, chunks: Iterator[Sequence[T]], width: int) -> Iterator[tuple[T, Any]]: ...

@@ -27,8 +27,8 @@ class DecodedSample(NamedTuple):
     arrays: dict[str, np.ndarray]
     header: Header
     notes: Notes
-    of_partners: tuple[str, ...] = ()  # the kinds of oddity in its mask and pairs
-    headers: tuple[Header, ...] = ()  # of every field
+    of_partners: tuple[str, ...]  # the kinds of oddity in its mask and pairs
+    headers: tuple[Header, ...]  # of every field
 
 
 class SampleJob(Job):
@@ -56,6 +56,13 @@ class SampleJob(Job):
             heartbeat.at(index)
             yield tuple([next(stream) for stream in streams])
         heartbeat.at(len(samples))
+
+    def decoded_samples(
+        self, samples: Sequence[Sequence[File]], spec: PixelSpec, heartbeat: Heartbeat
+    ) -> Iterator[tuple[tuple[Any, ...], DecodedSample | Failure]]:
+        """For each sample, its `contents` and what they decode to."""
+        for files, contents in zip(samples, self.contents(samples, heartbeat), strict=True):
+            yield contents, self.decoded_sample(files, contents, spec, heartbeat)
 
     def decoded_sample(
         self, files: Sequence[File], contents: Sequence[Any], spec: PixelSpec, heartbeat: Heartbeat

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from shrinkpack.errors import Failure, StorageError
-from shrinkpack.workers.executor import Executor, Job, stalled
+from shrinkpack.workers.executor import Executor, Job
 from shrinkpack.workers.process import PULSE
 
 T = TypeVar("T")
@@ -183,10 +183,10 @@ class Pool(Executor):
         if others := [*items[:index], *items[index + 1 :]]:
             again.append(_Task(others))
         if hung:
-            return [(items[index], stalled(self.timeout))]
-        if deaths and not others:
-            return [
-                (items[index], Failure(f"its worker died twice ({ending}), perhaps for want of memory", may_pass=True))
-            ]
-        again.append(_Task([items[index]], 1))
-        return []
+            cause = f"its worker made no progress for {self.timeout:g} s (--timeout)"
+        elif deaths and not others:
+            cause = f"its worker died twice ({ending}), perhaps for want of memory"
+        else:
+            again.append(_Task([items[index]], 1))
+            return []
+        return [(items[index], Failure(cause, may_pass=True))]

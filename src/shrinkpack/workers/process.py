@@ -11,15 +11,17 @@ import sys
 import threading
 import traceback
 from contextlib import AbstractContextManager, suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from shrinkpack.errors import ShrinkpackError
 from shrinkpack.store.local import wait_for_lock
-from shrinkpack.workers.executor import LARGE_AT_ONCE, LARGE_PIXELS, Heartbeat
+from shrinkpack.workers.executor import Heartbeat
 
 PULSE = struct.Struct("<2q")  # the item in hand (-1 for none), and a count that shows life
+
+_LARGE_PIXELS = 64_000_000
+_LARGE_AT_ONCE = 2
 
 
 class _SharedHeartbeat(Heartbeat):
@@ -27,7 +29,7 @@ class _SharedHeartbeat(Heartbeat):
 
     def __init__(self, path: Path) -> None:
         self._folder = path.parent
-        self._slot = int(path.name) % LARGE_AT_ONCE
+        self._slot = int(path.name) % _LARGE_AT_ONCE
         with path.open("r+b") as file:
             self._shared = mmap.mmap(file.fileno(), PULSE.size)
         self._index, self._beats = -1, 0
@@ -38,7 +40,7 @@ class _SharedHeartbeat(Heartbeat):
         PULSE.pack_into(self._shared, 0, index, self._beats)
 
     def gate(self, pixels: int) -> AbstractContextManager[object]:
-        if pixels < LARGE_PIXELS:
+        if pixels < _LARGE_PIXELS:
             return super().gate(pixels)
         return wait_for_lock(self._folder / f"gate-{self._slot}", lambda: self.at(self._index))
 
@@ -55,7 +57,8 @@ def main() -> None:
     heartbeat = _SharedHeartbeat(Path(sys.argv[1]))
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
-    import_module("shrinkpack.workers.jobs")  # now, while the parent may still be planning
+    import shrinkpack.workers.jobs  # noqa: F401  # now, while the parent may still be planning
+
     job = None
     while True:
         reply: Any
