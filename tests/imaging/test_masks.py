@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from shrinkpack.imaging.convert import convert_mask
 from shrinkpack.imaging.decode import decode_mask
 from shrinkpack.imaging.errors import ImageError
+from shrinkpack.imaging.masks import convert_mask
 from shrinkpack.imaging.spec import MaskSpec, PixelSpec
 from tests.imaging.image_files import exif, noise, png_file, read, same, saved, tiff_file
 

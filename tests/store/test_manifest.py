@@ -5,8 +5,7 @@ import pytest
 
 import shrinkpack
 from shrinkpack import PackError
-from shrinkpack.store.manifest import parse_manifest
-from shrinkpack.store.manifest_writing import manifest_bytes
+from shrinkpack.store.manifest import manifest_bytes, parse_manifest
 from tests.support import classed, manifest_of, pack, run, snapshot
 
 pytestmark = pytest.mark.usefixtures("inline")

@@ -1,1 +1,1 @@
-"""The checks behind `scan`: pure functions from what was measured to what is wrong."""
+"""The checks behind `scan` and `verify`."""

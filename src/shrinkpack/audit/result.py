@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from shrinkpack.errors import Problem, Skip, counted
 from shrinkpack.imaging.spec import Header
+from shrinkpack.results import plain
 
 # Every kind of problem with its heading, the gravest first.
 KINDS = {
@@ -94,14 +95,8 @@ class ScanResult:
         return [self.to_json()]
 
     def to_json(self) -> dict[str, Any]:
-        plain = {name: value for name, value in vars(self).items() if name not in ("gallery", "brightness")}
-        return plain | {
-            "packed_shape": self.packed_shape and list(self.packed_shape),
-            "problems": _as_json(self.problems),
-            "warnings": _as_json(self.warnings),
-            "unreadable": [skip._asdict() for skip in self.unreadable],
-            "sizes": {f"{height}x{width}": count for (height, width), count in self.sizes.items()},
-        }
+        shown = {name: value for name, value in vars(self).items() if name not in ("gallery", "brightness")}
+        return plain(shown | {"sizes": {f"{height}x{width}": count for (height, width), count in self.sizes.items()}})
 
 
 def group_by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
@@ -110,7 +105,3 @@ def group_by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
     for problem in problems:
         grouped[problem.kind].append(problem)
     return {kind: found for kind, found in grouped.items() if found}
-
-
-def _as_json(problems: Iterable[Problem]) -> list[dict[str, Any]]:
-    return [{**problem._asdict(), "paths": list(problem.paths)} for problem in problems]

@@ -1,22 +1,68 @@
 """One module a command. Each has a function of the same name, which the CLI and the Python functions both call."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
 from shrinkpack.errors import ShrinkpackError, StorageError
 from shrinkpack.options import Options
 from shrinkpack.results import Progress
+from shrinkpack.sources.tree.exported import with_exported_options
+from shrinkpack.store.locations import pack_folder
 
 
 def run(*arguments: str, options: Options, progress: Progress) -> Any:
     """Run the command that the options are for. Only its own module is imported, so that it starts quickly."""
-    command = getattr(import_module(f"shrinkpack.commands.{options.command}"), options.command)
     if options.src:
-        options = import_module("shrinkpack.sources.tree.exported").with_exported_options(options)
-    return command(*arguments, options, progress)
+        return _on_source(with_exported_options(options), progress)
+    pack, *targets = arguments
+    return _on_pack(os.fspath(pack_folder(pack)), targets, options, progress)
+
+
+def _on_source(options: Options, progress: Progress) -> Any:
+    match options.command:
+        case "scan":
+            from shrinkpack.commands.scan import scan
+
+            return scan(options, progress)
+        case "shrink":
+            from shrinkpack.commands.shrink import shrink
+
+            return shrink(options, progress)
+        case "pack":
+            from shrinkpack.commands.pack import pack
+
+            return pack(options, progress)
+
+
+def _on_pack(pack: str, targets: list[str], options: Options, progress: Progress) -> Any:
+    match options.command:
+        case "verify":
+            from shrinkpack.commands.verify import verify
+
+            return verify(pack, options, progress)
+        case "info":
+            from shrinkpack.commands.info import info
+
+            return info(pack, options)
+        case "preview":
+            from shrinkpack.commands.preview import preview
+
+            return preview(pack, targets[0], options)
+        case "ls":
+            from shrinkpack.commands.ls import ls
+
+            return ls(pack, options)
+        case "export":
+            from shrinkpack.commands.export import export
+
+            return export(pack, targets[0], options, progress)
+        case "pin":
+            from shrinkpack.commands.pin import pin
+
+            return pin(pack, options)
 
 
 @contextmanager

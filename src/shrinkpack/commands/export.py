@@ -1,8 +1,6 @@
 """The export command: a pack's samples as image files and a table, which `pack` reads back."""
 
 import os
-import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,47 +9,42 @@ from typing import Any
 
 import numpy as np
 
-from shrinkpack.commands.selection import listed_places
+from shrinkpack.commands.selection import chosen_splits, listed_places
 from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Failure, StorageError, UsageError, import_extra, some
 from shrinkpack.fields import Field
 from shrinkpack.imaging.encode import encode, encode_mask
-from shrinkpack.inventory import Inventory, Sample, nfc, stem
+from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.packing.coco_file import COCO_FILE, coco_file
+from shrinkpack.packing.file_names import exported_names, safe_path
 from shrinkpack.packing.label_table import label_table, reading_options, split_table
 from shrinkpack.packing.limits import keep_apart
 from shrinkpack.packing.split_folders import folders_by_split
 from shrinkpack.results import ExportResult, Progress
-from shrinkpack.sources.listing import is_litter
 from shrinkpack.sources.packs import PackReader, PackSource
 from shrinkpack.sources.tree.exported import TABLE, read_note, write_note
 from shrinkpack.store import open_storage
-from shrinkpack.store.generation import Generation
 from shrinkpack.store.local import LocalStorage
-from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import Manifest, read_manifest
 from shrinkpack.store.publish import clear_work
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers import open_executor
 from shrinkpack.workers.executor import Heartbeat, Job
 
-_EXTENSIONS = {"png": (".png",), "jpeg": (".jpg", ".jpeg"), "tiff": (".tif", ".tiff")}
-_UNSAFE = re.compile(r'[\0-\x1f\x7f\\:*?"<>|]')  # somewhere
-
 Task = tuple[Sample, list[str]]  # with the name of each field's file
 
 
 def export(pack: str, out: str, options: Options, progress: Progress) -> ExportResult:
-    options = replace(options, src=(os.fspath(pack_folder(pack)),), out=out)
+    options = replace(options, src=(pack,), out=out)
     keep_apart(options)
     source = open_storage(options.src[0], options.storage_options)
     manifest = read_manifest(source, options.generation)
     inventory = PackSource(replace(options, generation=manifest.generation)).inventory()
-    split = Generation(source, manifest, None).split(options.from_split or next(iter(manifest.splits)))
+    splits = chosen_splits(source, manifest, options)
+    split = next(iter(splits.values()))
     fields = {name: field for name, field in (split.clean_fields or split.fields).items() if field.is_decoded}
-    if options.from_split:
-        inventory.samples = [sample for sample in inventory.samples if sample.split == options.from_split]
+    inventory.samples = [sample for sample in inventory.samples if sample.split in splits]
     order = None if options.ids is None else listed_places(source, manifest, options)
     if order is not None:
         inventory.samples = [sample for sample in inventory.samples if sample.id in order]
@@ -60,7 +53,8 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
     progress.warn(*inventory.warnings)
 
     formats = {name: _format(name, field) for name, field in fields.items()}
-    folders, tasks = _name_files(inventory.samples, formats)
+    folders, files = exported_names(inventory.samples, formats)
+    tasks = list(zip(inventory.samples, files, strict=True))
     images = {sample.id: names[0] for sample, names in tasks}
     images = {id: images[id] for id in order or sorted(images)}
     has_boxes = any(sample.annotation for sample in inventory.samples)
@@ -85,7 +79,8 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
         reading["exclude"] = [f"{by_split.root}/*"] if by_split.root else None
         tables = {f"{folder}/{TABLE}": split_table(inventory, names) for folder, names in by_split.names.items()}
         if has_boxes:
-            tables[COCO_FILE], reading["boxes"] = coco_file(inventory, images), COCO_FILE
+            tables[COCO_FILE] = coco_file(inventory, images)
+            reading["boxes"] = COCO_FILE
         for name, content in {TABLE: table, **tables}.items():
             storage.write(name, [content])
             written[name] = digest(content)
@@ -108,47 +103,11 @@ def _format(name: str, field: Field) -> str:
     return "tiff"
 
 
-def _name_files(samples: Sequence[Sample], formats: Mapping[str, str]) -> tuple[dict[str, str], list[Task]]:
-    """The folder of each partner, and each sample's files. A name is its id, where every system can have that."""
-    paths = ["/".join(map(_safe, sample.id.split("/"))) for sample in samples]
-    tops = {_folded(path.partition("/")[0]) for path in paths}
-    folders = {}
-    for name in list(formats)[1:]:
-        folders[name] = "masks" if name == "mask" else name
-        while _folded(folders[name]) in tops:
-            folders[name] += "_"
-        tops.add(_folded(folders[name]))
-    uses, tasks = Counter[str](), []
-    for sample, path in zip(samples, paths, strict=True):
-        bare = stem(path)
-        while uses[_folded(bare)]:  # partners are paired by the name without its extension
-            uses[_folded(bare)] += 1
-            bare = f"{bare}-{uses[_folded(bare)]}"
-        uses[_folded(bare)] = 1
-        ending, fitting = path[len(stem(path)) :], _EXTENSIONS[formats["image"]]
-        image = bare + (ending if ending.lower() in fitting else fitting[0])
-        tasks.append(
-            (sample, [image, *(f"{at}/{bare}{_EXTENSIONS[formats[name]][0]}" for name, at in folders.items())])
-        )
-    return folders, tasks
-
-
-def _safe(part: str) -> str:
-    part = os.fsdecode(os.fsencode(_UNSAFE.sub("_", part).strip())[-200:])
-    return f"_{part}" if not part or is_litter(part) else part
-
-
-def _folded(name: str) -> str:
-    return nfc(name).casefold()
-
-
 def _claim(storage: Storage, needed: set[str]) -> set[str]:
     """Refuse to touch what is someone else's, and note what is about to be written. Returns what is ours already."""
     noted: dict[str, str] = {}
     with suppress(FileNotFoundError):
-        noted = {
-            name: mark for name, mark in read_note(storage, 1).items() if name == "/".join(map(_safe, name.split("/")))
-        }
+        noted = {name: mark for name, mark in read_note(storage, 1).items() if name == safe_path(name)}
     folders = {name.rpartition("/")[0] for name in (*needed, *noted)}
     if isinstance(storage, LocalStorage):
         root = storage.root.resolve()

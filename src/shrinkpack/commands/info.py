@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import absolute_path
-from shrinkpack.results import InfoResult, Progress
+from shrinkpack.results import InfoResult
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import read_sound
-from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import Manifest, Split, read_manifest
 from shrinkpack.store.publish import pins, readable_records
 from shrinkpack.store.storage import Storage
@@ -21,8 +20,8 @@ if TYPE_CHECKING:
 _MOST_BYTES, _MOST_FETCHED_BYTES, _MOST_DECODED = 2 << 30, 256 << 20, 5000
 
 
-def info(pack: str, options: Options, progress: Progress) -> InfoResult:
-    storage = open_storage(pack_folder(pack), options.storage_options)
+def info(pack: str, options: Options) -> InfoResult:
+    storage = open_storage(pack, options.storage_options)
     manifest, newest = read_manifest(storage, options.generation), read_manifest(storage)
     behind = sorted(readable_records(storage).items(), reverse=True)
     kept = [newest, *(old for number, old in behind if number < newest.generation)]

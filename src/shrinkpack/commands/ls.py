@@ -5,16 +5,15 @@ from typing import Any
 
 from shrinkpack.commands.selection import chosen_splits, listed_places
 from shrinkpack.options import Options
-from shrinkpack.results import LsResult, Progress
+from shrinkpack.results import LsResult
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import read_facts
 from shrinkpack.store.labels import labels_of
-from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import read_manifest
 
 
-def ls(pack: str, options: Options, progress: Progress) -> LsResult:
-    storage = open_storage(pack_folder(pack), options.storage_options)
+def ls(pack: str, options: Options) -> LsResult:
+    storage = open_storage(pack, options.storage_options)
     manifest = read_manifest(storage, options.generation)
     splits = chosen_splits(storage, manifest, options)
 

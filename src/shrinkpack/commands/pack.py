@@ -43,11 +43,11 @@ def pack(options: Options, progress: Progress) -> PackResult:
         source = open_source(options)
         state = settings.state(source)
         if previous and (skipped := up_to_date(storage, settings, state)):
-            if not options.dry_run and storage.is_local and storage.list(WORK):  # a run died after publishing
-                prune(storage, options.keep)
-                clear_work(storage)
-            elif not options.dry_run:
-                prune(storage, options.keep, orphans=False)
+            if not options.dry_run:
+                has_died = storage.is_local and bool(storage.list(WORK))  # the last run, after publishing
+                prune(storage, options.keep, orphans=has_died)
+                if has_died:
+                    clear_work(storage)
             return _result_of(storage, previous, settings, skipped.samples)
 
         # What is there.
@@ -61,7 +61,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
         from shrinkpack.packing.assemble import assemble_shards
         from shrinkpack.packing.cache import RowCache
         from shrinkpack.packing.decode import add_usual_masks, decode_samples
-        from shrinkpack.packing.manifest import is_only_touched, list_skipped, make_manifest, publish_manifest
+        from shrinkpack.packing.manifest import list_skipped, make_manifest, publish_manifest, touched_keys
         from shrinkpack.packing.plan import leave_out_skipped, make_plan, prepare_boxes, probe_headers
         from shrinkpack.packing.recipe import make_recipe
 
@@ -116,7 +116,8 @@ def pack(options: Options, progress: Progress) -> PackResult:
         manifest = make_manifest(plan, cache, executor, progress)
         executor.close()
         written = len(plan.to_write)
-        if previous and is_only_touched(plan, cache, manifest):
+        if previous and (touched := touched_keys(plan, cache, manifest)):
+            cache.aliases.add(touched)
             manifest, written = previous, 0
         cache.aliases.save()
         upkeep = Upkeep(state, settings.recipe, list_skipped(plan, failures), source_names(options))

@@ -1,15 +1,14 @@
 """The pin command."""
 
 from shrinkpack.options import Options
-from shrinkpack.results import PinResult, Progress
+from shrinkpack.results import PinResult
 from shrinkpack.store import open_storage
-from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import read_manifest
 from shrinkpack.store.publish import pin_name
 
 
-def pin(pack: str, options: Options, progress: Progress) -> PinResult:
-    storage = open_storage(pack_folder(pack), options.storage_options)
+def pin(pack: str, options: Options) -> PinResult:
+    storage = open_storage(pack, options.storage_options)
     newest = read_manifest(storage).generation
     number = options.generation or newest
     with storage.lock(options.wait):  # so that no pruning is under way

@@ -18,11 +18,10 @@ from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field
 from shrinkpack.options import Options
 from shrinkpack.report.sheet import Cell, Marks, draw_sheet
-from shrinkpack.results import PreviewResult, Progress
+from shrinkpack.results import PreviewResult
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import parse_facts
 from shrinkpack.store.generation import Generation, open_generation
-from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import Manifest
 from shrinkpack.store.shard import shard_arrays
 
@@ -43,7 +42,7 @@ class _Shown(NamedTuple):
     boxes: list[Boxes]  # in each of those, if it has any
 
 
-def preview(pack: str, file: str, options: Options, progress: Progress) -> PreviewResult:
+def preview(pack: str, file: str, options: Options) -> PreviewResult:
     """With augmentation, each sample is shown as stored and then as augmented."""
     generation = open_generation(pack, options.generation, storage_options=options.storage_options)
     manifest, shards = generation.manifest, _Shards(generation, options.copies)
@@ -56,7 +55,7 @@ def preview(pack: str, file: str, options: Options, progress: Progress) -> Previ
     if options.ids is None:
         places = _of_every_class(generation, shards, name, options.count, random.Random(seed))
     else:
-        storage = open_storage(pack_folder(pack), options.storage_options)
+        storage = open_storage(pack, options.storage_options)
         places = list(listed_places(storage, manifest, options).values())
         places = places[: options.count] if "count" in options.given else places
     shown = list(map(shards.sample, places))

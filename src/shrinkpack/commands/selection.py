@@ -9,7 +9,7 @@ from shrinkpack.options import Options
 from shrinkpack.sources.file_lists import listed_ids
 from shrinkpack.sources.side_files import SideFiles
 from shrinkpack.store.blobs import read_facts
-from shrinkpack.store.generation import Generation
+from shrinkpack.store.joined import named_splits
 from shrinkpack.store.locations import redact
 from shrinkpack.store.manifest import Manifest, Split
 from shrinkpack.store.storage import Storage
@@ -22,8 +22,7 @@ class Place(NamedTuple):
 
 
 def chosen_splits(storage: Storage, manifest: Manifest, options: Options) -> dict[str, Split]:
-    name = options.from_split
-    return {name: Generation(storage, manifest, None).split(name)} if name else manifest.splits
+    return named_splits(manifest, options.from_split, storage.label) if options.from_split else manifest.splits
 
 
 def listed_places(storage: Storage, manifest: Manifest, options: Options) -> dict[str, Place]:

@@ -4,7 +4,6 @@ import numpy as np
 from PIL import Image
 
 from shrinkpack.imaging.errors import ImageError
-from shrinkpack.imaging.masks import convert_mask
 from shrinkpack.imaging.raster import (
     ALPHA_MODES,
     FULL_SIZE,
@@ -32,8 +31,6 @@ from shrinkpack.imaging.values import (
     stretch,
     white,
 )
-
-__all__ = ["convert_array", "convert_mask", "convert_pillow", "convert_raster"]
 
 _NO_NOTES = Notes()
 _UINT8 = np.dtype(np.uint8)

@@ -5,7 +5,7 @@ records which old key each new one stands for. If that file is lost, those files
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -21,21 +21,25 @@ class Aliases:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._stored: dict[bytes, bytes] = {}
-        self.in_use: dict[bytes, bytes] = {}
+        self._in_use: dict[bytes, bytes] = {}
         with suppress(FileNotFoundError, ValueError, TypeError):
             self._stored = {bytes.fromhex(new): bytes.fromhex(old) for new, old in json.loads(storage.read(_FILE))}
 
     def apply(self, samples: Iterable[Sample]) -> None:
         for sample in samples if self._stored else ():
             if old := self._stored.get(sample.key):
-                self.in_use[sample.key] = old
+                self._in_use[sample.key] = old
                 sample.key = old
 
+    def add(self, old_keys: Mapping[bytes, bytes]) -> None:
+        """By the new key that stands for each."""
+        self._in_use |= old_keys
+
     def save(self) -> None:
-        if not self.in_use:
+        if not self._in_use:
             self._storage.delete([_FILE] if self._stored else [])
-        elif self.in_use != self._stored:
-            pairs = [(new.hex(), old.hex()) for new, old in self.in_use.items()]
+        elif self._in_use != self._stored:
+            pairs = [(new.hex(), old.hex()) for new, old in self._in_use.items()]
             self._storage.write(_FILE, [json.dumps(pairs).encode()])
 
 

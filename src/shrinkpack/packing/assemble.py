@@ -1,35 +1,38 @@
 """The assemble stage: rows are gathered from the spool and from old shards into new shards, baked and written."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shrinkpack.digests import KEY_BYTES
 from shrinkpack.encoded import EncodedRows, spooled_files
 from shrinkpack.errors import Failure, StorageError, UsageError
 from shrinkpack.fields import ITEM_BYTES, Field
 from shrinkpack.labels.columns import column_values
 from shrinkpack.packing import spool
 from shrinkpack.packing.cache import CachedShard, RowCache, journal
+from shrinkpack.packing.labels import LabelEncoder
 from shrinkpack.packing.limits import check_space
 from shrinkpack.packing.plan import PackPlan
-from shrinkpack.packing.recipe import Baking, LabelEncoder, SplitRecipes
+from shrinkpack.packing.recipe import SEVERAL_SIZES, Baking, SplitRecipes
 from shrinkpack.packing.sharding import ShardPlan
 from shrinkpack.packing.statistics import moments_of
 from shrinkpack.results import Progress
 from shrinkpack.store.blobs import RowFacts, write_blob
 from shrinkpack.store.manifest import Blob, Shard
 from shrinkpack.store.publish import MarkerFile
-from shrinkpack.store.shard import shard_arrays, shard_parts
+from shrinkpack.store.shard import shard_parts
 from shrinkpack.workers.executor import Executor, Heartbeat, Inline, Job
 
 IN_FLIGHT = 512 << 20  # bytes of the shards being assembled on this machine
 _WORTH_WORKERS = 20_000  # rows
 
 Tensors = dict[str, Any]  # the rows of each field: an array, or EncodedRows
+Beat = Callable[[], None]  # shows that a worker is alive
 
 
 class RowOrigin(NamedTuple):
@@ -126,13 +129,15 @@ class AssembleJob(Job):
         return self._marker.unreachable()
 
     def run(self, items: Sequence[ShardTask], heartbeat: Heartbeat) -> list[CachedShard]:
-        return [self._make(task, _Beat(heartbeat, index)) for index, task in enumerate(items)]
+        return [self._make(task, partial(heartbeat.at, index)) for index, task in enumerate(items)]
 
-    def _make(self, task: ShardTask, beat: "_Beat") -> CachedShard:
-        baking = self._split_recipes.of(task.split).late
+    def _make(self, task: ShardTask, beat: Beat) -> CachedShard:
+        recipe = self._split_recipes.of(task.split)
         pixels = {name: field for name, field in task.fields.items() if field.is_decoded}
-        is_encoded = self._split_recipes.of(task.split).encoding is not None
-        copies = [self._gather_files(task, pixels, beat)] if is_encoded else self._gather(task, pixels, beat)
+        if recipe.encoding:
+            copies = [self._gather_files(task, pixels, beat)]
+        else:
+            copies = self._gather(task, pixels, recipe.decoded_copies, beat)
         donors = [origin.home for origin in task.origins if isinstance(origin.home, CachedShard)]
         sound = [blob for donor in donors for blob in (*donor.base, donor.shard.rows)]
 
@@ -144,17 +149,15 @@ class AssembleJob(Job):
             return write_blob(self._storage, "shard", shard_parts(stored | task.labels), sound)
 
         moments = {name: moments_of(copies[0][name], field) for name, field in pixels.items() if field.has_values}
-        rows = write_blob(
-            self._storage, "rows", [RowFacts(**{**vars(task.facts), "moments": moments}).to_bytes()], sound
-        )
+        rows = write_blob(self._storage, "rows", [replace(task.facts, moments=moments).to_bytes()], sound)
         count = len(task.facts.ids)
         base = tuple(map(write, copies))
         cached = CachedShard(Shard(count, base, rows, None, task.key), task.fields, None, moments)
-        if baking:
+        if baking := recipe.late:
             kinds = {name: field.kind for name, field in pixels.items()}
             fields, variants = dict(task.fields), []
             for copy in range(baking.copies):
-                if is_encoded:
+                if recipe.encoding:
                     baked = _bake_each(baking, copies[0], kinds, copy, task.facts.ids, beat)
                 else:
                     baked = baking.bake(copies[0], kinds, copy, task.seed_name)
@@ -165,48 +168,38 @@ class AssembleJob(Job):
             journal(self._storage, cached)
         return cached
 
-    def _gather_files(self, task: ShardTask, fields: Mapping[str, Any], beat: "_Beat") -> Tensors:
+    def _gather_files(self, task: ShardTask, fields: Mapping[str, Any], beat: Beat) -> Tensors:
         files: list[Any] = [None] * len(task.facts.ids)  # of each row, by field
+        keys = task.facts.row_keys()
         for home, rows, positions in task.origins:
             beat()
             if isinstance(home, CachedShard):
-                old: Tensors = shard_arrays(
-                    self._storage.view(home.base[0].path), home.clean_fields or home.fields, home.shard.count
-                )
+                old = home.base_rows(self._storage.view(home.base[0].path))
                 found = ([old[name].file(at) for name in fields] for at in positions)
             else:
-                found = (list(spooled_files(content)) for _, content in self._spooled(task, home, rows, positions))
+                records = spool.read_records(self._storage, home, [keys[row] for row in rows], positions)
+                found = (list(spooled_files(content)) for _, content in records)
             for row, of_row in zip(rows, found, strict=True):
                 files[row] = [bytes(file) for file in of_row]  # a view would keep its whole file open
         return {
             name: EncodedRows.of(field, [row[at] for row in files]) for at, (name, field) in enumerate(fields.items())
         }
 
-    def _spooled(
-        self, task: ShardTask, name: str, rows: list[int], positions: list[int]
-    ) -> Iterator[tuple[spool.RowShapes, memoryview]]:
-        keys = (bytes.fromhex(task.facts.keys[2 * KEY_BYTES * row : 2 * KEY_BYTES * (row + 1)]) for row in rows)
-        return spool.read_records(self._storage, name, list(zip(keys, positions, strict=True)))
-
-    def _gather(self, task: ShardTask, fields: Mapping[str, Field], beat: "_Beat") -> list[Tensors]:
-        count = len(task.facts.ids)
-        copies = [
-            {name: field.empty(count) for name, field in fields.items()}
-            for _ in range(self._split_recipes.of(task.split).decoded_copies)
-        ]
+    def _gather(self, task: ShardTask, fields: Mapping[str, Field], copy_count: int, beat: Beat) -> list[Tensors]:
+        keys = task.facts.row_keys()
+        copies = [{name: field.empty(len(keys)) for name, field in fields.items()} for _ in range(copy_count)]
         final = tuple((field.dtype, field.shape) for field in fields.values())
         as_bytes = [(new.reshape(-1).view(np.uint8).data, new[0].nbytes) for each in copies for new in each.values()]
         for home, rows, positions in task.origins:
             beat()
             if isinstance(home, CachedShard):
                 for tensors, blob in zip(copies, home.base, strict=True):
-                    old = shard_arrays(
-                        self._storage.view(blob.path), home.clean_fields or home.fields, home.shard.count
-                    )
+                    old = home.base_rows(self._storage.view(blob.path))
                     for name, new in tensors.items():
                         _copy_rows(new, rows, old[name], positions, fields[name])
             else:
-                for row, (shapes, content) in zip(rows, self._spooled(task, home, rows, positions), strict=True):
+                records = spool.read_records(self._storage, home, [keys[row] for row in rows], positions)
+                for row, (shapes, content) in zip(rows, records, strict=True):
                     offset = 0
                     if shapes == final:  # nearly always, and several times quicker for tiny rows
                         for target, size in as_bytes:
@@ -220,16 +213,8 @@ class AssembleJob(Job):
         return copies
 
 
-class _Beat(NamedTuple):
-    heartbeat: Heartbeat
-    item: int
-
-    def __call__(self) -> None:
-        self.heartbeat.at(self.item)
-
-
 def _bake_each(
-    baking: Baking, rows: Tensors, kinds: Mapping[str, str], copy: int, ids: Sequence[str], beat: _Beat
+    baking: Baking, rows: Tensors, kinds: Mapping[str, str], copy: int, ids: Sequence[str], beat: Beat
 ) -> Tensors:
     """Encoded rows are baked one by one, since each has its own size."""
     baked: Tensors = {}
@@ -242,9 +227,7 @@ def _bake_each(
         baked = baked or {name: np.empty((len(ids), *a.shape[1:]), a.dtype) for name, a in sample.items()}
         for name, array in sample.items():
             if array.shape[1:] != baked[name].shape[1:]:
-                raise UsageError(
-                    "The augmentation gives samples of several sizes. End it with one, as RandomResizedCrop(224) does."
-                )
+                raise UsageError(SEVERAL_SIZES)
             baked[name][row] = array[0]
     return baked
 

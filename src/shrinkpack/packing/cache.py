@@ -6,19 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import PackError
 from shrinkpack.fields import Field
 from shrinkpack.inventory import Sample
 from shrinkpack.labels.columns import column_values
 from shrinkpack.packing import spool
 from shrinkpack.packing.aliases import Aliases
+from shrinkpack.packing.labels import LabelEncoder
 from shrinkpack.packing.placing import Original
-from shrinkpack.packing.recipe import LabelEncoder, Recipe
+from shrinkpack.packing.recipe import Recipe
 from shrinkpack.packing.sharding import ShardPlan
 from shrinkpack.store.blobs import RowFacts, incomplete, read_facts, read_sound
-from shrinkpack.store.manifest import Blob, Manifest, Shard, fields_from_json
-from shrinkpack.store.manifest_writing import fields_to_json, shard_to_json
+from shrinkpack.store.manifest import Blob, Manifest, Shard, fields_from_json, fields_to_json, shard_to_json
+from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import WORK, Storage
 from shrinkpack.workers.executor import Executor, Heartbeat, Inline, Job
 from shrinkpack.workers.warnings import DecodeWarnings
@@ -39,6 +39,14 @@ class CachedShard(NamedTuple):
     def base(self) -> tuple[Blob, ...]:
         """The files that hold the rows as they were decoded."""
         return (self.shard.clean,) if self.shard.clean else self.shard.variants
+
+    @property
+    def base_fields(self) -> dict[str, Field]:
+        return self.clean_fields or self.fields
+
+    def base_rows(self, content: Any) -> dict[str, Any]:
+        """By field, given the content of one of the `base` files: an array, or EncodedRows."""
+        return shard_arrays(content, self.base_fields, self.shard.count)
 
 
 # Where a row is: a spool file and an offset, or a shard and a row number. Then its shapes as decoded.
@@ -132,13 +140,11 @@ class RowCache:
             return
         self.damaged |= damaged
         self.shards = {key: cached for key, cached in self.shards.items() if damaged.isdisjoint(cached.shard.blobs)}
-        lost = [
-            k
-            for k, (home, _, _) in self.rows.items()
-            if isinstance(home, CachedShard) and not damaged.isdisjoint(home.base)
-        ]
-        for key in lost:
-            del self.rows[key]
+        self.rows = {
+            key: found
+            for key, found in self.rows.items()
+            if isinstance(found[0], str) or damaged.isdisjoint(found[0].base)
+        }
 
     def leaned_on(self, shards: Sequence[ShardPlan]) -> set[Blob]:
         """The old files that these shards would copy rows from, or be adopted as from a run that did not finish."""
@@ -151,12 +157,12 @@ class RowCache:
     def _take(self, shard: Shard, fields: dict[str, Field], clean_fields: dict[str, Field] | None) -> RowFacts:
         rows = read_facts(self._storage, shard.rows)
         cached = self.shards[shard.key] = CachedShard(shard, fields, clean_fields, rows.moments)
-        keys = bytes.fromhex(rows.keys)
+        keys = rows.row_keys()
         forms = list(map(spool.shapes_from_json, rows.forms))
-        for row, shapes in enumerate(rows.form_of_row):
-            self.rows[keys[row * KEY_BYTES : (row + 1) * KEY_BYTES]] = cached, row, forms[shapes]
+        for row, form in enumerate(rows.form_of_row):
+            self.rows[keys[row]] = cached, row, forms[form]
         for row, original in enumerate(rows.originals or ()):
-            self.originals[keys[row * KEY_BYTES : (row + 1) * KEY_BYTES]] = Original(*original)
+            self.originals[keys[row]] = Original(*original)
         return rows
 
 
@@ -191,14 +197,14 @@ def _find_changes(
     changes: dict[str, list[str]] = {how: [] for how in ("new", "changed", "relabelled", "columns", "moved", "removed")}
     for split, rows in packed:
         found = [(row, sample) for row, id in enumerate(rows.ids) if (sample := unseen.pop(id, None))]
-        keys = bytes.fromhex(rows.keys)
+        keys = rows.row_keys()
         for row in set(range(len(rows.ids))).difference(row for row, _ in found):
             changes["removed"].append(rows.ids[row])
-            old_keys[rows.ids[row]] = split, keys[row * KEY_BYTES : (row + 1) * KEY_BYTES]
+            old_keys[rows.ids[row]] = split, keys[row]
         for (row, sample), mark in zip(found, encoder.marks([sample for _, sample in found]), strict=True):
-            if sample.key != (key := keys[row * KEY_BYTES : (row + 1) * KEY_BYTES]):
+            if sample.key != keys[row]:
                 changes["changed"].append(sample.id)
-                old_keys[sample.id] = split, key
+                old_keys[sample.id] = split, keys[row]
             if mark != rows.labels[row] or sample.group != (rows.groups[row] if rows.groups else None):
                 changes["relabelled"].append(sample.id)
             if sample.split != split:

@@ -16,13 +16,12 @@ from shrinkpack.packing.assemble import IN_FLIGHT
 from shrinkpack.packing.cache import RowCache
 from shrinkpack.packing.limits import check_space
 from shrinkpack.packing.plan import PackPlan
-from shrinkpack.packing.recipe import SplitRecipe, SplitRecipes
+from shrinkpack.packing.recipe import SEVERAL_SIZES, SplitRecipe, SplitRecipes
 from shrinkpack.packing.shapes import common_fields
 from shrinkpack.packing.sharding import position
 from shrinkpack.results import Progress
 from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.publish import MarkerFile
-from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import DecodedSample, SampleJob
@@ -66,17 +65,14 @@ def add_usual_masks(warnings: DecodeWarnings, storage: Storage, plan: PackPlan, 
     old = next(iter(cache.shards.values()), None)
     if not old or len(cache.old_keys) * 2 > len(plan.inventory.samples):  # most are made anew, perhaps otherwise
         return
-    fields = old.clean_fields or old.fields
-    for name in (name for name, field in fields.items() if field.is_mask):
-        if (content := read_sound(storage, old.base[0])) is not None:
-            is_padded = plan.recipe.settings.options.fit == "pad"
-            masks = shard_arrays(content, fields, old.shard.count)[name]
-            for row in range(min(len(masks), _USUAL_MASKS)):
-                ids = summarise_ids(masks[row], {}).ids
-                warnings.masks.add(
-                    None,
-                    MaskIds(tuple(id for id in ids if not is_padded or id != plan.inventory.mask_spec.ignore_index)),
-                )
+    name = next((name for name, field in old.base_fields.items() if field.is_mask), None)
+    if name is None or (content := read_sound(storage, old.base[0])) is None:
+        return
+    padding = plan.inventory.mask_spec.ignore_index if plan.recipe.settings.options.fit == "pad" else None
+    masks = old.base_rows(content)[name]
+    for row in range(min(len(masks), _USUAL_MASKS)):
+        ids = summarise_ids(masks[row], {}).ids
+        warnings.masks.add(None, MaskIds(tuple(id for id in ids if id != padding)))
 
 
 def _likely_bytes(plan: PackPlan) -> int:
@@ -163,5 +159,5 @@ class DecodeJob(SampleJob):
         except UsageError as error:  # it does not fit this image, which may be smaller than the crop
             return Failure(str(error).rstrip("."))
         if len({copy["image"].shape for copy in baked}) > 1:
-            raise UsageError("The augmentation gives samples of several sizes. End it with a fixed size.")
+            raise UsageError(SEVERAL_SIZES)
         return [[copy[name][0] for name in rows] for copy in baked]

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import PackError
 from shrinkpack.inventory import Inventory, base_name, stem
 from shrinkpack.packing.settings import SPLITTING, PackSettings
@@ -67,6 +66,4 @@ def _rows(storage: Storage, manifest: Manifest) -> Iterator[_Row]:
         for shard in split.shards:
             with suppress(PackError):  # a damaged shard is built anew
                 facts = read_facts(storage, shard.rows)
-                keys = bytes.fromhex(facts.keys)
-                for at, id in enumerate(facts.ids):
-                    yield _Row(id, keys[at * KEY_BYTES : (at + 1) * KEY_BYTES], name)
+                yield from (_Row(id, key, name) for id, key in zip(facts.ids, facts.row_keys(), strict=True))

@@ -13,12 +13,12 @@ from shrinkpack.options.recipe import pixel_spec_from_json
 from shrinkpack.packing.aliases import as_read, differ_only_in_keys
 from shrinkpack.packing.cache import CachedShard, RowCache
 from shrinkpack.packing.plan import PackPlan
+from shrinkpack.packing.recipe import SEVERAL_SIZES
 from shrinkpack.packing.sharding import position
 from shrinkpack.packing.statistics import Moments, MomentsJob, combine_moments
 from shrinkpack.results import Progress
 from shrinkpack.store.blobs import Skipped, read_sound, write_blob
-from shrinkpack.store.manifest import Manifest, Split, Stats
-from shrinkpack.store.manifest_writing import manifest_bytes
+from shrinkpack.store.manifest import Manifest, Split, Stats, manifest_bytes
 from shrinkpack.store.publish import Head, next_generation, publish
 from shrinkpack.store.storage import Storage
 from shrinkpack.store.upkeep import Upkeep, note_upkeep
@@ -36,7 +36,7 @@ def make_manifest(plan: PackPlan, cache: RowCache, executor: Executor, progress:
     for name, samples in plan.splits.items():
         first = cached[name][0]
         if any(each.fields != first.fields for each in cached[name]):
-            raise UsageError("The augmentation gives samples of several sizes. End it with a fixed size.")
+            raise UsageError(SEVERAL_SIZES)
         shards = tuple(each.shard for each in cached[name])
         splits[name] = Split(first.fields, shards, first.clean_fields, plan.recipe.labels.counts(samples))
     sizes = {name: "x".join(map(str, split.fields["image"].shape[-2:])) for name, split in splits.items()}
@@ -127,22 +127,15 @@ def list_skipped(plan: PackPlan, failures: Sequence[tuple[Sample, Failure]]) -> 
     return Skipped(sorted(plan.inventory.skipped), any(may_pass.values()), keys)
 
 
-def is_only_touched(plan: PackPlan, cache: RowCache, manifest: Manifest) -> bool:
-    """Whether the files that changed gave the rows that the pack has. If so, their new keys become aliases."""
+def touched_keys(plan: PackPlan, cache: RowCache, manifest: Manifest) -> dict[bytes, bytes]:
+    """If the files that changed all gave the rows that the pack has, the old key of each by its new. Else nothing."""
     old = plan.recipe.settings.previous
-    if (
-        not old
-        or old.is_altered
-        or plan.damaged
-        or plan.changes.keys() - {"changed"}
-        or not differ_only_in_keys(old, manifest)
-    ):
-        return False
+    if not old or old.is_altered or plan.damaged:
+        return {}
+    if plan.changes.keys() - {"changed"} or not differ_only_in_keys(old, manifest):
+        return {}
     touched = {s.key: cache.old_keys[s.id][1] for s in plan.inventory.samples if s.id in cache.old_keys}
-    if any(cache.rows[new][2] != cache.rows[key][2] for new, key in touched.items()):
-        return False
-    cache.aliases.in_use |= touched
-    return bool(touched)
+    return touched if all(cache.rows[new][2] == cache.rows[key][2] for new, key in touched.items()) else {}
 
 
 def publish_manifest(storage: Storage, head: Head, manifest: Manifest, upkeep: Upkeep) -> Manifest:

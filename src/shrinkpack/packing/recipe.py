@@ -5,132 +5,26 @@ it is decoded, and then the sources may differ in size.
 """
 
 import os
-import zlib
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from shrinkpack.digests import digest
-from shrinkpack.errors import DataError, UsageError, some
-from shrinkpack.fields import ITEM_BYTES, OFFSETS, Field, Kind, Size, box_fields, row_bytes
+from shrinkpack.errors import UsageError
+from shrinkpack.fields import ITEM_BYTES, OFFSETS, Field, Kind, Size, row_bytes
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
 from shrinkpack.packing.keys import mask_record, pixels_record, set_keys
+from shrinkpack.packing.labels import LabelEncoder
 from shrinkpack.packing.limits import check_sample_bytes
-from shrinkpack.packing.placing import PlacedBoxes
 from shrinkpack.packing.settings import PackSettings
 
-
-class LabelEncoder:
-    def __init__(self, inventory: Inventory, settings: PackSettings) -> None:
-        self.classes = _carry_classes(inventory, settings)
-        self._target = inventory.target
-        self._index = {name: index for index, name in enumerate(self.classes)}
-        self.field: Field | None = None
-        self.columns = inventory.columns
-        self._keypoints = len(inventory.boxes.keypoints) if inventory.boxes else 0
-        self._boxes: PlacedBoxes | None = None
-        if self._target != "none" and any(sample.label is not None for sample in inventory.samples):
-            self.field = Field.of(Kind.LABEL, self.encode(list(islice(filter(self.is_labelled, inventory.samples), 1))))
-
-    @staticmethod
-    def is_labelled(sample: Sample) -> bool:
-        """The samples of a split all are, or else none."""
-        return sample.label is not None
-
-    def take_boxes(self, boxes: PlacedBoxes) -> None:
-        """They can be placed only once the sizes of the images are known."""
-        self._boxes = boxes
-
-    def fields(self, sample: Sample) -> dict[str, Field]:
-        """Those of this sample's split that are not decoded."""
-        if sample.annotation:
-            return box_fields(self._keypoints)
-        return {"label": self.field} if self.field and self.is_labelled(sample) else {}
-
-    def tensors(self, samples: Sequence[Sample]) -> dict[str, np.ndarray]:
-        """Those fields, as a shard holds them."""
-        if samples[0].annotation and self._boxes:
-            return self._boxes.of(samples).tensors()
-        return {"label": self.encode(samples)} if self.fields(samples[0]) else {}
-
-    def originals(self, samples: Sequence[Sample]) -> list[list[int]] | None:
-        boxes = self._boxes
-        return [list(boxes.originals[sample.id]) for sample in samples] if boxes and samples[0].annotation else None
-
-    def encode(self, samples: Sequence[Sample]) -> np.ndarray:
-        labels: list = [sample.label for sample in samples]  # type: ignore[type-arg]
-        if self._target == "class":
-            return np.array([self._index[label] for label in labels], np.int64)
-        if self._target == "numeric":
-            values = np.array(labels, np.float32)
-            return values[:, 0] if values.shape[1] == 1 else values
-        hot = np.zeros((len(labels), len(self.classes)), np.float32)
-        for row, names in enumerate(labels if self._target == "multilabel" else ()):
-            hot[row, [self._index[name] for name in names]] = 1
-        return hot
-
-    def marks(self, samples: Sequence[Sample]) -> list[int]:
-        """A number for each label, by which a later run sees that it has changed."""
-        if self._target == "class":
-            return [self._index.get(sample.label, -1) for sample in samples]  # type: ignore[arg-type]
-        return list(map(_checksum, samples))
-
-    def counts(self, samples: Sequence[Sample]) -> tuple[int, ...]:
-        """Of each class: its samples, or its boxes."""
-        if samples[0].annotation and self._boxes:
-            return tuple(np.bincount(self._boxes.of(samples).labels, minlength=len(self.classes)).tolist())
-        if self._target not in ("class", "multilabel") or not self.is_labelled(samples[0]):
-            return ()
-        counts = Counter(name for sample in samples for name in sample.classes)
-        return tuple(counts[name] for name in self.classes)
-
-
-def _checksum(sample: Sample) -> int:
-    if boxes := sample.annotation:
-        keypoints = b"" if boxes.keypoints is None else boxes.keypoints.tobytes()
-        return zlib.crc32(boxes.corners.tobytes() + keypoints + ascii((boxes.classes, boxes.ignored)).encode())
-    return 0 if sample.label is None else zlib.crc32(ascii(sample.label).encode())
-
-
-def _carry_classes(inventory: Inventory, settings: PackSettings) -> list[str]:
-    """A model depends on the indices, so the old classes keep theirs and new ones are appended."""
-    found = inventory.classes
-    if inventory.target == "multilabel" and not found:
-        raise DataError("Every label is blank, so there are no classes. Check --label-column.")
-    if not settings.model or not settings.model.classes or not found:
-        return found
-    old = list(settings.model.classes)
-    known = set(old)
-    new = [name for name in found if name not in known]
-    if settings.options.like and settings.options.classes is None:
-        used = {name for sample in inventory.samples for name in sample.classes}
-        if unknown := [name for name in new if name in used]:
-            raise DataError(
-                f"{settings.options.like} has no class {some(unknown)}, so a model trained on it has no index for "
-                "that. Leave those images out with --exclude, or append the class in a --classes file."
-            )
-        return old
-    classes = old + new
-    if inventory.classes_are_fixed and classes[: len(found)] != found:
-        remedy = "Leave out --like" if settings.options.like else "Pass --fresh"
-        moved = next(name for name, carried in zip(found, classes, strict=False) if name != carried)
-        raise DataError(
-            f"The class '{moved}' should now have index {found.index(moved)}, but the pack's own order gives it "
-            f"{classes.index(moved)}. {remedy} to renumber the classes; trained models then no longer fit."
-        )
-    if new:
-        message = f"New classes are appended, from index {len(old)} on: {some(new)}."
-        advice = f"A model now needs {len(classes):,} outputs. If a name is mistyped, correct it and pass --fresh."
-        inventory.warn("new_class", (), f"{message} {advice}")
-    return classes
+SEVERAL_SIZES = "The augmentation gives samples of several sizes. End it with a fixed size, such as a crop's."
 
 
 @dataclass(frozen=True)

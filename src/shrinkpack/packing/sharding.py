@@ -12,7 +12,8 @@ from shrinkpack.inventory import Sample, as_bytes
 from shrinkpack.labels.columns import column_values
 from shrinkpack.packing.appending import appended_runs
 from shrinkpack.packing.keys import field_records
-from shrinkpack.packing.recipe import LabelEncoder, SplitRecipe
+from shrinkpack.packing.labels import LabelEncoder
+from shrinkpack.packing.recipe import SplitRecipe
 from shrinkpack.store.shard import MAX_SHARD_BYTES
 
 SHARD_ROWS = 8192

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,8 +10,9 @@ from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Failure, some
 from shrinkpack.imaging.encode import encode
 from shrinkpack.imaging.spec import PixelSpec
-from shrinkpack.inventory import Inventory, Sample, nfc, stem
+from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
+from shrinkpack.packing.file_names import shrunk_names
 from shrinkpack.packing.keys import pixels_record, set_keys
 from shrinkpack.packing.label_table import label_table, reading_options
 from shrinkpack.packing.recipe import pixel_spec
@@ -32,23 +32,6 @@ _CHECKPOINT_SECONDS = 3
 _QUALITY = 95
 Task = tuple[Sample, str]  # with the name of its output
 Written = tuple[Stat | None, str, Oddities | None]
-
-
-_EXTENSIONS = {"png": (".png",), "jpeg": (".jpg", ".jpeg")}
-
-
-def _output_names(samples: Sequence[Sample], format: str) -> dict[str, str]:
-    """By id. Only an extension that does not fit changes. Where that would clash, a.jpg becomes a.jpg.png."""
-    fitting = _EXTENSIONS[format]
-    names = {s.id: s.id if s.id.lower().endswith(fitting) else stem(s.id) + fitting[0] for s in samples}
-    uses = Counter(map(_folded, names.values()))
-    for id in sorted(id for id, name in names.items() if name != id and uses[_folded(name)] > 1):
-        name = id + fitting[0]
-        while uses[_folded(name)]:
-            name += fitting[0]
-        names[id] = name
-        uses[_folded(name)] += 1
-    return names
 
 
 def _given_labelling(options: Options) -> dict[str, Any]:
@@ -78,10 +61,6 @@ def _empty_class_folders(inventory: Inventory) -> list[str]:
     parent = first.id[: first.below - 1].rpartition("/")[0]
     used = {sample.label for sample in inventory.samples}
     return [f"{parent}/{name}".lstrip("/") for name in inventory.classes if name not in used]
-
-
-def _folded(name: str) -> str:
-    return nfc(name).casefold()  # as the strictest file systems compare names
 
 
 class ShrinkJob(SampleJob):
@@ -120,7 +99,7 @@ class ShrunkTree:
             parse_index(storage.read(SHRINK_INDEX), storage.label) if storage.stat(SHRINK_INDEX) else ShrinkIndex()
         )
         self._spec = pixel_spec(options, inventory)
-        self._names = _output_names(inventory.samples, options.format)
+        self._names = shrunk_names(inventory.samples, options.format)
         folders = {name.rpartition("/")[0] for name in (*self._names.values(), *self._old.outputs, TABLE)}
         self._present = {name: stat for folder in folders for name, stat in storage.list(folder).items()}
         self._index = replace(self._old, finished=False, outputs=dict(self._old.outputs))

@@ -75,11 +75,11 @@ def scan_spool(storage: Storage, name: str) -> Iterator[tuple[bytes, Record]]:
 
 
 def read_records(
-    storage: Storage, name: str, wanted: Sequence[tuple[bytes, int]]
+    storage: Storage, name: str, keys: Sequence[bytes], offsets: Sequence[int]
 ) -> Iterator[tuple[RowShapes, memoryview]]:
-    """The shapes and the pixel bytes of the record at each (key, offset)."""
+    """The shapes and the pixel bytes of the record at each offset, which must have that key."""
     content = memoryview(storage.view(name))
-    for key, offset in wanted:
+    for key, offset in zip(keys, offsets, strict=True):
         parts = _record_at(content, offset)
         if not parts or parts[0] != key:
             raise StorageError(f"{storage.label}/{name}: it does not hold what was just written. Check the disk.")

@@ -1,4 +1,4 @@
-"""Each command's result as lines for a person. Rich is loaded only for tables, so that a no-op pack stays quick."""
+"""Each command's result as lines for a person. Rich's tables load on use, so that a no-op pack stays quick."""
 
 import json
 import re
@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any
+
+from rich.filesize import decimal
 
 from shrinkpack.errors import Skip, counted, some
 from shrinkpack.fields import box_fields
@@ -44,10 +46,10 @@ def of_pack(result: PackResult) -> Iterator[str]:
     if not result.changed:
         yield f"{result.out} is up to date: generation {result.generation}, {holds}."
     elif result.dry_run:
-        yield f"{result.out} would become generation {result.generation}: {holds}, about {_size(result.bytes)}."
+        yield f"{result.out} would become generation {result.generation}: {holds}, about {decimal(result.bytes)}."
         yield f"Would {work}."
     else:
-        yield f"Packed {result.out}: generation {result.generation}, {holds}, {_size(result.bytes)}."
+        yield f"Packed {result.out}: generation {result.generation}, {holds}, {decimal(result.bytes)}."
         yield f"Decoded {result.decoded:,}, reused {result.reused:,}, wrote {counted(result.shards_written, 'shard')}."
     if result.dry_run or result.generation > 1:
         yield from (f"Why: {printable(reason)}" for reason in result.reasons)
@@ -57,7 +59,7 @@ def of_pack(result: PackResult) -> Iterator[str]:
 
 def of_shrink(result: ShrinkResult) -> Iterator[str]:
     if result.changed:
-        yield f"Shrunk into {result.out}: {counted(result.samples, 'image')}, {_size(result.bytes)}."
+        yield f"Shrunk into {result.out}: {counted(result.samples, 'image')}, {decimal(result.bytes)}."
         yield f"Decoded {result.decoded:,}, reused {result.reused:,}, removed {result.removed:,}."
     else:
         yield f"{result.out} is up to date: {counted(result.samples, 'image')}."
@@ -87,7 +89,7 @@ def of_verify(result: VerifyResult) -> Iterator[str]:
 
 
 def of_info(result: InfoResult) -> Iterator[Any]:
-    yield f"{result.pack}: generation {result.generation}, {counted(result.samples, 'sample')}, {_size(result.bytes)}"
+    yield f"{result.pack}: generation {result.generation}, {counted(result.samples, 'sample')}, {decimal(result.bytes)}"
     yield f"Format version {result.format_version}, written by shrinkpack {result.tool_version}"
     if result.source:
         yield printable(f"Source: {some(result.source)}")
@@ -223,11 +225,3 @@ def _field(entry: tuple[str, Mapping[str, Any]]) -> str:
 
 def _counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items())
-
-
-def _size(count: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB"):
-        if count < 1000:
-            return f"{count:.{0 if unit == 'bytes' else 1}f} {unit}"
-        count /= 1000
-    return f"{count:,.1f} TB"

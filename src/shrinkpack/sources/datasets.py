@@ -16,10 +16,11 @@ import numpy as np
 
 from shrinkpack.errors import DataError, Failure, ShrinkpackError, Skip, StorageError
 from shrinkpack.fields import Kind
-from shrinkpack.imaging.convert import convert_array, convert_mask, convert_pillow
+from shrinkpack.imaging.convert import convert_array, convert_pillow
 from shrinkpack.imaging.decode import decode, decode_mask
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.imaging.errors import ImageError
+from shrinkpack.imaging.masks import convert_mask
 from shrinkpack.inventory import File, Inventory, Reader, Sample
 from shrinkpack.labels.records import Records, asked_columns, class_names_of, is_wanted, take_records
 from shrinkpack.labels.targets import Targets, read_values, review_classes

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from hashlib import sha256
 from typing import Any
 
+from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import PackError, Skip
 from shrinkpack.store.manifest import Blob, Manifest, damage
 from shrinkpack.store.storage import Storage
@@ -68,6 +69,10 @@ class RowFacts:
     moments: dict[str, Any]
     columns: dict[str, list[Any]] | None = None  # those of --column
     originals: list[list[int]] | None = None  # with boxes: each source's upright height and width, and its orientation
+
+    def row_keys(self) -> list[bytes]:
+        joined = bytes.fromhex(self.keys)
+        return [joined[start : start + KEY_BYTES] for start in range(0, len(joined), KEY_BYTES)]
 
     def to_bytes(self) -> bytes:
         facts = {name: value for name, value in vars(self).items() if name not in ("columns", "originals") or value}

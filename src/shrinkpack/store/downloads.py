@@ -21,8 +21,7 @@ from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, Sto
 from shrinkpack.resources import cache_folder
 from shrinkpack.store.local import replace_file, try_lock, unlock, wait_for_lock
 from shrinkpack.store.locations import Location
-from shrinkpack.store.manifest import Blob, Manifest, checksum_of, damage, parse_manifest, read_manifest
-from shrinkpack.store.manifest_writing import manifest_bytes
+from shrinkpack.store.manifest import Blob, Manifest, checksum_of, damage, manifest_bytes, parse_manifest, read_manifest
 from shrinkpack.store.storage import Storage
 
 _DEFAULT_LIMIT = "100GB"

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shrinkpack.errors import GenerationGoneError, PackError, UsageError, suggest
+from shrinkpack.errors import GenerationGoneError, PackError
 from shrinkpack.store import open_storage
+from shrinkpack.store.joined import join_splits, named_splits
 from shrinkpack.store.locations import LocalFolder, Location, Readable, is_url, pack_folder
 from shrinkpack.store.manifest import Blob, Manifest, Split, checksum_of, damage, read_manifest
 
@@ -30,17 +31,8 @@ class Generation:
         return self.manifest.generation
 
     def split(self, name: str) -> Split:
-        splits = self.manifest.splits
-        if name not in splits and "+" in name:
-            from shrinkpack.store.joined import join_splits
-
-            return join_splits([(part, self.split(part)) for part in dict.fromkeys(name.split("+"))])
-        if name not in splits:
-            raise UsageError(
-                f"{self.storage.label}: there is no split {name!r}; it has {', '.join(splits)}."
-                + (suggest(str(name), splits) or " Make one with pack --split.")
-            )
-        return splits[name]
+        parts = named_splits(self.manifest, name, self.storage.label)
+        return parts[name] if name in parts else join_splits(list(parts.items()))
 
     def files(self, blobs: Iterable[Blob], *, verify: bool = False) -> list[Path]:
         """Local paths of files of this generation, checked by size and, with `verify`, by checksum.

@@ -4,14 +4,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from shrinkpack.errors import UsageError
+from shrinkpack.errors import UsageError, counted, suggest
 from shrinkpack.fields import Field
-from shrinkpack.store.manifest import Split
+from shrinkpack.store.manifest import Manifest, Split
+
+
+def named_splits(manifest: Manifest, name: str, label: str) -> dict[str, Split]:
+    """The split of this name, or each of those in a name such as "train+val". `label` names the pack in messages."""
+    splits = manifest.splits
+    names = name.split("+") if name not in splits and "+" in name else [name]
+    for part in names:
+        if part not in splits:
+            hint = suggest(str(part), splits) or " Make one with pack --split."
+            raise UsageError(f"{label}: there is no split {part!r}; it has {', '.join(splits)}.{hint}")
+    return {part: splits[part] for part in names}
 
 
 def join_splits(splits: Sequence[tuple[str, Split]], what: str = "splits") -> Split:
     """Their rows follow one another. A split with no baked copies gives its own rows in every epoch."""
-    (name, first), copies = splits[0], max(split.copies for _, split in splits)
+    name, first = splits[0]
+    copies = max(split.copies for _, split in splits)
     fields = dict(first.fields)
     for other, split in splits:
         if _forms(split.fields) != _forms(first.fields):
@@ -40,5 +52,5 @@ def _words(field: Field | None) -> str:
     if field is None:
         return "missing"
     if field.encoding:
-        return f"{field.encoding} files of {field.planes} channel{'s' * (field.planes > 1)} of {field.dtype}"
+        return f"{field.encoding} files of {counted(field.planes, 'channel')} of {field.dtype}"
     return f"{field.dtype} of shape {field.shape}"

@@ -130,7 +130,7 @@ class Manifest:
         return 2 if self.recipe.get("encode") else 1
 
 
-def checksum_of_values(document: Mapping[str, Any]) -> str:
+def _checksum_of_values(document: Mapping[str, Any]) -> str:
     """Of the values, however a tool has spaced them, sorted their keys or written their numbers."""
     keys = [*_CHECKED, *(_CHECKED_SINCE_3 if document.get("format_version") == 3 else ())]
     values = json.loads(json.dumps([document.get(key) for key in keys]), parse_int=float)
@@ -142,6 +142,55 @@ def alteration(label: str) -> str:
         f"{label}/{MANIFEST} has been altered since it was written, so its classes, statistics or options may be "
         "wrong. Undo the edit, or pack again with --fresh and all the options. To keep the edit, delete its checksum."
     )
+
+
+def manifest_bytes(manifest: Manifest) -> bytes:
+    image = manifest.stats["image"]
+    document = {
+        "format": "shrinkpack",
+        "format_version": manifest.format_version,
+        "tool_version": manifest.tool_version,
+        "generation": manifest.generation,
+        "created": manifest.created,
+        "count": manifest.count,
+        "classes": manifest.classes,
+        "mean": image.mean,
+        "std": image.std,
+        "pair_stats": {name: stats._asdict() for name, stats in manifest.stats.items() if name != "image"},
+        "ignore_index": manifest.ignore_index,
+        "recipe": manifest.recipe,
+        "pixels": manifest.pixels,
+        "state": manifest.state,
+        "skipped": manifest.skipped._asdict() if manifest.skipped else None,
+        **({"columns": manifest.columns} if manifest.columns else {}),
+        **({"boxes": manifest.boxes._asdict()} if manifest.boxes else {}),
+        **({"source": manifest.source} if manifest.source else {}),
+        "splits": {name: _split_to_json(split) for name, split in manifest.splits.items()},
+    }
+    return json.dumps({**document, "checksum": _checksum_of_values(document)}, indent=1).encode() + b"\n"
+
+
+def _split_to_json(split: Split) -> dict[str, Any]:
+    entry = {"count": split.count, "class_counts": split.class_counts, "fields": fields_to_json(split.fields)}
+    if split.clean_fields:
+        entry["clean_fields"] = fields_to_json(split.clean_fields)
+    return {**entry, "shards": [shard_to_json(shard) for shard in split.shards]}
+
+
+def shard_to_json(shard: Shard) -> dict[str, Any]:
+    first, *others = shard.variants
+    entry = {"count": shard.count, **first._asdict(), "key": shard.key, "rows": shard.rows._asdict()}
+    if others:
+        entry["copies"] = [blob._asdict() for blob in others]
+    if shard.clean:
+        entry["clean"] = shard.clean._asdict()
+    return entry
+
+
+def fields_to_json(fields: Mapping[str, Field]) -> list[dict[str, Any]]:
+    # A list, because the order matters and tools that rewrite JSON sort keys.
+    encodings = {name: {"encoding": spec.encoding} if spec.encoding else {} for name, spec in fields.items()}
+    return [{"name": name, **spec._asdict(), **encodings[name]} for name, spec in fields.items()]
 
 
 def parse_manifest(data: bytes, name: str) -> Manifest:
@@ -195,7 +244,7 @@ def _manifest(document: dict[str, Any]) -> Manifest:
         source=[str(name) for name in _get(document, "source", list, [])],
         created=_get(document, "created", str),
         tool_version=_get(document, "tool_version", str),
-        is_altered="checksum" in document and document["checksum"] != checksum_of_values(document),
+        is_altered="checksum" in document and document["checksum"] != _checksum_of_values(document),
     )
 
 

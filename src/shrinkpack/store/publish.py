@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from shrinkpack.errors import LockedError, PackError
 from shrinkpack.store.blobs import OURS, incomplete
 from shrinkpack.store.locations import MANIFEST
-from shrinkpack.store.manifest import Manifest, parse_manifest, read_manifest, read_record, record_name
-from shrinkpack.store.manifest_writing import manifest_bytes
+from shrinkpack.store.manifest import Manifest, manifest_bytes, parse_manifest, read_manifest, read_record, record_name
 from shrinkpack.store.storage import WORK, Stat, Storage
 
 DEFAULT_KEEP = 2

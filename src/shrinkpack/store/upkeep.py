@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from shrinkpack.digests import digest
 from shrinkpack.errors import PackError
 from shrinkpack.store.blobs import Skipped, read_skipped
-from shrinkpack.store.manifest import Manifest
-from shrinkpack.store.manifest_writing import manifest_bytes
+from shrinkpack.store.manifest import Manifest, manifest_bytes
 from shrinkpack.store.storage import PRIVATE, Storage
 
 _FILE = f"{PRIVATE}settled"

@@ -7,7 +7,6 @@ image object does, so that goes to simplejpeg, which holds the same libjpeg-turb
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from typing import BinaryIO
 
 from PIL import Image, features
@@ -62,7 +61,9 @@ def _simplejpeg() -> Callable[[bytes, str], Array] | None:
     """None where it is not installed, or where Pillow was built with a libjpeg that gives other pixels."""
     with suppress(ImportError):
         if features.check_feature("libjpeg_turbo"):
-            return import_module("simplejpeg").decode_jpeg
+            from simplejpeg import decode_jpeg
+
+            return decode_jpeg
     return None
 
 

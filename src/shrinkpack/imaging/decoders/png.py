@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from types import ModuleType
 from typing import Any, BinaryIO, NamedTuple
 
@@ -154,9 +153,10 @@ def _walk(data: bytes, position: int) -> Iterator[tuple[bytes, int, int]]:
 @cache
 def _kornia() -> ModuleType | None:
     try:
-        return import_module("kornia_rs").io
-    except (ImportError, AttributeError):
+        from kornia_rs import io
+    except ImportError:
         return None
+    return io
 
 
 def _read_with_kornia(compressed: list[memoryview], layout: _Layout, header: bytes) -> Array | None:

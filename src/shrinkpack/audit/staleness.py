@@ -1,0 +1,93 @@
+"""Comparing a pack with its source: by the files' stamps, and by some of their pixels."""
+
+import random
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from shrinkpack.encoded import EncodedRow
+from shrinkpack.errors import Failure, Problem, some
+from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.packing.cache import CachedShard, RowCache
+from shrinkpack.packing.decode import DecodeJob
+from shrinkpack.packing.limits import check_counts
+from shrinkpack.packing.plan import in_words, leave_out_skipped, make_plan, prepare_boxes
+from shrinkpack.packing.recipe import make_recipe
+from shrinkpack.packing.settings import PackSettings
+from shrinkpack.results import Progress
+from shrinkpack.store.blobs import read_sound
+from shrinkpack.store.locations import redact
+from shrinkpack.store.publish import MarkerFile
+from shrinkpack.store.storage import Storage
+from shrinkpack.workers import open_executor
+from shrinkpack.workers.executor import Heartbeat
+
+
+class _AgainJob(DecodeJob):
+    """Decodes as `pack` does, and returns the arrays rather than spooling them."""
+
+    def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[Any]:
+        return [copies for _, copies, _ in self.decode(items, heartbeat)]
+
+
+def compare_with_source(storage: Storage, settings: PackSettings, inventory: Inventory) -> tuple[list[Problem], int]:
+    """The problems, and how many samples were decoded again."""
+    options = settings.options
+    check_counts(inventory, options, is_decoded=False)
+    recipe, cache = make_recipe(settings, inventory), RowCache(storage)
+    cache.take_pack(inventory.samples, recipe)
+    leave_out_skipped(inventory, settings)
+    with open_executor(options) as executor:
+        prepare_boxes(inventory, recipe, cache, executor, Progress())
+        packed = [sample for sample in inventory.samples if sample.key in cache.rows]
+        positions = random.Random().sample(range(len(packed)), min(options.count, len(packed)))
+        chosen = [packed[at] for at in sorted(positions)]
+        job = _AgainJob(inventory, replace(options, max_pixels=2**62), recipe.splits, MarkerFile(storage))
+        wrong = sorted(_differing(storage, cache, executor.map_items(job, chosen, lambda sample: sample.files[0].size)))
+    plan = make_plan(inventory, recipe, cache)
+
+    problems = []
+    command = shlex.join(["shrinkpack", "pack", *map(redact, options.source), storage.label])
+    if plan.changes or plan.has_other_classes:
+        words = "; ".join(in_words(plan.changes)) or "there are new classes"
+        paths = tuple(sorted({id for ids in plan.changes.values() for id in ids}))
+        problems.append(Problem("stale", paths, f"{storage.label} is stale ({words}). Update it with: {command}"))
+    if wrong:
+        message = (
+            f"{len(wrong):,} of {len(chosen):,} samples differ from their sources, though the files look unchanged: "
+            f"{some(wrong)}. Decode everything again with: {command} --checksum"
+        )
+        problems.append(Problem("pixels", tuple(wrong), message))
+    return problems, len(chosen)
+
+
+def _differing(storage: Storage, cache: RowCache, decoded: Iterable[tuple[Sample, Any]]) -> Iterator[str]:
+    """The ids of those whose rows in the pack are not what they were just decoded to."""
+    homes: dict[str, CachedShard] = {}
+    by_home = defaultdict(list)
+    for sample, copies in decoded:
+        home, row, _ = cache.rows[sample.key]
+        assert isinstance(home, CachedShard)
+        homes[home.shard.key] = home
+        by_home[home.shard.key].append((sample.id, row, copies))
+    for key, home in homes.items():
+        if (content := read_sound(storage, home.base[0])) is None:
+            continue  # already reported as damaged
+        stored = home.base_rows(content).values()
+        for id, row, copies in by_home[key]:
+            if isinstance(copies, Failure) or not all(map(_same, stored, repeat(row), copies[0])):
+                yield id
+
+
+def _same(rows: Any, row: int, fresh: Any) -> bool:
+    if isinstance(fresh, EncodedRow):
+        return rows.file(row) == fresh.file
+    stored = rows[row]
+    if stored.shape[-2:] != fresh.shape[-2:] or fresh.size > stored.size:
+        return False
+    return np.array_equal(stored, np.broadcast_to(fresh, stored.shape), equal_nan=stored.dtype.kind in "fc")
