@@ -91,7 +91,8 @@ def some(names: Iterable[object], limit: int = 5) -> str:
 
 def counted(count: int, noun: str) -> str:
     """A count and its noun, for a message."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun == 'class' else 's'}"
+    plural = "classes" if noun == "class" else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def whole_number(name: str, value: object, least: int = 0) -> int:

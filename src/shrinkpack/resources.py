@@ -28,7 +28,8 @@ def _limits(controller: str, *files: str) -> Iterator[list[int]]:
     groups = {Path("/")}
     with suppress(OSError, ValueError):
         for _, names, group in (line.split(":", 2) for line in _read("/proc/self/cgroup").splitlines()):
-            groups |= {Path(group), *Path(group).parents} if controller in names.split(",") else set()
+            if controller in names.split(","):
+                groups |= {Path(group), *Path(group).parents}
     for folder in groups:
         with suppress(OSError, ValueError):  # no such file, or "max"
             yield [int(word) for file in files for word in _read(f"/sys/fs/cgroup/{controller}{folder}/{file}").split()]

@@ -152,3 +152,10 @@ def test_an_unfinished_export_is_not_packed_and_can_be_finished(src, out, tmp_pa
     with pytest.raises(DataError, match="unfinished"):
         pack(tmp_path / "images", tmp_path / "again")
     assert_round_trip(out, tmp_path)
+
+
+def test_several_splits_are_listed_and_exported_under_their_own_names(src, out, tmp_path):
+    pack(draw(src, "train/a/1.png", "val/a/2.png", "test/a/3.png"), out)
+    assert [sample["split"] for sample in shrinkpack.ls(out, from_split="train+val").samples] == ["train", "val"]
+    assert shrinkpack.export(out, tmp_path / "images", from_split="train+val").samples == 2
+    assert pack(tmp_path / "images", tmp_path / "again").splits == {"train": 1, "val": 1}

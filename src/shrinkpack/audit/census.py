@@ -97,7 +97,8 @@ def take_census(
     found: list[tuple[Header, ...] | None] = [None] * len(samples)
     distinct: dict[tuple[Header, ...], tuple[Header, ...]] = {}  # so that equal headers are held once
     records = bytearray(len(samples) * MEASURE.itemsize * options.deep)
-    unreadable, warnings = list(inventory.skipped), DecodeWarnings(inventory)
+    unreadable = list(inventory.skipped)
+    warnings = DecodeWarnings(inventory)
     results = run_on(executor, job, inventory, range(len(samples)))
     for at, result in progress.track("Decoding" if options.deep else "Reading headers", len(samples), results):
         if isinstance(result, Failure):

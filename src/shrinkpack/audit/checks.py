@@ -84,7 +84,8 @@ def shortcut_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
             others = len(labelled) - len(inside)
             if (aspect, name) in reported or min(count, others) < _FEWEST:
                 continue
-            share, elsewhere = count / len(inside), (overall[value] - count) / others
+            share = count / len(inside)
+            elsewhere = (overall[value] - count) / others
             surprise = _surprise(count, len(inside), overall[value] / len(labelled)) + _surprise(
                 overall[value] - count, others, overall[value] / len(labelled)
             )

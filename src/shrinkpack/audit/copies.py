@@ -66,7 +66,9 @@ class Similarity:
         # Without what all the pictures share, the random planes cut through the crowd instead of passing beside it.
         centre = outlines.mean(0)
         generator = np.random.default_rng(0)
-        keys, found, nearest = [], np.zeros(count, np.int64), np.zeros(count, np.float32)
+        keys = []
+        found = np.zeros(count, np.int64)
+        nearest = np.zeros(count, np.float32)
         for _ in range(_ROUNDS):
             planes = generator.standard_normal((outlines.shape[1], _BITS), np.float32)
             codes = np.zeros((count, 8), np.uint8)
@@ -76,7 +78,9 @@ class Similarity:
                 window = order[start : start + _BLOCK + _NEIGHBOURS]
                 lined_up = outlines[window]
                 for gap in range(1, _NEIGHBOURS + 1):
-                    a, b, alike = window[gap:], window[:-gap], np.einsum("nd,nd->n", lined_up[gap:], lined_up[:-gap])
+                    a = window[gap:]
+                    b = window[:-gap]
+                    alike = np.einsum("nd,nd->n", lined_up[gap:], lined_up[:-gap])
                     is_wanted = (np.minimum(found[a], found[b]) < _ENOUGH) | (
                         alike > np.minimum(nearest[a], nearest[b])
                     )

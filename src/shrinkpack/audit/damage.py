@@ -21,7 +21,8 @@ from shrinkpack.store.storage import Storage
 
 class _Damage(Exception):
     def __init__(self, kind: str, cause: str) -> None:
-        self.kind, self.cause = kind, cause
+        self.kind = kind
+        self.cause = cause
 
 
 def check_files(storage: Storage, manifest: Manifest) -> Iterator[Problem | None]:
@@ -127,7 +128,8 @@ def _check_boxes(rows: dict[str, Any], storage: Storage, shard: Shard) -> None:
         raise _Damage("boxes", "its boxes, their labels and their keypoints differ in number")
     if read_sound(storage, shard.rows) is None:
         return  # that is reported as damage of its own
-    facts, boxes = read_facts(storage, shard.rows), Boxes.stored(rows, None)
+    facts = read_facts(storage, shard.rows)
+    boxes = Boxes.stored(rows, None)
     sizes = np.array([form[0][1][-2:] for form in facts.forms])[facts.form_of_row]
     limits = np.tile(sizes[boxes.owners, ::-1], 2)
     is_sound = (boxes.sides > 0).all(1) & ((boxes.corners >= 0) & (boxes.corners <= limits)).all(1)

@@ -55,7 +55,8 @@ def forecast(shapes: Counter[HeaderGroup], inventory: Inventory, options: Option
 
 def _stored_sizes(split_recipe: SplitRecipe, native: Size) -> list[Size | None]:
     """The size of each stored copy of a row, the clean one first. None is the source's own."""
-    clean, baking = split_recipe.spec.size, split_recipe.early or split_recipe.late
+    clean = split_recipe.spec.size
+    baking = split_recipe.early or split_recipe.late
     if not baking:
         return [clean]
     return [clean] * bool(split_recipe.late) + [baking.output_size(clean or native) or clean] * baking.copies
@@ -104,6 +105,6 @@ def _field_bytes(kind: Kind, headers: Sequence[Header], spec: PixelSpec, size: S
 def _label_bytes(inventory: Inventory) -> int:
     if inventory.target == "numeric":
         return ITEM_BYTES["float32"] * len(inventory.samples[0].label or ())
-    return {"class": ITEM_BYTES["int64"], "multilabel": ITEM_BYTES["float32"] * len(inventory.classes)}.get(
-        inventory.target, 0
-    )
+    if inventory.target == "multilabel":
+        return ITEM_BYTES["float32"] * len(inventory.classes)
+    return ITEM_BYTES["int64"] if inventory.target == "class" else 0

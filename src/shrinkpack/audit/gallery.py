@@ -101,7 +101,8 @@ def _as_image(levels: np.ndarray) -> Image.Image:
 
 
 def _encode(levels: np.ndarray) -> bytes:
-    image, file = _as_image(levels), BytesIO()
+    image = _as_image(levels)
+    file = BytesIO()
     image.thumbnail((_SIDE, _SIDE))
     image.save(file, "PNG" if max(image.size) <= _LOSSLESS_SIDE else "JPEG")
     return file.getvalue()

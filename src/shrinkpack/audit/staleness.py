@@ -39,7 +39,8 @@ def compare_with_source(storage: Storage, settings: PackSettings, inventory: Inv
     """The problems, and how many samples were decoded again."""
     options = settings.options
     check_counts(inventory, options, is_decoded=False)
-    recipe, cache = make_recipe(settings, inventory), RowCache(storage)
+    recipe = make_recipe(settings, inventory)
+    cache = RowCache(storage)
     cache.take_pack(inventory.samples, recipe)
     leave_out_skipped(inventory, settings)
     with open_executor(options) as executor:

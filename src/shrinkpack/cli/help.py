@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from shrinkpack.options import OPTIONS, Option, Options, flag
+from shrinkpack.options.resolve import negated_flag
 
 Rows = Sequence[tuple[str, str]]
 
@@ -14,7 +15,7 @@ _WIDEST = 120  # columns
 def flags_of(name: str) -> list[str]:
     """A remembered switch needs a way to be switched off again."""
     option = OPTIONS[name]
-    return [flag(name), f"--no-{flag(name)[2:]}"] if option.remembered and not option.metavar else [flag(name)]
+    return [flag(name), negated_flag(name)] if option.remembered and not option.metavar else [flag(name)]
 
 
 def options_of(command: str) -> dict[str, Option]:

@@ -66,7 +66,9 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
         ours = _claim(storage, needed)
         written: dict[str, str] = {}
         with open_executor(options) as executor:
-            job = _ExportJob(inventory.readers["image"], fields, formats, storage)  # type: ignore[arg-type]
+            reader = inventory.readers["image"]
+            assert isinstance(reader, PackReader)
+            job = _ExportJob(reader, fields, formats, storage)
             results = executor.map_items(job, tasks, lambda task: task[0].files[0].size // 8)
             for (sample, names), result in progress.track("Exporting", len(tasks), results):
                 if isinstance(result, Failure):
@@ -134,13 +136,15 @@ def _table(inventory: Inventory, manifest: Manifest, names: Mapping[str, str]) -
     """With the options that read it."""
     has_labels = any(sample.label is not None for sample in inventory.samples)
     has_groups = any(sample.group is not None for sample in inventory.samples)
-    inventory.beyond_folders = {"split", *["label"] * has_labels, *["group"] * has_groups}
+    facts = {"split": True, "label": has_labels, "group": has_groups}
+    inventory.beyond_folders = {fact for fact, is_known in facts.items() if is_known}
     reading = {"labels": TABLE, "target": inventory.target if has_labels else "none", **reading_options(inventory)}
     return label_table(inventory, names), reading | {"classes": list(manifest.classes) or None}
 
 
 def _pixel_options(fields: Mapping[str, Field], folders: Mapping[str, str], manifest: Manifest) -> dict[str, Any]:
-    image, pairs = fields["image"], {name: folder for name, folder in folders.items() if name != "mask"}
+    image = fields["image"]
+    pairs = {name: folder for name, folder in folders.items() if name != "mask"}
     planes = {field.planes for field in fields.values() if field.is_image}
     return {
         "mask": folders.get("mask"),
@@ -158,7 +162,8 @@ class _ExportJob(Job):
     def __init__(
         self, reader: PackReader, fields: Mapping[str, Field], formats: Mapping[str, str], storage: Storage
     ) -> None:
-        self._reader, self._storage = reader, storage
+        self._reader = reader
+        self._storage = storage
         self._fields = [(field.is_mask, formats[name]) for name, field in fields.items()]
 
     def run(self, items: Sequence[Task], heartbeat: Heartbeat) -> list[list[str]]:
@@ -179,12 +184,9 @@ def _as_file(pixels: np.ndarray, is_mask: bool, format: str) -> bytes:
         return encode_mask(pixels) if is_mask else encode(pixels, "png")
     import tifffile
 
-    file, bands = BytesIO(), 1 if is_mask else len(pixels)
-    layout = {"planarconfig": "separate"} if bands > 1 else {}
-    tifffile.imwrite(
-        file,
-        pixels[0] if bands == 1 and not is_mask else pixels,
-        photometric="rgb" if bands == 3 else "minisblack",
-        **layout,
-    )
+    file = BytesIO()
+    if is_mask or len(pixels) == 1:
+        tifffile.imwrite(file, pixels if is_mask else pixels[0], photometric="minisblack")
+    else:
+        tifffile.imwrite(file, pixels, photometric="rgb" if len(pixels) == 3 else "minisblack", planarconfig="separate")
     return file.getvalue()

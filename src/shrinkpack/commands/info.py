@@ -1,7 +1,7 @@
 """The info command."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import absolute_path
@@ -13,19 +13,18 @@ from shrinkpack.store.publish import pins, readable_records
 from shrinkpack.store.storage import Storage
 from shrinkpack.store.upkeep import read_upkeep
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 # Of a split, the masks that are counted. Shards are random samples, so the first ones speak for the rest.
 _MOST_BYTES, _MOST_FETCHED_BYTES, _MOST_DECODED = 2 << 30, 256 << 20, 5000
 
 
 def info(pack: str, options: Options) -> InfoResult:
     storage = open_storage(pack, options.storage_options)
-    manifest, newest = read_manifest(storage, options.generation), read_manifest(storage)
+    manifest = read_manifest(storage, options.generation)
+    newest = read_manifest(storage)
     behind = sorted(readable_records(storage).items(), reverse=True)
     kept = [newest, *(old for number, old in behind if number < newest.generation)]
-    pinned, upkeep = pins(storage), read_upkeep(storage, manifest)
+    pinned = pins(storage)
+    upkeep = read_upkeep(storage, manifest)
     return InfoResult(
         pack=storage.label,
         format_version=manifest.format_version,
@@ -81,7 +80,8 @@ def _mask_ids(storage: Storage, split: Split) -> dict[str, Any]:
     from shrinkpack.store.shard import shard_arrays
 
     pixels, masks = Counter[int](), Counter[int]()
-    counted, budget = 0, _MOST_BYTES if storage.is_local else _MOST_FETCHED_BYTES
+    counted = 0
+    budget = _MOST_BYTES if storage.is_local else _MOST_FETCHED_BYTES
     for shard in split.shards:
         if budget <= 0 or (split.fields["mask"].encoding and counted >= _MOST_DECODED):
             break
@@ -89,19 +89,17 @@ def _mask_ids(storage: Storage, split: Split) -> dict[str, Any]:
             return {}
         rows = shard_arrays(content, split.fields, shard.count)["mask"]
         for mask in map(rows.__getitem__, range(shard.count)):
-            ids, counts = _count_values(mask) if mask.dtype == np.uint8 else np.unique(mask, return_counts=True)
+            if mask.dtype == np.uint8:  # counting is quicker than sorting
+                counts = np.bincount(mask.reshape(-1))
+                ids = np.flatnonzero(counts)
+                counts = counts[ids]
+            else:
+                ids, counts = np.unique(mask, return_counts=True)
             pixels.update(dict(zip(ids.tolist(), counts.tolist(), strict=True)))
             masks.update(ids.tolist())
-        counted, budget = counted + shard.count, budget - len(content)
+        counted += shard.count
+        budget -= len(content)
     return {
         "mask_ids": {str(id): {"pixels": pixels[id], "masks": masks[id]} for id in sorted(masks)},
         "masks_counted": counted,
     }
-
-
-def _count_values(mask: "NDArray[Any]") -> "tuple[NDArray[Any], NDArray[Any]]":
-    """Quicker than sorting them."""
-    import numpy as np
-
-    counts = np.bincount(mask.reshape(-1))
-    return np.flatnonzero(counts), counts[counts > 0]

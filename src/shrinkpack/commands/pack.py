@@ -18,7 +18,7 @@ from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.store import open_storage
 from shrinkpack.store.manifest import Manifest, alteration
 from shrinkpack.store.publish import Head, MarkerFile, clear_work, next_generation, prune, read_head
-from shrinkpack.store.storage import WORK, Storage
+from shrinkpack.store.storage import WORK, Storage, overtaken
 from shrinkpack.store.upkeep import Upkeep
 from shrinkpack.workers import open_executor
 from shrinkpack.workers.warnings import DecodeWarnings
@@ -39,7 +39,8 @@ def pack(options: Options, progress: Progress) -> PackResult:
         if head.manifest and head.manifest.is_altered and not options.fresh:
             raise PackError(alteration(storage.label))
         settings = resolve_settings(options, head.manifest, storage)
-        options, previous = settings.options, head.manifest
+        options = settings.options
+        previous = head.manifest
         source = open_source(options)
         state = settings.state(source)
         if previous and (skipped := up_to_date(storage, settings, state)):
@@ -71,7 +72,9 @@ def pack(options: Options, progress: Progress) -> PackResult:
             recipe = make_recipe(settings, inventory)
         finally:
             progress.warn(*inventory.warnings)
-        cache, warnings, marker = RowCache(storage), DecodeWarnings(inventory), MarkerFile(storage)
+        cache = RowCache(storage)
+        warnings = DecodeWarnings(inventory)
+        marker = MarkerFile(storage)
         cache.take_pack(inventory.samples, recipe)
         check_pack_loss(inventory, settings, cache.gone(inventory.samples))
         if previous and options.repair:
@@ -97,7 +100,8 @@ def pack(options: Options, progress: Progress) -> PackResult:
             if plan.to_decode and not options.dry_run:
                 failed = decode_samples(plan, cache, marker, executor, warnings, progress)
                 inventory.skip({sample.id: failure.cause for sample, failure in failed})
-                decoded, failures = decoded + len(plan.to_decode) - len(failed), failures + failed
+                decoded += len(plan.to_decode) - len(failed)
+                failures += failed
                 del plan
                 continue
             check_counts(inventory, options)
@@ -118,7 +122,8 @@ def pack(options: Options, progress: Progress) -> PackResult:
         written = len(plan.to_write)
         if previous and (touched := touched_keys(plan, cache, manifest)):
             cache.aliases.add(touched)
-            manifest, written = previous, 0
+            manifest = previous
+            written = 0
         cache.aliases.save()
         upkeep = Upkeep(state, settings.recipe, list_skipped(plan, failures), source_names(options))
         manifest = publish_manifest(storage, head, manifest, upkeep)
@@ -149,7 +154,7 @@ def _racing(storage: Storage, head: Head, our_work: Callable[[], list[str]]) -> 
         if isinstance(error, FileNotFoundError) and read_head(storage).version == head.version:
             raise StorageError(f"{storage.label}: a file vanished while in use ({error}). Run it again.") from None
         clear_work(storage, our_work())
-        raise LockedError(f"{storage.label}: another run published first. Run the command again.") from None
+        raise overtaken(storage.label) from None
 
 
 def _result_of(storage: Storage, manifest: Manifest, settings: PackSettings, skipped: list[Skip]) -> PackResult:
@@ -171,7 +176,8 @@ def _result_of(storage: Storage, manifest: Manifest, settings: PackSettings, ski
 
 
 def _dry_run_result(storage: Storage, head: Head, plan: "PackPlan", progress: Progress) -> PackResult:
-    inventory, reasons = plan.inventory, plan.reasons()
+    inventory = plan.inventory
+    reasons = plan.reasons()
     changed = bool(reasons or plan.to_write)
     return PackResult(
         out=storage.label,

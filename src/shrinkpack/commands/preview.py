@@ -45,7 +45,8 @@ class _Shown(NamedTuple):
 def preview(pack: str, file: str, options: Options) -> PreviewResult:
     """With augmentation, each sample is shown as stored and then as augmented."""
     generation = open_generation(pack, options.generation, storage_options=options.storage_options)
-    manifest, shards = generation.manifest, _Shards(generation, options.copies)
+    manifest = generation.manifest
+    shards = _Shards(generation, options.copies)
     name = options.from_split or next(iter(manifest.splits))
     if not generation.split(name).fields["image"].has_size:
         raise UsageError(
@@ -83,7 +84,8 @@ class _Shards:
 
     def sample(self, place: Place) -> _Shown:
         ids, copies = self.opened(place.split, place.shard)
-        fields, spec = self._generation.split(place.split).fields, self._generation.manifest.boxes
+        fields = self._generation.split(place.split).fields
+        spec = self._generation.manifest.boxes
         own = {name: field for name, field in fields.items() if not field.is_of_boxes}
         versions = [{name: copy[name][place.row] for name in own} for copy in copies]
         boxes = [Boxes.stored(copies[0], spec.flip_idx)] if spec and own != fields else []
@@ -96,7 +98,8 @@ def _of_every_class(generation: Generation, shards: _Shards, name: str, count: i
     enough = max(_SHARDS_LOOKED_AT, count * len(split.shards) // split.count + 1)
     by_class = defaultdict(list)
     for order, number in enumerate(rng.sample(range(len(split.shards)), min(enough, len(split.shards)))):
-        labels, rows = shards.opened(name, number)[1][0].get("label"), split.shards[number].count
+        labels = shards.opened(name, number)[1][0].get("label")
+        rows = split.shards[number].count
         for row in rng.sample(range(rows), rows):
             label = int(labels[row]) if labels is not None and labels.dtype.kind == "i" else 0
             by_class[label].append((label, order, Place(name, number, row)))
@@ -111,7 +114,8 @@ def _augment(shown: Sequence[_Shown], manifest: Manifest, options: Options, seed
     from shrinkpack.augment import as_compose
     from shrinkpack.augment.cutter import gives_one_size
 
-    compose, generator = as_compose(options.augment), torch.Generator().manual_seed(seed)
+    compose = as_compose(options.augment)
+    generator = torch.Generator().manual_seed(seed)
     for sample in shown:
         del sample.versions[1:]
     are_alike = len({(*sample.fields, len(sample.boxes)) for sample in shown}) == 1

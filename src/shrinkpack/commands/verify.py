@@ -49,7 +49,8 @@ def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
         inventory = build_inventory(settings.options, earlier=earlier_splits(storage, settings))
         found, result.compared = compare_with_source(storage, settings, inventory)
         progress.warn(*(warning for warning in inventory.warnings if warning.paths))
-        result.skipped, result.ignored = sorted(inventory.skipped), dict(+inventory.ignored)
+        result.skipped = sorted(inventory.skipped)
+        result.ignored = dict(+inventory.ignored)
         result.warnings = progress.warnings
         result.stale = any(problem.kind == "stale" for problem in found)
         result.problems += found

@@ -138,7 +138,8 @@ def _read(opened: Opened, file: BinaryIO, spec: PixelSpec, turn: int) -> tuple[R
     except Exception as error:
         _blame(error, header.format, file)
     if is_turned and raster.orientation == 1:
-        raster, header = raster._replace(orientation=turn), turned(header, turn)
+        raster = raster._replace(orientation=turn)
+        header = turned(header, turn)
     if raster.scale == FULL_SIZE:
         height, width = raster.upright_size
         if (height, width) != (header.height, header.width):

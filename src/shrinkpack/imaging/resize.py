@@ -72,8 +72,10 @@ def _centred(height: int, width: int, size: tuple[int, int]) -> tuple[int, int]:
 def shown_window(height: int, width: int, spec: PixelSpec) -> tuple[Box, tuple[int, int]]:
     """The (top, left, height, width) of a source that its result shows, with any padding, and that result's size."""
     spec = spec.for_image(height, width)
-    geometry, size = fit_geometry(height, width, spec), spec.size or (height, width)
-    (left, top, _, _), (across, down) = geometry.box, geometry.steps
+    geometry = fit_geometry(height, width, spec)
+    size = spec.size or (height, width)
+    left, top, _, _ = geometry.box
+    across, down = geometry.steps
     rows, columns = _centred(geometry.height, geometry.width, size)
     return (top - rows * down, left - columns * across, size[0] * down, size[1] * across), size
 
@@ -160,10 +162,15 @@ def _mend_edge(image: Image.Image, axis: int, length: float, step: float, resamp
     width, height = image.size
     cell: Box
     if axis == 0:
-        last, cell, size = (width - 1, 0, width, height), (max(0, length - step), 0, length, height), (1, height)
+        last = (width - 1, 0, width, height)
+        cell = (max(0, length - step), 0, length, height)
+        size = (1, height)
     else:
-        last, cell, size = (0, height - 1, width, height), (0, max(0, length - step), width, length), (width, 1)
-    around, share = image.resize(size, resampling, cell), length % 1
+        last = (0, height - 1, width, height)
+        cell = (0, max(0, length - step), width, length)
+        size = (width, 1)
+    around = image.resize(size, resampling, cell)
+    share = length % 1
     edge = image.resize(size, Image.Resampling.NEAREST, last)  # a crop, but one that Pillow's size limit does not see
     if image.mode == "F":
         blend = array_to_image(np.asarray(around) * (1 - share) + np.asarray(edge) * share, "F")

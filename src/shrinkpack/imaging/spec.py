@@ -47,7 +47,9 @@ class Encoding(NamedTuple):
     @classmethod
     def of(cls, format: Any, quality: int | None) -> "Encoding | None":
         """From the options."""
-        return cls(format, quality) if format == "jpeg" and quality else format and cls(format)
+        if not format:
+            return None
+        return cls(format, quality) if format == "jpeg" and quality else cls(format)
 
 
 # Asks a decoder for the numbers as they are stored, and not for the picture that they stand for.

@@ -125,7 +125,8 @@ def flatten_image(image: Image.Image, spec: PixelSpec) -> Image.Image:
 
 def flatten_array(values: Array, mode: str, spec: PixelSpec) -> Array:
     """The same conversions for H x W x C values that are wider than 8 bits."""
-    dtype, top = values.dtype, white(values.dtype)
+    dtype = values.dtype
+    top = white(values.dtype)
     if mode == "CMYK":
         paper = top - values.astype(np.float32)
         values = paper[..., :3] * (paper[..., 3:] / top)

@@ -17,23 +17,16 @@ YAML = (".yaml", ".yml")
 
 _SPLIT_WORD = re.compile(rf"(?i)(?<![a-z])({'|'.join(SPLIT_NAMES)}|dev|eval|evaluation)(?![a-z])")
 _ARRAY_EXTENSIONS = (".npy", ".npz", ".pt", ".pth")
-PLAIN = ("src", "out", "source", "like", "html", "findings", "files_from", "ids")
-MAYBE_IN_SOURCE = (
-    "labels",
-    "relabel",
-    "classes",
-    "mask",
-    "mask_colours",
-    "boxes",
-    "pair",
-)  # still relative: to be found inside SRC
+_PLAIN = ("src", "out", "source", "like", "html", "findings", "files_from", "ids")
+# If such a path is still relative once it is anchored, it is to be found inside SRC.
+_MAYBE_IN_SOURCE = ("labels", "relabel", "classes", "mask", "mask_colours", "boxes", "pair")
 
 
 def map_paths(name: str, value: Any, change: Callable[[str], str]) -> Any:
     """An option's value with `change` applied to each path or URL in it."""
     if name == "exclude":
         return tuple(LIST_MARK + change(entry[1:]) if entry.startswith(LIST_MARK) else entry for entry in value)
-    if name not in PLAIN + MAYBE_IN_SOURCE:
+    if name not in _PLAIN + _MAYBE_IN_SOURCE:
         return value
     if isinstance(value, dict):
         return {key: change(entry) if isinstance(entry, str) else entry for key, entry in value.items()}
@@ -51,10 +44,10 @@ def anchor(name: str, value: Any, folder: str) -> Any:
         if is_url(path) or path == STDIN:
             return path
         joined = os.path.join(folder, os.path.expanduser(path.removeprefix("file://")))
-        if name in PLAIN and name not in ("like", "files_from"):
+        if name in _PLAIN and name not in ("like", "files_from"):
             return joined
         outside = path.startswith(("./", "../", "~")) or _exists(joined)
-        return os.path.abspath(joined) if outside or name not in MAYBE_IN_SOURCE else path
+        return os.path.abspath(joined) if outside or name not in _MAYBE_IN_SOURCE else path
 
     if name == "exclude":
         entries = (STDIN if entry == "-" else entry for entry in value)
@@ -83,7 +76,9 @@ def is_array(source: Any) -> bool:
 
 def table_paths(labels: Any) -> tuple[str, ...]:
     """Those that --labels names."""
-    return labels if isinstance(labels, Tables) else () if labels is None or is_array(labels) else (labels,)
+    if isinstance(labels, Tables):
+        return labels
+    return () if labels is None or is_array(labels) else (labels,)
 
 
 def split_key(location: str) -> tuple[str, str | None]:

@@ -15,7 +15,7 @@ class Option(NamedTuple):
     help: str
     remembered: bool  # part of a pack's recipe
     repeats: bool  # the flag may be given several times
-    recorded_if_set: bool = False  # for every option since format 1, so that packs without it keep their manifests
+    recorded_if_set: bool = False  # left out of the recipe while None, so that packs without it keep their manifests
 
 
 ALL = ("scan", "shrink", "pack", "verify", "info", "preview", "ls", "export", "pin")

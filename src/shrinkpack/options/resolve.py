@@ -44,11 +44,16 @@ def parse(name: str, value: Any, where: str) -> Any:
         return OPTIONS[name].parse(value)
     except ValueError as error:
         shown = "..." if name == "storage_options" else reprlib.repr(value)
-        raise UsageError(f"{where} {shown}: {str(error).rstrip('?')}{'?' if str(error)[-1] == '?' else '.'}") from None
+        ending = "" if str(error).endswith("?") else "."
+        raise UsageError(f"{where} {shown}: {error}{ending}") from None
 
 
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}" if OPTIONS[name].group else name.upper()
+
+
+def negated_flag(name: str) -> str:
+    return flag(name).replace("--", "--no-", 1)
 
 
 def flags(values: Mapping[str, Any]) -> list[str]:
@@ -58,7 +63,7 @@ def flags(values: Mapping[str, Any]) -> list[str]:
         if name in values and not _is_default(name, values[name]):
             value = map_paths(name, values[name], redact)
             if isinstance(value, bool):
-                words.append(flag(name) if value else f"--no-{flag(name)[2:]}")
+                words.append(flag(name) if value else negated_flag(name))
             else:
                 words += [word for text in _spell(name, value) for word in (flag(name), text)]
     return words

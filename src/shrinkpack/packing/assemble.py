@@ -59,7 +59,9 @@ def assemble_shards(
     plan: PackPlan, cache: RowCache, marker: MarkerFile, executor: Executor, progress: Progress
 ) -> None:
     """Write the plan's missing shards, and add them to the cache."""
-    shards, recipes, storage = plan.to_write, plan.recipe.splits, marker.storage
+    shards = plan.to_write
+    recipes = plan.recipe.splits
+    storage = marker.storage
     if not shards:
         return
     if not cache.spools:  # else it was checked before decoding
@@ -155,7 +157,8 @@ class AssembleJob(Job):
         cached = CachedShard(Shard(count, base, rows, None, task.key), task.fields, None, moments)
         if baking := recipe.late:
             kinds = {name: field.kind for name, field in pixels.items()}
-            fields, variants = dict(task.fields), []
+            fields = dict(task.fields)
+            variants = []
             for copy in range(baking.copies):
                 if recipe.encoding:
                     baked = _bake_each(baking, copies[0], kinds, copy, task.facts.ids, beat)

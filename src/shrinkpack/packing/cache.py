@@ -210,7 +210,8 @@ def _find_changes(
             if sample.split != split:
                 changes["moved"].append(sample.id)
         if rows.columns or encoder.columns:
-            old, new = rows.columns or {}, column_values([sample for _, sample in found], encoder.columns)
+            old = rows.columns or {}
+            new = column_values([sample for _, sample in found], encoder.columns)
             changes["columns"] += [
                 sample.id
                 for at, (row, sample) in enumerate(found)

@@ -13,7 +13,8 @@ COCO_FILE = "annotations.json"
 def coco_file(inventory: Inventory, names: Mapping[str, str]) -> bytes:
     """`names` has each id's file, in order. Categories and images keep the ids of their source, where those differ."""
     assert inventory.boxes
-    spec, by_id = inventory.boxes, {sample.id: sample for sample in inventory.samples}
+    spec = inventory.boxes
+    by_id = {sample.id: sample for sample in inventory.samples}
     samples = [by_id[id] for id in names if by_id[id].annotation]
     categories = _distinct([spec.category_ids.get(name, -1) for name in inventory.classes])
     own = [sample.columns.get(IMAGE_ID, "") for sample in samples]

@@ -42,7 +42,9 @@ def decode_samples(
     progress: Progress,
 ) -> list[tuple[Sample, Failure]]:
     """Add their rows to the cache, and return those that failed."""
-    inventory, storage, samples = plan.inventory, marker.storage, plan.to_decode
+    inventory = plan.inventory
+    storage = marker.storage
+    samples = plan.to_decode
     size = _likely_bytes(plan)
     _check_space(plan, storage, size)
     if (size >= _LARGE_ROW or not storage.is_local) and not inventory.streams:

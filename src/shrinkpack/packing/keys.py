@@ -1,6 +1,6 @@
 """The keys by which earlier work is recognised.
 
-Each record is written out here as the release wrote it. A new attribute may enter a key only when it is not at its
+Each record is written out here, and its text is fixed. A new attribute may enter a key only when it is not at its
 default, so that the keys in existing packs stay valid.
 """
 

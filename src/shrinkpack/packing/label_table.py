@@ -28,7 +28,8 @@ def split_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:
 
 
 def _rows(inventory: Inventory, names: Mapping[str, str]) -> Iterator[dict[str, Any]]:
-    own, separator = _own_columns(inventory), _separator(inventory)
+    own = _own_columns(inventory)
+    separator = _separator(inventory)
     columns = [own[name] for name in _label_columns(inventory)]
     by_id = {sample.id: sample for sample in inventory.samples}
     for sample in (by_id[id] for id in names if id in by_id):
@@ -49,13 +50,16 @@ def _as_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
 
 def reading_options(inventory: Inventory) -> dict[str, Any]:
     own = _own_columns(inventory)
-    options = {
+    options: dict[str, Any] = {
         "file_column": own["file_name"],
         "label_column": [own[name] for name in _label_columns(inventory)] or None,
         "label_separator": _separator(inventory),
     }
-    options |= {"group_by": own["group"]} if "group" in inventory.beyond_folders else {}
-    return options | ({"column": list(inventory.columns), "split_column": own["split"]} if inventory.columns else {})
+    if "group" in inventory.beyond_folders:
+        options["group_by"] = own["group"]
+    if inventory.columns:
+        options |= {"column": list(inventory.columns), "split_column": own["split"]}
+    return options
 
 
 def _own_columns(inventory: Inventory) -> dict[str, str]:

@@ -26,7 +26,8 @@ def check_loss(count: int, before: int, options: Options, what: str = "the outpu
 
 def check_pack_loss(inventory: Inventory, settings: PackSettings, gone: Counter[str]) -> None:
     """`gone` counts the pack's samples that are no more, by split. New samples do not make up for them."""
-    previous, options = settings.previous, settings.options
+    previous = settings.previous
+    options = settings.options
     if previous and not options.max_loss:
         check_loss(len(inventory.samples), previous.count, options)
     elif previous:

@@ -65,7 +65,8 @@ def _steps(plan: PackPlan, image: Field) -> list[PixelSpec]:
     """What turns an original into a clean sample, for `preprocess` and --like."""
     if not image.is_image:
         return []
-    steps, spec = list(plan.inventory.history), plan.recipe.splits.others.spec
+    steps = list(plan.inventory.history)
+    spec = plan.recipe.splits.others.spec
     last = steps[-1] if steps else None
     refits = last and last.keeps_shape and last.fit != spec.fit
     resizes = spec.size is not None and (refits or spec.size != (last and last.size))
@@ -149,7 +150,8 @@ def publish_manifest(storage: Storage, head: Head, manifest: Manifest, upkeep: U
             return old
     skipped = write_blob(storage, "skipped", [upkeep.skipped.to_bytes()], sound) if upkeep.skipped.samples else None
     generation = next_generation(storage, head)
-    manifest = replace(manifest, state=upkeep.state, recipe=upkeep.recipe, source=upkeep.source)
-    manifest = replace(manifest, skipped=skipped, generation=generation)
+    manifest = replace(
+        manifest, generation=generation, state=upkeep.state, recipe=upkeep.recipe, source=upkeep.source, skipped=skipped
+    )
     publish(storage, head, manifest)
     return manifest

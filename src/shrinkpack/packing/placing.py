@@ -126,7 +126,8 @@ def _as_given(
     annotations: Sequence[Annotation], classes: Sequence[str], count: int, flip_idx: Sequence[int] | None
 ) -> Boxes:
     """`count` is that of the keypoints."""
-    index, lengths = {name: at for at, name in enumerate(classes)}, [len(each.classes) for each in annotations]
+    index = {name: at for at, name in enumerate(classes)}
+    lengths = [len(each.classes) for each in annotations]
     keypoints = [np.zeros((len(a.classes), count, 3)) if a.keypoints is None else a.keypoints for a in annotations]
     return Boxes(
         np.repeat(np.arange(len(lengths)), lengths),

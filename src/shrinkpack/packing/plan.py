@@ -54,7 +54,7 @@ class PackPlan:
     @cached_property
     def shards(self) -> list[ShardPlan]:
         """Raises DataError if the samples cannot be made alike."""
-        recipe, keeps_order = self.recipe, self.inventory.keeps_order
+        recipe = self.recipe
         fields = common_fields(self.examples, self.inventory, recipe) if self.examples else {}
         return [
             shard
@@ -66,7 +66,7 @@ class PackPlan:
                 fields[name],
                 recipe.splits.of(name),
                 recipe.labels,
-                keeps_order=keeps_order,
+                keeps_order=self.inventory.keeps_order,
                 places=self.places.get(name),
             )
         ]
@@ -88,14 +88,15 @@ class PackPlan:
 
     def reasons(self) -> list[str]:
         """Why there is work, in words."""
-        settings, damaged = self.recipe.settings, sorted(blob.path for blob in self.damaged)
-        return [
-            *changed_options(settings),
-            *in_words(self.changes),
-            *["other classes"] * self.has_other_classes,
-            *["the statistics do not carry over"] * bool(settings.previous and settings.model is not settings.previous),
-            *[f"{len(damaged):,} damaged: {some(damaged, 2)}"] * bool(damaged),
-        ]
+        settings = self.recipe.settings
+        reasons = [*changed_options(settings), *in_words(self.changes)]
+        if self.has_other_classes:
+            reasons.append("other classes")
+        if settings.previous and settings.model is not settings.previous:
+            reasons.append("the statistics do not carry over")
+        if damaged := sorted(blob.path for blob in self.damaged):
+            reasons.append(f"{len(damaged):,} damaged: {some(damaged, 2)}")
+        return reasons
 
 
 def make_plan(inventory: Inventory, recipe: Recipe, cache: RowCache, probed: Probed = ()) -> PackPlan:
@@ -113,8 +114,17 @@ def make_plan(inventory: Inventory, recipe: Recipe, cache: RowCache, probed: Pro
     skipped = {skip.path for skip in inventory.skipped}  # such a sample is not new: it never gets in
     changes = cache.changes | {"new": [id for id in cache.changes.get("new", ()) if id not in skipped]}
     changes = {how: ids for how, ids in changes.items() if ids}
-    splits, damaged, written = inventory.by_split(), frozenset(cache.damaged), frozenset(cache.shards)
-    return PackPlan(inventory, recipe, splits, to_decode, examples, changes, damaged, written, cache.places)
+    return PackPlan(
+        inventory=inventory,
+        recipe=recipe,
+        splits=inventory.by_split(),
+        to_decode=to_decode,
+        examples=examples,
+        changes=changes,
+        damaged=frozenset(cache.damaged),
+        written=frozenset(cache.shards),
+        places=cache.places,
+    )
 
 
 def prepare_boxes(
@@ -123,7 +133,8 @@ def prepare_boxes(
     """Before a plan is made, if there are boxes. Returns the samples whose headers could not be read."""
     if not inventory.boxes:
         return []
-    options, told = recipe.settings.options, len(inventory.warnings)
+    options = recipe.settings.options
+    told = len(inventory.warnings)
     originals, failures = read_originals(inventory, cache.originals, options, executor, progress)
     recipe.labels.take_boxes(
         place_boxes(inventory, originals, recipe.labels.classes, recipe.splits.others.spec, options)

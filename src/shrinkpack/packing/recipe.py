@@ -94,9 +94,8 @@ class SplitRecipe:
 
     def stored_bytes(self, fields: Mapping[str, Field]) -> int:
         """Of one row in all its files."""
-        return row_bytes(fields) * self.decoded_copies + (
-            self.baked_bytes(fields) * self.late.copies if self.late else 0
-        )
+        baked = self.baked_bytes(fields) * self.late.copies if self.late else 0
+        return row_bytes(fields) * self.decoded_copies + baked
 
     @property
     def in_process(self) -> bool:

@@ -113,9 +113,8 @@ def _options_like(model: Manifest) -> dict[str, Any]:
     for name in ("size", "range") if steps else ():
         values[name] = next((getattr(step, name) for step in reversed(steps) if getattr(step, name)), None)
     sized = [step for step in steps if step.size]
-    if first := next((step for step in sized if not step.keeps_shape), None) or (
-        sized and sized[-1]
-    ):  # it met other aspect ratios
+    if sized:
+        first = next((step for step in sized if not step.keeps_shape), sized[-1])  # it met other aspect ratios
         values |= {"fit": first.fit, "background": first.background}
     if values.get("dtype") == "keep":
         values["dtype"] = None
@@ -160,7 +159,9 @@ def _unpublished_seed(storage: Storage) -> int | None:
 
 def up_to_date(storage: Storage, settings: PackSettings, state: str) -> Skipped | None:
     """If there is nothing to do, the samples that the pack left out. Otherwise None."""
-    manifest, upkeep, options = settings.previous, settings.upkeep, settings.options
+    manifest = settings.previous
+    upkeep = settings.upkeep
+    options = settings.options
     if not manifest or not upkeep or options.repair or options.fresh:
         return None
     is_current = state and state == upkeep.state and not upkeep.skipped.retry and not incomplete(storage, manifest)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from shrinkpack.encoded import VARIES, EncodedField
-from shrinkpack.errors import DataError, some
+from shrinkpack.errors import DataError, counted, some
 from shrinkpack.fields import Field, Kind, row_bytes
 from shrinkpack.imaging.spec import Header
 from shrinkpack.inventory import Inventory
@@ -29,16 +29,16 @@ class ShapeExample(NamedTuple):
 
 def expected_shapes(headers: Sequence[Header], kinds: Iterable[Kind], split_recipe: SplitRecipe) -> RowShapes:
     """The shapes that a sample will probably have, from the headers of its files."""
-    spec, shapes = split_recipe.spec, []
+    spec = split_recipe.spec
+    shapes = []
     for header, kind in zip(headers, kinds, strict=True):
         size = spec.for_image(header.height, header.width).size or (header.height, header.width)
         size = (split_recipe.early and split_recipe.early.output_size(size)) or size
         natural = header.bands if spec.channels == "keep" or header.format == "array" else 1 if header.gray else 3
         channels = int(spec.channels) if spec.channels.isdigit() else natural
         own = header.mode if header.format == "array" else "uint8"
-        shapes.append(
-            (own, size) if kind is Kind.MASK else (own if spec.dtype == "keep" else spec.dtype, (channels, *size))
-        )
+        dtype = own if spec.dtype == "keep" else spec.dtype
+        shapes.append((own, size) if kind is Kind.MASK else (dtype, (channels, *size)))
     return tuple(shapes)
 
 
@@ -50,21 +50,20 @@ def common_fields(
     for i, (name, kind) in enumerate(inventory.kinds.items()):
         dtypes = {entry.shapes[i][0]: entry.id for entry in examples}
         dtype = np.result_type(*dtypes).name if kind is Kind.MASK else _only(dtypes, "dtypes", "--dtype")
-        channels = (
-            (_channels(name, {e.shapes[i][1][0]: e.id for e in examples}, inventory, recipe.settings),)
-            if kind is Kind.IMAGE
-            else ()
-        )
+        channels: tuple[int, ...] = ()
+        if kind is Kind.IMAGE:
+            counts = {entry.shapes[i][1][0]: entry.id for entry in examples}
+            channels = (_channels(name, counts, inventory, recipe.settings),)
         for split, of_split in fields.items():
-            alike = [e for e in examples if _sizing(recipe.splits.of(e.split)) == _sizing(recipe.splits.of(split))]
-            sizes = {entry.shapes[i][1][len(channels) :]: entry.id for entry in alike}
-            if encoding := recipe.splits.of(split).encoding_of(kind):
+            split_recipe = recipe.splits.of(split)
+            if encoding := split_recipe.encoding_of(kind):
                 own = sorted({e.shapes[i][1][-2:] for e in examples if e.split == split}, key=lambda s: (prod(s), s))
-                field = Field(
-                    kind, "uint16" if dtype == "int32" else dtype, (*channels, *(VARIES if own[1:] else own[0]))
-                )
+                shape = (*channels, *(own[0] if len(own) == 1 else VARIES))
+                field = Field(kind, "uint16" if dtype == "int32" else dtype, shape)
                 of_split[name] = EncodedField.like(field, encoding, own[len(own) // 2])  # type: ignore[arg-type]
             else:
+                alike = [e for e in examples if _sizing(recipe.splits.of(e.split)) == _sizing(split_recipe)]
+                sizes = {entry.shapes[i][1][len(channels) :]: entry.id for entry in alike}
                 size = _only(sizes, "sizes", "--size, such as --size 32, or keep them all with --encode png")
                 of_split[name] = Field(kind, dtype, (*channels, *size))
     for of_split in fields.values():
@@ -95,6 +94,6 @@ def _channels(name: str, counts: Mapping[int, str], inventory: Inventory, settin
     if can_repeat and before.channels == 3 and not inventory.readers[name].gives_arrays:
         return 3
     raise DataError(
-        f"{counts[count]} has {count} channel{'s' * (count > 1)}, but the pack's '{name}' has {before.channels}, and "
+        f"{counts[count]} has {counted(count, 'channel')}, but the pack's '{name}' has {before.channels}, and "
         "trained models depend on that. Pass --channels 1 or --channels 3 to convert, or --fresh to start anew."
     )

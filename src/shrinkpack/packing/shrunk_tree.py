@@ -68,8 +68,10 @@ class ShrinkJob(SampleJob):
 
     def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec, marker: MarkerFile) -> None:
         super().__init__(inventory, options)
-        self._spec, self._marker = spec, marker
-        self._format, self._quality = options.format, options.quality or _QUALITY
+        self._spec = spec
+        self._marker = marker
+        self._format = options.format
+        self._quality = options.quality or _QUALITY
 
     def unreachable(self) -> str | None:
         return super().unreachable() or self._marker.unreachable()
@@ -94,7 +96,10 @@ class ShrinkJob(SampleJob):
 
 class ShrunkTree:
     def __init__(self, storage: Storage, options: Options, inventory: Inventory, progress: Progress) -> None:
-        self._storage, self._options, self._inventory, self._progress = storage, options, inventory, progress
+        self._storage = storage
+        self._options = options
+        self._inventory = inventory
+        self._progress = progress
         self._old = (
             parse_index(storage.read(SHRINK_INDEX), storage.label) if storage.stat(SHRINK_INDEX) else ShrinkIndex()
         )
@@ -111,7 +116,9 @@ class ShrunkTree:
 
     def finish(self, decoded: int, *, has_claimed: bool) -> ShrinkResult:
         """Remove the files whose sources are gone, write the labels, and mark the tree as whole."""
-        options, inventory, old = self._options, self._inventory, self._old
+        options = self._options
+        inventory = self._inventory
+        old = self._old
         names = {sample.id: self._names[sample.id] for sample in inventory.samples}
         stale = self._index.outputs.keys() - set(names.values())
         removable = [name for name in stale if self._is_as_written(name)]
@@ -155,13 +162,15 @@ class ShrunkTree:
 
     def claim(self) -> list[Task]:
         """Enter every output in the index, so that a later run knows it for its own. Returns those to make."""
-        options, outputs = self._options, self._index.outputs
+        options = self._options
+        outputs = self._index.outputs
         quality = options.quality or _QUALITY if options.format == "jpeg" else None
         set_keys(self._inventory.samples, (pixels_record(self._spec), options.format, quality))
         self._index.table = self._old.table or bool(self._inventory.beyond_folders)
         to_do = []
         for sample in self._inventory.samples:
-            name, origin = self._names[sample.id], sample.origin or sample.id
+            name = self._names[sample.id]
+            origin = sample.origin or sample.id
             if name in outputs and outputs[name].key == sample.key.hex() and self._is_as_written(name):
                 outputs[name] = outputs[name]._replace(origin=origin, stamp=self._present[name].stamp.hex())
             else:
@@ -171,7 +180,8 @@ class ShrunkTree:
 
     def _is_as_written(self, name: str) -> bool:
         """A file that a killed run claimed and never recorded counts as its own too."""
-        output, found = self._index.outputs[name], self._present.get(name)
+        output = self._index.outputs[name]
+        found = self._present.get(name)
         if not found:
             return False
         return not output.key or output.stamp == found.stamp.hex() or output.digest == digest(self._storage.read(name))

@@ -27,7 +27,8 @@ def folders_by_split(samples: Sequence[Sample], images: Mapping[str, str], taken
     parts = {part for image in images.values() for part in image.split("/")}
     if all(sample.split == "train" for sample in samples) and not any(map(split_in, parts)):
         return SplitFolders({}, {})
-    root, tops = "splits", {name.partition("/")[0].casefold() for name in taken}
+    root = "splits"
+    tops = {name.partition("/")[0].casefold() for name in taken}
     while root in tops:
         root += "_"
     links = {}

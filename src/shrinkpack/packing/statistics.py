@@ -61,7 +61,8 @@ def _sampled_moments(rows: EncodedRows, field: Field) -> Moments:
 def _level_moments(pixels: np.ndarray) -> Moments:
     """Of C x H x W uint8, from its histogram, which is several times quicker."""
     image = array_to_image(pixels.transpose(1, 2, 0), "L" if len(pixels) == 1 else "RGB")
-    counts, levels = np.array(image.histogram()).reshape(-1, 256), np.arange(256)
+    counts = np.array(image.histogram()).reshape(-1, 256)
+    levels = np.arange(256)
     count = pixels[0].size
     totals, squares = (counts @ levels).tolist(), (counts @ levels**2).tolist()
     return [[count, t / count, (s * count - t * t) / count] for t, s in zip(totals, squares, strict=True)]

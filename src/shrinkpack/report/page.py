@@ -92,7 +92,8 @@ def _problem(problem: Problem, gallery: Gallery) -> Iterator[str]:
 
 
 def _figure(id: str, gallery: Gallery, *, paired: bool) -> str:
-    picture, entry = gallery.pictures[id], gallery.entries[id]
+    picture = gallery.pictures[id]
+    entry = gallery.entries[id]
     path = _escaped(id).replace("/", "/<wbr>")
     label = [] if paired or entry.label is None else [entry.label]
     caption = ", ".join([f"{entry.header.height}x{entry.header.width}", entry.split, *label])
@@ -162,7 +163,9 @@ def _samples(result: ScanResult) -> Iterator[str]:
 
 def _brightness_chart(counts: Sequence[int]) -> str:
     """A histogram over 0..255."""
-    most, step, levels = max(*counts, 1), (_RIGHT - _LEFT) / len(counts), 256 // len(counts)
+    most = max(*counts, 1)
+    step = (_RIGHT - _LEFT) / len(counts)
+    levels = 256 // len(counts)
     marks = []
     for at, count in enumerate(counts):
         if count:
@@ -186,7 +189,8 @@ def _size_chart(sizes: Mapping[tuple[int, int], int]) -> str:
         cell = tuple(round((log2(side) - low) / span * _CELLS) for side in size)
         cells[cell] += count
         members.setdefault(cell, []).append(size)
-    most, marks = max(cells.values()), []
+    most = max(cells.values())
+    marks = []
     for cell, count in cells.most_common():
         height, width = members[cell][0]
         x, y = _x((log2(width) - low) / span), _y((log2(height) - low) / span)

@@ -63,7 +63,8 @@ def draw_sheet(cells: Sequence[Cell], path: Path) -> None:
         raise UsageError(f"{path}: the extension names no image format. Use one of {', '.join(_FORMATS)}.")
     if not cells:
         raise UsageError(f"{path}: there are no samples to draw. Choose a split that has some.")
-    sheet, encoded = _arrange(cells), io.BytesIO()
+    sheet = _arrange(cells)
+    encoded = io.BytesIO()
     try:
         sheet.save(encoded, format, **({"quality": 92} if format in ("JPEG", "WEBP", "PDF") else {}))
     except (OSError, ValueError) as error:
@@ -133,11 +134,13 @@ def _image_tile(image: np.ndarray, span: tuple[float, float], marks: Marks | Non
 
 def _marked(tile: Image.Image, marks: Marks, scales: np.ndarray) -> Image.Image:
     """Each class has a colour. A box that is to be ignored has a thin line."""
-    draw, boxes = ImageDraw.Draw(tile), marks.boxes
+    draw = ImageDraw.Draw(tile)
+    boxes = marks.boxes
     for corners, label, is_ignored, keypoints in zip(
         boxes.corners * np.tile(scales, 2), boxes.labels.tolist(), boxes.ignored, boxes.keypoints, strict=True
     ):
-        (left, top, right, bottom), colour = corners.round(), _colour(label % 254 + 1)
+        left, top, right, bottom = corners.round()
+        colour = _colour(label % 254 + 1)
         draw.rectangle(
             (left, top, max(right - 1, left), max(bottom - 1, top)), outline=colour, width=2 - int(is_ignored)
         )
@@ -204,7 +207,9 @@ def _has(font: Font, character: str) -> bool:
 
 def _shortened(text: str, font: Font, width: int) -> str:
     """Cut from the middle, since names that are alike mostly differ at one end."""
-    shown, keep = text, min(len(text), width) // 2
+    shown = text
+    keep = min(len(text), width) // 2
     while keep and font.getlength(shown) > width:
-        shown, keep = f"{text[:keep]}..{text[-keep:]}", keep - 1
+        shown = f"{text[:keep]}..{text[-keep:]}"
+        keep -= 1
     return shown

@@ -36,7 +36,9 @@ Result = TypeVar("Result")
 
 class DownloadCache:
     def __init__(self, storage: Storage, folder: Location | None, limit: int | str | None) -> None:
-        self._storage, self._folder, self._limit = storage, folder, limit
+        self._storage = storage
+        self._folder = folder
+        self._limit = limit
         self._leases: list[Callable[[], object]] = []  # each ends one
         self.is_abandoned = False  # set from another thread, to end a download
 

@@ -11,7 +11,11 @@ from shrinkpack.store.storage import Storage
 def target_of(manifest: Manifest) -> str:
     """What its labels are: class, multilabel, numeric or none."""
     label = next((split.fields["label"] for split in manifest.splits.values() if "label" in split.fields), None)
-    return "none" if not label else "class" if label.is_class_index else "multilabel" if manifest.classes else "numeric"
+    if label is None:
+        return "none"
+    if label.is_class_index:
+        return "class"
+    return "multilabel" if manifest.classes else "numeric"
 
 
 def labels_of(storage: Storage, manifest: Manifest, split: Split, shard: Shard, rows: RowFacts) -> list[Any]:

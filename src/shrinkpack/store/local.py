@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 from shrinkpack.errors import LockedError, ShrinkpackError, StorageError
 from shrinkpack.store.locations import MANIFEST, LocalFolder
-from shrinkpack.store.storage import LOCK, PRIVATE, WORK, Stat, Storage
+from shrinkpack.store.storage import LOCK, PRIVATE, WORK, Stat, Storage, overtaken
 
 _pack_stamp = struct.Struct("<4q").pack
 _BITS = 2**63 - 1
@@ -126,14 +126,15 @@ class LocalStorage(LocalFolder, Storage):
     def swap(self, name: str, data: bytes, version: str | None) -> None:
         def check() -> None:  # a lock may be missing, or hold only among the processes of one machine
             if (self.read_versioned(name)[1] if self.stat(name) else None) != version:
-                raise LockedError(f"{self.label}: another run published first. Run the command again.")
+                raise overtaken(self.label)
 
         self._write(name, [data], True, check)
 
     @contextmanager
     def lock(self, wait: bool = False) -> Iterator[None]:
         path = self.root / LOCK
-        is_new, had_lock = not self.root.exists(), path.exists()
+        is_new = not self.root.exists()
+        had_lock = path.exists()
         with self._writing(""):
             self.root.mkdir(parents=True, exist_ok=True)
             held = try_lock(path)

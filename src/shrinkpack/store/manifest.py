@@ -249,7 +249,8 @@ def _manifest(document: dict[str, Any]) -> Manifest:
 
 
 def _box_spec(entry: Any, splits: Mapping[str, Split]) -> BoxSpec:
-    ids, names = _get(entry, "category_ids", dict), _list_of(entry, "keypoints", str)
+    ids = _get(entry, "category_ids", dict)
+    names = _list_of(entry, "keypoints", str)
     flip_idx = None if entry.get("flip_idx") is None else _list_of(entry, "flip_idx", int)
     _require(all(type(id) is int for id in ids.values()), "'category_ids' holds a value of the wrong type")
     _require(flip_idx is None or sorted(flip_idx) == list(range(len(names))), "'flip_idx' does not fit 'keypoints'")

@@ -119,7 +119,8 @@ def prune(storage: Storage, keep: int | None, *, orphans: bool = True) -> None:
 
 def clear_work(storage: Storage, ours: Collection[str] = ()) -> None:
     """Remove it all or, where other runs may be at work too, only what is `ours`, old or of no need to them."""
-    now, ours = time.time(), set(ours)
+    now = time.time()
+    ours = set(ours)
     storage.delete(
         name
         for name, stat in storage.list(WORK).items()

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from email.utils import parsedate_to_datetime
 from itertools import islice
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeGuard, TypeVar
 
-from shrinkpack.errors import LockedError, StorageError, UsageError, import_extra
+from shrinkpack.errors import StorageError, UsageError, import_extra
 from shrinkpack.store.locations import redact
-from shrinkpack.store.storage import Stat, Storage
+from shrinkpack.store.storage import Stat, Storage, overtaken
 
 T = TypeVar("T")
 
@@ -146,7 +146,7 @@ class RemoteStorage(Storage):
                 raise FileExistsError(name)
         except FileExistsError:
             if self.read(name) != data:  # else it was our own put, whose answer was lost
-                raise LockedError(f"{self.label}: another run published first. Run the command again.") from None
+                raise overtaken(self.label) from None
 
     def lock(self, wait: bool = False) -> AbstractContextManager[None]:
         return nullcontext()
@@ -167,7 +167,8 @@ class RemoteStorage(Storage):
             where = {"Bucket": bucket, "Prefix": f"{prefix}/".lstrip("/"), "Delimiter": delimiter}
             return self._fs.call_s3("list_objects_v2", **where, **token, **self._fs.req_kw)
 
-        bucket, page = self._fs.split_path(self._path(""))[0], self._call(folder, read_page)
+        bucket = self._fs.split_path(self._path(""))[0]
+        page = self._call(folder, read_page)
         while True:
             for entry in page.get("Contents", ()):
                 yield {**entry, "name": f"{bucket}/{entry['Key']}", "size": entry["Size"], "type": "file"}
@@ -190,11 +191,7 @@ class RemoteStorage(Storage):
             try:
                 return operation(path, *arguments, **keywords)
             except Exception as error:  # each backend has its own family of errors
-                if (
-                    isinstance(error, FileNotFoundError)
-                    and isinstance(error.__cause__, Exception)
-                    and _is_outage(error.__cause__)
-                ):
+                if isinstance(error, FileNotFoundError) and _is_outage(error.__cause__):
                     error = error.__cause__
                 elif isinstance(error, FileNotFoundError | FileExistsError):
                     raise
@@ -227,7 +224,10 @@ class _Ranges(io.RawIOBase):
     """A remote file as ranged reads, each of them retried."""
 
     def __init__(self, storage: RemoteStorage, name: str, size: int) -> None:
-        self._storage, self._name, self._size, self._position = storage, name, size, 0
+        self._storage = storage
+        self._name = name
+        self._size = size
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -253,7 +253,7 @@ class _Ranges(io.RawIOBase):
         return len(data)
 
 
-def _is_outage(error: Exception) -> bool:
+def _is_outage(error: BaseException | None) -> TypeGuard[Exception]:
     """Over HTTP, fsspec calls a file missing whatever went wrong. This is given the true cause."""
     status = getattr(error, "status", None)
     if isinstance(status, int):

@@ -5,12 +5,17 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, NamedTuple
 
+from shrinkpack.errors import LockedError
 from shrinkpack.store.locations import Readable
 
 # All that is not data starts with this. Only unfinished work is a folder, which ImageFolder would take for a class.
 PRIVATE = ".shrinkpack."
 LOCK = f"{PRIVATE}lock"
 WORK = f"{PRIVATE}work"
+
+
+def overtaken(label: str) -> LockedError:
+    return LockedError(f"{label}: another run published first. Run the command again.")
 
 
 class Stat(NamedTuple):

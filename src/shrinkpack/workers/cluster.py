@@ -140,7 +140,9 @@ class _Call:
 
     def __init__(self, job: Job, items: Sequence[Any], timeout: float, name: str) -> None:
         self.__name__ = name  # for the dashboard
-        self._job, self._items, self._timeout = job, items, timeout
+        self._job = job
+        self._items = items
+        self._timeout = timeout
 
     def __call__(self) -> list[Any]:
         """Runs in a process of our own, so that a file that crashes or hangs it costs the cluster no worker."""

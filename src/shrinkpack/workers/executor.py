@@ -82,13 +82,15 @@ class Inline(Executor):
 def chunked(items: Iterable[T], count: int, workers: int, weigh: Callable[[T], int]) -> Iterator[list[T]]:
     """Chunks large enough to hide the cost of sending them, and smaller toward the end so that all finish together."""
     chunk: list[T] = []
-    weight, most = 0, min(_CHUNK_ITEMS, count / (8 * workers))
+    weight = 0
+    most = min(_CHUNK_ITEMS, count / (8 * workers))
     for item in items:
         chunk.append(item)
         weight += weigh(item)
         if weight >= _CHUNK_BYTES or len(chunk) >= most:
             yield chunk
             count -= len(chunk)
-            chunk, weight, most = [], 0, min(_CHUNK_ITEMS, count / (8 * workers))
+            chunk, weight = [], 0
+            most = min(_CHUNK_ITEMS, count / (8 * workers))
     if chunk:
         yield chunk

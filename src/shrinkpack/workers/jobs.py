@@ -70,7 +70,8 @@ class SampleJob(Job):
         arrays = {}
         image: Decoded | None = None
         oddities: tuple[str, ...] = ()
-        notes, headers = Notes(), []
+        notes = Notes()
+        headers = []
         for name, file, content in zip(self.kinds, files, contents, strict=True):
             whose = f"its {name} {file.path}: " if image else ""
             if isinstance(content, Failure):
@@ -147,7 +148,9 @@ class SampleJob(Job):
         return tuple(kind for kind, applies in found.items() if applies)
 
     def _decode(self, name: str, content: Any, spec: PixelSpec, heartbeat: Heartbeat, turn: int) -> Decoded:
-        kind, limit, gate = self.kinds[name], self.max_pixels, heartbeat.gate
+        kind = self.kinds[name]
+        limit = self.max_pixels
+        gate = heartbeat.gate
         if isinstance(content, bytes):
             if kind is Kind.MASK:
                 return decode_mask(content, spec, self.mask_spec, max_pixels=limit, gate=gate, turn=turn)

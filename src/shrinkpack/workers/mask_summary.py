@@ -28,7 +28,8 @@ class MaskSummary:
         """At most one, since each fault would set off the checks after it."""
         for kind, is_odd, words in self._checks():
             if paths := sorted(path for mask, paths in self._paths.items() if is_odd(mask) for path in paths):
-                at, odd = list(self._inventory.kinds).index("mask"), set(paths)
+                at = list(self._inventory.kinds).index("mask")
+                odd = set(paths)
                 files = sorted(sample.files[at].path for sample in self._inventory.samples if sample.id in odd)
                 yield Problem(kind, tuple(paths), f"{len(paths):,} of the masks ({some(files, 3)}) {words}.")
                 return

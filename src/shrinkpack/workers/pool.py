@@ -64,7 +64,9 @@ class _Worker:
 
     def send(self, job: Job, task: _Task) -> None:
         self._requests.put(pickle.dumps((None if job is self.job else job, task.items), pickle.HIGHEST_PROTOCOL))
-        self.job, self.task, self.silence = job, task, 0.0
+        self.job = job
+        self.task = task
+        self.silence = 0.0
 
     def listen(self, seconds: float) -> int:
         """Count the time since the last sign of life. Returns the index of the item in hand."""

@@ -32,7 +32,8 @@ class _SharedHeartbeat(Heartbeat):
         self._slot = int(path.name) % _LARGE_AT_ONCE
         with path.open("r+b") as file:
             self._shared = mmap.mmap(file.fileno(), PULSE.size)
-        self._index, self._beats = -1, 0
+        self._index = -1
+        self._beats = 0
 
     def at(self, index: int) -> None:
         self._index = index

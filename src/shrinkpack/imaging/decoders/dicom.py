@@ -67,7 +67,8 @@ def _modality_tags(pydicom: Any, dataset: Any) -> Any:
     tags = pydicom.Dataset()
     tags.file_meta = dataset.file_meta
     tags.ModalityLUTSequence = found.get("ModalityLUTSequence") or []
-    tags.RescaleSlope, tags.RescaleIntercept = found.get("RescaleSlope") or 1, found.get("RescaleIntercept") or 0
+    tags.RescaleSlope = found.get("RescaleSlope") or 1
+    tags.RescaleIntercept = found.get("RescaleIntercept") or 0
     return tags
 
 

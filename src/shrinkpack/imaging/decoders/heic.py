@@ -16,7 +16,8 @@ def open_image(file: BinaryIO, format: str) -> Opened:
         heif = pillow_heif.open_heif(file, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     # libheif applies the container's rotation itself, and the EXIF orientation only repeats it.
     width, height = heif.size
-    mode, bits = MODE_OF_BANDS[len(heif.mode.split(";")[0])], heif.info["bit_depth"]
+    mode = MODE_OF_BANDS[len(heif.mode.split(";")[0])]
+    bits = heif.info["bit_depth"]
 
     def read(_: PixelSpec) -> Raster:
         with strict_and_quiet():

@@ -17,7 +17,10 @@ _SIZE_SEGMENT = struct.Struct(">8xIIII16xHB")  # far corner, near corner, compon
 
 def open_image(file: BinaryIO, format: str) -> Opened:
     right, bottom, left, top, bands, depth = _SIZE_SEGMENT.unpack(_codestream_start(file))
-    height, width, bits, signed = bottom - top, right - left, (depth & 0x7F) + 1, depth > 0x7F
+    height = bottom - top
+    width = right - left
+    bits = (depth & 0x7F) + 1
+    signed = depth > 0x7F
     maximum = None if signed else 2**bits - 1
 
     if signed or bits > (16 if bands == 1 else 8) or bands > 4:
@@ -48,7 +51,8 @@ def open_image(file: BinaryIO, format: str) -> Opened:
 
 def _codestream_start(file: BinaryIO) -> bytes:
     """The first bytes of the codestream, which is the whole file or one of its boxes."""
-    position, size = 0, file.seek(0, 2)
+    position = 0
+    size = file.seek(0, 2)
     while position + _SIZE_SEGMENT.size <= size:
         file.seek(position)
         start = file.read(_SIZE_SEGMENT.size)

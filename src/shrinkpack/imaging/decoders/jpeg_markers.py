@@ -72,7 +72,11 @@ def read_frame(file: BinaryIO) -> Frame:
 
 def _walk(file: BinaryIO) -> Frame:
     """Read up to the first scan, passing over metadata and stray bytes."""
-    process, frame, orientation, interval, pictures = 0, b"", 0, 0, 1
+    process = 0
+    frame = b""
+    orientation = 0
+    interval = 0
+    pictures = 1
     file.seek(2)
     while len(start := file.read(4)) == 4:
         lead, marker, high, low = start
@@ -113,7 +117,9 @@ def _walk(file: BinaryIO) -> Frame:
 
 def _count_pictures(file: BinaryIO, length: int) -> int:
     """From the index of CIPA DC-007. The previews, gain maps and depth maps that cameras add do not count."""
-    start, index, count = file.tell(), file.read(max(length, 0)), 1
+    start = file.tell()
+    index = file.read(max(length, 0))
+    count = 1
     order = "<" if index.startswith(b"II") else ">"
     with suppress(struct.error):
         (tags,) = struct.unpack_from(order + "I", index, 4)
@@ -157,7 +163,9 @@ def check_scans(data: bytes, frame: Frame) -> None:
 def _check_all_scans_present(data: bytes, frame: Frame) -> None:
     """Each of the 64 coefficients of each component needs a scan that carries its last bit."""
     finished: set[tuple[int, int]] = set()
-    scan, position, marker = frame.first_scan, frame.scan_start, START_OF_SCAN
+    scan = frame.first_scan
+    position = frame.scan_start
+    marker = START_OF_SCAN
     while marker != END_OF_IMAGE:
         if marker == START_OF_SCAN:
             first, last, bit_positions = scan[-3:] if frame.progressive else (0, 63, 0)

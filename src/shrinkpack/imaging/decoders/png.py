@@ -68,13 +68,16 @@ def open_image(file: BinaryIO, format: str) -> Opened:
     def read(spec: PixelSpec) -> Raster:
         file.seek(0)
         data = file.read()
-        view, compressed, exif = memoryview(data), [], chunks.get(b"eXIf")
+        view = memoryview(data)
+        compressed = []
+        exif = chunks.get(b"eXIf")
         for name, begin, end in _walk(data, start):
             if name == b"IDAT":
                 compressed.append(view[begin - 4 : end + 4])
             elif name == b"eXIf":
                 exif = exif or data[begin:end]
-        orientation, pixels = read_orientation(exif) if exif else 1, None
+        orientation = read_orientation(exif) if exif else 1
+        pixels = None
         if sum(map(len, compressed)) * _MOST_EXPANSION < layout.height * layout.width * layout.bands * layout.bits // 8:
             raise ImageError("the PNG has too few rows (far too little data for its size)")
         shape = layout.height, layout.width, layout.bands, layout.bits // 8

@@ -77,7 +77,8 @@ class _ZlibInflater:
     """As ISA-L's, which keeps the input that it has not used yet."""
 
     def __init__(self) -> None:
-        self._stream, self.eof = zlib.decompressobj(), False
+        self._stream = zlib.decompressobj()
+        self.eof = False
 
     def decompress(self, data: bytes, most: int) -> bytes:
         piece = self._stream.decompress(self._stream.unconsumed_tail + data, most)

@@ -60,5 +60,6 @@ def _libtiff_error_setter() -> Callable[[int | None], int | None] | None:
         setter = ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler
     except (OSError, AttributeError):
         return None
-    setter.argtypes, setter.restype = [ctypes.c_void_p], ctypes.c_void_p
+    setter.argtypes = [ctypes.c_void_p]
+    setter.restype = ctypes.c_void_p
     return setter

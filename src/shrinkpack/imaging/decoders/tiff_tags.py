@@ -47,7 +47,8 @@ class _Directories:
     """Reads the tables of tags that a TIFF chains together, one a page."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.file, self.size = file, file.seek(0, 2)
+        self.file = file
+        self.size = file.seek(0, 2)
         file.seek(0)
         start = file.read(4)
         self.order = "<" if start.startswith(b"II") else ">"
@@ -145,7 +146,8 @@ def _check_none_lost(found: Page, first: dict[str, int]) -> None:
     """A tag that is absent has a default. Where the others contradict that, it was lost, and noise would be read."""
     if first.get("compression") == 6:  # the old JPEG, which has a header of its own
         return
-    bands, stored = first.get("bands", 1), sum(found.get("lengths", ()))
+    bands = first.get("bands", 1)
+    stored = sum(found.get("lengths", ()))
     expected = first["height"] * -(-first["width"] * bands * first.get("bits", 1) // 8)
     is_far_larger = (
         stored > 4 * expected + 256 and "tile_width" not in found and first.get("compression") not in (2, 3, 4)
