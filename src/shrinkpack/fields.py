@@ -132,10 +132,6 @@ class Field(NamedTuple):
         """Of one row."""
         return ITEM_BYTES[self.dtype] * self.numel
 
-    def stored_as(self, count: int) -> tuple[str, tuple[int, ...]]:
-        """The dtype and shape of `count` rows."""
-        return self.dtype, (count, *self.shape)
-
     def empty(self, count: int) -> "NDArray[Any]":
         import numpy as np
 
@@ -149,9 +145,9 @@ class Field(NamedTuple):
 
     def take(self, name: str, tensors: "dict[str, NDArray[Any]]", count: int) -> "NDArray[Any]":
         """Its rows, taken out of a shard's tensors. Raises ValueError unless they are as it says."""
-        found = (rows := tensors.pop(name)).dtype.name, rows.shape
-        if found != (expected := self.stored_as(count)):
-            raise ValueError(f"'{name}' is {found[0]} {found[1]}, and should be {expected[0]} {expected[1]}")
+        rows, shape = tensors.pop(name), (count, *self.shape)
+        if (rows.dtype.name, rows.shape) != (self.dtype, shape):
+            raise ValueError(f"'{name}' is {rows.dtype.name} {rows.shape}, and should be {self.dtype} {shape}")
         return rows
 
     def extent(self, rows: Any, start: int, stop: int) -> tuple[int, int]:

@@ -102,7 +102,7 @@ def test_mps_is_not_asked_to_gather_from_too_long_a_tensor(tmp_path, monkeypatch
     monkeypatch.setattr(torch, "__version__", version)
     refusal = mps.why_not_resident({"image": Field("image", "uint8", (3, 224, 224))}, rows)
     mapped = open_split(write_pack(tmp_path, labelled()), "train")
-    placer = placement.Placer(mapped, mapped.split.fields, torch.device("cpu"), "auto", None, 1, False, False, refusal)
+    placer = placement.Placer(mapped, mapped.split.fields, torch.device("cpu"), "auto", None, False, False, refusal)
     placer.source(0)
     assert placer.choice.placement == result
     if result == "disk":

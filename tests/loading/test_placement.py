@@ -1,4 +1,5 @@
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -39,6 +40,16 @@ def test_auto_chooses_by_free_memory(monkeypatch, device, size, host, windows, c
 def test_the_hosts_memory_is_a_share_of_the_containers(monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 1000)
     assert memory.free_on_host() == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "share"),
+    [("LOCAL_WORLD_SIZE", "4", 250), ("OMPI_COMM_WORLD_LOCAL_SIZE", "2", 500), ("LOCAL_WORLD_SIZE", "", 1000)],
+)
+def test_the_ranks_of_a_machine_share_its_memory(monkeypatch, name, value, share):
+    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
+    monkeypatch.setenv(name, value)
+    assert memory.free_on_host() == share
 
 
 @pytest.mark.parametrize("error", [MemoryError(), torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])

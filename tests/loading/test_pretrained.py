@@ -52,6 +52,11 @@ def test_evaluation_transforms_can_be_pasted(lossless, src, theirs):
             torch.testing.assert_close(ours, theirs(Image.open(src / id)), rtol=0, atol=2.01 / 255 / min(STD))
 
 
+def test_preprocess_refuses_what_is_no_image(lossless):
+    with pytest.raises(UsageError, match="a Pillow image, an array or a tensor, not NoneType"):
+        shrinkpack.preprocess(lossless)(None)
+
+
 def test_what_cannot_be_translated_gets_advice_that_works(lossless, src):
     theirs = timm.data.create_transform(24, is_training=True, auto_augment="original", re_prob=0.25)
     with pytest.raises(UsageError, match="pil=True"):

@@ -12,7 +12,7 @@ _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "
 _LARGEST = 1e30  # leaves room for arithmetic in float32
 
 
-def _plain(value: object) -> Any:
+def plain(value: object) -> Any:
     """Tensors, arrays and numpy scalars as Python values."""
     return value.tolist() if hasattr(value, "tolist") else value
 
@@ -39,22 +39,22 @@ class Check:
 
     def number(self, name: str, value: object, low: float = -inf, high: float = inf) -> float:
         """A finite number. Integers stay integers."""
-        number = _plain(value)
+        number = plain(value)
         real = isinstance(number, Real) and not isinstance(number, bool)
         if not (real and abs(number) <= _LARGEST and isfinite(number) and low <= number <= high):
             self.refuse(name, f"a number{_bounds(low, high)}", value)
         return int(number) if isinstance(number, Integral) else float(number)
 
     def whole(self, name: str, value: object, low: int = 1, high: int = MAX_SIDE) -> int:
-        number = _plain(value)
+        number = plain(value)
         if not isinstance(number, int) or isinstance(number, bool) or not low <= number <= high:
             self.refuse(name, f"a whole number from {low:,} to {high:,}", value)
         return number
 
     def items(self, name: str, value: object, lengths: tuple[int, ...] = ()) -> list[object]:
         """The items of a sequence of one of the given lengths, or of any. A lone value is a sequence of one."""
-        plain = _plain(value)
-        items = list(plain) if isinstance(plain, list | tuple) else [plain]
+        given = plain(value)
+        items = list(given) if isinstance(given, list | tuple) else [given]
         if not items or (lengths and len(items) not in lengths):
             self.refuse(name, f"{' or '.join(map(str, lengths)) or '1 or more'} numbers", value)
         return items
@@ -80,7 +80,7 @@ class Check:
         self, name: str, value: object, centre: float = 0, low: float = -inf, high: float = inf
     ) -> tuple[float, float]:
         """(min, max), or one number for that far on both sides of the centre."""
-        if isinstance(_plain(value), list | tuple):
+        if isinstance(plain(value), list | tuple):
             return self.interval(name, value, low, high)
         reach = self.number(name, value, 0, high - centre)
         return float(max(centre - reach, low)), float(centre + reach)

@@ -13,7 +13,7 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Params
 from shrinkpack.augment.draws import seeds
-from shrinkpack.augment.pixels import as_float, as_stored
+from shrinkpack.augment.pixels import as_float, as_pillow, as_stored, has_pillow_mode
 from shrinkpack.augment.transform import Transform
 from shrinkpack.errors import ShrinkpackWarning, UsageError, some
 from shrinkpack.fields import Size
@@ -178,7 +178,6 @@ def _hand_over(x: Tensor, scene: BatchSpec, name: str) -> Any:
     if scene.scaled:
         return as_float(x, scene.white(name))
     x = as_stored(x, getattr(torch, field.dtype), scene.white(name))
-    has_mode = len(x) <= 4 if field.dtype == "uint8" else len(x) == 1 and field.dtype in ("uint16", "float32")
-    if field.is_image and has_mode:
-        return import_module("PIL.Image").fromarray(x.permute(1, 2, 0).squeeze(2).contiguous().numpy())
+    if field.is_image and has_pillow_mode(field.dtype, len(x)):
+        return as_pillow(x.numpy())
     return import_module("torchvision.tv_tensors").Image(x) if len(scene.aligned) > 1 else x

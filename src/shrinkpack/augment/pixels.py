@@ -1,6 +1,10 @@
 """Moving between stored and float values, and mixing two tensors without arithmetic."""
 
+from importlib import import_module
+from typing import Any
+
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -37,6 +41,15 @@ def as_stored(x: Tensor, dtype: torch.dtype, white: int) -> Tensor:
     x = x.mul_(white).round_().clamp_(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
     # On the CPU only the conversion to int32 is vectorised, so two steps are quicker than one.
     return (x.int() if dtype.itemsize < 4 else x).to(dtype)
+
+
+def has_pillow_mode(dtype: str, channels: int) -> bool:
+    return channels <= 4 if dtype == "uint8" else channels == 1 and dtype in ("uint16", "float32")
+
+
+def as_pillow(pixels: NDArray[Any]) -> Any:
+    """Of C x H x W. Only then is Pillow imported."""
+    return import_module("PIL.Image").fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
 
 def pick(options: list[Tensor], choice: Tensor) -> Tensor:

@@ -14,7 +14,27 @@ _PEAKS = {getattr(torch, dtype): white for dtype, white in WHITE.items()}
 _MOST_SPREAD = 1 << 14
 
 
-def stats_for(normalize: bool | Stats, name: str, field: Field, own: Mapping[str, Stats]) -> Stats | None:
+def cast_for(
+    name: str,
+    field: Field,
+    own: Mapping[str, Stats],
+    *,
+    normalize: bool | Stats,
+    is_normalized: bool,
+    dtype: torch.dtype | None,
+    channels_last: bool,
+    device: torch.device,
+) -> "Cast":
+    """`own` are the pack's statistics, and `is_normalized` says that the augmentation has a Normalize."""
+    if normalize and is_normalized:
+        raise UsageError("normalize and the Normalize in augment would normalise twice. Keep one of them.")
+    cast = Cast(name, field, dtype, _stats_for(normalize, name, field, own), channels_last, device)
+    if is_normalized and not cast.dtype.is_floating_point:
+        raise UsageError(f"Normalize needs a floating-point dtype, but '{name}' would be {cast.dtype}.")
+    return cast
+
+
+def _stats_for(normalize: bool | Stats, name: str, field: Field, own: Mapping[str, Stats]) -> Stats | None:
     """A pair keeps the pack's statistics if the given ones are for another number of channels."""
     if isinstance(normalize, bool):
         return own[name] if normalize else None
@@ -92,7 +112,9 @@ class Cast:
             peak = _PEAKS.get(batch.dtype)
             return batch if peak is None else batch.to(self._working).div_(peak)
         key = batch.dtype, batch.shape[1:]
-        scale, bias = self._spread.get(key) or self._spread.setdefault(key, self._spread_over(*key))
+        if key not in self._spread:
+            self._spread[key] = self._spread_over(*key)
+        scale, bias = self._spread[key]
         values = batch.to(self._working)
         return torch.addcmul(bias, values, scale, out=values)
 

@@ -5,8 +5,8 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
-from importlib import import_module
 from itertools import starmap
 from typing import Any, SupportsIndex
 
@@ -16,12 +16,12 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from shrinkpack.augment import as_compose
+from shrinkpack.augment.pixels import as_pillow, has_pillow_mode
 from shrinkpack.errors import DataError, ShrinkpackWarning, UsageError, some, whole_number
 from shrinkpack.fields import Field, Kind
-from shrinkpack.loading.boxes import read_boxes
-from shrinkpack.loading.columns import read_columns
 from shrinkpack.loading.devices import resolve_device
 from shrinkpack.loading.for_torchvision import transformed_together
+from shrinkpack.loading.rows.annotations import read_boxes, read_columns
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.resident import upload
@@ -29,8 +29,6 @@ from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.sampling.folds import make_folds, stable_folds
 from shrinkpack.store.locations import Location
 from shrinkpack.store.manifest import BoxSpec
-
-_PILLOW_MODES = {*(("uint8", channels) for channels in (1, 2, 3, 4)), ("uint16", 1), ("float32", 1)}
 
 
 class PackDataset(Dataset[tuple[Any, ...]]):
@@ -83,21 +81,12 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         self._copy = 0
         self.transform = transform
         self.target_transform = target_transform
-        self.transforms, self.pil = transforms, pil
-        for name, field in self.fields.items() if pil else ():
-            if field.has_values and not (field.is_image and (field.dtype, field.channels) in _PILLOW_MODES):
-                raise UsageError(
-                    f"Pillow has no image of {field.dtype} {field.shape}, as '{name}' is. Leave out pil=True."
-                )
-        partners = [name for name, field in self.fields.items() if field.has_size and name != "image"]
-        partners += [name for name, field in self.fields.items() if field.is_of_boxes][:1]
-        if partners and transform is not None and _may_move_pixels(transform):
-            warnings.warn(
-                f"transform= gets the image alone. If it moves pixels, {some(partners)} will no longer line up. "
-                "Pass torchvision's v2 transforms as transforms=, which moves them all together.",
-                ShrinkpackWarning,
-                stacklevel=2,
-            )
+        self.transforms = transforms
+        self.pil = pil
+        if pil:
+            _check_for_pillow(self._fields)
+        if transform is not None:
+            _warn_of_partners(self._fields, transform)
 
     def __len__(self) -> int:
         return len(self._mapped)
@@ -113,9 +102,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         for name, field in self._fields.items():
             value = self._read(field, shard[name], number, row - self._starts[number])
             if self.pil and field.is_image:
-                sample[name] = import_module("PIL.Image").fromarray(
-                    value[0] if len(value) == 1 else value.transpose(1, 2, 0)
-                )
+                sample[name] = as_pillow(value)
             else:
                 sample[name] = value if field.is_class_index else torch.from_numpy(value)
         if self.transforms is not None:
@@ -189,7 +176,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     @property
     def generation(self) -> Any:
         """Its number, or a list with that of each of several packs."""
-        return self._mapped.generation_number
+        return copy(self._mapped.generation_number)
 
     @property
     def copies(self) -> int:
@@ -283,6 +270,25 @@ def dataset_over(mapped: MappedSplit, like: PackDataset | None) -> PackDataset:
     state = dict.fromkeys(("transform", "target_transform", "transforms")) if like is None else like.__getstate__()
     vars(dataset).update(state, _mapped=mapped, _copy=0)
     return dataset
+
+
+def _check_for_pillow(fields: Mapping[str, Field]) -> None:
+    for name, field in fields.items():
+        if field.has_values and not (field.is_image and has_pillow_mode(field.dtype, field.channels)):
+            raise UsageError(f"Pillow has no image of {field.dtype} {field.shape}, as '{name}' is. Leave out pil=True.")
+
+
+def _warn_of_partners(fields: Mapping[str, Field], transform: object) -> None:
+    partners = [name for name, field in fields.items() if field.has_size and name != "image"]
+    if any(field.is_of_boxes for field in fields.values()):
+        partners.append("boxes")
+    if partners and _may_move_pixels(transform):
+        warnings.warn(
+            f"transform= gets the image alone. If it moves pixels, {some(partners)} will no longer line up. "
+            "Pass torchvision's v2 transforms as transforms=, which moves them all together.",
+            ShrinkpackWarning,
+            stacklevel=3,
+        )
 
 
 def _may_move_pixels(transform: object) -> bool:

@@ -37,7 +37,8 @@ def check_device(pack: str, split: str, device: str, **opening: Any) -> Iterator
         for placement in PLACEMENTS:
             on_device = partial(open_loader, device=target, placement=placement)
             case = {"placement": placement, "batches": title}
-            yield case | (found := _check(on_device, expected, fields, title != "plain"))
+            found = _check(on_device, expected, fields, title != "plain")
+            yield case | found
             if found.get("backend", "torch") != "torch":
                 with torch_only():
                     found = _check(on_device, expected, fields, title != "plain")
@@ -80,11 +81,11 @@ def _difference(expected: Batch, got: Batch, fields: Mapping[str, Field], is_aug
             return f"'{name}' has the shape {tuple(found.shape)}, and not {tuple(wanted.shape)}"
         if not wanted.numel():
             continue
-        is_loose = is_augmented and fields[name].is_decoded
-        tolerance = (
-            1e-4 if not is_loose else 0.02 * max(float(wanted.nan_to_num().abs().max()), 1) * fields[name].has_values
-        )
-        is_wrong = ~torch.isclose(found, wanted, 1e-5 * fields[name].has_values, tolerance, equal_nan=True)
+        is_loose, has_values = is_augmented and fields[name].is_decoded, fields[name].has_values
+        tolerance = 1e-4
+        if is_loose:
+            tolerance = 0.02 * max(float(wanted.nan_to_num().abs().max()), 1) if has_values else 0
+        is_wrong = ~torch.isclose(found, wanted, 1e-5 if has_values else 0, tolerance, equal_nan=True)
         shares = is_wrong.reshape(len(wanted), -1).float().mean(1)
         # A row that is wrong throughout must not hide among right ones.
         if shares.mean() > 0.005 * is_loose or shares.max() > 0.25:

@@ -27,9 +27,8 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
 
 def may_be_cuda(device: str | int | torch.device) -> bool:
     """Counting the GPUs does not start CUDA, after which no process could be forked."""
-    return (
-        device == "auto" or isinstance(device, int) or _parsed(device).type == "cuda"
-    ) and torch.cuda.device_count() > 0
+    is_asked_for = device == "auto" or isinstance(device, int) or _parsed(device).type == "cuda"
+    return is_asked_for and torch.cuda.device_count() > 0
 
 
 def _parsed(device: str | int | torch.device) -> torch.device:

@@ -3,8 +3,9 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -12,9 +13,10 @@ from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import DataLoader
 
+from shrinkpack.augment import Compose
 from shrinkpack.errors import ShrinkpackWarning, UsageError, whole_number
 from shrinkpack.loading import agreement
 from shrinkpack.loading.adapters.dataloader import AsDataLoader
@@ -23,18 +25,7 @@ from shrinkpack.loading.backends.backend import BackendName
 from shrinkpack.loading.dataset import PackDataset, dataset_over
 from shrinkpack.loading.decode.decoder import Decode
 from shrinkpack.loading.devices import CPU, may_be_cuda, resolve_device
-from shrinkpack.loading.options import (
-    LoaderOptions,
-    Targets,
-    parse_augment,
-    parse_buckets,
-    parse_count,
-    parse_indices,
-    parse_normalize,
-    parse_shares,
-    parse_views,
-    parse_weights,
-)
+from shrinkpack.loading.options import LoaderOptions, Targets, parsed
 from shrinkpack.loading.pipeline import Pipeline
 from shrinkpack.loading.prefetch import across_forks, closed_at_exit
 from shrinkpack.loading.rows.mapped import MappedSplit
@@ -46,15 +37,13 @@ from shrinkpack.loading.sampling.position import InEpochs, saved_position
 from shrinkpack.loading.sampling.ranks import Ranks
 from shrinkpack.loading.sampling.sampler import Sampler
 from shrinkpack.store.locations import Location
+from shrinkpack.store.manifest import Stats
 
 Value = TypeVar("Value")
 
 
 class _Assignable(Generic[Value]):
     """An argument as an attribute. Assigning takes effect at the next pass, and keeps the epoch and the position."""
-
-    def __init__(self, parse: Callable[[Any], Value]) -> None:
-        self._parse = parse
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -63,11 +52,7 @@ class _Assignable(Generic[Value]):
         return self if loader is None else loader._option(self._name)  # type: ignore[return-value]
 
     def __set__(self, loader: "Loader", value: object) -> None:
-        loader._assign(self._name, self._parse(value))
-
-
-def _as_it_is(value: Any) -> Any:
-    return value
+        loader._assign(self._name, value)
 
 
 class Loader(InEpochs):
@@ -115,20 +100,20 @@ class Loader(InEpochs):
         storage_options: Passed to fsspec for a URL.
     """
 
-    augment = _Assignable(parse_augment)
-    views = _Assignable(parse_views)
-    indices = _Assignable(parse_indices)
-    weights = _Assignable(parse_weights)
-    num_samples = _Assignable(partial(parse_count, "num_samples"))
-    normalize = _Assignable(parse_normalize)
-    workers = _Assignable(partial(parse_count, "workers"))
-    shuffle = _Assignable(_as_it_is)
-    drop_last = _Assignable(_as_it_is)
-    pad_ranks = _Assignable(_as_it_is)
-    dtype = _Assignable(_as_it_is)
-    channels_last = _Assignable(_as_it_is)
-    as_dict = _Assignable(_as_it_is)
-    decode = _Assignable(_as_it_is)
+    augment = _Assignable[Compose | None]()
+    views = _Assignable[int | tuple[Compose, ...] | None]()
+    indices = _Assignable[NDArray[Any] | None]()
+    weights = _Assignable[str | NDArray[Any] | None]()
+    num_samples = _Assignable[int | None]()
+    normalize = _Assignable[bool | Stats]()
+    workers = _Assignable[int | None]()
+    shuffle = _Assignable[Shuffle]()
+    drop_last = _Assignable[bool]()
+    pad_ranks = _Assignable[bool]()
+    dtype = _Assignable[torch.dtype | None]()
+    channels_last = _Assignable[bool]()
+    as_dict = _Assignable[bool]()
+    decode = _Assignable[Decode]()
 
     def __init__(
         self,
@@ -171,31 +156,31 @@ class Loader(InEpochs):
     ) -> None:
         super().__init__()
         waits = may_be_cuda(device)  # a GPU is chosen at first use, when a launcher has given this process its own
-        options = LoaderOptions(
-            batch_size=whole_number("batch_size", batch_size, 1),
+        options = LoaderOptions.of(
+            batch_size=batch_size,
             shuffle=shuffle,
             drop_last=drop_last,
-            augment=parse_augment(augment),
-            views=parse_views(views),
+            augment=augment,
+            views=views,
             decode=decode,
-            workers=parse_count("workers", workers),
-            normalize=parse_normalize(normalize),
+            workers=workers,
+            normalize=normalize,
             dtype=dtype,
             channels_last=channels_last,
-            fields=None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields),
+            fields=fields,
             as_dict=as_dict,
             targets=targets,
             device=CPU if waits else resolve_device(device),
             placement=placement,
-            indices=parse_indices(indices),
-            weights=parse_weights(weights),
-            num_samples=parse_count("num_samples", num_samples),
+            indices=indices,
+            weights=weights,
+            num_samples=num_samples,
             pad_ranks=pad_ranks,
             sampler=sampler,
             batch_sampler=batch_sampler,
-            per_class=parse_count("per_class", per_class),
-            buckets=parse_buckets(buckets),
-            shares=parse_shares(shares),
+            per_class=per_class,
+            buckets=buckets,
+            shares=shares,
         )
         self.follow = follow
         self._asked_device = device
@@ -344,7 +329,7 @@ class Loader(InEpochs):
     @property
     def generation(self) -> Any:
         """Its number, or a list with that of each of several packs."""
-        return self._mapped.generation_number
+        return copy(self._mapped.generation_number)
 
     @property
     def device(self) -> torch.device:
@@ -423,8 +408,10 @@ class Loader(InEpochs):
         if "_pipeline" not in vars(self):  # a subclass keeps a value of its own before it makes the loader
             vars(self)[name] = value
             return
+        value = parsed(name, value)
         self._awaited.pop(name if name != "views" else "augment", None)
-        if isinstance(value, np.ndarray) or isinstance(old := self._option(name), np.ndarray) or value != old:
+        old = self._option(name)
+        if isinstance(value, np.ndarray) or isinstance(old, np.ndarray) or value != old:
             self._pipeline = self._pipeline.with_options(replace(self._options, **{name: value}))
 
     def _check_awaited(self) -> None:

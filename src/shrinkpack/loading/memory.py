@@ -1,6 +1,5 @@
 """How much memory is free, and using that of a batch again."""
 
-import os
 import weakref
 from collections import deque
 from functools import cache
@@ -12,6 +11,7 @@ import psutil
 import torch
 from numpy.typing import NDArray
 
+from shrinkpack.loading.sampling.ranks import ranks_here
 from shrinkpack.resources import memory_limit
 
 _SMALL = 1 << 15  # bytes, which malloc keeps by itself
@@ -22,7 +22,7 @@ _ALIGNMENT = 64
 def free_on_host() -> int:
     """This process's share of the free memory, within its container's limit."""
     free = int(min(psutil.virtual_memory().available, max(0, memory_limit() - psutil.Process().memory_info().rss)))
-    return free // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return free // ranks_here()
 
 
 def free_on_device(device: torch.device) -> int:

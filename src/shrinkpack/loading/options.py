@@ -1,8 +1,10 @@
 """A Loader's arguments, parsed and checked."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from math import isfinite
 from typing import Any, Literal, get_args
 
@@ -11,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from shrinkpack.augment import Compose, as_compose
-from shrinkpack.augment.arguments import MAX_SIDE
+from shrinkpack.augment.arguments import MAX_SIDE, plain
 from shrinkpack.augment.compose import OwnDraws
 from shrinkpack.augment.ops.normalize import can_normalize
 from shrinkpack.errors import UsageError, suggest, whole_number
@@ -55,6 +57,11 @@ class LoaderOptions:
     shares: tuple[float, ...] | None
     targets: Targets
 
+    @classmethod
+    def of(cls, **arguments: object) -> "LoaderOptions":
+        """From the arguments as the user gave them."""
+        return cls(**{name: parsed(name, value) for name, value in arguments.items()})
+
     def __post_init__(self) -> None:
         if self.shuffle not in (True, False, "shards"):
             raise UsageError(f"shuffle must be True, False or 'shards', not {self.shuffle!r}.")
@@ -67,8 +74,6 @@ class LoaderOptions:
             raise UsageError(f"decode must be 'auto', 'cpu' or 'gpu', not {self.decode!r}.")
         if self.dtype is not None and not isinstance(self.dtype, torch.dtype):
             raise UsageError(f"dtype must be a torch dtype such as torch.float16, or None, not {self.dtype!r}.")
-        if self.normalize and any(compose.normalizes for compose in self.composes):
-            raise UsageError("normalize and the Normalize in augment would normalise twice. Keep one of them.")
         if isinstance(self.views, int) and self.augment is None:
             raise UsageError("Give augment with views=N, or else give each view's own transforms in views=[...].")
         own = self.views if isinstance(self.views, tuple) else self.composes if self.views else ()
@@ -154,71 +159,85 @@ class LoaderOptions:
 def parse_normalize(normalize: Any) -> bool | Stats:
     if not isinstance(normalize, tuple | list) and getattr(normalize, "ndim", 0) == 0 and normalize in (True, False):
         return bool(normalize)
-    try:
+    with suppress(TypeError, ValueError, RuntimeError):
         mean, std = (torch.as_tensor(part, dtype=torch.float64).reshape(-1) for part in normalize)
         stats = Stats(*(tuple(part.tolist()) for part in torch.broadcast_tensors(mean, std)))
         if stats.std and min(stats.std) > 0 and all(map(isfinite, stats.mean + stats.std)) and can_normalize(*stats):
             return stats
-    except (TypeError, ValueError, RuntimeError):
-        pass
     raise UsageError(
         "normalize must be True, False or (mean, std), each a number or one for each channel, on the scale 0..1 and "
         f"with std above 0. It is {normalize!r:.80}."
     )
 
 
-def parse_augment(augment: object) -> Compose | None:
-    return None if augment is None else as_compose(augment)
-
-
-def parse_views(views: object) -> int | tuple[Compose, ...] | None:
+def _views(views: object) -> int | tuple[Compose, ...]:
     if isinstance(views, list | tuple) and views:
         return tuple(map(as_compose, views))
-    count = parse_count("views", views)
-    if count and count > _MOST_VIEWS:
+    count = whole_number("views", views, 1)
+    if count > _MOST_VIEWS:
         raise UsageError(f"views={count:,} is beyond the limit of {_MOST_VIEWS:,}. Ask for fewer.")
     return count
 
 
-def parse_indices(indices: object) -> NDArray[Any] | None:
-    return None if indices is None else as_array(indices)
+def _fields(fields: object) -> tuple[str, ...]:
+    if not isinstance(fields, Iterable):
+        raise UsageError(f"fields must be a list of names, not {fields!r:.80}.")
+    return (fields,) if isinstance(fields, str) else tuple(fields)
 
 
-def parse_weights(weights: object) -> str | NDArray[Any] | None:
-    return weights if weights is None or isinstance(weights, str) else as_array(weights)
+def _weights(weights: object) -> str | NDArray[Any]:
+    return weights if isinstance(weights, str) else _array("weights", weights)
 
 
-def parse_buckets(buckets: Any) -> tuple[Size, ...] | None:
-    if buckets is None:
-        return None
-    sizes = buckets.tolist() if hasattr(buckets, "tolist") else buckets
+def _buckets(buckets: object) -> tuple[Size, ...]:
+    sizes = plain(buckets)
     if not isinstance(sizes, Sequence) or not sizes or any(not isinstance(s, Sequence) or len(s) != 2 for s in sizes):
         raise UsageError(f"buckets must be a list of (height, width), not {buckets!r:.80}.")
-    parsed = [(whole_number("A bucket's height", h, 1), whole_number("A bucket's width", w, 1)) for h, w in sizes]
-    if max(map(max, parsed)) > MAX_SIDE:
+    checked = [(whole_number("A bucket's height", h, 1), whole_number("A bucket's width", w, 1)) for h, w in sizes]
+    if max(map(max, checked)) > MAX_SIDE:
         raise UsageError(f"A bucket's side is beyond the limit of {MAX_SIDE:,}. Use smaller ones.")
-    return tuple(dict.fromkeys(parsed))
+    return tuple(dict.fromkeys(checked))
 
 
-def parse_shares(shares: object) -> tuple[float, ...] | None:
-    if shares is None:
-        return None
-    try:
-        values = as_array(shares).astype(np.float64)
-    except (TypeError, ValueError):
-        values = np.array(np.nan)
-    if values.ndim != 1 or not (values >= 0).all() or not abs(values.sum() - 1) <= 0.02:
-        raise UsageError(f"shares must be one number for each pack, from 0 to 1, that add up to 1, not {shares!r:.80}.")
-    return tuple(values.tolist())
+def _shares(shares: object) -> tuple[float, ...]:
+    with suppress(TypeError, ValueError):
+        values = np.array(plain(shares), np.float64)
+        if values.ndim == 1 and (values >= 0).all() and abs(values.sum() - 1) <= 0.02:
+            return tuple(values.tolist())
+    raise UsageError(f"shares must be one number for each pack, from 0 to 1, that add up to 1, not {shares!r:.80}.")
 
 
-def parse_count(name: str, count: object) -> int | None:
-    return None if count is None else whole_number(name, count, 1)
-
-
-def as_array(values: object) -> NDArray[Any]:
+def _array(name: str, values: object) -> NDArray[Any]:
     """A private copy, so that the caller's later edits change nothing here."""
-    return np.array(values.numpy(force=True) if isinstance(values, torch.Tensor) else values)
+    try:
+        return np.array(values.numpy(force=True) if isinstance(values, torch.Tensor) else values)
+    except ValueError:
+        raise UsageError(f"{name} must be a flat sequence of numbers, not {values!r:.80}.") from None
+
+
+_REQUIRED: dict[str, Callable[[object], object]] = {
+    "batch_size": partial(whole_number, "batch_size", least=1),
+    "normalize": parse_normalize,
+}
+_OPTIONAL: dict[str, Callable[[object], object]] = {
+    "augment": as_compose,
+    "buckets": _buckets,
+    "fields": _fields,
+    "indices": partial(_array, "indices"),
+    "num_samples": partial(whole_number, "num_samples", least=1),
+    "per_class": partial(whole_number, "per_class", least=1),
+    "shares": _shares,
+    "views": _views,
+    "weights": _weights,
+    "workers": partial(whole_number, "workers", least=1),
+}
+
+
+def parsed(name: str, value: object) -> Any:
+    """An argument as `LoaderOptions` holds it."""
+    if name in _OPTIONAL:
+        return None if value is None else _OPTIONAL[name](value)
+    return _REQUIRED[name](value) if name in _REQUIRED else value
 
 
 def describe(values: NDArray[Any] | str | None) -> str | None:

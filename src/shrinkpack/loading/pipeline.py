@@ -1,6 +1,6 @@
 """The batches of one generation: order the rows, draw their parameters, read them, decode them, augment and cast.
 
-    Sampler -> Views.draw -> RowSource -> Decoder -> Backend -> batches
+    Sampler -> Views.draw -> RowSource -> Decoder -> Backend -> Batcher
 
 Dense or encoded, with one view or several, this is the only way.
 """
@@ -9,42 +9,36 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property, partial
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.ops.framing import Cover
-from shrinkpack.boxes import Boxes
-from shrinkpack.errors import UsageError, suggest
-from shrinkpack.fields import Field, Kind, Size
+from shrinkpack.errors import UsageError
+from shrinkpack.fields import Size
 from shrinkpack.loading.adapters import mps
-from shrinkpack.loading.backends.backend import Made, Target
+from shrinkpack.loading.backends.backend import Target
 from shrinkpack.loading.backends.choosing import BackendChoice, choose_backend
-from shrinkpack.loading.boxes import read_boxes, sent, torchvision_targets
-from shrinkpack.loading.casting import Cast, stats_for
-from shrinkpack.loading.columns import BatchColumns
+from shrinkpack.loading.batches import Batch, Batcher
+from shrinkpack.loading.casting import Cast, cast_for
 from shrinkpack.loading.decode.choosing import DecoderChoice, choose_decoder
 from shrinkpack.loading.devices import CPU
 from shrinkpack.loading.draws import Draw, Span
 from shrinkpack.loading.options import LoaderOptions, describe
 from shrinkpack.loading.prefetch import InThread, prefetch
+from shrinkpack.loading.rows.annotations import read_boxes
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.placement import PlacementChoice, Placer
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Reads, RowSource
 from shrinkpack.loading.sampler_choice import choose_sampler
 from shrinkpack.loading.sampling.order import chosen_rows, derive_seed
-from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler
+from shrinkpack.loading.sampling.sampler import Batches, Indices, Run, Sampler
 from shrinkpack.loading.views import OneView, SeparateViews, Views
 
 _DRAW = 1 << 14  # samples. This decides which random numbers a sample gets, so changing it changes everybody's batches
 _DRAW_WITH_BOXES = 1 << 10  # which take longer, and would hold up a batch
-
-Part = Tensor | tuple[Tensor, ...] | list[str]  # of a batch: a field, its views, or a column of text
-Batch = tuple[Part, ...] | dict[str, Part] | tuple[list[Tensor], list[dict[str, Any]]]
 
 
 class Pipeline:
@@ -53,16 +47,16 @@ class Pipeline:
     def __init__(self, mapped: MappedSplit, options: LoaderOptions) -> None:
         self.mapped = mapped
         self.options = options
-        stored, manifest = mapped.split.fields, mapped.manifest
-        self._is_sent = options.device.type == "mps" and mps.needs_the_cpu(stored, options.composes, options.dtype)
-        self._device = CPU if self._is_sent else options.device  # where the batches are made
+        stored = mapped.split.fields
+        is_sent = options.device.type == "mps" and mps.needs_the_cpu(stored, options.composes, options.dtype)
+        self._device = CPU if is_sent else options.device  # where the batches are made
         self._boxes = read_boxes(mapped)
         if options.targets and self._boxes is None:
             raise UsageError(
                 f"targets='torchvision' needs boxes, and split '{mapped.name}' has none. Pack with --boxes."
             )
-        self.names = _chosen_fields(options.fields, stored, manifest.columns, is_for_torchvision=bool(options.targets))
-        self._columns = BatchColumns(mapped, [name for name in self.names if name in manifest.columns])
+        self._batcher = Batcher(mapped, options, is_sent=is_sent)
+        self.names = self._batcher.names
         self._indices = None if options.indices is None else chosen_rows(options.indices, len(mapped))
         self._sizes = RowSizes(mapped, self._indices)
         self.sampler = choose_sampler(mapped, options, self._indices, self._sizes)
@@ -78,7 +72,7 @@ class Pipeline:
         self._views_by_size: dict[Size | None, Views] = {}
         self._views, *_ = map(self._views_for, self._first_sizes())
         if self._boxes is not None:  # so that what they cannot follow is refused at once
-            first = np.zeros(1, np.int64) if self._indices is None else self._indices[:1]
+            first = self._first_row()
             self._drawn(self._views, Draw(first, first[:0], 1, self._device), 0, 0)
         self._placer: Placer | None = None
         self._earlier_placer: Placer | None = None
@@ -153,11 +147,13 @@ class Pipeline:
 
     def _drawings(self, runs: Iterable[Run], first: int, key: tuple[object, ...]) -> Iterator[Callable[[], Span]]:
         """Each draw has a seed of its own, so resuming at batch `first` draws nothing for the samples before it."""
+        most = _DRAW if self._boxes is None else _DRAW_WITH_BOXES
         position = 0
         for run in runs:
-            length = run.batch_size * max(1, (_DRAW if self._boxes is None else _DRAW_WITH_BOXES) // run.batch_size)
+            length = run.batch_size * max(1, most // run.batch_size)
             done = first * run.batch_size
-            for start in range(done - done % length, run.length, length) if done < run.length else ():
+            starts = range(done - done % length, run.length, length) if done < run.length else ()
+            for start in starts:
                 stop = min(start + length, run.length)
                 draw = Draw(run.onward[start:stop].astype(np.int64), run.onward[stop:], run.batch_size, self._device)
                 seed = derive_seed(*key, position + start)
@@ -180,43 +176,7 @@ class Pipeline:
         decoded = self.decoder.decoder.decode(reads, block_size) if self.decoder else reads
         with closing(reads), closing(decoded), closing(self.backend.backend.make(decoded, block_size)) as blocks:
             for made in blocks:
-                batches = zip(*[self._parts(name, made) for name in self.names], strict=True)
-                if self.options.targets:
-                    yield from map(self._for_torchvision, made.span.split(made.span.draw.batch_size), batches)
-                elif self.options.as_dict:
-                    yield from (dict(zip(self.names, parts, strict=True)) for parts in batches)
-                else:
-                    yield from batches
-
-    def _for_torchvision(self, span: Span, parts: Sequence[Any]) -> Batch:
-        others = dict(zip(self.names, parts, strict=True))
-        images = list(others.pop("image").unbind())
-        return images, torchvision_targets(_boxes_of(span)[0], span.start, span.stop, others, self.options.device)
-
-    def _padded(self, name: str, span: Span) -> Part:
-        """One field of the boxes of a batch."""
-        views = tuple(sent(boxes.padded(name, span.start, span.stop), self.options.device) for boxes in _boxes_of(span))
-        return views if self.options.views else views[0]
-
-    def _parts(self, name: str, made: Made) -> Iterable[Part]:
-        """One field of a block, for each of its batches."""
-        size = made.span.draw.batch_size
-        if name in self._fields:
-            if self.options.views and not self._fields[name].is_label:
-                return zip(*(self._split(view[name], size) for view in made.views), strict=True)
-            return self._split(made.views[0][name], size)
-        if name in self.mapped.split.fields:
-            return (self._padded(name, span) for span in made.span.split(size))
-        values = made.span.rows_on_device.clone() if name == "index" else self._columns.of(name, made.span)
-        if isinstance(values, Tensor):
-            return self._split(values, size)
-        return (values[at : at + size] for at in range(0, len(values), size))
-
-    def _split(self, x: Tensor, size: int) -> Sequence[Tensor]:
-        if self._is_sent:
-            x = mps.send(x, self.options.device)
-        # Unlike split's, these batches are not views to autograd: editing one does not invalidate the others.
-        return x.unsafe_split(size) if x.shape[0] > size else (x,)
+                yield from self._batcher.batches(made)
 
     def _block_size(self) -> int:
         """Samples in a block: whole batches."""
@@ -226,20 +186,27 @@ class Pipeline:
         return size * max(1, round(self.backend.backend.block_values / (values + 1) / size))
 
     def _casts(self) -> dict[str, Cast]:
-        options, casts = self.options, {}
-        for name, field in self._fields.items():
-            if name in self.names and field.has_values:
-                stats = stats_for(options.normalize, name, field, self.mapped.manifest.stats)
-                casts[name] = cast = Cast(name, field, options.dtype, stats, options.channels_last, self._device)
-                if not cast.dtype.is_floating_point and any(compose.normalizes for compose in options.composes):
-                    raise UsageError(f"Normalize needs a floating-point dtype, but '{name}' would be {cast.dtype}.")
-        return casts
+        options = self.options
+        cast = partial(
+            cast_for,
+            own=self.mapped.manifest.stats,
+            normalize=options.normalize,
+            is_normalized=any(compose.normalizes for compose in options.composes),
+            dtype=options.dtype,
+            channels_last=options.channels_last,
+            device=self._device,
+        )
+        wanted = {name: field for name, field in self._fields.items() if name in self.names}
+        return {name: cast(name, field) for name, field in wanted.items() if field.has_values}
+
+    def _first_row(self) -> Indices:
+        return np.zeros(1, np.int64) if self._indices is None else self._indices[:1]
 
     def _first_sizes(self) -> Sequence[Size | None]:
         """Those whose views are made at once, so that what is wrong with them is said at once."""
         if self._keeps_sizes:
-            ((height, width),) = self._sizes.of(np.zeros(1, np.int64) if self._indices is None else self._indices[:1])
-            return [(int(height), int(width))]
+            ((height, width),) = self._sizes.of(self._first_row()).tolist()
+            return [(height, width)]
         return self.options.buckets or [None]
 
     def _views_for(self, size: Size | None) -> Views:
@@ -281,34 +248,8 @@ class Pipeline:
             self._device,
             self.options.placement,
             kept,
-            self.options.batch_size,
             has_windows=self._views.window is not None,
             by_shards=self.options.shuffle == "shards",
             refusal=refusal,
             marker=self.decoder.marker if self.decoder else None,
         )
-
-
-def _boxes_of(span: Span) -> list[Boxes]:
-    """Those of its whole draw, in each view."""
-    return [view.boxes for view in span.draw.views if view.boxes is not None]
-
-
-def _chosen_fields(
-    chosen: tuple[str, ...] | None, stored: dict[str, Field], columns: Iterable[str], *, is_for_torchvision: bool
-) -> tuple[str, ...]:
-    """For torchvision, those beside the boxes themselves."""
-    if is_for_torchvision:
-        usual = [name for name, field in stored.items() if field.is_decoded] + ["to_source", "index"]
-        usual += [name for name in columns if name == "image_id"]
-        extra = (name for name in chosen or () if name not in stored)
-        chosen = tuple(dict.fromkeys([*usual, *extra]))
-    if chosen is None:
-        return tuple(name for name, field in stored.items() if field.kind != Kind.MATRIX)
-    known = (*stored, *columns, "index")
-    for name in chosen:
-        if name not in known:
-            raise UsageError(f"There is no field {name!r}; this split has {', '.join(known)}.{suggest(name, known)}")
-    if not chosen or len(set(chosen)) < len(chosen):
-        raise UsageError(f"fields must name at least one field, and each only once, not {chosen}.")
-    return chosen

@@ -50,14 +50,13 @@ class InThread(Generic[Result]):
     """A job with a thread of its own, which ends with it. So not even a pass that is abandoned but kept leaves one."""
 
     def __init__(self, work: Callable[[], Result]) -> None:
-        self._work = work
         self._future: Future[Result] = Future()
-        self._thread = Thread(target=self._run, name="shrinkpack-ahead")
+        self._thread = Thread(target=self._run, args=[work], name="shrinkpack-ahead")
         self._thread.start()
 
-    def _run(self) -> None:
+    def _run(self, work: Callable[[], Result]) -> None:
         try:
-            self._future.set_result(self._work())
+            self._future.set_result(work())
         except BaseException as error:  # raised again where the result is asked for
             self._future.set_exception(error)
 
@@ -66,7 +65,7 @@ class InThread(Generic[Result]):
 
     def result(self) -> Result:
         self._thread.join()
-        return self._future.result() if self.done() else self._work()  # a fork has left its thread behind
+        return self._future.result()
 
     def cancel(self) -> None:
         if self._thread is not current_thread():  # the garbage collector can close a pass from any thread

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from shrinkpack.errors import UsageError
+from shrinkpack.loading.memory import free_on_host
 from shrinkpack.loading.options import LoaderOptions
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.sizes import RowSizes
@@ -47,16 +48,18 @@ def _classes(mapped: MappedSplit, indices: Indices | None, option: str, remedy: 
 
 def _weights(mapped: MappedSplit, options: LoaderOptions, indices: Indices | None) -> Weights | None:
     count = options.num_samples
+    if count and 4 * count > free_on_host():
+        raise weights.too_many(count)
     if isinstance(options.weights, str):
         classes = _classes(mapped, indices, "weights='balanced'", "Pass one weight per row instead.")
-        return weights.RowWeights(weights.balanced(classes), count)
+        return weights.RowWeights(weights.balanced(classes))
     if options.weights is not None:
         chosen = slice(None) if indices is None else indices
-        return weights.RowWeights(weights.checked(options.weights, len(mapped), chosen), count)
+        return weights.RowWeights(weights.checked(options.weights, len(mapped), chosen))
     if options.shares or (count and len(mapped.pack_offsets) > 2):
         rows = _rows(mapped, indices)
         shares = options.shares or np.histogram(rows, mapped.pack_offsets)[0].tolist()
-        return weights.PackShares(shares, mapped.pack_offsets, rows, count)
+        return weights.PackShares(shares, mapped.pack_offsets, rows)
     if count:
         raise UsageError("num_samples is the number of weighted draws. Pass weights too, or use indices.")
     return None

@@ -46,7 +46,7 @@ class View:
 
 
 class Views:
-    """A Loader without `views=` has one view. The subclasses derive their seeds as the releases did."""
+    """A Loader without `views=` has one view. How each subclass derives its seeds decides every batch."""
 
     window: Window | None = None
 
@@ -114,9 +114,8 @@ class SeparateViews(Views):
 
     def draw(self, draw: Draw, seed: int, boxes: Boxes | None = None) -> Draw:
         with one_thread():
-            return replace(
-                draw, views=tuple(self._drawn(number, draw, seed, boxes) for number in range(len(self.each)))
-            )
+            views = tuple(self._drawn(number, draw, seed, boxes) for number in range(len(self.each)))
+        return replace(draw, views=views)
 
     def _drawn(self, number: int, draw: Draw, seed: int, boxes: Boxes | None) -> DrawnView:
         view, key = self.each[number], (seed, 0 if self._draw_alike else number)

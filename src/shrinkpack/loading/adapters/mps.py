@@ -7,7 +7,7 @@ from torch.torch_version import TorchVersion
 
 from shrinkpack.augment import Compose
 from shrinkpack.errors import UsageError
-from shrinkpack.fields import Field
+from shrinkpack.fields import Field, dtype_name
 
 _NO_SUCH = ("float64", "complex128")
 _LACKS_KERNELS = ("uint16", "uint32", "uint64", "complex64")  # in some of the versions of torch that are supported
@@ -21,9 +21,7 @@ def _is_before(version: str) -> bool:
 def needs_the_cpu(fields: Mapping[str, Field], composes: Iterable[Compose], dtype: torch.dtype | None) -> bool:
     """Where MPS lacks something, batches are made on the CPU and sent over finished."""
     for name, field in fields.items():
-        result = (
-            field.dtype if dtype is None or field.dtype.startswith("complex") else str(dtype).removeprefix("torch.")
-        )
+        result = field.dtype if dtype is None or field.dtype.startswith("complex") else dtype_name(dtype)
         if field.has_values and result in _NO_SUCH:
             raise UsageError(f"MPS has no {result}, which '{name}' would be. Pass dtype=torch.float32 or device='cpu'.")
     lacks_antialiasing = _is_before("2.8") and any(compose.resizes for compose in composes)

@@ -359,7 +359,8 @@ def _change_step(program: FieldProgram, action: Action, amounts: Floats, when: C
         program.add(Code.BLUR, amounts[:, 0], when=when, shape=(1, 2 * SOFTENING_RADIUS + 1, 2 * SOFTENING_RADIUS + 1))
     else:
         code, count = _CHANGES[action]
-        program.add(code, *[amounts[:, :count]] * (count > 0), when=when)
+        columns = [amounts[:, :count]] if count else []
+        program.add(code, *columns, when=when)
 
 
 # The instruction of each other action, and how many amounts it takes.

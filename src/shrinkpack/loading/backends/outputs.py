@@ -86,13 +86,11 @@ def field_output(field: Field, steps: Sequence[Instruction], result: Field, cast
 
 def _fuse_last(output: FieldOutput) -> FieldOutput:
     """A closing Normalize needs no pass of its own."""
-    *others, last = output.instructions or [None]
-    if (
-        not (last and output.conversion)
-        or last.code != Code.LINEAR
-        or last.when is not None
-        or output.conversion.scaling
-    ):
+    conversion = output.conversion
+    if not output.instructions or not conversion or conversion.scaling:
         return output
-    conversion = output.conversion._replace(scaling=Scaling.AFFINE, gain=last.gain, offset=last.offset)
-    return output._replace(instructions=output.instructions[: len(others)], conversion=conversion)
+    last = output.instructions[-1]
+    if last.code != Code.LINEAR or last.when is not None:
+        return output
+    conversion = conversion._replace(scaling=Scaling.AFFINE, gain=last.gain, offset=last.offset)
+    return output._replace(instructions=output.instructions[:-1], conversion=conversion)

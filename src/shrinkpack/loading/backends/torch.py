@@ -29,12 +29,12 @@ class TorchBackend:
     def __init__(self, target: Target, *, is_plain: bool) -> None:
         """`is_plain` says that nothing is augmented."""
         self._target = target
-        self._lookup = (
-            Lookup.if_it_suits(target.casts["image"]) if is_plain and set(target.casts) == {"image"} else None
-        )
-        self.block_values = (
-            _CPU_BLOCK // (3 if self._lookup else 1) if target.device.type == "cpu" else _ACCELERATOR_BLOCK
-        )
+        has_one_image = set(target.casts) == {"image"}
+        self._lookup = Lookup.if_it_suits(target.casts["image"]) if is_plain and has_one_image else None
+        if target.device.type != "cpu":
+            self.block_values = _ACCELERATOR_BLOCK
+        else:
+            self.block_values = _CPU_BLOCK // 3 if self._lookup else _CPU_BLOCK
         keep_freed_memory()
 
     def make(self, reads: Iterable[Read], size: int) -> Generator[Made, None, None]:

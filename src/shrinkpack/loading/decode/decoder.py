@@ -1,9 +1,11 @@
 """What every decoder does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, Protocol
 
-from shrinkpack.loading.rows.source import Read, Reads
+from shrinkpack.augment.batch_spec import Block
+from shrinkpack.loading.draws import Span
+from shrinkpack.loading.rows.source import Read, Reads, Tensors
 
 Decode = Literal["auto", "cpu", "gpu"]  # where JPEG rows are decoded
 
@@ -11,3 +13,11 @@ Decode = Literal["auto", "cpu", "gpu"]  # where JPEG rows are decoded
 class Decoder(Protocol):
     def decode(self, reads: Iterable[Read], size: int) -> Reads:
         """Blocks of at most `size` samples, with `Tensors` for each view: gathered, cut, and in the stored dtypes."""
+
+
+def decoded(span: Span, blocks: Sequence[Block]) -> Read:
+    """The read of a block for each view, with the fields in their stored order."""
+    each = []
+    for cutter, block in zip(span.draw.cutters, blocks, strict=True):
+        each.append(Tensors(cutter.fields, {name: block[name] for name in cutter.fields if name in block}))
+    return Read(span, tuple(each))

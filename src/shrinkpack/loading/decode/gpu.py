@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
-from itertools import chain
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from shrinkpack.augment.batch_spec import Block
 from shrinkpack.augment.cuts import Cut
 from shrinkpack.errors import ShrinkpackWarning, UsageError, is_out_of_memory
 from shrinkpack.loading.decode.cutting import PhotoCut, ViewJob, decode_and_cut
+from shrinkpack.loading.decode.decoder import decoded
 from shrinkpack.loading.decode.threads import StartDecoding, ThreadDecoder
 from shrinkpack.loading.draws import Draw, DrawnView, Span
 from shrinkpack.loading.prefetch import Job, prefetch
@@ -36,16 +37,16 @@ class GpuDecoder:
         self._has_warned = False
 
     def decode(self, reads: Iterable[Read], size: int) -> Reads:
-        reads = iter(reads)
-        first = next(reads, None)
-        if first is None:
-            return
-        reads = chain([first], reads)
-        is_resident = isinstance(first.rows[0], ShardsWithPhotos)
-        located = (read for read in reads) if is_resident else with_photos(reads, size, self.marker)
-        with closing(located), self._threads.opened() as start:
+        with closing(self._with_photos(reads, size)) as located, self._threads.opened() as start:
             jobs = (self._start(span, read, start) for read in located for span in read.span.blocks(size))
             yield from prefetch(jobs, self._threads.ahead(size))
+
+    def _with_photos(self, reads: Iterable[Read], size: int) -> Reads:
+        for is_there, alike in groupby(reads, lambda read: isinstance(read.rows[0], ShardsWithPhotos)):
+            if is_there:
+                yield from alike
+            else:
+                yield from with_photos(alike, size, self.marker)
 
     def ran_out_of_memory(self) -> None:
         if not self._falls_back:
@@ -93,10 +94,7 @@ class _Decoding:
         for name in self._rows.photos:
             for block, pixels in zip(blocks, self._pixels(name), strict=True):
                 block[name] = pixels
-        views = zip(self._span.draw.cutters, blocks, strict=True)
-        return Read(
-            self._span, tuple(Tensors(c.fields, {name: block[name] for name in c.fields}) for c, block in views)
-        )
+        return decoded(self._span, blocks)
 
     def _jobs(self) -> list[Job[Read]]:
         return [self._others, *(job for _, job in self._left.values())]

@@ -8,7 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -28,12 +28,13 @@ from shrinkpack.encoded import DamagedRowError, EncodedRows, jpeg_decoder
 from shrinkpack.fields import Field
 from shrinkpack.kernels.codes import FILTERS, RGBX, Flag
 from shrinkpack.kernels.program import NUMBERS_IN, as_planes, fits_kernel, floats
+from shrinkpack.loading.decode.decoder import decoded
 from shrinkpack.loading.draws import Span
 from shrinkpack.loading.memory import Buffers
 from shrinkpack.loading.prefetch import Job, prefetch, thread_pool
-from shrinkpack.loading.rows.mapped import MappedSplit, encoded
+from shrinkpack.loading.rows.mapped import MappedSplit, encoded, parts_of
 from shrinkpack.loading.rows.sizes import RowSizes
-from shrinkpack.loading.rows.source import Read, Reads, Rows, Shards, Tensors
+from shrinkpack.loading.rows.source import Read, Reads, Rows, Shards
 from shrinkpack.loading.rows.transfer import Transfer, gather, transfer_to
 from shrinkpack.loading.sampling.ranks import ranks_here
 from shrinkpack.loading.torch_threads import one_thread
@@ -86,10 +87,10 @@ class ThreadDecoder:
         return _Decoding(span, blocks, futures, self._transfer)
 
     def _empty(self, field: Field, count: int, buffers: Buffers) -> Tensor:
-        dtype, shape = field.stored_as(count)
+        shape = count, *field.shape
         if self._transfer.device.type == "cpu":
-            return torch.from_numpy(buffers.take(shape, np.dtype(dtype)))
-        return self._transfer.buffer(shape, getattr(torch, dtype))
+            return torch.from_numpy(buffers.take(shape, np.dtype(field.dtype)))
+        return self._transfer.buffer(shape, getattr(torch, field.dtype))
 
     def _make(self, chunk: Span, rows: Shards, first: int, outs: Sequence[Arrays]) -> None:
         """Some samples of a block, from its row `first` on."""
@@ -100,7 +101,7 @@ class ThreadDecoder:
         ]
         takes_rgbx = all(view.takes_rgbx for view in views)
         numbers = rows.numbers[chunk.start : chunk.stop]
-        shards = np.searchsorted(rows.offsets, numbers, side="right") - 1
+        shards = parts_of(numbers, rows.offsets)
         places = zip(shards.tolist(), (numbers - rows.offsets[shards]).tolist(), strict=True)
         with one_thread():
             for at, ((shard, row), size) in enumerate(zip(places, self._sizes.of(chunk.rows).tolist(), strict=True)):
@@ -118,12 +119,10 @@ class ThreadDecoder:
         """With `takes_rgbx`, a colour JPEG comes as H x W of uint32, which the kernel reads as it is."""
         height, width = size
         if takes_rgbx and files.field.encoding == "jpeg" and files.field.planes == 3 and (decode := jpeg_decoder()):
-            try:
+            with suppress(ValueError):  # the way below says what is wrong
                 pixels = decode(files.file(row), "RGBX", buffer=self._memory.at_least(name, 4 * height * width))
                 if pixels.shape == (height, width, 4):
                     return pixels.view(np.uint32)[..., 0]
-            except ValueError:
-                pass  # the way below says what is wrong
         if (pixels := files[row]).shape[-2:] != (height, width):
             raise DamagedRowError(f"it is not {height}x{width}")
         return pixels
@@ -151,8 +150,7 @@ class _Decoding:
             chunk.exception()
         for chunk in self.chunks:
             chunk.result()
-        views = zip(self.span.draw.cutters, self.blocks, strict=True)
-        return Read(self.span, tuple(Tensors(cutter.fields, self.transfer.send(block)()) for cutter, block in views))
+        return decoded(self.span, [self.transfer.send(block)() for block in self.blocks])
 
     def cancel(self) -> None:
         for chunk in self.chunks:

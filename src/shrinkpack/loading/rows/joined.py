@@ -7,11 +7,10 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shrinkpack.errors import PackError, UsageError
 from shrinkpack.fields import Field, RaggedRows
-from shrinkpack.loading.rows.mapped import Columns, MappedSplit, dense
+from shrinkpack.loading.rows.mapped import Columns, MappedSplit, dense, parts_of
 from shrinkpack.store.blobs import RowFacts
 from shrinkpack.store.joined import join_splits
 from shrinkpack.store.manifest import Manifest, Split, Stats
@@ -22,28 +21,15 @@ class JoinedPacks(MappedSplit):
 
     def __init__(self, parts: Sequence[MappedSplit]) -> None:
         self._parts = parts
-        self._manifest = _joined_manifest(parts)
+        self.manifest = _joined_manifest(parts)
+        self.label = " + ".join(part.label for part in parts)
+        self.generation_number = [part.generation_number for part in parts]
         self.name = parts[0].name
         self.split = join_splits([(part.label, self._with_all_classes(part)) for part in parts], "packs")
         self.identity = self.split.identity
         self.offsets = np.cumsum([0, *(shard.count for shard in self.split.shards)])
+        self.pack_offsets = np.cumsum([0, *map(len, parts)])
         _check_labels(parts)
-
-    @property
-    def manifest(self) -> Manifest:
-        return self._manifest
-
-    @property
-    def label(self) -> str:
-        return " + ".join(part.label for part in self._parts)
-
-    @property
-    def generation_number(self) -> Any:
-        return [part.generation_number for part in self._parts]
-
-    @property
-    def pack_offsets(self) -> NDArray[np.int64]:
-        return np.cumsum([0, *map(len, self._parts)])
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_copies"}
@@ -61,7 +47,7 @@ class JoinedPacks(MappedSplit):
             yield from part.facts(number for _, number in own)
 
     def damaged_row(self, row: int, error: Exception) -> PackError:
-        number = int(self.pack_offsets.searchsorted(row, side="right")) - 1
+        number = int(parts_of(row, self.pack_offsets))
         return self._parts[number].damaged_row(row - int(self.pack_offsets[number]), error)
 
     @cached_property
@@ -75,11 +61,11 @@ class JoinedPacks(MappedSplit):
         label = part.split.fields.get("label")
         if label is None or label.is_class_index or not part.manifest.classes:
             return part.split
-        multi_hot = Field(label.kind, label.dtype, (len(self._manifest.classes),))
+        multi_hot = Field(label.kind, label.dtype, (len(self.manifest.classes),))
         return replace(part.split, fields=part.split.fields | {"label": multi_hot})
 
     def _renumbered(self, part: MappedSplit, copy: int) -> Iterator[Columns]:
-        places = {name: place for place, name in enumerate(self._manifest.classes)}
+        places = {name: place for place, name in enumerate(self.manifest.classes)}
         indices = np.array([places[name] for name in part.manifest.classes], np.int64)
         for shard in part.shards(copy):
             columns = dict(shard)
@@ -100,18 +86,15 @@ def _joined_manifest(parts: Sequence[MappedSplit]) -> Manifest:
     counts = [
         manifest.splits["train"].count if "train" in manifest.splits else manifest.count for manifest in manifests
     ]
-    is_shared = [name for name, stats in first.stats.items() if all(_fits(m.stats.get(name), stats) for m in others)]
+    shared = [name for name, stats in first.stats.items() if all(_fits(m.stats.get(name), stats) for m in others)]
+    columns = {name: kind for name, kind in first.columns.items() if all(m.columns.get(name) == kind for m in others)}
+    category_ids = {name: id for m in reversed(manifests) if m.boxes for name, id in m.boxes.category_ids.items()}
     return replace(
         first,
         classes=tuple(dict.fromkeys(name for manifest in manifests for name in manifest.classes)),
-        stats={name: _pooled([manifest.stats[name] for manifest in manifests], counts) for name in is_shared},
-        columns={
-            name: kind for name, kind in first.columns.items() if all(m.columns.get(name) == kind for m in others)
-        },
-        boxes=first.boxes
-        and first.boxes._replace(
-            category_ids={name: id for m in manifests[::-1] if m.boxes for name, id in m.boxes.category_ids.items()}
-        ),
+        stats={name: _pooled([manifest.stats[name] for manifest in manifests], counts) for name in shared},
+        columns=columns,
+        boxes=first.boxes and first.boxes._replace(category_ids=category_ids),
         recipe={"append": True},  # no shard is a random sample of the whole
     )
 

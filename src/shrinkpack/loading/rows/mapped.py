@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from shrinkpack.encoded import EncodedRows
 from shrinkpack.errors import (
@@ -24,7 +24,7 @@ from shrinkpack.fields import RaggedRows
 from shrinkpack.loading.rows import windows_os
 from shrinkpack.store.blobs import RowFacts, parse_facts
 from shrinkpack.store.generation import Generation
-from shrinkpack.store.manifest import Blob, Manifest, alteration, damage
+from shrinkpack.store.manifest import Blob, alteration, damage
 
 _WINDOWS = sys.platform == "win32"
 
@@ -45,33 +45,23 @@ class MappedSplit:
 
     def __init__(self, generation: Generation, name: str, verify: bool) -> None:
         self.generation = generation
+        self.manifest = generation.manifest
+        self.label = generation.storage.label  # the pack's name in messages
+        self.generation_number: int | list[Any] = generation.number  # a list for several packs
         self.name = name  # several are joined by "+"
         self.split = generation.split(name)
         self.identity = self.split.identity
         self.offsets = np.cumsum([0, *(shard.count for shard in self.split.shards)])
+        self.pack_offsets = self.offsets[[0, -1]]  # the first row of each pack, and then the count
         self._verify = verify
         self._open(verify)
-        if generation.manifest.is_altered:
-            warnings.warn(alteration(generation.storage.label), ShrinkpackWarning, stacklevel=2)
+        if self.manifest.is_altered:
+            warnings.warn(alteration(self.label), ShrinkpackWarning, stacklevel=2)
 
     @property
-    def manifest(self) -> Manifest:
-        return self.generation.manifest
-
-    @property
-    def label(self) -> str:
-        """The pack's name in messages."""
-        return self.generation.storage.label
-
-    @property
-    def generation_number(self) -> Any:
-        """An int, or a list with one for each of several packs."""
-        return self.generation.number
-
-    @property
-    def pack_offsets(self) -> NDArray[np.int64]:
-        """The first row of each pack, and then the count."""
-        return self.offsets[[0, -1]]
+    def blobs(self) -> list[Blob]:
+        """All its files."""
+        return [blob for shard in self.split.shards for blob in (*shard.variants, shard.rows)]
 
     def _open(self, verify: bool) -> None:
         self._files = self._map_all(verify)
@@ -93,7 +83,7 @@ class MappedSplit:
     def latest(self) -> "MappedSplit":
         """The same split of the newest generation: this object, if nothing was published."""
         generation = self.generation.reopen()
-        if generation.manifest == self.generation.manifest:
+        if generation.manifest == self.manifest:
             return self
         return self.newest(generation, self.name, self._verify)
 
@@ -119,14 +109,10 @@ class MappedSplit:
     def ids(self) -> list[str]:
         return [id for facts in self.facts() for id in facts.ids]
 
-    def locate(self, row: int) -> tuple[int, int]:
-        """Its shard, and its place there."""
-        shard = int(self.offsets.searchsorted(row, side="right")) - 1
-        return shard, row - int(self.offsets[shard])
-
     def damaged_row(self, row: int, error: Exception) -> PackError:
-        shard, row = self.locate(row)
-        cause = f"the row of {next(self.facts([shard])).ids[row]} is damaged: {error}"
+        shard = int(parts_of(row, self.offsets))
+        id = next(self.facts([shard])).ids[row - self.offsets[shard]]
+        cause = f"the row of {id} is damaged: {error}"
         return PackError(damage(self.label, self.split.shards[shard].variants[0], cause))
 
     @cached_property
@@ -135,8 +121,7 @@ class MappedSplit:
         return self._map_all(verify=False)
 
     def _map_all(self, verify: bool) -> _Files:
-        shards = self.split.shards
-        blobs = [blob for shard in shards for blob in (*shard.variants, shard.rows)]
+        shards, blobs = self.split.shards, self.blobs
         paths = dict(zip(blobs, self.generation.files(blobs, verify=verify), strict=True))
         copies = [
             [self.map_shard(shard.variants[copy], paths[shard.variants[copy]], shard.count) for shard in shards]
@@ -175,6 +160,11 @@ class MappedSplit:
             return StorageError(f"{path}: there is not enough memory to map it ({reason}). {remedy}.")
         cause = f"it cannot be mapped ({type(error).__name__}: {reason})"
         return PackError(damage(self.label, blob, cause))
+
+
+def parts_of(rows: ArrayLike, offsets: NDArray[Any]) -> NDArray[np.intp]:
+    """The number of each row's shard or pack, given the first row of each."""
+    return offsets.searchsorted(rows, side="right") - 1  # type: ignore[arg-type]
 
 
 def dense(column: Column) -> NDArray[Any]:

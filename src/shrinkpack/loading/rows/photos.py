@@ -22,7 +22,7 @@ from shrinkpack.loading.rows.host import HostRows, kept_rows
 from shrinkpack.loading.rows.mapped import MappedSplit, encoded
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Read, Reads, Shards, renumbered
-from shrinkpack.loading.rows.transfer import transfer_to, upload_array
+from shrinkpack.loading.rows.transfer import fill, transfer_to, upload_array
 from shrinkpack.loading.sampling.sampler import Indices
 
 _MARGIN = 32  # bytes after the last file, into which a bit reader may look ahead
@@ -96,6 +96,13 @@ def _lengths(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) ->
     return lengths if kept is None else lengths[kept]
 
 
+def _files(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) -> Iterator[NDArray[np.uint8]]:
+    """Those of each shard, end to end."""
+    for shard, rows in kept_rows(mapped, copy, kept):
+        files = encoded(shard[name])
+        yield files.data if rows is None else np.concatenate([files.data[:0], *files.files(rows)])
+
+
 class ResidentPhotos:
     """The `device` placement of encoded rows. It holds only the `kept` ones, if any are named."""
 
@@ -108,13 +115,7 @@ class ResidentPhotos:
         for name in jpeg_fields(fields):
             lengths = _lengths(mapped, copy, name, kept)
             data = torch.empty(room_for(lengths), dtype=torch.uint8, device=marker.device)
-            start = 0
-            for shard, rows in kept_rows(mapped, copy, kept):
-                files = encoded(shard[name])
-                piece = files.data if rows is None else np.concatenate([files.data[:0], *files.files(rows)])
-                writable = np.require(piece, requirements="W")  # torch warns of a read-only map
-                data[start : start + len(piece)].copy_(torch.from_numpy(writable))
-                start += len(piece)
+            fill(data, _files(mapped, copy, name, kept))
             held = np.arange(len(mapped)) if kept is None else kept
             self._photos[name] = marker.mark(data, lengths, held, fields[name].planes)
 

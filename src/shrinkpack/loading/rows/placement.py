@@ -48,7 +48,9 @@ def choose_placement(size: int, device: torch.device, *, windows: bool, copies: 
             "disk", f"{data}, and on the CPU the page cache serves that much without a wait to copy it"
         )
     reason += f"{data}, and the host has {_amount(host)} free"
-    return PlacementChoice("disk" if size * _SHARE > host else "device" if device.type == "cpu" else "host", reason)
+    if size * _SHARE > host:
+        return PlacementChoice("disk", reason)
+    return PlacementChoice("device" if device.type == "cpu" else "host", reason)
 
 
 @dataclass(eq=False)
@@ -60,7 +62,6 @@ class Placer:
     device: torch.device
     asked: Literal["auto"] | Placement
     kept: Indices | None  # the only rows that are used, in ascending order
-    batch_size: int
     has_windows: bool
     by_shards: bool  # the order stays in a shard for long
     refusal: str | None = None  # why the rows cannot be kept on the device
@@ -72,10 +73,7 @@ class Placer:
 
     def holds_the_same(self, other: "Placer") -> bool:
         """Given that they belong to one Loader, whose options have changed."""
-        mine, others = (
-            (each.fields, each.has_windows, each.by_shards, each.refusal, each.marker is None) for each in (self, other)
-        )
-        return mine == others and np.array_equal(self.kept, other.kept)  # type: ignore[arg-type]
+        return self._needs == other._needs and np.array_equal(self.kept, other.kept)  # type: ignore[arg-type]
 
     def release(self) -> None:
         """Let go of the data in memory. The next pass would load it again."""
@@ -86,9 +84,10 @@ class Placer:
         copy = epoch % self.mapped.split.copies
         if isinstance(self.mapped, RemoteSplit) and self.mapped.is_streamed():
             self.choice = PlacementChoice("disk", "the shards are fetched as they are needed")
-            return StreamedRows(self.mapped, copy, self.fields, self.batch_size, self._paging(copy))
+            return StreamedRows(self.mapped, copy, self.fields, self._paging(copy))
         if copy not in self._sources:
-            if not (self.choice and self._sources and self._keeps_copies and self.choice.placement == "device"):
+            can_add = self._sources and self._keeps_copies
+            if not (can_add and self.choice and self.choice.placement == "device"):
                 self.release()
                 self._keeps_copies = _fits_device(self._nbytes * self.mapped.split.copies, self.device)
                 self.choice = self._choose()
@@ -155,6 +154,10 @@ class Placer:
         stored = sum(shard.variants[copy].bytes for shard in self.mapped.split.shards)
         outgrows_the_page_cache = 2 * (stored if self._is_encoded else self._nbytes) > free_on_host()
         return "rows" if outgrows_the_page_cache else None
+
+    @property
+    def _needs(self) -> tuple[object, ...]:
+        return self.fields, self.has_windows, self.by_shards, self.refusal, self.marker is None
 
     @property
     def _is_encoded(self) -> bool:

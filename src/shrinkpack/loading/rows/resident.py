@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterable, Mapping
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +11,7 @@ from shrinkpack.loading.draws import Draw, Span
 from shrinkpack.loading.rows.host import joined, pieces
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.source import Read, Reads, Tensors, renumbered
+from shrinkpack.loading.rows.transfer import fill
 from shrinkpack.loading.sampling.sampler import Indices
 
 
@@ -38,11 +38,7 @@ def upload(mapped: MappedSplit, copy: int, name: str, device: torch.device, kept
     """One dense field in a new tensor. It goes shard by shard, so the host never holds a second copy."""
     if device.type == "cpu":
         return torch.from_numpy(joined(mapped, copy, name, kept))
-    dtype, shape = mapped.split.fields[name].stored_as(len(mapped if kept is None else kept))
-    column = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
-    start = 0
-    for piece in pieces(mapped, copy, name, kept):
-        writable = np.require(piece, requirements="W")  # torch warns of a read-only map
-        column[start : start + len(piece)].copy_(torch.from_numpy(writable))
-        start += len(piece)
+    field, count = mapped.split.fields[name], len(mapped if kept is None else kept)
+    column = torch.empty((count, *field.shape), dtype=getattr(torch, field.dtype), device=device)
+    fill(column, pieces(mapped, copy, name, kept))
     return column

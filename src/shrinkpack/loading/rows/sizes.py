@@ -13,7 +13,7 @@ from shrinkpack.augment.cutter import Cutter, SizeError, gives_one_size
 from shrinkpack.encoded import VARIES
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size
-from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.mapped import MappedSplit, parts_of
 from shrinkpack.loading.sampling.sampler import Indices
 from shrinkpack.store.blobs import RowFacts
 
@@ -36,7 +36,7 @@ class RowSizes:
             raise UsageError("These samples have no height and width, so they have no sizes and fit in no bucket.")
         offsets = self._mapped.offsets
         if not self._is_known.all():
-            numbers = np.unique(np.searchsorted(offsets, rows, side="right") - 1)
+            numbers = np.unique(parts_of(rows, offsets))
             unknown = numbers[~self._is_known[numbers]].tolist()
             each_facts = self._mapped.facts(unknown) if VARIES in self._stated else repeat(None)
             for number, facts in zip(unknown, each_facts, strict=False):

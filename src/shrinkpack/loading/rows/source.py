@@ -9,7 +9,7 @@ from torch import Tensor
 
 from shrinkpack.fields import Field
 from shrinkpack.loading.draws import Span
-from shrinkpack.loading.rows.mapped import Columns
+from shrinkpack.loading.rows.mapped import Columns, parts_of
 from shrinkpack.loading.sampling.sampler import Indices
 
 
@@ -29,7 +29,7 @@ class Shards:
         if len(self.shards) == 1:
             yield 0, np.arange(len(rows)), rows
             return
-        numbers = np.searchsorted(self.offsets, rows, side="right") - 1
+        numbers = parts_of(rows, self.offsets)
         at = np.argsort(numbers.astype(np.min_scalar_type(len(self.offsets))), kind="stable")  # narrow: a radix sort
         local = (rows - self.offsets[numbers])[at]
         start = 0

@@ -19,7 +19,7 @@ from shrinkpack.fields import Field
 from shrinkpack.loading.draws import Span
 from shrinkpack.loading.prefetch import thread_pool
 from shrinkpack.loading.rows.host import HostRows, Paging
-from shrinkpack.loading.rows.mapped import Columns, MappedSplit
+from shrinkpack.loading.rows.mapped import Columns, MappedSplit, parts_of
 from shrinkpack.loading.rows.source import Reads
 from shrinkpack.loading.sampling.ranks import ranks_here
 from shrinkpack.loading.sampling.sampler import Indices
@@ -43,10 +43,6 @@ class RemoteSplit(MappedSplit):
         assert self.generation.cache
         return self.generation.cache
 
-    @property
-    def blobs(self) -> list[Blob]:
-        return [blob for shard in self.split.shards for blob in (*shard.variants, shard.rows)]
-
     def is_streamed(self) -> bool:
         """Once it is all here, it is read like any other, and may be kept on the device."""
         with suppress(StorageError):
@@ -62,7 +58,7 @@ class RemoteSplit(MappedSplit):
         while some := list(islice(blobs, _LISTS_AT_ONCE)):
             with closing(self.cache.renewed()) as lease:
                 contents = [path.read_bytes() for path in lease.fetch(some, self.generation.missing)]
-            yield from map(parse_facts, contents, some, repeat(self.generation.storage.label))
+            yield from map(parse_facts, contents, some, repeat(self.label))
 
 
 @dataclass(frozen=True)
@@ -70,14 +66,13 @@ class StreamedRows:
     split: RemoteSplit
     copy: int
     fields: Mapping[str, Field]
-    batch_size: int
     paging: Paging
 
     def parts(self, spans: Iterable[Span], size: int) -> Generator[Reads, None, None]:
         spans = iter(spans)
         if not (first := next(spans, None)):
             return
-        starts, stops = self._lifetimes(np.concatenate([first.rows, first.draw.later]))
+        starts, stops = self._lifetimes(np.concatenate([first.rows, first.draw.later]), first.draw.batch_size)
         changes = np.unique([*starts.values(), *stops.values()])
         order = sorted(starts, key=starts.__getitem__)
         with thread_pool(1, "fetch") as thread, closing(_Fetcher(self.split, self.copy, order, thread)) as fetcher:
@@ -95,15 +90,14 @@ class StreamedRows:
         shifts[numbers] = own_offsets[:-1] - offsets[numbers]
 
         def renumber(rows: Indices) -> Indices:
-            return rows + shifts[np.searchsorted(offsets, rows, side="right") - 1]
+            return rows + shifts[parts_of(rows, offsets)]
 
         held = [shards[number] for number in numbers]
         return HostRows(self.fields, held, own_offsets, is_mapped=True, paging=self.paging, renumber=renumber)
 
-    def _lifetimes(self, rows: Indices) -> tuple[dict[int, int], dict[int, int]]:
+    def _lifetimes(self, rows: Indices, size: int) -> tuple[dict[int, int], dict[int, int]]:
         """For each shard that these rows need: where its first batch starts, and where its last one stops."""
-        size = self.batch_size
-        numbers = np.searchsorted(self.split.offsets, rows, side="right") - 1
+        numbers = parts_of(rows, self.split.offsets)
         used, first = np.unique(numbers, return_index=True)
         last = len(rows) - 1 - np.unique(numbers[::-1], return_index=True)[1]
         starts, stops = (first // size * size).tolist(), ((last // size + 1) * size).tolist()

@@ -6,9 +6,10 @@ The gathering is numpy's, because it runs beside training: that takes one core a
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import cache, partial
-from itertools import chain
+from itertools import groupby
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -85,16 +86,25 @@ def upload_array(array: NDArray[Any], device: torch.device) -> Tensor:
     return buffer.to(device, non_blocking=True)
 
 
+def fill(column: Tensor, pieces: Iterable[NDArray[Any]]) -> None:
+    """From its start on, with one piece after another."""
+    start = 0
+    for piece in pieces:
+        writable = np.require(piece, requirements="W")  # torch warns of a read-only map
+        column[start : start + len(piece)].copy_(torch.from_numpy(writable))
+        start += len(piece)
+
+
 def on_device(reads: Iterable[Read], size: int, device: torch.device) -> Reads:
     """The reads as `Tensors`. Rows from the host come gathered, in blocks of at most `size` samples."""
-    reads = iter(reads)
-    first = next(reads, None)
-    if first is None:
-        return
-    reads = chain([first], reads)
-    if isinstance(first.rows[0], Tensors):
-        yield from reads
-        return
+    for is_there, alike in groupby(reads, lambda read: isinstance(read.rows[0], Tensors)):
+        if is_there:
+            yield from alike
+        else:
+            yield from _from_the_host(alike, size, device)
+
+
+def _from_the_host(reads: Iterable[Read], size: int, device: torch.device) -> Reads:
     with closing(prefetch(_sendings(reads, size, transfer_to(device)), ahead=1)) as sendings:
         for sent in sendings:
             blocks = split_block(sent.receive(), sent.span.length, sent.span.draw.whole_batches(size))

@@ -56,10 +56,7 @@ class Buckets(Sampler):
 
     def _lengths(self) -> list[list[int]]:
         """Of each bucket's batches. A few are halved, so that every rank has as many and no sample comes twice."""
-        lengths = []
-        for count in np.bincount(self.numbers).tolist():
-            full, rest = divmod(count, self.batch_size)
-            lengths.append([self.batch_size] * full + [rest] * (rest > 0 and not self.drop_last))
+        lengths = [self.lengths_in(count) for count in np.bincount(self.numbers).tolist()]
         for _ in range(0 if self.drop_last else -sum(map(len, lengths)) % self.world_size):
             own = max(lengths, key=max)
             if (longest := max(own)) > 1:

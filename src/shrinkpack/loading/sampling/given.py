@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shrinkpack.augment.arguments import plain
 from shrinkpack.augment.callables import seeded
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.devices import CPU
@@ -66,21 +67,20 @@ class Given(Sampler):
         for each in self._parts:
             if hasattr(each, "set_epoch"):
                 each.set_epoch(epoch)
-        return iter(_plain(self.source))
+        return iter(plain(self.source))
 
     def _read_rows(self, items: Iterator[Any]) -> tuple[Batches, bool]:
         """Whole rounds of a batch for each rank, and whether the epoch ends with them."""
         wanted = self.batch_size * self.world_size * max(_AHEAD // self.batch_size, 1)
         rows = array("q")
         self._append(rows, list(islice(items, wanted)))
-        full, rest = divmod(len(rows), self.batch_size)
-        lengths = [self.batch_size] * full + [rest] * (rest > 0 and not self.drop_last)
+        lengths = self.lengths_in(len(rows))
         return self._checked(rows[: sum(lengths)], lengths), len(rows) < wanted
 
     def _read_batches(self, items: Iterator[Any]) -> tuple[Batches, bool]:
         rows, lengths = array("q"), []
         for batch in items:
-            if not isinstance(batch := _plain(batch), Iterable) or not (batch := list(batch)):
+            if not isinstance(batch := plain(batch), Iterable) or not (batch := list(batch)):
                 raise UsageError(f"batch_sampler must give lists of at least one row number, and gave {batch!r:.80}.")
             self._append(rows, batch)
             lengths.append(len(batch))
@@ -119,8 +119,3 @@ class Given(Sampler):
             return own
         repeat = first.take(np.array([(self.rank - len(part.lengths) % self.world_size) % len(first.lengths)]))
         return Batches(np.concatenate([own.rows, repeat.rows]), np.concatenate([own.lengths, repeat.lengths]))
-
-
-def _plain(values: Any) -> Any:
-    """A tensor or an array as a list."""
-    return values.tolist() if hasattr(values, "tolist") else values

@@ -32,7 +32,7 @@ class Order(Sampler):
     offsets: Indices
     shuffle: Shuffle = False
     indices: Indices | None = None
-    weights: "Weights | None" = None
+    weights: Weights | None = None
     num_samples: int | None = None
     is_appended: bool = False  # the pack has --append
 

@@ -41,10 +41,9 @@ class PerClass(Sampler):
         shuffled = rng.permutation(len(self.rows))
         by_class = self.rows[shuffled[np.argsort(self.classes[shuffled], kind="stable")]]
         visits = np.bincount(chosen, minlength=len(counts))
+        first_visits = np.repeat(visits.cumsum() - visits, visits)
         earlier = np.empty(len(chosen), np.int64)  # the times that its class was chosen before
-        earlier[np.argsort(chosen, kind="stable")] = np.arange(len(chosen)) - np.repeat(
-            visits.cumsum() - visits, visits
-        )
+        earlier[np.argsort(chosen, kind="stable")] = np.arange(len(chosen)) - first_visits
         places = (earlier[:, None] * self.per_class + np.arange(self.per_class)) % counts[chosen, None]
         every = by_class[places + (counts.cumsum() - counts)[chosen, None]].reshape(batches, -1)
         rows = every[self.rank :: self.world_size][: self.batch_count()].reshape(-1)

@@ -47,7 +47,7 @@ class Ranks(NamedTuple):
 
 
 def ranks_here() -> int:
-    """How many share this machine's cores and cache. Without a launcher to say, each is taken to have a GPU."""
+    """How many share this machine's cores, memory and cache. Without a launcher to say, each is taken to have a GPU."""
     for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
         if os.environ.get(name, "").isdecimal():
             return max(int(os.environ[name]), 1)

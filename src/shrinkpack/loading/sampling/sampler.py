@@ -42,6 +42,12 @@ class Sampler:
     def batches_in(self, samples: int) -> int:
         return samples // self.batch_size if self.drop_last else -(-samples // self.batch_size)
 
+    def lengths_in(self, samples: int) -> list[int]:
+        """Of each of those batches."""
+        full, rest = divmod(samples, self.batch_size)
+        lengths = [self.batch_size] * full
+        return [*lengths, rest] if rest and not self.drop_last else lengths
+
     def share_of(self, count: int) -> int:
         """This rank's part of some things that are dealt in turn."""
         share, extra = divmod(count, self.world_size)

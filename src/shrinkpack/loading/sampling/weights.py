@@ -8,18 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.errors import UsageError
-from shrinkpack.loading.memory import free_on_host
 from shrinkpack.loading.sampling.sampler import Indices
 
 _DRAWS_AT_ONCE = 1 << 16
 
 
 class RowWeights:
-    """`weights` has one for each row that can be drawn. `count` is the number of draws, if it was given."""
+    """`weights` has one for each row that can be drawn."""
 
-    def __init__(self, weights: NDArray[np.float64], count: int | None) -> None:
-        if count and 4 * count > free_on_host():
-            raise _too_many(count)
+    def __init__(self, weights: NDArray[np.float64]) -> None:
         self._bounds = np.cumsum(weights)
         self._bounds /= self._bounds[-1]
 
@@ -27,7 +24,7 @@ class RowWeights:
         try:
             drawn = np.empty(count, rows.dtype)
         except MemoryError:
-            raise _too_many(count) from None
+            raise too_many(count) from None
         for start in range(0, count, _DRAWS_AT_ONCE):
             part = drawn[start : start + _DRAWS_AT_ONCE]
             part[:] = rows[np.searchsorted(self._bounds, rng.random(len(part)), side="right")]
@@ -40,9 +37,7 @@ class PackShares:
     `ends` are the first row of each pack and then the count, and `rows` those that can be drawn.
     """
 
-    def __init__(self, shares: Sequence[float], ends: Indices, rows: Indices, count: int | None) -> None:
-        if count and 4 * count > free_on_host():
-            raise _too_many(count)
+    def __init__(self, shares: Sequence[float], ends: Indices, rows: Indices) -> None:
         self._members = [np.flatnonzero((rows >= start) & (rows < stop)) for start, stop in pairwise(ends)]
         if len(shares) != len(self._members):
             raise UsageError(f"shares needs one number for each of the {len(self._members)} packs, not {list(shares)}.")
@@ -57,7 +52,7 @@ class PackShares:
         return rows[rng.permutation(np.concatenate(drawn))]
 
 
-def _too_many(count: int) -> UsageError:
+def too_many(count: int) -> UsageError:
     return UsageError(
         f"num_samples={count:,} needs {4 * count:,} bytes for an epoch's order, which is more memory than is free. "
         "Draw fewer, and make more passes."
