@@ -24,7 +24,9 @@ def scaling(scales: ArrayLike = 1, shifts: ArrayLike = 0) -> Floats:
     """Matrices that scale and then shift. Both end in an axis of (down, across), as sizes do."""
     scale, shift, _ = np.broadcast_arrays(scales, shifts, np.zeros(2))
     matrices = np.zeros((*scale.shape[:-1], 3, 3))
-    matrices[..., [1, 0], [1, 0]], matrices[..., [1, 0], 2], matrices[..., 2, 2] = scale, shift, 1
+    matrices[..., [1, 0], [1, 0]] = scale
+    matrices[..., [1, 0], 2] = shift
+    matrices[..., 2, 2] = 1
     return matrices
 
 

@@ -45,6 +45,13 @@ class Check:
             self.refuse(name, f"a number{_bounds(low, high)}", value)
         return int(number) if isinstance(number, Integral) else float(number)
 
+    def probability(self, value: object) -> float:
+        return float(self.number("p", value, 0, 1))
+
+    def antialias(self, value: object) -> bool:
+        """None means False, as in torchvision."""
+        return value is not None and self.flag("antialias", value)
+
     def whole(self, name: str, value: object, low: int = 1, high: int = MAX_SIDE) -> int:
         number = plain(value)
         if not isinstance(number, int) or isinstance(number, bool) or not low <= number <= high:

@@ -48,13 +48,18 @@ def for_baking(augment: object) -> Compose:
     return Compose(transforms)
 
 
-def _refuse_unbakeable(items: Any) -> None:
+def _refuse_unbakeable(items: list[object]) -> None:
     for item in items:
         name = type(item).__name__
         if name in _UNBAKEABLE:
             raise UsageError(f"{name} cannot be baked into a pack: {_UNBAKEABLE[name]}.")
-        if isinstance(inner := getattr(item, "transforms", None), list | tuple | torch.nn.ModuleList):
-            _refuse_unbakeable(inner)
+        _refuse_unbakeable(_inside(item))
+
+
+def _inside(item: object) -> list[object]:
+    """The transforms that a container holds."""
+    inner = getattr(item, "transforms", None)
+    return list(inner) if isinstance(inner, list | tuple | torch.nn.ModuleList) else []
 
 
 def _translate_or_wrap(run: list[Any]) -> list[Transform]:
@@ -70,10 +75,10 @@ def _translate_or_wrap(run: list[Any]) -> list[Transform]:
         return [PerSample(run)]
 
 
-def _runs_as_it_is(item: Any) -> bool:
-    kind, inner = type(item), getattr(item, "transforms", None)
-    if isinstance(inner, list | tuple | torch.nn.ModuleList):
+def _runs_as_it_is(item: object) -> bool:
+    if inner := _inside(item):
         return any(map(_runs_as_it_is, inner))
+    kind = type(item)
     return kind.__name__ in (FROM_TIMM if kind.__module__.startswith("timm.") else _RUN_AS_THEY_ARE)
 
 

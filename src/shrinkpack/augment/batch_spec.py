@@ -34,9 +34,8 @@ class BatchSpec:
     stats: tuple[tuple[float, ...], tuple[float, ...]] = ((0.0,), (1.0,))  # by which a Loader normalises the main field
     # What is known of each sample of a draw.
     boxes: Boxes | None = dataclasses.field(default=None, compare=False)
-    contents: Numbers | None = dataclasses.field(
-        default=None, compare=False
-    )  # the size that the last Letterbox gave it
+    # The size that the last Letterbox gave it.
+    contents: Numbers | None = dataclasses.field(default=None, compare=False)
 
     @cached_property
     def main(self) -> str:
@@ -55,6 +54,12 @@ class BatchSpec:
     def aligned(self) -> list[str]:
         """The fields that have a height and a width, and so share one geometry."""
         return [name for name, field in self.fields.items() if field.has_size]
+
+    @property
+    def partners(self) -> list[str]:
+        """What must move with the pixels of the main field."""
+        names = [name for name in self.aligned if name != self.main]
+        return names if self.boxes is None else [*names, "boxes"]
 
     def white(self, name: str) -> int:
         """The stored value that becomes 1.0. As in the loader, only uint8 and uint16 pixels are scaled."""

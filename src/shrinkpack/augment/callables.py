@@ -70,9 +70,9 @@ class OnBatch(Opaque):
         return name_of(self.function)
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        if partners := [name for name in scene.aligned if name != scene.main] + ["boxes"] * (scene.boxes is not None):
+        if scene.partners:
             warnings.warn(
-                f"The callable {self!r} gets '{scene.main}' alone. If it moves pixels, {some(partners)} will no "
+                f"The callable {self!r} gets '{scene.main}' alone. If it moves pixels, {some(scene.partners)} will no "
                 "longer line up: use shrinkpack's transforms for geometry.",
                 ShrinkpackWarning,
                 stacklevel=2,
@@ -121,11 +121,10 @@ class PerSample(Opaque):
         return ", ".join(map(name_of, self.chain))
 
     def after(self, scene: BatchSpec) -> BatchSpec:
-        partners = [name for name in scene.aligned if name != scene.main]
         for link in self.chain:
-            if partners and not any(".transforms.v2" in base.__module__ for base in type(link).__mro__):
+            if scene.partners and not any(".transforms.v2" in base.__module__ for base in type(link).__mro__):
                 raise UsageError(
-                    f"{name_of(link)} takes one image, so {some(partners)} could not be kept in line with it. "
+                    f"{name_of(link)} takes one image, so {some(scene.partners)} could not be kept in line with it. "
                     "Use shrinkpack's transforms or those of torchvision.transforms.v2."
                 )
         return scene

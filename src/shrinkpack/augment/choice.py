@@ -102,7 +102,7 @@ class RandomApply(Branching):
     def __init__(self, transforms: object, p: float = 0.5) -> None:
         chosen = Compose(transforms)
         self.transforms = chosen.transforms
-        self.p = float(Check(self).number("p", p, 0, 1))
+        self.p = Check(self).probability(p)
         self._branches = [chosen, Compose([])]
         self._weights = (self.p, 1 - self.p)
 

@@ -131,12 +131,13 @@ class Compose(Transform):
 
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Operations:
         steps: list[Step] = []
-        for done, transform in enumerate(grouped(self.transforms), 1):
+        transforms = grouped(self.transforms)
+        for done, transform in enumerate(transforms, 1):
             following = transform.after(scene)
             own = Operations.of(transform.prepare(count, scene, generator))
             steps += own
             scene = own.carried(following)
-            if isinstance(transform, Opaque) and (later := grouped(self.transforms)[done:]):
+            if isinstance(transform, Opaque) and (later := transforms[done:]):
                 steps.append(Deferred(Compose(later), count, scene, seeds(1, generator)[0]))
                 break
         return Operations(steps)

@@ -51,25 +51,28 @@ class Cutter:
         transforms = in_parts(compose.transforms)
         count = _leading(transforms, set(sizes))
         leading, rest = transforms[:count], transforms[count:]
-        self._leading, self.makes_cuts = Compose(leading), can_cut(leading)
-        if refused := [
-            type(t).__name__ for t in self._leading.walk() if t.mixes or (t.normalizes and t is not self._leading)
-        ]:
-            raise UsageError(f"{refused[0]} needs samples of one size. Put it after {leading[-1]!r}.")
-        real = sorted(set(sizes) - set(ANY_SIZES), key=np.prod) or [(256, 256)]
-        planes = max(field.planes for field in self._stored.values())
-        for size in {real[0], real[-1], max(real, key=lambda size: max(size) / min(size))}:
-            try:
-                self._made_steps(size).most_pixels(size, planes, is_least=True)
-            except UsageError as error:
-                raise SizeError(str(error), size) from None
+        self._leading = Compose(leading)
+        self.makes_cuts = can_cut(leading)
+        _refuse_what_needs_a_batch(leading)
+        self._refuse_enlarging_too_far(sizes)
         self._before = self._scene(sizes[0])
         after = self._leading.after(self._before)
         self.fields = {name: after.fields.get(name, field) for name, field in fields.items()}
         if self.makes_cuts:
             self.rest = Compose([*waiting(leading), *rest])
         else:
-            self.rest = Compose([*[ToTensor()] * after.scaled, *(t for t in leading if type(t) is OwnDraws), *rest])
+            scaling = [ToTensor()] if after.scaled else []
+            self.rest = Compose([*scaling, *(t for t in leading if type(t) is OwnDraws), *rest])
+
+    def _refuse_enlarging_too_far(self, sizes: Sequence[Size]) -> None:
+        """The smallest, the largest and the thinnest stand for all."""
+        real = sorted(set(sizes) - set(ANY_SIZES), key=np.prod) or [(256, 256)]
+        channels = max(field.planes for field in self._stored.values())
+        for size in {real[0], real[-1], max(real, key=lambda size: max(size) / min(size))}:
+            try:
+                self._made_steps(size).most_pixels(size, channels, is_least=True)
+            except UsageError as error:
+                raise SizeError(str(error), size) from None
 
     def _made_steps(self, size: Size) -> Compose:
         """Without a resize that a crop follows, of which a cut makes little more than the window."""
@@ -97,9 +100,8 @@ class Cutter:
         ]
         boxes = Boxes.end_to_end([boxes for plan in plans if (boxes := plan.result.boxes) is not None])
         contents = [plan.result.contents for plan in plans if plan.result.contents is not None]
-        return np.array(plans, object), replace(
-            scene, boxes=boxes, contents=np.concatenate(contents) if contents else None
-        )
+        scene = replace(scene, boxes=boxes, contents=np.concatenate(contents) if contents else None)
+        return np.array(plans, object), scene
 
     def _plan(self, size: Size, seed: int, boxes: Boxes | None = None) -> Plan:
         scene = replace(self._scene(size), boxes=boxes)
@@ -136,6 +138,13 @@ def apply_cut(
     x = torch.from_numpy(np.array(pixels[None], np.uint8 if out.dtype == np.uint8 else np.int32))
     x = cut_sample(planes(x), row, mode, antialias, field)
     out[...] = as_stored(x, getattr(torch, out.dtype.name), field.white).numpy().reshape(out.shape)
+
+
+def _refuse_what_needs_a_batch(leading: Sequence[Transform]) -> None:
+    for transform in leading:
+        for inner in transform.walk():
+            if inner.mixes or inner.normalizes:
+                raise UsageError(f"{type(inner).__name__} needs samples of one size. Put it after {leading[-1]!r}.")
 
 
 def _widened(field: Field, ignore_index: int) -> Field:

@@ -56,10 +56,11 @@ def translate_one(item: Any, for_one_image: bool) -> Transform | None:
         raise UsageError("weights.transforms makes a transform, so call it: weights.transforms().")
     if _defined_by_torchvision(type(item)) or type(item) is nn.Identity:
         return _from_torchvision(item)
-    if type(item).__module__.startswith("timm.") and name in CONVERSIONS:
+    is_timms = type(item).__module__.startswith("timm.")
+    if is_timms and name in CONVERSIONS:
         return CONVERSIONS[name]()
     # On its own, timm's erasing is a callable that takes a whole batch.
-    if type(item).__module__.startswith("timm.") and name in FROM_TIMM and (for_one_image or name != "RandomErasing"):
+    if is_timms and name in FROM_TIMM and (for_one_image or name != "RandomErasing"):
         return _or_else_any_pipeline(partial(FROM_TIMM[name], item))
     if not callable(item):
         raise UsageError(f"augment takes a SPEC, transforms or callables, and {item!r:.80} is none of those.")

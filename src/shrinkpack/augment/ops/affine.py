@@ -85,9 +85,14 @@ def resample(
     return _bilinear(as_float(x, canvas.white), rows, columns, canvas, fades)
 
 
+def from_the_middle(side: int, device: torch.device) -> Tensor:
+    """The place of each pixel along a side."""
+    return torch.arange(side, device=device, dtype=torch.float32) - (side - 1) / 2
+
+
 def source_places(line: Tensor, height: int, width: int) -> Tensor:
     """N x H x W: one coordinate of each pixel's source, from that line of the matrices."""
-    y, x = (torch.arange(side, device=line.device, dtype=torch.float32) - (side - 1) / 2 for side in (height, width))
+    y, x = from_the_middle(height, line.device), from_the_middle(width, line.device)
     return (line[:, :1] * x)[:, None, :] + (line[:, 1:2] * y + line[:, 2:])[:, :, None]
 
 
@@ -159,12 +164,10 @@ class RandomAffine(Warp):
         self.shear: tuple[float, ...] | None = None
         if shear is not None:
             items = check.items("shear", shear, (1, 2, 4))
-            both = len(items) == 4
-            self.shear = (
-                (*check.interval("shear", items[:2]), *check.interval("shear", items[2:]))
-                if both
-                else check.around("shear", shear)
-            )
+            if len(items) == 4:
+                self.shear = (*check.interval("shear", items[:2]), *check.interval("shear", items[2:]))
+            else:
+                self.shear = check.around("shear", shear)
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
         height, width = scene.size

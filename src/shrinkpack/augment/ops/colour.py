@@ -106,7 +106,7 @@ class RandomGrayscale(Colouring):
     """Makes each sample gray with probability p, keeping its number of channels."""
 
     def __init__(self, p: float = 0.1) -> None:
-        self.p = float(Check(self).number("p", p, 0, 1))
+        self.p = Check(self).probability(p)
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
         return {"chosen": chance(count, self.p, generator)}

@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.arguments import PADDING_MODES, Check
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
-from shrinkpack.augment.cuts import CutChain
+from shrinkpack.augment.cuts import CutChain, Table
 from shrinkpack.augment.draws import Window, up_to
 from shrinkpack.augment.pixels import keep_inside
 from shrinkpack.augment.transform import Geometric
@@ -53,11 +53,11 @@ class Crop(Geometric):
         return scaling(1, -np.stack(np.broadcast_arrays(*map(np.asarray, self.corners(params, size))), -1))
 
     def cut(self, chain: CutChain, generator: Generator) -> None:
-        sizes, corners, last = np.split(chain.for_each(lambda size: sum(self.reach(size), ())), 3, 1)
-        if isinstance(self, RandomCrop):
-            room = torch.from_numpy(last - corners)
-            corners += np.stack([up_to(len(sizes), room[:, axis], generator).numpy() for axis in (0, 1)], 1)
-        chain.crop(corners, sizes, self.fill)
+        sizes, first, last = np.split(chain.for_each(lambda size: sum(self.reach(size), ())), 3, 1)
+        chain.crop(self._corners_between(first, last, generator), sizes, self.fill)
+
+    def _corners_between(self, first: Table, last: Table, generator: Generator) -> Table:
+        return first
 
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
         size = x.shape[2], x.shape[3]
@@ -157,6 +157,10 @@ class RandomCrop(Crop):
         """In the padded image."""
         _, (down, across) = self.layout(scene.size)
         return {"top": up_to(count, down, generator), "left": up_to(count, across, generator)}
+
+    def _corners_between(self, first: Table, last: Table, generator: Generator) -> Table:
+        room = torch.from_numpy(last - first)
+        return first + np.stack([up_to(len(room), room[:, axis], generator).numpy() for axis in (0, 1)], 1)
 
 
 class CenterCrop(Crop):

@@ -93,9 +93,8 @@ class RandomIoUCrop(Varying):
         ious = shared / (boxes.sides.prod(1)[:, None] + own[..., 2:].prod(2) - shared)
         best = np.maximum.reduceat(np.where(_holds_middle(own, boxes), ious, -1), boxes.offsets[:-1])
         ratios = sides[..., 1] / sides[..., 0]
-        return windows, (best >= overlaps[:, None]) & (self.min_aspect_ratio <= ratios) & (
-            ratios <= self.max_aspect_ratio
-        )
+        is_shapely = (self.min_aspect_ratio <= ratios) & (ratios <= self.max_aspect_ratio)
+        return windows, (best >= overlaps[:, None]) & is_shapely
 
 
 def _holds_middle(windows: Table, boxes: Boxes) -> NDArray[np.bool_]:

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
 from shrinkpack.augment.draws import chance, up_to
-from shrinkpack.augment.ops.affine import resample, source_places
+from shrinkpack.augment.ops.affine import from_the_middle, resample, source_places
 from shrinkpack.augment.ops.blur import blur
 from shrinkpack.augment.ops.noise import draw_keys, evenly
 from shrinkpack.augment.transform import Geometric
@@ -30,7 +30,7 @@ class RandomPerspective(Geometric):
     ) -> None:
         check = Check(self)
         self.distortion_scale = float(check.number("distortion_scale", distortion_scale, 0, 1))
-        self.p = float(check.number("p", p, 0, 1))
+        self.p = check.probability(p)
         self.interpolation = check.interpolation(interpolation, _SMOOTH)
         self.fill = check.colour("fill", fill)
 
@@ -98,5 +98,5 @@ class ElasticTransform(Geometric):
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
         height, width = x.shape[-2:]
         across, down = self.shifts(params["key"], height, width)
-        ys, xs = (torch.arange(side, device=x.device, dtype=torch.float32) - (side - 1) / 2 for side in (height, width))
+        ys, xs = from_the_middle(height, x.device), from_the_middle(width, x.device)
         return resample(x, down.add_(ys[:, None]), across.add_(xs), self.interpolation, canvas)

@@ -38,7 +38,7 @@ class Flip(Geometric):
     _axis: int
 
     def __init__(self, p: float = 0.5) -> None:
-        self.p = float(Check(self).number("p", p, 0, 1))
+        self.p = Check(self).probability(p)
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
         return {"chosen": chance(count, self.p, generator)}

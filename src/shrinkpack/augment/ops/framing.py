@@ -15,7 +15,6 @@ from shrinkpack.augment.draws import chance, uniform, up_to
 from shrinkpack.augment.ops.reframe import Reframe
 from shrinkpack.augment.ops.resize import MODES
 from shrinkpack.augment.transform import Geometric
-from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size
 
 
@@ -30,10 +29,7 @@ class Varying(Geometric):
     varies = True
 
     def output_size(self, size: Size) -> Size:
-        raise self.lacks_a_crop()
-
-    def lacks_a_crop(self) -> UsageError:
-        return self.refusal(
+        raise self.refusal(
             "it gives each sample another size, and those cannot share a batch. Follow it with a crop or a resize to "
             "one size, such as RandomCrop(512, pad_if_needed=True)."
         )
@@ -45,7 +41,7 @@ class _Rescaling(Varying):
     def __init__(self, interpolation: object, antialias: bool | None) -> None:
         check = Check(self)
         self.interpolation = check.interpolation(interpolation, MODES)
-        self.antialias = antialias is not None and check.flag("antialias", antialias)
+        self.antialias = check.antialias(antialias)
 
     def new_sizes(self, sizes: Table, generator: Generator) -> NDArray[np.float64]:
         """Before they are rounded down."""
@@ -135,7 +131,7 @@ class RandomZoomOut(Varying):
         check = Check(self)
         self.fill = check.colour("fill", fill)
         self.side_range = check.interval("side_range", side_range, 1)
-        self.p = float(check.number("p", p, 0, 1))
+        self.p = check.probability(p)
 
     def largest(self, size: Size) -> Size:
         return ceil(size[0] * self.side_range[1]), ceil(size[1] * self.side_range[1])
@@ -143,9 +139,8 @@ class RandomZoomOut(Varying):
     def cut(self, chain: CutChain, generator: Generator) -> None:
         count = len(chain.sizes)
         is_chosen = chance(count, self.p, generator).numpy()[:, None]
-        canvas = (chain.sizes * np.where(is_chosen, uniform_column(count, self.side_range, generator), 1)).astype(
-            np.int64
-        )
+        factors = np.where(is_chosen, uniform_column(count, self.side_range, generator), 1)
+        canvas = (chain.sizes * factors).astype(np.int64)
         shares = uniform_column(2 * count, (0, 1), generator).reshape(count, 2)
         chain.crop(-((canvas - chain.sizes) * shares).astype(np.int64), canvas, self.fill)
 
@@ -194,8 +189,7 @@ class Cover(Fitting):
         chain.resize(np.rint(chain.sizes * scale).astype(np.int64), "bilinear", antialias=True)
         room = chain.sizes - self.size
         if self.at_random:
-            chain.crop(
-                (uniform_column(room.size, (0, 1), generator).reshape(-1, 2) * (room + 1)).astype(np.int64), self.size
-            )
+            corners = uniform_column(room.size, (0, 1), generator).reshape(-1, 2) * (room + 1)
         else:
-            chain.crop(np.rint(room / 2).astype(np.int64), self.size)
+            corners = np.rint(room / 2)
+        chain.crop(corners.astype(np.int64), self.size)

@@ -34,7 +34,7 @@ class Mosaic(Transform):
     def __init__(self, size: int | Sequence[int], p: float = 1.0) -> None:
         check = Check(self)
         self.size = check.size("size", size)
-        self.p = float(check.number("p", p, 0, 1))
+        self.p = check.probability(p)
 
     def output_size(self, size: Size) -> Size:
         return self.size

@@ -78,7 +78,7 @@ class RandomErasing(Photometric):
         inplace: bool = False,
     ) -> None:
         check = Check(self)
-        self.p = float(check.number("p", p, 0, 1))
+        self.p = check.probability(p)
         self.scale = check.interval("scale", scale, 0, 1)
         self.ratio = check.positive_interval("ratio", ratio)
         self.value = (

@@ -222,9 +222,9 @@ class AugMix(Policy):
         return Strongest((size[1] / 3, size[0] / 3), bits=(4, 0))
 
     def after(self, scene: BatchSpec) -> BatchSpec:
-        if partners := [name for name in scene.aligned if name != scene.main] + ["boxes"] * (scene.boxes is not None):
+        if scene.partners:
             raise self.refusal(
-                f"it blends several geometries, which {some(partners)} cannot follow. Use RandAugment instead."
+                f"it blends several geometries, which {some(scene.partners)} cannot follow. Use RandAugment instead."
             )
         return super().after(scene)
 

@@ -10,8 +10,8 @@ from torch import Generator, Tensor
 from shrinkpack.augment.batch_spec import BatchSpec, Block, FieldSpec, Step
 from shrinkpack.augment.cuts import ANY_SIZES, BOX, RESIZED, WINDOW, Cut, CutChain, Table
 from shrinkpack.augment.ops.crop import Pad, RandomCrop, sides
-from shrinkpack.augment.ops.resize import mode_for, resize
-from shrinkpack.augment.pixels import as_float, planes
+from shrinkpack.augment.ops.resize import mode_for, resizable, resize
+from shrinkpack.augment.pixels import planes
 from shrinkpack.augment.transform import Geometric, Operation, Transform
 from shrinkpack.fields import Size
 
@@ -116,9 +116,9 @@ class Reframing(Operation):
     def __call__(self, block: Block, start: int) -> Block:
         result = dict(block)
         for name in self.scene.aligned:
-            x, white = planes(block[name]), self.scene.white(name)
-            if self.is_smooth(name) and not (x.is_cpu and x.dtype == torch.uint8 and white == 255):
-                x = as_float(x, white)
+            x = planes(block[name])
+            if self.is_smooth(name):
+                x = resizable(x, self.scene.white(name))
             samples = x.split(1)
             for cut in self.cuts:
                 own = cut.only(slice(start, start + len(x)))

@@ -44,7 +44,7 @@ class Resize(Geometric):
         if self.max_size and self.size and (isinstance(self.size, tuple) or self.max_size <= self.size):
             check.refuse("max_size", "above size, which must then be one number", max_size)
         self.interpolation = check.interpolation(interpolation, MODES)
-        self.antialias = antialias is not None and check.flag("antialias", antialias)
+        self.antialias = check.antialias(antialias)
 
     def output_size(self, size: Size) -> Size:
         if isinstance(self.size, tuple):
@@ -87,7 +87,7 @@ class RandomResizedCrop(Geometric):
         self.scale = check.interval("scale", scale, 0)
         self.ratio = check.positive_interval("ratio", ratio)
         self.interpolation = check.interpolation(interpolation, (*MODES, "random"))
-        self.antialias = antialias is not None and check.flag("antialias", antialias)
+        self.antialias = check.antialias(antialias)
 
     def output_size(self, size: Size) -> Size:
         return self.size
@@ -128,6 +128,11 @@ def mode_for(canvas: FieldSpec, mode: str) -> str:
     return "nearest-exact" if canvas.is_mask and mode != "nearest" else mode
 
 
+def resizable(x: Tensor, white: int) -> Tensor:
+    """As floats, but for 8-bit levels on the CPU, which have a quicker kernel of their own."""
+    return x if x.is_cpu and x.dtype == torch.uint8 and white == 255 else as_float(x, white)
+
+
 def resize(x: Tensor, size: Size, mode: str, antialias: bool, canvas: FieldSpec) -> Tensor:
     mode = mode_for(canvas, mode)
     if x.shape[-2:] == size:
@@ -135,14 +140,12 @@ def resize(x: Tensor, size: Size, mode: str, antialias: bool, canvas: FieldSpec)
     if mode.startswith("nearest"):
         rows, columns = (_nearest(x.new_full((1, 1), x.shape[2 + i], dtype=torch.int64), size[i], mode) for i in (0, 1))
         return take(x, rows, columns)
-    if not (x.is_cpu and x.dtype == torch.uint8 and canvas.white == 255):  # which has a quicker kernel of its own
-        x = as_float(x, canvas.white)
+    x = resizable(x, canvas.white)
     if size == (1, 1) and x.dtype == torch.uint8 and x.shape[1] > 1:  # where that kernel mistakes the layout
         return resize(x.reshape(-1, 1, *x.shape[2:]), size, mode, antialias, canvas).view(len(x), -1, 1, 1)
     if size[1] == 1 < size[0] and x.is_floating_point():  # torch's CPU kernel gives one column its first row throughout
-        return resize(x.transpose(2, 3).contiguous(), (1, size[0]), mode, antialias, canvas).reshape(
-            *x.shape[:2], *size
-        )
+        row = resize(x.transpose(2, 3).contiguous(), (1, size[0]), mode, antialias, canvas)
+        return row.reshape(*x.shape[:2], *size)
     return _bound(interpolate(x, size, mode=mode, antialias=antialias), mode, canvas)
 
 
@@ -153,7 +156,7 @@ def _resize_boxes(x: Tensor, boxes: Tensor, size: Size, mode: str, antialias: bo
     if mode.startswith("nearest"):
         return take(x, top + _nearest(height, size[0], mode), left + _nearest(width, size[1], mode))
     if x.is_cpu and x.shape[2] * x.shape[3] > SMALL:
-        x = x if x.dtype == torch.uint8 and canvas.white == 255 else as_float(x, canvas.white)
+        x = resizable(x, canvas.white)
         crops = (x[i : i + 1, :, t : t + h, s : s + w] for i, (t, s, h, w) in enumerate(boxes.tolist()))
         return torch.cat([resize(crop, size, mode, antialias, canvas) for crop in crops])
     x = as_float(x, canvas.white)

@@ -71,7 +71,10 @@ class Stepwise(Transform):
     fill: Colour | None = None
 
     def after(self, scene: BatchSpec) -> BatchSpec:
-        self.need_one_size(scene) if self.moves else self.need_planes(scene)
+        if self.moves:
+            self.need_one_size(scene)
+        else:
+            self.need_planes(scene)
         self.need_channels("fill", self.fill, scene.channels)
         return scene
 
@@ -132,7 +135,8 @@ class Steps(Operation):
         scene = self.scene
         for action, drawn in self._groups(number, start, start + len(block[scene.main])):
             index, amounts = drawn - start, self.on_device["amounts"][:, number].index_select(0, drawn)
-            for name, x in block.items() if action in WARPS else [(scene.main, block[scene.main])]:
+            for name in block if action in WARPS else [scene.main]:
+                x = block[name]
                 chosen = x.index_select(0, index)
                 if action in WARPS:
                     chosen = self._warp(chosen, name, action, amounts.view(-1, 2, 3))
@@ -160,17 +164,16 @@ class OneStep(Stepwise):
     _action: Action
 
     def __init__(self, p: float = 0.5) -> None:
-        self.p = float(Check(self).number("p", p, 0, 1))
+        self.p = Check(self).probability(p)
 
     def amounts(self, scene: BatchSpec) -> list[float]:
         return []
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        amounts = torch.tensor([*self.amounts(scene), *[0] * 6][:6], dtype=torch.float32, device="cpu")
-        return {
-            "action": chance(count, self.p, generator)[:, None] * self._action,
-            "amounts": amounts.repeat(count, 1, 1),
-        }
+        own = self.amounts(scene)
+        amounts = torch.zeros(count, 1, 6, dtype=torch.float32, device="cpu")
+        amounts[..., : len(own)] = amounts.new_tensor(own)
+        return {"action": chance(count, self.p, generator)[:, None] * self._action, "amounts": amounts}
 
 
 class RandomSolarize(OneStep):
@@ -250,7 +253,7 @@ class RandomPhotometricDistort(Stepwise):
         self.contrast = check.interval("contrast", contrast, 0)
         self.saturation = check.interval("saturation", saturation, 0)
         self.hue = check.interval("hue", hue, -0.5, 0.5)
-        self.p = float(check.number("p", p, 0, 1))
+        self.p = check.probability(p)
 
     def after(self, scene: BatchSpec) -> BatchSpec:
         if scene.channels not in (1, 3):

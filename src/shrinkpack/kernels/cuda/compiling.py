@@ -47,7 +47,8 @@ def cubin(source: str, capability: tuple[int, int]) -> bytes:
         version = checked(nvrtc.nvrtcVersion())
     except (ImportError, OSError, RuntimeError) as error:
         remedy = "Upgrade torch or, with a torch for CUDA 12, install shrinkpack[cuda12]"
-        raise KernelError(f"NVRTC cannot be loaded ({_first_line(error)}). {remedy}") from error
+        cause = str(error).partition("\n")[0][:200]
+        raise KernelError(f"NVRTC cannot be loaded ({cause}). {remedy}") from error
     options = [f"--gpu-architecture=sm_{capability[0]}{capability[1]}", *NVRTC_OPTIONS]
     return _cached(source, [version, *options], lambda: run_nvrtc(source, options)[0])
 
@@ -108,7 +109,3 @@ def _cached(source: str, settings: Sequence[object], build: Callable[[], bytes])
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(code + sha256(code).digest())
     return code
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0][:200]
