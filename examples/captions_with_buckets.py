@@ -2,7 +2,7 @@
 
 Pack photos that each have a .txt file beside them, and run:
 
-    shrinkpack pack photos data --column txt --size 256 --fit short --encode jpeg
+    shrinkpack pack photos data --column txt --size 256 --fit short --filter lanczos --encode jpeg
     python examples/captions_with_buckets.py data/ txt
 """
 

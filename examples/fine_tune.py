@@ -1,6 +1,6 @@
 """Fine-tune a pretrained ResNet-18 on photos, with the modern recipe and progressive resizing.
 
-Pack: shrinkpack pack photos data --size 256 --fit short --encode jpeg --channels 3 --split val=0.1
+Pack: shrinkpack pack photos data --size 256 --fit short --filter lanczos --encode jpeg --channels 3 --split val=0.1
 Run: python examples/fine_tune.py data/
 """
 

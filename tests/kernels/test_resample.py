@@ -13,7 +13,7 @@ def test_random_sizes(vectors, seed, monkeypatch):
     monkeypatch.setattr(resize_kernel, "_SIDES", range(1, 4097))
     rng = np.random.default_rng(seed)
     size, (height, width) = rng.integers(1, rng.choice([4, 70, 400]), (2, 2)).tolist()
-    image, filter = picture(seed, size, rng.choice(["L", "RGB"])), ("bilinear", "bicubic")[seed % 2]
+    image, filter = picture(seed, size, rng.choice(["L", "RGB"])), ("bilinear", "bicubic", "lanczos")[seed % 3]
     expected = image.resize((width, height), Image.Resampling[filter.upper()])
     if (ours := resize_kernel.resize_by_kernel(image, height, width, filter)) is None:
         assert size[0] - height > 2 * (size[1] - width)

@@ -170,7 +170,8 @@ def test_scan_suggests_encoding_only_when_dense_would_be_larger(src, out):
     assert "--encode" not in run("scan", src, "--size", 8).stdout
     result = shrinkpack.scan(src, size=40, quiet=True)
     assert "--fit short" in result.encoded_command and "--encode jpeg" in run("scan", src, "--size", 40).stdout
-    pack(src, out, **SHORT | {"size": 40})
+    assert "--filter lanczos" in result.encoded_command
+    pack(src, out, **SHORT | {"size": 40, "filter": "lanczos"})
     assert result.encoded_bytes == pytest.approx(sum(map(len, column(out, "image").values())), rel=0.2)
 
 

@@ -26,6 +26,8 @@ def suggest_encoding(census: Census, inventory: Inventory, options: Options, spe
     advice: dict[str, Any] = {"encode": "jpeg" if is_photos and not is_deep else "png"}
     if spec.size and "fit" not in options.given and spec.size[0] == spec.size[1]:
         advice |= {"fit": "short", "size": options.size or (_USUAL_SIDE, _USUAL_SIDE)}
+    if advice["encode"] == "jpeg" and spec.size and "filter" not in options.given:
+        advice["filter"] = "lanczos"  # the sharpest, so a pretrained model sees most of what it sees in the originals
     return advice
 
 

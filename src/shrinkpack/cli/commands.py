@@ -59,7 +59,7 @@ COMMANDS = (
         examples=(
             "raw data --size 32 --split val=0.1",
             "raw data --labels labels.csv --group-by patient --size 64 --split val=0.2",
-            "photos data --size 256 --fit short --encode jpeg",
+            "photos data --size 256 --fit short --filter lanczos --encode jpeg",
             "raw data --augment 'ColorJitter(0.3, 0.3)' --seed auto",
             "x.npy data --labels y.npy",
         ),

@@ -76,7 +76,9 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         if packed and (encoding := Encoding.of(options.encode, options.quality)):
             packed_bytes += int(packed.encoded * encoded_bytes(census, inventory, options, spec, encoding, executor))
         elif packed_bytes > source_bytes and (suggestion := suggest_encoding(census, inventory, options, spec)):
-            smaller = spec._replace(**{name: suggestion[name] for name in ("size", "fit") if name in suggestion})
+            smaller = spec._replace(
+                **{name: suggestion[name] for name in ("size", "fit", "filter") if name in suggestion}
+            )
             each = encoded_bytes(census, inventory, options, smaller, Encoding(suggestion["encode"]), executor)
             encoded = int(len(entries) * each)
         gallery = Gallery()

@@ -1,4 +1,4 @@
-"""Pillow's bilinear and bicubic resizing by the kernel, which gives the same bytes several times as fast."""
+"""Pillow's bilinear, bicubic and Lanczos resizing by the kernel, which gives the same bytes several times as fast."""
 
 from functools import cache, lru_cache
 from math import ceil
@@ -9,7 +9,7 @@ from PIL import Image
 from shrinkpack import kernels
 from shrinkpack.imaging.raster import Array, image_to_array
 
-_RADII = {"bilinear": 1, "bicubic": 2}
+_RADII = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 _SIDES = range(64, 4097)  # for a smaller result, the weights cost more than the kernel saves
 
 
@@ -41,8 +41,10 @@ def _taps(source: int, count: int, filter: str) -> Array:
     x = np.abs((places - centres + 0.5) * (1 / max(scale, 1)))
     if filter == "bilinear":
         weights = np.maximum(1 - x, 0)
-    else:
+    elif filter == "bicubic":
         weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5 * (x < 2))
+    else:
+        weights = np.sinc(x) * np.sinc(x / 3) * (x < 3)
     weights *= places < stop
     weights = weights / weights.cumsum(1)[:, -1:] * 2**22  # summed in order, as Pillow does
     return np.hstack([first, stop - first, (weights + np.copysign(0.5, weights)).astype(np.int32)])
