@@ -11,6 +11,7 @@ import pytest
 
 from shrinkpack.cli.app import _run
 from shrinkpack.options import OPTIONS, flag
+from tests.boxes import painted
 from tests.support import ROOT, classed, pack
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,6 +27,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch, inline, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
     pack(classed("raw", 20, size=(64, 64), mode="RGB"), "data", size=32, split="val=0.25")
+    for split in ("train2017", "val2017"):
+        truth = painted.paint(f"coco/{split}", [f"{split}_{number}.jpg" for number in range(4)])
+        painted.save(f"coco/annotations/instances_{split}.json", painted.coco(truth))
     namespace = {}
     for language, code in blocks(page):
         if language == "python":
