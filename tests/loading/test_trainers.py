@@ -113,3 +113,11 @@ def test_fabric_is_told_the_line_to_use(tmp_path):
     adapted = Fabric(accelerator="cpu").setup_dataloaders(Loader(tmp_path, shuffle=True, seed=0).as_dataloader())
     plain = Loader(tmp_path, shuffle=True, seed=0)
     assert same(adapted, plain) and same(adapted, plain)
+
+
+def test_the_epoch_may_be_named_after_skipping_as_hugging_faces_trainer_does(make):
+    reference, accelerator = make(), Accelerator(cpu=True)
+    reference.set_epoch(3)
+    resumed = accelerator.skip_first_batches(accelerator.prepare(make().as_dataloader()), 2)
+    resumed.batch_sampler.batch_sampler.set_epoch(3)
+    assert same(resumed, list(reference)[2:])

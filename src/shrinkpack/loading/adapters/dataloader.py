@@ -82,7 +82,10 @@ class AsDataLoader(DataLoader[Any]):
         if type(sampler) is SequentialSampler:
             dataset.loader.shuffle = False
         numbers = _Numbers(dataset)
-        batch_sampler = BatchSampler(numbers, 1, drop_last=False) if batch_sampler is None else batch_sampler
+        if batch_sampler is None:
+            batch_sampler = BatchSampler(numbers, 1, drop_last=False)
+            # Once it has skipped batches, Hugging Face's Trainer tells the epoch to this alone.
+            batch_sampler.set_epoch = numbers.set_epoch
         # With a generator of its own, a rebuilt one leaves the global one alone too.
         super().__init__(dataset, batch_sampler=batch_sampler, collate_fn=itemgetter(0), generator=torch.Generator())
         vars(self)["sampler"] = numbers
