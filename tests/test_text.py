@@ -12,6 +12,7 @@ TEXT = "file,label\ncafé.png,Größe\n"
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"]
 )
+@pytest.mark.filterwarnings("ignore:t is not UTF-8, and was read as cp1252")
 def test_encodings_and_line_ends(encoding, end):
     assert decode_text(TEXT.replace("\n", end).encode(encoding), "t") == TEXT
 
@@ -19,10 +20,16 @@ def test_encodings_and_line_ends(encoding, end):
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
+        ("cp1252", "a.png,città\nb.png,caffè\n"),
+        ("cp1252", "a.png,men’s shoes\nb.png,20°C\nc.png,5µm\n"),
+        ("cp1252", "a.png;„Fuß“\nb.png;Größe\n"),
+        ("cp932", "img_001.jpg,良品\nimg_002.jpg,不良品\n"),
+        ("gb18030", "img_001.jpg,正常\nimg_002.jpg,缺陷\n"),
+        ("big5hkscs", "a.png,飛機\nb.png,汽車\n"),
         ("cp1251", "a.png,кошка\nb.png,собака\n"),
         ("cp932", "a.png,ねこ\nb.png,イヌ\n"),
-        ("gb2312", "a.png,小猫\nb.png,飞机\nc.png,卡车\n"),
-        ("euc-kr", "a.png,고양이\nb.png,강아지\n"),
+        ("gb18030", "a.png,小猫\nb.png,飞机\nc.png,卡车\n"),
+        ("cp949", "a.png,고양이\nb.png,강아지\n"),
         ("mac-roman", "a.png,café\nb.png,crème\n"),
     ],
 )
@@ -32,11 +39,16 @@ def test_a_guessed_encoding_is_named(encoding, text):
 
 
 def test_joined_files():
-    data = codecs.BOM_UTF8 + "é\n".encode() + codecs.BOM_UTF8 + b"b\n" + "ü\n".encode("cp1252")
-    assert decode_text(data, "t") == "é\nb\nü\n"
+    data = codecs.BOM_UTF8 + "é\n".encode() + codecs.BOM_UTF8 + b"b\n\x1a"
+    assert decode_text(data, "t") == "é\nb\n"
 
 
-@pytest.mark.filterwarnings("ignore:t.csv is not UTF-8")
+@pytest.mark.parametrize(("first", "second"), [("utf-8", "cp1252"), ("utf-8-sig", "cp1252"), ("utf-8", "utf-16-le")])
+def test_mixed_encodings_are_refused(first, second):
+    with pytest.raises(DataError, match="mixes encodings"):
+        decode_text("file,label\na.png,café\n".encode(first) + "b.png,Tür\n".encode(second), "t")
+
+
 @pytest.mark.parametrize("data", [bytes(range(256)) * 2 + b"\0\0\0\0x", "ab".encode("utf-16")[:-1]])
 def test_what_is_not_text_is_refused(data):
     with pytest.raises(DataError, match=r"t\.csv: .*UTF-8"):

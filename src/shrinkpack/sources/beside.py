@@ -65,7 +65,8 @@ def read_value(path: str, content: bytes) -> Any:
             if not stream.eof:
                 return None
         is_text = name.endswith(("txt", ".caption", ".text")) or content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = decode_text(content, path) if is_text else content.decode("utf-8-sig")
+        # Without the file's name, a warning about its encoding comes once for all of them.
+        text = decode_text(content, "A text file beside an image") if is_text else content.decode("utf-8-sig")
         if is_json(name):
             return json.loads(text)
         is_index = "cls" in key_of(name)[1] and re.fullmatch(r"\s*-?(0|[1-9][0-9]*)\s*", text)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 
+from shrinkpack.errors import DataError
 from shrinkpack.inventory import nfc
 from shrinkpack.text import FORMULA_SIGNS, decode_text, printable
 
@@ -61,6 +62,10 @@ def _readings(data: bytes, name: str, is_null: bool) -> list[list[str]]:
     raw = data.decode("utf-8-sig", "surrogateescape")
     if is_null or (data.endswith(b"\0") and b"\0" not in data[:4]):  # from find -print0
         return [list(filter(None, raw.split("\0")))]
-    with warnings.catch_warnings(action="ignore"):
-        texts = dict.fromkeys([decode_text(data, name), *([] if "\0" in raw else [raw])])
+    if "\0" in raw:
+        texts = [decode_text(data, name)]
+    else:
+        texts = [raw]
+        with warnings.catch_warnings(action="ignore"), suppress(DataError):  # a wrong guess names no file
+            texts = list(dict.fromkeys([decode_text(data, name), raw]))
     return [[line.rstrip("\r") for line in text.split("\n") if line.strip() and line[:2] != "# "] for text in texts]

@@ -14,8 +14,11 @@ _CORNERS = "xmin", "ymin", "xmax", "ymax"
 def read_voc(data: bytes, name: str) -> Annotation | str:
     """Or else what is wrong with it."""
     try:
-        root = ElementTree.fromstring(decode_text(data, name).lstrip())
-    except (ElementTree.ParseError, DataError) as error:
+        # Without the file's name, a warning about its encoding comes once for all of them.
+        root = ElementTree.fromstring(decode_text(data, "A Pascal VOC file").lstrip())
+    except DataError:
+        return f"{name} is not a text file, or it is damaged or mixes encodings"
+    except ElementTree.ParseError as error:
         return f"{name} is not valid XML ({error})"
     if root.tag.lower() != "annotation":
         return f"{name} is no Pascal VOC file, since it does not begin with <annotation>"
