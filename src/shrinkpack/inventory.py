@@ -10,7 +10,7 @@ from itertools import groupby
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from shrinkpack.errors import Failure, Problem, ShrinkpackError, Skip
+from shrinkpack.errors import Failure, Problem, ShrinkpackError, Skip, counted, some
 from shrinkpack.fields import Kind, Size
 from shrinkpack.imaging.spec import MaskSpec, PixelSpec
 from shrinkpack.store.manifest import BoxSpec
@@ -180,6 +180,11 @@ class Inventory:
 
     def warn(self, kind: str, paths: Sequence[str], message: str) -> None:
         self.warnings.append(Problem(kind, tuple(paths), message))
+
+    def warn_of_orphans(self, paths: Sequence[str], folder: str) -> None:
+        if paths:
+            message = f"There is no image for {counted(len(paths), 'file')} in {folder}. Left out: {some(paths)}."
+            self.warn("orphan", paths, message)
 
 
 def nfc(text: str) -> str:

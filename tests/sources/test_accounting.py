@@ -234,3 +234,10 @@ def test_other_data_is_named_with_its_way(src, out, name, way):
     for source in (src, *[src / name] * (name != "0.zip")):
         with pytest.raises(DataError, match=f"{name}.*{way}"):
             pack(source, out)
+
+
+def test_a_list_may_mix_names_that_are_utf_8_with_others(src, out, tmp_path):
+    names = ["cat/é.png", os.fsdecode(b"cat/\xfc.png")]
+    draw(classed(src), *names)
+    (tmp_path / "bad.txt").write_bytes(os.fsencode("\n".join(names)))
+    assert pack(src, out, exclude=tmp_path / "bad.txt").samples == 12

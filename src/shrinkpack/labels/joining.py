@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from itertools import starmap
 from typing import NamedTuple
 
-from shrinkpack.errors import DataError, Skip, some
+from shrinkpack.errors import DataError, Skip, counted, some
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import Inventory, Sample, base_name, nfc, stem
 from shrinkpack.labels.cells import ListCell, column_key, tidy
@@ -135,7 +135,8 @@ def _join_by_name(inventory: Inventory, tables: Sequence[Table], root: str, opti
             )
         inventory.ignored[_NO_ROW] += len(unlisted)
         names = some(table.name for table in tables)
-        message = f"{len(unlisted):,} images have no row in {names} and are left out: {some(unlisted)}."
+        have = "has" if len(unlisted) == 1 else "have"
+        message = f"{counted(len(unlisted), 'image')} {have} no row in {names}. Left out: {some(unlisted)}."
         inventory.warn("no_row", unlisted, message)
     kept = []
     for path, sample in by_id.items():

@@ -225,7 +225,5 @@ def _find_unlabelled(
             inventory.unlabelled.add(apart := f"{name}_unlabelled")
             for sample in moved:
                 sample.split = apart
-            message = (
-                f"{len(moved):,} samples of {name} have the label -1, which means none. They form the split {apart}."
-            )
+            message = f"The label -1 means none, and moves {counted(len(moved), 'sample')} from {name} to {apart}."
             inventory.warn("unlabelled", [sample.id for sample in moved], message)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from shrinkpack.errors import DataError, UsageError, some
+from shrinkpack.errors import DataError, UsageError, counted, some
 from shrinkpack.inventory import Cells, Inventory, Label, Sample, nfc
 from shrinkpack.labels.cells import MINUS, NO, YES, tidy
 from shrinkpack.options import Options
@@ -198,7 +198,9 @@ def review_spellings(inventory: Inventory) -> None:
 
 def check_count(count: int, expected: int, label: str) -> None:
     if count != expected:
-        raise DataError(f"{label}: it has {count:,} rows, but the source has {expected:,}. Give one for each sample.")
+        raise DataError(
+            f"{label}: it has {counted(count, 'row')}, but the source has {expected:,}. Give one for each sample."
+        )
 
 
 def _unfold_lists(targets: Targets) -> tuple[Targets, list[str]]:
@@ -247,10 +249,8 @@ def _numeric(targets: Targets, inventory: Inventory) -> Targets:
     )
     gaps = {cells for cells, label in targets.labels.items() if any(map(math.isnan, label))}
     if paths := [sample.id for sample in inventory.samples if sample.cells in gaps] if gaps else []:
-        message = (
-            f"{len(paths):,} samples have blank targets, which become NaN: {some(paths, 3)}. Mask them in the loss."
-        )
-        inventory.warn("blank_targets", paths, message)
+        message = f"Blank targets become NaN in {counted(len(paths), 'sample')}: {some(paths, 3)}."
+        inventory.warn("blank_targets", paths, f"{message} Mask them in the loss.")
     return targets
 
 

@@ -73,7 +73,7 @@ def _from_coco(inventory: Inventory, files: CocoFiles, side: SideFiles) -> tuple
     if unlisted := _lacking(inventory, found, some(specs)):
         inventory.samples = [sample for sample in inventory.samples if sample.id not in unlisted]
         inventory.ignored["not in the annotation file"] += len(unlisted)
-        message = f"{counted(len(unlisted), 'image')} that {some(specs)} does not list are left out: {some(unlisted)}."
+        message = f"{some(specs)} does not list {counted(len(unlisted), 'image')}. Left out: {some(unlisted)}."
         inventory.warn("no_row", list(unlisted), message)
     for sample in (sample for sample in inventory.samples if sample.id not in found):
         sample.columns = {**sample.columns, IMAGE_ID: "-1"}
@@ -203,12 +203,10 @@ def _pair(inventory: Inventory, folder: BoxFolder) -> dict[str, File]:
             raise DataError(
                 f"{best[0]} has two files, {paired[best[0]].path} and {file.path}. Name one folder in --boxes."
             )
-        orphans += [file.path] * (not ranks)
-    if orphans and paired:
-        message = (
-            f"{counted(len(orphans), 'file')} in {folder.label} belong to no image and are left out: {some(orphans)}."
-        )
-        inventory.warn("orphan", orphans, message)
+        if not ranks:
+            orphans.append(file.path)
+    if paired:
+        inventory.warn_of_orphans(orphans, folder.label)
     return paired
 
 
@@ -232,7 +230,6 @@ def _review(inventory: Inventory) -> None:
     if annotated and len(empty) == len(annotated) and not inventory.classes:
         raise DataError("No image has a box, and there are no classes. Check --boxes.")
     if empty:
-        inventory.warn(
-            "no_objects", empty, f"{counted(len(empty), 'image')} show no objects, and get no boxes: {some(empty, 3)}."
-        )
+        message = f"There are no objects, and so no boxes, in {counted(len(empty), 'image')}: {some(empty, 3)}."
+        inventory.warn("no_objects", empty, message)
     review_spellings(inventory)

@@ -82,14 +82,21 @@ def _path(image: Mapping[str, Any]) -> str:
 
 def _class_names(categories: Sequence[Mapping[str, Any]], used: set[str], file: str) -> dict[str, str]:
     """By id. Roboflow adds a parent that may be named as its class, so a name goes first to a category in use."""
-    names = {_key(category["id"]): nfc(str(category["name"]).strip()) for category in categories}
+    names = {_key(category["id"]): _class_name(category) for category in categories}
     if len(names) < len(categories):
         raise DataError(f"{file}: two categories have one id. Give each its own.")
     taken: set[str] = set()
     for id in sorted(names, key=lambda id: id not in used):
-        names[id] += f" ({id})" * (names[id] in taken)
+        if names[id] in taken:
+            names[id] += f" ({id})"
         taken.add(names[id])
     return names
+
+
+def _class_name(category: Mapping[str, Any]) -> str:
+    """A category with a blank name goes by its id."""
+    name = "" if category["name"] is None else str(category["name"]).strip()
+    return nfc(name) or _key(category["id"])
 
 
 def _keypoints(

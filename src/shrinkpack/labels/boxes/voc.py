@@ -30,7 +30,8 @@ def read_voc(data: bytes, name: str) -> Annotation | str:
             faults.append(f"object {number} of {name} has no bndbox with the numbers {', '.join(_CORNERS)}")
         classes.append(nfc(entry.findtext("name", "").strip()))
         ignored.append(entry.findtext("difficult", "").strip().lower() in ("1", "true"))
-        faults += [f"object {number} of {name} has no name"] * (not classes[-1])
+        if not classes[-1]:
+            faults.append(f"object {number} of {name} has no name")
     try:
         height, width = (round(float(root.findtext(f"size/{side}", "").strip() or 0)) for side in ("height", "width"))
     except (ValueError, OverflowError):

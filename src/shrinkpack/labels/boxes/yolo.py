@@ -24,9 +24,11 @@ class YoloSettings(NamedTuple):
 
 
 def read_settings(data: bytes, name: str) -> YoloSettings:
-    """Of a data.yaml. Every value stays text, since a class may be called `no`."""
+    """Of a data.yaml. Every value stays text, since a class may be called `no`. A blank name is its number."""
     try:
         document = yaml.load(decode_text(data, name), yaml.BaseLoader)
+        if not isinstance(document, dict):
+            raise ValueError("it has no keys, such as names")
         names = document.get("names")
         if isinstance(names, dict):
             by_index = {int(index): text for index, text in names.items()}
@@ -38,11 +40,12 @@ def read_settings(data: bytes, name: str) -> YoloSettings:
             raise ValueError("kpt_shape must be a count, and then 2 or 3")
         given = next(iter((document.get("kpt_names") or {}).values()), ())
     except (yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
-        raise DataError(f"{name}: this is not a YOLO data.yaml ({' '.join(str(error).split())}). Correct it.") from None
+        cause = " ".join(str(error).replace('in "<unicode string>",', "on").split())
+        raise DataError(f"{name}: this is not a YOLO data.yaml ({cause}). Correct it.") from None
     keypoints = tuple(map(str, given if len(given) == count else range(count)))
     flip_idx = flip_indices(keypoints, document.get("flip_idx") or None, name) if count else None
     splits = {split: _as_list(document[split]) for split in ("train", "val", "test") if document.get(split)}
-    classes = [nfc(str(text)) for text in names] if names else None
+    classes = [nfc(str(text or index)) for index, text in enumerate(names)] if names else None
     return YoloSettings(classes, keypoints, numbers == 3, flip_idx, splits, str(document.get("path") or ""))
 
 
@@ -58,8 +61,10 @@ def read_yolo(data: bytes, name: str, settings: YoloSettings) -> Annotation | st
         return f"{name} is not a text file"
     found, faults = [], []
     for number, words in enumerate(lines, 1):
+        if not words:
+            continue
         try:
-            found += [(_class(words[0], settings), *_coordinates(words[1:], settings))] if words else []
+            found.append((_class(words[0], settings), *_coordinates(words[1:], settings)))
         except ValueError as error:
             faults.append(f"line {number} of {name} {error}")
     if faults:
@@ -91,10 +96,8 @@ def _coordinates(words: Sequence[str], settings: YoloSettings) -> tuple[list[flo
         if count:
             raise ValueError(f"has {len(numbers)} coordinates, and a box with its kpt_shape has {4 + count * each}")
         if len(numbers) < 6 or len(numbers) % 2:
-            advice = " For keypoints, name a data.yaml that has kpt_shape" * (len(numbers) > 6)
-            raise ValueError(
-                f"has {len(numbers)} coordinates, which make neither a box nor a polygon.{advice}".rstrip(".")
-            )
+            advice = ". For keypoints, name a data.yaml that has kpt_shape" if len(numbers) > 6 else ""
+            raise ValueError(f"has {len(numbers)} coordinates, which make neither a box nor a polygon{advice}")
         across, down = np.reshape(numbers, (-1, 2)).T
         return [across.min(), down.min(), across.max(), down.max()], []
     x, y, width, height, *points = numbers

@@ -162,7 +162,7 @@ class _Zip(Archive):
             guess = "cp850" if encoding in ("cp1252", "mac-roman") else encoding
             members.warn(
                 "name_encoding",
-                f"{len(foreign):,} of its names are not UTF-8, and were read as cp437, such as {names[min(foreign)]}. "
+                f"names that are not UTF-8 ({len(foreign):,}) were read as cp437, such as {names[min(foreign)]}. "
                 f"If that looks wrong, pass --name-encoding, perhaps as --name-encoding {guess}.",
             )
         return names

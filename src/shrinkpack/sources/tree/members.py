@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 
-from shrinkpack.errors import DataError, Failure, Problem, some
+from shrinkpack.errors import DataError, Failure, Problem, counted, some
 from shrinkpack.imaging.decoders import is_image_name, may_be_image
 from shrinkpack.inventory import File, base_name
 from shrinkpack.options.values import SPLIT_NAMES
@@ -63,8 +63,8 @@ class Members:
         if replaced := [path for path in self._replaced if not is_hidden(path)]:
             self.warn(
                 "replaced_member",
-                f"{len(replaced):,} members are left out, because a later one has the same name: {some(replaced)}. "
-                "Unpacking would overwrite them too. To keep them all, give each a name of its own.",
+                f"later members of the same name replace {counted(len(replaced), 'member')}, as unpacking would: "
+                f"{some(replaced)}. To keep them all, give each a name of its own.",
             )
         return listing
 

@@ -4,7 +4,7 @@ from functools import partial
 from hashlib import sha256
 
 from shrinkpack.digests import digest
-from shrinkpack.errors import Skip, UsageError, some
+from shrinkpack.errors import Skip, UsageError
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.labels.records import asked_columns
@@ -104,6 +104,4 @@ class TreeSource(Source):
                 sample.files += (found,)
                 kept.append(sample)
         inventory.samples = kept
-        if orphans:
-            message = f"{len(orphans):,} files in {partner.label} belong to no image and are left out: {some(orphans)}."
-            inventory.warn("orphan", orphans, message)
+        inventory.warn_of_orphans(orphans, partner.label)
