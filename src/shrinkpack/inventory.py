@@ -106,10 +106,7 @@ class Sample:
     @property
     def classes(self) -> tuple[str, ...]:
         """Those that its label names, or that of each of its boxes."""
-        if self.annotation:
-            return self.annotation.classes
-        names = self.label if isinstance(self.label, tuple) else (self.label,)
-        return tuple(name for name in names if isinstance(name, str))
+        return self.annotation.classes if self.annotation else classes_of(self.label)
 
     @property
     def order_key(self) -> str:
@@ -120,6 +117,14 @@ class Sample:
         if self.group is not None:
             return nfc(self.group)
         return self.split_by or stem(nfc((self.origin or self.id)[self.below :]))
+
+
+def classes_of(label: Label) -> tuple[str, ...]:
+    return (label,) if isinstance(label, str) else tuple(name for name in label or () if isinstance(name, str))
+
+
+def cells_of(label: Label) -> Cells:
+    return (label,) if isinstance(label, str) else tuple(map(str, label or ()))
 
 
 def _sample(id: str, files: list[tuple[Any, ...]], *others: Any) -> Sample:
@@ -163,6 +168,15 @@ class Inventory:
         for name, samples in groupby(self.samples, lambda sample: sample.split):
             splits.setdefault(name, []).extend(samples)
         return dict(sorted(splits.items(), key=lambda entry: split_order(entry[0])))
+
+    def all_ids(self) -> list[str]:
+        """Also of what was left out or skipped, since a table may name those too."""
+        return [*(sample.id for sample in self.samples), *self.left_out, *(skip.path for skip in self.skipped)]
+
+    def add_missing(self, skips: Sequence[Skip]) -> None:
+        """What a table or a list names, and the source lacks."""
+        self.seen += len(skips)
+        self.skipped += skips
 
     def skip(self, reasons: Mapping[str, str]) -> None:
         """Move samples, given by id, to `skipped`."""

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 # The limit on a table, and on what a compressed one expands to. The labels of ImageNet-21k take half of it.
@@ -27,6 +29,8 @@ LABEL_COLUMNS = (
 )  # fmt: skip
 SPLIT_COLUMNS = ("split", "subset", "set", "partition")
 USUAL_COLUMNS = frozenset(FILE_COLUMNS + LABEL_COLUMNS + SPLIT_COLUMNS)
+
+MISSING = ("", "nan", "na", "n/a")  # in lower case
 
 # What a cell of a multi-hot column may hold, in lower case.
 YES, NO, MINUS = ("1", "1.0", "true", "yes"), ("", "0", "0.0", "false", "no"), ("-1", "-1.0")
@@ -69,6 +73,10 @@ def line_of(number: int, cells: list[str], *, is_exact: bool = False) -> Line:
 def column_key(name: str) -> str:
     """A column's name, whatever its case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def is_number(cell: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from shrinkpack.errors import UsageError
 from shrinkpack.inventory import Inventory, Sample
-from shrinkpack.labels.cells import ListCell
+from shrinkpack.labels.cells import MISSING, ListCell
 from shrinkpack.options.values import RESERVED_FIELDS
 
 # Only as a program writes a number, so that 0042, +49 and 563118e4 stay the ids that they are.
@@ -15,7 +15,6 @@ _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?|-?\d(\.\d+)?[eE][-+]\d\d", re
 _AS_SHOWN = re.compile(
     r"[-−]?[$€£]? ?(?!0\d)\d+(?:[,.'’ \xa0\u202f]\d{3})*(?:[,.]\d+)?(?:[eE][-+]\d\d)? ?[%€]?|#[A-Z/0]+[!?]?"
 )
-_MISSING = ("", "nan", "na", "n/a")
 
 
 def is_amount(cell: str) -> bool:
@@ -40,7 +39,7 @@ def set_column_types(inventory: Inventory, names: Sequence[str]) -> None:
 
 def _review_text(inventory: Inventory, name: str, cells: Sequence[str]) -> None:
     """Numbers as a spreadsheet shows them are text, since 1,200 could be either of two."""
-    odd = {cell for cell in set(cells) if not is_amount(cell) and cell.lower() not in _MISSING}
+    odd = {cell for cell in set(cells) if not is_amount(cell) and cell.lower() not in MISSING}
     if odd and all(_AS_SHOWN.fullmatch(cell) and not cell.isdecimal() for cell in odd):
         sample, cell = next(pair for pair in zip(inventory.samples, cells, strict=True) if pair[1] in odd)
         message = f"The column '{name}' is kept as text, because of cells such as '{cell}' for {sample.id}."
@@ -48,7 +47,7 @@ def _review_text(inventory: Inventory, name: str, cells: Sequence[str]) -> None:
 
 
 def _type(cells: Collection[str]) -> str:
-    known = [cell for cell in cells if cell.lower() not in _MISSING]
+    known = [cell for cell in cells if cell.lower() not in MISSING]
     if not known or not all(map(is_amount, known)):
         return "text"
     if len(known) == len(cells) and all(map(_WHOLE.fullmatch, known)):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from shrinkpack.errors import DataError, Skip, UsageError, some, suggest
-from shrinkpack.inventory import Inventory, Label, Sample
+from shrinkpack.inventory import Inventory, Label, Sample, classes_of
 from shrinkpack.labels.cells import column_key
 from shrinkpack.labels.joining import Matcher
 from shrinkpack.labels.tables import Row, Rows, read_labels
@@ -23,12 +23,10 @@ def relabel(inventory: Inventory, data: bytes, path: str, options: Options) -> N
         raise UsageError(f"{name}: this source has no labels to correct. Give them with --labels.")
     rows = _read_rows(inventory, data, path, options)
     matched = _match(inventory, rows, name)
-    corrections = replace(
-        inventory, samples=[replace(sample, cells=row.labels) for sample, row in matched], warnings=[]
-    )
+    corrected = [replace(sample, cells=row.labels) for sample, row in matched]
     columns = rows.label_names if len(rows.label_names) > 1 else ()
     reading = replace(options, target=inventory.target, label_column=columns)
-    targets = read_targets(replace(corrections, unlabelled=set()), reading)
+    targets = read_targets(replace(inventory, samples=corrected, warnings=[], unlabelled=set()), reading)
     faults, changed = {}, 0
     for sample, row in matched:
         label = targets.labels.get(row.labels)
@@ -64,26 +62,21 @@ def _read_rows(inventory: Inventory, data: bytes, path: str, options: Options) -
 
 def _match(inventory: Inventory, rows: Rows, name: str) -> list[tuple[Sample, Row]]:
     by_id = {sample.id: sample for sample in inventory.samples}
-    matcher = Matcher([*by_id, *inventory.left_out, *(skip.path for skip in inventory.skipped)], None)
+    matcher = Matcher(inventory.all_ids(), None)
     chosen: dict[str, Row] = {}
     for row in rows:
         found = matcher.find(row.file) if row.file else []
         if len(found) > 1:
             raise DataError(f"line {row.line} of {name}: '{row.file}' could mean {some(found)}. Give its whole path.")
         if not found:
-            inventory.seen += 1
-            inventory.skipped.append(Skip(row.file, f"line {row.line} of {name} names no file that is in the source"))
+            inventory.add_missing([Skip(row.file, f"line {row.line} of {name} names no file that is in the source")])
         elif (first := chosen.setdefault(found[0], row)).labels != row.labels:
             raise DataError(f"{name}: lines {first.line} and {row.line} give {found[0]} different labels. Keep one.")
     return [(by_id[id], row) for id, row in chosen.items() if id in by_id]
 
 
-def _names(label: Label) -> tuple[str, ...]:
-    return (label,) if isinstance(label, str) else tuple(name for name in label or () if isinstance(name, str))
-
-
 def _as_set(label: Label, inventory: Inventory) -> object:
-    return set(_names(label)) if inventory.target == "multilabel" else label
+    return set(classes_of(label)) if inventory.target == "multilabel" else label
 
 
 def _fault(inventory: Inventory, sample: Sample, label: Label, options: Options) -> str | None:
@@ -91,7 +84,7 @@ def _fault(inventory: Inventory, sample: Sample, label: Label, options: Options)
         return f"it gets a label, but the other samples of {sample.split} have none"
     if inventory.target == "numeric" and label and len(label) != len(sample.label):
         return f"its label has {len(label)} numbers, and the others have {len(sample.label)}"
-    for name in (name for name in _names(label) if name not in inventory.classes):
+    for name in (name for name in classes_of(label) if name not in inventory.classes):
         if options.classes is not None:
             return f"its class '{name}' is not among --classes"
         if name.isdecimal() and not all(map(str.isdecimal, inventory.classes)):
@@ -100,7 +93,7 @@ def _fault(inventory: Inventory, sample: Sample, label: Label, options: Options)
 
 
 def _add_classes(inventory: Inventory, samples: list[Sample], table: str) -> None:
-    for name in sorted({name for sample in samples for name in _names(sample.label)} - set(inventory.classes)):
+    for name in sorted({name for sample in samples for name in classes_of(sample.label)} - set(inventory.classes)):
         message = f"{table} adds the class '{name}'.{suggest(name, inventory.classes) or ' Check its spelling.'}"
         inventory.warn("new_class", (), message)
         inventory.classes.append(name)

@@ -50,6 +50,10 @@ def gives_labels(tables: Sequence[Table], options: Options) -> bool:
     return options.target != "none" and (in_tables or bool(options.label_from))
 
 
+def gives_splits(tables: Sequence[Table]) -> bool:
+    return any(row.split is not None for table in tables for row in table.rows[:1])
+
+
 def join_labels(
     inventory: Inventory,
     own: Targets,
@@ -67,7 +71,7 @@ def join_labels(
         _join_in_order(inventory, tables[0]._replace(rows=Rows(row for table in tables for row in table.rows)), options)
     elif tables:
         _join_by_name(inventory, tables, root, options)
-    if any(row.split is not None for table in tables for row in table.rows[:1]):
+    if gives_splits(tables):
         _review_splits(inventory, tables[0].name)
     read_names(inventory, options)
     if tables and not options.label_column and len(names := tables[0].rows.label_names) > 1:
@@ -118,8 +122,7 @@ def _join_by_name(inventory: Inventory, tables: Sequence[Table], root: str, opti
             if len(found) > 1 and any(path in by_id for path in found):
                 raise DataError(f"{where}: '{row.file}' could mean {some(found)}. Give its whole path in the table.")
             if not found:
-                inventory.seen += 1
-                inventory.skipped.append(Skip(row.file or where, f"{where} names no file that is in the source"))
+                inventory.add_missing([Skip(row.file or where, f"{where} names no file that is in the source")])
             elif (first := rows.setdefault(found[0], row)) is not row and first[2:] != row[2:]:
                 if joined := _join_rows(first, row, options):
                     rows[found[0]] = joined

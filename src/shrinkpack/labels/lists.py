@@ -2,12 +2,11 @@
 
 import re
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from shrinkpack.errors import DataError, ShrinkpackWarning, some
-from shrinkpack.labels.cells import HEAD_LINES, Line, column_key, line_of, tidy
+from shrinkpack.labels.cells import HEAD_LINES, Line, column_key, line_of, repeated, tidy
 from shrinkpack.labels.formats import table_text, xlsx_lines
 from shrinkpack.labels.json import is_json, json_lines, parse_json
 from shrinkpack.labels.text import SEPARATORS, split_lines, text_lines
@@ -34,8 +33,8 @@ def read_list(data: bytes, name: str) -> ClassList:
         names = _from_json(text, name) if is_json(text) else _from_text(text, name)
     if not names or not all(names):
         raise DataError(f"{name}: {'a class has no name' if names else 'the list is empty'}. Give one name a line.")
-    if repeated := [item for item, count in Counter(names).items() if count > 1]:
-        raise DataError(f"{name}: some classes are listed more than once ({some(repeated)}). List each once.")
+    if twice := repeated(names):
+        raise DataError(f"{name}: some classes are listed more than once ({some(twice)}). List each once.")
     return names if isinstance(names, ClassList) else ClassList(names)
 
 

@@ -103,9 +103,10 @@ def take_records(inventory: Inventory, parts: Sequence[Records], options: Option
         for part, _ in _column(parts, column, flag) if column else ():
             for sample, cell in zip(part.samples, part.cells(str(column)), strict=True):
                 setattr(sample, fact, split_name(cell) if fact == "split" else cell)
-                blank.update({} if cell else {sample.id: f"its {fact} is blank"})
+                if not cell:
+                    blank[sample.id] = f"its {fact} is blank"
     inventory.skip(blank)
-    inventory.beyond_folders |= {"split", *["group"] * bool(options.group_by or options.group_from)}
+    inventory.beyond_folders |= {"split", "group"} if options.group_by or options.group_from else {"split"}
     is_needed = labels and options.target != "none" and not options.label_from
     columns = (options.label_column or _label_column(parts, known, options)) if is_needed else ()
     own = _take_labels(inventory, parts, columns, options) if columns else Targets()

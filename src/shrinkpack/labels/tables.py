@@ -41,11 +41,8 @@ class _Wanted(NamedTuple):
         if any(map(is_image_name, cells)):
             return 0
         keys = set(map(column_key, cells))
-        asked = [
-            name
-            for name in (self.file, *self.labels, self.split, self.group, *self.kept)
-            if name and not name.isdecimal()
-        ]
+        named = self.file, *self.labels, self.split, self.group, *self.kept
+        asked = [name for name in named if name and not name.isdecimal()]
         usual = (FILE_COLUMNS, LABEL_COLUMNS, SPLIT_COLUMNS)
         return sum(column_key(name) in keys for name in asked) + sum(not keys.isdisjoint(names) for names in usual)
 
@@ -142,8 +139,10 @@ class _Head:
         found = self.usual(LABEL_COLUMNS, taken)
         if not found:
             rest = [at for at in range(self.width) if at not in taken | spoken_for]
+            if len(rest) == 1 and (not self.header or self.width == 1):
+                return tuple(rest)
             are_flags = all(cell.lower() in YES + NO + MINUS for at in rest for cell in self.values[at])
-            if (not self.header or self.width == 1) if len(rest) == 1 else rest and wanted.multi_hot and are_flags:
+            if len(rest) > 1 and wanted.multi_hot and are_flags:
                 return tuple(rest)
             if not wanted.need_label:
                 return ()
@@ -199,16 +198,8 @@ def read_labels(
     A column is given by its name, or by its number counted from 1. Those not given are found by their usual names.
     With `multi_hot`, the labels may also be all the other columns, if those hold only yes and no.
     """
-    wanted = _Wanted(
-        file_column,
-        tuple(label_columns),
-        split_column,
-        group_column,
-        tuple(kept_columns),
-        need_file,
-        need_label,
-        multi_hot,
-    )
+    labels, kept = tuple(label_columns), tuple(kept_columns)
+    wanted = _Wanted(file_column, labels, split_column, group_column, kept, need_file, need_label, multi_hot)
     lines = (line for line in table_lines(data, name, wanted.rate) if not _is_comment(line, wanted))
     header, head = _find_header(list(islice(lines, HEAD_LINES)), wanted)
     if not head:

@@ -9,8 +9,8 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from shrinkpack.errors import DataError, UsageError, counted, some
-from shrinkpack.inventory import Cells, Inventory, Label, Sample, nfc
-from shrinkpack.labels.cells import MINUS, NO, YES, tidy
+from shrinkpack.inventory import Cells, Inventory, Label, Sample, classes_of, nfc
+from shrinkpack.labels.cells import MINUS, MISSING, NO, YES, repeated, tidy
 from shrinkpack.options import Options
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _WHOLE = re.compile(r"(0|[1-9]\d{0,17})(\.0+)?", re.ASCII)  # spreadsheets and pandas write 1 as 1.0
 _SIGNED = re.compile(r"-?\d{1,18}", re.ASCII)
-_MISSING = ("", "nan", "na", "n/a")
 _NOT_A_CLASS = re.compile(r".*\|.*|-?\d+\.\d+|\[.*,.*\]|[01]([,; ]+[01]){2,}")
 _FLOAT32_MAX = 3.4028234e38
 
@@ -50,16 +49,15 @@ def assign_labels(inventory: Inventory, targets: Targets) -> None:
     inventory.classes, inventory.classes_are_fixed = list(targets.classes), targets.are_fixed
     if targets.faults:
         inventory.skip({s.id: targets.faults[s.cells] for s in _labelled(inventory) if s.cells in targets.faults})
-    for sample in _labelled(inventory) if targets.target != "none" else ():
-        sample.label = targets.labels[sample.cells]
+    if targets.target != "none":
+        for sample in _labelled(inventory):
+            sample.label = targets.labels[sample.cells]
 
 
 def _labelled(inventory: Inventory) -> Sequence[Sample]:
-    return (
-        [s for s in inventory.samples if s.split not in inventory.unlabelled]
-        if inventory.unlabelled
-        else inventory.samples
-    )
+    if not inventory.unlabelled:
+        return inventory.samples
+    return [sample for sample in inventory.samples if sample.split not in inventory.unlabelled]
 
 
 def read_targets(inventory: Inventory, options: Options) -> Targets:
@@ -73,9 +71,8 @@ def read_targets(inventory: Inventory, options: Options) -> Targets:
     if options.target == "numeric":
         return _numeric(targets, inventory)
     if options.target == "multilabel" and len(columns) > 1:
-        is_signed = all(
-            cell.lower() in YES + MINUS for row in rows for cell in row
-        )  # then -1 is the only way to say no
+        # Where -1 is the only way to say no, it is not uncertain.
+        is_signed = all(cell.lower() in YES + MINUS for row in rows for cell in row)
         minus = 0 if is_signed and options.uncertain is None else options.uncertain
         targets = targets.converted(lambda row: tuple(compress(columns, [_is_set(cell, minus) for cell in row])))
         return replace(targets, classes=columns, are_fixed=True)
@@ -121,15 +118,14 @@ def impose_classes(targets: Targets, names: Sequence[str], origin: str, *, first
     `first` is the number that the list itself gives its first class.
     """
     classes = [nfc(str(name)) for name in names]
-    if twice := [name for name, count in Counter(classes).items() if count > 1]:
+    if twice := repeated(classes):
         raise DataError(f"{origin}: {some(twice)} is listed twice. List each class once.")
     if targets.target in ("class", "multilabel"):
         classes = _without_descriptions(classes, targets.classes)
         known = {tidy(name): name for name in classes} | {name: name for name in classes}  # a table's cells are tidy
         if not any(map(_WHOLE.fullmatch, classes)) and all(map(_WHOLE.fullmatch, targets.classes)):
-            known = {
-                str(index): name for index, name in enumerate(classes, _first_label(targets, classes, origin, first))
-            }
+            first = _first_label(targets, classes, origin, first)
+            known = {str(index): name for index, name in enumerate(classes, first)}
 
         def find(name: str) -> str:
             if name not in known:
@@ -153,7 +149,7 @@ def _without_descriptions(lines: list[str], used: Sequence[str]) -> list[str]:
 
 def _first_label(targets: Targets, classes: Sequence[str], origin: str, first: int | None) -> int:
     """Whether labels count from 0 or 1. To skip those that do not fit would leave the rest with wrong names."""
-    used = {name for label in targets.labels.values() for name in ([label] if isinstance(label, str) else label)}
+    used = {name for label in targets.labels.values() for name in classes_of(label)}
     are_columns = targets.target == "multilabel" and targets.are_fixed and len(targets.classes) == len(classes)
     if "0" in used or are_columns:
         return 0
@@ -190,10 +186,8 @@ def review_spellings(inventory: Inventory) -> None:
         spellings[name.casefold()].append(f"'{name}'")
     for names in spellings.values():
         if len(names) > 1:
-            message = (
-                f"The classes {' and '.join(names)} differ only in letter case. If they are one, spell them alike."
-            )
-            inventory.warn("label_case", (), message)
+            message = f"The classes {' and '.join(names)} differ only in letter case."
+            inventory.warn("label_case", (), f"{message} If they are one, spell them alike.")
 
 
 def check_count(count: int, expected: int, label: str) -> None:
@@ -245,7 +239,7 @@ def _flags(rows: Iterable[Cells]) -> dict[Cells, Cells] | None:
 def _numeric(targets: Targets, inventory: Inventory) -> Targets:
     """Among several numbers, one that is missing becomes NaN."""
     targets = targets.converted(
-        lambda row: tuple(math.nan if len(row) > 1 and cell.lower() in _MISSING else _number(cell) for cell in row)
+        lambda row: tuple(math.nan if len(row) > 1 and cell.lower() in MISSING else _number(cell) for cell in row)
     )
     gaps = {cells for cells, label in targets.labels.items() if any(map(math.isnan, label))}
     if paths := [sample.id for sample in inventory.samples if sample.cells in gaps] if gaps else []:

@@ -33,7 +33,9 @@ class SourceKind(NamedTuple):
 def _is_hugging_face(source: Any, options: Options) -> bool:
     if not (hasattr(source, "features") and hasattr(source, "__len__")):
         return False
-    return bool(import_module("shrinkpack.sources.records.hugging_face").image_features(source))
+    from shrinkpack.sources.records.hugging_face import image_features
+
+    return bool(image_features(source))
 
 
 def _is_dataset(source: Any, options: Options) -> bool:

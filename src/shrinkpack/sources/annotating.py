@@ -1,15 +1,16 @@
 """--boxes: giving each sample the annotation that belongs to it."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from shrinkpack.errors import DataError, Failure, Skip, UsageError, counted, some
 from shrinkpack.fields import box_fields
-from shrinkpack.inventory import Annotation, File, Inventory, Sample, base_name, nfc, stem
+from shrinkpack.inventory import Annotation, File, Inventory, base_name, nfc, stem
 from shrinkpack.labels.boxes.coco import CocoFile, read_coco
 from shrinkpack.labels.boxes.voc import read_voc
 from shrinkpack.labels.boxes.yolo import YoloSettings, read_settings, read_yolo
+from shrinkpack.labels.cells import repeated
 from shrinkpack.labels.joining import Matcher
 from shrinkpack.labels.lists import read_list
 from shrinkpack.labels.targets import review_spellings
@@ -58,17 +59,21 @@ def _from_coco(inventory: Inventory, files: CocoFiles, side: SideFiles) -> tuple
     specs, by_id = {}, {sample.id: sample for sample in inventory.samples}
     has_splits = any(sample.split != "train" for sample in inventory.samples)
     for location, word in files.files.items():
-        name = "/".join(redact(location).replace(os.sep, "/").split("/")[-1 - (word not in base_name(location)) :])
+        depth = 1 if word in base_name(location) else 2  # with the folder that names its split
+        name = "/".join(redact(location).replace(os.sep, "/").split("/")[-depth:])
         coco = read_coco(side.read(location), name)
         specs[name] = coco.spec
         split = split_in(word)
         is_about_one = has_splits and split is not None
         ids = [sample.id for sample in inventory.samples if sample.split == split or not is_about_one]
-        for id, image in _match_images(inventory, ids, coco, name).items() if ids else ():
-            is_twice = id in found
-            found[id] = f"{name} and another file both list it" if is_twice else coco.images[image].annotation
-            by_id[id].columns = {**by_id[id].columns, IMAGE_ID: coco.images[image].id}
-            by_id[id].split = split if split and not has_splits else by_id[id].split
+        if not ids:
+            continue
+        for id, at in _match_images(inventory, ids, coco, name).items():
+            sample, image = by_id[id], coco.images[at]
+            found[id] = f"{name} and another file both list it" if id in found else image.annotation
+            sample.columns = {**sample.columns, IMAGE_ID: image.id}
+            if split and not has_splits:
+                sample.split = split
     inventory.layout = f"COCO boxes from {some(specs, 3)}"
     if unlisted := _lacking(inventory, found, some(specs)):
         inventory.samples = [sample for sample in inventory.samples if sample.id not in unlisted]
@@ -89,7 +94,8 @@ def _match_images(inventory: Inventory, ids: Sequence[str], coco: CocoFile, name
     bad = [Skip(f"image {id}", f"{name} has annotations for it, but no such image") for id in coco.strays]
     for at, image in enumerate(coco.images):
         found = matcher.find(image.path)
-        if len(found) > 1 and len(found := [id for id in found if id in own] or found[:1]) > 1:
+        found = [id for id in found if id in own] or found[:1]
+        if len(found) > 1:
             raise DataError(f"{name}: '{image.path}' could mean {some(found)}. Write {{split}} in the path of --boxes.")
         if not found:
             bad.append(Skip(image.path, f"{name} lists it, but it is not in the source"))
@@ -103,8 +109,7 @@ def _match_images(inventory: Inventory, ids: Sequence[str], coco: CocoFile, name
             f"{name}: it lists no image of the source. It has '{coco.images[0].path}', and the source has '{ids[0]}'. "
             "Check that they belong together."
         )
-    inventory.seen += len(bad)
-    inventory.skipped += bad
+    inventory.add_missing(bad)
     return matched
 
 
@@ -157,9 +162,12 @@ def _from_folder(inventory: Inventory, folder: BoxFolder, given: list[str] | Non
 
 def _settings(folder: BoxFolder, given: list[str] | None) -> YoloSettings:
     name, content = folder.settings or ("", b"")
-    settings = read_settings(content, name) if name.lower().endswith(YAML) else YoloSettings()
-    classes = settings.classes or (list(read_list(content, name)) if name and not name.lower().endswith(YAML) else None)
-    if twice := [each for each, count in Counter(classes or ()).items() if count > 1]:
+    if name.lower().endswith(YAML):
+        settings = read_settings(content, name)
+    else:
+        settings = YoloSettings(list(read_list(content, name)) if name else None)
+    classes = settings.classes
+    if twice := repeated(classes or ()):
         raise DataError(f"{name}: the class {some(twice)} is listed twice. Give each number a name of its own.")
     # Other names replace the file's own, and the same ones merely put them in another order.
     is_renamed = given is not None and not (classes and set(classes) & set(given))
@@ -183,7 +191,7 @@ def _take_splits(inventory: Inventory, lists: Mapping[str, list[bytes]], folders
 def _pair(inventory: Inventory, folder: BoxFolder) -> dict[str, File]:
     """By their names without endings. Where several images have one, the folders decide."""
     namesakes = defaultdict(list)
-    for id in (*(sample.id for sample in inventory.samples), *inventory.left_out, *(s.path for s in inventory.skipped)):
+    for id in inventory.all_ids():
         namesakes[nfc(stem(base_name(id)))].append(id)
     own, orphans = {sample.id for sample in inventory.samples}, []
     paired: dict[str, File] = {}
@@ -210,8 +218,8 @@ def _pair(inventory: Inventory, folder: BoxFolder) -> dict[str, File]:
     return paired
 
 
-def _folders(path: str) -> Iterable[str]:
-    return path.split("/")[:-1]
+def _folders(path: str) -> set[str]:
+    return set(path.split("/")[:-1])
 
 
 def _agree(id: str, path: str) -> bool:
@@ -221,11 +229,11 @@ def _agree(id: str, path: str) -> bool:
 
 
 def _shared_folders(id: str, path: str) -> int:
-    return len(set(_folders(id)) & set(_folders(path)))
+    return len(_folders(id) & _folders(path))
 
 
 def _review(inventory: Inventory) -> None:
-    annotated: list[Sample] = [sample for sample in inventory.samples if sample.annotation]
+    annotated = [sample for sample in inventory.samples if sample.annotation]
     empty = [sample.id for sample in annotated if not sample.classes]
     if annotated and len(empty) == len(annotated) and not inventory.classes:
         raise DataError("No image has a box, and there are no classes. Check --boxes.")

@@ -4,6 +4,7 @@ import os
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import nullcontext
 from math import prod
 from typing import IO, Any
 
@@ -71,13 +72,9 @@ class Flat(Array):
     def rows(self, start: int, stop: int) -> np.ndarray:
         assert self._file
         size = prod(self.shape[1:]) * self.dtype.itemsize
-        file = self._member or self._file[0].open(self._file[1])
-        try:
+        with nullcontext(self._member) if self._member else self._file[0].open(self._file[1]) as file:
             file.seek(self._offset + start * size)
             data = file.read((stop - start) * size)
-        finally:
-            if not self._member:
-                file.close()
         return np.frombuffer(data, self.dtype).reshape(stop - start, *self.shape[1:])
 
 
@@ -217,9 +214,11 @@ def to_stored(rows: np.ndarray, layout: str, *, leading: int = 0) -> np.ndarray:
     return np.moveaxis(rows, -1, leading) if layout == "hwc" else rows
 
 
-def mask_layout(shape: tuple[int, ...], dtype: np.dtype, label: str) -> tuple[int, ...]:  # type: ignore[type-arg]
+def mask_layout(shape: tuple[int, ...], dtype: np.dtype[Any], label: str) -> tuple[int, ...]:
     """A mask's height and width, without the channel axis that it may have."""
-    sides = shape if len(shape) == 2 else shape[1:] if shape[:1] == (1,) else shape[:2] if shape[2:] == (1,) else ()
+    sides = shape
+    if len(shape) == 3 and 1 in (shape[0], shape[2]):
+        sides = shape[1:] if shape[0] == 1 else shape[:2]
     if len(sides) != 2 or dtype.kind not in "biu":
         raise DataError(
             f"{label}: a mask holds one whole number a pixel, but these are {dtype} of {'x'.join(map(str, shape))}. "
@@ -228,6 +227,6 @@ def mask_layout(shape: tuple[int, ...], dtype: np.dtype, label: str) -> tuple[in
     return sides
 
 
-def check_dtype(dtype: np.dtype, label: str) -> None:  # type: ignore[type-arg]
+def check_dtype(dtype: np.dtype[Any], label: str) -> None:
     if dtype.name not in ITEM_BYTES:
         raise DataError(f"{label}: a tensor cannot hold its dtype, {dtype}. Save it as numbers.")

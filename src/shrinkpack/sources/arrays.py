@@ -104,13 +104,7 @@ class ArraySource(Source):
         return None if None in stamps else sha256(written((stamps, self.side.digests())).encode()).hexdigest()
 
     def inventory(self) -> Inventory:
-        options = self.options
-        stamps = [
-            sha256(
-                written(([a.stamp or os.urandom(16) for a in r.arrays], options.layout, options.stack)).encode()
-            ).digest()
-            for r in self._readers.values()
-        ]
+        stamps = [self._stamp(reader) for reader in self._readers.values()]
         sizes = [reader.row_bytes for reader in self._readers.values()]
         count = self._arrays[0].shape[0]
         inventory = Inventory(
@@ -127,6 +121,10 @@ class ArraySource(Source):
         )
         review_classes(self.label_and_filter(inventory))
         return inventory
+
+    def _stamp(self, reader: ArrayReader) -> bytes:
+        stamps = [array.stamp or os.urandom(16) for array in reader.arrays]
+        return sha256(written((stamps, self.options.layout, self.options.stack)).encode()).digest()
 
     def _open(self, source: Any, role: str) -> Array:
         if not self.options.raw and not is_array(source):

@@ -12,8 +12,8 @@ from shrinkpack.inventory import File, base_name
 from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK, YAML
 from shrinkpack.sources.listing import Tree
-from shrinkpack.sources.side_files import SideFiles
-from shrinkpack.sources.tree import open_tree
+from shrinkpack.sources.side_files import SideFiles, is_relative
+from shrinkpack.sources.tree import open_above_split
 from shrinkpack.store.locations import is_url, redact
 
 _NOT_ANNOTATIONS = re.compile(r"(?i)(classes|labels|names|train|val|valid|test|trainval|readme.*|licen[cs]e)\.txt")
@@ -91,22 +91,16 @@ def _folder(
 def _tree_of(location: str, side: SideFiles, options: Options) -> tuple[Tree, str]:
     """The tree that holds a folder, and its path there, which may have {split}."""
     tree = side.tree
-    if tree and not is_url(location) and not os.path.isabs(location):
+    if tree and is_relative(location):
         inside = location.strip("/").removeprefix(".")
-        is_wrapped = (
-            tree.is_archive and inside.partition("/")[0] not in tree.listing.folders and SPLIT_MARK not in inside
-        )
-        return tree, inside.partition("/")[2] if is_wrapped else inside
+        top, _, rest = inside.partition("/")
+        is_wrapped = tree.is_archive and top not in tree.listing.folders and SPLIT_MARK not in inside
+        return tree, rest if is_wrapped else inside
     if tree and tree.root and not is_url(location) and f"{os.path.realpath(location)}/".startswith(f"{tree.root}/"):
         return tree, os.path.realpath(location)[len(tree.root) + 1 :].replace(os.sep, "/")
-    start = (
-        location.replace(os.sep, "/").rfind("/", 0, location.find(SPLIT_MARK))
-        if SPLIT_MARK in location
-        else len(location)
-    )
     if os.path.isfile(location) and location.lower().endswith((".txt", ".xml")):
         raise UsageError(f"{location}: for YOLO and Pascal VOC, --boxes names the folder of these files.")
-    return open_tree(location[:start], options), location[start + 1 :]
+    return open_above_split(location, options)
 
 
 def _of_settings(location: str, side: SideFiles, options: Options) -> BoxFolder:
@@ -115,7 +109,9 @@ def _of_settings(location: str, side: SideFiles, options: Options) -> BoxFolder:
 
     content, folder = side.read(location), os.path.dirname(location)
     settings = read_settings(content, redact(location))
-    root = root if os.path.isdir(root := os.path.join(folder, settings.root)) and os.path.isabs(root) else folder
+    root = os.path.join(folder, settings.root)
+    if not (os.path.isdir(root) and os.path.isabs(root)):
+        root = folder
     tree = side.tree
     if not (tree and _text_files(list(tree.listing.others))):
         tree, _ = _tree_of(root, side, options)
@@ -134,8 +130,7 @@ def _voc_splits(tree: Tree, side: SideFiles) -> dict[str, list[bytes]]:
         for match in filter(None, map(_VOC_SPLITS.fullmatch, sorted(each.listing.others))):
             lists.setdefault(match[2], []).append(each.read(match[0]) or b"")
     if not lists and tree.root:  # SRC is JPEGImages, and Annotations was named beside it
-        paths = {
-            name: os.path.join(tree.root, "..", "ImageSets", "Main", f"{name}.txt") for name in ("train", "val", "test")
-        }
+        folder = os.path.join(tree.root, "..", "ImageSets", "Main")
+        paths = {name: os.path.join(folder, f"{name}.txt") for name in ("train", "val", "test")}
         lists = {name: [side.read(os.path.abspath(path))] for name, path in paths.items() if os.path.isfile(path)}
     return lists

@@ -83,7 +83,8 @@ class DatasetSource(Source):
             except ImageError as error:
                 inventory.skipped.append(Skip(str(index), str(error)))
                 continue
-            labels += [] if label is None else [as_numpy(label)]
+            if label is not None:
+                labels.append(as_numpy(label))
             kinds = {name: kind for name, (kind, _) in shrunk.items()}
             if kinds != (inventory.kinds or kinds) or (labels and labels[0].shape != labels[-1].shape):
                 raise DataError(f"Item {index} of the Dataset has other parts than the first. Make them alike.")
@@ -151,7 +152,7 @@ class DatasetSource(Source):
             if name == main or name.startswith("__"):
                 continue
             is_text = isinstance(value, str) and name != "label"
-            is_rival = name == "label" and (self.options.label_column or isinstance(value, type(None)))
+            is_rival = name == "label" and (self.options.label_column or value is None)
             if name in asked or is_text or is_rival or (is_record and name not in pictures and name != "mask"):
                 record[name] = _plain(value) if is_wanted(name, self.options) or name in self._features else None
             else:
@@ -172,13 +173,12 @@ class DatasetSource(Source):
         check_dtype(array.dtype, label)
         spec = options.pixel_spec("keep")
         if name == "mask":
-            return Kind.MASK, convert_mask(
-                array.reshape(mask_layout(array.shape, array.dtype, label)), spec, self._mask_spec
-            )
+            plane = array.reshape(mask_layout(array.shape, array.dtype, label))
+            return Kind.MASK, convert_mask(plane, spec, self._mask_spec)
         layout = detect_layout(array.shape, options.layout, label)
-        return (
-            (Kind.ARRAY, array) if layout == "any" else (Kind.IMAGE, convert_array(to_stored(array, layout), spec)[0])
-        )
+        if layout == "any":
+            return Kind.ARRAY, array
+        return Kind.IMAGE, convert_array(to_stored(array, layout), spec)[0]
 
 
 def _in_order(parts: dict[str, Any]) -> dict[str, Any]:
@@ -191,13 +191,9 @@ def _is_picture(name: str, value: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    return (
-        value.decode(errors="replace")
-        if isinstance(value, bytes)
-        else value.tolist()
-        if hasattr(value, "tolist")
-        else value
-    )
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _role(value: Any) -> str:

@@ -36,7 +36,8 @@ def listed_ids(
         if "\t" in line:  # a line from `ls`
             yield from spellings(line.partition("\t")[0])
         for base in ("", os.path.dirname(name), os.path.dirname(root)) if root else ():
-            for folder in _folders_above(path := os.path.abspath(os.path.join(base, forms[0].strip("\r")))):
+            path = os.path.abspath(os.path.join(base, forms[0].strip("\r")))
+            for folder in _folders_above(path):
                 if real(folder) == root:
                     yield path[len(folder) :].replace(os.sep, "/").lstrip("/")
 

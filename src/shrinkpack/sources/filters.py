@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from shrinkpack.errors import DataError, Problem, Skip
 from shrinkpack.imaging.decoders import is_image_name
@@ -88,13 +88,14 @@ class Filters:
         return self.passes(path) and path not in self._listed
 
     def passes(self, path: str) -> bool:
-        is_included = not self._include or any(
-            m(nfc(name)) for m in self._include.values() for name in self._names(path)
-        )
+        is_included = not self._include or self._matches(self._include, path)
         return is_included and not self.excludes(path) and (self._only is None or path in self._only)
 
     def excludes(self, path: str) -> bool:
-        return any(matches(nfc(name)) for matches in self._exclude.values() for name in self._names(path))
+        return self._matches(self._exclude, path)
+
+    def _matches(self, globs: Mapping[str, Callable[[str], object]], path: str) -> bool:
+        return any(matches(nfc(name)) for matches in globs.values() for name in self._names(path))
 
     def unused(self, partners: Iterable[Listing] = ()) -> list[Problem]:
         """A glob that matches nothing is a slip, or the name of a list that is not there."""
@@ -118,7 +119,7 @@ def _should_be_there(line: str, root: str | None) -> bool:
     """`find` lists folders and other files too, and those are passed over."""
     if is_hidden(base_name(line)):
         return False
-    places = [line, *[os.path.join(root or "", line)] * bool(root)]
+    places = [line, os.path.join(root, line)] if root else [line]
     if is_image_name(line.strip().strip('"')):
         return not (is_hidden(line.replace("../", "").removeprefix("./")) and any(map(os.path.exists, places)))
     return not any(map(os.path.lexists, places))
@@ -135,8 +136,7 @@ def account_for_list(inventory: Inventory, options: Options) -> None:
             f"The list {name} for --files-from {cause}, so nothing was done. Give paths from SRC or from the current "
             "folder, or absolute ones."
         )
-    inventory.skipped += [Skip(line, "the list names it, but it is no image of SRC") for line in inventory.strangers]
-    inventory.seen += len(inventory.strangers)
+    inventory.add_missing([Skip(line, "the list names it, but it is no image of SRC") for line in inventory.strangers])
 
 
 def _compile(glob: str) -> Callable[[str], object]:

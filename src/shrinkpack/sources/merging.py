@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Skip, UsageError, some
-from shrinkpack.inventory import Cells, File, Inventory, Reader, as_bytes, base_name
+from shrinkpack.inventory import Cells, File, Inventory, Reader, as_bytes, base_name, cells_of
 from shrinkpack.labels.joining import gives_labels
 from shrinkpack.labels.targets import Targets, review_classes
 from shrinkpack.options import Options
@@ -17,7 +17,6 @@ from shrinkpack.sources.source import Source
 from shrinkpack.sources.split_names import split_in, splits_of_siblings
 from shrinkpack.store.locations import is_url
 
-_OF_THE_TABLE = {"file_column": None, "label_column": (), "split_column": None, "group_by": None, "column": None}
 _JUDGED_TOGETHER = ("unused_pattern", "empty_class", "class_order", "label_case")
 
 
@@ -26,7 +25,9 @@ class MergedSource(Source):
         super().__init__(options)
         _refuse_overlap(options.src)
         own = replace(options, labels=None, relabel=None, boxes=None, label_from=None, group_from=None, src_names=())
-        own = replace(own, are_splits=False, **(_OF_THE_TABLE if options.labels is not None else {}))  # type: ignore[arg-type]
+        own = replace(own, are_splits=False)
+        if options.labels is not None:  # the columns are those of that table
+            own = replace(own, file_column=None, label_column=(), split_column=None, group_by=None, column=None)
         has_table = options.labels is not None and not is_array(options.labels)
         if gives_labels(self.side.table(options, has_own_labels=True) if has_table else [], options):
             own = replace(own, target="none", classes=None)
@@ -78,8 +79,10 @@ class MergedSource(Source):
             merged.warn("no_labels", (), f"None of the sources has labels. {advice}")
         review_classes(self.label(merged, own, has_records=True))
         _merge_boxes(merged, filled)
-        merged.beyond_folders |= {"label"} if merged.target != "none" else set()
-        merged.beyond_folders |= {"group"} if self.options.group_by or self.options.group_from else set()
+        if merged.target != "none":
+            merged.beyond_folders.add("label")
+        if self.options.group_by or self.options.group_from:
+            merged.beyond_folders.add("group")
         return merged
 
     @property
@@ -134,7 +137,8 @@ def _merge_boxes(merged: Inventory, parts: dict[str, Inventory]) -> None:
 def _of_part(file: File, name: str, number: int, stamps: dict[Any, int]) -> File:
     """Files on two devices can share a name and a stamp, which would give them one key."""
     is_first = stamps.setdefault((base_name(file.path), file.stamp), number) == number
-    return File(file.path, file.size, file.stamp + as_bytes(name * (not is_first)), (number, file.stamp, file.locator))
+    stamp = file.stamp if is_first else file.stamp + as_bytes(name)
+    return File(file.path, file.size, stamp, (number, file.stamp, file.locator))
 
 
 def _refuse_overlap(sources: Sequence[Any]) -> None:
@@ -163,16 +167,13 @@ def _merged_targets(merged: Inventory, parts: dict[str, Inventory]) -> Targets:
     are_numbers = {name: all(map(str.isdecimal, part.classes)) for name, part in labelled.items() if part.classes}
     if len(set(are_numbers.values())) > 1:
         advice = "If they are the same classes, list their names in index order for --classes."
-        merged.warn(
-            "odd_labels",
-            (),
-            f"{max(are_numbers, key=are_numbers.__getitem__)} has numbers for classes, and others have names. {advice}",
-        )
+        numbered = next(name for name in are_numbers if are_numbers[name])
+        merged.warn("odd_labels", (), f"{numbered} has numbers for classes, and others have names. {advice}")
     classes = list(dict.fromkeys(name for part in labelled.values() for name in part.classes))
     are_fixed = any(part.classes_are_fixed or part.layout == "pack" for part in labelled.values())
     labels: dict[Cells, Any] = {}
     for sample in (sample for sample in merged.samples if sample.label is not None):
-        sample.cells = (sample.label,) if isinstance(sample.label, str) else tuple(map(str, sample.label or ()))
+        sample.cells = cells_of(sample.label)
         labels[sample.cells] = sample.label
     return Targets(next(iter(targets)), classes if are_fixed else sorted(classes), are_fixed, labels)
 

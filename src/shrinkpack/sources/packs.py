@@ -10,7 +10,7 @@ from shrinkpack.digests import record, written
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Kind
 from shrinkpack.imaging.spec import MaskSpec
-from shrinkpack.inventory import Annotation, Cells, File, Inventory, Label, Reader, Sample, nfc
+from shrinkpack.inventory import Annotation, Cells, File, Inventory, Label, Reader, Sample, cells_of, nfc
 from shrinkpack.labels.records import as_text
 from shrinkpack.labels.targets import Targets
 from shrinkpack.options import Options
@@ -95,8 +95,8 @@ class PackSource(Source):
             arrays = reader.arrays(number) if "boxes" in fields else None
             for row, (id, label) in enumerate(zip(rows.ids, labels, strict=True)):
                 files = tuple(File(f"{n}.{row}", _row_size(fields[n], rows, row), stamp, number) for n in kinds)
-                cells = (label,) if isinstance(label, str) else tuple(map(str, label or ()))
-                sample = Sample(id, files, split=split, group=rows.groups[row] if rows.groups else None, cells=cells)
+                group = rows.groups[row] if rows.groups else None
+                sample = Sample(id, files, split=split, group=group, cells=cells_of(label))
                 sample.below = _folders_length(id, sample.cells if target == "class" else ())
                 if columns:
                     sample.columns = {name: values[row] for name, values in columns.items()}

@@ -25,6 +25,11 @@ from shrinkpack.store.locations import is_url, redact
 from shrinkpack.store.pipes import is_pipe, read_pipe
 
 
+def is_relative(location: str) -> bool:
+    """Such a path is looked for inside SRC."""
+    return not is_url(location) and not os.path.isabs(location)
+
+
 class SideFiles:
     """Each is read once, so that a source's state and its inventory cannot see different contents."""
 
@@ -44,9 +49,8 @@ class SideFiles:
         named += [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
         files = [location for location in named if isinstance(location, str) and not is_array(location)]
         # A file inside a shrunk tree's own source is not in that tree, and its index stands for it.
-        is_shrunk = self.tree and not self.tree.is_archive and SHRINK_INDEX in self.tree.listing.others
-        if self.tree and is_shrunk:
-            files = [path for path in files if is_url(path) or os.path.isabs(path) or path in self.tree.listing.others]
+        if self.tree and not self.tree.is_archive and SHRINK_INDEX in self.tree.listing.others:
+            files = [path for path in files if not is_relative(path) or path in self.tree.listing.others]
         return [sha256(self.read(location)).hexdigest() for location in files]
 
     @cached_property
@@ -68,7 +72,7 @@ class SideFiles:
         return found
 
     def has(self, location: str) -> bool:
-        if self.tree and not is_url(location) and not os.path.isabs(location):
+        if self.tree and is_relative(location):
             return any(path in self.tree.listing.others for path in self._in_tree(location))
         storage, name = open_parent(location, self._options.storage_options)
         return storage.stat(name) is not None
@@ -94,21 +98,15 @@ class SideFiles:
         self, options: Options, *, need_file: bool = True, has_own_labels: bool, may_lack_labels: bool = False
     ) -> list[Table]:
         """Those of --labels. Beside a source's own labels, they may give only groups or splits."""
-        only_adds = has_own_labels and options.target == "class" and (options.group_by or options.split_column)
-        need_label = not (
-            only_adds
-            or (options.column and options.target == "class")
-            or options.target == "none"
-            or options.label_from
-            or (may_lack_labels and options.target == "class")
-        )
+        only_adds = has_own_labels and (options.group_by or options.split_column)
+        may_lack = options.target == "class" and (only_adds or options.column or may_lack_labels)
+        need_label = not (may_lack or options.target == "none" or options.label_from)
         tables = []
         for location, split in self._table_files.items():
             is_held_out = split_in(split) in ("val", "test")  # whose labels may be withheld
-            needs = {"need_file": need_file, "need_label": need_label and not is_held_out}
-            tables.append(
-                self._table(location, split, read_table(self.read(location), redact(location), options, **needs))
-            )
+            data, needs_labels = self.read(location), need_label and not is_held_out
+            rows = read_table(data, redact(location), options, need_file=need_file, need_label=needs_labels)
+            tables.append(self._table(location, split, rows))
         return sorted(tables, key=lambda table: not table.rows.label_names)
 
     def with_classes(self, targets: Targets, given: str | Sequence[str] | None) -> Targets:
@@ -123,7 +121,7 @@ class SideFiles:
         return MaskSpec(self._options.ignore_index, read_colours(self.read(table), redact(table)) if table else ())
 
     def _fetch(self, location: str) -> bytes:
-        if self.tree and not is_url(location) and not os.path.isabs(location):
+        if self.tree and is_relative(location):
             for path in self._in_tree(location):
                 if (data := self.tree.read(path)) is not None:
                     return data

@@ -1,7 +1,7 @@
 """COCO's JSON: a list of images, and one of annotations, each with a box as left, top, width and height."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from shrinkpack.errors import DataError, some
 from shrinkpack.inventory import Annotation, nfc
 from shrinkpack.labels.boxes.keypoints import flip_indices
+from shrinkpack.labels.cells import repeated
 from shrinkpack.store.manifest import BoxSpec
 from shrinkpack.text import decode_text
 
@@ -54,7 +55,7 @@ def _read(document: Mapping[str, Any], name: str) -> CocoFile:
     for entry in entries:
         by_image[_key(entry["image_id"])].append(entry)
     ids = [_key(image["id"]) for image in document["images"]]
-    if twice := [id for id, count in Counter(ids).items() if count > 1]:
+    if twice := repeated(ids):
         raise DataError(
             f"{name}: several images have the id {some(twice)}, so their boxes are mixed up. Renumber them."
         )

@@ -79,7 +79,8 @@ def record_names(images: Sequence[Any]) -> list[str]:
     for row, image in enumerate(images):
         name = "" if isinstance(image, str) or image[0].isdecimal() else image[0]
         names.append(f"{row}/{name}" if name in seen else name or str(row))
-        seen.update([name] * bool(name))
+        if name:
+            seen.add(name)
     return names
 
 
@@ -106,15 +107,18 @@ def _is_image_type(kind: Any) -> bool:
 
 
 def _index_group(file: RecordFile, metadata: Any, column: str, group: int) -> list[Any]:
+    images: list[Any] = []
     with _open(file, metadata) as parquet:
-        return [
-            [image_name(path), len(content), stamp_of(content), column, group, row]
-            if isinstance(content, bytes) and content
-            else content.cause
-            if isinstance(content, Failure)
-            else f"its '{column}' is {f'only the path {path}. Pack the folder of images' if path else 'blank'}"
-            for row, (content, path) in enumerate(_images(parquet, column, group))
-        ]
+        for row, (content, path) in enumerate(_images(parquet, column, group)):
+            if isinstance(content, Failure):
+                images.append(content.cause)
+            elif isinstance(content, bytes) and content:
+                images.append([image_name(path), len(content), stamp_of(content), column, group, row])
+            elif path:
+                images.append(f"its '{column}' is only the path {path}. Pack the folder of images")
+            else:
+                images.append(f"its '{column}' is blank")
+    return images
 
 
 def _images(parquet: Any, column: str, group: int) -> Iterator[tuple[bytes | Failure | None, str | None]]:

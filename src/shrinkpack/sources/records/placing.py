@@ -81,7 +81,8 @@ def record_files(options: Options) -> RecordFiles:
                 raise DataError(f"{where}: there is no such file. Check the path, and that its disk is mounted.")
             facts = part.prefixes[name], kept[name], part.class_names, part.label(name) in spare
             found.files.append(RecordFile(part.storage, name, stat.size, stat.stamp, *facts))
-            found.unstamped += [] if stat.is_stamped else [part.label(name)]
+            if not stat.is_stamped:
+                found.unstamped.append(part.label(name))
         if part.is_folder:
             _review_folder(part, kept, contents_of(location, options).pictures, found)
     if found.unstamped:
@@ -185,10 +186,9 @@ def _review_folder(part: _Part, kept: Mapping[str, str], pictures: Sequence[str]
         message = f"{label}: as in the datasets library, no split takes {some(left, 3)}. To pack one, name it as SRC."
         found.warnings.append(Problem("unused_files", tuple(left), message))
     if pictures and not part.storage.stat(CARD):
-        message = (
-            f"{label} is read as records, without {counted(len(pictures), 'picture')} beside them: {some(pictures)}."
-        )
-        found.warnings.append(Problem("unused_files", tuple(pictures), f"{message} To pack those, move them apart."))
+        message = f"{label} is read as records, without {counted(len(pictures), 'picture')} beside them"
+        advice = "To pack those, move them apart."
+        found.warnings.append(Problem("unused_files", tuple(pictures), f"{message}: {some(pictures)}. {advice}"))
 
 
 def several_configurations(label: str, names: Sequence[str]) -> DataError:

@@ -22,7 +22,7 @@ from shrinkpack.errors import DataError, Failure, Problem, Skip, UsageError, som
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import File, Inventory, Reader, Sample, base_name
 from shrinkpack.labels.records import Records, asked_columns, take_records
-from shrinkpack.labels.targets import Targets, review_classes
+from shrinkpack.labels.targets import review_classes
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
 from shrinkpack.sources.records.placing import RecordFile, record_files, several_configurations
@@ -99,7 +99,8 @@ class RecordSource(Source):
     def _inventory_of(self, indexes: Sequence[tuple[str, str, str, Index]], *, keeps_order: bool = False) -> Inventory:
         """Each index comes with its name for messages, what its ids begin with, and its split."""
         options, parts = self.options, []
-        names = ["image", *["mask"] * (options.mask is not None), *(options.pair or ())]
+        names = ["image"] if options.mask is None else ["image", "mask"]
+        names += options.pair or ()
         inventory = Inventory(
             samples=[],
             readers={name: self._reader(name) for name in names},
@@ -134,7 +135,7 @@ class RecordSource(Source):
         if unused and not options.file_column:
             advice = f"To keep one, pass --mask {unused[0]} or --pair NAME={unused[0]}."
             inventory.warn("unused_images", (), f"The images in {some(unused)} are left out. {advice}")
-        own: Targets = take_records(inventory, parts, options)
+        own = take_records(inventory, parts, options)
         review_classes(self.label_and_filter(inventory, own, has_records=True))
         return inventory
 

@@ -59,10 +59,7 @@ def _is_value(path: str, size: int) -> bool:
 
 class WebDatasetSource(RecordFileSource):
     layout = "WebDataset"
-
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        self._has_only_images = False
+    _has_only_images = False
 
     def _reader(self, field: str) -> Reader:
         return _TarsReader(self.files, self.options.name_encoding)
@@ -164,7 +161,8 @@ class WebDatasetSource(RecordFileSource):
         if not self._named_images and all(len(record) == 1 for record in records.values()):
             return {"image": ""}
         found = list(dict.fromkeys([*index.image_columns, *self._named_images]))
-        found += [_USUAL_IMAGES[0]] if len(found) == len(self._named_images) and not self.options.file_column else []
+        if len(found) == len(self._named_images) and not self.options.file_column:
+            found.append(_USUAL_IMAGES[0])
         chosen = image_columns(found, _USUAL_IMAGES, self.options, file.label)
         index.unused_images = [name for name in index.image_columns if name not in chosen.values()]
         return chosen

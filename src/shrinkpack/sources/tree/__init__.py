@@ -4,6 +4,7 @@ import os
 
 from shrinkpack.errors import DataError
 from shrinkpack.options import Options
+from shrinkpack.options.paths import SPLIT_MARK
 from shrinkpack.sources.listing import Tree
 from shrinkpack.sources.tree.folder import Folder
 from shrinkpack.sources.tree.other_data import way_to_pack
@@ -22,10 +23,8 @@ def open_tree(location: str, options: Options) -> Tree:
 
             if archive := open_archive(storage, name, found.size, label, options.name_encoding):
                 return archive
-            way = (
-                way_to_pack(storage.label, [name])
-                or "Name the folder that holds the images, or pass --raw DTYPE:SHAPE for a raw memory map."
-            )
+            usual = "Name the folder that holds the images, or pass --raw DTYPE:SHAPE for a raw memory map."
+            way = way_to_pack(storage.label, [name]) or usual
             raise DataError(f"{label}: this is not a folder, a .zip or .tar archive, a Parquet file or an array. {way}")
     if not is_url(location):
         raise DataError(f"{label}: there is no such folder or file. Check the path, and that its disk is mounted.")
@@ -33,6 +32,14 @@ def open_tree(location: str, options: Options) -> Tree:
     from shrinkpack.store.remote import RemoteStorage
 
     return Bucket(RemoteStorage(location, options.storage_options or {}), out=redact(options.out))
+
+
+def open_above_split(location: str, options: Options) -> tuple[Tree, str]:
+    """The tree that a path names up to the folder with {split}, and the rest of the path."""
+    if SPLIT_MARK not in location:
+        return open_tree(location, options), ""
+    cut = location.replace(os.sep, "/").rfind("/", 0, location.index(SPLIT_MARK))
+    return open_tree(location[:cut] or "/", options), location[cut + 1 :]
 
 
 def _is_root_url(location: str) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from shrinkpack.errors import DataError
 from shrinkpack.options import OPTIONS, Options
 from shrinkpack.options.recipe import from_recipe
+from shrinkpack.sources.tree.shrunk import LABELLING
 from shrinkpack.store import open_storage
 from shrinkpack.store.locations import is_url
 from shrinkpack.store.storage import PRIVATE, Storage
@@ -17,18 +18,7 @@ from shrinkpack.store.storage import PRIVATE, Storage
 NOTE = f"{PRIVATE}export"
 TABLE = "metadata.jsonl"  # not CSV, where a spreadsheet would take a label for a number, a date or a formula
 
-_OF_LABELS = (
-    "labels",
-    "file_column",
-    "label_column",
-    "split_column",
-    "group_by",
-    "column",
-    "classes",
-    "target",
-    "label_separator",
-    "boxes",
-)
+_OF_LABELS = (*LABELLING, "column", "target", "boxes")
 _OF_PIXELS = ("exclude", "mask", "pair", "ignore_index", "dtype", "channels", "encode")
 
 
@@ -46,7 +36,11 @@ def read_note(storage: Storage, line: int) -> Any:
             return value
     except ValueError:
         pass
-    raise DataError(f"{storage.label}/{NOTE} is damaged. Export again, to an empty folder.")
+    raise _damaged(storage)
+
+
+def _damaged(storage: Storage) -> DataError:
+    return DataError(f"{storage.label}/{NOTE} is damaged. Export again, to an empty folder.")
 
 
 def with_exported_options(options: Options) -> Options:
@@ -66,7 +60,7 @@ def with_exported_options(options: Options) -> Options:
     names = [*(() if has_own_labels else _OF_LABELS), *_OF_PIXELS[: -1 if options.size else None]]
     names = [name for name in names if name not in options.given and options.command in OPTIONS[name].commands]
     if _leads_outside(noted):
-        raise DataError(f"{storage.label}/{NOTE} is damaged. Export again, to an empty folder.")
+        raise _damaged(storage)
     values = from_recipe(noted, "")
     # The labels are the export's to say. For the rest, what a pack remembers comes first.
     given = options.given | {name for name in names if name in _OF_LABELS}

@@ -8,7 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from operator import attrgetter
 from typing import BinaryIO, TypeVar
 
@@ -104,8 +104,9 @@ class Folder(Tree):
         for entry in entries:
             name = entry.name
             if is_litter(name):
-                listing.ignored[HIDDEN] += (is_counted := not name.startswith(PRIVATE))
-                listing.seen += is_counted
+                if not name.startswith(PRIVATE):
+                    listing.ignored[HIDDEN] += 1
+                    listing.seen += 1
                 continue
             try:
                 status = status_of(entry)
@@ -153,11 +154,9 @@ class Folder(Tree):
         return real == self._out
 
     def _stamp_by_content(self, file: File) -> File:
-        digest = sha256()
         try:
-            with self.reader().open(file) as opened:
-                while block := opened.read(1 << 20):
-                    digest.update(block)
+            with open(os.open(f"{self.root}/{file.path}", _OPEN_FLAGS), "rb") as opened:
+                digest = file_digest(opened, sha256)
         except OSError:
             return file  # reading it for its pixels will say why
         return file._replace(stamp=digest.digest(), locator=_BY_CONTENT)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from shrinkpack.errors import UsageError
 from shrinkpack.inventory import Inventory
 from shrinkpack.labels.cells import column_key
-from shrinkpack.labels.joining import Table, gives_labels, join_labels, read_table
+from shrinkpack.labels.joining import Table, gives_labels, gives_splits, join_labels, read_table
 from shrinkpack.labels.records import asked_columns, take_records
 from shrinkpack.labels.targets import Targets, assign_labels
 from shrinkpack.options import Options, flag
@@ -39,11 +39,9 @@ def label_tree(
     base, root = lone_folder(root, has_partners=len(inventory.kinds) > 1, has_labels=not by_folders)
     folders = [folder[len(base) :] for folder in listing.folders if folder.startswith(base)]
     splits = split_folders(root, tree, options, strict=by_folders)
-    classes = (
-        class_folders(root, splits, folders, tree, options)
-        if by_folders and not are_batches(root, listing, options)
-        else []
-    )
+    classes = []
+    if by_folders and not are_batches(root, listing, options):
+        classes = class_folders(root, splits, folders, tree, options)
     read_folders(inventory.samples, base, splits, classed=bool(classes))
     only_names_files = options.file_column and not (
         options.group_by or options.split_column or SHRINK_INDEX in listing.others
@@ -65,7 +63,7 @@ def label_tree(
 
     facts = {
         "label": from_cells,
-        "split": any(row.split is not None for table in tables for row in table.rows[:1]) or beside.split_column,
+        "split": gives_splits(tables) or beside.split_column,
         "group": options.group_by or beside.group_by or options.group_from,
     }
     inventory.beyond_folders = {fact for fact, is_given in facts.items() if is_given}

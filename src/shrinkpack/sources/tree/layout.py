@@ -124,12 +124,12 @@ def _refuse_if_too_high(parent: tuple[str, Folders], tree: Tree, options: Option
     if len(node.children) < 2:
         return
     if split or tree.is_archive:
-        remedy = "Take the labels from them with --label-from '([^/]+)/[^/]+$'"
+        remedy = "Take the labels from them with --label-from '([^/]+)/[^/]+$'. "
     else:
         command = options.command if options.command in READERS else "pack"
         arguments = [f"{tree.label}/{'/'.join(path)}", *([options.out] if options.out else [])]
         remedy = f"SRC is probably too high. Run:\n  {command_line(options, command, arguments)}\n"
     raise DataError(
         f"{tree.label}: its only class would be '{path[0]}', which holds the image folders {some(node.children)}. "
-        f"{remedy}{'' if remedy.endswith(chr(10)) else '. '}If there really is one class, pass --layout classes."
+        f"{remedy}If there really is one class, pass --layout classes."
     )

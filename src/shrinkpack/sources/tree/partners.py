@@ -15,7 +15,7 @@ from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK, is_array
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import Listing, Tree
-from shrinkpack.sources.tree import open_tree
+from shrinkpack.sources.tree import open_above_split
 from shrinkpack.sources.tree.shrunk import read_index
 from shrinkpack.store.locations import is_url, redact
 
@@ -128,9 +128,8 @@ def find_partners(source: Tree, options: Options, tables_with: Callable[[str], S
         if may_be_column and (tables := tables_with(location)):
             partners.append(PartnerColumn(name, kind, location, source, tables))
         else:
-            partners.append(
-                PartnerFolder(name, kind, redact(location), *_locate(location.rstrip("/"), source, options))
-            )
+            tree, template = _locate(location.rstrip("/"), source, options)
+            partners.append(PartnerFolder(name, kind, redact(location), tree, template))
     return partners
 
 
@@ -148,10 +147,7 @@ def _locate(location: str, source: Tree, options: Options) -> tuple[Tree, str]:
         for path in (real, linked_in):
             if f"{path}{os.sep}".startswith(os.path.join(source.root, "")):
                 return source, path[len(source.root) + 1 :].replace(os.sep, "/")
-    if SPLIT_MARK not in location:
-        return open_tree(location, options), ""
-    cut = location.rfind("/", 0, location.index(SPLIT_MARK))
-    return open_tree(location[:cut] or "/", options), location[cut + 1 :]
+    return open_above_split(location, options)
 
 
 def _pair_up(images: Mapping[str, str], partners: Mapping[str, File], label: str) -> dict[str, File | str]:

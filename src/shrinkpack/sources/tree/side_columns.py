@@ -13,12 +13,12 @@ from shrinkpack.sources.listing import Tree
 
 def side_files(tree: Tree, names: Collection[str]) -> list[File]:
     """Those that may hold one of these columns."""
-    files = (
-        [f for path, f in tree.listing.others.items() if is_json(path) or may_give(path, names.__contains__)]
-        if names
-        else []
-    )
-    owners = Owners(file.path for file in tree.listing.images) if files else Owners(())
+    if not names:
+        return []
+    files = [file for path, file in tree.listing.others.items() if is_json(path) or may_give(path, names.__contains__)]
+    if not files:
+        return []
+    owners = Owners(file.path for file in tree.listing.images)
     return [file for file in files if file.size <= MOST_BYTES and any(owners.of(file.path))]
 
 

@@ -68,8 +68,9 @@ class TreeSource(Source):
         )
         inventory.ignored[NOT_IMAGE] += len(listing.others.keys() - {SHRINK_INDEX})
         inventory.ignored = +inventory.ignored
-        taken = {file.path for file in listing.images} if unfiltered is not listing or listing.unreadable else None
-        inventory.left_out = [path for path in unfiltered.paths() if path not in taken] if taken is not None else []
+        if unfiltered is not listing or listing.unreadable:
+            taken = {file.path for file in listing.images}
+            inventory.left_out = [path for path in unfiltered.paths() if path not in taken]
         if not inventory.samples and not inventory.skipped:
             if unfiltered.images and (options.part or options.files_from):
                 return inventory  # another source may have some, and the list is judged afterwards
@@ -78,8 +79,9 @@ class TreeSource(Source):
                 return inventory
             raise no_images(tree, listing, inventory.ignored)
 
-        for sample in inventory.samples if index.outputs else ():
-            sample.origin = index.origin(sample.id)
+        if index.outputs:
+            for sample in inventory.samples:
+                sample.origin = index.origin(sample.id)
         has_partner_column = any(isinstance(partner, PartnerColumn) for partner in self._partners)
         label_tree(inventory, tree, listing, self.side, options, needs_table=has_partner_column)
         if "group_by" in index.defaults and "group" not in inventory.beyond_folders:
