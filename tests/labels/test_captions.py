@@ -15,6 +15,7 @@ from PIL import Image
 
 import shrinkpack
 from shrinkpack import DataError, Loader, PackDataset, UsageError
+from shrinkpack.cli.app import _run
 from tests.sources.records import to_tar
 from tests.support import column, draw, encoded, expected, manifest_of, pack, read, run
 
@@ -205,7 +206,7 @@ def test_roboflows_table_for_each_split(labels, src, out):
     save(src, {"train/_classes.csv": "filename, Blue Leaf, Spot\na.jpg, 1, 0\nb.jpg, 1, 1"})
     save(src, {"valid/_classes.csv": "filename, Spot, Blue Leaf\na.jpg, 1, 0"})
     flags = [word for table in ([labels] if isinstance(labels, str) else labels or []) for word in ("--labels", table)]
-    assert run("pack", src, out, "--target", "multilabel", *flags).returncode == 0
+    assert _run(["pack", str(src), str(out), "--target", "multilabel", *flags]) == 0
     hot = {id: label.tolist() for id, label in column(out, "label").items()}
     assert hot == {"train/a.jpg": [1, 0], "train/b.jpg": [1, 1], "valid/a.jpg": [0, 1]}
     assert not pack(src, out).changed and not pack(src, out, labels=labels).changed

@@ -169,12 +169,13 @@ def test_an_exclude_that_replaces_the_remembered_one(src, out):
     assert warning.paths == ("cat/cat0.png", "cat/cat1.png") and "cat0*" in warning.message
 
 
-def test_findings_hold_any_name_and_stay_text(src, out, tmp_path):
+def test_findings_hold_any_name_and_stay_text(src, out, tmp_path, capsys):
     classed(src)
     for name in ("a\nb.png", "\x1b[2Jc.png", "#d.png", os.fsdecode(b"\xff.png")):
         (src / "cat" / name).write_bytes(b"broken")
-    done = run("scan", src, "--findings", tmp_path / "bad.txt")
-    assert "\x1b" not in (tmp_path / "bad.txt").read_text() + done.stdout and "\nb.png" not in done.stdout
+    _run(["scan", str(src), "--findings", str(tmp_path / "bad.txt")])
+    shown = capsys.readouterr().out
+    assert "\x1b" not in (tmp_path / "bad.txt").read_text() + shown and "\nb.png" not in shown
     assert pack(src, out, exclude=tmp_path / "bad.txt").samples == 12
 
 

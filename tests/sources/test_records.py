@@ -15,8 +15,9 @@ from PIL import Image
 
 import shrinkpack
 from shrinkpack import DataError, Loader, PackDataset, UsageError
+from shrinkpack.cli.app import _run
 from tests.sources.records import as_hub, as_records, hub_dataset, hub_snapshot, tar_shards, to_parquet, to_tar
-from tests.support import classed, column, draw, expected, flip_a_bit, kinds, leftovers, pack, photos, read, run
+from tests.support import classed, column, draw, expected, flip_a_bit, kinds, leftovers, pack, photos, read
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -190,13 +191,14 @@ def test_tars_from_a_plain_web_server(pngs, out, tmp_path):
 
 @pytest.mark.parametrize("write", [hub_snapshot, tar_shards])
 @pytest.mark.parametrize("damage", ["cut", "empty", "pointer"])
-def test_a_damaged_file_is_named_and_nothing_is_published(write, damage, pngs, out, tmp_path):
+def test_a_damaged_file_is_named_and_nothing_is_published(write, damage, pngs, out, tmp_path, capsys):
     folder = write(pngs, tmp_path / "records")
     file = sorted(folder.rglob("*.[pt]ar*"))[-1]
     file.write_bytes({"cut": file.read_bytes()[:2000], "empty": b"", "pointer": b"version https://git-lfs.x"}[damage])
-    done = run("pack", folder, out, "--on-error", "skip")
-    assert done.returncode == 1 and file.name in done.stderr and not (out / "manifest.json").exists()
-    assert "Fetch it again" in done.stderr or "git lfs pull" in done.stderr
+    assert _run(["pack", str(folder), str(out), "--on-error", "skip"]) == 1
+    message = capsys.readouterr().err
+    assert file.name in message and not (out / "manifest.json").exists()
+    assert "Fetch it again" in message or "git lfs pull" in message
 
 
 def test_a_file_that_changes_under_the_run_gives_no_wrong_pixel(pngs, out, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 
 import shrinkpack
 from shrinkpack import DataError, UsageError
+from shrinkpack.cli.app import _run
 from tests.support import classed, column, draw, expected, kinds, manifest_of, pack, read, run
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -27,7 +28,7 @@ def test_classes_merge_by_name_and_ids_do_not_collide(two, out, tmp_path):
         for id, sample in read(out).items():
             assert sample["class"] == id.split("/")[1]
             np.testing.assert_array_equal(sample["image"], expected(tmp_path / id))
-    assert run("verify", out, "--source", two[0], "--source", two[1]).returncode == 0
+    assert _run(["verify", str(out), "--source", str(two[0]), "--source", str(two[1])]) == 0
 
 
 def test_a_further_source_decodes_only_itself_and_moves_no_sample(two, out, tmp_path):
@@ -82,7 +83,7 @@ def test_refusals(two, out, tmp_path):
 
 
 @pytest.mark.parametrize("null", [False, True])
-def test_a_list_from_find(src, out, null):
+def test_a_list_from_find(src, out, null, capsys):
     draw(classed(src, 2, ("cat", "dog", "eel")), "cat/#1 \u00e9.png", "cat/.hidden.png")
     (src / "cat/notes.txt").touch()
     names = [
@@ -95,9 +96,9 @@ def test_a_list_from_find(src, out, null):
     arguments = "pack", src, out, "--files-from", "-", *["--null"] * null
     done = run(*arguments, input=text, cwd=src.parent)
     assert (done.returncode, done.stderr, len(read(out)), manifest_of(out)["classes"]) == (0, "", 5, ["cat", "dog"])
-    later = run("pack", src, out)
-    assert later.returncode == 2 and "--files-from none" in later.stderr and len(read(out)) == 5
-    assert run("pack", src, out, "--files-from", "none").returncode == 0 and len(read(out)) == 7
+    assert _run(["pack", str(src), str(out)]) == 2
+    assert "--files-from none" in capsys.readouterr().err and len(read(out)) == 5
+    assert _run(["pack", str(src), str(out), "--files-from", "none"]) == 0 and len(read(out)) == 7
 
 
 def test_a_list_in_a_file_is_remembered_and_never_dropped_in_silence(src, out, tmp_path):
