@@ -3,6 +3,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+
+# torch's threads otherwise wait by spinning, on the cores that the other test processes need.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import torch
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"

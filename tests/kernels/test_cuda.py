@@ -49,12 +49,21 @@ def test_the_sanitizers_find_nothing(sanitized, cuda_on_cpu, poisoned, tmp_path,
     assert difference_from_torch(sanitized, torch.device("cpu")) is None
 
 
+def quick_options():
+    """Optimising the augmentation takes NVRTC ten times as long as all the rest. OPTIMISE=1 has it done regardless."""
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    has_the_option = compiling.checked(nvrtc.nvrtcVersion()) >= [12, 9]
+    return ["--Ofast-compile=max"] if has_the_option and not os.environ.get("OPTIMISE") else []
+
+
 @pytest.mark.parametrize("capability", [(7, 5), (8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (12, 0)])
 @pytest.mark.parametrize(
     ("source", "kernels"), [(cuda.SOURCE, "plan augment"), (cutting.SOURCE, "mark decode colour weigh_cuts cut")]
 )
-def test_nvrtc_compiles_it(capability, source, kernels):
+def test_nvrtc_compiles_it(capability, source, kernels, monkeypatch):
     pytest.importorskip("cuda.bindings")
+    if source == cuda.SOURCE and capability != (9, 0):
+        monkeypatch.setattr(compiling, "NVRTC_OPTIONS", compiling.NVRTC_OPTIONS + quick_options())
     code = compiling.cubin(source, capability)
     assert code.startswith(b"\x7fELF") and all(f".text.{name}\0".encode() in code for name in kernels.split())
 
@@ -66,17 +75,19 @@ def test_the_calls_to_the_driver_are_those_that_it_takes(tmp_path):
     (tmp_path / "kernels.so").write_bytes(compiling.cpu_library(cuda.SOURCE))
     code = """if True:
         import ctypes, sys, types, torch
+        from shrinkpack.kernels.cuda import compiling
         from shrinkpack.kernels.cuda.launching import GpuModule
         from shrinkpack.loading.backends.cuda_check import difference_from_torch
         ctypes.CDLL(sys.argv[1])
-        torch.cuda.get_device_capability = lambda device: (9, 0)
+        compiling.NVRTC_OPTIONS += sys.argv[2:]
+        torch.cuda.get_device_capability = lambda device: (8, 0)
         torch.cuda.current_stream = lambda device: types.SimpleNamespace(cuda_stream=0x5700)
         module = GpuModule("augment.cu", torch.device("cuda", 1))
         print(difference_from_torch(module, torch.device("cpu")))
         module.launch("plan", 0, 0)
     """
     environment = os.environ | {"KERNELS_FOR_THE_CPU": str(tmp_path / "kernels.so"), "LD_LIBRARY_PATH": str(tmp_path)}
-    command = [sys.executable, "-c", code, tmp_path / "libcuda.so.1"]
+    command = [sys.executable, "-c", code, tmp_path / "libcuda.so.1", *quick_options()]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.stdout == "None\n" and "KernelError: CUDA reports CUDA_ERROR_INVALID_VALUE" in done.stderr, done.stderr
 

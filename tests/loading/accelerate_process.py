@@ -1,7 +1,6 @@
 """One of three processes under the real Accelerate. Rank 0 writes down what it saw."""
 
 import json
-import os
 import sys
 import warnings
 from pathlib import Path
@@ -70,4 +69,3 @@ seen["parallel"] = gather_object([[row for (rows,) in each for row in rows.tolis
 if accelerator.is_main_process:
     (folder / "seen.json").write_text(json.dumps(seen))
 accelerator.wait_for_everyone()
-os._exit(0)  # with the groups of a device mesh, gloo now and then aborts while Python shuts down

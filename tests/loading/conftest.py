@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 
 from tests.loading.handmade import labelled, set_blocks, write_pack
@@ -26,4 +28,4 @@ def no_accelerator(request, monkeypatch):
     """Makes device="auto" the CPU, where the references are computed. Tests for a GPU see the real machine."""
     if request.path.name != "test_accelerators.py" and not request.node.get_closest_marker("gpu"):
         monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-        monkeypatch.setattr("torch.backends.mps.is_available", lambda: False)
+        monkeypatch.setattr("torch.backends.mps.is_available", cache(lambda: False))  # torch._dynamo unwraps it

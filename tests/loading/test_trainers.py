@@ -11,14 +11,14 @@ from torch.utils.data import DataLoader
 
 from shrinkpack import Loader, ShrinkpackWarning, UsageError
 from tests.loading.handmade import AUGMENT, labelled, same, write_pack
-from tests.loading.test_training_examples import launch, torchrun
+from tests.loading.scripts import forking_torchrun, launch
 
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("accelerate")
     write_pack(folder / "pack", labelled(40))
-    launch([*torchrun(folder, 3), Path(__file__).with_name("accelerate_process.py"), folder], folder)
+    launch([*forking_torchrun(folder, 3), Path(__file__).with_name("accelerate_process.py"), folder], folder)
     return json.loads((folder / "seen.json").read_text())
 
 

@@ -1,8 +1,4 @@
-import os
 import re
-import socket
-import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,6 +8,7 @@ import pytest
 from shrinkpack import PackDataset
 from tests.boxes.painted import coco, paint, save
 from tests.loading.handmade import write_pack
+from tests.loading.scripts import forking_torchrun, launch, launch_afresh, torchrun
 from tests.support import pack, photos
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -26,25 +23,9 @@ def learnable(tmp_path):
     return write_pack(tmp_path / "pack", {"image": images, "label": labels}, splits=("train", "val"))
 
 
-def launch(arguments, folder):
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    environment["ACCELERATE_USE_CPU"] = "true"
-    done = subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def check(arguments, folder):
+def check(arguments, folder, launch=launch):
     accuracy, samples = re.findall(r"accuracy (\d+)% on (\d+) samples", launch(arguments, folder))[-1]
     assert (int(accuracy) > 90, int(samples)) == (True, 601)
-
-
-def torchrun(folder, processes=2):
-    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--local-addr=127.0.0.1"]
-    return [*launcher, "--rdzv-backend=c10d", f"--rdzv-endpoint={folder / 'meeting'}", "--rdzv-conf=store_type=file"]
 
 
 def test_plain_loop(learnable, tmp_path):
@@ -68,7 +49,7 @@ def test_detection(src, out, tmp_path, inline):
     assert re.search(r"step 1: loss \d", printed) and re.search(r"\.jpg: (red|green|blue) at \[", printed)
 
 
-def test_fine_tuning(learnable, tmp_path):
+def test_fine_tuning(learnable, tmp_path, inline):
     images, labels = PackDataset(learnable).tensors()
     samples = list(zip(images, labels, strict=True))
     pack({"train": samples, "val": samples}, tmp_path / "encoded", encode="jpeg")
@@ -77,10 +58,14 @@ def test_fine_tuning(learnable, tmp_path):
     )
 
 
-@pytest.mark.parametrize("example", ["torchrun_ddp.py", "accelerate_loop.py", "fabric_loop.py --devices 2"])
+def test_torchrun(learnable, tmp_path):
+    check([*torchrun(tmp_path, 2), EXAMPLES / "torchrun_ddp.py", learnable], tmp_path, launch_afresh)
+
+
+@pytest.mark.parametrize("example", ["accelerate_loop.py", "fabric_loop.py --devices 2"])
 def test_two_processes(learnable, tmp_path, example):
     script, *arguments = example.split()
-    check([*torchrun(tmp_path), EXAMPLES / script, learnable, *arguments], tmp_path)
+    check([*forking_torchrun(tmp_path, 2), EXAMPLES / script, learnable, *arguments], tmp_path)
 
 
 def test_lightning(learnable, tmp_path):
