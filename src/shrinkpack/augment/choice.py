@@ -36,8 +36,10 @@ class Branches(Operation):
     @cached_property
     def boxes(self) -> Boxes | None:
         each = [boxes for branch in self.branches if (boxes := branch.carried(self.scene).boxes) is not None]
-        count = len(choice := self.params["choice"].numpy())
-        return Boxes.end_to_end(each).of_samples(choice * count + np.arange(count)) if each else None
+        if not each:
+            return None
+        choice = self.params["choice"].numpy()
+        return Boxes.end_to_end(each).of_samples(choice * len(choice) + np.arange(len(choice)))
 
     def __call__(self, block: Block, start: int) -> Block:
         scene, merge = self.scene, self.transform.merge
