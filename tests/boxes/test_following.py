@@ -13,9 +13,9 @@ from torchvision.transforms.v2 import functional
 
 import shrinkpack
 from shrinkpack import Loader, PackDataset, ShrinkpackWarning, UsageError
-from shrinkpack.augment import as_compose
+from shrinkpack.augment import Mosaic, as_compose
 from shrinkpack.boxes import Boxes
-from tests.augment.running import plan_for
+from tests.augment.running import pictures, plan_for, seeded
 from tests.boxes.painted import coco, keypoints_of, paint, save
 from tests.loading.handmade import PLACEMENTS, same
 from tests.support import pack
@@ -290,6 +290,16 @@ def test_a_dataset_hands_torchvision_its_boxes(root, pil):
     assert sum(len(sample[1]) for sample in data) < sum(len(sample[1]) for sample in PackDataset(root / "encoded"))
     for sample, batch in zip(data, loader, strict=True):
         assert all(type(x) is torch.Tensor and torch.equal(x, y[0]) for x, y in zip(sample, batch, strict=True))
+
+
+def test_a_dataset_gives_its_boxes_padded_as_a_loader_does(root):
+    assert same([PackDataset(root / "dense").tensors()], Loader(root / "dense", batch_size=14, dtype=None))
+
+
+def test_a_mosaic_can_be_called_outside_a_compose():
+    images = pictures(8)
+    direct, composed = (each(images, generator=seeded()) for each in (Mosaic(20), as_compose("Mosaic(20)")))
+    assert direct.shape == (8, 3, 20, 20) and torch.equal(direct, composed)
 
 
 def test_specs_of_the_transforms_for_boxes_round_trip():

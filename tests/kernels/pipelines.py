@@ -12,6 +12,8 @@ from tests.loading.handmade import PLACEMENTS, joined, write_pack
 
 SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 33, 40, 67, 131)
 
+_BY_TORCH = {}  # by a random pipeline's seed and number, since every kernel is given the same ones
+
 
 def on_torch(pack, **options):
     with torch_only():
@@ -118,7 +120,7 @@ def check_random_pipelines(on_kernel, tmp_path, seed, count=12):
     if r.random() < 0.3:
         arrays["label"] = rng.random((6, *r.choice([(), (4,)])), np.float32)
     pack = write_pack(tmp_path, arrays)
-    for _ in range(count):
+    for number in range(count):
         transforms, size = [], shape[1:]
         for _ in range(r.randrange(5)):
             transforms.append(random_transform(r, size, shape[0], "mask" in arrays))
@@ -129,7 +131,9 @@ def check_random_pipelines(on_kernel, tmp_path, seed, count=12):
         options["dtype"] = r.choice([torch.float32] * 4 + [torch.float16, torch.bfloat16])
         if not compose.normalizes:
             options |= r.choice([{}, {}, {"normalize": True}, {"dtype": None}])
-        expected = on_torch(pack, **options)
+        if (seed, number) not in _BY_TORCH:
+            _BY_TORCH[seed, number] = on_torch(pack, **options)
+        expected = _BY_TORCH[seed, number]
         # Coordinates are float32 in torch, so on noise the error of a resampled value grows with the side.
         atol = 1e-3 if compose.resizes or "'bilinear'" in compose.spec else 2e-5
         ties = int(compose.resizes)  # torch sums levels as integers, and the kernels in float32

@@ -8,14 +8,17 @@ import torch
 
 from shrinkpack.kernels.cuda.compiling import CPU_OPTIONS, run_cxx
 
-# A misaligned access, which UBSan finds, is fatal on a GPU.
-SANITIZERS = {"memory": "address,undefined,float-cast-overflow", "races": "thread"}
+# A misaligned access, which UBSan finds, is fatal on a GPU. The first build is slow to compile, and the second to run.
+SANITIZERS = {
+    "memory": ("-Og", "-fsanitize=address,undefined,float-cast-overflow"),
+    "races": ("-O1", "-fsanitize=thread"),
+}
 
 
 class SanitizedModule:
     def __init__(self, source, sanitizer, folder):
         self.threads, self.blocks_at_once = 5, 3
-        flags = "-O1", "-g1", f"-fsanitize={SANITIZERS[sanitizer]}", "-fno-sanitize-recover=all", f'-DSOURCE="{source}"'
+        flags = *SANITIZERS[sanitizer], "-g1", "-fno-sanitize-recover=all", f'-DSOURCE="{source}"'
         run_cxx([*CPU_OPTIONS, *flags, Path(__file__).with_name("cuda_server.cpp"), "-o", folder / "server"])
         self._report = folder / "report"
         with self._report.open("wb") as report:

@@ -101,7 +101,7 @@ def test_what_only_torch_can_go_on_from_is_left_to_it(on_kernel, tmp_path, first
 
 
 @pytest.mark.parametrize("ignore_index", [255, -100, 2**31 - 1])
-def test_masks_are_padded_with_any_ignore_index(on_kernel, tmp_path, ignore_index):
+def test_masks_are_padded_with_any_ignore_index(on_kernel, tmp_path, ignore_index, inline):
     images, masks = np.zeros((4, 1, 6, 6), np.uint8), np.ones((4, 6, 6), np.uint8)
     shrinkpack.pack(images, tmp_path, mask=masks, ignore_index=ignore_index, layout="chw", quiet=True, workers=1)
     _, got = on_kernel(tmp_path, augment="Pad(1), ElasticTransform(0), CutMix(), Pad(1)")
@@ -117,7 +117,7 @@ def test_uint8_is_resized_to_torchs_own_levels(on_kernel, tmp_path, spec):
 
 @pytest.mark.filterwarnings("ignore:invalid value")  # numpy, on the signalling NaNs among them
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_precision_is_rounded_as_torch_rounds_it(on_kernel, tmp_path, dtype):
+def test_half_precision_is_rounded_as_torch_rounds_it(on_kernel, tmp_path, dtype, inline):
     """Every sign and exponent, with fractions on both sides of each tie."""
     bits = np.arange(2**19, dtype=np.uint32)[:, None] << 13 | np.array([0, 0xFFF, 0x1000, 0x1001], np.uint32)
     values = bits.view(np.float32).reshape(4, 1, 512, -1)
@@ -169,7 +169,7 @@ def test_placements_and_blocks_change_no_bit(on_kernel, tmp_path, monkeypatch, s
 
 
 @pytest.mark.parametrize("encode", [None, "png"])
-def test_views_with_masks(on_kernel, src, out, tmp_path, encode):
+def test_views_with_masks(on_kernel, src, out, tmp_path, encode, inline):
     pack(photos(src, masks=tmp_path / "masks"), out, size=16, mask=tmp_path / "masks", encode=encode)
     options = {"batch_size": 5, "seed": 0, "views": [AUGMENT, "RandomRotation(20), GaussianBlur(3)", []]}
     with torch_only():

@@ -129,7 +129,7 @@ def test_what_mps_lacks_is_done_on_the_cpu(tmp_path, monkeypatch, dtype, augment
     assert is_out_of_memory(RuntimeError("Invalid buffer size: 9.00 GB"))
 
 
-def test_verify_compares_every_placement_and_says_how_fast(src, out, tmp_path):
+def test_verify_compares_every_placement_and_says_how_fast(src, out, tmp_path, inline):
     pack(photos(src, masks=tmp_path / "masks"), out, size=24, mask=tmp_path / "masks")
     done = run("verify", out, "--device", "cpu")
     assert done.returncode == 0 and done.stdout.count("match, ") == done.stdout.count("samples a second")
@@ -142,7 +142,7 @@ def test_verify_compares_every_placement_and_says_how_fast(src, out, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["black row", "label", "augmented", "raises"])
-def test_verify_fails_on_a_device_that_gives_wrong_values(out, monkeypatch, fault):
+def test_verify_fails_on_a_device_that_gives_wrong_values(out, monkeypatch, fault, inline):
     class Faulty(Loader):
         def __iter__(self):
             for batch in super().__iter__():
