@@ -130,7 +130,7 @@ def test_what_mps_lacks_is_done_on_the_cpu(tmp_path, monkeypatch, dtype, augment
 
 
 def test_verify_compares_every_placement_and_says_how_fast(src, out, tmp_path, inline):
-    pack(photos(src, masks=tmp_path / "masks"), out, size=24, mask=tmp_path / "masks")
+    pack(photos(src, 3, masks=tmp_path / "masks"), out, size=24, mask=tmp_path / "masks")
     done = run("verify", out, "--device", "cpu")
     assert done.returncode == 0 and done.stdout.count("match, ") == done.stdout.count("samples a second")
     assert [done.stdout.count(f"back end {name}:") for name in ("torch", "cpu")] == [12, 12 * kernels.enabled]

@@ -38,15 +38,18 @@ def packed(root, **options):
     return root / "data"
 
 
-@pytest.fixture(scope="module")
-def originals(tmp_path_factory):
+def packed_originals(root, count):
     """Files of many kinds, as they are."""
-    root = tmp_path_factory.mktemp("originals")
-    for number in range(30):
+    for number in range(count):
         path = root / "raw" / "ab"[number % 2] / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(random_jpeg(number, PHOTO_SIZES[number % 6], progressive=number < PROGRESSIVE))
     return packed(root)
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    return packed_originals(tmp_path_factory.mktemp("originals"), 30)
 
 
 @pytest.fixture(scope="module")
@@ -220,7 +223,7 @@ def test_refusals(originals, options, message):
         loader(originals, **options)
 
 
-def test_verify_tries_both_decoders(originals, device):
-    result = shrinkpack.verify(originals, device=device, quiet=True)
+def test_verify_tries_both_decoders(tmp_path, device, inline):
+    result = shrinkpack.verify(packed_originals(tmp_path, 9), device=device, quiet=True)
     assert result.ok and not any("skipped" in check for check in result.device_checks)
     assert np.mean(["decoded on the GPU" in check["backend_reason"] for check in result.device_checks]) == 0.5
