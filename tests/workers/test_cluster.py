@@ -108,6 +108,12 @@ def test_a_path_that_the_workers_cannot_see(src, tmp_path, client, monkeypatch):
         pack(classed(src), "/proc/self/cwd/data", scheduler=client)
 
 
+def test_a_worker_of_another_version(src, out, client, monkeypatch):
+    monkeypatch.setattr("shrinkpack.workers.cluster.__version__", "0.1")
+    with pytest.raises(UsageError, match=f"has shrinkpack {shrinkpack.__version__}, and this is 0.1"):
+        pack(classed(src), out, scheduler=client)
+
+
 def test_an_unreachable_scheduler_and_an_empty_cluster(src, out):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

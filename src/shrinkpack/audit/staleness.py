@@ -22,7 +22,6 @@ from shrinkpack.packing.settings import PackSettings
 from shrinkpack.results import Progress
 from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.locations import redact
-from shrinkpack.store.publish import MarkerFile
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers import open_executor
 from shrinkpack.workers.executor import Heartbeat
@@ -48,7 +47,7 @@ def compare_with_source(storage: Storage, settings: PackSettings, inventory: Inv
         packed = [sample for sample in inventory.samples if sample.key in cache.rows]
         positions = random.Random().sample(range(len(packed)), min(options.count, len(packed)))
         chosen = [packed[at] for at in sorted(positions)]
-        job = _AgainJob(inventory, replace(options, max_pixels=2**62), recipe.splits, MarkerFile(storage))
+        job = _AgainJob(inventory, replace(options, max_pixels=2**62), recipe.splits, storage)
         wrong = sorted(_differing(storage, cache, executor.map_items(job, chosen, lambda sample: sample.files[0].size)))
     plan = make_plan(inventory, recipe, cache)
 

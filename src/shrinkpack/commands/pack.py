@@ -1,6 +1,6 @@
 """The pack command: source, inventory, plan, decode, assemble, publish, prune."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ from shrinkpack.results import PackResult, Progress
 from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.store import open_storage
 from shrinkpack.store.manifest import Manifest, alteration
-from shrinkpack.store.publish import Head, MarkerFile, clear_work, next_generation, prune, read_head
+from shrinkpack.store.publish import Head, clear_work, next_generation, prune, read_head
 from shrinkpack.store.storage import WORK, Storage, overtaken
 from shrinkpack.store.upkeep import Upkeep
 from shrinkpack.workers import open_executor
@@ -74,7 +74,6 @@ def pack(options: Options, progress: Progress) -> PackResult:
             progress.warn(*inventory.warnings)
         cache = RowCache(storage)
         warnings = DecodeWarnings(inventory)
-        marker = MarkerFile(storage)
         cache.take_pack(inventory.samples, recipe)
         check_pack_loss(inventory, settings, cache.gone(inventory.samples))
         if previous and options.repair:
@@ -83,13 +82,11 @@ def pack(options: Options, progress: Progress) -> PackResult:
         if options.dry_run:
             leave_out_skipped(inventory, settings)
         else:
-            stack.enter_context(_racing(storage, head, lambda: [*cache.spools, marker.name]))
+            stack.enter_context(_racing(storage, head, cache.spools))
             if previous:
                 prune(storage, options.keep, orphans=False)  # first, since the disk may be full
             if recipe.splits.train.early:
                 keep_seed(storage, options)
-            if not executor.is_local:
-                marker.write()
 
         # Plan and decode, until every row is there and every old file that the plan leans on is sound.
         decoded = 0
@@ -98,7 +95,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
             probed = probe_headers(inventory, cache.missing(inventory.samples), options, executor)
             plan = make_plan(inventory, recipe, cache, probed)
             if plan.to_decode and not options.dry_run:
-                failed = decode_samples(plan, cache, marker, executor, warnings, progress)
+                failed = decode_samples(plan, cache, storage, executor, warnings, progress)
                 inventory.skip({sample.id: failure.cause for sample, failure in failed})
                 decoded += len(plan.to_decode) - len(failed)
                 failures += failed
@@ -116,7 +113,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
             add_usual_masks(warnings, storage, plan, cache)
         progress.warn(*warnings.problems())
 
-        assemble_shards(plan, cache, marker, executor, progress)
+        assemble_shards(plan, cache, storage, executor, progress)
         manifest = make_manifest(plan, cache, executor, progress)
         executor.close()
         written = len(plan.to_write)
@@ -130,7 +127,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
         progress.warn(*losses(settings, manifest))
         tell_news(storage, progress, inventory.skipped)
         prune(storage, options.keep)
-        clear_work(storage, [*cache.spools, marker.name])
+        clear_work(storage, cache.spools)
 
     changed = manifest is not previous or written > 0
     return replace(
@@ -146,14 +143,17 @@ def pack(options: Options, progress: Progress) -> PackResult:
 
 
 @contextmanager
-def _racing(storage: Storage, head: Head, our_work: Callable[[], list[str]]) -> Iterator[None]:
-    """With no lock, the run that publishes first may remove files that this one is still reading."""
+def _racing(storage: Storage, head: Head, spools: set[str]) -> Iterator[None]:
+    """With no lock, the run that publishes first may remove files that this one is still reading.
+
+    `spools` is the cache's own set, which grows as this run decodes.
+    """
     try:
         yield
     except (LockedError, FileNotFoundError) as error:
         if isinstance(error, FileNotFoundError) and read_head(storage).version == head.version:
             raise StorageError(f"{storage.label}: a file vanished while in use ({error}). Run it again.") from None
-        clear_work(storage, our_work())
+        clear_work(storage, spools)
         raise overtaken(storage.label) from None
 
 

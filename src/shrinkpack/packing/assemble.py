@@ -24,8 +24,8 @@ from shrinkpack.packing.statistics import moments_of
 from shrinkpack.results import Progress
 from shrinkpack.store.blobs import RowFacts, write_blob
 from shrinkpack.store.manifest import Blob, Shard
-from shrinkpack.store.publish import MarkerFile
 from shrinkpack.store.shard import shard_parts
+from shrinkpack.store.storage import Storage
 from shrinkpack.workers.executor import Executor, Heartbeat, Inline, Job
 
 IN_FLIGHT = 512 << 20  # bytes of the shards being assembled on this machine
@@ -55,13 +55,10 @@ class ShardTask(NamedTuple):
     seed_name: str
 
 
-def assemble_shards(
-    plan: PackPlan, cache: RowCache, marker: MarkerFile, executor: Executor, progress: Progress
-) -> None:
+def assemble_shards(plan: PackPlan, cache: RowCache, storage: Storage, executor: Executor, progress: Progress) -> None:
     """Write the plan's missing shards, and add them to the cache."""
     shards = plan.to_write
     recipes = plan.recipe.splits
-    storage = marker.storage
     if not shards:
         return
     if not cache.spools:  # else it was checked before decoding
@@ -76,7 +73,7 @@ def assemble_shards(
     }
     uses = Counter(name for names in spools.values() for name in names)
     tasks = ([_task_for(shard, cache, plan.recipe.labels)] for shard in shards)
-    results = executor.map(AssembleJob(recipes, marker), tasks, width=max(IN_FLIGHT // max(sizes), 1))
+    results = executor.map(AssembleJob(recipes, storage), tasks, width=max(IN_FLIGHT // max(sizes), 1))
     for task, result in progress.track("Writing shards", len(shards), results):
         if isinstance(result, Failure):
             raise StorageError(f"{storage.label}: a shard was not written: {result.cause}. Run it again.")
@@ -118,17 +115,13 @@ def _task_for(plan: ShardPlan, cache: RowCache, encoder: LabelEncoder) -> ShardT
 class AssembleJob(Job):
     """The old shards that tasks name have had their checksums checked."""
 
-    def __init__(self, split_recipes: SplitRecipes, marker: MarkerFile) -> None:
+    def __init__(self, split_recipes: SplitRecipes, storage: Storage) -> None:
         self._split_recipes = split_recipes
-        self._marker = marker
-        self._storage = marker.storage
+        self.output: Storage = storage
 
     @property
     def in_process(self) -> bool:
         return self._split_recipes.train.in_process
-
-    def unreachable(self) -> str | None:
-        return self._marker.unreachable()
 
     def run(self, items: Sequence[ShardTask], heartbeat: Heartbeat) -> list[CachedShard]:
         return [self._make(task, partial(heartbeat.at, index)) for index, task in enumerate(items)]
@@ -148,10 +141,10 @@ class AssembleJob(Job):
             stored: Tensors = {}
             for name, rows in tensors.items():
                 stored |= rows.tensors(name) if isinstance(rows, EncodedRows) else {name: rows}
-            return write_blob(self._storage, "shard", shard_parts(stored | task.labels), sound)
+            return write_blob(self.output, "shard", shard_parts(stored | task.labels), sound)
 
         moments = {name: moments_of(copies[0][name], field) for name, field in pixels.items() if field.has_values}
-        rows = write_blob(self._storage, "rows", [replace(task.facts, moments=moments).to_bytes()], sound)
+        rows = write_blob(self.output, "rows", [replace(task.facts, moments=moments).to_bytes()], sound)
         count = len(task.facts.ids)
         base = tuple(map(write, copies))
         cached = CachedShard(Shard(count, base, rows, None, task.key), task.fields, None, moments)
@@ -167,8 +160,8 @@ class AssembleJob(Job):
                 fields |= {name: Field.of(kinds[name], a) for name, a in baked.items()}
                 variants.append(write({name: baked[name] for name in pixels}))
             cached = CachedShard(Shard(count, tuple(variants), rows, base[0], task.key), fields, task.fields, moments)
-        if self._storage.is_local:
-            journal(self._storage, cached)
+        if self.output.is_local:
+            journal(self.output, cached)
         return cached
 
     def _gather_files(self, task: ShardTask, fields: Mapping[str, Any], beat: Beat) -> Tensors:
@@ -177,10 +170,10 @@ class AssembleJob(Job):
         for home, rows, positions in task.origins:
             beat()
             if isinstance(home, CachedShard):
-                old = home.base_rows(self._storage.view(home.base[0].path))
+                old = home.base_rows(self.output.view(home.base[0].path))
                 found = ([old[name].file(at) for name in fields] for at in positions)
             else:
-                records = spool.read_records(self._storage, home, [keys[row] for row in rows], positions)
+                records = spool.read_records(self.output, home, [keys[row] for row in rows], positions)
                 found = (list(spooled_files(content)) for _, content in records)
             for row, of_row in zip(rows, found, strict=True):
                 files[row] = [bytes(file) for file in of_row]  # a view would keep its whole file open
@@ -197,11 +190,11 @@ class AssembleJob(Job):
             beat()
             if isinstance(home, CachedShard):
                 for tensors, blob in zip(copies, home.base, strict=True):
-                    old = home.base_rows(self._storage.view(blob.path))
+                    old = home.base_rows(self.output.view(blob.path))
                     for name, new in tensors.items():
                         _copy_rows(new, rows, old[name], positions, fields[name])
             else:
-                records = spool.read_records(self._storage, home, [keys[row] for row in rows], positions)
+                records = spool.read_records(self.output, home, [keys[row] for row in rows], positions)
                 for row, (shapes, content) in zip(rows, records, strict=True):
                     offset = 0
                     if shapes == final:  # nearly always, and several times quicker for tiny rows

@@ -21,7 +21,6 @@ from shrinkpack.packing.shapes import common_fields
 from shrinkpack.packing.sharding import position
 from shrinkpack.results import Progress
 from shrinkpack.store.blobs import read_sound
-from shrinkpack.store.publish import MarkerFile
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import DecodedSample, SampleJob
@@ -36,20 +35,19 @@ Copies = list[list[Any]]  # for each copy of a sample, the array or the EncodedR
 def decode_samples(
     plan: PackPlan,
     cache: RowCache,
-    marker: MarkerFile,
+    storage: Storage,
     executor: Executor,
     warnings: DecodeWarnings,
     progress: Progress,
 ) -> list[tuple[Sample, Failure]]:
     """Add their rows to the cache, and return those that failed."""
     inventory = plan.inventory
-    storage = marker.storage
     samples = plan.to_decode
     size = _likely_bytes(plan)
     _check_space(plan, storage, size)
     if (size >= _LARGE_ROW or not storage.is_local) and not inventory.streams:
         samples = sorted(samples, key=lambda s: (s.split, position(s)))  # each spool file then serves one shard
-    job = DecodeJob(inventory, plan.recipe.settings.options, plan.recipe.splits, marker)
+    job = DecodeJob(inventory, plan.recipe.settings.options, plan.recipe.splits, storage)
     results = executor.map_items(job, samples, lambda sample: size + sum([file.size for file in sample.files]))
     failures = []
     for sample, result in progress.track("Decoding", len(samples), results):
@@ -104,23 +102,19 @@ def _check_space(plan: PackPlan, storage: Storage, size: int) -> None:
 class DecodeJob(SampleJob):
     """For each sample: where its row now is and its oddities, or a Failure."""
 
-    def __init__(self, inventory: Inventory, options: Options, split_recipes: SplitRecipes, marker: MarkerFile) -> None:
+    def __init__(self, inventory: Inventory, options: Options, split_recipes: SplitRecipes, storage: Storage) -> None:
         super().__init__(inventory, options)
         # What is baked later is no business of this job, and may be a callable that cannot be pickled.
         self._split_recipes = replace(split_recipes, train=replace(split_recipes.train, late=None))
-        self._marker = marker
-        self._storage = marker.storage
+        self.output: Storage = storage
 
     @property
     def in_process(self) -> bool:
         return super().in_process or self._split_recipes.train.in_process
 
-    def unreachable(self) -> str | None:
-        return super().unreachable() or self._marker.unreachable()
-
     def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[Any]:
         name = spool.new_name()
-        with self._storage.stream(name) as file:
+        with self.output.stream(name) as file:
             writer = spool.SpoolWriter(file)
             results: list[Any] = []
             for sample, copies, oddities in self.decode(items, heartbeat):
@@ -129,7 +123,7 @@ class DecodeJob(SampleJob):
                 else:
                     results.append(((name, *writer.add(sample.key, copies, oddities)), oddities))
         if all(isinstance(result, Failure) for result in results):
-            self._storage.delete([name])
+            self.output.delete([name])
         return results
 
     def decode(

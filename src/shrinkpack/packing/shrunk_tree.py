@@ -21,7 +21,7 @@ from shrinkpack.sources.listing import SHRINK_INDEX
 from shrinkpack.sources.tree.exported import TABLE
 from shrinkpack.sources.tree.shrunk import LABELLING, ShrinkIndex, ShrunkFile, parse_index
 from shrinkpack.store.locations import is_url
-from shrinkpack.store.publish import MarkerFile, clear_work
+from shrinkpack.store.publish import clear_work
 from shrinkpack.store.storage import Stat, Storage
 from shrinkpack.workers import open_executor
 from shrinkpack.workers.executor import Heartbeat
@@ -66,19 +66,16 @@ def _empty_class_folders(inventory: Inventory) -> list[str]:
 class ShrinkJob(SampleJob):
     """For each item: the file as written, its digest and its oddities. Or a Failure."""
 
-    def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec, marker: MarkerFile) -> None:
+    def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec, storage: Storage) -> None:
         super().__init__(inventory, options)
         self._spec = spec
-        self._marker = marker
+        self.output: Storage = storage
         self._format = options.format
         self._quality = options.quality or _QUALITY
 
-    def unreachable(self) -> str | None:
-        return super().unreachable() or self._marker.unreachable()
-
     def run(self, items: Sequence[Task], heartbeat: Heartbeat) -> list[Written | Failure]:
         results: list[Written | Failure] = []
-        storage = self._marker.storage
+        storage = self.output
         samples = self.decoded_samples([sample.files for sample, _ in items], self._spec, heartbeat)
         for (_, name), (_, decoded) in zip(items, samples, strict=True):
             if isinstance(decoded, Failure):
@@ -190,15 +187,12 @@ class ShrunkTree:
         """Returns how many were made. The others are moved to the inventory's skipped samples."""
         inventory = self._inventory
         outputs = self._index.outputs
-        marker = MarkerFile(self._storage)
         warnings = DecodeWarnings(inventory)
         self._save(self._index)
         due = time.monotonic() + _CHECKPOINT_SECONDS
         reasons = {}
         with open_executor(self._options) as executor:
-            if not executor.is_local:
-                marker.write()
-            job = ShrinkJob(inventory, self._options, self._spec, marker)
+            job = ShrinkJob(inventory, self._options, self._spec, self._storage)
             results = executor.map_items(job, items, lambda item: item[0].files[0].size)
             for (sample, name), result in self._progress.track("Shrinking", len(items), results):
                 if isinstance(result, Failure):
@@ -215,7 +209,7 @@ class ShrunkTree:
                     self._save(self._index)
                     due = now + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - now))
         self._save(self._index)
-        clear_work(self._storage, [marker.name])
+        clear_work(self._storage)
         self._progress.warn(*warnings.problems())
         inventory.skip(reasons)
         return len(items) - len(reasons)

@@ -3,7 +3,6 @@
 Data goes before references, and references are removed before data, so a crash at any point leaves a whole pack.
 """
 
-import os
 import re
 import time
 from collections.abc import Collection
@@ -126,17 +125,3 @@ def clear_work(storage: Storage, ours: Collection[str] = ()) -> None:
         for name, stat in storage.list(WORK).items()
         if storage.is_locked or name in ours or not name.endswith(_IN_USE) or now - stat.modified > ORPHAN_SECONDS
     )
-
-
-class MarkerFile:
-    """A file by which a worker on another machine can tell that it sees the very same storage."""
-
-    def __init__(self, storage: Storage) -> None:
-        self.storage = storage
-        self.name = f"{WORK}/{os.urandom(8).hex()}.beacon"
-
-    def write(self) -> None:
-        self.storage.write(self.name, [b"shrinkpack"])
-
-    def unreachable(self) -> str | None:
-        return None if self.storage.stat(self.name) else self.storage.label

@@ -1,16 +1,18 @@
 """An existing dask.distributed cluster."""
 
+import os
 import pkgutil
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from shrinkpack.errors import Failure, StorageError, UsageError, import_extra
 from shrinkpack.store.locations import redact
+from shrinkpack.store.storage import WORK, Storage
 from shrinkpack.version import __version__
 from shrinkpack.workers.executor import Executor, Job
 from shrinkpack.workers.pool import Pool
@@ -19,6 +21,7 @@ T = TypeVar("T")
 
 _CONNECT_SECONDS = 5
 _IDLE_SECONDS = 10
+_VERSION = "shrinkpack.workers.cluster:__version__"
 _KILLER = Failure("it killed several of the cluster's workers, perhaps for want of memory", may_pass=True)
 _children = threading.local()
 
@@ -57,7 +60,8 @@ class Cluster(Executor):
             while len(running) < 2 * self.workers and (chunk := again.popleft() if again else next(chunks, None)):
                 with self._talking():
                     if not is_checked:
-                        self._check(job)
+                        self._check_versions()
+                        self._check_paths(job)
                         is_checked = True
                     key = f"shrinkpack-{type(job).__name__}"
                     running[self._client.submit(_Call(job, chunk, self._timeout, key), pure=False)] = chunk
@@ -98,18 +102,23 @@ class Cluster(Executor):
             time.sleep(0.2)
         self.workers = threads
 
-    def _check(self, job: Job) -> None:
+    def _check_versions(self) -> None:
         who = "the scheduler"  # which unpickles every task
         try:
-            self._client.run_on_scheduler(pkgutil.resolve_name, "shrinkpack.workers.cluster:__version__")
+            self._client.run_on_scheduler(pkgutil.resolve_name, _VERSION)
             who = "a worker"
             self._await_workers()
-            answers = self._client.run(_inspect, job)
+            versions = self._client.run(pkgutil.resolve_name, _VERSION)
         except ImportError as error:
             raise UsageError(f"{self._label}: {who} cannot run shrinkpack ({error}). Install it there.") from None
-        for worker, (version, missing) in answers.items():
+        for worker, version in versions.items():
             if version != __version__:
                 raise UsageError(f"{worker} has shrinkpack {version}, and this is {__version__}. Install the same.")
+
+    def _check_paths(self, job: Job) -> None:
+        with _marker_in(job.output) if job.output else nullcontext("") as marker:
+            answers = self._client.run(_unreachable, job, marker)
+        for worker, missing in answers.items():
             if missing:
                 raise StorageError(
                     f"The worker {worker} cannot see {missing}. Put it on storage that every worker mounts at the "
@@ -131,8 +140,21 @@ class Cluster(Executor):
             ) from None
 
 
-def _inspect(job: Job) -> tuple[str, str | None]:
-    return __version__, job.unreachable()
+@contextmanager
+def _marker_in(storage: Storage) -> Iterator[str]:
+    """A file by which a worker on another machine can tell that it sees the very same storage."""
+    name = f"{WORK}/{os.urandom(8).hex()}.beacon"
+    storage.write(name, [b"shrinkpack"])
+    try:
+        yield name
+    finally:
+        storage.delete([name])
+
+
+def _unreachable(job: Job, marker: str) -> str | None:
+    if job.output and not job.output.stat(marker):
+        return job.output.label
+    return job.unreachable()
 
 
 class _Call:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self, TypeVar
 
+from shrinkpack.store.storage import Storage
+
 T = TypeVar("T")
 
 _OPEN = nullcontext()
@@ -26,13 +28,15 @@ class Heartbeat:
 class Job(ABC):
     """Pickled once for each worker. Running an item twice must be harmless."""
 
+    output: Storage | None = None  # where it writes, which a cluster's workers must see too
+
     @property
     def in_process(self) -> bool:
         """Whether it holds something that cannot be sent to a worker."""
         return False
 
     def unreachable(self) -> str | None:
-        """Run on a cluster's workers first: the name of what they need and cannot see."""
+        """Run on a cluster's workers first: the name of what they need to read and cannot see."""
         return None
 
     @abstractmethod
