@@ -118,23 +118,24 @@ def shape_problems(entries: Sequence[Entry], spec: PixelSpec) -> Iterator[Proble
     usual = (
         f"Nearly all images are {height:.0f}x{width:.0f}" if uniform else f"A typical image is {height:.0f}x{width:.0f}"
     )
-    checks = [
-        ("odd_size", odd, f"{usual}, unlike {{}}. Check that they belong, and are not icons or placeholders."),
-        (
-            "odd_aspect",
-            _outliers(sizes[:, 1] / sizes[:, 0], _ASPECT_FACTOR),
-            "Far wider or taller than the rest: {}. Exclude them, or pass --fit crop or --fit pad to spare them "
-            "from stretching.",
-        ),
-    ]
+    message = f"{usual}, unlike {{}}. Check that they belong, and are not icons or placeholders."
+    yield from _flagged("odd_size", entries, odd, message)
+    message = (
+        "Far wider or taller than the rest: {}. Exclude them, or pass --fit crop or --fit pad to spare them "
+        "from stretching."
+    )
+    yield from _flagged("odd_aspect", entries, _outliers(sizes[:, 1] / sizes[:, 0], _ASPECT_FACTOR), message)
     if spec.size:
         short = sizes < spec.size
         target = "x".join(map(str, spec.size))
         message = f"Smaller than the target of {target}, so enlarged: {{}}. Exclude them, or choose a smaller --size."
-        checks.append(("too_small", short.all(1) if spec.fit == "pad" else short.any(1), message))
-    for kind, found, message in checks:
-        if paths := tuple(entry.id for entry in compress(entries, found)):
-            yield Problem(kind, paths, message.format(counted(len(paths), "image")))
+        yield from _flagged("too_small", entries, short.all(1) if spec.fit == "pad" else short.any(1), message)
+
+
+def _flagged(kind: str, entries: Sequence[Entry], found: np.ndarray, message: str) -> Iterator[Problem]:
+    """One problem, if any entry is found. The {} in its message stands for how many."""
+    if paths := tuple(entry.id for entry in compress(entries, found)):
+        yield Problem(kind, paths, message.format(counted(len(paths), "image")))
 
 
 def _outliers(values: np.ndarray, factor: float) -> np.ndarray:
@@ -150,13 +151,11 @@ def exposure_problems(entries: Sequence[Entry], measures: np.ndarray) -> Iterato
     deep = any(entry.header.bits > 8 for entry in compress(entries, dark))
     remedy = "Look at them, and exclude those that show nothing."
     scaling = " If 16-bit files hold 10- or 12-bit values, pass --range, such as --range 0,4095." if deep else ""
-    for kind, found, message in (
-        ("blank", blank, "Blank, or of one flat colour once shrunk: {}. Replace or exclude them."),
-        ("dark", dark, f"Very dark: {{}}. {remedy}{scaling}"),
-        ("bright", bright, f"Very bright: {{}}. {remedy}"),
-    ):
-        if paths := tuple(entry.id for entry in compress(entries, found)):
-            yield Problem(kind, paths, message.format(counted(len(paths), "image")))
+    yield from _flagged(
+        "blank", entries, blank, "Blank, or of one flat colour once shrunk: {}. Replace or exclude them."
+    )
+    yield from _flagged("dark", entries, dark, f"Very dark: {{}}. {remedy}{scaling}")
+    yield from _flagged("bright", entries, bright, f"Very bright: {{}}. {remedy}")
 
 
 def _extreme(mean: np.ndarray, peak: np.ndarray, judged: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image
 
 from shrinkpack.audit.census import plain_spec, run_on
 from shrinkpack.audit.measure import to_levels
@@ -15,6 +14,7 @@ from shrinkpack.audit.result import Entry, Gallery, Thumbnails
 from shrinkpack.errors import Failure, Problem
 from shrinkpack.imaging.decode import probe
 from shrinkpack.imaging.errors import ImageError
+from shrinkpack.imaging.raster import planes_to_image
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import File, Inventory
 from shrinkpack.options import Options
@@ -92,16 +92,12 @@ class GalleryJob(SampleJob):
                 return picture
             drawn.append(to_levels(picture.arrays["image"]))
         (before, absolute), *after = drawn
-        brightness = float(np.asarray(_as_image(before).convert("L")).mean()) if absolute else None
+        brightness = float(np.asarray(planes_to_image(before).convert("L")).mean()) if absolute else None
         return Thumbnails(_encode(before), _encode(after[0][0]) if after else None, brightness)
 
 
-def _as_image(levels: np.ndarray) -> Image.Image:
-    return Image.fromarray(levels[0] if len(levels) == 1 else levels.transpose(1, 2, 0))
-
-
 def _encode(levels: np.ndarray) -> bytes:
-    image = _as_image(levels)
+    image = planes_to_image(levels)
     file = BytesIO()
     image.thumbnail((_SIDE, _SIDE))
     image.save(file, "PNG" if max(image.size) <= _LOSSLESS_SIDE else "JPEG")

@@ -27,6 +27,7 @@ class Command:
 
 
 _SOURCES = "One or more folders, archives, Parquet files, WebDataset tars, packs or arrays, by path, pattern or URL"
+_PACK = "The folder or URL of a pack."
 
 COMMANDS = (
     Command(
@@ -71,14 +72,14 @@ COMMANDS = (
         name="verify",
         help="Check the manifest, and the checksum, shapes, counts and labels of every shard.",
         examples=("data", "data --source raw", "data --device cuda"),
-        arguments={"pack": "The folder or URL of a pack."},
+        arguments={"pack": _PACK},
         render=summaries.of_verify,
     ),
     Command(
         name="info",
         help="Describe a pack: its splits, classes, statistics, recipe and generations.",
         examples=("data", "data --json"),
-        arguments={"pack": "The folder or URL of a pack."},
+        arguments={"pack": _PACK},
         render=summaries.of_info,
     ),
     Command(
@@ -88,28 +89,28 @@ COMMANDS = (
             "data sheet.png",
             "data sheet.png --augment 'RandomCrop(32, padding=4), ColorJitter(0.3, 0.3)' --copies 3",
         ),
-        arguments={"pack": "The folder or URL of a pack.", "file": "The picture to write, such as sheet.png."},
+        arguments={"pack": _PACK, "file": "The picture to write, such as sheet.png."},
         render=summaries.of_preview,
     ),
     Command(
         name="ls",
         help="List the samples of a pack, one a line: id, split, label, group and any columns, separated by tabs.",
         examples=("data | head", "data --from-split val | cut -f1", "data --json"),
-        arguments={"pack": "The folder or URL of a pack."},
+        arguments={"pack": _PACK},
         render=summaries.of_ls,
     ),
     Command(
         name="export",
         help="Write the samples of a pack as image files with a table, which pack turns back into the same samples.",
         examples=("data images", "data val-images --from-split val"),
-        arguments={"pack": "The folder or URL of a pack.", "out": "The folder or URL to write."},
+        arguments={"pack": _PACK, "out": "The folder or URL to write."},
         render=summaries.of_export,
     ),
     Command(
         name="pin",
         help="Keep a generation from being pruned, for a reader that opens it by number.",
         examples=("data", "data --generation 3 --remove"),
-        arguments={"pack": "The folder or URL of a pack."},
+        arguments={"pack": _PACK},
         render=summaries.of_pin,
     ),
 )

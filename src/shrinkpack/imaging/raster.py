@@ -122,6 +122,11 @@ def array_to_image(values: Array, mode: str) -> Image.Image:
     return Image.frombuffer(mode, (values.shape[1], values.shape[0]), buffer, "raw", mode, 0, 1)
 
 
+def planes_to_image(planes: Array) -> Image.Image:
+    """C x H x W uint8 as a gray or an RGB image."""
+    return array_to_image(planes.transpose(1, 2, 0), "L" if len(planes) == 1 else "RGB")
+
+
 def as_array(raster: Raster) -> tuple[Array, str]:
     """The pixels as H x W x C in the machine's byte order, and their mode."""
     if isinstance(raster.pixels, Image.Image):

@@ -46,7 +46,7 @@ def plan_split(
     encoder: LabelEncoder,
     *,
     keeps_order: bool,
-    places: Mapping[str, tuple[int, int]] | None = None,
+    places: Mapping[str, tuple[int, int]] | None,
 ) -> Iterator[ShardPlan]:
     """With `places`, which has the shard and the row of each id that the pack holds, those samples stay there."""
     fields = fields | encoder.fields(samples[0])

@@ -8,7 +8,7 @@ import numpy as np
 from shrinkpack.encoded import EncodedRows
 from shrinkpack.errors import Failure
 from shrinkpack.fields import Field
-from shrinkpack.imaging.raster import array_to_image
+from shrinkpack.imaging.raster import planes_to_image
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
@@ -60,8 +60,7 @@ def _sampled_moments(rows: EncodedRows, field: Field) -> Moments:
 
 def _level_moments(pixels: np.ndarray) -> Moments:
     """Of C x H x W uint8, from its histogram, which is several times quicker."""
-    image = array_to_image(pixels.transpose(1, 2, 0), "L" if len(pixels) == 1 else "RGB")
-    counts = np.array(image.histogram()).reshape(-1, 256)
+    counts = np.array(planes_to_image(pixels).histogram()).reshape(-1, 256)
     levels = np.arange(256)
     count = pixels[0].size
     totals, squares = (counts @ levels).tolist(), (counts @ levels**2).tolist()

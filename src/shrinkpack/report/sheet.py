@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError
+from shrinkpack.imaging.raster import planes_to_image
 from shrinkpack.report.files import write_output
 
 _SMALLEST, _LARGEST = 96, 256  # the longer side of a tile
@@ -126,8 +127,7 @@ def _shown(image: np.ndarray) -> np.ndarray:
 def _image_tile(image: np.ndarray, span: tuple[float, float], marks: Marks | None) -> Image.Image:
     low, high = span
     levels = np.nan_to_num((_shown(image).astype(np.float64) - low) * (255 / (high - low)))
-    planes = np.rint(levels.clip(0, 255)).astype(np.uint8)
-    picture = Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
+    picture = planes_to_image(np.rint(levels.clip(0, 255)).astype(np.uint8))
     tile = _fitted(picture, Image.Resampling.BILINEAR)
     return _marked(tile.convert("RGB"), marks, np.divide(tile.size, picture.size)) if marks else tile
 

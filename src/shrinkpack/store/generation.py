@@ -64,9 +64,9 @@ class Generation:
                 return error
         return self._damaged(blob, "the file is missing")
 
-    def reopen(self, generation: int | None = None) -> "Generation":
-        """The newest generation of the same pack, or a given one."""
-        return _open(self.storage, generation, self.cache and self.cache.renewed())
+    def reopen(self) -> "Generation":
+        """The newest generation of the same pack."""
+        return _open(self.storage, None, self.cache and self.cache.renewed())
 
     def _damaged(self, blob: Blob, cause: str) -> PackError:
         return PackError(damage(self.storage.label, blob, cause))

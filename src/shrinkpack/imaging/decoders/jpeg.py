@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from PIL import Image, features
 
-from shrinkpack.imaging.decoders.jpeg_markers import Frame, check_scans, read_frame, scan_end
+from shrinkpack.imaging.decoders.jpeg_markers import INCOMPLETE, Frame, check_scans, read_frame, scan_end
 from shrinkpack.imaging.errors import ImageError, ends_early, import_codec, unsupported
 from shrinkpack.imaging.raster import PILLOW_MODES, Array, Opened, Raster, make_header
 from shrinkpack.imaging.resize import fit_geometry, most_reduction
@@ -49,8 +49,9 @@ def open_image(file: BinaryIO, format: str) -> Opened:
             except ValueError:
                 pass  # libjpeg had something to say about it, and the way below judges what
         image = _decode(data, frame, PILLOW_MODES[mode], scale)
-        if _ends_gray(image) and not frame.arithmetic:
-            _check_not_padded(image, data, frame, scale)
+        may_be_padded = _ends_gray(image) and not frame.arithmetic
+        if may_be_padded and _decode(_with_noise(data, frame), frame, image.mode, scale).tobytes() != image.tobytes():
+            raise ImageError(INCOMPLETE)
         return Raster(image, orientation=frame.orientation, scale=(scale, scale))
 
     return Opened(header, read)
@@ -87,11 +88,10 @@ def _ends_gray(image: Image.Image) -> bool:
     return last is not None and 126.5 < last < 129
 
 
-def _check_not_padded(image: Image.Image, data: bytes, frame: Frame, scale: int) -> None:
-    """Tell a gray corner from padding: noise after a whole scan is skipped, but after a short one it is decoded."""
+def _with_noise(data: bytes, frame: Frame) -> bytes:
+    """Tells a gray corner from padding: noise after a whole scan is skipped, but after a short one it is decoded."""
     end = scan_end(data, frame.scan_start)
-    if _decode(data[:end] + _NOISE + data[end:], frame, image.mode, scale).tobytes() != image.tobytes():
-        raise ImageError("the JPEG's pixel data stops before the image is complete")
+    return data[:end] + _NOISE + data[end:]
 
 
 def _read_deep(data: bytes, frame: Frame, mode: str) -> Raster:
@@ -100,7 +100,6 @@ def _read_deep(data: bytes, frame: Frame, mode: str) -> Raster:
         raise unsupported(f"{what} in CMYK")
     codecs = import_codec("imagecodecs", "tiff", what)
     values = codecs.jpeg8_decode(data)
-    end = scan_end(data, frame.scan_start)
-    if not frame.arithmetic and (codecs.jpeg8_decode(data[:end] + _NOISE + data[end:]) != values).any():
-        raise ImageError("the JPEG's pixel data stops before the image is complete")
+    if not frame.arithmetic and (codecs.jpeg8_decode(_with_noise(data, frame)) != values).any():
+        raise ImageError(INCOMPLETE)
     return Raster(values.reshape(frame.height, frame.width, -1), mode, 2**frame.bits - 1, frame.orientation)

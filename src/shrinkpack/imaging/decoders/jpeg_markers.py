@@ -28,6 +28,8 @@ _WITHOUT_LENGTH = frozenset((0x00, 0x01, *range(0xD0, 0xD9)))
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _AUXILIARY = re.compile(rb"(?i)hdrgm|gainmap|apdi:|depthdata|iso:ts:21496")
 
+INCOMPLETE = "the JPEG's pixel data stops before the image is complete"
+
 
 class Frame(NamedTuple):
     process: int  # the marker that starts the frame
@@ -179,7 +181,7 @@ def _check_all_scans_present(data: bytes, frame: Frame) -> None:
         if marker != END_OF_IMAGE and position >= len(data):
             raise ends_early(len(data))
         scan = data[start + 4 : position]
-    raise ImageError("the JPEG's pixel data stops before the image is complete")
+    raise ImageError(INCOMPLETE)
 
 
 def _check_restarts(data: bytes, frame: Frame) -> None:
