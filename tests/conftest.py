@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 from pathlib import Path
@@ -9,11 +10,15 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 import torch
 
+import shrinkpack
+
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 
 
 def pytest_configure(config):
-    """Compiled CUDA kernels are kept from one run to the next, but not among the user's own."""
+    # Under PYTHONDONTWRITEBYTECODE, each of the hundreds of processes that tests start would compile the package anew.
+    compileall.compile_dir(Path(shrinkpack.__file__).parent, quiet=2)
+    # Compiled CUDA kernels are kept from one run to the next, but not among the user's own.
     if hasattr(config, "cache"):
         os.environ["SHRINKPACK_CACHE"] = str(config.cache.mkdir("shrinkpack"))
 

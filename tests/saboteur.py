@@ -4,6 +4,7 @@ FAULT is "ACTION:TARGET". With "step:N", the command is killed before its Nth re
 actions happen as a worker opens the file whose name ends in TARGET, except "inodes", which gives open files others.
 """
 
+import itertools
 import os
 import signal
 import sys
@@ -13,18 +14,20 @@ import types
 ACTION, _, TARGET = os.environ.get("FAULT", "").partition(":")
 FLAG = os.environ.get("FAULT_FLAG", "")
 IS_WORKER = any("workers.process" in word for word in sys.orig_argv)
-steps = 0
 
 
-def counted(function):
-    def call(*arguments, **keywords):
-        global steps
-        steps += 1
-        if steps == int(TARGET):
-            os.kill(os.getpid(), signal.SIGKILL)
-        return function(*arguments, **keywords)
+def die_before(step):
+    steps = itertools.count(1)
 
-    return call
+    def counted(function):
+        def call(*arguments, **keywords):
+            if next(steps) == step:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return function(*arguments, **keywords)
+
+        return call
+
+    os.replace, os.unlink, os.fsync = map(counted, (os.replace, os.unlink, os.fsync))
 
 
 def first_time():
@@ -58,6 +61,6 @@ def other_inode(status):
 if ACTION == "inodes":
     os.fstat = lambda descriptor, real=os.fstat: other_inode(real(descriptor))
 elif ACTION == "step" and not IS_WORKER:
-    os.replace, os.unlink, os.fsync = counted(os.replace), counted(os.unlink), counted(os.fsync)
+    die_before(int(TARGET))
 elif ACTION and (IS_WORKER or os.environ.get("FAULT_EVERYWHERE")):
     os.open = opening

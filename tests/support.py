@@ -6,7 +6,9 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 import zlib
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +132,18 @@ def run(*arguments, **keywords):
     done = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=240, **keywords)
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def call(*arguments):
+    """As `run`, but in this process, for tests that need no environment, signal or pipe of their own."""
+    from shrinkpack.cli.app import _run
+
+    words = list(map(str, arguments))
+    stdout = io.StringIO()
+    stderr = io.StringIO()
+    with redirect_stdout(stdout), redirect_stderr(stderr), warnings.catch_warnings():
+        code = _run(words)
+    return subprocess.CompletedProcess(words, code, stdout.getvalue(), stderr.getvalue())
 
 
 def flip_a_bit(path):

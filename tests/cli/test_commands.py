@@ -9,7 +9,9 @@ import pytest
 import shrinkpack
 from shrinkpack.options import OPTIONS, flag
 from shrinkpack.options.record import ALL
-from tests.support import classed, command, draw, flip_a_bit, picture, read, run
+from tests.support import call, classed, command, draw, flip_a_bit, picture, read, run
+
+pytestmark = pytest.mark.usefixtures("inline")
 
 WRITTEN = {"samples", "decoded", "reused", "skipped", "changed"}
 KEYS = {
@@ -21,7 +23,7 @@ KEYS = {
 
 
 def as_json(name, *arguments, code=0):
-    done = run(name, *arguments, "--json")
+    done = call(name, *arguments, "--json")
     document = json.loads(done.stdout)
     assert done.returncode == code and document["ok"] == (code == 0) and KEYS.get(name, set()) <= document.keys()
     return document
@@ -53,10 +55,10 @@ def test_failures_are_json_too_with_their_exit_codes(src, out, tmp_path):
 def test_results_go_to_stdout_warnings_to_stderr_and_quiet_is_silent(src, out):
     done = run("pack", classed(src, size=(8, 40)), out, "--size", 8)
     assert "12 samples" in done.stdout and "--fit crop" in done.stderr and "\x1b" not in done.stdout + done.stderr
-    assert "Recipe: --size 8" in run("pack", src, out).stdout
+    assert "Recipe: --size 8" in call("pack", src, out).stdout
     done = run("pack", src, out, "--size", 6, "--quiet")
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-    done = run("verify", out, "--source", draw(src, "cat/new.png"), "--quiet")
+    done = call("verify", out, "--source", draw(src, "cat/new.png"), "--quiet")
     assert (done.returncode, done.stdout) == (1, "") and "stale" in done.stderr
 
 
@@ -92,8 +94,9 @@ def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left(src, out):
 
 
 @pytest.mark.parametrize("name", ALL)
-def test_help_has_examples_and_every_option(name):
-    text = run(name, "--help", env={**os.environ, "COLUMNS": "200"}).stdout
+def test_help_has_examples_and_every_option(name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    text = call(name, "--help").stdout
     assert "<" not in text and "Examples:" in text and f"shrinkpack {name} " in text
     assert all(flag(key) in text for key, option in OPTIONS.items() if option.group and name in option.commands)
 
@@ -107,7 +110,7 @@ def test_version_and_completion():
 
 
 def test_the_help_of_pack_leads_with_the_usual_options():
-    assert re.findall(r"(?m)^  (--[\w-]+)", run("pack", "--help").stdout)[:3] == ["--size", "--fit", "--encode"]
+    assert re.findall(r"(?m)^  (--[\w-]+)", call("pack", "--help").stdout)[:3] == ["--size", "--fit", "--encode"]
 
 
 def loaded_by(code, *arguments):
@@ -139,5 +142,5 @@ def test_the_summary_counts_in_plain_words(src, out):
     (src / "a").mkdir(parents=True, exist_ok=True)
     picture(0).save(src / "a/0.png")
     shrinkpack.pack(src, out, layout="classes", classes=["a", "b"], quiet=True)
-    text = run("info", out).stdout
+    text = call("info", out).stdout
     assert " 1 sample, " in text and "--classes '<2 names>'" in text

@@ -11,7 +11,7 @@ from PIL import Image
 
 import shrinkpack
 from shrinkpack import DataError, UsageError
-from tests.support import classed, column, command, draw, expected, manifest_of, pack, photos, read, run
+from tests.support import call, classed, column, command, draw, expected, manifest_of, pack, photos, read, run
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -32,13 +32,13 @@ def table(src, tmp_path):
 
 def test_ls_gives_one_safe_line_a_sample(src, out, table):
     pack(src, out, **table)
-    text = run("ls", out).stdout
+    text = call("ls", out).stdout
     assert sorted(csv.reader(text.splitlines(), delimiter="\t")) == [
         ["./=c.png", "val", "ant", "007", "plain", "45.5"],
         ["a.png", "train", "zebra", "p1", "'=1+1", "31.0"],
         ["b.png", "train", "ant", "p1", r"two\nlines\t\u001b[2J", ""],
     ]
-    (line,) = run("ls", out, "--json", "--from-split", "val").stdout.splitlines()
+    (line,) = call("ls", out, "--json", "--from-split", "val").stdout.splitlines()
     columns = {"caption": "plain", "age": 45.5}
     assert json.loads(line) == {"id": "=c.png", "split": "val", "label": "ant", "group": "007", "columns": columns}
     ids = "".join(line.split("\t")[0] + "\n" for line in text.splitlines())
@@ -103,7 +103,7 @@ def test_arrays_of_images_come_back(out, tmp_path, channels, dtype):
 
 def test_the_images_are_a_plain_tree(src, out, tmp_path):
     pack(classed(src), out)
-    assert run("export", out, tmp_path / "images").returncode == 0
+    assert call("export", out, tmp_path / "images").returncode == 0
     for id in read(out):
         np.testing.assert_array_equal(np.asarray(Image.open(tmp_path / "images" / id)), expected(src / id)[0])
 

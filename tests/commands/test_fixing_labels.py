@@ -8,7 +8,7 @@ from PIL import Image
 
 import shrinkpack
 from shrinkpack import DataError, UsageError
-from tests.support import classed, column, kinds, pack, photos, run
+from tests.support import call, classed, column, kinds, pack, photos, run
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -98,4 +98,4 @@ def test_info_names_the_source_and_counts_the_ids_in_masks(src, tmp_path, option
         str(id): {"pixels": sum(int((m == id).sum()) for m in masks), "masks": sum(id in m for m in masks)}
         for id in range(4)
     }
-    assert f"Source: {src}" in (text := run("info", tmp_path / "data").stdout) and "train pixels" in text
+    assert f"Source: {src}" in (text := call("info", tmp_path / "data").stdout) and "train pixels" in text

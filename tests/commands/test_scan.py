@@ -37,7 +37,7 @@ def flawed_files():
     }
 
 
-def test_a_plain_scan_describes_the_source():
+def test_a_plain_scan_describes_the_source(inline):
     files = clean_files()
     write_tree("my pets", files | {"notes.txt": b"", ".DS_Store": b""})
     result = scan("my pets", size="32x48", strict=True)
@@ -82,7 +82,7 @@ def test_a_deep_scan_finds_the_flaws_wherever_the_files_are():
     assert scan(shutil.make_archive("raw", "gztar", "raw"), deep=True, workers=2).problems == result.problems
 
 
-def test_excluding_the_findings_leaves_one_of_each():
+def test_excluding_the_findings_leaves_one_of_each(inline):
     files = flawed_files()
     odd = [
         "train/cat/ [a copy] é.png",
@@ -95,13 +95,13 @@ def test_excluding_the_findings_leaves_one_of_each():
     assert found(result.problems) == [("dark", ("train/cat/night.png",))]
 
 
-def test_a_name_like_a_comment_is_excluded():
+def test_a_name_like_a_comment_is_excluded(inline):
     write_tree("raw", {"#1.png": b"", "a.png": encoded(scene(0))})
     scan("raw", findings="bad.txt")
     assert scan("raw", exclude="bad.txt").problems == []
 
 
-def test_leaks_follow_the_split_and_the_groups():
+def test_leaks_follow_the_split_and_the_groups(inline):
     write_tree("raw", {f"cat/{at}.png": encoded(scene(0)) for at in range(12)})
     assert "split_leak" in dict(found(scan("raw", deep=True, split="val=0.5").problems))
     write_tree("wards", {"train/a/p1_0.png": encoded(scene(0)), "val/a/p1_1.png": encoded(scene(1))})
@@ -110,7 +110,7 @@ def test_leaks_follow_the_split_and_the_groups():
     assert shlex.split(result.command)[-2:] == ["--group-from", r"(p\d)_"]
 
 
-def test_gray_in_colour_files():
+def test_gray_in_colour_files(inline):
     write_tree("raw", clean_files("L") | {"train/dog/rgb.png": encoded(scene(9, (120, 100), "L").convert("RGB"))})
     result = scan("raw", deep=True)
     assert found(result.problems) == [("gray_in_colour", ("train/dog/rgb.png",))]
@@ -118,7 +118,7 @@ def test_gray_in_colour_files():
 
 
 @pytest.mark.parametrize("deep", [False, True])
-def test_partners_are_checked_and_counted(deep):
+def test_partners_are_checked_and_counted(deep, inline):
     write_tree("raw", {f"{at}.png": encoded(scene(at)) for at in range(3)})
     write_tree("depth", {f"{at}.png": encoded(scene(at, mode="L")) for at in range(3)})
     write_tree("masks", {f"{at}.png": encoded(Image.new("L", (128, 128 - at // 2))) for at in range(3)})
@@ -129,7 +129,7 @@ def test_partners_are_checked_and_counted(deep):
 
 @pytest.mark.parametrize("shape", [(3, 40, 40), (5, 40, 40), (7,)])
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float32"])
-def test_arrays(shape, dtype):
+def test_arrays(shape, dtype, inline):
     rows = np.random.default_rng(0).integers(0, 200, (6, *shape)).astype(dtype)
     rows[5] = rows[2]
     result = scan(rows, labels=np.arange(6) % 3, deep=True, html="page.html")
@@ -149,14 +149,14 @@ def test_arrays(shape, dtype):
         {"augment": "RandomCrop(64)", "copies": 3},
     ],
 )
-def test_the_forecast_is_what_a_pack_takes(options):
+def test_the_forecast_is_what_a_pack_takes(options, inline):
     write_tree("raw", clean_files())
     shrinkpack.pack("raw", "data", workers=1, quiet=True, **options)
     files = [path.stat().st_size for path in Path("data/shards").glob("*.pt")]
     assert 0 < sum(files) - scan("raw", **options).packed_bytes < 2_500 * len(files)
 
 
-def test_nothing_readable():
+def test_nothing_readable(inline):
     result = scan(write_tree("raw", {"cat/a.png": b"<html>"}), deep=True, html="page.html", findings="bad.txt")
     assert (result.samples, result.packed_shape, len(result.problems)) == (0, None, 1)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import multiprocessing
 import os
 import random
 import shutil
@@ -14,7 +15,8 @@ import psutil
 import pytest
 
 import shrinkpack
-from tests.support import classed, command, draw, leftovers, manifest_of, pack, read, run, shards_of, wait_until
+from tests.saboteur import die_before
+from tests.support import call, classed, command, draw, leftovers, manifest_of, pack, read, run, shards_of, wait_until
 
 pytestmark = [pytest.mark.usefixtures("inline"), pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")]
 
@@ -58,16 +60,36 @@ def stuck(fault, *arguments):
     assert workers and wait_until(lambda: all(map(is_gone, workers)))
 
 
-def test_a_kill_at_every_step_of_writing_and_publishing(src, out, stale, fault, tmp_path):
+def is_killed_at(step, src, out):
+    """Whether a run has that many steps. It is a fork, since a new process would take ten times as long."""
+
+    def doomed():
+        die_before(step)
+        pack(src, out)
+
+    process = multiprocessing.get_context("fork").Process(target=doomed)
+    process.start()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return process.exitcode != 0
+
+
+def test_a_kill_before_any_decoding(src, out, stale, fault):
+    assert run("pack", src, out, "--workers", 1, env=fault("step:1")).returncode == -signal.SIGKILL
+    assert (manifest_of(out)["generation"], len(read(out))) == (1, 60)
+    assert assert_recovers(src, out).decoded == 40
+
+
+def test_a_kill_at_every_step_of_writing_and_publishing(src, out, stale, tmp_path):
     pristine = shutil.copytree(out, tmp_path / "pristine")
     seen = set()
     for step in itertools.count(1):
         shutil.rmtree(out)
         shutil.copytree(pristine, out)
-        if run("pack", src, out, "--workers", 1, env=fault(f"step:{step}")).returncode != -signal.SIGKILL:
+        if not is_killed_at(step, src, out):
             break
         seen.add((manifest_of(out)["generation"], len(read(out))))
-        assert assert_recovers(src, out).decoded == (40 if step == 1 else 0)  # the first comes before any decoding
+        assert assert_recovers(src, out).decoded == 0
     assert step > 12 and seen == {(1, 60), (2, 100)}
 
 
@@ -84,7 +106,7 @@ def test_a_signal_stops_everything_and_the_work_is_kept(src, out, stale, fault, 
 def test_a_killed_shrink_is_unfinished_and_resumes(src, out, stale, fault, tmp_path):
     with stuck(fault, "shrink", src, tmp_path / "small", "--size", 8):
         pass
-    refused = run("pack", tmp_path / "small", tmp_path / "pack")
+    refused = call("pack", tmp_path / "small", tmp_path / "pack")
     assert refused.returncode == 1 and "unfinished" in refused.stderr
     shrinkpack.shrink(src, tmp_path / "small", size=8, quiet=True)
     assert pack(tmp_path / "small", tmp_path / "pack").samples == 100
@@ -93,7 +115,7 @@ def test_a_killed_shrink_is_unfinished_and_resumes(src, out, stale, fault, tmp_p
 
 def test_a_second_writer_exits_75_or_waits(src, out, stale, fault):
     with stuck(fault, "pack", src, out) as first:
-        second = run("pack", src, out)
+        second = call("pack", src, out)
         assert second.returncode == 75 and "--wait" in second.stderr
         assert len(shrinkpack.PackDataset(out)) == 60
         patient = subprocess.Popen(command("pack", src, out, "--wait", "--quiet"))
@@ -151,7 +173,7 @@ def test_a_read_only_pack_can_be_read_but_not_updated(src, out, stale):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_edits_packs_and_crashes_equal_a_fresh_pack(src, out, fault, seed, small_shards):
+def test_random_edits_packs_and_crashes_equal_a_fresh_pack(src, out, seed, small_shards):
     rng = random.Random(seed)
     options = {"split": "val=0.3", "channels": 3, "classes": ["cat", "dog"]}
     pack(classed(src, 10), out, size=8, keep=2, **options)
@@ -171,8 +193,8 @@ def test_random_edits_packs_and_crashes_equal_a_fresh_pack(src, out, fault, seed
                 case "delete":
                     path.unlink()
         if rng.random() < 0.6:
-            run("pack", src, out, "--workers", 1, env=fault(f"step:{rng.randint(1, 25)}"))
+            is_killed_at(rng.randint(1, 25), src, out)
             assert shrinkpack.verify(out, quiet=True).ok
         if turn % 2:
-            draw(src, f"cat/turn{turn}.png")  # the killed run used shards of the default size
+            draw(src, f"cat/turn{turn}.png")
             assert_recovers(src, out, **options)

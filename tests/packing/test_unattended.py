@@ -14,7 +14,19 @@ from shrinkpack import DataError, LockedError, PackError, ShrinkpackWarning, Sto
 from shrinkpack.packing import manifest as publishing
 from shrinkpack.store.local import LocalStorage
 from tests.imaging.image_files import dicom_file, noise
-from tests.support import classed, column, draw, expected, kinds, leftovers, manifest_of, pack, run, shards_of, snapshot
+from tests.support import (
+    call,
+    classed,
+    column,
+    draw,
+    expected,
+    kinds,
+    leftovers,
+    manifest_of,
+    pack,
+    shards_of,
+    snapshot,
+)
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -31,11 +43,11 @@ def splits(src, out):
 def test_loss_is_said_even_when_quiet(splits, out, lost, named):
     for folder in splits.glob(lost):
         shutil.rmtree(folder)
-    refused = run("pack", splits, out, "--quiet", "--max-loss", "5%")
+    refused = call("pack", splits, out, "--quiet", "--max-loss", "5%")
     assert refused.returncode == 1 and manifest_of(out)["generation"] == 1
-    done = run("pack", splits, out, "--quiet")
+    done = call("pack", splits, out, "--quiet")
     assert (done.returncode, done.stdout) == (0, "") and named in done.stderr
-    assert run("pack", draw(splits, "train/cat/new.png"), out, "--quiet").stderr == ""
+    assert call("pack", draw(splits, "train/cat/new.png"), out, "--quiet").stderr == ""
 
 
 def test_max_loss_is_remembered_and_new_samples_make_up_for_nothing(splits, out):
@@ -184,12 +196,12 @@ def test_images_with_no_row_are_told_once_and_counted_by_verify(src, out, tmp_pa
     assert told(draw(src, "a.png", "b.png"), out, labels=table) == ""
     draw(src, *(f"new{at}.png" for at in range(8)))
     assert "new0.png" in told(src, out, dry_run=True)
-    done = run("pack", src, out, "--quiet")
+    done = call("pack", src, out, "--quiet")
     assert (done.returncode, done.stdout) == (0, "") and "8 images have no row" in done.stderr
     assert told(src, out) == told(draw(src, "a.png", seed=1), out) == ""
     assert told(draw(src, "zebra.png"), out).endswith("New since the last run: zebra.png.")
     assert shrinkpack.verify(out, source=src, quiet=True).ignored == {"no row in the table": 9}
-    assert "no row in the table 9" in run("verify", out, "--source", src).stdout
+    assert "no row in the table 9" in call("verify", out, "--source", src).stdout
 
 
 @pytest.mark.parametrize("command", [pack, shrinkpack.shrink])

@@ -60,7 +60,7 @@ def test_samples_are_shown_before_and_after(result, tmp_path):
     assert np.array_equal(after, scene(0, (256, 192)).resize((16, 16), Image.Resampling.BILINEAR))
 
 
-def test_without_deep_only_what_is_shown_is_decoded(tmp_path):
+def test_without_deep_only_what_is_shown_is_decoded(tmp_path, inline):
     root = write_tree(tmp_path / "raw", {f"cat/{at}.png": encoded(scene(at, (16, 16))) for at in range(30)})
     result = scan(root, html=tmp_path / "page.html")
     assert sum(result.brightness) == 5

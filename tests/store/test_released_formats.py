@@ -5,11 +5,14 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
 import shrinkpack
 from tests.support import ROOT, pack
+
+pytestmark = pytest.mark.usefixtures("inline")
 
 PACK = ROOT / "tests/fixtures/format-1"
 IDS = [f"{name}/{i}.png" for name in ("disc", "ring") for i in range(4)]

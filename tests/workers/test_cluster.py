@@ -14,7 +14,7 @@ import shrinkpack
 from shrinkpack import StorageError, UsageError
 from tests.boxes.painted import coco, paint, save
 from tests.sources.records import hub_snapshot, tar_shards
-from tests.support import classed, draw, leftovers, pack, photos, run, shards_of
+from tests.support import call, classed, draw, leftovers, pack, photos, run, shards_of
 
 
 @contextmanager
@@ -71,10 +71,10 @@ def test_the_commands_take_an_address(src, tmp_path, client):
     (src / "dog/copy.png").write_bytes((src / "cat/cat0.png").read_bytes())
     address = ("--scheduler", client.scheduler.address)
     assert run("shrink", src, tmp_path / "small", "--size", 8, *address).returncode == 0
-    assert run("pack", tmp_path / "small", tmp_path / "through", *address).returncode == 0
+    assert call("pack", tmp_path / "small", tmp_path / "through", *address).returncode == 0
     pack(src, tmp_path / "local", size=8)
     assert shards_of(tmp_path / "through") == shards_of(tmp_path / "local")
-    problems = json.loads(run("scan", src, "--deep", "--json", *address).stdout)["problems"]
+    problems = json.loads(call("scan", src, "--deep", "--json", *address).stdout)["problems"]
     assert problems and problems == shrinkpack.scan(src, deep=True, quiet=True).to_json()["problems"]
 
 
