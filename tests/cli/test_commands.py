@@ -53,10 +53,10 @@ def test_failures_are_json_too_with_their_exit_codes(src, out, tmp_path):
 
 
 def test_results_go_to_stdout_warnings_to_stderr_and_quiet_is_silent(src, out):
-    done = run("pack", classed(src, size=(8, 40)), out, "--size", 8)
+    done = run("pack", classed(src, size=(8, 40)), out, "--size", 8, "--workers", 1)
     assert "12 samples" in done.stdout and "--fit crop" in done.stderr and "\x1b" not in done.stdout + done.stderr
     assert "Recipe: --size 8" in call("pack", src, out).stdout
-    done = run("pack", src, out, "--size", 6, "--quiet")
+    done = run("pack", src, out, "--size", 6, "--workers", 1, "--quiet")
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     done = call("verify", out, "--source", draw(src, "cat/new.png"), "--quiet")
     assert (done.returncode, done.stdout) == (1, "") and "stale" in done.stderr
@@ -73,7 +73,11 @@ def test_names_stay_text_in_a_bare_environment(src, out):
     names = ["[red]x[/red]".replace("/", "|"), "\x1b[2J", os.fsdecode(b"\xff"), "猫"]
     (classed(src, 1, names) / names[1] / "bad\n.png").touch()
     bare = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    for arguments in (("scan", src), ("pack", src, out, "--on-error", "skip"), ("info", out)):
+    for arguments in (
+        ("scan", src, "--workers", 1),
+        ("pack", src, out, "--on-error", "skip", "--workers", 1),
+        ("info", out),
+    ):
         done = run(*arguments, env={"LC_ALL": "C"})
         assert done.returncode == 0 and "\x1b" not in done.stdout + done.stderr and "\\x1b[2J" in done.stdout
     assert "[red]x[|red]" in done.stdout and "猫" in done.stdout and len(read(out)) == 4
@@ -127,9 +131,9 @@ def loaded_by(code, *arguments):
 def test_nothing_heavy_is_imported_before_it_is_needed(src, out, tmp_path):
     cli = ("-m", "shrinkpack")
     assert loaded_by(cli, "--help") == {"typer"}
-    assert "torch" not in loaded_by(cli, "scan", classed(src), "--deep")
-    assert "torch" not in loaded_by(cli, "shrink", src, tmp_path / "small", "--size", 8)
-    assert "torch" not in loaded_by(cli, "pack", src, out)
+    assert "torch" not in loaded_by(cli, "scan", classed(src), "--deep", "--workers", 1)
+    assert "torch" not in loaded_by(cli, "shrink", src, tmp_path / "small", "--size", 8, "--workers", 1)
+    assert "torch" not in loaded_by(cli, "pack", src, out, "--workers", 1)
     assert "torch" in loaded_by(cli, "pack", src, out, "--augment", "ColorJitter(0.3)")
     assert loaded_by(cli, "pack", src, out) == {"typer"}
     training = "import shrinkpack, sys; list(shrinkpack.Loader(sys.argv[1], augment='RandomCrop(8), ColorJitter(0.3)'))"

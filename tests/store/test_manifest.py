@@ -6,7 +6,7 @@ import pytest
 import shrinkpack
 from shrinkpack import PackError
 from shrinkpack.store.manifest import manifest_bytes, parse_manifest
-from tests.support import classed, manifest_of, pack, run, snapshot
+from tests.support import call, classed, manifest_of, pack, snapshot
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -58,7 +58,7 @@ def test_every_reader_refuses_a_bad_manifest_and_leaves_it(src, out, tmp_path, k
 def test_the_command_exits_1_on_a_bad_manifest(out):
     out.mkdir()
     (out / "manifest.json").write_bytes(b"\xff\x00")
-    assert run("info", out).returncode == 1
+    assert call("info", out).returncode == 1
 
 
 def test_any_change_is_read_or_refused_and_never_crashes(src, out):
