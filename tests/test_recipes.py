@@ -49,11 +49,10 @@ def test_patients(src, out, tmp_path, recipe):
 
 
 def test_nightly(src, out, recipe):
-    classed(src, 10)
+    classed(src, 30)  # enough for val to get both classes, or the first run would say that it is lopsided
     done = [run("pack", "--config", recipe("nightly"), env={}, cwd="/") for _ in range(2)]
-    assert [(d.returncode, d.stdout, d.stderr) for d in done] == [(0, "", "")] * 2 and manifest_of(out)[
-        "generation"
-    ] == 2
+    assert [(d.returncode, d.stdout, d.stderr) for d in done] == [(0, "", "")] * 2
+    assert manifest_of(out)["generation"] == 2
 
 
 def test_segmentation(src, out, recipe, capsys):

@@ -10,6 +10,7 @@ import sys
 import threading
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import boto3
 import numpy as np
@@ -37,8 +38,11 @@ SECRET = "dummy-secret-0123456789"
 @pytest.fixture(scope="module")
 def server():
     """`meddle` sees each request first, and may answer it with a status."""
+    import s3fs
+
+    s3fs.S3FileSystem.clear_instance_cache()  # the tests share its connections, which are slow to make
     moto = DomainDispatcherApplication(create_backend_app)
-    state = SimpleNamespace(meddle=None)
+    state = SimpleNamespace(meddle=None, directly=create_backend_app("s3").test_client())
 
     def application(environ, respond):
         if state.meddle and (status := state.meddle(environ["REQUEST_METHOD"], environ["PATH_INFO"])):
@@ -56,8 +60,6 @@ def server():
 
 @pytest.fixture
 def s3(server, monkeypatch, tmp_path):
-    import s3fs
-
     for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
         monkeypatch.delenv(name)
     environment = {
@@ -73,13 +75,13 @@ def s3(server, monkeypatch, tmp_path):
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("shrinkpack.store.remote._PAUSES", (0, 0, 0))
-    s3fs.S3FileSystem.clear_instance_cache()
     server.meddle = None
     client, bucket = boto3.client("s3", endpoint_url=server.url), f"b{os.urandom(4).hex()}"
     client.create_bucket(Bucket=bucket)
 
     def put(key, data):
-        client.put_object(Bucket=bucket, Key=key, Body=data)
+        """With no socket and no signing, which take most of a request's time."""
+        assert server.directly.put(quote(f"/{bucket}/{key}"), base_url=server.url, data=data).status_code == 200
 
     def upload(folder):
         for path in folder.glob("*/*"):
@@ -173,8 +175,8 @@ def test_from_a_bucket_to_a_bucket_and_changes_by_etag(s3, src, out, small_shard
 def test_the_commands_work_with_workers_and_show_no_credential(s3, src, out):
     raw, secret = s3.upload(classed(src)), ("--storage-options", f"secret={SECRET}", "--storage-options", "key=dummy")
     runs = [
-        run("shrink", raw, f"{s3.root}/small", "--size", 8, *secret),
-        run("pack", f"{s3.root}/small", s3.pack, "--json", *secret),
+        run("shrink", raw, f"{s3.root}/small", "--size", 8, "--workers", 1, *secret),
+        run("pack", f"{s3.root}/small", s3.pack, "--json", "--workers", 1, *secret),
         run("info", s3.pack, *secret),
     ]
     assert [done.returncode for done in runs] == [0, 0, 0]
