@@ -81,7 +81,9 @@ def s3(server, monkeypatch, tmp_path):
 
     def put(key, data):
         """With no socket and no signing, which take most of a request's time."""
-        assert server.directly.put(quote(f"/{bucket}/{key}"), base_url=server.url, data=data).status_code == 200
+        owner = {"Authorization": "dummy"}  # without any, moto lets no object be replaced
+        response = server.directly.put(quote(f"/{bucket}/{key}"), base_url=server.url, headers=owner, data=data)
+        assert response.status_code == 200
 
     def upload(folder):
         for path in folder.glob("*/*"):
