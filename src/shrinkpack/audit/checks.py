@@ -126,10 +126,10 @@ def shape_problems(entries: Sequence[Entry], spec: PixelSpec) -> Iterator[Proble
     )
     yield from _flagged("odd_aspect", entries, _outliers(sizes[:, 1] / sizes[:, 0], _ASPECT_FACTOR), message)
     if spec.size:
-        short = sizes < spec.size
+        short_sides = (sizes < spec.size).sum(1)
         target = "x".join(map(str, spec.size))
         message = f"Smaller than the target of {target}, so enlarged: {{}}. Exclude them, or choose a smaller --size."
-        yield from _flagged("too_small", entries, short.all(1) if spec.fit == "pad" else short.any(1), message)
+        yield from _flagged("too_small", entries, short_sides >= (2 if spec.fit == "pad" else 1), message)
 
 
 def _flagged(kind: str, entries: Sequence[Entry], found: np.ndarray, message: str) -> Iterator[Problem]:

@@ -24,7 +24,7 @@ from shrinkpack.packing.labels import LabelEncoder
 from shrinkpack.packing.limits import check_sample_bytes
 from shrinkpack.packing.settings import PackSettings
 
-SEVERAL_SIZES = "The augmentation gives samples of several sizes. End it with a fixed size, such as a crop's."
+SEVERAL_SIZES = "The augmentation gives samples of several sizes. End it with one, as RandomResizedCrop(224) does."
 
 
 @dataclass(frozen=True)
