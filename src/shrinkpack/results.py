@@ -127,6 +127,7 @@ class ExportResult(Result):
     samples: int
     files: int
     warnings: list[Problem] = field(default_factory=list)
+    boxes: str | None = None  # the COCO file in `out`, if there is one
 
 
 class Progress:

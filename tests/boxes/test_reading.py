@@ -14,7 +14,7 @@ import shrinkpack
 from shrinkpack import DataError, PackDataset, UsageError
 from shrinkpack.cli.app import _run
 from tests.boxes.painted import CATEGORY_IDS, CLASSES, as_found, coco, keypoints_of, paint, save, voc, yolo
-from tests.support import kinds, manifest_of, pack, read, shards_of
+from tests.support import call, kinds, manifest_of, pack, read, shards_of
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -331,3 +331,33 @@ def test_a_split_whose_images_all_show_nothing_is_stored(src, out, tmp_path):
     pack(src, out, boxes=save(tmp_path / "a.json", coco(paint(src, ["0.png"]), keypoints=True)))
     ((_, boxes, _, _, keypoints),) = shrinkpack.Loader(out, augment="RandomRotation(9), MixUp(), Mosaic(20)")
     assert (boxes.shape, keypoints.shape) == ((1, 0, 4), (1, 0, 2, 3)) and shrinkpack.verify(out).ok
+
+
+def test_preview_prefers_samples_with_boxes(src, out, tmp_path):
+    truth = paint(src, [*(f"{folder}/0.png" for folder in "abcdefgh"), "a/1.png"], [(100, 120)])
+    for name, (size, found) in truth.items():
+        save(src / name.replace(".png", ".txt"), yolo(size, found))
+    pack(src, out, boxes=src)
+    shrinkpack.preview(out, tmp_path / "sheet.png", count=1)
+    shrinkpack.preview(out, tmp_path / "expected.png", ids=["a/1.png"])
+    assert Image.open(tmp_path / "sheet.png").tobytes() == Image.open(tmp_path / "expected.png").tobytes()
+
+
+def test_a_newcomers_slips_are_named(src, out, tmp_path, inline):
+    paint(src, ["1.png"])
+    save(src / "labels/1.txt", "0 120 130 50 60")
+    settings = save(src / "data.yaml", "names: [red]")
+    assert "from 0 to 1" in call("pack", src, out, "--boxes", settings).stderr
+    assert "as --boxes" in call("pack", settings, out).stderr
+    assert "{split}" in call("pack", src, out, "--boxes", "train.json", "--boxes", "val.json").stderr
+
+
+def test_the_advice_to_start_anew_keeps_the_recipe(src, out, inline):
+    paint(src, ["1.png"])
+    save(src / "labels/1.txt", "0 0.5 0.5 0.2 0.2")
+    pack(src, out, boxes=save(src / "data.yaml", "names: [person]"), size=32)
+    save(src / "data.yaml", "names: [human]")
+    advice = shlex.split(call("pack", src, out).stderr.partition(", pass ")[2])
+    assert call("pack", src, out, *advice).returncode == 0
+    data = PackDataset(out)
+    assert (data.classes, data[0][0].shape, len(data[0][1])) == (["human"], (3, 32, 32), 1)

@@ -82,6 +82,14 @@ def test_refusals(two, out, tmp_path):
         pack(two, tmp_path / "flat")
 
 
+def test_swapping_src_and_out_does_not_write_into_the_source(src, out, inline):
+    pack(classed(src, 2), out, size=8)
+    before = sorted(src.rglob("*"))
+    with pytest.raises(UsageError, match="Name SRC first"):
+        pack(out, src)
+    assert sorted(src.rglob("*")) == before
+
+
 @pytest.mark.parametrize("null", [False, True])
 def test_a_list_from_find(src, out, null, capsys):
     draw(classed(src, 2, ("cat", "dog", "eel")), "cat/#1 \u00e9.png", "cat/.hidden.png")

@@ -169,7 +169,7 @@ def _leading(transforms: Sequence[Transform], sizes: set[Size]) -> int:
     raise UsageError(
         f"The samples have different sizes ({shown}), so they cannot share a batch. Add RandomResizedCrop(224) to "
         "augment for training, or Resize(256), CenterCrop(224) for evaluation, before any function of your own. "
-        "Or keep their shapes, with buckets=[...] or batch_size=1."
+        "For boxes, add Letterbox(640). Or keep their shapes, with buckets=[...] or batch_size=1."
     )
 
 

@@ -90,7 +90,10 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
         storage.remove_empty({name.rpartition("/")[0] for name in stale})
         write_note(storage, reading | _pixel_options(fields, folders, manifest), written)
         clear_work(storage)
-    return ExportResult(out=storage.label, samples=len(tasks), files=len(needed), warnings=progress.warnings)
+    boxes = COCO_FILE if has_boxes else None
+    return ExportResult(
+        out=storage.label, samples=len(tasks), files=len(needed), warnings=progress.warnings, boxes=boxes
+    )
 
 
 def _format(name: str, field: Field) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 from shrinkpack.boxes import Boxes
 from shrinkpack.commands.selection import Place, listed_places
 from shrinkpack.errors import UsageError
-from shrinkpack.fields import Field
+from shrinkpack.fields import Field, RaggedRows
 from shrinkpack.options import Options
 from shrinkpack.report.sheet import Cell, Marks, draw_sheet
 from shrinkpack.results import PreviewResult
@@ -93,18 +93,27 @@ class _Shards:
 
 
 def _of_every_class(generation: Generation, shards: _Shards, name: str, count: int, rng: random.Random) -> list[Place]:
-    """The classes take turns."""
+    """The classes take turns. A sample with boxes counts for the class of its first."""
     split = generation.split(name)
     enough = max(_SHARDS_LOOKED_AT, count * len(split.shards) // split.count + 1)
     by_class = defaultdict(list)
     for order, number in enumerate(rng.sample(range(len(split.shards)), min(enough, len(split.shards)))):
-        labels = shards.opened(name, number)[1][0].get("label")
+        arrays = shards.opened(name, number)[1][0]
         rows = split.shards[number].count
         for row in rng.sample(range(rows), rows):
-            label = int(labels[row]) if labels is not None and labels.dtype.kind == "i" else 0
+            label = _class_of(arrays, row)
             by_class[label].append((label, order, Place(name, number, row)))
-    turns = [entry for turn in zip_longest(*by_class.values()) for entry in turn if entry]
+    without = by_class.pop(-1, [])
+    turns = [entry for turn in zip_longest(*by_class.values()) for entry in turn if entry] + without
     return [place for *_, place in sorted(turns[:count])]
+
+
+def _class_of(arrays: Arrays, row: int) -> int:
+    """-1 if it has none."""
+    if isinstance(of_boxes := arrays.get("box_labels"), RaggedRows):
+        return int(next(iter(of_boxes[row]), -1))
+    labels = arrays.get("label")
+    return int(labels[row]) if labels is not None and labels.dtype.kind == "i" else -1
 
 
 def _augment(shown: Sequence[_Shown], manifest: Manifest, options: Options, seed: int) -> None:

@@ -16,7 +16,7 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
     chosen = _parsed(device)
     backend = {"cuda": torch.cuda, "mps": torch.backends.mps}.get(chosen.type)
     if backend is not None and not backend.is_available():
-        raise UsageError(f"device={device!r} was asked for, but torch finds none here. Use device='auto' or 'cpu'.")
+        raise UsageError(f"device={device!r} was asked for, but torch finds none here. Ask for 'auto' or 'cpu'.")
     if chosen.type == "cuda" and chosen.index is None:
         # Under torchrun or srun, a script that has not called set_device would put every rank's data on GPU 0.
         ranks = (os.environ.get(name, "") for name in ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"))

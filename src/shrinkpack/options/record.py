@@ -108,9 +108,9 @@ class Options:
     mask_orientation: str | None = _fields(None, "HOW", v.Choice("upright", "stored"),
         "Where EXIF turns an image, whether its mask, boxes and pairs follow the upright picture or the stored pixels.",
         recorded_if_set=True)
-    boxes: str | None = _fields(None, "PATH", v.path,
+    boxes: str | None = _fields(None, "PATH", v.one_path,
         "Boxes and keypoints: a COCO file, a folder of YOLO or Pascal VOC files, or a data.yaml. It takes {split}.",
-        recorded_if_set=True)
+        recorded_if_set=True, repeats=True)
     pair: dict[str, Any] | None = _fields(None, "NAME=PATH", v.pairs,
         "A further folder, column or array, aligned with the images. May be repeated.")
     raw: str | None = _fields(None, "DTYPE:SHAPE", v.raw, "SRC is a raw memory map, such as float32:30316x1x160x392.")

@@ -87,6 +87,13 @@ def path(value: Any) -> str:
     return os.fsdecode(value)
 
 
+def one_path(value: Any) -> str:
+    """For a flag that people repeat for each split, of which only the last would count."""
+    if len(paths := _several(value)) != 1:
+        raise ValueError("expected one path. Write {split} in it to name a file for each split")
+    return path(paths[0])
+
+
 def path_or_data(value: Any) -> Any:
     """From Python, an array, a list or a Dataset may stand where a file does."""
     return value if hasattr(value, "__len__") and not isinstance(value, str | dict) else path(value)

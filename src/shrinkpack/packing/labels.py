@@ -102,14 +102,14 @@ def _carry_classes(inventory: Inventory, settings: PackSettings) -> list[str]:
         return old
     classes = old + new
     if inventory.classes_are_fixed and classes[: len(found)] != found:
-        remedy = "Leave out --like" if settings.options.like else "Pass --fresh"
+        remedy = "leave out --like" if settings.options.like else f"pass {settings.afresh}"
         moved = next(name for name, carried in zip(found, classes, strict=False) if name != carried)
         raise DataError(
             f"The class '{moved}' should now have index {found.index(moved)}, but the pack's own order gives it "
-            f"{classes.index(moved)}. {remedy} to renumber the classes; trained models then no longer fit."
+            f"{classes.index(moved)}. To renumber the classes, so that trained models no longer fit, {remedy}"
         )
     if new:
         message = f"New classes are appended, from index {len(old)} on: {some(new)}."
-        advice = f"A model now needs {len(classes):,} outputs. If a name is mistyped, correct it and pass --fresh."
-        inventory.warn("new_class", (), f"{message} {advice}")
+        advice = f"If a name is mistyped, correct it and pass {settings.afresh}"
+        inventory.warn("new_class", (), f"{message} A model now needs {len(classes):,} outputs. {advice}")
     return classes

@@ -5,12 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from shrinkpack.errors import DataError, Skip, StorageError, UsageError, some
+from shrinkpack.errors import DataError, PackError, Skip, StorageError, UsageError, some
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import Inventory
 from shrinkpack.options import Options
 from shrinkpack.options.paths import is_array
+from shrinkpack.options.recipe import absolute_path
+from shrinkpack.store import open_storage
 from shrinkpack.store.locations import MANIFEST, is_url, redact
+from shrinkpack.store.manifest import read_manifest
 from shrinkpack.store.storage import Storage
 from shrinkpack.text import printable
 
@@ -40,7 +43,7 @@ def _check_budget(skipped: Sequence[Skip], good: int, options: Options) -> None:
     elif options.on_error == "fail" and len(skipped) > total / 100 and all(names_an_option(s.reason) for s in skipped):
         remedy = "Nothing was written"  # to skip so many would lose what an option can save, perhaps a whole class
     elif skipped and options.on_error == "fail":
-        remedy = f"Replace or remove {'it' if len(skipped) == 1 else 'them'}, or pass --on-error skip"
+        remedy = f"Correct or remove {'it' if len(skipped) == 1 else 'them'}, or pass --on-error skip"
     elif len(skipped) > limit:
         remedy = f"That is more than --max-errors {budget}. Put them right, or raise it"
     else:
@@ -72,6 +75,18 @@ def keep_apart(options: Options) -> None:
             _resolved(source) == out or (options.command != "pack" and _resolved(source).startswith(out))
         ):
             raise UsageError(f"{redact(source)}: SRC is the same as OUT, or inside it. Name another OUT.")
+        if isinstance(source, str) and out in _sources_of_pack(source) and _holds_only_images(options.out):
+            raise UsageError(f"{source} is a pack that was made from {options.out}. Name SRC first, and then OUT.")
+
+
+def _sources_of_pack(folder: str) -> list[str]:
+    """There are none unless it is a local pack."""
+    if not os.path.isfile(os.path.join(folder, MANIFEST)):
+        return []
+    try:
+        return [_resolved(absolute_path(name, folder)) for name in read_manifest(open_storage(folder)).source]
+    except PackError:  # a dataset's own manifest.json
+        return []
 
 
 def _holds_only_images(folder: str) -> bool:

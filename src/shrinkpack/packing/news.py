@@ -55,4 +55,4 @@ def _news_of(problem: Problem, told: set[str]) -> str:
 
 def _of_skips(skips: Sequence[Skip]) -> str:
     listed = some(f"{path} ({reason})" for path, reason in skips)
-    return f"Skipped {counted(len(skips), 'new bad sample')}: {listed}. Replace or remove them." if skips else ""
+    return f"Skipped {counted(len(skips), 'new bad sample')}: {listed}. Correct or remove them." if skips else ""

@@ -96,7 +96,8 @@ def place_boxes(
             owner = int(given.owners[at])
             shown = ", ".join(f"{corner:g}" for corner in given.corners[at])
             box = f"box {at - given.offsets[owner] + 1} in {annotations[owner].file} (corners {shown})"
-            faults[ids[owner]] = _size_fault(annotations[owner], own[owner]) or f"{box} {cause}"
+            units = ". YOLO's numbers are shares of the image, from 0 to 1" if annotations[owner].is_relative else ""
+            faults[ids[owner]] = _size_fault(annotations[owner], own[owner]) or f"{box} {cause}{units}"
     inventory.skip(faults)
 
     is_good = np.array([id not in faults for id in ids], bool)[given.owners]

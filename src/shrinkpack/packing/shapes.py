@@ -95,5 +95,6 @@ def _channels(name: str, counts: Mapping[int, str], inventory: Inventory, settin
         return 3
     raise DataError(
         f"{counts[count]} has {counted(count, 'channel')}, but the pack's '{name}' has {before.channels}, and "
-        "trained models depend on that. Pass --channels 1 or --channels 3 to convert, or --fresh to start anew."
+        "trained models depend on that. Pass --channels 1 or --channels 3 to convert, or start anew with "
+        f"{settings.afresh}"
     )

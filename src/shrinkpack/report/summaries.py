@@ -173,7 +173,8 @@ def _cell(value: Any) -> str:
 
 
 def of_export(result: ExportResult) -> Iterator[str]:
-    yield f"Exported {counted(result.samples, 'sample')} to {result.out}, with their labels in metadata.jsonl."
+    labels = f"boxes in {result.boxes}" if result.boxes else "labels in metadata.jsonl"
+    yield f"Exported {counted(result.samples, 'sample')} to {result.out}, with their {labels}."
     yield f"To pack them again: {shlex.join(['shrinkpack', 'pack', result.out, 'NEW'])}"
 
 

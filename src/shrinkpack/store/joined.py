@@ -15,7 +15,8 @@ def named_splits(manifest: Manifest, name: str, label: str) -> dict[str, Split]:
     names = name.split("+") if name not in splits and "+" in name else [name]
     for part in names:
         if part not in splits:
-            hint = suggest(str(part), splits) or " Make one with pack --split."
+            remedy = " Name the split that you want." if part == "train" else " Make one with pack --split."
+            hint = suggest(str(part), splits) or remedy
             raise UsageError(f"{label}: there is no split {part!r}; it has {', '.join(splits)}.{hint}")
     return {part: splits[part] for part in names}
 

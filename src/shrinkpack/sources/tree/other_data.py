@@ -24,6 +24,7 @@ _WAYS = {
     r"\.arrow": "From Python, pass shrinkpack.pack what datasets.load_from_disk gives for that folder.",
     r"\.zip": "Name those files as SRC, as in 'FOLDER/*.zip'.",
     r"\.(tar|tgz|tar\.\w+|parquet)": "Name those files as SRC, with a pattern such as 'FOLDER/*.tar'.",
+    r"/(data|dataset)\.ya?ml": "Name the folder of the images as SRC, and pass YOLO's file as --boxes.",
     r"\.(7z|rar|zst)": "Unpack that kind of archive first.",
     r"\.(npy|npz|pt|pth)": "Name an array's file as SRC. If each holds one sample, stack them into one array first.",
     r"\.(mp4|avi|mov|mkv|webm)": "Save the frames as images first, as ffmpeg can.",
