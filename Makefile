@@ -33,7 +33,7 @@ gpu: .venv/dev
 
 # Builds the kernels apart, under AddressSanitizer and UBSan, and feeds them random input. Needs gcc and g++ on Linux.
 fuzz: .venv/dev
-	CC=gcc CFLAGS="-g -fno-wrapv $(SANITIZERS)" $(BIN)/python setup.py -q build --force --build-base build/fuzz --build-lib build/fuzz/lib
+	CC=gcc CFLAGS="-g -DLARGE_VALUES=512 -fno-wrapv $(SANITIZERS)" $(BIN)/python setup.py -q build --force --build-base build/fuzz --build-lib build/fuzz/lib
 	LD_PRELOAD=$$(gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 		PYTHONPATH=build/fuzz/lib $(BIN)/python -m tests.kernels.fuzz $(FUZZ_SECONDS)
 	$(BIN)/python -m tests.kernels.fuzz_photos $(FUZZ_SECONDS)

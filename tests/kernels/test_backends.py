@@ -30,13 +30,13 @@ def test_random_pipelines_agree_with_torch(on_kernel, tmp_path, seed):
 @pytest.mark.parametrize(
     "spec",
     [
-        "RandomCrop((150, 160))",
+        "RandomCrop((300, 310))",
         "RandomHorizontalFlip(), RandomApply([ColorJitter(0.4, 0, 0.4, 0.1)]), RandomInvert()",
-        "RandomCrop(151, 9), ColorJitter(0.4, 0.4, 0.4)",
+        "RandomCrop(301, 9), ColorJitter(0.4, 0.4, 0.4)",
     ],
 )
 def test_samples_so_large_that_they_end_a_few_rows_at_a_time(on_kernel, tmp_path, spec, options):
-    pack = write_pack(tmp_path, fields(np.random.default_rng(0), (3, 157, 170), count=3))
+    pack = write_pack(tmp_path, fields(np.random.default_rng(0), (3, 307, 320), count=3))
     options = {"batch_size": 3, "seed": 0, "augment": spec, **options}
     assert_close(on_kernel(pack, **options), on_torch(pack, **options))
 

@@ -13,7 +13,10 @@
  * the processor does that by itself. */
 enum { AHEAD = 2, PREFETCH_BYTES = 4096 };
 /* A large sample does not stay in a core's own cache as floats, but one plane of a band stays in the nearest. */
-enum { LARGE_VALUES = 1 << 16, BAND_VALUES = 2048 };
+#ifndef LARGE_VALUES
+#define LARGE_VALUES (1 << 18) /* the fuzzer lowers it */
+#endif
+enum { BAND_VALUES = 2048 };
 
 INLINE bool fits(PerChannel values, Index channels) { return values.count == 1 || values.count == channels; }
 
@@ -233,9 +236,11 @@ static Status run(const Program *p, Index first, Index count, Index from, Index 
                            .row = in.width,
                            .scratch = scratch};
     const Instruction *rest = p->meeting ? p->meeting + 1 : p->instructions;
-    const Instruction *in_bands = p->instructions + p->instruction_count;
+    const Instruction *end = p->instructions + p->instruction_count, *in_bands = end;
     bool is_large = made.channels * made.height * made.width > LARGE_VALUES;
     while (is_large && in_bands > rest && is_pointwise(in_bands - 1)) in_bands--;
+    /* With nothing left but one pass into planes of floats, whole planes stream through memory faster than bands. */
+    bool is_one_pass = in_bands == end && p->out_type == FLOAT32 && !p->channels_last;
     Met met = {.places = {-1, -1}};
     for (Index i = from; i < MIN(from + AHEAD, to); i++) prefetch(p, locate(p, first, i), 0);
     for (Index i = from; i < to; i++) {
@@ -252,8 +257,8 @@ static Status run(const Program *p, Index first, Index count, Index from, Index 
         TRY(advance(&sample, first + i, rest, in_bands));
         if (sample.channels != made.channels || sample.height != made.height || sample.width != made.width)
             return BAD_SHAPE;
-        TRY(is_large ? finish_in_bands(p, &sample, first + i, in_bands, out + i * p->out_bytes)
-                     : write_rows(p, &sample, out + i * p->out_bytes, ahead));
+        TRY(is_large && !is_one_pass ? finish_in_bands(p, &sample, first + i, in_bands, out + i * p->out_bytes)
+                                     : write_rows(p, &sample, out + i * p->out_bytes, ahead));
     }
     return DONE;
 }
