@@ -58,7 +58,7 @@ def _theirs(samples: _Samples, batch_size: int, seconds: float) -> Row:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = parser_for(__doc__, repeats=3)
     parser.add_argument("--images", type=int, default=8192, help="of 32x32; an eighth as many are 224x224 (8,192)")
-    parser.add_argument("--seconds", type=float, default=0.3, help="the least that a turn lasts (0.3)")
+    parser.add_argument("--seconds", type=float, default=1.5, help="the least that a turn lasts (1.5)")
     args = parser.parse_args(argv)
     report = Report(args.work)
     for side, count, batch_size in ((32, args.images, 256), (224, args.images // 8, 64)):
