@@ -43,9 +43,9 @@ INLINE void blur_across(const float *line, const float *weights, Index radius, i
     UNROLL for (int j = 0; j < count; j++) store(out + j * LANES, sums[j]);
 }
 
-/* `size` has the height and the width of the whole kernel. */
+/* `size` has the height and the width of the whole kernel, which are odd. */
 static Status blur(Sample *sample, float sigma, Shape size, float gain) {
-    if (!(sigma > 0)) return BAD_SHAPE;
+    if (!(sigma > 0) || size.height % 2 == 0 || size.width % 2 == 0) return BAD_SHAPE;
     Sample from = *sample;
     Index height = from.height, width = from.width, margin = ROUND_UP(size.width / 2, 16);
     TRY(renew(sample, height, width));
