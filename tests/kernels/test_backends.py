@@ -55,6 +55,7 @@ def test_each_transform_is_in_the_kernel_or_known_not_to_be(on_kernel, tmp_path,
     )
     spec = EXAMPLES[name]
     expected = on_torch(pack, batch_size=4, seed=0, augment=spec)
+    on_kernel(pack, batch_size=4)  # at its first use, the CUDA kernel checks itself against torch
     monkeypatch.setattr(Reframing, "__call__", None)
     applied, apply = set(), Operation.__call__
     monkeypatch.setattr(Operation, "__call__", lambda op, *a: applied.add(type(op.transform).__name__) or apply(op, *a))
