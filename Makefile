@@ -47,6 +47,6 @@ $(BIN)/python:
 
 # s3fs takes a narrow range of botocore, and moto asks for the newest. Left to reconcile them, pip may search for hours.
 .venv/dev: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[s3]'
+	$(BIN)/python -m pip install s3fs
 	$(BIN)/python -m pip install --editable '.[dev]' $$($(BIN)/python -m pip freeze | grep '^botocore==')
 	touch $@ .venv/base

@@ -1,5 +1,6 @@
 """The C extension. It is optional: where it cannot be compiled, the package installs without it."""
 
+import os
 from glob import glob
 
 from setuptools import Extension, setup
@@ -10,6 +11,8 @@ FLAGS = [
     "-fno-strict-aliasing",  # scratch memory holds several types in turn
     *("-fno-trapping-math", "-fno-math-errno"),  # these change no result, and let loops with a comparison vectorise
 ]
+if "CFLAGS" not in os.environ:
+    FLAGS.append("-g0")  # Python's own -g makes the build half as long again, and the library seven times as large
 
 kernels = Extension(
     "shrinkpack.kernels._native",

@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -21,6 +22,10 @@ def pytest_configure(config):
     # Compiled CUDA kernels are kept from one run to the next, but not among the user's own.
     if hasattr(config, "cache"):
         os.environ["SHRINKPACK_CACHE"] = str(config.cache.mkdir("shrinkpack"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all of torch, and every test's record
 
 
 def pytest_runtest_setup(item):

@@ -28,6 +28,8 @@ from benchmarks import (
 from benchmarks.harness.report import Report, Row, Table
 from benchmarks.trees import TINY
 
+BRIEFLY = "--repeats", "1", "--seconds", "0"
+
 
 def rows(work: Path, key: str) -> dict[str, dict]:
     return {row["name"]: row for row in json.loads((work / "results" / f"{key}.json").read_text())["rows"]}
@@ -43,31 +45,31 @@ def test_packing_shows_our_time_and_an_absent_peer(tmp_path, capsys):
 
 
 def test_loading(tmp_path):
-    loading.main(["--work", str(tmp_path), "--images", "300", "--channels", "1", "--seconds", "0", "--peers"])
+    loading.main(["--work", str(tmp_path), "--images", "300", "--channels", "1", *BRIEFLY, "--peers"])
     assert rows(tmp_path, "loading-augmented-1-cpu")["shrinkpack"]["value"] > 0
 
 
 def test_recipes(tmp_path):
-    recipes.main(["--work", str(tmp_path), "--images", "60", "--repeats", "1", "--seconds", "0"])
+    recipes.main(["--work", str(tmp_path), "--images", "60", *BRIEFLY])
     assert all(
         row["ratio"] > 0 for key in ("3-224", "busy-1", "training") for row in rows(tmp_path, f"recipes-{key}").values()
     )
 
 
 def test_sampling(tmp_path):
-    sampling.main(["--work", str(tmp_path), "--images", "300", "--photos", "4", "--repeats", "1", "--seconds", "0"])
+    sampling.main(["--work", str(tmp_path), "--images", "300", "--photos", "4", *BRIEFLY])
     assert rows(tmp_path, "sampling")["per_class=4"]["ratio"] > 0 and rows(tmp_path, "timm")["timm"]["ratio"] > 0
 
 
 def test_detection(tmp_path):
-    detection.main(["--work", str(tmp_path), "--images", "3", "--annotated", "20", "--repeats", "1", "--seconds", "0"])
+    detection.main(["--work", str(tmp_path), "--images", "3", "--annotated", "20", *BRIEFLY])
     assert rows(tmp_path, "detection-plain")["torchvision"]["ratio"] > 0
     assert "absent" in rows(tmp_path, "detection-ram")["Ultralytics"]["note"]
     assert rows(tmp_path, "detection-large")["Time"]["value"] > 0
 
 
 def test_gpu(tmp_path, cuda_on_cpu):
-    small = ["--images", "12", "--batch-size", "2", "--repeats", "1", "--seconds", "0"]
+    small = ["--images", "12", "--batch-size", "2", *BRIEFLY]
     gpu.main(["--work", str(tmp_path), "--device", "cpu", *small])
     table = rows(tmp_path, "gpu-224-simclr")
     assert "cuda back end" in table["shrinkpack"]["note"] and table["kornia"]["ratio"] > 0
@@ -75,7 +77,7 @@ def test_gpu(tmp_path, cuda_on_cpu):
 
 
 def test_gpu_photos(tmp_path, cuda_on_cpu):
-    small = ["--images", "4", "--batch-size", "2", "--repeats", "1", "--seconds", "0"]
+    small = ["--images", "4", "--batch-size", "2", *BRIEFLY]
     gpu_photos.main(["--work", str(tmp_path), "--device", "cpu", *small])
     assert [row["value"] is None for row in rows(tmp_path, "gpu-photos").values()] == [False] * 4 + [True]
     assert 1.08 < rows(tmp_path, "gpu-photos-opening")["Their memory"]["ratio"] < 1.1
@@ -89,14 +91,14 @@ def test_traffic(tmp_path):
 
 def test_photos(tmp_path):
     pytest.importorskip("simplejpeg")
-    photos.main(["--work", str(tmp_path), "--images", "10", "--repeats", "1", "--seconds", "0", "--peers", "floor"])
+    photos.main(["--work", str(tmp_path), "--images", "10", *BRIEFLY, "--peers", "floor"])
     assert rows(tmp_path, "photos-loading")[photos.FLOOR.title]["ratio"] > 0
     assert rows(tmp_path, "photos-memory")["Training"]["value"] > 10
 
 
 def test_policies(tmp_path, monkeypatch):
     monkeypatch.setattr(policies, "TRANSFORMS", policies.TRANSFORMS[:1])
-    policies.main(["--work", str(tmp_path), "--images", "16", "--repeats", "1", "--seconds", "0"])
+    policies.main(["--work", str(tmp_path), "--images", "16", *BRIEFLY])
     assert rows(tmp_path, "policies-224")["RandAugment"]["ratio"] > 0
 
 
@@ -117,13 +119,13 @@ def test_story(tmp_path):
 
 
 def test_large(tmp_path):
-    large.main(["--work", str(tmp_path), "--images", "2", "--gigabytes", "0.001", "--tiles", "1", "--seconds", "0"])
+    large.main(["--work", str(tmp_path), "--images", "2", "--gigabytes", "0.001", "--tiles", "1", *BRIEFLY])
     assert rows(tmp_path, "large-array")["Peak anonymous memory"]["value"] > 10
     assert rows(tmp_path, "large-huge")["shrinkpack without kernels"]["ratio"] > 0
 
 
 def test_scale(tmp_path):
-    scale.main(["--work", str(tmp_path), "--images", "40", "--peers"])
+    scale.main(["--work", str(tmp_path), "--images", "40", "--repeats", "1", "--peers"])
     assert 0 < rows(tmp_path, "scale-packing")["Manifest at 40"]["value"] < 10
 
 

@@ -18,7 +18,7 @@ from shrinkpack.loading.pipeline import Pipeline
 from shrinkpack.loading.rows import placement, resident
 from shrinkpack.loading.rows.opening import open_split
 from tests.loading.handmade import labelled, same, write_pack
-from tests.support import pack, photos, run
+from tests.support import call, pack, photos
 
 
 @pytest.fixture
@@ -131,14 +131,14 @@ def test_what_mps_lacks_is_done_on_the_cpu(tmp_path, monkeypatch, dtype, augment
 
 def test_verify_compares_every_placement_and_says_how_fast(src, out, tmp_path, inline):
     pack(photos(src, 3, masks=tmp_path / "masks"), out, size=24, mask=tmp_path / "masks")
-    done = run("verify", out, "--device", "cpu")
+    done = call("verify", out, "--device", "cpu")
     assert done.returncode == 0 and done.stdout.count("match, ") == done.stdout.count("samples a second")
     assert [done.stdout.count(f"back end {name}:") for name in ("torch", "cpu")] == [12, 12 * kernels.enabled]
     pack(src, out, size=32, fit="short", encode="jpeg")
     assert shrinkpack.verify(out, device="cpu", quiet=True).ok
     pack(np.ones((5, 7), np.complex64), tmp_path / "arrays")
     assert shrinkpack.verify(tmp_path / "arrays", device="cpu", quiet=True).ok
-    assert torch.cuda.is_available() or run("verify", out, "--device", "cuda").returncode == 2
+    assert torch.cuda.is_available() or call("verify", out, "--device", "cuda").returncode == 2
 
 
 @pytest.mark.parametrize("fault", ["black row", "label", "augmented", "raises"])

@@ -16,7 +16,7 @@ import boto3
 import numpy as np
 import pytest
 import torch
-from moto.server import DomainDispatcherApplication, create_backend_app
+from moto.server import create_backend_app
 from werkzeug.serving import make_server
 
 import shrinkpack
@@ -41,8 +41,8 @@ def server():
     import s3fs
 
     s3fs.S3FileSystem.clear_instance_cache()  # the tests share its connections, which are slow to make
-    moto = DomainDispatcherApplication(create_backend_app)
-    state = SimpleNamespace(meddle=None, directly=create_backend_app("s3").test_client())
+    moto = create_backend_app("s3")
+    state = SimpleNamespace(meddle=None, directly=moto.test_client())
 
     def application(environ, respond):
         if state.meddle and (status := state.meddle(environ["REQUEST_METHOD"], environ["PATH_INFO"])):
