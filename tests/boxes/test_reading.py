@@ -281,6 +281,14 @@ def test_several_sources_and_flat_images_take_their_splits_from_the_files(src, o
     assert splits(tmp_path / "other") == dict(zip(NAMES, ["train"] * 4 + ["test"] * 2, strict=True))
 
 
+def test_ls_gives_the_class_of_each_box(src, out, tmp_path):
+    truth = paint(src, NAMES)
+    pack(src, out, boxes=save(tmp_path / "a.json", coco(truth)), encode="jpeg")
+    lines = [line.split("\t") for line in call("ls", out).stdout.splitlines()]
+    wanted = {name: "|".join(CLASSES[label] for label, _ in found) for name, (_, found) in truth.items()}
+    assert {line[0]: line[2] for line in lines} == wanted and "|" in max(wanted.values(), key=len)
+
+
 @pytest.mark.parametrize("options", [{"encode": "jpeg"}, {"size": 50, "fit": "pad"}])
 def test_an_export_is_a_coco_set_that_packs_again(src, out, tmp_path, options):
     truth = paint(src, NAMES)

@@ -88,6 +88,17 @@ def test_swapping_src_and_out_does_not_write_into_the_source(src, out, inline):
     with pytest.raises(UsageError, match="Name SRC first"):
         pack(out, src)
     assert sorted(src.rglob("*")) == before
+    moved = src.rename(src.with_name("moved"))
+    assert not pack(moved, out).changed and shrinkpack.info(out).source == [str(moved)]
+    with pytest.raises(UsageError, match="Name SRC first"):
+        pack(out, moved)
+
+
+def test_a_pack_of_an_export_may_be_exported_there_again(src, out, tmp_path, inline):
+    pack(classed(src, 2), out, size=8)
+    shrinkpack.export(out, tmp_path / "images", quiet=True)
+    pack(tmp_path / "images", tmp_path / "again")
+    assert shrinkpack.export(tmp_path / "again", tmp_path / "images", quiet=True).samples == 4
 
 
 @pytest.mark.parametrize("null", [False, True])

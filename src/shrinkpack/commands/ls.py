@@ -8,7 +8,7 @@ from shrinkpack.options import Options
 from shrinkpack.results import LsResult
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import read_facts
-from shrinkpack.store.labels import labels_of
+from shrinkpack.store.labels import box_classes_of, labels_of
 from shrinkpack.store.manifest import read_manifest
 
 
@@ -19,9 +19,15 @@ def ls(pack: str, options: Options) -> LsResult:
 
     def samples(name: str, number: int) -> Iterator[dict[str, Any]]:
         split = splits[name]
-        rows = read_facts(storage, split.shards[number].rows)
-        for row, label in enumerate(labels_of(storage, manifest, split, split.shards[number], rows)):
-            is_number = isinstance(label, list) and not split.fields["label"].shape
+        shard = split.shards[number]
+        rows = read_facts(storage, shard.rows)
+        has_boxes = manifest.boxes is not None and "box_labels" in split.fields
+        if has_boxes:
+            labels = box_classes_of(storage, manifest, split, shard)
+        else:
+            labels = labels_of(storage, manifest, split, shard, rows)
+        for row, label in enumerate(labels):
+            is_number = isinstance(label, list) and not has_boxes and not split.fields["label"].shape
             yield {
                 "id": rows.ids[row],
                 "split": name,

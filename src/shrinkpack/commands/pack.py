@@ -19,7 +19,7 @@ from shrinkpack.store import open_storage
 from shrinkpack.store.manifest import Manifest, alteration
 from shrinkpack.store.publish import Head, clear_work, next_generation, prune, read_head
 from shrinkpack.store.storage import WORK, Storage, overtaken
-from shrinkpack.store.upkeep import Upkeep
+from shrinkpack.store.upkeep import Upkeep, note_upkeep
 from shrinkpack.workers import open_executor
 from shrinkpack.workers.warnings import DecodeWarnings
 
@@ -45,6 +45,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
         state = settings.state(source)
         if previous and (skipped := up_to_date(storage, settings, state)):
             if not options.dry_run:
+                _note_moved_source(storage, previous, settings)
                 has_died = storage.is_local and bool(storage.list(WORK))  # the last run, after publishing
                 prune(storage, options.keep, orphans=has_died)
                 if has_died:
@@ -140,6 +141,13 @@ def pack(options: Options, progress: Progress) -> PackResult:
         ignored=dict(inventory.ignored),
         warnings=progress.warnings,
     )
+
+
+def _note_moved_source(storage: Storage, manifest: Manifest, settings: PackSettings) -> None:
+    """The same files under another name are no change, but `info` should say where they are now."""
+    names = source_names(settings.options)
+    if settings.upkeep and settings.upkeep.source != names:
+        note_upkeep(storage, manifest, settings.upkeep._replace(source=names))
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from shrinkpack.errors import PackError, UsageError
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.options.paths import LIST_MARK, map_paths
 from shrinkpack.options.record import OPTIONS, Options
-from shrinkpack.options.resolve import flag, parse
+from shrinkpack.options.resolve import flag, flags, parse
 from shrinkpack.options.values import Tables
 from shrinkpack.store.locations import is_url, redact
 from shrinkpack.store.pipes import STDIN, is_pipe
@@ -72,6 +73,11 @@ def from_recipe(recipe: Mapping[str, Any], pack: str) -> dict[str, Any]:
         }
     except UsageError as error:
         raise PackError(f"{redact(pack)}: the manifest's recipe is damaged: {error} Pack again with --fresh.") from None
+
+
+def as_flags(recipe: Mapping[str, Any], pack: str) -> str:
+    """A recipe as one would type it. Empty if it has only defaults."""
+    return shlex.join(flags(from_recipe(recipe, pack)))
 
 
 def inherit(options: Options, values: Mapping[str, Any]) -> Options:

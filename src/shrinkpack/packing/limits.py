@@ -15,6 +15,7 @@ from shrinkpack.store import open_storage
 from shrinkpack.store.locations import MANIFEST, is_url, redact
 from shrinkpack.store.manifest import read_manifest
 from shrinkpack.store.storage import Storage
+from shrinkpack.store.upkeep import read_upkeep
 from shrinkpack.text import printable
 
 _MOST_IN_MESSAGE = 1000
@@ -75,7 +76,8 @@ def keep_apart(options: Options) -> None:
             _resolved(source) == out or (options.command != "pack" and _resolved(source).startswith(out))
         ):
             raise UsageError(f"{redact(source)}: SRC is the same as OUT, or inside it. Name another OUT.")
-        if isinstance(source, str) and out in _sources_of_pack(source) and _holds_only_images(options.out):
+        may_be_swapped = isinstance(source, str) and options.command != "export"  # an export may return where it was
+        if may_be_swapped and out in _sources_of_pack(source) and _holds_only_images(options.out):
             raise UsageError(f"{source} is a pack that was made from {options.out}. Name SRC first, and then OUT.")
 
 
@@ -83,10 +85,12 @@ def _sources_of_pack(folder: str) -> list[str]:
     """There are none unless it is a local pack."""
     if not os.path.isfile(os.path.join(folder, MANIFEST)):
         return []
+    storage = open_storage(folder)
     try:
-        return [_resolved(absolute_path(name, folder)) for name in read_manifest(open_storage(folder)).source]
+        manifest = read_manifest(storage)
     except PackError:  # a dataset's own manifest.json
         return []
+    return [_resolved(absolute_path(name, folder)) for name in read_upkeep(storage, manifest).source]
 
 
 def _holds_only_images(folder: str) -> bool:

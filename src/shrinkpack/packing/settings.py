@@ -5,7 +5,6 @@ The options in force are those given, then those of --like, then those that the 
 
 import json
 import secrets
-import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,8 +14,7 @@ from shrinkpack.errors import UsageError
 from shrinkpack.imaging.decoders import REVISIONS
 from shrinkpack.imaging.spec import DECODER_VERSION, Encoding
 from shrinkpack.options import OPTIONS, Options, flag
-from shrinkpack.options.recipe import IN_MEMORY, from_recipe, inherit, pixel_spec_from_json, to_recipe
-from shrinkpack.options.resolve import flags
+from shrinkpack.options.recipe import IN_MEMORY, as_flags, from_recipe, inherit, pixel_spec_from_json, to_recipe
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import Skipped, incomplete
@@ -52,7 +50,7 @@ class PackSettings:
     @property
     def afresh(self) -> str:
         """The flags with which to start anew. By itself, --fresh would forget the recipe."""
-        return shlex.join(["--fresh", *flags(from_recipe(self.recipe, self.options.out))])
+        return f"--fresh {as_flags(self.recipe, self.options.out)}".rstrip()
 
     def has_changed(self, name: str) -> bool:
         """Whether the pack remembers another value of this option."""

@@ -12,8 +12,7 @@ from rich.filesize import decimal
 from shrinkpack.errors import Skip, counted, some
 from shrinkpack.fields import box_fields
 from shrinkpack.labels.cells import is_number
-from shrinkpack.options import flags
-from shrinkpack.options.recipe import from_recipe
+from shrinkpack.options.recipe import as_flags
 from shrinkpack.results import (
     ExportResult,
     InfoResult,
@@ -197,7 +196,7 @@ def _more(count: int) -> Iterator[str]:
 
 
 def _recipe(recipe: Mapping[str, Any], pack: str) -> str:
-    return shlex.join(flags(from_recipe(recipe, pack))) or "the defaults"
+    return as_flags(recipe, pack) or "the defaults"
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> Any:

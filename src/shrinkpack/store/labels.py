@@ -24,11 +24,21 @@ def labels_of(storage: Storage, manifest: Manifest, split: Split, shard: Shard, 
         return [None] * shard.count
     if split.fields["label"].is_class_index and rows.labels:
         return [manifest.classes[index] for index in rows.labels]
-    from shrinkpack.store.shard import shard_arrays  # which brings numpy
-
-    values = shard_arrays(sound_content(storage, shard.variants[0]), split.fields, shard.count)["label"]
+    values = _arrays(storage, split, shard)["label"]
     if split.fields["label"].is_class_index:
         return [manifest.classes[index] for index in values.tolist()]
     if manifest.classes:
         return [list(compress(manifest.classes, hot)) for hot in values.tolist()]
     return values.reshape(shard.count, -1).astype(str).astype(float).tolist()  # as few digits as give that float32
+
+
+def box_classes_of(storage: Storage, manifest: Manifest, split: Split, shard: Shard) -> list[list[str]]:
+    """For each row, the class of each of its boxes."""
+    labels = _arrays(storage, split, shard)["box_labels"]
+    return [[manifest.classes[index] for index in labels[row].tolist()] for row in range(shard.count)]
+
+
+def _arrays(storage: Storage, split: Split, shard: Shard) -> dict[str, Any]:
+    from shrinkpack.store.shard import shard_arrays  # which brings numpy
+
+    return shard_arrays(sound_content(storage, shard.variants[0]), split.fields, shard.count)
