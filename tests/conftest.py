@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-# torch's threads otherwise wait by spinning, on the cores that the other test processes need.
+# The threads of torch and numpy otherwise wait by spinning, on the cores that the other test processes need.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import torch
 

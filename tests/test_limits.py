@@ -55,10 +55,14 @@ def test_a_huge_sample(src, out, arguments):
     assert "1 GiB" in refusal(arguments[0], classed(src), out, *arguments[1:])
 
 
-@pytest.mark.parametrize("arguments", ["weights='balanced', num_samples=10**12", "augment='Resize(60000)'"])
-def test_a_huge_epoch_or_batch(src, out, arguments):
+def test_a_huge_epoch_or_batch(src, out):
     pack(classed(src), out)
-    assert "UsageError" in in_python(f"shrinkpack.Loader(sys.argv[1], {arguments})", out)
+    code = (
+        "for arguments in {'weights': 'balanced', 'num_samples': 10**12}, {'augment': 'Resize(60000)'}:\n"
+        "    try: shrinkpack.Loader(sys.argv[1], **arguments)\n"
+        "    except shrinkpack.UsageError: print('refused', end=';')"
+    )
+    assert in_python(code, out) == "refused;refused;"
 
 
 def test_blocks_allow_for_the_sizes_in_between(out):

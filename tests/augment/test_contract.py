@@ -1,8 +1,6 @@
 """What holds for every transform in the table."""
 
 import pickle
-import subprocess
-import sys
 from contextlib import nullcontext
 
 import pytest
@@ -57,14 +55,6 @@ def sample_block(spec, count=10, dtype=torch.uint8):
 
 def test_every_transform_is_exported_and_has_an_example():
     assert set(TRANSFORMS) == set(EXAMPLES) | FOR_BOXES == set(augment.__all__) - {"Plan", "Window", "as_compose"}
-
-
-def test_training_code_imports_neither_torchvision_nor_pillow():
-    code = (
-        "import sys, torch, shrinkpack.augment as a; a.as_compose('RandomCrop(2)')(torch.zeros(1, 1, 4, 4));"
-        "sys.exit(bool({'torchvision', 'PIL', 'typer'} & set(sys.modules)))"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @each_spec

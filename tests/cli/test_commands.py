@@ -136,8 +136,6 @@ def test_nothing_heavy_is_imported_before_it_is_needed(src, out, tmp_path):
     assert "torch" not in loaded_by(cli, "pack", src, out, "--workers", 1)
     assert "torch" in loaded_by(cli, "pack", src, out, "--augment", "ColorJitter(0.3)")
     assert loaded_by(cli, "pack", src, out) == {"typer"}
-    training = "import shrinkpack, sys; list(shrinkpack.Loader(sys.argv[1], augment='RandomCrop(8), ColorJitter(0.3)'))"
-    assert loaded_by(("-c", training), out) == {"torch", "numpy"}
     worker = "import shrinkpack.workers.process, shrinkpack.packing.decode"
     assert loaded_by(("-c", worker)) == {"numpy", "PIL"}
 

@@ -141,8 +141,10 @@ def test_unknown_split_and_missing_pack(pack, tmp_path):
 
 def test_training_imports_nothing_of_packing(pack):
     code = (
-        "import sys, shrinkpack\n"
-        "list(shrinkpack.Loader(sys.argv[1], batch_size=8, augment='RandomHorizontalFlip()'))\n"
+        "import sys, shrinkpack, shrinkpack.augment, torch\n"
+        "shrinkpack.augment.as_compose('RandomCrop(2)')(torch.zeros(1, 1, 4, 4))\n"
+        "augment = 'RandomCrop(4), RandomHorizontalFlip(), ColorJitter(0.3)'\n"
+        "list(shrinkpack.Loader(sys.argv[1], batch_size=8, augment=augment))\n"
         "print(*{'PIL', 'typer', 'torchvision', 'fsspec', 'rich', 'shrinkpack.packing'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, pack], text=True).strip() == ""

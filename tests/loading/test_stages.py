@@ -79,8 +79,11 @@ def test_jobs_that_nobody_will_ask_for_are_cancelled():
     assert [job.cancelled() for job in jobs] == [False, True, True] + [False] * 6
 
 
-@pytest.mark.parametrize("placement", ["device", "disk"])
-def test_a_script_may_end_with_a_begun_pass(pack, placement):
-    code = f"import sys, shrinkpack; next(batches := iter(shrinkpack.Loader(sys.argv[1], placement={placement!r})))"
+def test_a_script_may_end_with_a_begun_pass(pack):
+    code = (
+        "import sys, shrinkpack\n"
+        "next(resident := iter(shrinkpack.Loader(sys.argv[1], placement='device')))\n"
+        "next(mapped := iter(shrinkpack.Loader(sys.argv[1], placement='disk')))"
+    )
     done = subprocess.run([sys.executable, "-c", code, pack], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
