@@ -13,6 +13,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import torch
 
 import shrinkpack
+from shrinkpack.resources import usable_cores
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 
@@ -23,6 +24,10 @@ def pytest_configure(config):
     # Compiled CUDA kernels are kept from one run to the next, but not among the user's own.
     if hasattr(config, "cache"):
         os.environ["SHRINKPACK_CACHE"] = str(config.cache.mkdir("shrinkpack"))
+
+
+def pytest_xdist_auto_num_workers():
+    return usable_cores() + 1  # many tests wait for a timeout, a server or the disk
 
 
 def pytest_collection_finish():

@@ -107,8 +107,10 @@ def test_helpers_block_signals_but_not_faults(many, monkeypatch):
         lines = (line for path in Path("/proc/self/task").glob("*/status") for line in path.read_text().splitlines())
         return [int(line.split()[1], 16) for line in lines if line.startswith("SigBlk")]
 
+    def is_a_helpers(mask):
+        return [mask >> (number - 1) & 1 for number in (signal.SIGUSR2, signal.SIGBUS, signal.SIGSEGV)] == [1, 0, 0]
+
     with_threads(monkeypatch, 3)
     batches = iter(Loader(many, batch_size=200, device="cpu"))
     next(batches)
-    helpers = [mask for mask in blocked() if mask >> (signal.SIGUSR2 - 1) & 1]
-    assert any(not mask >> (signal.SIGBUS - 1) & 1 and not mask >> (signal.SIGSEGV - 1) & 1 for mask in helpers)
+    assert wait_until(lambda: any(map(is_a_helpers, blocked())), 10)  # a thread blocks all until it first runs
