@@ -50,7 +50,7 @@ def test_the_sanitizers_find_nothing(sanitized, cuda_on_cpu, poisoned, tmp_path,
 
 
 def quick_options():
-    """Optimising takes NVRTC ten times as long as all the rest. OPTIMISE=1 has it done regardless."""
+    """Optimising the augmentation takes NVRTC ten times as long as all the rest. OPTIMISE=1 has it done regardless."""
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
     has_the_option = compiling.checked(nvrtc.nvrtcVersion()) >= [12, 9]
     return ["--Ofast-compile=max"] if has_the_option and not os.environ.get("OPTIMISE") else []
@@ -62,7 +62,7 @@ def quick_options():
 )
 def test_nvrtc_compiles_it(capability, source, kernels, monkeypatch):
     pytest.importorskip("cuda.bindings")
-    if capability != (9, 0):
+    if source == cuda.SOURCE and capability != (9, 0):
         monkeypatch.setattr(compiling, "NVRTC_OPTIONS", compiling.NVRTC_OPTIONS + quick_options())
     code = compiling.cubin(source, capability)
     assert code.startswith(b"\x7fELF") and all(f".text.{name}\0".encode() in code for name in kernels.split())

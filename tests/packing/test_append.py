@@ -62,7 +62,7 @@ def test_arrays_keep_their_order(out, tmp_path, sixty):
 
 
 @pytest.mark.parametrize("keeps_order", [False, True])
-@pytest.mark.parametrize(("first", "nightly", "capacity"), [(1000, 10, 200), (100, 1, 8192), (3000, 1, 8192)])
+@pytest.mark.parametrize(("first", "nightly", "capacity"), [(5000, 50, 1000), (100, 1, 8192), (3000, 1, 8192)])
 def test_a_year_of_nights_leaves_few_shards_and_writes_little(first, nightly, capacity, keeps_order):
     def divide(run):
         return [run[at : at + capacity] for at in range(0, len(run), capacity)]
