@@ -1,80 +1,84 @@
-"""Records what a release gives for the cases. It must run on that release's source, and never on today's:
+"""Records what a release stores. Add the release to `cases.RELEASES`, and run this once on its own source:
 
 git worktree add ../release COMMIT && PYTHONPATH=../release/src python -m tests.golden.record
-
-COMMIT is 23bc2ec for 1.0.0, and 2c9ad1f for 1.1.0.
 """
 
 import json
 import pickle
+import re
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
+import torch
+from PIL import Image
 
 import shrinkpack
-from tests.golden import cases, cases_1_1
-from tests.support import ROOT, pack, photos
+from tests.golden import cases, names, sources
+from tests.support import ROOT
+
+RELEASE = shrinkpack.__version__
+CHECKOUT = Path(shrinkpack.__file__).parents[2]
+SHARDING = "shrinkpack.pipeline.packing.sharding" if RELEASE == "1.0.0" else "shrinkpack.packing.sharding"
+NOT_SHOWN = {"combine batch_sampler", "combine sampler", "profile loader"}  # the manual's words mean something else
 
 
-def record_1_0(folder):
-    packs = {name: cases.make_pack(folder, name) for name in cases.PACKS}
-    for name in cases.KEPT_PACKS:
-        keep(packs[name], cases.RECORDED / name)
-    (cases.RECORDED / "preprocess.pickle").write_bytes(
-        pickle.dumps(shrinkpack.preprocess(packs["masks"], normalize=True))
-    )
-    batches = {}
-    for name, (source, _) in cases.LOADERS.items():
-        epoch = cases.second_epoch(cases.make_loader(packs[source], name))
-        batches |= {f"{name}.{field}": values for field, values in epoch.items()}
-    np.savez_compressed(cases.RECORDED / "batches.npz", **batches)
-    sections = {
-        "packs": {name: cases.describe_pack(made, name) for name, made in packs.items()},
-        "state": cases.state_after_a_batch(cases.make_loader(packs[cases.LOADERS[cases.RESUMED][0]], cases.RESUMED)),
-        "shrunk": cases.shrunk_keys(folder / "shrunk"),
-    }
-    write(cases.RECORDED, sections | interface(folder))
+def record_packs(folder):
+    (folder / "jpeg-files").mkdir()
+    for i in range(cases.SAMPLES + 1):
+        Image.fromarray(sources.pixels(i, (24, 32, 3))).save(folder / "jpeg-files" / f"{i}.jpg")
+    for name in cases.known_to(RELEASE, cases.PACKS):
+        with patch(f"{SHARDING}.SHARD_ROWS", 4):
+            if name == "appended":
+                cases.pack(folder, name, count=7)
+            cases.pack(folder, name)
+        shutil.rmtree(folder / f"{name}-source")
+        for private in (folder / name).glob(".*"):  # locks, and notes on this machine's files
+            private.unlink()
+        torch.save(cases.contents(folder / name), folder / f"{name}.contents.pt")
 
 
-def record_1_1(folder):
-    recorded, source = cases_1_1.RECORDED, photos(folder / "raw", masks=folder / "masks")
-    with patch("shrinkpack.packing.sharding.SHARD_ROWS", 4):
-        for name, options in cases_1_1.PACKS.items():
-            pack(source, folder / name, **options | ({"mask": folder / "masks"} if "mask" in options else {}))
-        pack(photos(source, 7), folder / "appended")
-    for name in cases_1_1.PACKS:
-        keep(folder / name, recorded / name)
-    prepare = shrinkpack.preprocess(recorded / "png", **cases_1_1.EVALUATION)
-    (recorded / "preprocess.pickle").write_bytes(pickle.dumps(prepare))
-    batches = {"preprocess.image": prepare(np.arange(900, dtype=np.uint8).reshape(15, 20, 3)).numpy()}
-    for name in cases_1_1.LOADERS:
-        epoch = cases.second_epoch(cases_1_1.make_loader(name))
-        batches |= {f"{name}.{field}": values[-cases_1_1.KEPT_SAMPLES :] for field, values in epoch.items()}
-    np.savez_compressed(recorded / "batches.npz", **batches)
-    states = {name: cases.state_after_a_batch(cases_1_1.make_loader(name)) for name in cases_1_1.RESUMED}
-    write(recorded, {"states": states} | interface(folder))
+def record_states(folder):
+    for name in cases.known_to(RELEASE, cases.LOADERS):
+        loader = cases.loader(folder, name)
+        loader.set_epoch(1)
+        batches = iter(loader)
+        next(batches)
+        saved = {"state": loader.state_dict(), "rest": cases.rows(batches), "next_epoch": cases.rows(loader)}
+        torch.save(saved, folder / f"{name}.state.pt")
 
 
-def keep(made, fixture):
-    shutil.copytree(made, fixture, ignore=shutil.ignore_patterns(".*", "generations"), dirs_exist_ok=True)
+def record_preprocesses(folder):
+    for name in cases.known_to(RELEASE, cases.PREPROCESSES):
+        _, pack, arguments = cases.PREPROCESSES[name]
+        prepare = shrinkpack.preprocess(folder / pack, **arguments)
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(prepare))
+        torch.save(prepare(cases.NEW_IMAGE), folder / f"{name}.prepared.pt")
 
 
-def interface(folder):
-    return {"names": cases.public_names(), "flags": cases.flags(), "results": cases.result_fields(folder / "results")}
-
-
-def write(recorded, sections):
-    for name, section in sections.items():
-        lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in section.items())
-        (recorded / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")
+def record_names(folder):
+    """Keep the names and keywords that the release's manual shows as code."""
+    pages = [page for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")) if page.name != "architecture.md"]
+    code = re.findall(r"(?s)```.*?```|`.*?`", "\n".join(page.read_text() for page in pages))
+    shown = set(re.findall(r"--[\w-]+|\w+", " ".join(code)))
+    shown |= {f"--no-{word[2:]}" for word in shown if word.startswith("--")}
+    lines = []
+    for name, parameters in names.listed(folder).items():
+        if name.split()[-1] in shown and name not in NOT_SHOWN:
+            kept = [p for p in parameters if p[0] in shown or p[1] == "POSITIONAL_OR_KEYWORD"]
+            lines.append(f" {json.dumps(name)}: {json.dumps(kept)}")
+    (cases.RECORDED / "names.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
-    if Path(shrinkpack.__file__).is_relative_to(ROOT):
+    if CHECKOUT == ROOT:
         sys.exit("This is not a release. Put its src folder on PYTHONPATH.")
-    with tempfile.TemporaryDirectory() as folder:
-        {"1.0.0": record_1_0, "1.1.0": record_1_1}[shrinkpack.__version__](Path(folder))
+    with tempfile.TemporaryDirectory() as temporary:
+        record_packs(Path(temporary))
+        record_states(Path(temporary))
+        record_preprocesses(Path(temporary))
+        shutil.make_archive(cases.RECORDED / RELEASE, "gztar", temporary, owner="root", group="root")
+        if max(cases.RELEASES) == RELEASE:
+            record_names(Path(temporary, "names"))
