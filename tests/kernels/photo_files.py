@@ -8,8 +8,9 @@ import torch
 from PIL import Image
 
 from shrinkpack.augment.batch_spec import FieldSpec
-from shrinkpack.loading.decode.cutting import PhotoCut, ViewJob, decode_and_cut
-from shrinkpack.loading.rows.photos import mark_files, room_for
+from shrinkpack.augment.cuts import Cut
+from shrinkpack.loading.decode.cutting import Cutting
+from shrinkpack.loading.rows.marking import mark_files, note_words, room_for
 
 SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 70, 131)
 
@@ -39,20 +40,22 @@ def random_box(r, size):
 
 
 class OnDevice:
-    """Some files, marked. `sizes` are those that a pack would have recorded."""
+    """Some files, marked. `sizes` are those that a pack would have recorded, and `kept` are earlier notes of each."""
 
-    def __init__(self, module, files, sizes, device="cpu"):
+    def __init__(self, module, files, sizes, device="cpu", kept=None):
         lengths = np.array([len(file) for file in files])
         data = torch.frombuffer(bytearray(b"".join(files).ljust(room_for(lengths), b"\xff")), dtype=torch.uint8)
-        self._module, self._device = module, device
-        self._photos = mark_files(module, data.to(device), lengths, np.array(sizes, np.int32), 3)
-        self.is_taken = self._photos.is_taken.tolist()
+        words = note_words(lengths).tolist()
+        notes = torch.cat(kept or [torch.zeros(sum(words), dtype=torch.int64, device=device)])
+        self._module, self._device = module, torch.device(device)
+        self._photos = mark_files(module, data.to(device), lengths, np.array(sizes, np.int32), 3, notes)
+        self.is_taken, self.notes = self._photos.is_taken.tolist(), notes.split(words)
 
     def pixels(self, number, box):
-        size = box[2:]
-        out = torch.empty((1, 3, *size), dtype=torch.uint8, device=self._device)
-        cut = PhotoCut(np.array([[*box, *size, 0, 0, *size]]), FieldSpec(False, 255, True, (0,)), "bilinear", True)
-        decode_and_cut(self._module, self._photos, np.array([number]), np.array([0]), [ViewJob([cut], out)])
+        size, field = box[2:], FieldSpec(False, 255, True, (0,))
+        cut = Cut(np.array([[*box, *size, 0, 0, *size]]), {"image": field}, np.array(["bilinear"]))
+        places = torch.tensor([self._photos.places[number]], device=self._device)
+        (out,) = Cutting(self._module, [[cut]], "image", 3, self._device).run(self._photos, places, 0, 1)
         return out[0].cpu().numpy()
 
     def assert_pixels(self, number, expected, r):

@@ -24,22 +24,43 @@ def decoder(request):
     return load_module(SOURCE, torch.device(request.param)), request.param
 
 
-def marked(module, files, device="cpu"):
-    return OnDevice(module, files, [Image.open(io.BytesIO(file)).size[::-1] for file in files], device)
+class WithoutMarking:
+    def __init__(self, module):
+        self._module = module
+
+    def launch(self, kernel, *arguments):
+        if kernel != "mark":
+            self._module.launch(kernel, *arguments)
+
+
+def marked(module, files, device="cpu", kept=None):
+    return OnDevice(module, files, [Image.open(io.BytesIO(file)).size[::-1] for file in files], device, kept)
 
 
 def check_baseline_files(module, seeds, device="cpu"):
-    files = list(map(random_jpeg, seeds))
-    photos, r = marked(module, files, device), random.Random(0)
-    assert all(photos.is_taken)
+    """When they are new, and when they come again in other places with their notes."""
+    files, r = [random_jpeg(seed) + b"\xff\x00after the end" * (seed % 3) for seed in seeds], random.Random(0)
+    new = marked(module, files, device)
+    again = marked(WithoutMarking(module), files[::-1], device, new.notes[::-1])
+    assert all(new.is_taken) and all(again.is_taken)
     for number, file in enumerate(files):
-        photos.assert_pixels(number, by_pillow(file), r)
+        new.assert_pixels(number, by_pillow(file), r)
+        again.assert_pixels(len(files) - 1 - number, by_pillow(file), r)
 
 
 def test_every_baseline_file_gives_pillows_pixels(decoder, monkeypatch):
-    monkeypatch.setattr("shrinkpack.loading.rows.photos._MARKED_IN_A_LAUNCH", 150)
+    monkeypatch.setattr("shrinkpack.loading.rows.marking._MARKED_IN_A_LAUNCH", 150)
     module, device = decoder
     check_baseline_files(module, range(400), device)
+
+
+def test_notes_serve_only_for_the_very_bytes_that_they_were_made_from(decoder):
+    module, device = decoder
+    file = random_jpeg(1, (16, 17), mode="RGB", quality=50)
+    changed = [file[:at] + bytes([file[at] ^ 1 << at % 8]) + file[at + 1 :] for at in range(len(file))]
+    files, kept = [file, *changed], marked(module, [file], device).notes * (len(file) + 1)
+    again = OnDevice(WithoutMarking(module), files, [(16, 17)] * len(files), device, kept)
+    assert again.is_taken == [True] + [False] * len(changed)
 
 
 def test_a_large_photo_is_shared_among_blocks(decoder):

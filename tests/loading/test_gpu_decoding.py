@@ -135,8 +135,10 @@ def test_the_device_holds_only_the_chosen_files_and_keeps_them_for_another_augme
     list(batches)
     batches.augment = "RandomResizedCrop(8)"
     assert next(iter(batches))[0].shape == (4, 3, 8, 8)
-    ((data, _, marks, _),) = held
-    assert 0 < len(data) - sum(len(files[row]) for row in (3, 12, 29)) < 64 and marks.nbytes < 0.084 * len(data)
+    ((data, notes, _, _),) = held
+    assert (
+        0 < len(data) - sum(len(files[row]) for row in (3, 12, 29)) < 64 and notes.nbytes < 0.084 * len(data) + 3 * 72
+    )
 
 
 @pytest.mark.parametrize(("free", "expected"), [(1 << 20, "device"), (100_000, "disk")])
@@ -168,7 +170,7 @@ def out_of_memory(*_):
     raise torch.OutOfMemoryError("CUDA out of memory")
 
 
-@pytest.mark.parametrize("failing", [(gpu, "decode_and_cut"), (photo_rows, "mark_files")])
+@pytest.mark.parametrize("failing", [(gpu, "Cutting"), (gpu.Cutting, "run"), (photo_rows, "mark_files")])
 def test_without_memory_auto_falls_back_and_gpu_is_refused(originals, device, monkeypatch, failing):
     assert "on the GPU" in loader(originals, device=device, placement="disk").backend_reason
     monkeypatch.setattr(*failing, out_of_memory)
@@ -200,7 +202,7 @@ def test_a_decoder_that_differs_gives_one_warning_and_the_cpus_batches(originals
         def launch(self, kernel, *arguments):
             super().launch(kernel, *arguments)
             if kernel == "cut":
-                arguments[4][0, 0, 0, 0] ^= 4
+                arguments[6][0, 0, 0, 0] ^= 4
 
     monkeypatch.setattr(launching, "CpuModule", Faulty)
     choosing.checked_module.cache_clear()

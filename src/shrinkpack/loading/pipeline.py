@@ -29,6 +29,7 @@ from shrinkpack.loading.options import LoaderOptions, describe
 from shrinkpack.loading.prefetch import InThread, prefetch
 from shrinkpack.loading.rows.annotations import read_boxes
 from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.marking import KeptNotes
 from shrinkpack.loading.rows.placement import PlacementChoice, Placer
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Reads, RowSource
@@ -74,6 +75,7 @@ class Pipeline:
         if self._boxes is not None:  # so that what they cannot follow is refused at once
             first = self._first_row()
             self._drawn(self._views, Draw(first, first[:0], 1, self._device), 0, 0)
+        self._kept_notes = KeptNotes(len(mapped))
         self._placer: Placer | None = None
         self._earlier_placer: Placer | None = None
 
@@ -86,6 +88,7 @@ class Pipeline:
         """On the same device. Rows that are loaded are not loaded again, if they still serve."""
         pipeline = Pipeline(self.mapped, options)
         pipeline._earlier_placer = self._placer or self._earlier_placer
+        pipeline._kept_notes = self._kept_notes
         return pipeline
 
     def release(self) -> None:
@@ -108,7 +111,9 @@ class Pipeline:
             return None
         cutters = [view.cutter for view in self._views.each if view.cutter]
         asked, workers = self.options.decode, self.options.workers
-        return choose_decoder(asked, self.mapped, self._sizes, self._fields, cutters, self._device, workers)
+        return choose_decoder(
+            asked, self.mapped, self._sizes, self._fields, cutters, self._device, workers, self._kept_notes
+        )
 
     def source(self, epoch: int) -> RowSource:
         if self._placer is None:

@@ -1,7 +1,7 @@
 /* How the threads of a block work together. */
 #pragma once
 
-#include "platform.cuh"
+#include "program.cuh"
 
 /* A thread holds this many pixels of one column. Neighbouring threads hold neighbouring columns, so every load and
  * store of a warp is one run of memory, whatever the width and the alignment of the image. */
@@ -9,8 +9,8 @@ enum { ROWS = PIXEL_ROWS };
 
 #define EACH_VALUE(c, j) UNROLL for (int c = 0; c < C; c++) UNROLL for (int j = 0; j < ROWS; j++)
 
-/* The start of a block's shared memory. A small sample's scratch memory follows it. */
-struct Shared {
+/* The start of a block's shared memory. */
+struct alignas(16) Shared {
     float values[THREADS], parts[16]; /* for `over_block` */
     union {
         float seen[6][THREADS]; /* by each thread: a sum, or the least and the greatest value of each channel */
@@ -20,8 +20,6 @@ struct Shared {
     u32 steps[4];       /* the count that raises a level by one */
     float low[4], gain[4];
 };
-
-static_assert(sizeof(Shared) == SHARED_BYTES && sizeof(Shared) % 16 == 0, "see program.py");
 
 DEVICE Shared &shared() { return *(Shared *)shared_bytes; }
 
@@ -42,7 +40,10 @@ CALLED float over_block(float value, Reduction how) {
         shared().parts[threadIdx.x] = value;
     }
     __syncthreads();
-    value = shared().parts[0];
-    ROLLED for (int part = 1; part < parts; part++) value = join(value, shared().parts[part], how);
-    return value;
+    if (!threadIdx.x) {
+        ROLLED for (int part = 1; part < parts; part++) value = join(value, shared().parts[part], how);
+        shared().parts[0] = value;
+    }
+    __syncthreads();
+    return shared().parts[0];
 }

@@ -5,51 +5,13 @@
 #pragma once
 
 #include "resize.cuh"
-
-/* A view, with the address of its first pixel in the first of the channels that are wanted. */
-struct Pixels {
-    const char *data;
-    View view;
-};
-
-DEVICE Pixels pixels_of(const char *image, const View &view, int channel) {
-    return {image + (i64)(view.start + channel * view.plane) * item_bytes(view.type), view};
-}
-
-template <int C, class Item> DEVICE void load(const Pixels &from, const int (&at)[ROWS], u32 (&bits)[C][ROWS]) {
-    UNROLL for (int j = 0; j < ROWS; j++) {
-        const Item *item = (const Item *)from.data + at[j];
-        UNROLL for (int c = 0; c < C; c++) bits[c][j] = item[(u32)(c * from.view.plane)];
-    }
-}
-
-/* The items at these places, as floats. A mask's ids travel as the bits of those, and are never computed with. */
-template <int C> DEVICE void fetch(const Pixels &from, const int (&at)[ROWS], float (&v)[C][ROWS]) {
-    int type = from.view.type;
-    u32 bits[C][ROWS];
-    switch (item_bytes(type)) {
-    case 1: load<C, u8>(from, at, bits); break;
-    case 2: load<C, u16>(from, at, bits); break;
-    case 4: load<C, u32>(from, at, bits); break;
-    default: load<C, u64>(from, at, bits);
-    }
-    if (type == FLOAT32)
-        EACH_VALUE(c, j) v[c][j] = __uint_as_float(bits[c][j]) * from.view.gain;
-    else if (is_ids(type))
-        EACH_VALUE(c, j) v[c][j] = __uint_as_float(bits[c][j]);
-    else
-        EACH_VALUE(c, j) v[c][j] = (int)bits[c][j] * from.view.gain;
-}
-
-/* The place of the pixel nearest to (y, x). */
-DEVICE int place_of(const View &view, int y, int x) {
-    return clamp(y, 0, view.shape.height - 1) * view.row + clamp(x, 0, view.shape.width - 1) * view.column;
-}
+#include "work.cuh"
 
 CALLED int fold_outside(int place, int side, int mode) {
     if (mode == EDGE || side == 1) return clamp(place, 0, side - 1);
     int period = mode == REFLECT ? 2 * side - 2 : 2 * side;
-    place = (place < 0 ? -place - (mode == SYMMETRIC) : place) % period;
+    place = place < 0 ? -place - (mode == SYMMETRIC) : place;
+    if (place >= period) place %= period;
     return min(place, period - (mode == SYMMETRIC) - place);
 }
 
@@ -82,8 +44,7 @@ DEVICE void warp_source(const Pass &pass, int y, int x, float &source_y, float &
 DEVICE float into_frame(float from_middle, int side) { return fminf(fmaxf(from_middle + (side - 1) / 2.0f, -1), side); }
 
 template <int C>
-DEVICE void warp_nearest(const Program &program, const Pass &pass, const Pixels &from, int channel,
-                         const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
+DEVICE void warp_nearest(const Pass &pass, const Pixels &from, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
     int at[ROWS];
     bool is_inside[ROWS];
     UNROLL for (int j = 0; j < ROWS; j++) {
@@ -91,16 +52,15 @@ DEVICE void warp_nearest(const Program &program, const Pass &pass, const Pixels 
         warp_source(pass, y[j], x, source_y, source_x);
         int row = rintf(into_frame(source_y, pass.height)), column = rintf(into_frame(source_x, pass.width));
         is_inside[j] = is_below(row, pass.height) && is_below(column, pass.width);
-        at[j] = place_of(from.view, row, column);
+        at[j] = place_nearest(from, row, column);
     }
     fetch(from, at, v);
     EACH_VALUE(c, j)
-        if (!is_inside[j]) v[c][j] = of_channel(program, pass.fill, channel + c);
+        if (!is_inside[j]) v[c][j] = work().fill[c];
 }
 
 template <int C>
-DEVICE void warp_smoothly(const Program &program, const Pass &pass, const Pixels &from, int channel,
-                          const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
+DEVICE void warp_smoothly(const Pass &pass, const Pixels &from, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
     float rows[ROWS], columns[ROWS], cover[ROWS];
     UNROLL for (int j = 0; j < ROWS; j++) {
         float source_y, source_x;
@@ -118,14 +78,14 @@ DEVICE void warp_smoothly(const Program &program, const Pass &pass, const Pixels
             float row = floorf(rows[j]) + corner / 2, column = floorf(columns[j]) + corner % 2;
             bool is_inside = is_below(row, pass.height) && is_below(column, pass.width);
             weights[j] = is_inside ? (1 - fabsf(rows[j] - row)) * (1 - fabsf(columns[j] - column)) : 0;
-            at[j] = place_of(from.view, row, column);
+            at[j] = place_nearest(from, row, column);
         }
         fetch(from, at, tap);
         EACH_VALUE(c, j)
             if (weights[j]) v[c][j] = fmaf(tap[c][j], weights[j], v[c][j]);
     }
     EACH_VALUE(c, j) {
-        float fill = of_channel(program, pass.fill, channel + c);
+        float fill = work().fill[c];
         v[c][j] = fmaf(v[c][j] * pass.gain - fill, cover[j], fill);
     }
 }
@@ -138,8 +98,7 @@ DEVICE float pillow_weight(float distance, bool is_bicubic) {
 }
 
 template <int C>
-DEVICE void warp_as_pillow(const Program &program, const Pass &pass, const Pixels &from, int channel,
-                           const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
+DEVICE void warp_as_pillow(const Pass &pass, const Pixels &from, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
     float rows[ROWS], columns[ROWS], half_y = pass.height / 2.0f, half_x = pass.width / 2.0f;
     bool is_inside[ROWS], is_bicubic = pass.mode == BICUBIC;
     UNROLL for (int j = 0; j < ROWS; j++) {
@@ -156,14 +115,14 @@ DEVICE void warp_as_pillow(const Program &program, const Pass &pass, const Pixel
         UNROLL for (int j = 0; j < ROWS; j++) {
             float row = floorf(rows[j]) + down, column = floorf(columns[j]) + across;
             weights[j] = pillow_weight(rows[j] - row, is_bicubic) * pillow_weight(columns[j] - column, is_bicubic);
-            at[j] = place_of(from.view, row, column);
+            at[j] = place_nearest(from, row, column);
         }
         fetch(from, at, tap);
         EACH_VALUE(c, j) v[c][j] = fmaf(tap[c][j], weights[j], v[c][j]);
     }
     EACH_VALUE(c, j) {
         float value = pass.flags & CLAMP ? unit(v[c][j]) : v[c][j];
-        v[c][j] = is_inside[j] ? value : of_channel(program, pass.fill, channel + c);
+        v[c][j] = is_inside[j] ? value : work().fill[c];
     }
 }
 
@@ -173,7 +132,7 @@ DEVICE void sharpen(const Pass &pass, const Pixels &from, const int (&y)[ROWS], 
     float sums[C][ROWS] = {};
     ROLLED for (int k = 5; k < 14; k++) { /* the middle comes last, and so stays in v */
         int at[ROWS];
-        UNROLL for (int j = 0; j < ROWS; j++) at[j] = place_of(from.view, y[j] + k / 3 % 3 - 1, x + k % 3 - 1);
+        UNROLL for (int j = 0; j < ROWS; j++) at[j] = place_nearest(from, y[j] + k / 3 % 3 - 1, x + k % 3 - 1);
         fetch(from, at, v);
         EACH_VALUE(c, j) sums[c][j] += v[c][j];
     }
@@ -186,91 +145,76 @@ DEVICE void sharpen(const Pass &pass, const Pixels &from, const int (&y)[ROWS], 
 
 /* Along one axis. The pass's mode is the radius that this sample's sigma needs. */
 template <int C>
-DEVICE void blur(const Pass &pass, const Pixels &from, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
+DEVICE void blur(const Pass &pass, const Pixels &pixels, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
     const float LOG2_E = 1.44269504f;
+    const Pixels from = pixels; /* in registers, for all the taps */
     float total = 0, falloff = -0.5f * LOG2_E / (pass.arguments[0] * pass.arguments[0]);
     bool goes_down = pass.gather == BLUR_DOWN;
     EACH_VALUE(c, j) v[c][j] = 0;
-    int radius = pass.mode, step = goes_down ? from.view.row : from.view.column;
+    int radius = pass.mode, step = goes_down ? from.row : from.column, middles[ROWS];
+    UNROLL for (int j = 0; j < ROWS; j++) middles[j] = place_of(from, y[j], x);
     int nearest = goes_down ? min(y[0], y[ROWS - 1]) : x, farthest = goes_down ? max(y[0], y[ROWS - 1]) : x;
-    bool is_inner = nearest >= radius && farthest + radius < (goes_down ? pass.height : pass.width);
+    int room_before = -nearest, room_after = (goes_down ? from.height : from.width) - 1 - farthest;
     ROLLED for (int k = -radius; k <= radius; k++) {
         int at[ROWS];
-        UNROLL for (int j = 0; j < ROWS; j++) at[j] = y[j] * from.view.row + x * from.view.column;
-        if (is_inner) {
-            UNROLL for (int j = 0; j < ROWS; j++) at[j] += k * step;
+        if (k >= room_before && k <= room_after) {
+            UNROLL for (int j = 0; j < ROWS; j++) at[j] = middles[j] + k * step;
         } else if (goes_down) {
-            UNROLL for (int j = 0; j < ROWS; j++) at[j] += (fold(y[j] + k, pass.height, REFLECT) - y[j]) * step;
+            UNROLL for (int j = 0; j < ROWS; j++) at[j] = place_of(from, fold(y[j] + k, from.height, REFLECT), x);
         } else {
-            int shift = (fold(x + k, pass.width, REFLECT) - x) * step;
-            UNROLL for (int j = 0; j < ROWS; j++) at[j] += shift;
+            int column = fold(x + k, from.width, REFLECT);
+            UNROLL for (int j = 0; j < ROWS; j++) at[j] = place_of(from, y[j], column);
         }
         float weight = exp2f(falloff * k * k), tap[C][ROWS];
         total += weight;
-        fetch(from, at, tap);
+        fetch_as_stored(from, at, tap);
         EACH_VALUE(c, j) v[c][j] = fmaf(tap[c][j], weight, v[c][j]);
     }
-    total = pass.gain / total;
+    total = pass.gain * from.gain / total;
     EACH_VALUE(c, j) v[c][j] *= total;
 }
 
 /* Saturation and gray, for a number of channels that a thread does not hold at once. Gray is then their mean. */
-template <int C>
-DEVICE void blend_with_mean(const Pass &pass, const char *image, int channel, const int (&at)[ROWS],
-                            float (&v)[C][ROWS]) {
-    int channels = pass.from.shape.channels;
+template <int C> DEVICE void blend_with_mean(const Pass &pass, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
+    int channels = pass.from.shape.channels, channel = work().channel, at[ROWS];
+    UNROLL for (int j = 0; j < ROWS; j++) at[j] = place_of(work().from, y[j], x);
     float mean[ROWS] = {}, own[ROWS] = {}, factor = pass.arguments[0];
     ROLLED for (int other = 0; other < channels; other++) {
         float tap[1][ROWS];
-        fetch(pixels_of(image, pass.from, other), at, tap);
+        fetch(pixels_of(work().images[pass.from.image], pass.from, other), at, tap);
         UNROLL for (int j = 0; j < ROWS; j++) mean[j] += tap[0][j], own[j] = other == channel ? tap[0][j] : own[j];
     }
     UNROLL for (int j = 0; j < ROWS; j++) mean[j] /= channels;
     EACH_VALUE(c, j) v[c][j] = pass.mode == GRAY ? mean[j] : unit(fmaf(own[j], factor, mean[j] * (1 - factor)));
 }
 
-template <int C>
-DEVICE void filter(const Pass &pass, const Pixels &from, const float *table, const int (&y)[ROWS], int x,
-                   float (&v)[C][ROWS]) {
-    const View &view = from.view;
-    Weights down = {table, pass.height, pass.taps_down};
-    Weights across = {table + (1 + down.taps) * down.count, pass.width, pass.taps_across};
-    if (view.type == UINT8)
-        filter_bytes((const u8 *)from.data, view, down, across, pass.mode, pass.flags, y, x, v);
-    else if (view.type == UINT16)
-        filter_pixels<false>((const u16 *)from.data, view, down, across, pass.flags, y, x, v);
-    else
-        filter_pixels<false>((const float *)from.data, view, down, across, pass.flags, y, x, v);
-}
-
-/* The pixels at (y, x) of what the pass gathers, in the channels from `channel` on. `weights` are the sample's. */
-template <int C>
-DEVICE void gather(const Program &program, const Pass &pass, const char *image, const float *weights, int channel,
-                   const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
-    Pixels from = pixels_of(image, pass.from, channel);
-    const View &view = from.view;
-    int at[ROWS];
-    switch (pass.gather) {
-    case FILTER: return filter(pass, from, weights + pass.weights, y, x, v);
-    case WARP_NEAREST: return warp_nearest(program, pass, from, channel, y, x, v);
-    case WARP_SMOOTH: return warp_smoothly(program, pass, from, channel, y, x, v);
-    case WARP_AS_PILLOW: return warp_as_pillow(program, pass, from, channel, y, x, v);
-    case SHARPENED: return sharpen(pass, from, y, x, v);
-    case BLUR_DOWN:
-    case BLUR_ACROSS: return blur(pass, from, y, x, v);
-    case FOLD:
-    case PICK:
-        x = source_of(pass, x, view.shape.width, pass.width, pass.arguments[1]);
-        UNROLL for (int j = 0; j < ROWS; j++) at[j] =
-            source_of(pass, y[j], view.shape.height, pass.height, pass.arguments[0]) * view.row + x * view.column;
-        break;
-    case CLASS:
-        EACH_VALUE(c, j) v[c][j] = *(const i64 *)from.data == x;
-        return;
-    default: UNROLL for (int j = 0; j < ROWS; j++) at[j] = y[j] * view.row + x * view.column;
+/* Makes the pass's pixels in column `x` and in the rows from `y` on. Padding gets the nearest pixel for now. */
+template <int C> DEVICE void gather(int y, int x, float (&v)[C][ROWS]) {
+    const Pass &pass = work().pass;
+    const Pixels &from = work().from;
+    int kind = pass.gather, rows[ROWS], at[ROWS];
+    if (kind == FILTER) return filter_pixels(from, work().weights, work().weight_words, pass.mode, pass.flags, y, x, v);
+    UNROLL for (int j = 0; j < ROWS; j++) rows[j] = clamp(gathered(pass.y, y + j), pass.least_y, pass.most_y);
+    x = clamp(gathered(pass.x, x), 0, pass.width - 1);
+    if (kind == READ) {
+        UNROLL for (int j = 0; j < ROWS; j++) at[j] = place_of(from, rows[j], x);
+        return fetch(from, at, v);
     }
-    if (pass.gather == MEAN)
-        blend_with_mean(pass, image, channel, at, v);
-    else
+    switch (kind) {
+    case WARP_NEAREST: return warp_nearest(pass, from, rows, x, v);
+    case WARP_SMOOTH: return warp_smoothly(pass, from, rows, x, v);
+    case WARP_AS_PILLOW: return warp_as_pillow(pass, from, rows, x, v);
+    case SHARPENED: return sharpen(pass, from, rows, x, v);
+    case BLUR_DOWN:
+    case BLUR_ACROSS: return blur(pass, from, rows, x, v);
+    case MEAN: return blend_with_mean(pass, rows, x, v);
+    case CLASS:
+        EACH_VALUE(c, j) v[c][j] = *item_at<i64>(from, 0, 0) == x;
+        return;
+    default:
+        x = source_of(pass, x, from.width, pass.width, pass.arguments[1]);
+        UNROLL for (int j = 0; j < ROWS; j++) at[j] =
+            place_of(from, source_of(pass, rows[j], from.height, pass.height, pass.arguments[0]), x);
         fetch(from, at, v);
+    }
 }

@@ -81,9 +81,5 @@ struct Mark {
 
 static_assert(sizeof(Mark) == 8, "see program.py");
 
-/* A file has room for one mark for every so many of its bytes, so the marks never take more than that share. */
-DEVICE i64 first_mark(i64 start) { return start / BYTES_FOR_A_MARK; }
-
-DEVICE const u32 *words_of(const u8 *data, const Photo &photo) {
-    return (const u32 *)(data + photo.start + photo.scan);
-}
+/* Where a file's coded bits are, once they are words. They start in the scan's header, before their old place. */
+DEVICE i64 words_place(const Photo &photo) { return (photo.start + photo.scan - 4) & ~3; }

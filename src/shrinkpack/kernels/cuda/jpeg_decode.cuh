@@ -3,9 +3,10 @@
 
 #include "jpeg_bits.cuh"
 
-/* A box of one photo. loading/decode/cutting.py writes these. Places are in the scratch memory. */
+/* A box of one photo. loading/decode/cutting.py writes these. Places are in the scratch memory.
+ *
+ * Its left and its width are multiples of 4, so it may reach into the padding of the last MCU. */
 struct Box {
-    i64 photo;
     i64 top, left, height, width;
     /* Luma and chroma go to three planes, which cover whole MCUs round the box and a pixel beyond it. */
     i64 planes, planes_top, planes_left, planes_height, planes_width;
@@ -77,10 +78,10 @@ DEVICE void write_block(DecodingTables &tables, u8 *out, int pitch) {
 }
 
 /* Decodes from mark `number` up to MCU `last`, or to the next mark. The MCUs before `first` are only passed over. */
-DEVICE void decode_run(const u8 *data, const Photo &photo, const Mark *marks, int number, int first, int last,
-                       const Box &box, u8 *scratch, DecodingTables &tables) {
-    Mark mark = marks[first_mark(photo.start) + number];
-    BitReader bits = read_from(words_of(data, photo), mark.position);
+DEVICE void decode_run(const u8 *data, const Photo &photo, int number, int first, int last, const Box &box, u8 *planes,
+                       DecodingTables &tables) {
+    Mark mark = ((const Mark *)(&photo + 1))[number];
+    BitReader bits = read_from((const u32 *)(data + words_place(photo)), mark.position);
     int luma = mark.luma, blue = mark.blue, red = mark.red;
     int across = photo.across, down = photo.down, luma_blocks = across * down, columns = mcu_columns(photo);
     int pitch = box.planes_width;
@@ -106,36 +107,44 @@ DEVICE void decode_run(const u8 *data, const Photo &photo, const Mark *marks, in
             }
             int y = plane ? top >> (down - 1) : top + (block >> (across - 1)) * 8;
             int x = plane ? left >> (across - 1) : left + (block & (across - 1)) * 8;
-            if (is_wanted)
-                write_block(tables, scratch + box.planes + (plane * box.planes_height + y) * pitch + x, pitch);
+            if (is_wanted) write_block(tables, planes + (plane * box.planes_height + y) * pitch + x, pitch);
         }
     }
 }
 
-/* Chroma at a pixel's place, by libjpeg's "fancy" upsampling, which it leaves out where a plane is under 3 wide.
- * `at` is the place of the plane's value (0, 0), which may be outside the scratch memory. */
-DEVICE int chroma_at(const u8 *scratch, i64 at, int pitch, const Photo &photo, int y, int x) {
-    const u8 *own = scratch + (at + (i64)(y >> (photo.down - 1)) * pitch + (x >> (photo.across - 1)));
-    if (photo.across == 1 || photo.width < 5) return *own;
-    int aside = clamp(x / 2 + x % 2 * 2 - 1, 0, (photo.width - 1) / 2) - x / 2;
-    if (photo.down == 1) return (3 * own[0] + own[aside] + 1 + x % 2) >> 2;
-    const u8 *other = own + (clamp(y / 2 + y % 2 * 2 - 1, 0, (photo.height - 1) / 2) - y / 2) * pitch;
-    return (3 * (3 * own[0] + other[0]) + 3 * own[aside] + other[aside] + 8 - x % 2) >> 4;
+/* Chroma less 128 at four pixels from (y, x) on, by libjpeg's "fancy" upsampling, which it leaves out where a plane is
+ * under 3 wide. */
+DEVICE void chroma_of_four(const Photo &photo, const Box &box, const u8 *plane, int y, int x, int (&chroma)[4]) {
+    int pitch = box.planes_width, halves_rows = photo.down - 1, across = x - (int)box.planes_left;
+    int row = ((y - (int)box.planes_top) >> halves_rows) * pitch;
+    if (photo.across == 1 || photo.width < 5) {
+        UNROLL for (int k = 0; k < 4; k++) chroma[k] = plane[row + ((across + k) >> (photo.across - 1))] - 128;
+        return;
+    }
+    int last_row = (photo.height - 1) >> 1, to_last = ((photo.width - 1) >> 1) - (x >> 1), sums[4];
+    int to_other = halves_rows ? (clamp((y >> 1) + (y & 1) * 2 - 1, 0, last_row) - (y >> 1)) * pitch : 0;
+    const u8 *own = plane + (u32)(row + (across >> 1)), *other = own + to_other;
+    UNROLL for (int k = 0; k < 2; k++) sums[k + 1] = 3 * own[k] + other[k];
+    if (to_last < 1) sums[2] = sums[1];
+    sums[0] = x ? 3 * own[-1] + other[-1] : sums[1];
+    sums[3] = to_last > 1 ? 3 * own[2] + other[2] : sums[2];
+    int even = (halves_rows ? 8 : 4) - 16 * 128, odd = (halves_rows ? 7 : 8) - 16 * 128; /* libjpeg's rounding */
+    UNROLL for (int k = 0; k < 4; k++) chroma[k] =
+        (3 * sums[1 + k / 2] + sums[k / 2 + k % 2 * 2] + (k % 2 ? odd : even)) >> 4;
 }
 
-/* Pixel `i` of the box. */
-DEVICE void colour_pixel(const Photo &photo, const Box &box, int channels, int i, u8 *scratch) {
-    int width = box.width, pitch = box.planes_width, y = box.top + i / width, x = box.left + i % width;
-    int luma = scratch[box.planes + (y - box.planes_top) * pitch + (x - box.planes_left)], blue = 0, red = 0;
-    if (photo.planes == 3) {
-        i64 plane = box.planes_height * pitch;
-        i64 corner =
-            box.planes - (box.planes_top >> (photo.down - 1)) * pitch - (box.planes_left >> (photo.across - 1));
-        blue = chroma_at(scratch, corner + plane, pitch, photo, y, x) - 128;
-        red = chroma_at(scratch, corner + 2 * plane, pitch, photo, y, x) - 128;
+/* Four pixels from (y, x) on, as a word for each channel. */
+DEVICE void colour_four(const Photo &photo, const Box &box, const u8 *planes, int y, int x, u32 (&pixels)[3]) {
+    int pitch = box.planes_width, blue[4], red[4];
+    u32 lumas = *(const u32 *)(planes + (u32)((y - (int)box.planes_top) * pitch + x - (int)box.planes_left));
+    UNROLL for (int c = 0; c < 3; c++) pixels[c] = photo.planes == 3 ? 0 : lumas;
+    if (photo.planes != 3) return;
+    chroma_of_four(photo, box, planes + box.planes_height * pitch, y, x, blue);
+    chroma_of_four(photo, box, planes + 2 * box.planes_height * pitch, y, x, red);
+    UNROLL for (int k = 0; k < 4; k++) {
+        /* The constants are those of JFIF, times 2^16. */
+        int luma = (lumas >> 8 * k & 255) << 16 | 1 << 15;
+        int sums[3] = {luma + 91881 * red[k], luma - 22554 * blue[k] - 46802 * red[k], luma + 116130 * blue[k]};
+        UNROLL for (int c = 0; c < 3; c++) pixels[c] |= (u32)clamp(sums[c] >> 16, 0, 255) << 8 * k;
     }
-    /* The constants are those of JFIF, times 2^16. */
-    int changes[3] = {91881 * red, -22554 * blue - 46802 * red, 116130 * blue};
-    UNROLL for (int c = 0; c < 3; c++) if (c < channels) scratch[box.pixels + c * box.height * width + i] =
-        clamp(luma + ((changes[c] + (1 << 15)) >> 16), 0, 255);
 }

@@ -4,18 +4,28 @@
 
 #include "platform.cuh"
 
-/* What decoding needs to know. The tables stay in the file, and places are counted from its start. */
+/* Where a file lies, where its notes go, and the size that its picture must have. loading/rows/photos.py writes these.
+ */
+struct File {
+    i64 start, length, notes, height, width;
+};
+
+/* The start of a file's notes, which its marks follow. The tables stay in the file, and places count from its start. */
 struct Photo {
     i64 start;
-    u32 scan;                      /* where its coded bits are, once they are words */
+    u64 digest;                    /* of the file as it was stored */
+    u32 scan;                      /* where its coded bits were */
     u32 quantisers[3], huffman[4]; /* the latter by 2 x is AC + number */
     int run;                       /* the MCUs from one mark to the next */
     u16 height, width, restart_interval;
     u8 planes, across, down; /* the last two count the blocks of luma in an MCU */
     u8 dc_tables[3], ac_tables[3];
+    bool is_taken;
 };
 
 static_assert(sizeof(Photo) == PHOTO_BYTES, "see program.py");
+
+enum { MOST_FILE_BYTES = 1 << 23 }; /* which one thread walks through in under a second */
 
 DEVICE int mcu_columns(const Photo &photo) { return (photo.width + 8 * photo.across - 1) / (8 * photo.across); }
 DEVICE int mcu_rows(const Photo &photo) { return (photo.height + 8 * photo.down - 1) / (8 * photo.down); }

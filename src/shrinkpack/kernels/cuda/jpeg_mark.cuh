@@ -3,9 +3,6 @@
 
 #include "jpeg_bits.cuh"
 
-enum { MOST_FILE_BYTES = 1 << 23 }; /* which one thread walks through in under a second */
-enum { MOST_PIXELS = 1 << 25 };     /* which bounds the scratch memory */
-
 /* Of a block's coefficients. No picture gives much more than 1,024. Up to this, libjpeg's 16-bit sums cannot overflow,
  * and so any processor gives the same pixels. */
 enum { MOST_NORM = 2000 };
@@ -67,15 +64,14 @@ DEVICE bool mark_interval(const Photo &photo, const MarkingTables &tables, BitRe
     return end_position - bits.position < 8;
 }
 
-/* Whether the file from `start` to `end` can be decoded here, and has that size and no more planes than `channels`. */
-DEVICE bool mark_photo(u8 *data, i64 start, i64 end, int height, int width, int channels, MarkingTables &tables,
-                       Photo &photo, Mark *all_marks) {
-    photo = {start};
-    u8 *file = data + start;
-    int room = first_mark(end) - first_mark(start);
-    int scan = end - start < MOST_FILE_BYTES && room > 0 ? read_header(file, end - start, photo) : 0;
-    if (!scan || photo.height != height || photo.width != width || photo.planes > channels) return false;
-    if (!height || !width || (i64)height * width > MOST_PIXELS) return false;
+/* Whether the file can be decoded here, and has its stated size and no more planes than `channels`. */
+DEVICE bool mark_photo(u8 *data, const File &own, int channels, MarkingTables &tables, Photo &photo) {
+    photo = {own.start, photo.digest};
+    u8 *file = data + own.start;
+    if (own.length >= MOST_FILE_BYTES || own.length < BYTES_FOR_A_MARK) return false;
+    photo.scan = read_header(file, own.length, photo);
+    if (!photo.scan || photo.height != own.height || photo.width != own.width || photo.planes > channels) return false;
+    if (!photo.height || !photo.width || own.height * own.width > MOST_PIXELS) return false;
 
     ROLLED for (int number = 0; number < 4; number++) {
         if (!photo.huffman[number]) continue;
@@ -86,16 +82,15 @@ DEVICE bool mark_photo(u8 *data, i64 start, i64 end, int height, int width, int 
         file[photo.quantisers[i / 64] + i % 64];
 
     int mcus = mcu_columns(photo) * mcu_rows(photo), interval = photo.restart_interval ? photo.restart_interval : mcus;
+    int room = (int)own.length / BYTES_FOR_A_MARK; /* so the marks never take more than their share */
     photo.run = (mcus + room - 1) / room;
-    photo.scan = (start + scan - 4) / 4 * 4 - start;
-    Unstuffer coded = {file + scan, data + end, (u32 *)(file + photo.scan)};
+    Unstuffer coded = {file + photo.scan, file + own.length, (u32 *)(data + words_place(photo))};
     for (int first = 0; first < mcus; first += interval) {
         u32 position = 8 * coded.bytes;
         int last = min(first + interval, mcus);
         if (unstuff(coded) != (last == mcus ? END_OF_IMAGE : FIRST_RESTART + first / interval % 8)) return false;
         BitReader bits = read_from(coded.words, position);
-        if (!mark_interval(photo, tables, bits, 8 * coded.bytes, first, last, all_marks + first_mark(start)))
-            return false;
+        if (!mark_interval(photo, tables, bits, 8 * coded.bytes, first, last, (Mark *)(&photo + 1))) return false;
     }
     return true;
 }

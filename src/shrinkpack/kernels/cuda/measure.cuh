@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "block.cuh"
-#include "program.cuh"
+#include "work.cuh"
 
 DEVICE float luma(float red, float green, float blue) { return fmaf(blue, 0.114f, fmaf(green, 0.587f, red * 0.2989f)); }
 
@@ -36,19 +35,30 @@ template <int C> DEVICE void start_measuring(const Pass &pass, int channel) {
     }
 }
 
-/* Of a thread's pixels, the first `rows` are in the image. The others repeat the last of those. */
+/* Of a thread's pixels, only the first `rows` are in the image. */
 template <int C> DEVICE void see(const Pass &pass, const float (&v)[C][ROWS], int rows) {
     if (pass.measures == GRAY_SUM) {
-        float sum = sum_seen();
+        float sum = sum_seen(), bright[C][ROWS];
+        if (pass.clamps && work().is_finite) {
+            EACH_VALUE(c, j) bright[c][j] = unit<true>(v[c][j] * pass.brightness);
+        } else {
+            EACH_VALUE(c, j) bright[c][j] = v[c][j] * pass.brightness;
+            if (pass.clamps)
+                EACH_VALUE(c, j) bright[c][j] = unit(bright[c][j]);
+        }
         UNROLL for (int j = 0; j < ROWS; j++) {
-            float bright[C];
-            UNROLL for (int c = 0; c < C; c++) bright[c] = v[c][j] * pass.brightness;
-            UNROLL for (int c = 0; c < C; c++) bright[c] = pass.clamps ? unit(bright[c]) : bright[c];
-            if (j < rows) sum += pass.shape.channels == 3 ? luma(bright[0], bright[C / 2], bright[C - 1]) : bright[0];
+            float gray =
+                pass.shape.channels == 3 ? luma(bright[0][j], bright[C / 2][j], bright[C - 1][j]) : bright[0][j];
+            if (!j || j < rows) sum += gray;
         }
         sum_seen() = sum;
     } else if (pass.measures == EXTREMES) {
-        EACH_VALUE(c, j) least_seen(c) = fminf(least_seen(c), v[c][j]), most_seen(c) = fmaxf(most_seen(c), v[c][j]);
+        UNROLL for (int c = 0; c < C; c++) {
+            float least = least_seen(c), most = most_seen(c);
+            UNROLL for (int j = 0; j < ROWS; j++) if (!j || j < rows) least = fminf(least, v[c][j]),
+                                                                      most = fmaxf(most, v[c][j]);
+            least_seen(c) = least, most_seen(c) = most;
+        }
     } else {
         EACH_VALUE(c, j)
             if (j < rows) atomicAdd(&shared().counts[c][level_of(v[c][j])], 1);

@@ -89,6 +89,7 @@ DEVICE void __syncthreads() { on_cpu::team->wait(); }
 DEVICE void __trap() { abort(); }
 DEVICE int min(int a, int b) { return a < b ? a : b; }
 DEVICE int max(int a, int b) { return a > b ? a : b; }
+DEVICE float __saturatef(float x) { return x > 0 ? fminf(x, 1) : 0; }
 DEVICE unsigned __float_as_uint(float x) { return on_cpu::read<unsigned>(&x); }
 DEVICE float __uint_as_float(unsigned bits) { return on_cpu::read<float>(&bits); }
 DEVICE unsigned atomicAdd(unsigned *sum, unsigned x) { return __atomic_fetch_add(sum, x, __ATOMIC_RELAXED); }

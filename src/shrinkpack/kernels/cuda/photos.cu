@@ -1,125 +1,134 @@
 /* Decodes crops of JPEG files on the GPU, and resizes them.
  *
  * Huffman codes can only be read in order. But training reads the same files many times, so `mark` walks through each
- * once, and notes where every few MCUs start. `decode` then gives each of those runs a thread, and takes only the runs
- * that a box touches. `colour` makes pixels of the result, and `weigh_cuts` and `cut` bring those to the batch's size.
+ * once, and notes where every few MCUs start. `restore` readies a file that comes again with those notes. `decode`
+ * gives each run of MCUs a thread, and takes only the runs that a box touches. `colour` makes pixels of the result, and
+ * `weigh_cuts` and `cut` bring those to the batch's size.
  *
- * In the kernels that take `parts`, that many blocks share a sample.
+ * The boxes and the cuts are those of many batches, and a launch takes the ones from `first` on. Their places in the
+ * scratch memory are counted as if it held them all, so it really starts at `origin`. In the kernels that take
+ * `parts`, that many blocks share a sample.
  */
 
 #include "jpeg_decode.cuh"
 #include "jpeg_mark.cuh"
+#include "jpeg_restore.cuh"
 #include "resize.cuh"
 
 /* Shares a loop among all the threads of a sample. */
 #define EACH_OF_SAMPLE(i, count)                                                                                       \
-    ROLLED for (int i = blockIdx.x % (int)parts * blockDim.x + threadIdx.x; i < (count); i += (int)parts * blockDim.x)
+    ROLLED for (u32 i = blockIdx.x % (u32)parts * blockDim.x + threadIdx.x; i < (u32)(count);                          \
+                i += (u32)parts * blockDim.x)
 
-/* File i is from `offsets[i]` to `offsets[i + 1]`, and should have the height and width `sizes[2 * i]` and the next.
- * A file has a thread, and a block as many files as its shared memory has tables for. */
-KERNEL(1) mark(u8 *data, const i64 *offsets, const int *sizes, i64 first, i64 end, i64 channels, Photo *photos, Mark *marks,
-          u8 *is_taken) {
+/* A file has a block. */
+KERNEL(4) restore(u8 *data, const File *files, i64 *notes, u8 *is_taken) {
+    const File &file = files[blockIdx.x];
+    bool is_ready = restore_photo(data, file, *(Photo *)(notes + file.notes));
+    if (!threadIdx.x) is_taken[blockIdx.x] = is_ready;
+}
+EXPORT(restore)
+
+/* Marks those that are not taken yet. A file has a thread, and a block as many as its shared memory has tables for. */
+KERNEL(1) mark(u8 *data, const File *files, i64 first, i64 end, i64 channels, i64 *notes, u8 *is_taken) {
     EACH(lane, MARKED_AT_ONCE) {
         i64 i = first + (i64)blockIdx.x * MARKED_AT_ONCE + lane;
-        MarkingTables &tables = ((MarkingTables *)shared_bytes)[lane];
-        if (i < end)
-            is_taken[i] = mark_photo(data, offsets[i], offsets[i + 1], sizes[2 * i], sizes[2 * i + 1], channels, tables,
-                                     photos[i], marks);
+        if (i >= end || is_taken[i]) continue;
+        Photo &photo = *(Photo *)(notes + files[i].notes);
+        is_taken[i] = photo.is_taken =
+            mark_photo(data, files[i], channels, ((MarkingTables *)shared_bytes)[lane], photo);
     }
 }
 EXPORT(mark)
 
-KERNEL(2) decode(const u8 *__restrict__ data, const Photo *__restrict__ photos, const Mark *__restrict__ marks,
-            const Box *__restrict__ boxes, u8 *__restrict__ scratch, i64 parts) {
-    const Box &box = boxes[blockIdx.x / (int)parts];
-    const Photo &photo = photos[box.photo];
+/* For each box, `places` says where its photo's notes are. */
+KERNEL(2)
+decode(const u8 *__restrict__ data, const i64 *__restrict__ notes, const i64 *__restrict__ places,
+       const Box *__restrict__ boxes, i64 first_box, u8 *__restrict__ scratch, i64 origin, i64 parts) {
+    const Box &box = boxes[first_box + blockIdx.x / (u32)parts];
+    const Photo &photo = *(const Photo *)(notes + places[&box - boxes]);
+    if (!photo.is_taken) return;
     int top = max((int)box.top - 1, 0) / (8 * photo.down), left = max((int)box.left - 1, 0) / (8 * photo.across);
     int bottom = min((int)(box.top + box.height), photo.height - 1) / (8 * photo.down);
     int right = min((int)(box.left + box.width), photo.width - 1) / (8 * photo.across);
     int runs_in_row = (right - left + photo.run - 1) / photo.run + 1,
         runs = (bottom - top + 1) * runs_in_row; /* at most */
-    if (blockIdx.x % (int)parts * (int)blockDim.x >= runs) return;
+    if (blockIdx.x % (u32)parts * blockDim.x >= (u32)runs) return;
     DecodingTables &tables = *(DecodingTables *)shared_bytes;
     build_tables(data + photo.start, photo, tables);
+    u8 *planes = scratch + (box.planes - origin);
     EACH_OF_SAMPLE(i, runs) {
         int row_start = (top + i / runs_in_row) * mcu_columns(photo), first = row_start + left,
             last = row_start + right;
         int number = first / photo.run + i % runs_in_row;
-        if (number * photo.run <= last) decode_run(data, photo, marks, number, first, last, box, scratch, tables);
+        if (number * photo.run <= last) decode_run(data, photo, number, first, last, box, planes, tables);
     }
 }
 EXPORT(decode)
 
-KERNEL(4) colour(const Photo *__restrict__ photos, const Box *__restrict__ boxes, i64 channels, u8 *__restrict__ scratch,
-            i64 parts) {
-    const Box box = boxes[blockIdx.x / (int)parts];
-    const Photo photo = photos[box.photo];
-    EACH_OF_SAMPLE(i, box.height * box.width) colour_pixel(photo, box, channels, i, scratch);
+KERNEL(4) colour(const i64 *__restrict__ notes, const i64 *__restrict__ places, const Box *__restrict__ boxes, i64 first,
+            i64 channels, u8 *scratch, i64 origin, i64 parts) {
+    i64 sample = first + blockIdx.x / (u32)parts;
+    const Box box = boxes[sample];
+    const Photo photo = *(const Photo *)(notes + places[sample]);
+    if (!photo.is_taken) return;
+    u32 fours = box.width / 4, plane = box.height * fours;
+    u32 *out = (u32 *)(scratch + (box.pixels - origin));
+    EACH_OF_SAMPLE(i, plane) {
+        u32 pixels[3];
+        colour_four(photo, box, scratch + (box.planes - origin), box.top + i / fours, box.left + i % fours * 4, pixels);
+        UNROLL for (int c = 0; c < 3; c++) if (c < channels) out[c * plane + i] = pixels[c];
+    }
 }
 EXPORT(colour)
 
-/* A cut of one sample, as augment/cuts.py describes it: a box, the size that it is resized to, and a window of that. */
+/* A cut of one sample, as augment/cuts.py describes it: a box, the size that it is resized to, and a window of that.
+ * loading/decode/cutting.py writes these.
+ *
+ * For a photo that is not taken, it resizes whatever the scratch memory holds, and the CPU's pixels replace that. */
 struct Cut {
     i64 from, from_plane, from_row; /* the place of the box in the scratch memory, and the steps to its neighbours */
     i64 box_height, box_width, resized_height, resized_width;
     i64 top, left, height, width;
-    i64 weights, to; /* their places in the scratch memory and in the output */
+    i64 filter, weights, to; /* the last two are places in the scratch memory and in the output */
 };
 
-DEVICE Filter1D filter_of(const Cut &cut, bool is_across, int filter, int flags) {
-    int side = is_across ? cut.box_width : cut.box_height, count = is_across ? cut.resized_width : cut.resized_height;
-    return filter == BILINEAR || filter == BICUBIC ? filter_for(side, count, filter, flags) : Filter1D{side, count, 1};
-}
-
-/* The weights of the window's rows, and then those of its columns. A block has a sample. */
-KERNEL(2)
-weigh_cuts(const Cut *__restrict__ cuts, u8 *scratch, i64 filter, i64 flags) {
-    const Cut &own = cuts[blockIdx.x];
-    float *table = (float *)(scratch + own.weights);
-    ROLLED for (int is_across = 0; is_across < 2; is_across++) {
-        Filter1D axis = filter_of(own, is_across, filter, flags);
-        int first = is_across ? own.left : own.top, count = is_across ? own.width : own.height;
-        if (filter == BILINEAR || filter == BICUBIC) {
-            weigh(axis, first, count, filter, flags, 1, table);
-        } else {
-            EACH(i, count) {
-                int place = nearest_place(clamp(first + i, 0, axis.count - 1), axis.side, axis.count, filter);
-                table[i] = __uint_as_float(place), table[count + i] = 1;
-            }
-        }
-        table += (1 + axis.taps) * count;
-    }
+/* A block has a sample. */
+KERNEL(2) weigh_cuts(const Cut *__restrict__ cuts, i64 first, u8 *scratch, i64 origin,
+                                           i64 flags) {
+    const Cut &own = cuts[first + blockIdx.x];
+    Stretch rows = {(int)own.box_height, (int)own.resized_height, {(int)own.top, 1}, (int)own.height};
+    Stretch columns = {(int)own.box_width, (int)own.resized_width, {(int)own.left, 1}, (int)own.width};
+    weigh(rows, columns, own.filter, flags, 1, (int *)(scratch + (own.weights - origin)));
 }
 EXPORT(weigh_cuts)
 
-template <int C>
-DEVICE void cut_sample(const Cut &cut, const u8 *scratch, u8 *out, int filter, int flags, int fill, i64 parts) {
-    int height = cut.height, width = cut.width;
-    Weights down = {(const float *)(scratch + cut.weights), height, filter_of(cut, false, filter, flags).taps};
-    Weights across = {down.table + (1 + down.taps) * height, width, filter_of(cut, true, filter, flags).taps};
-    View view = {ROW, UINT8, 0, (int)cut.from_plane, (int)cut.from_row, 1, {}, 1};
+template <int C> DEVICE void cut_sample(const Cut &cut, const u8 *box, const int *words, u8 *out, int fill, i64 parts) {
+    int height = cut.height, width = cut.width, top = cut.top, left = cut.left, filter = cut.filter;
+    int rows = cut.resized_height, columns = cut.resized_width;
+    bool is_padded = top < 0 || left < 0 || top + height > rows || left + width > columns;
+    const Weights table = *(const Weights *)words;
+    Pixels from = pixels_of((char *)box, {ROW, UINT8, 0, (int)cut.from_plane, (int)cut.from_row, 1, {}, 1}, 0);
     EACH_OF_SAMPLE(i, (height + ROWS - 1) / ROWS * width) {
-        int first = i / width * ROWS, x = i % width, y[ROWS];
-        UNROLL for (int j = 0; j < ROWS; j++) y[j] = min(first + j, height - 1);
-        float v[C][ROWS];
-        filter_bytes(scratch + cut.from, view, down, across, filter, flags, y, x, v);
-        EACH_VALUE(c, j) {
-            bool is_inside =
-                is_below((int)cut.top + y[j], cut.resized_height) && is_below((int)cut.left + x, cut.resized_width);
-            if (first + j < height)
-                out[(u32)((c * height + y[j]) * width + x)] = is_inside ? (int)v[c][j] : fill >> 8 * c;
-        }
+        int y = i / width * ROWS, x = i % width, v[C][ROWS];
+        filter_levels(from, table, words, filter, y, x, v);
+        if (is_padded)
+            EACH_VALUE(c, j)
+                if (!is_below(top + y + j, rows) || !is_below(left + x, columns)) v[c][j] = fill >> 8 * c;
+        EACH_VALUE(c, j)
+            if (!j || y + j < height) out[(u32)((c * height + y + j) * width + x)] = v[c][j];
     }
 }
 
 /* `fill` has a byte for each channel. `out` is a batch or, for a cut that another follows, the scratch memory. */
 KERNEL(3)
-cut(const Cut *__restrict__ cuts, const u8 *scratch, u8 *out, i64 channels, i64 filter, i64 flags, i64 fill,
-    i64 parts) {
-    const Cut &own = cuts[blockIdx.x / (int)parts];
+cut(const Cut *__restrict__ cuts, i64 first, const u8 *scratch, i64 origin, u8 *out, i64 out_origin, i64 channels,
+    i64 fill, i64 parts) {
+    const Cut &own = cuts[first + blockIdx.x / (u32)parts];
+    const u8 *box = scratch + (own.from - origin);
+    const int *words = (const int *)(scratch + (own.weights - origin));
     if (channels == 3)
-        cut_sample<3>(own, scratch, out + own.to, filter, flags, fill, parts);
+        cut_sample<3>(own, box, words, out + (own.to - out_origin), fill, parts);
     else
-        cut_sample<1>(own, scratch, out + own.to, filter, flags, fill, parts);
+        cut_sample<1>(own, box, words, out + (own.to - out_origin), fill, parts);
 }
 EXPORT(cut)

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "resize.cuh"
+#include "weights.cuh"
 
 struct Planner {
     const Program &program;
@@ -35,9 +35,13 @@ DEVICE void open_pass(Planner &p, View from) {
 
 DEVICE void emit_pass(Planner &p, int to) {
     if (p.pass_count == p.program.most_passes || (to <= SUM && to >= p.program.images)) __trap();
-    p.open.to = to;
-    p.passes[p.pass_count++] = p.open;
-    p.open.measures = NOTHING;
+    Pass &pass = p.open;
+    int last_y = pass.y.start + pass.y.step * (pass.shape.height - 1);
+    pass.least_y = clamp(min(pass.y.start, last_y), 0, pass.height - 1);
+    pass.most_y = clamp(max(pass.y.start, last_y), 0, pass.height - 1);
+    pass.to = to;
+    p.passes[p.pass_count++] = pass;
+    pass.measures = NOTHING;
 }
 
 /* Ends the open pass in a scratch image, and opens one that reads it. */
@@ -78,7 +82,7 @@ DEVICE void gather_anew(Planner &p, int gather, const Instruction &step, const f
 DEVICE Step &add_step(Planner &p, const Instruction &step, const float *arguments) {
     if (p.step_count == p.program.most_steps) __trap();
     Step &added = p.steps[p.step_count++];
-    added = {step.code, step.flags, p.open.y, p.open.x, p.open.shape, {}, step.gain, step.offset};
+    added = {step.code, step.flags, {}, p.open.y, p.open.x, p.open.shape, step.gain, step.offset};
     for (int i = 0; i < step.argument_count; i++) added.arguments[i] = arguments[i];
     p.open.step_count++;
     return added;
@@ -127,10 +131,8 @@ DEVICE void plan_resize(Planner &p, const Instruction &step, const float *box) {
     bool is_smooth = step.mode == BILINEAR || step.mode == BICUBIC;
     gather_by(p, is_smooth ? FILTER : PICK, step, box, height, width);
     if (!is_smooth) return;
-    Filter1D down = filter_for(rows, height, step.mode, step.flags),
-             across = filter_for(columns, width, step.mode, step.flags);
-    p.open.weights = p.weight_words, p.open.taps_down = down.taps, p.open.taps_across = across.taps;
-    p.weight_words += table_words(down) + table_words(across);
+    p.open.weights = p.weight_words;
+    p.weight_words += table_words(rows, columns, height, width, step.mode);
     if (p.weight_words > p.program.weight_words) __trap();
 }
 
@@ -174,6 +176,26 @@ DEVICE void plan_mix(Planner &p, const Instruction &step, const float *share) {
     open_pass(p, whole_view(KEPT, FLOAT32, p.kept));
 }
 
+/* Where it cannot be part of the reading, it is a change of brightness. */
+DEVICE void plan_gain(Planner &p, const Instruction &step) {
+    float gain = of_channel(p.program, step.gain, 0);
+    if (is_plain(p.open)) {
+        p.open.from.gain *= gain;
+    } else {
+        Step &added = add_step(p, step, nullptr);
+        added.code = TONE, added.arguments[0] = gain;
+    }
+}
+
+DEVICE void plan_tone(Planner &p, const Instruction &step, const float *amounts) {
+    float brightness = amounts[0] * of_channel(p.program, step.gain, 0);
+    if (step.flags & CONTRAST) {
+        p.open.brightness = brightness, p.open.clamps = step.flags & CLAMP;
+        measure(p, GRAY_SUM);
+    }
+    add_step(p, step, amounts).arguments[0] = brightness;
+}
+
 DEVICE void plan_instruction(Planner &p, const Instruction &step, const float *arguments) {
     Pass &pass = p.open;
     switch (step.code) {
@@ -203,18 +225,9 @@ DEVICE void plan_instruction(Planner &p, const Instruction &step, const float *a
     case KEEP: p.kept = pass.shape, p.kept_share = arguments[0], p.sum_so_far = KEPT; return store_in(p, KEPT);
     case MIX: return plan_mix(p, step, arguments);
     case LINEAR:
-        if (is_plain(pass) && step.gain.count == 1 && step.offset.count == 1 &&
-            !of_channel(p.program, step.offset, 0)) {
-            pass.from.gain *= of_channel(p.program, step.gain, 0);
-            return;
-        }
-        break;
-    case TONE:
-        if (!(step.flags & CONTRAST)) break;
-        pass.brightness = arguments[0] * of_channel(p.program, step.gain, 0);
-        pass.clamps = step.flags & CLAMP;
-        measure(p, GRAY_SUM);
-        break;
+        if (step.gain.count > 1 || step.offset.count > 1 || of_channel(p.program, step.offset, 0)) break;
+        return plan_gain(p, step);
+    case TONE: return plan_tone(p, step, arguments);
     case AUTOCONTRAST: measure(p, EXTREMES); break;
     case EQUALIZE: measure(p, COUNTS); break;
     case ERASE:

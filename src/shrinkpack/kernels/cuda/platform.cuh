@@ -31,8 +31,9 @@ typedef long long i64;
 
 DEVICE int clamp(int x, int low, int high) { return min(max(x, low), high); }
 
-/* Between 0 and 1. NaN stays, as in torch. */
-DEVICE float unit(float x) {
+/* Between 0 and 1. NaN stays, as in torch. For a number that IS_FINITE, it is part of the instruction before it. */
+template <bool IS_FINITE = false> DEVICE float unit(float x) {
+    if (IS_FINITE) return __saturatef(x);
 #if __CUDA_ARCH__ >= 800
     asm("max.NaN.f32 %0, %0, 0f00000000; min.NaN.f32 %0, %0, 0f3F800000;" : "+f"(x));
     return x;
@@ -42,3 +43,10 @@ DEVICE float unit(float x) {
 }
 
 DEVICE bool is_below(int x, int end) { return (u32)x < (u32)end; }
+
+/* MurmurHash3's finaliser. */
+DEVICE u32 scramble(u32 bits) {
+    bits = (bits ^ bits >> 16) * 0x85ebca6b;
+    bits = (bits ^ bits >> 13) * 0xc2b2ae35;
+    return bits ^ bits >> 16;
+}

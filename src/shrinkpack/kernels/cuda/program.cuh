@@ -64,12 +64,14 @@ struct Axis {
     int start, step;
 };
 
+DEVICE int gathered(Axis axis, int i) { return axis.start + axis.step * i; }
+
 /* An instruction that needs no pixel but its own. */
-struct Step {
+struct alignas(16) Step {
     int code, flags;
+    float arguments[5];
     Axis y, x;
     Shape shape;
-    float arguments[5];
     PerChannel gain, offset;
 };
 
@@ -89,28 +91,28 @@ enum Gather {
 };
 enum Measure { NOTHING, GRAY_SUM, EXTREMES, COUNTS };
 
-struct Pass {
-    View from;
-    int gather, mode, flags;
-    int height, width; /* of what it gathers */
-    float arguments[9], gain;
-    PerChannel fill;
-    int weights, taps_down, taps_across; /* for FILTER: the place of its weights among the sample's, and their number */
-
-    int first_step, step_count;
-    int uses;  /* the Measure of the pass before, if a step needs it */
-    int group; /* the channels that a thread holds at once: 3, or else 1 */
-
+struct alignas(16) Pass {
     Axis y, x;
-    Shape shape; /* of its result */
-    int to;      /* an Image */
+    int least_y, most_y; /* of the gathered rows that it shows */
+    int height, width;   /* of what it gathers */
+    Shape shape;         /* of its result */
+    int gather, mode, flags;
     int measures;
     float brightness; /* for GRAY_SUM, which is of the values times this, */
     int clamps;       /* and perhaps held between 0 and 1 */
+    float gain, arguments[9];
+    PerChannel fill;
+    int weights; /* for FILTER: the place of its table among the sample's */
+
+    View from;
+    int first_step, step_count;
+    int uses;  /* the Measure of the pass before, if a step needs it */
+    int group; /* the channels that a thread holds at once: 3, or else 1 */
+    int to;    /* an Image */
 };
 
 /* Its passes follow, and then its steps. */
-struct Plan {
+struct alignas(16) Plan {
     int pass_count;
     int to_partner;
 };

@@ -1,7 +1,7 @@
 """Instructions in the form that the CUDA kernel reads, and the memory and the launches that they need."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,22 +14,25 @@ PIXEL_ROWS = 4  # that a thread holds
 
 # The sizes of the structs in program.cuh and block.cuh. The compiler checks them.
 PROGRAM_BYTES, INSTRUCTION_BYTES = 88, 56
-PLAN_BYTES, PASS_BYTES, STEP_BYTES = 8, 180, 72
-SHARED_BYTES = 10352
+PLAN_BYTES, PASS_BYTES, STEP_BYTES = 16, 192, 80
+SHARED_BYTES = 10896
 
 # For photos.cu, likewise.
-PHOTO_BYTES = 64
+PHOTO_BYTES = 72
+MOST_PIXELS = 1 << 25  # of a photo, which bounds the scratch memory
 BYTES_FOR_A_MARK = 96  # of a file. A mark takes 8
 MARKED_AT_ONCE = 13  # by a block: as many as have room for their tables
 MARKING_SHARED_BYTES, DECODING_SHARED_BYTES = MARKED_AT_ONCE * 3524, 42496
 
-_TILE = 4 * THREADS  # columns of PIXEL_ROWS pixels in a block's share of a sample
+TILE_PIXELS = 7 * THREADS * PIXEL_ROWS  # in a block's share of a sample
 _MOST_TILES = 64  # enough for eight large samples to fill a GPU. Each tile reads what all the others have measured
 
 _RESIZES, _CROPS = {Code.RESIZE, Code.SCALE}, {Code.CROP, Code.WINDOW}
 _ALWAYS_GATHER = {*_RESIZES, Code.TRANSPOSE, Code.WARP, Code.PERSPECTIVE, Code.SHARPEN, Code.BLUR, Code.ONE_HOT}
 _MOVE_NO_VALUE = {Code.FLIP_ACROSS, Code.FLIP_DOWN, Code.MEET}
 _NOTES = {Code.TONE: 1, Code.AUTOCONTRAST: 2, Code.EQUALIZE: 256}  # the words that a tile writes for each channel
+
+Count = TypeVar("Count", int, NDArray[np.int64])  # of one sample, or of each
 
 
 class Needs(NamedTuple):
@@ -82,7 +85,15 @@ def needs_of(instructions: Sequence[Instruction], conversion: Conversion) -> Nee
             channels = max(channels, step.shape[0])
     tiles = _tiles(instructions, conversion)
     images = 4 if any(step.code == Code.KEEP for step in instructions) else min(stores, passes.most - 1, 2)
-    return Needs(tiles, passes.most, steps.most, channels * stored, images, channels * tiles * notes, weight_words)
+    return Needs(
+        tiles,
+        passes.most,
+        steps.most,
+        _aligned(channels * stored),
+        images,
+        _aligned(channels * tiles * notes),
+        weight_words,
+    )
 
 
 class _Most:
@@ -116,20 +127,26 @@ def _tiles(instructions: Sequence[Instruction], conversion: Conversion) -> int:
     first = next((step for step in instructions if step.code not in _MOVE_NO_VALUE), None)
     if not (sizing and first is sizing[0]):
         shapes.append(conversion.shape)
-    columns = max(-(-height // PIXEL_ROWS) * width for _, height, width in shapes)
-    return min(-(-columns // _TILE), _MOST_TILES)
+    pixels = max(-(-height // PIXEL_ROWS) * PIXEL_ROWS * width for _, height, width in shapes)
+    return min(-(-pixels // TILE_PIXELS), _MOST_TILES)
 
 
 def _weight_words(resize: Instruction) -> int:
     if FILTERS[resize.mode].startswith("nearest"):
         return 0
-    width = 4 if FILTERS[resize.mode] == "bicubic" else 2
     boxes = np.atleast_2d(resize.arguments)
-    sides = (int(boxes[:, 2].max()), int(boxes[:, 3].max()))
-    return sum(
-        count + max(width * count, width * side + count - 1 if resize.flags & Flag.ANTIALIAS else 0)
-        for side, count in zip(sides, resize.shape[1:], strict=True)
-    )
+    return table_words(int(boxes[:, 2].max()), int(boxes[:, 3].max()), *resize.shape[1:], FILTERS[resize.mode])
+
+
+def table_words(from_height: Count, from_width: Count, height: Count, width: Count, mode: str) -> Count:
+    """Return the words that the weights of a resizing fit in, as `table_words` in weights.cuh does."""
+    taps = {"bicubic": 4, "bilinear": 2}.get(mode, 1)
+    return _aligned((taps + 3) * (from_height + from_width + height + width) + 8 * from_height + 16)
+
+
+def _aligned(words: Count) -> Count:
+    """Round up to the four words that a kernel may read at once."""
+    return (words + 3) // 4 * 4
 
 
 class PackedProgram:

@@ -1,151 +1,83 @@
-/* Smooth resizing, by the weights and with the rounding of the CPU kernel's resize.h, and so to its very levels. */
+/* Resizing by a table of weights: across, and then down. With LEVELS, the sums are integers that are rounded to a
+ * level after each axis, which is how torch resizes uint8. */
 #pragma once
 
-#include "block.cuh"
-#include "program.cuh"
+#include "pixels.cuh"
+#include "weights.cuh"
 
-/* Resizes `side` pixels to `count`. Its table holds each output's first source pixel, and then `taps` rows of weights.
- */
-struct Filter1D {
-    int side, count, taps;
-};
+DEVICE int add_product(int sum, int x, int weight) { return sum + x * weight; }
+DEVICE float add_product(float sum, float x, float weight) { return fmaf(x, weight, sum); }
 
-DEVICE int filter_reach(int filter) { return filter == BICUBIC ? 2 : 1; }
-
-DEVICE Filter1D filter_for(int side, int count, int filter, int flags) {
-    int width = 2 * filter_reach(filter);
-    int taps = flags & ANTIALIAS && side > count ? (width * side + count - 1) / count : width;
-    return {side, count, min(taps, side)};
+/* Only a bicubic sum can leave the range. */
+template <bool IS_GENTLE> DEVICE int finished(int sum, int bits) {
+    return IS_GENTLE ? sum >> bits : clamp(sum >> bits, 0, 255);
 }
+template <bool IS_GENTLE> DEVICE float finished(float sum, int) { return sum; }
 
-DEVICE int table_words(Filter1D axis) { return (1 + axis.taps) * axis.count; }
-
-DEVICE double cubic(double distance, double a) {
-    double near = ((a + 2) * distance - (a + 3)) * distance * distance + 1;
-    double far = (((distance - 5) * distance + 8) * distance - 4) * a;
-    return distance < 1 ? near : distance < 2 ? far : 0;
-}
-
-/* The taps of one output pixel. */
-struct Taps {
-    int start, count, filter;
-    bool repeats_edge; /* plain bicubic alone does, where the others drop the taps outside */
-    double middle, shrink, total;
-};
-
-DEVICE double weight_of(const Taps &taps, int k) {
-    if (!taps.repeats_edge) {
-        double distance = fabs((taps.start + k - taps.middle + 0.5) * taps.shrink);
-        return (taps.filter == BICUBIC ? cubic(distance, -0.5) : fmax(1 - distance, 0.0)) / taps.total;
-    }
-    double centre = taps.middle - 0.5, sum = 0;
-    int first = (int)floor(centre) - 1;
-    ROLLED for (int place = first; place < first + 4; place++) if (clamp(place - taps.start, 0, taps.count - 1) == k)
-        sum += cubic(fabs(place - centre), -0.75);
-    return sum;
-}
-
-DEVICE Taps taps_of(Filter1D axis, int i, int filter, int flags) {
-    double scale = (double)axis.side / axis.count, stretch = flags & ANTIALIAS ? fmax(scale, 1.0) : 1;
-    double middle = (i + 0.5) * scale, total = 0;
-    int start = clamp((int)(middle - filter_reach(filter) * stretch + 0.5), 0, axis.side - axis.taps);
-    Taps taps = {start, axis.taps, filter, filter == BICUBIC && !(flags & ANTIALIAS), middle, 1 / stretch, 1};
-    ROLLED for (int k = 0; k < axis.taps && !taps.repeats_edge; k++) total += weight_of(taps, k);
-    taps.total = total;
-    return taps;
-}
-
-/* With LEVELS, the weights have 16 bits, as fine as the largest of them allows. That is how torch resizes uint8. */
-DEVICE int weight_bits(Filter1D axis, int filter, int flags) {
-    int bits = 22;
-    EACH(i, axis.count) {
-        Taps taps = taps_of(axis, i, filter, flags);
-        double largest = 0;
-        ROLLED for (int k = 0; k < axis.taps; k++) largest = fmax(largest, weight_of(taps, k));
-        while (bits > 0 && 0.5 + (1 << bits) * largest >= 1 << 15) bits--;
-    }
-    return (int)over_block(bits, LEAST);
-}
-
-/* Fills the table of the outputs from `first` on, `count` of them. The whole block must call this. */
-DEVICE void weigh(Filter1D axis, int first, int count, int filter, int flags, float gain, float *table) {
-    double steps = flags & LEVELS ? 1 << weight_bits(axis, filter, flags) : 0;
-    EACH(i, count) {
-        Taps taps = taps_of(axis, clamp(first + i, 0, axis.count - 1), filter, flags);
-        table[i] = __uint_as_float(taps.start);
-        ROLLED for (int k = 0; k < axis.taps; k++) {
-            double exact = weight_of(taps, k);
-            double weight = steps ? (int)(exact * steps + (exact < 0 ? -0.5 : 0.5)) / steps : exact * gain;
-            table[(1 + k) * count + i] = weight;
-        }
-    }
-}
-
-/* A filled table, which has `count` outputs. */
-struct Weights {
-    const float *table;
-    int count, taps;
-};
-
-DEVICE int start_of(Weights weights, int i) { return __float_as_uint(weights.table[i]); }
-DEVICE float tap_of(Weights weights, int i, int k) { return weights.table[(u32)((1 + k) * weights.count + i)]; }
-
-/* With LEVELS, each sum starts at a half, and so is rounded by this. Only a bicubic one can leave the range. */
-template <bool IS_GENTLE> DEVICE float to_level(float sum) {
-    return floorf(IS_GENTLE ? sum : fminf(fmaxf(sum, 0), 255));
-}
-
-/* Goes across first. The rows of a thread's pixels are neighbours, so each source row is filtered once for all.
+/* Makes the band of rows that starts at `y`. Each source row under it is filtered across once, for all of them.
  *
- * A gentle filter is the usual one: bilinear, from left to right, with LEVELS, and with two or three taps across.
+ * The usual resizing is gentle: bilinear, from left to right, with LEVELS, and with two or three TAPS across. For any
+ * other, TAPS is 0.
  */
-template <bool IS_GENTLE, int C, class Item>
-DEVICE void filter_pixels(const Item *items, const View &view, Weights down, Weights across, int flags,
-                          const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
-    bool is_levels = IS_GENTLE || flags & LEVELS;
-    float half = is_levels ? 0.5f : 0, own_taps[3];
-    int starts[ROWS];
-    UNROLL for (int j = 0; j < ROWS; j++) starts[j] = start_of(down, y[j]);
-    UNROLL for (int k = 0; k < 3 && IS_GENTLE; k++) own_taps[k] = k < across.taps ? tap_of(across, x, k) : 0;
-    EACH_VALUE(c, j) v[c][j] = half;
-    int first = min(starts[0], starts[ROWS - 1]), end = max(starts[0], starts[ROWS - 1]) + down.taps;
-    items += start_of(across, x) * view.column + first * view.row;
-    ROLLED for (int row = first; row < end; row++) {
-        const Item *line = items + (row - first) * view.row;
-        float sums[C];
-        UNROLL for (int c = 0; c < C; c++) sums[c] = half;
-        UNROLL for (int k = 0; k < 3 && IS_GENTLE; k++) {
-            if (k == 2 && across.taps == 2) break;
-            UNROLL for (int c = 0; c < C; c++) sums[c] = fmaf((line + (u32)(c * view.plane))[k], own_taps[k], sums[c]);
+template <class Item, class Sum, int TAPS, int C, class Value>
+DEVICE void filter_band(const Pixels &from, const Weights &table, const int *words, int y, int x, Value (&v)[C][ROWS]) {
+    const int *entry = words + band_place(table, clamp(y / ROWS - table.first_band, 0, table.bands - 1));
+    const int *column = words + (columns_place(table) + clamp(x - table.first_column, 0, table.columns - 1));
+    const RowWeights<Sum> *down = (const RowWeights<Sum> *)entry + 1;
+    const Sum *across = (const Sum *)column;
+    Band band = *(const Band *)entry;
+    Sum sums[C][ROWS], own_taps[TAPS + 1], half = (1 << table.across_bits) >> 1;
+    UNROLL for (int k = 0; k < TAPS; k++) own_taps[k] = across[(k + 1) * table.columns];
+    EACH_VALUE(c, j) sums[c][j] = (1 << table.down_bits) >> 1;
+    int at = place_of(from, band.first_row, *column);
+    ROLLED for (int left = band.rows; left; left--, at += from.row) {
+        Sum line[C];
+        UNROLL for (int c = 0; c < C; c++) {
+            line[c] = half;
+            const Item *items = item_at<Item>(from, c, at);
+            UNROLL for (int k = 0; k < TAPS; k++) line[c] = add_product(line[c], (Sum)items[k], own_taps[k]);
         }
-        ROLLED for (int k = 0; k < across.taps && !IS_GENTLE; k++) {
-            float weight = tap_of(across, x, k);
-            UNROLL for (int c = 0; c < C; c++) sums[c] = fmaf(line[k * view.column + c * view.plane], weight, sums[c]);
+        ROLLED for (int k = 0; !TAPS && k < table.taps; k++) {
+            Sum weight = across[(k + 1) * table.columns];
+            UNROLL for (int c = 0; c < C; c++) line[c] =
+                add_product(line[c], (Sum)*item_at<Item>(from, c, at + k * from.column), weight);
         }
-        UNROLL for (int c = 0; c < C; c++) sums[c] = is_levels ? to_level<IS_GENTLE>(sums[c]) : sums[c] * view.gain;
-        UNROLL for (int j = 0; j < ROWS; j++) {
-            if (!is_below(row - starts[j], down.taps)) continue;
-            float weight = tap_of(down, y[j], row - starts[j]);
-            UNROLL for (int c = 0; c < C; c++) v[c][j] = fmaf(sums[c], weight, v[c][j]);
+        RowWeights<Sum> weights = *down++;
+        UNROLL for (int c = 0; c < C; c++) line[c] = finished<TAPS != 0>(line[c], table.across_bits);
+        EACH_VALUE(c, j) { /* a NaN must not reach the rows that do not use it */
+            if (sizeof(Item) < 4 || weights.of_row[j]) sums[c][j] = add_product(sums[c][j], line[c], weights.of_row[j]);
         }
     }
-    if (is_levels)
-        EACH_VALUE(c, j) v[c][j] = to_level<IS_GENTLE>(v[c][j]);
-    else if (flags & CLAMP)
-        EACH_VALUE(c, j) v[c][j] = unit(v[c][j]);
+    EACH_VALUE(c, j) v[c][j] = finished<TAPS != 0>(sums[c][j], table.down_bits);
 }
 
-/* `filter` is BILINEAR or BICUBIC. */
-template <int C>
-DEVICE void filter_bytes(const u8 *items, const View &view, Weights down, Weights across, int filter, int flags,
-                         const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
-    if (filter == BILINEAR && flags & LEVELS && view.column == 1 && is_below(across.taps - 2, 2) && down.taps <= 8)
-        filter_pixels<true>(items, view, down, across, flags, y, x, v);
+/* For uint8 with LEVELS. */
+template <int C, class Value>
+DEVICE void filter_levels(const Pixels &from, const Weights &table, const int *words, int filter, int y, int x,
+                          Value (&v)[C][ROWS]) {
+    /* The rounded weights of very many rows may add up to more than a half level too much. */
+    bool is_gentle = filter == BILINEAR && from.column == 1 && table.band_words <= 32 * ROWS;
+    if (is_gentle && table.taps == 2)
+        filter_band<u8, int, 2>(from, table, words, y, x, v);
+    else if (is_gentle && table.taps == 3)
+        filter_band<u8, int, 3>(from, table, words, y, x, v);
     else
-        filter_pixels<false>(items, view, down, across, flags, y, x, v);
+        filter_band<u8, int, 0>(from, table, words, y, x, v);
 }
 
-/* In float32, as torch has it. */
-DEVICE int nearest_place(int i, int side, int count, int filter) {
-    return min((int)((i + (filter == NEAREST_EXACT ? 0.5f : 0)) * ((float)side / count)), side - 1);
+template <int C>
+DEVICE void filter_pixels(const Pixels &from, const Weights &table, const int *words, int filter, int flags, int y,
+                          int x, float (&v)[C][ROWS]) {
+    if (flags & LEVELS) {
+        if (from.type == UINT8) return filter_levels(from, table, words, filter, y, x, v);
+        return filter_band<float, int, 0>(from, table, words, y, x, v);
+    }
+    if (from.type == UINT8)
+        filter_band<u8, float, 0>(from, table, words, y, x, v);
+    else if (from.type == UINT16)
+        filter_band<u16, float, 0>(from, table, words, y, x, v);
+    else
+        filter_band<float, float, 0>(from, table, words, y, x, v);
+    if (flags & CLAMP)
+        EACH_VALUE(c, j) v[c][j] = unit(v[c][j]);
 }

@@ -17,6 +17,7 @@ from shrinkpack.loading.decode.gpu import GpuDecoder
 from shrinkpack.loading.decode.gpu_check import difference_from_the_cpu
 from shrinkpack.loading.decode.threads import ThreadDecoder
 from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.marking import KeptNotes
 from shrinkpack.loading.rows.photos import Marker, jpeg_fields
 from shrinkpack.loading.rows.sizes import RowSizes
 
@@ -37,12 +38,13 @@ def choose_decoder(
     cutters: Sequence[Cutter],
     device: torch.device,
     workers: int | None,
+    kept: KeptNotes,
 ) -> DecoderChoice:
     threads = ThreadDecoder(mapped, sizes, device, workers)
     module = _gpu_kernels(asked, fields, cutters, device)
     if isinstance(module, str):
         return DecoderChoice(threads, None, f"the rows are decoded on the CPU, since {module}")
-    marker = Marker(module, device, sizes)
+    marker = Marker(module, device, sizes, kept)
     decoder = GpuDecoder(marker, threads, falls_back=asked == "auto")
     return DecoderChoice(decoder, marker, "JPEG rows are decoded on the GPU")
 

@@ -1,20 +1,28 @@
-"""The launches that decode a block's photos on the GPU and cut them for each view, and their scratch memory.
+"""The launches that decode photos on the GPU and cut them for each view, and their scratch memory.
 
-Every table here has a row for each photo. The records that are sent are `Box` and `Cut` in kernels/cuda/.
+The records that are sent are `Box` and `Cut` in kernels/cuda/. They are worked out for a whole draw at once, a column
+at a time, so that a block costs the host little more than its launches.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from shrinkpack.augment.batch_spec import FieldSpec
-from shrinkpack.augment.cuts import BOX, FINAL, RESIZED, WINDOW, Table
+from shrinkpack.augment.cuts import BOX, FINAL, RESIZED, WINDOW, Cut
 from shrinkpack.kernels.codes import FILTERS, Flag
 from shrinkpack.kernels.cuda.launching import Module
-from shrinkpack.kernels.cuda.program import DECODING_SHARED_BYTES, PIXEL_ROWS, SHARED_BYTES, THREADS
+from shrinkpack.kernels.cuda.program import (
+    DECODING_SHARED_BYTES,
+    MOST_PIXELS,
+    SHARED_BYTES,
+    THREADS,
+    TILE_PIXELS,
+    table_words,
+)
 from shrinkpack.loading.rows.photos import Photos
 from shrinkpack.loading.rows.transfer import upload_array
 
@@ -24,146 +32,153 @@ _MOST_SCRATCH = 256 << 20  # bytes. A block that needs more is made in several g
 _MCU = 16  # pixels a side, at most
 _MOST_PARTS = 64  # blocks that share a photo
 
-
-class PhotoCut(NamedTuple):
-    """A `Cut` of one field."""
-
-    table: Table
-    field: FieldSpec
-    mode: str
-    antialias: bool
+Columns = NDArray[np.int64]  # the last axis has an entry for each sample
 
 
-class ViewJob(NamedTuple):
-    cuts: Sequence[PhotoCut]
-    out: Tensor  # N x C x H x W of uint8
+class _Cut(NamedTuple):
+    """What the launches of one cut take."""
+
+    records: Tensor
+    flags: int
+    fill: int
+    parts: int
 
 
-def decode_and_cut(module: Module, photos: Photos, places: Table, positions: Table, views: Sequence[ViewJob]) -> None:
-    """Writes the photo at `places[i]` to row `positions[i]` of each view. All views share one decode."""
-    channels = views[0].out.shape[1]
-    chains = [[view.cuts[0]._replace(table=_tightened(view.cuts[0].table)), *view.cuts[1:]] for view in views]
-    layout = _Layout(len(places))
-    boxes = _boxes(places, [chain[0].table[:, BOX] for chain in chains], channels, layout)
-    records = [_cut_records(chain, boxes, positions, channels, layout) for chain in chains]
-    for chosen, starts, size in layout.goes():
-        scratch = torch.empty(size, dtype=torch.uint8, device=photos.data.device)
-        tables = [_moved(boxes[chosen], starts, (_PLANES, _PIXELS))]
-        for view_records in records:
-            for record in view_records:
-                is_last = record is view_records[-1]
-                tables.append(_moved(record[chosen], starts, (_FROM, _WEIGHTS) if is_last else (_FROM, _WEIGHTS, _TO)))
-        sent = iter(upload_array(np.concatenate(tables, None), scratch.device).split([table.size for table in tables]))
-        _decode(module, photos, next(sent), tables[0], channels, scratch)
-        for chain, view in zip(chains, views, strict=True):
-            for cut in chain:
-                out = view.out if cut is chain[-1] else scratch
-                _cut(module, cut._replace(table=cut.table[chosen]), next(sent), channels, scratch, out)
+class Cutting:
+    """Decodes and cuts the field `name` of a draw. `chains` has the cuts of each view, which share one decode."""
 
+    def __init__(
+        self, module: Module, chains: Sequence[Sequence[Cut]], name: str, channels: int, device: torch.device
+    ) -> None:
+        self._module, self._channels, self._device = module, channels, device
+        self._shapes = [(channels, *chain[-1].table[0, FINAL].tolist()) for chain in chains]
+        tables = [[cut.table.T.astype(np.int64, order="C") for cut in chain] for chain in chains]
+        corner, size = _decoded_boxes([_tightened(first) for first, *_ in tables])
+        self._pixels = size[0] * size[1]
 
-# The columns of the records that are places in the scratch memory.
-_PLANES, _PIXELS = 5, 10
-_FROM, _WEIGHTS, _TO = 0, 11, 12
+        # Upsampling the chroma looks one pixel further.
+        planes_corner = np.maximum(corner - 1, 0) & -_MCU
+        planes_size = ((corner + size) & -_MCU) + _MCU - planes_corner
+        needs = [channels * planes_size[0] * planes_size[1], channels * self._pixels]
+        for chain, own_tables in zip(chains, tables, strict=True):
+            for cut, table in zip(chain, own_tables, strict=True):
+                needs.append(_weight_bytes(cut, table))
+                if table is not own_tables[-1]:
+                    needs.append(channels * table[FINAL][0] * table[FINAL][1])
+        self._ends, places = _laid_out(needs)
+        planes, pixels, *later = places
+        self._starts = planes
+        self._boxes = _upload([*corner, *size, planes, *planes_corner, *planes_size, pixels], device)
 
+        self._chains: list[list[_Cut]] = []
+        for chain, own_tables, shape in zip(chains, tables, self._shapes, strict=True):
+            self._chains.append([])
+            source, source_corner, (rows, columns) = pixels, corner, size
+            for cut, table in zip(chain, own_tables, strict=True):
+                top, left = table[:2] - source_corner
+                weights = later.pop(0)
+                to = np.arange(len(top)) * np.prod(shape) if table is own_tables[-1] else later.pop(0)
+                record = [
+                    source + top * columns + left,
+                    rows * columns,
+                    columns,
+                    *table[2:],
+                    _filters(cut),
+                    weights,
+                    to,
+                ]
+                self._chains[-1].append(_cut(cut, name, table, _upload(record, device)))
+                source, source_corner, (rows, columns) = to, np.zeros((2, 1), np.int64), table[FINAL]
 
-class _Layout:
-    """Each photo has its own stretch of the scratch memory, and places are at first counted from the start of that."""
-
-    def __init__(self, count: int) -> None:
-        self._sizes = np.zeros(count, np.int64)
-
-    def take(self, sizes: Table) -> Table:
-        places = self._sizes
-        self._sizes = places + (sizes + 15) // 16 * 16
-        return places
-
-    def goes(self) -> Iterator[tuple[slice, Table, int]]:
-        """Some photos at a time: which, where the stretch of each starts, and the bytes of all."""
-        ends = np.cumsum(self._sizes)
-        starts, first = ends - self._sizes, 0
-        while first < len(ends):
-            end = max(int(ends.searchsorted(starts[first] + _MOST_SCRATCH, side="right")), first + 1)
-            yield slice(first, end), starts[first:end] - starts[first], int(ends[end - 1] - starts[first])
+    def run(self, photos: Photos, places: Tensor, start: int, stop: int) -> list[Tensor]:
+        """Return each view of those samples, as uint8. `places` says where each sample's notes are in `photos`."""
+        outs = [torch.empty((stop - start, *shape), dtype=torch.uint8, device=self._device) for shape in self._shapes]
+        first = start
+        while first < stop:
+            origin, end = self._starts.item(first), stop
+            if self._ends.item(end - 1) - origin > _MOST_SCRATCH:
+                end = max(int(self._ends.searchsorted(origin + _MOST_SCRATCH, side="right")), first + 1)
+            scratch = torch.empty(self._ends.item(end - 1) - origin, dtype=torch.uint8, device=self._device)
+            self._decode(photos, places, first, end, scratch, origin)
+            for chain, out in zip(self._chains, outs, strict=True):
+                for cut in chain:
+                    target = (out, start * out.stride(0)) if cut is chain[-1] else (scratch, origin)
+                    source = cut.records, first, scratch, origin
+                    self._module.launch("weigh_cuts", end - first, SHARED_BYTES, *source, cut.flags)
+                    blocks = (end - first) * cut.parts
+                    self._module.launch("cut", blocks, 0, *source, *target, self._channels, cut.fill, cut.parts)
             first = end
+        return outs
+
+    def _decode(self, photos: Photos, places: Tensor, first: int, end: int, scratch: Tensor, origin: int) -> None:
+        most, boxes = int(self._pixels[first:end].max()), (photos.notes, places, self._boxes, first)
+        parts = _parts(most, THREADS * _MCU * _MCU)
+        blocks = (end - first) * parts
+        self._module.launch("decode", blocks, DECODING_SHARED_BYTES, photos.data, *boxes, scratch, origin, parts)
+        parts = _parts(most, 64 * THREADS)
+        self._module.launch("colour", (end - first) * parts, 0, *boxes, self._channels, scratch, origin, parts)
 
 
-def _moved(records: Table, starts: Table, columns: Sequence[int]) -> Table:
-    for column in columns:
-        records[:, column] += starts
-    return records
-
-
-def _tightened(table: Table) -> Table:
-    """Along an axis that is not resized, the box need not be larger than what the window shows of it."""
-    table = table.copy()
-    box, resized, window = table[:, BOX], table[:, RESIZED], table[:, WINDOW]
-    sides = box[:, 2:]
-    is_kept = sides == resized
-    first = np.clip(window[:, :2], 0, sides - 1) * is_kept
-    lengths = np.clip(window[:, :2] + window[:, 2:], first + 1, sides) - first
-    box[:, :2] += first
-    window[:, :2] -= first
-    np.copyto(sides, lengths, where=is_kept)
-    np.copyto(resized, lengths, where=is_kept)
+def _tightened(table: Columns) -> Columns:
+    """Shrink the box, in place, to what the window shows of it along each axis that is not resized."""
+    box, resized, window = table[BOX], table[RESIZED], table[WINDOW]
+    for axis in (0, 1):
+        kept = np.flatnonzero(box[2 + axis] == resized[axis])
+        side, start = resized[axis, kept], window[axis, kept]
+        first = np.clip(start, 0, side - 1)
+        box[axis, kept] += first
+        window[axis, kept] -= first
+        box[2 + axis, kept] = resized[axis, kept] = np.clip(start + window[2 + axis, kept], first + 1, side) - first
     return table
 
 
-def _boxes(places: Table, each_view: Sequence[Table], channels: int, layout: _Layout) -> Table:
-    """Round the boxes of all views. Upsampling the chroma looks one pixel further."""
-    starts = np.minimum.reduce([box[:, :2] for box in each_view])
-    ends = np.maximum.reduce([box[:, :2] + box[:, 2:] for box in each_view])
-    sides = ends - starts
-    plane_starts = np.maximum(starts - 1, 0) // _MCU * _MCU
-    plane_sides = (ends // _MCU + 1) * _MCU - plane_starts
-    planes = layout.take(channels * plane_sides[:, 0] * plane_sides[:, 1])
-    pixels = layout.take(channels * sides[:, 0] * sides[:, 1])
-    return np.column_stack([places, starts, sides, planes, plane_starts, plane_sides, pixels])
+def _decoded_boxes(tables: Sequence[Columns]) -> tuple[Columns, Columns]:
+    """Return the corners and the sizes of the boxes that hold those of all views, in whole groups of four columns.
+
+    A photo that is too large to be taken would still get scratch memory, so its boxes shrink to one pixel, in place.
+    """
+    corner = np.minimum.reduce([table[:2] for table in tables])
+    end = np.maximum.reduce([table[:2] + table[2:4] for table in tables])
+    size = end - corner
+    too_large = np.flatnonzero(size[0] * size[1] > MOST_PIXELS)
+    for table in tables:
+        table[:2, too_large], table[2:4, too_large] = 0, 1
+    corner[:, too_large], end[:, too_large] = 0, 1
+    corner[1] &= -4
+    end[1] = (end[1] + 3) & -4
+    return corner, end - corner
 
 
-def _cut_records(
-    chain: Sequence[PhotoCut], boxes: Table, positions: Table, channels: int, layout: _Layout
-) -> list[Table]:
-    corner, size, pixels = boxes[:, 1:3], boxes[:, 3:5], boxes[:, _PIXELS]  # of what the next cut reads
-    records = []
-    for cut in chain:
-        box, final = cut.table[:, BOX], cut.table[:, FINAL]
-        top, left = (box[:, :2] - corner).T
-        source = pixels + top * size[:, 1] + left, size[:, 0] * size[:, 1], size[:, 1]
-        words = (1 + _taps(cut)) * final
-        weights = layout.take(4 * (words[:, 0] + words[:, 1]))
-        values = channels * final[:, 0] * final[:, 1]
-        pixels = positions * values if cut is chain[-1] else layout.take(values)
-        records.append(
-            np.column_stack([*source, box[:, 2:], cut.table[:, RESIZED], cut.table[:, WINDOW], weights, pixels])
-        )
-        corner, size = np.zeros_like(corner), final
-    return records
+def _laid_out(needs: Sequence[Columns]) -> tuple[Columns, list[Columns]]:
+    """Give each sample one stretch of memory for all its needs. Return where each ends, and the place of each need."""
+    sizes = [(need + 15) & -16 for need in needs]
+    ends = np.cumsum(sum(sizes[1:], sizes[0]))
+    places = [ends]
+    for size in reversed(sizes):
+        places.insert(0, places[0] - size)
+    return ends, places[:-1]
 
 
-def _taps(cut: PhotoCut) -> Table:
-    """At most, down and across, as `filter_for` in resize.cuh counts them."""
-    sides, counts = cut.table[:, BOX][:, 2:], cut.table[:, RESIZED]
-    width = {"bilinear": 2, "bicubic": 4}.get(cut.mode, 1)
-    return np.maximum(-(-width * sides // counts) * (cut.antialias and width > 1), width)
+def _filters(cut: Cut) -> Columns:
+    """Return the number of each sample's interpolation, or of the one that all have."""
+    modes = cut.modes if cut.modes.strides[0] else cut.modes[:1]
+    return np.select([modes == mode for mode in FILTERS], list(range(len(FILTERS))))
 
 
-def _parts(work: Table, for_a_block: int) -> int:
-    return min(-(-int(work.max()) // for_a_block), _MOST_PARTS)
+def _weight_bytes(cut: Cut, table: Columns) -> Columns:
+    (rows, columns), (height, width) = table[2:4], np.minimum(table[RESIZED], table[FINAL])
+    return 4 * table_words(rows, columns, height, width, FILTERS[_filters(cut).max()])
 
 
-def _decode(module: Module, photos: Photos, sent: Tensor, boxes: Table, channels: int, scratch: Tensor) -> None:
-    pixels = boxes[:, 3] * boxes[:, 4]
-    parts = _parts(pixels, THREADS * _MCU * _MCU)
-    arguments = photos.data, photos.headers, photos.marks, sent, scratch, parts
-    module.launch("decode", len(boxes) * parts, DECODING_SHARED_BYTES, *arguments)
-    parts = _parts(pixels, 32 * THREADS)
-    module.launch("colour", len(boxes) * parts, 0, photos.headers, sent, channels, scratch, parts)
+def _cut(cut: Cut, name: str, table: Columns, records: Tensor) -> _Cut:
+    fill = int.from_bytes(bytes(map(int, (cut.fields[name].values(torch.uint8) * 3)[:3])), "little")
+    parts = _parts(int((table[FINAL][0] * table[FINAL][1]).max()), TILE_PIXELS)
+    return _Cut(records, int(Flag.LEVELS | Flag.ANTIALIAS * cut.antialias), fill, parts)
 
 
-def _cut(module: Module, cut: PhotoCut, sent: Tensor, channels: int, scratch: Tensor, out: Tensor) -> None:
-    count, final = len(cut.table), cut.table[:, FINAL]
-    settings = FILTERS.index(cut.mode), Flag.LEVELS | Flag.ANTIALIAS * cut.antialias
-    fill = int.from_bytes(bytes(map(int, (cut.field.values(torch.uint8) * 3)[:3])), "little")
-    parts = _parts(final[:, 0] * final[:, 1], 4 * THREADS * PIXEL_ROWS)
-    module.launch("weigh_cuts", count, SHARED_BYTES, sent, scratch, *settings)
-    module.launch("cut", count * parts, 0, sent, scratch, out, channels, *settings, fill, parts)
+def _parts(pixels: int, for_a_block: int) -> int:
+    return min(-(-pixels // for_a_block), _MOST_PARTS)
+
+
+def _upload(columns: Sequence[Columns], device: torch.device) -> Tensor:
+    return upload_array(np.array(np.broadcast_arrays(*columns)).T, device)

@@ -5,26 +5,26 @@ then give their error, and PNG.
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from shrinkpack.augment.batch_spec import Block
 from shrinkpack.augment.cuts import Cut
 from shrinkpack.errors import ShrinkpackWarning, UsageError, is_out_of_memory
-from shrinkpack.loading.decode.cutting import PhotoCut, ViewJob, decode_and_cut
+from shrinkpack.kernels.cuda.launching import Module
+from shrinkpack.loading.decode.cutting import Cutting
 from shrinkpack.loading.decode.decoder import decoded
 from shrinkpack.loading.decode.threads import StartDecoding, ThreadDecoder
 from shrinkpack.loading.draws import Draw, DrawnView, Span
 from shrinkpack.loading.prefetch import Job, prefetch
 from shrinkpack.loading.rows.photos import Marker, ShardsWithPhotos, with_photos
-from shrinkpack.loading.rows.source import Read, Reads, Shards, Tensors
-from shrinkpack.loading.rows.transfer import upload_array
+from shrinkpack.loading.rows.source import Read, Reads, Tensors
+from shrinkpack.loading.rows.transfer import on_device, upload_array
 from shrinkpack.loading.sampling.sampler import Indices
 
 
@@ -37,8 +37,11 @@ class GpuDecoder:
         self._has_warned = False
 
     def decode(self, reads: Iterable[Read], size: int) -> Reads:
-        with closing(self._with_photos(reads, size)) as located, self._threads.opened() as start:
-            jobs = (self._start(span, read, start) for read in located for span in read.span.blocks(size))
+        with (
+            closing(self._with_photos(reads, size)) as located,
+            self._threads.opened() as start,
+            closing(self._jobs(located, size, start)) as jobs,
+        ):
             yield from prefetch(jobs, self._threads.ahead(size))
 
     def _with_photos(self, reads: Iterable[Read], size: int) -> Reads:
@@ -56,30 +59,71 @@ class GpuDecoder:
             warnings.warn(message, ShrinkpackWarning, stacklevel=2)
         self._has_warned = True
 
-    def _start(self, span: Span, read: Read, start: StartDecoding) -> Job[Read]:
-        (rows,) = read.rows
-        assert isinstance(rows, Shards)
-        if isinstance(rows, ShardsWithPhotos):
-            return _Decoding(self, span, rows, start)
-        self.ran_out_of_memory()
-        return start(span, rows)
+    def _jobs(self, reads: Iterable[Read], size: int, start: StartDecoding) -> Generator[Job[Read], None, None]:
+        drawn = None
+        for span, (rows,) in reads:
+            if not isinstance(rows, ShardsWithPhotos):
+                self.ran_out_of_memory()
+                yield from (start(block, rows) for block in span.blocks(size))
+                continue
+            if drawn is None or drawn.draw is not span.draw:
+                drawn = _DrawnPhotos(self.marker.module, span.draw)
+            photos = _ReadPhotos(drawn, span, rows)
+            dense = replace(rows, fields={name: field for name, field in rows.fields.items() if not field.encoding})
+            with closing(on_device([Read(span, (dense,))], size, span.draw.device)) as blocks:
+                yield from (_Decoding(self, block, photos, start) for block in blocks)
+
+
+class _DrawnPhotos:
+    """The cuts of one draw, which are sent to the GPU when a field first needs them."""
+
+    def __init__(self, module: Module, draw: Draw) -> None:
+        self.draw = draw
+        self._module = module
+        self._cuttings: dict[str, Cutting] = {}
+
+    def cutting(self, name: str) -> Cutting:
+        if name not in self._cuttings:
+            chains = [_cuts_of(view, slice(None)) for view in self.draw.views]
+            channels = self.draw.cutters[0].fields[name].planes
+            self._cuttings[name] = Cutting(self._module, chains, name, channels, self.draw.device)
+        return self._cuttings[name]
+
+
+class _ReadPhotos:
+    """What all the blocks of one read share."""
+
+    def __init__(self, drawn: _DrawnPhotos, span: Span, rows: ShardsWithPhotos) -> None:
+        self.rows = rows
+        files = rows.places[span.start : span.stop]
+        # By field: the samples of the draw that the GPU does not take.
+        self.left = {name: span.start + np.flatnonzero(~own.is_taken[files]) for name, own in rows.photos.items()}
+        others = {name: field for name, field in rows.fields.items() if field.encoding and name not in rows.photos}
+        self.other_files = replace(rows, fields=others) if others else None
+        self._drawn = drawn
+        self._places: dict[str, Tensor] = {}
+
+    def decode(self, name: str, span: Span) -> list[Tensor]:
+        """Return one field of a block, for each view."""
+        photos = self.rows.photos[name]
+        if name not in self._places:
+            self._places[name] = upload_array(photos.places[self.rows.places], span.draw.device)
+        return self._drawn.cutting(name).run(photos, self._places[name], span.start, span.stop)
 
 
 class _Decoding:
     """The job of one block. The CPU's part starts at once, and the GPU's is launched when the block is asked for."""
 
-    def __init__(self, decoder: GpuDecoder, span: Span, rows: ShardsWithPhotos, start: StartDecoding) -> None:
+    def __init__(self, decoder: GpuDecoder, dense: Read, photos: _ReadPhotos, start: StartDecoding) -> None:
         self._decoder = decoder
-        self._span = span
-        self._rows = rows
+        self._span = span = dense.span
+        (self._dense,) = _blocks(dense)
+        self._photos = photos
         self._start = start
-        self._places = rows.places[span.start : span.stop]
-        others = {name: field for name, field in rows.fields.items() if name not in rows.photos}
-        self._others = start(span, replace(rows, fields=others))
+        self._others = start(span, photos.other_files) if photos.other_files else None
         self._left: dict[str, tuple[Indices, Job[Read]]] = {}  # by field: the samples that the CPU decodes
-        for name, photos in rows.photos.items():
-            positions = np.flatnonzero(~photos.is_taken[self._places])
-            if len(positions):
+        for name, left in photos.left.items():
+            if len(left) and len(positions := left[(left >= span.start) & (left < span.stop)] - span.start):
                 self._left[name] = positions, self._on_the_cpu(name, positions)
 
     def done(self) -> bool:
@@ -90,19 +134,21 @@ class _Decoding:
             job.cancel()
 
     def result(self) -> Read:
-        blocks = _blocks(self._others.result())
-        for name in self._rows.photos:
+        blocks = [dict(self._dense) for _ in self._span.draw.views]
+        for block, others in zip(blocks, _blocks(self._others.result()) if self._others else (), strict=False):
+            block |= others
+        for name in self._photos.left:
             for block, pixels in zip(blocks, self._pixels(name), strict=True):
                 block[name] = pixels
         return decoded(self._span, blocks)
 
     def _jobs(self) -> list[Job[Read]]:
-        return [self._others, *(job for _, job in self._left.values())]
+        return [job for job in (self._others, *(job for _, job in self._left.values())) if job]
 
     def _pixels(self, name: str) -> list[Tensor]:
-        """One field, for each view."""
+        """Return one field, for each view."""
         try:
-            outs = self._on_the_gpu(name)
+            outs = self._photos.decode(name, self._span)
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -115,32 +161,13 @@ class _Decoding:
                 out.index_copy_(0, index, block[name])
         return outs
 
-    def _on_the_gpu(self, name: str) -> list[Tensor]:
-        span, photos = self._span, self._rows.photos[name]
-        shapes = [(span.length, *cutter.fields[name].shape) for cutter in self._span.draw.cutters]
-        outs = [torch.empty(shape, dtype=torch.uint8, device=span.draw.device) for shape in shapes]
-        for positions in self._alike(np.flatnonzero(photos.is_taken[self._places])):
-            views = []
-            for view, out in zip(span.draw.views, outs, strict=True):
-                cuts = _cuts_of(view, span.start + positions)
-                views.append(ViewJob([PhotoCut(c.table, c.fields[name], c.modes[0], c.antialias) for c in cuts], out))
-            decode_and_cut(self._decoder.marker.module, photos, self._places[positions], positions, views)
-        return outs
-
-    def _alike(self, positions: Indices) -> list[Indices]:
-        """In groups that have the same interpolations, since a launch has one."""
-        groups = [positions] if len(positions) else []
-        for view in self._span.draw.views:
-            for modes in (cut.modes for cut in _cuts_of(view, slice(self._span.start, self._span.stop))):
-                groups = [group[modes[group] == mode] for group in groups for mode in set(modes[group].tolist())]
-        return groups
-
     def _on_the_cpu(self, name: str, positions: Indices) -> Job[Read]:
-        """As a draw of their own."""
+        """Start to decode those samples of the block, as a draw of their own."""
         draw, chosen = self._span.draw, self._span.start + positions
         views = tuple(view._replace(cuts=_cuts_of(view, chosen)) for view in draw.views)
         own = Draw(draw.rows[chosen], draw.rows[:0], len(chosen), draw.device, views)
-        rows = replace(self._rows, fields={name: self._rows.fields[name]}, numbers=self._rows.numbers[chosen])
+        rows = self._photos.rows
+        rows = replace(rows, fields={name: rows.fields[name]}, numbers=rows.numbers[chosen])
         return self._start(Span(own, 0, len(chosen)), rows)
 
 

@@ -1,15 +1,18 @@
 """Before the GPU decodes a user's photos, it decodes a few small ones that are compared with the CPU's pixels."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
 from shrinkpack.augment.batch_spec import FieldSpec
+from shrinkpack.augment.cuts import Cut
 from shrinkpack.augment.cutter import apply_cut
 from shrinkpack.encoded import EncodedField, as_jpeg
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module
-from shrinkpack.loading.decode.cutting import PhotoCut, ViewJob, decode_and_cut
-from shrinkpack.loading.rows.photos import mark_files, room_for
+from shrinkpack.loading.decode.cutting import Cutting
+from shrinkpack.loading.rows.marking import Photos, mark_files, note_words, room_for
 from shrinkpack.loading.torch_threads import one_thread
 
 _SIZE = 45, 70
@@ -19,23 +22,29 @@ _CUTS = (((0, 0, *_SIZE, *_SIZE, 0, 0, *_SIZE), 0), ((17, 33, 25, 30, 20, 41, -2
 
 
 def difference_from_the_cpu(module: Module, device: torch.device) -> str | None:
-    """None if the kernels give the CPU's pixels."""
-    rng, count = np.random.default_rng(0), len(_KINDS)
+    """Return None if the kernels give the CPU's pixels, both for new files and for those that come with their notes."""
+    rng = np.random.default_rng(0)
     files = [as_jpeg(rng.integers(0, 256, (channels, *_SIZE), np.uint8), kind) for channels, kind in _KINDS]
-    lengths = np.array([len(file) for file in files])
-    data = torch.frombuffer(bytearray(b"".join(files).ljust(room_for(lengths), b"\0")), dtype=torch.uint8)
-    photos = mark_files(module, data.to(device), lengths, np.array([_SIZE] * count, np.int32), 3)
-    if not photos.is_taken.all():
-        return "it does not take an ordinary JPEG file"
-    field, spec = EncodedField.like(Field("image", "uint8", (3, *_SIZE)), "jpeg"), FieldSpec(False, 255, True, (0.2,))
+    lengths, sizes = np.array([len(file) for file in files]), np.array([_SIZE] * len(files), np.int32)
+    notes = torch.zeros(int(note_words(lengths).sum()), dtype=torch.int64, device=device)
     for row, tolerance in _CUTS:
-        table, every = np.array([row] * count, np.int64), np.arange(count, dtype=np.int64)
-        out = torch.empty((count, 3, *row[-2:]), dtype=torch.uint8, device=device)
-        decode_and_cut(module, photos, every, every, [ViewJob([PhotoCut(table, spec, "bilinear", True)], out)])
-        expected = np.empty(out.shape, np.uint8)
-        with one_thread():
-            for file, pixels in zip(files, expected, strict=True):
-                apply_cut(field.decode(file), row, "bilinear", True, spec, pixels)
-        if (error := np.abs(out.cpu().numpy().astype(int) - expected).max()) > tolerance:
+        data = torch.frombuffer(bytearray(b"".join(files).ljust(room_for(lengths), b"\0")), dtype=torch.uint8)
+        photos = mark_files(module, data.to(device), lengths, sizes, 3, notes)
+        if not photos.is_taken.all():
+            return "it does not take an ordinary JPEG file"
+        if (error := _largest_error(module, photos, files, row)) > tolerance:
             return f"its pixels differ from the CPU's by up to {error} levels"
     return None
+
+
+def _largest_error(module: Module, photos: Photos, files: Sequence[bytes], row: Sequence[int]) -> int:
+    count, device = len(files), photos.data.device
+    field, spec = EncodedField.like(Field("image", "uint8", (3, *_SIZE)), "jpeg"), FieldSpec(False, 255, True, (0.2,))
+    cut = Cut(np.array([row] * count), {"image": spec}, np.array(["bilinear"] * count))
+    places = torch.from_numpy(photos.places).to(device)
+    (out,) = Cutting(module, [[cut]], "image", 3, device).run(photos, places, 0, count)
+    expected = np.empty(out.shape, np.uint8)
+    with one_thread():
+        for file, pixels in zip(files, expected, strict=True):
+            apply_cut(field.decode(file), row, "bilinear", True, spec, pixels)
+    return int(np.abs(out.cpu().numpy().astype(int) - expected).max())
