@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 KERNELS := $(wildcard src/shrinkpack/kernels/c/*)
+GPU_TESTS := tests/kernels tests/loading tests/augment tests/standin
 FUZZ_SECONDS ?= 600
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 
-.PHONY: install demo test lint bench gpu fuzz
+.PHONY: install demo test standin lint bench gpu fuzz
 
 install: .venv/base
 
@@ -14,10 +15,14 @@ demo: .venv/base
 test: .venv/dev
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
+# The tests that need a GPU, on a stand-in for one. tests/standin/__init__.py describes it.
+standin: .venv/dev
+	$(BIN)/python -m pytest -p tests.standin.plugin -m gpu -n auto $(GPU_TESTS) $(ARGS)
+
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run -Werror $(KERNELS) $(wildcard src/shrinkpack/kernels/cuda/*.cu*)
+	$(BIN)/clang-format --dry-run -Werror $(KERNELS) $(wildcard src/shrinkpack/kernels/cuda/*.cu* tests/standin/cuda/*)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
@@ -27,7 +32,7 @@ bench: .venv/dev
 
 # Every test and benchmark that needs a GPU with CUDA.
 gpu: .venv/dev
-	$(BIN)/python -m pytest -m gpu -n 4 tests/kernels tests/loading tests/augment
+	$(BIN)/python -m pytest -m gpu --require-gpu -n 4 $(GPU_TESTS)
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 	$(BIN)/python -m benchmarks.gpu_photos $(ARGS)
 

@@ -2,6 +2,7 @@ import compileall
 import gc
 import os
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -16,9 +17,17 @@ import shrinkpack
 from shrinkpack.resources import usable_cores
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
+STANDIN = "tests.standin.plugin"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail the gpu tests, not skip them, if there is no GPU")
 
 
 def pytest_configure(config):
+    # The other tests expect device="auto" to be the CPU, in their subprocesses too. CUDA reads this only once.
+    if not asks_for_gpu_tests(config):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     # Under PYTHONDONTWRITEBYTECODE, each of the hundreds of processes that tests start would compile the package anew.
     compileall.compile_dir(Path(shrinkpack.__file__).parent, quiet=2)
     # Compiled CUDA kernels are kept from one run to the next, but not among the user's own.
@@ -34,9 +43,41 @@ def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk through all of torch, and every test's record
 
 
+def asks_for_gpu_tests(config):
+    return config.option.markexpr.split()[:1] == ["gpu"]
+
+
+def why_no_gpu(config):
+    if not asks_for_gpu_tests(config):
+        return "runs only with -m gpu, as in `make standin` and `make gpu`"
+    plugin = config.pluginmanager.get_plugin(STANDIN)
+    if plugin and plugin.why_unfit:
+        return plugin.why_unfit
+    return None if torch.cuda.is_available() else "needs CUDA, or the stand-in for it: `make standin`"
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs CUDA")
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu(item.config)):
+        if item.config.option.require_gpu:
+            pytest.fail(reason, pytrace=False)
+        pytest.skip(reason)
+
+
+@pytest.fixture
+def standin(request):
+    """The stand-in's `Controls`, with torch's caches empty. Mark the test `gpu` too. On a real GPU it is skipped."""
+    plugin = request.config.pluginmanager.get_plugin(STANDIN)
+    if plugin is None:
+        pytest.skip("needs the stand-in GPU: `make standin`")
+    plugin.controls.empty_caches()
+    return plugin.controls
+
+
+@pytest.fixture(autouse=True)
+def no_mps(request, monkeypatch):
+    """Keeps device="auto" from being Apple's GPU, but in tests that name a device of their own."""
+    if "device" not in request.fixturenames and torch.backends.mps.is_available():
+        monkeypatch.setattr("torch.backends.mps.is_available", cache(lambda: False))  # torch._dynamo unwraps it
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,3 @@
-from functools import cache
-
 import pytest
 
 from tests.loading.handmade import labelled, set_blocks, write_pack
@@ -21,11 +19,3 @@ def small_steps(monkeypatch):
     monkeypatch.setattr("shrinkpack.loading.pipeline._DRAW", 24)
     set_blocks(monkeypatch, 1600)
     monkeypatch.setattr("shrinkpack.loading.rows.paging._READ_BYTES", 3500)
-
-
-@pytest.fixture(autouse=True)
-def no_accelerator(request, monkeypatch):
-    """Makes device="auto" the CPU, where the references are computed. Tests for a GPU see the real machine."""
-    if request.path.name != "test_accelerators.py" and not request.node.get_closest_marker("gpu"):
-        monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-        monkeypatch.setattr("torch.backends.mps.is_available", cache(lambda: False))  # torch._dynamo unwraps it
