@@ -1,18 +1,14 @@
-"""What a batch would cost a GPU, counted without one: launches, bytes moved, and the host's own time. Needs g++.
+"""What a batch would cost a GPU, counted without one: launches and bytes moved. Needs g++.
 
 The CUDA source is compiled for the CPU with a hook on every load and store. A launch's bytes are the 32-byte sectors
 of its tensors that it reads, plus those that it writes, each counted once, as with a perfect cache. For the torch back
 end, on meta tensors, a launch is an operation that is no view, and its bytes are those of its inputs and outputs; an
 index counts as reading only what it returns. The floor is a bare cast, which reads a byte and writes four for each
-value. The host's time is that of an epoch whose launches do nothing.
+value.
 """
 
 import ctypes
-import os
-import statistics
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from unittest.mock import patch
 
@@ -27,16 +23,16 @@ from benchmarks.gpu_recipes import BATCH, LARGE, SMALL, Shape, recipes, write_pa
 from benchmarks.harness.folders import scratch_folder
 from benchmarks.harness.options import absolute, parser_for
 from benchmarks.harness.report import Report, Row, Table, number
+from benchmarks.idle_gpu import Idle, in_place_of_the_kernel
 from benchmarks.packers.job import Job
 from benchmarks.photo_loaders.recipe import CROP, SHORT
 from benchmarks.photos import write_pack as write_photos
 from benchmarks.trees import PHOTO
-from shrinkpack.kernels.cuda import compiling, launching
-from shrinkpack.kernels.cuda.launching import Argument, CpuModule, Module
+from shrinkpack.kernels.cuda import compiling
+from shrinkpack.kernels.cuda.launching import Argument, CpuModule
 from shrinkpack.loading import pipeline
-from shrinkpack.loading.backends import choosing, cuda
+from shrinkpack.loading.backends import cuda
 from shrinkpack.loading.backends.choosing import BackendChoice
-from shrinkpack.loading.decode import choosing as decoder_choosing
 from shrinkpack.loading.decode import cutting
 
 _SECTOR = 32
@@ -95,33 +91,9 @@ class WatchedModule(CpuModule):
         self.bytes += _SECTOR * sum(np.count_nonzero(own & bit) for own in marks for bit in (1, 2))
 
 
-class _Idle:
-    """Counts launches, and makes none but those that mark photos."""
-
-    def __init__(self, marking: Module | None = None) -> None:
-        self.launches = 0
-        self._marking = marking
-
-    def launch(self, kernel: str, blocks: int, shared_bytes: int, *arguments: Argument) -> None:
-        if self._marking and kernel == "mark":
-            return self._marking.launch(kernel, blocks, shared_bytes, *arguments)
-        launching.Arguments(arguments)
-        self.launches += 1
-
-
-@contextmanager
-def in_place_of_the_kernel(module: Module, decoder: Module | None = None) -> Iterator[None]:
-    with (
-        patch.dict(os.environ, SHRINKPACK_KERNELS="cuda-on-cpu"),
-        patch.object(choosing, "checked_module", lambda *_: module),
-        patch.object(decoder_choosing, "checked_module", lambda *_: decoder),
-    ):
-        yield
-
-
 def launches_of(pack: str, batch_size: int, **options: object) -> float:
     """For each of 64 batches, which at 256 samples are one draw, with the uploads and the gathering of labels."""
-    idle, rows = _Idle(), [0] * (64 * batch_size)
+    idle, rows = Idle(), [0] * (64 * batch_size)
     loader = shrinkpack.Loader(pack, "train", batch_size, indices=rows, device="meta", placement="device", **options)
     with (
         patch.object(pipeline, "choose_backend", lambda target, _: BackendChoice(cuda.CudaBackend(target, idle), "")),
@@ -149,17 +121,8 @@ def _traffic_table(pack: str, shape: Shape, module: WatchedModule, batch_size: i
     return Table(f"traffic-{shape.side}", f"Bytes moved for a batch of {batch_size} of {shape}", rows, "÷ the floor")
 
 
-def _host_table(pack: str, batch_size: int, repeats: int) -> Table:
-    rows = []
-    for recipe in recipes(SMALL):
-        with in_place_of_the_kernel(_Idle()):
-            loader = shrinkpack.Loader(pack, "train", batch_size, shuffle=True, augment=recipe.spec, device="cpu")
-            rows.append(Row(recipe.title, 1e3 * _median_seconds(loader, repeats), "ms"))
-    return Table("traffic-host", f"The host's time for an epoch of {len(loader.dataset):,} of {SMALL}", rows)
-
-
-def _photos_table(job: Job, modules: Mapping[str, WatchedModule], batch_size: int, repeats: int) -> Table:
-    """For resident photos. The host's time is with the photos marked for real, and with idle launches after that."""
+def _photos_table(job: Job, modules: Mapping[str, WatchedModule], batch_size: int) -> Table:
+    """Count for photos that are on the device."""
     write_photos(job)
     rows, floor = [], 5 * batch_size * 3 * CROP**2
     options = {"shuffle": True, "normalize": True, "seed": 0, "device": "cpu", "placement": "device"}
@@ -170,30 +133,16 @@ def _photos_table(job: Job, modules: Mapping[str, WatchedModule], batch_size: in
             before = sum(module.bytes for module in modules.values())
             list(loader)
             moved = sum(module.bytes for module in modules.values()) - before
-        with in_place_of_the_kernel(idle := _Idle(modules[cutting.SOURCE]), idle):
-            loader = shrinkpack.Loader(
-                job.out, "train", batch_size, augment=spec, indices=chosen.repeat(256), **options
-            )
-            seconds = _median_seconds(loader, repeats) / len(loader)
-        launches = idle.launches / (repeats + 1) / len(loader)
-        note = f"{number(launches)} launches of the kernels. The host takes {number(1e3 * seconds)} ms"
+        with in_place_of_the_kernel(idle := Idle(modules[cutting.SOURCE]), idle):
+            loader = shrinkpack.Loader(job.out, "train", batch_size, augment=spec, indices=chosen.repeat(64), **options)
+            batches = sum(1 for _ in loader)
+        note = f"{number(idle.launches / batches)} launches of the kernels"
         rows.append(Row(title, moved / 1e6, "MB", moved / floor, note))
     return Table("traffic-photos", f"Bytes moved for a batch of {batch_size} photos", rows, "÷ the floor")
 
 
-def _median_seconds(loader: shrinkpack.Loader, repeats: int) -> float:
-    """Of the epochs after the first."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        sum(1 for _ in loader)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
-
-
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = parser_for(__doc__, repeats=9)
-    parser.add_argument("--images", type=int, default=50_000, help="of 32x32, for the host's time (50,000)")
+    parser = parser_for(__doc__)
     parser.add_argument("--batch-size", type=int, default=BATCH, help=f"({BATCH})")
     parser.add_argument("--folder", type=absolute, help="your own class folders of JPEG files, instead of drawn ones")
     args = parser.parse_args(argv)
@@ -203,9 +152,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         for shape, batches in ((LARGE, 1), (SMALL, 11)):
             pack = write_pack(scratch / str(shape.side), shape, batches * args.batch_size)
             report.publish(_traffic_table(pack, shape, modules[cuda.SOURCE], args.batch_size))
-        report.publish(_host_table(write_pack(scratch / "epoch", SMALL, args.images), args.batch_size, args.repeats))
         job = Job(args.folder or PHOTO.tree(args.work, args.batch_size), scratch / "photos", SHORT)
-        report.publish(_photos_table(job, modules, args.batch_size, args.repeats))
+        report.publish(_photos_table(job, modules, args.batch_size))
 
 
 if __name__ == "__main__":

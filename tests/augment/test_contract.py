@@ -1,17 +1,15 @@
 """What holds for every transform in the table."""
 
 import pickle
-from contextlib import nullcontext
 
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from shrinkpack import augment
 from shrinkpack.augment import as_compose
-from shrinkpack.augment.ops.steps import Stepwise
+from shrinkpack.augment.ops.steps import Action, Stepwise
 from shrinkpack.augment.transform import TRANSFORMS
 from tests.augment.running import EXAMPLES, FOR_BOXES, REFRAMED, pictures, plan_for, run, unit
 from tests.support import needs_recent_torch
@@ -20,15 +18,10 @@ FIXED = {"CenterCrop", "Grayscale", "Letterbox", "Normalize", "Pad", "Resize", "
 ROUNDED = {
     "Resize",
     "RandomPosterize",
-    "AugMix",
     *REFRAMED,
 }  # as in torchvision, levels and floats are treated differently
-POLICIES = {
-    "RandAugment",
-    "TimmRandAugment",
-    "TrivialAugmentWide",
-    "AugMix",
-}  # how far they differ depends on what a seed draws
+POLICIES = {"RandAugment", "TimmRandAugment", "TrivialAugmentWide", "AugMix", "AutoAugment"}
+BY_LEVELS = Action.POSTERIZE, Action.SOLARIZE, Action.LIFT  # a policy's steps that do so
 # These reach code that the examples do not.
 VARIANTS = [
     "RandomCrop(16, padding=4, fill=(1, 2, 3))",
@@ -89,17 +82,23 @@ def test_results_do_not_depend_on_the_blocks(spec):
         torch.testing.assert_close(torch.cat([parts[start][name] for start in (0, 4, 8)]), whole[name])
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[needs_recent_torch] * (n in POLICIES)) for n in EXAMPLES])
+@each_name
 @pytest.mark.parametrize("channels", [1, 3, 5])
 def test_all_dtypes_and_channel_counts_agree(name, channels):
-    images = pictures(shape=(3 if (name, channels) == ("RandomPhotometricDistort", 5) else channels, 16, 16))
+    images = pictures(24, (3 if (name, channels) == ("RandomPhotometricDistort", 5) else channels, 16, 16))
     spec = EXAMPLES[name].replace("fill=7", "fill=0.2").replace("fill=90", "fill=0.4")
     expected = run(spec, unit(images))["image"]
     assert expected.shape[-2:] == as_compose(spec).output_size((16, 16))
+    alike = torch.ones(len(images), dtype=torch.bool)
+    if name in POLICIES:
+        actions = plan_for(spec, {"image": images}).operations[0].params["action"]
+        alike = ~torch.isin(actions.long(), torch.tensor(BY_LEVELS)).any(1)
+        assert alike.sum() >= 3
     for stored in (images, (images.int() * 257).to(torch.uint16)):
         result = run(spec, stored)["image"]
         assert result.dtype in (stored.dtype, torch.float32)
-        torch.testing.assert_close(unit(result), expected, rtol=0, atol=1.5 / 255 if name in ROUNDED else 1e-5)
+        atol = 1.5 / 255 if name in ROUNDED else 1e-5
+        torch.testing.assert_close(unit(result)[alike], expected[alike], rtol=0, atol=atol)
 
 
 @each_spec
@@ -133,25 +132,21 @@ def is_stepwise(spec):
 
 
 def launched(spec, count):
-    """What one block costs on a fake GPU, where a sync or a shape that depends on values is an error."""
-    like = sample_block(spec, count)
-    # A policy sorts its draws on the host, where they must be real. The meta device is as strict as a fake one.
-    device = torch.device("meta" if is_stepwise(spec) else "cuda:0")
-    with nullcontext() if is_stepwise(spec) else FakeTensorMode():
-        block = {name: torch.empty(x.shape, dtype=x.dtype, device=device) for name, x in like.items()}
-        plan = plan_for(spec, block, device=device)
-        with Operations() as operations:
-            plan.apply(block, 0)
+    """What one block costs on the meta device, where a sync or a shape that depends on values is an error."""
+    block = {name: x.to("meta") for name, x in sample_block(spec, count).items()}
+    plan = plan_for(spec, block, device=torch.device("meta"))
+    with Operations() as operations:
+        plan.apply(block, 0)
     return operations
 
 
 @pytest.mark.parametrize("spec", [*(spec for name, spec in EXAMPLES.items() if name not in REFRAMED), *VARIANTS])
 @needs_recent_torch
-def test_a_block_on_cuda_stays_there_and_takes_a_bounded_number_of_kernels(spec):
+def test_a_block_on_a_device_stays_there_and_takes_a_bounded_number_of_kernels(spec):
     small, large = launched(spec, 400 if is_stepwise(spec) else 4), launched(spec, 800)
     assert small.kernels == large.kernels
     assert len(large.kernels) <= (1500 if "AugMix" in spec or "Timm" in spec else 400 if is_stepwise(spec) else 180)
-    assert large.devices in ({"cuda"}, {"meta"}, set())
+    assert large.devices in ({"meta"}, set())
     assert not [kernel for kernel in large.kernels if "lift" in kernel]  # torch.tensor(..., device=) copies
     assert torch.float64 not in large.dtypes  # which MPS lacks
 

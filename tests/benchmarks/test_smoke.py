@@ -12,6 +12,7 @@ from benchmarks import (
     detection,
     gpu,
     gpu_photos,
+    host,
     large,
     loading,
     packing,
@@ -84,9 +85,14 @@ def test_gpu_photos(tmp_path, cuda_on_cpu):
 
 
 def test_traffic(tmp_path):
-    traffic.main(["--work", str(tmp_path), "--images", "12", "--batch-size", "1", "--repeats", "1"])
+    traffic.main(["--work", str(tmp_path), "--batch-size", "1"])
     # Contrast reads the window twice, so that is 6 bytes for a value where the floor has 5, and a little for sectors.
     assert 1.2 < rows(tmp_path, "traffic-224")["Crop, flip and jitter"]["ratio"] < 1.3
+
+
+def test_host(tmp_path):
+    host.main(["--work", str(tmp_path), "--images", "12", "--batch-size", "1", "--repeats", "1"])
+    assert all(row["value"] > 0 for key in ("224", "32") for row in rows(tmp_path, f"host-{key}").values())
 
 
 def test_photos(tmp_path):

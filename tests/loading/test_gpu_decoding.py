@@ -202,7 +202,7 @@ def test_a_decoder_that_differs_gives_one_warning_and_the_cpus_batches(originals
         def launch(self, kernel, *arguments):
             super().launch(kernel, *arguments)
             if kernel == "cut":
-                arguments[6][0, 0, 0, 0] ^= 4
+                arguments[7][0, 0, 0, 0] ^= 4
 
     monkeypatch.setattr(launching, "CpuModule", Faulty)
     choosing.checked_module.cache_clear()

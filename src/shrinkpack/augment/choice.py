@@ -76,10 +76,11 @@ class Branching(Transform):
         return replace(scenes[0], scaled=any(s.scaled for s in scenes), normalized=any(s.normalized for s in scenes))
 
     def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
-        edges = torch.tensor([*accumulate(self._weights)][:-1], dtype=torch.float32, device="cpu") / sum(self._weights)
-        choices = torch.bucketize(uniform(count, (0, 1), generator), edges, right=True)
+        shares, choices = uniform(count, (0, 1), generator).numpy(), np.zeros(count, np.int64)
+        for edge in accumulate(self._weights[:-1]):
+            choices += shares >= np.float32(edge / sum(self._weights))
         branches = tuple(branch.prepare(count, scene, generator) for branch in self._branches)
-        return Branches(self, {"choice": choices}, scene, branches)
+        return Branches(self, {"choice": torch.from_numpy(choices)}, scene, branches)
 
     def merge(self, options: list[torch.Tensor], choice: torch.Tensor, name: str, scene: BatchSpec) -> torch.Tensor:
         floats = [x for x in options if x.is_floating_point()]

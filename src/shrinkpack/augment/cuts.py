@@ -43,7 +43,7 @@ class CutChain:
     """
 
     def __init__(self, sizes: Table, scene: BatchSpec) -> None:
-        self.sizes: Table = sizes.astype(np.int64)
+        self.sizes: Table = sizes.astype(np.int64, order="F")
         self.scene = scene
         self._cuts: list[Cut] = []
         self._has_window = True  # the last cut has
@@ -67,7 +67,7 @@ class CutChain:
 
     def crop(self, corners: ArrayLike, sizes: ArrayLike, fill: Colour = 0) -> None:
         cut = self._whole(fill)
-        window = cut.table[:, WINDOW].copy()
+        window = cut.table[:, WINDOW].copy(order="F")
         window[:, :2], window[:, 2:] = corners, sizes
         self._move(lambda: scaling(1, -window[:, :2]), window[:, 2:])
         is_inside = (window[:, :2] >= 0).all() and (window[:, :2] + window[:, 2:] <= self.sizes).all()
@@ -86,12 +86,13 @@ class CutChain:
     def _add(self, cut: Cut, *, has_window: bool) -> None:
         self._cuts.append(cut)
         self._has_window = has_window
-        self.sizes = cut.table[:, FINAL].copy()
+        self.sizes = cut.table[:, FINAL].copy(order="F")
 
     def _whole(self, fill: Colour) -> Cut:
         sizes = self.sizes
         fields = {name: FieldSpec.of(self.scene, name, fill) for name in self.scene.aligned}
-        table = np.concatenate([0 * sizes, sizes, sizes, 0 * sizes, sizes], 1)
+        table = np.zeros((len(sizes), 10), np.int64, order="F")  # whose columns are quick to work with
+        table[:, BOX][:, 2:] = table[:, RESIZED] = table[:, FINAL] = sizes
         return Cut(table, fields, np.broadcast_to("bilinear", len(sizes)))
 
 

@@ -11,8 +11,11 @@ _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def to_device(x: Tensor, device: torch.device) -> Tensor:
-    """A host tensor that nobody will change. With CUDA, the copy is only queued."""
-    return x.to(device, non_blocking=device.type == "cuda")
+    """Send a host tensor that nobody will change. A copy from pageable memory may wait for the GPU, so it is pinned."""
+    if device.type != "cuda":
+        return x.to(device)
+    with torch.cuda.device(device):  # a new thread starts on GPU 0, and pinning would open a context there
+        return torch.empty_like(x, pin_memory=True).copy_(x).to(device, non_blocking=True)
 
 
 def planes(x: Tensor) -> Tensor:

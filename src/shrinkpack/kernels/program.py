@@ -29,7 +29,7 @@ class Scaling(IntEnum):
 
 class Instruction(NamedTuple):
     code: int
-    arguments: Floats = NO_ARGUMENTS  # a row for each sample, or one for all
+    arguments: Floats = NO_ARGUMENTS  # a row for each sample, or one for all. They may be a wider array's first columns
     shape: Shape = (1, 1, 1)
     mode: int = 0
     flags: int = 0

@@ -36,6 +36,7 @@ from shrinkpack.loading.sampling.order import Shuffle
 from shrinkpack.loading.sampling.position import InEpochs, saved_position
 from shrinkpack.loading.sampling.ranks import Ranks
 from shrinkpack.loading.sampling.sampler import Sampler
+from shrinkpack.loading.streams import on_one_stream
 from shrinkpack.store.locations import Location
 from shrinkpack.store.manifest import Stats
 
@@ -235,6 +236,8 @@ class Loader(InEpochs):
         batches = _until_the_last(made) if length is None else _counted(made, length - position.batch)
         if watcher:
             batches = watcher.track(batches)
+        if self.device.type == "cuda":
+            batches = on_one_stream(batches, self.device)
         with closing(closed_at_exit(batches)):
             for batch, is_last in batches:
                 position.advance(was_last=is_last)

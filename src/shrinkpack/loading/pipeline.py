@@ -38,8 +38,13 @@ from shrinkpack.loading.sampling.order import chosen_rows, derive_seed
 from shrinkpack.loading.sampling.sampler import Batches, Indices, Run, Sampler
 from shrinkpack.loading.views import OneView, SeparateViews, Views
 
-_DRAW = 1 << 14  # samples. This decides which random numbers a sample gets, so changing it changes everybody's batches
+# The most samples of a draw. These decide which random numbers a sample gets.
+_DRAW = 1 << 16  # Small ones are made so quickly that the fixed cost of shorter draws would count
+_DRAW_OF_LARGE = 1 << 14  # and of encoded ones
 _DRAW_WITH_BOXES = 1 << 10  # which take longer, and would hold up a batch
+_SMALL = 1 << 16  # which are made so quickly that the fixed cost of a draw would count
+_DRAW_WITH_BOXES = 1 << 10  # which take longer, and would hold up a batch
+_SMALL = 1 << 14  # values of a sample
 
 
 class Pipeline:
@@ -152,7 +157,10 @@ class Pipeline:
 
     def _drawings(self, runs: Iterable[Run], first: int, key: tuple[object, ...]) -> Iterator[Callable[[], Span]]:
         """Each draw has a seed of its own, so resuming at batch `first` draws nothing for the samples before it."""
-        most = _DRAW if self._boxes is None else _DRAW_WITH_BOXES
+        is_small = not self._is_encoded and (self._views.most_values or _SMALL) < _SMALL
+        most = _DRAW if is_small else min(_DRAW, _DRAW_OF_LARGE)
+        if self._boxes is not None:
+            most = _DRAW_WITH_BOXES
         position = 0
         for run in runs:
             length = run.batch_size * max(1, most // run.batch_size)
@@ -171,9 +179,12 @@ class Pipeline:
         return Span(views.draw(draw, seed, boxes), start, len(draw.rows))
 
     def _draws_ahead(self) -> int:
-        """The user's own code stays on the user's thread, and a stream may have to fetch before it can draw."""
-        composes = self.options.composes
-        if not composes or not all(compose.is_built_in for compose in composes) or self.mapped.is_streamed():
+        """Only boxes make a draw slow enough to be worth a thread.
+
+        The user's own code stays on the user's thread, and a stream may have to fetch before it can draw.
+        """
+        is_built_in = all(compose.is_built_in for compose in self._composes)
+        if self._boxes is None or not self.options.composes or not is_built_in or self.mapped.is_streamed():
             return 0
         return self.backend.backend.draws_ahead
 

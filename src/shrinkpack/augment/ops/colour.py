@@ -1,15 +1,16 @@
 """Brightness, contrast, saturation, hue and gray."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Generator, Tensor
 
 from shrinkpack.augment.arguments import Check
-from shrinkpack.augment.batch_spec import BatchSpec, Params
+from shrinkpack.augment.batch_spec import BatchSpec, Params, Step
 from shrinkpack.augment.draws import chance, uniform
 from shrinkpack.augment.pixels import as_float, pick
-from shrinkpack.augment.transform import Photometric
+from shrinkpack.augment.transform import Operation, Photometric
 
 Amount = float | Sequence[float] | None
 
@@ -74,17 +75,14 @@ class ColorJitter(Colouring):
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
         intervals = vars(self).items()
-        params = {name: uniform(count, ends, generator).view(-1, 1, 1, 1) for name, ends in intervals if ends}
-        if self.brightness and self.contrast:
-            brightness, contrast, white = params["brightness"], params["contrast"], scene.white(scene.main)
-            weights = brightness.new_tensor(_LUMA).view(3, 1, 1) if scene.channels == 3 else 1 / scene.channels
-            gain = brightness / white
-            params |= {"ceiling": 1 / gain, "gain": gain * contrast, "pull": gain * (1 - contrast) * weights}
-        return params
+        return {name: uniform(count, ends, generator).view(-1, 1, 1, 1) for name, ends in intervals if ends}
+
+    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
+        return _Jitter(self, self.draw(count, scene, generator), scene)
 
     def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
         white = 1 if x.is_floating_point() else scene.white(scene.main)
-        if self.brightness and self.contrast and white > 1:
+        if "gain" in params and white > 1:
             # The usual case, in the fewest passes: cut off the levels that would pass white, and multiply only once.
             x = x.float().clamp_(max=params["ceiling"])
             offset = x.mean((2, 3), keepdim=True).mul_(params["pull"]).sum(1, keepdim=True)
@@ -100,6 +98,19 @@ class ColorJitter(Colouring):
         if self.hue and x.shape[1] > 1:
             x = turn_hue(x, params["hue"])
         return x
+
+
+class _Jitter(Operation):
+    """Adds the products that only torch needs, so that a kernel's draw does not pay for them."""
+
+    @cached_property
+    def on_device(self) -> Params:
+        params, scene = self.params, self.scene
+        if "brightness" in params and "contrast" in params:
+            gain, contrast = params["brightness"] / scene.white(scene.main), params["contrast"]
+            weights = gain.new_tensor(_LUMA).view(3, 1, 1) if scene.channels == 3 else 1 / scene.channels
+            params = params | {"ceiling": 1 / gain, "gain": gain * contrast, "pull": gain * (1 - contrast) * weights}
+        return self.transform.upload(params, scene.device)
 
 
 class RandomGrayscale(Colouring):

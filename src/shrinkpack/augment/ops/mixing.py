@@ -47,10 +47,10 @@ class Mix(Transform):
         return scene
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        to_partner = torch.full((count,), -1, device="cpu")
-        firsts = torch.arange(0, count, scene.batch_size, device="cpu")  # whose partner is the last of their batch
-        to_partner[firsts] = (count - firsts).clamp_(max=scene.batch_size) - 1
-        return {"share": beta(count, self.alpha, generator), "to_partner": to_partner}
+        to_partner = np.full(count, -1, np.int64)
+        firsts = np.arange(0, count, scene.batch_size)  # whose partner is the last of their batch
+        to_partner[firsts] = np.minimum(count - firsts, scene.batch_size) - 1
+        return {"share": beta(count, self.alpha, generator), "to_partner": torch.from_numpy(to_partner)}
 
     def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
         partner = torch.arange(len(params["share"]), device=params["share"].device).add_(params["to_partner"])
@@ -93,14 +93,14 @@ class CutMix(Mix):
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
         params = super().draw(count, scene, generator)
-        reach = 0.5 * (1 - params["share"]).sqrt()
-        starts, lengths = [], []
-        for side in scene.size:
-            centre, half = up_to(count, side - 1, generator), (reach * side).long()
-            starts.append((centre - half).clamp_(min=0))
-            lengths.append((centre + half).clamp_(max=side) - starts[-1])
-        share = 1 - (lengths[0] * lengths[1]).float() / (scene.size[0] * scene.size[1])
-        return params | {"box": torch.stack(starts + lengths, 1), "share": share}
+        reach = 0.5 * np.sqrt(1 - params["share"].numpy())
+        box = np.empty((4, count), np.int32)
+        for axis, side in enumerate(scene.size):
+            centre, half = up_to(count, side - 1, generator).numpy().astype(np.int32), (reach * side).astype(np.int32)
+            box[axis] = np.maximum(centre - half, 0)
+            box[2 + axis] = np.minimum(centre + half, side) - box[axis]
+        share = 1 - (box[2] * box[3]).astype(np.float32) / (scene.size[0] * scene.size[1])
+        return params | {"box": torch.from_numpy(box.T), "share": torch.from_numpy(share)}
 
     def mix(self, x: Tensor, partner: Tensor, params: Params, scene: BatchSpec, name: str) -> Tensor:
         own = planes(x)

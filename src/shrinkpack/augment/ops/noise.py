@@ -6,25 +6,26 @@ The noise is a function of a sample's key, so it is the same in any block and on
 from collections.abc import Sequence
 from math import pi, prod
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
-from shrinkpack.augment.draws import boxes, chance
+from shrinkpack.augment.draws import bits, boxes, chance
 from shrinkpack.augment.pixels import as_float, box_mask, keep_inside
 from shrinkpack.augment.transform import Photometric
 
 
 def draw_keys(count: int, generator: Generator) -> Tensor:
-    return torch.randint(-(2**31), 2**31, (count,), generator=generator, dtype=torch.int32, device="cpu")
+    return torch.from_numpy(bits(count, generator).view(np.int32))
 
 
-def _scramble(bits: Tensor) -> Tensor:
+def _scramble(x: Tensor) -> Tensor:
     """MurmurHash3's finaliser, in place on int32. The masks make the shifts unsigned."""
     for shift, factor in ((16, 0x85EBCA6B - 2**32), (13, 0xC2B2AE35 - 2**32)):
-        bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (32 - shift) - 1)).mul_(factor)
-    return bits.bitwise_xor_((bits >> 16).bitwise_and_(0xFFFF))
+        x.bitwise_xor_((x >> shift).bitwise_and_(2 ** (32 - shift) - 1)).mul_(factor)
+    return x.bitwise_xor_((x >> 16).bitwise_and_(0xFFFF))
 
 
 def evenly(keys: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -93,11 +94,11 @@ class RandomErasing(Photometric):
         return super().after(scene)
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        height, width = scene.size
-        sides = (0, 0), (height - 1, width - 1)
         ratio = 1 / self.ratio[1], 1 / self.ratio[0]  # torchvision's is height to width here
-        box = boxes(count, scene.size, self.scale, ratio, generator, sides=sides, fallback=(0, 0, 0, 0))
-        return {"box": box * chance(count, self.p, generator)[:, None], "key": draw_keys(count, generator)}
+        chosen = np.flatnonzero(chance(count, self.p, generator).numpy() == 1)
+        box = np.zeros((4, count), np.int64)
+        box[:, chosen], _ = boxes(len(chosen), scene.size, self.scale, ratio, generator, is_inner=True)
+        return {"box": torch.from_numpy(box.T), "key": draw_keys(count, generator)}
 
     @staticmethod
     def noise_scale(scene: BatchSpec) -> tuple[tuple[float, ...], tuple[float, ...]]:

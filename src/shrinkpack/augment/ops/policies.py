@@ -1,9 +1,11 @@
 """RandAugment, TrivialAugmentWide, AutoAugment and AugMix, with the operations and magnitudes that torchvision has."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from shrinkpack.augment.arguments import Check
@@ -92,31 +94,36 @@ class Policy(Stepwise):
 
     def steps_for(self, operation: Tensor, level: Tensor, bins: int, scene: BatchSpec, generator: Generator) -> Params:
         """Given each step's number in OPERATIONS and its bin. Half of the signed magnitudes are made negative."""
-        shape, operation, most = operation.shape, operation.reshape(-1), self.strongest(scene.size)
-
-        def rising(first: float, last: float) -> Tensor:
-            return torch.linspace(first, last, bins, dtype=torch.float32, device="cpu")
-
-        bins_a_bit = max(bins - 1, 1) / (most.bits[0] - most.bits[1])
-        bits = (most.bits[0] - torch.arange(bins, dtype=torch.float32, device="cpu") / bins_a_bit).round()
-        scales = {"ShearX": most.shear, "ShearY": most.shear, "TranslateX": most.shift[0], "TranslateY": most.shift[1]}
-        scales |= {"Rotate": most.angle, **dict.fromkeys(("Brightness", "Color", "Contrast", "Sharpness"), most.factor)}
-        unsigned = {"Posterize": bits, "Solarize": rising(1, 0)}
-        table = torch.stack([unsigned.get(name, rising(0, scales.get(name, 0))) for name in OPERATIONS])
-        is_signed = torch.tensor([name in scales for name in OPERATIONS], device="cpu")
-        # Every step is one of few, so each of those is worked out once: by sign, then operation, then bin.
-        magnitudes = torch.stack([table, table * (1 - 2 * is_signed[:, None])]).view(-1)
-        operations = torch.arange(len(magnitudes), device="cpu") // bins % len(OPERATIONS)
-        actions = torch.tensor(list(OPERATIONS.values()), device="cpu")[operations]
-        each = {"magnitude": magnitudes, "action": actions, "amounts": _amounts(operations, actions, magnitudes, scene)}
-        which = chance(len(operation), 0.5, generator).mul_(len(OPERATIONS)).add_(operation).mul_(bins)
-        which.add_(level.reshape(-1))
-        drawn = {name: values.index_select(0, which).view(*shape, *values.shape[1:]) for name, values in each.items()}
-        return {"operation": operation.view(shape), **drawn}
+        each = _every_step(self.strongest(scene.size), bins, scene.size, white_of(scene))
+        which = chance(operation.numel(), 0.5, generator).numpy().reshape(operation.shape)
+        which *= len(OPERATIONS) * bins
+        which += operation.numpy() * bins + level.numpy().reshape(operation.shape)
+        return {"operation": operation} | {name: torch.from_numpy(x.take(which, 0)) for name, x in each.items()}
 
 
-def _amounts(operation: Tensor, action: Tensor, magnitude: Tensor, scene: BatchSpec) -> Tensor:
-    amounts, white = magnitude.new_zeros(len(operation), 6), white_of(scene)
+@lru_cache(maxsize=64)
+def _every_step(most: Strongest, bins: int, size: Size, white: int) -> Mapping[str, NDArray[Any]]:
+    """Work out each of the few steps that a policy can take: by sign, then operation, then bin."""
+
+    def rising(first: float, last: float) -> Tensor:
+        return torch.linspace(first, last, bins, dtype=torch.float32, device="cpu")
+
+    bins_a_bit = max(bins - 1, 1) / (most.bits[0] - most.bits[1])
+    bits = (most.bits[0] - torch.arange(bins, dtype=torch.float32, device="cpu") / bins_a_bit).round()
+    scales = {"ShearX": most.shear, "ShearY": most.shear, "TranslateX": most.shift[0], "TranslateY": most.shift[1]}
+    scales |= {"Rotate": most.angle, **dict.fromkeys(("Brightness", "Color", "Contrast", "Sharpness"), most.factor)}
+    unsigned = {"Posterize": bits, "Solarize": rising(1, 0)}
+    table = torch.stack([unsigned.get(name, rising(0, scales.get(name, 0))) for name in OPERATIONS])
+    is_signed = torch.tensor([name in scales for name in OPERATIONS], device="cpu")
+    magnitudes = torch.stack([table, table * (1 - 2 * is_signed[:, None])]).view(-1)
+    operations = torch.arange(len(magnitudes), device="cpu") // bins % len(OPERATIONS)
+    actions = torch.tensor(list(OPERATIONS.values()), dtype=torch.uint8, device="cpu")[operations]
+    amounts = _amounts(operations, actions, magnitudes, size, white)
+    return {"magnitude": magnitudes.numpy(), "action": actions.numpy(), "amounts": amounts.numpy()}
+
+
+def _amounts(operation: Tensor, action: Tensor, magnitude: Tensor, size: Size, white: int) -> Tensor:
+    amounts = magnitude.new_zeros(len(operation), 6)
     amounts[:, 0] = torch.where(operation == _NUMBERS["Invert"], INVERT, 1 + magnitude)
     rows = (operation == _NUMBERS["Solarize"]).nonzero()[:, 0]
     amounts[rows, 0] = solarize_threshold(magnitude[rows], white)
@@ -129,7 +136,7 @@ def _amounts(operation: Tensor, action: Tensor, magnitude: Tensor, scene: BatchS
         return torch.stack([magnitude * (operation == _NUMBERS[name]) for name in names], 1)
 
     shear = of("ShearX", "ShearY")
-    corner = shear.new_tensor(scene.size[::-1]) * -0.5 * shear.any(1, keepdim=True)  # a shear holds that in place
+    corner = shear.new_tensor(size[::-1]) * -0.5 * shear.any(1, keepdim=True)  # a shear holds that in place
     shift, angle = of("TranslateX", "TranslateY").trunc(), -of("Rotate")[:, 0]
     amounts[rows] = inverse_matrices(corner, angle, shift, torch.ones_like(angle), shear.atan().rad2deg()).view(-1, 6)
     return amounts

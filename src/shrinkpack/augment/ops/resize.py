@@ -103,18 +103,19 @@ class RandomResizedCrop(Geometric):
         return cropping(params["box"].numpy(), self.size)
 
     def cut(self, chain: CutChain, generator: Generator) -> None:
-        heights, widths = torch.from_numpy(chain.sizes).unbind(1)
+        heights, widths = chain.sizes.T
         params = self._draw(len(heights), (heights, widths), generator)
         modes = np.take(RANDOM_MODES, params["is_bicubic"].numpy()) if "is_bicubic" in params else self.interpolation
         chain.resize(self.size, modes, self.antialias, params["box"].numpy())
 
     def boxes(self, count: int, size: Sizes, generator: Generator) -> Tensor:
-        # Where no draw fits: the largest central box of an allowed shape.
-        rows, columns = (torch.as_tensor(side, dtype=torch.float64, device="cpu") for side in size)
-        height = torch.minimum(rows, (columns / self.ratio[0]).round()).clamp(min=1)
-        width = torch.minimum(columns, (rows * self.ratio[1]).round()).clamp(min=1)
-        central = torch.stack([(rows - height) // 2, (columns - width) // 2, height, width], -1).long()
-        return boxes(count, size, self.scale, self.ratio, generator, sides=((1, 1), size), fallback=central)
+        found, missing = boxes(count, size, self.scale, self.ratio, generator)
+        if len(missing):  # which get the largest central box of an allowed shape
+            rows, columns = (np.broadcast_to(side, count)[missing] for side in size)
+            height = np.clip(np.rint(columns / self.ratio[0]), 1, rows)
+            width = np.clip(np.rint(rows * self.ratio[1]), 1, columns)
+            found[:, missing] = (rows - height) // 2, (columns - width) // 2, height, width
+        return torch.from_numpy(found.T)
 
     def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
         if "is_bicubic" not in params:

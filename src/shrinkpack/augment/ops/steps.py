@@ -106,7 +106,7 @@ class Steps(Operation):
 
     @cached_property
     def _actions(self) -> NDArray[np.int64]:
-        return self.params["action"].numpy()
+        return self.params["action"].numpy().astype(np.int64)
 
     @cached_property
     def _order(self) -> NDArray[np.int64]:

@@ -34,7 +34,7 @@ class KernelError(RuntimeError):
 def checked(result: tuple[Any, ...]) -> Any:
     """The value of a call to cuda-bindings, which returns its status first."""
     status, *values = result
-    if status.value:
+    if status:
         raise KernelError(f"CUDA reports {status.name}")
     return values[0] if len(values) == 1 else values
 

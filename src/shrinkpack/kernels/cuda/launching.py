@@ -3,8 +3,7 @@
 import ctypes
 import tempfile
 from array import array
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
@@ -27,10 +26,15 @@ class Arguments:
     """An array of pointers to values of 64 bits, as a launch takes it."""
 
     def __init__(self, arguments: tuple[Argument, ...]) -> None:
-        self._values = array("q", [x.data_ptr() if isinstance(x, Tensor) else x or 0 for x in arguments])
+        self._values = array("q", [x if isinstance(x, int) else 0 if x is None else x.data_ptr() for x in arguments])
         first, count = self._values.buffer_info()
         self._pointers = array("Q", range(first, first + 8 * count, 8))
         self.address = self._pointers.buffer_info()[0]
+
+
+def stream_handle(device: torch.device) -> int:
+    """Return the driver's handle of torch's current stream. torch's public call for it takes fifty times as long."""
+    return torch._C._cuda_getCurrentRawStream(device.index)
 
 
 class GpuModule:
@@ -43,26 +47,21 @@ class GpuModule:
         checked(driver.cuInit(0))
         # The primary context is torch's own. A thread has none until it has used torch's, so each call sets it.
         self._context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(device.index))))
-        with self._in_context():
-            self._module = checked(driver.cuModuleLoadData(code))
+        self._module = self._call(driver.cuModuleLoadData, code)
         self._functions: dict[str, Any] = {}
 
     def launch(self, kernel: str, blocks: int, shared_bytes: int, *arguments: Argument) -> None:
-        packed = Arguments(arguments)
-        stream = torch.cuda.current_stream(self._device).cuda_stream
-        with self._in_context():
-            if kernel not in self._functions:
-                self._functions[kernel] = checked(self._driver.cuModuleGetFunction(self._module, kernel.encode()))
-            grid = blocks, 1, 1, THREADS, 1, 1
-            checked(
-                self._driver.cuLaunchKernel(self._functions[kernel], *grid, shared_bytes, stream, packed.address, 0)
-            )
+        if kernel not in self._functions:
+            self._functions[kernel] = self._call(self._driver.cuModuleGetFunction, self._module, kernel.encode())
+        function, packed, stream = self._functions[kernel], Arguments(arguments), stream_handle(self._device)
+        self._call(
+            self._driver.cuLaunchKernel, function, blocks, 1, 1, THREADS, 1, 1, shared_bytes, stream, packed.address, 0
+        )
 
-    @contextmanager
-    def _in_context(self) -> Iterator[None]:
+    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
         checked(self._driver.cuCtxPushCurrent(self._context))
         try:
-            yield
+            return checked(function(*arguments))
         finally:
             self._driver.cuCtxPopCurrent()
 

@@ -5,7 +5,7 @@
  * gives each run of MCUs a thread, and takes only the runs that a box touches. `colour` makes pixels of the result, and
  * `weigh_cuts` and `cut` bring those to the batch's size.
  *
- * The boxes and the cuts are those of many batches, and a launch takes the ones from `first` on. Their places in the
+ * The boxes and the cuts are `count` of many batches, and a launch takes the ones from `first` on. Their places in the
  * scratch memory are counted as if it held them all, so it really starts at `origin`. In the kernels that take
  * `parts`, that many blocks share a sample.
  */
@@ -19,6 +19,13 @@
 #define EACH_OF_SAMPLE(i, count)                                                                                       \
     ROLLED for (u32 i = blockIdx.x % (u32)parts * blockDim.x + threadIdx.x; i < (u32)(count);                          \
                 i += (u32)parts * blockDim.x)
+
+/* Record `i` of `count`. The host writes one member of all the records after another, which is quickest for it. */
+template <class Record> DEVICE Record record_of(const i64 *members, i64 count, i64 i) {
+    Record record;
+    UNROLL for (int k = 0; k < (int)sizeof(Record) / 8; k++)((i64 *)&record)[k] = members[k * count + i];
+    return record;
+}
 
 /* A file has a block. */
 KERNEL(4) restore(u8 *data, const File *files, i64 *notes, u8 *is_taken) {
@@ -43,9 +50,10 @@ EXPORT(mark)
 /* For each box, `places` says where its photo's notes are. */
 KERNEL(2)
 decode(const u8 *__restrict__ data, const i64 *__restrict__ notes, const i64 *__restrict__ places,
-       const Box *__restrict__ boxes, i64 first_box, u8 *__restrict__ scratch, i64 origin, i64 parts) {
-    const Box &box = boxes[first_box + blockIdx.x / (u32)parts];
-    const Photo &photo = *(const Photo *)(notes + places[&box - boxes]);
+       const i64 *__restrict__ boxes, i64 count, i64 first_box, u8 *__restrict__ scratch, i64 origin, i64 parts) {
+    i64 sample = first_box + blockIdx.x / (u32)parts;
+    const Box box = record_of<Box>(boxes, count, sample);
+    const Photo &photo = *(const Photo *)(notes + places[sample]);
     if (!photo.is_taken) return;
     int top = max((int)box.top - 1, 0) / (8 * photo.down), left = max((int)box.left - 1, 0) / (8 * photo.across);
     int bottom = min((int)(box.top + box.height), photo.height - 1) / (8 * photo.down);
@@ -65,10 +73,10 @@ decode(const u8 *__restrict__ data, const i64 *__restrict__ notes, const i64 *__
 }
 EXPORT(decode)
 
-KERNEL(4) colour(const i64 *__restrict__ notes, const i64 *__restrict__ places, const Box *__restrict__ boxes, i64 first,
-            i64 channels, u8 *scratch, i64 origin, i64 parts) {
+KERNEL(4) colour(const i64 *__restrict__ notes, const i64 *__restrict__ places, const i64 *__restrict__ boxes, i64 count,
+            i64 first, i64 channels, u8 *scratch, i64 origin, i64 parts) {
     i64 sample = first + blockIdx.x / (u32)parts;
-    const Box box = boxes[sample];
+    const Box box = record_of<Box>(boxes, count, sample);
     const Photo photo = *(const Photo *)(notes + places[sample]);
     if (!photo.is_taken) return;
     u32 fours = box.width / 4, plane = box.height * fours;
@@ -93,9 +101,9 @@ struct Cut {
 };
 
 /* A block has a sample. */
-KERNEL(2) weigh_cuts(const Cut *__restrict__ cuts, i64 first, u8 *scratch, i64 origin,
+KERNEL(2) weigh_cuts(const i64 *__restrict__ cuts, i64 count, i64 first, u8 *scratch, i64 origin,
                                            i64 flags) {
-    const Cut &own = cuts[first + blockIdx.x];
+    const Cut own = record_of<Cut>(cuts, count, first + blockIdx.x);
     Stretch rows = {(int)own.box_height, (int)own.resized_height, {(int)own.top, 1}, (int)own.height};
     Stretch columns = {(int)own.box_width, (int)own.resized_width, {(int)own.left, 1}, (int)own.width};
     weigh(rows, columns, own.filter, flags, 1, (int *)(scratch + (own.weights - origin)));
@@ -121,9 +129,9 @@ template <int C> DEVICE void cut_sample(const Cut &cut, const u8 *box, const int
 
 /* `fill` has a byte for each channel. `out` is a batch or, for a cut that another follows, the scratch memory. */
 KERNEL(3)
-cut(const Cut *__restrict__ cuts, i64 first, const u8 *scratch, i64 origin, u8 *out, i64 out_origin, i64 channels,
-    i64 fill, i64 parts) {
-    const Cut &own = cuts[first + blockIdx.x / (u32)parts];
+cut(const i64 *__restrict__ cuts, i64 count, i64 first, const u8 *scratch, i64 origin, u8 *out, i64 out_origin,
+    i64 channels, i64 fill, i64 parts) {
+    const Cut own = record_of<Cut>(cuts, count, first + blockIdx.x / (u32)parts);
     const u8 *box = scratch + (own.from - origin);
     const int *words = (const int *)(scratch + (own.weights - origin));
     if (channels == 3)

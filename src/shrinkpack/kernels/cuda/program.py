@@ -1,6 +1,7 @@
 """Instructions in the form that the CUDA kernel reads, and the memory and the launches that they need."""
 
 from collections.abc import Sequence
+from functools import cached_property, reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -97,23 +98,22 @@ def needs_of(instructions: Sequence[Instruction], conversion: Conversion) -> Nee
 
 
 class _Most:
-    """The greatest count that any sample reaches."""
+    """The greatest count that any sample reaches. Past 255 additions it may be more, since it counts in bytes."""
 
     def __init__(self, start: int) -> None:
         self._all = start
-        self._own: NDArray[np.int32] | None = None
+        self._own: list[NDArray[np.bool_]] = []
 
     def add(self, count: int, when: NDArray[np.bool_] | None) -> None:
         if when is None:
             self._all += count
-        elif count:
-            self._own = np.zeros(len(when), np.int32) if self._own is None else self._own
-            for _ in range(count):
-                self._own += when
+        else:
+            self._own += [when] * count
 
-    @property
+    @cached_property
     def most(self) -> int:
-        return self._all + (0 if self._own is None else int(self._own.max()))
+        groups = (self._own[at : at + 255] for at in range(0, len(self._own), 255))
+        return self._all + sum(int(reduce(np.add, (when.view(np.uint8) for when in own)).max()) for own in groups)
 
 
 def _is_gain(step: Instruction) -> bool:
@@ -155,25 +155,32 @@ class PackedProgram:
     def __init__(self, instructions: Sequence[Instruction], conversion: Conversion, needs: Needs) -> None:
         self.words = (PROGRAM_BYTES + INSTRUCTION_BYTES * len(instructions)) // 4
         self._channels = max(conversion.shape[0], 3)
-        self._arrays: list[tuple[int, NDArray[np.generic]]] = []
+        self._arrays: dict[int, tuple[int, NDArray[np.generic]]] = {}  # with their places, by their ids
+        self._repeated: dict[int, Floats] = {}  # for each channel, by the id of the one value
         head = [conversion.type, *conversion.shape, conversion.out_type, *conversion.out_shape, conversion.scaling]
         head += [*self._per_channel(conversion.gain), *self._per_channel(conversion.offset), conversion.channels_last]
         head += [*needs, len(instructions)]
         for step in instructions:
             rows, each = step.arguments.shape if step.arguments.ndim == 2 else (1, step.arguments.size)
+            whole = step.arguments if step.arguments.flags.c_contiguous else step.arguments.base
+            assert whole is not None
             head += [step.code, step.mode, step.flags, *step.shape, 0 if step.when is None else self._place(step.when)]
-            head += [self._place(step.arguments), each * (rows > 1), each]
+            head += [self._place(whole), whole.size // rows * (rows > 1), each]
             head += [*self._per_channel(step.gain), *self._per_channel(step.offset)]
-        self._arrays.append((0, np.array(head, np.int32)))
+        self._head = np.array(head, np.int32)
 
     def write(self, out: NDArray[np.uint8]) -> None:
-        for place, array in self._arrays:
+        for place, array in [(0, self._head), *self._arrays.values()]:
             out[4 * place : 4 * place + array.nbytes] = array.reshape(-1).view(np.uint8)
 
     def _place(self, array: NDArray[np.generic]) -> int:
-        self._arrays.append((self.words, array))
-        self.words += -(-array.nbytes // 4)
-        return self._arrays[-1][0]
+        """Make room for an array, unless another instruction has the same one."""
+        if id(array) not in self._arrays:
+            self._arrays[id(array)] = self.words, array
+            self.words += -(-array.nbytes // 4)
+        return self._arrays[id(array)][0]
 
     def _per_channel(self, values: Floats) -> tuple[int, int]:
-        return self._place(values.repeat(self._channels) if len(values) == 1 else values), len(values)
+        if len(values) == 1 and id(values) not in self._repeated:
+            self._repeated[id(values)] = values.repeat(self._channels)
+        return self._place(self._repeated.get(id(values), values)), len(values)

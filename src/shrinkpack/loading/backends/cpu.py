@@ -125,7 +125,8 @@ def _program(name: str, output: FieldOutput, rows: Rows) -> "kernels.native.Prog
     else:
         shards = (rows.columns[name].numpy(),)
         numbers = None if rows.numbers is None else rows.numbers.numpy()
-    return kernels.native.program(shards, rows.fields[name].nbytes, numbers, output.instructions, output.conversion)
+    steps = tuple(step._replace(arguments=np.ascontiguousarray(step.arguments)) for step in output.instructions)
+    return kernels.native.program(shards, rows.fields[name].nbytes, numbers, steps, output.conversion)
 
 
 def _kind(name: str, output: FieldOutput) -> object:

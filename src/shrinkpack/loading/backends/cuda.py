@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
+from math import prod
 
 import torch
 from torch import Tensor
@@ -17,14 +18,16 @@ from shrinkpack.loading.backends.outputs import FieldOutput
 from shrinkpack.loading.backends.stages import Outputs, Stages
 from shrinkpack.loading.backends.torch import select
 from shrinkpack.loading.draws import Draw, Span
-from shrinkpack.loading.rows.source import Read, Rows, Tensors
+from shrinkpack.loading.rows.source import Read, Tensors
 from shrinkpack.loading.rows.transfer import on_device, transfer_to
+from shrinkpack.loading.torch_threads import one_thread
 
 SOURCE = "augment.cu"
 
 _BLOCK = 1 << 24  # values. The host spends as long on a small block as on a large one
 _MOST_SCRATCH = 320 << 20  # bytes, unless one sample needs more. A block that would is made in several goes
 _MOST_PLANS = 32 << 20  # bytes, unless one block needs more
+_COPIED_AT_ONCE = 1 << 14  # values
 _MOST_SHARED = 48 << 10  # bytes, which every GPU gives to a block
 
 
@@ -45,14 +48,20 @@ class CudaBackend:
                 if read.span.draw is not draw:
                     draw = read.span.draw
                     load = partial(_Loaded, module=self._module, draw=draw)
-                    each_stages = [Stages(draw, n, read.of_view(n), self._target, load) for n in range(len(draw.views))]
+                    with one_thread():
+                        each_stages = [
+                            Stages(draw, n, read.of_view(n), self._target, load) for n in range(len(draw.views))
+                        ]
                 for span in read.span.blocks(size):
-                    yield Made(span, [_view(stages, read.of_view(n), span) for n, stages in enumerate(each_stages)])
+                    yield Made(span, [_view(stages, read, number, span) for number, stages in enumerate(each_stages)])
 
 
-def _view(stages: "Stages[_Loaded]", rows: Rows, span: Span) -> Block:
+def _view(stages: "Stages[_Loaded]", read: Read, view: int, span: Span) -> Block:
+    rows = read.of_view(view)
     assert isinstance(rows, Tensors)
     block = stages.first.program.run(rows, span)
+    if len(read.rows) < len(span.draw.views):  # which must not share what they may overwrite
+        block = {name: x.clone() if x is rows.columns[name] else x for name, x in block.items()}
     return stages.finish(block, span, lambda loaded, later: loaded.run(later, span))
 
 
@@ -60,20 +69,37 @@ class _Loaded:
     """The programs of one stage, on the device."""
 
     def __init__(self, outputs: Outputs, module: Module, draw: Draw) -> None:
-        self._chains = {
-            name: [_Program(part, module, draw) for part in _in_parts(output)] for name, output in outputs.items()
+        self._chains: dict[str, Sequence[_Program | _Copy]] = {
+            name: [_Program(part, module, draw) for part in _in_parts(output)] or [_Copy(output)]
+            for name, output in outputs.items()
         }
 
     def run(self, rows: Tensors, span: Span) -> Block:
         block = {}
         for name, chain in self._chains.items():
             x, numbers = rows.columns[name], rows.numbers
-            if not chain:
-                x = x.clone() if numbers is None else select(x, numbers[span.start : span.stop])
             for program in chain:
                 x, numbers = program.run(x, numbers, span), None
             block[name] = x
         return block
+
+
+class _Copy:
+    """Gathers a field that stays as it is. One as small as a class is gathered for many blocks at once."""
+
+    def __init__(self, output: FieldOutput) -> None:
+        self._at_once = _COPIED_AT_ONCE // max(prod(output.shape), 1)
+        self._ready: dict[tuple[int, int], Tensor] = {}  # by a block's first sample and its length
+
+    def run(self, column: Tensor, numbers: Tensor | None, span: Span) -> Tensor:
+        if numbers is None:
+            return column
+        start, length = span.start, span.length
+        if (start, length) not in self._ready:
+            ahead = numbers[start : start + max(self._at_once // length, 1) * length]
+            blocks = select(column, ahead).unsafe_split(length)  # editing one does not invalidate the others
+            self._ready = {(start + at * length, block.shape[0]): block for at, block in enumerate(blocks)}
+        return self._ready.pop((start, length))
 
 
 def _in_parts(output: FieldOutput) -> Sequence[FieldOutput]:
@@ -103,34 +129,39 @@ class _Program:
         self._module = module
         self._device = draw.device
         self._count = len(draw.rows)
-        self._needs = needs_of(output.instructions, output.conversion)
-        packed = PackedProgram(output.instructions, output.conversion, self._needs)
+        self._needs = needs = needs_of(output.instructions, output.conversion)
+        packed = PackedProgram(output.instructions, output.conversion, needs)
         transfer = transfer_to(draw.device)
         buffer = transfer.buffer((4 * packed.words,), torch.uint8)
         packed.write(buffer.numpy())
         self._program = buffer.to(draw.device, non_blocking=True)
         self._plans: Tensor | None = None
         self._planned = range(0)
+        self._dtype, self._shape = getattr(torch, output.dtype), output.shape_in_memory
+        # The first and the last pass of each launch. Only within one block can threads wait for the end of a pass.
+        first, last = -1 if needs.weight_words else 0, needs.most_passes - 1
+        self._launches = [(first, last)] if needs.tiles == 1 else [(each, each) for each in range(first, last + 1)]
+        self._shared, self._scratch_words = SHARED_BYTES + 4 * needs.scratch_words, 0
+        if needs.tiles > 1 or self._shared > _MOST_SHARED:
+            self._shared, self._scratch_words = SHARED_BYTES, needs.scratch_words
 
     def run(self, column: Tensor, numbers: Tensor | None, span: Span) -> Tensor:
-        needs, output = self._needs, self._output
-        if span.start not in self._planned or span.stop > self._planned.stop:
+        start, length = span.start, span.length
+        if start not in self._planned or span.stop > self._planned.stop:
             self._plan(span)
-        out = torch.empty(
-            (span.length, *output.shape_in_memory), dtype=getattr(torch, output.dtype), device=self._device
-        )
-        scratch, shared, at_once = None, SHARED_BYTES + 4 * needs.scratch_words, span.length
-        if needs.scratch_words and (needs.tiles > 1 or shared > _MOST_SHARED):
-            goes = -(-span.length // max(1, _MOST_SCRATCH // (4 * needs.scratch_words)))
-            shared, at_once = SHARED_BYTES, -(-span.length // goes)
-            scratch = torch.empty((at_once, needs.scratch_words), dtype=torch.float32, device=self._device)
-        memory = self._program, self._plans, span.start - self._planned.start, column, numbers, span.start, scratch, out
-        for first in range(0, span.length, at_once):
-            samples = min(at_once, span.length - first)
-            for first_pass, last_pass in self._launches():
-                blocks = samples * (needs.tiles if last_pass >= 0 else 1)
-                self._module.launch("augment", blocks, shared, *memory, first, first_pass, last_pass)
-        return out.permute(0, 3, 1, 2) if output.channels_last else out
+        out = torch.empty((length, *self._shape), dtype=self._dtype, device=self._device)
+        scratch, at_once = None, length
+        if self._scratch_words:
+            goes = -(-length // max(1, _MOST_SCRATCH // (4 * self._scratch_words)))
+            at_once = -(-length // goes)
+            scratch = torch.empty(at_once * self._scratch_words, dtype=torch.float32, device=self._device)
+        memory = self._program, self._plans, start - self._planned.start, column, numbers, start, scratch, out
+        for first in range(0, length, at_once):
+            samples = min(at_once, length - first)
+            for first_pass, last_pass in self._launches:
+                blocks = samples * (self._needs.tiles if last_pass >= 0 else 1)
+                self._module.launch("augment", blocks, self._shared, *memory, first, first_pass, last_pass)
+        return out.permute(0, 3, 1, 2) if self._output.channels_last else out
 
     def _plan(self, span: Span) -> None:
         each = self._needs.plan_bytes
@@ -138,8 +169,3 @@ class _Program:
         self._planned = range(span.start, span.start + count)
         self._plans = torch.empty(count * each, dtype=torch.uint8, device=self._device)
         self._module.launch("plan", -(-count // THREADS), 0, self._program, self._plans, span.start, count)
-
-    def _launches(self) -> list[tuple[int, int]]:
-        """The first and the last pass of each. Only within one block can threads wait for the end of a pass."""
-        first, last = -1 if self._needs.weight_words else 0, self._needs.most_passes - 1
-        return [(first, last)] if self._needs.tiles == 1 else [(number, number) for number in range(first, last + 1)]

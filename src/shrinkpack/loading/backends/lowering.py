@@ -42,7 +42,18 @@ from shrinkpack.augment.ops.timm_policy import TimmRandAugment
 from shrinkpack.augment.transform import Geometric, Operation, Operations, Photometric
 from shrinkpack.fields import WHITE, Field, Size
 from shrinkpack.kernels.codes import FILTERS, PADDINGS, Code, Flag
-from shrinkpack.kernels.program import MAX_VALUES, ONE, ZERO, Floats, Instruction, Shape, as_planes, fits_kernel, floats
+from shrinkpack.kernels.program import (
+    MAX_VALUES,
+    NO_ARGUMENTS,
+    ONE,
+    ZERO,
+    Floats,
+    Instruction,
+    Shape,
+    as_planes,
+    fits_kernel,
+    floats,
+)
 
 Choice = Tensor | NDArray[np.bool_]  # the samples for which it is not 0
 
@@ -200,8 +211,8 @@ class FieldProgram:
 def _side_by_side(columns: Sequence[NDArray[Any] | float]) -> Floats:
     count = max((len(column) for column in columns if isinstance(column, np.ndarray)), default=1)
     parts = [np.reshape(column, (count if np.ndim(column) else 1, -1)) for column in columns]
-    if len(parts) == 1:
-        return np.ascontiguousarray(parts[0], np.float32)
+    if len(parts) == 1 and parts[0].flags.c_contiguous:
+        return parts[0].astype(np.float32, copy=False)
     arguments = np.empty((count, sum(part.shape[1] for part in parts)), np.float32)
     for at, values in enumerate(values for part in parts for values in part.T):  # long runs copy far more quickly
         arguments[:, at] = values
@@ -306,7 +317,7 @@ def _gray(program: FieldProgram, gray: Grayscale | RandomGrayscale, params: Para
 
 
 def _erase(program: FieldProgram, erasing: RandomErasing, params: Params, batch: BatchSpec) -> None:
-    arguments = params["box"].float(), params["key"].view(torch.float32)
+    arguments = params["box"], params["key"].view(torch.float32)
     if isinstance(erasing.value, str):
         program.to_float()
         mean, spread = map(floats, erasing.noise_scale(batch))
@@ -325,9 +336,10 @@ def _steps(program: FieldProgram, stepwise: Stepwise, params: Params, batch: Bat
     if depth:
         program.add(Code.KEEP, params["weights"][:, 0])
     for number, actions in enumerate(np.ascontiguousarray(params["action"].numpy().T, np.uint8), 1):
-        amounts = params["amounts"].numpy()[:, number - 1]
-        for action in map(Action, np.flatnonzero(np.bincount(actions)).tolist()):
-            when = actions == action.value
+        amounts = params["amounts"].numpy()[:, number - 1].copy()  # whose first columns each action takes
+        for action in Action:
+            if not (when := actions == action.value).any():
+                continue
             if action in WARPS:
                 _warp_step(program, stepwise, action, amounts, when, batch)
             elif is_main and action != Action.NOTHING and (action != Action.SATURATE or batch.channels > 1):
@@ -352,15 +364,14 @@ def _warp_step(
 
 def _change_step(program: FieldProgram, action: Action, amounts: Floats, when: Choice) -> None:
     if action == Action.BRIGHTEN:
-        program.add(Code.TONE, amounts[:, 0], 1, when=when, flags=Flag.CLAMP)
+        program.add(Code.TONE, arguments=amounts[:, :2], when=when, flags=Flag.CLAMP)
     elif action == Action.CONTRAST:
         program.add(Code.TONE, 1, amounts[:, 0], when=when, flags=Flag.CONTRAST)
     elif action == Action.BLUR:
         program.add(Code.BLUR, amounts[:, 0], when=when, shape=(1, 2 * SOFTENING_RADIUS + 1, 2 * SOFTENING_RADIUS + 1))
     else:
         code, count = _CHANGES[action]
-        columns = [amounts[:, :count]] if count else []
-        program.add(code, *columns, when=when)
+        program.add(code, arguments=amounts[:, :count] if count else NO_ARGUMENTS, when=when)
 
 
 # The instruction of each other action, and how many amounts it takes.

@@ -1,10 +1,11 @@
 """The launches that decode photos on the GPU and cut them for each view, and their scratch memory.
 
-The records that are sent are `Box` and `Cut` in kernels/cuda/. They are worked out for a whole draw at once, a column
+The records that are sent are `Box` and `Cut` in kernels/cuda/. They are worked out for a whole draw at once, a member
 at a time, so that a block costs the host little more than its launches.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,8 @@ from shrinkpack.kernels.cuda.program import (
     TILE_PIXELS,
     table_words,
 )
-from shrinkpack.loading.rows.photos import Photos
-from shrinkpack.loading.rows.transfer import upload_array
+from shrinkpack.loading.rows.marking import Photos
+from shrinkpack.loading.rows.transfer import transfer_to
 
 SOURCE = "photos.cu"
 
@@ -32,12 +33,18 @@ _MOST_SCRATCH = 256 << 20  # bytes. A block that needs more is made in several g
 _MCU = 16  # pixels a side, at most
 _MOST_PARTS = 64  # blocks that share a photo
 
-Columns = NDArray[np.int64]  # the last axis has an entry for each sample
+Members = NDArray[np.int64]  # the last axis has an entry for each sample
 
 
-class _Cut(NamedTuple):
-    """What the launches of one cut take."""
+class _Picture(NamedTuple):
+    """The part of each sample that lies in the scratch memory, channel by channel."""
 
+    place: Members
+    corner: Members
+    size: Members
+
+
+class _SentCut(NamedTuple):
     records: Tensor
     flags: int
     fill: int
@@ -50,76 +57,77 @@ class Cutting:
     def __init__(
         self, module: Module, chains: Sequence[Sequence[Cut]], name: str, channels: int, device: torch.device
     ) -> None:
-        self._module, self._channels, self._device = module, channels, device
+        self._module, self._name, self._channels, self._device = module, name, channels, device
+        self._count = len(chains[0][0].table)
         self._shapes = [(channels, *chain[-1].table[0, FINAL].tolist()) for chain in chains]
         tables = [[cut.table.T.astype(np.int64, order="C") for cut in chain] for chain in chains]
         corner, size = _decoded_boxes([_tightened(first) for first, *_ in tables])
         self._pixels = size[0] * size[1]
-
-        # Upsampling the chroma looks one pixel further.
-        planes_corner = np.maximum(corner - 1, 0) & -_MCU
+        planes_corner = np.maximum(corner - 1, 0) & -_MCU  # upsampling the chroma looks one pixel further
         planes_size = ((corner + size) & -_MCU) + _MCU - planes_corner
+
         needs = [channels * planes_size[0] * planes_size[1], channels * self._pixels]
         for chain, own_tables in zip(chains, tables, strict=True):
-            for cut, table in zip(chain, own_tables, strict=True):
-                needs.append(_weight_bytes(cut, table))
-                if table is not own_tables[-1]:
-                    needs.append(channels * table[FINAL][0] * table[FINAL][1])
-        self._ends, places = _laid_out(needs)
-        planes, pixels, *later = places
-        self._starts = planes
-        self._boxes = _upload([*corner, *size, planes, *planes_corner, *planes_size, pixels], device)
-
-        self._chains: list[list[_Cut]] = []
-        for chain, own_tables, shape in zip(chains, tables, self._shapes, strict=True):
-            self._chains.append([])
-            source, source_corner, (rows, columns) = pixels, corner, size
-            for cut, table in zip(chain, own_tables, strict=True):
-                top, left = table[:2] - source_corner
-                weights = later.pop(0)
-                to = np.arange(len(top)) * np.prod(shape) if table is own_tables[-1] else later.pop(0)
-                record = [
-                    source + top * columns + left,
-                    rows * columns,
-                    columns,
-                    *table[2:],
-                    _filters(cut),
-                    weights,
-                    to,
-                ]
-                self._chains[-1].append(_cut(cut, name, table, _upload(record, device)))
-                source, source_corner, (rows, columns) = to, np.zeros((2, 1), np.int64), table[FINAL]
+            needs += self._needs(chain, own_tables)
+        self._starts, pixels, *later, self._ends = _laid_out(needs)
+        self._boxes = self._upload([*corner, *size, self._starts, *planes_corner, *planes_size, pixels])
+        places, decoded = iter(later), _Picture(pixels, corner, size)
+        self._chains = [list(self._sent(*view, decoded, places)) for view in zip(chains, tables, strict=True)]
 
     def run(self, photos: Photos, places: Tensor, start: int, stop: int) -> list[Tensor]:
         """Return each view of those samples, as uint8. `places` says where each sample's notes are in `photos`."""
         outs = [torch.empty((stop - start, *shape), dtype=torch.uint8, device=self._device) for shape in self._shapes]
-        first = start
+        launch, channels, first = self._module.launch, self._channels, start
         while first < stop:
             origin, end = self._starts.item(first), stop
             if self._ends.item(end - 1) - origin > _MOST_SCRATCH:
                 end = max(int(self._ends.searchsorted(origin + _MOST_SCRATCH, side="right")), first + 1)
             scratch = torch.empty(self._ends.item(end - 1) - origin, dtype=torch.uint8, device=self._device)
-            self._decode(photos, places, first, end, scratch, origin)
-            for chain, out in zip(self._chains, outs, strict=True):
+            count, pixels = end - first, self._pixels[first:end]
+            most, boxes = pixels.item(pixels.argmax()), (photos.notes, places, self._boxes, self._count, first)
+            parts = _parts(most, THREADS * _MCU * _MCU)
+            launch("decode", count * parts, DECODING_SHARED_BYTES, photos.data, *boxes, scratch, origin, parts)
+            parts = _parts(most, 64 * THREADS)
+            launch("colour", count * parts, 0, *boxes, channels, scratch, origin, parts)
+            for chain, out, shape in zip(self._chains, outs, self._shapes, strict=True):
                 for cut in chain:
-                    target = (out, start * out.stride(0)) if cut is chain[-1] else (scratch, origin)
-                    source = cut.records, first, scratch, origin
-                    self._module.launch("weigh_cuts", end - first, SHARED_BYTES, *source, cut.flags)
-                    blocks = (end - first) * cut.parts
-                    self._module.launch("cut", blocks, 0, *source, *target, self._channels, cut.fill, cut.parts)
+                    source = cut.records, self._count, first, scratch, origin
+                    target = (out, start * prod(shape)) if cut is chain[-1] else (scratch, origin)
+                    launch("weigh_cuts", count, SHARED_BYTES, *source, cut.flags)
+                    launch("cut", count * cut.parts, 0, *source, *target, channels, cut.fill, cut.parts)
             first = end
         return outs
 
-    def _decode(self, photos: Photos, places: Tensor, first: int, end: int, scratch: Tensor, origin: int) -> None:
-        most, boxes = int(self._pixels[first:end].max()), (photos.notes, places, self._boxes, first)
-        parts = _parts(most, THREADS * _MCU * _MCU)
-        blocks = (end - first) * parts
-        self._module.launch("decode", blocks, DECODING_SHARED_BYTES, photos.data, *boxes, scratch, origin, parts)
-        parts = _parts(most, 64 * THREADS)
-        self._module.launch("colour", (end - first) * parts, 0, *boxes, self._channels, scratch, origin, parts)
+    def _needs(self, chain: Sequence[Cut], tables: Sequence[Members]) -> Iterator[Members]:
+        """Yield the bytes of each cut's weights, and of its result if another cut follows."""
+        for cut, table in zip(chain, tables, strict=True):
+            (rows, columns), (height, width) = table[2:4], np.minimum(table[RESIZED], table[FINAL])
+            yield 4 * table_words(rows, columns, height, width, FILTERS[_filters(cut).max()])
+            if table is not tables[-1]:
+                yield self._channels * table[FINAL][0] * table[FINAL][1]
+
+    def _sent(
+        self, chain: Sequence[Cut], tables: Sequence[Members], source: _Picture, places: Iterator[Members]
+    ) -> Iterator[_SentCut]:
+        """Send the cuts of one view. `places` are those of its `_needs`."""
+        for cut, table in zip(chain, tables, strict=True):
+            (top, left), (rows, columns) = table[:2] - source.corner, source.size
+            pixels, weights = table[FINAL][0] * table[FINAL][1], next(places)
+            to = np.arange(self._count) * pixels * self._channels if table is tables[-1] else next(places)
+            members = source.place + top * columns + left, rows * columns, columns, *table[2:], _filters(cut)
+            fill = int.from_bytes(bytes(map(int, (cut.fields[self._name].values(torch.uint8) * 3)[:3])), "little")
+            flags, parts = Flag.LEVELS | Flag.ANTIALIAS * cut.antialias, _parts(int(pixels.max()), TILE_PIXELS)
+            yield _SentCut(self._upload([*members, weights, to]), flags, fill, parts)
+            source = _Picture(to, np.zeros((2, 1), np.int64), table[FINAL])
+
+    def _upload(self, members: Sequence[Members]) -> Tensor:
+        buffer = transfer_to(self._device).buffer((len(members), self._count), torch.int64)
+        for row, values in zip(buffer.numpy(), members, strict=True):
+            row[:] = values
+        return buffer.to(self._device, non_blocking=True)
 
 
-def _tightened(table: Columns) -> Columns:
+def _tightened(table: Members) -> Members:
     """Shrink the box, in place, to what the window shows of it along each axis that is not resized."""
     box, resized, window = table[BOX], table[RESIZED], table[WINDOW]
     for axis in (0, 1):
@@ -132,15 +140,15 @@ def _tightened(table: Columns) -> Columns:
     return table
 
 
-def _decoded_boxes(tables: Sequence[Columns]) -> tuple[Columns, Columns]:
+def _decoded_boxes(tables: Sequence[Members]) -> tuple[Members, Members]:
     """Return the corners and the sizes of the boxes that hold those of all views, in whole groups of four columns.
 
     A photo that is too large to be taken would still get scratch memory, so its boxes shrink to one pixel, in place.
     """
-    corner = np.minimum.reduce([table[:2] for table in tables])
-    end = np.maximum.reduce([table[:2] + table[2:4] for table in tables])
-    size = end - corner
-    too_large = np.flatnonzero(size[0] * size[1] > MOST_PIXELS)
+    corner, end = tables[0][:2].copy(), tables[0][:2] + tables[0][2:4]
+    for table in tables[1:]:
+        corner, end = np.minimum(corner, table[:2]), np.maximum(end, table[:2] + table[2:4])
+    too_large = np.flatnonzero((end[0] - corner[0]) * (end[1] - corner[1]) > MOST_PIXELS)
     for table in tables:
         table[:2, too_large], table[2:4, too_large] = 0, 1
     corner[:, too_large], end[:, too_large] = 0, 1
@@ -149,36 +157,20 @@ def _decoded_boxes(tables: Sequence[Columns]) -> tuple[Columns, Columns]:
     return corner, end - corner
 
 
-def _laid_out(needs: Sequence[Columns]) -> tuple[Columns, list[Columns]]:
-    """Give each sample one stretch of memory for all its needs. Return where each ends, and the place of each need."""
+def _laid_out(needs: Sequence[Members]) -> list[Members]:
+    """Give each sample one stretch of memory for all its needs. Return the place of each need, and then its end."""
     sizes = [(need + 15) & -16 for need in needs]
-    ends = np.cumsum(sum(sizes[1:], sizes[0]))
-    places = [ends]
+    places = [np.cumsum(sum(sizes[1:], sizes[0]))]
     for size in reversed(sizes):
         places.insert(0, places[0] - size)
-    return ends, places[:-1]
+    return places
 
 
-def _filters(cut: Cut) -> Columns:
+def _filters(cut: Cut) -> Members:
     """Return the number of each sample's interpolation, or of the one that all have."""
     modes = cut.modes if cut.modes.strides[0] else cut.modes[:1]
-    return np.select([modes == mode for mode in FILTERS], list(range(len(FILTERS))))
-
-
-def _weight_bytes(cut: Cut, table: Columns) -> Columns:
-    (rows, columns), (height, width) = table[2:4], np.minimum(table[RESIZED], table[FINAL])
-    return 4 * table_words(rows, columns, height, width, FILTERS[_filters(cut).max()])
-
-
-def _cut(cut: Cut, name: str, table: Columns, records: Tensor) -> _Cut:
-    fill = int.from_bytes(bytes(map(int, (cut.fields[name].values(torch.uint8) * 3)[:3])), "little")
-    parts = _parts(int((table[FINAL][0] * table[FINAL][1]).max()), TILE_PIXELS)
-    return _Cut(records, int(Flag.LEVELS | Flag.ANTIALIAS * cut.antialias), fill, parts)
+    return np.array([modes == mode for mode in FILTERS]).argmax(0)
 
 
 def _parts(pixels: int, for_a_block: int) -> int:
     return min(-(-pixels // for_a_block), _MOST_PARTS)
-
-
-def _upload(columns: Sequence[Columns], device: torch.device) -> Tensor:
-    return upload_array(np.array(np.broadcast_arrays(*columns)).T, device)
