@@ -26,12 +26,16 @@ def free_on_host() -> int:
 
 
 def free_on_device(device: torch.device) -> int:
-    """What a new tensor could use, torch's idle cache included. 0 where torch cannot tell."""
+    """Return the bytes that data could hold for good without crowding out the model, or 0 where torch cannot tell.
+
+    Between two steps a model holds little, but it will need its peak again. torch's idle cache is not free either:
+    in a script that resets the peak, it is all that shows what a step takes.
+    """
     if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
+        given_back = max(0, torch.cuda.max_memory_allocated(device) - torch.cuda.memory_reserved(device))
+        return max(0, torch.cuda.mem_get_info(device)[0] - given_back)
     if device.type == "mps":
-        return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+        return max(0, torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory())
     return 0
 
 

@@ -69,7 +69,6 @@ class Placer:
 
     choice: PlacementChoice | None = field(default=None, init=False)
     _sources: dict[int, RowSource] = field(default_factory=dict, init=False)  # by baked copy
-    _keeps_copies: bool = field(default=False, init=False)
 
     def holds_the_same(self, other: "Placer") -> bool:
         """Given that they belong to one Loader, whose options have changed."""
@@ -86,13 +85,18 @@ class Placer:
             self.choice = PlacementChoice("disk", "the shards are fetched as they are needed")
             return StreamedRows(self.mapped, copy, self.fields, self._paging(copy))
         if copy not in self._sources:
-            can_add = self._sources and self._keeps_copies
-            if not (can_add and self.choice and self.choice.placement == "device"):
+            if not (self.choice and self.choice.placement == "device" and self._has_room_for_the_other_copies()):
                 self.release()
-                self._keeps_copies = _fits_device(self._nbytes * self.mapped.split.copies, self.device)
                 self.choice = self._choose()
             self.choice, self._sources[copy] = self._open_or_fall_back(self.choice, copy)
         return self._sources[copy]
+
+    def _has_room_for_the_other_copies(self) -> bool:
+        """This is asked again for each copy, since the model's needs show only once it has trained."""
+        if not self._sources or self.device.type == "cpu":
+            return False
+        missing = self.mapped.split.copies - len(self._sources)
+        return missing * self._nbytes * _SHARE <= free_on_device(self.device)
 
     def _choose(self) -> PlacementChoice:
         if self.asked != "auto":
@@ -168,10 +172,6 @@ class Placer:
         if self.marker:
             return resident_bytes(self.mapped, self.fields, self.kept)
         return len(self.mapped if self.kept is None else self.kept) * row_bytes(self.fields)
-
-
-def _fits_device(size: int, device: torch.device) -> bool:
-    return device.type != "cpu" and size * _SHARE <= free_on_device(device)
 
 
 def _amount(size: int) -> str:
