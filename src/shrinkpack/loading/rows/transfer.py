@@ -3,10 +3,12 @@
 The gathering is numpy's, because it runs beside training: that takes one core and starts no thread pool.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import cache, partial
 from itertools import groupby
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,10 @@ from shrinkpack.loading.prefetch import InThread, prefetch
 from shrinkpack.loading.rows.mapped import dense
 from shrinkpack.loading.rows.paging import read_length
 from shrinkpack.loading.rows.source import Read, Reads, Shards, Tensors
+
+# How much the training thread may have taken that the GPU has not yet got to. One block is always allowed.
+_MOST_BYTES_AHEAD = 64 << 20
+_MOST_BLOCKS_AHEAD = 64
 
 
 class Transfer:
@@ -49,6 +55,7 @@ class CudaTransfer(Transfer):
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
         self._stream = torch.cuda.Stream(device)
+        self._backlog = _Backlog()
 
     def buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         # torch's pinned allocator reuses a buffer only once the copies from it have ended, so ours need no ring.
@@ -60,6 +67,7 @@ class CudaTransfer(Transfer):
 
     def aside(self, work: Callable[[], Block]) -> Callable[[], Block]:
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            self._backlog.wait_until_short()
             sent = work()
             copied = self._stream.record_event()
 
@@ -68,9 +76,41 @@ class CudaTransfer(Transfer):
             stream.wait_event(copied)  # the GPU waits; Python does not
             for tensor in sent.values():
                 tensor.record_stream(stream)  # or the next copy could reuse its memory while a step still reads it
+            self._backlog.add(stream, sum(tensor.nbytes for tensor in sent.values()))
             return sent
 
         return receive
+
+
+class _Backlog:
+    """The blocks that the training thread has taken, and that its stream may not have got to.
+
+    Python can queue hundreds of steps ahead of a GPU. Each of their blocks would hold memory of its own until its step
+    had run, so the next copy waits for the GPU instead.
+    """
+
+    def __init__(self) -> None:
+        self._blocks: deque[tuple[torch.cuda.Event, int]] = deque()  # each with its bytes
+        self._bytes = 0
+        self._lock = Lock()  # several Loaders may share a device
+
+    def add(self, stream: torch.cuda.Stream, size: int) -> None:
+        reached = torch.cuda.Event(blocking=True)  # a thread that waits for it sleeps, and does not spin
+        reached.record(stream)
+        with self._lock:
+            self._blocks.append((reached, size))
+            self._bytes += size
+
+    def wait_until_short(self) -> None:
+        due = []
+        with self._lock:
+            while len(self._blocks) > (1 if self._bytes > _MOST_BYTES_AHEAD else _MOST_BLOCKS_AHEAD):
+                reached, size = self._blocks.popleft()
+                self._bytes -= size
+                due.append(reached)
+        for reached in due:
+            if not reached.query():
+                reached.synchronize()
 
 
 @cache
