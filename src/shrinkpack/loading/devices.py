@@ -1,12 +1,16 @@
-"""Which device the batches go to."""
+"""Which device the batches go to, and what a thread must do before it uses CUDA."""
 
+import ctypes
 import os
+from functools import cache
 
 import torch
 
 from shrinkpack.errors import UsageError
 
 CPU = torch.device("cpu")
+
+_RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 def resolve_device(device: str | int | torch.device) -> torch.device:
@@ -29,6 +33,21 @@ def may_be_cuda(device: str | int | torch.device) -> bool:
     """Counting the GPUs does not start CUDA, after which no process could be forked."""
     is_asked_for = device == "auto" or isinstance(device, int) or _parsed(device).type == "cuda"
     return is_asked_for and torch.cuda.device_count() > 0
+
+
+def ignore_graph_captures() -> None:
+    """Let this thread allocate and wait while the training thread captures a CUDA graph.
+
+    By default, CUDA forbids those calls to every thread during a capture, and one such call spoils it. They are safe in
+    a Loader's threads, which never use the captured stream. torch has no function for this.
+    """
+    if torch.cuda.is_initialized() and not torch.version.hip:
+        _cuda_driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED)))
+
+
+@cache
+def _cuda_driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
 
 
 def _parsed(device: str | int | torch.device) -> torch.device:

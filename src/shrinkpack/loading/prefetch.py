@@ -10,6 +10,8 @@ from threading import Thread, current_thread
 from typing import Generic, Protocol, TypeVar
 from weakref import WeakSet
 
+from shrinkpack.loading.devices import ignore_graph_captures
+
 Result = TypeVar("Result", covariant=True)
 
 _PASSES: WeakSet[Generator[object, None, None]] = WeakSet()
@@ -56,6 +58,7 @@ class InThread(Generic[Result]):
 
     def _run(self, work: Callable[[], Result]) -> None:
         try:
+            ignore_graph_captures()
             self._future.set_result(work())
         except BaseException as error:  # raised again where the result is asked for
             self._future.set_exception(error)
@@ -75,7 +78,7 @@ class InThread(Generic[Result]):
 @contextmanager
 def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
     """It is left with no wait, since the garbage collector can close a pass from one of those very threads."""
-    executor = ThreadPoolExecutor(threads, f"shrinkpack-{name}")
+    executor = ThreadPoolExecutor(threads, f"shrinkpack-{name}", initializer=ignore_graph_captures)
     try:
         yield executor
     finally:
