@@ -22,6 +22,7 @@ from shrinkpack.loading.backends.torch import TorchBackend
 from shrinkpack.loading.views import Views
 
 _TORCH_ONLY = ContextVar("torch_only", default=False)
+_FAILED_CHECKS: list[str] = []
 
 
 class BackendChoice(NamedTuple):
@@ -37,6 +38,13 @@ def torch_only() -> Iterator[None]:
         yield
     finally:
         _TORCH_ONLY.reset(token)
+
+
+def check_kernels_anew() -> list[str]:
+    """Have each CUDA kernel check itself again at its next use. The list that is returned gets each that fails."""
+    checked_module.cache_clear()
+    _FAILED_CHECKS.clear()
+    return _FAILED_CHECKS
 
 
 def choose_backend(target: Target, views: Views) -> BackendChoice:
@@ -87,13 +95,16 @@ def checked_module(
     source: str, device: torch.device, check: Callable[[Module, torch.device], str | None], name: str
 ) -> Module | str:
     """Or else what is wrong with it, which is said once."""
+    module = None
     try:
         module = load_module(source, device)
         fault = check(module, device)
     except KernelError as error:
         fault = str(error)
-    if fault is None:
-        return module
+    if module is not None:
+        if fault is None:
+            return module
+        _FAILED_CHECKS.append(f"the CUDA {name} fails its check: {fault}")
     remedy = "You get the same batches, more slowly. SHRINKPACK_KERNELS=0 turns this warning off"
     warnings.warn(f"The CUDA {name} is not used on {device}: {fault}. {remedy}.", ShrinkpackWarning, stacklevel=2)
     return f"the CUDA {name} cannot be used: {fault}"
