@@ -59,13 +59,16 @@ def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
 
         opening: dict[str, Any] = {"generation": manifest.generation, "storage_options": options.storage_options}
         result.device = options.device
-        result.device_checks = list(check_device(pack, next(iter(manifest.splits)), options.device, **opening))
-        result.problems += _device_problems(options.device, result.device_checks)
+        result.device_checks, failed = check_device(pack, next(iter(manifest.splits)), options.device, **opening)
+        result.problems += _device_problems(options.device, result.device_checks, failed)
     result.ok = not result.problems
     return result
 
 
-def _device_problems(device: str, checks: Sequence[dict[str, Any]]) -> Iterator[Problem]:
+def _device_problems(device: str, checks: Sequence[dict[str, Any]], failed_kernels: Sequence[str]) -> Iterator[Problem]:
+    for failure in failed_kernels:
+        remedy = "A Loader does without it, and so is slower there. Please report this"
+        yield Problem("device", (), f"On {device}, {failure}. {remedy}.")
     for check in (check for check in checks if check.get("fault")):
         cause = f"On {device}, with placement '{check['placement']}' and batches {check['batches']}: {check['fault']}"
         remedy = "Try a newer torch" if check.get("backend", "torch") == "torch" else "Set SHRINKPACK_KERNELS=0"

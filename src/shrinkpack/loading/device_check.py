@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from shrinkpack.errors import UsageError, is_out_of_memory
 from shrinkpack.fields import Field
-from shrinkpack.loading.backends.choosing import torch_only
+from shrinkpack.loading.backends.choosing import check_kernels_anew, torch_only
 from shrinkpack.loading.devices import resolve_device
 from shrinkpack.loading.loader import Loader
 from shrinkpack.loading.rows.opening import open_split
@@ -22,8 +22,18 @@ _MOST_SAMPLES = 8192
 Batch = Mapping[str, torch.Tensor]
 
 
-def check_device(pack: str, split: str, device: str, **opening: Any) -> Iterator[dict[str, Any]]:
-    """For each case: its placement, batches and back end, and then its speed and any fault, or why it was not tried."""
+class DeviceCheck(NamedTuple):
+    cases: list[dict[str, Any]]  # each has its placement, batches and back end, and its speed, fault or why not tried
+    failed_kernels: list[str]  # a Loader does without those, so the cases may all match
+
+
+def check_device(pack: str, split: str, device: str, **opening: Any) -> DeviceCheck:
+    failed_kernels = check_kernels_anew()
+    cases = list(_cases(pack, split, device, opening))
+    return DeviceCheck(cases, list(failed_kernels))
+
+
+def _cases(pack: str, split: str, device: str, opening: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     target, fields = resolve_device(device), open_split(pack, split, **opening).split.fields
     values = sum(field.resized((224, 224)).numel if field.encoding else field.numel for field in fields.values())
     samples = min(max(_MOST_BYTES // (4 * values), 2), _MOST_SAMPLES)
