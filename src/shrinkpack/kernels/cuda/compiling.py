@@ -46,11 +46,22 @@ def cubin(source: str, capability: tuple[int, int]) -> bytes:
 
         version = checked(nvrtc.nvrtcVersion())
     except (ImportError, OSError, RuntimeError) as error:
-        remedy = "Upgrade torch or, with a torch for CUDA 12, install shrinkpack[cuda12]"
         cause = str(error).partition("\n")[0][:200]
-        raise KernelError(f"NVRTC cannot be loaded ({cause}). {remedy}") from error
+        raise KernelError(f"NVRTC cannot be loaded ({cause}). {_how_to_get_nvrtc()}") from error
     options = [f"--gpu-architecture=sm_{capability[0]}{capability[1]}", *NVRTC_OPTIONS]
     return _cached(source, [version, *options], lambda: run_nvrtc(source, options)[0])
+
+
+def _how_to_get_nvrtc() -> str:
+    """torch brings cuda-bindings only on Linux, and only for some versions of itself and of Python."""
+    import torch
+
+    cuda = torch.version.cuda or "0"
+    major = int(cuda.split(".")[0])
+    if major < 12:
+        return "Install a torch for CUDA 12 or later"
+    bindings = "cuda-bindings>=12.9,<13" if major == 12 else f"cuda-bindings=={major}.*"
+    return f'For this torch, which has CUDA {cuda}, run: pip install "{bindings}"'
 
 
 def run_nvrtc(source: str, options: Sequence[str]) -> tuple[bytes, str]:
