@@ -1,10 +1,8 @@
-"""The CUDA back end without a GPU: under the sanitizers, through NVRTC and a driver, and when it fails."""
+"""The CUDA back end without a GPU: under the sanitizers, through NVRTC, and when it fails."""
 
 import os
-import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import pytest
 import torch
@@ -69,30 +67,6 @@ def test_nvrtc_compiles_it(capability, source, kernels, monkeypatch):
     assert code.startswith(b"\x7fELF") and all(f".text.{name}\0".encode() in code for name in kernels.split())
 
 
-def test_the_calls_to_the_driver_are_those_that_it_takes(tmp_path):
-    pytest.importorskip("cuda.bindings")
-    driver = Path(__file__).with_name("fake_driver.cpp")
-    compiling.run_cxx(["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", driver, "-o", tmp_path / "libcuda.so.1"])
-    (tmp_path / "kernels.so").write_bytes(compiling.cpu_library(cuda.SOURCE))
-    code = """if True:
-        import ctypes, sys, types, torch
-        from shrinkpack.kernels.cuda import compiling
-        from shrinkpack.kernels.cuda.launching import GpuModule
-        from shrinkpack.loading.backends.cuda_check import difference_from_torch
-        ctypes.CDLL(sys.argv[1])
-        compiling.NVRTC_OPTIONS += sys.argv[2:]
-        torch.cuda.get_device_capability = lambda device: (8, 0)
-        torch.cuda.current_stream = lambda device: types.SimpleNamespace(cuda_stream=0x5700)
-        module = GpuModule("augment.cu", torch.device("cuda", 1))
-        print(difference_from_torch(module, torch.device("cpu")))
-        module.launch("plan", 0, 0)
-    """
-    environment = os.environ | {"KERNELS_FOR_THE_CPU": str(tmp_path / "kernels.so"), "LD_LIBRARY_PATH": str(tmp_path)}
-    command = [sys.executable, "-c", code, tmp_path / "libcuda.so.1", *quick_options()]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.stdout == "None\n" and "KernelError: CUDA reports CUDA_ERROR_INVALID_VALUE" in done.stderr, done.stderr
-
-
 def test_compiled_code_is_kept_until_it_is_damaged_or_out_of_date(tmp_path, monkeypatch):
     pytest.importorskip("cuda.bindings")
     built = []
@@ -110,10 +84,20 @@ def test_compiled_code_is_kept_until_it_is_damaged_or_out_of_date(tmp_path, monk
     assert compiling.cubin(cuda.SOURCE, (9, 0)) == b"code"
 
 
-def test_without_nvrtc_the_message_names_the_extra(monkeypatch):
+@pytest.mark.parametrize(
+    ("version", "advice"),
+    [
+        ("13.0", 'pip install "cuda-bindings==13.*"'),
+        ("12.6", 'pip install "cuda-bindings>=12.9,<13"'),
+        ("11.8", "Install a torch for CUDA 12 or later"),
+    ],
+)
+def test_without_nvrtc_the_message_names_the_bindings_that_fit_this_torch(monkeypatch, version, advice):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(compiling.KernelError, match=r"shrinkpack\[cuda12\]"):
+    monkeypatch.setattr(torch.version, "cuda", version)
+    with pytest.raises(compiling.KernelError) as caught:
         compiling.cubin(cuda.SOURCE, (9, 0))
+    assert str(caught.value).endswith(advice)
 
 
 @pytest.mark.parametrize("fault", ["cannot be run", "differ from torch's"])
@@ -141,6 +125,7 @@ def test_a_kernel_that_fails_gives_one_warning_and_torchs_batches(cuda_on_cpu, t
         assert later.backend == "torch" and fault in later.backend_reason
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("side", "spec", "launches"),
     [
@@ -149,22 +134,11 @@ def test_a_kernel_that_fails_gives_one_warning_and_torchs_batches(cuda_on_cpu, t
         (256, "RandomResizedCrop(224), RandomHorizontalFlip(), RandAugment()", 4),
     ],
 )
-def test_a_block_takes_few_launches_and_all_it_is_given_is_on_the_device(tmp_path, monkeypatch, side, spec, launches):
-    """A meta tensor, like a GPU's, cannot be read without an error."""
-    launched = []
-
-    class Recorder:
-        def launch(self, kernel, blocks, shared_bytes, *arguments):
-            launched.append(kernel)
-            assert all(x.is_meta and x.is_contiguous() for x in arguments if isinstance(x, torch.Tensor))
-
-    def on_meta(target, views):
-        return choosing.BackendChoice(cuda.CudaBackend(target, Recorder()), "")
-
-    monkeypatch.setattr("shrinkpack.loading.pipeline.choose_backend", on_meta)
+def test_a_block_takes_few_launches(standin, tmp_path, side, spec, launches):
     pack = write_pack(tmp_path, labelled(3, (3, side, side)))
-    batches = list(
-        Loader(pack, batch_size=256, indices=[0, 1, 2] * 256, augment=spec, device="meta", placement="device")
-    )
-    assert launched == ["plan"] + ["augment"] * launches * (1 if side == 32 else 3)
-    assert len(batches) == 3 and all(x.is_meta for batch in batches for x in batch)
+    loader = Loader(pack, batch_size=256, indices=[0, 1, 2] * 256, augment=spec, device="cuda", placement="device")
+    assert loader.backend == "cuda"
+    standin.break_kernels()  # so that they take no time
+    with standin.counting() as counts:
+        assert len(list(loader)) == 3
+    assert counts.launches == 1 + launches * (1 if side == 32 else 3)  # the first makes the plans

@@ -1,4 +1,4 @@
-"""Runs where there is a GPU. test_fake_cuda.py covers what it can everywhere else."""
+"""Batches on a GPU, or on the stand-in for one."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -12,6 +12,13 @@ from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, 
 
 cuda = pytest.mark.gpu
 mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")
+
+
+def on_backend(backend, pack, **options):
+    loader = Loader(pack, device="cuda", **options)
+    with torch_only() if backend == "torch" else nullcontext():
+        assert loader.backend == backend, loader.backend_reason
+    return loader
 
 
 @pytest.mark.parametrize("device", [pytest.param("cuda", marks=cuda), pytest.param("mps", marks=mps)])
@@ -32,9 +39,7 @@ def test_batches_match_the_cpus(tmp_path, device, augment, small_steps):
 @cuda
 @pytest.mark.parametrize("backend", ["cuda", "torch"])
 def test_a_resident_step_never_syncs(pack, small_steps, backend):
-    loader = Loader(pack, batch_size=4, shuffle=True, normalize=True, augment=f"{AUGMENT}, MixUp()", device="cuda")
-    with torch_only() if backend == "torch" else nullcontext():
-        assert loader.backend == backend, loader.backend_reason
+    loader = on_backend(backend, pack, batch_size=4, shuffle=True, normalize=True, augment=f"{AUGMENT}, MixUp()")
     batches = iter(loader)
     next(batches)
     torch.cuda.set_sync_debug_mode("error")
@@ -42,6 +47,44 @@ def test_a_resident_step_never_syncs(pack, small_steps, backend):
         assert (loader.placement, len(list(batches))) == ("device", 12)
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+@cuda
+@pytest.mark.parametrize("backend", ["cuda", "torch"])
+@pytest.mark.parametrize(
+    ("side", "options"),
+    [
+        (8, {"normalize": True, "dtype": torch.bfloat16, "channels_last": True}),
+        (8, {"dtype": None, "weights": "balanced"}),
+        (8, {"normalize": True, "augment": AUGMENT}),
+        (130, {"augment": "RandomCrop(16), RandomHorizontalFlip()"}),
+    ],
+)
+def test_every_field_arrives_without_a_wait(standin, tmp_path, monkeypatch, backend, side, options):
+    monkeypatch.setattr("shrinkpack.loading.pipeline._DRAW", 8)
+    set_blocks(monkeypatch, 1)
+    arrays = labelled(20, (3, side, side))
+    pack = write_pack(tmp_path, {**arrays, "mask": arrays["image"][:, 0], "deep": arrays["image"].astype("uint16")})
+    options = {"batch_size": 4, "shuffle": True, "fields": ("image", "mask", "deep", "label", "index"), **options}
+    loader = on_backend(backend, pack, **options)
+    batches = iter(loader)
+    got = [next(batches)]
+    with standin.counting() as counts:
+        got += batches
+    assert loader.placement == "device" and counts.waits == 0
+    assert {x.device.type for batch in got for x in batch} == {"cuda"}
+    torch.testing.assert_close(got, list(Loader(pack, device="cpu", **options)), check_device=False)
+
+
+@cuda
+@pytest.mark.parametrize(("augment", "most"), [(None, 3), (AUGMENT.replace("(8,", "(32,"), 6)])
+def test_torch_takes_few_operations_for_a_batch(standin, tmp_path, augment, most):
+    pack = write_pack(tmp_path, labelled(256 * 21, (3, 32, 32)))
+    batches = iter(on_backend("torch", pack, batch_size=256, shuffle=True, normalize=True, augment=augment))
+    next(batches)
+    with standin.counting() as counts:
+        assert len(list(batches)) == 20
+    assert counts.torch_operations <= most * 20
 
 
 @cuda

@@ -1,97 +1,90 @@
-"""Choosing a GPU, MPS's gaps and `verify --device`, by simulation. The meta device stands in for a GPU."""
+"""Choosing a GPU, MPS's gaps, which are simulated, and `verify --device`."""
 
 import pickle
+import subprocess
+import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import shrinkpack
-from shrinkpack import Loader, UsageError, kernels
+from shrinkpack import Loader, ShrinkpackWarning, UsageError, kernels
 from shrinkpack.errors import is_out_of_memory
 from shrinkpack.fields import Field
 from shrinkpack.loading import device_check
 from shrinkpack.loading.adapters import mps
-from shrinkpack.loading.pipeline import Pipeline
-from shrinkpack.loading.rows import placement, resident
+from shrinkpack.loading.backends import choosing
+from shrinkpack.loading.rows import placement
 from shrinkpack.loading.rows.opening import open_split
 from tests.loading.handmade import labelled, same, write_pack
-from tests.support import call, pack, photos
+from tests.support import ROOT, call, pack, photos
+
+ON_THE_SECOND_GPU = """
+import os, sys, pytest, torch
+from shrinkpack import Loader, UsageError
+
+loader = Loader(sys.argv[1], batch_size=8, normalize=True, augment="RandomCrop(4)", placement="disk")
+assert (len(loader), "first use" in repr(loader), loader.state_dict()["epoch"]) == (7, True, 0)
+with pytest.raises(UsageError, match="no field"):
+    Loader(sys.argv[1], fields=["mask"])
+assert not torch.cuda.is_initialized()
+
+os.environ["LOCAL_RANK"] = "1"
+assert {images.device.index for images, _ in loader} == {1}
+assert not torch._C._cuda_hasPrimaryContext(0)
+"""
 
 
-@pytest.fixture
-def gpus(monkeypatch):
-    """Four of them. `started` lists the calls that would have started CUDA."""
-    state = SimpleNamespace(started=[], current=0, made_for=[])
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: state.started.append("is_available") or True)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: state.started.append("current") or state.current)
-
-    def make(mapped, options):
-        state.made_for.append(str(options.device))
-        pipeline = Pipeline(mapped, replace(options, device=torch.device("cpu")))
-        pipeline.options = options
-        return pipeline
-
-    monkeypatch.setattr("shrinkpack.loading.loader.Pipeline", make)
-    for name in ("LOCAL_RANK", "SLURM_LOCALID"):
-        monkeypatch.delenv(name, raising=False)
-    return state
+@pytest.mark.gpu
+def test_cuda_starts_at_first_use_and_only_on_the_ranks_own_gpu(standin, tmp_path):
+    (tmp_path / "script.py").write_text(ON_THE_SECOND_GPU)
+    command = [sys.executable, "-m", "tests.standin", tmp_path / "script.py", write_pack(tmp_path / "data", labelled())]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("environment", "current", "index"),
     [
-        ({}, 2, 2),
-        ({"SLURM_LOCALID": "3"}, 0, 3),
+        ({}, 1, 1),
+        ({"LOCAL_RANK": "0"}, 1, 1),
+        ({"SLURM_LOCALID": "1"}, 0, 1),
+        ({"LOCAL_RANK": "3"}, 0, 1),
         ({"LOCAL_RANK": "-1"}, 0, 0),
         ({"LOCAL_RANK": "1", "SLURM_LOCALID": "0"}, 0, 1),
     ],
 )
-def test_the_gpu_is_chosen_at_first_use(tmp_path, gpus, monkeypatch, environment, current, index):
-    loader = Loader(write_pack(tmp_path, labelled()), batch_size=8, normalize=True, augment="RandomCrop(4)")
-    assert (len(loader), "first use" in repr(loader), loader.state_dict()["epoch"], gpus.started) == (7, True, 0, [])
-    gpus.current = current
+@pytest.mark.parametrize("where", ["device", "host"])
+def test_the_gpu_is_chosen_at_first_use(standin, tmp_path, monkeypatch, environment, current, index, where):
+    loader = Loader(write_pack(tmp_path, labelled()), batch_size=8, augment="RandomCrop(4)", placement=where)
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
-    assert len(list(loader)) == 7 and gpus.made_for[-1] == f"cuda:{index}"
-    gpus.current = 1 + index % 3
-    assert loader.device == torch.device("cuda", index)
+    with torch.cuda.device(current):
+        assert {x.device.index for batch in loader for x in batch} == {index}
+    with torch.cuda.device(1 - index):
+        assert loader.device == next(iter(loader))[0].device == torch.device("cuda", index)
 
 
-def test_a_loader_that_was_used_chooses_again_in_another_process(tmp_path, gpus, monkeypatch):
+@pytest.mark.gpu
+def test_a_loader_that_was_used_chooses_again_in_another_process(standin, tmp_path, monkeypatch):
     loader = Loader(write_pack(tmp_path, labelled()), batch_size=8)
-    list(loader)
-    sent, gpus.current = pickle.loads(pickle.dumps(loader)), 3
+    assert next(iter(loader))[0].device.index == 0
+    sent = pickle.loads(pickle.dumps(loader))
     monkeypatch.setattr("os.getpid", lambda: 1)
-    assert len(list(sent)) == 7 and gpus.made_for[-2:] == ["cuda:0", "cuda:3"]
+    with torch.cuda.device(1):
+        assert next(iter(sent))[0].device.index == 1
 
 
-def test_wrong_arguments_are_still_refused_at_once(tmp_path, gpus):
-    with pytest.raises(UsageError, match="no field"):
-        Loader(write_pack(tmp_path, labelled()), fields=["mask"])
-    assert not gpus.started
-
-
-@pytest.mark.parametrize(("free", "uploads"), [(1 << 30, 3), (50_000, 6)])
-def test_baked_copies_that_fit_stay_on_the_device(tmp_path, monkeypatch, free, uploads):
-    sent, upload = [], resident.upload
-    monkeypatch.setattr(resident, "upload", lambda *arguments: sent.append(arguments[2]) or upload(*arguments))
-    monkeypatch.setattr(placement, "free_on_device", lambda device: free)
-    loader = Loader(write_pack(tmp_path, *(labelled(seed=seed) for seed in range(3))), batch_size=25, device="meta")
-    assert [len(list(loader)) for _ in range(6)] == [2] * 6 and sent.count("image") == uploads
-
-
-def test_profile_waits_for_the_gpu_that_the_batches_are_on(monkeypatch):
-    waited = []
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    monkeypatch.setattr(
-        torch.cuda, "current_stream", lambda gpu: SimpleNamespace(synchronize=lambda: waited.append(gpu))
-    )
-    list(shrinkpack.profile([{"image": SimpleNamespace(is_cuda=True, device="cuda:2")}] * 2))
-    assert waited[1:] == ["cuda:2"] * 5
+@pytest.mark.gpu
+def test_profile_waits_for_the_gpu_that_the_batches_are_on(standin):
+    for batch in shrinkpack.profile([{"image": torch.ones(1, device="cuda:1")}] * 2):
+        batch["image"].square()
+        stepped = torch.cuda.current_stream(1).record_event()
+        assert not stepped.query()
+    assert stepped.query()
 
 
 @pytest.mark.parametrize(
@@ -119,8 +112,6 @@ def test_what_mps_lacks_is_done_on_the_cpu(tmp_path, monkeypatch, dtype, augment
     options = {"batch_size": 16, "augment": augment, "normalize": True, "seed": 0}
     expected, sent = list(Loader(data, device="cpu", **options)), []
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     monkeypatch.setattr(mps, "_is_before", lambda other: torch.torch_version.TorchVersion(version) < other)
     monkeypatch.setattr(mps, "send", lambda tensor, device: sent.append((device.type, tensor.dtype)) or tensor)
     assert same(Loader(data, **options), expected) and set(sent) == {("mps", torch.float32)}
@@ -138,7 +129,7 @@ def test_verify_compares_every_placement_and_says_how_fast(src, out, tmp_path, i
     assert shrinkpack.verify(out, device="cpu", quiet=True).ok
     pack(np.ones((5, 7), np.complex64), tmp_path / "arrays")
     assert shrinkpack.verify(tmp_path / "arrays", device="cpu", quiet=True).ok
-    assert torch.cuda.is_available() or call("verify", out, "--device", "cuda").returncode == 2
+    assert call("verify", out, "--device", "cuda").returncode == 2
 
 
 @pytest.mark.parametrize("fault", ["black row", "label", "augmented", "raises"])
@@ -157,3 +148,30 @@ def test_verify_fails_on_a_device_that_gives_wrong_values(out, monkeypatch, faul
     result = shrinkpack.verify(out, device="cpu", quiet=True)
     assert not result.ok and {c["placement"] for c in result.device_checks if c["fault"]} == {"device"}
     assert len(result.problems) == (3 if fault == "augmented" else 4) * (1 + kernels.enabled)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("broken", ["kernel", "decoder"])
+def test_verify_fails_if_a_kernel_fails_its_own_check(standin, src, out, inline, monkeypatch, request, broken):
+    """Every batch is right then, since torch or the CPU takes over. An earlier check in this process does not count."""
+    pack(photos(src, 1), out, encode="jpeg")
+    assert "decoded on the GPU" in Loader(out, device="cuda").backend_reason
+    request.addfinalizer(choosing.check_kernels_anew)
+    if broken == "kernel":
+        standin.break_kernels()
+    else:
+        monkeypatch.setattr("shrinkpack.loading.decode.choosing.difference_from_the_cpu", lambda *_: "it is broken")
+    done = call("verify", out, "--device", "cuda")
+    assert done.returncode == 1 and f"the CUDA {broken} fails its check" in done.stdout, done
+    assert "match" in done.stdout and ": differ" not in done.stdout
+
+
+def test_verify_passes_where_there_is_no_compiler_for_the_kernel(
+    cuda_on_cpu, out, tmp_path, monkeypatch, request, inline
+):
+    pack(labelled()["image"], out)
+    monkeypatch.setenv("SHRINKPACK_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("CXX", str(tmp_path / "no-compiler"))
+    request.addfinalizer(choosing.check_kernels_anew)
+    with pytest.warns(ShrinkpackWarning, match="cannot be run"):
+        assert shrinkpack.verify(out, device="cpu", quiet=True).ok

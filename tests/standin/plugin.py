@@ -1,11 +1,13 @@
 """A pytest plugin that starts the stand-in, which must happen before any conftest.py imports torch."""
 
+import os
 from collections import Counter
 
 import pytest
 
 from tests.standin import UnfitError, start
 
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as conftest.py does, but it comes too late
 try:
     controls, why_unfit = start(), None
 except UnfitError as error:

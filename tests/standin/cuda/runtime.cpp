@@ -262,7 +262,8 @@ struct Use {
 
 void standin_torch_operation(const char *name, int gpu, void *stream, const Use *uses, int count) {
     LOCKED;
-    set_context(current_gpu());
+    has_context[gpu] = true;
+    if (gpu == current_gpu()) set_context(gpu);
     standin_counts.torch_operations++;
     Work work = stream_of(stream, gpu).enqueue(name);
     for (int i = 0; i < count; i++) access(work, uses[i].start, uses[i].bytes, uses[i].writes);
