@@ -5,10 +5,14 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from PIL import Image
+from torch.utils._pytree import tree_leaves
 
 from shrinkpack import Loader, PackDataset, profile
 from shrinkpack.loading.backends.choosing import torch_only
+from tests.boxes import painted
 from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, set_blocks, write_pack
+from tests.support import pack as make_pack
 
 cuda = pytest.mark.gpu
 mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")
@@ -123,3 +127,59 @@ def test_a_batch_may_have_more_than_two_billion_values(tmp_path):
     options = {"batch_size": 700, "indices": [0] * 699 + [2], "dtype": None, "augment": "RandomHorizontalFlip(1)"}
     ((images, _),) = Loader(write_pack(tmp_path, arrays), device="cuda", **options)
     assert torch.equal(images[-1].cpu(), torch.from_numpy(arrays["image"][2]).flip(-1))
+
+
+@pytest.fixture(scope="module")
+def annotated(tmp_path_factory):
+    """A dense and an encoded pack with boxes and keypoints. One photo is of a kind that only the CPU decodes."""
+    root = tmp_path_factory.mktemp("annotated")
+    truth = painted.paint(root / "raw", [f"{number}.jpg" for number in range(10)])
+    Image.open(root / "raw/3.jpg").copy().save(root / "raw/3.jpg", progressive=True)
+    boxes = painted.save(root / "boxes.json", painted.coco(truth, keypoints=True))
+    make_pack(root / "raw", root / "encoded", boxes=boxes, encode="jpeg")
+    make_pack(root / "raw", root / "dense", boxes=boxes, size=40, fit="pad")
+    return root
+
+
+@cuda
+@pytest.mark.parametrize("placement", ["device", "disk"])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("dense", {"augment": "Mosaic(48), RandomHorizontalFlip()", "fields": ["image", "boxes", "image_id"]}),
+        ("encoded", {"augment": "Mosaic(48)", "as_dict": True}),
+        ("encoded", {"augment": "RandomIoUCrop(), Letterbox(32)", "targets": "torchvision"}),
+        ("encoded", {"views": ["Letterbox(32)", "RandomResizedCrop(24)"]}),
+        ("encoded", {"buckets": [(24, 32), (32, 24)]}),
+        ("encoded", {"batch_size": 1}),
+    ],
+)
+def test_boxes_columns_and_changing_shapes_match_the_cpus(annotated, kind, options, placement):
+    options = {"batch_size": 4, "shuffle": True, "seed": 0, "placement": placement, **options}
+    got = list(Loader(annotated / kind, device="cuda", **options))
+    assert {x.device.type for x in tree_leaves(got)} == {"cuda"}
+    expected = list(Loader(annotated / kind, device="cpu", **options))
+    torch.testing.assert_close(got, expected, check_device=False, rtol=0, atol=1.01 / 255)
+
+
+@cuda
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_a_pass_that_is_left_early_does_not_disturb_the_next(annotated, placement, monkeypatch):
+    set_blocks(monkeypatch, 1)
+    options = {"batch_size": 2, "augment": "CenterCrop(32)", "dtype": None, "placement": placement}
+    loader = Loader(annotated / "encoded", device="cuda", **options)
+    next(iter(loader))
+    assert same(loader, Loader(annotated / "encoded", device="cpu", **options))
+
+
+@cuda
+@pytest.mark.parametrize(("name", "reason"), [("switch", "the kernels are off"), ("ROCm", "no kernel for ROCm")])
+def test_torch_and_the_cpus_decoder_serve_where_the_kernels_do_not(annotated, monkeypatch, name, reason):
+    options = {"batch_size": 4, "augment": "CenterCrop(32)", "dtype": None, "placement": "disk"}
+    if name == "switch":
+        monkeypatch.setenv("SHRINKPACK_KERNELS", "0")
+    else:
+        monkeypatch.setattr(torch.version, "hip", "6.4")
+    loader = Loader(annotated / "encoded", device="cuda:0", **options)
+    assert loader.backend == "torch" and reason in loader.backend_reason
+    assert same(loader, Loader(annotated / "encoded", device="cpu", **options))

@@ -18,6 +18,7 @@ from shrinkpack.loading.adapters import mps
 from shrinkpack.loading.backends import choosing
 from shrinkpack.loading.rows import placement
 from shrinkpack.loading.rows.opening import open_split
+from shrinkpack.loading.sampling.ranks import Ranks
 from tests.loading.handmade import labelled, same, write_pack
 from tests.support import ROOT, call, pack, photos
 
@@ -76,6 +77,16 @@ def test_a_loader_that_was_used_chooses_again_in_another_process(standin, tmp_pa
     monkeypatch.setattr("os.getpid", lambda: 1)
     with torch.cuda.device(1):
         assert next(iter(sent))[0].device.index == 1
+
+
+@pytest.mark.gpu
+def test_ranks_talk_through_their_own_gpu(standin, monkeypatch):
+    def all_gather_object(values, value):
+        values[:] = [torch.cuda.current_device()] * len(values)  # which is the one that NCCL uses
+
+    monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
+    monkeypatch.setattr("torch.distributed.all_gather_object", all_gather_object)
+    assert Ranks(1, 2, True).share(None, torch.device("cuda", 1)) == [1, 1]
 
 
 @pytest.mark.gpu

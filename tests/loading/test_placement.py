@@ -12,29 +12,62 @@ from shrinkpack.loading.rows import placement as placing
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.placement import choose_placement
 from tests.loading.handmade import labelled, same, write_pack
+from tests.support import pack as make_pack
+from tests.support import photos
 
 MB, GB = 10**6, 10**9
 
 
 @pytest.mark.parametrize(
-    ("device", "size", "host", "windows", "copies", "expected"),
+    ("size", "host", "copies", "expected"),
     [
-        ("cuda", 1 * GB, 64 * GB, True, 2, "device"),
-        ("cuda", 6 * GB, 64 * GB, False, 1, "host"),  # it fits, but leaves no room for a model
-        ("cuda", 6 * GB, 64 * GB, True, 1, "disk"),
-        ("cuda", 60 * GB, 64 * GB, False, 1, "disk"),
-        ("cpu", 60 * MB, 64 * GB, False, 1, "device"),
-        ("cpu", 60 * MB, 100 * MB, False, 1, "disk"),
-        ("cpu", 60 * MB, 64 * GB, False, 4, "disk"),
-        ("cpu", 1 * GB, 64 * GB, False, 1, "disk"),
+        (60 * MB, 64 * GB, 1, "device"),
+        (60 * MB, 100 * MB, 1, "disk"),
+        (60 * MB, 64 * GB, 4, "disk"),
+        (GB, 64 * GB, 1, "disk"),
     ],
 )
-def test_auto_chooses_by_free_memory(monkeypatch, device, size, host, windows, copies, expected):
-    monkeypatch.setattr(placing, "free_on_device", lambda _: 8 * GB)
+def test_auto_chooses_by_the_hosts_free_memory(monkeypatch, size, host, copies, expected):
     monkeypatch.setattr(placing, "free_on_host", lambda: host)
-    placement, reason = choose_placement(size, torch.device(device), windows=windows, copies=copies)
-    assert placement == expected
-    assert device == "cpu" or "8.0 GB free" in reason
+    assert choose_placement(size, torch.device("cpu"), windows=False, copies=copies).placement == expected
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("size", "windows", "copies", "expected"),
+    [
+        (1 * GB, True, 2, "device"),
+        (6 * GB, False, 1, "host"),  # it fits, but leaves no room for a model
+        (6 * GB, True, 1, "disk"),
+        (6 * GB, False, 2, "disk"),
+        (60 * GB, False, 1, "disk"),
+    ],
+)
+def test_auto_chooses_by_the_gpus_free_memory(standin, monkeypatch, size, windows, copies, expected):
+    standin.set_free_memory(8 * GB)
+    monkeypatch.setattr(placing, "free_on_host", lambda: 64 * GB)
+    placement, reason = choose_placement(size, torch.device("cuda", 0), windows=windows, copies=copies)
+    assert placement == expected and "8.0 GB free" in reason
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("encode", "frugal"), [(None, "host"), ("jpeg", "disk")])
+def test_auto_takes_a_gpu_only_if_it_has_room(standin, src, out, inline, encode, frugal):
+    make_pack(photos(src), out, size=64, encode=encode)
+    assert Loader(out, device="cuda").placement == "device"
+    standin.set_free_memory(10_000)
+    assert Loader(out, device="cuda").placement == frugal
+
+
+@pytest.mark.gpu
+def test_auto_goes_on_if_another_process_fills_the_gpu_meanwhile(standin, tmp_path, monkeypatch):
+    data = write_pack(tmp_path, labelled(40, (1, 1024, 1024)))
+    monkeypatch.setattr(placing, "free_on_device", lambda _: GB)
+    standin.set_free_memory(30 * MB)
+    loader = Loader(data, device="cuda")
+    assert loader.placement == "host" and "'device' ran out of memory" in loader.placement_reason
+    with pytest.raises(UsageError, match="ran out of memory"):
+        list(Loader(data, device="cuda", placement="device"))
 
 
 def test_the_hosts_memory_is_a_share_of_the_containers(monkeypatch):
