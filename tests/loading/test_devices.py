@@ -16,6 +16,7 @@ from shrinkpack.fields import Field
 from shrinkpack.loading import device_check
 from shrinkpack.loading.adapters import mps
 from shrinkpack.loading.backends import choosing
+from shrinkpack.loading.decode.gpu_check import difference_from_the_cpu
 from shrinkpack.loading.rows import placement
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.sampling.ranks import Ranks
@@ -165,13 +166,22 @@ def test_verify_fails_on_a_device_that_gives_wrong_values(out, monkeypatch, faul
 @pytest.mark.parametrize("broken", ["kernel", "decoder"])
 def test_verify_fails_if_a_kernel_fails_its_own_check(standin, src, out, inline, monkeypatch, request, broken):
     """Every batch is right then, since torch or the CPU takes over. An earlier check in this process does not count."""
+
+    def check_a_decoder_that_writes_nothing(*arguments):
+        standin.break_kernels()
+        difference = difference_from_the_cpu(*arguments)
+        standin.break_kernels(False)
+        return difference
+
     pack(photos(src, 1), out, encode="jpeg")
     assert "decoded on the GPU" in Loader(out, device="cuda").backend_reason
     request.addfinalizer(choosing.check_kernels_anew)
     if broken == "kernel":
         standin.break_kernels()
     else:
-        monkeypatch.setattr("shrinkpack.loading.decode.choosing.difference_from_the_cpu", lambda *_: "it is broken")
+        monkeypatch.setattr(
+            "shrinkpack.loading.decode.choosing.difference_from_the_cpu", check_a_decoder_that_writes_nothing
+        )
     done = call("verify", out, "--device", "cuda")
     assert done.returncode == 1 and f"the CUDA {broken} fails its check" in done.stdout, done
     assert "match" in done.stdout and ": differ" not in done.stdout
