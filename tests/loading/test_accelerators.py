@@ -1,17 +1,28 @@
-"""Runs where there is a GPU. test_fake_cuda.py covers what it can everywhere else."""
+"""Batches on a GPU, or on the stand-in for one."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
 import torch
+from PIL import Image
+from torch.utils._pytree import tree_leaves
 
 from shrinkpack import Loader, PackDataset, profile
 from shrinkpack.loading.backends.choosing import torch_only
+from tests.boxes import painted
 from tests.loading.handmade import AUGMENT, PLACEMENTS, joined, labelled, same, set_blocks, write_pack
+from tests.support import pack as make_pack
 
 cuda = pytest.mark.gpu
 mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")
+
+
+def on_backend(backend, pack, **options):
+    loader = Loader(pack, device="cuda", **options)
+    with torch_only() if backend == "torch" else nullcontext():
+        assert loader.backend == backend, loader.backend_reason
+    return loader
 
 
 @pytest.mark.parametrize("device", [pytest.param("cuda", marks=cuda), pytest.param("mps", marks=mps)])
@@ -32,9 +43,7 @@ def test_batches_match_the_cpus(tmp_path, device, augment, small_steps):
 @cuda
 @pytest.mark.parametrize("backend", ["cuda", "torch"])
 def test_a_resident_step_never_syncs(pack, small_steps, backend):
-    loader = Loader(pack, batch_size=4, shuffle=True, normalize=True, augment=f"{AUGMENT}, MixUp()", device="cuda")
-    with torch_only() if backend == "torch" else nullcontext():
-        assert loader.backend == backend, loader.backend_reason
+    loader = on_backend(backend, pack, batch_size=4, shuffle=True, normalize=True, augment=f"{AUGMENT}, MixUp()")
     batches = iter(loader)
     next(batches)
     torch.cuda.set_sync_debug_mode("error")
@@ -42,6 +51,44 @@ def test_a_resident_step_never_syncs(pack, small_steps, backend):
         assert (loader.placement, len(list(batches))) == ("device", 12)
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+@cuda
+@pytest.mark.parametrize("backend", ["cuda", "torch"])
+@pytest.mark.parametrize(
+    ("side", "options"),
+    [
+        (8, {"normalize": True, "dtype": torch.bfloat16, "channels_last": True}),
+        (8, {"dtype": None, "weights": "balanced"}),
+        (8, {"normalize": True, "augment": AUGMENT}),
+        (130, {"augment": "RandomCrop(16), RandomHorizontalFlip()"}),
+    ],
+)
+def test_every_field_arrives_without_a_wait(standin, tmp_path, monkeypatch, backend, side, options):
+    monkeypatch.setattr("shrinkpack.loading.pipeline._DRAW", 8)
+    set_blocks(monkeypatch, 1)
+    arrays = labelled(20, (3, side, side))
+    pack = write_pack(tmp_path, {**arrays, "mask": arrays["image"][:, 0], "deep": arrays["image"].astype("uint16")})
+    options = {"batch_size": 4, "shuffle": True, "fields": ("image", "mask", "deep", "label", "index"), **options}
+    loader = on_backend(backend, pack, **options)
+    batches = iter(loader)
+    got = [next(batches)]
+    with standin.counting() as counts:
+        got += batches
+    assert loader.placement == "device" and counts.waits == 0
+    assert {x.device.type for batch in got for x in batch} == {"cuda"}
+    torch.testing.assert_close(got, list(Loader(pack, device="cpu", **options)), check_device=False)
+
+
+@cuda
+@pytest.mark.parametrize(("augment", "most"), [(None, 3), (AUGMENT.replace("(8,", "(32,"), 6)])
+def test_torch_takes_few_operations_for_a_batch(standin, tmp_path, augment, most):
+    pack = write_pack(tmp_path, labelled(256 * 21, (3, 32, 32)))
+    batches = iter(on_backend("torch", pack, batch_size=256, shuffle=True, normalize=True, augment=augment))
+    next(batches)
+    with standin.counting() as counts:
+        assert len(list(batches)) == 20
+    assert counts.torch_operations <= most * 20
 
 
 @cuda
@@ -80,3 +127,59 @@ def test_a_batch_may_have_more_than_two_billion_values(tmp_path):
     options = {"batch_size": 700, "indices": [0] * 699 + [2], "dtype": None, "augment": "RandomHorizontalFlip(1)"}
     ((images, _),) = Loader(write_pack(tmp_path, arrays), device="cuda", **options)
     assert torch.equal(images[-1].cpu(), torch.from_numpy(arrays["image"][2]).flip(-1))
+
+
+@pytest.fixture(scope="module")
+def annotated(tmp_path_factory):
+    """A dense and an encoded pack with boxes and keypoints. One photo is of a kind that only the CPU decodes."""
+    root = tmp_path_factory.mktemp("annotated")
+    truth = painted.paint(root / "raw", [f"{number}.jpg" for number in range(10)])
+    Image.open(root / "raw/3.jpg").copy().save(root / "raw/3.jpg", progressive=True)
+    boxes = painted.save(root / "boxes.json", painted.coco(truth, keypoints=True))
+    make_pack(root / "raw", root / "encoded", boxes=boxes, encode="jpeg")
+    make_pack(root / "raw", root / "dense", boxes=boxes, size=40, fit="pad")
+    return root
+
+
+@cuda
+@pytest.mark.parametrize("placement", ["device", "disk"])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("dense", {"augment": "Mosaic(48), RandomHorizontalFlip()", "fields": ["image", "boxes", "image_id"]}),
+        ("encoded", {"augment": "Mosaic(48)", "as_dict": True}),
+        ("encoded", {"augment": "RandomIoUCrop(), Letterbox(32)", "targets": "torchvision"}),
+        ("encoded", {"views": ["Letterbox(32)", "RandomResizedCrop(24)"]}),
+        ("encoded", {"buckets": [(24, 32), (32, 24)]}),
+        ("encoded", {"batch_size": 1}),
+    ],
+)
+def test_boxes_columns_and_changing_shapes_match_the_cpus(annotated, kind, options, placement):
+    options = {"batch_size": 4, "shuffle": True, "seed": 0, "placement": placement, **options}
+    got = list(Loader(annotated / kind, device="cuda", **options))
+    assert {x.device.type for x in tree_leaves(got)} == {"cuda"}
+    expected = list(Loader(annotated / kind, device="cpu", **options))
+    torch.testing.assert_close(got, expected, check_device=False, rtol=0, atol=1.01 / 255)
+
+
+@cuda
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_a_pass_that_is_left_early_does_not_disturb_the_next(annotated, placement, monkeypatch):
+    set_blocks(monkeypatch, 1)
+    options = {"batch_size": 2, "augment": "CenterCrop(32)", "dtype": None, "placement": placement}
+    loader = Loader(annotated / "encoded", device="cuda", **options)
+    next(iter(loader))
+    assert same(loader, Loader(annotated / "encoded", device="cpu", **options))
+
+
+@cuda
+@pytest.mark.parametrize(("name", "reason"), [("switch", "the kernels are off"), ("ROCm", "no kernel for ROCm")])
+def test_torch_and_the_cpus_decoder_serve_where_the_kernels_do_not(annotated, monkeypatch, name, reason):
+    options = {"batch_size": 4, "augment": "CenterCrop(32)", "dtype": None, "placement": "disk"}
+    if name == "switch":
+        monkeypatch.setenv("SHRINKPACK_KERNELS", "0")
+    else:
+        monkeypatch.setattr(torch.version, "hip", "6.4")
+    loader = Loader(annotated / "encoded", device="cuda:0", **options)
+    assert loader.backend == "torch" and reason in loader.backend_reason
+    assert same(loader, Loader(annotated / "encoded", device="cpu", **options))
