@@ -5,14 +5,12 @@ import random
 import numpy as np
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision import tv_tensors
 
 from shrinkpack import augment as A
 from shrinkpack.errors import UsageError
 from tests.augment.running import EXAMPLES, pictures, plan_for, run, seeded, unit
-from tests.support import needs_recent_torch
 
 
 def test_properties_see_into_nested_transforms():
@@ -175,13 +173,11 @@ def test_a_direct_call_tells_masks_pairs_and_labels_apart():
     assert A.CutMix(num_classes=12)(images, labels)[1].shape == (12, 12)
 
 
-@needs_recent_torch
 def test_a_direct_call_stays_on_the_device_of_its_input():
     pipeline = A.Compose("RandomResizedCrop(8), RandomErasing(), ColorJitter(0.3, 0.3), CutMix(num_classes=3)")
-    with FakeTensorMode():
-        images = torch.empty(4, 3, 9, 9, dtype=torch.uint8, device="cuda:0")
-        results = pipeline(images, torch.empty(4, dtype=torch.int64, device="cuda:0"))
-    assert [(x.is_cuda, x.shape, x.dtype) for x in results] == [
+    images = torch.empty(4, 3, 9, 9, dtype=torch.uint8, device="meta")
+    results = pipeline(images, torch.empty(4, dtype=torch.int64, device="meta"))
+    assert [(x.is_meta, x.shape, x.dtype) for x in results] == [
         (True, (4, 3, 8, 8), torch.uint8),
         (True, (4, 3), torch.float32),
     ]

@@ -1,13 +1,22 @@
 """The CUDA back end without a GPU: under the sanitizers, through NVRTC, and when it fails."""
 
 import os
+import random
+import re
+import subprocess
 import sys
+import tempfile
 import warnings
+from importlib.util import find_spec
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from torch.nn.functional import interpolate
 
 from shrinkpack import Loader, ShrinkpackWarning
+from shrinkpack.augment import Resize
 from shrinkpack.kernels.cuda import compiling, launching
 from shrinkpack.kernels.cuda.program import THREADS
 from shrinkpack.loading.backends import choosing, cuda
@@ -65,6 +74,39 @@ def test_nvrtc_compiles_it(capability, source, kernels, monkeypatch):
         monkeypatch.setattr(compiling, "NVRTC_OPTIONS", compiling.NVRTC_OPTIONS + quick_options())
     code = compiling.cubin(source, capability)
     assert code.startswith(b"\x7fELF") and all(f".text.{name}\0".encode() in code for name in kernels.split())
+
+
+@pytest.mark.parametrize("source", [cuda.SOURCE, cutting.SOURCE])
+def test_the_kernels_need_no_float64(source):
+    """Most cards are slow at it."""
+    triton = find_spec("triton") or pytest.skip("needs triton's cuobjdump")
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiling.cubin(source, (9, 0)))
+        file.flush()
+        tool = Path(triton.origin).parent / "backends/nvidia/bin/cuobjdump"
+        listing = subprocess.check_output([tool, "-sass", file.name], text=True)
+    assert " FFMA " in listing and not re.findall(r" D(?:ADD|MUL|FMA|SETP)\b|\.F64| (?:I2F|F2I)\S*\.[SU]64", listing)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("antialias", [True, False])
+def test_resizing_gives_torchs_very_levels(cuda_on_cpu, tmp_path, mode, antialias):
+    """Its weights are worked out in integers, and torch's in float64."""
+    r, rng = random.Random(0), np.random.default_rng(0)
+    for number, shape in enumerate([(256, 341), (3, 5), (97, 1000), (9, 30_000)]):
+        images = rng.integers(0, 256, (3, 3, *shape), np.uint8)
+        pack = write_pack(tmp_path / str(number), {"image": images})
+        for size in [(224, 224), *((r.randint(2, 300), r.randint(2, 300)) for _ in range(5))]:
+            (got,) = Kernel("cuda")(pack, dtype=None, augment=Resize(size, mode, antialias=antialias))
+            assert torch.equal(got, interpolate(torch.from_numpy(images), size, mode=mode, antialias=antialias)), size
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_every_level_is_divided_exactly_by_white(cuda_on_cpu, tmp_path, dtype):
+    white = np.iinfo(dtype).max
+    levels = np.arange(white + 1).astype(dtype).reshape(4, 1, 8, -1)
+    (got,) = Kernel("cuda")(write_pack(tmp_path, {"image": levels}))
+    assert np.array_equal(got.numpy(), levels.astype(np.float32) / np.float32(white))
 
 
 def test_compiled_code_is_kept_until_it_is_damaged_or_out_of_date(tmp_path, monkeypatch):

@@ -120,6 +120,45 @@ def test_the_kernel_runs_on_the_current_stream_of_any_thread(pack):
 
 
 @cuda
+@pytest.mark.parametrize("backend", ["cuda", "torch"])
+@pytest.mark.parametrize("placement", ["device", "disk"])
+@pytest.mark.parametrize("has_length", [True, False])
+def test_each_batch_is_ready_on_the_stream_that_asks_for_it(pack, backend, placement, has_length):
+    """Several are made together, and without a length each is made a batch ahead."""
+
+    class Unsized:
+        def __iter__(self):
+            return iter(range(48))
+
+    options = {"batch_size": 4, "seed": 0, "augment": AUGMENT, "normalize": True, "placement": placement}
+    options |= {} if has_length else {"sampler": Unsized()}
+    expected = list(on_backend(backend, pack, **options))
+    streams = [torch.cuda.default_stream(), torch.cuda.Stream(), torch.cuda.Stream()]
+    for first in (0, 1):
+        batches, got = iter(on_backend(backend, pack, **options)), []
+        for number in range(len(expected)):
+            with torch.cuda.stream(streams[(first + number) % 3]):
+                torch.cuda._sleep(5_000_000)
+                got.append([x.clone() for x in next(batches)])
+        del batches
+        torch.cuda.synchronize()
+        assert same(got, expected)
+
+
+@cuda
+@pytest.mark.parametrize("backend", ["cuda", "torch"])
+@pytest.mark.parametrize("indices", [None, range(1, 20)])
+def test_parameters_are_sent_from_pinned_memory(standin, tmp_path, backend, indices):
+    augment = "RandomCrop(16), RandAugment(), ElasticTransform(), ColorJitter(0.3, 0.3), MixUp()"
+    options = {"batch_size": 4, "shuffle": True, "indices": indices, "augment": augment, "placement": "device"}
+    loader = on_backend(backend, write_pack(tmp_path, labelled(20, (3, 130, 130))), **options)
+    list(loader)
+    with standin.counting() as counts:
+        assert len(list(loader)) == 5
+    assert counts.pageable_copies == counts.waits == 0
+
+
+@cuda
 def test_a_batch_may_have_more_than_two_billion_values(tmp_path):
     if torch.cuda.mem_get_info()[0] < 6 << 30:
         pytest.skip("needs 6 GiB on the GPU")

@@ -10,6 +10,8 @@ import torch
 
 import shrinkpack
 from shrinkpack import Loader, PackError, ShrinkpackWarning, UsageError
+from shrinkpack.augment.batch_spec import FieldSpec
+from shrinkpack.augment.cuts import Cut
 from shrinkpack.encoded import EncodedRows
 from shrinkpack.kernels.cuda import launching
 from shrinkpack.loading.backends import choosing
@@ -139,6 +141,62 @@ def test_the_device_holds_only_the_chosen_files_and_keeps_them_for_another_augme
     assert (
         0 < len(data) - sum(len(files[row]) for row in (3, 12, 29)) < 64 and notes.nbytes < 0.084 * len(data) + 3 * 72
     )
+
+
+@pytest.fixture
+def newly_marked(monkeypatch):
+    """The number of files that each launch of `mark` had to walk through."""
+    counts, launch = [], launching.CpuModule.launch
+
+    def counting(self, kernel, blocks, shared_bytes, *arguments):
+        before = int(arguments[-1].sum()) if kernel == "mark" else 0
+        launch(self, kernel, blocks, shared_bytes, *arguments)
+        if kernel == "mark":
+            counts.append(int(arguments[-1].sum()) - before)
+
+    monkeypatch.setattr(launching.CpuModule, "launch", counting)
+    return counts
+
+
+@pytest.mark.parametrize("where", ["host", "disk"])
+def test_a_file_that_is_sent_again_is_not_marked_again(originals, cuda_on_cpu, newly_marked, where):
+    with choosing.torch_only():
+        on_the_cpu = loader(originals)
+        expected = [list(on_the_cpu) for _ in range(2)]
+    batches = loader(originals, placement=where, decode="gpu")
+    newly_marked.clear()
+    assert same(batches, expected[0]) and sum(newly_marked) == 30 - PROGRESSIVE
+    assert same(batches, expected[1])
+    batches.augment = "RandomResizedCrop(8)"
+    assert len(list(batches)) == 5 and sum(newly_marked) == 30 - PROGRESSIVE
+
+
+def test_kept_marks_stay_within_their_share_of_memory(originals, cuda_on_cpu, newly_marked, monkeypatch):
+    monkeypatch.setattr("shrinkpack.loading.rows.marking.free_on_host", lambda: 4 * 3000)
+    batches = assert_as_on_the_cpu(originals, "cpu", placement="disk")
+    newly_marked.clear()
+    list(batches)
+    assert 0 < batches._pipeline._kept_notes.nbytes <= 3000 and 0 < sum(newly_marked) < 30 - PROGRESSIVE
+
+
+def test_a_row_that_is_damaged_after_it_was_marked_gives_the_cpus_error(masked, device, tmp_path):
+    data = shutil.copytree(masked, tmp_path / "data")
+    batches = loader(data, device=device, decode="gpu", placement="disk")
+    list(batches)
+    id, sample = next(iter(read(data).items()))
+    path = data / manifest_of(data)["splits"]["train"]["shards"][0]["path"]
+    path.chmod(0o644)
+    with path.open("r+b") as file:
+        file.seek(path.read_bytes().index(sample["image"]) + len(sample["image"]) - 60)
+        file.write(bytes(60))
+    with pytest.raises(PackError, match=id):
+        list(batches)
+
+
+def test_a_photo_too_large_for_the_gpu_gets_no_scratch_memory():
+    field = FieldSpec(False, 255, True, (0,))
+    cut = Cut(np.array([[0, 0, 40_000, 50_000, 8, 8, 0, 0, 8, 8]]), {"image": field}, np.array(["bilinear"]))
+    assert gpu.Cutting(None, [[cut]], "image", 3, torch.device("cpu"))._ends[-1] < 10_000
 
 
 @pytest.mark.parametrize(("free", "expected"), [(1 << 20, "device"), (100_000, "disk")])

@@ -364,7 +364,7 @@ def _warp_step(
 
 def _change_step(program: FieldProgram, action: Action, amounts: Floats, when: Choice) -> None:
     if action == Action.BRIGHTEN:
-        program.add(Code.TONE, arguments=amounts[:, :2], when=when, flags=Flag.CLAMP)
+        program.add(Code.TONE, amounts[:, 0], 1, when=when, flags=Flag.CLAMP)
     elif action == Action.CONTRAST:
         program.add(Code.TONE, 1, amounts[:, 0], when=when, flags=Flag.CONTRAST)
     elif action == Action.BLUR:

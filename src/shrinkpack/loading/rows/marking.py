@@ -87,13 +87,14 @@ class KeptNotes:
     def keep(self, name: str, rows: Indices, photos: Photos) -> None:
         """Keep the notes of those of these rows that have none yet."""
         kept = self._of(name)
-        new = [at for at, own in enumerate(kept[rows].tolist()) if own is None]
-        if not new or self.nbytes >= self._most_bytes:
+        new = np.flatnonzero([own is None for own in kept[rows].tolist()])
+        ends = np.append(photos.places[1:], len(photos.notes))
+        totals = self.nbytes + np.cumsum(8 * (ends - photos.places)[new] + _ARRAY_BYTES)
+        if not (count := totals.searchsorted(self._most_bytes, side="right")):
             return
-        each = np.split(photos.notes.cpu().numpy(), photos.places[1:])
-        for at in new:
-            kept[rows[at]] = each[at].copy()
-            self.nbytes += each[at].nbytes + _ARRAY_BYTES
+        self.nbytes, notes = int(totals[count - 1]), photos.notes.cpu().numpy()
+        for at in new[:count].tolist():
+            kept[rows[at]] = notes[photos.places[at] : ends[at]].copy()
 
     @cached_property
     def _most_bytes(self) -> int:
