@@ -42,8 +42,6 @@ from shrinkpack.loading.views import OneView, SeparateViews, Views
 _DRAW = 1 << 16  # Small ones are made so quickly that the fixed cost of shorter draws would count
 _DRAW_OF_LARGE = 1 << 14  # and of encoded ones
 _DRAW_WITH_BOXES = 1 << 10  # which take longer, and would hold up a batch
-_SMALL = 1 << 16  # which are made so quickly that the fixed cost of a draw would count
-_DRAW_WITH_BOXES = 1 << 10  # which take longer, and would hold up a batch
 _SMALL = 1 << 14  # values of a sample
 
 

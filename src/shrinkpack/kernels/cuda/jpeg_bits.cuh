@@ -34,21 +34,24 @@ template <int QUICK> DEVICE void make_ready(Huffman<QUICK> &table, int entry) {
     table.ready[entry] = search(table, entry << (16 - QUICK), 1, QUICK);
 }
 
-/* It holds the word that it is in and the two after it, so that it never waits for memory. */
+/* It holds the word that it is in, and the next. */
 struct BitReader {
     const u32 *words;
-    u32 position, now, next, later;
+    u32 position, now, next;
 };
 
 DEVICE BitReader read_from(const u32 *words, u32 position) {
     const u32 *first = words + position / 32;
-    return {words, position, first[0], first[1], first[2]};
+    return {words, position, first[0], first[1]};
 }
 
-DEVICE void skip(BitReader &bits, int count) {
+/* Reading this before a code is looked up lets the two waits overlap. */
+DEVICE u32 later_word(const BitReader &bits) { return bits.words[bits.position / 32 + 2]; }
+
+DEVICE void skip(BitReader &bits, int count, u32 later) {
     bool leaves_word = bits.position % 32 + count >= 32;
     bits.position += count;
-    if (leaves_word) bits.now = bits.next, bits.next = bits.later, bits.later = bits.words[bits.position / 32 + 2];
+    bits.now = leaves_word ? bits.next : bits.now, bits.next = leaves_word ? later : bits.next;
 }
 
 /* A code, with the number that follows it. */
@@ -58,13 +61,13 @@ struct Coded {
 };
 
 template <int QUICK> DEVICE Coded read_coded(BitReader &bits, const Huffman<QUICK> &table) {
-    u32 coming = ((u64)bits.now << 32 | bits.next) << bits.position % 32 >> 32;
+    u32 later = later_word(bits), coming = ((u64)bits.now << 32 | bits.next) << bits.position % 32 >> 32;
     int entry = table.ready[coming >> (32 - QUICK)];
     if (!entry) entry = search(table, coming >> 16, QUICK + 1, 16);
     int length = entry >> 8, size = entry & 15;
     u32 rest = coming << length;
     int value = (u64)rest << size >> 32;
-    skip(bits, length + size);
+    skip(bits, length + size, later);
     return {entry >> 4 & 15, size, (int)rest < 0 ? value : value + 1 - (1 << size), entry != 0};
 }
 

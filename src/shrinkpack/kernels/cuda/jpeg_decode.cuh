@@ -87,7 +87,7 @@ DEVICE void decode_run(const u8 *data, const Photo &photo, int number, int first
     int pitch = box.planes_width;
     ROLLED for (int mcu = number * photo.run; mcu <= min(last, (number + 1) * photo.run - 1); mcu++) {
         if (photo.restart_interval && mcu % photo.restart_interval == 0) {
-            skip(bits, -bits.position % 8);
+            skip(bits, -bits.position % 8, later_word(bits));
             luma = blue = red = 0;
         }
         bool is_wanted = mcu >= first;
