@@ -12,7 +12,7 @@ import pytest
 from shrinkpack.cli.app import _run
 from shrinkpack.options import OPTIONS, flag
 from tests.boxes import painted
-from tests.support import ROOT, classed, pack
+from tests.support import ROOT, classed, draw, pack
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -30,6 +30,10 @@ def test_the_examples_run(page, tmp_path, monkeypatch, inline, capfd):
     for split in ("train2017", "val2017"):
         truth = painted.paint(f"coco/{split}", [f"{split}_{number}.jpg" for number in range(4)])
         painted.save(f"coco/annotations/instances_{split}.json", painted.coco(truth))
+    birds = {"images": "1 a/0.png\n2 b/0.png", "image_class_labels": "1 1\n2 2", "train_test_split": "1 1\n2 0"}
+    for name, text in (birds | {"classes": "1 Auk\n2 Booby"}).items():
+        painted.save(f"birds/{name}.txt", text)
+    draw("birds/images", "a/0.png", "b/0.png")
     namespace = {}
     for language, code in blocks(page):
         if language == "python":

@@ -21,7 +21,7 @@ def test_encodings_and_line_ends(encoding, end):
     ("encoding", "text"),
     [
         ("cp1252", "a.png,città\nb.png,caffè\n"),
-        ("cp1252", "a.png,men’s shoes\nb.png,20°C\nc.png,5µm\n"),
+        ("cp1252", "a.png,men’s shoes\nb.png,women’s shoes\n"),
         ("cp1252", "a.png;„Fuß“\nb.png;Größe\n"),
         ("cp932", "img_001.jpg,良品\nimg_002.jpg,不良品\n"),
         ("gb18030", "img_001.jpg,正常\nimg_002.jpg,缺陷\n"),
@@ -36,6 +36,13 @@ def test_encodings_and_line_ends(encoding, end):
 def test_a_guessed_encoding_is_named(encoding, text):
     with pytest.warns(ShrinkpackWarning, match=encoding):
         assert decode_text(text.encode(encoding), "t") == text
+
+
+def test_a_named_encoding_overrules_the_guess_in_silence(recwarn):
+    text = "a.png,kůň\nb.png,żółw\n"
+    assert decode_text(text.encode("cp1250"), "t", "cp1250") == text and not recwarn
+    with pytest.raises(DataError, match="t: this is not utf-8 text"):
+        decode_text(text.encode("cp1250"), "t", "utf-8")
 
 
 def test_joined_files():

@@ -4,7 +4,7 @@ import io
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from types import MappingProxyType
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MAX_FILE_BYTES = 4 << 30  # a file is decoded from memory
+IMAGE_ID = "image_id"  # the column with the ids that a COCO file gives its images
+BOX_AREAS = "box_areas"  # the column with the areas that it gives their objects
 _NO_COLUMNS: Mapping[str, str] = MappingProxyType({})
 _USUAL_SPLITS = ("train", "val", "test")
 
@@ -81,6 +83,7 @@ class Annotation(NamedTuple):
     size: Size | None = None  # of the image, if that is stated
     is_relative: bool = False  # coordinates are shares of the width and the height
     to_source: "NDArray[Any] | None" = None  # if the image is a pack's own
+    areas: tuple[float | None, ...] = ()  # of the objects themselves, where the source states them
 
 
 @dataclass(slots=True)
@@ -184,6 +187,22 @@ class Inventory:
             self.skipped += [Skip(id, reason) for id, reason in reasons.items()]
             self.samples = [sample for sample in self.samples if sample.id not in reasons]
 
+    def rename_classes(self, names: Mapping[str, str]) -> None:
+        """Give some classes other names, in the list and in every label and box."""
+
+        def renamed(classes: Iterable[str]) -> tuple[str, ...]:
+            return tuple(names.get(name, name) for name in classes)
+
+        self.classes = list(renamed(self.classes))
+        if self.boxes:
+            ids = self.boxes.category_ids
+            self.boxes = self.boxes._replace(category_ids=dict(zip(renamed(ids), ids.values(), strict=True)))
+        for sample in self.samples:
+            if sample.annotation:
+                sample.annotation = sample.annotation._replace(classes=renamed(sample.classes))
+            elif sample.classes:
+                sample.label = renamed(sample.classes)[0] if self.target == "class" else renamed(sample.classes)
+
     def check_account(self) -> None:
         counts = len(self.samples), len(self.skipped), self.ignored.total()
         if sum(counts) != self.seen:
@@ -213,6 +232,16 @@ def stem(path: str) -> str:
 
 def base_name(path: str) -> str:
     return path[path.rfind("/") + 1 :]
+
+
+def with_parents(folders: Iterable[str]) -> set[str]:
+    """Return the folders, and all those above them."""
+    found: set[str] = set()
+    for folder in folders:
+        while folder and folder not in found:
+            found.add(folder)
+            folder = folder.rpartition("/")[0]
+    return found
 
 
 def as_bytes(text: str) -> bytes:

@@ -66,7 +66,7 @@ def yolo(size, found):
 
 def voc(size, found):
     def box(corners):
-        tags = ("xmin", "ymin", "xmax", "ymax")
+        tags, corners = ("xmin", "ymin", "xmax", "ymax"), np.add(corners, (1, 1, 0, 0))  # pixels from 1, with both ends
         return f"<bndbox>{''.join(f'<{tag}>{x}</{tag}>' for tag, x in zip(tags, corners, strict=True))}</bndbox>"
 
     entries = "".join(

@@ -69,6 +69,7 @@ def as_voc(src):
     truth = paint(src, [f"JPEGImages/{name}" for name in NAMES])
     for name, (size, found) in truth.items():
         save(src / name.replace("JPEGImages", "Annotations").replace(".png", ".xml"), voc(size, found))
+    save(src / "ImageSets/Main/train.txt", "0\n1\n2\n3\n")
     save(src / "ImageSets/Main/val.txt", "4\n5\n")
     return truth, "Annotations"
 
@@ -240,7 +241,7 @@ def test_all_bad_annotations_are_listed_and_follow_on_error(src, out, tmp_path):
         ({"a.json": []}, {"boxes": "a.json"}, "not a COCO file"),
         ({"a.json": {"images": [{"id": 1}]}}, {"boxes": "a.json"}, "lacks 'file_name'"),
         ({"a.json": {"images": [], "annotations": [{"caption": ""}]}}, {"boxes": "a.json"}, "none .* has a 'bbox'"),
-        ({"a.json": {"images": [{"id": 1, "file_name": "x.jpg"}]}}, {"boxes": "a.json"}, "lists no image of the"),
+        ({"a.json": {"images": [{"id": 1, "file_name": "x.jpg"}]}}, {"boxes": "a.json"}, "names no image of the"),
         ({"a.yaml": "names: 3"}, {"boxes": "a.yaml"}, "not a YOLO data.yaml"),
         ({"x/1.txt": "", "y/1.txt": "", "a.yaml": "nc: 1"}, {"boxes": "a.yaml"}, "1.png has two files"),
         ({}, {"boxes": "a.json", "label_from": "(.)"}, "an image has no label of its own"),

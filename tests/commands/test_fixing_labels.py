@@ -54,7 +54,7 @@ def test_any_source_and_any_kind_of_label_can_be_corrected(src, out, tmp_path):
         ("cat9.png,dog", "line 2 of fixes.csv names no file"),
         ("cat1.png,", "on line 2 of fixes.csv, its label is blank"),
         ("cat1.png,1", "the number 1, where the classes have names"),
-        ("cat1.png,dog\ncat1,cat", "lines 2 and 3 give cat/cat1.png different labels"),
+        ("cat1.png,dog\ncat1,cat", "cat/cat1.png: line 2 of fixes.csv and line 3 of fixes.csv give it different"),
     ],
 )
 def test_a_correction_that_cannot_be_followed_is_named(src, out, tmp_path, rows, message):

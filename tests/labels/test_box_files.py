@@ -6,7 +6,7 @@ import pytest
 from shrinkpack import DataError
 from shrinkpack.labels.boxes.coco import read_coco
 from shrinkpack.labels.boxes.voc import read_voc
-from shrinkpack.labels.boxes.yolo import read_settings
+from shrinkpack.labels.boxes.yolo_settings import read_settings
 from tests.support import draw, pack
 
 pytestmark = pytest.mark.usefixtures("inline")

@@ -55,7 +55,7 @@ CONTAINERS = {
 def test_files_beside_an_image_are_its_columns_wherever_it_lies(container, src, out):
     names = ["a", "a.1", "take 2.0 (new)", "x_jpg.rf.0a1", *map(str, range(12))]
     draw(src, *(f"{name}.png" for name in names), "whole.png", "bare.png")
-    saved = ["utf-8", "utf-8-sig", "utf-16", "cp1252"] * 4
+    saved = ["utf-8", "utf-8-sig", "utf-16", "utf-32"] * 4
     save(src, {f"{name}.txt": f"café {name}\r\n".encode(how) for name, how in zip(names, saved, strict=True)})
     save(src, {"whole.png.txt": "café whole"})
     save(src, {f"{name}.json": {"kind": name[0], "tags": [name, 1]} for name in (*names, "whole", "bare")})
@@ -326,7 +326,7 @@ def test_nulls_and_minus_one_mean_what_pyarrow_says(out, tmp_path):
     images = list(map(encoded, range(3)))
     pq.write_table(pa.table({"image": images, "labels": [["a"], None, []]}), tmp_path / "a.parquet")
     result = pack(tmp_path / "a.parquet", out, target="multilabel", on_error="skip")
-    assert result.skipped == [("1", "its labels are null")]
+    assert result.skipped == [("1", "it has no label, and others of its split have")]
     pq.write_table(pa.table({"image": images, "label": [0.5, -1.0, 2.0]}), tmp_path / "test.parquet")
     pack(tmp_path / "test.parquet", tmp_path / "amounts")
     assert column(tmp_path / "amounts", "label") == {"0": 0.5, "1": -1, "2": 2}

@@ -6,18 +6,31 @@ import random
 import warnings
 
 import openpyxl
+import pandas
 import pytest
 
+import shrinkpack
 from shrinkpack.errors import DataError, ShrinkpackError, ShrinkpackWarning, UsageError
 from shrinkpack.labels import formats
-from shrinkpack.labels.tables import Row, read_labels
+from shrinkpack.labels.columns import Asked, find_columns
+from shrinkpack.labels.tables import open_table
+from tests.support import draw
 
+pytestmark = pytest.mark.usefixtures("inline")
 PETS = [("a.png", "cat"), ("b c.png", "big dog")]
 
 
-def pairs(data, **options):
-    data = data if isinstance(data, bytes) else data.encode()
-    return [(row.file, *row.labels) for row in read_labels(data, "t", **options)]
+def pairs(data, has_files=True, **asked):
+    """Each row's file and labels."""
+    table = open_table(data if isinstance(data, bytes) else data.encode(), "t", Asked(**asked))
+    columns = find_columns(table, Asked(**asked), has_files=has_files)
+    lines, cells = table.read(columns)
+    return list(zip(cells.get(columns.file, [""] * len(lines)), *(cells[at] for at in columns.labels), strict=True))
+
+
+def scan_with(src, data, **options):
+    (draw(src, "a.png", "b.png") / "t").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return shrinkpack.scan(src, labels="t", quiet=True, workers=1, **options)
 
 
 def workbook(*sheets):
@@ -96,14 +109,15 @@ def test_workbook_cells_read_as_shown():
 
 def test_lines_splits_and_groups():
     data = b"Title\n\nImage Index,a,b,Subset,Patient ID\nx.png,1,0,train,7\n\ny.png,,1\n"
-    assert read_labels(data, "t", label_columns=["b", "a"], group_column="patient_id") == [
-        Row(4, "x.png", ("0", "1"), "train", "7"),
-        Row(6, "y.png", ("1", ""), "", ""),
-    ]
+    table = open_table(data, "t", asked := Asked(labels=("b", "a"), group="patient_id"))
+    columns = find_columns(table, asked)
+    lines, cells = table.read(columns)
+    assert (list(lines), columns[:4]) == ([4, 6], (0, (2, 1), 3, 4))
+    assert cells == {0: ["x.png", "y.png"], 1: ["1", ""], 2: ["0", "1"], 3: ["train", ""], 4: ["7", ""]}
 
 
 def test_json_keeps_lists_and_repeated_files():
-    assert pairs('{"a.png": ["x", "y"], "a.png": null}') == [("a.png", "x|y"), ("a.png", "")]
+    assert pairs('{"a.png": ["x", "y"], "a.png": null}') == [("a.png", '["x", "y"]'), ("a.png", "")]
 
 
 def test_a_label_with_a_usual_column_name_is_no_header():
@@ -112,17 +126,17 @@ def test_a_label_with_a_usual_column_name_is_no_header():
 
 
 def test_optional_columns():
-    assert pairs("file,split\na.png,val\n", need_label=False) == [("a.png",)]
+    assert pairs("file,split\na.png,val\n") == [("a.png",)]
     for data in ("3\n1\n", "label\n3\n1\n", "age\n3\n1\n", "[3, 1]"):
-        assert pairs(data, need_file=False) == [("", "3"), ("", "1")]
-    assert pairs("big dog\nbig cat\n", need_file=False) == [("", "big dog"), ("", "big cat")]
+        assert pairs(data, has_files=None) == [("", "3"), ("", "1")]
+    assert pairs("big dog\nbig cat\n", has_files=None) == [("", "big dog"), ("", "big cat")]
 
 
-def test_columns_go_by_number_without_a_header():
+def test_columns_go_by_number_without_a_header(src, out):
     data = "a.png n01 0 32\nb.png n02 5 60\n"
     with pytest.raises(UsageError, match=r"2 \('n01'\).*--label-column"):
-        pairs(data)
-    assert pairs(data, label_columns=["2"]) == [("a.png", "n01"), ("b.png", "n02")]
+        scan_with(src, data)
+    assert pairs(data, labels=("2",)) == [("a.png", "n01"), ("b.png", "n02")]
 
 
 def test_rival_label_columns_are_reported():
@@ -137,7 +151,7 @@ def test_rival_label_columns_are_reported():
         ("file,animal\na.png,cat\n", {}, UsageError, "'file', 'animal'.*--label-column"),
         ("scan,animal\na.png,cat\n", {}, UsageError, "'scan', 'animal'.*--label-column"),
         ("scan,label\n001,cat\n", {}, UsageError, "'scan', 'label'.*--file-column"),
-        ("file,label,patient\na.png,x,1\n", {"group_column": "patent"}, UsageError, "Did you mean 'patient'"),
+        ("file,label,patient\na.png,x,1\n", {"group_by": "patent"}, UsageError, "Did you mean 'patient'"),
         ("file,label,label\na.png,x,y\n", {}, UsageError, "several columns called 'label'"),
         ("file,label\na.png,cat\nb.png,cat,dog\n", {}, DataError, "line 3.*3 cells"),
         ('file,label,note\na.png,cat,"oops\nb.png,dog,\n', {}, DataError, "line 2.*never closed"),
@@ -151,9 +165,9 @@ def test_rival_label_columns_are_reported():
         (b"PK\x03\x04junk", {}, DataError, "workbook"),
     ],
 )
-def test_refusals_name_the_cause(data, options, error, message):
+def test_refusals_name_the_cause(src, data, options, error, message):
     with pytest.raises(error, match=message):
-        pairs(data, **options)
+        scan_with(src, data, **options)
 
 
 def test_size_limits(monkeypatch):
@@ -189,6 +203,40 @@ def test_any_written_table_reads_back():
         assert pairs(data) == [row[:2] for row in rows], text.getvalue()
 
 
+PROSE = 'the image, of; a | label "big" file. it\'s 12" wide: see fig.png or a/b \\ , ; # 3,5 // -1 a\tb a\nb'
+
+
+@pytest.mark.parametrize("writer", ["csv", "pandas"])
+def test_whatever_is_written_with_prose_is_read_as_written(writer):
+    rng = random.Random(writer)
+
+    def prose():
+        return " ".join(rng.choices(PROSE.split(" "), k=rng.choice([0, 0, 1, 3, 40])))
+
+    for _ in range(300):
+        header = ["file_name", "label", *(f"note {at}/x" for at in range(rng.randrange(8)))]
+        ending = rng.choice([".png", ""])
+        rows = [
+            [f"{at}{ending}", rng.choice(["cat", "big dog"]), *(prose() for _ in header[2:])]
+            for at in range(rng.randint(1, 9))
+        ]
+        order = rng.sample(range(len(header)), len(header))
+        header, *rows = ([row[at] for at in order] for row in (header, *rows))
+        separator, quoting = rng.choice(",;\t|"), rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+        has_index = writer == "pandas" and rng.random() < 0.5
+        if writer == "pandas":
+            text = pandas.DataFrame(rows, columns=header).to_csv(sep=separator, quoting=quoting, index=has_index)
+        else:
+            csv.writer(file := io.StringIO(), delimiter=separator, quoting=quoting).writerows([header, *rows])
+            text = file.getvalue()
+        table = open_table(text.encode(), "t", Asked())
+        columns = find_columns(table, Asked())
+        _, cells = table.read(columns, range(has_index, has_index + len(header)))
+        assert table.header[has_index:] == header, text
+        assert [table.header[at] for at in (columns.file, *columns.labels)] == ["file_name", "label"], text
+        assert [[cells[at + has_index][row] for at in range(len(header))] for row in range(len(rows))] == rows, text
+
+
 def test_damage_gives_rows_or_our_own_error():
     rng = random.Random(2)
     seeds = [b'file,label\na.png,"cat"\nb.png,dog\n', b"a.png 1\nb.png 2\n", json.dumps({"labels": PETS}).encode()]
@@ -200,7 +248,7 @@ def test_damage_gives_rows_or_our_own_error():
             data[at : at + rng.randrange(8)] = rng.choices(b'",;\n \t[]{}:#1a\0\xe9', k=rng.randrange(3))
         with warnings.catch_warnings(action="ignore", category=ShrinkpackWarning):
             try:
-                assert all(len(row) == 2 for row in pairs(bytes(data), need_file=rng.random() < 0.5))
+                assert all(len(row) <= 2 for row in pairs(bytes(data), has_files=rng.choice([True, None])))
             except ShrinkpackError as error:
                 assert str(error).startswith("t")
 
@@ -208,4 +256,4 @@ def test_damage_gives_rows_or_our_own_error():
 def test_the_real_table(samples):
     data = (samples / "xray" / "labels.csv").read_bytes()
     header, *rows = csv.reader(io.StringIO(data.decode()))
-    assert pairs(data, label_columns=[header[1]]) == [tuple(row[:2]) for row in rows]
+    assert pairs(data, labels=(header[1],)) == [tuple(row[:2]) for row in rows]

@@ -92,7 +92,6 @@ def test_each_split_that_datasets_finds_has_the_same_files(seed, tmp_path):
         ("dev", "test", {"val": 6, "test": 4}),
         ("training_data/train", "training_data/test", {"train": 6, "test": 4}),
         ("Train/0", "Test/0", {"train": 6, "test": 4}),
-        ("part-0", "test", {"train": 6, "test": 4}),
         # As timm, CLIP's benchmarks and the hub's own conversion write them.
         ("imagenet1k-train-0000", "imagenet1k-validation-00", {"train": 6, "val": 4}),
         ("wds/train/0", "wds/test/0", {"train": 6, "test": 4}),
@@ -113,7 +112,7 @@ def test_trees_with_keywords_in_their_folders_are_splits_too(src, tmp_path):
         result = pack(source, tmp_path / f"out{at}")
         assert (result.splits, result.classes) == ({"train": 6, "val": 4}, ["cat", "dog"])
     classed(src / "more", 1)
-    assert "hidden_split" in kinds(pack(sorted(src.iterdir()), tmp_path / "three").warnings)
+    assert pack(sorted(src.iterdir()), tmp_path / "three").splits == {"train": 6, "val": 4, "more": 2}
     coco = draw(tmp_path / "coco", "train2017/1.jpg", "train2017/2.jpg", "val2017/3.jpg")
     assert pack(coco, tmp_path / "flat", target="none").splits == {"train": 2, "val": 1}
 

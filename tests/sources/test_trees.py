@@ -76,6 +76,7 @@ def test_no_class_folders_means_no_labels(src, out, names):
         (("a/1.png", "b/2.png", "stray.png"), r"stray\.png.*--exclude"),
         (("train/a/1.png", "train/b/2.png", "test/3.png"), "train has class folders, but test has none"),
         (("train/a/1.png", "val/a/2.png", "extra/3.png"), "extra"),
+        (("seg_train/a/1.png", "seg_test/a/2.png", "seg_pred/3.png"), "beside them: seg_pred"),
         (("set/images/a/1.png", "set/images/b/2.png"), r"shrinkpack \w+ \S+/raw/set/images"),
         (("set/train/a/1.png", "set/val/a/2.png"), r"shrinkpack \w+ \S+/raw/set\b"),
     ],
@@ -233,8 +234,7 @@ def test_a_missing_or_empty_source_is_named(src, out):
 @pytest.mark.parametrize(
     ("names", "options", "kind"),
     [
-        (("seg_train/a/1.png", "seg_test/a/2.png", "seg_pred/3.png"), {}, "hidden_split"),
-        (("images/1.png", "test/2.png"), {"target": "none"}, "hidden_split"),
+        (("train/a/1.png", "train/a/val/2.png", "test/a/3.png"), {}, "hidden_split"),
         (("train/a/1.png", "train/b/2.png", "val/images/3.png"), {}, "foreign_split"),
     ],
 )

@@ -23,7 +23,7 @@ from shrinkpack.audit.encoding import encoded_bytes, suggest_encoding
 from shrinkpack.audit.forecast import forecast, pack_command
 from shrinkpack.audit.gallery import draw_gallery
 from shrinkpack.audit.result import BRIGHTNESS_BINS, Entry, Gallery, ScanResult, describe_mode, group_by_kind
-from shrinkpack.errors import Problem
+from shrinkpack.errors import DataError, Problem, UsageError
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, split_order
@@ -34,6 +34,7 @@ from shrinkpack.packing.placing import Original, place_boxes
 from shrinkpack.packing.recipe import pixel_spec
 from shrinkpack.report.files import check_outputs, write_findings
 from shrinkpack.report.page import write_page
+from shrinkpack.report.table import write_table
 from shrinkpack.results import Progress
 from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.sources.source import Source
@@ -48,7 +49,7 @@ _FOR_DETECTION: dict[str, Any] = {"size": (640, 640), "fit": "long", "encode": "
 def scan(options: Options, progress: Progress) -> ScanResult:
     check_outputs(options)
     options, source, reading = _with_any_boxes(options)
-    inventory = build_inventory(options, source)
+    inventory = _with_table_written(options, source)
     spec = pixel_spec(options, inventory)
     has_images = inventory.kinds["image"] is Kind.IMAGE
     with open_executor(options) as executor:
@@ -122,6 +123,20 @@ def scan(options: Options, progress: Progress) -> ScanResult:
     if options.html:
         write_page(result, Path(options.html))
     return result
+
+
+def _with_table_written(options: Options, source: Source) -> Inventory:
+    """The table is written in spite of doubts, since it is the way out of them."""
+    try:
+        inventory = build_inventory(options, source)
+    except (DataError, UsageError) as doubt:
+        if options.table and any(source.tables()):
+            write_table(Path(options.table), source.tables(), is_settled=False)
+            doubt.args = (f"{doubt}\nWhat was understood is in {options.table}.",)
+        raise
+    if options.table:
+        write_table(Path(options.table), source.tables(), is_settled=True)
+    return inventory
 
 
 def _with_any_boxes(options: Options) -> tuple[Options, Source, dict[str, Any]]:

@@ -1,1 +1,1 @@
-"""From tables, lists and names to each sample's label, split and group, for any source."""
+"""The table of samples: facts about their labels, splits, groups and boxes, and how those are parsed and merged."""

@@ -1,77 +1,139 @@
-"""What every table format is turned into, numbered lines of text cells, and the usual names of their columns."""
+"""Cells: the one conversion from any value to the text of a table, and the escapes with which we write one."""
 
+import json
+import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+from shrinkpack.text import printable
 
 # The limit on a table, and on what a compressed one expands to. The labels of ImageNet-21k take half of it.
 MAX_TABLE_BYTES = 1 << 30
-
-# How far down a header may be.
+# How far down a header may be, and how many rows are looked at to recognise the columns.
 HEAD_LINES = 100
-
-
 _SPACE = " \t\n\r\f\v\xa0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202f\u2060\u3000"
-
-
-# The usual names as column keys, the likeliest first.
-FILE_COLUMNS = (
-    "filepath", "path", "imagepath", "imgpath", "relativepath", "relpath", "filename", "file", "fname", "imagefile",
-    "imagefilename", "imagename", "imgname", "image", "img", "imageid", "imgid", "imageindex", "fileid", "filenames",
-    "files", "paths", "images", "photo", "picture", "idcode", "id", "ids", "name",
-)  # fmt: skip
-LABEL_COLUMNS = (
-    "label", "labels", "class", "classname", "labelname", "category", "categoryname", "target", "classlabel",
-    "classid", "labelid", "categoryid", "classindex", "classidx", "classes", "categories", "targets", "findinglabels",
-    "tags", "diagnosis", "species", "breed",
-)  # fmt: skip
-SPLIT_COLUMNS = ("split", "subset", "set", "partition")
-USUAL_COLUMNS = frozenset(FILE_COLUMNS + LABEL_COLUMNS + SPLIT_COLUMNS)
+_FORMULA = re.compile(r"'*\s*[-=+@]")  # also behind the apostrophes that keep a spreadsheet from running it
 
 MISSING = ("", "nan", "na", "n/a")  # in lower case
-
 # What a cell of a multi-hot column may hold, in lower case.
 YES, NO, MINUS = ("1", "1.0", "true", "yes"), ("", "0", "0.0", "false", "no"), ("-1", "-1.0")
 
 
 class ListCell(str):
-    """A cell that holds a list. As a label it is its text, and as a column it is `items`, which are plain JSON."""
+    """A cell that holds a list. Its text is the JSON of `items`."""
 
     items: list[Any]
 
-    def __new__(cls, text: str, items: list[Any]) -> "ListCell":
-        cell = super().__new__(cls, text)
+    def __new__(cls, items: list[Any]) -> "ListCell":
+        cell = super().__new__(cls, json.dumps(items, ensure_ascii=False))
         cell.items = items
         return cell
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ListCell, (str(self), self.items)
+        return ListCell, (self.items,)
+
+
+class FloatCell(str):
+    """A cell that its source stores as a number with a fraction, and which is therefore no class."""
+
+    __slots__ = ()
+
+
+class JsonNumber(str):
+    """A number of a JSON file as it was written, since an id may look like one."""
+
+    __slots__ = ()
+
+
+def to_cell(value: Any) -> str:
+    """Return the cell for a value of JSON, Parquet, a tar, a Dataset or a DataFrame. Whatever is missing is blank."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, int):
+        return str(int(value))  # so True is 1
+    if isinstance(value, float):
+        return "" if math.isnan(value) else FloatCell(value) if math.isfinite(value) and value % 1 else str(value)
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return ""
+    if isinstance(value, list | tuple):
+        return ListCell(plain_json(value))
+    if isinstance(value, dict):
+        is_image = isinstance(value.get("path"), str) and value.keys() <= {"path", "bytes"}  # as `datasets` has it
+        return value["path"] if is_image else json.dumps(plain_json(value), ensure_ascii=False)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return to_cell(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def plain_json(value: Any) -> Any:
+    """Return the value with only the types that JSON has."""
+    if isinstance(value, JsonNumber):
+        return plain_json(json.loads(value)) if len(value) < 400 else str(value)
+    if isinstance(value, list | tuple):
+        return [plain_json(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): plain_json(item) for key, item in value.items()}
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if hasattr(value, "tolist"):
+        return plain_json(value.tolist())
+    return value if isinstance(value, str | int | None) else str(value)
+
+
+def escape(value: Any) -> str:
+    """Write a value so that a spreadsheet finds no formula in it, and a terminal nothing to act on.
+
+    The items of a label are joined by bars. `unescape` gives the text back.
+    """
+    if not isinstance(value, str | list | tuple):
+        return "" if value is None else repr(value)
+    text = value if isinstance(value, str) else "|".join(map(str, value))
+    are_numbers = not isinstance(value, str) and not any(isinstance(item, str) for item in value)
+    if _FORMULA.match(text) and not (are_numbers or is_number(text)):
+        text = f"'{text}"
+    return json.dumps(text) if printable(text) != text or text.startswith('"') or tidy(text) != text else text
+
+
+def unescape(cell: str) -> str:
+    if cell.startswith('"'):
+        with suppress(ValueError):
+            cell = json.loads(cell)
+    return without_guard(cell)
+
+
+def without_guard(cell: str) -> str:
+    """Drop the apostrophe that keeps a spreadsheet from taking a cell for a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 class Line(NamedTuple):
-    number: int
+    number: int  # 0 is a header that the format itself states
     cells: list[str]
-    is_exact: bool = False  # from JSON, where no cell can have been cut wrongly
+    width: int  # with the blank cells at its end
+    is_exact: bool = False  # it is not from text, so no cell can have been cut wrongly
 
 
 def tidy(cell: str) -> str:
-    """A cell without the spaces round it, or the ="..." that stops a spreadsheet from dropping leading zeros."""
+    """Drop the spaces round a cell, and the ="..." that stops a spreadsheet from dropping leading zeros."""
     cell = cell.strip(_SPACE)
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 
 
 def line_of(number: int, cells: list[str], *, is_exact: bool = False) -> Line:
-    """A line of tidy cells. Empty ones at the end are dropped, so an empty row has none."""
-    cells = [cell if isinstance(cell, ListCell) else tidy(cell) for cell in cells]
-    while cells and not cells[-1] and not isinstance(cells[-1], ListCell):
+    """Make a line of tidy cells. Blank ones at the end are dropped, so an empty row has none."""
+    width = len(cells)
+    cells = [tidy(cell) if type(cell) is str else cell for cell in cells]
+    while cells and not cells[-1]:
         cells.pop()
-    return Line(number, cells, is_exact)
+    return Line(number, cells, width, is_exact)
 
 
 def column_key(name: str) -> str:
-    """A column's name, whatever its case, spaces and punctuation."""
+    """Return a column's name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 

@@ -26,14 +26,14 @@ class _Entry(NamedTuple):
     further: int | None
 
 
-def read_colours(data: bytes, name: str) -> tuple[tuple[Colour, int], ...]:
+def read_colours(data: bytes, name: str, encoding: str | None = None) -> tuple[tuple[Colour, int], ...]:
     """Lines of `red green blue` or `#rrggbb`, with any separator and perhaps a class name.
 
     The id is a further number, which comes first unless a header gives another order. Without one, lines count from 0.
     """
     rows: list[tuple[int, list[int]]] = []
     layout = _Layout()
-    for number, line in enumerate(decode_text(data, name).split("\n"), 1):
+    for number, line in enumerate(decode_text(data, name, encoding).split("\n"), 1):
         line = re.sub(r"#([0-9a-fA-F]{6})\b", lambda m: " ".join(map(str, bytes.fromhex(m[1]))), line)
         cells = [cell.lower() for cell in re.split(r"""[\s,;:|()\[\]"']+""", line.partition("#")[0]) if cell]
         values = [int(cell) for cell in cells if re.fullmatch(r"-?\d{1,9}", cell, re.ASCII)]

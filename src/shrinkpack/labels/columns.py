@@ -1,73 +1,277 @@
-"""--column: further facts of each sample, kept as numbers where all of them are, as lists, or else as text."""
+"""The one recogniser of columns: which of a table's hold the files, labels, splits, groups and boxes."""
 
 import re
-from collections.abc import Collection, Sequence
-from typing import Any
+import warnings
+from collections.abc import Callable, Collection, Container, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
-from shrinkpack.errors import UsageError
-from shrinkpack.inventory import Inventory, Sample
-from shrinkpack.labels.cells import MISSING, ListCell
-from shrinkpack.options.values import RESERVED_FIELDS
+from shrinkpack.errors import ShrinkpackWarning, UsageError, some
+from shrinkpack.imaging.decoders import is_image_name
+from shrinkpack.labels.cells import MINUS, NO, YES, column_key
+from shrinkpack.options import Options
+from shrinkpack.options.values import SPLIT_NAMES
 
-# Only as a program writes a number, so that 0042, +49 and 563118e4 stay the ids that they are.
-_WHOLE = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?|-?\d(\.\d+)?[eE][-+]\d\d", re.ASCII)
-_AS_SHOWN = re.compile(
-    r"[-−]?[$€£]? ?(?!0\d)\d+(?:[,.'’ \xa0\u202f]\d{3})*(?:[,.]\d+)?(?:[eE][-+]\d\d)? ?[%€]?|#[A-Z/0]+[!?]?"
-)
+# The usual names as column keys, the likeliest first.
+FILE_COLUMNS = (
+    "filepath", "path", "imagepath", "imgpath", "relativepath", "relpath", "filename", "file", "fname", "imagefile",
+    "imagefilename", "imagename", "imgname", "image", "img", "imageid", "imgid", "imageindex", "fileid", "filenames",
+    "files", "paths", "images", "photo", "picture", "idcode", "id", "ids", "name", "folder", "directory",
+)  # fmt: skip
+LABEL_COLUMNS = (
+    "label", "labels", "class", "classname", "labelname", "category", "categoryname", "target", "classlabel",
+    "classid", "labelid", "categoryid", "classindex", "classidx", "classes", "categories", "targets", "findinglabels",
+    "tags", "diagnosis", "species", "breed", "cls",
+)  # fmt: skip
+_OF_FILES = FILE_COLUMNS[: FILE_COLUMNS.index("image")]  # these can hardly mean anything else
+SPLIT_COLUMNS = ("split", "subset", "set", "partition")
+USUAL_COLUMNS = frozenset(FILE_COLUMNS + LABEL_COLUMNS + SPLIT_COLUMNS)
+OUR_COLUMNS = ("file", "split", "label", "group", "split_from", "label_from", "group_from")  # of `scan --table`
 
-
-def is_amount(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-def set_column_types(inventory: Inventory, names: Sequence[str]) -> None:
-    """Once every sample has its cells. A source that knows a column to be text has said so already."""
-    types = {}
-    for name in names:
-        if name in (*RESERVED_FIELDS, *inventory.kinds):
-            raise UsageError(f"--column {name}: a batch already has a part of that name. Rename the column.")
-        cells = [sample.columns.get(name, "") for sample in inventory.samples]
-        if any(isinstance(cell, ListCell) for cell in cells):
-            types[name] = "list"
-        else:
-            types[name] = inventory.columns.get(name) or _type(set(cells))
-        if types[name] == "text" and name not in inventory.columns:
-            _review_text(inventory, name, cells)
-    inventory.columns = types
-
-
-def _review_text(inventory: Inventory, name: str, cells: Sequence[str]) -> None:
-    """Numbers as a spreadsheet shows them are text, since 1,200 could be either of two."""
-    odd = {cell for cell in set(cells) if not is_amount(cell) and cell.lower() not in MISSING}
-    if odd and all(_AS_SHOWN.fullmatch(cell) and not cell.isdecimal() for cell in odd):
-        sample, cell = next(pair for pair in zip(inventory.samples, cells, strict=True) if pair[1] in odd)
-        message = f"The column '{name}' is kept as text, because of cells such as '{cell}' for {sample.id}."
-        inventory.warn("text_column", (), f"{message} If they are numbers, write them like 1234.5.")
+# The ends of the names of a box's four columns, with the format that they settle.
+_CORNER_COLUMNS = {
+    "xmin ymin xmax ymax": "xyxy", "x0 y0 x1 y1": "xyxy", "x1 y1 x2 y2": "xyxy", "left top right bottom": "xyxy",
+    "minx miny maxx maxy": "xyxy", "xtl ytl xbr ybr": "xyxy",
+    "cx cy w h": "cxcywh", "xc yc w h": "cxcywh", "xcenter ycenter w h": "cxcywh", "centerx centery w h": "cxcywh",
+    "xmin ymin w h": "xywh", "left top w h": "xywh", "x1 y1 w h": "xywh", "x y w h": None,
+}  # fmt: skip
+_BOX_COLUMNS = ("bbox", "bboxes", "box", "boxes", "boundingbox", "boundingboxes")
+_IGNORED_COLUMNS = ("iscrowd", "difficult", "isgroupof")
 
 
-def _type(cells: Collection[str]) -> str:
-    known = [cell for cell in cells if cell.lower() not in MISSING]
-    if not known or not all(map(is_amount, known)):
-        return "text"
-    if len(known) == len(cells) and all(map(_WHOLE.fullmatch, known)):
-        return "int64"
-    # With gaps they must be floats. In float32, ids and timestamps would lose digits.
-    if all(abs(float(cell)) <= 2**24 for cell in known):
-        return "float32"
-    return "text" if all(map(_WHOLE.fullmatch, known)) else "float64"
+@dataclass(frozen=True)
+class Asked:
+    """The columns that the options name. Each comes from whichever table has it."""
+
+    file: str | None = None
+    labels: tuple[str, ...] = ()
+    split: str | None = None
+    group: str | None = None
+    kept: tuple[str, ...] = ()
+    boxes: str | None = None
+    wants_labels: bool = True
+    multi_hot: bool = False  # the labels may be all the other columns, if those hold only yes and no
+
+    @classmethod
+    def of(cls, options: Options, folders: Container[str] = ()) -> "Asked":
+        """--boxes names a column if it is a plain word, and none of the source's `folders`."""
+        boxes = options.boxes
+        is_column = isinstance(boxes, str) and re.fullmatch(r"[\w -]+", boxes) and boxes not in folders
+        return cls(
+            options.file_column,
+            options.label_column,
+            options.split_column,
+            options.group_by,
+            options.column or (),
+            boxes if is_column else None,
+            wants_labels=options.target != "none" and not options.label_from,
+            multi_hot=options.target == "multilabel",
+        )
+
+    @cached_property
+    def flags(self) -> dict[str, str]:
+        """The flag that names each column, but for that of the files."""
+        named = {"--split-column": [self.split], "--group-by": [self.group], "--boxes": [self.boxes]}
+        named |= {"--column": list(self.kept), "--label-column": list(self.labels)}
+        return {name: flag for flag, names in named.items() for name in names if name}
+
+    def wants(self, column: str) -> bool:
+        """Say whether a column of records must be read."""
+        key = column_key(column)
+        return key in LABEL_COLUMNS or key in SPLIT_COLUMNS or key in map(column_key, self.flags)
+
+    def rate_header(self, cells: Sequence[str]) -> int:
+        """Count the wanted columns that a row names."""
+        if any(map(is_image_name, cells)):
+            return 0
+        keys = set(map(column_key, cells))
+        named = sum(column_key(name) in keys for name in (self.file, *self.flags) if name and not name.isdecimal())
+        return named + sum(not keys.isdisjoint(names) for names in (FILE_COLUMNS, LABEL_COLUMNS, SPLIT_COLUMNS))
 
 
-def column_values(samples: Sequence[Sample], types: dict[str, str]) -> dict[str, list[Any]]:
-    """As a shard's list of rows holds them. A missing number or list is None."""
-    return {
-        name: [column_value(sample.columns.get(name, ""), kind) for sample in samples] for name, kind in types.items()
-    }
+def is_usual_label(column: str) -> bool:
+    return column_key(column) in LABEL_COLUMNS
 
 
-def column_value(cell: str, kind: str) -> Any:
-    if kind == "text":
-        return cell
-    if kind == "list":
-        return cell.items if isinstance(cell, ListCell) else [cell] if cell else None
-    return int(cell) if kind == "int64" else float(cell) if is_amount(cell) else None
+class Head:
+    """A table's header, which is empty if it has none, and the first cells of each column."""
+
+    def __init__(self, name: str, header: Sequence[str], first_cells: Sequence[Sequence[str]]) -> None:
+        self.name, self.header, self.first_cells = name, header, first_cells
+        self.keys = [column_key(cell) for cell in header]
+        self.is_ours = set(OUR_COLUMNS[4:]) <= set(header)
+
+    def listing(self) -> str:
+        if self.header:
+            return f"Its columns are {some((repr(cell) for cell in self.header if cell), 40)}."
+        starts = (f"{at} ({cells[0]!r:.40})" for at, cells in enumerate(self.first_cells, 1))
+        return f"It has no header, so its columns go by number: {some(starts, 40)}."
+
+    def place(self, name: str | None, flag: str) -> int | None:
+        """Find a column by its name, or by its number counted from 1."""
+        if not name:
+            return None
+        found = [at for at, cell in enumerate(self.header) if cell == name]
+        if found := found or [at for at, key in enumerate(self.keys) if key and key == column_key(name)]:
+            return self.only(found, flag)
+        return int(name) - 1 if name.isdecimal() and 1 <= int(name[:9]) <= len(self.first_cells) else None
+
+    def only(self, found: Sequence[int], flag: str) -> int:
+        """Return the first column. Any other with its name must agree with it."""
+        alike = [at for at in found if self.keys and self.keys[at] == self.keys[found[0]]]
+        if any(self.first_cells[at] != self.first_cells[found[0]] for at in alike):
+            raise UsageError(
+                f"{self.name} has several columns called '{self.header[found[0]]}'. Rename one, or pass its number to "
+                f"{flag}: {some(at + 1 for at in alike)}."
+            )
+        return found[0]
+
+    def usual(self, names: Sequence[str], taken: Container[int | None]) -> list[int]:
+        return [at for name in names for at, key in enumerate(self.keys) if key == name and at not in taken]
+
+    def others(self, taken: Container[int | None]) -> list[int]:
+        """Return the columns that are not taken, and have a name or a value."""
+        places = (at for at in range(len(self.first_cells)) if at not in taken)
+        return [at for at in places if any(self.first_cells[at]) or (self.header and self.header[at])]
+
+
+class Columns(NamedTuple):
+    """The places of the columns in a row."""
+
+    file: int | None
+    labels: tuple[int, ...]
+    split: int | None
+    group: int | None
+    kept: dict[str, int]
+    boxes: int | None
+    named: set[str]  # those of the asked columns that the table has
+
+    @property
+    def places(self) -> list[int]:
+        every = self.file, *self.labels, self.split, self.group, *self.kept.values(), self.boxes
+        return list(dict.fromkeys(at for at in every if at is not None))
+
+
+def find_columns(
+    head: Head,
+    asked: Asked,
+    *,
+    has_files: bool | None = True,
+    is_file: Callable[[str], bool] | None = None,
+    with_classes: Collection[str] = (),
+) -> Columns:
+    """Find the columns that are asked for, and the others by their usual names or by what they hold.
+
+    `has_files` is None if the rows may go with the samples in order. `is_file` says whether a cell names an image of
+    the source. `with_classes` are the columns whose classes the source declares.
+    """
+    places = {name: at for name, flag in asked.flags.items() if (at := head.place(name, flag)) is not None}
+    labels = tuple(places[name] for name in asked.labels if name in places)
+    split, group, boxes = (places.get(name or "") for name in (asked.split, asked.group, asked.boxes))
+    kept = {name: places[name] for name in asked.kept if name in places}
+    named = set(places) - set(asked.labels if len(labels) < len(asked.labels) else ())
+    file = None if has_files is False else head.place(asked.file, "--file-column")
+    if file is not None:
+        named.add(str(asked.file))
+    elif has_files is not False:
+        file = _file_column(head, {*labels, split, boxes}, bool(has_files), is_file)
+    if not asked.split:
+        split = _split_column(head, {file, *labels})
+    if head.is_ours and not asked.group:
+        group = head.place("group", "--group-by")
+    if not asked.wants_labels or len(labels) < len(asked.labels):
+        labels = ()
+    elif not labels:
+        spoken_for = {group, boxes, *kept.values()}
+        labels = _label_columns(head, {file, split}, spoken_for, asked, has_files is False, with_classes)
+    return Columns(file, labels, split, group, kept, boxes, named)
+
+
+def _file_column(
+    head: Head, taken: set[int | None], is_needed: bool, is_file: Callable[[str], bool] | None
+) -> int | None:
+    def holding(test: Callable[[str], bool], share: float) -> list[int]:
+        columns = ((at, head.first_cells[at]) for at in head.others(taken))
+        return [at for at, cells in columns if cells and sum(map(test, cells)) >= share * len(cells)]
+
+    usual, pictured = head.usual(FILE_COLUMNS, taken), holding(is_image_name, 0.5)
+    # File names beat an "id" column, which is often a mere row number. Prose that ends in one does not.
+    is_plain = any(len(set(head.first_cells[at])) == len(head.first_cells[at]) for at in head.usual(_OF_FILES, taken))
+    pictured = [at for at in pictured if at in usual or not (is_plain or (usual and " " in head.first_cells[at][0]))]
+    if found := [at for at in usual if at in pictured] or (pictured if len(pictured) == 1 else usual):
+        return head.only(found, "--file-column")
+    if not head.header and 0 not in taken and (is_needed or len(head.others(())) == 2):
+        return 0
+    found = holding(is_file, 1) if is_file and is_needed else []
+    return found[0] if len(found) == 1 else None
+
+
+def _split_column(head: Head, taken: set[int | None]) -> int | None:
+    """A column called "set" may be about something else, so its values must speak for it too."""
+    for at in head.usual(SPLIT_COLUMNS, taken):
+        if head.keys[at] == "split" or any(cell.lower() in SPLIT_NAMES for cell in head.first_cells[at]):
+            return at
+    for at in head.others(taken) if not head.header else ():
+        cells = {cell.lower() for cell in head.first_cells[at]}
+        if cells <= SPLIT_NAMES.keys() and (len(cells) > 1 or len(head.others(())) > 2):
+            return at
+    return None
+
+
+def _label_columns(
+    head: Head,
+    taken: set[int | None],
+    spoken_for: set[int | None],
+    asked: Asked,
+    are_records: bool,
+    with_classes: Collection[str],
+) -> tuple[int, ...]:
+    found = head.usual(("cls", *LABEL_COLUMNS) if are_records else LABEL_COLUMNS, taken)
+    if found:
+        first = head.only(found, "--label-column")
+        # A name beside its number says the same thing. Any other rival makes the choice a guess.
+        if rivals := [head.header[at] for at in found if not _one_to_one(head, first, at)]:
+            message = f"{head.name}: labels are taken from the column '{head.header[first]}', not from "
+            message += f"{some(map(repr, rivals))}. Choose with --label-column."
+            warnings.warn(message, ShrinkpackWarning, stacklevel=2)
+        return (first,)
+    rest = head.others(taken | spoken_for)
+    if are_records:
+        typed = [at for at in rest if head.header[at] in with_classes and head.keys[at] not in SPLIT_COLUMNS]
+        if len(typed) > 1:
+            names = some(head.header[at] for at in typed)
+            raise UsageError(f"{head.name} has several columns of classes: {names}. Name one with --label-column.")
+        return tuple(typed)
+    is_lone = len(rest) == 1 and (not head.header or len(head.header) == 1)
+    are_flags = all(cell.lower() in YES + NO + MINUS for at in rest for cell in head.first_cells[at])
+    return tuple(rest) if is_lone or (len(rest) > 1 and asked.multi_hot and are_flags) else ()
+
+
+def _one_to_one(head: Head, first: int, second: int) -> bool:
+    ours, theirs = head.first_cells[first], head.first_cells[second]
+    return len(set(ours)) == len(set(theirs)) == len(set(zip(ours, theirs, strict=True)))
+
+
+class BoxColumns(NamedTuple):
+    numbers: tuple[str, ...]  # four columns, one with all four numbers, or none
+    format: str | None  # if the names settle it
+    label: str | None
+    ignored: str | None
+
+
+@lru_cache(64)
+def find_box_columns(names: tuple[str, ...], label: str | None = None) -> BoxColumns:
+    """Find those of a table, or the keys of an object. The four may share a start, as in bbox_x and bbox_y."""
+    by_key = {re.sub("width$", "w", re.sub("height$", "h", column_key(name))): name for name in reversed(names)}
+    plain = {column_key(name): name for name in reversed(names)}
+    label, ignored = (
+        next((plain[key] for key in keys if key in plain), None)
+        for keys in ((column_key(label or ""), *LABEL_COLUMNS, "name")[not label :], _IGNORED_COLUMNS)
+    )
+    for endings, format in _CORNER_COLUMNS.items():
+        first = endings.split()[0]
+        for start in (key.removesuffix(first) for key in by_key if key.endswith(first)):
+            if all(start + ending in by_key for ending in endings.split()):
+                return BoxColumns(tuple(by_key[start + ending] for ending in endings.split()), format, label, ignored)
+    return BoxColumns(tuple(plain[key] for key in _BOX_COLUMNS if key in plain)[:1], None, label, ignored)

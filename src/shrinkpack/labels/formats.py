@@ -8,13 +8,14 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from shrinkpack.errors import DataError, import_extra
-from shrinkpack.labels.cells import HEAD_LINES, MAX_TABLE_BYTES, Line, line_of
-from shrinkpack.labels.json import as_cell, is_json, json_lines
-from shrinkpack.labels.text import text_lines
+from shrinkpack.labels.cells import HEAD_LINES, MAX_TABLE_BYTES, Line, line_of, to_cell
+from shrinkpack.labels.json import is_json, json_lines
+from shrinkpack.labels.text import find_separator, split_lines
 from shrinkpack.text import decode_text
 
 _MAX_ROWS, _MAX_CELLS = 1 << 20, 20_000_000  # of a workbook. Excel itself stops at that many rows
@@ -41,7 +42,7 @@ def check_size(size: int, name: str) -> None:
         )
 
 
-def table_text(data: bytes, name: str) -> str | None:
+def table_text(data: bytes, name: str, encoding: str | None) -> str | None:
     """The text of a table, or None if it is a workbook."""
     check_size(len(data), name)
     if data.startswith(b"\x1f\x8b"):
@@ -52,17 +53,22 @@ def table_text(data: bytes, name: str) -> str | None:
     if data.startswith(b"PK\x03\x04"):
         return None
     # What comes along when a table is pasted. The lines are emptied, so that the rest keep their numbers.
-    return re.sub(r"(?m)^(```\w*|[ \t]*// .*)$", "", decode_text(data, name))
+    text = decode_text(data, name, encoding)
+    if fence := re.match(r"\s*```\w*", text):
+        text = text[fence.end() :].rstrip().removesuffix("```")
+    return re.sub(r"(?m)^[ \t]*// .*$", "", text) if text.startswith("// ") or fence or is_json(text) else text
 
 
-def table_lines(data: bytes, name: str, rate_header: Callable[[Sequence[str]], int]) -> Iterator[Line]:
-    """The rows of a table in any format, without the empty ones."""
+def table_lines(
+    data: bytes, name: str, rate_header: Callable[[Sequence[str]], int], encoding: str | None
+) -> Callable[[], Iterator[Line]]:
+    """Return a function that gives the rows of a table in any format, without the empty ones."""
     if data.startswith(b"PAR1\x15") or data[:4] == data[-4:] == b"PAR1":
-        return _parquet_lines(data, name)
-    text = table_text(data, name)
+        return partial(_parquet_lines, data, name)
+    text = table_text(data, name, encoding)
     if text is None:
-        return iter(xlsx_lines(data, name, rate_header))
-    return json_lines(text, name) if is_json(text) else text_lines(text, name, rate_header)
+        return xlsx_lines(data, name, rate_header).__iter__
+    return json_lines(text, name) if is_json(text) else partial(split_lines, text, name, find_separator(text))
 
 
 def _parquet_lines(data: bytes, name: str) -> Iterator[Line]:
@@ -76,7 +82,7 @@ def _parquet_lines(data: bytes, name: str) -> Iterator[Line]:
             for batch in file.iter_batches(4096, use_threads=False)
             for row in zip(*(c.to_pylist() for c in batch), strict=True)
         )
-        lines = (line_of(number, list(map(as_cell, row)), is_exact=True) for number, row in enumerate(rows, 1))
+        lines = (line_of(number, list(map(to_cell, row)), is_exact=True) for number, row in enumerate(rows, 1))
         yield from (line for line in lines if line.cells)
     except (OSError, ValueError, NotImplementedError) as error:
         raise DataError(f"{name}: the Parquet file is damaged or cut short ({error}). Fetch it again.") from None

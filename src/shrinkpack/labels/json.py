@@ -1,14 +1,15 @@
 """Tables as JSON or JSON Lines, in the shapes that scripts and pandas write."""
 
 import json
-import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from shrinkpack.errors import DataError, some
 from shrinkpack.imaging.decoders import is_image_name
-from shrinkpack.labels.cells import USUAL_COLUMNS, Line, ListCell, column_key, line_of
+from shrinkpack.labels.cells import JsonNumber, Line, column_key, line_of, to_cell
+from shrinkpack.labels.columns import USUAL_COLUMNS
 from shrinkpack.options.values import SPLIT_NAMES
 
 
@@ -20,14 +21,8 @@ class _Object(dict[str, Any]):
         self.repeats = pairs if len(pairs) > len(self) else None
 
 
-class _Number(str):
-    """As it was written, since an id may look like one."""
-
-    __slots__ = ()
-
-
 _DECODER = json.JSONDecoder(
-    parse_int=_Number, parse_float=_Number, parse_constant=lambda _: None, object_pairs_hook=_Object
+    parse_int=JsonNumber, parse_float=JsonNumber, parse_constant=lambda _: None, object_pairs_hook=_Object
 )
 _GAP = re.compile(r"[\s,]*")
 
@@ -61,11 +56,15 @@ def _values(text: str, name: str) -> list[tuple[int, Any]]:
     return values
 
 
-def json_lines(text: str, name: str) -> Iterator[Line]:
-    """A header, if the records have names, and then the records. In plain JSON they are numbered from 1."""
+def json_lines(text: str, name: str) -> Callable[[], Iterator[Line]]:
+    """Return a function that gives a header, if the records have names, and then the records, numbered from 1."""
     numbered = parse_json(text, name)
     if len(numbered) == 1:
         numbered = list(enumerate(_records(numbered[0][1], name), 1))
+    return partial(_lines, numbered, name)
+
+
+def _lines(numbered: list[tuple[int, Any]], name: str) -> Iterator[Line]:
     columns = list(dict.fromkeys(key for _, record in numbered if isinstance(record, dict) for key in record))
     if columns:
         yield line_of(0, columns)
@@ -76,7 +75,7 @@ def json_lines(text: str, name: str) -> Iterator[Line]:
             raise DataError(f"{name}, record {number}: this is not an object like the other records. Correct it.")
         else:
             values = record if isinstance(record, list) else [record]
-        if (line := line_of(number, [as_cell(value) for value in values], is_exact=True)).cells:
+        if (line := line_of(number, [to_cell(value) for value in values], is_exact=True)).cells:
             yield line
 
 
@@ -105,8 +104,10 @@ def _records(value: Any, name: str) -> list[Any]:
         )
     if any(column_key(key) in USUAL_COLUMNS for key in value):
         return _by_column(value, name)
+    if all(isinstance(item, list) and column_key(key) in SPLIT_NAMES for key, item in pairs):
+        return [{"file": file, "split": split} for split, files in pairs for file in files]
     if all(
-        isinstance(item, list) and all(is_image_name(as_cell(x)) or "/" in as_cell(x) for x in item)
+        isinstance(item, list) and all(is_image_name(to_cell(x)) or "/" in to_cell(x) for x in item)
         for _, item in pairs
     ):
         return [{"file": file, "label": label} for label, files in pairs for file in files]
@@ -155,31 +156,3 @@ def _coco_records(document: dict[str, Any], name: str) -> list[Any]:
 
     keys.pop("image_id", None)
     return [{key: said(by_image[image["id"]], key) for key in keys} | image for image in document["images"]]
-
-
-def as_cell(value: Any) -> str:
-    if isinstance(value, str):
-        return str(value)
-    if isinstance(value, list | tuple):
-        text = "|".join(item.strip() if isinstance(item, str) else json.dumps(plain_json(item)) for item in value)
-        return ListCell(text, plain_json(value))
-    if isinstance(value, dict) and isinstance(value.get("path"), str):
-        return value["path"]  # an image, as the datasets library exports it
-    if value is None or isinstance(value, bytes) or value != value:
-        return ""
-    return json.dumps(plain_json(value)) if isinstance(value, bool | dict) else str(value)
-
-
-def plain_json(value: Any) -> Any:
-    """Made of only what JSON has."""
-    if isinstance(value, _Number):
-        return plain_json(json.loads(value)) if len(value) < 400 else str(value)
-    if isinstance(value, list | tuple):
-        return [plain_json(item) for item in value]
-    if isinstance(value, dict):
-        return {str(key): plain_json(item) for key, item in value.items()}
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if hasattr(value, "tolist"):
-        return plain_json(value.tolist())
-    return value if isinstance(value, str | int | None) else str(value)

@@ -9,7 +9,7 @@ from shrinkpack.errors import DataError, ShrinkpackWarning, some
 from shrinkpack.labels.cells import HEAD_LINES, Line, column_key, line_of, repeated, tidy
 from shrinkpack.labels.formats import table_text, xlsx_lines
 from shrinkpack.labels.json import is_json, json_lines, parse_json
-from shrinkpack.labels.text import SEPARATORS, split_lines, text_lines
+from shrinkpack.labels.text import SEPARATORS, find_separator, split_lines
 
 _NAMES = (
     "classname", "labelname", "categoryname", "name", "class", "label", "category", "classnames", "names", "classes",
@@ -24,9 +24,9 @@ class ClassList(list[str]):
     first: int | None = None  # the number that the file gives its first class, if it numbers them
 
 
-def read_list(data: bytes, name: str) -> ClassList:
+def read_list(data: bytes, name: str, encoding: str | None = None) -> ClassList:
     """Read one name a line, `index name` pairs, a table, a workbook, or a JSON list or map."""
-    text = table_text(data, name)
+    text = table_text(data, name, encoding)
     if text is None:
         names = _from_table(xlsx_lines(data, name, _rate), name)
     else:
@@ -55,7 +55,7 @@ def _header_at(lines: Sequence[Line]) -> int | None:
 
 def _from_text(text: str, name: str) -> list[str]:
     text = re.sub(r"(?m)^[^\S\n]*#+(?: .*)?$", "", text)
-    table = list(text_lines(text, name, _rate)) if text.count('"') % 2 == 0 else []
+    table = list(split_lines(text, name, find_separator(text) or " ")) if text.count('"') % 2 == 0 else []
     at = _header_at(table)
     if at is not None and len(table[at].cells) > 1 and (_rate(table[at].cells) > 1 or not _spaced(text, table[at])):
         return _from_table(table, name)
@@ -63,7 +63,7 @@ def _from_text(text: str, name: str) -> list[str]:
     lines = [line_of(number, [_bare(line)]) for number, line in enumerate(text.split("\n"), 1)]
     lines = [line for line in lines if line.cells]
     if len(lines) == 1:
-        separator = next((separator for separator in SEPARATORS[:-1] if separator in text), ",")
+        separator = next((separator for separator in SEPARATORS if separator in text), ",")
         return [cell for line in split_lines(text, name, separator) for cell in line.cells if cell]
     return _from_table(lines, name)
 
@@ -121,7 +121,7 @@ def _from_json(text: str, name: str) -> list[str]:
         value = next(inner, value)
     items = list(value.values() if isinstance(value, dict) else value)
     if items and isinstance(value, list) and all(isinstance(item, dict) for item in items):
-        return _from_table(list(json_lines(text, name)), name)
+        return _from_table(list(json_lines(text, name)()), name)
     if isinstance(value, list) and all(isinstance(item, str) for item in items):
         return [tidy(item) for item in items]
     if isinstance(value, dict) and all(isinstance(item, list) and item and isinstance(item[0], str) for item in items):

@@ -1,16 +1,18 @@
 """From the cells of a label to a class, several classes or numbers, and the order of the classes."""
 
+import json
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from shrinkpack.errors import DataError, UsageError, counted, some
 from shrinkpack.inventory import Cells, Inventory, Label, Sample, classes_of, nfc
-from shrinkpack.labels.cells import MINUS, MISSING, NO, YES, repeated, tidy
+from shrinkpack.labels.cells import MINUS, MISSING, NO, YES, repeated, tidy, to_cell
 from shrinkpack.options import Options
 
 if TYPE_CHECKING:
@@ -105,9 +107,8 @@ def read_values(inventory: Inventory, values: "NDArray[Any]", options: Options, 
     target = "numeric" if options.target == "class" and is_numbers and is_measure else options.target
     if values.ndim > 2 or (not is_numbers and not is_single):
         raise DataError(f"{name}: labels of shape {values.shape} are not one row a sample. Use --mask or --pair.")
-    rows = (table.astype("uint8") if table.dtype.kind == "b" else table).tolist()
-    for sample, row in zip(inventory.samples, rows, strict=True):
-        sample.cells = tuple(v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in row)
+    for sample, row in zip(inventory.samples, table.tolist(), strict=True):
+        sample.cells = tuple(map(to_cell, row))
     columns = () if is_single else tuple(map(str, range(table.shape[1])))
     return read_targets(inventory, replace(options, target=target, label_column=columns))
 
@@ -125,7 +126,7 @@ def impose_classes(targets: Targets, names: Sequence[str], origin: str, *, first
         known = {tidy(name): name for name in classes} | {name: name for name in classes}  # a table's cells are tidy
         if not any(map(_WHOLE.fullmatch, classes)) and all(map(_WHOLE.fullmatch, targets.classes)):
             first = _first_label(targets, classes, origin, first)
-            known = {str(index): name for index, name in enumerate(classes, first)}
+            known = {str(index): name for index, name in enumerate(classes, first)} | boolean_names(classes)
 
         def find(name: str) -> str:
             if name not in known:
@@ -135,6 +136,13 @@ def impose_classes(targets: Targets, names: Sequence[str], origin: str, *, first
         targets = targets.converted(lambda label: find(label) if isinstance(label, str) else tuple(map(find, label)))
     # With no labels, the list names the ids of the masks.
     return targets if targets.target == "numeric" else replace(targets, classes=classes, are_fixed=True)
+
+
+def boolean_names(classes: Sequence[str]) -> dict[str, str]:
+    """A Boolean is read as 0 or 1. Where the classes are called false and true, return the name of each."""
+    numbers = {"false": "0", "true": "1"}
+    are_booleans = all(name.lower() in numbers for name in classes)
+    return {numbers[name.lower()]: name for name in classes} if are_booleans else {}
 
 
 def _without_descriptions(lines: list[str], used: Sequence[str]) -> list[str]:
@@ -203,6 +211,8 @@ def _unfold_lists(targets: Targets) -> tuple[Targets, list[str]]:
     def unbracket(row: Cells) -> Cells:
         if not (row[0].startswith("[") and row[0].endswith("]")):
             return row
+        with suppress(ValueError, RecursionError):
+            return ("\n".join(map(to_cell, json.loads(row[0]))),)
         quoted = re.findall(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""", row[0][1:-1])
         return ("\n".join(map("".join, quoted)),)
 

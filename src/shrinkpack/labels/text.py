@@ -3,73 +3,78 @@
 import csv
 import re
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from shrinkpack.errors import DataError, ShrinkpackWarning
-from shrinkpack.imaging.decoders import is_image_name
+from shrinkpack.imaging.decoders import IMAGE_EXTENSIONS, is_image_name
 from shrinkpack.labels.cells import HEAD_LINES, MAX_TABLE_BYTES, Line, is_number, line_of, tidy
 from shrinkpack.options.values import SPLIT_NAMES
 
-# Where several fit, the one that is least likely to be part of a cell wins.
-SEPARATORS = ("\t", ";", ",", "|", " ")
-
+SEPARATORS = ("\t", ";", ",", "|")  # the one that is least likely to be part of a cell comes first
 _END = "\0"  # decoded text never holds it
+_SAMPLE_CHARACTERS = 1 << 15
+_ID = re.compile(r"[\w/.-]*\d[\w/.-]*|.*\.[A-Za-z]{3,4}")
+_STATED = re.compile(r'(?i)"?sep=(.)"?[^\S\n]*(?=\n)')  # Excel's way to name the separator
+_EXTENSION = "|".join(map(re.escape, IMAGE_EXTENSIONS))
+_AFTER_LEADING_NAME = re.compile(rf'(?i)(?:"[^"]*(?:{_EXTENSION})"|[^\t;,|"]*?(?:{_EXTENSION})) *([\t;,| ])')
 
 
-def text_lines(text: str, name: str, rate_header: Callable[[Sequence[str]], int]) -> Iterator[Line]:
-    """The rows that are not empty. `rate_header` says how many of the wanted columns a row names."""
-    if stated := re.match(r'"?sep=(.)"?[^\S\n]*(?=\n)', text, re.IGNORECASE):
-        return split_lines(text[stated.end() :], name, stated[1])
-    head = "\n".join(islice(_physical_lines(text), 3 * HEAD_LINES))
-    fits = {separator: _fit(head, separator, rate_header) for separator in SEPARATORS}
-    if any(fit.is_table for fit in fits.values()):
-        del fits[" "]  # prose in a cell can hold words that look like a header, or like a file's name
-    return split_lines(text, name, max(fits, key=fits.__getitem__))
+def find_separator(text: str) -> str:
+    """Return the separator of a table. It is a space for a list of words, and empty if there is one column."""
+    if stated := _STATED.match(text):
+        return stated[1]
+    head = islice(_physical_lines(text[:_SAMPLE_CHARACTERS]), 3 * HEAD_LINES)
+    lines = [line for line in head if line.strip() and not line.startswith("# ")]
+    sample = "\n".join(lines)
+    grids = {separator: _share_in_grid(text, separator) for separator in SEPARATORS if separator in sample}
+    offered, whole = list(grids), [separator for separator, share in grids.items() if share == 1]
+    # Where the rows begin with an image's name and have no header, only what follows that name can be the separator.
+    marks = [match[1] for match in map(_AFTER_LEADING_NAME.match, lines) if match]
+    if marks and len(marks) >= 0.8 * (len(lines) - 1) and (not whole or _AFTER_LEADING_NAME.match(sample)):
+        offered = [separator for separator in offered if separator in marks]
+    common = [separator for separator in offered if 2 * sum(separator in line for line in lines) >= len(lines)]
+    offered = [each for each in offered if each in whole] or [each for each in offered if grids[each]] or common
+    if len(offered) > 1:
+        from clevercsv import Detector  # slow to import
+
+        dialect = Detector().detect(sample, delimiters=offered)
+        return dialect.delimiter if dialect and dialect.delimiter in offered else offered[0]
+    return offered[0] if offered else " " if _is_list(lines) else ""
+
+
+def _share_in_grid(text: str, separator: str) -> float:
+    """Return the share of the first rows that lie below a title, or 0 if the csv module cannot have written them so."""
+    _allow_long_cells(text)
+    rows = csv.reader((line + "\n" for line in _physical_lines(text)), delimiter=separator, strict=True)
+    try:
+        widths = [len(row) for row in islice(rows, HEAD_LINES) if row]
+    except csv.Error:
+        return 0
+    below_title = list(dropwhile((1).__eq__, widths))
+    return len(below_title) / len(widths) if len(set(below_title)) == 1 and 2 * len(below_title) >= len(widths) else 0
+
+
+def _allow_long_cells(text: str) -> None:
+    """The limit is process-wide and is only ever raised. A column of encoded masks passes the default."""
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text) + 2, MAX_TABLE_BYTES)))
+
+
+def _is_list(lines: list[str]) -> bool:
+    """Titles and labels hold spaces too, so in a list nearly every line starts with an id and goes on."""
+    rows = [_words(line.strip()) for line in lines if not line.startswith("#")]
+    listed = sum(1 for row in rows if len(row) > 1 and (re.search(r"[\d/\\.]", row[0]) or is_image_name(row[1])))
+    return listed > 0 and 2 * listed >= len(rows) - 1
 
 
 def split_lines(text: str, name: str, separator: str) -> Iterator[Line]:
-    lines = _spaced(text) if separator == " " else _delimited(text, name, separator)
+    """Give the rows that are not empty."""
+    if stated := _STATED.match(text):
+        text = text[stated.end() :]
+    lines = _spaced(text) if separator == " " else _delimited(text, name, separator or "\x1f")
     return (line for line in lines if line.cells)
-
-
-class _Fit(NamedTuple):
-    """Best is the separator that shows a header, then one that sets file names apart, then the most regular one."""
-
-    header: float
-    file_names: float = -1
-    regularity: float = 0
-    is_table: bool = False  # beyond doubt
-
-
-def _fit(head: str, separator: str, rate_header: Callable[[Sequence[str]], int]) -> _Fit:
-    rows: list[list[str]] = []
-    try:
-        for line in split_lines(head, "", separator):
-            rows.append(line.cells)
-    except DataError:
-        pass  # the head may end within quotes
-    if not rows:
-        return _Fit(0)
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    regular = max(widths.values(), default=0) / len(rows)
-    named = sum(len(row) > 1 and any(map(is_image_name, row)) for row in rows) / len(rows)
-    rating = max(map(rate_header, rows))
-    if separator == " ":
-        # Titles and labels hold spaces too, so nearly every row must start with something like an id.
-        listed = sum(len(row) > 1 and re.search(r"[\d/\\.]", row[0]) is not None for row in rows)
-        plausible = listed > 0.8 * (len(rows) - (len(rows) > 1)) or named >= 0.5
-        return _Fit(max(rating - 0.5, 0) if plausible or rating > 1 else -1, (named >= 0.5) - 0.5, regular - 0.4)
-    if not widths:
-        return _Fit(rating, -0.5, 0.4)
-    # In a list with spaces, the first cell would hold an id and the start of its label.
-    is_table = regular > 0.9 and sum(" " in row[0] and not is_image_name(row[0]) for row in rows) < len(rows) / 2
-    # Rows may end in blank cells, but none is wider than a header.
-    is_table |= len(rows[0]) > 2 and rate_header(rows[0]) > 0 and max(widths) == len(rows[0])
-    return _Fit(rating, round(named) - 0.5 * (named <= 0.5), regular, is_table)
 
 
 def _physical_lines(text: str) -> Iterator[str]:
@@ -78,8 +83,8 @@ def _physical_lines(text: str) -> Iterator[str]:
 
 def _delimited(text: str, name: str, separator: str) -> Iterator[Line]:
     """Most programs that write tabs quote nothing, and then a quotation mark is a character like any other."""
-    if separator == "\t" and '"' in text and _is_unquoted(text):
-        return (line_of(number, line.split("\t")) for number, line in enumerate(_physical_lines(text), 1))
+    if '"' not in text or (separator == "\t" and _is_unquoted(text)):
+        return (line_of(number, line.split(separator)) for number, line in enumerate(_physical_lines(text), 1))
     return (_mended(record, name, separator) for record in _records(text, name, separator))
 
 
@@ -90,8 +95,7 @@ class _Record(NamedTuple):
 
 
 def _records(text: str, name: str, separator: str) -> Iterator[_Record]:
-    # The limit is process-wide and is only ever raised: a column of encoded masks passes the default.
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text) + 2, MAX_TABLE_BYTES)))
+    _allow_long_cells(text)
     taken: list[str] = []
 
     def lines() -> Iterator[str]:
@@ -118,7 +122,8 @@ def _is_unquoted(text: str) -> bool:
         return False
     try:
         return any(
-            _swallows_rows(record, "\t") or not _is_well_quoted(record, "\t") for record in _records(text, "", "\t")
+            _swallows_rows(record, "\t", _ID.fullmatch) or not _is_well_quoted(record, "\t")
+            for record in _records(text, "", "\t")
         )
     except DataError:
         return True
@@ -136,13 +141,13 @@ def _is_well_quoted(record: _Record, separator: str) -> bool:
     return not any(cell[2] and cell[2].lstrip(" ").startswith('"') for cell in cells)
 
 
-def _swallows_rows(record: _Record, separator: str) -> bool:
-    """Whether a line within a cell is a row of its own."""
+def _swallows_rows(record: _Record, separator: str, is_name: Callable[[str], object] = is_image_name) -> bool:
+    """Say whether a line within a cell is a row of its own: it has as many cells, and a name in the same place."""
     first, *others = (line.split(separator) for line in record.text.split("\n"))
-    places = [at for at, cell in enumerate(first) if is_image_name(tidy(cell).strip('"'))] if others else []
-    if separator == "\t" and others and all(len(cells) == len(first) > 1 for cells in others):
-        return True
-    return any(len(cells) > max(at, 1) and is_image_name(cells[at].strip('" ')) for cells in others for at in places)
+    alike = [cells for cells in others if len(cells) == len(first) == len(record.cells) > 1]
+    places = [at for at, cell in enumerate(first) if is_name(tidy(cell).strip('"'))] if alike else []
+    names = ((first[at], cells[at].strip('" ')) for cells in alike for at in places)
+    return any(is_name(name) and name.count(" ") <= own.count(" ") for own, name in names)
 
 
 def _mended(record: _Record, name: str, separator: str) -> Line:
@@ -160,15 +165,15 @@ def _mended(record: _Record, name: str, separator: str) -> Line:
     cells = [cell[2] if cell[1] is None else cell[1].replace('""', '"') for cell in found]
     if len(cells) == len(record.cells):
         return line_of(record.number, cells)
-    if name:  # and not while the separator is still being tried
-        advice = "Within quotation marks, write each further one twice."
-        message = f"{name} has a stray quotation mark on line {record.number}, so that row may be misread. {advice}"
-        warnings.warn(message, ShrinkpackWarning, stacklevel=2)
+    advice = "Within quotation marks, write each further one twice."
+    message = f"{name} has a stray quotation mark on line {record.number}, so that row may be misread. {advice}"
+    warnings.warn(message, ShrinkpackWarning, stacklevel=2)
     return line_of(record.number, record.cells)
 
 
 def _spaced(text: str) -> Iterator[Line]:
     rows = [line_of(number, _words(tidy(line))) for number, line in enumerate(_physical_lines(text), 1)]
+    rows = [row for row in rows if row.cells and not _is_remark(row.cells)]
     filled = [row.cells for row in rows if row.cells]
     start = next((at for at, cells in enumerate(filled) if is_image_name(cells[0])), None)
     numbered = [at for at, cells in enumerate(filled) if len(cells) > 1 and cells[0].isdecimal()]
@@ -188,7 +193,12 @@ def _spaced(text: str) -> Iterator[Line]:
             for cells in filled[start:]:
                 if len(cells) > 2:
                     cells[1:] = [" ".join(cells[1:])]
-    return iter(rows)
+    return (row._replace(width=len(row.cells)) for row in rows)
+
+
+def _is_remark(words: list[str]) -> bool:
+    """numpy writes a header behind a lone #, so such a line stays."""
+    return words[0].startswith("#") and words[0] != "#" and not is_image_name(words[0])
 
 
 def _words(line: str) -> list[str]:

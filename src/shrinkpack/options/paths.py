@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shrinkpack.imaging.decoders import IMAGE_EXTENSIONS
-from shrinkpack.options.values import SPLIT_NAMES, Tables
+from shrinkpack.options.values import SPLIT_NAMES, Rows, Tables
 from shrinkpack.store.locations import is_url
 from shrinkpack.store.pipes import STDIN, is_pipe
 
@@ -15,9 +15,9 @@ LIST_MARK = "@"  # before an --exclude entry that is a file of names rather than
 SPLIT_MARK = "{split}"
 YAML = (".yaml", ".yml")
 
-_SPLIT_WORD = re.compile(rf"(?i)(?<![a-z])({'|'.join(SPLIT_NAMES)}|dev|eval|evaluation)(?![a-z])")
+_SPLIT_WORD = re.compile(rf"(?i)(?<![a-z])({'|'.join(SPLIT_NAMES)}|dev|eval|evaluation|trainval)(?![a-z])")
 _ARRAY_EXTENSIONS = (".npy", ".npz", ".pt", ".pth")
-_PLAIN = ("src", "out", "source", "like", "html", "findings", "files_from", "ids")
+_PLAIN = ("src", "out", "source", "like", "html", "findings", "table", "files_from", "ids")
 # If such a path is still relative once it is anchored, it is to be found inside SRC.
 _MAYBE_IN_SOURCE = ("labels", "relabel", "classes", "mask", "mask_colours", "boxes", "pair")
 
@@ -70,7 +70,7 @@ def _is_list(path: str) -> bool:
 def is_array(source: Any) -> bool:
     """An array in memory, a Dataset, or an array's file, perhaps with a key as in data.npz:x."""
     if not isinstance(source, str):
-        return not isinstance(source, Tables)
+        return not isinstance(source, Tables | Rows)
     return not os.path.isdir(source) and split_key(source)[0].lower().endswith(_ARRAY_EXTENSIONS)
 
 
@@ -78,7 +78,7 @@ def table_paths(labels: Any) -> tuple[str, ...]:
     """Those that --labels names."""
     if isinstance(labels, Tables):
         return labels
-    return () if labels is None or is_array(labels) else (labels,)
+    return (labels,) if isinstance(labels, str) and not is_array(labels) else ()
 
 
 def split_key(location: str) -> tuple[str, str | None]:

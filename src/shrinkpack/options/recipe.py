@@ -28,8 +28,8 @@ def to_recipe(options: Options) -> dict[str, Any]:
     recipe = {name: getattr(options, name) for name, option in OPTIONS.items() if option.remembered}
     recipe = {name: value for name, value in recipe.items() if value is not None or not OPTIONS[name].recorded_if_set}
     recipe = {name: map_paths(name, value, relative) for name, value in recipe.items()}
-    for name in ("labels", "mask", "augment"):
-        if not isinstance(recipe[name], str | Tables | None):
+    for name in ("labels", "mask", "boxes", "augment"):
+        if not isinstance(recipe.get(name), str | Tables | None):
             recipe[name] = IN_MEMORY
     if not isinstance(recipe["classes"], str | None):
         recipe["classes"] = [str(name) for name in recipe["classes"]]

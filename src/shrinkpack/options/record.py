@@ -21,6 +21,7 @@ class Option(NamedTuple):
 ALL = ("scan", "shrink", "pack", "verify", "info", "preview", "ls", "export", "pin")
 READERS = ("scan", "shrink", "pack")
 PLANNERS = ("scan", "pack")
+BOX_FORMATS = tuple(order + units for order in ("xyxy", "xywh", "cxcywh") for units in ("", "-relative"))
 
 
 def _group(name: str, commands: tuple[str, ...], *, remembered: bool) -> Any:
@@ -97,6 +98,8 @@ class Options:
     null: bool = _source(False, "", v.boolean, "The list's names end in NUL, as from find -print0.", remembered=False)
     name_encoding: str | None = _source(None, "NAME", v.encoding,
         "The encoding of an archive's names where they are not UTF-8, such as cp932 or gbk.", recorded_if_set=True)
+    encoding: str | None = _source(None, "NAME", v.text_encoding,
+        "The encoding of tables, lists and annotations, such as cp1250. Default: it is detected.", recorded_if_set=True)
     checksum: bool = _source(False, "", v.boolean,
         "Notice changes by content, where times cannot be trusted. Reads every file on every run.")
 
@@ -108,9 +111,12 @@ class Options:
     mask_orientation: str | None = _fields(None, "HOW", v.Choice("upright", "stored"),
         "Where EXIF turns an image, whether its mask, boxes and pairs follow the upright picture or the stored pixels.",
         recorded_if_set=True)
-    boxes: str | None = _fields(None, "PATH", v.one_path,
-        "Boxes and keypoints: a COCO file, a folder of YOLO or Pascal VOC files, or a data.yaml. It takes {split}.",
-        recorded_if_set=True, repeats=True)
+    boxes: Any = _fields(None, "PATH", v.boxes,
+        "Boxes and keypoints: a COCO file, a folder of YOLO or Pascal VOC files, a data.yaml, a table, or a column of "
+        "objects. It takes {split}.", recorded_if_set=True, repeats=True)
+    box_format: str | None = _fields(None, "NAME", v.Choice(*BOX_FORMATS),
+        "What a box's four numbers are: xyxy, xywh or cxcywh, in pixels or, with -relative, as shares of the image.",
+        recorded_if_set=True)
     pair: dict[str, Any] | None = _fields(None, "NAME=PATH", v.pairs,
         "A further folder, column or array, aligned with the images. May be repeated.")
     raw: str | None = _fields(None, "DTYPE:SHAPE", v.raw, "SRC is a raw memory map, such as float32:30316x1x160x392.")
@@ -172,6 +178,9 @@ class Options:
     strict: bool = _scan(False, "", v.boolean, "Exit 1 on any problem.")
     html: str | None = _scan(None, "FILE", v.path, "Write the findings as one self-contained page.")
     findings: str | None = _scan(None, "FILE", v.path, "Write the files to leave out, as a list for pack --exclude.")
+
+    table: str | None = _scan(None, "FILE", v.path,
+        "Write each file's split, label and group, and where they came from, as a CSV that --labels takes back.")
 
     format: str = _shrink("png", "NAME", v.Choice("png", "jpeg"), "png (lossless) or jpeg.")
 

@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from shrinkpack.errors import suggest
@@ -23,7 +24,7 @@ SPLIT_NAMES = {
     "train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
     "test": "test", "testing": "test",
 }  # fmt: skip
-_TABLE_NAME = re.compile(r"(?i)\.(csv|tsv|txt|jsonl?|xlsx|parquet)(\.gz)?$")
+TABLE_NAME = re.compile(r"(?i)\.(csv|tsv|txt|jsonl?|xlsx|parquet)(\.gz)?$")
 RESERVED_FIELDS = ("image", "mask", "label", "index")
 
 
@@ -103,9 +104,42 @@ class Tables(tuple[str, ...]):
     """The paths of several tables, as opposed to a list of labels."""
 
 
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A table from Python, by column."""
+
+    columns: dict[str, list[Any]]
+
+
+def _rows(value: Any) -> Rows | None:
+    """Take a list of dicts, or a DataFrame of pandas or Polars, which are known by their methods."""
+    if isinstance(value, Rows):
+        return value
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
+        if not all(isinstance(row, Mapping) for row in value):
+            raise ValueError("expected a dict for every row")
+        names = dict.fromkeys(name for row in value for name in row)
+        return Rows({str(name): [row.get(name) for row in value] for name in names})
+    if not (hasattr(value, "columns") and hasattr(value, "to_dict")):
+        return None
+    if len(set(value.columns)) < len(value.columns):
+        raise ValueError("expected a name of its own for each column")
+    if hasattr(value, "reset_index"):  # pandas, whose index may hold the names of the files
+        has_names = any(value.index.names) or value.index.dtype.kind not in "iu"
+        if has_names and set(value.index.names).isdisjoint(value.columns):
+            value = value.reset_index()
+    return Rows({str(name): value[name].to_list() for name in value.columns})
+
+
+def boxes(value: Any) -> str | Rows:
+    return _rows(value) or one_path(value)
+
+
 def tables_or_data(value: Any) -> Any:
+    if rows := _rows(value):
+        return rows
     items = value if isinstance(value, list | tuple) and 0 < len(value) <= 64 else [None]
-    if all(isinstance(item, str | os.PathLike) and _TABLE_NAME.search(os.fsdecode(item)) for item in items):
+    if all(isinstance(item, str | os.PathLike) and TABLE_NAME.search(os.fsdecode(item)) for item in items):
         return Tables(map(path, items)) if len(items) > 1 else path(items[0])
     return path_or_data(value)
 
@@ -153,6 +187,14 @@ def encoding(value: Any) -> str:
     except (LookupError, UnicodeError):
         pass
     raise ValueError("expected the name of an encoding, such as cp932, gbk, euc-kr or cp866")
+
+
+def text_encoding(value: Any) -> str:
+    try:
+        "".encode(name := codecs.lookup(text(value)).name)
+    except (LookupError, UnicodeError):
+        raise ValueError("expected the name of an encoding, such as utf-8, cp1250 or gbk") from None
+    return name
 
 
 def pairs(value: Any) -> dict[str, Any]:

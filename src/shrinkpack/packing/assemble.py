@@ -12,7 +12,7 @@ import numpy as np
 from shrinkpack.encoded import EncodedRows, spooled_files
 from shrinkpack.errors import Failure, StorageError, UsageError
 from shrinkpack.fields import ITEM_BYTES, Field
-from shrinkpack.labels.columns import column_values
+from shrinkpack.labels.kept_columns import column_values
 from shrinkpack.packing import spool
 from shrinkpack.packing.cache import CachedShard, RowCache, journal
 from shrinkpack.packing.labels import LabelEncoder

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from shrinkpack.errors import PackError
 from shrinkpack.fields import Field
 from shrinkpack.inventory import Sample
-from shrinkpack.labels.columns import column_values
+from shrinkpack.labels.kept_columns import column_values
 from shrinkpack.packing import spool
 from shrinkpack.packing.aliases import Aliases
 from shrinkpack.packing.labels import LabelEncoder

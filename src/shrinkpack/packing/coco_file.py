@@ -4,8 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from shrinkpack.inventory import Annotation, Inventory
-from shrinkpack.sources.annotating import IMAGE_ID
+from shrinkpack.inventory import BOX_AREAS, IMAGE_ID, Annotation, Inventory, Sample
 
 COCO_FILE = "annotations.json"
 
@@ -24,7 +23,9 @@ def coco_file(inventory: Inventory, names: Mapping[str, str]) -> bytes:
         assert sample.annotation and sample.annotation.size
         height, width = sample.annotation.size
         images.append({"id": image_id, "file_name": names[sample.id], "height": height, "width": width})
-        entries += _entries(sample.annotation, image_id, dict(zip(inventory.classes, categories, strict=True)))
+        entries += _entries(
+            sample.annotation, _areas(sample), image_id, dict(zip(inventory.classes, categories, strict=True))
+        )
     pose = {"keypoints": spec.keypoints, **({"flip_idx": spec.flip_idx} if spec.flip_idx else {})}
     document = {
         "info": {},
@@ -42,14 +43,24 @@ def _distinct(ids: list[int]) -> list[int]:
     return ids if len(set(ids)) == len(ids) and min(ids, default=0) >= 0 else list(range(1, len(ids) + 1))
 
 
-def _entries(annotation: Annotation, image_id: int, categories: Mapping[str, int]) -> list[dict[str, Any]]:
+def _areas(sample: Sample) -> list[float | None]:
+    """Return those that the source stated, in the stored pixels."""
+    assert sample.annotation and sample.annotation.to_source is not None
+    (across, _, _), (_, down, _), _ = sample.annotation.to_source.tolist()
+    stated = getattr(sample.columns.get(BOX_AREAS), "items", None) or [None] * len(sample.classes)
+    return [area and area / (across * down) for area in stated]
+
+
+def _entries(
+    annotation: Annotation, areas: list[float | None], image_id: int, categories: Mapping[str, int]
+) -> list[dict[str, Any]]:
     entries = []
     for at, (left, top, right, bottom) in enumerate(annotation.corners.tolist()):
         entry = {
             "image_id": image_id,
             "category_id": categories[annotation.classes[at]],
             "bbox": [left, top, right - left, bottom - top],
-            "area": (right - left) * (bottom - top),
+            "area": areas[at] or (right - left) * (bottom - top),
             "iscrowd": int(annotation.ignored[at]),
         }
         if annotation.keypoints is not None:

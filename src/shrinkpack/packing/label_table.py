@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from shrinkpack.inventory import Inventory
-from shrinkpack.labels.columns import column_value
+from shrinkpack.labels.kept_columns import column_value
 
 
 def label_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:

@@ -10,8 +10,10 @@ import numpy as np
 from shrinkpack.errors import DataError, some
 from shrinkpack.fields import Field, Kind, box_fields
 from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.labels.targets import boolean_names
 from shrinkpack.packing.placing import PlacedBoxes
 from shrinkpack.packing.settings import PackSettings
+from shrinkpack.text import misreadings
 
 
 class LabelEncoder:
@@ -82,14 +84,41 @@ def _checksum(sample: Sample) -> int:
     return 0 if sample.label is None else zlib.crc32(ascii(sample.label).encode())
 
 
+def _are_indices(old: Sequence[str], found: Sequence[str]) -> bool:
+    return old == list(map(str, range(len(old)))) and len(found) >= len(old) and not any(map(str.isdecimal, found))
+
+
+def _name_numbers(inventory: Inventory, names: Sequence[str], *, is_like: bool) -> None:
+    """Labels that are numbers are indices into the named classes of --like, or stand for a pack's false and true."""
+    if all(map(str.isdecimal, inventory.classes)) and not any(map(str.isdecimal, names)):
+        by_index = {str(index): name for index, name in enumerate(names)} if is_like else {}
+        if known := boolean_names(names) or by_index:
+            inventory.rename_classes(known)
+            inventory.classes_are_fixed = False
+
+
+def _undo_other_guess(inventory: Inventory, old: Sequence[str]) -> None:
+    """The guess at a table's encoding may change as it grows. A class with the same bytes is still the same class."""
+    gone = {name for name in set(old) - set(inventory.classes) if not name.isascii()}
+    new = set(inventory.classes) - set(old) if gone else ()
+    if names := {name: earlier for name in new for earlier in misreadings(name) if earlier in gone}:
+        inventory.rename_classes(names)
+
+
 def _carry_classes(inventory: Inventory, settings: PackSettings) -> list[str]:
     """A model depends on the indices, so the old classes keep theirs and new ones are appended."""
+    if settings.model and settings.options.classes is None:
+        _name_numbers(inventory, settings.model.classes, is_like=bool(settings.options.like))
+        if not settings.options.encoding:
+            _undo_other_guess(inventory, settings.model.classes)
     found = inventory.classes
     if inventory.target == "multilabel" and not found:
         raise DataError("Every label is blank, so there are no classes. Check --label-column.")
     if not settings.model or not settings.model.classes or not found:
         return found
     old = list(settings.model.classes)
+    if inventory.boxes and inventory.classes_are_fixed and not settings.options.like and _are_indices(old, found):
+        return found  # the numbers of a YOLO set have been given names
     known = set(old)
     new = [name for name in found if name not in known]
     if settings.options.like and settings.options.classes is None:

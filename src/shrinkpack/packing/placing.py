@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from shrinkpack.boxes import Boxes, Floats, Numbers, cropping, scaling
 from shrinkpack.errors import Failure, counted, some
 from shrinkpack.imaging.resize import shown_window
 from shrinkpack.imaging.spec import PixelSpec
-from shrinkpack.inventory import Annotation, Inventory, Sample
+from shrinkpack.inventory import BOX_AREAS, Annotation, Inventory, Sample
+from shrinkpack.labels.cells import ListCell
 from shrinkpack.options import Options
 from shrinkpack.results import Progress
 from shrinkpack.workers.executor import Executor
@@ -96,18 +98,25 @@ def place_boxes(
             owner = int(given.owners[at])
             shown = ", ".join(f"{corner:g}" for corner in given.corners[at])
             box = f"box {at - given.offsets[owner] + 1} in {annotations[owner].file} (corners {shown})"
-            units = ". YOLO's numbers are shares of the image, from 0 to 1" if annotations[owner].is_relative else ""
+            units = (
+                ". Its numbers are read as shares of the image, from 0 to 1" if annotations[owner].is_relative else ""
+            )
             faults[ids[owner]] = _size_fault(annotations[owner], own[owner]) or f"{box} {cause}{units}"
     inventory.skip(faults)
 
     is_good = np.array([id not in faults for id in ids], bool)[given.owners]
     priors = [np.eye(3) if each.to_source is None else each.to_source for each in annotations]
-    good = replace(upright, to_source=np.array(priors).reshape(-1, 3, 3)).only(is_good)
+    # Each box carries its number in place of its label, which shows afterwards which ones are left.
+    good = replace(upright, labels=np.arange(len(given.labels)), to_source=np.array(priors).reshape(-1, 3, 3)).only(
+        is_good
+    )
     whole = good.clipped(sizes)
     windows = [_shown_window(*original[:2], spec) for original in own]
     stored_sizes = np.array([size for _, size in windows]).reshape(-1, 2)
     stored = whole.moved(cropping(np.array([w for w, _ in windows]).reshape(-1, 4), stored_sizes)).clipped(stored_sizes)
 
+    _drop_areas(inventory, ids, given, stored.labels)
+    stored = replace(stored, labels=given.labels[stored.labels])
     reaching = np.bincount(given.owners[is_good & (overhang > _SLACK)], minlength=len(ids))
     _warn_of_boxes(inventory, "clipped_boxes", ids, reaching, "reach beyond their images, and are clipped")
     _warn_of_boxes(
@@ -121,6 +130,17 @@ def place_boxes(
 
 
 _shown_window = cache(shown_window)
+
+
+def _drop_areas(inventory: Inventory, ids: Sequence[str], given: Boxes, kept: Numbers) -> None:
+    """Take the areas of the boxes that are gone out of their column."""
+    if BOX_AREAS not in inventory.columns or len(kept) == len(given.labels):
+        return
+    is_kept, rows = np.isin(np.arange(len(given.labels)), kept), {id: row for row, id in enumerate(ids)}
+    for sample in inventory.samples:
+        if isinstance(areas := sample.columns.get(BOX_AREAS), ListCell) and sample.id in rows:
+            flags = is_kept[given.offsets[rows[sample.id]] : given.offsets[rows[sample.id] + 1]]
+            sample.columns = {**sample.columns, BOX_AREAS: ListCell(list(compress(areas.items, flags)))}
 
 
 def _as_given(

@@ -18,6 +18,7 @@ from shrinkpack.options.recipe import IN_MEMORY, as_flags, from_recipe, inherit,
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import Skipped, incomplete
+from shrinkpack.store.labels import target_of
 from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import Manifest, read_manifest
 from shrinkpack.store.storage import WORK, Storage
@@ -25,7 +26,7 @@ from shrinkpack.store.upkeep import Upkeep, read_upkeep
 
 _SEED_FILE = f"{WORK}/seed"
 # Raise this when the same source would give other samples or labels, so that packs are planned anew.
-_READING_REVISION = 2
+_READING_REVISION = 3
 
 SPLITTING = ("split", "split_seed", "stratify", "group_by", "group_from")
 _GUARDS = ("on_error", "max_errors", "max_loss", "max_pixels", "keep")  # by themselves, these change no sample
@@ -62,9 +63,9 @@ class PackSettings:
         if of_source is None or not isinstance(self.options.augment, str | None):
             return ""
         if self.options.boxes:
-            from shrinkpack.sources.box_files import find_box_files  # which brings the readers of trees
+            from shrinkpack.sources.box_files import boxes_state  # which brings the readers of trees
 
-            of_source += find_box_files(source.side, self.options).state
+            of_source += boxes_state(source.side, self.options)
         like = None
         if self.model and self.options.like:
             stats = {name: record("Stats", mean=each.mean, std=each.std) for name, each in self.model.stats.items()}
@@ -85,7 +86,11 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
         if "labels" in options.given and options.labels is None:
             for name in ("file_column", "label_column", "split_column", "group_by", "column"):
                 remembered.pop(name, None)
+        if "boxes" in options.given and options.boxes is None:
+            remembered.pop("box_format", None)
         options = inherit(options, remembered)
+        if previous and target_of(previous) == options.target == "class":  # even if a label is now 0.5
+            options = replace(options, given=options.given | {"target"})
     elif upkeep and upkeep.recipe.get("files_from") and "files_from" not in options.given:
         raise UsageError(
             f"{storage.label} holds only the files of a list, and with --config or --fresh that is not inherited. "

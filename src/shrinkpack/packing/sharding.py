@@ -9,7 +9,7 @@ from typing import NamedTuple
 from shrinkpack.digests import digest
 from shrinkpack.fields import Field, row_bytes
 from shrinkpack.inventory import Sample, as_bytes
-from shrinkpack.labels.columns import column_values
+from shrinkpack.labels.kept_columns import column_values
 from shrinkpack.packing.appending import appended_runs
 from shrinkpack.packing.keys import field_records
 from shrinkpack.packing.labels import LabelEncoder

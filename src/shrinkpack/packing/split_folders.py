@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from shrinkpack.inventory import Sample
-from shrinkpack.sources.split_names import split_in
+from shrinkpack.labels.split_names import split_in
 
 
 class SplitFolders(NamedTuple):

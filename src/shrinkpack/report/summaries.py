@@ -11,7 +11,7 @@ from rich.filesize import decimal
 
 from shrinkpack.errors import Skip, counted, some
 from shrinkpack.fields import box_fields
-from shrinkpack.labels.cells import is_number
+from shrinkpack.labels.cells import escape
 from shrinkpack.options.recipe import as_flags
 from shrinkpack.results import (
     ExportResult,
@@ -24,7 +24,7 @@ from shrinkpack.results import (
     VerifyResult,
 )
 from shrinkpack.sources.file_lists import as_line
-from shrinkpack.text import FORMULA_SIGNS, printable
+from shrinkpack.text import printable
 
 if TYPE_CHECKING:
     from shrinkpack.audit.result import ScanResult
@@ -149,9 +149,9 @@ def of_preview(result: PreviewResult) -> Iterator[str]:
 
 def of_ls(result: LsResult) -> Iterator[list[str]]:
     for sample in result.samples:
-        facts = map(_cell, (sample["split"], sample["label"], sample["group"]))
+        facts = map(escape, (sample["split"], sample["label"], sample["group"]))
         columns = (
-            _list_cell(value) if isinstance(value, list) else _cell(value) for value in sample["columns"].values()
+            _list_cell(value) if isinstance(value, list) else escape(value) for value in sample["columns"].values()
         )
         yield [as_line(sample["id"]), *facts, *columns]
 
@@ -159,16 +159,6 @@ def of_ls(result: LsResult) -> Iterator[list[str]]:
 def _list_cell(items: list[Any]) -> str:
     text = json.dumps(items, ensure_ascii=False)
     return text if printable(text) == text else json.dumps(items)
-
-
-def _cell(value: Any) -> str:
-    """Text stays text: a spreadsheet finds no formula in it, and a terminal nothing to act on."""
-    if not isinstance(value, str | list):
-        return "" if value is None else repr(value)
-    text = value if isinstance(value, str) else "|".join(map(str, value))
-    is_numbers = isinstance(value, list) and not any(isinstance(item, str) for item in value)
-    text = f"'{text}" if text.lstrip().startswith(FORMULA_SIGNS) and not (is_numbers or is_number(text)) else text
-    return json.dumps(text) if printable(text) != text or text.startswith('"') else text
 
 
 def of_export(result: ExportResult) -> Iterator[str]:

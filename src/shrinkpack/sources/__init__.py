@@ -7,9 +7,8 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from shrinkpack.errors import UsageError
-from shrinkpack.inventory import Inventory
-from shrinkpack.labels.columns import set_column_types
-from shrinkpack.labels.corrections import relabel
+from shrinkpack.inventory import BOX_AREAS, IMAGE_ID, Inventory
+from shrinkpack.labels.kept_columns import set_column_types
 from shrinkpack.options import Options, flag
 from shrinkpack.options.paths import is_array
 from shrinkpack.sources.filters import account_for_list
@@ -19,7 +18,7 @@ from shrinkpack.sources.records.files import first_file, has_pictures, is_file
 from shrinkpack.sources.source import Source
 from shrinkpack.sources.splits import EarlierSplits, assign_splits
 from shrinkpack.store import open_storage
-from shrinkpack.store.locations import MANIFEST, redact
+from shrinkpack.store.locations import MANIFEST
 
 
 class SourceKind(NamedTuple):
@@ -88,15 +87,17 @@ SOURCE_KINDS = (
     SourceKind("a pack", "packs:PackSource", _is_pack, ("mask", "pair")),
     SourceKind("Parquet", "records.parquet:ParquetSource", _is_parquet, takes_several=True),
     SourceKind("WebDataset", "records.webdataset:WebDatasetSource", _is_webdataset, takes_several=True),
-    SourceKind("a tree", "tree.source:TreeSource", lambda source, options: True),
+    SourceKind("a tree", "trees:TreeSource", lambda source, options: True),
 )
 
 
 def open_source(options: Options) -> Source:
     if options.boxes:
-        if options.label_from or options.label_column or options.relabel or options.target not in ("class", "none"):
+        if options.label_from or options.relabel or options.target not in ("class", "none"):
             raise UsageError("With --boxes, the classes are those of the boxes, and an image has no label of its own.")
         options = replace(options, target="none")
+    elif options.box_format and "box_format" in options.given:
+        raise UsageError("--box-format needs --boxes.")
     return _open(with_each_source(options))
 
 
@@ -123,14 +124,10 @@ def build_inventory(options: Options, source: Source | None = None, earlier: Ear
     """The first stage of every command that reads a source: what is there, with which label and in which split."""
     source = source or open_source(options)
     inventory = source.inventory()
-    if options.boxes:
-        from shrinkpack.sources.annotating import annotate  # which brings numpy
-
-        annotate(inventory, source.side, options)
-    if options.relabel:
-        relabel(inventory, source.side.read(options.relabel), redact(options.relabel), options)
     account_for_list(inventory, options)
-    own = [name for name in inventory.columns if not options.column or (options.boxes and name == "image_id")]
+    own = [
+        name for name in inventory.columns if not options.column or (options.boxes and name in (IMAGE_ID, BOX_AREAS))
+    ]
     set_column_types(inventory, list(dict.fromkeys([*(options.column or ()), *own])))
     assign_splits(inventory, options, earlier)
     inventory.check_account()

@@ -119,7 +119,7 @@ class ArraySource(Source):
             keeps_order=True,
             mask_spec=self.side.mask_spec(),
         )
-        review_classes(self.label_and_filter(inventory))
+        review_classes(self.resolve_and_filter(inventory))
         return inventory
 
     def _stamp(self, reader: ArrayReader) -> bytes:

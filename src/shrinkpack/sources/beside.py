@@ -55,7 +55,7 @@ def is_json(path: str) -> bool:
     return re.search(r"(?i)\.(json|jsn)(\.gz)?$", path) is not None
 
 
-def read_value(path: str, content: bytes) -> Any:
+def read_value(path: str, content: bytes, encoding: str | None = None) -> Any:
     """Only text is read. What else a file may hold, such as a pickle, is never opened, and gives None."""
     name = path.lower()
     with suppress(ValueError, RecursionError, zlib.error, DataError):
@@ -66,7 +66,7 @@ def read_value(path: str, content: bytes) -> Any:
                 return None
         is_text = name.endswith(("txt", ".caption", ".text")) or content.startswith((b"\xff\xfe", b"\xfe\xff"))
         # Without the file's name, a warning about its encoding comes once for all of them.
-        text = decode_text(content, "A text file beside an image") if is_text else content.decode("utf-8-sig")
+        text = decode_text(content, "A text file beside an image", encoding) if is_text else content.decode("utf-8-sig")
         if is_json(name):
             return json.loads(text)
         is_index = "cls" in key_of(name)[1] and re.fullmatch(r"\s*-?(0|[1-9][0-9]*)\s*", text)
@@ -74,12 +74,20 @@ def read_value(path: str, content: bytes) -> Any:
     return None
 
 
-def columns_of(column: str, value: Any) -> dict[str, Any]:
-    """All that one file gives."""
-    columns = dict.fromkeys([column, column.removesuffix(".gz")], value)
+def add_columns(
+    record: dict[str, Any], seen: dict[str, None], column: str, value: Any, is_wanted: Callable[[str], bool]
+) -> None:
+    """Add what one file gives to its image's record, and its names to `seen`. A file outranks a key of its name."""
+    names = [column, column.removesuffix(".gz")] if column.endswith(".gz") else [column]
     if isinstance(value, dict):
-        return columns | value
-    return columns | {"cls": value} if re.fullmatch(r"[a-z]+\.cls", column) else columns
+        seen.update(dict.fromkeys([*names, *value]))
+        record.update({key: item for key, item in value.items() if is_wanted(key) and key not in record})
+    elif column.endswith(".cls") and column[:-4].isalpha():
+        names.append("cls")
+    for name in names:
+        seen[name] = None
+        if is_wanted(name):
+            record[name] = value
 
 
 def may_give(path: str, is_wanted: Callable[[str], bool]) -> bool:

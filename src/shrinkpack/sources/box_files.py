@@ -1,29 +1,42 @@
-"""Where the files of --boxes are. Nothing here parses them, so a `pack` with nothing to do stays quick."""
+"""Where the files of --boxes are. No annotation is parsed here, so a `pack` with nothing to do stays quick."""
 
 import os
+import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
 from shrinkpack.digests import digest
-from shrinkpack.errors import DataError, UsageError
-from shrinkpack.inventory import File, base_name
+from shrinkpack.errors import UsageError, some
+from shrinkpack.imaging.decoders import is_image_name
+from shrinkpack.inventory import File, base_name, stem, with_parents
+from shrinkpack.labels.boxes.yolo_settings import YoloSettings, read_settings
+from shrinkpack.labels.facts import OWN_BOXES, layout_error
+from shrinkpack.labels.lists import read_list
+from shrinkpack.labels.split_names import KEYWORDS, split_of_list
 from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK, YAML
+from shrinkpack.options.values import TABLE_NAME, Rows
 from shrinkpack.sources.listing import Tree
 from shrinkpack.sources.side_files import SideFiles, is_relative
 from shrinkpack.sources.tree import open_above_split
 from shrinkpack.store.locations import is_url, redact
 
-_NOT_ANNOTATIONS = re.compile(r"(?i)(classes|labels|names|train|val|valid|test|trainval|readme.*|licen[cs]e)\.txt")
-_NAMES = re.compile(r"(?i)classes\.txt|.*\.names|_darknet\.labels")
-_VOC_SPLITS = re.compile(r"(.*/)?ImageSets/Main/(train|val|test)\.txt")
+_SETTINGS = (*YAML, ".data")
+_NAMES = re.compile(r"(?i)(classes|labels|predefined_classes)\.txt|.*\.names|_darknet\.labels")
+_LIST = rf"(?:{'|'.join(KEYWORDS)}|trainval)\.txt"
 
 
-class CocoFiles(NamedTuple):
-    files: Mapping[str, str]  # each with the name that {split} stands for in it
-    state: str
+class Entry(NamedTuple):
+    """One folder or list of a split."""
+
+    split: str
+    origin: str
+    path: str  # as it is written
+    places: Sequence[str] = ()  # where that folder may be in SRC, the likeliest first. "" is all of SRC
+    is_elsewhere: bool = False  # it is there, but outside SRC
+    content: bytes | None = None  # of a list, whose lines start in the first of the `places`
 
 
 class BoxFolder(NamedTuple):
@@ -31,106 +44,223 @@ class BoxFolder(NamedTuple):
 
     label: str
     tree: Tree
-    files: list[File]
-    settings: tuple[str, bytes] | None  # the name and the content of a data.yaml, or of a list of classes
-    split_lists: Mapping[str, list[bytes]]  # by split: lists of its images
-    state: str
+    files: dict[str, File]  # by the path below the folder of --boxes
+    settings: YoloSettings
+    entries: list[Entry]
 
 
-BoxFiles = CocoFiles | BoxFolder
+def names_table(boxes: object) -> bool:
+    """Say whether --boxes is a table or a COCO file."""
+    return isinstance(boxes, Rows) or (TABLE_NAME.search(str(boxes)) is not None and not os.path.isdir(str(boxes)))
 
 
-def find_box_files(side: SideFiles, options: Options) -> BoxFiles:
-    """Once in a run, so that its state and its inventory cannot see different files."""
+def boxes_state(side: SideFiles, options: Options) -> str:
+    """Return a digest that changes whenever the boxes may have."""
+    if names_table(options.boxes):
+        return digest(side.digests_of(options.boxes))
+    if side.asked(options).boxes:
+        return ""
+    folder = find_box_folder(side, options)
+    stamps = sha256(b"".join(os.fsencode(file.path) + file.stamp for file in folder.files.values())).hexdigest()
+    settings = folder.settings._replace(name="", unnamed=frozenset())
+    entries = [(entry.split, entry.places, entry.content) for entry in folder.entries]
+    return digest(stamps, repr(settings), entries) if folder.tree.is_stamped else os.urandom(8).hex()
+
+
+def find_box_folder(side: SideFiles, options: Options) -> BoxFolder:
+    """It is looked for once in a run, so that the state and the inventory cannot see different files."""
     if (key := f"boxes\0{options.boxes}") not in options.found:
-        options.found[key] = _find(str(options.boxes), side, options)
+        find = _by_settings if options.boxes.lower().endswith(_SETTINGS) else _by_folder
+        options.found[key] = folder = find(options.boxes, side, options)
+        if not folder.files:
+            raise layout_error(
+                f"{folder.label}: there are no YOLO .txt files or Pascal VOC .xml files here. Check the path. For "
+                "COCO, name the .json file itself, and for a column of objects, its name.",
+                OWN_BOXES,
+            )
     return options.found[key]
 
 
-def _find(location: str, side: SideFiles, options: Options) -> BoxFiles:
-    if location.lower().endswith(".json"):
-        files = side.per_split(location)
-        return CocoFiles(files, digest([sha256(side.read(file)).hexdigest() for file in files]))
-    if location.lower().endswith(YAML):
-        return _of_settings(location, side, options)
+def _by_settings(location: str, side: SideFiles, options: Options) -> BoxFolder:
+    """The labels are in SRC, or else where the settings say."""
+    settings, entries = _follow_settings(location, side, options)
+    tree = side.tree
+    if not (tree and any(not is_note(path) for path in _label_files(tree))):
+        roots = [root for root in _roots(location, settings, side) if os.path.isabs(root) and os.path.isdir(root)]
+        tree, _ = _tree_of(roots[0] if roots else posixpath.dirname(location), side, options)
+    files = {path: tree.listing.others[path] for path in _label_files(tree)}
+    return BoxFolder(redact(location), tree, files, settings, entries)
+
+
+def _label_files(tree: Tree) -> list[str]:
+    paths = sorted(path for path in tree.listing.others if path.lower().endswith(".txt"))
+    return [path for path in paths if "labels" in path.split("/")[:-1]] or paths
+
+
+def is_note(path: str) -> bool:
+    """Say whether a text file is named as a list of classes, a list of images or a document."""
+    name = base_name(path)
+    return bool(_NAMES.fullmatch(name) or re.fullmatch(rf"(?i){_LIST}|(names|readme.*|licen[cs]e)\.txt", name))
+
+
+def _by_folder(location: str, side: SideFiles, options: Options) -> BoxFolder:
     tree, inside = _tree_of(location, side, options)
-    pattern = re.compile("[^/]+".join(map(re.escape, f"{inside}/".lstrip("/").split(SPLIT_MARK))))
-    paths = [path for path in tree.listing.others if pattern.match(path)]
-    if xml := [path for path in paths if path.lower().endswith(".xml")]:
-        return _folder(location, tree, xml, None, _voc_splits(tree, side))
-    beside = [(tree, path) for path in paths if _NAMES.fullmatch(base_name(path)) or path.endswith(YAML)]
-    is_usual = any("labels" in f"{tree.label}/{path}".split("/") for path in paths[:1])  # the folder that YOLO reads
-    for each in filter(None, (tree, side.tree)) if is_usual else ():
-        beside += [(each, path) for path in each.listing.others if _is_settings(path)]
-    settings = next(((f"{each.label}/{path}", each.read(path) or b"") for each, path in beside), None)
-    return _folder(location, tree, _text_files(paths), settings, {})
+    pattern = re.compile("([^/]+)".join(map(re.escape, f"{inside}/".lstrip("/").split(SPLIT_MARK))))
+    matches = filter(None, map(pattern.match, sorted(tree.listing.others)))
+    # What {split} stands for stays in the path, since it tells namesakes apart.
+    below = {"/".join([*match.groups()[:1], match.string[match.end() :]]): match.string for match in matches}
+    for ending in (".xml", ".txt"):
+        if files := {name: tree.listing.others[path] for name, path in below.items() if name.lower().endswith(ending)}:
+            break
+    if ending == ".xml":
+        return BoxFolder(redact(location), tree, files, YoloSettings(), list(_voc_lists(tree, side)))
+    nearby = _nearby_files(tree, {posixpath.dirname(file.path) for file in files.values()}, side)
+    settings, entries = _find_settings(nearby, side, options)
+    inner = {_located(tree, path, side) for path in below.values() if _NAMES.fullmatch(base_name(path))}
+    for path in (path for path in nearby if _NAMES.fullmatch(base_name(path)) and _lists_classes(side.read(path))):
+        if path in inner or not settings.classes or settings.classes[-1] == str(len(settings.classes) - 1):
+            classes = list(read_list(side.read(path), redact(path), options.encoding))
+            settings = settings._replace(name=redact(path), classes=classes, unnamed=frozenset())
+            break
+    lists = [path for path in nearby if re.fullmatch(f"(?i){_LIST}", base_name(path)) and _has_images(side.read(path))]
+    entries = entries or [_list_entry(str(split_of_list(base_name(path))), path, side) for path in lists]
+    return BoxFolder(redact(location), tree, files, settings, entries)
 
 
-def _is_settings(path: str) -> bool:
-    return path in ("data.yaml", "data.yml", "dataset.yaml") or ("/" not in path and bool(_NAMES.fullmatch(path)))
+def _lists_classes(content: bytes) -> bool:
+    """A file called labels.txt may also be a table, or the boxes of labels.jpg."""
+    return (
+        bool(content.strip())
+        and not re.match(rb"\W*\d+(\.0+)?([ \t]+[-\d.e]+){4}", content)
+        and not _has_images(content)
+    )
 
 
-def _text_files(paths: list[str]) -> list[str]:
-    return [path for path in paths if path.lower().endswith(".txt") and not _NOT_ANNOTATIONS.fullmatch(base_name(path))]
+def _has_images(content: bytes) -> bool:
+    return any(map(is_image_name, re.split(r"[\s,;]+", content[:1000].replace(b"\0", b"").decode("latin-1"))))
 
 
-def _folder(
-    location: str, tree: Tree, paths: list[str], settings: tuple[str, bytes] | None, lists: Mapping[str, list[bytes]]
-) -> BoxFolder:
-    if not paths:
-        raise DataError(
-            f"{redact(location)}: there are no YOLO .txt files or Pascal VOC .xml files here. Check the path. For "
-            "COCO, name the .json file itself."
-        )
-    files = [tree.listing.others[path] for path in sorted(paths)]
-    stamps = sha256(b"".join(os.fsencode(file.path) + file.stamp for file in files)).hexdigest()
-    state = digest(stamps, settings and settings[1], dict(lists)) if tree.is_stamped else os.urandom(8).hex()
-    return BoxFolder(redact(location), tree, files, settings, lists, state)
+def _nearby_files(tree: Tree, folders: set[str], side: SideFiles) -> list[str]:
+    """Return the locations where exporters put settings, the nearest first: among the labels, above them and in SRC."""
+
+    def is_wanted(name: str) -> bool:
+        return name.lower().endswith(_SETTINGS) or is_note(name)
+
+    homes = {"", *with_parents(folders)}
+    paths = [path for path in tree.listing.others if is_wanted(base_name(path)) and posixpath.dirname(path) in homes]
+    found = [_located(tree, path, side) for path in sorted(paths, key=lambda path: (-path.count("/"), path))]
+    if tree.root and not (side.tree is tree and folders - {""}):
+        parent = os.path.dirname(tree.root)
+        for folder in [parent, os.path.dirname(parent)][: 1 + (os.path.basename(parent) == "labels")]:
+            is_ours = side.tree and side.tree.root and f"{side.tree.root}/".startswith(f"{folder}/")
+            names = sorted(filter(is_wanted, os.listdir(folder))) if is_ours and os.access(folder, os.R_OK) else []
+            found += filter(os.path.isfile, (os.path.join(folder, name) for name in names))
+    if side.tree and side.tree is not tree:
+        found += [path for path in sorted(side.tree.listing.others) if "/" not in path and is_wanted(path)]
+    return found
+
+
+def _located(tree: Tree, path: str, side: SideFiles) -> str:
+    return path if tree is side.tree else f"{tree.root or tree.label}/{path}"
+
+
+def _find_settings(nearby: Sequence[str], side: SideFiles, options: Options) -> tuple[YoloSettings, list[Entry]]:
+    key = re.compile(rb"(?m)^\W*(names|nc|kpt_shape) *[:=]")
+    found = [p for p in nearby if p.lower().endswith(_SETTINGS) and key.search(side.read(p).replace(b"\0", b""))]
+    found = [path for path in found if stem(base_name(path)) in ("data", "dataset")][:1] or found
+    if len({side.read(path) for path in found}) > 1:
+        raise UsageError(f"{some(map(redact, found))} could each be the settings of these labels. Name one as --boxes.")
+    return _follow_settings(found[0], side, options) if found else (YoloSettings(), [])
 
 
 def _tree_of(location: str, side: SideFiles, options: Options) -> tuple[Tree, str]:
-    """The tree that holds a folder, and its path there, which may have {split}."""
+    """Return the tree that holds a folder, and its path there, which may have {split}."""
     tree = side.tree
     if tree and is_relative(location):
         inside = location.strip("/").removeprefix(".")
         top, _, rest = inside.partition("/")
         is_wrapped = tree.is_archive and top not in tree.listing.folders and SPLIT_MARK not in inside
         return tree, rest if is_wrapped else inside
-    if tree and tree.root and not is_url(location) and f"{os.path.realpath(location)}/".startswith(f"{tree.root}/"):
-        return tree, os.path.realpath(location)[len(tree.root) + 1 :].replace(os.sep, "/")
-    if os.path.isfile(location) and location.lower().endswith((".txt", ".xml")):
-        raise UsageError(f"{location}: for YOLO and Pascal VOC, --boxes names the folder of these files.")
+    if tree and (place := side.inside(location)) is not None:
+        return tree, place
     return open_above_split(location, options)
 
 
-def _of_settings(location: str, side: SideFiles, options: Options) -> BoxFolder:
-    """The labels are in SRC, or else where the data.yaml says."""
-    from shrinkpack.labels.boxes.yolo import read_settings
-
-    content, folder = side.read(location), os.path.dirname(location)
-    settings = read_settings(content, redact(location))
-    root = os.path.join(folder, settings.root)
-    if not (os.path.isdir(root) and os.path.isabs(root)):
-        root = folder
-    tree = side.tree
-    if not (tree and _text_files(list(tree.listing.others))):
-        tree, _ = _tree_of(root, side, options)
-    paths = _text_files(list(tree.listing.others))
-    lists = {}
-    for split, entries in settings.splits.items():
-        named = [os.path.join(root, entry.removeprefix("./")) for entry in entries if entry.endswith(".txt")]
-        lists[split] = [side.read(path) for path in named if side.has(path)]
-    in_labels = [path for path in paths if "labels" in path.split("/")]
-    return _folder(location, tree, in_labels or paths, (redact(location), content), lists)
+def _follow_settings(location: str, side: SideFiles, options: Options) -> tuple[YoloSettings, list[Entry]]:
+    settings = read_settings(side.read(location), redact(location), options.encoding)
+    roots, entries = _roots(location, settings, side), []
+    if settings.names_file:
+        if not (path := _find_file(settings.names_file, roots, side)):
+            raise UsageError(f"{settings.name}: there is no {settings.names_file}. Correct the path of its names.")
+        settings = settings._replace(classes=list(read_list(side.read(path), redact(path), options.encoding)))
+    for split, paths in settings.splits.items():
+        for path in paths:
+            if not path.lower().endswith(".txt"):
+                entries.append(Entry(split, base_name(settings.name), path, *_find_folder(path, roots, side)))
+            elif found := _find_file(path, roots, side):
+                entries.append(_list_entry(split, found, side))
+            else:
+                entries.append(Entry(split, base_name(settings.name), path))
+    return settings, entries
 
 
-def _voc_splits(tree: Tree, side: SideFiles) -> dict[str, list[bytes]]:
-    lists: dict[str, list[bytes]] = {}
-    for each in dict.fromkeys(filter(None, (tree, side.tree))):
-        for match in filter(None, map(_VOC_SPLITS.fullmatch, sorted(each.listing.others))):
-            lists.setdefault(match[2], []).append(each.read(match[0]) or b"")
-    if not lists and tree.root:  # SRC is JPEGImages, and Annotations was named beside it
-        folder = os.path.join(tree.root, "..", "ImageSets", "Main")
-        paths = {name: os.path.join(folder, f"{name}.txt") for name in ("train", "val", "test")}
-        lists = {name: [side.read(os.path.abspath(path))] for name, path in paths.items() if os.path.isfile(path)}
-    return lists
+def _roots(location: str, settings: YoloSettings, side: SideFiles) -> list[str]:
+    """Return the folders in which the paths of the settings may start. A relative one is in SRC."""
+    home, root = posixpath.dirname(location.replace(os.sep, "/")), os.path.expanduser(settings.root.replace("\\", "/"))
+    if side.tree and side.tree.root and is_relative(home):
+        home = posixpath.join(side.tree.root, home)
+    from_here = [os.path.abspath(root)] if root.strip("./") else []
+    return [posixpath.join(home, root), *from_here, home, root, ""]
+
+
+def _candidates(path: str, roots: Sequence[str]) -> list[str]:
+    """As Ultralytics does, a path that begins with ../ is also tried without that."""
+    path = os.path.expanduser(path.replace("\\", "/"))
+    joined = (posixpath.join(root, each) for root in roots for each in (path, path.removeprefix("../")))
+    return list(dict.fromkeys(each if is_url(each) else posixpath.normpath(each) for each in joined))
+
+
+def _endings(path: str) -> list[str]:
+    """Settings often have the paths of another machine, whose last parts still hold."""
+    parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _find_file(path: str, roots: Sequence[str], side: SideFiles) -> str | None:
+    tried = (each for spelling in (path, *_endings(path)) for each in _candidates(spelling, roots))
+    return next((each for each in tried if (side.tree or not is_relative(each)) and side.has(each)), None)
+
+
+def _find_folder(path: str, roots: Sequence[str], side: SideFiles) -> tuple[list[str], bool]:
+    """Return where the folder may be in SRC, and whether it is outside."""
+    tree, places, is_elsewhere = side.tree, [], False
+    for candidate in _candidates(path, roots):
+        if (place := side.inside(candidate)) is not None:
+            places.append(place)
+        elif tree and tree.root and os.path.isabs(candidate) and os.path.isdir(candidate):
+            places += [""] if f"{tree.root}/".startswith(f"{os.path.realpath(candidate)}/") else []
+            is_elsewhere = True
+    if not is_elsewhere:
+        endings = _endings(path)
+        above = f"/{tree.root or tree.listing.wrapper or tree.label}".rstrip("/") if tree else ""
+        is_all = any(above.endswith(f"/{ending}") for ending in endings[: max(len(endings) - 1, 1)])
+        places += endings + [""] * is_all
+    return list(dict.fromkeys(places)), is_elsewhere
+
+
+def _list_entry(split: str, location: str, side: SideFiles, start: str | None = None) -> Entry:
+    """The lines start in the folder `start`, or else beside the list."""
+    folder = side.inside(posixpath.dirname(location) if start is None else start) or ""
+    return Entry(split, base_name(redact(location)), location, [folder], content=side.read(location))
+
+
+def _voc_lists(tree: Tree, side: SideFiles) -> Iterator[Entry]:
+    trees = dict.fromkeys(filter(None, (tree, side.tree)))
+    paths = [_located(each, path, side) for each in trees for path in each.listing.others if "ImageSets/" in path]
+    if not paths and tree.root:  # SRC is JPEGImages, and Annotations was named beside it
+        folders = (os.path.join(os.path.dirname(tree.root), "ImageSets", name) for name in ("Main", ""))
+        paths = [os.path.join(each, name) for each in filter(os.path.isdir, folders) for name in os.listdir(each)]
+    for path in sorted(paths):
+        match = re.fullmatch(rf"(?i)(.*/)?ImageSets/(?:Main/)?({_LIST})", path.replace(os.sep, "/"))
+        if match and side.read(path).strip():
+            yield _list_entry(str(split_of_list(match[2])), path, side, match[1] or "")

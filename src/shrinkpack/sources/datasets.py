@@ -22,12 +22,14 @@ from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.masks import convert_mask
 from shrinkpack.inventory import File, Inventory, Reader, Sample
-from shrinkpack.labels.records import Records, asked_columns, class_names_of, is_wanted, take_records
+from shrinkpack.labels.facts import Rank
 from shrinkpack.labels.targets import Targets, read_values, review_classes
 from shrinkpack.options import Options
 from shrinkpack.sources.array_files import as_numpy, check_dtype, detect_layout, mask_layout, to_stored
+from shrinkpack.sources.readers.reading import Records
+from shrinkpack.sources.readers.records import class_names_in
 from shrinkpack.sources.records.hugging_face import features_of, file_of, image_features
-from shrinkpack.sources.source import Source
+from shrinkpack.sources.source import Source, own_labels
 
 _END = object()
 
@@ -67,6 +69,7 @@ class DatasetSource(Source):
         for name in image_features(self._dataset):  # so that they are decoded as the files of a tree are
             self._dataset = self._dataset.cast_column(name, type(self._dataset.features[name])(decode=False))
         self._mask_spec = self.side.mask_spec()
+        self._asked = self.side.asked(options)
 
     def inventory(self) -> Inventory:
         options, rows = self.options, TemporaryRows()
@@ -95,15 +98,13 @@ class DatasetSource(Source):
         inventory.history = (options.pixel_spec("keep"),)
         columns = list(dict.fromkeys(name for record in records for name in record))
         values = {name: [record.get(name) for record in records] for name in columns}
-        names = {name: found for name in columns if (found := class_names_of(self._features.get(name)))}
-        own = Targets()
+        own = []
         if labels and options.target != "none":
-            own = self._with_names(read_values(inventory, np.stack(labels), options, "the Dataset's labels"))
-        if columns:
-            part = Records("The Dataset", inventory.samples, values, columns, names)
-            taken = take_records(inventory, [part], options, labels=not labels)
-            own = own if labels else taken
-        review_classes(self.label_and_filter(inventory, own, has_records=bool(columns)))
+            targets = self._with_names(read_values(inventory, np.stack(labels), options, "the Dataset's labels"))
+            own.append(own_labels(inventory, targets, "the Dataset", Rank.DECLARED))
+        wanted = {name: cells for name, cells in values.items() if self._asked.wants(name) or name in self._features}
+        part = Records("The Dataset", len(records), wanted, columns, class_names_in(self._features))
+        review_classes(self.resolve_and_filter(inventory, own, [part] if columns else []))
         return inventory
 
     def _with_names(self, own: Targets) -> Targets:
@@ -141,9 +142,9 @@ class DatasetSource(Source):
             if len(parts) <= len(others):
                 raise DataError("The Dataset's items have two parts of one kind. Return a dict that names them.")
             return _in_order(parts), {}
-        asked = asked_columns(self.options)
+        asked = self._asked.flags
         is_record = "image" not in item or bool(self._features)
-        pictures = [name for name, value in item.items() if _is_picture(name, value)]
+        pictures = [name for name, value in item.items() if _is_picture(name, value) and name != self._asked.boxes]
         main = "image" if "image" in item else self.options.file_column or next(iter(pictures), None)
         if main not in item:
             raise DataError(f"The Dataset's items have the keys {', '.join(map(str, item))}. One must be 'image'.")
@@ -154,7 +155,7 @@ class DatasetSource(Source):
             is_text = isinstance(value, str) and name != "label"
             is_rival = name == "label" and (self.options.label_column or value is None)
             if name in asked or is_text or is_rival or (is_record and name not in pictures and name != "mask"):
-                record[name] = _plain(value) if is_wanted(name, self.options) or name in self._features else None
+                record[name] = _plain(value) if self._asked.wants(name) or name in self._features else None
             else:
                 parts[name] = value
         return _in_order(parts), record

@@ -19,7 +19,13 @@ def as_line(id: str) -> str:
 
 
 def listed_ids(
-    data: bytes, name: str, known: Mapping[str, str], root: str | None, *, is_null: bool = False
+    data: bytes,
+    name: str,
+    known: Mapping[str, str],
+    root: str | None,
+    *,
+    is_null: bool = False,
+    encoding: str | None = None,
 ) -> tuple[dict[str, None], set[str]]:
     """The ids that a list names, in its order, and the lines that name none. `known` maps each name in NFC to its id.
 
@@ -43,7 +49,7 @@ def listed_ids(
 
     found: dict[str, None] = {}
     readings = []
-    for lines in _readings(data, name, is_null):
+    for lines in _readings(data, name, is_null, encoding):
         readings.append(strangers := set[str]())
         for line in lines:
             if (id := next((known[key] for key in map(nfc, spellings(line)) if key in known), None)) is not None:
@@ -58,15 +64,15 @@ def _folders_above(path: str) -> Iterator[str]:
         yield (path := parent)
 
 
-def _readings(data: bytes, name: str, is_null: bool) -> list[list[str]]:
+def _readings(data: bytes, name: str, is_null: bool, encoding: str | None) -> list[list[str]]:
     """The list may hold file names that are not UTF-8, byte for byte, or have been saved again by an editor."""
     raw = data.decode("utf-8-sig", "surrogateescape")
     if is_null or (data.endswith(b"\0") and b"\0" not in data[:4]):  # from find -print0
         return [list(filter(None, raw.split("\0")))]
     if "\0" in raw:
-        texts = [decode_text(data, name)]
+        texts = [decode_text(data, name, encoding)]
     else:
         texts = [raw]
         with warnings.catch_warnings(action="ignore"), suppress(DataError):  # a wrong guess names no file
-            texts = list(dict.fromkeys([decode_text(data, name), raw]))
+            texts = list(dict.fromkeys([decode_text(data, name, encoding), raw]))
     return [[line.rstrip("\r") for line in text.split("\n") if line.strip() and line[:2] != "# "] for text in texts]

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 
 from shrinkpack.errors import DataError, Problem, Skip
 from shrinkpack.imaging.decoders import is_image_name
-from shrinkpack.inventory import Inventory, base_name, nfc
+from shrinkpack.inventory import Inventory, base_name, nfc, with_parents
 from shrinkpack.options import Options
 from shrinkpack.options.paths import LIST_MARK
 from shrinkpack.sources.file_lists import listed_ids
-from shrinkpack.sources.listing import Listing, is_hidden, with_parents
+from shrinkpack.sources.listing import Listing, is_hidden
 from shrinkpack.store.locations import redact
 from shrinkpack.store.pipes import STDIN
 
@@ -44,14 +44,14 @@ class Filters:
             for name in self._names(spell(id))
         }
         for name in lists:
-            found, strangers = listed_ids(data := read(name), name, known, root)
+            found, strangers = listed_ids(data := read(name), name, known, root, encoding=options.encoding)
             self._listed |= found.keys()
             if not found and (strangers or not data.strip()):
                 self._unused_lists.append((name, min(strangers, default="")))
         self._only: set[str] | None = None
         self.strangers: set[str] = set()  # the lines of --files-from that should name an image, and do not
         if name := options.files_from or "":
-            only, strangers = listed_ids(read(name), name, known, root, is_null=options.null)
+            only, strangers = listed_ids(read(name), name, known, root, is_null=options.null, encoding=options.encoding)
             self._only = set(only)
             self.strangers = {line for line in strangers if _should_be_there(line, root)}
         self._is_idle = not (self._include or self._exclude or self._listed or options.files_from)

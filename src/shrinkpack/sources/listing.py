@@ -12,7 +12,7 @@ from itertools import compress
 from shrinkpack.digests import record, written
 from shrinkpack.errors import DataError, Failure, Problem, Skip, StorageError, UsageError, some
 from shrinkpack.imaging.decoders import PREFIX_BYTES, is_image_content, is_image_name, may_be_image
-from shrinkpack.inventory import File, Reader, as_bytes, base_name
+from shrinkpack.inventory import File, Reader, as_bytes, base_name, with_parents
 from shrinkpack.labels.formats import check_size
 from shrinkpack.store.locations import MANIFEST
 from shrinkpack.store.storage import LOCK, PRIVATE, WORK
@@ -47,16 +47,6 @@ def is_hidden(path: str) -> bool:
     return any(map(is_litter, filter(None, path.split("/"))))
 
 
-def with_parents(folders: Iterable[str]) -> set[str]:
-    """The folders, and all those above them."""
-    found: set[str] = set()
-    for folder in folders:
-        while folder and folder not in found:
-            found.add(folder)
-            folder = folder.rpartition("/")[0]
-    return found
-
-
 @dataclass
 class Listing:
     images: list[File] = field(default_factory=list)
@@ -66,6 +56,7 @@ class Listing:
     ignored: Counter[str] = field(default_factory=Counter)
     warnings: list[Problem] = field(default_factory=list)
     seen: int = 0  # all but folders, counted as they were met
+    wrapper: str = ""  # the folders round everything in an archive, which the paths lack
 
     def add_all(self, files: Iterable[File], folders: Iterable[str] = ()) -> None:
         """Fill the listing from a flat list of paths, as archives and object stores give them."""

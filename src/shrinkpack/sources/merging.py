@@ -1,6 +1,7 @@
 """Several sources as one. Each is read as if it stood alone, and then classes are merged by name."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
@@ -9,12 +10,14 @@ from typing import Any, BinaryIO
 from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Skip, UsageError, some
 from shrinkpack.inventory import Cells, File, Inventory, Reader, as_bytes, base_name, cells_of
-from shrinkpack.labels.joining import gives_labels
+from shrinkpack.labels.columns import find_columns
+from shrinkpack.labels.facts import SPLIT, Facts, Rank
+from shrinkpack.labels.resolve import SampleTable
+from shrinkpack.labels.split_names import split_in
 from shrinkpack.labels.targets import Targets, review_classes
 from shrinkpack.options import Options
-from shrinkpack.options.paths import is_array
-from shrinkpack.sources.source import Source
-from shrinkpack.sources.split_names import split_in, splits_of_siblings
+from shrinkpack.sources.box_files import names_table
+from shrinkpack.sources.source import Source, own_labels
 from shrinkpack.store.locations import is_url
 
 _JUDGED_TOGETHER = ("unused_pattern", "empty_class", "class_order", "label_case")
@@ -24,17 +27,26 @@ class MergedSource(Source):
     def __init__(self, options: Options, open_one: Callable[[Options], Source]) -> None:
         super().__init__(options)
         _refuse_overlap(options.src)
-        own = replace(options, labels=None, relabel=None, boxes=None, label_from=None, group_from=None, src_names=())
-        own = replace(own, are_splits=False)
-        if options.labels is not None:  # the columns are those of that table
-            own = replace(own, file_column=None, label_column=(), split_column=None, group_by=None, column=None)
-        has_table = options.labels is not None and not is_array(options.labels)
-        if gives_labels(self.side.table(options, has_own_labels=True) if has_table else [], options):
+        self._given, asked = options, self.side.asked(options)
+        own = replace(
+            options, labels=None, relabel=None, label_from=None, group_from=None, src_names=(), are_splits=False
+        )
+        no_columns: dict[str, Any] = dict.fromkeys(("file_column", "split_column", "group_by", "column"))
+        # The options name the columns of a table for all the sources, or else those of each source.
+        if options.labels is not None or (options.boxes and not asked.boxes and names_table(options.boxes)):
+            own = replace(own, boxes=None, label_column=(), **no_columns)
+        else:
+            own = replace(own, boxes=asked.boxes)
+            boxes = None if asked.boxes else options.boxes
+            self.options = replace(options, boxes=boxes, label_column=(), **no_columns)
+        tables = self.side.tables(options.labels, asked)
+        if options.label_from or any(find_columns(each.table, asked, has_files=None).labels for each in tables):
             own = replace(own, target="none", classes=None)
-        else:  # each source applies the list of classes, since each may number them
-            self.options = replace(options, classes=options.classes if options.boxes else None)
+        elif not self.options.boxes:  # each source applies the list of classes, since each may number them
+            self.options = replace(self.options, classes=None)
         names = options.src_names
-        self._splits = {name: name for name in names} if options.are_splits else splits_of_siblings(names)
+        by_keyword = {name: split for name in names if (split := split_in(base_name(name)))}
+        self._splits = {name: name for name in names} if options.are_splits else by_keyword
         self._parts = {
             name: open_one(replace(own, src=(source,), part=name))
             for name, source in zip(options.src_names, options.src, strict=True)
@@ -44,8 +56,19 @@ class MergedSource(Source):
         states = {name: part.state() for name, part in self._parts.items()}
         return None if None in states.values() else digest(states, self.options.are_splits, self.side.digests())
 
+    def tables(self) -> Iterator[tuple[str, SampleTable]]:
+        of_parts = ((f"{name}/", table) for name, part in self._parts.items() for _, table in part.tables())
+        return super().tables() if self.table else of_parts
+
     def inventory(self) -> Inventory:
-        parts = {name: part.inventory() for name, part in self._parts.items()}
+        parts, doubts = {}, []
+        for name, source in self._parts.items():
+            try:
+                parts[name] = source.inventory()
+            except (DataError, UsageError) as doubt:
+                doubts.append(doubt)
+        if doubts:
+            raise doubts[0]
         first = next((part for part in parts.values() if part.samples), next(iter(parts.values())))
         filled = {name: part for name, part in parts.items() if part.samples}
         for name, part in filled.items():
@@ -65,9 +88,10 @@ class MergedSource(Source):
             beyond_folders={"split", *(fact for part in parts.values() for fact in part.beyond_folders & {"group"})},
         )
         stamps: dict[tuple[str, bytes], int] = {}
-        if hidden := [name for name in filled if self._hides_split(name, parts[name])]:
-            advice = "If it is held out, rename it to val or test."
-            merged.warn("hidden_split", hidden, f"The images in {some(hidden, 3)} go to train. {advice}")
+        if own_splits := {name: split for name in filled if (split := self._own_split(name, parts[name]))}:
+            self._splits |= own_splits
+            message = f"Another SRC is train, so {some(own_splits, 3)} became the split {some(own_splits.values(), 3)}."
+            merged.warn("own_split", list(own_splits), f"{message} To choose, put train, val or test in the name.")
         for name, part in parts.items():
             self._add(merged, name, part, list(filled).index(name) if name in filled else 0, stamps)
         merged.strangers = set.intersection(*(part.strangers for part in parts.values()))
@@ -77,22 +101,26 @@ class MergedSource(Source):
         if merged.samples and own.target == "none" and self.options.target != "none" and not self._names_labels:
             advice = "If each SRC is a class, name their parent as SRC. If there are none, pass --target none."
             merged.warn("no_labels", (), f"None of the sources has labels. {advice}")
-        review_classes(self.label(merged, own, has_records=True))
+        splits = Facts("the sources", Rank.LAYOUT, {SPLIT: [sample.split for sample in merged.samples]})
+        self.resolve(merged, self.options, [own_labels(merged, own, "the sources"), splits])
+        review_classes(merged)
         _merge_boxes(merged, filled)
-        if merged.target != "none":
-            merged.beyond_folders.add("label")
-        if self.options.group_by or self.options.group_from:
-            merged.beyond_folders.add("group")
         return merged
 
     @property
     def _names_labels(self) -> bool:
-        options = self.options
+        options = self._given
         return options.labels is not None or any((options.label_from, options.mask, options.pair, options.column))
 
-    def _hides_split(self, name: str, part: Inventory) -> bool:
-        is_all_train = name not in self._splits and all(sample.split == "train" for sample in part.samples)
-        return is_all_train and split_in(base_name(name)) in ("val", "test")
+    def _own_split(self, name: str, part: Inventory) -> str | None:
+        """Beside a source that is named train, one that names no split and has none may be held out."""
+        if (
+            name in self._splits
+            or "train" not in self._splits.values()
+            or any(s.split != "train" for s in part.samples)
+        ):
+            return None
+        return re.sub(r"[^\w.-]+", "_", base_name(name).lower())
 
     def _add(self, merged: Inventory, name: str, part: Inventory, number: int, stamps: dict[Any, int]) -> None:
         """A source that is named as a split is that split, unless it has splits of its own."""

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from shrinkpack.digests import record, written
-from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Kind
 from shrinkpack.imaging.spec import MaskSpec
 from shrinkpack.inventory import Annotation, Cells, File, Inventory, Label, Reader, Sample, cells_of, nfc
-from shrinkpack.labels.records import as_text
+from shrinkpack.labels.cells import to_cell
+from shrinkpack.labels.facts import SPLIT, Facts, Rank
 from shrinkpack.labels.targets import Targets
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import pixel_spec_from_json
 from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.source import Source
+from shrinkpack.sources.source import Source, own_labels
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import RowFacts, read_facts, sound_content
 from shrinkpack.store.labels import labels_of, target_of
@@ -91,7 +91,7 @@ class PackSource(Source):
         for number, ((split, _, shard), (blob, fields, _)) in enumerate(zip(parts, shards, strict=True)):
             rows, stamp = read_facts(self._storage, shard.rows), bytes.fromhex(blob.sha256)
             labels = labels_of(self._storage, manifest, manifest.splits[split], shard, rows)
-            columns = {name: list(map(as_text, values)) for name, values in (rows.columns or {}).items()}
+            columns = {name: list(map(to_cell, values)) for name, values in (rows.columns or {}).items()}
             arrays = reader.arrays(number) if "boxes" in fields else None
             for row, (id, label) in enumerate(zip(rows.ids, labels, strict=True)):
                 files = tuple(File(f"{n}.{row}", _row_size(fields[n], rows, row), stamp, number) for n in kinds)
@@ -121,11 +121,11 @@ class PackSource(Source):
             inventory.warn(
                 "baked_source", (), f"{self._storage.label} keeps no clean rows, so its augmented ones are read."
             )
-        if options.group_by and options.labels is None:
-            raise UsageError("--group-by names a column, but there is no table. Give one with --labels.")
         distinct = {s.cells: s.cells for s in samples if s.split not in inventory.unlabelled and target != "none"}
         own = Targets(target, manifest.classes if target == stored else (), labels=distinct)
-        return self.label_and_filter(inventory, own.converted(_LABELS.get(target, tuple)), has_records=True)
+        labelling = own_labels(inventory, own.converted(_LABELS.get(target, tuple)), "the pack")
+        splits = Facts("the pack", Rank.LAYOUT, {SPLIT: [sample.split for sample in inventory.samples]})
+        return self.resolve_and_filter(inventory, [labelling, splits])
 
     def _annotation(self, arrays: dict[str, np.ndarray], rows: RowFacts, row: int) -> Annotation:
         height, width = rows.forms[rows.form_of_row[row]][0][1][-2:]

@@ -1,28 +1,44 @@
 """The files beside a source that options name: tables, lists and annotations."""
 
 import os
-import re
+import posixpath
 from collections.abc import Sequence
-from functools import cached_property
 from hashlib import sha256
+from typing import Any, NamedTuple
 
 from shrinkpack.errors import UsageError
 from shrinkpack.imaging.spec import MaskSpec
 from shrinkpack.inventory import base_name
-from shrinkpack.labels.cells import MAX_TABLE_BYTES
+from shrinkpack.labels.cells import MAX_TABLE_BYTES, to_cell
 from shrinkpack.labels.colours import read_colours
+from shrinkpack.labels.columns import Asked
 from shrinkpack.labels.formats import check_size
-from shrinkpack.labels.joining import Table, read_table
 from shrinkpack.labels.lists import read_list
-from shrinkpack.labels.tables import Rows
+from shrinkpack.labels.split_names import KEYWORDS, TRAIN_OR_VAL, split_of_list, splits_of_files
+from shrinkpack.labels.tables import Table, open_table
 from shrinkpack.labels.targets import Targets, impose_classes
 from shrinkpack.options import Options
 from shrinkpack.options.paths import LIST_MARK, SPLIT_MARK, is_array, table_paths
-from shrinkpack.sources.listing import SHRINK_INDEX, Tree
-from shrinkpack.sources.split_names import KEYWORDS, split_in
+from shrinkpack.options.values import Rows
+from shrinkpack.sources.listing import SHRINK_INDEX, Tree, is_metadata
 from shrinkpack.store import open_parent
 from shrinkpack.store.locations import is_url, redact
 from shrinkpack.store.pipes import is_pipe, read_pipe
+
+_FROM_PYTHON = "the table from Python"
+
+
+class SideFile(NamedTuple):
+    location: str
+    origin: str  # its name in messages
+    split: str | None = None  # that it is named for
+
+
+class SideTable(NamedTuple):
+    table: Table
+    origin: str
+    split: str | None = None
+    folder: str = ""  # in SRC, with its slash: its names start there
 
 
 def is_relative(location: str) -> bool:
@@ -37,39 +53,98 @@ class SideFiles:
         self._options = options
         self.tree = tree
         self._contents: dict[str, bytes] = {}
+        self._tables: dict[tuple[object, ...], Table] = {}
 
     def read(self, location: str) -> bytes:
         if location not in self._contents:
             self._contents[location] = self._fetch(location)
         return self._contents[location]
 
+    def asked(self, options: Options) -> Asked:
+        return Asked.of(options, self.tree.listing.folders if self.tree and options.boxes else ())
+
     def digests(self) -> list[str]:
         options = self._options
-        named = [*self._table_files, options.classes, options.mask_colours, options.files_from, options.relabel]
+        named = [options.classes, options.mask_colours, options.files_from, options.relabel]
         named += [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
-        files = [location for location in named if isinstance(location, str) and not is_array(location)]
+        return self.digests_of(options.labels) + self._digests([each for each in named if isinstance(each, str)])
+
+    def digests_of(self, tables: Any) -> list[str]:
+        """Return a digest for each table of --labels or of --boxes."""
+        if not isinstance(tables, Rows):
+            return self._digests([file.location for file in self.files(tables)])
+        columns = ([name, *map(to_cell, values)] for name, values in tables.columns.items())
+        return [sha256(ascii(column).encode()).hexdigest() for column in columns]
+
+    def _digests(self, locations: list[str]) -> list[str]:
+        files = [location for location in locations if not is_array(location)]
         # A file inside a shrunk tree's own source is not in that tree, and its index stands for it.
         if self.tree and not self.tree.is_archive and SHRINK_INDEX in self.tree.listing.others:
             files = [path for path in files if not is_relative(path) or path in self.tree.listing.others]
         return [sha256(self.read(location)).hexdigest() for location in files]
 
-    @cached_property
-    def _table_files(self) -> dict[str, str]:
-        """Each table of --labels, with the name that {split} stands for in it."""
-        return {file: name for path in table_paths(self._options.labels) for file, name in self.per_split(path).items()}
+    def files(self, tables: Any) -> list[SideFile]:
+        """Return the files that --labels or --boxes names. Among several, each may be named for a split."""
+        if isinstance(tables, Rows):
+            return [SideFile("", _FROM_PYTHON)]
+        found = {file: split for path in table_paths(tables) for file, split in self._per_split(path).items()}
+        paths = [redact(location).replace(os.sep, "/") for location in found]
+        depth = 1 if len(set(map(base_name, paths))) == len(paths) else 2
+        return [
+            SideFile(location, "/".join(path.split("/")[-depth:]), split or by_name)
+            for (location, split), path, by_name in zip(found.items(), paths, splits_of_files(paths), strict=True)
+        ]
 
-    def per_split(self, path: str) -> dict[str, str]:
-        """The files that a path names, each with the name that {split} stands for in it."""
+    def _per_split(self, path: str) -> dict[str, str | None]:
+        """Return the files that a path names, each with the split that {split} stands for in it."""
         if SPLIT_MARK not in path:
-            return {path: ""}
+            return {path: None}
         folders = self.tree.listing.folders if self.tree else self._options.src_names
         names = [base_name(folder) for folder in folders if folder.count("/") < 2]
         # Where letter case does not count, Train.csv and train.csv are one file.
-        names += [word for word in KEYWORDS if word not in map(str.lower, names)]
-        spelled = {path.replace(SPLIT_MARK, name): name for name in names if split_in(name)}
-        if not (found := {each: name for each, name in spelled.items() if self.has(each)}):
+        names += [word for word in (*KEYWORDS, "trainval") if word not in map(str.lower, names)]
+        spelled = {path.replace(SPLIT_MARK, name): split for name in names if (split := split_of_list(name))}
+        if not (found := {each: split for each, split in spelled.items() if self.has(each)}):
             raise UsageError(f"{redact(path)}: there is no such file for any split, such as train. Check the path.")
-        return found
+        has_train = "train" in found.values()
+        return {each: split for each, split in found.items() if not (has_train and split == TRAIN_OR_VAL)}
+
+    def tables(self, tables: Any, asked: Asked) -> list[SideTable]:
+        """Open those of --labels or --boxes. One of several that lies among some images is about those."""
+        if isinstance(tables, Rows):
+            return [SideTable(open_table(tables, _FROM_PYTHON, asked), _FROM_PYTHON)]
+        files = self.files(tables)
+        homes = [self.inside(posixpath.dirname(file.location)) if len(files) > 1 else None for file in files]
+        return [
+            SideTable(self._table(file.location, redact(file.location), asked), *file[1:], f"{home}/" if home else "")
+            for file, home in zip(files, homes, strict=True)
+        ]
+
+    def metadata_tables(self, asked: Asked) -> list[SideTable]:
+        """Open the tables that a tree has under their usual names."""
+        assert self.tree
+        return [
+            SideTable(self._table(path, f"{self.tree.label}/{path}", asked), path, None, path[: path.rfind("/") + 1])
+            for path in filter(is_metadata, self.tree.listing.others)
+        ]
+
+    def _table(self, location: str, name: str, asked: Asked) -> Table:
+        if (key := (location, asked.file, *asked.flags)) not in self._tables:
+            self._tables[key] = open_table(self.read(location), name, asked, self._options.encoding)
+        return self._tables[key]
+
+    def inside(self, location: str) -> str | None:
+        """Return the path of a location in SRC, which is empty for SRC itself, or None if it lies outside."""
+        if not self.tree:
+            return None
+        if is_relative(location):
+            path = posixpath.normpath(location)
+            return "" if path == "." else None if path.partition("/")[0] == ".." else path
+        root = f"{self.tree.root or self.tree.label}/"
+        # The folder itself may be a link inside SRC that leads elsewhere.
+        paths = [location] if is_url(location) else [os.path.abspath(location), os.path.realpath(location)]
+        found = (f"{path}/".replace(os.sep, "/") for path in paths)
+        return next((path[len(root) : -1] for path in found if path.startswith(root.replace(os.sep, "/"))), None)
 
     def has(self, location: str) -> bool:
         if self.tree and is_relative(location):
@@ -81,44 +156,21 @@ class SideFiles:
         """An archive's wrapping folder may be left out, or not."""
         return [location, location.partition("/")[2]] if self.tree and self.tree.is_archive else [location]
 
-    def _table(self, location: str, split: str, rows: Rows) -> Table:
-        """One of several is about the images of its own folder or, if there is none, gives its rows a split."""
-        name = redact(location)
-        if len(self._table_files) == 1 and not split:
-            return Table(os.path.basename(name), "", rows)
-        own = split or os.path.basename(os.path.dirname(location))
-        images = self.tree.listing.images if self.tree else ()
-        inside = (re.match(rf"([^/]+/)?{re.escape(own)}/", file.path) for file in images) if own else ()
-        folder = next((match[0] for match in inside if match), "")
-        if split and not folder:
-            rows[:] = [row._replace(split=row.split or split_in(split)) for row in rows]
-        return Table("/".join(name.replace(os.sep, "/").split("/")[-2:]), folder, rows)
-
-    def table(
-        self, options: Options, *, need_file: bool = True, has_own_labels: bool, may_lack_labels: bool = False
-    ) -> list[Table]:
-        """Those of --labels. Beside a source's own labels, they may give only groups or splits."""
-        only_adds = has_own_labels and (options.group_by or options.split_column)
-        may_lack = options.target == "class" and (only_adds or options.column or may_lack_labels)
-        need_label = not (may_lack or options.target == "none" or options.label_from)
-        tables = []
-        for location, split in self._table_files.items():
-            is_held_out = split_in(split) in ("val", "test")  # whose labels may be withheld
-            data, needs_labels = self.read(location), need_label and not is_held_out
-            rows = read_table(data, redact(location), options, need_file=need_file, need_label=needs_labels)
-            tables.append(self._table(location, split, rows))
-        return sorted(tables, key=lambda table: not table.rows.label_names)
+    def class_list(self, given: str | Sequence[str] | None) -> list[str] | None:
+        """Return the names of --classes."""
+        return None if given is None else list(self.with_classes(Targets(), given).classes)
 
     def with_classes(self, targets: Targets, given: str | Sequence[str] | None) -> Targets:
         """The targets under the list of --classes, if one is given."""
         if isinstance(given, str):
-            names = read_list(self.read(given), redact(given))
+            names = read_list(self.read(given), redact(given), self._options.encoding)
             return impose_classes(targets, names, os.path.basename(redact(given)), first=names.first)
         return targets if given is None else impose_classes(targets, given, "the list of classes")
 
     def mask_spec(self) -> MaskSpec:
         table = self._options.mask_colours
-        return MaskSpec(self._options.ignore_index, read_colours(self.read(table), redact(table)) if table else ())
+        colours = read_colours(self.read(table), redact(table), self._options.encoding) if table else ()
+        return MaskSpec(self._options.ignore_index, colours)
 
     def _fetch(self, location: str) -> bytes:
         if self.tree and is_relative(location):

@@ -1,18 +1,23 @@
-"""What every kind of source has to do, and what it gets for it: tables, lists, labels and filters."""
+"""What every kind of source has to do, and what it gets for it: tables, lists, labels, boxes and filters."""
 
+import os
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from shrinkpack.errors import UsageError
+from shrinkpack.fields import box_fields
 from shrinkpack.inventory import Inventory
-from shrinkpack.labels.joining import join_labels
-from shrinkpack.labels.targets import Targets, assign_labels, check_count, read_values
+from shrinkpack.labels.facts import LABEL, Facts, Rank
+from shrinkpack.labels.resolve import SampleTable
+from shrinkpack.labels.targets import Targets, check_count, read_values
 from shrinkpack.options import Options
 from shrinkpack.options.paths import is_array
 from shrinkpack.sources.filters import Filters
-from shrinkpack.sources.listing import Tree
+from shrinkpack.sources.listing import Listing, Tree
+from shrinkpack.sources.readers import resolve
+from shrinkpack.sources.readers.reading import Reading, Records
 from shrinkpack.sources.side_files import SideFiles
 
 if TYPE_CHECKING:
@@ -27,6 +32,7 @@ class Source(ABC):
     def __init__(self, options: Options, tree: Tree | None = None) -> None:
         self.options = options
         self.side = SideFiles(options, tree)
+        self.table: SampleTable | None = None  # what has been understood, even if the reading then stopped
 
     def state(self) -> str | None:
         """A quick digest that changes whenever the inventory or any file may have. With None, every run plans anew."""
@@ -34,35 +40,39 @@ class Source(ABC):
 
     @abstractmethod
     def inventory(self) -> Inventory:
-        """List the samples, and end with `label_and_filter`."""
+        """List the samples, and end with `resolve_and_filter`."""
 
-    def label_and_filter(
-        self, inventory: Inventory, own: Targets | None = None, *, has_records: bool = False
+    def tables(self) -> Iterator[tuple[str, SampleTable]]:
+        """Yield what has been understood, with what the ids there lack at their start."""
+        yield from [("", self.table)] if self.table else []
+
+    def resolve_and_filter(
+        self, inventory: Inventory, own: Sequence[Facts] = (), records: Sequence[Records] = ()
     ) -> Inventory:
-        """Apply the options for labels, classes and filters. `own` is what the cells of the source itself mean.
-
-        With `has_records`, the source has columns of its own, and has taken those that the options name.
-        """
-        self.label(inventory, own, has_records=has_records)
+        """Apply the options for labels, boxes and filters. `own` and `records` are what the source itself knows."""
+        self.resolve(inventory, self.options, own, records)
         ids = [sample.id for sample in inventory.samples] + [skip.path for skip in inventory.skipped]
         Filters(self.options, self.side.read, lambda: ids).apply_to_rows(inventory)
         return inventory
 
-    def label(self, inventory: Inventory, own: Targets | None, *, has_records: bool) -> Inventory:
-        options, tables = self.options, []
-        targets = own or Targets()
-        if has_records and options.column and inventory.samples:
-            options = replace(options, column=tuple(n for n in options.column if n not in inventory.samples[0].columns))
-        if options.labels is not None and not is_array(options.labels):
-            tables = self.side.table(options, need_file=not inventory.is_numbered, has_own_labels=bool(targets.labels))
-        elif options.labels is not None and options.target != "none":
-            targets = self._read_label_array(inventory)
-        if not tables and (options.column or (options.group_by and own and not has_records)):
-            name = "--column" if options.column else "--group-by"
-            raise UsageError(f"{name} names a column, but there is no table. Give one with --labels.")
-        targets = join_labels(inventory, targets, tables, options)
-        assign_labels(inventory, self.side.with_classes(targets, options.classes))
-        return inventory
+    def resolve(
+        self,
+        inventory: Inventory,
+        options: Options,
+        own: Sequence[Facts] = (),
+        records: Sequence[Records] = (),
+        *,
+        listing: Listing | None = None,
+        partner_columns: Sequence[str] = (),
+    ) -> None:
+        """Run the readers, and give the samples what they say."""
+        if options.boxes:
+            _check_for_boxes(inventory, options)
+        tree = self.side.tree
+        self.table = SampleTable(inventory, options, os.path.basename(tree.root or tree.label) if tree else "")
+        if options.labels is not None and is_array(options.labels) and options.target != "none":
+            self.table.add(own_labels(inventory, self._read_label_array(inventory), "the array of labels", Rank.OPTION))
+        resolve(Reading(inventory, options, self.side, self.table, own, records, listing, partner_columns))
 
     @cached_property
     def label_array(self) -> "Array | None":
@@ -81,4 +91,18 @@ class Source(ABC):
         if inventory.skipped:
             check_count(len(values), len(inventory.samples) + len(inventory.skipped), array.label)
             values = values[[int(sample.id) for sample in inventory.samples]]
+        inventory.unlabelled = set()
         return read_values(inventory, values, self.options, array.label)
+
+
+def own_labels(inventory: Inventory, targets: Targets, origin: str, rank: Rank = Rank.LAYOUT) -> Facts:
+    """Return as facts the cells that the samples have, whose meaning is known."""
+    cells = [None if sample.split in inventory.unlabelled else sample.cells for sample in inventory.samples]
+    return Facts(origin, rank, {} if targets.target == "none" else {LABEL: cells}, targets=targets)
+
+
+def _check_for_boxes(inventory: Inventory, options: Options) -> None:
+    if any(step.size for step in inventory.history):
+        raise UsageError("These images have been shrunk, so the boxes would not fit them. Name the originals as SRC.")
+    if taken := sorted(box_fields(1).keys() & {*inventory.kinds, *(options.column or ())}):
+        raise UsageError(f"With --boxes, a batch already has a part called {taken[0]}. Rename that pair or column.")

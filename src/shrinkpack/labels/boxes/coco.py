@@ -9,8 +9,10 @@ import numpy as np
 
 from shrinkpack.errors import DataError, some
 from shrinkpack.inventory import Annotation, nfc
-from shrinkpack.labels.boxes.keypoints import flip_indices
-from shrinkpack.labels.cells import repeated
+from shrinkpack.labels.boxes.corners import is_relative, to_corners
+from shrinkpack.labels.boxes.keypoints import MOST_KEYPOINTS, flip_indices
+from shrinkpack.labels.cells import YES, repeated, to_cell
+from shrinkpack.labels.facts import OWN_BOXES, Fault, layout_error
 from shrinkpack.store.manifest import BoxSpec
 from shrinkpack.text import decode_text
 
@@ -18,7 +20,7 @@ from shrinkpack.text import decode_text
 class CocoImage(NamedTuple):
     path: str
     id: str
-    annotation: Annotation | str  # or else what is wrong with it
+    annotation: Annotation | Fault
 
 
 class CocoFile(NamedTuple):
@@ -27,16 +29,16 @@ class CocoFile(NamedTuple):
     strays: list[str]  # the image ids that annotations have, and no image has
 
 
-def read_coco(data: bytes, name: str) -> CocoFile:
+def read_coco(data: bytes, name: str, encoding: str | None = None, format: str | None = None) -> CocoFile:
     try:
-        document = json.loads(decode_text(data, name), object_hook=_without_outlines)
+        document = json.loads(decode_text(data, name, encoding), object_hook=_without_outlines)
     except (ValueError, RecursionError) as error:
         raise DataError(f"{name}: this is not valid JSON ({error}). Fetch or write it again.") from None
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
-        raise DataError(f"{name}: this is not a COCO file, since it has no list of 'images'. Name one that is.")
+        raise layout_error(f"{name}: this is not a COCO file, since it has no list of 'images'.", OWN_BOXES)
     try:
-        return _read(document, name)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        return _read(document, name, format or "xywh")
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
         cause = f"lacks {error}" if isinstance(error, KeyError) else f"has a value of the wrong type ({error})"
         raise DataError(f"{name}: an image, a category or an annotation {cause}. Correct it.") from None
 
@@ -47,7 +49,7 @@ def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-def _read(document: Mapping[str, Any], name: str) -> CocoFile:
+def _read(document: Mapping[str, Any], name: str, format: str) -> CocoFile:
     entries = document.get("annotations") or []
     if entries and not any("bbox" in entry for entry in entries):
         raise DataError(f"{name}: none of its annotations has a 'bbox'. Name the file of instances or of keypoints.")
@@ -62,8 +64,10 @@ def _read(document: Mapping[str, Any], name: str) -> CocoFile:
     categories = sorted(document.get("categories") or [], key=lambda category: int(category["id"]))
     classes = _class_names(categories, {_key(entry.get("category_id")) for entry in entries}, name)
     keypoints, flip_idx = _keypoints(categories, entries, name)
+    if len(keypoints) > MOST_KEYPOINTS:
+        raise DataError(f"{name}: an object has {len(keypoints):,} keypoints, and the limit is {MOST_KEYPOINTS:,}.")
     images = [
-        CocoImage(_path(image), id, _annotation(image, by_image.pop(id, []), classes, len(keypoints), name))
+        CocoImage(_path(image), id, _annotation(image, by_image.pop(id, []), classes, len(keypoints), name, format))
         for image, id in zip(document["images"], ids, strict=True)
     ]
     spec = BoxSpec({name: int(id) for id, name in classes.items()}, keypoints, flip_idx)
@@ -114,8 +118,13 @@ def _keypoints(
 
 
 def _annotation(
-    image: Mapping[str, Any], entries: Sequence[Mapping[str, Any]], classes: Mapping[str, str], count: int, file: str
-) -> Annotation | str:
+    image: Mapping[str, Any],
+    entries: Sequence[Mapping[str, Any]],
+    classes: Mapping[str, str],
+    count: int,
+    file: str,
+    format: str,
+) -> Annotation | Fault:
     """`count` is that of the keypoints."""
     corners, keypoints, faults = np.zeros((len(entries), 4)), np.zeros((len(entries), 3 * count)), []
     for at, entry in enumerate(entries):
@@ -130,18 +139,23 @@ def _annotation(
             try:
                 corners[at], keypoints[at, : len(points)] = entry["bbox"], points
                 continue
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, OverflowError):
                 fault = "has a coordinate that is no number"
         faults.append(f"annotation {entry.get('id', at)} of {file} {fault}")
+    try:
+        size = round(float(image.get("height") or 0)), round(float(image.get("width") or 0))
+    except (TypeError, ValueError, OverflowError):
+        faults.append(f"its size in {file} is no finite number")
     if faults:
-        return some(faults, 3)
-    corners[:, 2:] += corners[:, :2]
-    size = round(float(image.get("height") or 0)), round(float(image.get("width") or 0))
+        return Fault(some(faults, 3))
+    areas = [entry.get("area") for entry in entries]
     return Annotation(
         file,
-        corners,
+        to_corners(corners, format),
         tuple(classes[_key(entry["category_id"])] for entry in entries),
-        tuple(any(entry.get(flag) not in (None, 0, "0") for flag in ("iscrowd", "ignore")) for entry in entries),
+        tuple(to_cell(entry.get("iscrowd")).lower() in YES for entry in entries),  # pycocotools overwrites `ignore`
         keypoints.reshape(len(entries), count, 3) if count else None,
         size if all(size) else None,
+        is_relative(format),
+        areas=tuple(area if isinstance(area, int | float) and 0 <= area < 1e18 else None for area in areas),
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from shrinkpack.errors import DataError
 
+MOST_KEYPOINTS = 1000  # of one object
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 _OTHER = {"left": "right", "right": "left", "l": "r", "r": "l"}
 

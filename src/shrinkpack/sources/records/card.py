@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shrinkpack.errors import DataError
-from shrinkpack.labels.records import distinct_names
+from shrinkpack.sources.readers.records import distinct_names
 from shrinkpack.text import decode_text
 
-CARD = "README.md"
+CARD, CARD_YAML = "README.md", ".huggingface.yaml"
 
+BOTH = " and "  # between the splits of a file that several name
 _FRONT_MATTER = re.compile(r"(?s)\s*---[^\S\n]*\n(.*?)\n---[^\S\n]*(\n|$)")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -20,26 +21,30 @@ class Configuration(NamedTuple):
     patterns: dict[str, list[str]]  # by split. Empty where the names of the files decide
     folder: str  # that holds its files, with a slash
     class_names: dict[str, list[str]]  # by column
+    has_filters: bool = False  # it takes only some rows of its files
 
     def splits_of(self, paths: Sequence[str]) -> dict[str, str]:
         """The split of each file that it names, or "" if it names only the folder. The paths start beside the card."""
         if not self.patterns:
             return {path: "" for path in paths if path.startswith(self.folder)}
         splits: dict[str, str] = {}
-        # A file that two splits name is held out.
-        for split in sorted(self.patterns, key=lambda split: split != "train"):
-            pattern = re.compile("|".join(_as_regex(self.folder + glob) for glob in self.patterns[split]))
-            splits |= dict.fromkeys(filter(pattern.fullmatch, paths), split)
+        for split, globs in self.patterns.items():
+            pattern = re.compile("|".join(_as_regex(self.folder + glob) for glob in globs))
+            for path in filter(pattern.fullmatch, paths):
+                splits[path] = f"{splits[path]}{BOTH}{split}" if path in splits else split
         return splits
 
 
-def read_card(data: bytes, label: str) -> list[Configuration]:
-    if not (front := _FRONT_MATTER.match(decode_text(data, label))):
+def read_card(readme: bytes, own_file: bytes, label: str) -> list[Configuration]:
+    """As in the `datasets` library, the keys of .huggingface.yaml replace those at the top of the README."""
+    front = _FRONT_MATTER.match(decode_text(readme, label)) if readme else None
+    if not front and not own_file:
         return []
     import yaml
 
     try:
-        card = yaml.safe_load(front[1]) or {}
+        card = (yaml.safe_load(front[1]) if front else None) or {}
+        card |= yaml.safe_load(own_file) or {}
         infos = {str(info.get("config_name", "default")): info for info in _listed(card.get("dataset_info"))}
         entries = [entry for entry in _listed(card.get("configs")) if isinstance(entry, dict)]
         entries = entries or [{"config_name": name} for name in infos]
@@ -47,7 +52,7 @@ def read_card(data: bytes, label: str) -> list[Configuration]:
     except (yaml.YAMLError, RecursionError, AttributeError, KeyError, TypeError, ValueError) as error:
         cause = " ".join(str(error).split())[:160]
         raise DataError(
-            f"{label}: the YAML at its top, which names the splits, cannot be read ({cause}). Correct it, or remove it."
+            f"{label}: the YAML that names the splits cannot be read ({cause}). Correct it, or remove it."
         ) from None
 
 
@@ -60,7 +65,8 @@ def _configuration(entry: Mapping[str, Any], infos: Mapping[str, Any]) -> Config
         is_default=name == "default" or bool(entry.get("default")),
         patterns=_patterns(entry.get("data_files")),
         folder="" if folder in ("", ".") else f"{folder}/",
-        class_names={feature["name"]: names for feature in features if (names := _class_names(feature))},
+        class_names=_class_names(features),
+        has_filters=bool(entry.get("filters")),
     )
 
 
@@ -75,14 +81,20 @@ def _patterns(files: Any) -> dict[str, list[str]]:
     return patterns
 
 
-def _class_names(feature: Any) -> list[str]:
-    """Those of a column of classes, or of lists of classes."""
-    if not isinstance(feature, dict):
-        return []
-    if "class_label" not in feature:
-        return _class_names(feature.get("dtype") or feature.get("list") or feature.get("sequence"))
-    names = feature["class_label"].get("names") or []
-    return distinct_names([names[index] for index in sorted(names, key=int)] if isinstance(names, dict) else names)
+def _class_names(features: Sequence[Any]) -> dict[str, list[str]]:
+    """Return those of each column of classes, or of lists of them. One inside a column has a key such as a.b."""
+    found: dict[str, list[str]] = {}
+    for feature in features:
+        name = feature["name"]
+        while isinstance(feature, dict) and "class_label" not in feature:
+            feature = next((feature[key] for key in ("dtype", "list", "sequence", "struct") if key in feature), None)
+        if isinstance(feature, list):
+            found |= {f"{name}.{key}": names for key, names in _class_names(feature).items()}
+        elif isinstance(feature, dict) and (names := feature["class_label"].get("names")):
+            found[name] = distinct_names(
+                [names[at] for at in sorted(names, key=int)] if isinstance(names, dict) else names
+            )
+    return found
 
 
 def _listed(value: Any) -> list[Any]:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from shrinkpack.errors import Problem, some
 from shrinkpack.inventory import base_name
+from shrinkpack.labels.split_names import split_in
 from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.split_names import split_in
 
 # The set's name, this file's number, and how many there are.
 NUMBERED = re.compile(r"([^/]+)-(\d{5})-of-(\d{5})[^/]*$")
@@ -57,7 +57,7 @@ def splits_by_names(paths: Sequence[str], *, takes_all: bool) -> dict[str, str]:
 
 
 def own_splits(paths: Sequence[str], named: Mapping[str, str]) -> dict[str, str]:
-    """For files that name no split, beside others that name train. They may be held out, so they never join those."""
+    """For files that name no split, beside others that do. They may be held out, so they never join those."""
     shared = set(map(posixpath.dirname, named))
     splits = {}
     for path in paths:

@@ -7,8 +7,8 @@ from typing import Any
 
 from shrinkpack.errors import Failure
 from shrinkpack.inventory import CHANGED, File, Inventory, Reader
-from shrinkpack.labels.records import class_names_of, is_wanted
 from shrinkpack.options import Options
+from shrinkpack.sources.readers.records import class_names_in
 from shrinkpack.sources.records.parquet import USUAL_IMAGES, image_name
 from shrinkpack.sources.records.source import Index, RecordSource, image_columns, only_image, stamp_of
 
@@ -62,8 +62,8 @@ class HuggingFaceSource(RecordSource):
         dataset, features, images = self._dataset, features_of(self._dataset), image_features(self._dataset)
         index = Index(list(map(str, range(len(dataset)))), columns=[name for name in features if name not in images])
         index.unused_images = [name for name in images if name not in self._chosen.values()]
-        index.class_names = {name: names for name in index.columns if (names := class_names_of(features[name]))}
-        wanted = [name for name in index.columns if name in index.class_names or is_wanted(name, self.options)]
+        index.class_names = class_names_in({name: features[name] for name in index.columns})
+        wanted = [name for name in index.columns if name in index.class_names or self.asked.wants(name)]
         index.values = dataset.select_columns(wanted)[:].to_pydict() if wanted else {}
         for field, column in self._chosen.items():
             rows = (row for batch in dataset.select_columns([column]).iter(_BATCH) for row in batch[0].to_pylist())

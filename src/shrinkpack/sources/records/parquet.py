@@ -12,9 +12,9 @@ from typing import Any
 
 from shrinkpack.errors import DataError, Failure, ShrinkpackError, UsageError, import_extra, some
 from shrinkpack.inventory import CHANGED, File, Reader, base_name, read_failure
-from shrinkpack.labels.records import class_names_of, is_wanted
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
+from shrinkpack.sources.readers.records import class_names_in
 from shrinkpack.sources.records.placing import RecordFile
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, only_image, stamp_of
 from shrinkpack.store import open_parent
@@ -52,9 +52,9 @@ class ParquetSource(RecordFileSource):
             features = {}
             with suppress(KeyError, TypeError, ValueError):
                 features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
-            index.class_names = {name: names for name in index.columns if (names := class_names_of(features.get(name)))}
+            index.class_names = class_names_in({name: features.get(name) for name in index.columns})
             typed = {*index.class_names, *file.class_names}
-            wanted = [name for name in index.columns if name in typed or is_wanted(name, self.options)]
+            wanted = [name for name in index.columns if name in typed or self.asked.wants(name)]
             index.values = json.loads(json.dumps(parquet.read(wanted).to_pydict() if wanted else {}, default=_as_text))
             with ThreadPoolExecutor(max(usable_cores() // len(self.files), 1)) as threads:
                 for name, column in chosen.items():

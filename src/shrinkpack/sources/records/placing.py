@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from shrinkpack.errors import DataError, Problem, counted, some
 from shrinkpack.inventory import base_name
+from shrinkpack.labels.split_names import split_in
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.listing import no_stamps
-from shrinkpack.sources.records.card import CARD, Configuration, read_card
+from shrinkpack.sources.records.card import BOTH, CARD, CARD_YAML, Configuration, read_card
 from shrinkpack.sources.records.files import contents_of, is_file, without_ending
 from shrinkpack.sources.records.hub import own_splits, review_numbers, rival_folders, splits_by_names
-from shrinkpack.sources.split_names import split_in
 from shrinkpack.store import open_parent, open_storage
 from shrinkpack.store.locations import redact
 from shrinkpack.store.storage import Storage
@@ -111,7 +111,10 @@ def _cards(part: _Part, options: Options) -> Iterator[tuple[str, list[Configurat
             options.found[label] = []
             # Only its own card must be sound. One further up may be about anything.
             with suppress(*([] if part.is_folder and not way else [DataError, OSError])):
-                options.found[label] = read_card(storage.read(CARD), label) if storage.stat(CARD) else []
+                readme, own_file = (storage.read(name) if storage.stat(name) else b"" for name in (CARD, CARD_YAML))
+                options.found[label] = read_card(
+                    readme, own_file, f"{storage.label}/{CARD_YAML}" if own_file else label
+                )
         yield way, options.found[label]
 
 
@@ -127,6 +130,7 @@ def _follow_card(part: _Part, options: Options) -> list[Problem]:
         others = [each.name for each, theirs in offers if theirs.keys() != named.keys()]
         if others and not chosen.is_default:
             raise several_configurations(part.storage.label, [each.name for each, _ in offers])
+        _check_configuration(chosen, named, part.storage.label)
         if chosen.patterns or chosen.folder or len(configurations) == 1:
             part.class_names = chosen.class_names
         if others or not chosen.patterns:
@@ -138,6 +142,20 @@ def _follow_card(part: _Part, options: Options) -> list[Problem]:
         message = f"{part.storage.label}: its default configuration, {chosen.name}, is packed, and not {some(others)}."
         return [Problem("configurations", (), f"{message} For another, name its folder as SRC.")] if others else []
     return []
+
+
+def _check_configuration(chosen: Configuration, splits: Mapping[str, str], label: str) -> None:
+    through_datasets = "pass shrinkpack.pack the splits that you want of datasets.load_dataset"
+    if chosen.has_filters:
+        raise DataError(
+            f"{label}: the configuration {chosen.name} of its card has filters, which leave rows out. From Python, "
+            f"{through_datasets}. To pack every row, take the filters out of the card."
+        )
+    if shared := [path for path, split in splits.items() if BOTH in split]:
+        raise DataError(
+            f"{label}: its card puts {some(shared, 3)} in the splits {splits[shared[0]]}, and a sample can be in only "
+            f"one. Take it out of all but one in the card or, from Python, {through_datasets}."
+        )
 
 
 def _split_by_names(parts: Sequence[_Part]) -> None:
@@ -158,14 +176,17 @@ def _split_by_names(parts: Sequence[_Part]) -> None:
 
 
 def _split_the_rest(parts: Sequence[_Part], found: RecordFiles) -> dict[str, str]:
-    """Files that nothing gives a split are train, unless others are. Returns those that got a split of their own."""
+    """A SRC in which no file names a split is train, unless another is. Returns the files with a split of their own."""
     named = {part.label(name): split for part in parts for name, split in part.splits.items() if split}
     rest = {part.label(name): (part, name) for part in parts for name in part.prefixes if name not in part.splits}
-    own = own_splits(list(rest), named) if "train" in named.values() else {}
+    has_train = "train" in named.values()
+    own = own_splits([label for label, (part, _) in rest.items() if has_train or any(part.splits.values())], named)
     for label, (part, name) in rest.items():
         part.splits[name] = own.get(label, "train")
     if own:
-        message = f"Other files are named train, so {some(own, 3)} went to the split {some(sorted(set(own.values())))}."
+        message = (
+            f"Other files name their splits, so {some(own, 3)} went to the split {some(sorted(set(own.values())))}."
+        )
         found.warnings.append(
             Problem("own_split", tuple(own), f"{message} To choose, put train, val or test in the name.")
         )

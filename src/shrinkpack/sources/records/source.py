@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 from urllib.parse import unquote
@@ -21,16 +22,18 @@ from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Failure, Problem, Skip, UsageError, some, suggest
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import File, Inventory, Reader, Sample, base_name
-from shrinkpack.labels.records import Records, asked_columns, take_records
+from shrinkpack.labels.columns import Asked
+from shrinkpack.labels.facts import SPLIT, Facts, Rank
 from shrinkpack.labels.targets import review_classes
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
+from shrinkpack.sources.readers.reading import Records
 from shrinkpack.sources.records.placing import RecordFile, record_files, several_configurations
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
 from shrinkpack.store.storage import PRIVATE, Storage
 
-_INDEX_VERSION = 3
+_INDEX_VERSION = 4
 _INDEX = f"{PRIVATE}index."
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _AT_ONCE = 8  # files at a URL that are indexed
@@ -92,6 +95,10 @@ def only_image(value: Any) -> Any:
 class RecordSource(Source):
     layout: str
 
+    @cached_property
+    def asked(self) -> Asked:
+        return self.side.asked(self.options)
+
     @abstractmethod
     def _reader(self, field: str) -> Reader:
         """A file's locator is the number of its index, and then its place."""
@@ -122,7 +129,7 @@ class RecordSource(Source):
                 samples.append(Sample(prefix + name, files, split=split, below=below, split_by=split_by))
                 rows.append(row)
             values = {column: [cells[row] for row in rows] for column, cells in index.values.items()}
-            parts.append(Records(label, samples, values, index.columns, index.class_names))
+            parts.append(Records(label, len(samples), values, index.columns, index.class_names))
             inventory.samples += samples
             inventory.ignored += Counter(index.ignored)
             inventory.seen += len(index.names) + sum(index.ignored.values())
@@ -135,8 +142,8 @@ class RecordSource(Source):
         if unused and not options.file_column:
             advice = f"To keep one, pass --mask {unused[0]} or --pair NAME={unused[0]}."
             inventory.warn("unused_images", (), f"The images in {some(unused)} are left out. {advice}")
-        own = take_records(inventory, parts, options)
-        review_classes(self.label_and_filter(inventory, own, has_records=True))
+        splits = Facts("the files' names", Rank.LAYOUT, {SPLIT: [sample.split for sample in inventory.samples]})
+        review_classes(self.resolve_and_filter(inventory, [splits], parts))
         return inventory
 
     def _below(self, prefix: str, name: str) -> int:
@@ -195,7 +202,8 @@ class RecordFileSource(RecordSource):
         may_write = pack is not None and options.command == "pack" and not options.dry_run
         asked = options.file_column, options.labels is None, str(options.mask), str(options.pair), options.name_encoding
         keys = [
-            digest(_INDEX_VERSION, _identity(f), asked, asked_columns(options), [*f.class_names]) for f in self.files
+            digest(_INDEX_VERSION, _identity(f), asked, [*self.asked.flags], options.encoding, [*f.class_names])
+            for f in self.files
         ]
         names = [f"{_index_start(options, f.stamp)}-{key}.settled" for f, key in zip(self.files, keys, strict=True)]
 
@@ -216,7 +224,9 @@ class RecordFileSource(RecordSource):
         if pack and may_write:
             pack.delete({name for name in pack.list("") if name.startswith(_index_start(options))} - set(names))
         for file, index in zip(self.files, indexes, strict=True):
-            index.class_names |= {column: names for column, names in file.class_names.items() if column in index.values}
+            index.class_names |= {
+                column: names for column, names in file.class_names.items() if column.partition(".")[0] in index.values
+            }
         self._compare(indexes)
         self._add_path_columns(indexes)
         warnings = [*self._found.warnings, *self._review_rivals(indexes)]

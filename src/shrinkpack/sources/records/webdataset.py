@@ -7,17 +7,17 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from itertools import groupby, islice
 from typing import Any
 
 from shrinkpack.errors import DataError, Failure
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import CHANGED, File, Inventory, Reader
-from shrinkpack.labels.records import asked_columns, is_usual_label, is_wanted
+from shrinkpack.labels.columns import Asked, is_usual_label
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.beside import MOST_BYTES, Owners, columns_of, key_of, may_give, read_value
+from shrinkpack.sources.beside import MOST_BYTES, Owners, add_columns, key_of, may_give, read_value
 from shrinkpack.sources.listing import HIDDEN, NOT_IMAGE, is_hidden
 from shrinkpack.sources.records.placing import RecordFile
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, is_indexed
@@ -40,10 +40,12 @@ def is_webdataset(location: str, options: Options, *, is_lone: bool) -> bool:
     with suppress(DataError):  # whoever reads it will say what is wrong
         for path, _, content in islice(tar.members(_is_value, 1 << 17), _LOOKED_AT) if isinstance(tar, Tar) else ():
             key, column = key_of(inside(path))
-            columns[key] |= {column, *(columns_of(column, read_value(path, content)) if content else ())}
+            seen = {column: None}
+            add_columns({}, seen, column, read_value(path, content, options.encoding) if content else None, bool)
+            columns[key] |= seen.keys()
     records = {key: names for key, names in columns.items() if any(is_image_name(f".{name}") for name in names)}
-    asked = {"cls", *asked_columns(options), *map(str, (options.mask, *(options.pair or {}).values()))}
-    if "cls" in asked_columns(options) or any(names & asked for names in records.values()):
+    asked = {"cls", *Asked.of(options).flags, *map(str, (options.mask, *(options.pair or {}).values()))}
+    if "cls" in Asked.of(options).flags or any(names & asked for names in records.values()):
         return True
     if is_lone and (options.labels is not None or options.label_from or "metadata" in columns):
         return False
@@ -90,7 +92,7 @@ class WebDatasetSource(RecordFileSource):
         images: dict[str, Any] = {}  # by path
         others: dict[str, Any] = {}
         ignored = Counter[str]()
-        is_kept = cache(partial(is_wanted, options=self.options))
+        is_kept = cache(self.asked.wants)
         tar = _open(file, self.options.name_encoding)
         for name, member, content in tar.members(_is_value):
             column = key_of(path := inside(name))[1]
@@ -101,7 +103,9 @@ class WebDatasetSource(RecordFileSource):
             elif is_image_name(path):
                 images[path] = _image(path, member)
             else:
-                others[path] = _pared(path, None if content is None else read_value(path, content), is_kept)
+                others[path] = _pared(
+                    path, None if content is None else read_value(path, content, self.options.encoding), is_kept
+                )
         index = Index(ignored=dict(ignored), doubt=tar.doubt)
         records = self._records(images, others)
         chosen = self._choose_images(index, records, file)
@@ -112,9 +116,7 @@ class WebDatasetSource(RecordFileSource):
         columns: dict[str, None] = {}
         for path, value in others.items():
             for owner, column in list(owners.of(path)) or [key_of(path)]:
-                found = columns_of(column, value)
-                columns |= dict.fromkeys(found)
-                values[owner] |= {name: cell for name, cell in found.items() if is_kept(name)}
+                add_columns(values[owner], columns, column, value, is_kept)
         lone = {key: key for key, record in values.items() if record and key not in images}
         index.columns = list(columns)
         for name, column in chosen.items():

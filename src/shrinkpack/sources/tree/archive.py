@@ -23,7 +23,7 @@ from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, File, Reader, as_bytes
 from shrinkpack.sources.listing import TAR, Listing, Tree, no_stamps
 from shrinkpack.sources.tree.members import MAX_EXPANSION, Member, Members
 from shrinkpack.store.storage import Storage
-from shrinkpack.text import guess_code_page
+from shrinkpack.text import guess_encoding
 
 _ALWAYS_ALLOWED = 256 << 20  # blank bitmaps expand further than that, harmlessly
 _MAX_HEADER_BYTES = 1 << 20  # of a long name, or of a member's attributes
@@ -150,7 +150,7 @@ class _Zip(Archive):
                 except UnicodeDecodeError:
                     foreign[at] = raw
         names = [name.replace("\\", "/") for name in names]
-        encoding = self._encoding or guess_code_page(b"\n".join(foreign.values()))
+        encoding = self._encoding or guess_encoding(b"\n".join(foreign.values()))
         has_slashes = any("/" in member.orig_filename for member in listed)
         for at, raw in foreign.items():
             text = raw.decode(encoding, "surrogateescape")

@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shrinkpack.inventory import base_name, stem
+from shrinkpack.labels.split_names import split_in
 from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK, YAML
 from shrinkpack.sources.listing import Tree
-from shrinkpack.sources.split_names import split_in
 
 PICTURES = re.compile(r"(?i)(jpeg|png|original_?)?(images?|imgs?)|leftimg8bit|photos")
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from shrinkpack.errors import DataError, Failure, Problem, counted, some
 from shrinkpack.imaging.decoders import is_image_name, may_be_image
-from shrinkpack.inventory import File, base_name
+from shrinkpack.inventory import File, base_name, with_parents
 from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.listing import DANGLING, NOT_REGULAR, Listing, is_hidden, with_parents
+from shrinkpack.sources.listing import DANGLING, NOT_REGULAR, Listing, is_hidden
 
 MAX_EXPANSION = 200  # times the compressed size; photographs reach about 3
 REPLACED = "replaced by a later member"
@@ -51,7 +51,7 @@ class Members:
 
     def finish(self) -> Listing:
         members, listing, files = dict(self._follow_links()), self.listing, []
-        wrapper = _wrapper({path for path, member in members.items() if isinstance(member, File)})
+        wrapper = listing.wrapper = _wrapper({path for path, member in members.items() if isinstance(member, File)})
         for path, member in members.items():
             if isinstance(member, File):
                 files.append(member._replace(path=path.removeprefix(wrapper)))

@@ -2,19 +2,22 @@
 
 import os
 import re
+import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import File, base_name, nfc, stem
-from shrinkpack.labels.joining import Matcher, Table
+from shrinkpack.labels.columns import Asked, Columns, find_columns
+from shrinkpack.labels.matcher import Matcher
 from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK, is_array
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import Listing, Tree
+from shrinkpack.sources.side_files import SideFiles, SideTable
 from shrinkpack.sources.tree import open_above_split
 from shrinkpack.sources.tree.shrunk import read_index
 from shrinkpack.store.locations import is_url, redact
@@ -85,22 +88,24 @@ class PartnerColumn:
     kind: Kind
     label: str
     tree: Tree
-    tables: Sequence[Table]  # whose rows have that column alone
+    tables: Sequence[tuple[SideTable, Columns]]  # each keeps that column alone
 
     @cached_property
     def _partners(self) -> dict[str, File | str]:
-        files = {file.path: file for file in self.tree.listing.images}
-        matcher = Matcher(files, None)
+        files = self.tree.listing.images
+        matcher = Matcher([file.path for file in files])
         partners: dict[str, File | str] = {}
-        for table in self.tables:
-            for row in table.rows:
-                found = matcher.find(row.columns[0], table.folder) if row.columns[0] else []
-                fault = f"could be {some(found)}" if found else "is not in the source"
-                partner = files[found[0]] if len(found) == 1 else f"its {self.label}, '{row.columns[0]}', {fault}"
-                images = matcher.find(row.file, table.folder)
-                for image in [path for path in images if path not in found] or images:
+        for each, columns in self.tables:
+            _, cells = each.table.read(columns)
+            names = cells[columns.kept[self.label]]
+            rows = (matcher.match_files(column, each.folder) for column in (cells[columns.file or 0], names))
+            for name, *matches in zip(names, *rows, strict=True):
+                images, found = ([match] if isinstance(match, int) else match or [] for match in matches)
+                fault = f"could be {some(files[at].path for at in found)}" if found else "is not in the source"
+                partner = files[found[0]] if len(found) == 1 else f"its {self.label}, '{name}', {fault}"
+                for image in (files[at].path for at in [at for at in images if at not in found] or images):
                     if partners.setdefault(image, partner) != partner:
-                        partners[image] = f"{table.name} gives it several partners in {self.label}"
+                        partners[image] = f"{each.origin} gives it several partners in {self.label}"
         return partners
 
     def remove_from(self, listing: Listing, source: Tree, filters: Filters) -> Listing:
@@ -114,8 +119,15 @@ class PartnerColumn:
 Partner = PartnerFolder | PartnerColumn
 
 
-def find_partners(source: Tree, options: Options, tables_with: Callable[[str], Sequence[Table]]) -> list[Partner]:
-    """`tables_with` gives the source's tables with one column kept, or none if they lack it."""
+def _tables_with(column: str, side: SideFiles, options: Options) -> list[tuple[SideTable, Columns]]:
+    """Return those of --labels, or else the tree's own, that have this column."""
+    asked = Asked(options.file_column, kept=(column,), wants_labels=False)
+    tables = side.metadata_tables(asked) if options.labels is None else side.tables(options.labels, asked)
+    found = ((each, find_columns(each.table, asked)) for each in tables)
+    return [(each, columns) for each, columns in found if columns.kept and columns.file is not None]
+
+
+def find_partners(source: Tree, options: Options, side: SideFiles) -> list[Partner]:
     wanted = ({} if options.mask is None else {"mask": options.mask}) | (options.pair or {})
     partners: list[Partner] = []
     for name, location in wanted.items():
@@ -125,7 +137,7 @@ def find_partners(source: Tree, options: Options, tables_with: Callable[[str], S
             )
         kind = Kind.MASK if name == "mask" else Kind.IMAGE
         may_be_column = not re.search(r"[/\\{]", location) and location not in source.listing.folders
-        if may_be_column and (tables := tables_with(location)):
+        if may_be_column and (tables := _tables_with(location, side, options)):
             partners.append(PartnerColumn(name, kind, location, source, tables))
         else:
             tree, template = _locate(location.rstrip("/"), source, options)
@@ -210,7 +222,7 @@ def _suffix(names: set[str], partner_names: Iterable[str], label: str, *, may_be
     if len(best) > 1 and best[0]:
         raise DataError(
             f"{label}: the partners could be those that end in {some(best)}. "
-            f"Leave out all but one kind, as in --exclude '*{best[0]}.*'."
+            f"Leave out all but one kind, as in --exclude {shlex.quote(f'*{best[0]}.*')}."
         )
     return best[0]
 

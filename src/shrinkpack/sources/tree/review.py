@@ -1,13 +1,16 @@
 """Warnings for trees that can be packed, but whose folders or files are probably not what they were taken for."""
 
+import glob
 import re
+import shlex
 from collections import Counter
 
 from shrinkpack.errors import some
 from shrinkpack.inventory import Inventory, base_name, stem
+from shrinkpack.labels.facts import OWN_TABLE
+from shrinkpack.labels.split_names import split_in
 from shrinkpack.options import Options, command_line
 from shrinkpack.sources.listing import PARQUET, TAR, Listing, Tree
-from shrinkpack.sources.split_names import split_in
 from shrinkpack.sources.tree.detection import PICTURES, find_detection
 
 _ANNOTATIONS = re.compile(
@@ -33,7 +36,12 @@ def review_layout(inventory: Inventory, tree: Tree, listing: Listing, options: O
     if by_folders and len(inventory.kinds) == 1 and (message := _known_layout(inventory, tree, listing, options)):
         inventory.warn("not_classes", (), message)
         return
-    if inventory.target == "none" and options.target != "none" and len(inventory.kinds) == 1 and not options.column:
+    if (
+        inventory.target == "none"
+        and options.target != "none"
+        and len(inventory.kinds) == 1
+        and not (options.column or options.group_by or options.split_column)
+    ):
         _review_notes(inventory, listing)
     if by_folders and all(map(str.isdecimal, inventory.classes)) and options.layout == "auto":
         _review_numbers(inventory, listing, options)
@@ -104,7 +112,7 @@ def _review_numbers(inventory: Inventory, listing: Listing, options: Options) ->
             f"The classes are the numbered folders {some(inventory.classes, 3)}, and {some(tables, 2)} is not read."
         )
         advice = "If that has the labels, pass it as --labels. Otherwise pass --layout classes, or --target none."
-        inventory.warn("numbered_classes", (), f"{message} {advice}")
+        inventory.warn("numbered_classes", (), f"{message} {advice} {OWN_TABLE}")
 
 
 def _review_names(inventory: Inventory, tree: Tree, options: Options) -> None:
@@ -127,7 +135,8 @@ def _review_copies(inventory: Inventory) -> None:
     twins = [(wanted[s.id], s) for s in inventory.samples if s.id in wanted]
     if nested := {inner.id.partition("/")[0] for inner, outer in twins if inner.files[0].size == outer.files[0].size}:
         name = min(nested)
-        message = f"The folder {name} seems to hold a second copy of the images beside it. Pass --exclude '{name}/*'."
+        advice = f"Pass --exclude {shlex.quote(glob.escape(name) + '/*')}."
+        message = f"The folder {name} seems to hold a second copy of the images beside it. {advice}"
         inventory.warn("nested_copy", sorted(nested), message)
     if inventory.target == "class" and "label" not in inventory.beyond_folders:
         doubled = {
@@ -137,7 +146,9 @@ def _review_copies(inventory: Inventory) -> None:
         }
         if len(doubled) > 1:
             advice = f"If those are the classes, name the inner folder as SRC, or pass {_FROM_PARENT}."
-            inventory.warn("nested_copy", (), f"The folders {some(sorted(doubled), 3)} lie inside a class. {advice}")
+            inventory.warn(
+                "nested_copy", (), f"The folders {some(sorted(doubled), 3)} lie inside a class. {advice} {OWN_TABLE}"
+            )
 
 
 def _review_splits(inventory: Inventory) -> None:
@@ -151,17 +162,20 @@ def _review_splits(inventory: Inventory) -> None:
             if split == "train" and split_in(name) in ("val", "test") and name != label
         }
         if held_out:
-            advice = "Only folders at the top of SRC are splits: name their parent as SRC, or pass --exclude."
-            inventory.warn("hidden_split", (), f"The images in {some(sorted(held_out), 3)} go to train. {advice}")
+            advice = "If they are held out, move them to a folder called val or test, or pass --exclude."
+            inventory.warn(
+                "hidden_split", (), f"The images in {some(sorted(held_out), 3)} go to train. {advice} {OWN_TABLE}"
+            )
     if inventory.target != "class" or "label" in inventory.beyond_folders:
         return
     named = set(map(split_in, inventory.classes))
     if len(inventory.classes) <= 8 and "train" in named and named & {"val", "test"}:
         advice = "If they are, rename them to train, val and test."
-        inventory.warn("hidden_split", (), f"The classes {some(inventory.classes)} look like splits. {advice}")
+        inventory.warn(
+            "hidden_split", (), f"The classes {some(inventory.classes)} look like splits. {advice} {OWN_TABLE}"
+        )
     trained = {label for _, split, label in seen if split == "train"}
     for name in sorted({split for _, split, _ in seen} - {split for _, split, label in seen if label in trained}):
         if trained:
-            inventory.warn(
-                "foreign_split", (), f"{name} shares no class with train. Check that its folders are classes."
-            )
+            message = f"{name} shares no class with train. Check that its folders are classes."
+            inventory.warn("foreign_split", (), f"{message} {OWN_TABLE}")

@@ -1,15 +1,16 @@
-"""--label-from and --group-from: labels and groups from the names of files."""
+"""Facts from the names of files, by --label-from and --group-from."""
 
 import re
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from shrinkpack.errors import Skip, UsageError
-from shrinkpack.inventory import Inventory, Sample, base_name, nfc
-from shrinkpack.options import Options
+from shrinkpack.errors import UsageError
+from shrinkpack.inventory import Sample, base_name, nfc
+from shrinkpack.labels.facts import GROUP, LABEL, Facts, Fault, Rank
+from shrinkpack.sources.readers.reading import Reading
 
 _MATCH_SECONDS = 1  # for one name
 
@@ -17,37 +18,35 @@ _NO_LABEL = "its name does not match --label-from"
 _NO_GROUP = "its name does not match --group-from. To leave such files ungrouped, add |$ to the end of the expression"
 
 
-def read_names(inventory: Inventory, options: Options) -> None:
-    if options.label_from is not None:
-        for sample, found in _matches(inventory, "--label-from", options.label_from, _NO_LABEL):
-            sample.cells = (found,)
+def read_expressions(reading: Reading) -> Iterator[Facts]:
+    options, samples = reading.options, reading.table.samples
+    if options.label_from is not None and options.target != "none":
+        found = _matches(samples, "--label-from", options.label_from, Fault(_NO_LABEL))
+        labels = {text: text if isinstance(text, Fault) else (text,) for text in set(found)}
+        yield Facts("file names", Rank.EXPRESSION, {LABEL: list(map(labels.get, found))})
     if options.group_from is not None:
-        for sample, found in _matches(inventory, "--group-from", options.group_from, _NO_GROUP):
-            sample.group = found or None
+        groups = _matches(samples, "--group-from", options.group_from, Fault(_NO_GROUP))
+        yield Facts("file names", Rank.EXPRESSION, {GROUP: groups})
 
 
-def _matches(inventory: Inventory, flag: str, expression: str, fault: str) -> list[tuple[Sample, str]]:
-    """Each sample with the first group that its name gives, which may be empty. Those that do not match are skipped."""
+def _matches(samples: Sequence[Sample], flag: str, expression: str, fault: Fault) -> list[str]:
+    """Return the first group that each name gives, which may be empty, or the fault if it does not match."""
     pattern, found, path = re.compile(nfc(expression)), [], ""
     # The name alone comes first, so that "^" means its start. With a slash, the expression is about the path.
     order = -1 if "/" in expression.replace("[^/]", "") else 1
     try:
         with _time_limit(lambda: path):
-            for sample in inventory.samples:
+            for sample in samples:
                 path, text = nfc(sample.origin or sample.id), None
                 for match in filter(None, map(pattern.search, (base_name(path), path)[::order])):
                     if text := next(filter(None, match.groups()), "") if pattern.groups else match[0]:
                         break
-                if text is None:
-                    inventory.skipped.append(Skip(sample.id, fault))
-                else:
-                    found.append((sample, text))
+                found.append(fault if text is None else text)
     except TimeoutError:
         raise UsageError(
             f"{flag} takes over {_MATCH_SECONDS} s on the name {path}. A repeat inside a repeat, as in (a+)+, tries "
             "every way to divide a name that does not fit. Write it with one, such as '^(.+)_\\d+'."
         ) from None
-    inventory.samples = [sample for sample, _ in found]
     return found
 
 

@@ -1,26 +1,25 @@
 """A tree of image files as an inventory."""
 
-from functools import partial
 from hashlib import sha256
 
 from shrinkpack.digests import digest
 from shrinkpack.errors import Skip, UsageError
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import Inventory, Sample
-from shrinkpack.labels.records import asked_columns
+from shrinkpack.labels.facts import LABEL, SPLIT, Rank
 from shrinkpack.labels.targets import review_classes
 from shrinkpack.options import Options
 from shrinkpack.options.paths import is_array
 from shrinkpack.options.recipe import pixel_spec_from_json
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import NOT_IMAGE, SHRINK_INDEX, Listing
+from shrinkpack.sources.readers.beside import side_files
 from shrinkpack.sources.source import ONLY_TABLES, Source
 from shrinkpack.sources.tree import open_tree
-from shrinkpack.sources.tree.labelling import label_tree, tables_with
 from shrinkpack.sources.tree.other_data import no_images
 from shrinkpack.sources.tree.partners import Partner, PartnerColumn, find_partners
+from shrinkpack.sources.tree.review import review_layout
 from shrinkpack.sources.tree.shrunk import read_index
-from shrinkpack.sources.tree.side_columns import side_files
 
 
 class TreeSource(Source):
@@ -28,18 +27,20 @@ class TreeSource(Source):
         tree = open_tree(options.src[0], options)
         if options.layout not in ("auto", "classes", "flat"):
             raise UsageError(f"--layout {options.layout} is for arrays. A tree takes classes or flat.")
-        if options.labels is not None and is_array(options.labels) and not isinstance(options.labels, str):
+        if options.labels is not None and is_array(options.labels):
             raise UsageError(ONLY_TABLES)
         self._tree = tree
         super().__init__(options, tree)
-        self._partners = find_partners(tree, options, partial(tables_with, tree, self.side, options))
+        self._partners = find_partners(tree, options, self.side)
 
     def state(self) -> str | None:
         if not all(tree.is_stamped for tree in (self._tree, *(partner.tree for partner in self._partners))):
             return None
         parts = self.side.digests()
         if not self._tree.is_archive:
-            parts += [digest(file.path, file.stamp) for file in side_files(self._tree, asked_columns(self.options))]
+            parts += [
+                digest(file.path, file.stamp) for file in side_files(self._tree, self.side.asked(self.options).flags)
+            ]
         parts += [partner.tree.state() for partner in self._partners if partner.tree is not self._tree]
         return sha256(" ".join([self._tree.state(), *parts]).encode()).hexdigest()
 
@@ -82,8 +83,10 @@ class TreeSource(Source):
         if index.outputs:
             for sample in inventory.samples:
                 sample.origin = index.origin(sample.id)
-        has_partner_column = any(isinstance(partner, PartnerColumn) for partner in self._partners)
-        label_tree(inventory, tree, listing, self.side, options, needs_table=has_partner_column)
+        columns = [partner.label for partner in self._partners if isinstance(partner, PartnerColumn)]
+        self.resolve(inventory, options, listing=listing, partner_columns=columns)
+        inventory.layout = inventory.layout or self._layout(inventory)
+        review_layout(inventory, tree, listing, options)
         if "group_by" in index.defaults and "group" not in inventory.beyond_folders:
             message = "The groups that shrink recorded are not used beside --labels. Pass --group-by or --group-from."
             inventory.warn("no_groups", (), message)
@@ -92,6 +95,14 @@ class TreeSource(Source):
         inventory.mask_spec = self.side.mask_spec()
         review_classes(inventory)
         return inventory
+
+    def _layout(self, inventory: Inventory) -> str:
+        assert self.table
+        labels = "boxes from a column" if inventory.boxes else "no labels"
+        for facts in self.table.giving(LABEL)[:1]:
+            labels = "class folders" if facts.rank == Rank.LAYOUT else f"labels from {facts.origin}"
+        has_folders = any(facts.rank == Rank.LAYOUT for facts in self.table.giving(SPLIT))
+        return f"split folders, {labels}" if has_folders else labels
 
     def _attach(self, inventory: Inventory, partner: Partner, filters: Filters, unfiltered: Listing) -> None:
         # Images that are left out take part too, or their partners would pass for orphans.

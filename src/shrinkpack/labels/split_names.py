@@ -1,0 +1,64 @@
+"""Which split a cell, a file or a folder names, by the keywords of the `datasets` library."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from shrinkpack.inventory import base_name, nfc
+from shrinkpack.labels.cells import column_key
+from shrinkpack.options.values import SPLIT_NAMES
+
+KEYWORDS = SPLIT_NAMES | {"dev": "val", "eval": "test", "evaluation": "test"}
+TRAIN_OR_VAL = "train or val"  # what a list called trainval says. It is train unless another list says val
+_BETWEEN_WORDS = re.compile(r"[\W\d_]+")
+
+
+@lru_cache(256)
+def split_name(cell: str) -> str:
+    """Return the split in a cell. The usual ones are known in any letter case or width, and with stray punctuation."""
+    return SPLIT_NAMES.get(column_key(cell), nfc(cell.lower()))
+
+
+@lru_cache(4096)
+def split_in(name: str) -> str | None:
+    """Return the split of a name's keywords, as in train2017. It is None if there are none, or if they disagree."""
+    splits = {KEYWORDS[word] for word in _BETWEEN_WORDS.split(name.lower()) if word in KEYWORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def split_of_folders(path: str) -> str | None:
+    """Return the split that the innermost folder of a path names."""
+    return next(filter(None, map(split_in, reversed(path.split("/")[:-1]))), None)
+
+
+def split_of_list(name: str) -> str | None:
+    return TRAIN_OR_VAL if re.search(r"(?i)(?<![a-z])train.?val", name) else split_in(name)
+
+
+def splits_of_files(paths: Sequence[str]) -> list[str | None]:
+    """Return the split that each of several tables is named for. Only the parts in which the paths differ count."""
+    parts = [path.replace(os.sep, "/").split("/") for path in paths]
+    shared = set.intersection(*map(set, parts)) if parts else set()
+    splits = [next(filter(None, (split_of_list(p) for p in own[::-1] if p not in shared)), None) for own in parts]
+    return splits if {"val", "test"} & set(splits) else [None] * len(paths)
+
+
+def splits_of_siblings(paths: Iterable[str]) -> dict[str, str]:
+    """Return the split of each folder that has one.
+
+    A class may be called "train station". So a mere keyword counts only where each folder names a split of its own,
+    or where the names differ in nothing but the keyword and numbers, as seg_train and seg_test do.
+    """
+    keywords = {path: split_in(base_name(path)) or "" for path in paths}
+    if "" not in keywords.values() and len(set(keywords.values())) == len(keywords) > 1:
+        return keywords
+    alike: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for path, split in keywords.items():
+        if split:
+            words = _BETWEEN_WORDS.split(base_name(path).lower())
+            alike[tuple(word for word in words if word and word not in KEYWORDS)][path] = split
+    families = [family for family in alike.values() if len(set(family.values())) > 1]
+    plain = {path: split for path, split in keywords.items() if base_name(path).lower() in SPLIT_NAMES}
+    return plain | families[0] if len(families) == 1 else plain

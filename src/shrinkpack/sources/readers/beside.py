@@ -1,0 +1,48 @@
+"""Facts from the files beside a tree's images. They are read only for a named column that no table has."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+from shrinkpack.errors import Failure
+from shrinkpack.inventory import File
+from shrinkpack.labels.facts import Facts, Fault, Rank
+from shrinkpack.sources.beside import MOST_BYTES, Owners, add_columns, is_json, may_give, read_value
+from shrinkpack.sources.listing import Tree
+from shrinkpack.sources.readers.reading import Reading, Records
+from shrinkpack.sources.readers.records import record_facts
+
+
+def side_files(tree: Tree, names: Collection[str]) -> list[File]:
+    """Return those that may hold one of these columns."""
+    if not names:
+        return []
+    files = [file for path, file in tree.listing.others.items() if is_json(path) or may_give(path, names.__contains__)]
+    if not files:
+        return []
+    owners = Owners(file.path for file in tree.listing.images)
+    return [file for file in files if file.size <= MOST_BYTES and any(owners.of(file.path))]
+
+
+def read_files_beside(reading: Reading) -> Iterator[Facts]:
+    tree, asked, samples = reading.side.tree, reading.asked, reading.table.samples
+    names = {name for name in asked.flags if name not in reading.answered and not name.isdecimal()}
+    if not tree or not (files := side_files(tree, names)):
+        return
+    owners = Owners(file.path for file in tree.listing.images)
+    values: dict[str, dict[str, Any]] = defaultdict(dict)
+    columns: dict[str, None] = {}
+    faults = {}
+    for file, content in zip(files, tree.reader().read(files), strict=True):
+        value = None if isinstance(content, Failure) else read_value(file.path, content, reading.options.encoding)
+        for image, column in owners.of(file.path):
+            add_columns(values[image], columns, column, value, names.__contains__)
+            if isinstance(content, Failure):
+                faults[image] = Fault(f"{file.path} cannot be used: {content.cause}")
+    cells = {name: [values[sample.id].get(name) for sample in samples] for name in columns if name in names}
+    asked = replace(asked, wants_labels=asked.wants_labels and bool(asked.labels))
+    facts = record_facts(reading, [Records(tree.label, len(samples), cells, list(columns))], asked, Rank.DECLARED)
+    for name, given in facts.values.items() if faults else ():
+        facts.values[name] = [faults.get(sample.id, value) for sample, value in zip(samples, given, strict=True)]
+    yield replace(facts, origin="files beside the images")

@@ -1,0 +1,62 @@
+"""Facts from --boxes: a COCO file or a table. `box_folders.py` has the formats with a file for each image."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from shrinkpack.errors import Skip, UsageError, some
+from shrinkpack.inventory import IMAGE_ID
+from shrinkpack.labels.boxes.coco import read_coco
+from shrinkpack.labels.boxes.objects import has_objects
+from shrinkpack.labels.columns import find_box_columns
+from shrinkpack.labels.facts import BOXES, OWN_BOXES, SPLIT, Facts, Rank
+from shrinkpack.options.values import Rows
+from shrinkpack.sources.box_files import names_table
+from shrinkpack.sources.readers.box_folders import read_box_folder
+from shrinkpack.sources.readers.reading import Reading
+from shrinkpack.sources.readers.tables import columns_of, table_facts
+from shrinkpack.sources.side_files import SideFile
+
+
+def read_boxes(reading: Reading) -> Iterator[Facts]:
+    boxes, side = reading.options.boxes, reading.side
+    if not names_table(boxes):
+        yield from read_box_folder(reading)
+        return
+    files = side.files(boxes)
+    is_coco = isinstance(boxes, str) and boxes.lower().endswith(".json")
+    is_coco = is_coco and not re.match(rb"\W{0,8}?\[\W*\{", side.read(files[0].location)[:200].replace(b"\0", b""))
+    reading.inventory.layout = f"{'COCO boxes' if is_coco else 'boxes'} from {some((f.origin for f in files), 3)}"
+    yield from (_read_coco(reading, file) for file in files) if is_coco else _read_tables(reading, boxes)
+
+
+def _read_coco(reading: Reading, file: SideFile) -> Facts:
+    options = reading.options
+    coco = read_coco(reading.side.read(file.location), file.origin, options.encoding, options.box_format)
+    strays = [Skip(f"image {id}", f"{file.origin} has annotations for it, but no such image") for id in coco.strays]
+    reading.inventory.add_missing(strays)
+    values: dict[str, Sequence[Any]] = {
+        BOXES: [image.annotation for image in coco.images],
+        IMAGE_ID: [image.id for image in coco.images],
+    }
+    if file.split:
+        values[SPLIT] = [file.split] * len(coco.images)
+    return Facts(file.origin, Rank.OPTION, values, [image.path for image in coco.images], boxes=coco.spec)
+
+
+def _read_tables(reading: Reading, boxes: str | Rows) -> Iterator[Facts]:
+    asked = replace(reading.asked, wants_labels=False)
+    for each in reading.side.tables(boxes, asked):
+        table = each.table
+        if isinstance(boxes, str) and boxes.lower().endswith(".txt") and not table.header:
+            raise UsageError(f"{table.name}: for YOLO, --boxes names the folder of these files. {OWN_BOXES}")
+        found = find_box_columns(tuple(table.header), *asked.labels[:1])
+        names = [*found.numbers, found.label, found.ignored] if found.numbers else []
+        places = [table.header.index(name) for name in names if name]
+        if not (places := places or [at for at, cells in enumerate(table.first_cells) if any(map(has_objects, cells))]):
+            raise UsageError(
+                f"{table.name} has no columns of boxes. {table.listing()} Give it a header with xmin, ymin, xmax and "
+                "ymax, or with bbox for all four numbers."
+            )
+        yield table_facts(reading, each, columns_of(reading, each, asked), Rank.OPTION, places)

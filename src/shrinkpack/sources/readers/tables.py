@@ -1,0 +1,168 @@
+"""Facts from tables and lists: those of --labels, and the metadata files of a tree."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from shrinkpack.errors import DataError, UsageError
+from shrinkpack.labels.cells import column_key, unescape, without_guard
+from shrinkpack.labels.columns import LABEL_COLUMNS, Asked, Columns, find_columns
+from shrinkpack.labels.facts import BOXES, GROUP, KEPT, LABEL, OWN_TABLE, SPLIT, Facts, Fault, Rank
+from shrinkpack.labels.split_names import split_name
+from shrinkpack.labels.targets import check_count
+from shrinkpack.sources.listing import SHRINK_INDEX
+from shrinkpack.sources.readers.reading import Reading
+from shrinkpack.sources.side_files import SideTable
+
+
+def read_tables(reading: Reading) -> Iterator[Facts]:
+    tables = reading.side.tables(reading.options.labels, reading.asked)
+    found = [(each, columns_of(reading, each, reading.asked)) for each in tables]
+    if found and not any(columns.labels for _, columns in found):
+        _request_labels(reading, *found[0])
+    every = [table_facts(reading, each, columns, Rank.OPTION) for each, columns in found]
+    if reading.inventory.is_numbered:
+        _number_rows(reading, every)
+    yield from every
+
+
+def read_metadata(reading: Reading) -> Iterator[Facts]:
+    """Beside --labels, it gives only the labels or the splits that those lack."""
+    is_extra, asked = reading.options.labels is not None, reading.still_asked
+    if not reading.listing or (is_extra and SHRINK_INDEX in reading.listing.others):
+        return
+    lacks_splits = not reading.table.giving(SPLIT)
+    if is_extra and not (lacks_splits or asked.wants_labels):
+        return
+    for each in reading.side.metadata_tables(asked):
+        head, name = each.table, each.table.name
+        columns = find_columns(head, replace(asked, file=None) if is_extra else asked, has_files=None)
+        if is_extra:
+            named = columns.named - reading.answered
+            kept = {column: at for column, at in columns.kept.items() if column in named}
+            columns = columns._replace(split=columns.split if lacks_splits else None, group=None, kept=kept)
+        reading.heads.append(head)
+        gives_more = columns.named or columns.split is not None or _names_partners(reading, each)
+        if columns.file is None and columns.named and not is_extra:
+            raise _no_files(each)
+        if columns.file is not None and (columns.labels or gives_more):
+            facts = table_facts(reading, each, columns, Rank.DECLARED)
+            yield replace(facts, is_complete=not is_extra)
+        if is_extra or (columns.labels and columns.file is not None):
+            continue
+        if columns.named == {asked.file} and SHRINK_INDEX not in reading.listing.others:
+            _request_labels(reading, each, columns, may_lack=True)
+        elif columns.file is None or not gives_more or _may_hide_labels(reading, each, columns):
+            advice = "To use it, name its columns with --file-column and --label-column, or pass --target multilabel."
+            message = f"{name} has no usual file or label column. {head.listing()} {advice}"
+            reading.inventory.warn("unused_table", [each.origin], message)
+
+
+def columns_of(reading: Reading, each: SideTable, asked: Asked) -> Columns:
+    """Find the columns of a table that an option names, which must say what files it is about."""
+    in_order = reading.inventory.is_numbered
+    reading.heads.append(each.table)
+    if each.table.is_empty:
+        raise DataError(f"{each.table.name}: the table has no rows. Give one row for each image.")
+
+    def is_file(cell: str) -> bool:
+        return reading.table.matcher.find(cell) is not None
+
+    columns = find_columns(each.table, asked, has_files=None if in_order else True, is_file=is_file)
+    if columns.file is None and not in_order:
+        raise _no_files(each)
+    return columns
+
+
+def _no_files(each: SideTable) -> UsageError:
+    head = each.table
+    return UsageError(f"{head.name} has no column of file names. {head.listing()} Name one with --file-column.")
+
+
+def _names_partners(reading: Reading, each: SideTable) -> bool:
+    return any(each.table.place(name, "--mask") is not None for name in reading.partner_columns)
+
+
+def _may_hide_labels(reading: Reading, each: SideTable, columns: Columns) -> bool:
+    """Say whether labels are wanted, and the table has columns that nothing uses."""
+    asked, head = reading.asked, each.table
+    has_other_use = asked.labels or asked.kept or asked.boxes or _names_partners(reading, each)
+    return asked.wants_labels and not head.is_ours and not has_other_use and bool(head.others(columns.places))
+
+
+def _request_labels(reading: Reading, each: SideTable, columns: Columns, *, may_lack: bool = False) -> None:
+    if _may_hide_labels(reading, each, columns):
+        request = f"{each.table.name} has no column of labels. {each.table.listing()} Name one with --label-column"
+        if not (may_lack or each.split or columns.split is not None or columns.group is not None):
+            raise UsageError(f"{request}. {OWN_TABLE}")
+        reading.label_request = request
+
+
+def table_facts(
+    reading: Reading, each: SideTable, columns: Columns, rank: Rank, box_places: Sequence[int] = ()
+) -> Facts:
+    """Read a table. `box_places` are the columns with its boxes, if --boxes names it."""
+    table = each.table
+    if columns.boxes is not None:
+        box_places = [columns.boxes, *table.usual([*map(column_key, reading.asked.labels), *LABEL_COLUMNS], ())[:1]]
+    lines, cells = table.read(columns, box_places)
+    if table.is_ours:
+        lines, columns = _without_blanks(lines, cells, columns)
+    for at in (at for at in (columns.file, *columns.labels, columns.split, columns.group) if at is not None):
+        cells[at] = [cell and (unescape(cell) if table.is_ours else without_guard(cell)) for cell in cells[at]]
+    names = [""] * len(lines) if columns.file is None else cells[columns.file]
+    facts = Facts(each.origin, rank, names=names, lines=lines, folder=each.folder, is_complete=not box_places)
+    facts.values = column_facts(facts, cells, columns, may_lack_group=table.is_ours)
+    facts.label_names = tuple(table.header[at] if table.header else str(n) for n, at in enumerate(columns.labels))
+    if each.split and columns.split is None:
+        facts.values[SPLIT] = [each.split] * len(lines)
+    if box_places:
+        from shrinkpack.labels.boxes.objects import boxes_of_rows  # which brings numpy
+
+        rows = {table.header[at]: cells[at] for at in box_places}
+        facts.values[BOXES] = boxes_of_rows(facts, rows, reading.asked, reading.options.box_format)
+    reading.answered |= columns.named
+    return facts
+
+
+def column_facts(
+    facts: Facts, cells: Mapping[int, Sequence[str]], columns: Columns, *, may_lack_group: bool = False
+) -> dict[str, Sequence[Any]]:
+    """Turn the cells of any table or records into the values of facts."""
+
+    def blank(what: str, row: int) -> Fault:
+        return Fault(f"its {what} is blank" + (f" on {facts.where(row)}" if facts.lines else ""))
+
+    values: dict[str, Sequence[Any]] = {KEPT + name: cells[at] for name, at in columns.kept.items()}
+    if columns.labels:
+        distinct: dict[tuple[str, ...], tuple[str, ...]] = {}  # so that a million rows share a few
+        values[LABEL] = [distinct.setdefault(row, row) for row in zip(*map(cells.get, columns.labels), strict=True)]  # type: ignore[arg-type]
+    if columns.split is not None:
+        values[SPLIT] = [split_name(c) if c else blank("split", row) for row, c in enumerate(cells[columns.split])]
+    if columns.group is not None:
+        groups = enumerate(cells[columns.group])
+        values[GROUP] = [cell if cell or may_lack_group else blank("group", row) for row, cell in groups]
+    return values
+
+
+def _without_blanks(lines: Sequence[int], cells: dict[int, list[str]], columns: Columns) -> tuple[list[int], Columns]:
+    """In the table of `scan --table`, a row with only a file is left out, and a blank column says nothing."""
+    said = [cells[at] for at in (*columns.labels, columns.split) if at is not None]
+    rows = [row for row in range(len(lines)) if any(column[row] for column in said)] or range(len(lines))
+    for at, column in cells.items():
+        cells[at] = [column[row] for row in rows]
+    labels = columns.labels if any(any(cells[at]) for at in columns.labels) else ()
+    group = columns.group if columns.group is not None and any(cells[columns.group]) else None
+    return [lines[row] for row in rows], columns._replace(labels=labels, group=group)
+
+
+def _number_rows(reading: Reading, every: Sequence[Facts]) -> None:
+    """Where ids are row numbers, the rows go with them in order, unless a column of files holds the numbers."""
+    ids = sorted(reading.table.matcher.paths, key=int) if every else []
+    names = [name for facts in every for name in facts.names or ()]
+    if not every or set(names) == set(ids) or (reading.heads[0].is_ours and set(names) < set(ids)):
+        return
+    check_count(len(names), len(ids), every[0].origin)
+    start = 0
+    for facts in every:
+        facts.names = ids[start : (start := start + len(facts.names or ()))]
