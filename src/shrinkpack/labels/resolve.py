@@ -44,10 +44,17 @@ class Claim(NamedTuple):
 class Column:
     """For each sample, the value that stands, and the claim and the row that it came from."""
 
-    def __init__(self, count: int) -> None:
-        self.values: list[Any] = [None] * count
-        self.claims: list[Claim | None] = [None] * count
-        self.rows = array("I", bytes(4 * count))
+    def __init__(self, values: list[Any], first: Claim | None = None) -> None:
+        self.values = values
+        self._first = first  # has given all the values, until another is merged
+
+    @cached_property
+    def claims(self) -> list[Claim | None]:
+        return [self._first] * len(self.values)
+
+    @cached_property
+    def rows(self) -> "array[int]":
+        return array("I", bytes(4 * len(self.values)))
 
     def origin(self, at: int) -> str:
         claim = self.claims[at]
@@ -59,7 +66,7 @@ class SampleTable:
 
     def __init__(self, inventory: Inventory, options: Options, root: str = "") -> None:
         """`root` is the name of SRC."""
-        self.samples = list(inventory.samples)
+        self.samples = inventory.samples  # which the inventory replaces, and never changes
         self.columns: dict[str, Column] = {}
         self.facts: list[Facts] = []
         self.left_out: dict[int, str] = {}  # by place: why
@@ -86,12 +93,10 @@ class SampleTable:
         self.facts.append(facts)
         batches = list(self._match(facts))
         for name, values in facts.values.items():
-            if is_new := name not in self.columns:
-                self.columns[name] = Column(len(self.samples))
-            column = self.columns[name]
-            if is_new and facts.names is None:
-                column.values, column.claims = list(values), [batches[0][0]] * len(values)
+            if name not in self.columns and facts.names is None:
+                self.columns[name] = Column(values if isinstance(values, list) else list(values), batches[0][0])
                 continue
+            column = self.columns.get(name) or self.columns.setdefault(name, Column([None] * len(self.samples)))
             for claim, rows, places in batches:
                 self._merge(name, column, values, claim, zip(rows, places, strict=True))
 
@@ -198,7 +203,8 @@ class SampleTable:
             kept = name.removeprefix(KEPT)
             for sample, cell in self.pairs(name):
                 sample.columns = {**sample.columns, kept: "" if cell is None else cell}
-        inventory.samples = [sample for at, sample in enumerate(self.samples) if at not in self.left_out]
+        if self.left_out:
+            inventory.samples = [sample for at, sample in enumerate(self.samples) if at not in self.left_out]
         inventory.skip(faults)
 
     def pairs(self, name: str) -> Iterator[tuple[Sample, Any]]:

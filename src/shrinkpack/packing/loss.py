@@ -54,11 +54,12 @@ def losses(settings: PackSettings, manifest: Manifest) -> Iterator[Problem]:
             )
     if manifest.classes and not any(map(settings.has_changed, ("classes", "target"))):
         before, after = _class_counts(previous), _class_counts(manifest)
-        left = {name for _, name in after}
+        left, known = {name for _, name in after}, set(manifest.classes)
         gone = {
             name if name not in left else f"{name} in {split}"
             for (split, name), count in before.items()
             if split in manifest.splits and not after[split, name] and (name not in left or count >= _NOTABLE_COUNT / 2)
+            if settings.options.fresh or name in known  # otherwise it was a number that has been given a name
         }
         if gone:
             words = "" if settings.options.fresh else ", but keep their indices until --fresh"

@@ -8,7 +8,7 @@ import json
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,7 @@ from shrinkpack.inventory import nfc
 from shrinkpack.text import decode_text
 
 MOST_BYTES = 16 << 20  # of a file that is read as a value
+_INDEX = re.compile(rb"\s*-?(0|[1-9][0-9]{0,99})\s*")
 
 
 def key_of(path: str) -> tuple[str, str]:
@@ -34,21 +35,21 @@ class Owners:
         for image in images:
             name = nfc(image)
             self._by_name[name].append(image)
-            self._by_name[name.rpartition(".")[0]].append(image)
-            self._by_key[key_of(name)[0]].append(image)
+            self._by_name[start := name.rpartition(".")[0]].append(image)
+            if "." in start:
+                self._by_key[key_of(name)[0]].append(image)
 
-    def of(self, path: str) -> Iterator[tuple[str, str]]:
-        """Each with the column that the file is for it. The image with the longest name in common has it."""
-        start = path = nfc(path)
-        while key_of(start)[1] and (start := start.rpartition(".")[0]) not in self._by_name:
-            pass
-        nearest = self._by_name.get(start, []) if start != path else []
-        yield from ((image, path[len(start) + 1 :].lower()) for image in nearest)
-        key, column = key_of(path)
-        if column and start != key:
-            yield from ((image, column) for image in nearest)
-        elif column and not nearest:
-            yield from ((image, column) for image in self._by_key.get(key, ()))
+    def of(self, path: str) -> list[tuple[str, str]]:
+        """Return each with the column that the file is for it. The image with the longest name in common has it."""
+        key, column = key_of(path := nfc(path))
+        if not column:
+            return []
+        start = path.rpartition(".")[0]
+        while start != key and start not in self._by_name:
+            start = start.rpartition(".")[0]
+        nearest = self._by_name.get(start) or self._by_key.get(key, [])
+        whole = [(image, column) for image in nearest]
+        return whole if start == key else [(image, path[len(start) + 1 :].lower()) for image in nearest] + whole
 
 
 def is_json(path: str) -> bool:
@@ -58,6 +59,8 @@ def is_json(path: str) -> bool:
 def read_value(path: str, content: bytes, encoding: str | None = None) -> Any:
     """Only text is read. What else a file may hold, such as a pickle, is never opened, and gives None."""
     name = path.lower()
+    if name.endswith(".cls") and _INDEX.fullmatch(content):
+        return int(content)
     with suppress(ValueError, RecursionError, zlib.error, DataError):
         if name.endswith(".gz"):
             stream = zlib.decompressobj(wbits=31)
@@ -69,7 +72,7 @@ def read_value(path: str, content: bytes, encoding: str | None = None) -> Any:
         text = decode_text(content, "A text file beside an image", encoding) if is_text else content.decode("utf-8-sig")
         if is_json(name):
             return json.loads(text)
-        is_index = "cls" in key_of(name)[1] and re.fullmatch(r"\s*-?(0|[1-9][0-9]*)\s*", text)
+        is_index = "cls" in key_of(name)[1] and _INDEX.fullmatch(text.encode())
         return int(text) if is_index else text.strip()
     return None
 
@@ -90,8 +93,8 @@ def add_columns(
             record[name] = value
 
 
-def may_give(path: str, is_wanted: Callable[[str], bool]) -> bool:
-    """Whether the file as a whole could be a wanted column, whichever image it belongs to."""
-    parts = key_of(path)[1].split(".")
+def may_give(column: str, is_wanted: Callable[[str], bool]) -> bool:
+    """Say whether a file with this ending could be a wanted column as a whole, whichever image it belongs to."""
+    parts = column.split(".")
     endings = (".".join(parts[at:]) for at in range(len(parts)))
     return any(is_wanted(ending) or is_wanted(ending.removesuffix(".gz")) for ending in endings)

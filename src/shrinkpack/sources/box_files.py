@@ -3,8 +3,9 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
+from itertools import islice
 from typing import NamedTuple
 
 from shrinkpack.digests import digest
@@ -116,15 +117,26 @@ def _by_folder(location: str, side: SideFiles, options: Options) -> BoxFolder:
         return BoxFolder(redact(location), tree, files, YoloSettings(), list(_voc_lists(tree, side)))
     nearby = _nearby_files(tree, {posixpath.dirname(file.path) for file in files.values()}, side)
     settings, entries = _find_settings(nearby, side, options)
-    inner = {_located(tree, path, side) for path in below.values() if _NAMES.fullmatch(base_name(path))}
-    for path in (path for path in nearby if _NAMES.fullmatch(base_name(path)) and _lists_classes(side.read(path))):
-        if path in inner or not settings.classes or settings.classes[-1] == str(len(settings.classes) - 1):
-            classes = list(read_list(side.read(path), redact(path), options.encoding))
+    among_labels = set(nearby) & {_located(tree, path, side) for path in below.values()}
+    # Names further away are those of the folder that YOLO reads. Any other may number its classes otherwise.
+    is_usual = any("labels" in f"{tree.label}/{file.path}".split("/") for file in islice(files.values(), 1))
+    is_usual = is_usual or _lie_beside_images(files.values(), tree)
+    if not is_usual and settings.name not in map(redact, among_labels):
+        settings = settings._replace(classes=None, unnamed=frozenset())
+    has_names = not all(map(str.isdecimal, settings.classes or ()))
+    for path in (path for path in nearby if path in among_labels or (is_usual and not has_names)):
+        if _NAMES.fullmatch(base_name(path)) and _lists_classes(content := side.read(path)):
+            classes = list(read_list(content, redact(path), options.encoding))
             settings = settings._replace(name=redact(path), classes=classes, unnamed=frozenset())
             break
     lists = [path for path in nearby if re.fullmatch(f"(?i){_LIST}", base_name(path)) and _has_images(side.read(path))]
     entries = entries or [_list_entry(str(split_of_list(base_name(path))), path, side) for path in lists]
     return BoxFolder(redact(location), tree, files, settings, entries)
+
+
+def _lie_beside_images(files: Iterable[File], tree: Tree) -> bool:
+    folders = {posixpath.dirname(file.path) for file in files if not is_note(file.path)}
+    return any(posixpath.dirname(image.path) in folders for image in tree.listing.images)
 
 
 def _lists_classes(content: bytes) -> bool:

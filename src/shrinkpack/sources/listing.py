@@ -44,7 +44,7 @@ def is_litter(name: str) -> bool:
 
 
 def is_hidden(path: str) -> bool:
-    return any(map(is_litter, filter(None, path.split("/"))))
+    return any(map(is_litter, filter(None, path.split("/")))) if "/" in path or not path else is_litter(path)
 
 
 @dataclass

@@ -32,7 +32,7 @@ class Source(ABC):
     def __init__(self, options: Options, tree: Tree | None = None) -> None:
         self.options = options
         self.side = SideFiles(options, tree)
-        self.table: SampleTable | None = None  # what has been understood, even if the reading then stopped
+        self.table: SampleTable | None = None  # for `scan --table`, even if the reading then stopped
 
     def state(self) -> str | None:
         """A quick digest that changes whenever the inventory or any file may have. With None, every run plans anew."""
@@ -64,15 +64,17 @@ class Source(ABC):
         *,
         listing: Listing | None = None,
         partner_columns: Sequence[str] = (),
-    ) -> None:
+    ) -> SampleTable:
         """Run the readers, and give the samples what they say."""
         if options.boxes:
             _check_for_boxes(inventory, options)
         tree = self.side.tree
-        self.table = SampleTable(inventory, options, os.path.basename(tree.root or tree.label) if tree else "")
+        table = SampleTable(inventory, options, os.path.basename(tree.root or tree.label) if tree else "")
+        self.table = table if options.table else None
         if options.labels is not None and is_array(options.labels) and options.target != "none":
-            self.table.add(own_labels(inventory, self._read_label_array(inventory), "the array of labels", Rank.OPTION))
-        resolve(Reading(inventory, options, self.side, self.table, own, records, listing, partner_columns))
+            table.add(own_labels(inventory, self._read_label_array(inventory), "the array of labels", Rank.OPTION))
+        resolve(Reading(inventory, options, self.side, table, own, records, listing, partner_columns))
+        return table
 
     @cached_property
     def label_array(self) -> "Array | None":

@@ -7,6 +7,7 @@ from shrinkpack.errors import Skip, UsageError
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.labels.facts import LABEL, SPLIT, Rank
+from shrinkpack.labels.resolve import SampleTable
 from shrinkpack.labels.targets import review_classes
 from shrinkpack.options import Options
 from shrinkpack.options.paths import is_array
@@ -84,8 +85,9 @@ class TreeSource(Source):
             for sample in inventory.samples:
                 sample.origin = index.origin(sample.id)
         columns = [partner.label for partner in self._partners if isinstance(partner, PartnerColumn)]
-        self.resolve(inventory, options, listing=listing, partner_columns=columns)
-        inventory.layout = inventory.layout or self._layout(inventory)
+        table = self.resolve(inventory, options, listing=listing, partner_columns=columns)
+        inventory.layout = inventory.layout or _layout(inventory, table)
+        del table
         review_layout(inventory, tree, listing, options)
         if "group_by" in index.defaults and "group" not in inventory.beyond_folders:
             message = "The groups that shrink recorded are not used beside --labels. Pass --group-by or --group-from."
@@ -95,14 +97,6 @@ class TreeSource(Source):
         inventory.mask_spec = self.side.mask_spec()
         review_classes(inventory)
         return inventory
-
-    def _layout(self, inventory: Inventory) -> str:
-        assert self.table
-        labels = "boxes from a column" if inventory.boxes else "no labels"
-        for facts in self.table.giving(LABEL)[:1]:
-            labels = "class folders" if facts.rank == Rank.LAYOUT else f"labels from {facts.origin}"
-        has_folders = any(facts.rank == Rank.LAYOUT for facts in self.table.giving(SPLIT))
-        return f"split folders, {labels}" if has_folders else labels
 
     def _attach(self, inventory: Inventory, partner: Partner, filters: Filters, unfiltered: Listing) -> None:
         # Images that are left out take part too, or their partners would pass for orphans.
@@ -118,3 +112,11 @@ class TreeSource(Source):
                 kept.append(sample)
         inventory.samples = kept
         inventory.warn_of_orphans(orphans, partner.label)
+
+
+def _layout(inventory: Inventory, table: SampleTable) -> str:
+    labels = "boxes from a column" if inventory.boxes else "no labels"
+    for facts in table.giving(LABEL)[:1]:
+        labels = "class folders" if facts.rank == Rank.LAYOUT else f"labels from {facts.origin}"
+    has_folders = any(facts.rank == Rank.LAYOUT for facts in table.giving(SPLIT))
+    return f"split folders, {labels}" if has_folders else labels

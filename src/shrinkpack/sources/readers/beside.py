@@ -8,7 +8,7 @@ from typing import Any
 from shrinkpack.errors import Failure
 from shrinkpack.inventory import File
 from shrinkpack.labels.facts import Facts, Fault, Rank
-from shrinkpack.sources.beside import MOST_BYTES, Owners, add_columns, is_json, may_give, read_value
+from shrinkpack.sources.beside import MOST_BYTES, Owners, add_columns, is_json, key_of, may_give, read_value
 from shrinkpack.sources.listing import Tree
 from shrinkpack.sources.readers.reading import Reading, Records
 from shrinkpack.sources.readers.records import record_facts
@@ -18,11 +18,15 @@ def side_files(tree: Tree, names: Collection[str]) -> list[File]:
     """Return those that may hold one of these columns."""
     if not names:
         return []
-    files = [file for path, file in tree.listing.others.items() if is_json(path) or may_give(path, names.__contains__)]
+    files = [
+        file
+        for path, file in tree.listing.others.items()
+        if is_json(path) or may_give(key_of(path)[1], names.__contains__)
+    ]
     if not files:
         return []
     owners = Owners(file.path for file in tree.listing.images)
-    return [file for file in files if file.size <= MOST_BYTES and any(owners.of(file.path))]
+    return [file for file in files if file.size <= MOST_BYTES and owners.of(file.path)]
 
 
 def read_files_beside(reading: Reading) -> Iterator[Facts]:

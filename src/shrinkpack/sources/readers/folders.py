@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate, groupby
 from typing import Any
 
 from shrinkpack.errors import UsageError, some
@@ -25,22 +26,18 @@ _FROM_PARENT = "--label-from '([^/]+)/[^/]+$'"
 class Folders:
     """The images below one folder."""
 
-    direct: list[str] = field(default_factory=list)  # the first few that lie in the folder itself
+    direct: list[str] = field(default_factory=list)  # some that lie in the folder itself
     children: dict[str, "Folders"] = field(default_factory=dict)  # those that hold any image
 
     @classmethod
-    def of(cls, paths: Iterable[str]) -> "Folders":
+    def of(cls, runs: Iterable[tuple[str, str]]) -> "Folders":
+        """Each run of samples is given by its folder and its first id."""
         root = cls()
-        nodes = {"": root}
-        for path in paths:
-            folder = path[: max(path.rfind("/"), 0)]
-            if not (node := nodes.get(folder)):
-                node = root
-                for name in folder.split("/"):
-                    node = node.children.setdefault(name, cls())
-                nodes[folder] = node
-            if len(node.direct) < 1000:
-                node.direct.append(path)
+        for folder, id in runs:
+            node = root
+            for name in folder.split("/")[:-1]:
+                node = node.children.setdefault(name, cls())
+            node.direct.append(id)
         return root
 
 
@@ -51,7 +48,9 @@ def read_folders(reading: Reading) -> Iterator[Facts]:
         return
     labelling = reading.table.giving(LABEL)
     may_be_classes = options.target != "none" and not labelling and not options.label_from
-    root = Folders.of(sample.id for sample in samples)
+    runs = [(folder, sum(1 for _ in run)) for folder, run in groupby(s.id[: s.id.rfind("/") + 1] for s in samples)]
+    starts = list(accumulate((count for _, count in runs), initial=0))
+    root = Folders.of((folder, samples[start].id) for (folder, _), start in zip(runs, starts, strict=False))
     base, root = _lone_folder(root, has_partners=len(reading.inventory.kinds) > 1, has_labels=not may_be_classes)
     are_splits = options.layout not in ("classes", "flat")
     top = _top_splits(root, may_be_classes=may_be_classes) if are_splits else {}
@@ -62,19 +61,17 @@ def read_folders(reading: Reading) -> Iterator[Facts]:
     has_classes = may_be_classes and bool(names) and options.layout != "flat" and not is_lone
     has_classes = has_classes and not _are_batches(root, listing, options)
 
-    meanings: dict[str, tuple[str | None, Cells | None, int]] = {}
-    splits, labels = [], []
-    for sample in samples:
-        if (folder := sample.id[: sample.id.rfind("/") + 1]) not in meanings:
-            parts = folder[len(base) :].split("/")
-            depth = int(parts[0] in top)
-            paths = ("/".join(parts[:end]) for end in range(2, len(parts))) if inner else ()
-            split = top.get(parts[0]) or next((inner[path] for path in paths if path in inner), None)
-            below = len(base) + sum(len(part) + 1 for part in parts[: depth + has_classes])
-            meanings[folder] = split, (nfc(parts[depth]),) if parts[depth] and depth == bool(top) else None, below
-        split, cells, sample.below = meanings[folder]
-        splits.append(split)
-        labels.append(cells)
+    splits: list[str | None] = []
+    labels: list[Cells | None] = []
+    for (folder, count), start in zip(runs, starts, strict=False):
+        parts = folder[len(base) :].split("/")
+        depth = int(parts[0] in top)
+        paths = ("/".join(parts[:end]) for end in range(2, len(parts))) if inner else ()
+        splits += [top.get(parts[0]) or next((inner[path] for path in paths if path in inner), None)] * count
+        labels += [(nfc(parts[depth]),) if parts[depth] and depth == bool(top) else None] * count
+        below = len(base) + sum(len(part) + 1 for part in parts[: depth + has_classes])
+        for sample in samples[start : start + count]:
+            sample.below = below
     values: dict[str, Any] = ({SPLIT: splits} if top or inner else {}) | ({LABEL: labels} if has_classes else {})
     empty = (folder[len(base) :].rpartition("/") for folder in listing.folders if folder.startswith(base))
     of_lists = {
@@ -165,7 +162,7 @@ def _check_classes(parents: dict[str, Folders], tree: Tree, options: Options) ->
         )
     if loose := [path for parent in parents.values() for path in parent.direct]:
         raise layout_error(
-            f"{tree.label}: some images lie beside the class folders, so they have no label: {some(loose)}. Move "
+            f"{tree.label}: images such as {some(loose)} lie beside the class folders, so they have no label. Move "
             "them into a class, leave them out with --exclude, give --labels, or pass --target none for no labels."
         )
     if len({name for parent in parents.values() for name in parent.children}) == 1 and options.layout != "classes":

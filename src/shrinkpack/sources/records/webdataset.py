@@ -93,6 +93,7 @@ class WebDatasetSource(RecordFileSource):
         others: dict[str, Any] = {}
         ignored = Counter[str]()
         is_kept = cache(self.asked.wants)
+        is_kept_whole = cache(lambda column: may_give(column, is_kept))
         tar = _open(file, self.options.name_encoding)
         for name, member, content in tar.members(_is_value):
             column = key_of(path := inside(name))[1]
@@ -103,9 +104,8 @@ class WebDatasetSource(RecordFileSource):
             elif is_image_name(path):
                 images[path] = _image(path, member)
             else:
-                others[path] = _pared(
-                    path, None if content is None else read_value(path, content, self.options.encoding), is_kept
-                )
+                value = None if content is None else read_value(path, content, self.options.encoding)
+                others[path] = value if is_kept_whole(column) else _pared(value, is_kept)
         index = Index(ignored=dict(ignored), doubt=tar.doubt)
         records = self._records(images, others)
         chosen = self._choose_images(index, records, file)
@@ -115,7 +115,7 @@ class WebDatasetSource(RecordFileSource):
         values: dict[str, dict[str, Any]] = defaultdict(dict)  # by the main image's path, or else by key
         columns: dict[str, None] = {}
         for path, value in others.items():
-            for owner, column in list(owners.of(path)) or [key_of(path)]:
+            for owner, column in owners.of(path) or [key_of(path)]:
                 add_columns(values[owner], columns, column, value, is_kept)
         lone = {key: key for key, record in values.items() if record and key not in images}
         index.columns = list(columns)
@@ -184,10 +184,8 @@ class WebDatasetSource(RecordFileSource):
             ]
 
 
-def _pared(path: str, value: Any, is_kept: Callable[[str], bool]) -> Any:
+def _pared(value: Any, is_kept: Callable[[str], bool]) -> Any:
     """Without what is not wanted, since a tar's values wait in memory for their images."""
-    if may_give(path, is_kept):
-        return value
     return {key: item if is_kept(key) else None for key, item in value.items()} if isinstance(value, dict) else None
 
 

@@ -1,6 +1,7 @@
 """An archive's members as the tree that unpacking it would give."""
 
 import posixpath
+import re
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from shrinkpack.sources.listing import DANGLING, NOT_REGULAR, Listing, is_hidden
 MAX_EXPANSION = 200  # times the compressed size; photographs reach about 3
 REPLACED = "replaced by a later member"
 
+_UNUSUAL = re.compile(r"^[./]|[:\\]|/[./]|/$")  # in a name that may not be a plain path
 _MOST_HOPS = 40  # from link to link, as in Linux
 
 Member = File | Failure | str | None  # a file, why it is refused, a link's target, or something irregular
@@ -121,6 +123,8 @@ class Members:
 
 def inside(name: str) -> str:
     """Its path, or nothing if that leads outside the archive."""
+    if not _UNUSUAL.search(name):
+        return name
     parts = [part for part in name.split("/") if part not in ("", ".")]
     is_outside = ".." in name.replace("\\", "/").split("/") or (parts and parts[0][1:2] == ":")
     return "" if is_outside else "/".join(parts)
