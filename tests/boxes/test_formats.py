@@ -89,6 +89,43 @@ def test_labels_pair_by_their_whole_path(src, out):
     assert boxes(out) == {"images/1/2/0.png": [("0", CORNERS)], "images/2/1/0.png": [("1", CORNERS)]}
 
 
+@pytest.mark.parametrize(
+    ("picture", "label", "named"),
+    [
+        ("{}/pics/0.png", "{}/txt/0.txt", "{split}/txt"),
+        ("{}/pics/0.png", "{}/txt/0.txt", ""),
+        ("{}/pics/0.png", "{}/labels/0.txt", "{split}/labels"),
+        ("data/pics/{}/0.png", "data/gt/{}/0.txt", "data/gt"),
+        ("{}/images/0.png", "{}/labels/0.txt", "train/labels"),
+    ],
+)
+def test_folders_with_other_names_pair_too(picture, label, named, src, out):
+    write(src, pictures(*map(picture.format, ("train", "val"))))
+    write(src, {label.format("train"): BOX, label.format("val"): "1" + BOX[1:]})
+    pack(src, out, boxes=named or src)
+    wanted = {picture.format("train"): [("0", CORNERS)], picture.format("val"): [("1", CORNERS)]}
+    assert boxes(out) == {id: found for id, found in wanted.items() if "train" in id or "train" not in named}
+
+
+def test_names_further_away_are_not_those_of_another_folder_of_labels(src, out):
+    write(src, yolo_set("images/a.png") | {"data.yaml": "names: [cat]", "polygons/a.txt": "1" + BOX[1:]})
+    assert pack(src, out, boxes="polygons").classes == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("files", "named", "cause"),
+    [
+        ({"all.xml": "<annotations/>"}, "all.xml", "this file is no COCO"),
+        ({"notes/a.txt": "24,4,12,12,1,4,0,0"}, "notes", "no annotation can be read"),
+        ({"a.json": {"shapes": [{"points": [[1, 1], [9, 9]]}]}}, "shapes", "no box that is understood"),
+        ({"t.csv": "file,where\na.png,left"}, "t.csv", "no columns that are known to hold boxes"),
+    ],
+)
+def test_an_unknown_format_is_named_with_the_way_out(files, named, cause, src, out):
+    with pytest.raises((DataError, UsageError), match=f"{cause}.*--boxes a table of your own"):
+        pack(write(src, pictures("a.png") | files), out, boxes=named)
+
+
 def test_the_labels_of_a_split_may_spell_it_otherwise(src, out):
     write(src, pictures("train_images/0.png", "valid_images/0.png"))
     write(src, {"gt/train/0.txt": BOX, "gt/val/0.txt": "1" + BOX[1:]})
@@ -222,6 +259,11 @@ TWO = {"a.png": [("cat", CORNERS), ("dog", [0, 0, 30, 20])], "b.png": []}
         ("image,label,x_center,y_center,w,h\na,cat,30,10,12,12\na,dog,15,10,30,20\nb", None),
         ("image,label,bbox_x,bbox_y,bbox_width,bbox_height\na,cat,24,4,12,12\na,dog,0,0,30,20\nb", "xywh"),
         ("image,label,x,y,w,h\na,cat,.5,.25,.2,.3\na,dog,.25,.25,.5,.5\nb", "cxcywh-relative"),
+        (
+            '[{"name": "a.png", "labels": [{"category": "cat", "box2d": {"x1": 24, "y1": 4, "x2": 36, "y2": 16}}, '
+            '{"category": "dog", "box2d": {"x1": 0, "y1": 0, "x2": 30, "y2": 20}}]}, {"name": "b.png"}]',
+            None,
+        ),
         ('image_id,bbox,class\na,"[24.0, 4.0, 12.0, 12.0]",cat\na,0 0 30 20,dog\nb,,', "xywh"),
         ("""file,labels,boxes\na,"['cat', 'dog']","[[24, 4, 36, 16], [0, 0, 30, 20]]"\nb,[],[]""", "xyxy"),
         (

@@ -191,6 +191,8 @@ SERVED |= {"pie/20.png": ("test", "pie"), "soup/21.png": ("test", "soup")}
             {"train_val_list.txt": "10.png\n11.png", "test_list.txt": "20.png\n21.png"},
             ["train_val_list.txt", "test_list.txt"],
         ),
+        ({"TrainImages.txt": "10.png\n11.png", "TestImages.txt": "20.png\n21.png"}, "{split}Images.txt"),
+        ({"trainlist01.txt": "10\n11", "testlist01.txt": "20\n21"}, ["trainlist01.txt", "testlist01.txt"]),
         ({"s.json": {"train": ["10", "11"], "test": ["20", "21"]}}, "s.json"),
         ({"s.txt": "10.png train\n11.png train\n20.png test\n21.png test"}, "s.txt"),
         (
@@ -203,6 +205,12 @@ def test_a_list_may_give_only_the_splits(files, given, src, out):
     result = through_all(write(src, FOODS | files), out, labels=given)
     assert (result.classes, kinds(result.warnings)) == (["pie", "soup"], {"stretched"})
     assert labels(out) == SERVED
+
+
+def test_lists_may_lie_beside_the_folder_of_the_classes(src, out):
+    write(write(src, {"train.txt": "pie/10\nsoup/11", "test.txt": "pie/20\nsoup/21"}) / "Images", FOODS)
+    through_all(src, out, labels="{split}.txt")
+    assert labels(out) == {f"Images/{id}": each for id, each in SERVED.items()}
 
 
 def test_labels_and_splits_may_come_from_different_tables(src, out):

@@ -12,8 +12,8 @@ from shrinkpack.store.manifest import BoxSpec
 # The columns of the table. Those that --column keeps have their names after KEPT.
 SPLIT, LABEL, GROUP, BOXES, CORRECTED, KEPT = "split", "label", "group", "boxes", "corrected label", "column "
 
-OWN_TABLE = "For any layout, scan --table FILE writes a table that you can edit and pass as --labels."
-OWN_BOXES = "For any layout, --boxes also takes a table with a file, a class and a box on each row."
+OWN_TABLE = "For any layout, pass --labels a table of your own: scan --table FILE writes one to start from."
+OWN_BOXES = "For any layout, pass --boxes a table of your own, with the columns file, label, xmin, ymin, xmax and ymax."
 
 
 def layout_error(message: str, way_out: str = OWN_TABLE) -> DataError:

@@ -12,7 +12,11 @@ from shrinkpack.options.values import SPLIT_NAMES
 
 KEYWORDS = SPLIT_NAMES | {"dev": "val", "eval": "test", "evaluation": "test"}
 TRAIN_OR_VAL = "train or val"  # what a list called trainval says. It is train unless another list says val
-_BETWEEN_WORDS = re.compile(r"[\W\d_]+")
+_BETWEEN_WORDS = re.compile(r"[\W\d_]+|(?<=[a-z])(?=[A-Z][a-z])")
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _BETWEEN_WORDS.split(name) if word]
 
 
 @lru_cache(256)
@@ -24,7 +28,7 @@ def split_name(cell: str) -> str:
 @lru_cache(4096)
 def split_in(name: str) -> str | None:
     """Return the split of a name's keywords, as in train2017. It is None if there are none, or if they disagree."""
-    splits = {KEYWORDS[word] for word in _BETWEEN_WORDS.split(name.lower()) if word in KEYWORDS}
+    splits = {KEYWORDS[word] for word in _words(name) if word in KEYWORDS}
     return splits.pop() if len(splits) == 1 else None
 
 
@@ -34,7 +38,10 @@ def split_of_folders(path: str) -> str | None:
 
 
 def split_of_list(name: str) -> str | None:
-    return TRAIN_OR_VAL if re.search(r"(?i)(?<![a-z])train.?val", name) else split_in(name)
+    """The name of a list is no class, so its keyword may also begin a word such as testlist."""
+    if re.search(r"(?i)(?<![a-z])train.?val", name):
+        return TRAIN_OR_VAL
+    return split_in(name) or split_in(re.sub(r"(?i)(list|set|data|images|files|ids|labels)", " ", name))
 
 
 def splits_of_files(paths: Sequence[str]) -> list[str | None]:
@@ -57,8 +64,7 @@ def splits_of_siblings(paths: Iterable[str]) -> dict[str, str]:
     alike: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for path, split in keywords.items():
         if split:
-            words = _BETWEEN_WORDS.split(base_name(path).lower())
-            alike[tuple(word for word in words if word and word not in KEYWORDS)][path] = split
+            alike[tuple(word for word in _words(base_name(path)) if word not in KEYWORDS)][path] = split
     families = [family for family in alike.values() if len(set(family.values())) > 1]
     plain = {path: split for path, split in keywords.items() if base_name(path).lower() in SPLIT_NAMES}
     return plain | families[0] if len(families) == 1 else plain

@@ -19,7 +19,7 @@ from shrinkpack.labels.split_names import KEYWORDS, split_of_list
 from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK, YAML
 from shrinkpack.options.values import TABLE_NAME, Rows
-from shrinkpack.sources.listing import Tree
+from shrinkpack.sources.listing import FILE_ENDING, Tree
 from shrinkpack.sources.side_files import SideFiles, is_relative
 from shrinkpack.sources.tree import open_above_split
 from shrinkpack.store.locations import is_url, redact
@@ -105,6 +105,9 @@ def is_note(path: str) -> bool:
 
 
 def _by_folder(location: str, side: SideFiles, options: Options) -> BoxFolder:
+    if _is_file(location, side) and not FILE_ENDING.search(redact(location)):
+        message = f"{redact(location)}: this file is no COCO .json, table or data.yaml."
+        raise layout_error(f"{message} For YOLO and Pascal VOC, name the folder with a file for each image.", OWN_BOXES)
     tree, inside = _tree_of(location, side, options)
     pattern = re.compile("([^/]+)".join(map(re.escape, f"{inside}/".lstrip("/").split(SPLIT_MARK))))
     matches = filter(None, map(pattern.match, sorted(tree.listing.others)))
@@ -132,6 +135,14 @@ def _by_folder(location: str, side: SideFiles, options: Options) -> BoxFolder:
     lists = [path for path in nearby if re.fullmatch(f"(?i){_LIST}", base_name(path)) and _has_images(side.read(path))]
     entries = entries or [_list_entry(str(split_of_list(base_name(path))), path, side) for path in lists]
     return BoxFolder(redact(location), tree, files, settings, entries)
+
+
+def _is_file(location: str, side: SideFiles) -> bool:
+    return (
+        os.path.isfile(location)
+        if os.path.isabs(location)
+        else bool(side.tree and not is_url(location) and side.has(location))
+    )
 
 
 def _lie_beside_images(files: Iterable[File], tree: Tree) -> bool:

@@ -101,10 +101,11 @@ class SideFiles:
             return {path: None}
         folders = self.tree.listing.folders if self.tree else self._options.src_names
         names = [base_name(folder) for folder in folders if folder.count("/") < 2]
-        # Where letter case does not count, Train.csv and train.csv are one file.
-        names += [word for word in (*KEYWORDS, "trainval") if word not in map(str.lower, names)]
+        names += [spelling for word in (*KEYWORDS, "trainval") for spelling in (word, word.capitalize())]
         spelled = {path.replace(SPLIT_MARK, name): split for name in names if (split := split_of_list(name))}
-        if not (found := {each: split for each, split in spelled.items() if self.has(each)}):
+        # Where letter case does not count, Train.csv and train.csv are one file.
+        there = {each.lower(): each for each in reversed(spelled) if self.has(each)}
+        if not (found := {each: spelled[each] for each in reversed(there.values())}):
             raise UsageError(f"{redact(path)}: there is no such file for any split, such as train. Check the path.")
         has_train = "train" in found.values()
         return {each: split for each, split in found.items() if not (has_train and split == TRAIN_OR_VAL)}

@@ -8,7 +8,7 @@ from shrinkpack.errors import DataError, UsageError, counted, some
 from shrinkpack.inventory import BOX_AREAS, IMAGE_ID, Annotation, Inventory, Sample
 from shrinkpack.labels.boxes.yolo_settings import MOST_CLASSES
 from shrinkpack.labels.cells import ListCell
-from shrinkpack.labels.facts import BOXES, OWN_BOXES, Facts, layout_error
+from shrinkpack.labels.facts import BOXES, OWN_BOXES, Facts, Fault, layout_error
 from shrinkpack.labels.resolve import SampleTable
 from shrinkpack.labels.targets import review_spellings
 from shrinkpack.options import Options
@@ -20,16 +20,19 @@ def assign_boxes(inventory: Inventory, table: SampleTable, options: Options) -> 
     given = list(inventory.classes) if options.classes is not None else None
     for sample, annotation in table.pairs(BOXES):
         sample.annotation = annotation if isinstance(annotation, Annotation) else None
+    faults = [value for _, value in table.pairs(BOXES) if isinstance(value, Fault)]
+    if faults and not any(sample.classes for sample in inventory.samples):
+        raise layout_error(f"{giving[0].origin}: no annotation can be read. For one, {faults[0]}.", OWN_BOXES)
     _settle_lacking(inventory, table, giving)
     spec = _one_spec(inventory, giving) if giving[0].boxes else _spec_of_rows(inventory, giving, given)
     inventory.classes = given or list(spec.category_ids)
     inventory.classes_are_fixed |= bool(giving[0].classes)
     inventory.boxes = spec._replace(category_ids={name: spec.category_ids.get(name, -1) for name in inventory.classes})
-    faults, known = {}, set(inventory.classes)
+    unfit, known = {}, set(inventory.classes)
     for sample in inventory.samples:
         if sample.annotation and (unknown := set(sample.annotation.classes) - known):
-            faults[sample.id] = f"{sample.annotation.file} has the class '{min(unknown)}', which is not among --classes"
-    inventory.skip(faults)
+            unfit[sample.id] = f"{sample.annotation.file} has the class '{min(unknown)}', which is not among --classes"
+    inventory.skip(unfit)
     for sample, id in table.pairs(IMAGE_ID):
         sample.columns = {**sample.columns, IMAGE_ID: id or "-1"}
     if IMAGE_ID in table.columns:

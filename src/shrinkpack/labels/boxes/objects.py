@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
-from shrinkpack.errors import UsageError, some
+from shrinkpack.errors import UsageError
 from shrinkpack.inventory import Annotation, nfc
 from shrinkpack.labels.boxes.corners import is_relative, to_corners
 from shrinkpack.labels.cells import MISSING, YES, to_cell
@@ -47,26 +47,28 @@ def boxes_of_rows(
 
 
 def _boxes_in(row: Mapping[str, Any], label_column: str | None, class_names: Sequence[str]) -> Iterator[Box]:
-    """Yield those of a row or of an object. Raises ValueError with what is wrong."""
+    """Yield those of a row or of an object. An object without a class has that of the one round it.
+
+    Raises ValueError with what is wrong.
+    """
     columns = find_box_columns(tuple(row), label_column)
-    if not columns.numbers:
-        nested, first = _nested(row), next(iter(row.values()))
-        if not nested and _parsed(first) not in (None, "", [], {}):
-            raise ValueError(f"has no box in {to_cell(first):.60}")
-        for each in nested:
-            yield from _boxes_in(each, label_column, class_names)
+    if not columns.numbers or _objects(row[columns.numbers[0]]):
+        column = columns.numbers[0] if columns.numbers else next((n for n in row if has_objects(row[n])), None)
+        if column is None and _parsed(first := next(iter(row.values()), None)) not in (None, "", [], {}):
+            raise ValueError(f"has no box that is understood in {to_cell(first):.100}")
+        outer = {
+            name: value for name, value in row.items() if name in (columns.label, columns.ignored) and name != column
+        }
+        for each in _objects(row[column]) if column is not None else ():
+            if not has_objects(each):
+                raise ValueError(f"has no box that is understood in {to_cell(each):.100}")
+            has_label = find_box_columns(tuple(each), label_column).label
+            yield from _boxes_in(each if has_label else each | outer, label_column, class_names)
         return
     numbers = [_parsed(row[name]) for name in columns.numbers]
     if len(numbers) == 1:
         if isinstance(boxes := numbers[0], str):
             boxes = [] if boxes.lower() in MISSING else re.split(r"[\s,;]+", boxes.strip("[]() "))
-        if isinstance(boxes, dict) or (isinstance(boxes, list) and boxes and isinstance(boxes[0], dict)):
-            outer = {name: value for name, value in row.items() if name != columns.numbers[0]}
-            for each in boxes if isinstance(boxes, list) else [boxes]:
-                if not find_box_columns(tuple(each)).numbers:
-                    raise ValueError(f"has no box among {some(map(repr, each))}")
-                yield from _boxes_in(outer | each, label_column, class_names)
-            return
         is_one = not isinstance(boxes, list) or (bool(boxes) and not isinstance(boxes[0], list))
         boxes = [] if boxes is None else [boxes] if is_one else boxes
     elif isinstance(numbers[0], list):
@@ -79,17 +81,17 @@ def _boxes_in(row: Mapping[str, Any], label_column: str | None, class_names: Seq
         yield Box(_four_numbers(box), columns.format, _class(name, class_names), to_cell(flag).lower() in YES)
 
 
-def has_objects(cell: Any) -> bool:
-    return bool(_nested({"": cell}))
+def has_objects(cell: Any, depth: int = 2) -> bool:
+    """Say whether a cell holds objects with boxes, perhaps one level further down."""
+    return depth > 0 and any(
+        find_box_columns(tuple(each)).numbers or any(has_objects(value, depth - 1) for value in each.values())
+        for each in _objects(cell)
+    )
 
 
-def _nested(row: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """Return the objects in the first cell that has some with boxes."""
-    for value in map(_parsed, row.values()):
-        objects = [value] if isinstance(value, dict) else value if isinstance(value, list) else []
-        if objects and all(isinstance(each, dict) for each in objects) and find_box_columns(tuple(objects[0])).numbers:
-            return objects
-    return []
+def _objects(cell: Any) -> list[dict[str, Any]]:
+    values = value if isinstance(value := _parsed(cell), list) else [value]
+    return values if all(isinstance(each, dict) for each in values) else []
 
 
 def _parsed(value: Any) -> Any:

@@ -88,6 +88,8 @@ def resolve(reading: Reading) -> None:
         except (DataError, UsageError) as doubt:
             doubts.append(doubt)
     if doubts:
+        unused = [f"{each.message}\n" for each in inventory.warnings if each.kind == "unused_table"]
+        doubts[0].args = ("".join(unused[:1]) + str(doubts[0]),)  # which may be the cause
         raise doubts[0]
     table.settle()
     assign_labels(inventory, reading.side.with_classes(find_targets(inventory, table, options), options.classes))

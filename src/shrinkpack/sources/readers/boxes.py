@@ -55,8 +55,5 @@ def _read_tables(reading: Reading, boxes: str | Rows) -> Iterator[Facts]:
         names = [*found.numbers, found.label, found.ignored] if found.numbers else []
         places = [table.header.index(name) for name in names if name]
         if not (places := places or [at for at, cells in enumerate(table.first_cells) if any(map(has_objects, cells))]):
-            raise UsageError(
-                f"{table.name} has no columns of boxes. {table.listing()} Give it a header with xmin, ymin, xmax and "
-                "ymax, or with bbox for all four numbers."
-            )
+            raise UsageError(f"{table.name} has no columns that are known to hold boxes. {table.listing()} {OWN_BOXES}")
         yield table_facts(reading, each, columns_of(reading, each, asked), Rank.OPTION, places)

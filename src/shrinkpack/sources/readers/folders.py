@@ -51,7 +51,9 @@ def read_folders(reading: Reading) -> Iterator[Facts]:
     runs = [(folder, sum(1 for _ in run)) for folder, run in groupby(s.id[: s.id.rfind("/") + 1] for s in samples)]
     starts = list(accumulate((count for _, count in runs), initial=0))
     root = Folders.of((folder, samples[start].id) for (folder, _), start in zip(runs, starts, strict=False))
-    base, root = _lone_folder(root, has_partners=len(reading.inventory.kinds) > 1, has_labels=not may_be_classes)
+    has_lists = any(facts.is_complete and facts.values.keys() == {SPLIT} for facts in reading.table.facts)
+    is_beside = len(reading.inventory.kinds) > 1 or (has_lists and may_be_classes and options.layout == "auto")
+    base, root = _lone_folder(root, is_beside=is_beside, has_labels=not may_be_classes)
     are_splits = options.layout not in ("classes", "flat")
     top = _top_splits(root, may_be_classes=may_be_classes) if are_splits else {}
     inner = _inner_splits(root) if are_splits and not top else {}
@@ -98,12 +100,12 @@ def read_folders(reading: Reading) -> Iterator[Facts]:
         reading.inventory.warn("table_labels", [name], message)
 
 
-def _lone_folder(root: Folders, *, has_partners: bool, has_labels: bool) -> tuple[str, Folders]:
-    """Return the folder that holds the splits or classes, with its slash: "images/" beside "masks/" or a table."""
+def _lone_folder(root: Folders, *, is_beside: bool, has_labels: bool) -> tuple[str, Folders]:
+    """Return the folder that holds the splits or classes, with its slash: "images/" beside "masks/" or lists."""
     if len(root.children) == 1 and not root.direct:
         ((name, inner),) = root.children.items()
         holds_splits = not inner.direct and splits_of_siblings(inner.children).keys() == inner.children.keys()
-        if name.lower() not in SPLIT_NAMES and (has_partners or (has_labels and holds_splits)):
+        if name.lower() not in SPLIT_NAMES and (is_beside or (has_labels and holds_splits)):
             return f"{name}/", inner
     return "", root
 

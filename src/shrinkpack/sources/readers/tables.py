@@ -76,7 +76,8 @@ def columns_of(reading: Reading, each: SideTable, asked: Asked) -> Columns:
 
 def _no_files(each: SideTable) -> UsageError:
     head = each.table
-    return UsageError(f"{head.name} has no column of file names. {head.listing()} Name one with --file-column.")
+    advice = f"If one has them, name it with --file-column. {OWN_TABLE}"
+    return UsageError(f"{head.name} has no column of file names. {head.listing()} {advice}")
 
 
 def _names_partners(reading: Reading, each: SideTable) -> bool:

@@ -61,7 +61,7 @@ def _known_layout(inventory: Inventory, tree: Tree, listing: Listing, options: O
         return None
     filled = sorted({str(sample.label) for sample in inventory.samples})
     pictures, masks = list(filter(PICTURES.fullmatch, filled)), [name for name in beside if name in filled]
-    has_splits = inventory.layout.startswith("split")
+    has_splits = inventory.samples[0].id.partition("/")[0] not in inventory.classes
     endings = Counter(
         path.rpartition(".")[2].lower() for path in listing.others if not set(beside).isdisjoint(path.split("/"))
     )
