@@ -1,5 +1,6 @@
 """Users' text: decoded however an editor or a spreadsheet saved it, and made safe to show."""
 
+import codecs
 import re
 import warnings
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud
 
 def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
     """Return the text of a file, with no byte-order mark and with "\\n" line ends. chardet guesses its encoding."""
+    encoding = None if data.startswith(codecs.BOM_UTF8) else encoding  # such as the table of `scan`, beside older files
     used = encoding or guess_encoding(data)
     try:
         text = data.decode(used)

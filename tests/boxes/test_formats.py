@@ -296,6 +296,15 @@ def test_a_table_of_boxes_gives_splits_groups_and_flags_and_names_its_bad_rows(s
     assert result.skipped[0].path == "c.png" and "line 4 of t.csv has the box" in result.skipped[0].reason
 
 
+def test_a_column_that_may_hold_the_classes_is_not_passed_over(src, out):
+    write(src, pictures("a.png") | {"t.csv": "file,x1,y1,x2,y2,kind\na,24,4,36,16,cat"})
+    with pytest.raises(UsageError, match="'kind', name it with --label-column"):
+        pack(src, out, boxes="t.csv")
+    assert pack(src, out, boxes="t.csv", label_column="kind").classes == ["cat"]
+    pack(src, out, boxes="t.csv", classes=["ear"], fresh=True)
+    assert boxes(out) == {"a.png": [("ear", CORNERS)]}
+
+
 OBJECTS = [{"bbox": [[24, 4, 12, 12], [0, 0, 30, 20]], "category": [0, 1]}, {"bbox": [], "category": []}]
 
 

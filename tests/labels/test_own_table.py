@@ -139,6 +139,20 @@ def test_a_row_may_name_a_folder_and_a_deeper_one_outranks_it(src, out):
     }
 
 
+def test_folders_of_one_name_are_told_apart_by_their_splits_or_stop(src, out):
+    write(src, pictures("train/a/0.png", "train/a/1.png", "val/a/0.png"))
+    with pytest.raises(DataError, match="'a' could mean train/a, val/a"):
+        pack(src, out, labels=[{"folder": "a", "label": "x"}])
+    pack(src, out, labels=[{"folder": "a", "label": split[0], "split": split} for split in ("train", "val")])
+    assert column(out, "class") == {"train/a/0.png": "t", "train/a/1.png": "t", "val/a/0.png": "v"}
+
+
+@pytest.mark.parametrize("metadata", ['file,label\na,"x', "file,label\ngone,x", "file,label\n"])
+def test_a_table_of_ones_own_gets_round_any_metadata(metadata, src, out):
+    write(src, pictures("a.png") | {"metadata.csv": metadata})
+    assert pack(src, out, labels=[{"file": "a", "label": "y"}]).classes == ["y"]
+
+
 def test_a_missing_file_is_not_taken_for_a_folder(src, out):
     write(src, pictures("1/7.png", "1/8.png") | {"t.csv": "id,label\n7,a\n1,b"})
     assert pack(src, out, labels="t.csv", on_error="skip").skipped[0].path == "1"
@@ -187,6 +201,8 @@ def test_an_encoding_overrules_the_guess_and_is_remembered(src, out):
     assert guessed.stderr.count("is not UTF-8") == 1 and "--encoding" in guessed.stderr
     assert run("pack", src, out, "--labels", "t.csv", "--encoding", "cp1250").stderr == ""
     assert pack(src, out, repair=True).classes == ["kůň", "żółw"]
+    shrinkpack.scan(src, labels="t.csv", encoding="cp1250", table=src / "own.csv", quiet=True)
+    assert pack(src, out, labels="own.csv").classes == ["kůň", "żółw"]
 
 
 @pytest.mark.filterwarnings("ignore:.*is not UTF-8")

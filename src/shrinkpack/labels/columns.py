@@ -100,7 +100,7 @@ class Head:
     def __init__(self, name: str, header: Sequence[str], first_cells: Sequence[Sequence[str]]) -> None:
         self.name, self.header, self.first_cells = name, header, first_cells
         self.keys = [column_key(cell) for cell in header]
-        self.is_ours = set(OUR_COLUMNS[4:]) <= set(header)
+        self.is_ours = set(map(column_key, OUR_COLUMNS[4:])) <= set(self.keys)
 
     def listing(self) -> str:
         if self.header:
@@ -265,10 +265,8 @@ def find_box_columns(names: tuple[str, ...], label: str | None = None) -> BoxCol
     """Find those of a table, or the keys of an object. The four may share a start, as in bbox_x and bbox_y."""
     by_key = {re.sub("width$", "w", re.sub("height$", "h", column_key(name))): name for name in reversed(names)}
     plain = {column_key(name): name for name in reversed(names)}
-    label, ignored = (
-        next((plain[key] for key in keys if key in plain), None)
-        for keys in ((column_key(label or ""), *LABEL_COLUMNS, "name")[not label :], _IGNORED_COLUMNS)
-    )
+    labels = [column_key(label)] if label else [*LABEL_COLUMNS, "name"]
+    label, ignored = (next((plain[key] for key in keys if key in plain), None) for keys in (labels, _IGNORED_COLUMNS))
     for endings, format in _CORNER_COLUMNS.items():
         first = endings.split()[0]
         for start in (key.removesuffix(first) for key in by_key if key.endswith(first)):

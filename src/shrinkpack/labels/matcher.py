@@ -17,6 +17,7 @@ _CAPTION_NUMBER = re.compile(r"(?<=\w)#\d$")  # as in a.jpg#0
 class Folder(NamedTuple):
     path: str
     places: list[int]
+    rivals: Sequence[str] = ()  # other folders that the name could mean
 
 
 # The place of a file among the paths, the places of the several that a name could mean, a folder, or nothing.
@@ -63,7 +64,7 @@ class Matcher:
             has_bare_ids = any(match is not None and not is_image_name(name) for name, match in pairs)
             for row in lost:
                 if names[row].endswith("/") or not (has_bare_ids or is_image_name(names[row])):
-                    found[row] = self._find_folder(folder + _plain(names[row]))
+                    found[row] = self._find_folder(folder + _plain(names[row]), splits and splits[row])
         if all(match is None for match in found):
             return self.match(names, "", splits) if folder else self._by_names_alone(names)
         for row, match in enumerate(found) if splits else ():
@@ -115,14 +116,16 @@ class Matcher:
         inside = [at for at in _several(found) if spell(self.paths[at]).startswith(folder)]
         return inside[0] if len(inside) == 1 else inside or None
 
-    def _find_folder(self, name: str) -> Folder | list[int] | None:
+    def _find_folder(self, name: str, split: object) -> Folder | None:
         folders = self._folder_matcher
         found = folders._by_ending(nfc, nfc(name), "", False)
         if found is None:
             found = folders._by_ending(_folded, _folded(name), "", False)
-        if isinstance(found, int):
-            return Folder(folders.paths[found], [at for leaf in self._leaves[folders.paths[found]] for at in leaf])
-        return found and [self._leaves[folders.paths[at]][0][0] for at in found]
+        if found is None:
+            return None
+        paths = [folders.paths[at] for at in _several(found)]
+        path, *rivals = [path for path in paths if split and split_of_folders(f"{path}/") == split] or paths
+        return Folder(path, [at for leaf in self._leaves[path] for at in leaf], rivals)
 
     def _by_names_alone(self, names: Sequence[str]) -> list[Match]:
         """A tool may write the folders of its own storage. A name that is unique on both sides then does alone."""

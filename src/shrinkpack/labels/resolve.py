@@ -117,6 +117,8 @@ class SampleTable:
                     rows.append(row)
                     places.append(match)
             elif isinstance(match, Folder):
+                if match.rivals:
+                    raise _ambiguous(facts, row, [match.path, *match.rivals])
                 inside = [at for at in match.places if at < count]
                 self._note_named(facts, inside)
                 yield Claim(facts, (facts.rank, match.path.count("/"))), [row] * len(inside), inside
@@ -137,12 +139,7 @@ class SampleTable:
     def _only_sample(self, places: list[int], facts: Facts, row: int) -> int:
         if len(samples := [at for at in places if at < len(self.samples)]) < 2:
             return (samples or places)[0]
-        assert facts.names
-        paths = some(self.matcher.paths[at] for at in samples)
-        raise DataError(
-            f"{facts.where(row)}: '{facts.names[row]}' could mean {paths}. Give its whole path there, or leave out "
-            "the others with --exclude."
-        )
+        raise _ambiguous(facts, row, [self.matcher.paths[at] for at in samples])
 
     def _nothing_matches(self, facts: Facts) -> DataError:
         assert facts.names
@@ -271,6 +268,12 @@ class SampleTable:
             own = sorted({splits[places[0]] for places in homes.values()})
             message = f"Nothing names a split for the images in {some(homes, 3)}, so they form their own: {some(own)}."
             self._inventory.warn("own_split", list(homes), f"{message} {OWN_TABLE}")
+
+
+def _ambiguous(facts: Facts, row: int, paths: Sequence[str]) -> DataError:
+    assert facts.names
+    advice = "Give its whole path there, or leave out the others with --exclude."
+    return DataError(f"{facts.where(row)}: '{facts.names[row]}' could mean {some(paths)}. {advice}")
 
 
 def _missing(facts: Facts, row: int) -> str:

@@ -110,6 +110,9 @@ class Rows:
 
     columns: dict[str, list[Any]]
 
+    def __repr__(self) -> str:
+        return "<rows from Python>"
+
 
 def _rows(value: Any) -> Rows | None:
     """Take a list of dicts, or a DataFrame of pandas or Polars, which are known by their methods."""

@@ -229,16 +229,21 @@ def _follow_settings(location: str, side: SideFiles, options: Options) -> tuple[
 
 def _roots(location: str, settings: YoloSettings, side: SideFiles) -> list[str]:
     """Return the folders in which the paths of the settings may start. A relative one is in SRC."""
-    home, root = posixpath.dirname(location.replace(os.sep, "/")), os.path.expanduser(settings.root.replace("\\", "/"))
+    home, root = posixpath.dirname(location.replace(os.sep, "/")), _local(settings.root)
     if side.tree and side.tree.root and is_relative(home):
         home = posixpath.join(side.tree.root, home)
     from_here = [os.path.abspath(root)] if root.strip("./") else []
-    return [posixpath.join(home, root), *from_here, home, root, ""]
+    return [posixpath.join(home, root.removeprefix("./") if root != "." else ""), *from_here, home, root, ""]
+
+
+def _local(path: str) -> str:
+    """Settings may come from anyone, so a URL in them is never fetched."""
+    return os.path.expanduser(path.replace("\\", "/").replace("://", "/"))
 
 
 def _candidates(path: str, roots: Sequence[str]) -> list[str]:
     """As Ultralytics does, a path that begins with ../ is also tried without that."""
-    path = os.path.expanduser(path.replace("\\", "/"))
+    path = _local(path)
     joined = (posixpath.join(root, each) for root in roots for each in (path, path.removeprefix("../")))
     return list(dict.fromkeys(each if is_url(each) else posixpath.normpath(each) for each in joined))
 
@@ -251,7 +256,7 @@ def _endings(path: str) -> list[str]:
 
 def _find_file(path: str, roots: Sequence[str], side: SideFiles) -> str | None:
     tried = (each for spelling in (path, *_endings(path)) for each in _candidates(spelling, roots))
-    return next((each for each in tried if (side.tree or not is_relative(each)) and side.has(each)), None)
+    return next((each for each in tried if _is_file(each, side) or (is_url(each) and side.has(each))), None)
 
 
 def _find_folder(path: str, roots: Sequence[str], side: SideFiles) -> tuple[list[str], bool]:

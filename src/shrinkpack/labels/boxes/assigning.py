@@ -6,6 +6,7 @@ import numpy as np
 
 from shrinkpack.errors import DataError, UsageError, counted, some
 from shrinkpack.inventory import BOX_AREAS, IMAGE_ID, Annotation, Inventory, Sample
+from shrinkpack.labels.boxes.objects import UNNAMED
 from shrinkpack.labels.boxes.yolo_settings import MOST_CLASSES
 from shrinkpack.labels.cells import ListCell
 from shrinkpack.labels.facts import BOXES, OWN_BOXES, Facts, Fault, layout_error
@@ -93,7 +94,9 @@ def _spec_of_rows(inventory: Inventory, giving: Sequence[Facts], given: list[str
     classes = list(dict.fromkeys(name for facts in giving for name in facts.classes))
     used = {name for sample in inventory.samples for name in sample.classes}
     are_numbers = bool(used) and all(name.isdecimal() and name == str(int(name[:9])) for name in used)
-    if classes or not are_numbers or max(map(int, used)) >= MOST_CLASSES:
+    if used == {UNNAMED} and given and len(given) == 1:
+        inventory.rename_classes({UNNAMED: given[0]})
+    elif classes or not are_numbers or max(map(int, used)) >= MOST_CLASSES:
         classes += sorted(used - set(classes))
     elif given and used.isdisjoint(given):
         names = {str(index): name for index, name in enumerate(given)}

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
-from shrinkpack.errors import UsageError
+from shrinkpack.errors import UsageError, some
 from shrinkpack.inventory import Annotation, nfc
 from shrinkpack.labels.boxes.corners import is_relative, to_corners
 from shrinkpack.labels.cells import MISSING, YES, to_cell
@@ -75,6 +75,8 @@ def _boxes_in(row: Mapping[str, Any], label_column: str | None, class_names: Seq
         boxes = list(zip(*(_each(column, len(numbers[0])) for column in numbers), strict=True))
     else:
         boxes = [] if all(to_cell(number).lower() in MISSING for number in numbers) else [numbers]
+    if boxes and label_column and not columns.label:
+        raise ValueError(f"has no '{label_column}' beside its box, but only {some(map(repr, row))}")
     names = _each(row[columns.label] if columns.label else UNNAMED, len(boxes))
     flags = _each(row[columns.ignored] if columns.ignored else 0, len(boxes))
     for box, name, flag in zip(boxes, names, flags, strict=True):

@@ -60,7 +60,7 @@ def _read_splits(reading: Reading, entries: Sequence[Entry]) -> Iterator[Facts]:
     lost: list[Entry] = []
     for entry in sorted(entries, key=lambda entry: split_order(entry.split)):
         place = entry.path if entry.content else next((p for p in entry.places if not p or matcher.has_folder(p)), None)
-        if place is None or entry.content == b"":
+        if place is None or (entry.content is not None and not entry.content.strip()):
             lost.append(entry)
         elif (first := taken.setdefault(place, entry)).split == entry.split:
             continue
@@ -83,7 +83,7 @@ def _read_splits(reading: Reading, entries: Sequence[Entry]) -> Iterator[Facts]:
             yield Facts(entry.origin, Rank.LAYOUT, {SPLIT: [entry.split] * len(reading.table.samples)})
     # Exporters declare a test folder whether or not there is one, and Ultralytics does not look for it.
     is_settled = SPLIT in reading.table.columns and None not in reading.table.columns[SPLIT].values
-    for entry in lost:
+    for entry in (entry for entry in lost if entry.split != "test" or entry.content is None):
         if not (entry.split == "test" and is_settled and not entry.is_elsewhere and not entry.path.endswith(".txt")):
             cause = "lies outside SRC" if entry.is_elsewhere else "names no image of the source"
             remedy = "Name a folder that holds all the splits as SRC" if entry.is_elsewhere else "Correct the path"

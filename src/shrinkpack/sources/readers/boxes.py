@@ -9,6 +9,7 @@ from shrinkpack.errors import Skip, UsageError, some
 from shrinkpack.inventory import IMAGE_ID
 from shrinkpack.labels.boxes.coco import read_coco
 from shrinkpack.labels.boxes.objects import has_objects
+from shrinkpack.labels.cells import is_number
 from shrinkpack.labels.columns import find_box_columns
 from shrinkpack.labels.facts import BOXES, OWN_BOXES, SPLIT, Facts, Rank
 from shrinkpack.options.values import Rows
@@ -49,11 +50,21 @@ def _read_tables(reading: Reading, boxes: str | Rows) -> Iterator[Facts]:
     asked = replace(reading.asked, wants_labels=False)
     for each in reading.side.tables(boxes, asked):
         table = each.table
-        if isinstance(boxes, str) and boxes.lower().endswith(".txt") and not table.header:
-            raise UsageError(f"{table.name}: for YOLO, --boxes names the folder of these files. {OWN_BOXES}")
-        found = find_box_columns(tuple(table.header), *asked.labels[:1])
+        if not table.header and not table.is_empty:
+            raise UsageError(f"{table.name} has no header. For YOLO, name the folder of such files. {OWN_BOXES}")
+        columns = columns_of(reading, each, asked)
+        found = find_box_columns(
+            tuple(name for at, name in enumerate(table.header) if at != columns.file), *asked.labels[:1]
+        )
         names = [*found.numbers, found.label, found.ignored] if found.numbers else []
         places = [table.header.index(name) for name in names if name]
         if not (places := places or [at for at, cells in enumerate(table.first_cells) if any(map(has_objects, cells))]):
             raise UsageError(f"{table.name} has no columns that are known to hold boxes. {table.listing()} {OWN_BOXES}")
-        yield table_facts(reading, each, columns_of(reading, each, asked), Rank.OPTION, places)
+        spare = table.others([*columns.places, *places]) if found.numbers and not found.label else []
+        texts = [table.header[at] for at in spare if not all(map(is_number, filter(None, table.first_cells[at])))]
+        if texts and reading.options.classes is None and not asked.labels:
+            raise UsageError(
+                f"{table.name} has no usual column of classes. If it is {some(map(repr, texts))}, name it with "
+                "--label-column. If all the boxes are of one class, give its name in a file for --classes."
+            )
+        yield table_facts(reading, each, columns, Rank.OPTION, places)

@@ -105,7 +105,7 @@ def _checked_labels(parts: Sequence[Records], facts: Facts) -> Iterator[Any]:
 def _gives_splits(reading: Reading, parts: Sequence[Records], name: str) -> bool:
     """A column with a usual name must have a usual split, and must tell several apart if the files' names do."""
     splits = set(map(split_name, set(_cells(parts, name))))
-    is_finer = len(splits) > 1 or all(set(facts.values[SPLIT]) == {"train"} for facts in reading.table.giving(SPLIT))
+    is_finer = len(splits) > 1 or not reading.table.giving(SPLIT)
     return is_finer and "" not in splits and not splits.isdisjoint(SPLIT_NAMES)
 
 

@@ -27,35 +27,44 @@ def read_tables(reading: Reading) -> Iterator[Facts]:
 
 
 def read_metadata(reading: Reading) -> Iterator[Facts]:
-    """Beside --labels, it gives only the labels or the splits that those lack."""
-    is_extra, asked = reading.options.labels is not None, reading.still_asked
-    if not reading.listing or (is_extra and SHRINK_INDEX in reading.listing.others):
+    if not reading.listing:
         return
-    lacks_splits = not reading.table.giving(SPLIT)
-    if is_extra and not (lacks_splits or asked.wants_labels):
+    if reading.options.labels is not None:
+        yield from () if SHRINK_INDEX in reading.listing.others else _fill_in_from_metadata(reading)
         return
+    asked = reading.still_asked
     for each in reading.side.metadata_tables(asked):
-        head, name = each.table, each.table.name
-        columns = find_columns(head, replace(asked, file=None) if is_extra else asked, has_files=None)
-        if is_extra:
-            named = columns.named - reading.answered
-            kept = {column: at for column, at in columns.kept.items() if column in named}
-            columns = columns._replace(split=columns.split if lacks_splits else None, group=None, kept=kept)
-        reading.heads.append(head)
-        gives_more = columns.named or columns.split is not None or _names_partners(reading, each)
-        if columns.file is None and columns.named and not is_extra:
+        columns = find_columns(each.table, asked, has_files=None)
+        reading.heads.append(each.table)
+        if columns.file is None and columns.named:
             raise _no_files(each)
-        if columns.file is not None and (columns.labels or gives_more):
-            facts = table_facts(reading, each, columns, Rank.DECLARED)
-            yield replace(facts, is_complete=not is_extra)
-        if is_extra or (columns.labels and columns.file is not None):
-            continue
-        if columns.named == {asked.file} and SHRINK_INDEX not in reading.listing.others:
+        gives_more = columns.named or columns.split is not None or _names_partners(reading, each)
+        if is_used := columns.file is not None and (columns.labels or gives_more) and not each.table.is_empty:
+            yield replace(table_facts(reading, each, columns, Rank.DECLARED), is_complete=True)
+        if columns.named == {asked.file} and not columns.labels and SHRINK_INDEX not in reading.listing.others:
             _request_labels(reading, each, columns, may_lack=True)
-        elif columns.file is None or not gives_more or _may_hide_labels(reading, each, columns):
+        elif not is_used or (not columns.labels and _may_hide_labels(reading, each, columns)):
             advice = "To use it, name its columns with --file-column and --label-column, or pass --target multilabel."
-            message = f"{name} has no usual file or label column. {head.listing()} {advice}"
+            message = f"{each.table.name} has no usual file or label column. {each.table.listing()} {advice}"
             reading.inventory.warn("unused_table", [each.origin], message)
+
+
+def _fill_in_from_metadata(reading: Reading) -> Iterator[Facts]:
+    """Beside --labels, it gives only the splits, the labels and the named columns that those lack."""
+    asked, lacks_splits = reading.still_asked, not reading.table.giving(SPLIT)
+    asked = replace(asked, file=None, kept=tuple(name for name in asked.kept if name not in reading.answered))
+    group, boxes = (None if name in reading.answered else name for name in (asked.group, asked.boxes))
+    asked = replace(asked, group=group, boxes=boxes)
+    try:
+        tables = reading.side.metadata_tables(asked) if lacks_splits or asked.wants_labels else []
+    except DataError as error:  # a table of one's own must get round a broken one
+        reading.inventory.warn("unused_table", (), f"{error} Until then, any splits in it are not used.")
+        return
+    for each in tables:
+        columns = find_columns(each.table, asked, has_files=None)
+        columns = columns if lacks_splits else columns._replace(split=None)
+        if columns.file is not None and len(columns.places) > 1 and not each.table.is_empty:
+            yield replace(table_facts(reading, each, columns, Rank.DECLARED), is_complete=False)
 
 
 def columns_of(reading: Reading, each: SideTable, asked: Asked) -> Columns:

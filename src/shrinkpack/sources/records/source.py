@@ -142,8 +142,9 @@ class RecordSource(Source):
         if unused and not options.file_column:
             advice = f"To keep one, pass --mask {unused[0]} or --pair NAME={unused[0]}."
             inventory.warn("unused_images", (), f"The images in {some(unused)} are left out. {advice}")
+        are_named = any(split != "train" or "train" in label.lower() for label, _, split, _ in indexes)
         splits = Facts("the files' names", Rank.LAYOUT, {SPLIT: [sample.split for sample in inventory.samples]})
-        review_classes(self.resolve_and_filter(inventory, [splits], parts))
+        review_classes(self.resolve_and_filter(inventory, [splits] if are_named else [], parts))
         return inventory
 
     def _below(self, prefix: str, name: str) -> int:
