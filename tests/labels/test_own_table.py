@@ -121,6 +121,17 @@ def test_the_table_is_written_in_spite_of_a_doubt_and_is_the_way_out(src, out, t
     assert labels(out) == {id: (row["split"], row["label"]) for id, row in rows.items()}
 
 
+def test_an_edited_table_updates_a_pack_and_moves_no_other_sample(src, out, tmp_path):
+    pack(classed(src, 3, [str(number) for number in range(11)]), out, split="val=0.4")
+    before = labels(out), column(out, "label")
+    shrinkpack.scan(src, table=tmp_path / "t.csv", quiet=True)
+    rows = rows_of(tmp_path / "t.csv")
+    rows["2/20.png"]["label"] = "10"
+    assert pack(src, out, labels=save_rows(tmp_path / "t.csv", rows)).decoded == 0
+    assert labels(out) == before[0] | {"2/20.png": (before[0]["2/20.png"][0], "10")}
+    assert column(out, "label")["3/30.png"] == before[1]["3/30.png"]
+
+
 def test_a_table_of_the_users_is_never_overwritten(src, tmp_path):
     write(tmp_path, {"labels.csv": "file,label\n"})
     with pytest.raises(UsageError, match="would be overwritten"):

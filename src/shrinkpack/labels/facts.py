@@ -11,6 +11,7 @@ from shrinkpack.store.manifest import BoxSpec
 
 # The columns of the table. Those that --column keeps have their names after KEPT.
 SPLIT, LABEL, GROUP, BOXES, CORRECTED, KEPT = "split", "label", "group", "boxes", "corrected label", "column "
+FOLDERS = "folders"  # the origin of what they say
 
 OWN_TABLE = "For any layout, pass --labels a table of your own: scan --table FILE writes one to start from."
 OWN_BOXES = "For any layout, pass --boxes a table of your own, with the columns file, label, xmin, ymin, xmax and ymax."
@@ -56,6 +57,7 @@ class Facts:
     classes: Sequence[str] = ()  # in their order, if that is stated
     targets: Targets | None = None  # the meaning of the cells, where they need no interpreting
     boxes: BoxSpec | None = None
+    restates_folders: bool = False  # its labels began as the class folders, in the table of `scan --table`
 
     def where(self, row: int) -> str:
         return f"line {self.lines[row]} of {self.origin}" if self.lines else self.origin

@@ -46,7 +46,8 @@ def find_targets(inventory: Inventory, table: SampleTable, options: Options) -> 
             sample.cells = (to_cell(next(iter(cell.items), None)),)
     if classes and target != "numeric":
         return _with_declared_classes({sample.cells for sample in labelled if sample.cells}, classes, target)
-    return read_targets(inventory, replace(options, target=target, label_column=first.label_names))
+    targets = read_targets(inventory, replace(options, target=target, label_column=first.label_names))
+    return replace(targets, are_fixed=False) if first.restates_folders else targets  # a pack keeps their order
 
 
 def _with_declared_classes(distinct: set[Cells], classes: list[str], target: str) -> Targets:

@@ -216,10 +216,11 @@ def _follow_settings(location: str, side: SideFiles, options: Options) -> tuple[
         if not (path := _find_file(settings.names_file, roots, side)):
             raise UsageError(f"{settings.name}: there is no {settings.names_file}. Correct the path of its names.")
         settings = settings._replace(classes=list(read_list(side.read(path), redact(path), options.encoding)))
+    is_lone = len({path for paths in settings.splits.values() for path in paths}) == 1
     for split, paths in settings.splits.items():
         for path in paths:
             if not path.lower().endswith(".txt"):
-                entries.append(Entry(split, base_name(settings.name), path, *_find_folder(path, roots, side)))
+                entries.append(Entry(split, base_name(settings.name), path, *_find_folder(path, roots, side, is_lone)))
             elif found := _find_file(path, roots, side):
                 entries.append(_list_entry(split, found, side))
             else:
@@ -259,8 +260,8 @@ def _find_file(path: str, roots: Sequence[str], side: SideFiles) -> str | None:
     return next((each for each in tried if _is_file(each, side) or (is_url(each) and side.has(each))), None)
 
 
-def _find_folder(path: str, roots: Sequence[str], side: SideFiles) -> tuple[list[str], bool]:
-    """Return where the folder may be in SRC, and whether it is outside."""
+def _find_folder(path: str, roots: Sequence[str], side: SideFiles, is_lone: bool) -> tuple[list[str], bool]:
+    """Return where the folder may be in SRC, and whether it is outside. It `is_lone` if no other is named."""
     tree, places, is_elsewhere = side.tree, [], False
     for candidate in _candidates(path, roots):
         if (place := side.inside(candidate)) is not None:
@@ -271,7 +272,8 @@ def _find_folder(path: str, roots: Sequence[str], side: SideFiles) -> tuple[list
     if not is_elsewhere:
         endings = _endings(path)
         above = f"/{tree.root or tree.listing.wrapper or tree.label}".rstrip("/") if tree else ""
-        is_all = any(above.endswith(f"/{ending}") for ending in endings[: max(len(endings) - 1, 1)])
+        # Beside other entries, a last part such as images is too little to tell which of them SRC is.
+        is_all = any(above.endswith(f"/{ending}") for ending in (endings if is_lone else endings[:-1] or endings))
         places += endings + [""] * is_all
     return list(dict.fromkeys(places)), is_elsewhere
 

@@ -59,7 +59,8 @@ def _own_facts(reading: Reading) -> Iterable[Facts]:
     return reading.own
 
 
-# From the highest rank to the lowest. A reader need not look for labels once another has given them.
+# From the highest rank to the lowest, each check after the readers that it is about. A reader need not look for labels
+# once another has given them.
 READERS: tuple[Callable[[Reading], Iterable[Facts]], ...] = (
     read_expressions,
     read_tables,

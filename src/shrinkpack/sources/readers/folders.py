@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby
-from typing import Any
+from typing import NamedTuple
 
 from shrinkpack.errors import UsageError, some
 from shrinkpack.inventory import Cells, nfc
-from shrinkpack.labels.facts import LABEL, SPLIT, Facts, Rank, layout_error
+from shrinkpack.labels.facts import FOLDERS, LABEL, SPLIT, Facts, Rank, layout_error
 from shrinkpack.labels.split_names import splits_of_siblings
 from shrinkpack.labels.targets import Targets
 from shrinkpack.options import Options, command_line
@@ -41,63 +41,95 @@ class Folders:
         return root
 
 
+class Layout(NamedTuple):
+    base: str  # the folder that holds the splits or the classes, with its slash
+    root: Folders  # what lies in it
+    top: dict[str, str]  # the split of each folder there that is one
+    inner: dict[str, str]  # failing those, of each deeper one, by its path
+    has_classes: bool  # the first folder that is no split is the class
+
+    @property
+    def parents(self) -> dict[str, Folders]:
+        """The folders that hold the classes."""
+        return {name: self.root.children[name] for name in self.top} or {"": self.root}
+
+    def meaning(self, folder: str) -> tuple[str | None, Cells | None, int]:
+        """Return the split and the class of a folder's images, and the length of the path that gives those."""
+        parts = folder[len(self.base) :].split("/")
+        depth = int(parts[0] in self.top)
+        paths = ("/".join(parts[:end]) for end in range(2, len(parts))) if self.inner else ()
+        split = self.top.get(parts[0]) or next((self.inner[path] for path in paths if path in self.inner), None)
+        cells = (nfc(parts[depth]),) if parts[depth] and depth == bool(self.top) else None
+        return split, cells, len(self.base) + sum(len(part) + 1 for part in parts[: depth + self.has_classes])
+
+
 def read_folders(reading: Reading) -> Iterator[Facts]:
-    """The first folder that is no split is the class. Labels and splits are yielded even if the layout is in doubt."""
-    tree, listing, options, samples = reading.side.tree, reading.listing, reading.options, reading.table.samples
+    """The facts are yielded even if the layout is in doubt, for `scan --table` to show."""
+    tree, listing, samples = reading.side.tree, reading.listing, reading.table.samples
     if not tree or not listing:
         return
-    labelling = reading.table.giving(LABEL)
-    may_be_classes = options.target != "none" and not labelling and not options.label_from
     runs = [(folder, sum(1 for _ in run)) for folder, run in groupby(s.id[: s.id.rfind("/") + 1] for s in samples)]
     starts = list(accumulate((count for _, count in runs), initial=0))
     root = Folders.of((folder, samples[start].id) for (folder, _), start in zip(runs, starts, strict=False))
-    has_lists = any(facts.is_complete and facts.values.keys() == {SPLIT} for facts in reading.table.facts)
-    is_beside = len(reading.inventory.kinds) > 1 or (has_lists and may_be_classes and options.layout == "auto")
-    base, root = _lone_folder(root, is_beside=is_beside, has_labels=not may_be_classes)
-    are_splits = options.layout not in ("classes", "flat")
-    top = _top_splits(root, may_be_classes=may_be_classes) if are_splits else {}
-    inner = _inner_splits(root) if are_splits and not top else {}
-    parents = {name: root.children[name] for name in top} or {"": root}
-    names = {name for parent in parents.values() for name in parent.children}
-    is_lone = len(names) == 1 and options.layout != "classes" and len(reading.inventory.kinds) > 1  # beside "masks"
-    has_classes = may_be_classes and bool(names) and options.layout != "flat" and not is_lone
-    has_classes = has_classes and not _are_batches(root, listing, options)
-
+    wants_labels = reading.still_asked.wants_labels
+    # Folders whose labels come back in a table still count as classes, so that --split moves no sample.
+    is_restated = any(facts.restates_folders for facts in reading.table.giving(LABEL))
+    layout = _find_layout(reading, root, listing, may_be_classes=wants_labels or is_restated)
     splits: list[str | None] = []
     labels: list[Cells | None] = []
     for (folder, count), start in zip(runs, starts, strict=False):
-        parts = folder[len(base) :].split("/")
-        depth = int(parts[0] in top)
-        paths = ("/".join(parts[:end]) for end in range(2, len(parts))) if inner else ()
-        splits += [top.get(parts[0]) or next((inner[path] for path in paths if path in inner), None)] * count
-        labels += [(nfc(parts[depth]),) if parts[depth] and depth == bool(top) else None] * count
-        below = len(base) + sum(len(part) + 1 for part in parts[: depth + has_classes])
+        split, cells, below = layout.meaning(folder)
+        splits += [split] * count
+        labels += [cells] * count
         for sample in samples[start : start + count]:
             sample.below = below
-    values: dict[str, Any] = ({SPLIT: splits} if top or inner else {}) | ({LABEL: labels} if has_classes else {})
-    empty = (folder[len(base) :].rpartition("/") for folder in listing.folders if folder.startswith(base))
-    of_lists = {
-        posixpath.dirname(reading.side.inside(each.location) or "") for each in reading.side.files(options.labels)
-    }
-    empty_classes = {
-        name for parent, slash, name in empty if parent in parents and base + parent + slash + name not in of_lists
-    }
-    classes = sorted(map(nfc, names | empty_classes))
-    targets = Targets("class", list(dict.fromkeys(classes)), labels={(name,): name for name in classes})
-    yield Facts("folders", Rank.LAYOUT, values, targets=targets if has_classes else None)
+    if layout.top or layout.inner:
+        yield Facts(FOLDERS, Rank.LAYOUT, {SPLIT: splits})
+    if wants_labels and layout.has_classes:
+        yield Facts(FOLDERS, Rank.LAYOUT, {LABEL: labels}, targets=_classes(reading, layout, listing))
+    if wants_labels:
+        _check_layout(layout, tree, reading.options)
+    elif len(layout.root.children) > len(layout.top) + 1 and SHRINK_INDEX not in listing.others:
+        for facts in (
+            facts for facts in reading.table.giving(LABEL)[:1] if facts.rank == Rank.DECLARED and facts.names
+        ):
+            message = f"Labels come from {facts.origin}, not from the folders. To use the folders, move that file away."
+            reading.inventory.warn("table_labels", [facts.origin], message)
 
-    if may_be_classes and top:
-        _check_beside_splits(root, top, tree)
-    if has_classes:
-        _check_classes(parents, tree, options)
-        _check_inner_classes(root, inner, tree)
-    if may_be_classes and options.target != "class":
+
+def _find_layout(reading: Reading, root: Folders, listing: Listing, *, may_be_classes: bool) -> Layout:
+    asked, has_partners = reading.options.layout, len(reading.inventory.kinds) > 1
+    has_lists = any(facts.is_complete and facts.values.keys() == {SPLIT} for facts in reading.table.facts)
+    is_beside = has_partners or (has_lists and may_be_classes and asked == "auto")
+    base, root = _lone_folder(root, is_beside=is_beside, has_labels=not may_be_classes)
+    top = _top_splits(root, may_be_classes=may_be_classes) if asked == "auto" else {}
+    layout = Layout(base, root, top, _inner_splits(root) if asked == "auto" and not top else {}, False)
+    names = {name for parent in layout.parents.values() for name in parent.children}
+    is_lone = len(names) == 1 and has_partners and asked != "classes"  # "images", beside "masks"
+    could_be = may_be_classes and bool(names) and asked != "flat" and not is_lone
+    return layout._replace(has_classes=could_be and not _are_batches(root, listing, reading.options))
+
+
+def _classes(reading: Reading, layout: Layout, listing: Listing) -> Targets:
+    """They are in ImageFolder's order. A folder with no image is a class too, unless it holds the lists of --labels."""
+    side, parents = reading.side, layout.parents
+    of_lists = {posixpath.dirname(side.inside(file.location) or "") for file in side.files(reading.options.labels)}
+    inside = (
+        path[len(layout.base) :] for path in listing.folders if path.startswith(layout.base) and path not in of_lists
+    )
+    names = {name for parent, _, name in (path.rpartition("/") for path in inside) if parent in parents}
+    classes = sorted({nfc(name) for name in names.union(*(parent.children for parent in parents.values()))})
+    return Targets("class", classes, labels={(name,): name for name in classes})
+
+
+def _check_layout(layout: Layout, tree: Tree, options: Options) -> None:
+    if layout.top:
+        _check_beside_splits(layout.root, layout.top, tree)
+    if layout.has_classes:
+        _check_classes(layout.parents, tree, options)
+        _check_inner_classes(layout.root, layout.inner, tree)
+    if options.target != "class":
         raise UsageError(f"--target {options.target} needs labels from --labels or --label-from.")
-    is_found = labelling and labelling[0].rank == Rank.DECLARED and labelling[0].names
-    if is_found and len(root.children) > len(top) + 1 and SHRINK_INDEX not in listing.others:
-        name = labelling[0].origin
-        message = f"Labels come from {name}, not from the folders. To use the folders, move that file away."
-        reading.inventory.warn("table_labels", [name], message)
 
 
 def _lone_folder(root: Folders, *, is_beside: bool, has_labels: bool) -> tuple[str, Folders]:

@@ -7,7 +7,7 @@ from typing import Any
 from shrinkpack.errors import DataError, UsageError
 from shrinkpack.labels.cells import column_key, unescape, without_guard
 from shrinkpack.labels.columns import LABEL_COLUMNS, Asked, Columns, find_columns
-from shrinkpack.labels.facts import BOXES, GROUP, KEPT, LABEL, OWN_TABLE, SPLIT, Facts, Fault, Rank
+from shrinkpack.labels.facts import BOXES, FOLDERS, GROUP, KEPT, LABEL, OWN_TABLE, SPLIT, Facts, Fault, Rank
 from shrinkpack.labels.split_names import split_name
 from shrinkpack.labels.targets import check_count
 from shrinkpack.sources.listing import SHRINK_INDEX
@@ -39,7 +39,8 @@ def read_metadata(reading: Reading) -> Iterator[Facts]:
         if columns.file is None and columns.named:
             raise _no_files(each)
         gives_more = columns.named or columns.split is not None or _names_partners(reading, each)
-        if is_used := columns.file is not None and (columns.labels or gives_more) and not each.table.is_empty:
+        has_labels = columns.labels or each.table.usual(LABEL_COLUMNS, [columns.file])  # be they wanted or not
+        if is_used := columns.file is not None and (has_labels or gives_more) and not each.table.is_empty:
             yield replace(table_facts(reading, each, columns, Rank.DECLARED), is_complete=True)
         if columns.named == {asked.file} and not columns.labels and SHRINK_INDEX not in reading.listing.others:
             _request_labels(reading, each, columns, may_lack=True)
@@ -124,6 +125,8 @@ def table_facts(
     facts = Facts(each.origin, rank, names=names, lines=lines, folder=each.folder, is_complete=not box_places)
     facts.values = column_facts(facts, cells, columns, may_lack_group=table.is_ours)
     facts.label_names = tuple(table.header[at] if table.header else str(n) for n, at in enumerate(columns.labels))
+    if table.is_ours:
+        facts.restates_folders = FOLDERS in table.first_cells[table.keys.index("labelfrom")]
     if each.split and columns.split is None:
         facts.values[SPLIT] = [each.split] * len(lines)
     if box_places:
