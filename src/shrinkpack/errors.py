@@ -31,7 +31,7 @@ class Problem(NamedTuple):
 
 
 class ShrinkpackWarning(UserWarning):
-    """The run went on, but its result may not be what was meant."""
+    """The run went on, and has something to say of its result."""
 
 
 class ShrinkpackError(Exception):
@@ -43,10 +43,11 @@ class UsageError(ShrinkpackError, ValueError):
 
 
 class DataError(ShrinkpackError):
-    """The source has a problem. `skipped` lists every sample at fault."""
+    """The source has a problem. `skipped` lists every sample at fault, and `doubts` what else stopped the run."""
 
-    def __init__(self, message: str, skipped: Sequence[Skip] = ()) -> None:
+    def __init__(self, message: str, skipped: Sequence[Skip] = (), doubts: Sequence[Problem] = ()) -> None:
         super().__init__(message)
+        self.doubts = list(doubts)
         self.skipped = list(skipped)
 
 

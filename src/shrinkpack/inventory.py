@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from shrinkpack.errors import Failure, Problem, ShrinkpackError, Skip, counted, some
 from shrinkpack.fields import Kind, Size
+from shrinkpack.findings import doubt
 from shrinkpack.imaging.spec import MaskSpec, PixelSpec
 from shrinkpack.store.manifest import BoxSpec
 
@@ -211,8 +212,9 @@ class Inventory:
                 "This is a bug in shrinkpack, so nothing was written. Please report it.".format(self.seen, *counts)
             )
 
-    def warn(self, kind: str, paths: Sequence[str], message: str) -> None:
-        self.warnings.append(Problem(kind, tuple(paths), message))
+    def warn(self, kind: str, paths: Sequence[str], message: str, /, **remedy: object) -> None:
+        """Note a finding. `remedy` holds the options that would settle it."""
+        self.warnings.append(doubt(kind, paths, message, **remedy))
 
     def warn_of_orphans(self, paths: Sequence[str], folder: str) -> None:
         if paths:

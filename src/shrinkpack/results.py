@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from shrinkpack.errors import Problem, Skip
+from shrinkpack.findings import stops
 
 T = TypeVar("T")
 
@@ -136,16 +137,23 @@ class Progress:
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet
         self.warnings: list[Problem] = []
+        self.doubts: list[Problem] = []
+        self._known: set[Problem] = set()
 
     def track(self, title: str, total: int, results: Iterable[T]) -> Iterable[T]:
         """The same results, which are counted as they arrive."""
         return results if self.quiet else self.show_progress(title, total, results)
 
     def warn(self, *problems: Problem) -> None:
-        """Under --quiet they are only noted, and a command that writes tells the new ones at its end."""
+        """Doubts wait for the command to stop on. Under --quiet, one that writes tells the other news at its end."""
         for problem in problems:
+            if problem in self._known:
+                continue
+            self._known.add(problem)
             self.warnings.append(problem)
-            if not self.quiet:
+            if stops(problem.kind):
+                self.doubts.append(problem)
+            elif not self.quiet:
                 self.show_warning(problem.message)
 
     def show_progress(self, title: str, total: int, results: Iterable[T]) -> Iterable[T]:

@@ -2,12 +2,12 @@
 
 import codecs
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import permutations
 
-from shrinkpack.errors import DataError, ShrinkpackWarning
+from shrinkpack.errors import DataError, Problem
+from shrinkpack.findings import report
 
 FORMULA_SIGNS = ("=", "+", "-", "@")  # with which a spreadsheet takes a cell for a formula
 
@@ -34,7 +34,7 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
         raise DataError(f"{name}: {cause}. Save it as UTF-8, or name its encoding with --encoding.")
     if is_guess:
         message = f"{name} is not UTF-8, and was read as {used}. If names look wrong, pass --encoding."
-        warnings.warn(message, ShrinkpackWarning, stacklevel=2)
+        report(Problem("guessed_encoding", (name,), message))
     # Files that were joined together have a mark at the start of each part, and Windows's `copy` ends them with Ctrl-Z.
     text = text.replace("\0", "").replace("\ufeff", "").rstrip("\x1a")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

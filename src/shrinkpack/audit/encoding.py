@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from shrinkpack.audit.census import Census, run_on
@@ -29,6 +29,18 @@ def suggest_encoding(census: Census, inventory: Inventory, options: Options, spe
     if advice["encode"] == "jpeg" and spec.size and "filter" not in options.given:
         advice["filter"] = "lanczos"  # the sharpest, so a pretrained model sees most of what it sees in the originals
     return advice
+
+
+def for_photos(census: Census, inventory: Inventory, options: Options) -> dict[str, Any]:
+    """Return the options for large photos of several shapes, which one size would stretch. Empty for other images."""
+    headers = [entry.header for entry in census.entries]
+    shapes = {round(header.height / header.width, 1) for header in headers}
+    if len(shapes) < 2 or median(min(header.height, header.width) for header in headers) < _USUAL_SIDE:
+        return {}
+    advice = suggest_encoding(
+        census, inventory, options, options.pixel_spec()._replace(size=(_USUAL_SIDE, _USUAL_SIDE))
+    )
+    return advice if advice.get("encode") == "jpeg" else {}
 
 
 def encoded_bytes(

@@ -68,6 +68,7 @@ def pack_command(options: Options, **changes: Any) -> str:
     # Objects of the calling program have no spelling on a command line.
     given = frozenset(name for name in options.given if _is_spelled(getattr(options, name)))
     arguments = [f"./{source}" if source.startswith("-") else source for source in sources]
+    changes.pop("src", None)  # which is among the arguments
     return command_line(replace(options, given=given), "pack", [*arguments, out], **changes)
 
 

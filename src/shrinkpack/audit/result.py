@@ -78,7 +78,8 @@ class ScanResult:
     packed_shape: tuple[int, int, int] | None  # None if nothing is readable
     command: str
     problems: list[Problem] = field(repr=False)
-    warnings: list[Problem] = field(repr=False)  # as a pack would give them; they do not fail --strict
+    warnings: list[Problem] = field(repr=False)  # as a pack would give them
+    doubts: list[Problem] = field(repr=False)  # those of the warnings that would stop it, and that fail --strict
     unreadable: list[Skip] = field(repr=False)
     ignored: dict[str, int]
     class_splits: dict[str, dict[str, int]] = field(repr=False)

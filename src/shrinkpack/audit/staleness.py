@@ -15,10 +15,9 @@ from shrinkpack.errors import Failure, Problem, some
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.packing.cache import CachedShard, RowCache
 from shrinkpack.packing.decode import DecodeJob
-from shrinkpack.packing.limits import check_counts
-from shrinkpack.packing.plan import in_words, leave_out_skipped, make_plan, prepare_boxes
-from shrinkpack.packing.recipe import make_recipe
+from shrinkpack.packing.plan import make_plan
 from shrinkpack.packing.settings import PackSettings
+from shrinkpack.packing.update import Update
 from shrinkpack.results import Progress
 from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.locations import redact
@@ -31,19 +30,15 @@ class _AgainJob(DecodeJob):
     """Decodes as `pack` does, and returns the arrays rather than spooling them."""
 
     def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[Any]:
-        return [copies for _, copies, _ in self.decode(items, heartbeat)]
+        return [copies for _, copies, *_ in self.decode(items, heartbeat)]
 
 
 def compare_with_source(storage: Storage, settings: PackSettings, inventory: Inventory) -> tuple[list[Problem], int]:
     """The problems, and how many samples were decoded again."""
-    options = settings.options
-    check_counts(inventory, options, is_decoded=False)
-    recipe = make_recipe(settings, inventory)
-    cache = RowCache(storage)
-    cache.take_pack(inventory.samples, recipe)
-    leave_out_skipped(inventory, settings)
-    with open_executor(options) as executor:
-        prepare_boxes(inventory, recipe, cache, executor, Progress())
+    with open_executor(settings.options) as executor:
+        update = Update(storage, settings, inventory, executor, Progress())
+        update.place(decodes=False)
+        options, recipe, cache = update.settings.options, update.recipe, update.cache
         packed = [sample for sample in inventory.samples if sample.key in cache.rows]
         positions = random.Random().sample(range(len(packed)), min(options.count, len(packed)))
         chosen = [packed[at] for at in sorted(positions)]
@@ -53,8 +48,7 @@ def compare_with_source(storage: Storage, settings: PackSettings, inventory: Inv
 
     problems = []
     command = shlex.join(["shrinkpack", "pack", *map(redact, options.source), storage.label])
-    if plan.changes or plan.has_other_classes:
-        words = "; ".join(in_words(plan.changes)) or "there are new classes"
+    if words := "; ".join(plan.differences()):
         paths = tuple(sorted({id for ids in plan.changes.values() for id in ids}))
         problems.append(Problem("stale", paths, f"{storage.label} is stale ({words}). Update it with: {command}"))
     if wrong:

@@ -60,10 +60,12 @@ def report_failure(arguments: list[str], error: ShrinkpackError, code: int) -> i
     if _wants_json(arguments):
         skipped = getattr(error, "skipped", [])
         problems = [Problem("error", tuple(skip.path for skip in skipped), str(error))]
-        written = {"samples": 0, "decoded": 0, "reused": 0, "skipped": skipped, "changed": False}
+        doubts = getattr(error, "doubts", [])
+        written = {"samples": 0, "decoded": 0, "reused": 0, "skipped": skipped, "doubts": doubts, "changed": False}
         keys: dict[str, dict[str, Any]] = {
             "pack": {**written, "generation": None},
             "shrink": written,
+            "export": {"doubts": doubts},
             "scan": {"samples": 0, "classes": {}, "splits": {}, "problems": problems},
             "verify": {"problems": problems},
         }

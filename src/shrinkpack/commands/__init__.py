@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from shrinkpack.errors import ShrinkpackError, StorageError
+from shrinkpack.findings import reporting_to
 from shrinkpack.options import Options
 from shrinkpack.results import Progress
 from shrinkpack.sources.tree.exported import with_exported_options
@@ -15,10 +16,11 @@ from shrinkpack.store.locations import pack_folder
 
 def run(*arguments: str, options: Options, progress: Progress) -> Any:
     """Run the command that the options are for. Only its own module is imported, so that it starts quickly."""
-    if options.src:
-        return _on_source(with_exported_options(options), progress)
-    pack, *targets = arguments
-    return _on_pack(os.fspath(pack_folder(pack)), targets, options, progress)
+    with reporting_to(progress.warn):
+        if options.src:
+            return _on_source(with_exported_options(options), progress)
+        pack, *targets = arguments
+        return _on_pack(os.fspath(pack_folder(pack)), targets, options, progress)
 
 
 def _on_source(options: Options, progress: Progress) -> Any:

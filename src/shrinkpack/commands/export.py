@@ -11,15 +11,18 @@ import numpy as np
 
 from shrinkpack.commands.selection import chosen_splits, listed_places
 from shrinkpack.digests import digest
-from shrinkpack.errors import DataError, Failure, StorageError, UsageError, import_extra, some
+from shrinkpack.errors import DataError, Failure, Problem, StorageError, UsageError, import_extra, some
 from shrinkpack.fields import Field
+from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.imaging.encode import encode, encode_mask
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.packing.coco_file import COCO_FILE, coco_file
+from shrinkpack.packing.doubts import stop_on
 from shrinkpack.packing.file_names import exported_names, safe_path
 from shrinkpack.packing.label_table import label_table, reading_options, split_table
 from shrinkpack.packing.limits import keep_apart
+from shrinkpack.packing.loss import review_files
 from shrinkpack.packing.split_folders import folders_by_split
 from shrinkpack.results import ExportResult, Progress
 from shrinkpack.sources.packs import PackReader, PackSource
@@ -63,6 +66,8 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
     needed = {*taken, *(f"{folder}/{TABLE}" for folder in by_split.names), *by_split.links}
     storage = open_storage(out, options.storage_options)
     with storage.lock():
+        progress.warn(*_losses(storage, needed, options))
+        stop_on(progress, options)
         ours = _claim(storage, needed)
         written: dict[str, str] = {}
         with open_executor(options) as executor:
@@ -106,6 +111,15 @@ def _format(name: str, field: Field) -> str:
         return field.encoding or "png"
     import_extra("tifffile", "tiff", f"Exporting {field.dtype} {field.shape}")
     return "tiff"
+
+
+def _losses(storage: Storage, needed: set[str], options: Options) -> Iterable[Problem]:
+    """Return the doubts about removing what an earlier export wrote. A choice of samples asks for that."""
+    with suppress(FileNotFoundError):
+        if options.ids is None and not options.from_split:
+            old = {name for name in read_note(storage, 1) if is_image_name(name)}
+            return review_files(old, old - needed, needed, options)
+    return ()
 
 
 def _claim(storage: Storage, needed: set[str]) -> set[str]:

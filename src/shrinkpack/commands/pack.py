@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING
 from shrinkpack.errors import LockedError, PackError, Skip, StorageError
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import source_names
-from shrinkpack.packing.earlier_splits import earlier_splits
-from shrinkpack.packing.limits import check_counts, keep_apart
-from shrinkpack.packing.loss import check_pack_loss, losses, returning
+from shrinkpack.packing.limits import keep_apart
 from shrinkpack.packing.news import tell_news
 from shrinkpack.packing.settings import PackSettings, keep_seed, resolve_settings, up_to_date
 from shrinkpack.results import PackResult, Progress
@@ -21,7 +19,6 @@ from shrinkpack.store.publish import Head, clear_work, next_generation, prune, r
 from shrinkpack.store.storage import WORK, Storage, overtaken
 from shrinkpack.store.upkeep import Upkeep, note_upkeep
 from shrinkpack.workers import open_executor
-from shrinkpack.workers.warnings import DecodeWarnings
 
 if TYPE_CHECKING:
     from shrinkpack.packing.plan import PackPlan
@@ -53,66 +50,34 @@ def pack(options: Options, progress: Progress) -> PackResult:
             return _result_of(storage, previous, settings, skipped.samples)
 
         # What is there.
-        inventory = build_inventory(options, source, earlier_splits(storage, settings))
-        del source  # its listing is a good part of the memory
+        inventory = build_inventory(options, source)
         executor = stack.enter_context(open_executor(options))
         if not previous and not any(reader.in_process for reader in inventory.readers.values()):
             executor.warm(len(inventory.samples))
 
         # These import numpy and Pillow, which a run with nothing to do is spared. The workers do the same meanwhile.
         from shrinkpack.packing.assemble import assemble_shards
-        from shrinkpack.packing.cache import RowCache
-        from shrinkpack.packing.decode import add_usual_masks, decode_samples
         from shrinkpack.packing.manifest import list_skipped, make_manifest, publish_manifest, touched_keys
-        from shrinkpack.packing.plan import leave_out_skipped, make_plan, prepare_boxes, probe_headers
-        from shrinkpack.packing.recipe import make_recipe
+        from shrinkpack.packing.update import Update
 
         # What is to be done to it, and which rows already exist.
-        try:
-            check_counts(inventory, options, is_decoded=False)
-            recipe = make_recipe(settings, inventory)
-        finally:
-            progress.warn(*inventory.warnings)
-        cache = RowCache(storage)
-        warnings = DecodeWarnings(inventory)
-        cache.take_pack(inventory.samples, recipe)
-        check_pack_loss(inventory, settings, cache.gone(inventory.samples))
+        update = Update(storage, settings, inventory, executor, progress)
+        if update.settings is not settings:
+            settings, options, state = update.settings, update.settings.options, update.settings.state(source)
+        del source  # its listing is a good part of the memory
+        cache = update.cache
         if previous and options.repair:
             cache.check(previous.blobs(), executor)
-        cache.take_work(inventory.samples, warnings, tidy=not options.dry_run)
-        if options.dry_run:
-            leave_out_skipped(inventory, settings)
-        else:
+        if not options.dry_run:
             stack.enter_context(_racing(storage, head, cache.spools))
             if previous:
                 prune(storage, options.keep, orphans=False)  # first, since the disk may be full
-            if recipe.splits.train.early:
+            if update.recipe.splits.train.early:
                 keep_seed(storage, options)
-
-        # Plan and decode, until every row is there and every old file that the plan leans on is sound.
-        decoded = 0
-        failures = prepare_boxes(inventory, recipe, cache, executor, progress)
-        while True:
-            probed = probe_headers(inventory, cache.missing(inventory.samples), options, executor)
-            plan = make_plan(inventory, recipe, cache, probed)
-            if plan.to_decode and not options.dry_run:
-                failed = decode_samples(plan, cache, storage, executor, warnings, progress)
-                inventory.skip({sample.id: failure.cause for sample, failure in failed})
-                decoded += len(plan.to_decode) - len(failed)
-                failures += failed
-                del plan
-                continue
-            check_counts(inventory, options)
-            check_pack_loss(inventory, settings, cache.gone(inventory.samples))
-            if cache.check(cache.leaned_on(plan.shards), executor):
-                break
-        progress.warn(*returning(settings, plan.changes.get("new", [])))
+        plan = update.prepare()
         if options.dry_run:
             tell_news(storage, progress, inventory.skipped, remember=False)
             return _dry_run_result(storage, head, plan, progress)
-        if decoded and previous:
-            add_usual_masks(warnings, storage, plan, cache)
-        progress.warn(*warnings.problems())
 
         assemble_shards(plan, cache, storage, executor, progress)
         manifest = make_manifest(plan, cache, executor, progress)
@@ -123,9 +88,9 @@ def pack(options: Options, progress: Progress) -> PackResult:
             manifest = previous
             written = 0
         cache.aliases.save()
-        upkeep = Upkeep(state, settings.recipe, list_skipped(plan, failures), source_names(options))
+        upkeep = Upkeep(state, settings.recipe, list_skipped(plan, update.failures), source_names(options))
         manifest = publish_manifest(storage, head, manifest, upkeep)
-        progress.warn(*losses(settings, manifest))
+        update.placement.remember()
         tell_news(storage, progress, inventory.skipped)
         prune(storage, options.keep)
         clear_work(storage, cache.spools)
@@ -133,8 +98,8 @@ def pack(options: Options, progress: Progress) -> PackResult:
     changed = manifest is not previous or written > 0
     return replace(
         _result_of(storage, manifest, settings, sorted(inventory.skipped)),
-        decoded=decoded,
-        reused=manifest.count - decoded,
+        decoded=update.decoded,
+        reused=max(manifest.count - update.decoded, 0),
         changed=changed,
         shards_written=written,
         reasons=plan.reasons() if changed else [],

@@ -1,5 +1,6 @@
 """The scan command: what a source holds, what is wrong with it, and what packing it would take."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shrinkpack.audit.census import Census, take_census
+from shrinkpack.audit.census import Census, DeepJob, Inspection, run_on, take_census
 from shrinkpack.audit.checks import (
     colour_problems,
     exposure_problems,
@@ -19,9 +20,11 @@ from shrinkpack.audit.checks import (
     shortcut_problems,
 )
 from shrinkpack.audit.copies import copy_problems, find_copies, surplus
-from shrinkpack.audit.encoding import encoded_bytes, suggest_encoding
+from shrinkpack.audit.doubts import remedies, review_names, settle_masks, suspects, try_copies, try_pixels
+from shrinkpack.audit.encoding import encoded_bytes, for_photos, suggest_encoding
 from shrinkpack.audit.forecast import forecast, pack_command
 from shrinkpack.audit.gallery import draw_gallery
+from shrinkpack.audit.measure import MEASURE
 from shrinkpack.audit.result import BRIGHTNESS_BINS, Entry, Gallery, ScanResult, describe_mode, group_by_kind
 from shrinkpack.errors import DataError, Problem, UsageError
 from shrinkpack.fields import Kind
@@ -29,45 +32,65 @@ from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, split_order
 from shrinkpack.options import Options
 from shrinkpack.options.paths import anchor
+from shrinkpack.packing.doubts import open_doubts
 from shrinkpack.packing.limits import names_an_option
 from shrinkpack.packing.placing import Original, place_boxes
 from shrinkpack.packing.recipe import pixel_spec
+from shrinkpack.packing.settings import with_encoding_defaults
 from shrinkpack.report.files import check_outputs, write_findings
-from shrinkpack.report.page import write_page
+from shrinkpack.report.page import without_paths, write_page
 from shrinkpack.report.table import write_table
 from shrinkpack.results import Progress
 from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.sources.source import Source
+from shrinkpack.sources.splits import review_shares
 from shrinkpack.sources.tree.detection import find_detection
 from shrinkpack.store.locations import redact
 from shrinkpack.text import printable
 from shrinkpack.workers import open_executor
+from shrinkpack.workers.executor import Executor
 
-_FOR_DETECTION: dict[str, Any] = {"size": (640, 640), "fit": "long", "encode": "jpeg"}
+_FOR_DETECTION: dict[str, Any] = {"size": (640, 640), "fit": "long", "encode": "jpeg", "filter": "lanczos"}
+_MOST_GRAY = 5000  # colour files that a plain scan decodes, to be sure that none has colour
 
 
 def scan(options: Options, progress: Progress) -> ScanResult:
     check_outputs(options)
+    names = [redact(source) if isinstance(source, str) else type(source).__name__ for source in options.src]
     options, source, reading = _with_any_boxes(options)
     inventory = _with_table_written(options, source)
+    options = with_encoding_defaults(options, {})
     spec = pixel_spec(options, inventory)
     has_images = inventory.kinds["image"] is Kind.IMAGE
+    read = [*progress.warnings, *inventory.warnings, *review_shares(inventory, options), *review_names(inventory)]
+    inventory.warnings = []
     with open_executor(options) as executor:
+        read += settle_masks(inventory, options, executor)
         census = take_census(inventory, options, spec, executor, progress)
         census = _with_boxes_checked(census, inventory, spec, options) if inventory.boxes else census
         entries, measures = census.entries, census.measures
         copies = find_copies(entries, measures) if measures is not None else []
-        gray = gray_in_colour(entries, measures) if measures is not None and has_images else None
-        found = [*_plain_problems(census, inventory, spec), *copy_problems(copies)]
+        gray = _gray_files(census, inventory, options, spec, executor) if has_images else None
+        found = [*_plain_problems(census, spec), *copy_problems(copies), *colour_problems(entries, gray or (), spec)]
         if measures is not None and has_images:
-            found += [*exposure_problems(entries, measures), *colour_problems(entries, gray or (), spec)]
+            found += exposure_problems(entries, measures)
         by_kind = group_by_kind(found)
 
-        advice = reading | _advice(by_kind, inventory, options)
-        if inventory.boxes and not {"size", "encode"} & options.given:
-            advice |= _FOR_DETECTION
-            options = replace(options, **_FOR_DETECTION)
-            spec = pixel_spec(options, inventory)
+        odd, lasting = suspects(entries), [*inventory.warnings, *census.warnings]
+        known = {problem.kind for problem in lasting}
+        tried = (
+            [] if options.deep else [p for p in try_pixels(inventory, options, odd, executor) if p.kind not in known]
+        )
+        warnings = [*read, *lasting, *tried, *try_copies(inventory, options, executor)]
+        advice = remedies(options, warnings, lasting, odd, executor)
+        advice |= reading | _advice(
+            by_kind, inventory, replace(options, exclude=advice.get("exclude", options.exclude))
+        )
+        options = replace(options, **{name: advice[name] for name in ("src", "dtype", "background") if name in advice})
+        if not {"size", "encode", "fit"} & options.given:
+            advice |= (best := _FOR_DETECTION if inventory.boxes else for_photos(census, inventory, options))
+            options = replace(options, **best)
+        spec = pixel_spec(options, inventory)
         spec = spec._replace(channels=advice.get("channels", spec.channels))
         packed = forecast(census.shapes, inventory, options, spec) if entries else None
         if packed and packed.size:
@@ -86,19 +109,17 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         if options.html and has_images:
             gallery = draw_gallery(entries, by_kind, inventory, options, spec, executor, progress)
 
-    warnings = [warning for warning in (*inventory.warnings, *census.warnings) if warning not in found]
     if options.findings:
         held_out = {sample.id: sample.split for sample in inventory.samples if sample.split != "train"}
         warnings += write_findings(Path(options.findings), by_kind, surplus(copies), held_out)
     progress.warn(*warnings)
+    doubts = open_doubts(progress, options)
     class_splits = _class_splits(entries, inventory)
     result = ScanResult(
-        source=", ".join(
-            redact(source) if isinstance(source, str) else type(source).__name__ for source in options.src
-        ),
+        source=", ".join(names),
         layout=inventory.layout,
         deep=options.deep,
-        ok=not (options.strict and found),
+        ok=not (options.strict and (found or doubts)),
         samples=len(entries),
         classes={name: sum(counts.values()) for name, counts in class_splits.items()},
         splits=dict(sorted(Counter(entry.split for entry in entries).items(), key=lambda item: split_order(item[0]))),
@@ -107,7 +128,8 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         packed_shape=packed.shape if packed else None,
         command=pack_command(options, **advice),
         problems=[problem for problems in by_kind.values() for problem in problems],
-        warnings=warnings,
+        warnings=progress.warnings,
+        doubts=doubts,
         unreadable=census.unreadable,
         ignored=dict(+inventory.ignored),
         class_splits=class_splits,
@@ -121,7 +143,9 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         encoded_bytes=encoded if 0 < encoded < packed_bytes else None,
     )
     if options.html:
-        write_page(result, Path(options.html))
+        # The page is passed on, and where the data lies is no business of its readers.
+        unplaced = {name: os.path.basename(name.rstrip("/")) for name in names}
+        write_page(without_paths(result, unplaced), Path(options.html))
     return result
 
 
@@ -162,12 +186,28 @@ def _with_boxes_checked(census: Census, inventory: Inventory, spec: PixelSpec, o
     )
 
 
-def _plain_problems(census: Census, inventory: Inventory, spec: PixelSpec) -> Iterator[Problem]:
+def _gray_files(
+    census: Census, inventory: Inventory, options: Options, spec: PixelSpec, executor: Executor
+) -> tuple[str, ...] | None:
+    """Return the colour files that hold only gray. A plain scan looks only for as long as all of them do."""
+    if census.measures is not None:
+        return gray_in_colour(census.entries, census.measures)
+    ids = {entry.id for entry in census.entries if not entry.header.gray}
+    places = [at for at, sample in enumerate(inventory.samples) if sample.id in ids]
+    if not 0 < len(places) <= _MOST_GRAY or spec.channels != "auto":
+        return None
+    for few in (places[:4], places[4:]):
+        results = (result for _, result in run_on(executor, DeepJob(inventory, options, spec), inventory, few))
+        if not all(isinstance(r, Inspection) and np.frombuffer(r.measure, MEASURE)["colourless"] for r in results):
+            return None
+    return tuple(inventory.samples[at].id for at in places)
+
+
+def _plain_problems(census: Census, spec: PixelSpec) -> Iterator[Problem]:
     """Those that need no pixels."""
     for path, reason in census.unreadable:
         remedy = "" if names_an_option(reason) else " Put it right, or pass --on-error skip."
         yield Problem("unreadable", (path,), printable(f"{path}: {reason}.{remedy}"))
-    yield from (warning for warning in inventory.warnings if warning.kind == "split_leak")
     yield from shortcut_problems(census.entries)
     yield from imbalance_problems(census.entries)
     yield from shape_problems(census.entries, spec)

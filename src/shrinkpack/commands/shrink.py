@@ -2,8 +2,8 @@
 
 from shrinkpack.errors import UsageError
 from shrinkpack.options import Options
-from shrinkpack.packing.limits import check_counts, keep_apart
-from shrinkpack.packing.loss import check_loss
+from shrinkpack.packing.doubts import stop_on_doubts
+from shrinkpack.packing.limits import keep_apart
 from shrinkpack.packing.news import tell_news
 from shrinkpack.packing.shrunk_tree import ShrunkTree
 from shrinkpack.results import Progress, ShrinkResult
@@ -21,12 +21,12 @@ def shrink(options: Options, progress: Progress) -> ShrinkResult:
             raise UsageError("shrink takes a tree or an archive of image files. For arrays and packs, use pack --size.")
         progress.warn(*inventory.warnings)
         tree = ShrunkTree(storage, options, inventory, progress)
-        check_loss(len(inventory.samples), tree.held, options)
         tree.refuse_foreign()
         to_do = tree.claim()
+        tree.stop_early(to_do)
         decoded = tree.make(to_do) if to_do else 0
-        check_counts(inventory, options)
-        check_loss(len(inventory.samples), tree.held, options)
+        progress.warn(*tree.losses())
+        stop_on_doubts(inventory, options, progress)
         result = tree.finish(decoded, has_claimed=bool(to_do))
         tell_news(storage, progress, inventory.skipped)
         return result

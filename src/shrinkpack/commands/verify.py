@@ -9,7 +9,6 @@ from shrinkpack.audit.staleness import compare_with_source
 from shrinkpack.errors import PackError, Problem, UsageError
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
-from shrinkpack.packing.earlier_splits import earlier_splits
 from shrinkpack.packing.settings import PackSettings, settings_of_pack
 from shrinkpack.results import Progress, VerifyResult
 from shrinkpack.sources import build_inventory
@@ -46,7 +45,7 @@ def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
     )
     if options.source:
         settings = _settings_for_source(pack, manifest, upkeep, options)
-        inventory = build_inventory(settings.options, earlier=earlier_splits(storage, settings))
+        inventory = build_inventory(settings.options)
         found, result.compared = compare_with_source(storage, settings, inventory)
         progress.warn(*(warning for warning in inventory.warnings if warning.paths))
         result.skipped = sorted(inventory.skipped)

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from shrinkpack.errors import UsageError
+from shrinkpack.imaging.decoders.jpeg_markers import without_metadata
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.raster import Array, array_to_image
 from shrinkpack.imaging.spec import Encoding, Header, PixelSpec
@@ -37,13 +38,13 @@ def encode(pixels: Array, format: Literal["png", "jpeg"], quality: int = 95, sub
 
 
 def encode_row(pixels: Array, encoding: Encoding, source: object, header: Header | None, spec: PixelSpec) -> bytes:
-    """An image as a pack stores it. `source` is what it was decoded from: a JPEG that needs no change is kept."""
+    """An image as a pack stores it. If its `source` is a JPEG that needs no change, that is not recoded."""
     if header and header.gray and not (has_colour(spec.background) or spec.channels == "keep"):
         pixels = pixels[:1]  # which decoding repeats
     if header and isinstance(source, bytes) and encoding.format == "jpeg" and not spec.range:
         is_plain = (header.format, header.bits, header.orientation, header.frames) == ("JPEG", 8, 1, 1)
         if is_plain and pixels.shape == (header.bands, header.height, header.width) and header.mode != "CMYK":
-            return source
+            return without_metadata(source)
     if pixels.dtype not in (np.uint8, np.uint16) or len(pixels) not in (1, 3):
         raise ImageError(
             f"{len(pixels)} channels of {pixels.dtype} cannot be encoded. Pass --dtype and --channels", "unsupported"

@@ -63,6 +63,9 @@ def fit_mask(ids: Array, spec: PixelSpec, mask: MaskSpec, colours: Mapping[int, 
         raise ImageError("the mask holds values that are not whole numbers. Save it with integer ids", "unsupported")
     ids = ids.astype(_id_type(ids, 0), order="C")
     summary = summarise_ids(ids, colours)
+    if mask.is_binary and summary.ids in ((255,), (0, 255)):
+        ids //= 255
+        summary = summarise_ids(ids, {})
     if spec.size and tuple(spec.size) != ids.shape:
         return pad(ids.astype(_id_type(ids, mask.ignore_index)), spec.size, mask.ignore_index), summary
     return ids, summary

@@ -61,6 +61,7 @@ class MaskSpec(NamedTuple):
 
     ignore_index: int = 255
     colours: tuple[tuple[tuple[int, int, int], int], ...] = ()
+    is_binary: bool = False  # 255 is the foreground, and becomes 1
 
 
 class Header(NamedTuple):
@@ -92,4 +93,5 @@ class Notes(NamedTuple):
     nans: int = 0
     dropped_bands: int = 0  # bands beyond gray or colour and alpha, which only channels "keep" holds on to
     has_false_alpha: bool = False  # the band that was taken for alpha looks like a picture
+    has_hidden_ink: bool = False  # what is drawn on its transparency has the colour of the background
     mask: MaskIds | None = None

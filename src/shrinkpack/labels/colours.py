@@ -1,11 +1,11 @@
 """The table of --mask-colours, which gives each colour of a mask its id."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shrinkpack.errors import DataError, ShrinkpackWarning
+from shrinkpack.errors import DataError, Problem
+from shrinkpack.findings import report
 from shrinkpack.text import decode_text
 
 Colour = tuple[int, int, int]
@@ -81,7 +81,7 @@ def _are_ids(numbers: Sequence[int | None], column: str, name: str) -> bool:
         return True
     if column not in ("a", "alpha"):
         message = f"{name}: its fourth numbers repeat, so they are not taken for ids, and the lines count from 0."
-        warnings.warn(f"{message} If they are ids, call their column id.", ShrinkpackWarning, stacklevel=2)
+        report(Problem("colour_ids", (), f"{message} If they are ids, call their column id."))
     return False
 
 

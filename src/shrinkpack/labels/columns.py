@@ -1,13 +1,13 @@
 """The one recogniser of columns: which of a table's hold the files, labels, splits, groups and boxes."""
 
 import re
-import warnings
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from shrinkpack.errors import ShrinkpackWarning, UsageError, some
+from shrinkpack.errors import UsageError, some
+from shrinkpack.findings import doubt, report
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.labels.cells import MINUS, NO, YES, column_key
 from shrinkpack.options import Options
@@ -26,6 +26,12 @@ LABEL_COLUMNS = (
 )  # fmt: skip
 _OF_FILES = FILE_COLUMNS[: FILE_COLUMNS.index("image")]  # these can hardly mean anything else
 SPLIT_COLUMNS = ("split", "subset", "set", "partition")
+# Samples that share one of these are too alike to lie in different splits. Of the first, that holds for any split.
+PATIENT_COLUMNS = ("patient", "patientid", "patientnumber", "subjectid", "participantid", "lesionid")
+GROUP_COLUMNS = (
+    *PATIENT_COLUMNS, "subject", "participant", "personid", "caseid", "studyid", "seriesid", "slideid", "video",
+    "videoid", "sequenceid", "sceneid", "speakerid", "writerid", "groupid",
+)  # fmt: skip
 USUAL_COLUMNS = frozenset(FILE_COLUMNS + LABEL_COLUMNS + SPLIT_COLUMNS)
 OUR_COLUMNS = ("file", "split", "label", "group", "split_from", "label_from", "group_from")  # of `scan --table`
 
@@ -51,6 +57,7 @@ class Asked:
     kept: tuple[str, ...] = ()
     boxes: str | None = None
     wants_labels: bool = True
+    lacks_groups: bool = False  # so a column that looks like groups is read, to see if they would be torn
     multi_hot: bool = False  # the labels may be all the other columns, if those hold only yes and no
 
     @classmethod
@@ -66,6 +73,7 @@ class Asked:
             options.column or (),
             boxes if is_column else None,
             wants_labels=options.target != "none" and not options.label_from,
+            lacks_groups=not (options.group_by or options.group_from),
             multi_hot=options.target == "multilabel",
         )
 
@@ -79,7 +87,8 @@ class Asked:
     def wants(self, column: str) -> bool:
         """Say whether a column of records must be read."""
         key = column_key(column)
-        return key in LABEL_COLUMNS or key in SPLIT_COLUMNS or key in map(column_key, self.flags)
+        is_usual = key in LABEL_COLUMNS or key in SPLIT_COLUMNS or (self.lacks_groups and key in GROUP_COLUMNS)
+        return is_usual or key in map(column_key, self.flags)
 
     def rate_header(self, cells: Sequence[str]) -> int:
         """Count the wanted columns that a row names."""
@@ -146,6 +155,7 @@ class Columns(NamedTuple):
     kept: dict[str, int]
     boxes: int | None
     named: set[str]  # those of the asked columns that the table has
+    suspects: Mapping[str, int] = {}  # by name, those that look like groups
 
     @property
     def places(self) -> list[int]:
@@ -185,7 +195,8 @@ def find_columns(
     elif not labels:
         spoken_for = {group, boxes, *kept.values()}
         labels = _label_columns(head, {file, split}, spoken_for, asked, has_files is False, with_classes)
-    return Columns(file, labels, split, group, kept, boxes, named)
+    suspects = head.usual(GROUP_COLUMNS, {file, split, *labels}) if asked.lacks_groups and group is None else []
+    return Columns(file, labels, split, group, kept, boxes, named, {head.header[at]: at for at in suspects[:1]})
 
 
 def _file_column(
@@ -232,9 +243,9 @@ def _label_columns(
         first = head.only(found, "--label-column")
         # A name beside its number says the same thing. Any other rival makes the choice a guess.
         if rivals := [head.header[at] for at in found if not _one_to_one(head, first, at)]:
-            message = f"{head.name}: labels are taken from the column '{head.header[first]}', not from "
+            message = f"{head.name}: the labels could be in the column '{head.header[first]}' or in "
             message += f"{some(map(repr, rivals))}. Choose with --label-column."
-            warnings.warn(message, ShrinkpackWarning, stacklevel=2)
+            report(doubt("rival_labels", (), message, label_column=(head.header[first],)))
         return (first,)
     rest = head.others(taken | spoken_for)
     if are_records:

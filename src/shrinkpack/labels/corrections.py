@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import replace
+from difflib import get_close_matches
 
 from shrinkpack.errors import some, suggest
 from shrinkpack.inventory import Cells, Inventory, Label, Sample, classes_of, nfc
@@ -39,7 +40,12 @@ def relabel(inventory: Inventory, table: SampleTable, facts: Facts, options: Opt
     if added := sorted({name for sample in changed for name in classes_of(sample.label)} - known):
         hint = suggest(added[0], inventory.classes) or " Check the spelling."
         classes = "class" if len(added) == 1 else "classes"
-        inventory.warn("new_class", (), f"{facts.origin} adds the {classes} {some(map(repr, added))}.{hint}")
+        is_slip = any(get_close_matches(name, inventory.classes, 1, 0.8) for name in added[:20])
+        inventory.warn(
+            "misspelt_class" if is_slip else "new_class",
+            (),
+            f"{facts.origin} adds the {classes} {some(map(repr, added))}.{hint}",
+        )
         inventory.classes += added
     if named and not changed and not faults:
         advice = "If it has the old labels and the right ones, call the column of the right ones new_label."

@@ -1,11 +1,11 @@
 """The list of class names for --classes."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from shrinkpack.errors import DataError, ShrinkpackWarning, some
+from shrinkpack.errors import DataError, Problem, some
+from shrinkpack.findings import report
 from shrinkpack.labels.cells import HEAD_LINES, Line, column_key, line_of, repeated, tidy
 from shrinkpack.labels.formats import table_text, xlsx_lines
 from shrinkpack.labels.json import is_json, json_lines, parse_json
@@ -140,7 +140,7 @@ def _by_index(pairs: list[tuple[int, str]], name: str) -> list[str]:
     indices = [index for index, _ in pairs]
     if indices and indices == list(range(1, len(pairs) + 1)):
         message = f"{name} counts its classes from 1. Indices start at 0, so '{pairs[0][1]}' gets 0."
-        warnings.warn(message, ShrinkpackWarning, stacklevel=2)
+        report(Problem("classes_from_one", (), message))
     elif indices != list(range(len(pairs))):
         raise DataError(
             f"{name}: the indices ({some(indices)}) do not run from 0 to {len(pairs) - 1} once each. "

@@ -1,6 +1,7 @@
 """The resolver: it merges the facts of all readers into one table, with a row for each sample."""
 
 import re
+import shlex
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +11,8 @@ from typing import Any, NamedTuple
 
 from shrinkpack.errors import DataError, Skip, counted, some
 from shrinkpack.inventory import Inventory, Sample, with_parents
-from shrinkpack.labels.cells import ListCell
+from shrinkpack.labels.cells import ListCell, column_key
+from shrinkpack.labels.columns import PATIENT_COLUMNS
 from shrinkpack.labels.facts import (
     BOXES,
     CORRECTED,
@@ -20,6 +22,7 @@ from shrinkpack.labels.facts import (
     OWN_BOXES,
     OWN_TABLE,
     SPLIT,
+    SUSPECT,
     Facts,
     Fault,
     Rank,
@@ -173,7 +176,7 @@ class SampleTable:
         """Return the value for two of one strength, or None if they disagree."""
         if name == BOXES:
             return None
-        if first == second:
+        if first == second or name.startswith(SUSPECT):
             return first
         if name == SPLIT and TRAIN_OR_VAL in (first, second):
             return next((split for split in (first, second) if split in ("train", "val")), None)
@@ -200,9 +203,27 @@ class SampleTable:
             kept = name.removeprefix(KEPT)
             for sample, cell in self.pairs(name):
                 sample.columns = {**sample.columns, kept: "" if cell is None else cell}
+        if GROUP not in self.columns:
+            self._review_suspects()
         if self.left_out:
             inventory.samples = [sample for at, sample in enumerate(self.samples) if at not in self.left_out]
         inventory.skip(faults)
+
+    def _review_suspects(self) -> None:
+        """A column such as patient_id must not lie in two splits, be they the source's own or those of --split."""
+        for name in (name for name in self.columns if name.startswith(SUSPECT)):
+            column = name.removeprefix(SUSPECT)
+            pairs = Counter((cell, s.split) for s, cell in self.pairs(name) if cell and s.group is None)
+            drawn = {cell: count for (cell, split), count in pairs.items() if split == "train"}
+            if 0 < sum((self._options.split or {}).values()) < 1 and 1 < len(drawn) < sum(drawn.values()):
+                message = f"--split would put samples with the same {column} on both sides."
+                advice = f"To keep them together, pass --group-by {shlex.quote(column)}."
+                self._inventory.warn("ungrouped", (), f"{message} {advice}", group_by=column)
+            elif column_key(column) in PATIENT_COLUMNS and (
+                torn := {c for c, s in pairs if s != "train"} & drawn.keys()
+            ):
+                message = f"The source has the same {column} in train and in another split: {some(sorted(torn))}."
+                self._inventory.warn("split_leak", (), f"{message} Move each to one.")
 
     def pairs(self, name: str) -> Iterator[tuple[Sample, Any]]:
         """Yield each sample that is not left out, with its value in a column. There are none if nothing gives it."""

@@ -37,7 +37,7 @@ class Table(Head):
         if start is None:
             raise DataError(f"{self.name}: the table has no rows. Give one row for each image.")
         numbers = array("q")
-        found: dict[int, list[str]] = {at: [] for at in (*columns.places, *further)}
+        found: dict[int, list[str]] = {at: [] for at in (*columns.places, *columns.suspects.values(), *further)}
         of_one_line = [at for at in (columns.file, *columns.labels, columns.split, columns.group) if at is not None]
         for number, cells, _, is_exact in dropwhile(lambda line: line.number < start, self._lines()):
             if cells == self.header:  # tables that were joined together repeat it

@@ -91,7 +91,9 @@ def read_targets(inventory: Inventory, options: Options) -> Targets:
     targets = _ordered(targets, set(targets.labels.values()), inventory)
     if odd := [name for name in targets.classes if _NOT_A_CLASS.fullmatch(name)]:
         advice = "If they are several labels or numbers, pass --target multilabel or --target numeric."
-        inventory.warn("odd_labels", (), f"Labels such as {some(odd, 3)} are each taken as one class. {advice}")
+        target = "multilabel" if any(sign in name for name in odd for sign in "|;,[") else "numeric"
+        message = f"Labels such as {some(odd, 3)} would each be one class. {advice}"
+        inventory.warn("odd_labels", (), message, target=target)
     elif len(targets.labels) == len(inventory.samples) >= 20 and not inventory.keeps_order:
         message = f"No two images share a label ({some(targets.classes, 3)}). Check that these are not their ids."
         inventory.warn("odd_labels", (), message)

@@ -2,13 +2,13 @@
 
 import csv
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import dropwhile, islice
 from typing import NamedTuple
 
-from shrinkpack.errors import DataError, ShrinkpackWarning
+from shrinkpack.errors import DataError, Problem
+from shrinkpack.findings import report
 from shrinkpack.imaging.decoders import IMAGE_EXTENSIONS, is_image_name
 from shrinkpack.labels.cells import HEAD_LINES, MAX_TABLE_BYTES, Line, is_number, line_of, tidy
 from shrinkpack.options.values import SPLIT_NAMES
@@ -167,7 +167,7 @@ def _mended(record: _Record, name: str, separator: str) -> Line:
         return line_of(record.number, cells)
     advice = "Within quotation marks, write each further one twice."
     message = f"{name} has a stray quotation mark on line {record.number}, so that row may be misread. {advice}"
-    warnings.warn(message, ShrinkpackWarning, stacklevel=2)
+    report(Problem("stray_quote", (), message))
     return line_of(record.number, record.cells)
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from shrinkpack.errors import PackError, UsageError
+from shrinkpack.findings import FINDINGS, STOP_ONCE
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.options.paths import LIST_MARK, map_paths
 from shrinkpack.options.record import OPTIONS, Options
@@ -26,6 +27,7 @@ def to_recipe(options: Options) -> dict[str, Any]:
     """Paths are kept relative to the pack, so that a project can be moved whole and cron needs no cd."""
     relative = partial(_relative, out=options.out)
     recipe = {name: getattr(options, name) for name, option in OPTIONS.items() if option.remembered}
+    recipe["allow"] = [kind for kind in options.allowed if FINDINGS[kind].outcome != STOP_ONCE] or None
     recipe = {name: value for name, value in recipe.items() if value is not None or not OPTIONS[name].recorded_if_set}
     recipe = {name: map_paths(name, value, relative) for name, value in recipe.items()}
     for name in ("labels", "mask", "boxes", "augment"):

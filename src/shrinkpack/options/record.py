@@ -15,7 +15,7 @@ class Option(NamedTuple):
     help: str
     remembered: bool  # part of a pack's recipe
     repeats: bool  # the flag may be given several times
-    recorded_if_set: bool = False  # left out of the recipe while None, so that packs without it keep their manifests
+    recorded_if_set: bool = False  # left out of the recipe while unset, so that packs without it keep their manifests
 
 
 ALL = ("scan", "shrink", "pack", "verify", "info", "preview", "ls", "export", "pin")
@@ -26,7 +26,7 @@ BOX_FORMATS = tuple(order + units for order in ("xyxy", "xywh", "cxcywh") for un
 
 def _group(name: str, commands: tuple[str, ...], *, remembered: bool) -> Any:
     def declare(default: Any, metavar: str, parse: v.Parser, help: str, **changes: Any) -> Any:
-        repeats = parse in (v.texts, v.pairs, v.storage_options)
+        repeats = parse in (v.texts, v.kinds, v.pairs, v.storage_options)
         option = Option(commands, name, metavar, parse, help, remembered, repeats)._replace(**changes)
         return field(default=default, metadata={"option": option})
 
@@ -126,14 +126,16 @@ class Options:
     size: tuple[int, int] | None = _pixels(None, "S|HxW", v.size,
         "The size to shrink to, such as 32 or 48x64. Without it, images keep their size.")
     fit: str = _pixels("stretch", "HOW", v.Choice("stretch", "crop", "pad", "short", "long"),
-        "How to reach the size: stretch, crop or pad. short and long shrink that side, and keep the aspect ratio.")
+        "How to reach the size: stretch, crop or pad. short and long shrink that side, and keep the aspect ratio. "
+        "Default: stretch, or short with --encode.")
     channels: str = _pixels("auto", "N", v.Choice("auto", "1", "3", "keep"),
         "1, 3, auto (1 when every image is stored as gray) or keep (every band of a TIFF).")
     dtype: str | None = _pixels(None, "TYPE", v.Choice("uint8", "uint16", "float32"),
         "uint8, uint16 or float32. Default: uint8, while arrays and packs keep theirs.")
     range: tuple[float, float] | None = _pixels(None, "LO,HI", v.value_range,
         "The source values that become black and white, such as 0,4095.")
-    filter: str = _pixels("bilinear", "NAME", v.Choice(*FILTERS), f"The resampling filter: {', '.join(FILTERS)}.")
+    filter: str = _pixels("bilinear", "NAME", v.Choice(*FILTERS),
+        f"The resampling filter: {', '.join(FILTERS)}. Default: bilinear, or lanczos with --encode.")
     exact: bool = _pixels(False, "", v.boolean, "Give exactly the pixels of Pillow's convert and resize. Slower.")
     background: tuple[int, int, int] = _pixels((0, 0, 0), "COLOUR", v.colour,
         "What lies behind transparency and padding. Default: black.")
@@ -208,15 +210,19 @@ class Options:
     max_errors: int | str | None = _run(None, "N|P%", v.budget,
         "With --on-error skip, fail beyond this many bad files.", remembered=True)
     max_loss: str | None = _run(None, "P%", v.percentage,
-        "Refuse to publish if more of any split is gone. Default: refuse if half of all samples are.",
+        "Stop if more of any split is gone. Default: a tenth, and at least six samples.",
         commands=("shrink", "pack"), remembered=True, recorded_if_set=True)
     max_pixels: int = _run(500_000_000, "N", v.integer(1), "Refuse larger images.", remembered=True)
     timeout: float = _run(120.0, "SECONDS", v.seconds, "Give up on a file, or a silent cluster, after this long.",
         commands=(*READERS, "verify"))
     wait: bool = _run(False, "", v.boolean, "If another run is writing, wait for it instead of exiting 75.",
         commands=("shrink", "pack", "pin"))
-    force: bool = _run(False, "", v.boolean, "Go on although the source has lost more than is allowed.",
-        commands=("shrink", "pack"))
+    allow: tuple[str, ...] = _run((), "KIND", v.kinds,
+        "Go on in spite of this kind of doubt, which a run that stops names. May be repeated.",
+        commands=(*READERS, "export"), remembered=True, recorded_if_set=True)
+    force: bool = _run(False, "", v.boolean,
+        "Go on this once, although samples are gone, would move to train or would change their shape.",
+        commands=("shrink", "pack", "export"))
     storage_options: dict[str, Any] | None = _run(None, "KEY=VALUE", v.storage_options,
         "An fsspec option for URLs, such as endpoint_url=... May be repeated. Never recorded.", commands=ALL)
 
@@ -225,6 +231,11 @@ class Options:
         "Print nothing on success, except that pack and shrink tell each new problem once.")
     config: str | None = _output(None, "FILE.toml", v.path, "Read options from this file. Flags win.")
     # fmt: on
+
+    @property
+    def allowed(self) -> list[str]:
+        """The kinds of --allow. Whoever names the id to ignore has also said that it is no foreground."""
+        return sorted({*self.allow, *["void_mask"] * (self.mask is not None and "ignore_index" in self.given)})
 
     def pixel_spec(self, default_dtype: str = "uint8") -> PixelSpec:
         chosen = {name: getattr(self, name) for name in PixelSpec._fields}

@@ -60,7 +60,8 @@ def flags(values: Mapping[str, Any]) -> list[str]:
     """The words of the flags that would give these values. Defaults are left out."""
     words = []
     for name in OPTIONS:
-        if name in values and not _is_default(name, values[name]):
+        is_moot = name in ("fit", "filter") and values.get("encode") and values.get("size")  # its default differs
+        if name in values and (is_moot or not _is_default(name, values[name])):
             value = map_paths(name, values[name], redact)
             if isinstance(value, bool):
                 words.append(flag(name) if value else negated_flag(name))

@@ -16,6 +16,7 @@ from typing import Any
 
 from shrinkpack.errors import suggest
 from shrinkpack.fields import ITEM_BYTES
+from shrinkpack.findings import ALLOWABLE
 
 Parser = Callable[[Any], Any]
 
@@ -80,6 +81,16 @@ def text(value: Any) -> str:
 
 def texts(value: Any) -> tuple[str, ...]:
     return tuple(path(item) if isinstance(item, os.PathLike) else text(item) for item in _several(value))
+
+
+def kinds(value: Any) -> tuple[str, ...]:
+    """Return kinds of finding, of which one word may give several, with commas between them."""
+    words = {word.strip().lower().replace("-", "_") for each in texts(value) for word in each.split(",")}
+    for word in sorted(words - set(ALLOWABLE)):
+        raise ValueError(
+            f"'{word}' is no kind of doubt. A run that stops names its own.{suggest(word, ALLOWABLE)}".rstrip(".")
+        )
+    return tuple(sorted(words))
 
 
 def path(value: Any) -> str:

@@ -1,7 +1,6 @@
 """The rows that are already there: in the pack's shards, in those of an unfinished run, or in the spool."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -62,25 +61,32 @@ class RowCache:
         self.unpublished: set[str] = set()  # keys of those that a crash may have left incomplete
         self.spools: set[str] = set()
         self.originals: dict[bytes, Original] = {}  # by key, for rows that have boxes
+        self.packed: list[tuple[str, RowFacts]] = []  # the split and the facts of each of the pack's shards
         self.changes: dict[str, list[str]] = {}  # how the samples differ from the pack's
         self.places: dict[str, dict[str, tuple[int, int]]] = {}  # for --append: by split and id, the shard and the row
         self.damaged: set[Blob] = set()
         self._checked: set[Blob] = set()
         self._storage = storage
+        self._has_pack = False
         self.aliases = Aliases(storage)
         self.old_keys: dict[str, tuple[str, bytes]] = {}  # the split and the key of those that changed or were removed
 
     def take_pack(self, samples: Sequence[Sample], recipe: Recipe) -> None:
-        """Take the rows of the pack as it is, and note how these samples differ from its own."""
+        """Take the rows of the pack as it is."""
         if manifest := recipe.settings.previous:
             self.aliases.apply(samples)
             options = recipe.settings.options
-            packed = self._take_shards(manifest, notes_places=bool(options.append) and not options.fresh)
-            self.changes, self.old_keys = _find_changes(samples, packed, recipe.labels)
+            self.packed = list(self._take_shards(manifest, notes_places=bool(options.append) and not options.fresh))
+            self._has_pack = True
             self._discard(incomplete(self._storage, manifest))
 
+    def compare(self, samples: Sequence[Sample], encoder: LabelEncoder) -> None:
+        """Note how these samples differ from the pack's."""
+        if self._has_pack:
+            self.changes, self.old_keys = _find_changes(samples, self.packed, encoder)
+
     def _take_shards(self, manifest: Manifest, notes_places: bool) -> Iterator[tuple[str, RowFacts]]:
-        """Yields each shard's split and facts in passing. A shard whose facts are damaged is of no use."""
+        """Yield each shard's split and facts. A shard whose facts are damaged is of no use."""
         for name, split in manifest.splits.items():
             for number, shard in enumerate(split.shards):
                 with suppress(PackError):
@@ -110,11 +116,6 @@ class RowCache:
                         self.add(key, (name, record.offset, record.shapes))
         if tidy and self._storage.is_locked:
             self._storage.delete(name for name in names if name not in self.spools and not name.endswith(_JOURNAL))
-
-    def gone(self, samples: Sequence[Sample]) -> Counter[str]:
-        """How many of the pack's samples, by split, are not among these under their own id or under another."""
-        present = {mark for sample in samples for mark in (sample.id, sample.key)} if self.old_keys else set()
-        return Counter(split for id, (split, key) in self.old_keys.items() if present.isdisjoint((id, key)))
 
     def add(self, key: bytes, spooled: tuple[str, int, spool.RowShapes]) -> None:
         self.spools.add(spooled[0])

@@ -14,6 +14,7 @@ from shrinkpack.options import Options
 from shrinkpack.packing import spool
 from shrinkpack.packing.assemble import IN_FLIGHT
 from shrinkpack.packing.cache import RowCache
+from shrinkpack.packing.copies import Digests, digest_of, goes_by_rows
 from shrinkpack.packing.limits import check_space
 from shrinkpack.packing.plan import PackPlan
 from shrinkpack.packing.recipe import SEVERAL_SIZES, SplitRecipe, SplitRecipes
@@ -24,7 +25,7 @@ from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import DecodedSample, SampleJob
-from shrinkpack.workers.warnings import DecodeWarnings, Oddities, find_oddities
+from shrinkpack.workers.warnings import DecodeWarnings, Oddities
 
 _LARGE_ROW = 256 << 10
 _USUAL_MASKS = 256
@@ -35,6 +36,7 @@ Copies = list[list[Any]]  # for each copy of a sample, the array or the EncodedR
 def decode_samples(
     plan: PackPlan,
     cache: RowCache,
+    digests: Digests,
     storage: Storage,
     executor: Executor,
     warnings: DecodeWarnings,
@@ -54,7 +56,7 @@ def decode_samples(
         if isinstance(result, Failure):
             failures.append((sample, result))
         else:
-            spooled, oddities = result
+            spooled, oddities, digests.by_key[sample.key] = result
             cache.add(sample.key, spooled)
             warnings.add(sample.id, oddities)
     return failures
@@ -100,12 +102,13 @@ def _check_space(plan: PackPlan, storage: Storage, size: int) -> None:
 
 
 class DecodeJob(SampleJob):
-    """For each sample: where its row now is and its oddities, or a Failure."""
+    """For each sample: where its row now is, its oddities and its digest, or a Failure."""
 
     def __init__(self, inventory: Inventory, options: Options, split_recipes: SplitRecipes, storage: Storage) -> None:
         super().__init__(inventory, options)
         # What is baked later is no business of this job, and may be a callable that cannot be pickled.
         self._split_recipes = replace(split_recipes, train=replace(split_recipes.train, late=None))
+        self._by_rows = goes_by_rows(split_recipes)
         self.output: Storage = storage
 
     @property
@@ -117,18 +120,20 @@ class DecodeJob(SampleJob):
         with self.output.stream(name) as file:
             writer = spool.SpoolWriter(file)
             results: list[Any] = []
-            for sample, copies, oddities in self.decode(items, heartbeat):
+            for sample, copies, oddities, content in self.decode(items, heartbeat):
                 if isinstance(copies, Failure):
                     results.append(copies)
                 else:
-                    results.append(((name, *writer.add(sample.key, copies, oddities)), oddities))
+                    digest = digest_of(copies[0][0] if self._by_rows else content)
+                    results.append(((name, *writer.add(sample.key, copies, oddities)), oddities, digest))
         if all(isinstance(result, Failure) for result in results):
             self.output.delete([name])
         return results
 
     def decode(
         self, samples: Sequence[Sample], heartbeat: Heartbeat
-    ) -> Iterator[tuple[Sample, Copies | Failure, Oddities | None]]:
+    ) -> Iterator[tuple[Sample, Copies | Failure, Oddities | None, Any]]:
+        """Yield each sample with its rows, its oddities and the content of its image's file."""
         if self._split_recipes.train.early:
             import shrinkpack.augment.baking  # noqa: F401  # torch loads slowly, which is no fault of the first file
         for index, contents in enumerate(self.contents([sample.files for sample in samples], heartbeat)):
@@ -136,14 +141,14 @@ class DecodeJob(SampleJob):
             split_recipe = self._split_recipes.of(sample.split)
             decoded = self.decoded_sample(sample.files, contents, split_recipe.spec, heartbeat)
             if isinstance(decoded, Failure):
-                yield sample, decoded, None
+                yield sample, decoded, None, None
             else:
-                oddities = find_oddities(decoded.header, decoded.notes, split_recipe.spec, decoded.of_partners)
+                oddities = decoded.oddities(split_recipe.spec)
                 if split_recipe.encoding:
                     rows = self.encoded_rows(decoded, contents, split_recipe.encoding, split_recipe.spec)
-                    yield sample, rows if isinstance(rows, Failure) else [rows], oddities
+                    yield sample, rows if isinstance(rows, Failure) else [rows], oddities, contents[0]
                 else:
-                    yield sample, self._copies(sample, decoded, split_recipe), oddities
+                    yield sample, self._copies(sample, decoded, split_recipe), oddities, contents[0]
 
     def _copies(self, sample: Sample, decoded: DecodedSample, split_recipe: SplitRecipe) -> Copies | Failure:
         baking = split_recipe.early

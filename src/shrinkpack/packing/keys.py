@@ -48,7 +48,8 @@ def pixels_record(spec: PixelSpec) -> str:
 
 
 def mask_record(spec: MaskSpec) -> str:
-    return record("MaskSpec", ignore_index=spec.ignore_index, colours=spec.colours)
+    binary = {"is_binary": True} if spec.is_binary else {}
+    return record("MaskSpec", ignore_index=spec.ignore_index, colours=spec.colours, **binary)
 
 
 def field_records(fields: Mapping[str, Field]) -> dict[str, str]:

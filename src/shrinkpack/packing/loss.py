@@ -1,84 +1,162 @@
-"""Samples that the output holds and the source no longer gives. An unmounted disk must not empty a good pack."""
+"""Doubts about what an update would undo: samples that are gone, held-out ones that would be trained on, and shapes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
-from shrinkpack.errors import DataError, Problem, some
+from shrinkpack.errors import Problem, counted, some
+from shrinkpack.fields import Field
 from shrinkpack.inventory import Inventory
-from shrinkpack.options import Options
+from shrinkpack.labels.split_names import split_in
+from shrinkpack.options import Options, flag
 from shrinkpack.options.paths import LIST_MARK
 from shrinkpack.packing.settings import SPLITTING, PackSettings
-from shrinkpack.store.manifest import Manifest
 
-_NOTABLE_SHARE, _NOTABLE_COUNT = 0.1, 10  # of a split. Fewer go in ordinary tidying
+if TYPE_CHECKING:
+    from shrinkpack.packing.earlier import Match
+
+_SHARE, _COUNT = 10, 5  # percent and samples of a split. Fewer go in ordinary tidying
+_MOUNT = "Check that the source's disks are mounted."
+_CHOOSING = ("include", "exclude", "files_from")
+_DECLARING = ("labels", "split_column", "boxes", "layout")
+_SHAPING = (
+    "size",
+    "fit",
+    "encode",
+    "augment",
+    "clean_size",
+    "keep_clean",
+    "like",
+    "channels",
+    "layout",
+    "raw",
+    "stack",
+)
 
 
-def check_loss(count: int, before: int, options: Options, what: str = "the output") -> None:
-    """Refuse to keep only `count` of the samples that `what` holds."""
-    share = float(options.max_loss[:-1]) if options.max_loss else 50
-    if (before - count) * 100 > share * before and not options.force:
-        beyond = f"more than --max-loss {options.max_loss}" if options.max_loss else "more than half"
-        raise DataError(
-            f"The source now gives {count:,} samples for {what}, which has {before:,}. That is a loss of {beyond}, so "
-            "nothing was changed. Check that the source's disk is mounted. If the loss is meant, pass --force."
+def review_loss(
+    before: Mapping[str, int], gone: Mapping[str, int], options: Options, *, spare: int = 0, is_meant: bool = False
+) -> Iterator[Problem]:
+    """Judge the samples that are gone, by split. New ones make up for none, but `spare` may yet be found again.
+
+    A loss that `is_meant` by the options is doubted only beyond a half, which is more often a slip in a pattern.
+    """
+    share = float(options.max_loss[:-1]) if options.max_loss else _SHARE
+    lost = {name: gone.get(name, 0) - spare for name in before}
+    least = 0 if options.max_loss else _COUNT
+    heavy = [name for name, count in lost.items() if count * 100 > share * before[name] and count > least]
+    total, all_lost = sum(before.values()), sum(gone.values()) - spare
+    if heavy and (options.max_loss or not is_meant):
+        words = some(f"{gone[name]:,} of the {before[name]:,} samples of {name}" for name in heavy)
+        beyond = f"--max-loss {options.max_loss}" if options.max_loss else "a tenth"
+        yield Problem("lost_samples", (), f"The source no longer gives {words}, which is more than {beyond}. {_MOUNT}")
+    elif 2 * all_lost > total and not options.max_loss:
+        words = f"{sum(gone.values()):,} of the output's {total:,} samples"
+        yield Problem("lost_samples", (), f"The source no longer gives {words}, which is more than half. {_MOUNT}")
+
+
+def _lost_parts(kind: str, noun: str, names: Iterable[str]) -> Iterator[Problem]:
+    if names := sorted(names):
+        yield Problem(kind, (), f"The source no longer gives the {noun} {some(names)}. {_MOUNT}")
+
+
+def review_update(inventory: Inventory, settings: PackSettings, match: "Match") -> Iterator[Problem]:
+    """Yield the doubts about going from the pack as it is to these samples."""
+    if not (previous := settings.previous):
+        return
+    is_meant = any(map(settings.asks, _CHOOSING))
+    before = {name: split.count for name, split in previous.splits.items()}
+    gone = Counter(row.split for row in match.gone)
+    yield from review_loss(before, gone, settings.options, spare=match.undecided, is_meant=is_meant)
+    if not is_meant and not match.undecided:
+        splits = {sample.split for sample in inventory.samples}
+        yield from _lost_parts("lost_split", "split", gone.keys() - splits)
+        yield from _lost_parts("lost_class", "class", _lost_classes(inventory, settings, match))
+    yield from _moved_to_train(inventory, settings, match)
+    yield from _returning(inventory, settings, match)
+
+
+def _lost_classes(inventory: Inventory, settings: PackSettings, match: "Match") -> set[str]:
+    """A class whose samples are all still there has been renamed, or merged into another."""
+    previous = settings.previous
+    assert previous
+    if settings.options.fresh or any(map(settings.asks, ("classes", "target", "labels", "label_column", "boxes"))):
+        return set()
+    counts = [split.class_counts for split in previous.splits.values() if split.class_counts]
+    old = {name for name, *each in zip(previous.classes, *counts, strict=False) if any(each)}
+    new = {name for sample in inventory.samples for name in sample.classes}
+    if inventory.target == "class":
+        return (old - new) & {
+            previous.classes[row.label] for row in match.gone if 0 <= row.label < len(previous.classes)
+        }
+    return old - new if match.gone or (inventory.boxes and new <= old) else set()
+
+
+def _moved_to_train(inventory: Inventory, settings: PackSettings, match: "Match") -> Iterator[Problem]:
+    """The source may move a sample, and so may this run's options. An option that was merely forgotten may not."""
+    changed = [name for name in (*SPLITTING, *_DECLARING) if settings.has_changed(name)]
+    if not (forgotten := [flag(name) for name in changed if name not in settings.options.given]):
+        return
+    rows = match.rows
+    if ids := tuple(
+        s.id for s in inventory.samples if s.split == "train" and s.id in rows and rows[s.id].split != "train"
+    ):
+        yield Problem(
+            "held_out_moved",
+            ids,
+            f"{counted(len(ids), 'held-out sample')} would move to train ({some(ids, 3)}), since --fresh and --config "
+            f"inherit no option. Pass {some(forgotten)} again.",
         )
 
 
-def check_pack_loss(inventory: Inventory, settings: PackSettings, gone: Counter[str]) -> None:
-    """`gone` counts the pack's samples that are no more, by split. New samples do not make up for them."""
-    previous = settings.previous
-    options = settings.options
-    if previous and not options.max_loss:
-        check_loss(len(inventory.samples), previous.count, options)
-    elif previous:
-        now = Counter(sample.split for sample in inventory.samples)
-        for name, split in previous.splits.items():
-            left = split.count - gone[name]
-            left = left if any(map(settings.has_changed, SPLITTING)) else min(left, now[name])
-            check_loss(left, split.count, options, f"the split {name}")
-
-
-def losses(settings: PackSettings, manifest: Manifest) -> Iterator[Problem]:
-    """What the new manifest lacks, unless other options asked for that."""
-    previous = settings.previous
-    if not previous or any(map(settings.has_changed, (*SPLITTING, "include", "exclude"))):
-        return
-    advice = "Check that the source's disks are mounted. --max-loss refuses such a run."
-    for name, split in previous.splits.items():
-        lost = split.count - (manifest.splits[name].count if name in manifest.splits else 0)
-        if lost == split.count:
-            yield Problem("lost_split", (), f"The split {name} is gone, with its {lost:,} samples. {advice}")
-        elif lost >= max(_NOTABLE_SHARE * split.count, _NOTABLE_COUNT) and not settings.options.max_loss:
-            yield Problem(
-                "lost_samples", (), f"The split {name} has lost {lost:,} of its {split.count:,} samples. {advice}"
-            )
-    if manifest.classes and not any(map(settings.has_changed, ("classes", "target"))):
-        before, after = _class_counts(previous), _class_counts(manifest)
-        left, known = {name for _, name in after}, set(manifest.classes)
-        gone = {
-            name if name not in left else f"{name} in {split}"
-            for (split, name), count in before.items()
-            if split in manifest.splits and not after[split, name] and (name not in left or count >= _NOTABLE_COUNT / 2)
-            if settings.options.fresh or name in known  # otherwise it was a number that has been given a name
-        }
-        if gone:
-            words = "" if settings.options.fresh else ", but keep their indices until --fresh"
-            yield Problem("empty_class", (), f"These classes are gone{words}: {some(sorted(gone))}. {advice}")
-
-
-def _class_counts(manifest: Manifest) -> Counter[tuple[str, str]]:
-    pairs = ((name, zip(manifest.classes, split.class_counts, strict=False)) for name, split in manifest.splits.items())
-    return Counter({(split, name): count for split, counts in pairs for name, count in counts if count})
-
-
-def returning(settings: PackSettings, new: list[str]) -> Iterator[Problem]:
+def _returning(inventory: Inventory, settings: PackSettings, match: "Match") -> Iterator[Problem]:
     """A given --exclude takes the place of the remembered one, which is easily forgotten."""
-    now = settings.recipe["exclude"]
-    old = settings.upkeep.recipe.get("exclude", ()) if settings.upkeep and not settings.options.fresh else ()
-    if new and now and (dropped := [entry.removeprefix(LIST_MARK) for entry in old if entry not in now]):
+    now, is_given = settings.recipe["exclude"], "exclude" in settings.options.given
+    old = settings.upkeep.recipe.get("exclude", ()) if settings.upkeep and (now or not is_given) else ()
+    dropped = [e.removeprefix(LIST_MARK) for e in old if e not in now and (is_given or e.startswith(LIST_MARK))]
+    if dropped and (new := tuple(s.id for s in inventory.samples if s.split == "train" and s.id not in match.rows)):
         yield Problem(
             "exclude_replaced",
-            tuple(new),
-            f"This --exclude replaces the remembered {some(dropped)}, so what that left out returns: {len(new):,} "
-            f"samples are new, such as {some(new, 2)}. To keep them out, pass --exclude once for each.",
+            new,
+            f"This run leaves out the pack's --exclude {some(dropped)}, so what that kept from train returns: "
+            f"{counted(len(new), 'sample')} would be new, such as {some(new, 2)}. Pass --exclude once for each.",
         )
+
+
+def review_shapes(fields: Mapping[str, Mapping[str, Field]], settings: PackSettings) -> Iterator[Problem]:
+    """Yield a doubt if the decoded fields, by split, have other shapes than the pack's, and no option asks for that."""
+    if not settings.previous or settings.options.fresh or any(map(settings.asks, _SHAPING)):
+        return
+    for split, old in settings.previous.splits.items():
+        for name, field in (old.clean_fields or old.fields).items():
+            new = fields.get(split, {}).get(name)
+            if new and field.is_decoded and not (field.encoding and new.encoding) and new.shape != field.shape:
+                was, now = ("x".join(map(str, each.shape)) for each in (field, new))
+                advice = "Trained models depend on it. Check the source, or pass --size."
+                yield Problem("new_shape", (), f"The pack's '{name}' would go from {was} to {now}. {advice}")
+                return
+
+
+def review_files(
+    old: Iterable[str],
+    gone: Iterable[str],
+    new: Iterable[str],
+    options: Options,
+    *,
+    spare: int = 0,
+    is_meant: bool = False,
+    has_classes: bool = False,
+) -> Iterator[Problem]:
+    """Judge the loss of a tree of output by its files' names, whose first folders are its splits and classes."""
+
+    def parts(name: str) -> tuple[str, str]:
+        folders = name.split("/")[:-1]
+        split = folders.pop(0) if folders and split_in(folders[0]) else ""
+        return split, folders[0] if folders and has_classes else ""
+
+    lost, left = list(map(parts, gone)), set(map(parts, new))
+    before, counts = (Counter(split or "the output" for split, _ in each) for each in (map(parts, old), lost))
+    yield from review_loss(before, counts, options, spare=spare, is_meant=is_meant)
+    for at, (kind, noun) in enumerate([("lost_split", "split"), ("lost_class", "class")]):
+        if not spare and not is_meant:
+            yield from _lost_parts(kind, noun, {each[at] for each in lost} - {each[at] for each in left} - {""})

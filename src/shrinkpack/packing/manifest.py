@@ -150,8 +150,7 @@ def publish_manifest(storage: Storage, head: Head, manifest: Manifest, upkeep: U
             return old
     skipped = write_blob(storage, "skipped", [upkeep.skipped.to_bytes()], sound) if upkeep.skipped.samples else None
     generation = next_generation(storage, head)
-    manifest = replace(
-        manifest, generation=generation, state=upkeep.state, recipe=upkeep.recipe, source=upkeep.source, skipped=skipped
-    )
+    manifest = replace(manifest, generation=generation, state=upkeep.state, recipe=upkeep.recipe, skipped=skipped)
     publish(storage, head, manifest)
+    note_upkeep(storage, manifest, upkeep)  # for the source's path, which must not travel with the pack
     return manifest

@@ -4,19 +4,19 @@ A private file in the output holds a digest of each problem that the last run ha
 """
 
 import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 
 from shrinkpack.digests import digest
 from shrinkpack.errors import Problem, Skip, counted, some
+from shrinkpack.findings import stops
 from shrinkpack.results import Progress
 from shrinkpack.store.storage import PRIVATE, Storage
 
 _FILE = f"{PRIVATE}told.settled"
 
-_ADVICE = ("stratified", "stretched")  # what the options ask for, and no problem
-_EVENTS = ("lost_split", "lost_samples", "new_class", "new_statistics")  # each is a new one
+_ADVICE = ("stretched",)  # what the options ask for, and no problem
+_EVENTS = ("new_class", "new_statistics")  # each is a new one
 
 
 def tell_news(storage: Storage, progress: Progress, skipped: Sequence[Skip], *, remember: bool = True) -> None:
@@ -24,7 +24,7 @@ def tell_news(storage: Storage, progress: Progress, skipped: Sequence[Skip], *, 
     told: set[str] = set()
     with suppress(FileNotFoundError, ValueError, TypeError):
         told = set(json.loads(storage.read(_FILE)))
-    problems = [problem for problem in progress.warnings if problem.kind not in _ADVICE]
+    problems = [problem for problem in progress.warnings if problem.kind not in _ADVICE and not stops(problem.kind)]
     new_skips = sorted(skip for skip in skipped if _mark("skipped", skip.path) not in told)
     if progress.quiet:
         for message in filter(None, [*(_news_of(problem, told) for problem in problems), _of_skips(new_skips)]):
@@ -40,9 +40,8 @@ def _mark(kind: str, subject: str) -> str:
 
 
 def _marks(problem: Problem) -> dict[str, str]:
-    """With the file that each stands for. A problem of no file is the same while only its counts change."""
-    subjects = problem.paths or [re.sub(r"\b\d[\d,]*(?![\w.-])", "#", problem.message)]
-    return {_mark(problem.kind, subject): subject for subject in subjects}
+    """With the file that each stands for. A problem of no file is known by its kind alone."""
+    return {_mark(problem.kind, subject): subject for subject in problem.paths or [""]}
 
 
 def _news_of(problem: Problem, told: set[str]) -> str:

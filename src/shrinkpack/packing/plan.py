@@ -3,12 +3,13 @@
 `make_plan` reads no file and changes nothing. `pack`, `--dry-run` and `verify --source` all work from its result.
 """
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from shrinkpack.errors import Failure, UsageError, some
-from shrinkpack.fields import Kind
+from shrinkpack.fields import Field, Kind
 from shrinkpack.imaging.spec import Header
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
@@ -19,6 +20,7 @@ from shrinkpack.packing.settings import PackSettings, changed_options
 from shrinkpack.packing.shapes import ShapeExample, common_fields, expected_shapes
 from shrinkpack.packing.sharding import ShardPlan, plan_split
 from shrinkpack.packing.spool import RowShapes
+from shrinkpack.packing.trial import spread
 from shrinkpack.results import Progress
 from shrinkpack.store.manifest import Blob
 from shrinkpack.workers.executor import Executor
@@ -52,10 +54,13 @@ class PackPlan:
     places: dict[str, dict[str, tuple[int, int]]]  # see RowCache
 
     @cached_property
+    def fields(self) -> dict[str, dict[str, Field]]:
+        """Those of each split, as decoded. Raises DataError if the samples cannot be made alike."""
+        return common_fields(self.examples, self.inventory, self.recipe) if self.examples else {}
+
+    @cached_property
     def shards(self) -> list[ShardPlan]:
-        """Raises DataError if the samples cannot be made alike."""
-        recipe = self.recipe
-        fields = common_fields(self.examples, self.inventory, recipe) if self.examples else {}
+        recipe, fields = self.recipe, self.fields
         return [
             shard
             for name, samples in self.splits.items()
@@ -75,10 +80,14 @@ class PackPlan:
     def to_write(self) -> list[ShardPlan]:
         return [shard for shard in self.shards if shard.key not in self.written]
 
-    @property
-    def has_other_classes(self) -> bool:
-        previous = self.recipe.settings.previous
-        return previous is not None and tuple(self.recipe.labels.classes) != previous.classes
+    def differences(self) -> list[str]:
+        """How the source differs from the pack, in words."""
+        words = [f"{len(ids):,} {_PHRASES[kind]}: {some(ids, 3)}" for kind, ids in self.changes.items()]
+        if previous := self.recipe.settings.previous:
+            words += ["other classes"] * (tuple(self.recipe.labels.classes) != previous.classes)
+            boxes = [json.dumps(spec, sort_keys=True) for spec in (self.inventory.boxes, previous.boxes)]
+            words += ["other category ids, keypoints or flip_idx"] * (boxes[0] != boxes[1])
+        return words
 
     def bytes_of(self, shards: Iterable[ShardPlan]) -> int:
         """About how much their files take."""
@@ -89,9 +98,7 @@ class PackPlan:
     def reasons(self) -> list[str]:
         """Why there is work, in words."""
         settings = self.recipe.settings
-        reasons = [*changed_options(settings), *in_words(self.changes)]
-        if self.has_other_classes:
-            reasons.append("other classes")
+        reasons = [*changed_options(settings), *self.differences()]
         if settings.previous and settings.model is not settings.previous:
             reasons.append("the statistics do not carry over")
         if damaged := sorted(blob.path for blob in self.damaged):
@@ -145,7 +152,7 @@ def prepare_boxes(
 
 def probe_headers(inventory: Inventory, samples: Sequence[Sample], options: Options, executor: Executor) -> Probed:
     """Read those of a few samples, for `make_plan`. Those that fail are left for decoding to report."""
-    few = samples[:: 1 if inventory.streams else len(samples) // _PROBES + 1][:_PROBES]
+    few = spread(inventory, samples, _PROBES)
     items = [(at, sample.files) for at, sample in enumerate(few)]
     chunks = filter(None, [items[start :: executor.workers] for start in range(executor.workers)])
     found = {at: result for (at, _), result in executor.map(HeaderJob(inventory, options), chunks)}
@@ -167,10 +174,6 @@ def _likely_shapes(
     likely = [example(sample.split, sample, headers) for sample, headers in probed if is_comparable]
     likely += [example(split, *probed[0]) for split in splits - {entry.split for entry in known + likely}]
     return [entry for entry in likely if entry.shapes]
-
-
-def in_words(changes: dict[str, list[str]]) -> list[str]:
-    return [f"{len(ids):,} {_PHRASES[kind]}: {some(ids, 3)}" for kind, ids in changes.items()]
 
 
 def leave_out_skipped(inventory: Inventory, settings: PackSettings) -> None:

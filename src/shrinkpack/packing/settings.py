@@ -5,6 +5,7 @@ The options in force are those given, then those of --like, then those that the 
 
 import json
 import secrets
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from shrinkpack.digests import digest, record
 from shrinkpack.errors import UsageError
 from shrinkpack.imaging.decoders import REVISIONS
-from shrinkpack.imaging.spec import DECODER_VERSION, Encoding
+from shrinkpack.imaging.spec import DECODER_VERSION, Encoding, PixelSpec
 from shrinkpack.options import OPTIONS, Options, flag
 from shrinkpack.options.recipe import IN_MEMORY, as_flags, from_recipe, inherit, pixel_spec_from_json, to_recipe
 from shrinkpack.sources.source import Source
@@ -26,10 +27,11 @@ from shrinkpack.store.upkeep import Upkeep, read_upkeep
 
 _SEED_FILE = f"{WORK}/seed"
 # Raise this when the same source would give other samples or labels, so that packs are planned anew.
-_READING_REVISION = 3
+_READING_REVISION = 4
 
 SPLITTING = ("split", "split_seed", "stratify", "group_by", "group_from")
-_GUARDS = ("on_error", "max_errors", "max_loss", "max_pixels", "keep")  # by themselves, these change no sample
+_GUARDS = ("on_error", "max_errors", "max_loss", "max_pixels", "keep", "allow")  # by themselves, these change no sample
+_BINARY = "binary_masks"  # an entry of the recipe that no option sets
 _BAKING = ("copies", "seed", "clean_size", "keep_clean")
 # Giving one of these replaces the inherited others, which it would contradict.
 _RIVALS = {
@@ -56,6 +58,30 @@ class PackSettings:
     def has_changed(self, name: str) -> bool:
         """Whether the pack remembers another value of this option."""
         return self.upkeep is not None and self.upkeep.recipe.get(name) != self.recipe.get(name)
+
+    def asks(self, name: str) -> bool:
+        """Whether this very run gives the option, and gives it another value."""
+        return name in self.options.given and self.has_changed(name)
+
+    @property
+    def has_binary_masks(self) -> bool:
+        """Whether the masks' 255 is the foreground, which is settled when the pack is first made."""
+        return _BINARY in self.recipe
+
+    def with_binary_masks(self) -> "PackSettings":
+        """Return the settings for masks that hold only 0 and 255."""
+        return replace(self, recipe=self.recipe | {_BINARY: True})
+
+    def for_originals(self, history: Sequence[PixelSpec]) -> "PackSettings":
+        """A pack of a shrunk tree owes its size to that tree. Given the originals, it does that work itself."""
+        options, previous = self.options, self.previous
+        if history or not previous or previous is not self.model or options.config or previous.recipe.get("augment"):
+            return self
+        like = {name: value for name, value in _options_like(previous).items() if name in PixelSpec._fields}
+        if not any(like.get(n) and not getattr(options, n) and n not in options.given for n in ("size", "range")):
+            return self
+        options = inherit(options, like)
+        return replace(self, options=options, recipe=self.recipe | to_recipe(options))
 
     def state(self, source: Source) -> str:
         """While this stays the same there is nothing to do. Empty if that cannot be known."""
@@ -88,6 +114,8 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
                 remembered.pop(name, None)
         if "boxes" in options.given and options.boxes is None:
             remembered.pop("box_format", None)
+        if options.allow:  # further kinds join those that were allowed before
+            options = replace(options, allow=tuple(sorted({*options.allow, *remembered.get("allow", ())})))
         options = inherit(options, remembered)
         if previous and target_of(previous) == options.target == "class":  # even if a label is now 0.5
             options = replace(options, given=options.given | {"target"})
@@ -99,12 +127,29 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
     if options.like:
         model = read_manifest(open_storage(pack_folder(options.like), options.storage_options))
         options = inherit(options, _options_like(model))
+    if not options.like:
+        options = with_encoding_defaults(options, model.recipe if model else {})
     options = replace(_resolve_baking(options), append=options.append or None)
     if options.encode != "jpeg" or options.quality == Encoding._field_defaults["quality"]:
         options = replace(options, quality=None)  # a config file may have one for `shrink`
     if options.seed == "auto":
         options = replace(options, seed=_unpublished_seed(storage) or secrets.randbits(32))
-    return PackSettings(options, previous, model, to_recipe(options), upkeep)
+    settings = PackSettings(options, previous, model, to_recipe(options), upkeep)
+    is_open = options.mask is not None if options.like else not settings.has_changed("mask")
+    is_open &= "ignore_index" not in options.given and not options.mask_colours
+    return settings.with_binary_masks() if model and _BINARY in model.recipe and is_open else settings
+
+
+def with_encoding_defaults(options: Options, old: Mapping[str, Any]) -> Options:
+    """Encoded images keep their shapes, and are resized by the sharpest filter. `old` is the pack's recipe so far."""
+    if not options.encode or not options.size:
+        return options
+    if old.get("size"):  # trained models depend on its pixels
+        return inherit(options, {"fit": old["fit"], "filter": old["filter"]}) if old.get("encode") else options
+    is_free = options.size[0] == options.size[1] and options.augment is None
+    return inherit(
+        options, {"fit": ("long" if options.boxes else "short") if is_free else "stretch", "filter": "lanczos"}
+    )
 
 
 def settings_of_pack(manifest: Manifest, upkeep: Upkeep, options: Options) -> PackSettings:

@@ -2,20 +2,24 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from shrinkpack.digests import digest
-from shrinkpack.errors import DataError, Failure, some
+from shrinkpack.errors import DataError, Failure, Problem, some
 from shrinkpack.imaging.encode import encode
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
+from shrinkpack.packing.doubts import open_doubts, stop_on_doubts
 from shrinkpack.packing.file_names import shrunk_names
 from shrinkpack.packing.keys import pixels_record, set_keys
 from shrinkpack.packing.label_table import label_table, reading_options
+from shrinkpack.packing.loss import review_files
 from shrinkpack.packing.recipe import pixel_spec
+from shrinkpack.packing.trial import TRIED, spread, try_samples
 from shrinkpack.results import Progress, ShrinkResult
 from shrinkpack.sources.listing import SHRINK_INDEX
 from shrinkpack.sources.tree.exported import TABLE
@@ -26,7 +30,7 @@ from shrinkpack.store.storage import Stat, Storage
 from shrinkpack.workers import open_executor
 from shrinkpack.workers.executor import Heartbeat
 from shrinkpack.workers.jobs import SampleJob, failure_of
-from shrinkpack.workers.warnings import DecodeWarnings, Oddities, find_oddities
+from shrinkpack.workers.warnings import DecodeWarnings, Oddities
 
 _CHECKPOINT_SECONDS = 3
 _QUALITY = 95
@@ -87,7 +91,7 @@ class ShrinkJob(SampleJob):
                 results.append(failure_of(error))
                 continue
             storage.write(name, [data], durable=False)  # a file that a power cut empties is noticed, and made again
-            results.append((storage.stat(name), digest(data), find_oddities(decoded.header, decoded.notes, self._spec)))
+            results.append((storage.stat(name), digest(data), decoded.oddities(self._spec)))
         return results
 
 
@@ -106,10 +110,30 @@ class ShrunkTree:
         self._present = {name: stat for folder in folders for name, stat in storage.list(folder).items()}
         self._index = replace(self._old, finished=False, outputs=dict(self._old.outputs))
 
-    @property
-    def held(self) -> int:
-        """How many images an earlier run left."""
-        return sum(bool(output.key) for output in self._old.outputs.values())
+    def losses(self, *, spare: int = 0) -> Iterator[Problem]:
+        """Yield the doubts about removing the images whose sources are gone. One that was moved is not."""
+        inventory, names = self._inventory, [self._names[sample.id] for sample in self._inventory.samples]
+        old = {name: output for name, output in self._old.outputs.items() if output.key}
+        origins = {sample.origin or sample.id for sample in inventory.samples}
+        arrived = Counter(self._index.outputs[name].digest for name in names if name not in old)
+        gone = []
+        for name in sorted(old.keys() - set(names)):
+            arrived[old[name].digest] -= 1
+            gone += [name] * (old[name].origin not in origins and arrived[old[name].digest] < 0)
+        is_meant = {old[name].origin for name in gone} <= set(inventory.left_out)
+        by_folders = inventory.target == "class" and "label" not in inventory.beyond_folders
+        return review_files(old, gone, names, self._options, spare=spare, is_meant=is_meant, has_classes=by_folders)
+
+    def stop_early(self, to_do: Sequence[Task]) -> None:
+        """Stop before anything is written if a doubt is known. A trial of a few images adds those that pixels show."""
+        inventory, options = self._inventory, self._options
+        early = Progress(quiet=True)
+        early.warn(*self._progress.doubts, *self.losses(spare=sum(name not in self._old.outputs for _, name in to_do)))
+        if open_doubts(early, options):
+            with open_executor(options) as executor:
+                few = spread(inventory, [sample for sample, _ in to_do], TRIED)
+                early.warn(*try_samples(inventory, few, options, self._spec, executor).problems())
+        stop_on_doubts(inventory, options, early, is_decoded=False)
 
     def finish(self, decoded: int, *, has_claimed: bool) -> ShrinkResult:
         """Remove the files whose sources are gone, write the labels, and mark the tree as whole."""
@@ -208,9 +232,14 @@ class ShrunkTree:
                 if (now := time.monotonic()) > due:
                     self._save(self._index)
                     due = now + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - now))
+        self._progress.warn(*warnings.problems())
+        for id in {id for doubt in open_doubts(self._progress, self._options) for id in doubt.paths} & {
+            s.id for s, _ in items
+        }:
+            if id not in reasons:  # the next run must make it again, or it would not see the doubt
+                outputs[self._names[id]] = ShrunkFile(outputs[self._names[id]].origin)
         self._save(self._index)
         clear_work(self._storage)
-        self._progress.warn(*warnings.problems())
         inventory.skip(reasons)
         return len(items) - len(reasons)
 

@@ -3,8 +3,11 @@
 import base64
 import hashlib
 import html
+import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from math import ceil, floor, log2, sqrt
 from pathlib import Path
 
@@ -21,6 +24,25 @@ _IN_JSON = "scan --json lists them all."
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 440, 14, 214
 _CELLS = 48  # sizes are merged on a grid this fine, so the chart stays small for any number of files
+
+
+def without_paths(result: ScanResult, names: Mapping[str, str]) -> ScanResult:
+    """Return the result with these names in place of the sources' paths, and no home folder in any other path."""
+    folders = {os.path.dirname(os.path.abspath(path)) for path in names} | {os.getcwd(), os.path.expanduser("~")}
+    shorter = {**{f"{folder}/": "" for folder in folders if folder.count("/") > 1}, **names}
+    pattern = re.compile("|".join(map(re.escape, sorted(shorter, key=len, reverse=True))))
+
+    def short(text: str) -> str:
+        return pattern.sub(lambda match: shorter[match[0]], text)
+
+    return replace(
+        result,
+        source=short(result.source),
+        command=short(result.command),
+        encoded_command=result.encoded_command and short(result.encoded_command),
+        problems=[problem._replace(message=short(problem.message)) for problem in result.problems],
+        warnings=[problem._replace(message=short(problem.message)) for problem in result.warnings],
+    )
 
 
 def write_page(result: ScanResult, path: Path) -> None:

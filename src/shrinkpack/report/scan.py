@@ -36,7 +36,10 @@ def facts(result: ScanResult) -> list[tuple[str, str]]:
 
 def verdict(result: ScanResult) -> str:
     found = f"{counted(len(result.problems), 'problem')} found." if result.problems else "No problems found."
-    found += f" See also the {counted(len(result.warnings), 'warning')}." if result.warnings else ""
+    if result.doubts:
+        found = f"{counted(len(result.doubts), 'doubt')} and {counted(len(result.problems), 'other problem')} found."
+    if others := len(result.warnings) - len(result.doubts):
+        found += f" See also the {counted(others, 'warning')}."
     if result.deep:
         return found
     return f"{found} Only headers were checked: --deep also finds damaged data, duplicates and leaks."
@@ -80,15 +83,14 @@ def summarise(result: ScanResult) -> list[RenderableType]:
         parts += ["", *_classes(result)]
     for kind, problems in group_by_kind(result.problems).items():
         parts += ["", Text.assemble((KINDS[kind], "bold yellow"), f" ({extent(problems)})"), *_problems(problems)]
+    if result.doubts:
+        parts += ["", Text("Doubts, at which pack stops", "bold red")]
+        parts += [_text(f"  {doubt.kind}: {doubt.message}") for doubt in result.doubts]
     parts += ["", Text(verdict(result)), ""]
     if result.encoded_command:
         parts += [Text(encoding_advice(result)), _text(result.encoded_command, "cyan"), ""]
-    is_doubtful = any(warning.kind == "not_classes" for warning in result.warnings)
-    return [
-        *parts,
-        Text("Next, if those folders really are classes:" if is_doubtful else "Next:", "bold"),
-        _text(result.command, "cyan"),
-    ]
+    heading = "Next, once you have checked that it settles the doubts as you mean it:" if result.doubts else "Next:"
+    return [*parts, Text(heading, "bold"), _text(result.command, "cyan")]
 
 
 def encoding_advice(result: ScanResult) -> str:

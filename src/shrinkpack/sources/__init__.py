@@ -16,7 +16,7 @@ from shrinkpack.sources.listing import PARQUET, TAR
 from shrinkpack.sources.patterns import with_each_source
 from shrinkpack.sources.records.files import first_file, has_pictures, is_file
 from shrinkpack.sources.source import Source
-from shrinkpack.sources.splits import EarlierSplits, assign_splits
+from shrinkpack.sources.splits import assign_splits
 from shrinkpack.store import open_storage
 from shrinkpack.store.locations import MANIFEST
 
@@ -120,7 +120,7 @@ def _open(options: Options, among: Sequence[SourceKind] = SOURCE_KINDS) -> Sourc
     return getattr(import_module(f"shrinkpack.sources.{module}"), name)(options)
 
 
-def build_inventory(options: Options, source: Source | None = None, earlier: EarlierSplits | None = None) -> Inventory:
+def build_inventory(options: Options, source: Source | None = None) -> Inventory:
     """The first stage of every command that reads a source: what is there, with which label and in which split."""
     source = source or open_source(options)
     inventory = source.inventory()
@@ -129,6 +129,6 @@ def build_inventory(options: Options, source: Source | None = None, earlier: Ear
         name for name in inventory.columns if not options.column or (options.boxes and name in (IMAGE_ID, BOX_AREAS))
     ]
     set_column_types(inventory, list(dict.fromkeys([*(options.column or ()), *own])))
-    assign_splits(inventory, options, earlier)
+    assign_splits(inventory, options)
     inventory.check_account()
     return inventory

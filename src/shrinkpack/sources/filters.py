@@ -36,6 +36,7 @@ class Filters:
         self._exclude = {glob: _compile(glob) for glob in options.exclude if not glob.startswith(LIST_MARK)}
         self._listed: set[str] = set()
         self._unused_lists = []
+        self._is_exclude_given = "exclude" in options.given
         lists = [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
         known = {
             nfc(name): id
@@ -107,12 +108,15 @@ class Filters:
             for glob, matches in globs.items()
             if not any(map(matches, paths))
         ]
-        messages += [
-            f"The list {name} for --exclude matches no image: it {f'has {words!r}' if words else 'is empty'}. "
-            "Give paths from SRC or from the current folder, or absolute ones."
-            for name, words in self._unused_lists
-        ]
-        return [Problem("unused_pattern", (), message) for message in messages]
+        problems = [Problem("unused_pattern", (), message) for message in messages]
+        for name, words in self._unused_lists:
+            message = f"The list {name} for --exclude matches no image: it {f'has {words!r}' if words else 'is empty'}."
+            # The images of a list that the pack remembers may well have been deleted since.
+            kind = "unused_list" if words and self._is_exclude_given else "unused_pattern"
+            problems.append(
+                Problem(kind, (), f"{message} Give paths from SRC or the current folder, or absolute ones.")
+            )
+        return problems
 
 
 def _should_be_there(line: str, root: str | None) -> bool:

@@ -180,6 +180,6 @@ def is_metadata(path: str) -> bool:
     return base_name(path).lower() in ("metadata.csv", "metadata.jsonl", "_classes.csv") and path.count("/") <= 1
 
 
-def no_stamps(labels: Sequence[str], consequence: str) -> Problem:
+def no_stamps(labels: Sequence[str], consequence: str, kind: str = "no_stamps") -> Problem:
     message = f"The server gives neither an ETag nor a time for {some(labels, 3)}, so {consequence}."
-    return Problem("no_stamps", tuple(labels), f"{message} Have it send one, or pack from a local copy.")
+    return Problem(kind, tuple(labels), f"{message} Have it send one, or pack from a local copy.")

@@ -20,7 +20,7 @@ from shrinkpack.sources.box_files import names_table
 from shrinkpack.sources.source import Source, own_labels
 from shrinkpack.store.locations import is_url
 
-_JUDGED_TOGETHER = ("unused_pattern", "empty_class", "class_order", "label_case")
+_JUDGED_TOGETHER = ("unused_pattern", "unused_list", "empty_class", "class_order", "label_case")
 
 
 class MergedSource(Source):
@@ -95,7 +95,7 @@ class MergedSource(Source):
         for name, part in parts.items():
             self._add(merged, name, part, list(filled).index(name) if name in filled else 0, stamps)
         merged.strangers = set.intersection(*(part.strangers for part in parts.values()))
-        unused = [{w for w in part.warnings if w.kind == "unused_pattern"} for part in parts.values()]
+        unused = [{w for w in part.warnings if w.kind in ("unused_pattern", "unused_list")} for part in parts.values()]
         merged.warnings += sorted(set.intersection(*unused))
         own = _merged_targets(merged, filled)
         if merged.samples and own.target == "none" and self.options.target != "none" and not self._names_labels:

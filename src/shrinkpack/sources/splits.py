@@ -1,68 +1,118 @@
 """--split: moving shares of train to other splits."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 
-from shrinkpack.errors import UsageError, some
+from shrinkpack.errors import Problem, UsageError, some
 from shrinkpack.inventory import Inventory, Sample, as_bytes, split_order
 from shrinkpack.options import Options
 
-EarlierSplits = Callable[[Inventory], Mapping[str, str]]  # by id, the split that each sample has in the pack
+_FLOOD = 10  # more copies of one image than this, and than a twentieth of train, would swamp a held-out split
 
 
-def assign_splits(inventory: Inventory, options: Options, earlier: EarlierSplits | None = None) -> None:
+def assign_splits(inventory: Inventory, options: Options) -> None:
+    """Check the options, and draw the splits as if there were no pack yet and no image had a copy."""
     _review_groups(inventory)
     if not options.split:
         if options.stratify and "stratify" in options.given:
             raise UsageError("--stratify needs --split, such as --split val=0.1.")
         return
-    # In a fixed order, so that adding a share for test later moves nothing out of val.
-    shares = dict(sorted(options.split.items(), key=lambda entry: split_order(entry[0])))
     present = {sample.split for sample in inventory.samples}
-    if taken := sorted(present & shares.keys()):
+    if taken := sorted(present & options.split.keys()):
         raise UsageError(
             f"The source already has the split {some(taken)}. Take it out of --split, or pass --split none."
         )
-    pool = [sample for sample in inventory.samples if sample.split == "train"]
-    if not pool and present:
+    if present and "train" not in present:
         raise UsageError(f"--split divides train, but the source has only {some(sorted(present))}. Leave it out.")
+    if options.stratify and sum(options.split.values()) < 1 and inventory.target not in ("class", "multilabel"):
+        raise UsageError("--stratify needs class labels, and this source has none. Leave it out.")
+    draw_splits(inventory, options, {}, ())
+
+
+def is_drawn(sample: Sample, shares: Mapping[str, float]) -> bool:
+    """Say whether the source has this sample in train, wherever --split has put it."""
+    return sample.split == "train" or sample.split in shares
+
+
+def draw_splits(
+    inventory: Inventory, options: Options, pins: Mapping[str, str], copies: Sequence[Sequence[Sample]]
+) -> None:
+    """Divide the source's train. Samples stay where `pins` has their ids, and groups and copies stay together."""
+    # In a fixed order, so that adding a share for test later moves nothing out of val.
+    shares = dict(sorted((options.split or {}).items(), key=lambda entry: split_order(entry[0])))
+    pool = [sample for sample in inventory.samples if is_drawn(sample, shares)]
+    copies = [drawn for alike in copies if (drawn := [sample for sample in alike if is_drawn(sample, shares)])]
+    floods = (alike for alike in copies if len(alike) > max(_FLOOD, len(pool) / 20))
+    pins = {alike[0].id: "train" for alike in floods} | dict(pins)
     if sum(shares.values()) == 1:
         for sample in pool:
             sample.split = next(iter(shares))
-        return
-    if not options.stratify:
-        _by_hash(pool, shares, options.split_seed)
-    elif inventory.target not in ("class", "multilabel"):
-        raise UsageError("--stratify needs class labels, and this source has none. Leave it out.")
-    elif earlier:
-        _stratified(pool, shares, options.split_seed, earlier(inventory))
+    elif options.stratify:
+        _stratified(pool, _units(pool, copies), shares, options.split_seed, pins)
     else:
-        _stratified(pool, shares, options.split_seed, {})
-        message = "With --stratify, a sample may change split if the source changes and you pack it afresh."
-        inventory.warn("stratified", (), f"{message} Updates of this pack move none.")
-    _review_shares(inventory, pool, shares, options.stratify)
+        is_bound = copies or (pins and any(sample.group is not None for sample in pool))
+        for unit in _units(pool, copies) if is_bound else zip(pool):
+            name = (pins and _pinned(unit, pins)) or _by_hash(unit[0].split_key, shares, options.split_seed)
+            for sample in unit:
+                sample.split = name
+
+
+def _units(pool: Sequence[Sample], copies: Sequence[Sequence[Sample]]) -> list[Sequence[Sample]]:
+    """Return the sets of samples that move as one. The first of each stands for it in the draw."""
+
+    def name(sample: Sample) -> tuple[str, str]:
+        return sample.split_key, "" if sample.group is not None else sample.origin or sample.id
+
+    joined: dict[tuple[str, str], tuple[str, str]] = {}
+
+    def leader(own: tuple[str, str]) -> tuple[str, str]:
+        while own in joined:
+            joined[own] = joined.get(joined[own], joined[own])
+            own = joined[own]
+        return own
+
+    for alike in copies:
+        first, *others = sorted({leader(name(sample)) for sample in alike})
+        joined |= dict.fromkeys(others, first)
+    units = defaultdict(list)
+    for sample in pool:
+        units[leader(name(sample))].append(sample)
+    return [unit if len(unit) == 1 else sorted(unit, key=name) for unit in units.values()]
+
+
+def _pinned(unit: Sequence[Sample], pins: Mapping[str, str]) -> str | None:
+    """Where a unit has had several splits, a held-out one wins, so that nothing moves to train."""
+    if len(unit) == 1:
+        return pins.get(unit[0].id)
+    votes = Counter(pins[sample.id] for sample in unit if sample.id in pins)
+    return max(sorted(votes), key=lambda name: (name != "train", votes[name]), default=None)
 
 
 def _draw(key: str, seed: int) -> float:
     return int.from_bytes(blake2b(as_bytes(f"{seed}/{key}"), digest_size=8, person=b"split").digest()) / 2**64
 
 
-def _by_hash(pool: Sequence[Sample], shares: Mapping[str, float], seed: int) -> None:
-    for sample in pool:
-        draw = _draw(sample.split_key, seed)
-        for name, share in shares.items():
-            if draw < share:
-                sample.split = name
-                break
-            draw -= share
+def _by_hash(key: str, shares: Mapping[str, float], seed: int) -> str:
+    draw = _draw(key, seed)
+    for name, share in shares.items():
+        if draw < share:
+            return name
+        draw -= share
+    return "train"
 
 
-def _stratified(pool: Sequence[Sample], shares: Mapping[str, float], seed: int, earlier: Mapping[str, str]) -> None:
-    """Samples keep their `earlier` splits, and new ones join their groups or fill the room that is left."""
-    strata = _strata(pool)
+def _stratified(
+    pool: Sequence[Sample],
+    units: Sequence[Sequence[Sample]],
+    shares: Mapping[str, float],
+    seed: int,
+    pins: Mapping[str, str],
+) -> None:
+    """Samples keep their earlier splits, and new ones join their units or fill the room that is left."""
+    strata = dict(zip((sample.id for sample in pool), _strata(pool), strict=True))
     quotas: dict[str, dict[Hashable, int]] = {name: {} for name in (*shares, "train")}
-    for stratum, total in Counter(strata).items():
+    for stratum, total in Counter(strata.values()).items():
         left = total
         for name, share in shares.items():
             quotas[name][stratum] = min(int(share * total + 0.5), left - 1)
@@ -70,32 +120,22 @@ def _stratified(pool: Sequence[Sample], shares: Mapping[str, float], seed: int, 
         quotas["train"][stratum] = left
     room = {name: dict(quota) for name, quota in quotas.items()}
 
-    units = defaultdict(list)
-    for sample, stratum in zip(pool, strata, strict=True):
-        units[sample.split_key, "" if sample.group is not None else sample.origin or sample.id].append(
-            (sample, stratum)
-        )
-    kept: dict[tuple[str, str], str] = {}
-    for key, unit in units.items():
-        if votes := Counter(split for sample, _ in unit if (split := earlier.get(sample.id, "")) in quotas):
-            kept[key] = votes.most_common(1)[0][0]
-
-    def turn(key: tuple[str, str]) -> tuple[object, ...]:
+    def turn(entry: tuple[Sequence[Sample], str | None]) -> tuple[object, ...]:
         """Large groups come first, while every split still has room for them."""
-        return key not in kept, -len(units[key]), _draw(key[0], seed), key
+        unit, key = entry[0], entry[0][0].split_key
+        return not entry[1], -len(unit), _draw(key, seed), key, unit[0].origin or unit[0].id
 
-    for key in sorted(units, key=turn):
-        unit = units[key]
-        counts = Counter(stratum for _, stratum in unit).items()
-        if key in kept:
-            name = kept[key]
+    for unit, kept in sorted(((unit, _pinned(unit, pins)) for unit in units), key=turn):
+        if kept:
+            name = kept
         elif len(unit) == 1:
-            name = next((name for name in shares if room[name][unit[0][1]] > 0), "train")
+            name = next((name for name in shares if room[name][strata[unit[0].id]] > 0), "train")
         else:
+            counts = Counter(strata[sample.id] for sample in unit).items()
             name = max(quotas, key=lambda s: sum(n * (room[s][c] - n / 2) / max(quotas[s][c], 0.01) for c, n in counts))
-        for sample, stratum in unit:
+        for sample in unit:
             sample.split = name
-            room[name][stratum] -= 1
+            room[name][strata[sample.id]] -= 1
 
 
 def _strata(pool: Sequence[Sample]) -> list[Hashable]:
@@ -109,7 +149,12 @@ def _strata(pool: Sequence[Sample]) -> list[Hashable]:
     ]
 
 
-def _review_shares(inventory: Inventory, pool: Sequence[Sample], shares: Mapping[str, float], stratified: bool) -> None:
+def review_shares(inventory: Inventory, options: Options) -> Iterator[Problem]:
+    """Yield a note if the splits that were drawn are far from what was asked for."""
+    shares = options.split or {}
+    pool = [sample for sample in inventory.samples if is_drawn(sample, shares)] if 0 < sum(shares.values()) < 1 else []
+    if not pool:
+        return
     counts = Counter(sample.split for sample in pool)
     complaints = [
         f"{name} got {counts[name]:,} of {len(pool):,} samples, not about {share:.0%}"
@@ -123,8 +168,8 @@ def _review_shares(inventory: Inventory, pool: Sequence[Sample], shares: Mapping
             if lacking := [c for c, n in totals.items() if (name, c) not in cells and n * share >= 1 and counts[name]]:
                 complaints.append(f"{name} has no {some(lacking, 3)}")
     if complaints:
-        advice = "Try another --split-seed" if stratified else "Pass --stratify, or try another --split-seed"
-        inventory.warn("lopsided_split", (), f"The split is lopsided: {'; '.join(complaints)}. {advice}.")
+        advice = "Try another --split-seed" if options.stratify else "Pass --stratify, or try another --split-seed"
+        yield Problem("lopsided_split", (), f"The split is lopsided: {'; '.join(complaints)}. {advice}.")
 
 
 def _review_groups(inventory: Inventory) -> None:

@@ -17,6 +17,7 @@ from shrinkpack.imaging.spec import Encoding, Header, Notes, PixelSpec
 from shrinkpack.inventory import File, Inventory, read_failure
 from shrinkpack.options import Options
 from shrinkpack.workers.executor import Heartbeat, Job
+from shrinkpack.workers.warnings import Oddities, find_oddities, kind_of_frames
 
 Item = tuple[int, tuple[File, ...]]  # a sample's position in the inventory, and its files
 
@@ -29,6 +30,10 @@ class DecodedSample(NamedTuple):
     notes: Notes
     of_partners: tuple[str, ...]  # the kinds of oddity in its mask and pairs
     headers: tuple[Header, ...]  # of every field
+
+    def oddities(self, spec: PixelSpec) -> Oddities | None:
+        """Return what is odd about it."""
+        return find_oddities(self.header, self.notes, spec, self.of_partners)
 
 
 class SampleJob(Job):
@@ -143,7 +148,7 @@ class SampleJob(Job):
             and not (is_proven or self._mask_orientation),
             "deep_pair": not is_mask and partner.header.bits > max(image.header.bits, 8 * partner.pixels.itemsize),
             "lossy_mask": is_mask and partner.header.format == "JPEG",
-            "frames": partner.header.frames > 1,
+            kind_of_frames(partner.header): partner.header.frames > 1,
         }
         return tuple(kind for kind, applies in found.items() if applies)
 

@@ -13,7 +13,8 @@ _LEVELS_APART = 16  # ids that are all this far apart were chosen to be seen
 
 
 class MaskSummary:
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, inventory: Inventory, is_partial: bool) -> None:
+        self._is_partial = is_partial
         self._inventory = inventory
         self._ignored = inventory.mask_spec.ignore_index
         self._has_table = bool(inventory.mask_spec.colours)
@@ -23,6 +24,11 @@ class MaskSummary:
     def add(self, path: str | None, mask: MaskIds) -> None:
         """Without a path, it is a mask that the pack already holds: it shows what is usual, and is never blamed."""
         self._paths[mask] += [] if path is None else [path]
+
+    @property
+    def ids(self) -> set[int]:
+        """Those that any mask holds."""
+        return {id for mask in self._paths for id in mask.ids}
 
     def problems(self) -> Iterator[Problem]:
         """At most one, since each fault would set off the checks after it."""
@@ -39,7 +45,7 @@ class MaskSummary:
 
     def _checks(self) -> Iterator[tuple[str, Callable[[MaskIds], object], str]]:
         ignored = self._ignored
-        ids = sorted({id for mask in self._paths for id in mask.ids} - {ignored})
+        ids = sorted(self.ids - {ignored})
         if not self._has_table:
             yield from self._checks_of_raw_ids(ids)
         if ids and ids[0] < 0:
@@ -51,7 +57,7 @@ class MaskSummary:
                 f"hold ids that --classes does not name ({some(sorted(beyond))}): its {self._classes} names "
                 f"count from 0. Add the missing names, or renumber the masks with {_TABLE}",
             )
-        if len(ids) < 2 and self._count(lambda _: True) > 1 and not any(ignored in mask.ids for mask in self._paths):
+        if len(ids) < 2 and self._count(lambda _: True) > 1 and ignored not in self.ids and not self._is_partial:
             words = f"hold nothing but {some(ids)}. Check the masks' folder, and that --size is not too small"
             yield "empty_mask", lambda _: True, words
 
@@ -59,6 +65,10 @@ class MaskSummary:
         ignored = self._ignored
         words = "have smoothed edges, whose levels become ids. Threshold them, and resize only by nearest"
         yield "blended_mask", lambda mask: mask.is_blended, words
+
+        if self._inventory.mask_spec.is_binary:
+            words = "hold further ids, while the others hold only 0 and 255, which became 0 and 1. Save them alike"
+            yield "mixed_masks", lambda mask: mask.ids[-1] > 1, f"{words}, or pass --ignore-index 255 to keep all ids"
 
         meanings: defaultdict[int, set[int]] = defaultdict(set)
         for colour, id in (pair for mask in self._paths for pair in mask.colours):

@@ -1,39 +1,69 @@
-"""What decoding noticed about images that are fine to pack, but perhaps not as the user expects."""
+"""What decoding noticed about images that can be packed, but perhaps not as the user expects."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shrinkpack.errors import Problem, some
+from shrinkpack.findings import doubt
 from shrinkpack.imaging.spec import Header, MaskIds, Notes, PixelSpec
 from shrinkpack.inventory import Inventory
 from shrinkpack.workers.mask_summary import MaskSummary
 
 _FAR_RATIO = 1.5
 
-# For each kind: the share of the samples that must have it before it is worth a warning, and the warning.
-_WARNINGS = {
-    "stretched": (
-        0.2,
+_PAGED = ("TIFF", "DICOM")  # whose further frames are data of their own, and no animation
+
+
+class _Oddity(NamedTuple):
+    words: str
+    share: float = 0  # of the samples that must have it before it is a finding
+    remedy: Mapping[str, object] = {}
+
+
+_ODDITIES = {
+    "stretched": _Oddity(
         "are far from the target's aspect ratio, and are stretched. Pass --fit crop or --fit pad to keep their shape",
+        0.2,
     ),
-    "frames": (0, "have several frames or pages, and only the first is used"),
-    "nan": (0, "hold NaN values, which stay NaN in float32 and become 0 otherwise. Replace them"),
-    "bands": (0, "have more bands than were kept. Pass --channels keep to keep them all"),
-    "narrow_range": (0.5, "are 16-bit files with {bits}-bit values, and come out dark. Pass --range 0,{top}"),
-    "lossy_mask": (0, "have a JPEG mask, whose compression invents ids. Save the masks as PNG"),
-    "turned_image": (
-        0,
+    "frames": _Oddity("are animations, and only the first frame is used"),
+    "pages": _Oddity("have several pages, and only the first would be used. Save each page as a file of its own"),
+    "nan": _Oddity("hold NaN values, which stay NaN in float32 and become 0 otherwise. Replace them"),
+    "bands": _Oddity("have more bands than are kept. Pass --channels keep to keep them all", 0, {"channels": "keep"}),
+    "narrow_range": _Oddity(
+        "are 16-bit files with {bits}-bit values, and would keep few of their levels. Pass --range 0,{top}, or "
+        "--dtype uint16 to keep every value",
+        0.5,
+        {"dtype": "uint16"},
+    ),
+    "lossy_mask": _Oddity("have a JPEG mask, whose compression invents ids. Save the masks as PNG"),
+    "turned_image": _Oddity(
         "are turned by their EXIF orientation, and their masks or pairs are not. If those follow the pixels as "
-        "stored, pass --mask-orientation stored. If they follow the upright picture, pass --mask-orientation upright",
+        "stored, pass --mask-orientation stored. If they follow the upright picture, pass --mask-orientation upright"
     ),
-    "false_alpha": (
-        0,
-        "have a last band that was taken for alpha and darkens the others, but looks like data, such as infrared. "
+    "false_alpha": _Oddity(
+        "have a last band that is taken for alpha and darkens the others, but looks like data, such as infrared. "
         "Pass --channels keep to keep every band as it is",
+        0,
+        {"channels": "keep"},
     ),
-    "deep_pair": (0, "have a partner of more bits than the pack keeps. Pass --dtype uint16 or --dtype float32"),
+    "hidden_ink": _Oddity(
+        "are drawn on transparency in the colour of the background, and would be blank. Pass another, such as "
+        "--background white for dark ink, or --background gray for ink of both kinds",
+        0,
+        {"background": (255, 255, 255)},
+    ),
+    "deep_pair": _Oddity(
+        "have a partner of more bits than the pack keeps. Pass --dtype uint16 or --dtype float32",
+        0,
+        {"dtype": "uint16"},
+    ),
 }
+
+
+def kind_of_frames(header: Header) -> str:
+    """Return the kind of finding for a file of several frames."""
+    return "pages" if header.format in _PAGED else "frames"
 
 
 class Oddities(NamedTuple):
@@ -58,11 +88,12 @@ def find_oddities(header: Header, notes: Notes, spec: PixelSpec, of_partners: tu
         return None
     found = {
         "stretched": stretched,
-        "frames": header.frames > 1,
+        kind_of_frames(header): header.frames > 1,
         "nan": notes.nans,
         "bands": notes.dropped_bands,
         "false_alpha": notes.has_false_alpha,
-        "narrow_range": notes.peak and notes.peak < 2**14,
+        "hidden_ink": notes.has_hidden_ink,
+        "narrow_range": notes.peak and notes.peak < 2**14 and spec.dtype == "uint8",
     }
     # Only the number of bits matters, and equal oddities are stored once.
     peak = 2 ** notes.peak.bit_length() - 1 if notes.peak else None
@@ -70,15 +101,17 @@ def find_oddities(header: Header, notes: Notes, spec: PixelSpec, of_partners: tu
 
 
 class DecodeWarnings:
-    def __init__(self, inventory: Inventory) -> None:
-        self.masks = MaskSummary(inventory)
-        self._count = 0
+    """Gathers the oddities of samples, which are only a few of all if it `is_partial`."""
+
+    def __init__(self, inventory: Inventory, *, is_partial: bool = False) -> None:
+        self.masks = MaskSummary(inventory, is_partial)
+        self.count = 0
         self._paths: defaultdict[str, list[str]] = defaultdict(list)
         self._deep = 0
         self._bits = 8
 
     def add(self, path: str, oddities: Oddities | None) -> None:
-        self._count += 1
+        self.count += 1
         if oddities is None:
             return
         for kind in set(oddities.kinds):
@@ -90,14 +123,13 @@ class DecodeWarnings:
             self._bits = max(self._bits, oddities.peak.bit_length() + oddities.peak.bit_length() % 2)
 
     def problems(self) -> list[Problem]:
-        problems = []
+        problems: list[Problem] = []
         for kind, paths in sorted(self._paths.items()):
-            share, words = _WARNINGS[kind]
-            if len(paths) >= share * (self._deep if kind == "narrow_range" else self._count):
+            words, share, remedy = _ODDITIES[kind]
+            if len(paths) >= share * (self._deep if kind == "narrow_range" else self.count):
                 words = words.format(bits=self._bits, top=2**self._bits - 1)
                 paths.sort()
-                problems.append(
-                    Problem(kind, tuple(paths), f"{len(paths):,} of the images ({some(paths, 2)}) {words}.")
-                )
+                message = f"{len(paths):,} of the images ({some(paths, 2)}) {words}."
+                problems.append(doubt(kind, paths, message, **remedy))
         # JPEG explains whatever is odd about the ids.
         return problems if "lossy_mask" in self._paths else [*problems, *self.masks.problems()]

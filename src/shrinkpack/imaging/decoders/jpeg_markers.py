@@ -196,3 +196,21 @@ def _check_restarts(data: bytes, frame: Frame) -> None:
         raise ends_early(len(data))
     if others[0] < (blocks - 1) // frame.restart_interval:
         raise ImageError("a part of the JPEG's pixel data is missing")
+
+
+def without_metadata(data: bytes) -> bytes:
+    """Return a sound JPEG with only what its pixels need: no EXIF, XMP, thumbnail, comment or trailing data."""
+    parts, at = [data[:2]], 2
+    while (found := _MARKER.search(data, at)) and (marker := data[found.start() + 1]) != END_OF_IMAGE:
+        start = found.start()
+        at = start + 2 + (0 if marker in _WITHOUT_LENGTH else max(int.from_bytes(data[start + 2 : start + 4]), 2))
+        if marker == START_OF_SCAN:
+            at = following.start() if (following := _MARKER.search(data, at)) else len(data)
+        # JFIF and Adobe's marker say which colours the components are.
+        if marker == 0xE0 and data.startswith(b"JFIF\0", start + 4) and at - start >= 18:
+            parts.append(b"\xff\xe0\0\x10" + data[start + 4 : start + 16] + b"\0\0")
+        elif (marker < 0xE0 and marker not in _WITHOUT_LENGTH) or (
+            marker == 0xEE and data.startswith(b"Adobe", start + 4)
+        ):
+            parts.append(data[start:at])
+    return b"".join([*parts, b"\xff\xd9"])

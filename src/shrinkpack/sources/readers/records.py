@@ -45,7 +45,8 @@ def record_facts(reading: Reading, parts: Sequence[Records], asked: Asked, rank:
     facts = Facts("the records", rank, label_names=tuple(header[at] for at in columns.labels))
     is_named = len(columns.labels) == 1 and reading.options.target != "numeric"
     as_numbers = {at for at in columns.labels if not is_named and at not in columns.kept.values()}
-    cells = {at: list(_cells(parts, header[at], as_names=at not in as_numbers)) for at in columns.places}
+    places = [*columns.places, *columns.suspects.values()]
+    cells = {at: list(_cells(parts, header[at], as_names=at not in as_numbers)) for at in places}
     facts.values = column_facts(facts, cells, columns)
     if columns.labels:
         name = facts.label_names[0]

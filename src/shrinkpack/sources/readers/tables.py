@@ -7,7 +7,7 @@ from typing import Any
 from shrinkpack.errors import DataError, UsageError
 from shrinkpack.labels.cells import column_key, unescape, without_guard
 from shrinkpack.labels.columns import LABEL_COLUMNS, Asked, Columns, find_columns
-from shrinkpack.labels.facts import BOXES, FOLDERS, GROUP, KEPT, LABEL, OWN_TABLE, SPLIT, Facts, Fault, Rank
+from shrinkpack.labels.facts import BOXES, FOLDERS, GROUP, KEPT, LABEL, OWN_TABLE, SPLIT, SUSPECT, Facts, Fault, Rank
 from shrinkpack.labels.split_names import split_name
 from shrinkpack.labels.targets import check_count
 from shrinkpack.sources.listing import SHRINK_INDEX
@@ -147,6 +147,7 @@ def column_facts(
         return Fault(f"its {what} is blank" + (f" on {facts.where(row)}" if facts.lines else ""))
 
     values: dict[str, Sequence[Any]] = {KEPT + name: cells[at] for name, at in columns.kept.items()}
+    values |= {SUSPECT + name: cells[at] for name, at in columns.suspects.items()}
     if columns.labels:
         distinct: dict[tuple[str, ...], tuple[str, ...]] = {}  # so that a million rows share a few
         values[LABEL] = [distinct.setdefault(row, row) for row in zip(*map(cells.get, columns.labels), strict=True)]  # type: ignore[arg-type]

@@ -250,4 +250,4 @@ class RecordFileSource(RecordSource):
             if 2 * repeated > min(map(len, stamps)):
                 raise several_configurations(label, sorted(folders))
             message = f"{label}: the folders {some(sorted(folders))} each hold the same splits, and are merged."
-            yield Problem("configurations", (), f"{message} If they are different data sets, name one as SRC.")
+            yield Problem("merged_configurations", (), f"{message} If they are different data sets, name one as SRC.")

@@ -52,7 +52,8 @@ class Bucket(Tree):
                 files[path] = File(path, found[key].size, _stamp(path, found[key]), None if key == path else key)
         listing.add_all(files.values(), folders)
         if not all(found[file.locator or file.path].is_stamped for file in listing.images):
-            listing.warnings.append(no_stamps([self.label], "a file that changes and keeps its size goes unnoticed"))
+            risk = "a file that changes and keeps its size would go unnoticed"
+            listing.warnings.append(no_stamps([self.label], risk, "unseen_changes"))
         return listing
 
     def _outputs(self, keys: Collection[str]) -> tuple[str, ...]:

@@ -62,8 +62,8 @@ def with_exported_options(options: Options) -> Options:
     if _leads_outside(noted):
         raise _damaged(storage)
     values = from_recipe(noted, "")
-    # The labels are the export's to say. For the rest, what a pack remembers comes first.
-    given = options.given | {name for name in names if name in _OF_LABELS}
+    # The labels and the masks' ids are the export's to say. For the rest, what a pack remembers comes first.
+    given = options.given | {name for name in names if name in (*_OF_LABELS, "ignore_index")}
     return replace(options, given=given, **{name: values.get(name, getattr(Options, name)) for name in names})
 
 

@@ -1,11 +1,13 @@
-"""Warnings for trees that can be packed, but whose folders or files are probably not what they were taken for."""
+"""Doubts about trees that can be packed, but whose folders or files are probably not what they were taken for."""
 
 import glob
 import re
 import shlex
 from collections import Counter
+from typing import Any
 
-from shrinkpack.errors import some
+from shrinkpack.errors import Problem, some
+from shrinkpack.findings import doubt
 from shrinkpack.inventory import Inventory, base_name, stem
 from shrinkpack.labels.facts import OWN_TABLE
 from shrinkpack.labels.split_names import split_in
@@ -28,13 +30,12 @@ def review_layout(inventory: Inventory, tree: Tree, listing: Listing, options: O
     _review_records(inventory, listing)
     if not options.part and options.command != "shrink" and (found := find_detection(tree, options)):
         command = _command(options, tree.label, **found.options)
-        inventory.warn(
-            "not_classes", (), f"This is the {found.name} layout, and its boxes are not read. Run: {command}"
-        )
+        message = f"This is the {found.name} layout, and its boxes are not read. Run: {command}"
+        inventory.warn("not_classes", (), message, **found.options)
         return
     by_folders = inventory.target == "class" and "label" not in inventory.beyond_folders
-    if by_folders and len(inventory.kinds) == 1 and (message := _known_layout(inventory, tree, listing, options)):
-        inventory.warn("not_classes", (), message)
+    if by_folders and len(inventory.kinds) == 1 and (known := _known_layout(inventory, tree, listing, options)):
+        inventory.warnings.append(known)
         return
     if (
         inventory.target == "none"
@@ -55,7 +56,7 @@ def _command(options: Options, source: str, **changes: object) -> str:
     return command_line(options, "pack", [source, options.out or "OUT"], **changes)
 
 
-def _known_layout(inventory: Inventory, tree: Tree, listing: Listing, options: Options) -> str | None:
+def _known_layout(inventory: Inventory, tree: Tree, listing: Listing, options: Options) -> Problem | None:
     """Folders of pictures and of their annotations are no classes."""
     if not (beside := list(filter(_ANNOTATIONS.fullmatch, inventory.classes))):
         return None
@@ -65,25 +66,26 @@ def _known_layout(inventory: Inventory, tree: Tree, listing: Listing, options: O
     endings = Counter(
         path.rpartition(".")[2].lower() for path in listing.others if not set(beside).isdisjoint(path.split("/"))
     )
+    remedy: dict[str, Any]
     if pictures and masks:
         layout = "images and their masks"
         if has_splits or tree.is_archive:
-            command = _command(options, tree.label, mask=f"{'{split}/' * has_splits}{masks[0]}")
+            remedy = {"mask": f"{'{split}/' * has_splits}{masks[0]}"}
         else:
-            command = _command(options, f"{tree.label}/{pictures[0]}", mask=f"{tree.label}/{masks[0]}")
+            remedy = {"src": (f"{tree.label}/{pictures[0]}",), "mask": f"{tree.label}/{masks[0]}"}
     elif not masks and (ending := next((each for each, _ in endings.most_common() if each in _DETECTION), None)):
         layout = f"the {_DETECTION[ending]} layout, with annotations that --boxes cannot read"
         if len(filled) == 1:
-            command = _command(options, tree.label, target="none")
+            remedy = {"target": "none"}
         elif all(re.match("(?i)train|val|test", name) for name in filled):
-            command = _command(
-                options, tree.label, target="none", include=(max(filled, key=lambda name: "train" in name),)
-            )
+            remedy = {"target": "none", "include": (max(filled, key=lambda name: "train" in name),)}
         else:
             return None  # they are classes, with boxes beside them
     else:
         return None
-    return f"The folders {some(inventory.classes)} were taken for classes, but look like {layout}. Run: {command}"
+    command = _command(options, remedy.get("src", [tree.label])[0], **{k: v for k, v in remedy.items() if k != "src"})
+    message = f"The folders {some(inventory.classes)} would be classes, but look like {layout}. Run: {command}"
+    return doubt("not_classes", (), message, **remedy)
 
 
 def _review_records(inventory: Inventory, listing: Listing) -> None:
@@ -93,7 +95,7 @@ def _review_records(inventory: Inventory, listing: Listing) -> None:
     is_most = sum(file.size for file in files) > 2 * sum(file.size for file in listing.images) if files else False
     if is_most or (len(set(map(split_in, paths)) - {None}) > 1 and inventory.target == "none"):
         message = f"The loose images are packed, and not {some(paths, 3)}. If those hold the data, name them as SRC."
-        inventory.warn("unused_files", paths, message)
+        inventory.warn("unused_records", paths, message)
 
 
 def _review_notes(inventory: Inventory, listing: Listing) -> None:
@@ -125,7 +127,7 @@ def _review_names(inventory: Inventory, tree: Tree, options: Options) -> None:
         message = (
             f"Files such as {some(masks, 2)} look like masks, but are packed as images. To pair them, run: {command}"
         )
-        inventory.warn("masks_as_images", (), message)
+        inventory.warn("masks_as_images", (), message, mask=tree.label)
 
 
 def _review_copies(inventory: Inventory) -> None:
@@ -137,7 +139,7 @@ def _review_copies(inventory: Inventory) -> None:
         name = min(nested)
         advice = f"Pass --exclude {shlex.quote(glob.escape(name) + '/*')}."
         message = f"The folder {name} seems to hold a second copy of the images beside it. {advice}"
-        inventory.warn("nested_copy", sorted(nested), message)
+        inventory.warn("nested_copy", sorted(nested), message, exclude=(glob.escape(name) + "/*",))
     if inventory.target == "class" and "label" not in inventory.beyond_folders:
         doubled = {
             folder
@@ -152,7 +154,7 @@ def _review_copies(inventory: Inventory) -> None:
 
 
 def _review_splits(inventory: Inventory) -> None:
-    """Warn of folders that look like splits but were not taken for them, and the other way round."""
+    """Doubt folders that look like splits but were not taken for them, and the other way round."""
     seen = {(sample.id[: sample.id.rfind("/") + 1], sample.split, sample.label) for sample in inventory.samples}
     if "split" not in inventory.beyond_folders:
         held_out = {
@@ -163,9 +165,9 @@ def _review_splits(inventory: Inventory) -> None:
         }
         if held_out:
             advice = "If they are held out, move them to a folder called val or test, or pass --exclude."
-            inventory.warn(
-                "hidden_split", (), f"The images in {some(sorted(held_out), 3)} go to train. {advice} {OWN_TABLE}"
-            )
+            message = f"The images in {some(sorted(held_out), 3)} would go to train. {advice} {OWN_TABLE}"
+            tops = {next(name for name in f.split("/") if split_in(name) in ("val", "test")) for f in held_out}
+            inventory.warn("hidden_split", (), message, exclude=tuple(map(glob.escape, sorted(tops))))
     if inventory.target != "class" or "label" in inventory.beyond_folders:
         return
     named = set(map(split_in, inventory.classes))

@@ -1,0 +1,156 @@
+"""Digests by which an image is known again, whatever its name: as a copy of another, or as one that was held out.
+
+A digest is of the decoded row, so files that differ only in format or metadata are copies too. Where rows would say
+too little, because they are tiny or train's are made otherwise, it is of the file. The workers take it as they decode,
+and a private file keeps it. If that file is lost, the digests are taken again from the shards.
+"""
+
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from shrinkpack.digests import KEY_BYTES
+from shrinkpack.encoded import EncodedRow, EncodedRows, spooled_files
+from shrinkpack.errors import Failure
+from shrinkpack.fields import ITEM_BYTES
+from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.options import Options
+from shrinkpack.packing import spool
+from shrinkpack.packing.cache import CachedShard, RowCache
+from shrinkpack.packing.recipe import SplitRecipes
+from shrinkpack.store.blobs import read_sound
+from shrinkpack.store.storage import PRIVATE, Storage
+from shrinkpack.workers.executor import Executor, Heartbeat
+from shrinkpack.workers.jobs import SampleJob
+
+try:
+    from isal.isal_zlib import adler32, crc32  # the same checksums, several times as fast
+except ImportError:
+    from zlib import adler32, crc32  # type: ignore[assignment]
+
+UNKNOWN = bytes(8)  # the digest of what is too small to tell one sample from another
+
+_FILE = f"{PRIVATE}digests.settled"
+_FEWEST_PIXELS = 256  # of a row that stands for its file
+_FEWEST_BYTES = 48
+_RECORD = KEY_BYTES + len(UNKNOWN)
+
+
+def digest_of(content: Any) -> bytes:
+    """Return the digest of a file's bytes, an array or an encoded row."""
+    if isinstance(content, np.ndarray):
+        content = np.ascontiguousarray(content).reshape(-1).view(np.uint8)
+    elif isinstance(content, EncodedRow):
+        content = content.file
+    return (crc32(content) << 32 | adler32(content)).to_bytes(8) if len(content) >= _FEWEST_BYTES else UNKNOWN
+
+
+def goes_by_rows(recipes: SplitRecipes) -> bool:
+    """Say whether equal rows, rather than equal files, make copies."""
+    train, others = recipes.train, recipes.others
+    is_alike = train.spec == others.spec and not train.early
+    return is_alike and prod(train.spec.size or [_FEWEST_PIXELS]) >= _FEWEST_PIXELS
+
+
+class Digests:
+    """The digest of each row by its key, and the split of each image that --split has ever held out."""
+
+    def __init__(self, storage: Storage, recipes: SplitRecipes) -> None:
+        self.by_key: dict[bytes, bytes] = {}
+        self.held_out: dict[bytes, str] = {}
+        self.by_rows = goes_by_rows(recipes)
+        self._storage = storage
+        self._stored = b""
+        with suppress(FileNotFoundError, PermissionError, ValueError, KeyError):
+            self._stored = storage.read(_FILE)
+            self._parse(self._stored)
+
+    def _parse(self, data: bytes) -> None:
+        if zlib.crc32(data[4:]).to_bytes(4) != data[:4]:
+            return
+        head, _, records = data[4:].partition(b"\n")
+        noted = json.loads(head)
+        self.held_out = {bytes.fromhex(each): name for name, digests in noted["held_out"].items() for each in digests}
+        if noted["by_rows"] == self.by_rows:
+            starts = range(0, len(records), _RECORD)
+            self.by_key = {records[at : at + KEY_BYTES]: records[at + KEY_BYTES : at + _RECORD] for at in starts}
+
+    def save(self, keys: Iterable[bytes]) -> None:
+        """Keep the digests of these keys, and forget the others."""
+        held_out = defaultdict(list)
+        for digest, name in sorted(self.held_out.items()):
+            held_out[name].append(digest.hex())
+        known = self.by_key
+        body = json.dumps({"by_rows": self.by_rows, "held_out": held_out}).encode() + b"\n"
+        body += b"".join([key + known[key] for key in keys if key in known])
+        if (data := zlib.crc32(body).to_bytes(4) + body) != self._stored:
+            self._storage.write(_FILE, [data])
+
+    def complete(self, cache: RowCache, inventory: Inventory, options: Options, executor: Executor) -> None:
+        """Take those that are lacking, of rows that were decoded before this run."""
+        if not (lacking := cache.rows.keys() - self.by_key.keys()):
+            return
+        if self.by_rows:
+            self.by_key.update(_digests_of_rows(self._storage, cache, lacking, bool(options.encode)))
+        else:
+            samples = [sample for sample in inventory.samples if sample.key in lacking]
+            self.by_key.update((s.key, digest) for s, digest in digests_of_files(samples, inventory, options, executor))
+
+
+def _digests_of_rows(
+    storage: Storage, cache: RowCache, keys: Iterable[bytes], is_encoded: bool
+) -> Iterator[tuple[bytes, bytes]]:
+    by_home: dict[object, list[bytes]] = defaultdict(list)
+    for key in keys:
+        home = cache.rows[key][0]
+        by_home[home if isinstance(home, str) else home.shard.key].append(key)
+    for group in by_home.values():
+        home = cache.rows[group[0]][0]
+        places = [cache.rows[key][1] for key in group]
+        if not isinstance(home, CachedShard):
+            for key, (shapes, content) in zip(group, spool.read_records(storage, home, group, places), strict=True):
+                dtype, shape = shapes[0]
+                dense = content[: prod(shape) * ITEM_BYTES[dtype]]
+                yield key, digest_of(next(spooled_files(content)) if is_encoded else dense)
+        elif (shard := read_sound(storage, home.base[0])) is not None:
+            rows = home.base_rows(shard)["image"]
+            for key, row in zip(group, places, strict=True):
+                channels = next(iter(cache.rows[key][2][0][1]), None)  # a gray row may have been repeated since
+                yield (
+                    key,
+                    digest_of(rows.file(row) if isinstance(rows, EncodedRows) else _as_decoded(rows[row], channels)),
+                )
+
+
+def _as_decoded(row: Any, channels: int | None) -> np.ndarray:
+    return row[:channels] if channels else np.asarray(row)
+
+
+def digests_of_files(
+    samples: Sequence[Sample], inventory: Inventory, options: Options, executor: Executor
+) -> Iterator[tuple[Sample, bytes]]:
+    """Read these samples' images without decoding them. Those that cannot be read are passed over."""
+    results = executor.map_items(_FileJob(inventory, options), samples, lambda s: s.files[0].size) if samples else ()
+    return ((sample, digest) for sample, digest in results if not isinstance(digest, Failure))
+
+
+class _FileJob(SampleJob):
+    def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[bytes | Failure]:
+        images = (contents[0] for contents in self.contents([sample.files for sample in items], heartbeat))
+        return [image if isinstance(image, Failure) else digest_of(image) for image in images]
+
+
+def find_copies(samples: Sequence[Sample], digests: Sequence[bytes | None]) -> list[list[Sample]]:
+    """Return each set of samples that share a digest."""
+    if len(set(digests)) == len(digests):
+        return []
+    alike: Mapping[bytes | None, list[Sample]] = defaultdict(list)
+    for sample, digest in zip(samples, digests, strict=True):
+        alike[digest].append(sample)
+    return [copies for digest, copies in alike.items() if len(copies) > 1 and digest not in (None, UNKNOWN)]

@@ -1,0 +1,60 @@
+"""Decoding a few samples on trial, to learn early what only their pixels can show."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from shrinkpack.errors import Failure, Problem
+from shrinkpack.fields import Kind
+from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.options import Options
+from shrinkpack.workers.executor import Executor, Heartbeat
+from shrinkpack.workers.jobs import SampleJob
+from shrinkpack.workers.warnings import DecodeWarnings
+
+TRIED = 64
+_MASKS_TRIED = (8, 512)  # the second where the first are all blank
+
+
+def spread(inventory: Inventory, samples: Sequence[Sample], count: int) -> Sequence[Sample]:
+    """Return a few of the samples, from all over the source where that is quick."""
+    return samples[:: 1 if inventory.streams else -(-len(samples) // count) or 1][:count]
+
+
+def try_samples(
+    inventory: Inventory, samples: Sequence[Sample], options: Options, spec: PixelSpec, executor: Executor
+) -> DecodeWarnings:
+    """Return what is odd about these samples. Those that fail are left for the real decoding to report."""
+    warnings = DecodeWarnings(inventory, is_partial=len(samples) < len(inventory.samples))
+    job = _TrialJob(inventory, options, spec)
+    for sample, result in executor.map_items(job, samples, lambda sample: sample.files[0].size) if samples else ():
+        if not isinstance(result, Failure):
+            warnings.add(sample.id, result[0])
+    return warnings
+
+
+def has_binary_masks(inventory: Inventory, options: Options, spec: PixelSpec, executor: Executor) -> bool:
+    """Say whether the masks hold only 0 and 255, and no option says what 255 is."""
+    mask = inventory.mask_spec
+    is_open = mask.ignore_index == 255 and "ignore_index" not in options.given and not mask.colours
+    for count in _MASKS_TRIED if is_open and Kind.MASK in inventory.kinds.values() and not inventory.history else ():
+        ids = try_samples(inventory, spread(inventory, inventory.samples, count), options, spec, executor).masks.ids
+        if ids - {0} or count >= len(inventory.samples):
+            return ids - {0} == {255}
+    return False
+
+
+def binary_masks() -> Problem:
+    """Return the finding that says what is done with them."""
+    message = "The masks hold only 0 and 255, which become the ids 0 and 1. To keep 255, pass --ignore-index 255."
+    return Problem("binary_masks", (), message)
+
+
+class _TrialJob(SampleJob):
+    def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec) -> None:
+        super().__init__(inventory, options)
+        self._spec = spec
+
+    def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[Any]:
+        found = self.decoded_samples([sample.files for sample in items], self._spec, heartbeat)
+        return [each if isinstance(each, Failure) else (each.oddities(self._spec),) for _, each in found]
