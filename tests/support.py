@@ -75,6 +75,14 @@ def pack(src, out, **options):
     return shrinkpack.pack(src, out, **{"quiet": True, "workers": 1, **options})
 
 
+def doubts(src, out, command=pack, **options):
+    """The message of each kind of doubt at which a run stops."""
+    with pytest.raises(shrinkpack.DataError) as stopped:
+        command(src, out, **{"quiet": True, **options})
+    assert stopped.value.doubts, stopped.value
+    return {kind: message for kind, _, message in stopped.value.doubts}
+
+
 def manifest_of(out):
     return json.loads(Path(out, "manifest.json").read_text())
 

@@ -96,7 +96,7 @@ def test_masks_and_pairs_come_back(src, out, tmp_path, options):
 @pytest.mark.parametrize(("channels", "dtype"), [(3, "uint16"), (5, "uint8"), (3, "float32")])
 def test_arrays_of_images_come_back(out, tmp_path, channels, dtype):
     images = (np.random.default_rng(0).random((4, channels, 6, 7)) * 250).astype(dtype)
-    masks = np.arange(4 * 42, dtype=np.int32).reshape(4, 6, 7) * 500
+    masks = np.arange(4 * 42, dtype=np.int32).reshape(4, 6, 7) ** 3
     pack(images, out, labels=[3, 0, 1, 1], layout="chw", mask=masks)
     assert_round_trip(out, tmp_path)
 

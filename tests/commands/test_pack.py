@@ -79,8 +79,8 @@ class TestInProcess:
         Image.fromarray(np.full((10, 40), 4000, np.uint16)).save(src / "dim.png")
         Image.new("L", (40, 10)).save(src / "pages.tif", save_all=True, append_images=[Image.new("L", (40, 10))])
         with pytest.warns(ShrinkpackWarning) as caught:
-            result = shrinkpack.pack(src, out, size=8)
-        assert kinds(result.warnings) == {"stretched", "narrow_range", "frames"} and len(caught) == 3
+            result = shrinkpack.pack(src, out, size=8, allow=["narrow_range", "pages"])
+        assert kinds(result.warnings) == {"stretched", "narrow_range", "pages"} and len(caught) == 1
         assert {warning.filename for warning in caught} == {__file__}
         assert any("--range 0,4095" in warning.message for warning in result.warnings)
 
@@ -97,7 +97,7 @@ class TestInProcess:
         pack(src, out, split_seed=1)
         assert any(column(out, "split").get(id) == "train" for id, split in before.items() if split == "val")
 
-    def test_stratify_gives_exact_shares_and_says_what_they_cost(self, src, out):
+    def test_stratify_gives_exact_shares(self, src, out):
         result = pack(classed(classed(src, 40, ("big",)), 10, ("small",)), out, split="val=0.2,test=0.1", stratify=True)
         cells = Counter((sample["split"], sample["class"]) for sample in read(out).values())
         assert [cells[split, name] for split in ("train", "val", "test") for name in ("big", "small")] == [
@@ -108,7 +108,7 @@ class TestInProcess:
             4,
             1,
         ]
-        assert "may change split" in result.warnings[0].message
+        assert not result.warnings
 
     def test_split_does_not_replace_a_split_of_the_source(self, src, out):
         with pytest.raises(UsageError, match="already has the split val"):

@@ -106,8 +106,8 @@ def test_leaks_follow_the_split_and_the_groups(inline):
     assert "split_leak" in dict(found(scan("raw", deep=True, split="val=0.5").problems))
     write_tree("wards", {"train/a/p1_0.png": encoded(scene(0)), "val/a/p1_1.png": encoded(scene(1))})
     result = scan("wards", group_from=r"(p\d)_")
-    assert found(result.problems) == [("split_leak", ("train/a/p1_0.png", "val/a/p1_1.png"))]
-    assert shlex.split(result.command)[-2:] == ["--group-from", r"(p\d)_"]
+    assert found(result.doubts) == [("split_leak", ("train/a/p1_0.png", "val/a/p1_1.png"))]
+    assert shlex.split(result.command)[-4:] == ["--group-from", r"(p\d)_", "--allow", "split_leak"]
 
 
 def test_gray_in_colour_files(inline):

@@ -7,6 +7,7 @@ from torchvision.datasets import ImageFolder
 
 import shrinkpack
 from shrinkpack import DataError, UsageError
+from tests.support import doubts
 from tests.support import classed, draw, expected, pack, read, shards_of, snapshot
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -44,7 +45,8 @@ def test_a_second_run_does_only_what_changed(src, out):
     (src / "cat/cat1.png").rename(src / "dog/cat1.png")
     (src / "ant").rename(src / ".ant")
     (out / "dog/dog0.png").write_text("spoilt")
-    result = shrink(src, out)
+    assert doubts(src, out, shrink).keys() == {"lost_class"} and (out / "ant").exists()
+    result = shrink(src, out, force=True)
     assert (result.decoded, result.reused, result.removed) == (3, 3, 4)
     assert images_in(out) == sorted([*images_in(src), "cat/mine.png"]) and not (out / "ant").exists()
     assert shrink(src, out, size=4).decoded == 6

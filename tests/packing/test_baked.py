@@ -7,6 +7,7 @@ from torchvision.transforms import v2
 import shrinkpack
 from shrinkpack import DataError, UsageError
 from shrinkpack.workers.executor import Inline
+from tests.support import doubts
 from tests.support import classed, draw, expected, flip_a_bit, manifest_of, pack, read, shards_of
 
 pytestmark = pytest.mark.usefixtures("inline", "small_shards")
@@ -140,7 +141,7 @@ def test_what_cannot_be_baked_is_refused_before_any_work(src, out, options, mess
 def test_statistics_are_of_the_clean_images_even_where_those_are_not_kept(src, out, tmp_path):
     pack(classed(src), out, augment="RandomCrop(4), ColorJitter(brightness=(0.2, 0.2))")
     assert manifest_of(out)["mean"] == pytest.approx([np.mean([expected(p) for p in src.glob("*/*")]) / 255])
-    assert pack(out, tmp_path / "again").warnings[0].kind == "baked_source"
+    assert doubts(out, tmp_path / "again").keys() == {"baked_source"}
 
 
 def test_a_failed_run_keeps_its_drawn_seed_for_the_rerun(src, out):

@@ -27,7 +27,7 @@ def opened(file):
     return Image.open(io.BytesIO(file))
 
 
-def fitted(path, size=32, interpolation=F.InterpolationMode.BILINEAR):
+def fitted(path, size=32, interpolation=F.InterpolationMode.LANCZOS):
     image = ImageOps.exif_transpose(Image.open(path))
     return image if min(image.size) <= size else F.resize(image, size, interpolation)
 

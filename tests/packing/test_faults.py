@@ -30,7 +30,7 @@ def stale(src, out):
 
 def assert_recovers(src, out, **options):
     assert shrinkpack.verify(out, quiet=True).ok
-    result = pack(src, out)
+    result = pack(src, out, force=True)
     fresh = out.with_name("fresh")
     shutil.rmtree(fresh, ignore_errors=True)
     pack(src, fresh, size=8, **options)
@@ -189,7 +189,7 @@ def test_random_edits_packs_and_crashes_equal_a_fresh_pack(src, out, seed, small
                 case "touch":
                     path.touch()
                 case "move":
-                    path.rename(src / name)
+                    path.rename((src / name).with_name(path.name))
                 case "delete":
                     path.unlink()
         if rng.random() < 0.6:

@@ -173,7 +173,7 @@ def test_classes_and_statistics_carry_over_until_fresh(src, out):
     mean = manifest_of(out)["mean"]
     assert pack(classed(src, 3, ("ant",)), out).classes == ["cat", "dog", "ant"]
     shutil.rmtree(src / "cat")
-    assert pack(src, out).classes == ["cat", "dog", "ant"] and manifest_of(out)["mean"] == mean
+    assert pack(src, out, force=True).classes == ["cat", "dog", "ant"] and manifest_of(out)["mean"] == mean
     assert all(name == id[:3] for id, name in column(out, "class").items())
     with pytest.raises(DataError, match="--fresh"):
         pack(src, out, classes=["ant", "dog"])
@@ -216,7 +216,7 @@ def test_a_source_that_lost_most_of_its_files_does_not_replace_the_pack(src, out
     pack(classed(src), out)
     for path in sorted(src.glob("*/*.png"))[2:-2]:
         path.unlink()
-    with pytest.raises(DataError, match=r"gives 4 samples.*--force"):
+    with pytest.raises(DataError, match=r"(?s)8 of the 12 samples.*--force"):
         pack(src, out)
     assert manifest_of(out)["generation"] == 1 and pack(src, out, force=True).samples == 4
     shutil.rmtree(src)

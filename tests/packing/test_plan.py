@@ -28,6 +28,7 @@ def test_planning_reads_nothing_and_changes_nothing(src, out, monkeypatch, inlin
     inventory, cache = build_inventory(settings.options), RowCache(storage)
     recipe = make_recipe(settings, inventory)
     cache.take_pack(inventory.samples, recipe)
+    cache.compare(inventory.samples, recipe.labels)
     before = repr((inventory.samples, cache.rows, cache.shards, cache.changes))
     with monkeypatch.context() as patch:
         for module, name in ((builtins, "open"), (io, "open"), (os, "open"), (os, "stat"), (os, "listdir")):

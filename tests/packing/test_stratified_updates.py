@@ -18,7 +18,7 @@ def splits_by_picture(out):
     return {sample["image"].tobytes(): sample["split"] for sample in read(out).values()}
 
 
-def test_relabelled_renamed_new_and_removed_files_move_nothing(src, out, tmp_path):
+def test_relabelled_renamed_new_and_removed_files_move_nothing(src, out):
     pack(classed(src, 20), out, **STRATIFIED)
     before = splits_by_picture(out)
     for at in range(7):
@@ -32,9 +32,8 @@ def test_relabelled_renamed_new_and_removed_files_move_nothing(src, out, tmp_pat
     assert Counter(after[picture] for picture in after.keys() - before.keys()) == {"train": 6, "val": 2, "test": 2}
     assert shrinkpack.verify(out, source=src, quiet=True).ok
 
-    pack(src, tmp_path / "new", **STRATIFIED)
     pack(src, out, fresh=True, **STRATIFIED)
-    assert splits_by_picture(out) == splits_by_picture(tmp_path / "new") != after
+    assert splits_by_picture(out) == after
 
 
 def test_another_seed_draws_anew_and_another_size_does_not(src, out):

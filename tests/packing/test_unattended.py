@@ -40,13 +40,13 @@ def splits(src, out):
 
 
 @pytest.mark.parametrize(("lost", "named"), [("val", "split val"), ("*/eel", "eel"), ("val/eel", "eel in val")])
-def test_loss_is_said_even_when_quiet(splits, out, lost, named):
+def test_a_split_or_a_class_that_is_gone_stops_the_run(splits, out, lost, named):
     for folder in splits.glob(lost):
         shutil.rmtree(folder)
-    refused = call("pack", splits, out, "--quiet", "--max-loss", "5%")
-    assert refused.returncode == 1 and manifest_of(out)["generation"] == 1
-    done = call("pack", splits, out, "--quiet")
-    assert (done.returncode, done.stdout) == (0, "") and named in done.stderr
+    refused = call("pack", splits, out, "--quiet")
+    assert refused.returncode == 1 and named in refused.stderr and manifest_of(out)["generation"] == 1
+    done = call("pack", splits, out, "--quiet", "--force")
+    assert (done.returncode, done.stdout) == (0, "")
     assert call("pack", draw(splits, "train/cat/new.png"), out, "--quiet").stderr == ""
 
 
@@ -58,7 +58,7 @@ def test_max_loss_is_remembered_and_new_samples_make_up_for_nothing(splits, out)
     (splits / "val/cat/cat1.png").unlink()
     (splits / "val/cat/cat2.png").write_bytes(b"broken")
     draw(splits, "val/cat/a.png", "val/cat/b.png")
-    with pytest.raises(DataError, match="the split val"):
+    with pytest.raises(DataError, match="2 of the 14 samples of val"):
         pack(splits, out, on_error="skip")
     assert pack(splits, out, on_error="skip", force=True).splits["val"] == 14
 
@@ -66,8 +66,7 @@ def test_max_loss_is_remembered_and_new_samples_make_up_for_nothing(splits, out)
 def test_a_following_loader_stays_when_its_split_or_labels_go(splits, out):
     loaders = [shrinkpack.Loader(out, name, 100, follow=True) for name in ("val", "train")]
     shutil.rmtree(splits / "val")
-    with pytest.warns(ShrinkpackWarning, match="val is gone"):
-        pack(splits, out, target="none")
+    pack(splits, out, target="none", force=True)
     for loader, count in zip(loaders, (15, 60), strict=True):
         with pytest.warns(ShrinkpackWarning, match="Staying on generation 1"):
             assert [len(labels) for _, labels in loader] == [count]
@@ -222,10 +221,10 @@ def test_a_bad_file_is_told_once_and_again_if_it_returns(command, src, out):
 
 def test_a_mistyped_class_is_told_once_and_a_watched_run_counts(src, out):
     pack(classed(src), out)
-    assert "needs 3 outputs" in told(draw(src, "Dog/a.png"), out)
-    assert told(draw(src, "Dog/b.png"), out) == ""
-    assert "DOG" in told(draw(src, "DOG/a.png"), out, quiet=False)
-    assert told(draw(src, "DOG/b.png"), out) == ""
+    assert "needs 3 outputs" in told(draw(src, "dgo/a.png"), out)
+    assert told(draw(src, "dgo/b.png"), out) == ""
+    assert "odg" in told(draw(src, "odg/a.png"), out, quiet=False)
+    assert told(draw(src, "odg/b.png"), out) == ""
 
 
 def test_make_sees_neither_a_skipped_file_nor_a_guard_and_both_are_remembered(src, out):

@@ -66,8 +66,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
             settings, options, state = update.settings, update.settings.options, update.settings.state(source)
         del source  # its listing is a good part of the memory
         cache = update.cache
-        if previous and options.repair:
-            cache.check(previous.blobs(), executor)
+        update.resume()
         if not options.dry_run:
             stack.enter_context(_racing(storage, head, cache.spools))
             if previous:

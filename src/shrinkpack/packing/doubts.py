@@ -38,6 +38,8 @@ def stop_on(progress: Progress, options: Options) -> None:
 
 def _listed(doubts: Sequence[Problem]) -> str:
     allowing = " ".join(f"--allow {kind}" for kind in dict.fromkeys(doubt.kind for doubt in doubts))
+    if all(FINDINGS[doubt.kind].outcome == STOP_ONCE for doubt in doubts):
+        allowing += " or --force"
     return "\n".join(
         [
             f"The result could be wrong, so the run stopped. It has {counted(len(doubts), 'doubt')}:",

@@ -86,9 +86,12 @@ def _lost_classes(inventory: Inventory, settings: PackSettings, match: "Match") 
     old = {name for name, *each in zip(previous.classes, *counts, strict=False) if any(each)}
     new = {name for sample in inventory.samples for name in sample.classes}
     if inventory.target == "class":
-        return (old - new) & {
-            previous.classes[row.label] for row in match.gone if 0 <= row.label < len(previous.classes)
-        }
+        names = dict(enumerate(previous.classes))
+        gone = Counter((row.split, names[row.label]) for row in match.gone if row.label in names)
+        cells = {(sample.split, sample.label) for sample in inventory.samples}
+        splits = {split for split, _ in cells}
+        emptied = [cell for cell, count in gone.items() if count >= _COUNT and cell not in cells and cell[0] in splits]
+        return {name for _, name in gone} - new | {f"{name} in {split}" for split, name in emptied if name in new}
     return old - new if match.gone or (inventory.boxes and new <= old) else set()
 
 
@@ -123,14 +126,15 @@ def _returning(inventory: Inventory, settings: PackSettings, match: "Match") -> 
         )
 
 
-def review_shapes(fields: Mapping[str, Mapping[str, Field]], settings: PackSettings) -> Iterator[Problem]:
+def review_shapes(fields: Mapping[str, Mapping[str, Field]], settings: PackSettings, *, is_decoded: bool) -> Iterator[Problem]:
     """Yield a doubt if the decoded fields, by split, have other shapes than the pack's, and no option asks for that."""
     if not settings.previous or settings.options.fresh or any(map(settings.asks, _SHAPING)):
         return
     for split, old in settings.previous.splits.items():
         for name, field in (old.clean_fields or old.fields).items():
             new = fields.get(split, {}).get(name)
-            if new and field.is_decoded and not (field.encoding and new.encoding) and new.shape != field.shape:
+            is_known = field.is_decoded if is_decoded else field.is_image  # from a few headers
+            if new and is_known and not (field.encoding and new.encoding) and new.shape != field.shape:
                 was, now = ("x".join(map(str, each.shape)) for each in (field, new))
                 advice = "Trained models depend on it. Check the source, or pass --size."
                 yield Problem("new_shape", (), f"The pack's '{name}' would go from {was} to {now}. {advice}")

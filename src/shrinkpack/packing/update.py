@@ -26,7 +26,7 @@ _LONG = 100 * TRIED  # samples to decode, from which on a trial is worth its tim
 
 
 class Update:
-    """One run's work on a pack. `pack` goes on to `prepare`, and `verify --source` only to `place`."""
+    """One run's work on a pack. `pack` goes on to `resume` and `prepare`, and `verify --source` only to `place`."""
 
     def __init__(
         self, storage: Storage, settings: PackSettings, inventory: Inventory, executor: Executor, progress: Progress
@@ -56,6 +56,13 @@ class Update:
         inventory.mask_spec = inventory.mask_spec._replace(is_binary=settings.has_binary_masks)
         return settings
 
+    def resume(self) -> None:
+        """Take up what an earlier run left unfinished."""
+        options, previous = self.settings.options, self.settings.previous
+        if previous and options.repair:
+            self.cache.check(previous.blobs(), self._executor)
+        self.cache.take_work(self._inventory.samples, self._warnings, tidy=not options.dry_run)
+
     def place(self, *, decodes: bool) -> None:
         """Settle the splits and the boxes, as far as that can be done with the rows that exist."""
         inventory, options = self._inventory, self.settings.options
@@ -69,7 +76,6 @@ class Update:
     def prepare(self) -> PackPlan:
         """Return a plan whose rows are all there, unless this is a dry run. Raises DataError on any doubt."""
         inventory, options, cache = self._inventory, self.settings.options, self.cache
-        cache.take_work(inventory.samples, self._warnings, tidy=not options.dry_run)
         self.place(decodes=not options.dry_run)
         plan = self._plan()
         if plan.to_decode:
@@ -114,7 +120,7 @@ class Update:
         yield from review_update(self._inventory, self.settings, self.placement.match)
         yield from self.placement.findings()
         with suppress(DataError):  # samples that cannot be made alike are refused later, in their own words
-            yield from review_shapes(plan.fields, self.settings)
+            yield from review_shapes(plan.fields, self.settings, is_decoded=not plan.to_decode)
 
     def _findings(self, plan: PackPlan) -> Iterator[Problem]:
         yield from self._doubts(plan)
