@@ -14,7 +14,7 @@ import shrinkpack
 from shrinkpack import DataError, PackDataset, UsageError
 from shrinkpack.cli.app import _run
 from tests.boxes.painted import CATEGORY_IDS, CLASSES, as_found, coco, keypoints_of, paint, save, voc, yolo
-from tests.support import call, kinds, manifest_of, pack, read, shards_of
+from tests.support import call, doubts, kinds, manifest_of, pack, read, shards_of
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -101,8 +101,8 @@ def test_each_layout_gives_its_boxes_and_splits_and_scan_prints_the_command(src,
 
 def test_a_pack_without_boxes_says_how_to_get_them(src, out):
     as_coco(src)
-    (warning,) = pack(src, out, size=8).warnings
-    assert "COCO layout" in warning.message and "instances_{split}.json" in warning.message
+    message = doubts(src, out, size=8)["not_classes"]
+    assert "COCO layout" in message and "instances_{split}.json" in message
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_boxes_of_a_turned_photo_follow_the_option_unless_the_size_settles_it(sr
     save(src / "voc/1.xml", voc(*drawn)), save(src / "yolo/1.txt", yolo(*drawn))
     for boxes, is_settled in (("voc", orientation > 4), ("yolo", False)):
         options = {"boxes": boxes, "classes": CLASSES, "fresh": True}
-        assert ("turned_image" in kinds(pack(src, out, **options).warnings)) != is_settled
+        assert ("turned_image" in kinds(pack(src, out, allow="turned_image", **options).warnings)) != is_settled
         result = pack(src, out, mask_orientation=None if is_settled else frame, **options)
         assert stored(out)["1.png"] == [(CLASSES[label], corners) for label, corners in expected] and not result.decoded
 

@@ -103,7 +103,7 @@ def test_a_name_like_a_comment_is_excluded(inline):
 
 def test_leaks_follow_the_split_and_the_groups(inline):
     write_tree("raw", {f"cat/{at}.png": encoded(scene(0)) for at in range(12)})
-    assert "split_leak" in dict(found(scan("raw", deep=True, split="val=0.5").problems))
+    assert "split_leak" not in dict(found(scan("raw", deep=True, split="val=0.5").problems))  # pack keeps them together
     write_tree("wards", {"train/a/p1_0.png": encoded(scene(0)), "val/a/p1_1.png": encoded(scene(1))})
     result = scan("wards", group_from=r"(p\d)_")
     assert found(result.doubts) == [("split_leak", ("train/a/p1_0.png", "val/a/p1_1.png"))]

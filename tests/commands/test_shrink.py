@@ -7,8 +7,7 @@ from torchvision.datasets import ImageFolder
 
 import shrinkpack
 from shrinkpack import DataError, UsageError
-from tests.support import doubts
-from tests.support import classed, draw, expected, pack, read, shards_of, snapshot
+from tests.support import classed, doubts, draw, expected, pack, read, shards_of, snapshot
 
 pytestmark = pytest.mark.usefixtures("inline")
 

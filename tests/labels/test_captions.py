@@ -17,7 +17,7 @@ import shrinkpack
 from shrinkpack import DataError, Loader, PackDataset, UsageError
 from shrinkpack.cli.app import _run
 from tests.sources.records import to_tar
-from tests.support import column, draw, encoded, expected, manifest_of, pack, read, run
+from tests.support import column, doubts, draw, encoded, expected, manifest_of, pack, read, run
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -82,13 +82,13 @@ def test_kohyas_captions_keep_the_classes_and_an_edit_is_noticed(src, out, tmp_p
         pack(src, out, column="txt")
 
 
-def test_img2datasets_folders_are_no_classes_and_other_numbers_get_a_warning(src, out, tmp_path):
+def test_img2datasets_folders_are_no_classes_and_other_numbers_are_doubted(src, out, tmp_path):
     keys = ["00000/000000000", "00000/000000001", "00001/000010000"]
     save(draw(src, *(f"{key}.jpg" for key in keys)), {f"{key}.json": {"caption": key} for key in keys})
     result = pack(src, out, column="caption")
     assert (result.classes, result.warnings, cells(out, "caption")) == ([], [], {f"{key}.jpg": key for key in keys})
     spread = save(draw(tmp_path / "spread", "0/a.png", "1/b.png"), {"train.csv": "id,landmark_id\na,7\nb,9"})
-    assert "train.csv" in pack(spread, tmp_path / "other").warnings[0].message
+    assert "train.csv" in doubts(spread, tmp_path / "other")["numbered_classes"]
     assert not pack(spread, tmp_path / "other", layout="classes").warnings
 
 

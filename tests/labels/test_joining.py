@@ -5,7 +5,7 @@ import pytest
 
 from shrinkpack import DataError, UsageError
 from tests.sources.test_trees import through_all
-from tests.support import classed, column, draw, kinds, pack, read
+from tests.support import classed, column, doubts, draw, kinds, pack, read
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -65,9 +65,9 @@ def test_metadata_in_the_source_is_found(src, out):
     assert pack(src, out).changed and column(out, "class")["test/1.png"] == "a"
 
 
-def test_labels_that_differ_in_case_get_a_warning(src, out, table):
-    result = pack(draw(src, "1.png", "2.png"), out, labels=table("file,label", "1,Cat", "2,cat"))
-    assert "'Cat' and 'cat'" in result.warnings[0].message
+def test_labels_that_differ_in_case_stop_the_run(src, out, table):
+    found = doubts(draw(src, "1.png", "2.png"), out, labels=table("file,label", "1,Cat", "2,cat"))
+    assert "'Cat' and 'cat'" in found["label_case"]
 
 
 @pytest.mark.parametrize("spell", [str, "{}.0".format])
@@ -133,8 +133,8 @@ def test_a_table_gives_splits_and_groups(src, out, table):
     assert len({(s["group"], s["split"]) for s in samples.values()}) == 5
 
 
-def test_a_group_that_the_source_tears_gets_a_warning(src, out):
-    assert "split_leak" in kinds(pack(draw(src, "train/p1_a.png", "val/p1_b.png"), out, group_from=r"p\d").warnings)
+def test_a_group_that_the_source_tears_stops_the_run(src, out):
+    assert "split_leak" in doubts(draw(src, "train/p1_a.png", "val/p1_b.png"), out, group_from=r"p\d")
 
 
 def test_a_column_without_a_table_is_a_usage_error(src, out):
@@ -144,8 +144,8 @@ def test_a_column_without_a_table_is_a_usage_error(src, out):
 
 def test_a_table_with_no_usual_label_column_never_passes_quietly(src, out, table, tmp_path):
     labels = table("image_id,lesion_id,dx", "a,1,mel", "b,2,nv")
-    result = pack(draw(src, "part1/a.png", "part2/b.png"), out, labels=labels, group_by="lesion_id")
-    assert kinds(result.warnings) == {"folder_labels"}
+    found = doubts(draw(src, "part1/a.png", "part2/b.png"), out, labels=labels, group_by="lesion_id")
+    assert found.keys() == {"folder_labels"}
     with pytest.raises(UsageError, match="--label-column"):
         pack(draw(tmp_path / "flat", "train/a.png", "test/b.png"), tmp_path / "x", labels=labels, group_by="lesion_id")
 

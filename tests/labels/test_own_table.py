@@ -17,7 +17,7 @@ from shrinkpack import DataError, UsageError
 from shrinkpack.labels import corrections
 from tests.sources.layouts import labels, pictures, write
 from tests.sources.records import to_tar
-from tests.support import call, classed, column, encoded, pack, read, run
+from tests.support import call, classed, column, doubts, encoded, pack, read, run
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -299,6 +299,5 @@ def test_class_indices_go_by_the_named_classes_of_like(src, out, tmp_path):
 
 def test_a_suggested_option_is_quoted_for_a_shell(src, out):
     classed(src, 2), classed(src / "Ann's [copy]", 2)
-    (warning,) = (each for each in pack(src, out).warnings if each.kind == "nested_copy")
-    flag, glob = shlex.split(warning.message.partition("Pass ")[2].rstrip("."))
+    flag, glob = shlex.split(doubts(src, out)["nested_copy"].partition("Pass ")[2].rstrip("."))
     assert flag == "--exclude" and pack(src, out, exclude=glob, fresh=True, force=True).samples == 4

@@ -44,8 +44,8 @@ def test_a_vector_of_another_length_is_listed(packed):
         packed("a.png\t1,0,0\nb.png\t0,0,1\nc.png\t0,1\n", target="multilabel")
 
 
-def test_vectors_taken_as_classes_get_a_warning(packed):
-    assert "odd_labels" in kinds(packed("a.png\t1,0,0\nb.png\t0,0,1\nc.png\t0,0,1\n").warnings)
+def test_vectors_taken_as_classes_are_doubted(packed):
+    assert "odd_labels" in kinds(packed("a.png\t1,0,0\nb.png\t0,0,1\nc.png\t0,0,1\n", allow="odd_labels").warnings)
 
 
 def test_faces_with_a_count_a_short_header_and_minus_one(packed, out):
@@ -93,7 +93,9 @@ def test_aircraft_with_bare_ids_and_labels_of_several_words(packed, out):
 
 def test_birds_whose_list_gives_each_image_a_number(packed):
     files = [f"bird/{number}.png" for number in range(20)]
-    assert "odd_labels" in kinds(packed("".join(f"{n + 1} {f}\n" for n, f in enumerate(files)), files).warnings)
+    assert "odd_labels" in kinds(
+        packed("".join(f"{n + 1} {f}\n" for n, f in enumerate(files)), files, allow="odd_labels").warnings
+    )
 
 
 def test_spellings_of_a_split(packed):
@@ -102,7 +104,9 @@ def test_spellings_of_a_split(packed):
         "val": 1,
     }
     for other, is_odd in (("trian", True), ("holdout", False), ("test2", False)):
-        result = packed(f"file,label,split\na.png,x,train\nb.png,y,train\nc.png,x,{other}\n")
+        result = packed(
+            f"file,label,split\na.png,x,train\nb.png,y,train\nc.png,x,{other}\n", allow="odd_splits", force=True
+        )
         assert ("odd_splits" in kinds(result.warnings)) == is_odd
 
 

@@ -141,7 +141,7 @@ def test_columns_go_by_number_without_a_header(src, out):
 
 def test_rival_label_columns_are_reported():
     assert pairs("file,class_id,class\na.png,0,x\nb.png,1,y\n")[0] == ("a.png", "x")
-    with pytest.warns(ShrinkpackWarning, match="'label', not from 'category'"):
+    with pytest.warns(ShrinkpackWarning, match="'label' or in 'category'"):
         pairs("file,category,label\na.png,pet,cat\nb.png,pet,dog\n")
 
 

@@ -7,8 +7,7 @@ from torchvision.transforms import v2
 import shrinkpack
 from shrinkpack import DataError, UsageError
 from shrinkpack.workers.executor import Inline
-from tests.support import doubts
-from tests.support import classed, draw, expected, flip_a_bit, manifest_of, pack, read, shards_of
+from tests.support import classed, doubts, draw, expected, flip_a_bit, manifest_of, pack, read, shards_of
 
 pytestmark = pytest.mark.usefixtures("inline", "small_shards")
 

@@ -19,7 +19,7 @@ from shrinkpack import DataError, ShrinkpackError, UsageError
 from shrinkpack.cli.app import _run
 from shrinkpack.sources.listing import Listing
 from tests.imaging.image_files import dicom_file, noise
-from tests.support import classed, column, draw, encoded, expected, kinds, manifest_of, pack, run
+from tests.support import classed, column, doubts, draw, encoded, expected, kinds, manifest_of, pack, run
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -80,13 +80,13 @@ def test_joined_tars_with_any_first_name(tmp_path, out, compress, first):
     assert not pack(tmp_path / "raw.tar", out).warnings
     assert images(out) == {f"{first}/a.png": pixels(1), "dog/b.png": pixels(2)}
     (tmp_path / "raw.tar").write_bytes(data + compress(b"something else"))
-    assert kinds(pack(tmp_path / "raw.tar", out).warnings) == {"joined_archive"}
+    assert doubts(tmp_path / "raw.tar", out).keys() == {"joined_archive"}
 
 
 def test_joined_zips_are_reported(src, tmp_path, out):
     data = (tmp_path / shutil.make_archive(tmp_path / "one", "zip", classed(src))).read_bytes()
     (tmp_path / "raw.zip").write_bytes(data * 2)
-    assert kinds(pack(tmp_path / "raw.zip", out).warnings) == {"joined_archive"}
+    assert doubts(tmp_path / "raw.zip", out).keys() == {"joined_archive"}
 
 
 @pytest.mark.skipif(not shutil.which("tar"), reason="needs tar")
@@ -165,7 +165,8 @@ def test_a_piped_list_is_read_and_never_forgotten_in_silence(src, out, name):
 def test_an_exclude_that_replaces_the_remembered_one(src, out):
     pack(classed(src), out, exclude="cat0*")
     assert not pack(src, out, exclude=["cat0*", "cat1*"]).warnings
-    (warning,) = pack(src, out, exclude="dog0*").warnings
+    assert doubts(src, out, exclude="dog0*").keys() == {"exclude_replaced"}
+    (warning,) = pack(src, out, exclude="dog0*", force=True).warnings
     assert warning.paths == ("cat/cat0.png", "cat/cat1.png") and "cat0*" in warning.message
 
 
@@ -205,7 +206,7 @@ def test_a_known_layout_is_named_with_a_command_that_works(src, out, files, name
     for name in files.split():
         (src / name).parent.mkdir(parents=True, exist_ok=True)
         (src / name).write_bytes(encoded(name) if name.endswith(".png") else b"0")
-    (message,) = [warning.message for warning in pack(src, out).warnings if "shrinkpack pack" in warning.message]
+    (message,) = [message for message in doubts(src, out).values() if "shrinkpack pack" in message]
     assert named in message and _run(shlex.split(message.partition("shrinkpack ")[2])) == 0
     manifest = manifest_of(out)
     assert (manifest["count"], [field["name"] for field in manifest["splits"]["train"]["fields"]]) == (samples, fields)
@@ -218,8 +219,7 @@ def test_classes_with_such_names_are_left_alone(src, out):
 def test_a_download_that_nests_a_second_copy(src, out, tmp_path):
     shutil.copytree(classed(src), tmp_path / "copy")
     shutil.move(tmp_path / "copy", src / "animals")
-    (warning,) = pack(src, tmp_path / "first").warnings
-    assert "--exclude 'animals/*'" in warning.message
+    assert "--exclude 'animals/*'" in doubts(src, out)["nested_copy"]
     result = pack(src, out, exclude="animals/*")
     assert (result.classes, result.samples, result.warnings) == (["cat", "dog"], 12, [])
 

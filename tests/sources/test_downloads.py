@@ -13,7 +13,7 @@ import shrinkpack
 from shrinkpack import DataError, StorageError
 from shrinkpack.store import remote
 from tests.sources.records import to_tar
-from tests.support import classed, column, encoded, kinds, pack
+from tests.support import classed, column, doubts, encoded, kinds, pack
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -37,7 +37,7 @@ def test_zeros_in_a_tar_are_damage(write, zeroed, out, tmp_path):
     data[start:end] = bytes(end - start)
     tar.write_bytes(data)
     if (write, end) == (tree, 20480):  # two joined tars could look just so
-        assert "it is damaged" in pack(tar, out).warnings[0].message
+        assert "it is damaged" in doubts(tar, out)["maybe_damaged"]
         return
     with pytest.raises(DataError, match=r"a\.tar: the archive is damaged"):
         pack(tar, out, on_error="skip")
@@ -110,7 +110,7 @@ def test_tars_of_one_name_size_and_time_each_have_their_own_index(web, out):
     for label, split in enumerate(("train", "test")):
         shard(web.root / split / "0.tar", 4, label)
     for size in (4, 8):
-        pack(f"{web.url}/{{train,test}}/0.tar", out, size=size)
+        pack(f"{web.url}/{{train,test}}/0.tar", out, size=size, allow="train_copies")
         assert column(out, "class") == {id: str(int(split == "test")) for id, split in column(out, "split").items()}
 
 

@@ -14,7 +14,7 @@ from shrinkpack import DataError
 from shrinkpack.options import resolve
 from shrinkpack.sources.records.placing import record_files
 from tests.sources.records import hub_dataset, to_parquet, to_tar
-from tests.support import classed, column, draw, encoded, kinds, pack
+from tests.support import classed, column, doubts, draw, encoded, kinds, pack
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -107,11 +107,11 @@ def test_one_source_or_two_give_the_same_splits(first, second, splits, ending, t
 
 
 def test_trees_with_keywords_in_their_folders_are_splits_too(src, tmp_path):
-    classed(src / "imagenet_train", 3), classed(src / "imagenet_val", 2)
+    classed(src / "imagenet_train", 3), classed(src / "imagenet_val", 2, seed=1)
     for at, source in enumerate([src, sorted(src.iterdir())]):
         result = pack(source, tmp_path / f"out{at}")
         assert (result.splits, result.classes) == ({"train": 6, "val": 4}, ["cat", "dog"])
-    classed(src / "more", 1)
+    classed(src / "more", 1, seed=2)
     assert pack(sorted(src.iterdir()), tmp_path / "three").splits == {"train": 6, "val": 4, "more": 2}
     coco = draw(tmp_path / "coco", "train2017/1.jpg", "train2017/2.jpg", "val2017/3.jpg")
     assert pack(coco, tmp_path / "flat", target="none").splits == {"train": 2, "val": 1}
@@ -159,8 +159,8 @@ def test_configurations_are_chosen_or_refused(out, tmp_path):
     result = pack(hub, out)
     assert result.splits == {"train": 2, "test": 2} and kinds(result.warnings) == {"configurations"}
     assert all(id.startswith("colour/") for id in column(out, "split"))
-    result = pack(write(tmp_path / "other pictures", names), tmp_path / "merged")
-    assert result.splits == {"train": 4, "test": 4} and kinds(result.warnings) == {"configurations"}
+    result = pack(write(tmp_path / "other pictures", names), tmp_path / "merged", allow="merged_configurations")
+    assert result.splits == {"train": 4, "test": 4} and kinds(result.warnings) == {"merged_configurations"}
 
 
 @pytest.mark.parametrize("ending", ["parquet", "tar"])
@@ -169,7 +169,7 @@ def test_a_picture_beside_records_is_not_the_data_set(ending, out, tmp_path):
     result = pack(hub, out)
     assert result.splits == {"train": 6, "test": 4} and "teaser.png" in result.warnings[0].message
     draw(hub, *(f"{at}.png" for at in range(30)))
-    assert "unused_files" in kinds(pack(hub, tmp_path / "gallery").warnings)
+    assert "unused_records" in doubts(hub, tmp_path / "gallery")
 
 
 def test_a_table_or_a_backup_in_a_small_tree_leaves_it_a_tree(src, out, tmp_path):
@@ -182,9 +182,9 @@ def test_a_table_or_a_backup_in_a_small_tree_leaves_it_a_tree(src, out, tmp_path
 def test_files_of_an_older_upload_are_pointed_out(out, tmp_path):
     names = ["train-00000-of-00001", "train-00000-of-00002", "train-00001-of-00002"]
     hub = write(tmp_path / "hub", {f"data/{name}.parquet": 2 for name in names})
-    (warning,) = pack(hub, out).warnings
+    (warning,) = pack(hub, out, allow="stale_files").warnings
     assert "of-00001" in warning.message and "of-00002" in warning.message
-    assert shrinkpack.scan(hub, quiet=True).warnings == [warning]
+    assert shrinkpack.scan(hub, quiet=True).doubts == [warning]
 
 
 def test_sparks_unfinished_work_is_no_data_and_its_null_is_no_class(out, tmp_path):

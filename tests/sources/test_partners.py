@@ -5,7 +5,7 @@ from PIL import Image
 
 import shrinkpack
 from shrinkpack import DataError
-from tests.support import draw, expected, kinds, pack, read, shards_of
+from tests.support import doubts, draw, expected, kinds, pack, read, shards_of
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -151,16 +151,16 @@ def test_no_mask_is_taken_from_another_folder_or_from_the_image_itself(src, out,
 
 def test_masks_that_shrink_has_blended_are_refused(src, out, tmp_path):
     mask(draw(src, "images/1.png") / "masks/1.png", 7)
-    shrinkpack.shrink(src, tmp_path / "small", size=5, quiet=True)
+    shrinkpack.shrink(src, tmp_path / "small", size=5, quiet=True, allow="not_classes")
     with pytest.raises(DataError, match="blended"):
         pack(tmp_path / "small", out, mask="masks")
 
 
-def test_doubtful_partners_get_a_warning(src, out, tmp_path):
+def test_doubtful_partners_stop_the_run(src, out, tmp_path):
     draw(src, "a.png")
     mask(tmp_path / "lossy/a.jpg", 3)
     mask(tmp_path / "binary/a.png", 0)
     Image.fromarray(np.full((12, 16), 3000, np.uint16)).save(draw(tmp_path / "depth", "a.png") / "a.png")
-    assert kinds(pack(src, tmp_path / "1", mask=tmp_path / "lossy").warnings) == {"lossy_mask"}
-    assert kinds(pack(src, tmp_path / "2", mask=tmp_path / "binary").warnings) == {"void_mask"}
-    assert kinds(pack(src, tmp_path / "3", pair={"depth": tmp_path / "depth"}).warnings) == {"deep_pair"}
+    assert doubts(src, out, mask=tmp_path / "lossy").keys() == {"lossy_mask"}
+    assert kinds(pack(src, tmp_path / "2", mask=tmp_path / "binary").warnings) == {"binary_masks"}
+    assert doubts(src, out, pair={"depth": tmp_path / "depth"}).keys() == {"deep_pair"}

@@ -17,7 +17,7 @@ import shrinkpack
 from shrinkpack import DataError, Loader, PackDataset, UsageError
 from shrinkpack.cli.app import _run
 from tests.sources.records import as_hub, as_records, hub_dataset, hub_snapshot, tar_shards, to_parquet, to_tar
-from tests.support import classed, column, draw, expected, flip_a_bit, kinds, leftovers, pack, photos, read
+from tests.support import classed, column, doubts, draw, expected, flip_a_bit, kinds, leftovers, pack, photos, read
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -202,11 +202,11 @@ def test_a_damaged_file_is_named_and_nothing_is_published(write, damage, pngs, o
 
 
 def test_a_file_that_changes_under_the_run_gives_no_wrong_pixel(pngs, out, tmp_path, monkeypatch):
-    from shrinkpack.packing import recipe
+    from shrinkpack.packing import update
 
-    tar, make = to_tar(as_records(pngs[:1]), tmp_path / "t.tar"), recipe.make_recipe
+    tar, make = to_tar(as_records(pngs[:1]), tmp_path / "t.tar"), update.make_recipe
     changed = tar.read_bytes().replace(pngs[0].read_bytes(), pngs[1].read_bytes())
-    monkeypatch.setattr(recipe, "make_recipe", lambda *arguments: tar.write_bytes(changed) and make(*arguments))
+    monkeypatch.setattr(update, "make_recipe", lambda *arguments: tar.write_bytes(changed) and make(*arguments))
     with pytest.raises(DataError, match="changed while"):
         pack(tar, out)
 
@@ -229,7 +229,7 @@ def test_configurations_are_not_merged_unasked_and_missing_files_are_noticed(png
         to_parquet(as_hub(pngs), tmp_path / f"hub/{name}/train-00000-of-00002.parquet")
     with pytest.raises(DataError, match=r"several configurations.*large, small"):
         pack(tmp_path / "hub", out)
-    assert "missing_files" in kinds(pack(tmp_path / "hub/small", out).warnings)
+    assert "missing_files" in doubts(tmp_path / "hub/small", out)
 
 
 def test_parquet_as_a_table_of_labels(pngs, src, out):
@@ -254,7 +254,7 @@ def test_a_dict_of_any_datasets_and_iterables(out, pngs, tmp_path):
             return ((Image.open(file), 1) for file in pngs[:2])
 
     pairs = [(Image.open(file), at) for at, file in enumerate(pngs[2:5])]
-    pack({"train": pairs, "val": Stream(), "test": (pair for pair in pairs[:1])}, out)
+    pack({"train": pairs, "val": Stream(), "test": (pair for pair in pairs[:1])}, out, allow="train_copies")
     assert column(out, "label") == {"train/0": 0, "train/1": 1, "train/2": 2, "val/0": 1, "val/1": 1, "test/0": 0}
     np.testing.assert_array_equal(column(out, "image")["val/1"], expected(pngs[1]))
     tar = to_tar(
@@ -376,7 +376,8 @@ def test_timestamps_keep_their_digits(pngs, out, tmp_path):
 
 def test_a_dict_may_mix_kinds_of_dataset(pngs, out):
     data = as_hub(pngs)
-    pack({"train": data, "val": torch.utils.data.Subset(data, [0, 1]), "test": data.to_iterable_dataset()}, out)
+    splits = {"train": data, "val": torch.utils.data.Subset(data, [0, 1]), "test": data.to_iterable_dataset()}
+    pack(splits, out, allow="train_copies")
     train, test = PackDataset(out, "train"), PackDataset(out, "test")
     assert train.classes == ["dog", "eel", "cat"] and len(PackDataset(out, "val")) == 2
     assert all(torch.equal(a[0], b[0]) and a[1] == b[1] for a, b in zip(train, test, strict=True))

@@ -52,7 +52,7 @@ def test_one_table_serves_all_the_folders(out, tmp_path):
 
 
 def test_sources_that_are_named_as_splits_are_those(out, tmp_path):
-    sources = [classed(tmp_path / "train"), classed(tmp_path / "valid", 1), draw(tmp_path / "test", "q.png")]
+    sources = [classed(tmp_path / "train"), classed(tmp_path / "valid", 1, seed=1), draw(tmp_path / "test", "q.png")]
     assert pack(sources, out).splits == {"train": 12, "val": 2, "test": 1}
     assert column(out, "class")["test/q.png"] is None
     shrinkpack.shrink(sources, tmp_path / "small", size=8, quiet=True)

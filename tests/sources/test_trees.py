@@ -13,7 +13,20 @@ from torchvision.datasets import ImageFolder
 
 import shrinkpack
 from shrinkpack import DataError
-from tests.support import classed, column, draw, encoded, expected, kinds, manifest_of, pack, read, shards_of, snapshot
+from tests.support import (
+    classed,
+    column,
+    doubts,
+    draw,
+    encoded,
+    expected,
+    kinds,
+    manifest_of,
+    pack,
+    read,
+    shards_of,
+    snapshot,
+)
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -238,8 +251,8 @@ def test_a_missing_or_empty_source_is_named(src, out):
         (("train/a/1.png", "train/b/2.png", "val/images/3.png"), {}, "foreign_split"),
     ],
 )
-def test_splits_that_may_be_misread_get_a_warning(src, out, names, options, kind):
-    assert kinds(pack(draw(src, *names), out, **options).warnings) == {kind}
+def test_splits_that_may_be_misread_stop_the_run(src, out, names, options, kind):
+    assert doubts(draw(src, *names), out, **options).keys() == {kind}
 
 
 def test_splits_below_a_lone_folder_are_found_where_labels_come_from_elsewhere(src, out):

@@ -6,7 +6,7 @@ from PIL import Image, ImageFilter, ImageOps
 
 import shrinkpack
 from tests.imaging.image_files import dicom_file, exif, noise, photo, tiff_file
-from tests.support import column, draw, kinds, pack
+from tests.support import column, doubts, draw, kinds, pack
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -57,7 +57,9 @@ BLACK, WHITE = (0, 0, 0), (255, 255, 255)
     ],
 )
 def test_the_odd_mask_is_named_and_a_table_mends_it(packed, out, tmp_path, masks):
-    (warning,) = packed(*masks).warnings
+    with pytest.raises(shrinkpack.DataError) as stopped:
+        packed(*masks)
+    (warning,) = stopped.value.doubts
     assert warning.paths == ("2.png",) and "--mask-colours" in warning.message
     (tmp_path / "table.txt").write_text("0 0 0\n255 255 255\n1 1 1 1\n")
     assert not packed(mask_colours=tmp_path / "table.txt").warnings
@@ -66,13 +68,14 @@ def test_the_odd_mask_is_named_and_a_table_mends_it(packed, out, tmp_path, masks
 
 def test_an_odd_mask_is_noticed_when_it_comes_later(packed):
     assert not packed(SQUARE, SQUARE, SQUARE * 0).warnings
-    assert [warning.paths for warning in packed(*[None] * 3, SQUARE * 255).warnings] == [("3.png",)]
+    with pytest.raises(shrinkpack.DataError) as stopped:
+        packed(*[None] * 3, SQUARE * 255)
+    assert [doubt.paths for doubt in stopped.value.doubts] == [("3.png",)]
 
 
 @pytest.mark.parametrize(
     ("masks", "options", "kind"),
     [
-        ([SQUARE * 255, SQUARE * 0, SQUARE * 0], {}, "void_mask"),
         (
             [Image.fromarray(SQUARE * 255).resize((32, 24)).filter(ImageFilter.BoxBlur(0.4)).resize((16, 12))],
             {},
@@ -84,7 +87,9 @@ def test_an_odd_mask_is_noticed_when_it_comes_later(packed):
     ],
 )
 def test_ids_that_cannot_be_meant(packed, masks, options, kind):
-    assert kinds(packed(*masks, **options).warnings) == {kind}
+    with pytest.raises(shrinkpack.DataError) as stopped:
+        packed(*masks, **options)
+    assert kinds(stopped.value.doubts) == {kind}
 
 
 @pytest.mark.parametrize("options", [{}, {"size": 20, "fit": "pad"}])
@@ -103,7 +108,7 @@ def test_masks_may_follow_the_pixels_as_stored(src, out, tmp_path, orientation):
         with pytest.raises(shrinkpack.DataError, match=f"EXIF orientation {orientation}.*--mask-orientation stored"):
             pack(src, out, mask=masks)
     else:
-        assert kinds(pack(src, out, mask=masks).warnings) == {"turned_image"}
+        assert doubts(src, out, mask=masks).keys() == {"turned_image"}
         assert not pack(src, tmp_path / "other", mask=masks, mask_orientation="upright").warnings
     assert not pack(src, out, mask=masks, pair={"depth": masks}, mask_orientation="stored").warnings
     (reference := Image.fromarray(ids)).info["exif"] = exif(orientation)

@@ -12,7 +12,7 @@ from shrinkpack.findings import doubt, reporting_to, stops
 from shrinkpack.inventory import Inventory, base_name
 from shrinkpack.options import Options
 from shrinkpack.options.paths import anchor
-from shrinkpack.packing.copies import digests_of_files, find_copies
+from shrinkpack.packing.copies import digests_of_files, same_images
 from shrinkpack.packing.earlier import copies_in_train, review_copies
 from shrinkpack.packing.recipe import pixel_spec
 from shrinkpack.packing.trial import TRIED, binary_masks, has_binary_masks, spread, try_samples
@@ -57,7 +57,7 @@ def try_copies(inventory: Inventory, options: Options, executor: Executor) -> It
     shared = set() if "train_copies" in options.allow else sizes[0] & sizes[1]
     alike = [sample for sample in inventory.samples if sample.files[0].size in shared]
     found = list(digests_of_files(alike, inventory, options, executor))
-    copies = find_copies([sample for sample, _ in found], [digest for _, digest in found])
+    copies = same_images([sample for sample, _ in found], [digest for _, digest in found])
     return review_copies(copies_in_train(copies, shares), sum(is_drawn(sample, shares) for sample in inventory.samples))
 
 

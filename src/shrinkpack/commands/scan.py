@@ -32,6 +32,7 @@ from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, split_order
 from shrinkpack.options import Options
 from shrinkpack.options.paths import anchor
+from shrinkpack.packing.copies import same_images
 from shrinkpack.packing.doubts import open_doubts
 from shrinkpack.packing.limits import names_an_option
 from shrinkpack.packing.placing import Original, place_boxes
@@ -43,7 +44,7 @@ from shrinkpack.report.table import write_table
 from shrinkpack.results import Progress
 from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.sources.source import Source
-from shrinkpack.sources.splits import review_shares
+from shrinkpack.sources.splits import draw_splits, review_shares
 from shrinkpack.sources.tree.detection import find_detection
 from shrinkpack.store.locations import redact
 from shrinkpack.text import printable
@@ -68,6 +69,7 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         read += settle_masks(inventory, options, executor)
         census = take_census(inventory, options, spec, executor, progress)
         census = _with_boxes_checked(census, inventory, spec, options) if inventory.boxes else census
+        census = _with_copies_together(census, inventory, options)
         entries, measures = census.entries, census.measures
         copies = find_copies(entries, measures) if measures is not None else []
         gray = _gray_files(census, inventory, options, spec, executor) if has_images else None
@@ -81,7 +83,7 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         tried = (
             [] if options.deep else [p for p in try_pixels(inventory, options, odd, executor) if p.kind not in known]
         )
-        warnings = [*read, *lasting, *tried, *try_copies(inventory, options, executor)]
+        warnings = [*read, *lasting, *tried, *([] if options.findings else try_copies(inventory, options, executor))]
         advice = remedies(options, warnings, lasting, odd, executor)
         advice |= reading | _advice(
             by_kind, inventory, replace(options, exclude=advice.get("exclude", options.exclude))
@@ -184,6 +186,16 @@ def _with_boxes_checked(census: Census, inventory: Inventory, spec: PixelSpec, o
         measures=None if census.measures is None else census.measures[is_good],
         unreadable=sorted(census.unreadable + inventory.skipped[known:]),
     )
+
+
+def _with_copies_together(census: Census, inventory: Inventory, options: Options) -> Census:
+    """Draw the splits again as `pack` would, once it has seen which files are the same."""
+    if census.measures is None or not options.split:
+        return census
+    by_id = {sample.id: sample for sample in inventory.samples}
+    samples = [by_id[entry.id] for entry in census.entries]
+    draw_splits(inventory, options, {}, same_images(samples, census.measures["digest"].tolist()))
+    return replace(census, entries=[entry._replace(split=by_id[entry.id].split) for entry in census.entries])
 
 
 def _gray_files(

@@ -81,7 +81,8 @@ def _are_ids(numbers: Sequence[int | None], column: str, name: str) -> bool:
         return True
     if column not in ("a", "alpha"):
         message = f"{name}: its fourth numbers repeat, so they are not taken for ids, and the lines count from 0."
-        report(Problem("colour_ids", (), f"{message} If they are ids, call their column id."))
+        kind = "colour_flags" if len(distinct) == 1 or distinct == {0, 1} else "colour_ids"
+        report(Problem(kind, (), f"{message} If they are ids, call their column id."))
     return False
 
 

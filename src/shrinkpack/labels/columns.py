@@ -242,7 +242,7 @@ def _label_columns(
     if found:
         first = head.only(found, "--label-column")
         # A name beside its number says the same thing. Any other rival makes the choice a guess.
-        if rivals := [head.header[at] for at in found if not _one_to_one(head, first, at)]:
+        if rivals := [head.header[at] for at in found if at not in spoken_for and not _one_to_one(head, first, at)]:
             message = f"{head.name}: the labels could be in the column '{head.header[first]}' or in "
             message += f"{some(map(repr, rivals))}. Choose with --label-column."
             report(doubt("rival_labels", (), message, label_column=(head.header[first],)))

@@ -34,7 +34,7 @@ try:
 except ImportError:
     from zlib import adler32, crc32  # type: ignore[assignment]
 
-UNKNOWN = bytes(8)  # the digest of what is too small to tell one sample from another
+UNKNOWN = bytes(8)  # the digest of what is all black, or too small to tell one sample from another
 
 _FILE = f"{PRIVATE}digests.settled"
 _FEWEST_PIXELS = 256  # of a row that stands for its file
@@ -44,11 +44,14 @@ _RECORD = KEY_BYTES + len(UNKNOWN)
 
 def digest_of(content: Any) -> bytes:
     """Return the digest of a file's bytes, an array or an encoded row."""
-    if isinstance(content, np.ndarray):
+    if isinstance(content, np.ndarray | np.generic):
         content = np.ascontiguousarray(content).reshape(-1).view(np.uint8)
     elif isinstance(content, EncodedRow):
         content = content.file
-    return (crc32(content) << 32 | adler32(content)).to_bytes(8) if len(content) >= _FEWEST_BYTES else UNKNOWN
+    sums = adler32(content)
+    if len(content) < _FEWEST_BYTES or (sums & 0xFFFF == 1 and not np.frombuffer(content, np.uint8).any()):
+        return UNKNOWN
+    return (crc32(content) << 32 | sums).to_bytes(8)
 
 
 def goes_by_rows(recipes: SplitRecipes) -> bool:
@@ -146,7 +149,7 @@ class _FileJob(SampleJob):
         return [image if isinstance(image, Failure) else digest_of(image) for image in images]
 
 
-def find_copies(samples: Sequence[Sample], digests: Sequence[bytes | None]) -> list[list[Sample]]:
+def same_images(samples: Sequence[Sample], digests: Sequence[bytes | None]) -> list[list[Sample]]:
     """Return each set of samples that share a digest."""
     if len(set(digests)) == len(digests):
         return []

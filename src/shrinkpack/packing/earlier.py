@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shrinkpack.errors import Problem, counted, some
 from shrinkpack.inventory import Inventory, Sample, base_name, stem
 from shrinkpack.packing.cache import RowCache
-from shrinkpack.packing.copies import UNKNOWN, Digests, find_copies
+from shrinkpack.packing.copies import UNKNOWN, Digests, same_images
 from shrinkpack.packing.recipe import Recipe, key_samples
 from shrinkpack.packing.settings import SPLITTING, PackSettings
 from shrinkpack.sources.splits import draw_splits, is_drawn
@@ -88,7 +88,7 @@ class Placement:
         inventory, options = self._inventory, self._recipe.settings.options
         known = self._digests.by_key
         self.match = match_rows(self._rows, inventory.samples + self._left_out, known)
-        copies = find_copies(inventory.samples, [known.get(sample.key) for sample in inventory.samples])
+        copies = same_images(inventory.samples, [known.get(sample.key) for sample in inventory.samples])
         if "train_copies" not in options.allow and (surplus := copies_in_train(copies, options.split or {})):
             ids = {sample.id for sample in surplus}
             inventory.samples = [sample for sample in inventory.samples if sample.id not in ids]

@@ -126,7 +126,9 @@ def _returning(inventory: Inventory, settings: PackSettings, match: "Match") -> 
         )
 
 
-def review_shapes(fields: Mapping[str, Mapping[str, Field]], settings: PackSettings, *, is_decoded: bool) -> Iterator[Problem]:
+def review_shapes(
+    fields: Mapping[str, Mapping[str, Field]], settings: PackSettings, *, is_decoded: bool
+) -> Iterator[Problem]:
     """Yield a doubt if the decoded fields, by split, have other shapes than the pack's, and no option asks for that."""
     if not settings.previous or settings.options.fresh or any(map(settings.asks, _SHAPING)):
         return

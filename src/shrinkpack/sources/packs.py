@@ -119,7 +119,9 @@ class PackSource(Source):
         )
         if manifest.recipe.get("augment") and not manifest.splits["train"].clean_fields:
             inventory.warn(
-                "baked_source", (), f"{self._storage.label} keeps no clean rows, so its augmented ones would be read. Use the originals."
+                "baked_source",
+                (),
+                f"{self._storage.label} keeps no clean rows, so its augmented ones would be read. Use the originals.",
             )
         distinct = {s.cells: s.cells for s in samples if s.split not in inventory.unlabelled and target != "none"}
         own = Targets(target, manifest.classes if target == stored else (), labels=distinct)

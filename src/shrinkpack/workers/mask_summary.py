@@ -36,7 +36,7 @@ class MaskSummary:
             if paths := sorted(path for mask, paths in self._paths.items() if is_odd(mask) for path in paths):
                 at = list(self._inventory.kinds).index("mask")
                 odd = set(paths)
-                files = sorted(sample.files[at].path for sample in self._inventory.samples if sample.id in odd)
+                files = sorted(s.files[at].path or s.id for s in self._inventory.samples if s.id in odd)
                 yield Problem(kind, tuple(paths), f"{len(paths):,} of the masks ({some(files, 3)}) {words}.")
                 return
 
@@ -57,7 +57,7 @@ class MaskSummary:
                 f"hold ids that --classes does not name ({some(sorted(beyond))}): its {self._classes} names "
                 f"count from 0. Add the missing names, or renumber the masks with {_TABLE}",
             )
-        if len(ids) < 2 and self._count(lambda _: True) > 1 and ignored not in self.ids and not self._is_partial:
+        if ids == [0] and self._count(lambda _: True) > 1 and ignored not in self.ids and not self._is_partial:
             words = f"hold nothing but {some(ids)}. Check the masks' folder, and that --size is not too small"
             yield "empty_mask", lambda _: True, words
 
@@ -97,6 +97,7 @@ class MaskSummary:
         if ignored and (not is_in_use or self._count(is_void) >= self._count(has_classes)):
             words = f"hold only 0 and {ignored}, which is the --ignore-index"
             yield "void_mask", is_void, f"{words}. If that is the foreground, number it with {_TABLE}"
-        if len(ids) > 1 and ids[-1] >= 4 * _LEVELS_APART and all(b - a >= _LEVELS_APART for a, b in pairwise(ids)):
+        is_spaced = 1 < len(ids) <= _LEVELS_APART and all(b - a >= _LEVELS_APART for a, b in pairwise(ids))
+        if is_spaced and ids[0] == 0 and ids[-1] >= 4 * _LEVELS_APART:
             words = f"hold ids ({some(ids, 8)}) that look like levels of gray. Number them from 0 with {_TABLE}"
             yield "mask_ids", lambda mask: mask.ids[-1] > 0, words

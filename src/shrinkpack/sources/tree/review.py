@@ -22,6 +22,8 @@ _MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg(mentation)?|gt|labels?|annot(a
 _TABLE = re.compile(r"(?i)\.(csv|tsv|txt|jsonl?|xlsx|parquet|mat|cls)(\.gz)?$")
 _DOCUMENT = re.compile(r"(?i)readme|licen[cs]e|\.")
 _DETECTION = {"txt": "YOLO", "json": "COCO", "xml": "Pascal VOC"}
+_SPLIT_WORD = re.compile(r"(?i)train(ing)?|val(id(ation)?)?|test(ing)?|dev|[\W\d_]")  # train_station keeps its own rest
+_SMALL = 1 << 16  # bytes, which the padding of a tar or a table of notes may take
 _LOOKED_AT = 2000  # samples, since these signs are all over a tree that has them
 _FROM_PARENT = "--label-from '([^/]+)/[^/]+$'"
 
@@ -46,8 +48,10 @@ def review_layout(inventory: Inventory, tree: Tree, listing: Listing, options: O
         _review_notes(inventory, listing)
     if by_folders and all(map(str.isdecimal, inventory.classes)) and options.layout == "auto":
         _review_numbers(inventory, listing, options)
-    _review_splits(inventory)
-    _review_copies(inventory)
+    if options.layout != "flat":
+        _review_splits(inventory)
+    if "label" not in inventory.beyond_folders:
+        _review_copies(inventory)
     if len(inventory.kinds) == 1:
         _review_names(inventory, tree, options)
 
@@ -92,7 +96,7 @@ def _review_records(inventory: Inventory, listing: Listing) -> None:
     """A hub snapshot may have more pictures for its README than are allowed for."""
     files = [file for path, file in listing.others.items() if PARQUET.search(path) or TAR.search(path)]
     paths = [file.path for file in files]
-    is_most = sum(file.size for file in files) > 2 * sum(file.size for file in listing.images) if files else False
+    is_most = files and sum(file.size for file in files) > 2 * sum(file.size for file in listing.images) + _SMALL
     if is_most or (len(set(map(split_in, paths)) - {None}) > 1 and inventory.target == "none"):
         message = f"The loose images are packed, and not {some(paths, 3)}. If those hold the data, name them as SRC."
         inventory.warn("unused_records", paths, message)
@@ -140,7 +144,7 @@ def _review_copies(inventory: Inventory) -> None:
         advice = f"Pass --exclude {shlex.quote(glob.escape(name) + '/*')}."
         message = f"The folder {name} seems to hold a second copy of the images beside it. {advice}"
         inventory.warn("nested_copy", sorted(nested), message, exclude=(glob.escape(name) + "/*",))
-    if inventory.target == "class" and "label" not in inventory.beyond_folders:
+    if inventory.target == "class":
         doubled = {
             folder
             for folder, s in probes.items()
@@ -170,8 +174,10 @@ def _review_splits(inventory: Inventory) -> None:
             inventory.warn("hidden_split", (), message, exclude=tuple(map(glob.escape, sorted(tops))))
     if inventory.target != "class" or "label" in inventory.beyond_folders:
         return
-    named = set(map(split_in, inventory.classes))
-    if len(inventory.classes) <= 8 and "train" in named and named & {"val", "test"}:
+    named = {(split_in(name), _SPLIT_WORD.sub("", name)) for name in inventory.classes[:9]}
+    if len(inventory.classes) <= 8 and any(
+        split in ("val", "test") and ("train", rest) in named for split, rest in named
+    ):
         advice = "If they are, rename them to train, val and test."
         inventory.warn(
             "hidden_split", (), f"The classes {some(inventory.classes)} look like splits. {advice} {OWN_TABLE}"
