@@ -297,7 +297,7 @@ def test_only_the_runs_own_options_move_held_out_samples_to_train(src, out, tmp_
 def test_a_loss_stops_every_command_that_would_remove_output(src, out, command, gone, arriving, kind):
     classed(src / "train", 20), classed(src / "train", 2, ["eel"]), classed(src / "val", 2, seed=1)
     command(src, out, size=16, quiet=True)
-    files = {path for path in out.rglob("*.p[nt]*")}
+    files = list(out.rglob("*.p[nt]*"))
     for path in list(src.glob(gone)):
         path.unlink()
     draw(src, *(f"train/{('cat', 'dog')[at % 2]}/new{at}.png" for at in range(arriving)))

@@ -47,9 +47,10 @@ def read_metadata(reading: Reading) -> Iterator[Facts]:
         elif not is_used or (not columns.labels and _may_hide_labels(reading, each, columns)):
             advice = "To use it, name its columns with --file-column and --label-column, or pass --target multilabel."
             message = f"{each.table.name} has no usual file or label column. {each.table.listing()} {advice}"
-            has_folders = len({s.id.rpartition("/")[0] for s in reading.inventory.samples}) > 1  # to give labels instead
-            kind = "unused_table" if has_folders or (columns.file is None and columns.split is not None) else "no_labels"
-            reading.inventory.warn(kind, [each.origin], message)
+            # Without it, the folders may give other labels, and its held-out rows would go to train.
+            has_folders = len({sample.id.rpartition("/")[0] for sample in reading.inventory.samples}) > 1
+            is_doubtful = has_folders or (columns.file is None and columns.split is not None)
+            reading.inventory.warn("unused_table" if is_doubtful else "no_labels", [each.origin], message)
 
 
 def _fill_in_from_metadata(reading: Reading) -> Iterator[Facts]:
@@ -61,9 +62,8 @@ def _fill_in_from_metadata(reading: Reading) -> Iterator[Facts]:
     try:
         tables = reading.side.metadata_tables(asked) if lacks_splits or asked.wants_labels else []
     except DataError as error:  # a table of one's own must get round a broken one
-        has_folders = len({s.id.rpartition("/")[0] for s in reading.inventory.samples}) > 1  # to give labels instead
-            kind = "unused_table" if has_folders or (columns.file is None and columns.split is not None) else "no_labels"
-            reading.inventory.warn(kind, (), f"{error} Until then, any splits in it are not used.")
+        if lacks_splits:
+            reading.inventory.warn("unused_table", (), f"{error} Until then, any splits in it are not used.")
         return
     for each in tables:
         columns = find_columns(each.table, asked, has_files=None)
