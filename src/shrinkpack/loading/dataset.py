@@ -1,6 +1,7 @@
 """A split of a pack as a map-style dataset."""
 
 import operator
+import time
 import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
@@ -31,6 +32,9 @@ from shrinkpack.store.locations import Location
 from shrinkpack.store.manifest import BoxSpec
 
 
+_CHECK_SECONDS = 5  # between two looks at the shards' stamps
+
+
 class PackDataset(Dataset[tuple[Any, ...]]):
     """Samples as stored, but decoded: the image, then the mask and pairs, then the label or the boxes.
 
@@ -45,7 +49,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         pil: Give images as Pillow images, which any existing transform takes. A mask stays a tensor.
         transforms: Applied first, to the image, the boxes, the mask and the pairs together, as torchvision's v2 are.
         generation: A generation that is still kept. The default is the newest.
-        verify: Check every file's checksum on opening. Sizes are always checked.
+        verify: Check every file's checksum on opening, even if this machine has checked it before.
         cache_dir: Where the files of a URL are kept.
         cache_size: The limit of that cache, in bytes or as text such as "20GB".
         storage_options: Passed to fsspec for a URL.
@@ -53,6 +57,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     transforms: Callable[..., Any] | None = None
     pil = False
+    _next_check = 0.0  # when to look for shards that have changed, by time.monotonic
 
     def __init__(
         self,
@@ -78,6 +83,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
             cache_size=cache_size,
             storage_options=storage_options,
         )
+        self._mapped.checker.start()
         self._copy = 0
         self.transform = transform
         self.target_transform = target_transform
@@ -96,6 +102,9 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         if not -count <= row < count:
             raise IndexError(f"There is no row {row}: split '{self.split}' has {count:,}.")
         row %= count
+        if self._mapped.checker.failure or time.monotonic() > self._next_check:
+            self._mapped.checker.start()
+            self._next_check = time.monotonic() + _CHECK_SECONDS
         number = bisect_right(self._starts, row) - 1
         shard = self._mapped.shards(self._copy)[number]
         sample: dict[str, Any] = {}
@@ -121,7 +130,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     def __getstate__(self) -> dict[str, Any]:
         cached = {name for name, member in vars(PackDataset).items() if isinstance(member, cached_property)}
-        return {key: value for key, value in vars(self).items() if key not in cached}
+        return {key: value for key, value in vars(self).items() if key not in (*cached, "_next_check")}
 
     def __repr__(self) -> str:
         label = self._mapped.label
@@ -129,6 +138,8 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     def tensors(self, device: str | int | torch.device = "cpu") -> tuple[Tensor, ...]:
         """The whole split, one new tensor for each field. Boxes are padded, and transforms are not applied."""
+        self._mapped.checker.start()
+        self._mapped.checker.finish()
         target, boxes = resolve_device(device), read_boxes(self._mapped)
 
         def tensor(name: str, field: Field) -> Tensor:

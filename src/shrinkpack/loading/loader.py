@@ -95,7 +95,7 @@ class Loader(InEpochs):
         pad_ranks: Repeat a few samples so that all ranks get as many. False visits each exactly once.
         generation: A generation that is still kept, or one for each pack. The default is the newest.
         follow: Call `refresh` before each epoch.
-        verify: Check every file's checksum on opening. Sizes are always checked.
+        verify: Check every file's checksum on opening, even if this machine has checked it before.
         cache_dir: Where the files of a URL are kept.
         cache_size: The limit of that cache, in bytes or as text such as "20GB".
         storage_options: Passed to fsspec for a URL.
@@ -209,6 +209,7 @@ class Loader(InEpochs):
         )
         self._pipeline = Pipeline(self._meet(mapped, options), options)
         self._sampler()  # which may refuse these ranks
+        self._mapped.checker.start()
         if not waits:
             self._pipeline.source(0)
 
@@ -226,6 +227,8 @@ class Loader(InEpochs):
             self.refresh()
         self._check_awaited()
         pipeline = self._bind()
+        checker = pipeline.mapped.checker
+        checker.start()
         self._settled_device = os.getpid(), self.device
         watcher = AcceleratePass(self._prepared, self._sampler()) if self._prepared else None
         sampler = watcher.sampler if watcher else self._sampler()
@@ -238,10 +241,15 @@ class Loader(InEpochs):
             batches = watcher.track(batches)
         if self.device.type == "cuda":
             batches = on_one_stream(batches, self.device)
+        first = position.batch
         with closing(closed_at_exit(batches)):
             for batch, is_last in batches:
+                # A pass ends only once its data has proved sound. Some trainers ask for nothing after the last batch.
+                if checker.failure or (is_last and position.batch > first):
+                    checker.finish()
                 position.advance(was_last=is_last)
                 yield batch
+        checker.finish()
 
     def __repr__(self) -> str:
         where = ", placed at first use"

@@ -10,6 +10,8 @@ from typing import Any
 
 from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import PackError, Skip
+from shrinkpack.store.checksums import drop_stale_notes, is_sound, note_written
+from shrinkpack.store.locations import MANIFEST, LocalFolder
 from shrinkpack.store.manifest import Blob, Manifest, damage
 from shrinkpack.store.storage import Storage
 
@@ -33,6 +35,8 @@ def write_blob(storage: Storage, kind: str, parts: Sequence[Any], sound: Iterabl
     blob = Blob(path, digest.hexdigest(), sum(map(len, parts)))
     if not storage.is_local or read_sound(storage, blob) is None:
         storage.write(path, parts)
+        if isinstance(storage, LocalFolder):
+            note_written(blob, storage.root / path)
     return blob
 
 
@@ -55,6 +59,23 @@ def incomplete(storage: Storage, manifest: Manifest) -> set[Blob]:
     """The files of a generation that are missing or of the wrong size. One listing tells, and nothing is read."""
     sizes = {name: stat.size for name, stat in storage.list("shards").items()}
     return {blob for blob in manifest.blobs() if sizes.get(blob.path) != blob.bytes}
+
+
+def damaged_files(storage: Storage, manifest: Manifest) -> set[Blob]:
+    """Return the files of a generation that are missing, of the wrong size, or fail their checksums.
+
+    A local file is read only if its stamp has changed since this machine wrote or checked it. An object is fetched only
+    if it is newer than the manifest, since a store guards its own bytes.
+    """
+    stats = storage.list("shards")
+    whole = {blob for blob in manifest.blobs() if blob.path in stats and stats[blob.path].size == blob.bytes}
+    if isinstance(storage, LocalFolder):
+        drop_stale_notes(storage.root / "shards")
+        sound = {blob for blob in whole if is_sound(blob, storage.root / blob.path, trusts_writer=True)}
+    else:
+        published = head.modified if (head := storage.stat(MANIFEST)) else 0
+        sound = {blob for blob in whole if stats[blob.path].modified <= published or read_sound(storage, blob)}
+    return set(manifest.blobs()) - sound
 
 
 @dataclass(frozen=True)

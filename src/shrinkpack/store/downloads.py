@@ -21,7 +21,8 @@ from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, Sto
 from shrinkpack.resources import cache_folder
 from shrinkpack.store.local import replace_file, try_lock, unlock, wait_for_lock
 from shrinkpack.store.locations import Location
-from shrinkpack.store.manifest import Blob, Manifest, checksum_of, damage, manifest_bytes, parse_manifest, read_manifest
+from shrinkpack.store.checksums import check, drop_stale_notes, is_sound, note_read
+from shrinkpack.store.manifest import Blob, Manifest, damage, manifest_bytes, parse_manifest, read_sound_manifest
 from shrinkpack.store.storage import Storage
 
 _DEFAULT_LIMIT = "100GB"
@@ -54,10 +55,11 @@ class DownloadCache:
         storage = self._storage
         stem = self._subfolder("manifests") / hashlib.sha256(storage.label.encode()).hexdigest()[:32]
         try:
-            manifest = read_manifest(storage, generation)
+            manifest = read_sound_manifest(storage, generation)
         except StorageError as error:
             paths = stem.parent.glob(f"{stem.name}.{generation or '*'}.json")
-            if not (seen := [parse_manifest(path.read_bytes(), str(path)) for path in paths]):
+            cached = (parse_manifest(path.read_bytes(), str(path)) for path in paths)
+            if not (seen := [manifest for manifest in cached if not manifest.is_altered]):
                 raise
             warnings.warn(f"Using the cached copy of {storage.label}. {error}", ShrinkpackWarning, stacklevel=2)
             return max(seen, key=lambda old: (self._whole_splits(old), old.created, old.generation))
@@ -136,12 +138,9 @@ class DownloadCache:
     def _download(self, blob: Blob, recheck: bool) -> Path:
         path = self._subfolder("files") / blob.sha256
         with _locked(self._download_lock(blob.sha256)):  # the other ranks wait here, then find the file
-            if (
-                path.exists()
-                and path.stat().st_size == blob.bytes
-                and not (recheck and checksum_of(path) != blob.sha256)
-            ):
+            if path.exists() and (check(blob, path) if recheck else is_sound(blob, path)):
                 os.utime(path)
+                note_read(blob, path)  # with its new stamp
                 return path
             part = path.with_suffix(".part")
             try:
@@ -155,6 +154,7 @@ class DownloadCache:
                 if digest.hexdigest() != blob.sha256:
                     raise PackError(damage(self._storage.label, blob, "its checksum does not match the manifest"))
                 replace_file(part, path)
+                note_read(blob, path)
                 return path
             finally:
                 part.unlink(missing_ok=True)
@@ -226,6 +226,8 @@ class DownloadCache:
             if path.suffix or total > limit:  # a killed download, or the least recently used
                 with suppress(OSError):
                     path.unlink()
+        if total > limit:
+            drop_stale_notes(self._subfolder("files"))
 
 
 class _NotAtSource(Exception):

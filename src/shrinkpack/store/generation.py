@@ -1,5 +1,6 @@
 """One whole generation of a pack, for readers. They take no lock on the pack and never write to it."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,8 @@ from shrinkpack.errors import GenerationGoneError, PackError
 from shrinkpack.store import open_storage
 from shrinkpack.store.joined import join_splits, named_splits
 from shrinkpack.store.locations import LocalFolder, Location, Readable, is_url, pack_folder
-from shrinkpack.store.manifest import Blob, Manifest, Split, checksum_of, damage, read_manifest
+from shrinkpack.store.manifest import Blob, Manifest, Split, damage, read_manifest, read_sound_manifest
+from shrinkpack.store.checksums import check
 
 if TYPE_CHECKING:
     from shrinkpack.store.downloads import DownloadCache
@@ -30,8 +32,11 @@ class Generation:
     def number(self) -> int:
         return self.manifest.generation
 
-    def split(self, name: str) -> Split:
+    def split(self, name: str, *, is_clean: bool = False) -> Split:
+        """With `is_clean`, a baked split has the rows from before baking, if it keeps them."""
         parts = named_splits(self.manifest, name, self.storage.label)
+        if is_clean:
+            parts = {part: split.unbaked() for part, split in parts.items()}
         return parts[name] if name in parts else join_splits(list(parts.items()))
 
     def files(self, blobs: Iterable[Blob], *, verify: bool = False) -> list[Path]:
@@ -39,21 +44,27 @@ class Generation:
 
         Raises GenerationGoneError if they have been pruned, and PackError if they are damaged.
         """
+        return [path for path, _ in self.found_files(blobs, verify=verify)]
+
+    def found_files(self, blobs: Iterable[Blob], *, verify: bool = False) -> list[tuple[Path, os.stat_result]]:
+        """Return what `files` does, each with its status."""
         blobs = list(blobs)
         if isinstance(self.storage, LocalFolder):
             paths = [self.storage.root / blob.path for blob in blobs]
         else:
             assert self.cache
             paths = self.cache.fetch(blobs, self.missing, recheck=verify)
+        found = []
         for blob, path in zip(blobs, paths, strict=True):
             try:
-                if (size := path.stat().st_size) != blob.bytes:
-                    raise self._damaged(blob, f"it has {size:,} bytes, and should have {blob.bytes:,}")
-                if verify and self.storage.is_local and checksum_of(path) != blob.sha256:
+                if (status := path.stat()).st_size != blob.bytes:
+                    raise self._damaged(blob, f"it has {status.st_size:,} bytes, and should have {blob.bytes:,}")
+                if verify and self.storage.is_local and not check(blob, path):
                     raise self._damaged(blob, "its checksum does not match the manifest")
             except FileNotFoundError:
                 raise self.missing(blob) from None
-        return paths
+            found.append((path, status))
+        return found
 
     def missing(self, blob: Blob) -> PackError:
         """The error for a file that is not there: GenerationGoneError if pruning took it."""
@@ -67,6 +78,15 @@ class Generation:
     def reopen(self) -> "Generation":
         """The newest generation of the same pack."""
         return _open(self.storage, None, self.cache and self.cache.renewed())
+
+    def damaged_here(self, blob: Blob, cause: str) -> PackError:
+        """Return the error for a file that is damaged on this machine, which for a URL is a copy in the cache."""
+        if self.storage.is_local:
+            return self._damaged(blob, cause)
+        return PackError(
+            f"The cached copy of {self.storage.label}/{blob.path} is damaged: {cause}. "
+            "Open the pack again, which fetches it anew."
+        )
 
     def _damaged(self, blob: Blob, cause: str) -> PackError:
         return PackError(damage(self.storage.label, blob, cause))
@@ -90,5 +110,5 @@ def open_generation(
 
 
 def _open(storage: Readable, generation: int | None, cache: "DownloadCache | None") -> Generation:
-    manifest = cache.manifest(generation) if cache else read_manifest(storage, generation)
+    manifest = cache.manifest(generation) if cache else read_sound_manifest(storage, generation)
     return Generation(storage, manifest, cache)

@@ -3,9 +3,8 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from hashlib import file_digest, sha256
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
 from shrinkpack.errors import GenerationGoneError, PackError
@@ -72,6 +71,13 @@ class Split:
     def identity(self) -> str:
         """A short digest of its tensors: equal for equal data, wherever and whenever it was packed."""
         return sha256("".join(b.sha256 for shard in self.shards for b in shard.variants).encode()).hexdigest()[:16]
+
+    def unbaked(self) -> "Split":
+        """Return the split of its clean rows, or itself if it has none."""
+        if self.clean_fields is None:
+            return self
+        shards = tuple(replace(shard, variants=(shard.clean,), clean=None) for shard in self.shards if shard.clean)
+        return Split(self.clean_fields, shards, None, self.class_counts)
 
 
 class Stats(NamedTuple):
@@ -356,6 +362,14 @@ def read_manifest(storage: Readable, generation: int | None = None) -> Manifest:
         raise _gone(storage, generation, current.generation) from None
 
 
+def read_sound_manifest(storage: Readable, generation: int | None = None) -> Manifest:
+    """Read a manifest whose samples will be used, and so refuse one that fails its checksum."""
+    manifest = read_manifest(storage, generation)
+    if manifest.is_altered:
+        raise PackError(alteration(storage.label))
+    return manifest
+
+
 def read_record(storage: Readable, generation: int) -> Manifest:
     return parse_manifest(storage.read(record_name(generation)), f"{storage.label}/{record_name(generation)}")
 
@@ -371,8 +385,3 @@ def _gone(storage: Readable, generation: int, newest: int) -> GenerationGoneErro
 def damage(label: str, blob: Blob, cause: str) -> str:
     """The message for a file of a pack that is not as the manifest says."""
     return f"{label}/{blob.path}: {cause}. Rebuild it with: shrinkpack pack SRC {label} --repair"
-
-
-def checksum_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()

@@ -23,6 +23,7 @@ _REFUSALS = {
     "InvalidObjectState": "it is archived in a storage class such as Glacier. Restore it first",
     "AccessDenied": "access to it is denied. Check the credentials and rights",
 }
+_REFUSALS["403"] = _REFUSALS["AccessDenied"]  # an answer with no body, as that to HEAD always is
 _S3_CONFIG = {"connect_timeout": 5, "read_timeout": 60, "retries": {"total_max_attempts": 1}}
 
 
@@ -78,6 +79,27 @@ class RemoteStorage(Storage):
 
     def read(self, name: str) -> bytes:
         return self._call(name, self._fs.cat_file)
+
+    def read_with_stat(self, name: str) -> tuple[bytes, Stat | None]:
+        """Return a file's content, and its status once that was read. On S3 this takes one request."""
+        if not self._is_s3:
+            return self.read(name), self.stat(name)
+        return self._call(name, self._get_object)
+
+    def _get_object(self, path: str) -> tuple[bytes, Stat]:
+        from fsspec.asyn import sync
+
+        bucket, key, _ = self._fs.split_path(path)
+        answer = self._fs.call_s3("get_object", Bucket=bucket, Key=key, **self._fs.req_kw)
+
+        async def content() -> bytes:
+            try:
+                return await answer["Body"].read()
+            finally:
+                answer["Body"].close()
+
+        data = sync(self._fs.loop, content)
+        return data, _stat({**answer, "size": len(data)})
 
     def read_range(self, name: str, start: int, end: int) -> bytes:
         data = self._call(name, self._fs.cat_file, start=start, end=end) if end > start else b""
@@ -139,6 +161,7 @@ class RemoteStorage(Storage):
             if version is None:
                 self._put(name, data, mode="create")
             elif self._is_s3:
+                self._need_if_match()
                 self._put(name, data, IfMatch=version)
             elif self.read_versioned(name)[1] == version:  # no conditional put here: a narrow race remains
                 self._put(name, data)
@@ -147,6 +170,14 @@ class RemoteStorage(Storage):
         except FileExistsError:
             if self.read(name) != data:  # else it was our own put, whose answer was lost
                 raise overtaken(self.label) from None
+
+    def _need_if_match(self) -> None:
+        """s3fs drops, in silence, a condition that its botocore does not know."""
+        if "IfMatch" not in self._fs.s3.meta.service_model.operation_model("PutObject").input_shape.members:
+            raise UsageError(
+                f"{self.label}: this botocore cannot keep two runs from overwriting each other. "
+                "Upgrade it: pip install --upgrade 'shrinkpack[s3]'"
+            )
 
     def lock(self, wait: bool = False) -> AbstractContextManager[None]:
         return nullcontext()
@@ -198,7 +229,7 @@ class RemoteStorage(Storage):
                 code = (getattr(error.__cause__, "response", None) or {}).get("Error", {}).get("Code")
                 if code == "PreconditionFailed":
                     raise FileExistsError(name) from None
-                if code in _REFUSALS and name and operation == self._fs.cat_file:
+                if code in _REFUSALS and name and operation in (self._fs.cat_file, self._get_object):
                     refusal = ObjectRefusedError(f"{where}: {_REFUSALS[code]}.")
                     refusal.cause = _REFUSALS[code]
                     raise refusal from None

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
 from shrinkpack.errors import PackError, UsageError
 from shrinkpack.fields import Field, RaggedRows
+from shrinkpack.loading.rows.checking import MappedFile
 from shrinkpack.loading.rows.mapped import Columns, MappedSplit, dense, parts_of
 from shrinkpack.store.blobs import RowFacts
 from shrinkpack.store.joined import join_splits
@@ -25,14 +25,27 @@ class JoinedPacks(MappedSplit):
         self.label = " + ".join(part.label for part in parts)
         self.generation_number = [part.generation_number for part in parts]
         self.name = parts[0].name
+        self.is_clean = any(part.is_clean for part in parts)
         self.split = join_splits([(part.label, self._with_all_classes(part)) for part in parts], "packs")
         self.identity = self.split.identity
         self.offsets = np.cumsum([0, *(shard.count for shard in self.split.shards)])
         self.pack_offsets = np.cumsum([0, *map(len, parts)])
         _check_labels(parts)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_copies"}
+    def mapped_files(self) -> list[MappedFile]:
+        return [file for part in self._parts for file in part.mapped_files()]
+
+    @property
+    def packs(self) -> Sequence[MappedSplit]:
+        return self._parts
+
+    @property
+    def is_baked(self) -> bool:
+        return any(part.is_baked for part in self._parts)
+
+    @cached_property
+    def _unbaked(self) -> MappedSplit:
+        return JoinedPacks([part.unbaked() for part in self._parts])
 
     def latest(self) -> MappedSplit:
         parts = [part.latest() for part in self._parts]

@@ -1,8 +1,7 @@
 """One split of one generation, mapped into memory."""
 
 import sys
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,15 +15,16 @@ from shrinkpack.errors import (
     GenerationGoneError,
     PackError,
     ShrinkpackError,
-    ShrinkpackWarning,
     StorageError,
     is_out_of_memory,
 )
 from shrinkpack.fields import RaggedRows
 from shrinkpack.loading.rows import windows_os
+from shrinkpack.loading.rows.checking import Checker, MappedFile
 from shrinkpack.store.blobs import RowFacts, parse_facts
 from shrinkpack.store.generation import Generation
-from shrinkpack.store.manifest import Blob, alteration, damage
+from shrinkpack.store.joined import named_splits
+from shrinkpack.store.manifest import Blob, damage
 
 _WINDOWS = sys.platform == "win32"
 
@@ -35,6 +35,7 @@ Columns = Mapping[str, Column]
 class _Files(NamedTuple):
     copies: list[list[Columns]]  # by baked copy, then by shard
     rows: list[NDArray[np.uint8]]  # each shard's ids and groups, not yet parsed
+    shards: list[MappedFile]
 
 
 class MappedSplit:
@@ -43,20 +44,21 @@ class MappedSplit:
     The arrays are the data itself: copy whatever leaves this package. Pickles without them, and maps them again.
     """
 
-    def __init__(self, generation: Generation, name: str, verify: bool) -> None:
+    is_clean = False  # it has the rows from before baking
+
+    def __init__(self, generation: Generation, name: str, verify: bool, is_clean: bool = False) -> None:
+        self.is_clean = is_clean
         self.generation = generation
         self.manifest = generation.manifest
         self.label = generation.storage.label  # the pack's name in messages
         self.generation_number: int | list[Any] = generation.number  # a list for several packs
         self.name = name  # several are joined by "+"
-        self.split = generation.split(name)
+        self.split = generation.split(name, is_clean=is_clean)
         self.identity = self.split.identity
         self.offsets = np.cumsum([0, *(shard.count for shard in self.split.shards)])
         self.pack_offsets = self.offsets[[0, -1]]  # the first row of each pack, and then the count
         self._verify = verify
         self._open(verify)
-        if self.manifest.is_altered:
-            warnings.warn(alteration(self.label), ShrinkpackWarning, stacklevel=2)
 
     @property
     def blobs(self) -> list[Blob]:
@@ -69,12 +71,40 @@ class MappedSplit:
     def is_streamed(self) -> bool:
         return False
 
+    def mapped_files(self) -> list[MappedFile]:
+        """Return the shards, whose checksums are yet to be checked. A list of rows is checked as it is parsed."""
+        return self._files.shards
+
+    @cached_property
+    def checker(self) -> Checker:
+        return Checker(self.mapped_files())
+
+    @property
+    def packs(self) -> Sequence["MappedSplit"]:
+        """The split of each pack that it is made of."""
+        return [self]
+
+    @property
+    def is_baked(self) -> bool:
+        splits = named_splits(self.manifest, self.name, self.label)
+        has_clean_rows = any(split.clean_fields for split in splits.values())
+        is_baked = has_clean_rows or ("train" in splits and bool(self.manifest.recipe.get("augment")))
+        return is_baked and not (self.is_clean and has_clean_rows)
+
+    def unbaked(self) -> "MappedSplit":
+        """Return the same rows as they were before baking. They are still baked if the pack does not keep those."""
+        return self._unbaked if self.is_baked else self
+
+    @cached_property
+    def _unbaked(self) -> "MappedSplit":
+        return type(self)(self.generation, self.name, self._verify, is_clean=True)
+
     @classmethod
-    def newest(cls, generation: Generation, name: str, verify: bool) -> "MappedSplit":
+    def newest(cls, generation: Generation, name: str, verify: bool, is_clean: bool = False) -> "MappedSplit":
         """Map a generation that was the newest a moment ago, or its successor if a publish has pruned it since."""
         while True:
             try:
-                return cls(generation, name, verify)
+                return cls(generation, name, verify, is_clean)
             except GenerationGoneError:
                 stale, generation = generation.number, generation.reopen()
                 if generation.number == stale:
@@ -85,13 +115,13 @@ class MappedSplit:
         generation = self.generation.reopen()
         if generation.manifest == self.manifest:
             return self
-        return self.newest(generation, self.name, self._verify)
+        return self.newest(generation, self.name, self._verify, self.is_clean)
 
     def __len__(self) -> int:
         return int(self.offsets[-1])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_files"}
+        return {key: value for key, value in vars(self).items() if key not in ("_files", "_copies", "checker")}
 
     def shards(self, copy: int = 0) -> list[Columns]:
         return self._files.copies[copy]
@@ -122,12 +152,15 @@ class MappedSplit:
 
     def _map_all(self, verify: bool) -> _Files:
         shards, blobs = self.split.shards, self.blobs
-        paths = dict(zip(blobs, self.generation.files(blobs, verify=verify), strict=True))
+        found = dict(zip(blobs, self.generation.found_files(blobs, verify=verify), strict=True))
+        paths = {blob: path for blob, (path, _) in found.items()}
         copies = [
             [self.map_shard(shard.variants[copy], paths[shard.variants[copy]], shard.count) for shard in shards]
             for copy in range(self.split.copies)
         ]
-        return _Files(copies, [self._map_bytes(shard.rows, paths[shard.rows]) for shard in shards])
+        damaged = self.generation.damaged_here
+        files = [MappedFile(blob, *found[blob], damaged) for shard in shards for blob in shard.variants]
+        return _Files(copies, [self._map_bytes(shard.rows, paths[shard.rows]) for shard in shards], files)
 
     def map_shard(self, blob: Blob, path: Path, count: int) -> Columns:
         try:

@@ -18,6 +18,7 @@ from shrinkpack.errors import ShrinkpackWarning, StorageError
 from shrinkpack.fields import Field
 from shrinkpack.loading.draws import Span
 from shrinkpack.loading.prefetch import thread_pool
+from shrinkpack.loading.rows.checking import Checker
 from shrinkpack.loading.rows.host import HostRows, Paging
 from shrinkpack.loading.rows.mapped import Columns, MappedSplit, parts_of
 from shrinkpack.loading.rows.source import Reads
@@ -48,6 +49,11 @@ class RemoteSplit(MappedSplit):
         with suppress(StorageError):
             return "_files" not in vars(self) and not (self.cache.holds(self.blobs) and self._files)
         return True
+
+    @property
+    def checker(self) -> Checker:
+        """A stream's shards are checked as each is taken from the cache."""
+        return super().checker if "_files" in vars(self) else Checker([])
 
     def facts(self, numbers: Iterable[int] | None = None) -> Iterator[RowFacts]:
         if "_files" in vars(self):
