@@ -25,7 +25,7 @@ def main() -> None:
     # No setup_dataloaders: a Loader takes its own share of the samples, and delivers it to the device.
     common = {"batch_size": 32, "normalize": True, "device": fabric.device}
     train = shrinkpack.Loader(arguments.pack, "train", shuffle=True, augment="RandomHorizontalFlip()", **common)
-    val = shrinkpack.Loader(arguments.pack, "val", pad_ranks=False, **common)  # each sample exactly once
+    val = shrinkpack.Loader(arguments.pack, "val", **common)  # each sample exactly once
 
     network = nn.Sequential(
         nn.Conv2d(train.dataset.fields["image"].shape[0], 16, 3, stride=2),

@@ -27,7 +27,7 @@ def main() -> None:
     # No sampler: the rank, the world size and a common seed come from the process group.
     common = {"batch_size": 32, "normalize": True, "device": device}
     train = shrinkpack.Loader(arguments.pack, "train", shuffle=True, augment="RandomHorizontalFlip()", **common)
-    val = shrinkpack.Loader(arguments.pack, "val", pad_ranks=False, **common)  # each sample exactly once
+    val = shrinkpack.Loader(arguments.pack, "val", **common)  # each sample exactly once
 
     model = nn.Sequential(
         nn.Conv2d(train.dataset.fields["image"].shape[0], 16, 3, stride=2),

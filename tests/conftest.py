@@ -118,6 +118,12 @@ def small_shards(monkeypatch):
 
 
 @pytest.fixture
+def unchecked(monkeypatch):
+    """As in a large pack, whose checksums have not yet been checked when a damaged row is read."""
+    monkeypatch.setattr("shrinkpack.loading.rows.checking.Checker.start", lambda self: None)
+
+
+@pytest.fixture
 def inline(monkeypatch):
     """Jobs run in this process, which spares tests of other things the start of the workers."""
     from shrinkpack.workers.executor import Inline

@@ -13,6 +13,7 @@ from PIL import Image
 
 from shrinkpack.augment import Compose, as_compose
 from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.value_range import check_value_range
 from shrinkpack.boxes import Boxes, cropping
 from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.fields import Field, Size
@@ -64,6 +65,8 @@ def preprocess(
         channels_last=False,
         device=CPU,
     )
+    if compose:
+        check_value_range(compose, cast.field, *manifest.stats["image"])
     steps, recipe = [pixel_spec_from_json(step) for step in manifest.pixels], manifest.recipe
     if to_source and not steps:
         raise UsageError("This pack holds arrays that are not images, so there is no to_source. Leave it out.")

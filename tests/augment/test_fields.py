@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from shrinkpack.errors import ShrinkpackWarning, UsageError
+from shrinkpack.errors import UsageError
 from tests.augment.running import EXAMPLES, pictures, run, unit
 
 EXACT = [
@@ -100,6 +100,8 @@ def test_what_does_not_fit_the_fields_is_refused(spec, block, message):
         run(spec, **block)
 
 
-def test_a_callable_beside_a_mask_is_warned_about():
-    with pytest.warns(ShrinkpackWarning, match="sqrt gets 'image' alone.*mask"):
-        run(torch.sqrt, pictures(), mask=pictures(shape=(16, 16)))
+def test_a_callable_beside_a_mask_may_change_values_but_not_move_them():
+    images, masks = pictures(), pictures(shape=(16, 16))
+    assert torch.equal(run(torch.sqrt, images, mask=masks)["mask"], masks)
+    with pytest.raises(UsageError, match=r"gets 'image' alone and moves.*mask"):
+        run(lambda x: x.flip(-1), images, mask=masks)

@@ -9,6 +9,7 @@ import pytest
 from benchmarks import (
     accuracy,
     chart,
+    checksums,
     detection,
     gpu,
     gpu_photos,
@@ -60,6 +61,11 @@ def test_recipes(tmp_path):
 def test_sampling(tmp_path):
     sampling.main(["--work", str(tmp_path), "--images", "300", "--photos", "4", *BRIEFLY])
     assert rows(tmp_path, "sampling")["per_class=4"]["ratio"] > 0 and rows(tmp_path, "timm")["timm"]["ratio"] > 0
+
+
+def test_checksums(tmp_path):
+    checksums.main(["--work", str(tmp_path), "--megabytes", "1", "--repeats", "1"])
+    assert all(row["ratio"] > 0 for row in rows(tmp_path, "checksums").values())
 
 
 def test_detection(tmp_path):

@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
 import shrinkpack
-from shrinkpack import Loader, PackDataset, ShrinkpackWarning, UsageError
+from shrinkpack import Loader, PackDataset, UsageError
 from shrinkpack.augment import Mosaic, as_compose
 from shrinkpack.boxes import Boxes
 from tests.augment.running import pictures, plan_for, seeded
@@ -240,18 +240,58 @@ def test_what_boxes_cannot_follow_is_refused_at_once_by_name(root, augment, mess
         Loader(root / "dense", augment=augment)
 
 
-def test_a_function_is_warned_of_and_may_not_change_the_size(root):
-    with pytest.warns(ShrinkpackWarning, match="boxes will no longer line up"), pytest.raises(UsageError, match="size"):
-        next(iter(Loader(root / "dense", augment=lambda x: x[..., 1:])))
+@pytest.mark.parametrize("function", [lambda x: x[..., 1:], lambda x: x.flip(-1)])
+def test_a_function_may_not_move_pixels(root, function):
+    with pytest.raises(UsageError, match="boxes would no longer line up"):
+        Loader(root / "dense", augment=function)
+    with pytest.raises(UsageError, match="boxes would no longer line up"):
+        PackDataset(root / "encoded", transform=function)
 
 
-def test_a_mirror_warns_if_nothing_says_which_keypoints_swap(src, out, tmp_path, inline):
-    document = coco(paint(src, ["1.png"]), keypoints=True)
+def posed(folder, names, flip_idx=None, shift=0, **options):
+    """Return a pack whose keypoints have these names, and whose category ids are raised by `shift`."""
+    document = coco(paint(folder / "raw", ["1.png"]), keypoints=True)
     for category in document["categories"]:
-        category["keypoints"] = ["a", "b"]
-    pack(src, out, boxes=save(tmp_path / "a.json", document))
-    with pytest.warns(ShrinkpackWarning, match="cannot swap left and right"):
-        Loader(out, augment="RandomHorizontalFlip()")
+        category |= {"keypoints": names, "id": category["id"] + shift} | ({"flip_idx": flip_idx} if flip_idx else {})
+    for entry in document["annotations"]:
+        entry |= {"keypoints": entry["keypoints"] * (len(names) // 2), "category_id": entry["category_id"] + shift}
+    pack(folder / "raw", folder / "pack", boxes=save(folder / "a.json", document), **options)
+    return folder / "pack"
+
+
+@pytest.mark.parametrize("names", [["a", "b"], ["left_eye", "right_eye", "lhip", "rhip"]])
+@pytest.mark.parametrize("options", [{}, {"encode": "png"}])
+def test_a_mirror_is_refused_unless_all_keypoints_are_paired(names, options, tmp_path, inline):
+    data = posed(tmp_path, names, **options)
+    for spec in ("RandomHorizontalFlip(), Resize((9, 9))", "Letterbox(9), RandomApply([RandomVerticalFlip()])"):
+        with pytest.raises(UsageError, match="cannot swap left and right"):
+            Loader(data, augment=spec)
+    assert len(list(Loader(data, augment="RandomRotation(10), Resize((9, 9))"))) == 1
+
+
+@pytest.mark.parametrize("flip_idx", [[1, 0, 3, 2], [0, 1, 2, 3]])
+def test_a_stated_flip_idx_settles_it(flip_idx, tmp_path, inline):
+    data = posed(tmp_path, ["left_eye", "right_eye", "lhip", "rhip"], flip_idx)
+    (plain,), (mirrored,) = (
+        next(iter(Loader(data, augment=f"RandomHorizontalFlip({p})", fields="keypoints"))) for p in "01"
+    )
+    assert torch.equal(mirrored[..., 0], 128 - plain[:, :, flip_idx, 0])
+
+
+def test_torchvisions_flips_are_refused_for_keypoints(root):
+    with pytest.raises(UsageError, match="RandomHorizontalFlip does not swap"):
+        PackDataset(root / "dense", transforms=v2.Compose([v2.RandomApply([v2.RandomHorizontalFlip()])]))
+
+
+def test_packs_that_mirror_or_number_differently_are_not_joined_by_position(tmp_path, inline):
+    first = posed(tmp_path / "first", ["a", "b"], [1, 0])
+    with pytest.raises(UsageError, match="flip_idx"):
+        Loader([first, posed(tmp_path / "unswapped", ["a", "b"], [0, 1])])
+    both = PackDataset([first, posed(tmp_path / "shifted", ["a", "b"], [1, 0], shift=3)])
+    assert torch.equal(both[0][2], both[1][2])
+    with pytest.raises(UsageError, match="number their categories differently"):
+        _ = both.category_ids
+    assert PackDataset([first, first]).category_ids == [2, 5, 9]
 
 
 def test_targets_for_torchvision(root, truth):

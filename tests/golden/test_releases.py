@@ -58,7 +58,6 @@ def test_a_files_stamp_is_the_one_in_old_keys():
 
 @each_release_of(cases.LOADERS)
 @needs_recent_torch
-@pytest.mark.filterwarnings("ignore:Without torch.distributed")  # the seed comes with the state
 def test_an_old_state_resumes_in_the_same_order(stored, name):
     saved = torch.load(stored / f"{name}.state.pt")
     loader = cases.loader(stored, name, seed=None)

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from shrinkpack import Loader, PackError
+from shrinkpack import Loader, PackError, UsageError
 from shrinkpack.loading.rows.mapped import MappedSplit
 from tests.loading.handmade import labelled, visited, write_pack
 
@@ -37,6 +37,12 @@ def main(folder, rank):
     seen["exact"] = visited(make(pad_ranks=False))
     if rank == 0:  # must wait for nobody
         seen["alone"] = len(visited(make(world_size=1)))
+
+    seen["own seeds"] = visited(make(shuffle=True, seed=rank))
+    try:
+        make(indices=[rank, 5])
+    except UsageError as error:
+        seen["own indices"] = str(error)
 
     running = iter(loader)
     list(islice(running, 2))

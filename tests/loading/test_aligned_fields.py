@@ -95,11 +95,11 @@ def test_only_the_windows_are_read_and_placements_agree(large, augment, monkeypa
     assert all(same(Loader(pack, placement=placement, **options), expected) for placement in ("device", "host"))
 
 
-def test_a_datasets_transforms_move_the_mask_too_and_its_transform_warns(tmp_path):
+def test_a_datasets_transforms_move_the_mask_too_and_its_transform_may_not(tmp_path):
     images, masks = np.arange(48, dtype=np.uint8).reshape(2, 1, 4, 6), np.arange(48).reshape(2, 4, 6) % 5
     shrinkpack.pack(images, tmp_path / "masked", mask=masks, quiet=True)
     flip = v2.Compose([v2.RandomHorizontalFlip(1), v2.ToDtype(torch.float32, scale=True)])
-    with pytest.warns(shrinkpack.ShrinkpackWarning, match="transforms="):
+    with pytest.raises(shrinkpack.UsageError, match="transforms="):
         shrinkpack.PackDataset(tmp_path / "masked", transform=flip)
     with warnings.catch_warnings(action="error"):
         image, mask = shrinkpack.PackDataset(tmp_path / "masked", transforms=flip, transform=v2.Normalize([0], [2]))[1]

@@ -5,7 +5,7 @@ import warnings
 import pytest
 import torch
 
-from shrinkpack import Loader, ShrinkpackWarning, UsageError
+from shrinkpack import Loader, UsageError
 from tests.loading.handmade import labelled, same, write_pack
 
 
@@ -59,7 +59,7 @@ def test_a_state_with_an_assigned_argument_wants_it_assigned_again(name, first, 
     state = loader.state_dict()
     forgetful, careful = make(**{name: first}), make(**{name: first})
     forgetful.load_state_dict(state)
-    with pytest.warns(ShrinkpackWarning, match=f"saved with {name}="):
+    with pytest.raises(UsageError, match=f"saved with {name}="):
         list(forgetful)
     careful.load_state_dict(state)
     setattr(careful, name, later)

@@ -87,7 +87,7 @@ def test_outlives_pruning(pack, arrays):
 
 
 def test_opening_during_a_publish(pack, monkeypatch):
-    files = Generation.files
+    files = Generation.found_files
 
     def overtaken(self, blobs, **options):
         paths = files(self, blobs, **options)
@@ -95,7 +95,7 @@ def test_opening_during_a_publish(pack, monkeypatch):
             write_pack(pack, labelled(20, seed=self.number), keep=1)
         return paths
 
-    monkeypatch.setattr(Generation, "files", overtaken)
+    monkeypatch.setattr(Generation, "found_files", overtaken)
     with pytest.raises(GenerationGoneError):
         PackDataset(pack, generation=1)
     assert PackDataset(pack).generation == 3
@@ -127,6 +127,7 @@ def test_damage_is_noticed_on_opening(pack, reader, harm, verify, cause):
 def test_a_shard_must_fit_its_manifest(pack):
     manifest = json.loads((pack / "manifest.json").read_text())
     manifest["splits"]["train"]["fields"][0]["shape"] = [3, 9, 9]
+    del manifest["checksum"]
     (pack / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(PackError, match=r"3, 8, 8.*3, 9, 9"):
         PackDataset(pack)

@@ -161,7 +161,7 @@ def test_different_shapes_say_what_to_add(jpegs, augment):
 
 
 @pytest.mark.parametrize("stored", ["jpegs", "pngs"])
-def test_a_damaged_row_is_named(either_way, stored, request, tmp_path):
+def test_a_damaged_row_is_named(either_way, unchecked, stored, request, tmp_path):
     data = shutil.copytree(request.getfixturevalue(stored), tmp_path / "data")
     id, sample = next(iter(read(data).items()))
     path, file = data / manifest_of(data)["splits"]["train"]["shards"][0]["path"], sample["image"]

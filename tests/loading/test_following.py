@@ -79,6 +79,15 @@ def test_a_new_class_is_announced(pack):
     assert loader.classes == list("abcd")
 
 
+@pytest.mark.parametrize("classes", ["bac", "0abc", "axc"])
+def test_a_follower_stays_if_labels_would_mean_other_classes(pack, classes):
+    loader = Loader(pack, follow=True)
+    write_pack(pack, labelled(seed=1), classes=classes)
+    with pytest.warns(ShrinkpackWarning, match="Staying on generation 1.*now stands for"):
+        next(iter(loader))
+    assert (loader.generation, loader.classes) == (1, list("abc"))
+
+
 def test_a_url_is_read_through_the_cache(pack, arrays, tmp_path):
     filesystem = pytest.importorskip("fsspec").filesystem("memory")
     filesystem.put(str(pack), f"/{tmp_path.name}", recursive=True)

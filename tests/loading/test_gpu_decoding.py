@@ -179,7 +179,7 @@ def test_kept_marks_stay_within_their_share_of_memory(originals, cuda_on_cpu, ne
     assert 0 < batches._pipeline._kept_notes.nbytes <= 3000 and 0 < sum(newly_marked) < 30 - PROGRESSIVE
 
 
-def test_a_row_that_is_damaged_after_it_was_marked_gives_the_cpus_error(masked, device, tmp_path):
+def test_a_row_that_is_damaged_after_it_was_marked_gives_the_cpus_error(masked, device, unchecked, tmp_path):
     data = shutil.copytree(masked, tmp_path / "data")
     batches = loader(data, device=device, decode="gpu", placement="disk")
     list(batches)
@@ -211,7 +211,7 @@ def test_auto_keeps_photos_on_a_gpu_that_has_room(originals, cuda_on_cpu, monkey
 
 
 @pytest.mark.parametrize("where", ["device", "disk"])
-def test_a_damaged_row_gives_the_cpus_error(masked, device, where, tmp_path):
+def test_a_damaged_row_gives_the_cpus_error(masked, device, where, unchecked, tmp_path):
     data = shutil.copytree(masked, tmp_path / "data")
     id, sample = next(iter(read(data).items()))
     path, file = data / manifest_of(data)["splits"]["train"]["shards"][0]["path"], sample["image"]

@@ -1,13 +1,16 @@
 import random
+import tracemalloc
 from collections import Counter
-from itertools import groupby
+from functools import partial
+from itertools import groupby, product
+from math import ceil
 
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DistributedSampler, RandomSampler
 
-from shrinkpack import Loader, ShrinkpackWarning
+from shrinkpack import Loader, PackDataset, UsageError
 from shrinkpack.loading.sampling.order import Order
 from tests.loading.handmade import joined, labelled, visited, write_pack
 
@@ -46,9 +49,70 @@ def test_a_rank_may_have_nothing_to_evaluate(pack):
     assert (len(loader), list(loader)) == (0, [])
 
 
-def test_unconnected_ranks_are_told_to_share_a_seed(pack):
-    with pytest.warns(ShrinkpackWarning, match="same seed"):
-        Loader(pack, shuffle=True, rank=0, world_size=2)
+@pytest.mark.parametrize("options", [{"shuffle": True}, {"shuffle": "shards"}, {"sampler": RandomSampler(range(50))}])
+def test_unconnected_ranks_see_every_sample_though_torch_is_seeded_by_rank(pack, options):
+    seen = []
+    for rank in range(2):
+        torch.manual_seed(rank)
+        seen += visited(Loader(pack, fields="index", rank=rank, world_size=2, **options))
+    assert sorted(seen) == list(range(50))
+
+
+def passes_of(pack, split, batch_size, ranks, **options):
+    loaders = [
+        Loader(pack, split, batch_size, fields="index", rank=r, world_size=ranks, **options) for r in range(ranks)
+    ]
+    passes = [[index.tolist() for (index,) in loader] for loader in loaders]
+    assert list(map(len, passes)) == list(map(len, loaders))
+    return passes
+
+
+@pytest.mark.parametrize("order", [{}, {"shuffle": True}, {"shuffle": "shards"}, {"sampler": range(10)}])
+def test_ranks_score_each_held_out_sample_once_in_as_many_batches(tmp_path, order):
+    pack = write_pack(tmp_path, labelled(10), splits=["val"])
+    for ranks, size in product((2, 3, 4, 7, 12), (1, 2, 3, 4, 16)):
+        passes = passes_of(pack, "val", size, ranks, **order)
+        assert sorted(row for each in passes for batch in each for row in batch) == list(range(10))
+        assert all(len(batch) <= size for each in passes for batch in each)
+        can_be_equal = 10 // ranks >= ceil(ceil(10 / ranks) / size)
+        assert len(set(map(len, passes))) == 1 or not can_be_equal
+
+
+def test_only_held_out_samples_go_unpadded(tmp_path):
+    pack = write_pack(tmp_path, labelled(10), splits=["train", "val"])
+
+    def count(split, **options):
+        return sum(len(batch) for each in passes_of(pack, split, 3, 3, **options) for batch in each)
+
+    train, held_out = PackDataset(pack).folds(5)[0]
+    assert (count("train"), count("val", pad_ranks=True), count("val", drop_last=True)) == (12, 12, 9)
+    assert (count("train", indices=train), count("train", indices=held_out)) == (9, 2)
+
+
+def test_a_halved_batch_resumes(tmp_path):
+    make = partial(Loader, write_pack(tmp_path, labelled(10), splits=["val"]), "val", 3, fields="index", world_size=3)
+    first, second = make(rank=0), make(rank=1)
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    assert visited(second) == [7]
+
+
+@pytest.mark.parametrize("options", [{"per_class": 1}, {"shares": [1]}])
+def test_an_epoch_takes_no_more_memory_than_the_limit_allows_for(pack, options):
+    with pytest.raises(UsageError, match="32,000,000,000,000 bytes"):
+        Loader(pack, batch_size=3, num_samples=10**12, **options)
+    sampler = Loader(pack, batch_size=3, num_samples=10**6, **options)._sampler()
+    tracemalloc.start()
+    try:
+        next(sampler.runs(0, 0))
+        assert tracemalloc.get_traced_memory()[1] < 32.5e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_flags_as_numbers_are_not_taken_for_rows(pack):
+    with pytest.raises(UsageError, match="pass it as bool"):
+        Loader(pack, indices=np.arange(50) % 2)
 
 
 def test_shard_shuffle_enters_each_shard_once(tmp_path):

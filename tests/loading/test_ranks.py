@@ -54,6 +54,14 @@ def test_evaluation_visits_each_sample_once(seen):
     assert seen["alone"][0] == 49
 
 
+def test_ranks_with_seeds_of_their_own_still_see_everything(seen):
+    assert set(seen["own seeds"][0] + seen["own seeds"][1]) == set(range(49))
+
+
+def test_ranks_with_indices_of_their_own_are_refused(seen):
+    assert all("Rank 1 has other indices" in message for message in seen["own indices"])
+
+
 def test_one_ranks_state_resumes_all(seen):
     assert all(resumed == rest and len(rest) == 17 for resumed, rest in seen["resumed"])
 

@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader
 
 from shrinkpack import Loader, PackDataset, ShrinkpackWarning, UsageError, combine
 from tests.loading.handmade import PLACEMENTS, joined, labelled, same, stats_of, visited, write_pack
+from tests.support import draw, photos
 from tests.support import pack as make_pack
-from tests.support import photos
 
 
 @pytest.fixture
@@ -99,6 +99,22 @@ def test_shares_that_do_not_fit_are_refused(packs, options, message):
         Loader(packs, **options)
 
 
-def test_combine_warns_of_labels_that_mean_different_classes(packs):
-    with pytest.warns(ShrinkpackWarning, match="label 0 is 'a' in 'real', and 'c' in 'fake'"):
+def test_combine_refuses_labels_that_give_one_class_two_indices(packs, tmp_path):
+    with pytest.raises(UsageError, match="label 0 is 'a' in 'real', and 'c' in 'fake'"):
         combine(real=Loader(packs[0]), fake=Loader(packs[1]))
+    assert len(combine(real=Loader(packs[0]), fake=Loader(packs[1], fields=["image"]))) == 50
+    with pytest.warns(ShrinkpackWarning, match="different classes"):
+        combine(first=Loader(packs[0]), second=Loader(write_pack(tmp_path / "task", labelled(), classes="xyz")))
+
+
+def test_numeric_columns_are_joined_by_name(src, tmp_path, inline):
+    draw(src, "a.png", "b.png")
+    (tmp_path / "t.csv").write_text("file,age,height,weight\na.png,1,10,100\nb.png,2,20,200\n")
+    columns = {"one": ["age", "weight"], "other": ["weight", "age"], "third": ["age", "height"]}
+    for name, own in columns.items():
+        make_pack(src, tmp_path / name, labels=tmp_path / "t.csv", target="numeric", label_column=own)
+    packs = [tmp_path / "one", tmp_path / "other"]
+    expected = [{"a.png": [1, 100], "b.png": [2, 200]}[id] for id in PackDataset(packs).ids]
+    assert PackDataset(packs).targets.tolist() == joined(Loader(packs, batch_size=3))[1].tolist() == expected
+    with pytest.raises(UsageError, match="age, weight and the columns age, height"):
+        Loader([tmp_path / "one", tmp_path / "third"])

@@ -16,12 +16,15 @@ from shrinkpack.augment.pixels import as_stored
 from shrinkpack.augment.timm import FROM_TIMM
 from shrinkpack.augment.transform import Transform
 from shrinkpack.augment.translate import flatten, translate_all, translate_one
+from shrinkpack.augment.value_range import check_value_range
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Size
 
 # Values in one chunk: few enough to stay in the cache. Changing it changes what every seed gives.
 _CHUNK = 2**20
 _MOST_IN_CHUNK = 2**28  # at a step in between, which counts only where it would exhaust the memory
+
+_MEASURED_ROWS = 16  # by which the range of a shard's values is judged
 
 _UNBAKEABLE = {
     "Normalize": "its values do not fit the stored pixels. Use Loader(normalize=True)",
@@ -97,6 +100,10 @@ def bake(
     batch = BatchSpec(fields, 1, torch.device("cpu"), ignore_index=ignore_index)
     expected = compose.after(batch).fields
     count = len(rows[batch.main])
+    if count and fields[batch.main].white == 1 and any(transform.clamps for transform in compose.walk()):
+        values = rows[batch.main][:: -(-count // _MEASURED_ROWS)].real
+        if (values := values[np.isfinite(values)].astype(np.float64)).size:
+            check_value_range(compose, fields[batch.main], [values.mean()], [values.std()])
     step = max(_CHUNK // max(field.numel for field in (*fields.values(), *expected.values())), 1)
     peak = max((f.planes * compose.most_pixels(f.size, f.planes) for f in fields.values() if f.has_size), default=0)
     if min(step, count) * peak > _MOST_IN_CHUNK:

@@ -1,7 +1,6 @@
 """Foreign code as a step of a pipeline: on each batch or, which only baking can afford, on each sample."""
 
 import random
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -14,8 +13,9 @@ from torch import Generator, Tensor
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Params
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.pixels import as_float, as_pillow, as_stored, has_pillow_mode
+from shrinkpack.augment.probing import moves_pixels
 from shrinkpack.augment.transform import Transform
-from shrinkpack.errors import ShrinkpackWarning, UsageError, some
+from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Size
 
 # Mask ids are raised by this much, so that whatever fill torchvision adds can be told from them.
@@ -63,20 +63,22 @@ class Opaque(Transform):
 class OnBatch(Opaque):
     """Calls a function on each batch of the main field, as floats."""
 
+    _stays_in_place = False  # it has been tried, and moves no pixel
+
     def __init__(self, function: Callable[[Tensor], Any]) -> None:
         self.function = function
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is OnBatch and other.function == self.function
+
+    __hash__ = Transform.__hash__
 
     def __repr__(self) -> str:
         return name_of(self.function)
 
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        if scene.partners:
-            warnings.warn(
-                f"The callable {self!r} gets '{scene.main}' alone. If it moves pixels, {some(scene.partners)} will no "
-                "longer line up: use shrinkpack's transforms for geometry.",
-                ShrinkpackWarning,
-                stacklevel=2,
-            )
+        if scene.partners and scene.main in scene.aligned:
+            self._refuse_moving(scene)
         batch_seeds = torch.tensor(seeds(-(-count // scene.batch_size), generator), device="cpu")
         return {"seed": batch_seeds[torch.arange(count, device="cpu") // scene.batch_size]}
 
@@ -91,6 +93,19 @@ class OnBatch(Opaque):
                 f"The callable {self!r} changes the size, which boxes cannot follow. Use Resize or a crop."
             )
         return {**block, scene.main: torch.cat(results)}
+
+    def _refuse_moving(self, scene: BatchSpec) -> None:
+        if self._stays_in_place:
+            return
+        # Only a pair may differ in size, as it does in super-resolution.
+        may_resize = scene.boxes is None and all(scene.fields[name].has_values for name in scene.aligned)
+        shape = 1, *scene.fields[scene.main].shape
+        if moves_pixels(self._call, shape, scene.device, may_resize=may_resize):
+            raise UsageError(
+                f"The callable {self!r} gets '{scene.main}' alone and moves its pixels, so {some(scene.partners)} "
+                "would no longer line up. Use shrinkpack's transforms for geometry."
+            )
+        self._stays_in_place = True
 
     def _call(self, batch: Tensor, seed: int) -> Tensor:
         with seeded(seed, batch.device):

@@ -36,6 +36,11 @@ class Transform:
     keeps_pixels = False  # it changes no value, and treats every part of an image alike
     varies = False  # it gives each sample a size of its own
 
+    @property
+    def clamps(self) -> bool:
+        """Say whether it takes 0 for black and 1 for white, and so ruins values beyond those."""
+        return False
+
     def output_size(self, size: Size) -> Size | None:
         """The (height, width) that it makes of a given one, or None if only running it can tell."""
         return size

@@ -4,33 +4,33 @@ import warnings
 
 import torch
 
-from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning
+from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, UsageError
+from shrinkpack.loading.options import LoaderOptions, describe
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.sampling.ranks import Ranks
 
 _ATTEMPTS = 10  # each is lost only to a publish that falls between two ranks' reads
 
 
-def agree_on_seed(ranks: Ranks, seed: int, device: torch.device, *, is_chosen: bool, is_random: bool) -> int:
-    """Rank 0's, unless the user has chosen this rank's. `is_random` says that the order depends on it."""
-    if not ranks.connected:
-        if is_random and not is_chosen:
-            _warn(
-                "Without torch.distributed the ranks cannot share a seed, and with different seeds their samples "
-                "overlap. Pass the same seed= to each."
-            )
-        return seed
-    first = ranks.share(seed, device)[0]
-    if is_chosen and first != seed and is_random:
-        _warn(
-            f"Rank {ranks.rank} has seed={seed} and rank 0 has seed={first}, so their samples overlap. "
-            "Pass the same seed to each: their augmentations differ anyway."
+def agree_on_seed(ranks: Ranks, seed: int, device: torch.device, *, is_chosen: bool) -> int:
+    """Return one seed for all ranks, without which their samples would overlap. Their augmentations differ anyway.
+
+    It is rank 0's. Ranks that cannot talk take 0 unless they were given one, since scripts often seed torch by rank.
+    """
+    if ranks.connected:
+        return ranks.share(seed, device)[0]
+    return seed if is_chosen else 0
+
+
+def agree_on_rows(ranks: Ranks, options: LoaderOptions, device: torch.device) -> None:
+    """Each rank takes only its share of the rows that it is given, so all must be given the same."""
+    seen = ranks.share((describe(options.indices), describe(options.weights)), device)
+    if others := [rank for rank, each in enumerate(seen) if each != seen[0]]:
+        raise UsageError(
+            f"Rank {others[0]} has other indices or weights than rank 0, so some samples would never come, and one "
+            "rank may train on what another holds out. Make them from one seed on all ranks, or pass world_size=1 if "
+            "each is meant to have its own."
         )
-    return seed if is_chosen else first
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, ShrinkpackWarning, stacklevel=5)
 
 
 def agree_on_data(ranks: Ranks, mapped: MappedSplit, device: torch.device, *, may_move: bool) -> MappedSplit:

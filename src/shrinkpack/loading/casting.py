@@ -6,6 +6,7 @@ from math import prod
 import torch
 from torch import Tensor
 
+from shrinkpack.augment.value_range import check_scale_of_mean
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import WHITE, Field
 from shrinkpack.store.manifest import Stats
@@ -38,6 +39,8 @@ def _stats_for(normalize: bool | Stats, name: str, field: Field, own: Mapping[st
     """A pair keeps the pack's statistics if the given ones are for another number of channels."""
     if isinstance(normalize, bool):
         return own[name] if normalize else None
+    if name == "image":
+        check_scale_of_mean("normalize", field, normalize.mean)
     if len(normalize.mean) > 1 and name == "image" and not field.is_image:
         raise UsageError("These samples are not images, so normalize takes one mean and one std.")
     return normalize if name == "image" or len(normalize.mean) in (1, field.channels) else own[name]

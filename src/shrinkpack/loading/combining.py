@@ -22,7 +22,7 @@ class Combined(InEpochs):
                 raise UsageError(f"combine takes shrinkpack Loaders, but {name} is a {type(loader).__name__}.")
         if len(set(loaders.values())) < len(loaders):
             raise UsageError("combine was given one Loader twice. Make a second one, with another seed.")
-        _warn_of_other_classes(loaders)
+        _check_classes(loaders)
         self.loaders = dict(loaders)
         super().__init__()
 
@@ -63,7 +63,8 @@ class Combined(InEpochs):
         self._clock.resume(position)
 
 
-def _warn_of_other_classes(loaders: Mapping[str, Loader]) -> None:
+def _check_classes(loaders: Mapping[str, Loader]) -> None:
+    """Lists that have nothing in common belong to different tasks, and one that goes on from the other agrees."""
     labelled = [
         (name, loader.classes) for name, loader in loaders.items() if loader.classes and "label" in loader.fields
     ]
@@ -71,13 +72,14 @@ def _warn_of_other_classes(loaders: Mapping[str, Loader]) -> None:
         if classes != others:
             at = next(at for at, pair in enumerate(zip_longest(classes, others)) if pair[0] != pair[1])
             first, second = (repr(each[at]) if at < len(each) else "no class" for each in (classes, others))
-            warnings.warn(
+            message = (
                 f"The loaders have different classes: label {at} is {first} in '{name}', and {second} in '{other}'. "
-                "For one set of labels, use Loader([a, b]), which merges classes by name, or pack with --classes.",
-                ShrinkpackWarning,
-                stacklevel=4,
+                "For one set of labels, use Loader([a, b]), which merges classes by name, or pack with --like."
             )
-            return
+            shares_some = not set(map(str.casefold, classes)).isdisjoint(map(str.casefold, others))
+            if shares_some and at < min(len(classes), len(others)):
+                raise UsageError(f"{message} If you use only one loader's labels, give the other fields=['image'].")
+            warnings.warn(message, ShrinkpackWarning, stacklevel=4)
 
 
 def _cycle(name: str, loader: Loader, epoch: int, step: int, length: int) -> Generator[Any, None, None]:

@@ -2,10 +2,8 @@
 
 import operator
 import time
-import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from itertools import starmap
@@ -16,21 +14,22 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from shrinkpack.augment import as_compose
-from shrinkpack.augment.pixels import as_pillow, has_pillow_mode
-from shrinkpack.errors import DataError, ShrinkpackWarning, UsageError, some, whole_number
+from shrinkpack.augment.pixels import as_pillow
+from shrinkpack.errors import DataError, UsageError, whole_number
 from shrinkpack.fields import Field, Kind
 from shrinkpack.loading.devices import resolve_device
 from shrinkpack.loading.for_torchvision import transformed_together
+from shrinkpack.loading.row_numbers import Origin, as_folds, for_scoring, note_open, origin_of
 from shrinkpack.loading.rows.annotations import read_boxes, read_columns
+from shrinkpack.loading.rows.copies import find_copies, image_digests
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.resident import upload
 from shrinkpack.loading.rows.sizes import RowSizes
-from shrinkpack.loading.sampling.folds import make_folds, stable_folds
+from shrinkpack.loading.sample_transforms import check_for_pillow, check_transform
+from shrinkpack.loading.sampling.folds import even_folds, stable_folds, units_of, without_folders
 from shrinkpack.store.locations import Location
 from shrinkpack.store.manifest import BoxSpec
-
 
 _CHECK_SECONDS = 5  # between two looks at the shards' stamps
 
@@ -44,7 +43,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     Args:
         pack: The pack's folder or URL, or a list of several to read as one, with their classes merged by name.
         split: The split to read, or a list of several to read as one.
-        transform: Applied to the image tensor of each sample.
+        transform: Applied to the image tensor of each sample. It may not move pixels away from a mask or from boxes.
         target_transform: Applied to the label of each sample.
         pil: Give images as Pillow images, which any existing transform takes. A mask stays a tensor.
         transforms: Applied first, to the image, the boxes, the mask and the pairs together, as torchvision's v2 are.
@@ -85,42 +84,57 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         )
         self._mapped.checker.start()
         self._copy = 0
+        if pil:
+            check_for_pillow(self._fields)
+        self.pil = pil
         self.transform = transform
         self.target_transform = target_transform
         self.transforms = transforms
-        self.pil = pil
-        if pil:
-            _check_for_pillow(self._fields)
-        if transform is not None:
-            _warn_of_partners(self._fields, transform)
+        note_open(self, self._mapped)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("transform", "target_transform", "transforms") and value is not None and "_mapped" in vars(self):
+            check_transform(name, value, self._mapped, pil=self.pil)
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         return len(self._mapped)
 
     def __getitem__(self, index: SupportsIndex) -> tuple[Any, ...]:
+        mapped, fields = self._mapped, self._fields
+        if (origin := origin_of(index)) and (mapped := self._rows_for(origin)).is_clean:
+            fields = mapped.split.fields
         row, count = operator.index(index), len(self)
         if not -count <= row < count:
             raise IndexError(f"There is no row {row}: split '{self.split}' has {count:,}.")
         row %= count
-        if self._mapped.checker.failure or time.monotonic() > self._next_check:
-            self._mapped.checker.start()
+        if mapped.checker.failure or time.monotonic() > self._next_check:
+            mapped.checker.start()
             self._next_check = time.monotonic() + _CHECK_SECONDS
         number = bisect_right(self._starts, row) - 1
-        shard = self._mapped.shards(self._copy)[number]
+        shard = mapped.shards(0 if mapped.is_clean else self._copy)[number]
         sample: dict[str, Any] = {}
-        for name, field in self._fields.items():
+        for name, field in fields.items():
             value = self._read(field, shard[name], number, row - self._starts[number])
             if self.pil and field.is_image:
                 sample[name] = as_pillow(value)
             else:
                 sample[name] = value if field.is_class_index else torch.from_numpy(value)
         if self.transforms is not None:
-            sample |= transformed_together(sample, self._fields, self.transforms)
+            sample |= transformed_together(sample, fields, self.transforms)
         if self.transform is not None:
             sample["image"] = self.transform(sample["image"])
         if self.target_transform is not None and "label" in sample:
             sample["label"] = self.target_transform(sample["label"])
         return tuple(sample.values())
+
+    def _rows_for(self, origin: Origin) -> MappedSplit:
+        """Return the rows that an item of a fold means, which is what a Subset passes."""
+        if not origin.fits(self._mapped):
+            raise origin.refusal(self._mapped, "Open this dataset with generation=data.generation.")
+        if origin.is_held_out:
+            return for_scoring(self._mapped, may_differ=bool(self.transform or self.transforms))
+        return self._mapped
 
     def _read(self, field: Field, rows: Any, shard: int, row: int) -> Any:
         try:
@@ -161,20 +175,31 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     def folds(
         self, k: int, stratify: bool = False, seed: int = 0, *, stable: bool = False
     ) -> list[tuple[Tensor, Tensor]]:
-        """For cross-validation: k pairs of (train, held-out) rows, for a Loader's `indices`. No group is ever parted.
+        """For cross-validation: k pairs of (train, held-out) rows, for a Loader's `indices`.
 
-        With `stratify`, each fold also gets about its share of each class. With `stable`, a sample keeps its fold when
-        others come and go.
+        No group is ever parted, and nor are identical images. The rows belong to this generation, and a Loader that is
+        given them opens it. With `stratify`, each fold also gets about its share of each class. With `stable`, a sample
+        keeps its fold when it is relabelled, and when others come and go.
         """
         k, seed = whole_number("k", k, 2), whole_number("seed", seed)
         if stable and stratify:
             raise UsageError("Folds cannot be both stable and stratified, as exact shares depend on the other samples.")
-        if stable:
-            return stable_folds(self.ids, self.groups, k, seed)
         if stratify and not ("label" in self.fields and self.classes):
             raise UsageError(f"stratify needs class labels, and split '{self.split}' has none. Leave it out.")
-        labels = self.targets if stratify else None
-        return make_folds(self.ids, self.groups, labels, k, seed)
+        clean = for_scoring(self._mapped, may_differ=True)
+        clean.checker.start()
+        digests = image_digests(clean)
+        clean.checker.finish()
+        units = units_of(self._lasting_names(digests) if stable else self.ids, self.groups, find_copies(clean, digests))
+        if stable:
+            return as_folds(stable_folds(units, k, seed), k, self._mapped)
+        return as_folds(even_folds(units, self.targets if stratify else None, k, seed), k, self._mapped)
+
+    def _lasting_names(self, digests: Sequence[bytes]) -> list[str]:
+        if self._mapped.has_numbers_for_ids:
+            return [digest.hex() for digest in digests]
+        splits = (name for part in self._mapped.packs for name in part.manifest.splits)
+        return without_folders(self.ids, [*self.classes, *splits])
 
     def set_epoch(self, epoch: int) -> None:
         """Read the baked copy that a Loader reads in this epoch. Persistent DataLoader workers do not see this."""
@@ -206,7 +231,15 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     @property
     def category_ids(self) -> list[int]:
         """For each class, the id that its boxes have in the annotation files. It is -1 if they no longer have it."""
-        return [self._box_spec().category_ids.get(name, -1) for name in self.classes]
+        ids = self._box_spec().category_ids
+        specs = filter(None, (part.manifest.boxes for part in self._mapped.packs))
+        pairs = {pair for spec in specs for pair in spec.category_ids.items()}
+        if len(self._mapped.packs) > 1 and not len(pairs) == len(ids) == len(set(ids.values())):
+            raise UsageError(
+                f"{self._mapped.label}: these packs number their categories differently, so no one list fits them. "
+                "Score each pack with its own category_ids."
+            )
+        return [ids.get(name, -1) for name in self.classes]
 
     @property
     def keypoint_names(self) -> list[str]:
@@ -232,7 +265,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     @property
     def std(self) -> tuple[float, ...]:
-        """Likewise."""
+        """Return the standard deviation of each channel, on the scale of `mean`."""
         return self._mapped.manifest.stats["image"].std
 
     @property
@@ -250,6 +283,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         """Every label, in row order."""
         if "label" not in self.fields:
             raise _NoLabelsError(f"Split '{self.split}' has no labels. Pack class folders, or pass --labels.")
+        note_open(self, self._mapped)
         return torch.from_numpy(self._mapped.column("label"))
 
     @cached_property
@@ -260,6 +294,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     @cached_property
     def groups(self) -> list[str | None] | None:
         """Each sample's group, such as its patient. None if the pack was made without groups."""
+        note_open(self, self._mapped)
         facts = list(self._mapped.facts())
         if all(rows.groups is None for rows in facts):
             return None
@@ -281,32 +316,6 @@ def dataset_over(mapped: MappedSplit, like: PackDataset | None) -> PackDataset:
     state = dict.fromkeys(("transform", "target_transform", "transforms")) if like is None else like.__getstate__()
     vars(dataset).update(state, _mapped=mapped, _copy=0)
     return dataset
-
-
-def _check_for_pillow(fields: Mapping[str, Field]) -> None:
-    for name, field in fields.items():
-        if field.has_values and not (field.is_image and has_pillow_mode(field.dtype, field.channels)):
-            raise UsageError(f"Pillow has no image of {field.dtype} {field.shape}, as '{name}' is. Leave out pil=True.")
-
-
-def _warn_of_partners(fields: Mapping[str, Field], transform: object) -> None:
-    partners = [name for name, field in fields.items() if field.has_size and name != "image"]
-    if any(field.is_of_boxes for field in fields.values()):
-        partners.append("boxes")
-    if partners and _may_move_pixels(transform):
-        warnings.warn(
-            f"transform= gets the image alone. If it moves pixels, {some(partners)} will no longer line up. "
-            "Pass torchvision's v2 transforms as transforms=, which moves them all together.",
-            ShrinkpackWarning,
-            stacklevel=3,
-        )
-
-
-def _may_move_pixels(transform: object) -> bool:
-    with suppress(UsageError):
-        compose = as_compose(transform)
-        return not compose.is_built_in or any(step.moves for step in compose.walk())
-    return True
 
 
 class _NoLabelsError(UsageError, AttributeError):

@@ -1,6 +1,5 @@
 """Handing a sample to torchvision's v2 transforms, which tell its parts apart by their types."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shrinkpack.errors import ShrinkpackWarning, UsageError
+from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field
 
 
@@ -57,8 +56,6 @@ def _as_target(sample: Mapping[str, Any], kinds: Any) -> dict[str, Any]:
         return target
     if not hasattr(kinds, "KeyPoints"):
         raise UsageError("transforms= needs torchvision 0.23 or later for keypoints. Upgrade it, or use a Loader.")
-    message = "torchvision's flips do not swap left and right keypoints. A Loader's do."
-    warnings.warn(message, ShrinkpackWarning, stacklevel=4)
     return target | {"keypoints": kinds.KeyPoints(sample["keypoints"][..., :2], canvas_size=size)}
 
 

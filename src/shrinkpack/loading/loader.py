@@ -25,9 +25,11 @@ from shrinkpack.loading.backends.backend import BackendName
 from shrinkpack.loading.dataset import PackDataset, dataset_over
 from shrinkpack.loading.decode.decoder import Decode
 from shrinkpack.loading.devices import CPU, may_be_cuda, resolve_device
+from shrinkpack.loading.meanings import change_of_meaning
 from shrinkpack.loading.options import LoaderOptions, Targets, parsed
 from shrinkpack.loading.pipeline import Pipeline
 from shrinkpack.loading.prefetch import across_forks, closed_at_exit
+from shrinkpack.loading.row_numbers import Origin, for_scoring, origin_of_fold, origin_of_plain_numbers, own_generation
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.placement import Placement, PlacementChoice
@@ -68,7 +70,7 @@ class Loader(InEpochs):
         batch_size: Samples in a batch, on each rank.
         shuffle: True, False, or "shards" to shuffle the shards and the rows within each, for slow disks.
         drop_last: Leave out a short last batch.
-        seed: The default is `torch.initial_seed()` of rank 0.
+        seed: All ranks use rank 0's. The default is `torch.initial_seed()`, or 0 for ranks with no process group.
         augment: A SPEC string, objects of `shrinkpack.augment`, torchvision transforms or a callable on a batch.
         views: Draw `augment` this many times, or go on from one draw of it with each of a list. Every image and mask
             then comes as a tuple of views.
@@ -92,8 +94,9 @@ class Loader(InEpochs):
         num_samples: The length of an epoch over all ranks, with `weights`, `per_class` or several packs.
         rank: The default comes from torch.distributed.
         world_size: Likewise. Pass 1 for a loader that only one rank makes or uses.
-        pad_ranks: Repeat a few samples so that all ranks get as many. False visits each exactly once.
-        generation: A generation that is still kept, or one for each pack. The default is the newest.
+        pad_ranks: Repeat a few samples so that all ranks get as many. By default, held-out samples are not repeated.
+        generation: A generation that is still kept, or one for each pack. The default is the newest, but for row
+            numbers, which open the generation that they were counted in.
         follow: Call `refresh` before each epoch.
         verify: Check every file's checksum on opening, even if this machine has checked it before.
         cache_dir: Where the files of a URL are kept.
@@ -110,7 +113,7 @@ class Loader(InEpochs):
     workers = _Assignable[int | None]()
     shuffle = _Assignable[Shuffle]()
     drop_last = _Assignable[bool]()
-    pad_ranks = _Assignable[bool]()
+    pad_ranks = _Assignable[bool | None]()
     dtype = _Assignable[torch.dtype | None]()
     channels_last = _Assignable[bool]()
     as_dict = _Assignable[bool]()
@@ -147,7 +150,7 @@ class Loader(InEpochs):
         num_samples: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        pad_ranks: bool = True,
+        pad_ranks: bool | None = None,
         generation: int | Sequence[int] | None = None,
         follow: bool = False,
         verify: bool = False,
@@ -188,7 +191,7 @@ class Loader(InEpochs):
         self._settled_device: tuple[int, torch.device] | None = None  # with the process whose first pass settled it
         self._seed = torch.initial_seed() if seed is None else whole_number("seed", seed)
         self._seed_is_chosen = seed is not None
-        self._may_move = generation is None
+        self._may_move = generation is None and not options.counts_rows
         self._given_ranks = rank, world_size
         self._ranks = Ranks.find(rank, world_size)
         self._ranks_alike = 1  # neighbours that share one model, and so get the same batches
@@ -197,17 +200,26 @@ class Loader(InEpochs):
         self._prepared: Prepared | None = None
         self._first = options.deciding()  # before any assignment
         self._awaited: dict[str, object] = {}  # what a loaded state had been assigned, and this loader has not yet
-        mapped = open_split(
+        opening = partial(
+            open_split,
             pack,
             split,
-            generation,
             verify=verify,
             streams=options.can_stream and not verify,
             cache_dir=cache_dir,
             cache_size=cache_size,
             storage_options=storage_options,
         )
-        self._pipeline = Pipeline(self._meet(mapped, options), options)
+        mapped = opening(generation)
+        numbers = next((each for each in (indices, sampler, batch_sampler) if each is not None), None)
+        origin = origin_of_fold(numbers, mapped, is_shuffled=bool(shuffle))
+        if generation is None and options.counts_rows and (origin := origin or origin_of_plain_numbers(mapped)):
+            mapped = own_generation(origin, mapped, opening)
+        elif origin and not origin.fits(mapped):
+            raise origin.refusal(mapped, "Leave out generation, and the Loader opens theirs.")
+        self._is_held_out_fold = bool(origin and origin.is_held_out)
+        self._opened = self._meet(mapped, options)  # as it is stored, which for a held-out fold may not be what is read
+        self._pipeline = Pipeline(_to_read(self._opened, options, self._is_held_out_fold), options)
         self._sampler()  # which may refuse these ranks
         self._mapped.checker.start()
         if not waits:
@@ -274,11 +286,12 @@ class Loader(InEpochs):
         """Move to the pack's newest generation for the passes to come, and say whether that is another.
 
         A pass under way finishes on its own generation. Under torch.distributed, every rank must call this.
-        If the newest cannot serve this loader, as when it lacks the split, this warns and stays.
+        If the newest cannot serve this loader, as when it lacks the split or its labels mean something else, this warns
+        and stays.
         """
         self._join()
         try:
-            return self._move(agreement.latest(self._ranks, self._mapped, self.device))
+            return self._move(agreement.latest(self._ranks, self._opened, self.device))
         except UsageError as error:
             message = f"Staying on generation {self.generation}, since the newest cannot be used. {error}"
             warnings.warn(message, ShrinkpackWarning, stacklevel=2)
@@ -330,7 +343,7 @@ class Loader(InEpochs):
     @property
     def dataset(self) -> PackDataset:
         if self._dataset is None:
-            self._dataset = dataset_over(self._mapped, None)
+            self._dataset = dataset_over(self._opened, None)
         return self._dataset
 
     @property
@@ -399,7 +412,14 @@ class Loader(InEpochs):
         return self._pipeline.mapped
 
     def _sampler(self) -> Sampler:
-        return replace(self._pipeline.sampler, rank=self.rank, world_size=self.world_size)
+        rank, world_size, _ = self._current_ranks()
+        sampler = replace(self._pipeline.sampler, rank=rank, world_size=world_size)
+        return replace(sampler, pad_ranks=False, halves=True) if world_size > 1 and self._scores_once() else sampler
+
+    def _scores_once(self) -> bool:
+        """Say whether the samples are held out, so that a repeat would change a score. Accelerate drops its own."""
+        is_held_out = self._is_held_out_fold or "train" not in self._mapped.name.lower()
+        return is_held_out and self._options.pad_ranks is None and not (self._options.is_drawn or self._prepared)
 
     def _placement(self) -> PlacementChoice:
         pipeline = self._bind()
@@ -419,16 +439,26 @@ class Loader(InEpochs):
         if "_pipeline" not in vars(self):  # a subclass keeps a value of its own before it makes the loader
             vars(self)[name] = value
             return
+        is_held_out = self._is_held_out_fold
+        if name == "indices":
+            origin = origin_of_fold(value, self._opened, is_shuffled=bool(self.shuffle))
+            if origin and not origin.fits(self._opened):
+                raise origin.refusal(self._opened, "Make a new Loader for them, which opens theirs.")
+            is_held_out = bool(origin and origin.is_held_out)
         value = parsed(name, value)
-        self._awaited.pop(name if name != "views" else "augment", None)
         old = self._option(name)
         if isinstance(value, np.ndarray) or isinstance(old, np.ndarray) or value != old:
-            self._pipeline = self._pipeline.with_options(replace(self._options, **{name: value}))
+            options = replace(self._options, **{name: value})
+            mapped = _to_read(self._opened, options, is_held_out)
+            is_same = mapped is self._mapped
+            self._pipeline = self._pipeline.with_options(options) if is_same else Pipeline(mapped, options)
+        self._is_held_out_fold = is_held_out
+        self._awaited.pop(name if name != "views" else "augment", None)
 
     def _check_awaited(self) -> None:
         for name, saved in self._awaited.items():
             if (now := self._options.deciding()[name]) != saved:
-                _warn(
+                raise UsageError(
                     f"The state was saved with {name}={saved}, and this pass starts with {now}. Assign it again first."
                 )
         self._awaited = {}
@@ -448,7 +478,7 @@ class Loader(InEpochs):
         if (ranks := self._current_ranks()) != self._ranks:
             self._ranks = ranks
             self._settled_device = None
-            self._move(self._meet(self._mapped, self._options))
+            self._move(self._meet(self._opened, self._options))
 
     def _meet(self, mapped: MappedSplit, options: LoaderOptions) -> MappedSplit:
         """Agree with the other ranks on the seed and the data."""
@@ -456,28 +486,28 @@ class Loader(InEpochs):
         if ranks.world_size == 1 and not ranks.connected:
             return mapped
         device = self.device if ranks.connected else CPU
-        self._seed = agreement.agree_on_seed(
-            ranks, self._seed, device, is_chosen=self._seed_is_chosen, is_random=options.is_random
-        )
+        seed = agreement.agree_on_seed(ranks, self._seed, device, is_chosen=self._seed_is_chosen)
+        self._seed, self._seed_is_chosen = seed, self._seed_is_chosen and seed == self._seed
+        agreement.agree_on_rows(ranks, options, device)
         return agreement.agree_on_data(ranks, mapped, device, may_move=self._may_move)
 
     def _move(self, mapped: MappedSplit) -> bool:
-        """Go on to another generation, unless the rows would then mean other samples."""
+        """Go on to another generation, unless the rows would then mean other samples, or the labels other things."""
         old, classes, options = self._pipeline, self.classes, self._options
-        if mapped is old.mapped:
+        if mapped is self._opened:
             return False
-        by_row = options.indices is not None or not isinstance(options.weights, str | None)
-        by_row |= isinstance(old.sampler, Given)
-        if by_row and mapped.ids() != old.mapped.ids():
+        if change := change_of_meaning(old.mapped.manifest, mapped.manifest, mapped.split):
+            raise UsageError(f"Its targets would not mean what they did: {change}. Make a new Loader to move.")
+        if options.counts_rows and not Origin.of(self._opened).fits(mapped):
             _warn(
                 f"Staying on generation {self.generation}: generation {mapped.generation_number} has other rows, so "
                 "indices, weights or a sampler would point at other samples. Make a new Loader to move."
             )
             return False
-        pipeline = Pipeline(mapped, options)
+        pipeline = Pipeline(_to_read(mapped, options, self._is_held_out_fold), options)
         if pipeline.names != old.names:
             raise UsageError(f"Its batches would hold {pipeline.names}, not {old.names}. Make a new Loader to move.")
-        self._pipeline = pipeline
+        self._opened, self._pipeline = mapped, pipeline
         if self._dataset is not None:
             self._dataset = dataset_over(mapped, self._dataset)
         if self._clock.upcoming.batch:  # a place to resume at means nothing in other data
@@ -486,9 +516,13 @@ class Loader(InEpochs):
         if self.classes != classes:
             _warn(
                 f"Generation {self.generation} has other classes than the one before ({len(self.classes)}, and "
-                f"{len(classes)} then). Check that the model still fits them."
+                f"{len(classes)} then). Each has kept its index. Check that the model has an output for all."
             )
         return True
+
+
+def _to_read(mapped: MappedSplit, options: LoaderOptions, is_held_out_fold: bool) -> MappedSplit:
+    return for_scoring(mapped, may_differ=bool(options.composes or options.buckets)) if is_held_out_fold else mapped
 
 
 def _counted(batches: Generator[Value, None, None], count: int) -> Generator[tuple[Value, bool], None, None]:

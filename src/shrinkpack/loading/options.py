@@ -46,7 +46,7 @@ class LoaderOptions:
     indices: NDArray[Any] | None
     weights: str | NDArray[Any] | None
     num_samples: int | None
-    pad_ranks: bool
+    pad_ranks: bool | None
     views: int | tuple[Compose, ...] | None
     workers: int | None
     decode: Decode
@@ -126,10 +126,20 @@ class LoaderOptions:
         return (self.augment,) * (self.views or 1) if self.augment else ()
 
     @property
-    def is_random(self) -> bool:
-        given = self.batch_sampler if self.sampler is None else self.sampler
-        is_drawn = self.weights is not None or self.per_class or self.shares or self.num_samples
-        return bool(self.shuffle or is_drawn) or not isinstance(given, Sequence | None)
+    def pads_ranks(self) -> bool:
+        """Say whether the ranks are padded in training."""
+        return self.pad_ranks is None or bool(self.pad_ranks)
+
+    @property
+    def is_drawn(self) -> bool:
+        """Say whether an epoch is a draw of samples, and not each of them once."""
+        return bool(self.weights is not None or self.per_class or self.shares or self.num_samples)
+
+    @property
+    def counts_rows(self) -> bool:
+        """Say whether any argument goes by row numbers, which mean other samples in another generation."""
+        given = self.indices, self.sampler, self.batch_sampler
+        return any(each is not None for each in given) or not isinstance(self.weights, str | None)
 
     def deciding(self) -> dict[str, object]:
         """What decides the samples and their values, as plain data. A state must match in all of it."""
@@ -143,7 +153,7 @@ class LoaderOptions:
             "indices": describe(self.indices),
             "weights": describe(self.weights),
             "num_samples": self.num_samples,
-            "pad_ranks": bool(self.pad_ranks),
+            "pad_ranks": self.pads_ranks,
             "sampling": self._sampling(),
         }
 

@@ -15,6 +15,7 @@ import numpy as np
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.ops.framing import Cover
+from shrinkpack.augment.value_range import check_value_range
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size
 from shrinkpack.loading.adapters import mps
@@ -59,6 +60,8 @@ class Pipeline:
             raise UsageError(
                 f"targets='torchvision' needs boxes, and split '{mapped.name}' has none. Pack with --boxes."
             )
+        for compose in options.composes:
+            check_value_range(compose, stored["image"], *mapped.manifest.stats["image"])
         self._batcher = Batcher(mapped, options, is_sent=is_sent)
         self.names = self._batcher.names
         self._indices = None if options.indices is None else chosen_rows(options.indices, len(mapped))

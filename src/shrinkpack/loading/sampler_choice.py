@@ -16,10 +16,19 @@ from shrinkpack.loading.sampling.order import Order, Weights
 from shrinkpack.loading.sampling.per_class import PerClass, numbered
 from shrinkpack.loading.sampling.sampler import Indices, Sampler
 
+# What drawing an epoch takes for each sample, at its peak.
+_BYTES_BY_WEIGHT = 4
+_BYTES_OTHERWISE = 32
+
 
 def choose_sampler(mapped: MappedSplit, options: LoaderOptions, indices: Indices | None, sizes: RowSizes) -> Sampler:
     """For a single rank. `indices` are the only rows to use."""
-    common: dict[str, Any] = {name: getattr(options, name) for name in ("batch_size", "drop_last", "pad_ranks")}
+    common: dict[str, Any] = {name: getattr(options, name) for name in ("batch_size", "drop_last")}
+    common["pad_ranks"] = options.pads_ranks
+    if count := options.num_samples:
+        each = _BYTES_BY_WEIGHT if options.weights is not None else _BYTES_OTHERWISE
+        if each * count > free_on_host():
+            raise weights.too_many(count, each)
     if options.batch_sampler is not None:
         return Given(options.batch_sampler, True, len(mapped), **common)
     if options.sampler is not None:
@@ -48,8 +57,6 @@ def _classes(mapped: MappedSplit, indices: Indices | None, option: str, remedy: 
 
 def _weights(mapped: MappedSplit, options: LoaderOptions, indices: Indices | None) -> Weights | None:
     count = options.num_samples
-    if count and 4 * count > free_on_host():
-        raise weights.too_many(count)
     if isinstance(options.weights, str):
         classes = _classes(mapped, indices, "weights='balanced'", "Pass one weight per row instead.")
         return weights.RowWeights(weights.balanced(classes))

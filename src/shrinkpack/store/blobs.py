@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import PackError, Skip
-from shrinkpack.store.checksums import drop_stale_notes, is_sound, note_written
+from shrinkpack.store.checksums import drop_stale_notes, is_noted, is_sound, note_read, note_written
 from shrinkpack.store.locations import MANIFEST, LocalFolder
 from shrinkpack.store.manifest import Blob, Manifest, damage
 from shrinkpack.store.storage import Storage
@@ -64,8 +65,8 @@ def incomplete(storage: Storage, manifest: Manifest) -> set[Blob]:
 def damaged_files(storage: Storage, manifest: Manifest) -> set[Blob]:
     """Return the files of a generation that are missing, of the wrong size, or fail their checksums.
 
-    A local file is read only if its stamp has changed since this machine wrote or checked it. An object is fetched only
-    if it is newer than the manifest, since a store guards its own bytes.
+    A local file is read only if its stamp has changed since this machine wrote or checked it. A store guards its own
+    bytes, so an object is fetched, once, only if it is newer than the manifest.
     """
     stats = storage.list("shards")
     whole = {blob for blob in manifest.blobs() if blob.path in stats and stats[blob.path].size == blob.bytes}
@@ -74,8 +75,21 @@ def damaged_files(storage: Storage, manifest: Manifest) -> set[Blob]:
         sound = {blob for blob in whole if is_sound(blob, storage.root / blob.path, trusts_writer=True)}
     else:
         published = head.modified if (head := storage.stat(MANIFEST)) else 0
-        sound = {blob for blob in whole if stats[blob.path].modified <= published or read_sound(storage, blob)}
+        sound = {
+            blob
+            for blob in whole
+            if stats[blob.path].modified <= published or _is_sound_object(storage, blob, stats[blob.path].stamp)
+        }
     return set(manifest.blobs()) - sound
+
+
+def _is_sound_object(storage: Storage, blob: Blob, stamp: bytes) -> bool:
+    name = Path(storage.label, blob.path)
+    if not is_noted(blob, name, stamp):
+        if read_sound(storage, blob) is None:
+            return False
+        note_read(blob, name, stamp)
+    return True
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,10 @@ def is_noted(blob: Blob, path: Path, stamp: bytes) -> bool:
     return _note_of(path) == _READ + blob.sha256.encode() + stamp
 
 
-def note_read(blob: Blob, path: Path) -> None:
-    """Note a file whose checksum the caller has just checked."""
+def note_read(blob: Blob, path: Path, stamp: bytes | None = None) -> None:
+    """Note a file whose checksum the caller has just checked. Only one that is not local needs its stamp given."""
     with suppress(OSError):
-        _note(path, _READ + blob.sha256.encode() + stamp_of(path.stat()))
+        _note(path, _READ + blob.sha256.encode() + (stamp or stamp_of(path.stat())))
 
 
 def note_written(blob: Blob, path: Path) -> None:

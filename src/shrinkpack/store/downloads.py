@@ -19,9 +19,9 @@ from typing import Any, Literal, TypeVar
 
 from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, StorageError, UsageError
 from shrinkpack.resources import cache_folder
+from shrinkpack.store.checksums import check, drop_stale_notes, is_sound, note_read
 from shrinkpack.store.local import replace_file, try_lock, unlock, wait_for_lock
 from shrinkpack.store.locations import Location
-from shrinkpack.store.checksums import check, drop_stale_notes, is_sound, note_read
 from shrinkpack.store.manifest import Blob, Manifest, damage, manifest_bytes, parse_manifest, read_sound_manifest
 from shrinkpack.store.storage import Storage
 

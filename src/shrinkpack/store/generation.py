@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from shrinkpack.errors import GenerationGoneError, PackError
 from shrinkpack.store import open_storage
+from shrinkpack.store.checksums import check
 from shrinkpack.store.joined import join_splits, named_splits
 from shrinkpack.store.locations import LocalFolder, Location, Readable, is_url, pack_folder
 from shrinkpack.store.manifest import Blob, Manifest, Split, damage, read_manifest, read_sound_manifest
-from shrinkpack.store.checksums import check
 
 if TYPE_CHECKING:
     from shrinkpack.store.downloads import DownloadCache

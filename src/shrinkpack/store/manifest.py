@@ -94,6 +94,15 @@ class BoxSpec(NamedTuple):
     keypoints: tuple[str, ...] = ()  # their names
     flip_idx: tuple[int, ...] | None = None  # for each of those, the one whose place it takes in a mirror image
 
+    @property
+    def whole_flip_idx(self) -> tuple[int, ...] | None:
+        """Return `flip_idx`, unless it swaps some keypoints and leaves a pair such as lhip and rhip where they are."""
+        pairs = zip(self.keypoints, self.flip_idx or (), strict=False)
+        fixed = {name.lower() for at, (name, other) in enumerate(pairs) if other == at}
+        mirrored = {f"{name[:at]}r{name[at + 1 :]}" for name in fixed for at, c in enumerate(name) if c == "l"}
+        swaps_some = len(fixed) < len(self.keypoints)
+        return None if swaps_some and mirrored & fixed else self.flip_idx
+
 
 @dataclass(frozen=True)
 class Manifest:

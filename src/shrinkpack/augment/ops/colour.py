@@ -67,6 +67,10 @@ class ColorJitter(Colouring):
         self.saturation = interval("saturation", saturation, 1, 0)
         self.hue = interval("hue", hue, 0, -0.5, 0.5)
 
+    @property
+    def clamps(self) -> bool:
+        return any(vars(self).values())
+
     def after(self, scene: BatchSpec) -> BatchSpec:
         scene = super().after(scene)
         if self.hue and scene.channels not in (1, 3):

@@ -1,6 +1,5 @@
 """Flips and quarter turns, which move pixels without changing any."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +12,6 @@ from shrinkpack.augment.draws import chance, up_to
 from shrinkpack.augment.pixels import pick
 from shrinkpack.augment.transform import Geometric
 from shrinkpack.boxes import Boxes, Floats, scaling
-from shrinkpack.errors import ShrinkpackWarning
 from shrinkpack.fields import Size
 
 
@@ -51,11 +49,10 @@ class Flip(Geometric):
 
     def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
         if boxes.keypoints.shape[1] > 1 and not boxes.flip_idx and self.p:
-            warnings.warn(
-                f"{type(self).__name__} cannot swap left and right keypoints, since neither their names nor a flip_idx "
-                "says which they are. Add flip_idx to the data.yaml or to the COCO category, and pack again.",
-                ShrinkpackWarning,
-                stacklevel=2,
+            raise self.refusal(
+                "it cannot swap left and right keypoints, since neither their names nor a flip_idx pairs them all. "
+                "Add flip_idx to the data.yaml or to the COCO category and pack again, or leave it out. "
+                "Where none change places, flip_idx is [0, 1, 2, ...]."
             )
         return super().follow(boxes, params, scene)
 

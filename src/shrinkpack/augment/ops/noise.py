@@ -54,6 +54,10 @@ class GaussianNoise(Photometric):
         self.sigma = float(check.number("sigma", sigma, 0))
         self.clip = check.flag("clip", clip)
 
+    @property
+    def clamps(self) -> bool:
+        return self.clip
+
     def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
         return {"key": draw_keys(count, generator)}
 

@@ -70,6 +70,10 @@ class Stepwise(Transform):
     interpolation = "nearest"
     fill: Colour | None = None
 
+    @property
+    def clamps(self) -> bool:
+        return True
+
     def after(self, scene: BatchSpec) -> BatchSpec:
         if self.moves:
             self.need_one_size(scene)

@@ -114,9 +114,12 @@ class AsDataLoader(DataLoader[Any]):
         return self.dataset.loader.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """A trainer loads it unasked, so other settings are no reason to stop."""
+        """A trainer loads it unasked, so other settings are no reason to stop. Other `indices` are."""
         try:
             self.dataset.loader.load_state_dict(state)
         except UsageError as error:
+            own = self.dataset.loader.state_dict()
+            if state.get("indices") and any(state.get(key) != own[key] for key in ("data", "indices")):
+                raise UsageError(f"The model may have trained on rows that are held out now. {error}") from None
             self.set_epoch(state["epoch"])
             warnings.warn(f"Starting epoch {state['epoch']} anew. {error}", ShrinkpackWarning, stacklevel=2)

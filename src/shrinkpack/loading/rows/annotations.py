@@ -15,7 +15,8 @@ def read_boxes(mapped: MappedSplit) -> Boxes | None:
     spec, field = mapped.manifest.boxes, mapped.split.fields.get("boxes")
     if not (spec and field and field.is_of_boxes):
         return None
-    return Boxes.end_to_end([Boxes.stored(shard, spec.flip_idx) for shard in mapped.shards()])
+    flip_idx = spec.whole_flip_idx
+    return Boxes.end_to_end([Boxes.stored(shard, flip_idx) for shard in mapped.shards()])
 
 
 def read_columns(mapped: MappedSplit, names: Sequence[str]) -> dict[str, Tensor | list[Any]]:

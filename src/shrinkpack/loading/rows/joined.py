@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from itertools import combinations, groupby
 
 import numpy as np
 
 from shrinkpack.errors import PackError, UsageError
 from shrinkpack.fields import Field, RaggedRows
+from shrinkpack.loading.meanings import difference_in_meaning, numeric_columns
 from shrinkpack.loading.rows.checking import MappedFile
 from shrinkpack.loading.rows.mapped import Columns, MappedSplit, dense, parts_of
 from shrinkpack.store.blobs import RowFacts
@@ -39,7 +40,7 @@ class JoinedPacks(MappedSplit):
     def packs(self) -> Sequence[MappedSplit]:
         return self._parts
 
-    @property
+    @cached_property
     def is_baked(self) -> bool:
         return any(part.is_baked for part in self._parts)
 
@@ -80,8 +81,11 @@ class JoinedPacks(MappedSplit):
     def _renumbered(self, part: MappedSplit, copy: int) -> Iterator[Columns]:
         places = {name: place for place, name in enumerate(self.manifest.classes)}
         indices = np.array([places[name] for name in part.manifest.classes], np.int64)
+        wanted, named = numeric_columns(self.manifest), numeric_columns(part.manifest)
         for shard in part.shards(copy):
             columns = dict(shard)
+            if "label" in shard and named and named != wanted:
+                columns["label"] = dense(shard["label"]).take(list(map(named.index, wanted)), 1)
             if "label" in shard and len(indices):
                 own = dense(shard["label"])
                 if own.ndim == 1:
@@ -108,7 +112,8 @@ def _joined_manifest(parts: Sequence[MappedSplit]) -> Manifest:
         stats={name: _pooled([manifest.stats[name] for manifest in manifests], counts) for name in shared},
         columns=columns,
         boxes=first.boxes and first.boxes._replace(category_ids=category_ids),
-        recipe={"append": True},  # no shard is a random sample of the whole
+        # It counts as appended, since no shard is a random sample of the whole.
+        recipe={"append": True, "label_column": next(filter(None, map(numeric_columns, manifests)), [])},
     )
 
 
@@ -125,18 +130,12 @@ def _pooled(each: Sequence[Stats], counts: Sequence[int]) -> Stats:
 
 def _check_labels(parts: Sequence[MappedSplit]) -> None:
     """Given that their fields agree."""
-    first, fields = parts[0], parts[0].split.fields
-    for part in parts[1:]:
+    fields = parts[0].split.fields
+    for first, part in combinations(parts, 2):
         ours, theirs = first.manifest, part.manifest
-        difference = None
-        if "label" in fields and bool(ours.classes) != bool(theirs.classes):
-            difference = "one has classes, and the other numbers"
-        elif "mask" in fields and ours.ignore_index != theirs.ignore_index:
-            difference = f"their masks have the ignore indices {ours.ignore_index} and {theirs.ignore_index}"
-        elif ours.boxes and theirs.boxes and ours.boxes.keypoints != theirs.boxes.keypoints:
-            difference = "their keypoints have different names"
-        elif "mask" in fields and "label" not in fields and not ours.boxes and ours.classes != theirs.classes:
-            difference = "the ids in their masks stand for different classes"
+        difference = difference_in_meaning(ours, theirs, first.split)
+        if "mask" in fields and "label" not in fields and not ours.boxes and ours.classes != theirs.classes:
+            difference = difference or "the ids in their masks stand for different classes"
         if difference:
             raise UsageError(
                 f"The packs {first.label} and {part.label} cannot be read as one: {difference}. Pack them alike, or "

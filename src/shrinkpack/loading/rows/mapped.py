@@ -1,8 +1,11 @@
 """One split of one generation, mapped into memory."""
 
+import json
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from shrinkpack.digests import digest
 from shrinkpack.encoded import EncodedRows
 from shrinkpack.errors import (
     GenerationGoneError,
@@ -24,6 +28,7 @@ from shrinkpack.loading.rows.checking import Checker, MappedFile
 from shrinkpack.store.blobs import RowFacts, parse_facts
 from shrinkpack.store.generation import Generation
 from shrinkpack.store.joined import named_splits
+from shrinkpack.store.locations import LocalFolder
 from shrinkpack.store.manifest import Blob, damage
 
 _WINDOWS = sys.platform == "win32"
@@ -84,7 +89,7 @@ class MappedSplit:
         """The split of each pack that it is made of."""
         return [self]
 
-    @property
+    @cached_property
     def is_baked(self) -> bool:
         splits = named_splits(self.manifest, self.name, self.label)
         has_clean_rows = any(split.clean_fields for split in splits.values())
@@ -138,6 +143,27 @@ class MappedSplit:
 
     def ids(self) -> list[str]:
         return [id for facts in self.facts() for id in facts.ids]
+
+    @property
+    def place(self) -> str:
+        """Name its packs and its split, in the same way however their paths were spelled."""
+        storages = (part.generation.storage for part in self.packs)
+        names = (os.path.realpath(each.root) if isinstance(each, LocalFolder) else each.label for each in storages)
+        return f"split '{self.name}' of {' + '.join(names)}"
+
+    @cached_property
+    def lists_digest(self) -> str:
+        """Return a digest of its lists of rows, which takes only the manifest. If it is equal, so are the ids."""
+        return digest([shard.rows.sha256 for shard in self.split.shards])
+
+    @cached_property
+    def ids_digest(self) -> str:
+        return sha256(json.dumps(self.ids()).encode()).hexdigest()
+
+    @cached_property
+    def has_numbers_for_ids(self) -> bool:
+        """Say whether it was made from arrays, so that an id tells only where a sample was in those."""
+        return all(map(str.isdigit, next(self.facts([0])).ids))
 
     def damaged_row(self, row: int, error: Exception) -> PackError:
         shard = int(parts_of(row, self.offsets))

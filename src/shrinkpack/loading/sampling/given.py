@@ -14,7 +14,7 @@ from shrinkpack.augment.callables import seeded
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.devices import CPU
 from shrinkpack.loading.sampling.order import derive_seed
-from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler
+from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler, halved
 
 _AHEAD = 1 << 14  # samples for each rank that are read at once
 
@@ -37,7 +37,10 @@ class Given(Sampler):
     def batch_count(self) -> int | None:
         with suppress(TypeError, NotImplementedError):  # a BatchSampler has no length if its sampler has none
             if isinstance(self.source, Sized):
-                return self.share_of(len(self.source) if self.gives_batches else self.batches_in(len(self.source)))
+                length = len(self.source)
+                if self.gives_batches:
+                    return self.share_of(length)
+                return self.share_of(len(self._lengths(length)) if self.halves else self.batches_in(length))
         return None
 
     def runs(self, seed: int, epoch: int) -> Iterator[Run]:
@@ -74,8 +77,12 @@ class Given(Sampler):
         wanted = self.batch_size * self.world_size * max(_AHEAD // self.batch_size, 1)
         rows = array("q")
         self._append(rows, list(islice(items, wanted)))
-        lengths = self.lengths_in(len(rows))
+        lengths = self._lengths(len(rows))
         return self._checked(rows[: sum(lengths)], lengths), len(rows) < wanted
+
+    def _lengths(self, samples: int) -> list[int]:
+        lengths = self.lengths_in(samples)
+        return halved(lengths, len(lengths) + -len(lengths) % self.world_size) if self.halves else lengths
 
     def _read_batches(self, items: Iterator[Any]) -> tuple[Batches, bool]:
         rows, lengths = array("q"), []

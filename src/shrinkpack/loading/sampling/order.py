@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.errors import UsageError
-from shrinkpack.loading.sampling.sampler import Indices, Run, Sampler
+from shrinkpack.loading.sampling.sampler import Batches, Indices, Run, Sampler, halved
 
 Shuffle = bool | Literal["shards"]
 
@@ -48,11 +48,17 @@ class Order(Sampler):
         return self.share_of(self.total)
 
     def batch_count(self) -> int:
-        return self.batches_in(len(self))
+        if not self.halves:
+            return self.batches_in(len(self))
+        least, extra = divmod(self.total, self.world_size)
+        return self.batches_in(least) if self.drop_last else min(self.batches_in(least + bool(extra)), len(self))
 
     def runs(self, seed: int, epoch: int) -> Iterator[Run]:
         rows = self.rows(seed)[: self.batch_count() * self.batch_size]
-        yield Run(rows, len(rows), self.batch_size)
+        if self.batches_in(len(rows)) < self.batch_count():
+            yield from Batches(rows, np.array(halved(self.lengths_in(len(rows)), self.batch_count()))).runs()
+        else:
+            yield Run(rows, len(rows), self.batch_size)
 
     def rows(self, seed: int) -> Indices:
         """This rank's."""
@@ -111,6 +117,11 @@ def chosen_rows(indices: NDArray[Any], count: int) -> Indices:
         raise UsageError("indices selects no row. Leave it out to use the whole split.")
     if indices.ndim != 1 or indices.dtype.kind not in "iu":
         raise UsageError(f"indices must be a flat sequence of row numbers, not {indices.dtype} {indices.shape}.")
+    if len(indices) == count > 2 and indices.max() == 1 and not indices.min():
+        raise UsageError(
+            "indices has a 0 or a 1 for each row, which as row numbers would give only the first two samples. "
+            "For a mask, pass it as bool."
+        )
     outside = indices[(indices < 0) | (indices >= count)]
     if len(outside):
         raise UsageError(f"indices holds {outside[0]}, but the split's rows are 0 to {count - 1}.")

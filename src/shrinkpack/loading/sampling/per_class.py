@@ -40,12 +40,11 @@ class PerClass(Sampler):
         chosen = self._chosen_classes(batches, len(counts), rng)
         shuffled = rng.permutation(len(self.rows))
         by_class = self.rows[shuffled[np.argsort(self.classes[shuffled], kind="stable")]]
-        visits = np.bincount(chosen, minlength=len(counts))
-        first_visits = np.repeat(visits.cumsum() - visits, visits)
-        earlier = np.empty(len(chosen), np.int64)  # the times that its class was chosen before
-        earlier[np.argsort(chosen, kind="stable")] = np.arange(len(chosen)) - first_visits
-        places = (earlier[:, None] * self.per_class + np.arange(self.per_class)) % counts[chosen, None]
-        every = by_class[places + (counts.cumsum() - counts)[chosen, None]].reshape(batches, -1)
+        # These steps work in place, to keep within the memory that `num_samples` is allowed.
+        places = _earlier_visits(chosen)[:, None] * self.per_class + np.arange(self.per_class)
+        places %= counts[chosen, None]
+        places += (counts.cumsum() - counts)[chosen, None]
+        every = by_class[places].reshape(batches, -1)
         rows = every[self.rank :: self.world_size][: self.batch_count()].reshape(-1)
         yield Run(rows, len(rows), self.batch_size)
 
@@ -58,6 +57,17 @@ class PerClass(Sampler):
         in_a_round = count // in_a_batch
         rounds = np.tile(np.arange(count, dtype=self.classes.dtype), (-(-batches // in_a_round), 1))
         return rng.permuted(rounds, axis=1)[:, : in_a_round * in_a_batch].reshape(-1)[: batches * in_a_batch]
+
+
+def _earlier_visits(chosen: Indices) -> Indices:
+    """Return, for each choice of a class, how often that class was chosen before."""
+    visits = np.bincount(chosen)
+    order = np.argsort(chosen, kind="stable")
+    in_order = np.arange(len(chosen))
+    in_order -= np.repeat(visits.cumsum() - visits, visits)
+    earlier = np.empty_like(in_order)
+    earlier[order] = in_order
+    return earlier
 
 
 def numbered(labels: Indices) -> Indices:

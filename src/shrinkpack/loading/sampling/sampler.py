@@ -29,6 +29,7 @@ class Sampler:
     batch_size: int = 1
     drop_last: bool = False
     pad_ranks: bool = True
+    halves: bool = False  # without padding, batches are halved where that gives every rank as many
     rank: int = 0
     world_size: int = 1
 
@@ -52,6 +53,15 @@ class Sampler:
         """This rank's part of some things that are dealt in turn."""
         share, extra = divmod(count, self.world_size)
         return share + (extra > 0 if self.pad_ranks else self.rank < extra)
+
+
+def halved(lengths: list[int], count: int) -> list[int]:
+    """Return the lengths of `count` batches of the same samples, as far as halving the last long ones gives so many."""
+    lengths = list(lengths)
+    while len(lengths) < count and (longest := max(lengths, default=0)) > 1:
+        at = len(lengths) - 1 - lengths[::-1].index(longest)
+        lengths[at : at + 1] = longest - longest // 2, longest // 2
+    return lengths
 
 
 class Batches(NamedTuple):

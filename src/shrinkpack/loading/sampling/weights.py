@@ -52,9 +52,9 @@ class PackShares:
         return rows[rng.permutation(np.concatenate(drawn))]
 
 
-def too_many(count: int) -> UsageError:
+def too_many(count: int, each: int = 4) -> UsageError:
     return UsageError(
-        f"num_samples={count:,} needs {4 * count:,} bytes for an epoch's order, which is more memory than is free. "
+        f"num_samples={count:,} needs {each * count:,} bytes for an epoch's order, which is more memory than is free. "
         "Draw fewer, and make more passes."
     )
 
