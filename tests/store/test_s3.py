@@ -372,6 +372,31 @@ def test_an_archived_object_is_one_bad_file(s3, src, out, server):
     assert skip.path == "cat/cold.png" and "Glacier" in skip.reason
 
 
+def test_an_object_that_may_not_be_read_is_one_bad_file_and_each_takes_one_request(s3, src, out, server):
+    raw, requests = s3.upload(classed(src, 30)), []
+
+    def deny_one(method, path):
+        requests.extend([(method, path)] if path.endswith(".png") else [])
+        return "403 Forbidden" if path.endswith("cat3.png") else None
+
+    server.meddle = deny_one
+    result = pack(raw, out, size=8, on_error="skip")
+    assert result.samples == 59 and [(skip.path, "denied" in skip.reason) for skip in result.skipped] == [
+        ("cat/cat3.png", True)
+    ]
+    assert {method for method, _ in requests} == {"GET"}
+    assert sum(requests.count(request) == 1 for request in requests) >= 60 - 16  # the others' headers are probed
+
+
+def test_a_botocore_that_would_drop_if_match_publishes_nothing(s3, src, monkeypatch):
+    pack(classed(src), s3.pack)
+    storage, before = open_storage(s3.pack), s3.get("data/manifest.json")
+    monkeypatch.delitem(storage._fs.s3.meta.service_model.operation_model("PutObject").input_shape.members, "IfMatch")
+    with pytest.raises(UsageError, match="this botocore cannot"):
+        storage.swap("manifest.json", b"{}", '"stale"')
+    assert s3.get("data/manifest.json") == before
+
+
 @pytest.mark.parametrize("format", ["zip", "tar"])
 def test_an_archive_is_fetched_about_once(s3, src, tmp_path, monkeypatch, format):
     data = Path(shutil.make_archive(tmp_path / "raw", format, classed(src, 100, size=(200, 200)))).read_bytes()

@@ -92,12 +92,11 @@ class BucketReader(Reader):
         if file.size > MAX_FILE_BYTES:
             return too_large(file)
         try:
-            data = self._storage.read(file.locator or file.path)
+            data, now = self._storage.read_with_stat(file.locator or file.path)
         except FileNotFoundError:
             return VANISHED
         except ObjectRefusedError as error:
             return read_failure(error.cause)
-        now = self._storage.stat(file.locator or file.path)
         return data if now and _stamp(file.path, now) == file.stamp else CHANGED
 
 
