@@ -3,9 +3,8 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from hashlib import file_digest, sha256
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
 from shrinkpack.errors import GenerationGoneError, PackError
@@ -73,6 +72,13 @@ class Split:
         """A short digest of its tensors: equal for equal data, wherever and whenever it was packed."""
         return sha256("".join(b.sha256 for shard in self.shards for b in shard.variants).encode()).hexdigest()[:16]
 
+    def unbaked(self) -> "Split":
+        """Return the split of its clean rows, or itself if it has none."""
+        if self.clean_fields is None:
+            return self
+        shards = tuple(replace(shard, variants=(shard.clean,), clean=None) for shard in self.shards if shard.clean)
+        return Split(self.clean_fields, shards, None, self.class_counts)
+
 
 class Stats(NamedTuple):
     """Per channel, over the clean train split, with uint8 and uint16 scaled to 0..1. An array has one "channel"."""
@@ -87,6 +93,15 @@ class BoxSpec(NamedTuple):
     category_ids: dict[str, int]  # by class: its id in the annotation files
     keypoints: tuple[str, ...] = ()  # their names
     flip_idx: tuple[int, ...] | None = None  # for each of those, the one whose place it takes in a mirror image
+
+    @property
+    def whole_flip_idx(self) -> tuple[int, ...] | None:
+        """Return `flip_idx`, unless it swaps some keypoints and leaves a pair such as lhip and rhip where they are."""
+        pairs = zip(self.keypoints, self.flip_idx or (), strict=False)
+        fixed = {name.lower() for at, (name, other) in enumerate(pairs) if other == at}
+        mirrored = {f"{name[:at]}r{name[at + 1 :]}" for name in fixed for at, c in enumerate(name) if c == "l"}
+        swaps_some = len(fixed) < len(self.keypoints)
+        return None if swaps_some and mirrored & fixed else self.flip_idx
 
 
 @dataclass(frozen=True)
@@ -356,6 +371,14 @@ def read_manifest(storage: Readable, generation: int | None = None) -> Manifest:
         raise _gone(storage, generation, current.generation) from None
 
 
+def read_sound_manifest(storage: Readable, generation: int | None = None) -> Manifest:
+    """Read a manifest whose samples will be used, and so refuse one that fails its checksum."""
+    manifest = read_manifest(storage, generation)
+    if manifest.is_altered:
+        raise PackError(alteration(storage.label))
+    return manifest
+
+
 def read_record(storage: Readable, generation: int) -> Manifest:
     return parse_manifest(storage.read(record_name(generation)), f"{storage.label}/{record_name(generation)}")
 
@@ -371,8 +394,3 @@ def _gone(storage: Readable, generation: int, newest: int) -> GenerationGoneErro
 def damage(label: str, blob: Blob, cause: str) -> str:
     """The message for a file of a pack that is not as the manifest says."""
     return f"{label}/{blob.path}: {cause}. Rebuild it with: shrinkpack pack SRC {label} --repair"
-
-
-def checksum_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()

@@ -1,9 +1,11 @@
 """One split of one generation, mapped into memory."""
 
+import json
+import os
 import sys
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,20 +13,23 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from shrinkpack.digests import digest
 from shrinkpack.encoded import EncodedRows
 from shrinkpack.errors import (
     GenerationGoneError,
     PackError,
     ShrinkpackError,
-    ShrinkpackWarning,
     StorageError,
     is_out_of_memory,
 )
 from shrinkpack.fields import RaggedRows
 from shrinkpack.loading.rows import windows_os
+from shrinkpack.loading.rows.checking import Checker, MappedFile
 from shrinkpack.store.blobs import RowFacts, parse_facts
 from shrinkpack.store.generation import Generation
-from shrinkpack.store.manifest import Blob, alteration, damage
+from shrinkpack.store.joined import named_splits
+from shrinkpack.store.locations import LocalFolder
+from shrinkpack.store.manifest import Blob, damage
 
 _WINDOWS = sys.platform == "win32"
 
@@ -35,6 +40,7 @@ Columns = Mapping[str, Column]
 class _Files(NamedTuple):
     copies: list[list[Columns]]  # by baked copy, then by shard
     rows: list[NDArray[np.uint8]]  # each shard's ids and groups, not yet parsed
+    shards: list[MappedFile]
 
 
 class MappedSplit:
@@ -43,20 +49,21 @@ class MappedSplit:
     The arrays are the data itself: copy whatever leaves this package. Pickles without them, and maps them again.
     """
 
-    def __init__(self, generation: Generation, name: str, verify: bool) -> None:
+    is_clean = False  # it has the rows from before baking
+
+    def __init__(self, generation: Generation, name: str, verify: bool, is_clean: bool = False) -> None:
+        self.is_clean = is_clean
         self.generation = generation
         self.manifest = generation.manifest
         self.label = generation.storage.label  # the pack's name in messages
         self.generation_number: int | list[Any] = generation.number  # a list for several packs
         self.name = name  # several are joined by "+"
-        self.split = generation.split(name)
+        self.split = generation.split(name, is_clean=is_clean)
         self.identity = self.split.identity
         self.offsets = np.cumsum([0, *(shard.count for shard in self.split.shards)])
         self.pack_offsets = self.offsets[[0, -1]]  # the first row of each pack, and then the count
         self._verify = verify
         self._open(verify)
-        if self.manifest.is_altered:
-            warnings.warn(alteration(self.label), ShrinkpackWarning, stacklevel=2)
 
     @property
     def blobs(self) -> list[Blob]:
@@ -69,12 +76,40 @@ class MappedSplit:
     def is_streamed(self) -> bool:
         return False
 
+    def mapped_files(self) -> list[MappedFile]:
+        """Return the shards, whose checksums are yet to be checked. A list of rows is checked as it is parsed."""
+        return self._files.shards
+
+    @cached_property
+    def checker(self) -> Checker:
+        return Checker(self.mapped_files())
+
+    @property
+    def packs(self) -> Sequence["MappedSplit"]:
+        """The split of each pack that it is made of."""
+        return [self]
+
+    @cached_property
+    def is_baked(self) -> bool:
+        splits = named_splits(self.manifest, self.name, self.label)
+        has_clean_rows = any(split.clean_fields for split in splits.values())
+        is_baked = has_clean_rows or ("train" in splits and bool(self.manifest.recipe.get("augment")))
+        return is_baked and not (self.is_clean and has_clean_rows)
+
+    def unbaked(self) -> "MappedSplit":
+        """Return the same rows as they were before baking. They are still baked if the pack does not keep those."""
+        return self._unbaked if self.is_baked else self
+
+    @cached_property
+    def _unbaked(self) -> "MappedSplit":
+        return type(self)(self.generation, self.name, self._verify, is_clean=True)
+
     @classmethod
-    def newest(cls, generation: Generation, name: str, verify: bool) -> "MappedSplit":
+    def newest(cls, generation: Generation, name: str, verify: bool, is_clean: bool = False) -> "MappedSplit":
         """Map a generation that was the newest a moment ago, or its successor if a publish has pruned it since."""
         while True:
             try:
-                return cls(generation, name, verify)
+                return cls(generation, name, verify, is_clean)
             except GenerationGoneError:
                 stale, generation = generation.number, generation.reopen()
                 if generation.number == stale:
@@ -85,13 +120,13 @@ class MappedSplit:
         generation = self.generation.reopen()
         if generation.manifest == self.manifest:
             return self
-        return self.newest(generation, self.name, self._verify)
+        return self.newest(generation, self.name, self._verify, self.is_clean)
 
     def __len__(self) -> int:
         return int(self.offsets[-1])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_files"}
+        return {key: value for key, value in vars(self).items() if key not in ("_files", "_copies", "checker")}
 
     def shards(self, copy: int = 0) -> list[Columns]:
         return self._files.copies[copy]
@@ -109,6 +144,27 @@ class MappedSplit:
     def ids(self) -> list[str]:
         return [id for facts in self.facts() for id in facts.ids]
 
+    @property
+    def place(self) -> str:
+        """Name its packs and its split, in the same way however their paths were spelled."""
+        storages = (part.generation.storage for part in self.packs)
+        names = (os.path.realpath(each.root) if isinstance(each, LocalFolder) else each.label for each in storages)
+        return f"split '{self.name}' of {' + '.join(names)}"
+
+    @cached_property
+    def lists_digest(self) -> str:
+        """Return a digest of its lists of rows, which takes only the manifest. If it is equal, so are the ids."""
+        return digest([shard.rows.sha256 for shard in self.split.shards])
+
+    @cached_property
+    def ids_digest(self) -> str:
+        return sha256(json.dumps(self.ids()).encode()).hexdigest()
+
+    @cached_property
+    def has_numbers_for_ids(self) -> bool:
+        """Say whether it was made from arrays, so that an id tells only where a sample was in those."""
+        return all(map(str.isdigit, next(self.facts([0])).ids))
+
     def damaged_row(self, row: int, error: Exception) -> PackError:
         shard = int(parts_of(row, self.offsets))
         id = next(self.facts([shard])).ids[row - self.offsets[shard]]
@@ -122,12 +178,15 @@ class MappedSplit:
 
     def _map_all(self, verify: bool) -> _Files:
         shards, blobs = self.split.shards, self.blobs
-        paths = dict(zip(blobs, self.generation.files(blobs, verify=verify), strict=True))
+        found = dict(zip(blobs, self.generation.found_files(blobs, verify=verify), strict=True))
+        paths = {blob: path for blob, (path, _) in found.items()}
         copies = [
             [self.map_shard(shard.variants[copy], paths[shard.variants[copy]], shard.count) for shard in shards]
             for copy in range(self.split.copies)
         ]
-        return _Files(copies, [self._map_bytes(shard.rows, paths[shard.rows]) for shard in shards])
+        damaged = self.generation.damaged_here
+        files = [MappedFile(blob, *found[blob], damaged) for shard in shards for blob in shard.variants]
+        return _Files(copies, [self._map_bytes(shard.rows, paths[shard.rows]) for shard in shards], files)
 
     def map_shard(self, blob: Blob, path: Path, count: int) -> Columns:
         try:
