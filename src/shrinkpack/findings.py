@@ -50,7 +50,7 @@ FINDINGS = {kind: Finding(*row) for kind, *row in (
     ("misspelt_class", STOP, "A correction adds a class that is nearly one of the others.", "Correct the table."),
     ("folder_labels", STOP, "`--labels` has no column that is known as labels, so the folders would give them.",
         "Pass `--label-column`."),
-    ("unused_table", STOP, "A metadata file is broken or has no usual columns, so its splits or labels would go unread.",
+    ("unused_table", STOP, "A metadata file is broken or has no usual columns, so it would go unread.",
         "Pass `--file-column` and `--label-column`."),
     ("stray_quote", STOP, "A quotation mark leaves open where a row's cells end.", "Correct the row."),
     ("colour_ids", STOP, "The fourth numbers of a colour table may be ids.", "Call their column `id`, or remove it."),

@@ -302,7 +302,7 @@ def test_a_loss_stops_every_command_that_would_remove_output(src, out, command, 
         path.unlink()
     draw(src, *(f"train/{('cat', 'dog')[at % 2]}/new{at}.png" for at in range(arriving)))
     for _ in range(3):
-        assert doubts(src, out, command, size=16).keys() == {kind}
+        assert kind in doubts(src, out, command, size=16)
     assert all(path.exists() for path in files)
     assert command(src, out, size=16, force=True, quiet=True).samples == len(list(src.rglob("*.png")))
 

@@ -96,7 +96,7 @@ def test_no_history_leaks_or_loses_without_a_stop(src, out, seed, small_shards):
     stops = 0
     for turn in range(10):
         before, manifest = packed(out), (out / "manifest.json").read_bytes()
-        folds = list(shrinkpack.folds(out, 3))
+        folds = list(shrinkpack.PackDataset(out).folds(3))
         for edit in rng.choices(
             [world.add, world.copy, world.rename, world.relabel, world.remove], k=rng.randint(1, 6)
         ):

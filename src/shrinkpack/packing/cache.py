@@ -15,7 +15,7 @@ from shrinkpack.packing.labels import LabelEncoder
 from shrinkpack.packing.placing import Original
 from shrinkpack.packing.recipe import Recipe
 from shrinkpack.packing.sharding import ShardPlan
-from shrinkpack.store.blobs import RowFacts, incomplete, read_facts, read_sound
+from shrinkpack.store.blobs import RowFacts, damaged_files, read_facts, read_sound
 from shrinkpack.store.manifest import Blob, Manifest, Shard, fields_from_json, fields_to_json, shard_to_json
 from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import WORK, Storage
@@ -78,7 +78,7 @@ class RowCache:
             options = recipe.settings.options
             self.packed = list(self._take_shards(manifest, notes_places=bool(options.append) and not options.fresh))
             self._has_pack = True
-            self._discard(incomplete(self._storage, manifest))
+            self._discard(damaged_files(self._storage, manifest))
 
     def compare(self, samples: Sequence[Sample], encoder: LabelEncoder) -> None:
         """Note how these samples differ from the pack's."""

@@ -77,13 +77,13 @@ def review_update(inventory: Inventory, settings: PackSettings, match: "Match") 
 
 
 def _lost_classes(inventory: Inventory, settings: PackSettings, match: "Match") -> set[str]:
-    """A class whose samples are all still there has been renamed, or merged into another."""
+    """A class whose samples are mostly still there has been renamed, or merged into another."""
     previous = settings.previous
     assert previous
     if settings.options.fresh or any(map(settings.asks, ("classes", "target", "labels", "label_column", "boxes"))):
         return set()
     counts = [split.class_counts for split in previous.splits.values() if split.class_counts]
-    old = {name for name, *each in zip(previous.classes, *counts, strict=False) if any(each)}
+    old = {name: sum(each) for name, *each in zip(previous.classes, *counts, strict=False) if any(each)}
     new = {name for sample in inventory.samples for name in sample.classes}
     if inventory.target == "class":
         names = dict(enumerate(previous.classes))
@@ -91,8 +91,10 @@ def _lost_classes(inventory: Inventory, settings: PackSettings, match: "Match") 
         cells = {(sample.split, sample.label) for sample in inventory.samples}
         splits = {split for split, _ in cells}
         emptied = [cell for cell, count in gone.items() if count >= _COUNT and cell not in cells and cell[0] in splits]
-        return {name for _, name in gone} - new | {f"{name} in {split}" for split, name in emptied if name in new}
-    return old - new if match.gone or (inventory.boxes and new <= old) else set()
+        lost = Counter(name for _, name in gone.elements() if name not in new)
+        wholly = {name for name, count in lost.items() if 2 * count >= old.get(name, 0)}
+        return wholly | {f"{name} in {split}" for split, name in emptied if name in new}
+    return old.keys() - new if match.gone or (inventory.boxes and new <= old.keys()) else set()
 
 
 def _moved_to_train(inventory: Inventory, settings: PackSettings, match: "Match") -> Iterator[Problem]:
@@ -160,9 +162,9 @@ def review_files(
         split = folders.pop(0) if folders and split_in(folders[0]) else ""
         return split, folders[0] if folders and has_classes else ""
 
-    lost, left = list(map(parts, gone)), set(map(parts, new))
-    before, counts = (Counter(split or "the output" for split, _ in each) for each in (map(parts, old), lost))
+    held, lost, left = (list(map(parts, names)) for names in (old, gone, new))
+    before, counts = (Counter(split or "the output" for split, _ in each) for each in (held, lost))
     yield from review_loss(before, counts, options, spare=spare, is_meant=is_meant)
-    for at, (kind, noun) in enumerate([("lost_split", "split"), ("lost_class", "class")]):
-        if not spare and not is_meant:
-            yield from _lost_parts(kind, noun, {each[at] for each in lost} - {each[at] for each in left} - {""})
+    for at, (kind, noun) in enumerate([] if spare or is_meant else [("lost_split", "split"), ("lost_class", "class")]):
+        had, has_lost, has = (Counter(each[at] for each in names) for names in (held, lost, left))
+        yield from _lost_parts(kind, noun, (n for n in has_lost if n and not has[n] and 2 * has_lost[n] >= had[n]))

@@ -18,7 +18,7 @@ from shrinkpack.options import OPTIONS, Options, flag
 from shrinkpack.options.recipe import IN_MEMORY, as_flags, from_recipe, inherit, pixel_spec_from_json, to_recipe
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
-from shrinkpack.store.blobs import Skipped, incomplete
+from shrinkpack.store.blobs import Skipped, damaged_files
 from shrinkpack.store.labels import target_of
 from shrinkpack.store.locations import pack_folder
 from shrinkpack.store.manifest import Manifest, read_manifest
@@ -219,5 +219,5 @@ def up_to_date(storage: Storage, settings: PackSettings, state: str) -> Skipped 
     options = settings.options
     if not manifest or not upkeep or options.repair or options.fresh:
         return None
-    is_current = state and state == upkeep.state and not upkeep.skipped.retry and not incomplete(storage, manifest)
+    is_current = state and state == upkeep.state and not upkeep.skipped.retry and not damaged_files(storage, manifest)
     return upkeep.skipped if is_current else None
