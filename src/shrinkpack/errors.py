@@ -8,6 +8,17 @@ from types import ModuleType
 from typing import NamedTuple
 
 
+class Curable(str):
+    """A reason for leaving a sample out that goes on to name the option which would save it."""
+
+
+def with_prefix(prefix: str, reason: object) -> str:
+    """Return a reason, or an error's, after some words. One that was `Curable` stays so."""
+    text = f"{prefix}{reason}".rstrip(".")
+    first = reason.args[0] if isinstance(reason, Exception) and reason.args else reason
+    return Curable(text) if isinstance(first, Curable) else text
+
+
 class Skip(NamedTuple):
     """A sample that was left out, and why."""
 

@@ -10,6 +10,7 @@ from benchmarks import (
     accuracy,
     chart,
     checksums,
+    copies,
     detection,
     gpu,
     gpu_photos,
@@ -66,6 +67,12 @@ def test_sampling(tmp_path):
 def test_checksums(tmp_path):
     checksums.main(["--work", str(tmp_path), "--megabytes", "1", "--repeats", "1"])
     assert all(row["ratio"] > 0 for row in rows(tmp_path, "checksums").values())
+
+
+def test_copies(tmp_path):
+    copies.main(["--work", str(tmp_path), "--cases", "tiny", "--images", "40", "--repeats", "1"])
+    first, idle = rows(tmp_path, "copies").values()
+    assert first["value"] > idle["value"] == 0
 
 
 def test_detection(tmp_path):

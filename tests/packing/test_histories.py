@@ -80,11 +80,8 @@ def packed(out):
 
 
 def pictures_in(out, rows):
-    return {
-        bytes(row)
-        for images, _ in shrinkpack.Loader(out, "train", 500, indices=rows, dtype="uint8")
-        for row in images.numpy()
-    }
+    loader = shrinkpack.Loader(out, "train", 500, indices=rows, dtype=None)
+    return {row.tobytes() for images, _ in loader for row in images.numpy()}
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -26,7 +26,7 @@ from shrinkpack.audit.forecast import forecast, pack_command
 from shrinkpack.audit.gallery import draw_gallery
 from shrinkpack.audit.measure import MEASURE
 from shrinkpack.audit.result import BRIGHTNESS_BINS, Entry, Gallery, ScanResult, describe_mode, group_by_kind
-from shrinkpack.errors import DataError, Problem, UsageError
+from shrinkpack.errors import Curable, DataError, Problem, UsageError
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, split_order
@@ -34,7 +34,6 @@ from shrinkpack.options import Options
 from shrinkpack.options.paths import anchor
 from shrinkpack.packing.copies import same_images
 from shrinkpack.packing.doubts import open_doubts
-from shrinkpack.packing.limits import names_an_option
 from shrinkpack.packing.placing import Original, place_boxes
 from shrinkpack.packing.recipe import pixel_spec
 from shrinkpack.packing.settings import with_encoding_defaults
@@ -218,7 +217,7 @@ def _gray_files(
 def _plain_problems(census: Census, spec: PixelSpec) -> Iterator[Problem]:
     """Those that need no pixels."""
     for path, reason in census.unreadable:
-        remedy = "" if names_an_option(reason) else " Put it right, or pass --on-error skip."
+        remedy = "" if isinstance(reason, Curable) else " Put it right, or pass --on-error skip."
         yield Problem("unreadable", (path,), printable(f"{path}: {reason}.{remedy}"))
     yield from shortcut_problems(census.entries)
     yield from imbalance_problems(census.entries)
@@ -231,7 +230,7 @@ def _advice(by_kind: dict[str, list[Problem]], inventory: Inventory, options: Op
     if options.findings:
         advice["exclude"] = tuple(dict.fromkeys((*options.exclude, options.findings)))
     # A row with no file is no sample, so it cannot be excluded.
-    if any(names_an_option(skip.reason) for skip in inventory.skipped):
+    if any(isinstance(skip.reason, Curable) for skip in inventory.skipped):
         pass  # skipping would lose samples that an option can save
     elif inventory.skipped or ("unreadable" in by_kind and not options.findings):
         advice["on_error"] = "skip"

@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+from shrinkpack.errors import Curable
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.raster import (
     ALPHA_MODES,
@@ -43,7 +44,9 @@ def convert_array(pixels: Array, spec: PixelSpec) -> tuple[Array, Notes]:
     if spec.channels == "auto" and channels not in (1, 3):
         spec = spec._replace(channels="keep")
     if spec.channels != "keep" and channels not in MODE_OF_BANDS:
-        raise ImageError(f"its {channels} channels cannot become {spec.channels}. Leave out --channels", "unsupported")
+        raise ImageError(
+            Curable(f"its {channels} channels cannot become {spec.channels}. Leave out --channels"), "unsupported"
+        )
     # Nothing says that the last of an array's kept bands is alpha.
     mode = "gray" if spec.channels == "keep" else MODE_OF_BANDS[channels]
     return convert_raster(Raster(pixels.transpose(1, 2, 0), mode), height, width, spec)

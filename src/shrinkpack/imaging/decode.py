@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple, NoReturn
 
 import numpy as np
 
+from shrinkpack.errors import Curable
 from shrinkpack.imaging.convert import convert_raster
 from shrinkpack.imaging.decoders import PREFIX_BYTES, find_decoder
 from shrinkpack.imaging.errors import ImageError, ends_early
@@ -136,7 +137,9 @@ def check_pixels(header: Header, max_pixels: int) -> int:
         size = f"{header.height}x{header.width}"
         size += f" with {header.bands} bands of {header.bits} bits, which counts as" if weight > 1 else ","
         raise ImageError(
-            f"the image is {size} {count:,} pixels, over the limit of {max_pixels:,}. Raise --max-pixels to read it",
+            Curable(
+                f"the image is {size} {count:,} pixels, over the limit of {max_pixels:,}. Raise --max-pixels to read it"
+            ),
             "too_large",
         )
     return count

@@ -36,7 +36,8 @@ class Rank(IntEnum):
 class Fault(str):
     """Stands in place of a value that could not be read, and says why. Its sample counts as a bad file."""
 
-    __slots__ = ()
+    def __init__(self, reason: str) -> None:
+        self.reason = reason  # as it was given, since it may be Curable
 
 
 @dataclass

@@ -196,7 +196,7 @@ class SampleTable:
         faults: dict[str, str] = {}
         for name, column in self.columns.items():
             if Fault in set(map(type, column.values)):
-                faults = {s.id: str(value) for s, value in self.pairs(name) if isinstance(value, Fault)} | faults
+                faults = {s.id: value.reason for s, value in self.pairs(name) if isinstance(value, Fault)} | faults
         for sample, group in self.pairs(GROUP):
             sample.group = sample.group if group is None else group or None
         for name in (name for name in self.columns if name.startswith(KEPT)):

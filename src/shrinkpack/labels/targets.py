@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from shrinkpack.errors import DataError, UsageError, counted, some
+from shrinkpack.errors import Curable, DataError, UsageError, counted, some, with_prefix
 from shrinkpack.inventory import Cells, Inventory, Label, Sample, classes_of, nfc
 from shrinkpack.labels.cells import MINUS, MISSING, NO, YES, repeated, tidy, to_cell
 from shrinkpack.options import Options
@@ -41,7 +41,7 @@ class Targets:
             try:
                 labels[cells] = convert(label)
             except ValueError as error:
-                faults[cells] = str(error)
+                faults[cells] = with_prefix("", error)
         return replace(self, labels=labels, faults=faults)
 
 
@@ -285,8 +285,10 @@ def _names(cell: str, separator: str | None) -> tuple[str, ...]:
 def _is_set(cell: str, minus: int | None) -> bool:
     if cell in MINUS and minus is None:
         raise ValueError(
-            "it has a label of -1. Pass --uncertain 0 or --uncertain 1 to say what that counts as, "
-            "or --target numeric to keep it"
+            Curable(
+                "it has a label of -1. Pass --uncertain 0 or --uncertain 1 to say what that counts as, "
+                "or --target numeric to keep it"
+            )
         )
     if cell.lower() not in YES + NO + MINUS:
         raise ValueError(f"its label '{cell}' is neither 0 nor 1 (--target numeric keeps other numbers)")

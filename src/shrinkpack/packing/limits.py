@@ -1,11 +1,10 @@
 """When a run must refuse: too many bad files, too little space, or an OUT that is its own SRC."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from shrinkpack.errors import DataError, PackError, Skip, StorageError, UsageError, some
+from shrinkpack.errors import Curable, DataError, PackError, Skip, StorageError, UsageError, some
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import Inventory
 from shrinkpack.options import Options
@@ -29,11 +28,6 @@ def check_counts(inventory: Inventory, options: Options, *, is_decoded: bool = T
         _check_budget(inventory.skipped, len(inventory.samples), options)
 
 
-def names_an_option(reason: str) -> bool:
-    """Whether the reason for skipping a sample goes on to say which option would save it."""
-    return ". " in reason and re.search(r"(?:^| )--[a-z]", reason) is not None
-
-
 def _check_budget(skipped: Sequence[Skip], good: int, options: Options) -> None:
     """Raise the error that lists every bad sample, unless the options allow for them."""
     total = good + len(skipped)
@@ -41,7 +35,11 @@ def _check_budget(skipped: Sequence[Skip], good: int, options: Options) -> None:
     limit = total if budget is None else float(budget[:-1]) * total / 100 if isinstance(budget, str) else budget
     if not good:
         remedy = "That leaves nothing to write. Put them right" if skipped else "No sample is left. Check the filters"
-    elif options.on_error == "fail" and len(skipped) > total / 100 and all(names_an_option(s.reason) for s in skipped):
+    elif (
+        options.on_error == "fail"
+        and len(skipped) > total / 100
+        and all(isinstance(s.reason, Curable) for s in skipped)
+    ):
         remedy = "Nothing was written"  # to skip so many would lose what an option can save, perhaps a whole class
     elif skipped and options.on_error == "fail":
         remedy = f"Correct or remove {'it' if len(skipped) == 1 else 'them'}, or pass --on-error skip"
@@ -52,7 +50,7 @@ def _check_budget(skipped: Sequence[Skip], good: int, options: Options) -> None:
     skipped = sorted(skipped)
     alike = defaultdict(list)  # those that one option would mend share a line
     for path, reason in skipped:
-        alike[reason, "" if names_an_option(reason) else path].append(path)
+        alike[reason, "" if isinstance(reason, Curable) else path].append(path)
     lines = [printable(f"  {some(paths)}: {reason}.") for (reason, _), paths in alike.items()]
     if len(lines) > _MOST_IN_MESSAGE:
         lines[_MOST_IN_MESSAGE:] = [f"  ... and {len(lines) - _MOST_IN_MESSAGE:,} more, which --json lists."]

@@ -189,8 +189,8 @@ def _to_upright(original: Original, is_as_stored: bool, is_relative: bool) -> Fl
 def _warn_of_turns(inventory: Inventory, ids: Sequence[str]) -> None:
     if ids:
         message = (
-            f"EXIF turns {counted(len(ids), 'image')} ({some(ids, 3)}), whose boxes are taken to follow the upright "
-            "picture. Say which they follow, with --mask-orientation upright or --mask-orientation stored."
+            f"EXIF turns {counted(len(ids), 'image')} ({some(ids, 3)}), whose boxes may follow the upright "
+            "picture or the stored pixels. Say which, with --mask-orientation upright or --mask-orientation stored."
         )
         inventory.warn("turned_image", ids, message)
 

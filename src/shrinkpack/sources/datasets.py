@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from shrinkpack.errors import DataError, Failure, ShrinkpackError, Skip, StorageError
+from shrinkpack.errors import DataError, Failure, ShrinkpackError, Skip, StorageError, with_prefix
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.convert import convert_array, convert_pillow
 from shrinkpack.imaging.decode import decode, decode_mask
@@ -84,7 +84,7 @@ class DatasetSource(Source):
                 label = parts.pop("label", None)
                 shrunk = {name: self._shrink(name, value, f"'{name}' of item {index}") for name, value in parts.items()}
             except ImageError as error:
-                inventory.skipped.append(Skip(str(index), str(error)))
+                inventory.skipped.append(Skip(str(index), with_prefix("", error)))
                 continue
             if label is not None:
                 labels.append(as_numpy(label))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shrinkpack.encoded import EncodedRow
-from shrinkpack.errors import DataError, Failure
+from shrinkpack.errors import Curable, DataError, Failure, with_prefix
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.convert import convert_array
 from shrinkpack.imaging.decode import Decoded, check_pixels, decode, decode_mask, probe, turned
@@ -80,7 +80,7 @@ class SampleJob(Job):
         for name, file, content in zip(self.kinds, files, contents, strict=True):
             whose = f"its {name} {file.path}: " if image else ""
             if isinstance(content, Failure):
-                return content._replace(cause=whose + content.cause)
+                return content._replace(cause=with_prefix(whose, content.cause))
             try:
                 decoded = self._decode(name, content, spec, heartbeat, self.turn_after(image and image.header))
                 if image and (isinstance(content, bytes) or self.kinds[name] is Kind.MASK):
@@ -133,8 +133,8 @@ class SampleJob(Job):
         cause = f"it is {partner.height}x{partner.width}, but the image is {image.height}x{image.width}"
         if (partner.width, partner.height) == image[1:3] and image.orientation > 4:
             is_stored = self._mask_orientation == "stored"
-            cause += (
-                f" once turned by its EXIF orientation {image.orientation}. If the masks follow the pixels as "
+            cause = Curable(
+                f"{cause} once turned by its EXIF orientation {image.orientation}. If the masks follow the pixels as "
                 f"{'shown' if is_stored else 'stored'}, pass --mask-orientation {'upright' if is_stored else 'stored'}"
             )
         raise ImageError(cause)
@@ -173,7 +173,7 @@ class SampleJob(Job):
 def failure_of(error: Exception, whose: str = "") -> Failure:
     """Whatever one file raises makes it a bad file, and never ends the run."""
     if isinstance(error, DataError):
-        return Failure(f"{whose}{error}".rstrip("."), may_pass=getattr(error, "kind", "") == "extra")
+        return Failure(with_prefix(whose, error), may_pass=getattr(error, "kind", "") == "extra")
     if isinstance(error, MemoryError):
         return read_failure(f"{whose}there is not enough memory to decode it")
     if isinstance(error, OSError):
@@ -210,7 +210,7 @@ class HeaderJob(SampleJob):
                 # The rows of an array are alike, so one speaks for all and the rest need not be read.
                 header = self._row_headers[name, file.size] = self.header(name, file)
             if isinstance(header, Failure):
-                return Failure(f"its {name} {file.path}: {header.cause}") if headers else header
+                return Failure(with_prefix(f"its {name} {file.path}: ", header.cause)) if headers else header
             headers.append(header)
         return headers
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from shrinkpack.errors import UsageError
+from shrinkpack.errors import Curable, UsageError
 from shrinkpack.inventory import Sample, base_name, nfc
 from shrinkpack.labels.facts import GROUP, LABEL, Facts, Fault, Rank
 from shrinkpack.sources.readers.reading import Reading
@@ -15,7 +15,9 @@ from shrinkpack.sources.readers.reading import Reading
 _MATCH_SECONDS = 1  # for one name
 
 _NO_LABEL = "its name does not match --label-from"
-_NO_GROUP = "its name does not match --group-from. To leave such files ungrouped, add |$ to the end of the expression"
+_NO_GROUP = Curable(
+    "its name does not match --group-from. To leave such files ungrouped, add |$ to the end of the expression"
+)
 
 
 def read_expressions(reading: Reading) -> Iterator[Facts]:
