@@ -44,7 +44,8 @@ def pack(src: Any = None, out: Location | None = None, **options: Any) -> PackRe
     """Make or update a pack, as in `pack("raw", "data", size=32, split="val=0.1")`.
 
     `src` is a folder, an archive, Parquet files, WebDataset tars, a pack, an array, a Dataset, or a dict of splits.
-    A list of paths is merged, and a list of arrays is stacked.
+    A list of paths is merged, and a list of arrays is stacked. `labels=` and `boxes=` also take a list of dicts or a
+    DataFrame, with a column of files.
     Options that are not given are inherited from the pack. Raises DataError, which lists every bad file.
     """
     return _run("pack", src=src, out=out, **options)

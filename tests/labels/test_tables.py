@@ -139,6 +139,10 @@ def test_columns_go_by_number_without_a_header(src, out):
     assert pairs(data, labels=("2",)) == [("a.png", "n01"), ("b.png", "n02")]
 
 
+def test_a_list_may_have_numbers_before_its_files():
+    assert pairs("image_id class_id group path\n1 7 1 a/1_0.png\n") == [("a/1_0.png", "7")]
+
+
 def test_rival_label_columns_are_reported():
     assert pairs("file,class_id,class\na.png,0,x\nb.png,1,y\n")[0] == ("a.png", "x")
     with pytest.warns(ShrinkpackWarning, match="'label', not from 'category'"):

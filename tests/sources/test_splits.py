@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import shrinkpack
-from shrinkpack import DataError
+from shrinkpack import DataError, UsageError
 from tests.sources import test_hub_layouts as hub
 from tests.sources.layouts import (
     BOX,
@@ -237,6 +237,31 @@ def test_folders_above_and_below_the_splits_are_a_doubt_whose_remedies_work(src,
     assert [(r.classes, r.splits) for r in results] == [
         (c, {"train": 2, "test": 2}) for c in (["nut", "pill"], ["bent", "good"])
     ]
+
+
+def test_keywords_that_are_joined_to_other_words(src, out, tmp_path):
+    assert pack(write(src, pictures("trainset/a/0.png", "testset/a/1.png")), out).splits == {"train": 1, "test": 1}
+    both = write(tmp_path / "both", pictures("trainA/0.png", "trainB/0.png", "testA/0.png", "testB/0.png"))
+    with pytest.raises(DataError, match="splits of several kinds: testA, trainA beside testB, trainB"):
+        pack(both, tmp_path / "one")
+    assert pack(both, tmp_path / "one", include="*A").splits == {"train": 1, "test": 1}
+
+
+def test_a_table_of_numbered_splits_is_never_passed_over(src, out):
+    tables = {"attr.csv": "id,label\na,1\nb,-1", "parts.csv": "id,partition\na,0\nb,2"}
+    with pytest.raises(UsageError, match=r"Nothing in parts\.csv would be used"):
+        pack(write(src, pictures("a.png", "b.png") | tables), out, labels=list(tables))
+    pack(src, out, labels=list(tables), split_column="partition")
+    assert labels(out) == {"a.png": ("0", "1"), "b.png": ("2", "-1")}
+
+
+def test_vocs_masks_are_no_samples(src, out):
+    write(src, pictures("JPEGImages/a.jpg", "JPEGImages/b.jpg", "SegmentationClass/a.png"))
+    write(src, {f"Annotations/{name}.xml": voc_file(voc_object("cat", (1, 1, 9, 9))) for name in "ab"})
+    with pytest.raises(DataError, match=r"--exclude 'SegmentationClass/\*'"):
+        pack(src, out, boxes="Annotations")
+    pack(write(src, {"ImageSets/Main/train.txt": "a", "ImageSets/Main/val.txt": "b"}), out, boxes="Annotations")
+    assert splits(out) == {"JPEGImages/a.jpg": "train", "JPEGImages/b.jpg": "val"}
 
 
 def test_a_folder_beside_splits_never_joins_train(src, out):

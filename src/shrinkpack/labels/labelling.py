@@ -31,7 +31,9 @@ def find_targets(inventory: Inventory, table: SampleTable, options: Options) -> 
         has_fractions = any(isinstance(cells[0], FloatCell) for cells in distinct if cells)
         target = "multilabel" if has_lists and classes else "numeric" if has_fractions else target
     inventory.unlabelled = set()
-    minus_is_none = target != "numeric" and first.rank != Rank.EXPRESSION
+    # Without a train split to show otherwise, a table's -1 may be a class.
+    is_settled = first.names is None or any(sample.split == "train" for sample in inventory.samples)
+    minus_is_none = target != "numeric" and first.rank != Rank.EXPRESSION and is_settled
     _find_unlabelled(inventory, distinct, target, has_names=bool(classes), minus_is_none=minus_is_none)
     labelled = [sample for sample in inventory.samples if sample.split not in inventory.unlabelled]
     if inventory.samples and not labelled:

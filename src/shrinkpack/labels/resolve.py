@@ -243,7 +243,7 @@ class SampleTable:
         splits, own_folder = column.values, Claim(Facts("a folder that nothing names", Rank.LAYOUT), (Rank.LAYOUT, 0))
         rest = [at for at, split in enumerate(splits) if split is None and at not in self.left_out]
         if self._split_lists:
-            self.leave_out(rest, "in no split", f"no split in {some(self._split_lists)}")
+            self.leave_out(rest, "in no split", f"no split in {some(dict.fromkeys(self._split_lists))}")
             return
         named = set(splits) - {None}
         placed = with_parents(s.id.rpartition("/")[0] for s, split in zip(self.samples, splits, strict=True) if split)

@@ -37,11 +37,14 @@ def split_of_folders(path: str) -> str | None:
     return next(filter(None, map(split_in, reversed(path.split("/")[:-1]))), None)
 
 
+def _taken_apart(name: str) -> str:
+    """Set a keyword apart from what is often joined to it, as in testlist and trainA."""
+    return re.sub(r"(?i:list|set|data|images|imgs|files|ids|labels)|(?<=[a-z])[A-Z](?![a-z])", r" \g<0>", name)
+
+
 def split_of_list(name: str) -> str | None:
-    """The name of a list is no class, so its keyword may also begin a word such as testlist."""
-    if re.search(r"(?i)(?<![a-z])train.?val", name):
-        return TRAIN_OR_VAL
-    return split_in(name) or split_in(re.sub(r"(?i)(list|set|data|images|files|ids|labels)", " ", name))
+    is_both = re.search(r"(?i)(?<![a-z])train.?val", name)
+    return TRAIN_OR_VAL if is_both else split_in(_taken_apart(name))
 
 
 def splits_of_files(paths: Sequence[str]) -> list[str | None]:
@@ -61,10 +64,15 @@ def splits_of_siblings(paths: Iterable[str]) -> dict[str, str]:
     keywords = {path: split_in(base_name(path)) or "" for path in paths}
     if "" not in keywords.values() and len(set(keywords.values())) == len(keywords) > 1:
         return keywords
-    alike: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
-    for path, split in keywords.items():
-        if split:
-            alike[tuple(word for word in _words(base_name(path)) if word not in KEYWORDS)][path] = split
-    families = [family for family in alike.values() if len(set(family.values())) > 1]
+    families = split_families(keywords)
     plain = {path: split for path, split in keywords.items() if base_name(path).lower() in SPLIT_NAMES}
     return plain | families[0] if len(families) == 1 else plain
+
+
+def split_families(paths: Iterable[str]) -> list[dict[str, str]]:
+    """Return each set of folders whose names differ only in numbers and in the splits that they name."""
+    alike: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for path in paths:
+        if split := split_in(name := _taken_apart(base_name(path))):
+            alike[tuple(word for word in _words(name) if word not in KEYWORDS)][path] = split
+    return [family for family in alike.values() if len(set(family.values())) > 1]

@@ -207,6 +207,6 @@ def _words(line: str) -> list[str]:
         return [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', line)]
     words = list(re.finditer(r"\S+", line))
     last = next((index for index, word in enumerate(words) if is_image_name(word[0])), 0)
-    if last == 1 and is_number(words[0][0]):
-        last = 0  # a label or a row number comes first
+    if all(is_number(word[0]) for word in words[:last]):
+        last = 0  # labels or a row number come first
     return [line[: words[last].end()], *(word[0] for word in words[last + 1 :])] if words else []

@@ -1,11 +1,13 @@
 """From the table's column of boxes to each sample's annotation, and the classes that they count by."""
 
+import glob
+import shlex
 from collections.abc import Sequence
 
 import numpy as np
 
 from shrinkpack.errors import DataError, UsageError, counted, some
-from shrinkpack.inventory import BOX_AREAS, IMAGE_ID, Annotation, Inventory, Sample
+from shrinkpack.inventory import BOX_AREAS, IMAGE_ID, Annotation, Inventory, Sample, base_name, stem
 from shrinkpack.labels.boxes.objects import UNNAMED
 from shrinkpack.labels.boxes.yolo_settings import MOST_CLASSES
 from shrinkpack.labels.cells import ListCell
@@ -71,8 +73,22 @@ def _settle_lacking(inventory: Inventory, table: SampleTable, giving: Sequence[F
             OWN_BOXES,
         )
     else:
+        _refuse_masks(list(lacking.values()), found, where)
         for sample in lacking.values():
             sample.annotation = Annotation(where, np.zeros((0, 4)), (), (), is_relative=True)
+
+
+def _refuse_masks(lacking: Sequence[Sample], found: Sequence[Sample], where: str) -> None:
+    """A top folder with no annotation, in which every image is named as one that has, is no set of empty scenes."""
+    tops = {sample.id.partition("/")[0] for sample in found}
+    if apart := [sample.id for sample in lacking if "/" in sample.id and sample.id.partition("/")[0] not in tops]:
+        names = {stem(base_name(sample.id)) for sample in found}
+        if all(stem(base_name(id)) in names for id in apart):
+            folder = shlex.quote(glob.escape(apart[0].partition("/")[0]) + "/*")
+            raise DataError(
+                f"{some(apart, 3)} and the like have no file in {where}, but have the names of images that do. If they "
+                f"are masks or copies, pass --exclude {folder}. If they show no objects, give each an empty file."
+            )
 
 
 def _one_spec(inventory: Inventory, giving: Sequence[Facts]) -> BoxSpec:

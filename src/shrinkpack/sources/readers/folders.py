@@ -11,7 +11,7 @@ from typing import NamedTuple
 from shrinkpack.errors import UsageError, some
 from shrinkpack.inventory import Cells, nfc
 from shrinkpack.labels.facts import FOLDERS, LABEL, SPLIT, Facts, Rank, layout_error
-from shrinkpack.labels.split_names import splits_of_siblings
+from shrinkpack.labels.split_names import split_families, splits_of_siblings
 from shrinkpack.labels.targets import Targets
 from shrinkpack.options import Options, command_line
 from shrinkpack.options.record import READERS
@@ -87,6 +87,8 @@ def read_folders(reading: Reading) -> Iterator[Facts]:
         yield Facts(FOLDERS, Rank.LAYOUT, {SPLIT: splits})
     if wants_labels and layout.has_classes:
         yield Facts(FOLDERS, Rank.LAYOUT, {LABEL: labels}, targets=_classes(reading, layout, listing))
+    if reading.options.layout == "auto" and not reading.table.giving(SPLIT):
+        _check_families(layout.root, tree)
     if wants_labels:
         _check_layout(layout, tree, reading.options)
     elif len(layout.root.children) > len(layout.top) + 1 and SHRINK_INDEX not in listing.others:
@@ -172,6 +174,15 @@ def _are_batches(root: Folders, listing: Listing, options: Options) -> bool:
     return has_notes and all(re.fullmatch(r"(\d+)/\1\d+\.\w+", file.path) for file in listing.images)
 
 
+def _check_families(root: Folders, tree: Tree) -> None:
+    if len(families := split_families(root.children)) > 1:
+        kinds = " beside ".join(some(family) for family in families[:3])
+        raise layout_error(
+            f"{tree.label}: these folders look like splits of several kinds: {kinds}. Take one kind with --include, "
+            "or pass --layout classes if they are classes."
+        )
+
+
 def _check_beside_splits(root: Folders, splits: dict[str, str], tree: Tree) -> None:
     if not (others := [name for name in root.children if name not in splits]) and not root.direct:
         return
@@ -215,7 +226,7 @@ def _check_inner_classes(root: Folders, splits: dict[str, str], tree: Tree) -> N
         raise layout_error(
             f"{tree.label}: the classes could be the folders above the splits, {some(root.children, 3)}, or those "
             f"below them, {some(sorted(below), 3)}. Pass --label-from '^([^/]+)/' for the first, or {_FROM_PARENT} "
-            "for the second."
+            "for the second. If one of the first holds masks, name it as --mask, with --target none."
         )
 
 

@@ -20,6 +20,16 @@ def read_tables(reading: Reading) -> Iterator[Facts]:
     found = [(each, columns_of(reading, each, reading.asked)) for each in tables]
     if found and not any(columns.labels for _, columns in found):
         _request_labels(reading, *found[0])
+    for each, columns in found if len(found) > 1 else ():
+        if (
+            len(columns.places) == 1
+            and not (each.split or _names_partners(reading, each))
+            and each.table.others(columns.places)
+        ):
+            raise UsageError(
+                f"Nothing in {each.table.name} would be used. {each.table.listing()} Name one with an option such as "
+                "--label-column or --split-column. Splits must be called train, val and test to be known as those."
+            )
     every = [table_facts(reading, each, columns, Rank.OPTION) for each, columns in found]
     if reading.inventory.is_numbered:
         _number_rows(reading, every)
