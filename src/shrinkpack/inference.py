@@ -117,7 +117,7 @@ class Preprocessor:
             if self._steps:
                 pixels, boxes = self._as_packed(self._opened(image, name))
             elif isinstance(image, np.ndarray | torch.Tensor):
-                pixels, boxes = as_numpy(image), None
+                pixels, boxes = self._in_stored_dtype(as_numpy(image)), None
             else:
                 raise UsageError("This pack holds arrays that are not images, so give an array or a tensor.")
         except ImageError as error:
@@ -135,6 +135,17 @@ class Preprocessor:
             )
             batch, boxes = plan.apply({"image": batch}, 0)["image"], plan.result.boxes
         return self._cast(batch)[0], boxes
+
+    def _in_stored_dtype(self, array: np.ndarray) -> np.ndarray:
+        """Only uint8 and uint16 are scaled, so the same numbers in another dtype would come out on another scale."""
+        dtype = self._cast.field.dtype
+        with np.errstate(invalid="ignore"):
+            stored = array.astype(dtype, copy=False)
+        if stored.dtype.kind not in "fc" and not np.array_equal(stored, array):
+            raise UsageError(
+                f"This pack holds {dtype}, which these {array.dtype} values do not fit. Give them as packed."
+            )
+        return stored
 
     def _opened(self, image: object, name: str) -> _Opened:
         if isinstance(image, np.ndarray | torch.Tensor):

@@ -135,3 +135,13 @@ def test_normalised_pixels_are_not_cut_off(pack):
 def test_statistics_in_stored_levels_are_refused(pack, options):
     with pytest.raises(UsageError, match="Divide the mean and the std by 255"):
         Loader(pack, **options)
+
+
+@pytest.mark.parametrize(("stored", "given"), [("uint8", "int64"), ("float32", "uint8")])
+def test_preprocess_gives_an_array_the_scale_of_the_packs(out, inline, stored, given):
+    make_pack(np.full((3, 5), 200, stored), out)
+    prepare = shrinkpack.preprocess(out)
+    assert torch.equal(prepare(np.full(5, 200, given)), next(iter(Loader(out)))[0][0])
+    if stored == "uint8":
+        with pytest.raises(UsageError, match="do not fit"):
+            prepare(np.full(5, 0.5))

@@ -132,7 +132,7 @@ def test_an_edited_manifest_is_noticed(src, out, edit):
     assert shrinkpack.verify(out).ok
     (out / "manifest.json").write_text(json.dumps(manifest | edit))
     assert kinds(shrinkpack.verify(out).problems) == {"manifest"}
-    with pytest.warns(ShrinkpackWarning, match="altered"):
+    with pytest.raises(PackError, match="altered"):
         shrinkpack.Loader(out)
     with pytest.raises(PackError, match="altered"):
         pack(src, out)

@@ -11,7 +11,7 @@ from typing import Any
 
 from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import PackError, Skip
-from shrinkpack.store.checksums import drop_stale_notes, is_noted, is_sound, note_read, note_written
+from shrinkpack.store.checksums import is_noted, is_sound, note_read, note_written
 from shrinkpack.store.locations import MANIFEST, LocalFolder
 from shrinkpack.store.manifest import Blob, Manifest, damage
 from shrinkpack.store.storage import Storage
@@ -71,7 +71,6 @@ def damaged_files(storage: Storage, manifest: Manifest) -> set[Blob]:
     stats = storage.list("shards")
     whole = {blob for blob in manifest.blobs() if blob.path in stats and stats[blob.path].size == blob.bytes}
     if isinstance(storage, LocalFolder):
-        drop_stale_notes(storage.root / "shards")
         sound = {blob for blob in whole if is_sound(blob, storage.root / blob.path, trusts_writer=True)}
     else:
         published = head.modified if (head := storage.stat(MANIFEST)) else 0

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from shrinkpack.errors import LockedError, PackError
 from shrinkpack.store.blobs import OURS, incomplete
-from shrinkpack.store.locations import MANIFEST
+from shrinkpack.store.checksums import drop_stale_notes
+from shrinkpack.store.locations import MANIFEST, LocalFolder
 from shrinkpack.store.manifest import Manifest, manifest_bytes, parse_manifest, read_manifest, read_record, record_name
 from shrinkpack.store.storage import WORK, Stat, Storage
 
@@ -114,6 +115,8 @@ def prune(storage: Storage, keep: int | None, *, orphans: bool = True) -> None:
         and name not in needed
         and (name in released or (orphans and (storage.is_locked or now - stat.modified > ORPHAN_SECONDS)))
     )
+    if orphans and isinstance(storage, LocalFolder):
+        drop_stale_notes(storage.root / "shards")
 
 
 def clear_work(storage: Storage, ours: Collection[str] = ()) -> None:
