@@ -99,9 +99,12 @@ def test_each_layout_gives_its_boxes_and_splits_and_scan_prints_the_command(src,
     assert stored(out) == as_found(truth)
 
 
-def test_a_pack_without_boxes_says_how_to_get_them(src, out):
-    as_coco(src)
-    message = doubts(src, out, size=8)["not_classes"]
+def test_a_new_pack_finds_the_boxes_and_an_old_one_says_how_to_get_them(src, out, tmp_path):
+    truth, _ = as_coco(src)
+    assert "found_boxes" in kinds(pack(src, out, encode="png").warnings) and stored(out) == as_found(truth)
+    assert not pack(src, out).changed
+    pack(src, tmp_path / "old", size=8, boxes="none", allow="not_classes")
+    message = doubts(src, tmp_path / "old", allow="none")["not_classes"]
     assert "COCO layout" in message and "instances_{split}.json" in message
 
 

@@ -206,7 +206,7 @@ def test_a_known_layout_is_named_with_a_command_that_works(src, out, files, name
     for name in files.split():
         (src / name).parent.mkdir(parents=True, exist_ok=True)
         (src / name).write_bytes(encoded(name) if name.endswith(".png") else b"0")
-    (message,) = [message for message in doubts(src, out).values() if "shrinkpack pack" in message]
+    (message,) = [message for message in doubts(src, out, boxes="none").values() if "shrinkpack pack" in message]
     assert named in message and _run(shlex.split(message.partition("shrinkpack ")[2])) == 0
     manifest = manifest_of(out)
     assert (manifest["count"], [field["name"] for field in manifest["splits"]["train"]["fields"]]) == (samples, fields)

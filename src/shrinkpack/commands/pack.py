@@ -1,18 +1,22 @@
 """The pack command: source, inventory, plan, decode, assemble, publish, prune."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from shrinkpack.errors import LockedError, PackError, Skip, StorageError
+from shrinkpack.errors import LockedError, PackError, Problem, Skip, StorageError
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import source_names
+from shrinkpack.options.resolve import flags
 from shrinkpack.packing.limits import keep_apart
 from shrinkpack.packing.news import tell_news
 from shrinkpack.packing.settings import PackSettings, keep_seed, resolve_settings, up_to_date
 from shrinkpack.results import PackResult, Progress
 from shrinkpack.sources import build_inventory, open_source
+from shrinkpack.sources.source import Source
+from shrinkpack.sources.tree.detection import find_detection
 from shrinkpack.store import open_storage
 from shrinkpack.store.manifest import Manifest, alteration
 from shrinkpack.store.publish import Head, clear_work, next_generation, prune, read_head
@@ -35,10 +39,9 @@ def pack(options: Options, progress: Progress) -> PackResult:
         head = read_head(storage)
         if head.manifest and head.manifest.is_altered and not options.fresh:
             raise PackError(alteration(storage.label))
-        settings = resolve_settings(options, head.manifest, storage)
-        options = settings.options
         previous = head.manifest
-        source = open_source(options)
+        settings, source = _open(options, previous, storage, progress)
+        options = settings.options
         state = settings.state(source)
         if previous and (skipped := up_to_date(storage, settings, state)):
             if not options.dry_run:
@@ -105,6 +108,22 @@ def pack(options: Options, progress: Progress) -> PackResult:
         ignored=dict(inventory.ignored),
         warnings=progress.warnings,
     )
+
+
+def _open(
+    options: Options, previous: Manifest | None, storage: Storage, progress: Progress
+) -> tuple[PackSettings, Source]:
+    """A tree in the layout of a detection set is packed as one, unless the pack has so far had no boxes."""
+    settings = resolve_settings(options, previous, storage)
+    source = open_source(settings.options)
+    is_free = not (settings.model and not settings.model.boxes) and not {"boxes", "augment", "stratify"} & options.given
+    if not (is_free and source.side.tree and (found := find_detection(source.side.tree, settings.options))):
+        return settings, source
+    if not previous:
+        message = f"This is the {found.name} layout, so it is read with {shlex.join(flags(found.options))}."
+        progress.warn(Problem("found_boxes", (), f"{message} For the images alone, pass --target none."))
+    settings = resolve_settings(found.applied_to(options), previous, storage)
+    return settings, open_source(settings.options)
 
 
 def _note_moved_source(storage: Storage, manifest: Manifest, settings: PackSettings) -> None:

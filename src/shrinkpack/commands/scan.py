@@ -31,7 +31,6 @@ from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, split_order
 from shrinkpack.options import Options
-from shrinkpack.options.paths import anchor
 from shrinkpack.packing.copies import same_images
 from shrinkpack.packing.doubts import open_doubts
 from shrinkpack.packing.placing import Original, place_boxes
@@ -169,7 +168,7 @@ def _with_any_boxes(options: Options) -> tuple[Options, Source, dict[str, Any]]:
     source = open_source(options)
     if not (source.side.tree and (found := find_detection(source.side.tree, options))):
         return options, source, {}
-    options = replace(options, **{name: anchor(name, value, "") for name, value in found.options.items()})
+    options = found.applied_to(options)
     return options, open_source(options), found.options
 
 

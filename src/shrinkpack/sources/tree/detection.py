@@ -5,12 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from shrinkpack.inventory import base_name, stem
 from shrinkpack.labels.split_names import split_in
 from shrinkpack.options import Options
-from shrinkpack.options.paths import SPLIT_MARK, YAML
+from shrinkpack.options.paths import SPLIT_MARK, YAML, anchor
 from shrinkpack.sources.listing import Tree
 
 PICTURES = re.compile(r"(?i)(jpeg|png|original_?)?(images?|imgs?)|leftimg8bit|photos")
@@ -24,6 +25,11 @@ _LOOKED_AT = 20  # files of each ending
 class Detection(NamedTuple):
     name: str
     options: dict[str, Any]  # that read it
+
+    def applied_to(self, options: Options) -> Options:
+        """Return the options as if these had been given too."""
+        found = {name: anchor(name, value, "") for name, value in self.options.items()}
+        return replace(options, given=options.given | found.keys(), **found)
 
 
 def find_detection(tree: Tree, options: Options) -> Detection | None:
