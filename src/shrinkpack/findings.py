@@ -104,6 +104,8 @@ FINDINGS = {kind: Finding(*row) for kind, *row in (
         "To keep 255, pass `--ignore-index 255`."),
     ("found_boxes", RIGHT, "A new pack's source is in the layout of a detection set, and is read with its boxes.",
         "For the images alone, pass `--target none`."),
+    ("found_groups", RIGHT, "Without `--split`, a column such as `patient_id` gives the groups.",
+        "To choose others, pass `--group-by`."),
     ("own_split", RIGHT, "Files that nothing gives a split form one of their own.", "Name their split."),
     ("unlabelled", RIGHT, "Samples with the label -1 move to a split without labels.", "Label them."),
     ("table_labels", RIGHT, "A metadata file gives the labels in place of the folders.", "Move that file away."),

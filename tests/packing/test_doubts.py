@@ -118,9 +118,9 @@ CASES = {
     "patient column": (patients, "ungrouped", "--group-by patient_id"),
     "patients in records": (patients_in_records, "ungrouped", "--group-by 'Patient ID'"),
     "patient in two splits": (
-        lambda: table("file,label,split,patient", "a.png,x,train,1", "b.png,x,test,1"),
+        lambda: table("file,label,split,patient", "a.png,x,train,1", "b.png,x,test,1", "c.png,x,test,2"),
         "split_leak",
-        "patient",
+        "several splits: 1",
     ),
     "group in two splits": (tree("train/p1_a.png", "val/p1_b.png", flags=["--group-from", r"p\d"]), "split_leak", "p1"),
     "copies in train and test": (copies, "many_copies", "2 samples of 4"),
@@ -196,6 +196,19 @@ def test_shrink_stops_again_at_what_it_has_decoded(src, out):
     for _ in range(2):
         assert doubts(src, out, shrinkpack.shrink, size=8).keys() == {"pages"}
     assert shrinkpack.shrink(src, out, size=8, allow="pages", quiet=True).decoded == 1
+
+
+def test_patients_stay_together_in_folds_and_through_shrink(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    patients()
+    pack("raw", "data", labels="t.csv")
+    data = shrinkpack.PackDataset("data")
+    for folds in data.folds(3):
+        trained, held_out = ({int(data.ids[row][:-4]) // 4 for row in rows} for rows in folds)
+        assert held_out and trained.isdisjoint(held_out)
+    shrinkpack.shrink("raw", "small", size=8, labels="t.csv", quiet=True)
+    pack("small", "again", split="val=0.5")
+    assert len({(int(id[:-4]) // 4, split) for id, split in column("again", "split").items()}) == 10
 
 
 def splits_of_pictures(out):

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from shrinkpack.audit.checks import gray_in_colour
 from shrinkpack.audit.forecast import HeaderGroup
 from shrinkpack.audit.measure import MEASURE, THUMBNAIL, content_hash, measure
 from shrinkpack.audit.result import Entry
@@ -15,12 +17,16 @@ from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Header, Notes, PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
+from shrinkpack.packing.copies import same_images
+from shrinkpack.packing.placing import Original, place_boxes
 from shrinkpack.results import Progress
+from shrinkpack.sources.splits import draw_splits
 from shrinkpack.workers.executor import Executor, Heartbeat, Job, chunked
 from shrinkpack.workers.jobs import HeaderJob, Item, SampleJob
 from shrinkpack.workers.warnings import DecodeWarnings, find_oddities
 
 _MEASURED_AT_ONCE = 64
+_MOST_GRAY = 5000  # colour files that a plain scan decodes, to be sure that none has colour
 
 
 class Inspection(NamedTuple):
@@ -126,3 +132,45 @@ def _entry(sample: Sample, header: Header, target: str) -> Entry:
         return Entry(sample.id, sample.split, "|".join(map(str, label)), (), header)
     classes = tuple(sorted(map(str, label)))
     return Entry(sample.id, sample.split, "|".join(classes) or "none", classes, header)
+
+
+def with_boxes_checked(census: Census, inventory: Inventory, spec: PixelSpec, options: Options) -> Census:
+    """Count the samples whose boxes do not fit them as unreadable."""
+    originals = {e.id: Original(e.header.height, e.header.width, e.header.orientation) for e in census.entries}
+    known = len(inventory.skipped)
+    place_boxes(inventory, originals, inventory.classes, spec, options)
+    bad = {skip.path for skip in inventory.skipped[known:]}
+    is_good = np.array([entry.id not in bad for entry in census.entries], bool)
+    return replace(
+        census,
+        entries=list(compress(census.entries, is_good)),
+        measures=None if census.measures is None else census.measures[is_good],
+        unreadable=sorted(census.unreadable + inventory.skipped[known:]),
+    )
+
+
+def with_copies_together(census: Census, inventory: Inventory, options: Options) -> Census:
+    """Draw the splits again as `pack` would, once it has seen which files are the same."""
+    if census.measures is None or not options.split:
+        return census
+    by_id = {sample.id: sample for sample in inventory.samples}
+    samples = [by_id[entry.id] for entry in census.entries]
+    draw_splits(inventory, options, {}, same_images(samples, census.measures["digest"].tolist()))
+    return replace(census, entries=[entry._replace(split=by_id[entry.id].split) for entry in census.entries])
+
+
+def gray_files(
+    census: Census, inventory: Inventory, options: Options, spec: PixelSpec, executor: Executor
+) -> tuple[str, ...] | None:
+    """Return the colour files that hold only gray. A plain scan looks only for as long as all of them do."""
+    if census.measures is not None:
+        return gray_in_colour(census.entries, census.measures)
+    ids = {entry.id for entry in census.entries if not entry.header.gray}
+    places = [at for at, sample in enumerate(inventory.samples) if sample.id in ids]
+    if not 0 < len(places) <= _MOST_GRAY or spec.channels != "auto":
+        return None
+    for few in (places[:4], places[4:]):
+        results = (result for _, result in run_on(executor, DeepJob(inventory, options, spec), inventory, few))
+        if not all(isinstance(r, Inspection) and np.frombuffer(r.measure, MEASURE)["colourless"] for r in results):
+            return None
+    return tuple(inventory.samples[at].id for at in places)

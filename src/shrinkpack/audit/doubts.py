@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from shrinkpack.audit.census import Census
 from shrinkpack.audit.result import Entry
 from shrinkpack.errors import Problem, ShrinkpackError
 from shrinkpack.findings import doubt, reporting_to, stops
@@ -25,7 +26,20 @@ _OF_A_KIND = 8
 _GROUP = r"^([A-Za-z]*\d+)[-_]"
 
 
-def suspects(entries: Sequence[Entry]) -> set[str]:
+def foresee(
+    inventory: Inventory, census: Census, read: Sequence[Problem], options: Options, executor: Executor
+) -> tuple[list[Problem], dict[str, Any]]:
+    """Return all that `pack` would find, given what was `read` from the names, and the options that settle it."""
+    ids, lasting = _suspects(census.entries), [*inventory.warnings, *census.warnings]
+    known = {problem.kind for problem in lasting}
+    tried = [] if options.deep else _try_pixels(inventory, options, ids, executor)
+    found = [*read, *lasting, *(problem for problem in tried if problem.kind not in known)]
+    if not options.findings:  # that list leaves the copies out
+        found += _try_copies(inventory, options, executor)
+    return found, _remedies(options, found, lasting, ids, executor)
+
+
+def _suspects(entries: Sequence[Entry]) -> set[str]:
     """Return the ids of a few files of each kind that headers tell apart, so that a rare kind is tried too."""
     kinds = defaultdict(list)
     for id, *_, header in entries:
@@ -40,7 +54,7 @@ def settle_masks(inventory: Inventory, options: Options, executor: Executor) -> 
     return [binary_masks()] * is_binary
 
 
-def try_pixels(inventory: Inventory, options: Options, ids: set[str], executor: Executor) -> list[Problem]:
+def _try_pixels(inventory: Inventory, options: Options, ids: set[str], executor: Executor) -> list[Problem]:
     """Return the doubts that decoding shows in a few samples, among them those with these ids."""
     ids = ids | {sample.id for sample in spread(inventory, inventory.samples, TRIED)}
     few = [sample for sample in inventory.samples if sample.id in ids]
@@ -48,7 +62,7 @@ def try_pixels(inventory: Inventory, options: Options, ids: set[str], executor: 
     return [problem for problem in found if stops(problem.kind)]
 
 
-def try_copies(inventory: Inventory, options: Options, executor: Executor) -> Iterator[Problem]:
+def _try_copies(inventory: Inventory, options: Options, executor: Executor) -> Iterator[Problem]:
     """Look for copies of held-out files in train. Only files of the same size need be read."""
     shares = options.split or {}
     sizes: tuple[set[int], set[int]] = set(), set()
@@ -75,7 +89,7 @@ def review_names(inventory: Inventory) -> Iterator[Problem]:
         yield doubt("grouped_names", (), message, group_from=_GROUP)
 
 
-def remedies(
+def _remedies(
     options: Options, findings: Sequence[Problem], lasting: Sequence[Problem], ids: set[str], executor: Executor
 ) -> dict[str, Any]:
     """Return the options that settle the findings: their own remedies where those work, and else `allow`.
@@ -115,5 +129,5 @@ def _findings_with(options: Options, changes: dict[str, Any], ids: set[str], exe
     if inventory.skipped and not inventory.samples:
         raise ShrinkpackError
     settle_masks(inventory, options, executor)
-    tried = try_pixels(inventory, options, ids, executor)
-    return [*found, *inventory.warnings, *tried, *try_copies(inventory, options, executor)]
+    tried = _try_pixels(inventory, options, ids, executor)
+    return [*found, *inventory.warnings, *tried, *_try_copies(inventory, options, executor)]

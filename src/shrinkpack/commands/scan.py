@@ -4,36 +4,37 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from shrinkpack.audit.census import Census, DeepJob, Inspection, run_on, take_census
+from shrinkpack.audit.census import (
+    Census,
+    gray_files,
+    take_census,
+    with_boxes_checked,
+    with_copies_together,
+)
 from shrinkpack.audit.checks import (
     colour_problems,
     exposure_problems,
-    gray_in_colour,
     imbalance_problems,
     shape_problems,
     shortcut_problems,
 )
 from shrinkpack.audit.copies import copy_problems, find_copies, surplus
-from shrinkpack.audit.doubts import remedies, review_names, settle_masks, suspects, try_copies, try_pixels
+from shrinkpack.audit.doubts import foresee, review_names, settle_masks
 from shrinkpack.audit.encoding import encoded_bytes, for_photos, suggest_encoding
 from shrinkpack.audit.forecast import forecast, pack_command
 from shrinkpack.audit.gallery import draw_gallery
-from shrinkpack.audit.measure import MEASURE
 from shrinkpack.audit.result import BRIGHTNESS_BINS, Entry, Gallery, ScanResult, describe_mode, group_by_kind
 from shrinkpack.errors import Curable, DataError, Problem, UsageError
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, split_order
 from shrinkpack.options import Options
-from shrinkpack.packing.copies import same_images
 from shrinkpack.packing.doubts import open_doubts
-from shrinkpack.packing.placing import Original, place_boxes
 from shrinkpack.packing.recipe import pixel_spec
 from shrinkpack.packing.settings import with_encoding_defaults
 from shrinkpack.report.files import check_outputs, write_findings
@@ -42,15 +43,13 @@ from shrinkpack.report.table import write_table
 from shrinkpack.results import Progress
 from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.sources.source import Source
-from shrinkpack.sources.splits import draw_splits, review_shares
+from shrinkpack.sources.splits import review_shares
 from shrinkpack.sources.tree.detection import find_detection
 from shrinkpack.store.locations import redact
 from shrinkpack.text import printable
 from shrinkpack.workers import open_executor
-from shrinkpack.workers.executor import Executor
 
 _FOR_DETECTION: dict[str, Any] = {"size": (640, 640), "fit": "long", "encode": "jpeg", "filter": "lanczos"}
-_MOST_GRAY = 5000  # colour files that a plain scan decodes, to be sure that none has colour
 
 
 def scan(options: Options, progress: Progress) -> ScanResult:
@@ -66,26 +65,19 @@ def scan(options: Options, progress: Progress) -> ScanResult:
     with open_executor(options) as executor:
         read += settle_masks(inventory, options, executor)
         census = take_census(inventory, options, spec, executor, progress)
-        census = _with_boxes_checked(census, inventory, spec, options) if inventory.boxes else census
-        census = _with_copies_together(census, inventory, options)
+        census = with_boxes_checked(census, inventory, spec, options) if inventory.boxes else census
+        census = with_copies_together(census, inventory, options)
         entries, measures = census.entries, census.measures
         copies = find_copies(entries, measures) if measures is not None else []
-        gray = _gray_files(census, inventory, options, spec, executor) if has_images else None
+        gray = gray_files(census, inventory, options, spec, executor) if has_images else None
         found = [*_plain_problems(census, spec), *copy_problems(copies), *colour_problems(entries, gray or (), spec)]
         if measures is not None and has_images:
             found += exposure_problems(entries, measures)
         by_kind = group_by_kind(found)
 
-        odd, lasting = suspects(entries), [*inventory.warnings, *census.warnings]
-        known = {problem.kind for problem in lasting}
-        tried = (
-            [] if options.deep else [p for p in try_pixels(inventory, options, odd, executor) if p.kind not in known]
-        )
-        warnings = [*read, *lasting, *tried, *([] if options.findings else try_copies(inventory, options, executor))]
-        advice = remedies(options, warnings, lasting, odd, executor)
-        advice |= reading | _advice(
-            by_kind, inventory, replace(options, exclude=advice.get("exclude", options.exclude))
-        )
+        warnings, advice = foresee(inventory, census, read, options, executor)
+        excluding = replace(options, exclude=advice.get("exclude", options.exclude))
+        advice |= reading | _advice(by_kind, inventory, excluding)
         options = replace(options, **{name: advice[name] for name in ("src", "dtype", "background") if name in advice})
         if not {"size", "encode", "fit"} & options.given:
             advice |= (best := _FOR_DETECTION if inventory.boxes else for_photos(census, inventory, options))
@@ -170,47 +162,6 @@ def _with_any_boxes(options: Options) -> tuple[Options, Source, dict[str, Any]]:
         return options, source, {}
     options = found.applied_to(options)
     return options, open_source(options), found.options
-
-
-def _with_boxes_checked(census: Census, inventory: Inventory, spec: PixelSpec, options: Options) -> Census:
-    originals = {e.id: Original(e.header.height, e.header.width, e.header.orientation) for e in census.entries}
-    known = len(inventory.skipped)
-    place_boxes(inventory, originals, inventory.classes, spec, options)
-    bad = {skip.path for skip in inventory.skipped[known:]}
-    is_good = np.array([entry.id not in bad for entry in census.entries], bool)
-    return replace(
-        census,
-        entries=list(compress(census.entries, is_good)),
-        measures=None if census.measures is None else census.measures[is_good],
-        unreadable=sorted(census.unreadable + inventory.skipped[known:]),
-    )
-
-
-def _with_copies_together(census: Census, inventory: Inventory, options: Options) -> Census:
-    """Draw the splits again as `pack` would, once it has seen which files are the same."""
-    if census.measures is None or not options.split:
-        return census
-    by_id = {sample.id: sample for sample in inventory.samples}
-    samples = [by_id[entry.id] for entry in census.entries]
-    draw_splits(inventory, options, {}, same_images(samples, census.measures["digest"].tolist()))
-    return replace(census, entries=[entry._replace(split=by_id[entry.id].split) for entry in census.entries])
-
-
-def _gray_files(
-    census: Census, inventory: Inventory, options: Options, spec: PixelSpec, executor: Executor
-) -> tuple[str, ...] | None:
-    """Return the colour files that hold only gray. A plain scan looks only for as long as all of them do."""
-    if census.measures is not None:
-        return gray_in_colour(census.entries, census.measures)
-    ids = {entry.id for entry in census.entries if not entry.header.gray}
-    places = [at for at, sample in enumerate(inventory.samples) if sample.id in ids]
-    if not 0 < len(places) <= _MOST_GRAY or spec.channels != "auto":
-        return None
-    for few in (places[:4], places[4:]):
-        results = (result for _, result in run_on(executor, DeepJob(inventory, options, spec), inventory, few))
-        if not all(isinstance(r, Inspection) and np.frombuffer(r.measure, MEASURE)["colourless"] for r in results):
-            return None
-    return tuple(inventory.samples[at].id for at in places)
 
 
 def _plain_problems(census: Census, spec: PixelSpec) -> Iterator[Problem]:

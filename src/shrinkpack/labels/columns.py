@@ -26,7 +26,7 @@ LABEL_COLUMNS = (
 )  # fmt: skip
 _OF_FILES = FILE_COLUMNS[: FILE_COLUMNS.index("image")]  # these can hardly mean anything else
 SPLIT_COLUMNS = ("split", "subset", "set", "partition")
-# Samples that share one of these are too alike to lie in different splits. Of the first, that holds for any split.
+# Samples that share one of these are too alike to lie in different splits. The first can mean nothing else.
 PATIENT_COLUMNS = ("patient", "patientid", "patientnumber", "subjectid", "participantid", "lesionid")
 GROUP_COLUMNS = (
     *PATIENT_COLUMNS, "subject", "participant", "personid", "caseid", "studyid", "seriesid", "slideid", "video",

@@ -204,26 +204,29 @@ class SampleTable:
             for sample, cell in self.pairs(name):
                 sample.columns = {**sample.columns, kept: "" if cell is None else cell}
         if GROUP not in self.columns:
-            self._review_suspects()
+            self._settle_suspects()
         if self.left_out:
             inventory.samples = [sample for at, sample in enumerate(self.samples) if at not in self.left_out]
         inventory.skip(faults)
 
-    def _review_suspects(self) -> None:
-        """A column such as patient_id must not lie in two splits, be they the source's own or those of --split."""
+    def _settle_suspects(self) -> None:
+        """A column such as patient_id must not be divided. Where no split is to be drawn, it gives the groups."""
+        inventory, is_drawn = self._inventory, 0 < sum((self._options.split or {}).values()) < 1
         for name in (name for name in self.columns if name.startswith(SUSPECT)):
             column = name.removeprefix(SUSPECT)
-            pairs = Counter((cell, s.split) for s, cell in self.pairs(name) if cell and s.group is None)
-            drawn = {cell: count for (cell, split), count in pairs.items() if split == "train"}
-            if 0 < sum((self._options.split or {}).values()) < 1 and 1 < len(drawn) < sum(drawn.values()):
+            pairs = [(s, cell) for s, cell in self.pairs(name) if cell and s.group is None]
+            if not 1 < len({cell for _, cell in pairs}) < len(pairs):
+                continue
+            if is_drawn:
                 message = f"--split would put samples with the same {column} on both sides."
                 advice = f"To keep them together, pass --group-by {shlex.quote(column)}."
-                self._inventory.warn("ungrouped", (), f"{message} {advice}", group_by=column)
-            elif column_key(column) in PATIENT_COLUMNS and (
-                torn := {c for c, s in pairs if s != "train"} & drawn.keys()
-            ):
-                message = f"The source has the same {column} in train and in another split: {some(sorted(torn))}."
-                self._inventory.warn("split_leak", (), f"{message} Move each to one.")
+                inventory.warn("ungrouped", (), f"{message} {advice}", group_by=column)
+            elif column_key(column) in PATIENT_COLUMNS:
+                for sample, cell in pairs:
+                    sample.group = cell
+                inventory.beyond_folders.add(GROUP)
+                message = f"Samples with the same {column} form a group, which folds and later splits keep together."
+                inventory.warn("found_groups", (), message)
 
     def pairs(self, name: str) -> Iterator[tuple[Sample, Any]]:
         """Yield each sample that is not left out, with its value in a column. There are none if nothing gives it."""
