@@ -350,4 +350,6 @@ def test_the_real_yolo_and_voc_sets(samples, tmp_path, inline):
     assert torch.cat(distances).quantile(0.9) < 1  # an object in several pieces has a polygon for each
     pack(samples / "voc", tmp_path / "voc", boxes="annotations", encode="jpeg")
     data = PackDataset(tmp_path / "voc")
-    assert data[data.ids.index("images/raccoon-1.jpg")][1].tolist() == [[81, 88, 522, 408]]
+    assert data[data.ids.index("images/raccoon-1.jpg")][1].tolist() == [
+        [80, 87, 522, 408]
+    ]  # its file has 81 and 88, counted from 1
