@@ -2,6 +2,7 @@
 
 import random
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -109,6 +110,8 @@ def random_transform(r, size, channels, has_mask, depth=0):
     return r.choice(makers)()
 
 
+# The kernels must agree with torch on values beyond 0..1 too, which no statistics need reveal.
+@mock.patch("shrinkpack.loading.pipeline.check_value_range", lambda *_: None)
 def check_random_pipelines(on_kernel, tmp_path, seed, count=12):
     r, rng = random.Random(seed), np.random.default_rng(seed)
     shape = r.choice([1, 3, 3, 4]), r.choice(SIDES), r.choice(SIDES)
