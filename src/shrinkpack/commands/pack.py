@@ -16,6 +16,7 @@ from shrinkpack.packing.settings import PackSettings, keep_seed, resolve_setting
 from shrinkpack.results import PackResult, Progress
 from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.store import open_storage
+from shrinkpack.store.blobs import damaged_files
 from shrinkpack.store.manifest import Manifest, alteration
 from shrinkpack.store.publish import Head, clear_work, next_generation, prune, read_head
 from shrinkpack.store.storage import WORK, Storage, overtaken
@@ -43,7 +44,8 @@ def pack(options: Options, progress: Progress) -> PackResult:
         previous = head.manifest
         source = open_source(options)
         state = settings.state(source)
-        if previous and (skipped := up_to_date(storage, settings, state)):
+        damaged = damaged_files(storage, previous) if previous else set()
+        if previous and not damaged and (skipped := up_to_date(storage, settings, state)):
             if not options.dry_run:
                 _note_moved_source(storage, previous, settings)
                 has_died = storage.is_local and bool(storage.list(WORK))  # the last run, after publishing
@@ -77,8 +79,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
         warnings = DecodeWarnings(inventory)
         cache.take_pack(inventory.samples, recipe)
         check_pack_loss(inventory, settings, cache.gone(inventory.samples))
-        if previous and options.repair:
-            cache.check(previous.blobs(), executor)
+        cache.check(previous.blobs() if previous and options.repair else damaged, executor)
         cache.take_work(inventory.samples, warnings, tidy=not options.dry_run)
         if options.dry_run:
             leave_out_skipped(inventory, settings)
