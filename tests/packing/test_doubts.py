@@ -128,6 +128,8 @@ CASES = {
     "masks beside images": (masks_beside, "masks_as_images", "--mask"),
     "val images folder": (tree("train/a/1.png", "train/b/2.png", "val/images/3.png"), "foreign_split", "--labels"),
     "val inside train": (tree("train/a/1.png", "train/a/val/2.png", "test/a/3.png"), "hidden_split", "--exclude"),
+    "numbered splits": (lambda: table("file,label,partition", "a.png,x,0", "b.png,x,2"), "hidden_split", "partition"),
+    "flagged splits": (lambda: table("file,label,is_valid", "a.png,x,False", "b.png,x,True"), "hidden_split", "split"),
     "labels with a bar": (lambda: table("file,label", "a.png,x|y", "b.png,x"), "odd_labels", "--target multilabel"),
     "two label columns": (
         lambda: table("file,label,class", "a.png,x,p", "b.png,y,p"),

@@ -32,6 +32,8 @@ GROUP_COLUMNS = (
     *PATIENT_COLUMNS, "subject", "participant", "personid", "caseid", "studyid", "seriesid", "slideid", "video",
     "videoid", "sequenceid", "sceneid", "speakerid", "writerid", "groupid",
 )  # fmt: skip
+# These may say which rows are held out, but by numbers or flags that name no split.
+FLAG_COLUMNS = ("partition", "subset", "istrain", "istraining", "istrainingimage", "isval", "isvalid", "istest")
 USUAL_COLUMNS = frozenset(FILE_COLUMNS + LABEL_COLUMNS + SPLIT_COLUMNS)
 OUR_COLUMNS = ("file", "split", "label", "group", "split_from", "label_from", "group_from")  # of `scan --table`
 
@@ -87,7 +89,11 @@ class Asked:
     def wants(self, column: str) -> bool:
         """Say whether a column of records must be read."""
         key = column_key(column)
-        is_usual = key in LABEL_COLUMNS or key in SPLIT_COLUMNS or (self.lacks_groups and key in GROUP_COLUMNS)
+        is_usual = (
+            key in LABEL_COLUMNS
+            or key in (*SPLIT_COLUMNS, *FLAG_COLUMNS)
+            or (self.lacks_groups and key in GROUP_COLUMNS)
+        )
         return is_usual or key in map(column_key, self.flags)
 
     def rate_header(self, cells: Sequence[str]) -> int:
@@ -155,7 +161,7 @@ class Columns(NamedTuple):
     kept: dict[str, int]
     boxes: int | None
     named: set[str]  # those of the asked columns that the table has
-    suspects: Mapping[str, int] = {}  # by name, those that look like groups
+    suspects: Mapping[str, int] = {}  # by name, those that look like groups or splits
 
     @property
     def places(self) -> list[int]:
@@ -196,7 +202,8 @@ def find_columns(
         spoken_for = {group, boxes, *kept.values()}
         labels = _label_columns(head, {file, split}, spoken_for, asked, has_files is False, with_classes)
     suspects = head.usual(GROUP_COLUMNS, {file, split, *labels}) if asked.lacks_groups and group is None else []
-    return Columns(file, labels, split, group, kept, boxes, named, {head.header[at]: at for at in suspects[:1]})
+    suspects[1:] = head.usual(FLAG_COLUMNS, {file, *labels, *kept.values()}) if split is None else []
+    return Columns(file, labels, split, group, kept, boxes, named, {head.header[at]: at for at in suspects})
 
 
 def _file_column(

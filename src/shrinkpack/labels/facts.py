@@ -12,7 +12,7 @@ from shrinkpack.store.manifest import BoxSpec
 # The columns of the table. Those that --column keeps have their names after KEPT.
 SPLIT, LABEL, GROUP, BOXES, CORRECTED, KEPT = "split", "label", "group", "boxes", "corrected label", "column "
 FOLDERS = "folders"  # the origin of what they say
-SUSPECT = "suspect "  # before the name of a column that looks like groups, though no option says so
+SUSPECT = "suspect "  # before the name of a column that looks like groups or splits, though no option says so
 
 OWN_TABLE = "For any layout, pass --labels a table of your own: scan --table FILE writes one to start from."
 OWN_BOXES = "For any layout, pass --boxes a table of your own, with the columns file, label, xmin, ymin, xmax and ymax."

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from shrinkpack.errors import DataError, Skip, counted, some
 from shrinkpack.inventory import Inventory, Sample, with_parents
 from shrinkpack.labels.cells import ListCell, column_key
-from shrinkpack.labels.columns import PATIENT_COLUMNS
+from shrinkpack.labels.columns import FLAG_COLUMNS, PATIENT_COLUMNS
 from shrinkpack.labels.facts import (
     BOXES,
     CORRECTED,
@@ -203,8 +203,7 @@ class SampleTable:
             kept = name.removeprefix(KEPT)
             for sample, cell in self.pairs(name):
                 sample.columns = {**sample.columns, kept: "" if cell is None else cell}
-        if GROUP not in self.columns:
-            self._settle_suspects()
+        self._settle_suspects()
         if self.left_out:
             inventory.samples = [sample for at, sample in enumerate(self.samples) if at not in self.left_out]
         inventory.skip(faults)
@@ -215,6 +214,9 @@ class SampleTable:
         for name in (name for name in self.columns if name.startswith(SUSPECT)):
             column = name.removeprefix(SUSPECT)
             pairs = [(s, cell) for s, cell in self.pairs(name) if cell and s.group is None]
+            if column_key(column) in FLAG_COLUMNS:
+                self._review_flags(name)
+                continue
             if not 1 < len({cell for _, cell in pairs}) < len(pairs):
                 continue
             if is_drawn:
@@ -227,6 +229,14 @@ class SampleTable:
                 inventory.beyond_folders.add(GROUP)
                 message = f"Samples with the same {column} form a group, which folds and later splits keep together."
                 inventory.warn("found_groups", (), message)
+
+    def _review_flags(self, name: str) -> None:
+        """Doubt a column such as is_valid, unless something else has given splits."""
+        cells = {cell for _, cell in self.pairs(name) if cell}
+        if 1 < len(cells) < 4 and {sample.split for sample, _ in self.pairs(name)} == {"train"}:
+            message = f"The column {name.removeprefix(SUSPECT)} has {some(sorted(cells))}, which may mark held-out rows"
+            advice = "Give the table a column called split, with train, val or test in each row."
+            self._inventory.warn("hidden_split", (), f"{message}, but all would go to train. {advice} {OWN_TABLE}")
 
     def pairs(self, name: str) -> Iterator[tuple[Sample, Any]]:
         """Yield each sample that is not left out, with its value in a column. There are none if nothing gives it."""
