@@ -29,7 +29,7 @@ from shrinkpack.sources.packs import PackReader, PackSource
 from shrinkpack.sources.tree.exported import TABLE, read_note, write_note
 from shrinkpack.store import open_storage
 from shrinkpack.store.local import LocalStorage
-from shrinkpack.store.manifest import Manifest, read_manifest
+from shrinkpack.store.manifest import Manifest, read_sound_manifest
 from shrinkpack.store.publish import clear_work
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers import open_executor
@@ -42,7 +42,7 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
     options = replace(options, src=(pack,), out=out)
     keep_apart(options)
     source = open_storage(options.src[0], options.storage_options)
-    manifest = read_manifest(source, options.generation)
+    manifest = read_sound_manifest(source, options.generation)
     inventory = PackSource(replace(options, generation=manifest.generation)).inventory()
     splits = chosen_splits(source, manifest, options)
     split = next(iter(splits.values()))

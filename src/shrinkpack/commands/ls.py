@@ -9,12 +9,12 @@ from shrinkpack.results import LsResult
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import read_facts
 from shrinkpack.store.labels import box_classes_of, labels_of
-from shrinkpack.store.manifest import read_manifest
+from shrinkpack.store.manifest import read_sound_manifest
 
 
 def ls(pack: str, options: Options) -> LsResult:
     storage = open_storage(pack, options.storage_options)
-    manifest = read_manifest(storage, options.generation)
+    manifest = read_sound_manifest(storage, options.generation)
     splits = chosen_splits(storage, manifest, options)
 
     def samples(name: str, number: int) -> Iterator[dict[str, Any]]:

@@ -21,7 +21,7 @@ from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import Skipped, damaged_files
 from shrinkpack.store.labels import target_of
 from shrinkpack.store.locations import pack_folder
-from shrinkpack.store.manifest import Manifest, read_manifest
+from shrinkpack.store.manifest import Manifest, read_sound_manifest
 from shrinkpack.store.storage import WORK, Storage
 from shrinkpack.store.upkeep import Upkeep, read_upkeep
 
@@ -125,7 +125,7 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
             "Pass --files-from again, or --files-from none to pack all of SRC."
         )
     if options.like:
-        model = read_manifest(open_storage(pack_folder(options.like), options.storage_options))
+        model = read_sound_manifest(open_storage(pack_folder(options.like), options.storage_options))
         options = inherit(options, _options_like(model))
     if not options.like:
         options = with_encoding_defaults(options, model.recipe if model else {})
