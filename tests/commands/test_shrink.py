@@ -45,8 +45,10 @@ def test_a_second_run_does_only_what_changed(src, out):
     (src / "ant").rename(src / ".ant")
     (out / "dog/dog0.png").write_text("spoilt")
     assert doubts(src, out, shrink).keys() == {"lost_class"} and (out / "ant").exists()
+    written = [path for path, was in snapshot(out).items() if path.suffix == ".png" and was != before.get(path)]
+    assert sorted(path.name for path in written) == ["cat0.png", "cat1.png", "dog0.png"]
     result = shrink(src, out, force=True)
-    assert (result.decoded, result.reused, result.removed) == (3, 3, 4)
+    assert (result.decoded, result.reused, result.removed) == (0, 6, 4)
     assert images_in(out) == sorted([*images_in(src), "cat/mine.png"]) and not (out / "ant").exists()
     assert shrink(src, out, size=4).decoded == 6
 

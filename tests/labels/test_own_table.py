@@ -161,7 +161,7 @@ def test_folders_of_one_name_are_told_apart_by_their_splits_or_stop(src, out):
 @pytest.mark.parametrize("metadata", ['file,label\na,"x', "file,label\ngone,x", "file,label\n"])
 def test_a_table_of_ones_own_gets_round_any_metadata(metadata, src, out):
     write(src, pictures("a.png") | {"metadata.csv": metadata})
-    assert pack(src, out, labels=[{"file": "a", "label": "y"}]).classes == ["y"]
+    assert pack(src, out, labels=[{"file": "a", "label": "y"}], allow="unused_table").classes == ["y"]
 
 
 def test_a_missing_file_is_not_taken_for_a_folder(src, out):

@@ -439,5 +439,8 @@ def test_the_manual_and_the_source_know_the_same_kinds():
     code = "".join(path.read_text() for path in [*paths, *(ROOT / "src/shrinkpack").glob("[!f]*.py")])
     raised = re.findall(r'(?:\.warn|Problem|doubt)\(\s*"(\w+)"|yield "(\w+_masks?|mask_ids)"|"(\w+)": _Oddity', code)
     assert set(map("".join, raised)) <= FINDINGS.keys()
-    code += "".join((ROOT / "src/shrinkpack" / name).read_text() for name in ("audit/doubts.py", "report/files.py"))
+    code += "".join(
+        (ROOT / "src/shrinkpack" / name).read_text()
+        for name in ("audit/doubts.py", "report/files.py", "commands/pack.py")
+    )
     assert not [kind for kind in FINDINGS if f'"{kind}"' not in code]

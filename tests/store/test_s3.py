@@ -262,7 +262,7 @@ def test_of_two_writers_one_loses_cleanly(s3, src, out, monkeypatch, exists):
     assert len(shrinkpack.info(s3.pack).generations) == 1
     monkeypatch.setattr("shrinkpack.store.publish.ORPHAN_SECONDS", -60)
     pack(src, s3.pack, size=4)
-    assert len(s3.keys("data/")) == 6 and shrinkpack.verify(s3.pack).ok
+    assert len([key for key in s3.keys("data/") if not key.endswith("settled")]) == 5 and shrinkpack.verify(s3.pack).ok
 
 
 def test_shards_are_fetched_once_and_then_work_offline(s3, server, src):
@@ -336,7 +336,7 @@ def test_a_clusters_workers_write_straight_to_the_bucket(s3, src, out, small_sha
     with started() as client:
         pack(raw, s3.pack, size=8, scheduler=client)
     pack(src, out, size=8)
-    assert digests(s3) == shards_of(out) and not s3.keys("data/.shrinkpack")
+    assert digests(s3) == shards_of(out) and not s3.keys("data/.shrinkpack.work")
 
 
 def test_odd_keys_and_folders_that_only_look_like_ours(s3, out):

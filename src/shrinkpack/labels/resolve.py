@@ -342,4 +342,4 @@ def _review_names(inventory: Inventory, counts: Counter[str], stating: Sequence[
     if slips or (own and "train" not in counts):
         cause = f"{some(map(repr, slips))} may be misspelt" if slips else "none is called train"
         message = f"{stating[0].origin} gives the splits {some(map(repr, counts), 8)}, and {cause}."
-        inventory.warn("odd_splits", (), f"{message} Correct the table's cells.")
+        inventory.warn("odd_splits" if slips else "no_train", (), f"{message} Correct the table's cells.")

@@ -14,7 +14,7 @@ from shrinkpack.options import Options
 from shrinkpack.packing import spool
 from shrinkpack.packing.assemble import IN_FLIGHT
 from shrinkpack.packing.cache import RowCache
-from shrinkpack.packing.copies import Digests, digest_of, goes_by_rows
+from shrinkpack.packing.copies import UNKNOWN, Digests, digest_of, goes_by_rows
 from shrinkpack.packing.limits import check_space
 from shrinkpack.packing.plan import PackPlan
 from shrinkpack.packing.recipe import SEVERAL_SIZES, SplitRecipe, SplitRecipes
@@ -120,11 +120,10 @@ class DecodeJob(SampleJob):
         with self.output.stream(name) as file:
             writer = spool.SpoolWriter(file)
             results: list[Any] = []
-            for sample, copies, oddities, content in self.decode(items, heartbeat):
+            for sample, copies, oddities, digest in self.decode(items, heartbeat):
                 if isinstance(copies, Failure):
                     results.append(copies)
                 else:
-                    digest = digest_of(copies[0][0] if self._by_rows else content)
                     results.append(((name, *writer.add(sample.key, copies, oddities)), oddities, digest))
         if all(isinstance(result, Failure) for result in results):
             self.output.delete([name])
@@ -132,8 +131,8 @@ class DecodeJob(SampleJob):
 
     def decode(
         self, samples: Sequence[Sample], heartbeat: Heartbeat
-    ) -> Iterator[tuple[Sample, Copies | Failure, Oddities | None, Any]]:
-        """Yield each sample with its rows, its oddities and the content of its image's file."""
+    ) -> Iterator[tuple[Sample, Copies | Failure, Oddities | None, bytes]]:
+        """Yield each sample with its rows, its oddities and its digest."""
         if self._split_recipes.train.early:
             import shrinkpack.augment.baking  # noqa: F401  # torch loads slowly, which is no fault of the first file
         for index, contents in enumerate(self.contents([sample.files for sample in samples], heartbeat)):
@@ -141,14 +140,18 @@ class DecodeJob(SampleJob):
             split_recipe = self._split_recipes.of(sample.split)
             decoded = self.decoded_sample(sample.files, contents, split_recipe.spec, heartbeat)
             if isinstance(decoded, Failure):
-                yield sample, decoded, None, None
+                yield sample, decoded, None, UNKNOWN
+                continue
+            copies: Copies | Failure
+            if split_recipe.encoding:
+                rows = self.encoded_rows(decoded, contents, split_recipe.encoding, split_recipe.spec)
+                copies = rows if isinstance(rows, Failure) else [rows]
             else:
-                oddities = decoded.oddities(split_recipe.spec)
-                if split_recipe.encoding:
-                    rows = self.encoded_rows(decoded, contents, split_recipe.encoding, split_recipe.spec)
-                    yield sample, rows if isinstance(rows, Failure) else [rows], oddities, contents[0]
-                else:
-                    yield sample, self._copies(sample, decoded, split_recipe), oddities, contents[0]
+                copies = self._copies(sample, decoded, split_recipe)
+            image = decoded.arrays["image"]
+            content = copies[0][0] if self._by_rows and not isinstance(copies, Failure) else contents[0]
+            digest = digest_of(content) if content is image or image.any() else UNKNOWN  # a file hides that it is black
+            yield sample, copies, decoded.oddities(split_recipe.spec), digest
 
     def _copies(self, sample: Sample, decoded: DecodedSample, split_recipe: SplitRecipe) -> Copies | Failure:
         baking = split_recipe.early
