@@ -151,8 +151,10 @@ def test_scale(tmp_path):
 def test_accuracy(tmp_path):
     dataset = tmp_path / "dataset"
     dataset.mkdir()
-    for split, count in (("train", 40), ("test", 20)):
-        TINY.tree(tmp_path, count).rename(dataset / split)
+    TINY.tree(tmp_path, 60).rename(dataset / "train")
+    for path in list(dataset.glob("train/*/00000[45]*")):
+        (folder := dataset / "test" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        path.rename(folder / path.name)
     accuracy.main([str(dataset), "--work", str(tmp_path), "--epochs", "1", "--seeds", "1"])
     assert len(rows(tmp_path, "accuracy")) == 5
 

@@ -66,7 +66,7 @@ def test_several_splits_follow_one_another(src, out):
 
 
 def test_encoded_splits_of_other_sizes_join(out, tmp_path):
-    pack([photos(tmp_path / "train", 2), photos(tmp_path / "val", 1)], out, encode="jpeg")
+    pack([photos(tmp_path / "train", 2), photos(tmp_path / "val", 1)], out, encode="jpeg", allow="train_copies")
     assert joined(Loader(out, ["val", "train"], 4, augment="CenterCrop(9)", device="cpu"))[0].shape == (6, 3, 9, 9)
 
 

@@ -70,7 +70,7 @@ def test_batches_do_not_follow_the_precision_of_torchs_products(tmp_path, no_ker
 
 def test_requests_beyond_reason_are_refused(src, out, tmp_path):
     with pytest.raises(UsageError, match="--size 30000x30000 is beyond"):
-        pack(classed(src, 1), out, size=30000, encode="jpeg")
+        pack(classed(src, 1), out, size=30000, fit="pad", encode="jpeg")
     with pytest.raises(DataError, match="Check the range"):
         pack(f"{tmp_path}/t-{{0..999999}}.tar", out)
     pack(src, out, fresh=True)

@@ -52,7 +52,7 @@ def test_detection(src, out, tmp_path, inline):
 def test_fine_tuning(learnable, tmp_path, inline):
     images, labels = PackDataset(learnable).tensors()
     samples = list(zip(images, labels, strict=True))
-    pack({"train": samples, "val": samples}, tmp_path / "encoded", encode="jpeg")
+    pack({"train": samples, "val": samples}, tmp_path / "encoded", encode="jpeg", allow="train_copies")
     check(
         [EXAMPLES / "fine_tune.py", tmp_path / "encoded", "--size", "16", "--epochs", "2", "--from-scratch"], tmp_path
     )

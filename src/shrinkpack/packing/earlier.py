@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shrinkpack.errors import Problem, counted, some
+from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample, base_name, stem
 from shrinkpack.packing.cache import RowCache
 from shrinkpack.packing.copies import UNKNOWN, Digests, same_images
@@ -15,6 +16,7 @@ from shrinkpack.sources.splits import draw_splits, is_drawn
 COPIES = "copies of held-out images"  # the reason under which they are counted as ignored
 
 _MANY = 0.05  # of train
+_OF_PIXELS = (*PixelSpec._fields, "encode", "quality", "clean_size", "keep_clean", "augment")
 
 
 class Row(NamedTuple):
@@ -41,11 +43,14 @@ _MARKS: tuple[Callable[[str, bytes | None], Hashable], ...] = (
     lambda id, digest: digest,
     lambda id, digest: id,
     lambda id, digest: stem(id),
+    lambda id, digest: stem(base_name(id)),
 )
 
 
-def match_rows(rows: Sequence[Row], samples: Sequence[Sample], digests: Mapping[bytes, bytes]) -> Match:
-    """Pair each row with at most one sample."""
+def match_rows(
+    rows: Sequence[Row], samples: Sequence[Sample], digests: Mapping[bytes, bytes], *, by_name: bool
+) -> Match:
+    """Pair each row with at most one sample. Where the pixels cannot tell, a moved file is known `by_name`."""
 
     def content(key: bytes) -> bytes | None:
         return key if (digest := digests.get(key)) == UNKNOWN else digest
@@ -54,8 +59,9 @@ def match_rows(rows: Sequence[Row], samples: Sequence[Sample], digests: Mapping[
     found = {s.id: row for s in samples if (row := by_id.get(s.id)) and row.key == s.key}
     rows = [row for row in rows if row.id not in found]
     samples = [sample for sample in samples if sample.id not in found] if rows else []
-    for mark in (lambda id, key: key, *_MARKS):
-        of = content if mark in _MARKS else lambda key: key
+    # Equal keys come first, since they say the same as equal digests before anything is decoded.
+    for step, mark in enumerate((_MARKS[1], *_MARKS[: None if by_name else -1])):
+        of: Callable[[bytes], bytes | None] = content if step else bytes
         waiting = defaultdict(list)
         for row in reversed(rows):
             waiting[mark(row.id, of(row.key))].append(row)
@@ -87,7 +93,8 @@ class Placement:
         """Keep each sample in its split and each copy beside its original, and leave train's copies out."""
         inventory, options = self._inventory, self._recipe.settings.options
         known = self._digests.by_key
-        self.match = match_rows(self._rows, inventory.samples + self._left_out, known)
+        has_other_pixels = any(map(self._recipe.settings.has_changed, _OF_PIXELS))
+        self.match = match_rows(self._rows, inventory.samples + self._left_out, known, by_name=has_other_pixels)
         copies = same_images(inventory.samples, [known.get(sample.key) for sample in inventory.samples])
         if "train_copies" not in options.allow and (surplus := copies_in_train(copies, options.split or {})):
             ids = {sample.id for sample in surplus}
