@@ -23,7 +23,7 @@ from shrinkpack.packing.copies import Digests, digest_of
 from shrinkpack.packing.earlier import Placement
 from shrinkpack.resources import usable_cores
 
-CASES = {"gray": (GRAY, 4_000), "photo": (PHOTO, 4_000), "tiny": (TINY, 60_000)}
+CASES = {"gray": (GRAY, 1_000), "photo": (PHOTO, 1_000), "tiny": (TINY, 60_000)}
 _STEPS = {Digests: ("__init__", "complete"), Placement: ("__init__", "settle", "remember")}
 
 
@@ -64,7 +64,7 @@ def _share(title: str, source: Path, out: Path, *, is_first: bool) -> Row:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = parser_for(__doc__, repeats=3)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), help="which generated trees (all)")
-    parser.add_argument("--images", type=int, help="in each tree (4,000, or 60,000 tiny ones)")
+    parser.add_argument("--images", type=int, help="in each tree (1,000, or 60,000 tiny ones)")
     args = parser.parse_args(argv)
     rows = []
     for kind, usual in map(CASES.__getitem__, args.cases):

@@ -18,6 +18,7 @@ from benchmarks.harness.folders import scratch_folder, warm
 from benchmarks.harness.options import parser_for
 from benchmarks.harness.processes import Run, Watched, run_shrinkpack
 from benchmarks.harness.report import Report, Row, Table, in_turns
+from benchmarks.harness.versions import NO_KERNELS, TODAY, Version, add_commit_option, versions
 from benchmarks.trees import PHOTO, TINY
 
 CASES = {"photo": (PHOTO, 1), "tiny": (TINY, 15)}  # with how many times --images each has
@@ -55,28 +56,32 @@ def _label(file: Path) -> int:
 WRITERS = {"Parquet": _as_parquet, "WebDataset": _as_tars}
 
 
-def _pack(source: Path, scratch: Path, watch: Watched = None) -> Run:
+def _pack(source: Path, scratch: Path, watch: Watched = None, version: Version = TODAY) -> Run:
     shutil.rmtree(scratch / "out", ignore_errors=True)
-    return run_shrinkpack("pack", source, scratch / "out", "--size", 32, watch=watch)
+    return run_shrinkpack("pack", source, scratch / "out", "--size", 32, watch=watch, environment=version.environment)
 
 
-def _time(title: str, source: Path, scratch: Path) -> Row:
-    return Row(title, _pack(source, scratch).seconds, "s")
+def _time(title: str, source: Path, scratch: Path, version: Version) -> Row:
+    name = title if version is TODAY else f"{title}, by {version.title}"
+    return Row(name, _pack(source, scratch, version=version).seconds, "s")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = parser_for(__doc__, repeats=3)
     parser.add_argument("--images", type=int, default=PHOTO.distinct, help="photos; 15 times as many are tiny (4,000)")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), help="(both)")
+    add_commit_option(parser)
     args = parser.parse_args(argv)
     report = Report(args.work)
+    ours = [version for version in versions(args.work, args.against) if version is not NO_KERNELS]
     for key in args.cases:
         kind, count = CASES[key][0], CASES[key][1] * args.images
         warm(tree := kind.tree(args.work, count))
         with scratch_folder(args.work) as scratch:
             files = sorted(tree.glob("*/*"))
             sources = {"A tree": tree} | {title: write(files, scratch / title) for title, write in WRITERS.items()}
-            rows = in_turns([partial(_time, *entry, scratch) for entry in sources.items()], args.repeats)
+            turns = [partial(_time, *entry, scratch, version) for entry in sources.items() for version in ours]
+            rows = in_turns(turns, args.repeats)
         report.publish(Table(f"sources-{key}", f"Packing {kind.describe(count)} to 32x32", rows, "÷ the tree"))
     rows, files = [], sorted(PHOTO.tree(args.work, args.images).glob("*/*"))
     for title, write in WRITERS.items():

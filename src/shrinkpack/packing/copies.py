@@ -39,15 +39,16 @@ UNKNOWN = bytes(8)  # the digest of what is all black, or too small to tell one 
 _FILE = f"{PRIVATE}digests.settled"
 _FEWEST_PIXELS = 256  # of a row that stands for its file
 _FEWEST_BYTES = 48
+_ARRAYS = np.ndarray, np.generic
 _RECORD = KEY_BYTES + len(UNKNOWN)
 
 
 def digest_of(content: Any) -> bytes:
     """Return the digest of a file's bytes, an array or an encoded row."""
-    if isinstance(content, np.ndarray | np.generic):
-        content = np.ascontiguousarray(content).reshape(-1).view(np.uint8)
-    elif isinstance(content, EncodedRow):
+    if isinstance(content, EncodedRow):
         content = content.file
+    elif isinstance(content, _ARRAYS):
+        content = content.tobytes()
     sums = adler32(content)
     if len(content) < _FEWEST_BYTES or (sums & 0xFFFF == 1 and not np.frombuffer(content, np.uint8).any()):
         return UNKNOWN
