@@ -353,10 +353,13 @@ def test_a_pack_of_a_shrunk_tree_keeps_its_size_when_it_is_given_the_originals(s
     assert not pack(src, out).changed and shrinkpack.verify(out, source=src, quiet=True).ok
 
 
-def test_no_update_changes_a_shape_unasked(src, out):
+def test_no_update_changes_a_shape_unasked(src, out, tmp_path):
     pack(classed(src), out)
     assert "1x12x16 to 1x20x20" in doubts(classed(src, size=(20, 20)), out)["new_shape"]
     assert pack(src, out, size=10).samples == 12
+    pack(src, tmp_path / "model", size=6)
+    pack(src, out, like=tmp_path / "model")
+    assert column(out, "image")["cat/cat0.png"].shape == (1, 6, 6)
 
 
 @pytest.mark.parametrize("options", [{}, {"encode": "png"}, {"size": 20, "fit": "pad", "exact": True}], ids=str)

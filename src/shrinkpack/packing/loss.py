@@ -19,19 +19,7 @@ _SHARE, _COUNT = 10, 5  # percent and samples of a split. Fewer go in ordinary t
 _MOUNT = "Check that the source's disks are mounted."
 _CHOOSING = ("include", "exclude", "files_from")
 _DECLARING = ("labels", "split_column", "boxes", "layout")
-_SHAPING = (
-    "size",
-    "fit",
-    "encode",
-    "augment",
-    "clean_size",
-    "keep_clean",
-    "like",
-    "channels",
-    "layout",
-    "raw",
-    "stack",
-)
+_SHAPING = ("size", "fit", "encode", "augment", "clean_size", "keep_clean", "channels", "layout", "raw", "stack")
 
 
 def review_loss(
@@ -132,7 +120,8 @@ def review_shapes(
     fields: Mapping[str, Mapping[str, Field]], settings: PackSettings, *, is_decoded: bool
 ) -> Iterator[Problem]:
     """Yield a doubt if the decoded fields, by split, have other shapes than the pack's, and no option asks for that."""
-    if not settings.previous or settings.options.fresh or any(map(settings.asks, _SHAPING)):
+    # With --fresh or --like, another pack or none is the model.
+    if not settings.previous or settings.model is not settings.previous or any(map(settings.asks, _SHAPING)):
         return
     for split, old in settings.previous.splits.items():
         for name, field in (old.clean_fields or old.fields).items():
