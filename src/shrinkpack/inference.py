@@ -169,7 +169,7 @@ class Preprocessor:
         if isinstance(image, bytes):
             pixels, file = decode(image, first).pixels, image
         elif isinstance(image, Image.Image):
-            pixels = convert_pillow(image, first)
+            pixels = convert_pillow(image, first)[0]
         else:
             pixels = convert_array(image, first)[0]
         for spec in later:

@@ -111,7 +111,7 @@ def test_orientation_comes_before_resizing(format, orientation):
     assert (header.width, header.height) == expected.size == ((61, 83) if orientation > 4 else (83, 61))
     same(read(data), expected)
     same(read(data, (5, 7), exact=True), expected.resize((7, 5), Image.BILINEAR))
-    same(convert_pillow(Image.open(BytesIO(data)), PixelSpec()).transpose(1, 2, 0), expected)
+    same(convert_pillow(Image.open(BytesIO(data)), PixelSpec())[0].transpose(1, 2, 0), expected)
     for fit, reference in (("crop", ImageOps.fit), ("pad", ImageOps.pad)):
         assert psnr(read(data, (4, 7), fit=fit), reference(expected, (7, 4), Image.BILINEAR)) > 42
 
@@ -126,7 +126,7 @@ def test_arrays_turn_as_images_do(orientation):
 def test_an_open_image_is_treated_as_its_file(name):
     spec, image = PixelSpec((6, 6), fit="pad", background=(1, 2, 3)), Image.open(BytesIO(FILES[name]))
     before = image.tobytes()
-    same(convert_pillow(image, spec), decode(FILES[name], spec).pixels)
+    same(convert_pillow(image, spec)[0], decode(FILES[name], spec).pixels)
     assert image.tobytes() == before
 
 

@@ -145,4 +145,4 @@ def test_an_mpo_has_frames_but_a_gain_map_is_none():
 def test_xmp_turns_neither_a_file_nor_a_loaded_image():
     data = saved(photo(16, 24), "jpeg", xmp=b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>')
     same(read(data), Image.open(BytesIO(data)))
-    same(convert_pillow(Image.open(BytesIO(data)), PixelSpec()).transpose(1, 2, 0), Image.open(BytesIO(data)))
+    same(convert_pillow(Image.open(BytesIO(data)), PixelSpec())[0].transpose(1, 2, 0), Image.open(BytesIO(data)))

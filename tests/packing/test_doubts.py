@@ -193,6 +193,16 @@ def test_allowed_kinds_add_up_but_a_loss_is_allowed_only_once(src, out):
         pack(src, out, allow="page")
 
 
+def test_datasets_and_arrays_raise_the_same_doubts_as_files(out):
+    drawn = np.dstack([SQUARE * 0] * 3 + [SQUARE * 255])
+    assert doubts(drawn[None], out, channels=3).keys() == {"hidden_ink"}
+    for image, kind in ((drawn, "hidden_ink"), (SQUARE.astype(np.uint16) * 4000, "narrow_range")):
+        items = [(Image.fromarray(image), 0)]
+        assert doubts({"train": items}, out).keys() == {kind}
+    pack({"train": [(Image.fromarray(drawn), 0)]}, out, background="white", channels=1)
+    assert np.array_equal(column(out, "image")["train/0"][0], 255 - SQUARE * 255)
+
+
 def test_shrink_stops_again_at_what_it_has_decoded(src, out):
     save(classed(src) / "cat/a.tif", picture(0), save_all=True, append_images=[picture(1)])
     for _ in range(2):
@@ -437,7 +447,7 @@ def test_the_manual_and_the_source_know_the_same_kinds():
     assert rows == [(kind, found.outcome.capitalize(), *found[1:]) for kind, found in FINDINGS.items()]
 
     # The audit's own checks and verify's faults are their results, and have their own pages.
-    folders = ("sources", "labels", "packing", "workers")
+    folders = ("sources", "labels", "packing", "workers", "oddities")
     paths = [path for folder in folders for path in (ROOT / "src/shrinkpack" / folder).rglob("*.py")]
     code = "".join(path.read_text() for path in [*paths, *(ROOT / "src/shrinkpack").glob("[!f]*.py")])
     raised = re.findall(r'(?:\.warn|Problem|doubt)\(\s*"(\w+)"|yield "(\w+_masks?|mask_ids)"|"(\w+)": _Oddity', code)

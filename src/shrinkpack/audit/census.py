@@ -16,6 +16,7 @@ from shrinkpack.errors import Failure, Problem, Skip
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Header, Notes, PixelSpec
 from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.oddities.images import DecodeWarnings, find_oddities
 from shrinkpack.options import Options
 from shrinkpack.packing.copies import same_images
 from shrinkpack.packing.placing import Original, place_boxes
@@ -23,7 +24,6 @@ from shrinkpack.results import Progress
 from shrinkpack.sources.splits import draw_splits
 from shrinkpack.workers.executor import Executor, Heartbeat, Job, chunked
 from shrinkpack.workers.jobs import HeaderJob, Item, SampleJob
-from shrinkpack.workers.warnings import DecodeWarnings, find_oddities
 
 _MEASURED_AT_ONCE = 64
 _MOST_GRAY = 5000  # colour files that a plain scan decodes, to be sure that none has colour

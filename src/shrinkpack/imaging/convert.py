@@ -1,5 +1,8 @@
 """Apply the pixel options, in this order: orientation, value range, colour, size, padding."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from PIL import Image
 
@@ -34,13 +37,14 @@ from shrinkpack.imaging.values import (
 )
 
 _NO_NOTES = Notes()
+_FAINT = 1 / 6  # of the way from black to white
 _UINT8 = np.dtype(np.uint8)
 _CHANNELS: dict[object, str] = {"L": "1", "RGB": "3", ("gray", 1): "1", ("RGB", 3): "3"}
 
 
 def convert_array(pixels: Array, spec: PixelSpec) -> tuple[Array, Notes]:
     """Treat C x H x W values as a decoded file would be treated. Under "auto", any number of channels is kept."""
-    channels, height, width = pixels.shape
+    channels = len(pixels)
     if spec.channels == "auto" and channels not in (1, 3):
         spec = spec._replace(channels="keep")
     if spec.channels != "keep" and channels not in MODE_OF_BANDS:
@@ -49,13 +53,33 @@ def convert_array(pixels: Array, spec: PixelSpec) -> tuple[Array, Notes]:
         )
     # Nothing says that the last of an array's kept bands is alpha.
     mode = "gray" if spec.channels == "keep" else MODE_OF_BANDS[channels]
-    return convert_raster(Raster(pixels.transpose(1, 2, 0), mode), height, width, spec)
+    return _convert_whole(Raster(pixels.transpose(1, 2, 0), mode), spec, is_transparent=mode in ALPHA_MODES)
 
 
-def convert_pillow(image: Image.Image, spec: PixelSpec) -> Array:
+def convert_pillow(image: Image.Image, spec: PixelSpec) -> tuple[Array, Notes]:
     """Treat an open image as its file would be treated, as far as Pillow has kept what the file held."""
-    raster = _raster_of(image)
-    return convert_raster(raster, *raster.upright_size, spec)[0]
+    return _convert_whole(_raster_of(image), spec, is_transparent=image.has_transparency_data)
+
+
+def _convert_whole(raster: Raster, spec: PixelSpec, *, is_transparent: bool) -> tuple[Array, Notes]:
+    convert = partial(convert_raster, raster, *raster.upright_size)
+    pixels, notes = convert(spec)
+    if is_transparent and has_hidden_ink(pixels, spec, lambda other: convert(other)[0]):
+        notes = notes._replace(has_hidden_ink=True)
+    return pixels, notes
+
+
+def has_hidden_ink(pixels: Array, spec: PixelSpec, render: Callable[[PixelSpec], Array]) -> bool:
+    """A picture with hardly any contrast is rendered on the opposite background, to see whether it then has some."""
+
+    def contrast(values: Array) -> float:
+        return float(np.ptp(values, axis=(1, 2)).max()) / white(values.dtype)
+
+    if spec.channels == "keep" or not (faint := contrast(pixels)) < _FAINT:
+        return False
+    opposite = 255 if sum(spec.background) < 384 else 0
+    other = spec._replace(background=(opposite, opposite, opposite), fit="stretch" if spec.fit == "pad" else spec.fit)
+    return contrast(render(other)) > max(4 * faint, _FAINT / 4)
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:

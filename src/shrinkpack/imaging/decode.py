@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from io import BytesIO
 from typing import BinaryIO, NamedTuple, NoReturn
@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple, NoReturn
 import numpy as np
 
 from shrinkpack.errors import Curable
-from shrinkpack.imaging.convert import convert_raster
+from shrinkpack.imaging.convert import convert_raster, has_hidden_ink
 from shrinkpack.imaging.decoders import PREFIX_BYTES, find_decoder
 from shrinkpack.imaging.errors import ImageError, ends_early
 from shrinkpack.imaging.masks import colours_of_ids, fit_mask, read_ids
@@ -20,7 +20,6 @@ from shrinkpack.imaging.spec import STORED_NUMBERS, Header, MaskSpec, Notes, Pix
 from shrinkpack.imaging.values import white
 
 MAX_PIXELS = 500_000_000
-_FAINT = 1 / 6  # of the way from black to white
 
 Gate = Callable[[int], AbstractContextManager[object]]
 
@@ -56,8 +55,8 @@ def decode(
         raster, header = _read(opened, file, spec, turn)
         has_false_alpha = header.mode in ALPHA_MODES and spec.channels != "keep" and _is_false_alpha(raster, header)
         pixels, notes = convert_raster(raster, header.height, header.width, spec)
-        if (header.mode in ALPHA_MODES or header.mode == "palette") and _has_hidden_ink(data, pixels, spec):
-            notes = notes._replace(has_hidden_ink=True)
+        if header.mode in ALPHA_MODES or header.mode == "palette":
+            notes = notes._replace(has_hidden_ink=has_hidden_ink(pixels, spec, partial(_render, data)))
     return Decoded(pixels, header, notes._replace(has_false_alpha=True) if has_false_alpha else notes)
 
 
@@ -97,19 +96,11 @@ def _is_false_alpha(raster: Raster, header: Header) -> bool:
     return int(np.count_nonzero((alpha == 0) | (alpha == (raster.maximum or white(values.dtype))))) < alpha.size / 2
 
 
-def _has_hidden_ink(data: bytes, pixels: Array, spec: PixelSpec) -> bool:
-    """A picture with hardly any contrast is made again on the opposite background, to see whether it then has some."""
-
-    def contrast(values: Array) -> float:
-        return float(np.ptp(values, axis=(1, 2)).max()) / white(values.dtype)
-
-    if spec.channels == "keep" or not (faint := contrast(pixels)) < _FAINT:
-        return False
-    opposite = 255 if sum(spec.background) < 384 else 0
-    spec = spec._replace(background=(opposite, opposite, opposite), fit="stretch" if spec.fit == "pad" else spec.fit)
+def _render(data: bytes, spec: PixelSpec) -> Array:
+    """A decoder may have put the picture on its background already, so another background needs the file again."""
     file = BytesIO(data)
     raster, header = _read(_open(file), file, spec, 1)
-    return contrast(convert_raster(raster, header.height, header.width, spec)[0]) > max(4 * faint, _FAINT / 4)
+    return convert_raster(raster, header.height, header.width, spec)[0]
 
 
 @cache

@@ -9,6 +9,7 @@ from shrinkpack.errors import PackError
 from shrinkpack.fields import Field
 from shrinkpack.inventory import Sample
 from shrinkpack.labels.kept_columns import column_values
+from shrinkpack.oddities.images import DecodeWarnings
 from shrinkpack.packing import spool
 from shrinkpack.packing.aliases import Aliases
 from shrinkpack.packing.labels import LabelEncoder
@@ -20,7 +21,6 @@ from shrinkpack.store.manifest import Blob, Manifest, Shard, fields_from_json, f
 from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import WORK, Storage
 from shrinkpack.workers.executor import Executor, Heartbeat, Inline, Job
-from shrinkpack.workers.warnings import DecodeWarnings
 
 _JOURNAL = ".shard"
 _WORTH_WORKERS = 1 << 30  # bytes to hash

@@ -10,6 +10,7 @@ from shrinkpack.fields import row_bytes
 from shrinkpack.imaging.masks import summarise_ids
 from shrinkpack.imaging.spec import MaskIds
 from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.oddities.images import DecodeWarnings, Oddities
 from shrinkpack.options import Options
 from shrinkpack.packing import spool
 from shrinkpack.packing.assemble import IN_FLIGHT
@@ -25,7 +26,6 @@ from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import DecodedSample, SampleJob
-from shrinkpack.workers.warnings import DecodeWarnings, Oddities
 
 _LARGE_ROW = 256 << 10
 _USUAL_MASKS = 256

@@ -12,6 +12,7 @@ from shrinkpack.errors import DataError, Failure, Problem, some
 from shrinkpack.imaging.encode import encode
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.oddities.images import DecodeWarnings, Oddities
 from shrinkpack.options import Options
 from shrinkpack.packing.doubts import open_doubts, stop_on_doubts
 from shrinkpack.packing.file_names import shrunk_names
@@ -30,7 +31,6 @@ from shrinkpack.store.storage import Stat, Storage
 from shrinkpack.workers import open_executor
 from shrinkpack.workers.executor import Heartbeat
 from shrinkpack.workers.jobs import SampleJob, failure_of
-from shrinkpack.workers.warnings import DecodeWarnings, Oddities
 
 _CHECKPOINT_SECONDS = 3
 _QUALITY = 95

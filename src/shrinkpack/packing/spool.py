@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import StorageError
+from shrinkpack.oddities.images import Oddities
 from shrinkpack.store.storage import WORK, Storage
-from shrinkpack.workers.warnings import Oddities
 
 try:
     from isal.isal_zlib import crc32  # the same checksum, three times as fast

@@ -7,10 +7,10 @@ from shrinkpack.errors import Failure, Problem
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.oddities.images import DecodeWarnings
 from shrinkpack.options import Options
 from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import SampleJob
-from shrinkpack.workers.warnings import DecodeWarnings
 
 TRIED = 64
 _MASKS_TRIED = (8, 512)  # the second where the first are all blank

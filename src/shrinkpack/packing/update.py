@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from shrinkpack.errors import DataError, Failure, Problem
 from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.oddities.images import DecodeWarnings
 from shrinkpack.packing.cache import RowCache
 from shrinkpack.packing.copies import Digests
 from shrinkpack.packing.decode import add_usual_masks, decode_samples
@@ -20,7 +21,6 @@ from shrinkpack.results import Progress
 from shrinkpack.sources.splits import review_shares
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers.executor import Executor
-from shrinkpack.workers.warnings import DecodeWarnings
 
 _LONG = 100 * TRIED  # samples to decode, from which on a trial is worth its time
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,11 @@ from shrinkpack.imaging.decode import decode, decode_mask
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.masks import convert_mask
+from shrinkpack.imaging.spec import Header, Notes, PixelSpec
 from shrinkpack.inventory import File, Inventory, Reader, Sample
 from shrinkpack.labels.facts import Rank
 from shrinkpack.labels.targets import Targets, read_values, review_classes
+from shrinkpack.oddities.images import DecodeWarnings, Oddities, find_oddities
 from shrinkpack.options import Options
 from shrinkpack.sources.array_files import as_numpy, check_dtype, detect_layout, mask_layout, to_stored
 from shrinkpack.sources.readers.reading import Records
@@ -32,6 +34,14 @@ from shrinkpack.sources.records.hugging_face import features_of, file_of, image_
 from shrinkpack.sources.source import Source, own_labels
 
 _END = object()
+
+
+class _Part(NamedTuple):
+    """One field of an item, once it is shrunk."""
+
+    kind: Kind
+    pixels: np.ndarray
+    oddities: Oddities | None = None
 
 
 class TemporaryRows(Reader):
@@ -74,7 +84,7 @@ class DatasetSource(Source):
     def inventory(self) -> Inventory:
         options, rows = self.options, TemporaryRows()
         inventory = Inventory([], {}, {}, "Dataset", 0, keeps_order=True, mask_spec=self._mask_spec)
-        labels, records = [], []
+        labels, records, oddities = [], [], DecodeWarnings(inventory)
         for index, item in enumerate(self._items()):
             inventory.seen += 1
             try:
@@ -88,12 +98,14 @@ class DatasetSource(Source):
                 continue
             if label is not None:
                 labels.append(as_numpy(label))
-            kinds = {name: kind for name, (kind, _) in shrunk.items()}
+            kinds = {name: part.kind for name, part in shrunk.items()}
             if kinds != (inventory.kinds or kinds) or (labels and labels[0].shape != labels[-1].shape):
                 raise DataError(f"Item {index} of the Dataset has other parts than the first. Make them alike.")
             inventory.kinds = kinds
-            inventory.samples.append(Sample(str(index), tuple(rows.add(str(index), a) for _, a in shrunk.values())))
+            inventory.samples.append(Sample(str(index), tuple(rows.add(str(index), p.pixels) for p in shrunk.values())))
+            oddities.add(str(index), next((part.oddities for part in shrunk.values() if part.oddities), None))
             records.append(record)
+        inventory.warnings += oddities.problems()
         inventory.readers = dict.fromkeys(inventory.kinds, rows)
         inventory.history = (options.pixel_spec("keep"),)
         columns = list(dict.fromkeys(name for record in records for name in record))
@@ -160,26 +172,34 @@ class DatasetSource(Source):
                 parts[name] = value
         return _in_order(parts), record
 
-    def _shrink(self, name: str, value: Any, label: str) -> tuple[Kind, np.ndarray]:
+    def _shrink(self, name: str, value: Any, label: str) -> _Part:
         options = self.options
         if isinstance(value, dict) and isinstance(value := file_of(value), Failure):
             raise ImageError(value.cause)
         if isinstance(value, bytes) and name == "mask":
-            return Kind.MASK, decode_mask(value, options.pixel_spec(), self._mask_spec).pixels
+            return _Part(Kind.MASK, decode_mask(value, options.pixel_spec(), self._mask_spec).pixels)
         if isinstance(value, bytes):
-            return Kind.IMAGE, decode(value, options.pixel_spec(), max_pixels=options.max_pixels).pixels
+            pixels, header, notes = decode(value, options.pixel_spec(), max_pixels=options.max_pixels)
+            return _image(pixels, notes, header.format, header.frames)
         if name != "mask" and _is_pillow(value):
-            return Kind.IMAGE, convert_pillow(value, options.pixel_spec())
+            return _image(*convert_pillow(value, options.pixel_spec()))
         array = as_numpy(value)
         check_dtype(array.dtype, label)
         spec = options.pixel_spec("keep")
         if name == "mask":
             plane = array.reshape(mask_layout(array.shape, array.dtype, label))
-            return Kind.MASK, convert_mask(plane, spec, self._mask_spec)
+            return _Part(Kind.MASK, convert_mask(plane, spec, self._mask_spec))
         layout = detect_layout(array.shape, options.layout, label)
         if layout == "any":
-            return Kind.ARRAY, array
-        return Kind.IMAGE, convert_array(to_stored(array, layout), spec)[0]
+            return _Part(Kind.ARRAY, array)
+        return _image(*convert_array(to_stored(array, layout), spec))
+
+
+def _image(pixels: np.ndarray, notes: Notes, format: str = "array", frames: int = 1) -> _Part:
+    """What was odd about an image must be noted now, since the later stages see only these pixels."""
+    bands, height, width = pixels.shape
+    header = Header(format, height, width, pixels.dtype.name, 8 * pixels.itemsize, bands == 1, bands, frames)
+    return _Part(Kind.IMAGE, pixels, find_oddities(header, notes, PixelSpec(dtype=pixels.dtype.name)))
 
 
 def _in_order(parts: dict[str, Any]) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.masks import fit_mask
 from shrinkpack.imaging.spec import Encoding, Header, Notes, PixelSpec
 from shrinkpack.inventory import File, Inventory, read_failure
+from shrinkpack.oddities.images import Oddities, find_oddities, kind_of_frames
 from shrinkpack.options import Options
 from shrinkpack.workers.executor import Heartbeat, Job
-from shrinkpack.workers.warnings import Oddities, find_oddities, kind_of_frames
 
 Item = tuple[int, tuple[File, ...]]  # a sample's position in the inventory, and its files
 

@@ -8,7 +8,7 @@ from shrinkpack.errors import Problem, some
 from shrinkpack.findings import doubt
 from shrinkpack.imaging.spec import Header, MaskIds, Notes, PixelSpec
 from shrinkpack.inventory import Inventory
-from shrinkpack.workers.mask_summary import MaskSummary
+from shrinkpack.oddities.masks import MaskSummary
 
 _FAR_RATIO = 1.5
 

@@ -1,0 +1,1 @@
+"""What decoding notices about images and masks, gathered into findings."""
