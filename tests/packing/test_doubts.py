@@ -345,6 +345,26 @@ def test_tidying_renaming_and_excluding_are_no_loss(src, out, command):
     assert command(src, out, size=16, exclude="xdog1*", quiet=True).samples == 24
 
 
+def test_a_lost_table_moves_nothing_to_train_and_takes_no_label(src, out):
+    rows = [f"part{at % 2}/{at}.png,c{at // 10},{'val' if at % 3 else 'train'}" for at in range(20)]
+    draw(src, *(row.split(",")[0] for row in rows))
+    (src / "metadata.csv").write_text("\n".join(["file_name,label,split", *rows]))
+    pack(src, out)
+    (src / "metadata.csv").unlink()
+    assert doubts(src, out).keys() == {"held_out_moved", "lost_class"}
+
+
+def test_lost_files_of_boxes_are_not_taken_for_images_without_objects(src, out):
+    (src / "labels").mkdir(parents=True)
+    for at in range(20):
+        draw(src, f"images/{at}.png")
+        (src / f"labels/{at}.txt").write_text("0 .5 .5 .5 .5")
+    pack(src, out, boxes="labels")
+    for at in range(8):
+        (src / f"labels/{at}.txt").unlink()
+    assert doubts(src, out).keys() == {"lost_boxes"}
+
+
 def test_an_export_does_not_remove_most_of_an_earlier_one(src, out, tmp_path):
     pack(classed(src, 10), out)
     shrinkpack.export(out, tmp_path / "files", quiet=True)

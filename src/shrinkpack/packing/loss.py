@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _SHARE, _COUNT = 10, 5  # percent and samples of a split. Fewer go in ordinary tidying
 _MOUNT = "Check that the source's disks are mounted."
 _CHOOSING = ("include", "exclude", "files_from")
+_LABELLING = ("classes", "target", "labels", "label_column", "label_from", "label_separator", "layout", "boxes")
 _DECLARING = ("labels", "split_column", "boxes", "layout")
 _SHAPING = ("size", "fit", "encode", "augment", "clean_size", "keep_clean", "channels", "layout", "raw", "stack")
 
@@ -48,7 +49,17 @@ def _lost_parts(kind: str, noun: str, names: Iterable[str]) -> Iterator[Problem]
         yield Problem(kind, (), f"The source no longer gives the {noun} {some(names)}. {_MOUNT}")
 
 
-def review_update(inventory: Inventory, settings: PackSettings, match: "Match") -> Iterator[Problem]:
+def _lost_boxes(inventory: Inventory, before: Mapping[str, int], relabelled: set[str]) -> Iterator[Problem]:
+    """An image whose file of boxes is gone would pass for one that shows no object."""
+    emptied = Counter(s.split for s in inventory.samples if s.annotation and not s.classes and s.id in relabelled)
+    if heavy := [name for name, n in emptied.items() if n > _COUNT and n * 100 > _SHARE * before.get(name, 0)]:
+        words = some(f"{emptied[name]:,} images of {name}" for name in heavy)
+        yield Problem("lost_boxes", (), f"The source no longer gives any box for {words}. {_MOUNT}")
+
+
+def review_update(
+    inventory: Inventory, settings: PackSettings, match: "Match", relabelled: Iterable[str]
+) -> Iterator[Problem]:
     """Yield the doubts about going from the pack as it is to these samples."""
     if not (previous := settings.previous):
         return
@@ -60,46 +71,54 @@ def review_update(inventory: Inventory, settings: PackSettings, match: "Match") 
         splits = {sample.split for sample in inventory.samples}
         yield from _lost_parts("lost_split", "split", gone.keys() - splits)
         yield from _lost_parts("lost_class", "class", _lost_classes(inventory, settings, match))
+    if inventory.boxes and not settings.asks("boxes"):
+        yield from _lost_boxes(inventory, before, set(relabelled))
     yield from _moved_to_train(inventory, settings, match)
     yield from _returning(inventory, settings, match)
 
 
 def _lost_classes(inventory: Inventory, settings: PackSettings, match: "Match") -> set[str]:
-    """A class whose samples are mostly still there has been renamed, or merged into another."""
+    """Return the classes that have no sample left, anywhere or in one split, and that no option has taken away."""
     previous = settings.previous
     assert previous
-    if settings.options.fresh or any(map(settings.asks, ("classes", "target", "labels", "label_column", "boxes"))):
+    if settings.options.fresh or any(map(settings.asks, _LABELLING)) or (settings.options.relabel and not match.gone):
         return set()
     counts = [split.class_counts for split in previous.splits.values() if split.class_counts]
     old = {name: sum(each) for name, *each in zip(previous.classes, *counts, strict=False) if any(each)}
     new = {name for sample in inventory.samples for name in sample.classes}
-    if inventory.target == "class":
-        names = dict(enumerate(previous.classes))
-        gone = Counter((row.split, names[row.label]) for row in match.gone if row.label in names)
-        cells = {(sample.split, sample.label) for sample in inventory.samples}
-        splits = {split for split, _ in cells}
-        emptied = [cell for cell, count in gone.items() if count >= _COUNT and cell not in cells and cell[0] in splits]
-        lost = Counter(name for _, name in gone.elements() if name not in new)
-        wholly = {name for name, count in lost.items() if 2 * count >= old.get(name, 0)}
-        return wholly | {f"{name} in {split}" for split, name in emptied if name in new}
-    return old.keys() - new if match.gone or (inventory.boxes and new <= old.keys()) else set()
+    vanished = old.keys() - new
+    sizeable = {name for name in vanished if old[name] >= _COUNT or not new}  # a few corrections may empty the others
+    if inventory.target != "class":  # where a new class arrives, another may have been renamed
+        return vanished if match.gone else sizeable if new <= old.keys() else set()
+    names = dict(enumerate(previous.classes))
+    gone = Counter((row.split, names[row.label]) for row in match.gone if row.label in names)
+    cells = {(sample.split, sample.label) for sample in inventory.samples}
+    splits = {split for split, _ in cells}
+    emptied = [cell for cell, count in gone.items() if count >= _COUNT and cell not in cells and cell[0] in splits]
+    lost = {f"{name} in {split}" for split, name in emptied if name in new}
+    of_class = Counter(name for _, name in gone.elements())
+    lost |= {name for name in vanished if 2 * of_class[name] >= old[name]}
+    if sizeable:
+        # A class has been renamed if most of its samples now have a new name, which no other class has taken.
+        moves = Counter((names.get(row.label), s.label) for s in inventory.samples if (row := match.rows.get(s.id)))
+        heirs = {now: was for (was, now), n in moves.items() if was in vanished and now not in old and 2 * n > old[was]}
+        lost |= sizeable - set(heirs.values())
+    return lost
 
 
 def _moved_to_train(inventory: Inventory, settings: PackSettings, match: "Match") -> Iterator[Problem]:
-    """The source may move a sample, and so may this run's options. An option that was merely forgotten may not."""
-    changed = [name for name in (*SPLITTING, *_DECLARING) if settings.has_changed(name)]
-    if not (forgotten := [flag(name) for name in changed if name not in settings.options.given]):
-        return
+    """The source may move a sample, and so may this run's options. A forgotten option or a lost table may not."""
     rows = match.rows
-    if ids := tuple(
-        s.id for s in inventory.samples if s.split == "train" and s.id in rows and rows[s.id].split != "train"
-    ):
-        yield Problem(
-            "held_out_moved",
-            ids,
-            f"{counted(len(ids), 'held-out sample')} would move to train ({some(ids, 3)}), since --fresh and --config "
-            f"inherit no option. Pass {some(forgotten)} again.",
-        )
+    moved = {s.id: rows[s.id].split for s in inventory.samples if s.split == "train" and s.id in rows}
+    ids = tuple(id for id, split in moved.items() if split != "train")
+    changed = [name for name in (*SPLITTING, *_DECLARING) if settings.has_changed(name)]
+    found = f"{counted(len(ids), 'held-out sample')} would move to train ({some(ids, 3)})"
+    if ids and (forgotten := [flag(name) for name in changed if name not in settings.options.given]):
+        advice = f"since --fresh and --config inherit no option. Pass {some(forgotten)} again."
+        yield Problem("held_out_moved", ids, f"{found}, {advice}")
+    elif ids and not changed and (ended := set(moved.values()) - {sample.split for sample in inventory.samples}):
+        advice = f"since nothing names the split {some(sorted(ended))} any more. Check the source's tables and lists."
+        yield Problem("held_out_moved", ids, f"{found}, {advice}")
 
 
 def _returning(inventory: Inventory, settings: PackSettings, match: "Match") -> Iterator[Problem]:

@@ -117,7 +117,8 @@ class Update:
         stop_on_doubts(inventory, options, early, is_decoded=False)
 
     def _doubts(self, plan: PackPlan) -> Iterator[Problem]:
-        yield from review_update(self._inventory, self.settings, self.placement.match)
+        relabelled = plan.changes.get("relabelled", ())
+        yield from review_update(self._inventory, self.settings, self.placement.match, relabelled)
         yield from self.placement.findings()
         with suppress(DataError):  # samples that cannot be made alike are refused later, in their own words
             yield from review_shapes(plan.fields, self.settings, is_decoded=not plan.to_decode)
