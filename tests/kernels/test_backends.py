@@ -171,7 +171,7 @@ def test_placements_and_blocks_change_no_bit(on_kernel, tmp_path, monkeypatch, s
 
 @pytest.mark.parametrize("encode", [None, "png"])
 def test_views_with_masks(on_kernel, src, out, tmp_path, encode, inline):
-    pack(photos(src, masks=tmp_path / "masks"), out, size=16, mask=tmp_path / "masks", encode=encode)
+    pack(photos(src, masks=tmp_path / "masks"), out, size=16, fit="stretch", mask=tmp_path / "masks", encode=encode)
     options = {"batch_size": 5, "seed": 0, "views": [AUGMENT, "RandomRotation(20), GaussianBlur(3)", []]}
     with torch_only():
         expected = list(Loader(out, device="cpu", **options))
