@@ -17,11 +17,11 @@ from benchmarks.harness.folders import scratch_folder
 from benchmarks.harness.options import absolute, parser_for
 from benchmarks.harness.report import Report, Row, Table
 
-_JPEG = {"size": 256, "fit": "short", "encode": "jpeg"}
+_JPEG = {"size": 256, "fit": "short", "filter": "bilinear", "encode": "jpeg"}
 _LANCZOS = _JPEG | {"filter": "lanczos"}
 PACKS = {
     "The original files, in a pack": {"encode": "jpeg"},
-    "Short side 256, JPEG": _JPEG,
+    "Short side 256, JPEG, with --filter bilinear": _JPEG,
     "The same with --filter bicubic": _JPEG | {"filter": "bicubic"},
     "The same with --filter lanczos": _LANCZOS,
     "Lanczos and --quality 98": _LANCZOS | {"quality": 98},

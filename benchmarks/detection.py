@@ -104,7 +104,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     with scratch_folder(args.work) as scratch:
         root = _yolo_set(SCENE.tree(args.work, args.images), scratch / "set")
-        as_jpeg = {"size": SIDE, "fit": "long", "encode": "jpeg", "quiet": True}
+        as_jpeg = {"size": SIDE, "fit": "long", "filter": "bilinear", "encode": "jpeg", "quiet": True}
         shrinkpack.pack(root, scratch / "jpeg", boxes=root / "data.yaml", **as_jpeg)
         shrinkpack.pack(root / "images/train", scratch / "bare", **as_jpeg)
         shrinkpack.pack(root, scratch / "dense", boxes=root / "data.yaml", size=SIDE, fit="pad", quiet=True)

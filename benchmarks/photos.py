@@ -35,7 +35,7 @@ def _own(job: Job, contender: Contender) -> Job:
 
 
 def write_pack(job: Job, watch: Watched = None) -> Run:
-    options = "--size", SHORT, "--fit", "short", "--encode", "jpeg", "--quality", QUALITY
+    options = "--size", SHORT, "--fit", "short", "--filter", "bilinear", "--encode", "jpeg", "--quality", QUALITY
     return run_shrinkpack("pack", job.source, job.out, *options, watch=watch)
 
 

@@ -47,7 +47,7 @@ def _samplers(pack: Path, count: int, seconds: float, repeats: int) -> list[Row]
 
 
 def _timm(pack: Path, source: Path, seconds: float, repeats: int) -> list[Row]:
-    shrinkpack.pack(source, pack, size=256, fit="short", encode="jpeg", quiet=True)
+    shrinkpack.pack(source, pack, size=256, fit="short", filter="bilinear", encode="jpeg", quiet=True)
     recipe = timm.data.create_transform(224, is_training=True, **_TIMM)
     ours = partial(shrinkpack.Loader, pack, batch_size=64, shuffle=True, augment=recipe, device="cpu")
     data = shrinkpack.PackDataset(pack, pil=True, transform=recipe)

@@ -36,7 +36,9 @@ def _pack(case: str, count: int, work: Path, out: Path) -> int:
     if case == "dense":
         images = np.random.default_rng(0).integers(0, 256, (3 * count, 3, SIDE, SIDE), np.uint8)
         return shrinkpack.pack(images, out, labels=np.arange(len(images)) % 10, quiet=True).samples
-    return shrinkpack.pack(PHOTO.tree(work, count), out, size=256, fit="short", encode="jpeg", quiet=True).samples
+    return shrinkpack.pack(
+        PHOTO.tree(work, count), out, size=256, fit="short", filter="bilinear", encode="jpeg", quiet=True
+    ).samples
 
 
 def _epoch(python: Path, module: str, case: str, bucket: Bucket, scratch: Path, limit: int, count: int) -> list[float]:

@@ -42,7 +42,7 @@ def verdict(result: ScanResult) -> str:
         found += f" See also the {counted(others, 'warning')}."
     if result.deep:
         return found
-    return f"{found} Only headers were checked: --deep also finds damaged data, duplicates and leaks."
+    return f"{found} Only headers and a few files were checked: --deep also finds damaged data, duplicates and leaks."
 
 
 def extent(problems: Sequence[Problem]) -> str:
