@@ -462,6 +462,21 @@ def test_an_edited_flip_idx_makes_a_pack_stale(src, out):
     assert pack(src, out).changed and manifest_of(out)["boxes"]["flip_idx"] == [1, 0]
 
 
+def test_an_edited_category_id_makes_a_pack_stale(src, out):
+    def write(id):
+        images = [{"id": 1, "file_name": "a.png", "height": 12, "width": 16}]
+        boxes = [{"id": 1, "image_id": 1, "category_id": id, "bbox": [1, 1, 5, 5]}]
+        document = {"images": images, "annotations": boxes, "categories": [{"id": id, "name": "cat"}]}
+        (src / "a.json").write_text(json.dumps(document))
+
+    draw(src, "a.png")
+    write(1)
+    pack(src, out, boxes="a.json")
+    assert shrinkpack.verify(out, source=src, quiet=True).ok
+    write(7)
+    assert shrinkpack.verify(out, source=src, quiet=True).stale
+
+
 def test_the_manual_and_the_source_know_the_same_kinds():
     rows = re.findall(r"^\| `(\w+)` \| (.*?) \| (.*?) \| (.*?) \|$", (ROOT / "docs/findings.md").read_text(), re.M)
     assert rows == [(kind, found.outcome.capitalize(), *found[1:]) for kind, found in FINDINGS.items()]

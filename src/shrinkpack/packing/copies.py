@@ -6,7 +6,6 @@ and a private file keeps it. If that file is lost, the digests are taken again f
 """
 
 import json
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -76,7 +75,7 @@ class Digests:
             self._parse(self._stored)
 
     def _parse(self, data: bytes) -> None:
-        if zlib.crc32(data[4:]).to_bytes(4) != data[:4]:
+        if crc32(data[4:]).to_bytes(4) != data[:4]:
             return
         head, _, records = data[4:].partition(b"\n")
         noted = json.loads(head)
@@ -93,7 +92,7 @@ class Digests:
         known = self.by_key
         body = json.dumps({"by_rows": self.by_rows, "held_out": held_out}).encode() + b"\n"
         body += b"".join([key + known[key] for key in keys if key in known])
-        if (data := zlib.crc32(body).to_bytes(4) + body) != self._stored:
+        if (data := crc32(body).to_bytes(4) + body) != self._stored:
             self._storage.write(_FILE, [data])
 
     def complete(self, cache: RowCache, inventory: Inventory, options: Options, executor: Executor) -> None:
@@ -125,15 +124,11 @@ def _digests_of_rows(
         elif (shard := read_sound(storage, home.base[0])) is not None:
             rows = home.base_rows(shard)["image"]
             for key, row in zip(group, places, strict=True):
-                channels = next(iter(cache.rows[key][2][0][1]), None)  # a gray row may have been repeated since
-                yield (
-                    key,
-                    digest_of(rows.file(row) if isinstance(rows, EncodedRows) else _as_decoded(rows[row], channels)),
-                )
-
-
-def _as_decoded(row: Any, channels: int | None) -> np.ndarray:
-    return row[:channels] if channels else np.asarray(row)
+                if isinstance(rows, EncodedRows):
+                    yield key, digest_of(rows.file(row))
+                else:
+                    _, shape = cache.rows[key][2][0]  # as it was decoded, before gray was repeated
+                    yield key, digest_of(rows[row][: shape[0]] if shape else rows[row])
 
 
 def digests_of_files(

@@ -1,13 +1,12 @@
 """Decoding a few samples on trial, to learn early what only their pixels can show."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from shrinkpack.errors import Failure, Problem
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample
-from shrinkpack.oddities.images import DecodeWarnings
+from shrinkpack.oddities.images import DecodeWarnings, Oddities
 from shrinkpack.options import Options
 from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import SampleJob
@@ -29,7 +28,7 @@ def try_samples(
     job = _TrialJob(inventory, options, spec)
     for sample, result in executor.map_items(job, samples, lambda sample: sample.files[0].size) if samples else ():
         if not isinstance(result, Failure):
-            warnings.add(sample.id, result[0])
+            warnings.add(sample.id, result)
     return warnings
 
 
@@ -55,6 +54,6 @@ class _TrialJob(SampleJob):
         super().__init__(inventory, options)
         self._spec = spec
 
-    def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[Any]:
+    def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[Oddities | Failure | None]:
         found = self.decoded_samples([sample.files for sample in items], self._spec, heartbeat)
-        return [each if isinstance(each, Failure) else (each.oddities(self._spec),) for _, each in found]
+        return [each if isinstance(each, Failure) else each.oddities(self._spec) for _, each in found]
