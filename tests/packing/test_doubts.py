@@ -83,6 +83,12 @@ def pages():
     return []
 
 
+def mixed_bands():
+    draw("raw", "a.png")
+    save("raw/b.tif", picture(0, mode="RGBA"))
+    return []
+
+
 def depth():
     draw("raw", "a.png")
     save("depth/a.png", SQUARE.astype(np.uint16) * 3000)
@@ -142,6 +148,7 @@ CASES = {
     "white ink": (lambda: [*ink(255), "--background", "white"], "hidden_ink", "--background"),
     "twelve bits": (twelve_bits, "narrow_range", "--range 0,4095"),
     "tiff pages": (pages, "pages", "several pages"),
+    "infrared among gray": (mixed_bands, "false_alpha", "--channels keep"),
     "depth pair": (depth, "deep_pair", "--dtype uint16"),
 }
 

@@ -36,6 +36,8 @@ def foresee(
     found = [*read, *lasting, *(problem for problem in tried if problem.kind not in known)]
     if not options.findings:  # that list leaves the copies out
         found += _try_copies(inventory, options, executor)
+    if len({entry.header.bands for entry in census.entries}) > 1:  # such images cannot all keep their bands
+        options = replace(options, given=options.given | {"channels"})
     return found, _remedies(options, found, lasting, ids, executor)
 
 
