@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import shrinkpack
-from shrinkpack.audit.copies import Similarity
-from shrinkpack.audit.measure import measure
 from shrinkpack.packing import sharding
+from shrinkpack.scanning.copies import Similarity
+from shrinkpack.scanning.measure import measure
 from tests.imaging.image_files import chunk, photo
 from tests.support import classed, draw, manifest_of, pack, run
 

@@ -25,7 +25,7 @@ from shrinkpack.results import (
 from shrinkpack.store.locations import Location
 
 if TYPE_CHECKING:
-    from shrinkpack.audit.result import ScanResult
+    from shrinkpack.scanning.result import ScanResult
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from torchvision.transforms import functional as F
 
 import shrinkpack
 from shrinkpack import DataError, UsageError
-from shrinkpack.audit.census import run_on
+from shrinkpack.scanning.census import run_on
 from tests.support import ROOT, column, draw, flip_a_bit, leftovers, manifest_of, pack, photos, read, run, shards_of
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -181,8 +181,8 @@ def test_scan_estimates_large_images_from_few_of_them(src, out, monkeypatch):
     (src / "a").mkdir(parents=True, exist_ok=True)
     for number in range(10):
         Image.fromarray(noise * (np.arange(200) < 20 * (number + 1))[:, None]).save(src / "a" / f"{number}.png")
-    monkeypatch.setattr("shrinkpack.audit.encoding._TRIED_PIXELS", 2 * noise.size)
-    with mock.patch("shrinkpack.audit.encoding.run_on", wraps=run_on) as spy:
+    monkeypatch.setattr("shrinkpack.scanning.encoding._TRIED_PIXELS", 2 * noise.size)
+    with mock.patch("shrinkpack.scanning.encoding.run_on", wraps=run_on) as spy:
         result = shrinkpack.scan(src, quiet=True)
     assert len(spy.call_args.args[3]) == 2
     pack(src, out, encode="png")

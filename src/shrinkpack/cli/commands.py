@@ -9,11 +9,11 @@ import typer
 from typer.core import TyperCommand
 
 from shrinkpack import commands
+from shrinkpack.cli import summaries
 from shrinkpack.cli.help import flags_of, option_sections, options_of, write_page
 from shrinkpack.cli.terminal import TerminalProgress, show
 from shrinkpack.options import OPTIONS, Option, resolve
 from shrinkpack.options.values import Tables
-from shrinkpack.report import summaries
 
 
 @dataclass(frozen=True)

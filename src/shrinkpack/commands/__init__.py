@@ -26,11 +26,11 @@ def run(*arguments: str, options: Options, progress: Progress) -> Any:
 def _on_source(options: Options, progress: Progress) -> Any:
     match options.command:
         case "scan":
-            from shrinkpack.commands.scan import scan
+            from shrinkpack.scanning.command import scan
 
             return scan(options, progress)
         case "shrink":
-            from shrinkpack.commands.shrink import shrink
+            from shrinkpack.exporting.shrink import shrink
 
             return shrink(options, progress)
         case "pack":
@@ -42,7 +42,7 @@ def _on_source(options: Options, progress: Progress) -> Any:
 def _on_pack(pack: str, targets: list[str], options: Options, progress: Progress) -> Any:
     match options.command:
         case "verify":
-            from shrinkpack.commands.verify import verify
+            from shrinkpack.verifying.command import verify
 
             return verify(pack, options, progress)
         case "info":
@@ -58,7 +58,7 @@ def _on_pack(pack: str, targets: list[str], options: Options, progress: Progress
 
             return ls(pack, options)
         case "export":
-            from shrinkpack.commands.export import export
+            from shrinkpack.exporting.export import export
 
             return export(pack, targets[0], options, progress)
         case "pin":

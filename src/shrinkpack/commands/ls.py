@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shrinkpack.commands.selection import chosen_splits, listed_places
+from shrinkpack.exporting.selection import chosen_splits, listed_places
 from shrinkpack.options import Options
 from shrinkpack.results import LsResult
 from shrinkpack.store import open_storage

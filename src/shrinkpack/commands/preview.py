@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from shrinkpack.boxes import Boxes
-from shrinkpack.commands.selection import Place, listed_places
+from shrinkpack.commands.contact_sheet import Cell, Marks, draw_sheet
 from shrinkpack.errors import UsageError
+from shrinkpack.exporting.selection import Place, listed_places
 from shrinkpack.fields import Field, RaggedRows
 from shrinkpack.options import Options
-from shrinkpack.report.sheet import Cell, Marks, draw_sheet
 from shrinkpack.results import PreviewResult
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import parse_facts

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from shrinkpack.audit.census import Census
-from shrinkpack.audit.result import Entry
 from shrinkpack.errors import Problem, ShrinkpackError
 from shrinkpack.findings import doubt, reporting_to, stops
 from shrinkpack.inventory import Inventory, base_name
@@ -17,6 +15,8 @@ from shrinkpack.packing.copies import digests_of_files, same_images
 from shrinkpack.packing.earlier import copies_in_train, review_copies
 from shrinkpack.packing.recipe import pixel_spec
 from shrinkpack.packing.trial import TRIED, binary_masks, has_binary_masks, spread, try_samples
+from shrinkpack.scanning.census import Census
+from shrinkpack.scanning.result import Entry
 from shrinkpack.sources import build_inventory
 from shrinkpack.sources.splits import is_drawn
 from shrinkpack.workers.executor import Executor

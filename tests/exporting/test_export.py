@@ -147,7 +147,7 @@ def test_nothing_is_written_outside(src, out, tmp_path, monkeypatch):
 def test_an_unfinished_export_is_not_packed_and_can_be_finished(src, out, tmp_path, monkeypatch):
     pack(classed(src), out)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("shrinkpack.commands.export.label_table", lambda *_: 1 / 0)
+        patch.setattr("shrinkpack.exporting.export.label_table", lambda *_: 1 / 0)
         shrinkpack.export(out, tmp_path / "images")
     with pytest.raises(DataError, match="unfinished"):
         pack(tmp_path / "images", tmp_path / "again")

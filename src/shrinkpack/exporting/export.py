@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from shrinkpack.commands.selection import chosen_splits, listed_places
 from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Failure, Problem, StorageError, UsageError, import_extra, some
+from shrinkpack.exporting.coco_file import COCO_FILE, coco_file
+from shrinkpack.exporting.file_names import exported_names, safe_path
+from shrinkpack.exporting.label_table import label_table, reading_options, split_table
+from shrinkpack.exporting.selection import chosen_splits, listed_places
+from shrinkpack.exporting.split_folders import folders_by_split
 from shrinkpack.fields import Field
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.imaging.encode import encode, encode_mask
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
-from shrinkpack.packing.coco_file import COCO_FILE, coco_file
 from shrinkpack.packing.doubts import stop_on
-from shrinkpack.packing.file_names import exported_names, safe_path
-from shrinkpack.packing.label_table import label_table, reading_options, split_table
 from shrinkpack.packing.limits import keep_apart
 from shrinkpack.packing.loss import review_files
-from shrinkpack.packing.split_folders import folders_by_split
 from shrinkpack.results import ExportResult, Progress
 from shrinkpack.sources.packs import PackReader, PackSource
 from shrinkpack.sources.tree.exported import TABLE, read_note, write_note

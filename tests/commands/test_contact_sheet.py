@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from shrinkpack.commands.contact_sheet import Cell, draw_sheet
 from shrinkpack.errors import StorageError, UsageError
-from shrinkpack.report.sheet import Cell, draw_sheet
 
 MARGIN = 10
 

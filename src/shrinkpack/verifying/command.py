@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from shrinkpack.audit.damage import check_files
-from shrinkpack.audit.staleness import compare_with_source
 from shrinkpack.errors import PackError, Problem, UsageError
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
@@ -17,6 +15,8 @@ from shrinkpack.store.locations import MANIFEST
 from shrinkpack.store.manifest import Manifest, alteration, read_manifest
 from shrinkpack.store.publish import records
 from shrinkpack.store.upkeep import Upkeep, read_upkeep
+from shrinkpack.verifying.damage import check_files
+from shrinkpack.verifying.staleness import compare_with_source
 
 
 def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
@@ -54,7 +54,7 @@ def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
         result.stale = any(problem.kind == "stale" for problem in found)
         result.problems += found
     if options.device and not problems:
-        from shrinkpack.loading.device_check import check_device
+        from shrinkpack.verifying.device import check_device
 
         opening: dict[str, Any] = {"generation": manifest.generation, "storage_options": options.storage_options}
         result.device = options.device

@@ -8,10 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shrinkpack.audit.checks import gray_in_colour
-from shrinkpack.audit.forecast import HeaderGroup
-from shrinkpack.audit.measure import MEASURE, THUMBNAIL, content_hash, measure
-from shrinkpack.audit.result import Entry
 from shrinkpack.errors import Failure, Problem, Skip
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Header, Notes, PixelSpec
@@ -21,6 +17,10 @@ from shrinkpack.options import Options
 from shrinkpack.packing.copies import same_images
 from shrinkpack.packing.placing import Original, place_boxes
 from shrinkpack.results import Progress
+from shrinkpack.scanning.checks import gray_in_colour
+from shrinkpack.scanning.forecast import HeaderGroup
+from shrinkpack.scanning.measure import MEASURE, THUMBNAIL, content_hash, measure
+from shrinkpack.scanning.result import Entry
 from shrinkpack.sources.splits import draw_splits
 from shrinkpack.workers.executor import Executor, Heartbeat, Job, chunked
 from shrinkpack.workers.jobs import HeaderJob, Item, SampleJob

@@ -12,7 +12,7 @@ from shrinkpack.labels.columns import OUR_COLUMNS
 from shrinkpack.labels.facts import CORRECTED, GROUP, LABEL, SPLIT, Fault
 from shrinkpack.labels.resolve import SampleTable
 from shrinkpack.labels.split_names import TRAIN_OR_VAL
-from shrinkpack.report.files import write_output
+from shrinkpack.scanning.files import write_output
 
 
 def write_table(path: Path, tables: Iterable[tuple[str, SampleTable]], *, is_settled: bool) -> None:

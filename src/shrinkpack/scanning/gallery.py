@@ -8,9 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from shrinkpack.audit.census import plain_spec, run_on
-from shrinkpack.audit.measure import to_levels
-from shrinkpack.audit.result import Entry, Gallery, Thumbnails
 from shrinkpack.errors import Failure, Problem
 from shrinkpack.imaging.decode import probe
 from shrinkpack.imaging.errors import ImageError
@@ -19,6 +16,9 @@ from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import File, Inventory
 from shrinkpack.options import Options
 from shrinkpack.results import Progress
+from shrinkpack.scanning.census import plain_spec, run_on
+from shrinkpack.scanning.measure import to_levels
+from shrinkpack.scanning.result import Entry, Gallery, Thumbnails
 from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import Item, SampleJob, array_header
 

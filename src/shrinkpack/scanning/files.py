@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from shrinkpack.audit.result import KINDS
 from shrinkpack.errors import Problem, StorageError, UsageError, some
 from shrinkpack.imaging.decoders import IMAGE_EXTENSIONS
 from shrinkpack.labels.columns import OUR_COLUMNS
 from shrinkpack.options import Options, flag
 from shrinkpack.options.paths import LIST_MARK, table_paths
+from shrinkpack.scanning.result import KINDS
 from shrinkpack.sources.file_lists import as_line
 from shrinkpack.store.locations import is_url, redact
 from shrinkpack.text import printable

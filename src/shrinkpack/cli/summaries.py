@@ -27,13 +27,13 @@ from shrinkpack.sources.file_lists import as_line
 from shrinkpack.text import printable
 
 if TYPE_CHECKING:
-    from shrinkpack.audit.result import ScanResult
+    from shrinkpack.scanning.result import ScanResult
 
 _MOST_LISTED = 20
 
 
 def of_scan(result: "ScanResult") -> Iterable[Any]:
-    from shrinkpack.report.scan import summarise
+    from shrinkpack.scanning.summary import summarise
 
     return summarise(result)
 

@@ -9,26 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from shrinkpack.audit.census import (
-    Census,
-    gray_files,
-    take_census,
-    with_boxes_checked,
-    with_copies_together,
-)
-from shrinkpack.audit.checks import (
-    colour_problems,
-    exposure_problems,
-    imbalance_problems,
-    shape_problems,
-    shortcut_problems,
-)
-from shrinkpack.audit.copies import copy_problems, find_copies, surplus
-from shrinkpack.audit.doubts import foresee, review_names, settle_masks
-from shrinkpack.audit.encoding import encoded_bytes, for_photos, suggest_encoding
-from shrinkpack.audit.forecast import forecast, pack_command
-from shrinkpack.audit.gallery import draw_gallery
-from shrinkpack.audit.result import BRIGHTNESS_BINS, Entry, Gallery, ScanResult, describe_mode, group_by_kind
 from shrinkpack.errors import Curable, DataError, Problem, UsageError
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Encoding, PixelSpec
@@ -37,10 +17,30 @@ from shrinkpack.options import Options
 from shrinkpack.packing.doubts import open_doubts
 from shrinkpack.packing.recipe import pixel_spec
 from shrinkpack.packing.settings import with_encoding_defaults
-from shrinkpack.report.files import check_outputs, write_findings
-from shrinkpack.report.page import without_paths, write_page
-from shrinkpack.report.table import write_table
 from shrinkpack.results import Progress
+from shrinkpack.scanning.census import (
+    Census,
+    gray_files,
+    take_census,
+    with_boxes_checked,
+    with_copies_together,
+)
+from shrinkpack.scanning.checks import (
+    colour_problems,
+    exposure_problems,
+    imbalance_problems,
+    shape_problems,
+    shortcut_problems,
+)
+from shrinkpack.scanning.copies import copy_problems, find_copies, surplus
+from shrinkpack.scanning.doubts import foresee, review_names, settle_masks
+from shrinkpack.scanning.encoding import encoded_bytes, for_photos, suggest_encoding
+from shrinkpack.scanning.files import check_outputs, write_findings
+from shrinkpack.scanning.forecast import forecast, pack_command
+from shrinkpack.scanning.gallery import draw_gallery
+from shrinkpack.scanning.page import without_paths, write_page
+from shrinkpack.scanning.result import BRIGHTNESS_BINS, Entry, Gallery, ScanResult, describe_mode, group_by_kind
+from shrinkpack.scanning.table import write_table
 from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.sources.source import Source
 from shrinkpack.sources.splits import review_shares

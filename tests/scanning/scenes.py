@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image
 
 import shrinkpack
-from shrinkpack.audit.measure import THUMBNAIL, content_hash, measure
-from shrinkpack.audit.result import Entry
 from shrinkpack.imaging.decode import decode
 from shrinkpack.imaging.spec import Header, PixelSpec
+from shrinkpack.scanning.measure import THUMBNAIL, content_hash, measure
+from shrinkpack.scanning.result import Entry
 
 
 def scene(seed, size=(128, 128), mode="RGB"):

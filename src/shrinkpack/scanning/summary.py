@@ -8,8 +8,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from shrinkpack.audit.result import KINDS, ScanResult, group_by_kind
 from shrinkpack.errors import Problem, counted, some
+from shrinkpack.scanning.result import KINDS, ScanResult, group_by_kind
 from shrinkpack.text import printable
 
 _CLASSES_SHOWN, _PROBLEMS_SHOWN, _PATHS_SHOWN = 20, 3, 4

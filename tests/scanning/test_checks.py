@@ -3,16 +3,16 @@ import random
 import numpy as np
 from PIL import Image, ImageDraw
 
-from shrinkpack.audit.checks import (
+from shrinkpack.imaging.spec import PixelSpec
+from shrinkpack.scanning.checks import (
     exposure_problems,
     gray_in_colour,
     imbalance_problems,
     shape_problems,
     shortcut_problems,
 )
-from shrinkpack.audit.measure import measure
-from shrinkpack.imaging.spec import PixelSpec
-from tests.audit.scenes import encoded, entry, found, measured, scene
+from shrinkpack.scanning.measure import measure
+from tests.scanning.scenes import encoded, entry, found, measured, scene
 
 
 def test_exposure():

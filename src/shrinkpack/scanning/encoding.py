@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any
 
-from shrinkpack.audit.census import Census, run_on
 from shrinkpack.errors import Failure
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
+from shrinkpack.scanning.census import Census, run_on
 from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import DecodedSample, Item, SampleJob
 

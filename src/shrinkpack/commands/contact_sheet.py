@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError
 from shrinkpack.imaging.raster import planes_to_image
-from shrinkpack.report.files import write_output
+from shrinkpack.scanning.files import write_output
 
 _SMALLEST, _LARGEST = 96, 256  # the longer side of a tile
 _GAP, _TILE_GAP = 10, 2

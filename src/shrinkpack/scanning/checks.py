@@ -7,9 +7,9 @@ from math import log
 
 import numpy as np
 
-from shrinkpack.audit.result import Entry, describe_mode
 from shrinkpack.errors import Problem, counted, some
 from shrinkpack.imaging.spec import Header, PixelSpec
+from shrinkpack.scanning.result import Entry, describe_mode
 
 _RATIO = 5
 

@@ -9,15 +9,15 @@ from typing import Any
 
 from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Failure, Problem, some
+from shrinkpack.exporting.file_names import shrunk_names
+from shrinkpack.exporting.label_table import label_table, reading_options
 from shrinkpack.imaging.encode import encode
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.oddities.images import DecodeWarnings, Oddities
 from shrinkpack.options import Options
 from shrinkpack.packing.doubts import open_doubts, stop_on_doubts
-from shrinkpack.packing.file_names import shrunk_names
 from shrinkpack.packing.keys import pixels_record, set_keys
-from shrinkpack.packing.label_table import label_table, reading_options
 from shrinkpack.packing.loss import review_files
 from shrinkpack.packing.recipe import pixel_spec
 from shrinkpack.packing.trial import TRIED, spread, try_samples

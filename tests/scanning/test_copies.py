@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from shrinkpack.audit.copies import Similarity, copy_problems, find_copies, surplus
-from shrinkpack.audit.measure import MEASURE
-from tests.audit.scenes import encoded, found, measured, scene
+from shrinkpack.scanning.copies import Similarity, copy_problems, find_copies, surplus
+from shrinkpack.scanning.measure import MEASURE
+from tests.scanning.scenes import encoded, found, measured, scene
 
 
 def test_each_kind_of_copy_is_found_and_one_file_is_kept():

@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 from rich.console import Console
 
-from shrinkpack.audit.gallery import choose_evidence, choose_examples
 from shrinkpack.errors import Problem
-from shrinkpack.report.page import write_page
-from shrinkpack.report.scan import summarise
-from tests.audit.scenes import encoded, entry, scan, scene, write_tree
+from shrinkpack.scanning.gallery import choose_evidence, choose_examples
+from shrinkpack.scanning.page import write_page
+from shrinkpack.scanning.summary import summarise
+from tests.scanning.scenes import encoded, entry, scan, scene, write_tree
 
 MARKUP = "<script>alert(1)<b onclick='x'>&amp;[bold red]:smile:"
 

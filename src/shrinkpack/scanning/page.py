@@ -11,11 +11,11 @@ from dataclasses import replace
 from math import ceil, floor, log2, sqrt
 from pathlib import Path
 
-from shrinkpack.audit.gallery import PATHS_SHOWN, PROBLEMS_SHOWN
-from shrinkpack.audit.result import KINDS, Gallery, ScanResult, group_by_kind
 from shrinkpack.errors import Problem, counted
-from shrinkpack.report.files import write_output
-from shrinkpack.report.scan import encoding_advice, extent, facts, verdict
+from shrinkpack.scanning.files import write_output
+from shrinkpack.scanning.gallery import PATHS_SHOWN, PROBLEMS_SHOWN
+from shrinkpack.scanning.result import KINDS, Gallery, ScanResult, group_by_kind
+from shrinkpack.scanning.summary import encoding_advice, extent, facts, verdict
 from shrinkpack.text import printable
 
 _CLASSES_SHOWN = 5_000

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from shrinkpack.audit.measure import halved
-from shrinkpack.audit.result import Entry
 from shrinkpack.errors import Problem, some
+from shrinkpack.scanning.measure import halved
+from shrinkpack.scanning.result import Entry
 
 # Each round sorts the images along another random curve, and compares each with the next few.
 _ROUNDS, _NEIGHBOURS, _BITS = 24, 4, 48

@@ -1,11 +1,11 @@
 """The shrink command: the same tree, with small images."""
 
 from shrinkpack.errors import UsageError
+from shrinkpack.exporting.shrunk_tree import ShrunkTree
 from shrinkpack.options import Options
 from shrinkpack.packing.doubts import stop_on_doubts
 from shrinkpack.packing.limits import keep_apart
 from shrinkpack.packing.news import tell_news
-from shrinkpack.packing.shrunk_tree import ShrunkTree
 from shrinkpack.results import Progress, ShrinkResult
 from shrinkpack.sources import build_inventory
 from shrinkpack.store import open_storage

@@ -12,7 +12,7 @@ from PIL import Image
 
 import shrinkpack
 from shrinkpack.errors import StorageError, UsageError
-from tests.audit.scenes import encoded, found, scan, scene, write_tree
+from tests.scanning.scenes import encoded, found, scan, scene, write_tree
 
 
 @pytest.fixture(autouse=True)
@@ -173,7 +173,7 @@ def test_outputs_are_checked_first():
 def test_a_scan_imports_no_torch():
     write_tree("raw", clean_files())
     program = (
-        "import sys; from tests.audit.scenes import scan; import shrinkpack.report.page\n"
+        "import sys; from tests.scanning.scenes import scan; import shrinkpack.scanning.page\n"
         "scan('raw', deep=True, html='a.html', size=8); sys.exit('torch' in sys.modules)"
     )
     subprocess.run(

@@ -1,0 +1,1 @@
+"""The `shrink` and `export` commands write samples as image files."""

@@ -1,1 +1,0 @@
-"""Results for people: tables, contact sheets and the HTML page."""
