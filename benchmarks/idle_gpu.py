@@ -22,7 +22,7 @@ from shrinkpack.kernels.cuda import launching
 from shrinkpack.kernels.cuda.launching import Argument, Module
 from shrinkpack.loading.backends import choosing
 from shrinkpack.loading.decode import choosing as decoder_choosing
-from shrinkpack.loading.decode import cutting
+from shrinkpack.loading.decode import launches
 
 _LARGE = 1 << 17  # values. torch's allocator for a GPU has such memory at hand, where the system's maps it anew
 
@@ -84,6 +84,6 @@ def _seconds(loader: shrinkpack.Loader) -> float:
 
 
 if __name__ == "__main__":
-    with in_place_of_the_kernel(Idle(), Idle(launching.load_module(cutting.SOURCE, torch.device("cpu")))):
+    with in_place_of_the_kernel(Idle(), Idle(launching.load_module(launches.SOURCE, torch.device("cpu")))):
         for line in sys.stdin:
             print(_seconds(_loader(*json.loads(line))), flush=True)

@@ -33,7 +33,7 @@ from shrinkpack.kernels.cuda.launching import Argument, CpuModule
 from shrinkpack.loading import pipeline
 from shrinkpack.loading.backends import cuda
 from shrinkpack.loading.backends.choosing import BackendChoice
-from shrinkpack.loading.decode import cutting
+from shrinkpack.loading.decode import launches
 
 _SECTOR = 32
 _HOOKS = (
@@ -127,13 +127,13 @@ def _photos_table(job: Job, modules: Mapping[str, WatchedModule], batch_size: in
     rows, floor = [], 5 * batch_size * 3 * CROP**2
     options = {"shuffle": True, "normalize": True, "seed": 0, "device": "cpu", "placement": "device"}
     for title, spec in (("RandomResizedCrop and flip", USUAL), ("With RandAugment and mixing", MODERN)):
-        with in_place_of_the_kernel(modules[cuda.SOURCE], modules[cutting.SOURCE]):
+        with in_place_of_the_kernel(modules[cuda.SOURCE], modules[launches.SOURCE]):
             chosen = np.arange(batch_size) % len(job.files)
             loader = shrinkpack.Loader(job.out, "train", batch_size, augment=spec, indices=chosen, **options)
             before = sum(module.bytes for module in modules.values())
             list(loader)
             moved = sum(module.bytes for module in modules.values()) - before
-        with in_place_of_the_kernel(idle := Idle(modules[cutting.SOURCE]), idle):
+        with in_place_of_the_kernel(idle := Idle(modules[launches.SOURCE]), idle):
             loader = shrinkpack.Loader(job.out, "train", batch_size, augment=spec, indices=chosen.repeat(64), **options)
             batches = sum(1 for _ in loader)
         note = f"{number(idle.launches / batches)} launches of the kernels"
@@ -148,7 +148,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     report = Report(args.work)
     with scratch_folder(args.work) as scratch:
-        modules = {source: WatchedModule(source, scratch) for source in (cuda.SOURCE, cutting.SOURCE)}
+        modules = {source: WatchedModule(source, scratch) for source in (cuda.SOURCE, launches.SOURCE)}
         for shape, batches in ((LARGE, 1), (SMALL, 11)):
             pack = write_pack(scratch / str(shape.side), shape, batches * args.batch_size)
             report.publish(_traffic_table(pack, shape, modules[cuda.SOURCE], args.batch_size))

@@ -24,7 +24,7 @@ from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.resize import shown_window
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.loading.casting import Cast, cast_for
-from shrinkpack.loading.devices import CPU
+from shrinkpack.loading.common.devices import CPU
 from shrinkpack.loading.options import parse_normalize
 from shrinkpack.options.recipe import pixel_spec_from_json
 from shrinkpack.sources.array_files import as_numpy, detect_layout, to_stored

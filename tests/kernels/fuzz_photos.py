@@ -15,7 +15,7 @@ from pathlib import Path
 
 from shrinkpack.encoded import EncodedField
 from shrinkpack.fields import Field
-from shrinkpack.loading.decode.cutting import SOURCE
+from shrinkpack.loading.decode.launches import SOURCE
 from tests.kernels.photo_files import SIDES, OnDevice, random_jpeg
 from tests.kernels.sanitized import SanitizedModule
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from shrinkpack.augment.batch_spec import FieldSpec
 from shrinkpack.augment.cuts import Cut
-from shrinkpack.loading.decode.cutting import Cutting
+from shrinkpack.loading.decode.launches import Cutting
 from shrinkpack.loading.rows.marking import mark_files, note_words, room_for
 
 SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 70, 131)

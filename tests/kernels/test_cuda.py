@@ -21,7 +21,7 @@ from shrinkpack.kernels.cuda import compiling, launching
 from shrinkpack.kernels.cuda.program import THREADS
 from shrinkpack.loading.backends import choosing, cuda
 from shrinkpack.loading.backends.cuda_check import difference_from_torch
-from shrinkpack.loading.decode import cutting
+from shrinkpack.loading.decode import launches
 from tests.kernels.pipelines import POLICIES, Kernel, assert_close, check_policy, check_random_pipelines, on_torch
 from tests.kernels.sanitized import SANITIZERS, SanitizedModule
 from tests.loading.handmade import AUGMENT, joined, labelled, write_pack
@@ -66,7 +66,7 @@ def quick_options():
 @pytest.mark.parametrize("capability", [(7, 5), (8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (12, 0)])
 @pytest.mark.parametrize(
     ("source", "kernels"),
-    [(cuda.SOURCE, "plan augment"), (cutting.SOURCE, "restore mark decode colour weigh_cuts cut")],
+    [(cuda.SOURCE, "plan augment"), (launches.SOURCE, "restore mark decode colour weigh_cuts cut")],
 )
 def test_nvrtc_compiles_it(capability, source, kernels, monkeypatch):
     pytest.importorskip("cuda.bindings")
@@ -76,7 +76,7 @@ def test_nvrtc_compiles_it(capability, source, kernels, monkeypatch):
     assert code.startswith(b"\x7fELF") and all(f".text.{name}\0".encode() in code for name in kernels.split())
 
 
-@pytest.mark.parametrize("source", [cuda.SOURCE, cutting.SOURCE])
+@pytest.mark.parametrize("source", [cuda.SOURCE, launches.SOURCE])
 def test_the_kernels_need_no_float64(source):
     """Most cards are slow at it."""
     triton = find_spec("triton") or pytest.skip("needs triton's cuobjdump")

@@ -10,8 +10,8 @@ from PIL import Image
 
 from shrinkpack.kernels.cuda.launching import load_module
 from shrinkpack.kernels.cuda.program import THREADS
-from shrinkpack.loading.decode.cutting import SOURCE
 from shrinkpack.loading.decode.gpu_check import difference_from_the_cpu
+from shrinkpack.loading.decode.launches import SOURCE
 from tests.kernels.fuzz_photos import fuzz
 from tests.kernels.photo_files import OnDevice, by_pillow, random_jpeg
 from tests.kernels.sanitized import SANITIZERS, SanitizedModule

@@ -26,7 +26,7 @@ def many(tmp_path, native):
 
 def with_threads(monkeypatch, count):
     monkeypatch.setattr("shrinkpack.loading.backends.cpu.torch.get_num_threads", lambda: count)
-    monkeypatch.setattr("shrinkpack.loading.torch_threads._setter", lambda: lambda _: None)
+    monkeypatch.setattr("shrinkpack.loading.common.torch_threads._setter", lambda: lambda _: None)
 
 
 @pytest.mark.parametrize(

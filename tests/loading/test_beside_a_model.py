@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from shrinkpack import Loader
-from shrinkpack.loading.devices import ignore_graph_captures
+from shrinkpack.loading.common.devices import ignore_graph_captures
 from tests.loading.handmade import labelled, same, set_blocks, write_pack
 from tests.support import pack, photos
 

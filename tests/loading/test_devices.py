@@ -13,12 +13,12 @@ import shrinkpack
 from shrinkpack import Loader, ShrinkpackWarning, UsageError, kernels
 from shrinkpack.errors import is_out_of_memory
 from shrinkpack.fields import Field
-from shrinkpack.loading.adapters import mps
 from shrinkpack.loading.backends import choosing
+from shrinkpack.loading.common import mps
+from shrinkpack.loading.common.ranks import Ranks
 from shrinkpack.loading.decode.gpu_check import difference_from_the_cpu
 from shrinkpack.loading.rows import placement
 from shrinkpack.loading.rows.opening import open_split
-from shrinkpack.loading.sampling.ranks import Ranks
 from shrinkpack.verifying import device as device_check
 from tests.loading.handmade import labelled, same, write_pack
 from tests.support import ROOT, call, pack, photos

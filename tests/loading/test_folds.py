@@ -68,7 +68,7 @@ def test_a_loader_opens_the_generation_of_its_fold(out, nightly, form, tmp_path)
 
 def test_a_saved_fold_knows_its_generation_in_another_process(out, nightly, tmp_path, monkeypatch):
     rows = pickle.loads(pickle.dumps(saved(PackDataset(out).folds(5)[0][0], tmp_path)))
-    monkeypatch.setattr("shrinkpack.loading.row_numbers._folds_given", {})
+    monkeypatch.setattr("shrinkpack.loading.rows.numbers._folds_given", {})
     nightly()
     assert type(rows) is torch.Tensor and Loader(out, indices=rows).generation == 1
 

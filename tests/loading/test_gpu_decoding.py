@@ -112,7 +112,7 @@ def test_masks_pairs_views_and_subsets(masked, device, where, monkeypatch):
     views = ["RandomResizedCrop(16)", "RandomCrop(9)", "Resize(20), CenterCrop(20)"]
     options = {"augment": None, "views": views, "indices": [11, 2, 2, 5, 9], "batch_size": 2, "placement": where}
     assert_as_on_the_cpu(masked, device, **options)
-    monkeypatch.setattr("shrinkpack.loading.decode.cutting._MOST_SCRATCH", 1)
+    monkeypatch.setattr("shrinkpack.loading.decode.launches._MOST_SCRATCH", 1)
     monkeypatch.setattr(photo_rows, "_SENT_BYTES", 1)
     monkeypatch.setattr("shrinkpack.loading.backends.cuda._BLOCK", 1)
     assert_as_on_the_cpu(masked, device, **options, fields=["gray", "index"])

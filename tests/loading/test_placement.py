@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from shrinkpack import Loader, UsageError
-from shrinkpack.loading import memory
 from shrinkpack.loading.backends import cpu
+from shrinkpack.loading.common import memory
 from shrinkpack.loading.rows import paging
 from shrinkpack.loading.rows import placement as placing
 from shrinkpack.loading.rows.mapped import MappedSplit

@@ -102,7 +102,7 @@ def test_a_sampler_gives_a_dataloaders_batches(pack, make, drop_last):
 
 @pytest.mark.parametrize("pad_ranks", [False, True])
 def test_ranks_take_whole_batches_in_turn(pack, pad_ranks, monkeypatch):
-    monkeypatch.setattr("shrinkpack.loading.sampling.given._AHEAD", 3)
+    monkeypatch.setattr("shrinkpack.loading.sampling.user_sampler._AHEAD", 3)
     dealt = [rows_of(indexed(pack, batch_sampler=UNEVEN, rank=r, world_size=4, pad_ranks=pad_ranks)) for r in range(4)]
     every = UNEVEN + UNEVEN[:2] * pad_ranks
     assert dealt == [every[rank::4] for rank in range(4)]

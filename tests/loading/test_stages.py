@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from shrinkpack.loading.draws import Draw, Span
-from shrinkpack.loading.prefetch import prefetch
+from shrinkpack.loading.common.draws import Draw, Span
+from shrinkpack.loading.common.prefetch import prefetch
 from shrinkpack.loading.rows.host import HostRows, in_memory
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.resident import ResidentRows

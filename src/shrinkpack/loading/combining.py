@@ -8,7 +8,7 @@ from typing import Any
 
 from shrinkpack.errors import ShrinkpackWarning, UsageError
 from shrinkpack.loading.loader import Loader
-from shrinkpack.loading.sampling.position import InEpochs, Position, saved_position
+from shrinkpack.loading.state.position import InEpochs, Position, saved_position
 
 
 class Combined(InEpochs):

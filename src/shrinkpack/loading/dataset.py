@@ -17,12 +17,12 @@ from torch.utils.data import Dataset
 from shrinkpack.augment.pixels import as_pillow
 from shrinkpack.errors import DataError, UsageError, whole_number
 from shrinkpack.fields import Field, Kind
-from shrinkpack.loading.devices import resolve_device
+from shrinkpack.loading.common.devices import resolve_device
 from shrinkpack.loading.for_torchvision import transformed_together
-from shrinkpack.loading.row_numbers import Origin, as_folds, for_scoring, note_open, origin_of
 from shrinkpack.loading.rows.annotations import read_boxes, read_columns
 from shrinkpack.loading.rows.copies import find_copies, image_digests
 from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.numbers import Origin, as_folds, for_scoring, note_open, origin_of
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.resident import upload
 from shrinkpack.loading.rows.sizes import RowSizes

@@ -18,27 +18,26 @@ from torch.utils.data import DataLoader
 
 from shrinkpack.augment import Compose
 from shrinkpack.errors import ShrinkpackWarning, UsageError, whole_number
-from shrinkpack.loading import agreement
+from shrinkpack.loading.adapters.accelerate import AcceleratePass, Prepared, accelerator_that_asks, adopt
 from shrinkpack.loading.adapters.dataloader import AsDataLoader
-from shrinkpack.loading.adapters.trainers import AcceleratePass, Prepared, accelerator_that_asks, adopt
 from shrinkpack.loading.backends.backend import BackendName
+from shrinkpack.loading.batching.cuda_streams import on_one_stream
+from shrinkpack.loading.common.devices import CPU, may_be_cuda, resolve_device
+from shrinkpack.loading.common.prefetch import across_forks, closed_at_exit
+from shrinkpack.loading.common.ranks import Ranks
 from shrinkpack.loading.dataset import PackDataset, dataset_over
 from shrinkpack.loading.decode.decoder import Decode
-from shrinkpack.loading.devices import CPU, may_be_cuda, resolve_device
-from shrinkpack.loading.meanings import change_of_meaning
-from shrinkpack.loading.options import LoaderOptions, Targets, parsed
+from shrinkpack.loading.options import LoaderOptions, Shuffle, Targets, parsed
 from shrinkpack.loading.pipeline import Pipeline
-from shrinkpack.loading.prefetch import across_forks, closed_at_exit
-from shrinkpack.loading.row_numbers import Origin, for_scoring, origin_of_fold, origin_of_plain_numbers, own_generation
+from shrinkpack.loading.rows.compatibility import change_of_meaning
 from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.rows.numbers import Origin, for_scoring, origin_of_fold, origin_of_plain_numbers, own_generation
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.placement import Placement, PlacementChoice
-from shrinkpack.loading.sampling.given import Given
-from shrinkpack.loading.sampling.order import Shuffle
-from shrinkpack.loading.sampling.position import InEpochs, saved_position
-from shrinkpack.loading.sampling.ranks import Ranks
 from shrinkpack.loading.sampling.sampler import Sampler
-from shrinkpack.loading.streams import on_one_stream
+from shrinkpack.loading.sampling.user_sampler import UserSampler
+from shrinkpack.loading.state import agreement
+from shrinkpack.loading.state.position import InEpochs, saved_position
 from shrinkpack.store.locations import Location
 from shrinkpack.store.manifest import Stats
 
@@ -247,7 +246,9 @@ class Loader(InEpochs):
         self._was_measured = True
         position = self._clock.begin()
         made = across_forks(partial(pipeline.batches, sampler, self._seed, position.epoch), position.batch)
-        length = None if isinstance(sampler, Given) else sampler.batch_count()  # a user's may give another than it says
+        length = (
+            None if isinstance(sampler, UserSampler) else sampler.batch_count()
+        )  # a user's may give another than it says
         batches = _until_the_last(made) if length is None else _counted(made, length - position.batch)
         if watcher:
             batches = watcher.track(batches)
@@ -321,7 +322,7 @@ class Loader(InEpochs):
         if "data" in state and state["data"] != expected["data"]:
             remedy += f" If the pack has been packed again since, pass generation={state.get('generation')}."
         self._was_measured = True
-        is_open = awaited.keys() - {"augment"} or isinstance(self._sampler(), Given)
+        is_open = awaited.keys() - {"augment"} or isinstance(self._sampler(), UserSampler)
         self._clock.resume(saved_position(state, expected, None if is_open else len(self), remedy))
         self._seed = state["seed"]
         self._awaited = awaited

@@ -20,11 +20,11 @@ from shrinkpack.errors import UsageError, suggest, whole_number
 from shrinkpack.fields import Size
 from shrinkpack.loading.decode.decoder import Decode
 from shrinkpack.loading.rows.placement import PLACEMENTS, Placement
-from shrinkpack.loading.sampling.order import Shuffle
 from shrinkpack.store.manifest import Stats
 
 _MOST_VIEWS = 4096
 
+Shuffle = bool | Literal["shards"]
 Targets = Literal["torchvision"] | None
 
 

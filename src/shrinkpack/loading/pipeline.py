@@ -18,26 +18,27 @@ from shrinkpack.augment.ops.framing import Cover
 from shrinkpack.augment.value_range import check_value_range
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size
-from shrinkpack.loading.adapters import mps
 from shrinkpack.loading.backends.backend import Target
 from shrinkpack.loading.backends.choosing import BackendChoice, choose_backend
-from shrinkpack.loading.batches import Batch, Batcher
+from shrinkpack.loading.batching.batches import Batch, Batcher
 from shrinkpack.loading.casting import Cast, cast_for
+from shrinkpack.loading.common import mps
+from shrinkpack.loading.common.devices import CPU
+from shrinkpack.loading.common.draws import Draw, Indices, Span
+from shrinkpack.loading.common.prefetch import InThread, prefetch
+from shrinkpack.loading.common.seeds import derive_seed
 from shrinkpack.loading.decode.choosing import DecoderChoice, choose_decoder
-from shrinkpack.loading.devices import CPU
-from shrinkpack.loading.draws import Draw, Span
+from shrinkpack.loading.drawing.views import OneView, SeparateViews, Views
 from shrinkpack.loading.options import LoaderOptions, describe
-from shrinkpack.loading.prefetch import InThread, prefetch
 from shrinkpack.loading.rows.annotations import read_boxes
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.marking import KeptNotes
 from shrinkpack.loading.rows.placement import PlacementChoice, Placer
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Reads, RowSource
-from shrinkpack.loading.sampler_choice import choose_sampler
-from shrinkpack.loading.sampling.order import chosen_rows, derive_seed
-from shrinkpack.loading.sampling.sampler import Batches, Indices, Run, Sampler
-from shrinkpack.loading.views import OneView, SeparateViews, Views
+from shrinkpack.loading.sampling.choosing import choose_sampler
+from shrinkpack.loading.sampling.order import chosen_rows
+from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler
 
 # The most samples of a draw. These decide which random numbers a sample gets.
 _DRAW = 1 << 16  # Small ones are made so quickly that the fixed cost of shorter draws would count

@@ -14,7 +14,7 @@ from shrinkpack.augment.pixels import as_pillow, as_stored, has_pillow_mode
 from shrinkpack.augment.probing import moves_pixels
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field
-from shrinkpack.loading.devices import CPU
+from shrinkpack.loading.common.devices import CPU
 from shrinkpack.loading.rows.mapped import MappedSplit
 
 _PROBED_SIZE = 256, 256  # where the rows differ in size

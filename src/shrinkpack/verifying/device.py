@@ -11,7 +11,7 @@ import torch
 from shrinkpack.errors import UsageError, is_out_of_memory
 from shrinkpack.fields import Field
 from shrinkpack.loading.backends.choosing import check_kernels_anew, torch_only
-from shrinkpack.loading.devices import resolve_device
+from shrinkpack.loading.common.devices import resolve_device
 from shrinkpack.loading.loader import Loader
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.placement import PLACEMENTS

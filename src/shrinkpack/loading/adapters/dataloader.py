@@ -12,8 +12,8 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, Dataset, DistributedSampler, SequentialSampler
 
 from shrinkpack.errors import ShrinkpackWarning, UsageError
-from shrinkpack.loading.adapters.trainers import Prepared
-from shrinkpack.loading.sampling.position import Clock, Position
+from shrinkpack.loading.adapters.accelerate import Prepared
+from shrinkpack.loading.state.position import Clock, Position
 
 
 class _Loader(Protocol):

@@ -9,7 +9,7 @@ from torch import Tensor
 from shrinkpack.augment.batch_spec import Block
 from shrinkpack.fields import Field
 from shrinkpack.loading.casting import Cast
-from shrinkpack.loading.draws import Span
+from shrinkpack.loading.common.draws import Span
 from shrinkpack.loading.rows.source import Read
 
 BackendName = Literal["cuda", "cpu", "torch"]

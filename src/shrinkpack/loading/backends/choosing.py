@@ -19,7 +19,7 @@ from shrinkpack.loading.backends.cpu import CpuBackend
 from shrinkpack.loading.backends.cuda_check import difference_from_torch
 from shrinkpack.loading.backends.outputs import why_no_kernel
 from shrinkpack.loading.backends.torch import TorchBackend
-from shrinkpack.loading.views import Views
+from shrinkpack.loading.drawing.views import Views
 
 _TORCH_ONLY = ContextVar("torch_only", default=False)
 _FAILED_CHECKS: list[str] = []

@@ -17,13 +17,12 @@ from shrinkpack.fields import ITEM_BYTES
 from shrinkpack.loading.backends.backend import BackendName, Made, Target
 from shrinkpack.loading.backends.outputs import FieldOutput
 from shrinkpack.loading.backends.stages import Outputs, Stages
-from shrinkpack.loading.draws import Span
-from shrinkpack.loading.memory import Buffers, keep_freed_memory
-from shrinkpack.loading.prefetch import prefetch, thread_pool
+from shrinkpack.loading.common.draws import Indices, Span
+from shrinkpack.loading.common.memory import Buffers, keep_freed_memory
+from shrinkpack.loading.common.prefetch import prefetch, thread_pool
+from shrinkpack.loading.common.torch_threads import one_thread
 from shrinkpack.loading.rows.mapped import dense
 from shrinkpack.loading.rows.source import Read, Rows, Shards, Tensors
-from shrinkpack.loading.sampling.sampler import Indices
-from shrinkpack.loading.torch_threads import one_thread
 
 _BLOCK = (1 << 21) // 3  # values, so that a block of floats stays in the cache
 _VALUES_AT_ONCE = 1 << 25  # in all the blocks that are under way

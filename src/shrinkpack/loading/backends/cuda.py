@@ -17,15 +17,15 @@ from shrinkpack.loading.backends.backend import BackendName, Made, Target
 from shrinkpack.loading.backends.outputs import FieldOutput
 from shrinkpack.loading.backends.stages import Outputs, Stages
 from shrinkpack.loading.backends.torch import select
-from shrinkpack.loading.draws import Draw, Span
+from shrinkpack.loading.common.draws import Draw, Span
+from shrinkpack.loading.common.torch_threads import one_thread
 from shrinkpack.loading.rows.source import Read, Tensors
 from shrinkpack.loading.rows.transfer import on_device, transfer_to
-from shrinkpack.loading.torch_threads import one_thread
 
 SOURCE = "augment.cu"
 
 _BLOCK = 1 << 24  # values. The host spends as long on a small block as on a large one
-_MOST_SCRATCH = 320 << 20  # bytes, unless one sample needs more. A block that would is made in several goes
+_MOST_SCRATCH = 320 << 20  # bytes, unless one sample needs more. A block that would is made in chunks
 _MOST_PLANS = 32 << 20  # bytes, unless one block needs more
 _COPIED_AT_ONCE = 1 << 14  # values
 _MOST_SHARED = 48 << 10  # bytes, which every GPU gives to a block
@@ -152,8 +152,8 @@ class _Program:
         out = torch.empty((length, *self._shape), dtype=self._dtype, device=self._device)
         scratch, at_once = None, length
         if self._scratch_words:
-            goes = -(-length // max(1, _MOST_SCRATCH // (4 * self._scratch_words)))
-            at_once = -(-length // goes)
+            chunks = -(-length // max(1, _MOST_SCRATCH // (4 * self._scratch_words)))
+            at_once = -(-length // chunks)
             scratch = torch.empty(at_once * self._scratch_words, dtype=torch.float32, device=self._device)
         memory = self._program, self._plans, start - self._planned.start, column, numbers, start, scratch, out
         for first in range(0, length, at_once):

@@ -16,11 +16,11 @@ from shrinkpack.loading.backends.backend import Backend, Target
 from shrinkpack.loading.backends.cuda import CudaBackend
 from shrinkpack.loading.backends.torch import TorchBackend
 from shrinkpack.loading.casting import Cast
-from shrinkpack.loading.devices import CPU
-from shrinkpack.loading.draws import Draw, Span
+from shrinkpack.loading.common.devices import CPU
+from shrinkpack.loading.common.draws import Draw, Span
+from shrinkpack.loading.common.torch_threads import one_thread
+from shrinkpack.loading.drawing.views import OneView
 from shrinkpack.loading.rows.source import Read, Tensors
-from shrinkpack.loading.torch_threads import one_thread
-from shrinkpack.loading.views import OneView
 from shrinkpack.store.manifest import Stats
 
 _SAMPLES = 6

@@ -15,7 +15,7 @@ from shrinkpack.fields import Field
 from shrinkpack.loading.backends.backend import Target
 from shrinkpack.loading.backends.lowering import FieldProgram, kernel_run
 from shrinkpack.loading.backends.outputs import FieldOutput, can_read, field_output
-from shrinkpack.loading.draws import Draw, Span, Windows
+from shrinkpack.loading.common.draws import Draw, Span, Windows
 from shrinkpack.loading.rows.source import Rows, Tensors
 
 Outputs = Mapping[str, FieldOutput]

@@ -9,8 +9,8 @@ from torch import Tensor
 from shrinkpack.augment.batch_spec import Block
 from shrinkpack.loading.backends.backend import BackendName, Made, Target
 from shrinkpack.loading.backends.lookup import Lookup
-from shrinkpack.loading.draws import Span
-from shrinkpack.loading.memory import keep_freed_memory
+from shrinkpack.loading.common.draws import Span
+from shrinkpack.loading.common.memory import keep_freed_memory
 from shrinkpack.loading.rows.source import Read, Tensors
 from shrinkpack.loading.rows.transfer import on_device, split_block
 

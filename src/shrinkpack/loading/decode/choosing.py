@@ -11,7 +11,7 @@ from shrinkpack.errors import ShrinkpackWarning, UsageError
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module
 from shrinkpack.loading.backends.choosing import checked_module, cuda_kernel, why_no_cuda
-from shrinkpack.loading.decode import cutting
+from shrinkpack.loading.decode import launches
 from shrinkpack.loading.decode.decoder import Decode, Decoder
 from shrinkpack.loading.decode.gpu import GpuDecoder
 from shrinkpack.loading.decode.gpu_check import difference_from_the_cpu
@@ -68,4 +68,4 @@ def _gpu_kernels(
         return _NO_CUTS
     if isinstance(fault := cuda_kernel(device), str):
         return fault
-    return checked_module(cutting.SOURCE, device, difference_from_the_cpu, "decoder")
+    return checked_module(launches.SOURCE, device, difference_from_the_cpu, "decoder")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, Protocol
 
 from shrinkpack.augment.batch_spec import Block
-from shrinkpack.loading.draws import Span
+from shrinkpack.loading.common.draws import Span
 from shrinkpack.loading.rows.source import Read, Reads, Tensors
 
 Decode = Literal["auto", "cpu", "gpu"]  # where JPEG rows are decoded

@@ -17,15 +17,14 @@ from shrinkpack.augment.batch_spec import Block
 from shrinkpack.augment.cuts import Cut
 from shrinkpack.errors import ShrinkpackWarning, UsageError, is_out_of_memory
 from shrinkpack.kernels.cuda.launching import Module
-from shrinkpack.loading.decode.cutting import Cutting
+from shrinkpack.loading.common.draws import Draw, DrawnView, Indices, Span
+from shrinkpack.loading.common.prefetch import Job, prefetch
 from shrinkpack.loading.decode.decoder import decoded
+from shrinkpack.loading.decode.launches import Cutting
 from shrinkpack.loading.decode.threads import StartDecoding, ThreadDecoder
-from shrinkpack.loading.draws import Draw, DrawnView, Span
-from shrinkpack.loading.prefetch import Job, prefetch
 from shrinkpack.loading.rows.photos import Marker, ShardsWithPhotos, with_photos
 from shrinkpack.loading.rows.source import Read, Reads, Tensors
 from shrinkpack.loading.rows.transfer import on_device, upload_array
-from shrinkpack.loading.sampling.sampler import Indices
 
 
 class GpuDecoder:

@@ -11,9 +11,9 @@ from shrinkpack.augment.cutter import apply_cut
 from shrinkpack.encoded import EncodedField, as_jpeg
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module
-from shrinkpack.loading.decode.cutting import Cutting
+from shrinkpack.loading.common.torch_threads import one_thread
+from shrinkpack.loading.decode.launches import Cutting
 from shrinkpack.loading.rows.marking import Photos, mark_files, note_words, room_for
-from shrinkpack.loading.torch_threads import one_thread
 
 _SIZE = 45, 70
 _KINDS = ((1, 0), (3, 0), (3, 1), (3, 2))  # channels, and Pillow's number for 4:4:4, 4:2:2 and 4:2:0

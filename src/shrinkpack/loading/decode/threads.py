@@ -28,16 +28,16 @@ from shrinkpack.encoded import DamagedRowError, EncodedRows, jpeg_decoder
 from shrinkpack.fields import Field
 from shrinkpack.kernels.codes import FILTERS, RGBX, Flag
 from shrinkpack.kernels.program import NUMBERS_IN, as_planes, fits_kernel, floats
+from shrinkpack.loading.common.draws import Span
+from shrinkpack.loading.common.memory import Buffers
+from shrinkpack.loading.common.prefetch import Job, prefetch, thread_pool
+from shrinkpack.loading.common.ranks import ranks_here
+from shrinkpack.loading.common.torch_threads import one_thread
 from shrinkpack.loading.decode.decoder import decoded
-from shrinkpack.loading.draws import Span
-from shrinkpack.loading.memory import Buffers
-from shrinkpack.loading.prefetch import Job, prefetch, thread_pool
 from shrinkpack.loading.rows.mapped import MappedSplit, encoded, parts_of
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Read, Reads, Rows, Shards
 from shrinkpack.loading.rows.transfer import Transfer, gather, transfer_to
-from shrinkpack.loading.sampling.ranks import ranks_here
-from shrinkpack.loading.torch_threads import one_thread
 from shrinkpack.resources import usable_cores
 
 _CHUNK = 8  # samples that a thread takes at once

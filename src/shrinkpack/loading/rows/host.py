@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from shrinkpack.encoded import EncodedRows
 from shrinkpack.fields import Field
-from shrinkpack.loading.draws import Span
+from shrinkpack.loading.common.draws import Indices, Span
 from shrinkpack.loading.rows.mapped import Column, Columns, MappedSplit, dense
 from shrinkpack.loading.rows.paging import paged
 from shrinkpack.loading.rows.source import Read, Reads, Shards, renumbered
-from shrinkpack.loading.sampling.sampler import Indices
 
 Paging = Literal["rows", "shards"] | None  # what the system is asked to read ahead
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from shrinkpack.errors import PackError, UsageError
 from shrinkpack.fields import Field, RaggedRows
-from shrinkpack.loading.meanings import difference_in_meaning, numeric_columns
 from shrinkpack.loading.rows.checking import MappedFile
+from shrinkpack.loading.rows.compatibility import difference_in_meaning, numeric_columns
 from shrinkpack.loading.rows.mapped import Columns, MappedSplit, dense, parts_of
 from shrinkpack.store.blobs import RowFacts
 from shrinkpack.store.joined import join_splits

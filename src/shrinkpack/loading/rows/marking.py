@@ -14,9 +14,9 @@ from torch import Tensor
 
 from shrinkpack.kernels.cuda.launching import Module
 from shrinkpack.kernels.cuda.program import BYTES_FOR_A_MARK, MARKED_AT_ONCE, MARKING_SHARED_BYTES, PHOTO_BYTES, THREADS
-from shrinkpack.loading.memory import free_on_host
+from shrinkpack.loading.common.draws import Indices
+from shrinkpack.loading.common.memory import free_on_host
 from shrinkpack.loading.rows.transfer import upload_array
-from shrinkpack.loading.sampling.sampler import Indices
 
 MARGIN = 32  # bytes after the last file, into which a bit reader may look ahead
 _MARKED_IN_A_LAUNCH = 1 << 15  # files. A GPU that drives a screen ends any launch that takes seconds

@@ -11,10 +11,9 @@ from functools import cache, partial
 import numpy as np
 
 from shrinkpack.fields import Field, row_bytes
-from shrinkpack.loading.draws import Span
-from shrinkpack.loading.prefetch import InThread, prefetch
+from shrinkpack.loading.common.draws import Indices, Span
+from shrinkpack.loading.common.prefetch import InThread, prefetch
 from shrinkpack.loading.rows.source import Read, Reads, Shards
-from shrinkpack.loading.sampling.sampler import Indices
 
 _READ_BYTES = 8 << 20  # a read visits every shard, so it must take enough rows from each to be worth the visit
 _STEP = 1 << 17  # Linux cuts a request down to the disk's read-ahead size, which is at least this by default

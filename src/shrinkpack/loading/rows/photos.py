@@ -14,15 +14,14 @@ from shrinkpack.augment.batch_spec import Block
 from shrinkpack.errors import is_out_of_memory
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module
-from shrinkpack.loading.draws import Span
-from shrinkpack.loading.prefetch import InThread, prefetch
+from shrinkpack.loading.common.draws import Indices, Span
+from shrinkpack.loading.common.prefetch import InThread, prefetch
 from shrinkpack.loading.rows.host import HostRows, kept_rows
 from shrinkpack.loading.rows.mapped import MappedSplit, encoded
 from shrinkpack.loading.rows.marking import MARGIN, KeptNotes, Photos, mark_files, note_words, room_for
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Read, Reads, Shards, renumbered
 from shrinkpack.loading.rows.transfer import fill, transfer_to
-from shrinkpack.loading.sampling.sampler import Indices
 
 # Marking takes as long for one file as for thousands, so that many are sent at once.
 _SENT_BYTES = 128 << 20

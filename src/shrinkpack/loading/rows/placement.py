@@ -9,14 +9,14 @@ import torch
 
 from shrinkpack.errors import UsageError, is_out_of_memory
 from shrinkpack.fields import Field, row_bytes
-from shrinkpack.loading.memory import free_on_device, free_on_host
+from shrinkpack.loading.common.draws import Indices
+from shrinkpack.loading.common.memory import free_on_device, free_on_host
 from shrinkpack.loading.rows.host import HostRows, Paging, in_memory
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.photos import Marker, ResidentPhotos, resident_bytes
 from shrinkpack.loading.rows.resident import ResidentRows
 from shrinkpack.loading.rows.source import RowSource
 from shrinkpack.loading.rows.streamed import RemoteSplit, StreamedRows
-from shrinkpack.loading.sampling.sampler import Indices
 
 Placement = Literal["device", "host", "disk"]
 PLACEMENTS: tuple[Placement, ...] = get_args(Placement)

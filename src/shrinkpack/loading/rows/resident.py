@@ -7,12 +7,11 @@ from torch import Tensor
 
 from shrinkpack.augment.pixels import to_device
 from shrinkpack.fields import Field
-from shrinkpack.loading.draws import Draw, Span
+from shrinkpack.loading.common.draws import Draw, Indices, Span
 from shrinkpack.loading.rows.host import joined, pieces
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.source import Read, Reads, Tensors, renumbered
 from shrinkpack.loading.rows.transfer import fill
-from shrinkpack.loading.sampling.sampler import Indices
 
 
 class ResidentRows:

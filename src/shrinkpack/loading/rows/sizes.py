@@ -13,8 +13,8 @@ from shrinkpack.augment.cutter import Cutter, SizeError, gives_one_size
 from shrinkpack.encoded import VARIES
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size
+from shrinkpack.loading.common.draws import Indices
 from shrinkpack.loading.rows.mapped import MappedSplit, parts_of
-from shrinkpack.loading.sampling.sampler import Indices
 from shrinkpack.store.blobs import RowFacts
 
 

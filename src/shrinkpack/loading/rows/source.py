@@ -8,9 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from shrinkpack.fields import Field
-from shrinkpack.loading.draws import Span
+from shrinkpack.loading.common.draws import Indices, Span
 from shrinkpack.loading.rows.mapped import Columns, parts_of
-from shrinkpack.loading.sampling.sampler import Indices
 
 
 @dataclass(frozen=True, eq=False)

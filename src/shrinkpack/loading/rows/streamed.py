@@ -16,14 +16,13 @@ import numpy as np
 
 from shrinkpack.errors import ShrinkpackWarning, StorageError
 from shrinkpack.fields import Field
-from shrinkpack.loading.draws import Span
-from shrinkpack.loading.prefetch import thread_pool
+from shrinkpack.loading.common.draws import Indices, Span
+from shrinkpack.loading.common.prefetch import thread_pool
+from shrinkpack.loading.common.ranks import ranks_here
 from shrinkpack.loading.rows.checking import Checker
 from shrinkpack.loading.rows.host import HostRows, Paging
 from shrinkpack.loading.rows.mapped import Columns, MappedSplit, parts_of
 from shrinkpack.loading.rows.source import Reads
-from shrinkpack.loading.sampling.ranks import ranks_here
-from shrinkpack.loading.sampling.sampler import Indices
 from shrinkpack.store.blobs import RowFacts, parse_facts
 from shrinkpack.store.downloads import DownloadCache
 from shrinkpack.store.manifest import Blob

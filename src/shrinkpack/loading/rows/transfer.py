@@ -18,8 +18,8 @@ from torch import Tensor
 
 from shrinkpack.augment.batch_spec import Block
 from shrinkpack.fields import Field
-from shrinkpack.loading.draws import Span
-from shrinkpack.loading.prefetch import InThread, prefetch
+from shrinkpack.loading.common.draws import Span
+from shrinkpack.loading.common.prefetch import InThread, prefetch
 from shrinkpack.loading.rows.mapped import dense
 from shrinkpack.loading.rows.paging import read_length
 from shrinkpack.loading.rows.source import Read, Reads, Shards, Tensors

@@ -7,7 +7,8 @@ import numpy as np
 
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Size
-from shrinkpack.loading.sampling.sampler import Batches, Indices, Run, Sampler
+from shrinkpack.loading.common.draws import Indices
+from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler
 
 
 def nearest_buckets(sizes: Indices, buckets: Sequence[Size]) -> Indices:

@@ -1,28 +1,22 @@
 """Which rows a rank visits in an epoch, and in what order: a pure function of a subset, weights and a seed."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.errors import UsageError
-from shrinkpack.loading.sampling.sampler import Batches, Indices, Run, Sampler, halved
-
-Shuffle = bool | Literal["shards"]
+from shrinkpack.loading.common.draws import Indices
+from shrinkpack.loading.options import Shuffle
+from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler, halved
 
 _TOGETHER = 4  # of the full shards of a pack that is appended to
 
 
 class Weights(Protocol):
     def draw(self, rows: Indices, count: int, rng: np.random.Generator) -> Indices: ...
-
-
-def derive_seed(*parts: object) -> int:
-    """One seed from several values. Hashed, because with a sum, seed 1 would repeat seed 0 an epoch early."""
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8], "little") >> 1
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shrinkpack.errors import UsageError
-from shrinkpack.loading.sampling.sampler import Indices, Run, Sampler
+from shrinkpack.loading.common.draws import Indices
+from shrinkpack.loading.sampling.sampler import Run, Sampler
 
 
 @dataclass(frozen=True)

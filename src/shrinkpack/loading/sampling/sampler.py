@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shrinkpack.fields import Size
-
-Indices = NDArray[np.integer[Any]]
+from shrinkpack.loading.common.draws import Indices
 
 
 class Run(NamedTuple):

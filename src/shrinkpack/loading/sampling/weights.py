@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.errors import UsageError
-from shrinkpack.loading.sampling.sampler import Indices
+from shrinkpack.loading.common.draws import Indices
 
 _DRAWS_AT_ONCE = 1 << 16
 

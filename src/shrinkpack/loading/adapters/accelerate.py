@@ -16,8 +16,9 @@ import numpy as np
 import torch
 
 from shrinkpack.errors import ShrinkpackWarning, UsageError
+from shrinkpack.loading.common.draws import Indices
 from shrinkpack.loading.sampling.order import Order
-from shrinkpack.loading.sampling.sampler import Indices, Sampler
+from shrinkpack.loading.sampling.sampler import Sampler
 
 _LINE = "Accelerator(dataloader_config=accelerate.DataLoaderConfiguration(split_batches=True))"
 _UNEVEN = (

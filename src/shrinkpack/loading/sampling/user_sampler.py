@@ -12,15 +12,15 @@ import numpy as np
 from shrinkpack.augment.arguments import plain
 from shrinkpack.augment.callables import seeded
 from shrinkpack.errors import UsageError
-from shrinkpack.loading.devices import CPU
-from shrinkpack.loading.sampling.order import derive_seed
+from shrinkpack.loading.common.devices import CPU
+from shrinkpack.loading.common.seeds import derive_seed
 from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler, halved
 
 _AHEAD = 1 << 14  # samples for each rank that are read at once
 
 
 @dataclass(frozen=True)
-class Given(Sampler):
+class UserSampler(Sampler):
     """The global generators are seeded while it runs. So one that uses them gives every rank the same epoch."""
 
     source: Iterable[Any]

@@ -10,7 +10,7 @@ from threading import Thread, current_thread
 from typing import Generic, Protocol, TypeVar
 from weakref import WeakSet
 
-from shrinkpack.loading.devices import ignore_graph_captures
+from shrinkpack.loading.common.devices import ignore_graph_captures
 
 Result = TypeVar("Result", covariant=True)
 

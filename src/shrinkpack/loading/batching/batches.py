@@ -12,9 +12,9 @@ from torch import Tensor
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, suggest
 from shrinkpack.fields import Field, Kind
-from shrinkpack.loading.adapters import mps
 from shrinkpack.loading.backends.backend import Made
-from shrinkpack.loading.draws import Span
+from shrinkpack.loading.common import mps
+from shrinkpack.loading.common.draws import Span
 from shrinkpack.loading.options import LoaderOptions
 from shrinkpack.loading.rows.annotations import read_columns
 from shrinkpack.loading.rows.mapped import MappedSplit

@@ -12,10 +12,10 @@ from shrinkpack.augment.cutter import Cuts, Cutter
 from shrinkpack.boxes import Boxes, scaling
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Size
-from shrinkpack.loading.draws import Draw, DrawnView, Windows
+from shrinkpack.loading.common.draws import Draw, DrawnView, Windows
+from shrinkpack.loading.common.seeds import derive_seed
+from shrinkpack.loading.common.torch_threads import one_thread
 from shrinkpack.loading.rows.sizes import RowSizes
-from shrinkpack.loading.sampling.order import derive_seed
-from shrinkpack.loading.torch_threads import one_thread
 
 # Pixels: a smaller image is quicker to read whole and crop afterwards. Changing this changes everybody's batches.
 _WINDOW_FROM = 1 << 14

@@ -29,7 +29,7 @@ from shrinkpack.loading.rows.transfer import transfer_to
 
 SOURCE = "photos.cu"
 
-_MOST_SCRATCH = 256 << 20  # bytes. A block that needs more is made in several goes
+_MOST_SCRATCH = 256 << 20  # bytes. A block that needs more is made in chunks
 _MCU = 16  # pixels a side, at most
 _MOST_PARTS = 64  # blocks that share a photo
 

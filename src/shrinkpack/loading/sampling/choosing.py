@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 
 from shrinkpack.errors import UsageError
-from shrinkpack.loading.memory import free_on_host
+from shrinkpack.loading.common.draws import Indices
+from shrinkpack.loading.common.memory import free_on_host
 from shrinkpack.loading.options import LoaderOptions
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.sampling import weights
 from shrinkpack.loading.sampling.buckets import Buckets, nearest_buckets
-from shrinkpack.loading.sampling.given import Given
 from shrinkpack.loading.sampling.order import Order, Weights
 from shrinkpack.loading.sampling.per_class import PerClass, numbered
-from shrinkpack.loading.sampling.sampler import Indices, Sampler
+from shrinkpack.loading.sampling.sampler import Sampler
+from shrinkpack.loading.sampling.user_sampler import UserSampler
 
 # What drawing an epoch takes for each sample, at its peak.
 _BYTES_BY_WEIGHT = 4
@@ -30,9 +31,9 @@ def choose_sampler(mapped: MappedSplit, options: LoaderOptions, indices: Indices
         if each * count > free_on_host():
             raise weights.too_many(count, each)
     if options.batch_sampler is not None:
-        return Given(options.batch_sampler, True, len(mapped), **common)
+        return UserSampler(options.batch_sampler, True, len(mapped), **common)
     if options.sampler is not None:
-        return Given(options.sampler, False, len(mapped), **common)
+        return UserSampler(options.sampler, False, len(mapped), **common)
     if options.per_class:
         rows, classes = _rows(mapped, indices), _classes(mapped, indices, "per_class", "Pass a batch_sampler instead.")
         return PerClass(rows, numbered(classes), options.per_class, options.num_samples or len(rows), **common)

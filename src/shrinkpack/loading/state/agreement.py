@@ -5,9 +5,9 @@ import warnings
 import torch
 
 from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, UsageError
+from shrinkpack.loading.common.ranks import Ranks
 from shrinkpack.loading.options import LoaderOptions, describe
 from shrinkpack.loading.rows.mapped import MappedSplit
-from shrinkpack.loading.sampling.ranks import Ranks
 
 _ATTEMPTS = 10  # each is lost only to a publish that falls between two ranks' reads
 

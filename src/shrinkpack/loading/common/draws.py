@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from shrinkpack.augment import Plan
@@ -13,7 +15,8 @@ from shrinkpack.augment.cutter import Cuts, Cutter
 from shrinkpack.augment.pixels import to_device
 from shrinkpack.boxes import Boxes
 from shrinkpack.fields import Size
-from shrinkpack.loading.sampling.sampler import Indices
+
+Indices = NDArray[np.integer[Any]]  # row numbers
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ import psutil
 import torch
 from numpy.typing import NDArray
 
-from shrinkpack.loading.sampling.ranks import ranks_here
+from shrinkpack.loading.common.ranks import ranks_here
 from shrinkpack.resources import memory_limit
 
 _SMALL = 1 << 15  # bytes, which malloc keeps by itself

@@ -1,0 +1,1 @@
+"""This stage splits finished blocks into batches, and hands them out."""

@@ -1,0 +1,1 @@
+"""The stages of the pipeline share these modules, which import none of them."""

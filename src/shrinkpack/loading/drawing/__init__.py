@@ -1,0 +1,1 @@
+"""This stage draws the random parameters of each sample's augmentation."""
