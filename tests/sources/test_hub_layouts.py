@@ -12,7 +12,7 @@ import yaml
 import shrinkpack
 from shrinkpack import DataError
 from shrinkpack.options import resolve
-from shrinkpack.sources.records.placing import record_files
+from shrinkpack.sources.records.splits import record_files
 from tests.sources.records import hub_dataset, to_parquet, to_tar
 from tests.support import classed, column, doubts, draw, encoded, kinds, pack
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from shrinkpack.errors import DataError, import_extra
 from shrinkpack.labels.cells import HEAD_LINES, MAX_TABLE_BYTES, Line, line_of, to_cell
-from shrinkpack.labels.json import is_json, json_lines
-from shrinkpack.labels.text import find_separator, split_lines
+from shrinkpack.labels.delimited import find_separator, split_lines
+from shrinkpack.labels.json_tables import is_json, json_lines
 from shrinkpack.text import decode_text
 
 _MAX_ROWS, _MAX_CELLS = 1 << 20, 20_000_000  # of a workbook. Excel itself stops at that many rows

@@ -13,8 +13,8 @@ from shrinkpack.errors import UsageError, some
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import File, base_name, stem, with_parents
 from shrinkpack.labels.boxes.yolo_settings import YoloSettings, read_settings
+from shrinkpack.labels.class_lists import read_list
 from shrinkpack.labels.facts import OWN_BOXES, layout_error
-from shrinkpack.labels.lists import read_list
 from shrinkpack.labels.split_names import KEYWORDS, split_of_list
 from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK, YAML

@@ -10,10 +10,10 @@ from shrinkpack.errors import UsageError
 from shrinkpack.imaging.spec import MaskSpec
 from shrinkpack.inventory import base_name
 from shrinkpack.labels.cells import MAX_TABLE_BYTES, to_cell
+from shrinkpack.labels.class_lists import read_list
 from shrinkpack.labels.colours import read_colours
 from shrinkpack.labels.columns import Asked
 from shrinkpack.labels.formats import check_size
-from shrinkpack.labels.lists import read_list
 from shrinkpack.labels.split_names import KEYWORDS, TRAIN_OR_VAL, split_of_list, splits_of_files
 from shrinkpack.labels.tables import Table, open_table
 from shrinkpack.labels.targets import Targets, impose_classes

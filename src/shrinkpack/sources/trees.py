@@ -14,10 +14,10 @@ from shrinkpack.options.paths import is_array
 from shrinkpack.options.recipe import pixel_spec_from_json
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import NOT_IMAGE, SHRINK_INDEX, Listing
-from shrinkpack.sources.readers.beside import side_files
+from shrinkpack.sources.readers.sidecars import side_files
 from shrinkpack.sources.source import ONLY_TABLES, Source
 from shrinkpack.sources.tree import open_tree
-from shrinkpack.sources.tree.other_data import no_images
+from shrinkpack.sources.tree.no_images import no_images
 from shrinkpack.sources.tree.partners import Partner, PartnerColumn, find_partners
 from shrinkpack.sources.tree.review import review_layout
 from shrinkpack.sources.tree.shrunk import read_index

@@ -7,12 +7,12 @@ from shrinkpack.labels.corrections import relabel
 from shrinkpack.labels.facts import BOXES, GROUP, LABEL, OWN_TABLE, SPLIT, Facts, Rank
 from shrinkpack.labels.labelling import find_targets
 from shrinkpack.labels.targets import assign_labels
-from shrinkpack.sources.readers.beside import read_files_beside
 from shrinkpack.sources.readers.corrections import read_corrections
 from shrinkpack.sources.readers.expressions import read_expressions
 from shrinkpack.sources.readers.folders import read_folders
 from shrinkpack.sources.readers.reading import Reading
 from shrinkpack.sources.readers.records import read_records
+from shrinkpack.sources.readers.sidecars import read_files_beside
 from shrinkpack.sources.readers.tables import read_metadata, read_tables
 
 

@@ -15,8 +15,8 @@ from shrinkpack.inventory import CHANGED, File, Reader, base_name, read_failure
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
 from shrinkpack.sources.readers.records import class_names_in
-from shrinkpack.sources.records.placing import RecordFile
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, only_image, stamp_of
+from shrinkpack.sources.records.splits import RecordFile
 from shrinkpack.store import open_parent
 from shrinkpack.store.local import LocalStorage
 

@@ -28,7 +28,7 @@ from shrinkpack.labels.targets import review_classes
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
 from shrinkpack.sources.readers.reading import Records
-from shrinkpack.sources.records.placing import RecordFile, record_files, several_configurations
+from shrinkpack.sources.records.splits import RecordFile, record_files, several_configurations
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
 from shrinkpack.store.storage import PRIVATE, Storage

@@ -17,10 +17,10 @@ from shrinkpack.inventory import CHANGED, File, Inventory, Reader
 from shrinkpack.labels.columns import Asked, is_usual_label
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.beside import MOST_BYTES, Owners, add_columns, key_of, may_give, read_value
 from shrinkpack.sources.listing import HIDDEN, NOT_IMAGE, is_hidden
-from shrinkpack.sources.records.placing import RecordFile
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, is_indexed
+from shrinkpack.sources.records.splits import RecordFile
+from shrinkpack.sources.sidecars import MOST_BYTES, Owners, add_columns, key_of, may_give, read_value
 from shrinkpack.sources.tree.archive import Tar, open_archive
 from shrinkpack.sources.tree.members import Member, inside
 from shrinkpack.store import open_parent

@@ -7,7 +7,7 @@ from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK
 from shrinkpack.sources.listing import Tree
 from shrinkpack.sources.tree.folder import Folder
-from shrinkpack.sources.tree.other_data import way_to_pack
+from shrinkpack.sources.tree.no_images import way_to_pack
 from shrinkpack.store import open_parent
 from shrinkpack.store.locations import is_url, redact
 

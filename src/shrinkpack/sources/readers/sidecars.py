@@ -8,10 +8,10 @@ from typing import Any
 from shrinkpack.errors import Failure
 from shrinkpack.inventory import File
 from shrinkpack.labels.facts import Facts, Fault, Rank
-from shrinkpack.sources.beside import MOST_BYTES, Owners, add_columns, is_json, key_of, may_give, read_value
 from shrinkpack.sources.listing import Tree
 from shrinkpack.sources.readers.reading import Reading, Records
 from shrinkpack.sources.readers.records import record_facts
+from shrinkpack.sources.sidecars import MOST_BYTES, Owners, add_columns, is_json, key_of, may_give, read_value
 
 
 def side_files(tree: Tree, names: Collection[str]) -> list[File]:

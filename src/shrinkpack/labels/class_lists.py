@@ -7,9 +7,9 @@ from typing import Any
 from shrinkpack.errors import DataError, Problem, some
 from shrinkpack.findings import report
 from shrinkpack.labels.cells import HEAD_LINES, Line, column_key, line_of, repeated, tidy
+from shrinkpack.labels.delimited import SEPARATORS, find_separator, split_lines
 from shrinkpack.labels.formats import table_text, xlsx_lines
-from shrinkpack.labels.json import is_json, json_lines, parse_json
-from shrinkpack.labels.text import SEPARATORS, find_separator, split_lines
+from shrinkpack.labels.json_tables import is_json, json_lines, parse_json
 
 _NAMES = (
     "classname", "labelname", "categoryname", "name", "class", "label", "category", "classnames", "names", "classes",

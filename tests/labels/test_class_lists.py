@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from shrinkpack.errors import DataError, ShrinkpackWarning
-from shrinkpack.labels.lists import read_list
+from shrinkpack.labels.class_lists import read_list
 
 NAMES = ["dog", "big cat", "NA"]
 
