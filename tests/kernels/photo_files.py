@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from shrinkpack.augment.batch_spec import FieldSpec
-from shrinkpack.augment.cuts import Cut
+from shrinkpack.augment.crops import Cut
 from shrinkpack.loading.decode.launches import Cutting
 from shrinkpack.loading.rows.marking import mark_files, note_words, room_for
 

@@ -11,7 +11,7 @@ import torch
 import shrinkpack
 from shrinkpack import Loader, PackError, ShrinkpackWarning, UsageError
 from shrinkpack.augment.batch_spec import FieldSpec
-from shrinkpack.augment.cuts import Cut
+from shrinkpack.augment.crops import Cut
 from shrinkpack.encoded import EncodedRows
 from shrinkpack.kernels.cuda import launching
 from shrinkpack.loading.backends import choosing

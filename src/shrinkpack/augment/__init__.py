@@ -2,7 +2,6 @@
 
 from shrinkpack.augment.choice import RandomApply, RandomChoice
 from shrinkpack.augment.compose import Compose, as_compose
-from shrinkpack.augment.draws import Window
 from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation
 from shrinkpack.augment.ops.blur import GaussianBlur
 from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
@@ -27,7 +26,7 @@ from shrinkpack.augment.ops.steps import (
     RandomSolarize,
 )
 from shrinkpack.augment.ops.timm_policy import TimmRandAugment
-from shrinkpack.augment.transform import TRANSFORMS, Plan, Transform
+from shrinkpack.augment.transform import TRANSFORMS, Transform
 
 __all__ = [
     "AugMix",
@@ -45,7 +44,6 @@ __all__ = [
     "Mosaic",
     "Normalize",
     "Pad",
-    "Plan",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",
@@ -76,7 +74,6 @@ __all__ = [
     "TimmRandAugment",
     "ToTensor",
     "TrivialAugmentWide",
-    "Window",
     "as_compose",
 ]
 

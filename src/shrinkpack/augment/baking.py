@@ -11,9 +11,9 @@ import torch
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.callables import PerSample, is_pillow_filter
 from shrinkpack.augment.compose import Compose
+from shrinkpack.augment.libraries.timm import FROM_TIMM
 from shrinkpack.augment.ops.resize import Resize
 from shrinkpack.augment.pixels import as_stored
-from shrinkpack.augment.timm import FROM_TIMM
 from shrinkpack.augment.transform import Transform
 from shrinkpack.augment.translate import flatten, translate_all, translate_one
 from shrinkpack.augment.value_range import check_value_range

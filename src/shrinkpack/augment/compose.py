@@ -10,8 +10,8 @@ from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Step
 from shrinkpack.augment.callables import Opaque
-from shrinkpack.augment.cuts import CutChain
-from shrinkpack.augment.draws import Window, seeds
+from shrinkpack.augment.crops import CutChain, Window
+from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.ops.reframe import grouped
 from shrinkpack.augment.transform import Operations, Plan, Transform
 from shrinkpack.augment.translate import translate

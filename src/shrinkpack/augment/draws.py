@@ -5,7 +5,7 @@ A GPU can use up an epoch of small images in a few milliseconds, so the arithmet
 
 import threading
 from math import log, pi
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -128,16 +128,3 @@ def _up_to(drawn: NDArray[np.uint32], most: int | NDArray[Any]) -> Wholes:
     values *= most + 1
     values >>= 32
     return values
-
-
-class Window(NamedTuple):
-    """The part of an image that a crop keeps. Where that lies inside the image, only its pixels need be read."""
-
-    size: Size
-    first: tuple[int, int]  # the least (top, left)
-    last: tuple[int, int]
-
-    def draw(self, count: int, generator: Generator) -> Tensor:
-        """Each sample's (top, left), as int64 on the CPU."""
-        ends = zip(self.first, self.last, strict=True)
-        return torch.stack([up_to(count, last - first, generator) + first for first, last in ends], 1)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from inspect import signature
 from typing import Any
 
-from shrinkpack.augment.pillow_rules import as_written
+from shrinkpack.augment.libraries.pillow import as_written
 from shrinkpack.augment.transform import TRANSFORMS, Transform
 from shrinkpack.errors import UsageError, suggest
 

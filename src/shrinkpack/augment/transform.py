@@ -14,8 +14,7 @@ import torch
 from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Colour, FieldSpec, Params, Step
-from shrinkpack.augment.cuts import CutChain
-from shrinkpack.augment.draws import Window
+from shrinkpack.augment.crops import CutChain, Window
 from shrinkpack.augment.pixels import as_float, as_stored, planes, to_device
 from shrinkpack.boxes import Boxes, Floats
 from shrinkpack.errors import UsageError

@@ -9,9 +9,9 @@ from typing import Any
 from torch import nn
 
 from shrinkpack.augment.callables import OnBatch, name_of
-from shrinkpack.augment.pillow_rules import as_written
+from shrinkpack.augment.libraries.pillow import as_written
+from shrinkpack.augment.libraries.timm import FROM_TIMM
 from shrinkpack.augment.spec import ANY_PIPELINE, CONVERSIONS, parse
-from shrinkpack.augment.timm import FROM_TIMM
 from shrinkpack.augment.transform import TRANSFORMS, Transform
 from shrinkpack.errors import UsageError
 

@@ -121,7 +121,7 @@ def _augment(shown: Sequence[_Shown], manifest: Manifest, options: Options, seed
     import torch
 
     from shrinkpack.augment import as_compose
-    from shrinkpack.augment.cutter import gives_one_size
+    from shrinkpack.augment.cropper import gives_one_size
 
     compose = as_compose(options.augment)
     generator = torch.Generator().manual_seed(seed)
@@ -136,9 +136,9 @@ def _augment(shown: Sequence[_Shown], manifest: Manifest, options: Options, seed
 def _augment_batch(batch: Sequence[_Shown], compose: "Compose", manifest: Manifest, generator: "Generator") -> None:
     import torch
 
-    from shrinkpack.augment import Plan
     from shrinkpack.augment.batch_spec import BatchSpec
-    from shrinkpack.augment.cutter import Cutter
+    from shrinkpack.augment.cropper import Cutter
+    from shrinkpack.augment.transform import Plan
 
     rows = [sample.versions[0] for sample in batch]
     fields = {name: Field.of(field.kind, rows[0][name][None]) for name, field in batch[0].fields.items()}

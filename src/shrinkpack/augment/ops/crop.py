@@ -9,8 +9,8 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.arguments import PADDING_MODES, Check
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
-from shrinkpack.augment.cuts import CutChain, Table
-from shrinkpack.augment.draws import Window, up_to
+from shrinkpack.augment.crops import CutChain, Table, Window
+from shrinkpack.augment.draws import up_to
 from shrinkpack.augment.pixels import keep_inside
 from shrinkpack.augment.transform import Geometric
 from shrinkpack.boxes import Floats, scaling

@@ -9,7 +9,7 @@ from torch import Generator
 
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, Params
-from shrinkpack.augment.cuts import CutChain, Table
+from shrinkpack.augment.crops import CutChain, Table
 from shrinkpack.augment.draws import up_to
 from shrinkpack.augment.ops.framing import Varying, uniform_column
 from shrinkpack.augment.transform import Transform

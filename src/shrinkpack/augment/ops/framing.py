@@ -10,7 +10,7 @@ from torch import Generator
 
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, Step
-from shrinkpack.augment.cuts import CutChain, Table
+from shrinkpack.augment.crops import CutChain, Table
 from shrinkpack.augment.draws import chance, uniform, up_to
 from shrinkpack.augment.ops.reframe import Reframe
 from shrinkpack.augment.ops.resize import MODES

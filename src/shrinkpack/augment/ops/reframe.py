@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, FieldSpec, Step
-from shrinkpack.augment.cuts import ANY_SIZES, BOX, RESIZED, WINDOW, Cut, CutChain, Table
+from shrinkpack.augment.crops import ANY_SIZES, BOX, RESIZED, WINDOW, Cut, CutChain, Table
 from shrinkpack.augment.ops.crop import Pad, RandomCrop, sides
 from shrinkpack.augment.ops.resize import mode_for, resizable, resize
 from shrinkpack.augment.pixels import planes

@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate
 
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
-from shrinkpack.augment.cuts import CutChain
+from shrinkpack.augment.crops import CutChain
 from shrinkpack.augment.draws import Sizes, boxes, chance
 from shrinkpack.augment.ops.crop import take
 from shrinkpack.augment.pixels import as_float, pick

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec, Params, Step
 from shrinkpack.augment.choice import Branches, RandomApply, RandomChoice
-from shrinkpack.augment.cuts import BOX, FINAL, RESIZED, WINDOW
+from shrinkpack.augment.crops import BOX, FINAL, RESIZED, WINDOW
 from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation, Warp
 from shrinkpack.augment.ops.blur import GaussianBlur
 from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale

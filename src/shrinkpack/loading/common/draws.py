@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from shrinkpack.augment import Plan
-from shrinkpack.augment.cutter import Cuts, Cutter
+from shrinkpack.augment.cropper import Cuts, Cutter
 from shrinkpack.augment.pixels import to_device
+from shrinkpack.augment.transform import Plan
 from shrinkpack.boxes import Boxes
 from shrinkpack.fields import Size
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from shrinkpack.augment.cutter import Cutter
+from shrinkpack.augment.cropper import Cutter
 from shrinkpack.errors import ShrinkpackWarning, UsageError
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module

@@ -14,7 +14,7 @@ import numpy as np
 from torch import Tensor
 
 from shrinkpack.augment.batch_spec import Block
-from shrinkpack.augment.cuts import Cut
+from shrinkpack.augment.crops import Cut
 from shrinkpack.errors import ShrinkpackWarning, UsageError, is_out_of_memory
 from shrinkpack.kernels.cuda.launching import Module
 from shrinkpack.loading.common.draws import Draw, DrawnView, Indices, Span

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from shrinkpack.augment.batch_spec import FieldSpec
-from shrinkpack.augment.cuts import Cut
-from shrinkpack.augment.cutter import apply_cut
+from shrinkpack.augment.cropper import apply_cut
+from shrinkpack.augment.crops import Cut
 from shrinkpack.encoded import EncodedField, as_jpeg
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module

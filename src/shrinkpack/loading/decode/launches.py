@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from shrinkpack.augment.cuts import BOX, FINAL, RESIZED, WINDOW, Cut
+from shrinkpack.augment.crops import BOX, FINAL, RESIZED, WINDOW, Cut
 from shrinkpack.kernels.codes import FILTERS, Flag
 from shrinkpack.kernels.cuda.launching import Module
 from shrinkpack.kernels.cuda.program import (

@@ -19,11 +19,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from shrinkpack import kernels
-from shrinkpack.augment import Plan
 from shrinkpack.augment.batch_spec import Block
-from shrinkpack.augment.cuts import FINAL, Cut
-from shrinkpack.augment.cutter import Cutter, apply_cut
+from shrinkpack.augment.cropper import Cutter, apply_cut
+from shrinkpack.augment.crops import FINAL, Cut
 from shrinkpack.augment.ops.resize import mode_for
+from shrinkpack.augment.transform import Plan
 from shrinkpack.encoded import DamagedRowError, EncodedRows, jpeg_decoder
 from shrinkpack.fields import Field
 from shrinkpack.kernels.codes import FILTERS, RGBX, Flag

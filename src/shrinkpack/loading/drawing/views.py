@@ -6,9 +6,11 @@ from math import prod
 
 import torch
 
-from shrinkpack.augment import Compose, Plan, Window
+from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
-from shrinkpack.augment.cutter import Cuts, Cutter
+from shrinkpack.augment.cropper import Cuts, Cutter
+from shrinkpack.augment.crops import Window
+from shrinkpack.augment.transform import Plan
 from shrinkpack.boxes import Boxes, scaling
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Size

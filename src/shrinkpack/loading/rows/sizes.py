@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.augment import Compose
-from shrinkpack.augment.cuts import ANY_SIZES
-from shrinkpack.augment.cutter import Cutter, SizeError, gives_one_size
+from shrinkpack.augment.cropper import Cutter, SizeError, gives_one_size
+from shrinkpack.augment.crops import ANY_SIZES
 from shrinkpack.encoded import VARIES
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size

@@ -16,7 +16,7 @@ from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec
 from shrinkpack.augment.compose import Compose, OwnDraws
-from shrinkpack.augment.cuts import ANY_SIZES, FINAL, Cut, Table
+from shrinkpack.augment.crops import ANY_SIZES, FINAL, Cut, Table
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.ops.crop import CenterCrop
 from shrinkpack.augment.ops.normalize import ToTensor

@@ -8,9 +8,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec
+from shrinkpack.augment.draws import up_to
 from shrinkpack.boxes import Floats, cropping, scaling
 from shrinkpack.fields import Size
 
@@ -20,6 +23,19 @@ Table = NDArray[np.integer[Any]]
 BOX, RESIZED, WINDOW, FINAL = slice(0, 4), slice(4, 6), slice(6, 10), slice(8, 10)
 ANY_SIZES = [(15_000, 18_000), (18_000, 15_000), (9_001, 9_001)]  # what gives these one size gives it to all
 _MOST_RESIZED = 1 << 23  # pixels of a sample that are made only to be cropped
+
+
+class Window(NamedTuple):
+    """The part of an image that a crop keeps. Where that lies inside the image, only its pixels need be read."""
+
+    size: Size
+    first: tuple[int, int]  # the least (top, left)
+    last: tuple[int, int]
+
+    def draw(self, count: int, generator: Generator) -> Tensor:
+        """Each sample's (top, left), as int64 on the CPU."""
+        ends = zip(self.first, self.last, strict=True)
+        return torch.stack([up_to(count, last - first, generator) + first for first, last in ends], 1)
 
 
 class Cut(NamedTuple):
