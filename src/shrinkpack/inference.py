@@ -124,7 +124,7 @@ class Preprocessor:
             raise DataError(f"{name}: {error}.") from None
         batch = torch.from_numpy(np.array(pixels, order="C"))[None]
         if self._compose:
-            plan = self._compose.plan(
+            augmentation = self._compose.plan(
                 {"image": Field.of(self._cast.field.kind, batch)},
                 1,
                 batch_size=1,
@@ -133,7 +133,7 @@ class Preprocessor:
                 stats=self._cast.stats or BatchSpec.stats,
                 boxes=boxes,
             )
-            batch, boxes = plan.apply({"image": batch}, 0)["image"], plan.result.boxes
+            batch, boxes = augmentation.apply({"image": batch}, 0)["image"], augmentation.result.boxes
         return self._cast(batch)[0], boxes
 
     def _in_stored_dtype(self, array: np.ndarray) -> np.ndarray:

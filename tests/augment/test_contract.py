@@ -47,7 +47,7 @@ def sample_block(spec, count=10, dtype=torch.uint8):
 
 
 def test_every_transform_is_exported_and_has_an_example():
-    assert set(TRANSFORMS) == set(EXAMPLES) | FOR_BOXES == set(augment.__all__) - {"Plan", "Window", "as_compose"}
+    assert set(TRANSFORMS) == set(EXAMPLES) | FOR_BOXES == set(augment.__all__) - {"as_compose"}
 
 
 @each_spec

@@ -23,9 +23,9 @@ CROP = v2.RandomCrop((25, 28), pad_if_needed=True, fill=40)
 @pytest.mark.parametrize("scale", SCALES[:3], ids=repr)
 def test_pixels_and_masks_are_torchvisions_for_the_same_draw(scale):
     block = {"image": pictures(20, (3, 21, 33)), "mask": pictures(20, (21, 33)) % 7}
-    (cut,) = plan_for([scale, CROP], block).operations[0].cuts
+    (crop,) = plan_for([scale, CROP], block).operations[0].crops
     result = run([scale, CROP], **block)
-    for at, (*_, height, width, top, left, _, _) in enumerate(cut.table.tolist()):
+    for at, (*_, height, width, top, left, _, _) in enumerate(crop.table.tolist()):
         image = functional.resize(block["image"][at], (height, width), scale.interpolation)
         mask = functional.resize(block["mask"][at][None], (height, width), v2.InterpolationMode.NEAREST_EXACT)
         for name, x, fill in (("image", image, 40), ("mask", mask, 255)):

@@ -69,7 +69,7 @@ class Case:
         layout = tuple(map(self.spoil, layout))
         return self.memory(size), lambda out, _: native.read_png(pieces, layout, out, *options)
 
-    def cut(self):
+    def crop(self):
         r, kind = self.r, self.r.choice([0, 1, RGBX])
         shape = 3 if kind == RGBX else r.choice([1, 3]), self.side(), self.side()
         top, left = (r.randrange(side) for side in shape[1:])
@@ -80,7 +80,7 @@ class Case:
         arguments = pixels, self.spoil(kind), tuple(map(self.spoil, shape)), row, self.spoil(r.randrange(4))
         arguments += r.randrange(128), self.per_channel(shape[0])
         out = self.memory(shape[0] * size[0] * size[1] * (1 + (kind == 1)))
-        return out, lambda out, _: native.cut(native.pool(0), *arguments, out)
+        return out, lambda out, _: native.resized_crop(native.pool(0), *arguments, out)
 
     def resample(self):
         shape, counts, tables = (self.side(), self.side(), self.r.randint(1, 4)), (self.side(), self.side()), []
@@ -164,7 +164,7 @@ def fuzz(seeds):
     outcomes = Counter()
     try:
         for seed in seeds:
-            case, kind = Case(seed), ("png", "batch", "batch", "cut", "resample")[seed % 5]
+            case, kind = Case(seed), ("png", "batch", "batch", "crop", "resample")[seed % 5]
             native.use(case.r.random() < 0.5)
             out, run = getattr(case, kind)()
             again = ~out

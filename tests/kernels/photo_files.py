@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 from shrinkpack.augment.batch_spec import FieldSpec
-from shrinkpack.augment.crops import Cut
-from shrinkpack.loading.decode.launches import Cutting
+from shrinkpack.augment.crops import ResizedCrop
+from shrinkpack.loading.decode.launches import DecodeLaunches
 from shrinkpack.loading.rows.marking import mark_files, note_words, room_for
 
 SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 70, 131)
@@ -53,9 +53,9 @@ class OnDevice:
 
     def pixels(self, number, box):
         size, field = box[2:], FieldSpec(False, 255, True, (0,))
-        cut = Cut(np.array([[*box, *size, 0, 0, *size]]), {"image": field}, np.array(["bilinear"]))
+        crop = ResizedCrop(np.array([[*box, *size, 0, 0, *size]]), {"image": field}, np.array(["bilinear"]))
         places = torch.tensor([self._photos.places[number]], device=self._device)
-        (out,) = Cutting(self._module, [[cut]], "image", 3, self._device).run(self._photos, places, 0, 1)
+        (out,) = DecodeLaunches(self._module, [[crop]], "image", 3, self._device).run(self._photos, places, 0, 1)
         return out[0].cpu().numpy()
 
     def assert_pixels(self, number, expected, r):

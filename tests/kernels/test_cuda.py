@@ -66,7 +66,7 @@ def quick_options():
 @pytest.mark.parametrize("capability", [(7, 5), (8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (12, 0)])
 @pytest.mark.parametrize(
     ("source", "kernels"),
-    [(cuda.SOURCE, "plan augment"), (launches.SOURCE, "restore mark decode colour weigh_cuts cut")],
+    [(cuda.SOURCE, "plan augment"), (launches.SOURCE, "restore mark decode colour weigh_crops resized_crop")],
 )
 def test_nvrtc_compiles_it(capability, source, kernels, monkeypatch):
     pytest.importorskip("cuda.bindings")

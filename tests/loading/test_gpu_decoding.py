@@ -11,7 +11,7 @@ import torch
 import shrinkpack
 from shrinkpack import Loader, PackError, ShrinkpackWarning, UsageError
 from shrinkpack.augment.batch_spec import FieldSpec
-from shrinkpack.augment.crops import Cut
+from shrinkpack.augment.crops import ResizedCrop
 from shrinkpack.encoded import EncodedRows
 from shrinkpack.kernels.cuda import launching
 from shrinkpack.loading.backends import choosing
@@ -195,8 +195,8 @@ def test_a_row_that_is_damaged_after_it_was_marked_gives_the_cpus_error(masked, 
 
 def test_a_photo_too_large_for_the_gpu_gets_no_scratch_memory():
     field = FieldSpec(False, 255, True, (0,))
-    cut = Cut(np.array([[0, 0, 40_000, 50_000, 8, 8, 0, 0, 8, 8]]), {"image": field}, np.array(["bilinear"]))
-    assert gpu.Cutting(None, [[cut]], "image", 3, torch.device("cpu"))._ends[-1] < 10_000
+    crop = ResizedCrop(np.array([[0, 0, 40_000, 50_000, 8, 8, 0, 0, 8, 8]]), {"image": field}, np.array(["bilinear"]))
+    assert gpu.DecodeLaunches(None, [[crop]], "image", 3, torch.device("cpu"))._ends[-1] < 10_000
 
 
 @pytest.mark.parametrize(("free", "expected"), [(1 << 20, "device"), (100_000, "disk")])
@@ -228,7 +228,7 @@ def out_of_memory(*_):
     raise torch.OutOfMemoryError("CUDA out of memory")
 
 
-@pytest.mark.parametrize("failing", [(gpu, "Cutting"), (gpu.Cutting, "run"), (photo_rows, "mark_files")])
+@pytest.mark.parametrize("failing", [(gpu, "DecodeLaunches"), (gpu.DecodeLaunches, "run"), (photo_rows, "mark_files")])
 def test_without_memory_auto_falls_back_and_gpu_is_refused(originals, device, monkeypatch, failing):
     assert "on the GPU" in loader(originals, device=device, placement="disk").backend_reason
     monkeypatch.setattr(*failing, out_of_memory)
@@ -259,7 +259,7 @@ def test_a_decoder_that_differs_gives_one_warning_and_the_cpus_batches(originals
     class Faulty(launching.CpuModule):
         def launch(self, kernel, *arguments):
             super().launch(kernel, *arguments)
-            if kernel == "cut":
+            if kernel == "resized_crop":
                 arguments[7][0, 0, 0, 0] ^= 4
 
     monkeypatch.setattr(launching, "CpuModule", Faulty)

@@ -114,10 +114,10 @@ def bake(
         for start in range(0, count, step):
             block = {name: torch.from_numpy(np.array(rows[name][start : start + step], order="C")) for name in fields}
             length = len(block[batch.main])
-            plan = compose.plan(
+            augmentation = compose.plan(
                 fields, length, batch_size=length, generator=generator, device=batch.device, ignore_index=ignore_index
             )
-            for name, x in plan.apply(block, 0).items():
+            for name, x in augmentation.apply(block, 0).items():
                 stored = _store(x, batch, name)
                 if start == 0:
                     baked[name] = np.empty((count, *stored.shape[1:]), stored.dtype)

@@ -79,18 +79,18 @@ class FieldSpec(NamedTuple):
     fill: tuple[float, ...]  # on the float scale: one value, or one for each channel
 
     @classmethod
-    def of(cls, scene: BatchSpec, name: str, colour: Colour) -> "FieldSpec":
-        field = scene.fields[name]
+    def of(cls, batch: BatchSpec, name: str, colour: Colour) -> "FieldSpec":
+        field = batch.fields[name]
         if field.is_mask:
-            return cls(True, 1, False, (scene.ignore_index,))
+            return cls(True, 1, False, (batch.ignore_index,))
         fill = colour if isinstance(colour, tuple) else (colour,)
-        if len(fill) > 1 and name != scene.main and field.shape[:-2] != (len(fill),):
+        if len(fill) > 1 and name != batch.main and field.shape[:-2] != (len(fill),):
             fill = (0,)
         fractions = any(isinstance(value, float) for value in fill) and all(abs(value) <= 1 for value in fill)
-        if not scene.scaled and not fractions:
-            fill = tuple(value / scene.white(scene.main) for value in fill)
-        white = scene.white(name)
-        return cls(False, white, white > 1 and not scene.normalized, fill)
+        if not batch.scaled and not fractions:
+            fill = tuple(value / batch.white(batch.main) for value in fill)
+        white = batch.white(name)
+        return cls(False, white, white > 1 and not batch.normalized, fill)
 
     def values(self, dtype: torch.dtype) -> tuple[float, ...]:
         """The fill for values of this dtype."""

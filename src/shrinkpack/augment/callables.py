@@ -76,33 +76,33 @@ class OnBatch(Opaque):
     def __repr__(self) -> str:
         return name_of(self.function)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        if scene.partners and scene.main in scene.aligned:
-            self._refuse_moving(scene)
-        batch_seeds = torch.tensor(seeds(-(-count // scene.batch_size), generator), device="cpu")
-        return {"seed": batch_seeds[torch.arange(count, device="cpu") // scene.batch_size]}
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
+        if batch.partners and batch.main in batch.aligned:
+            self._refuse_moving(batch)
+        batch_seeds = torch.tensor(seeds(-(-count // batch.batch_size), generator), device="cpu")
+        return {"seed": batch_seeds[torch.arange(count, device="cpu") // batch.batch_size]}
 
-    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
-        x = block[scene.main]
-        batches = (x if x.is_complex() else as_float(x, scene.white(scene.main))).split(scene.batch_size)
-        results = list(map(self._call, batches, params["seed"][:: scene.batch_size].tolist()))
+    def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:
+        x = block[batch.main]
+        batches = (x if x.is_complex() else as_float(x, batch.white(batch.main))).split(batch.batch_size)
+        results = list(map(self._call, batches, params["seed"][:: batch.batch_size].tolist()))
         if len({result.shape[1:] for result in results}) > 1:
             raise UsageError(f"The callable {self!r} must return samples of the same shape for every batch.")
-        if scene.boxes is not None and results[0].shape[-2:] != x.shape[-2:]:
+        if batch.boxes is not None and results[0].shape[-2:] != x.shape[-2:]:
             raise UsageError(
                 f"The callable {self!r} changes the size, which boxes cannot follow. Use Resize or a crop."
             )
-        return {**block, scene.main: torch.cat(results)}
+        return {**block, batch.main: torch.cat(results)}
 
-    def _refuse_moving(self, scene: BatchSpec) -> None:
+    def _refuse_moving(self, batch: BatchSpec) -> None:
         if self._stays_in_place:
             return
         # Only a pair may differ in size, as it does in super-resolution.
-        may_resize = scene.boxes is None and all(scene.fields[name].has_values for name in scene.aligned)
-        shape = 1, *scene.fields[scene.main].shape
-        if moves_pixels(self._call, shape, scene.device, may_resize=may_resize):
+        may_resize = batch.boxes is None and all(batch.fields[name].has_values for name in batch.aligned)
+        shape = 1, *batch.fields[batch.main].shape
+        if moves_pixels(self._call, shape, batch.device, may_resize=may_resize):
             raise UsageError(
-                f"The callable {self!r} gets '{scene.main}' alone and moves its pixels, so {some(scene.partners)} "
+                f"The callable {self!r} gets '{batch.main}' alone and moves its pixels, so {some(batch.partners)} "
                 "would no longer line up. Use shrinkpack's transforms for geometry."
             )
         self._stays_in_place = True
@@ -135,25 +135,25 @@ class PerSample(Opaque):
     def __repr__(self) -> str:
         return ", ".join(map(name_of, self.chain))
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
+    def after(self, batch: BatchSpec) -> BatchSpec:
         for link in self.chain:
-            if scene.partners and not any(".transforms.v2" in base.__module__ for base in type(link).__mro__):
+            if batch.partners and not any(".transforms.v2" in base.__module__ for base in type(link).__mro__):
                 raise UsageError(
-                    f"{name_of(link)} takes one image, so {some(scene.partners)} could not be kept in line with it. "
+                    f"{name_of(link)} takes one image, so {some(batch.partners)} could not be kept in line with it. "
                     "Use shrinkpack's transforms or those of torchvision.transforms.v2."
                 )
-        return scene
+        return batch
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         return {"seed": torch.tensor(seeds(count, generator), device="cpu")}
 
-    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
-        names = scene.aligned if scene.main in scene.aligned else [scene.main]
+    def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:
+        names = batch.aligned if batch.main in batch.aligned else [batch.main]
         samples = []
         for row, seed in enumerate(params["seed"].tolist()):
-            with seeded(seed, scene.device):
-                parts = self._run([_hand_over(block[name][row], scene, name) for name in names])
-            samples.append([self._take_back(part, scene, name) for part, name in zip(parts, names, strict=True)])
+            with seeded(seed, batch.device):
+                parts = self._run([_hand_over(block[name][row], batch, name) for name in names])
+            samples.append([self._take_back(part, batch, name) for part, name in zip(parts, names, strict=True)])
         if len(shapes := {tuple(sample[0].shape) for sample in samples}) > 1:
             raise UsageError(f"{self!r} gave samples of shapes {some(sorted(shapes))}. End it with a fixed size.")
         return block | {name: torch.stack([sample[i] for sample in samples]) for i, name in enumerate(names)}
@@ -166,8 +166,8 @@ class PerSample(Opaque):
                 parts = [parts[0].filter(link) if is_pillow_filter(link) else link(parts[0])]
         return parts
 
-    def _take_back(self, result: Any, scene: BatchSpec, name: str) -> Tensor:
-        field = scene.fields[name]
+    def _take_back(self, result: Any, batch: BatchSpec, name: str) -> Tensor:
+        field = batch.fields[name]
         if isinstance(result, Tensor):
             x = result.as_subclass(Tensor)
         elif hasattr(result, "__array_interface__"):
@@ -178,20 +178,20 @@ class PerSample(Opaque):
         else:
             raise UsageError(f"{self!r} returned {type(result).__name__}. It must return one image, array or tensor.")
         if field.is_mask:
-            return torch.where(x >= _MASK_OFFSET // 2, x - _MASK_OFFSET, scene.ignore_index)
+            return torch.where(x >= _MASK_OFFSET // 2, x - _MASK_OFFSET, batch.ignore_index)
         if field.is_image and x.ndim == 2:
             x = x[None]
-        return as_float(x, 255 if x.dtype == torch.uint8 and field.is_image else scene.white(name))
+        return as_float(x, 255 if x.dtype == torch.uint8 and field.is_image else batch.white(name))
 
 
-def _hand_over(x: Tensor, scene: BatchSpec, name: str) -> Any:
-    field = scene.fields[name]
+def _hand_over(x: Tensor, batch: BatchSpec, name: str) -> Any:
+    field = batch.fields[name]
     if field.is_mask:
         # Only reached with v2 transforms, whose owner has imported torchvision already.
         return import_module("torchvision.tv_tensors").Mask(x.long() + _MASK_OFFSET)
-    if scene.scaled:
-        return as_float(x, scene.white(name))
-    x = as_stored(x, getattr(torch, field.dtype), scene.white(name))
+    if batch.scaled:
+        return as_float(x, batch.white(name))
+    x = as_stored(x, getattr(torch, field.dtype), batch.white(name))
     if field.is_image and has_pillow_mode(field.dtype, len(x)):
         return as_pillow(x.numpy())
-    return import_module("torchvision.tv_tensors").Image(x) if len(scene.aligned) > 1 else x
+    return import_module("torchvision.tv_tensors").Image(x) if len(batch.aligned) > 1 else x

@@ -35,18 +35,18 @@ class Branches(Operation):
 
     @cached_property
     def boxes(self) -> Boxes | None:
-        each = [boxes for branch in self.branches if (boxes := branch.carried(self.scene).boxes) is not None]
+        each = [boxes for branch in self.branches if (boxes := branch.carried(self.batch).boxes) is not None]
         if not each:
             return None
         choice = self.params["choice"].numpy()
         return Boxes.end_to_end(each).of_samples(choice * len(choice) + np.arange(len(choice)))
 
     def __call__(self, block: Block, start: int) -> Block:
-        scene, merge = self.scene, self.transform.merge
-        choice = self.on_device["choice"][start : start + len(block[scene.main])]
+        batch, merge = self.batch, self.transform.merge
+        choice = self.on_device["choice"][start : start + len(block[batch.main])]
         results = [branch({name: x.clone() for name, x in block.items()}, start) for branch in self.branches[:-1]]
         results.append(self.branches[-1](block, start))
-        return block | {name: merge([r[name] for r in results], choice, name, scene) for name in scene.fields}
+        return block | {name: merge([r[name] for r in results], choice, name, batch) for name in batch.fields}
 
 
 class Branching(Transform):
@@ -69,25 +69,25 @@ class Branching(Transform):
     def inner_sizes(self, size: Size) -> Iterator[Size]:
         return (each for branch in self._branches for each in branch.inner_sizes(size))
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        scenes = [branch.after(scene) for branch in self._branches]
-        if len(shapes := {each.fields[scene.main].shape for each in scenes}) > 1:
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        batches = [branch.after(batch) for branch in self._branches]
+        if len(shapes := {each.fields[batch.main].shape for each in batches}) > 1:
             raise self._unequal(shapes)
-        return replace(scenes[0], scaled=any(s.scaled for s in scenes), normalized=any(s.normalized for s in scenes))
+        return replace(batches[0], scaled=any(s.scaled for s in batches), normalized=any(s.normalized for s in batches))
 
-    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
+    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
         shares, choices = uniform(count, (0, 1), generator).numpy(), np.zeros(count, np.int64)
         for edge in accumulate(self._weights[:-1]):
             choices += shares >= np.float32(edge / sum(self._weights))
-        branches = tuple(branch.prepare(count, scene, generator) for branch in self._branches)
-        return Branches(self, {"choice": torch.from_numpy(choices)}, scene, branches)
+        branches = tuple(branch.prepare(count, batch, generator) for branch in self._branches)
+        return Branches(self, {"choice": torch.from_numpy(choices)}, batch, branches)
 
-    def merge(self, options: list[torch.Tensor], choice: torch.Tensor, name: str, scene: BatchSpec) -> torch.Tensor:
+    def merge(self, options: list[torch.Tensor], choice: torch.Tensor, name: str, batch: BatchSpec) -> torch.Tensor:
         floats = [x for x in options if x.is_floating_point()]
-        if floats and scene.fields[name].is_label:
+        if floats and batch.fields[name].is_label:
             options = [x if x.is_floating_point() else one_hot(x, floats[0].shape[-1]) for x in options]
         elif floats:
-            options = [as_float(x, scene.white(name)) for x in options]
+            options = [as_float(x, batch.white(name)) for x in options]
         if len(shapes := {tuple(x.shape[1:]) for x in options}) > 1:
             raise self._unequal(shapes)
         return pick(options, choice)

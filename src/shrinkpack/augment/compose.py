@@ -10,10 +10,10 @@ from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Step
 from shrinkpack.augment.callables import Opaque
-from shrinkpack.augment.crops import CutChain, Window
+from shrinkpack.augment.crops import CropChain, CropRange
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.ops.reframe import grouped
-from shrinkpack.augment.transform import Operations, Plan, Transform
+from shrinkpack.augment.transform import Augmentation, Operations, Transform
 from shrinkpack.augment.translate import translate
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError
@@ -100,12 +100,12 @@ class Compose(Transform):
             )
         return prod(largest)
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
+    def after(self, batch: BatchSpec) -> BatchSpec:
         for transform in grouped(self.transforms):
-            scene = transform.after(scene)
+            batch = transform.after(batch)
             if isinstance(transform, Opaque):
                 break  # the rest is checked once the shape of its result is known
-        return scene
+        return batch
 
     def plan(
         self,
@@ -119,30 +119,30 @@ class Compose(Transform):
         ignore_index: int = 255,
         stats: tuple[tuple[float, ...], tuple[float, ...]] = BatchSpec.stats,
         boxes: Boxes | None = None,
-    ) -> Plan:
+    ) -> Augmentation:
         """Draw the parameters of `count` consecutive samples from a CPU generator, and move them to the device."""
-        scene = BatchSpec(
+        batch = BatchSpec(
             dict(fields), batch_size, torch.device(device), num_classes, ignore_index, stats=stats, boxes=boxes
         )
-        plan = Plan(self.prepare(count, scene, generator), scene)
-        for operation in plan.operations.walk():
+        augmentation = Augmentation(self.prepare(count, batch, generator), batch)
+        for operation in augmentation.operations.walk():
             _ = operation.on_device
-        return plan
+        return augmentation
 
-    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Operations:
+    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Operations:
         steps: list[Step] = []
         transforms = grouped(self.transforms)
         for done, transform in enumerate(transforms, 1):
-            following = transform.after(scene)
-            own = Operations.of(transform.prepare(count, scene, generator))
+            following = transform.after(batch)
+            own = Operations.of(transform.prepare(count, batch, generator))
             steps += own
-            scene = own.carried(following)
+            batch = own.carried(following)
             if isinstance(transform, Opaque) and (later := transforms[done:]):
-                steps.append(Deferred(Compose(later), count, scene, seeds(1, generator)[0]))
+                steps.append(Deferred(Compose(later), count, batch, seeds(1, generator)[0]))
                 break
         return Operations(steps)
 
-    def split_window(self, size: Size) -> tuple[Window, "Compose"] | None:
+    def split_window(self, size: Size) -> tuple[CropRange, "Compose"] | None:
         """The leading crop and the rest, if reading only that crop's window of each sample comes to the same."""
         for index, transform in enumerate(self.transforms):
             if window := transform.window(size, flipped=any(t.mirrors for t in self.transforms[:index])):
@@ -160,11 +160,11 @@ class OwnDraws(Transform):
     def __init__(self, view: int) -> None:
         self.view = view
 
-    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Operations:
+    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Operations:
         self._reseed(generator)
         return Operations()
 
-    def cut(self, chain: CutChain, generator: Generator) -> None:
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         self._reseed(generator)
 
     def _reseed(self, generator: Generator) -> None:
@@ -181,21 +181,21 @@ class Deferred:
     seed: int
     _drawn: dict[tuple[tuple[int, ...], ...], Operations] = field(default_factory=dict)
 
-    def carried(self, scene: BatchSpec) -> BatchSpec:
+    def carried(self, batch: BatchSpec) -> BatchSpec:
         if (boxes := self.before.boxes) is None:
-            return scene
+            return batch
         if late := [transform for transform in self.compose.walk() if transform.moves or transform.mixes]:
             raise UsageError(f"Boxes cannot follow {late[0]!r} after a function of your own. Put it before that.")
         for transform in self.compose.transforms:
             boxes = transform.follow(boxes, {}, self.before)
-        return replace(scene, boxes=boxes)
+        return replace(batch, boxes=boxes)
 
     def drawn_for(self, block: Block) -> Operations:
         shapes = tuple(tuple(block[name].shape[1:]) for name in self.before.fields)
         if shapes not in self._drawn:
-            scene = self.before.reshaped(dict(zip(self.before.fields, shapes, strict=True)))
-            scene = replace(scene, boxes=None)
-            self._drawn[shapes] = self.compose.prepare(self.count, scene, Generator().manual_seed(self.seed))
+            batch = self.before.reshaped(dict(zip(self.before.fields, shapes, strict=True)))
+            batch = replace(batch, boxes=None)
+            self._drawn[shapes] = self.compose.prepare(self.count, batch, Generator().manual_seed(self.seed))
         return self._drawn[shapes]
 
     def __call__(self, block: Block, start: int) -> Block:

@@ -1,6 +1,6 @@
 """Bringing encoded samples of different sizes to one, by the transforms at the start of a pipeline.
 
-The usual ones crop and resize, and become cuts. Any others are applied by torch, to one sample at a time.
+The usual ones crop and resize, and become crops. Any others are applied by torch, to one sample at a time.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,19 +16,19 @@ from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec
 from shrinkpack.augment.compose import Compose, OwnDraws
-from shrinkpack.augment.crops import ANY_SIZES, FINAL, Cut, Table
+from shrinkpack.augment.crops import ANY_SIZES, FINAL, ResizedCrop, Table
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.ops.crop import CenterCrop
 from shrinkpack.augment.ops.normalize import ToTensor
-from shrinkpack.augment.ops.reframe import can_cut, cut_sample, draw_cuts, grouped, in_parts, waiting
+from shrinkpack.augment.ops.reframe import are_crops, crop_sample, draw_chain, grouped, in_parts, waiting
 from shrinkpack.augment.pixels import as_stored, planes
-from shrinkpack.augment.transform import Plan, Transform
+from shrinkpack.augment.transform import Augmentation, Transform
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size
 
-# Where the transforms are no cuts, each sample has a seed instead. If it has boxes, it has the plan that they followed.
-Cuts = list[Cut] | NDArray[Any]
+# Where the transforms are not crops, each sample has a seed instead, or the augmentation that its boxes followed.
+Crops = list[ResizedCrop] | NDArray[Any]
 
 
 class SizeError(UsageError):
@@ -39,7 +39,7 @@ class SizeError(UsageError):
         self.size = size
 
 
-class Cutter:
+class Cropper:
     """Takes the transforms up to the first that gives all the `sizes` one size. `rest` is what remains to be done.
 
     `fields` are the samples as it leaves them, which are still in their stored dtypes.
@@ -52,13 +52,13 @@ class Cutter:
         count = _leading(transforms, set(sizes))
         leading, rest = transforms[:count], transforms[count:]
         self._leading = Compose(leading)
-        self.makes_cuts = can_cut(leading)
+        self.only_crops = are_crops(leading)
         _refuse_what_needs_a_batch(leading)
         self._refuse_enlarging_too_far(sizes)
-        self._before = self._scene(sizes[0])
+        self._before = self._batch(sizes[0])
         after = self._leading.after(self._before)
         self.fields = {name: after.fields.get(name, field) for name, field in fields.items()}
-        if self.makes_cuts:
+        if self.only_crops:
             self.rest = Compose([*waiting(leading), *rest])
         else:
             scaling = [ToTensor()] if after.scaled else []
@@ -75,68 +75,73 @@ class Cutter:
                 raise SizeError(str(error), size) from None
 
     def _made_steps(self, size: Size) -> Compose:
-        """Without a resize that a crop follows, of which a cut makes little more than the window."""
+        """Without a resize that a crop follows, of which a crop makes little more than the window."""
         steps = [step for step in self._leading.transforms if not step.keeps_pixels]
         is_pair = len(steps) == 2 and steps[0].resizes and steps[1].crops and not steps[1].resizes
-        if self.makes_cuts and is_pair and not steps[0].varies:
+        if self.only_crops and is_pair and not steps[0].varies:
             return Compose([CenterCrop(self._leading.output_size(size) or size)])
         return self._leading
 
-    def _scene(self, size: Size) -> BatchSpec:
+    def _batch(self, size: Size) -> BatchSpec:
         fields = {name: field.resized(size) for name, field in self._stored.items()}
         return BatchSpec(fields, 1, torch.device("cpu"), ignore_index=self._ignore_index)
 
-    def draw(self, sizes: Table, generator: Generator, scene: BatchSpec) -> tuple[Cuts, BatchSpec]:
-        """For samples of these N x 2 sizes. `scene` has their boxes, and is returned as the cuts leave those."""
-        if self.makes_cuts:
-            chain = draw_cuts(self._leading.transforms, sizes, replace(self._before, boxes=scene.boxes), generator)
-            return chain.cuts, replace(scene, boxes=chain.scene.boxes, contents=chain.scene.contents)
+    def draw(self, sizes: Table, generator: Generator, batch: BatchSpec) -> tuple[Crops, BatchSpec]:
+        """For samples of these N x 2 sizes. `batch` has their boxes, and is returned as the crops leave those."""
+        if self.only_crops:
+            chain = draw_chain(self._leading.transforms, sizes, replace(self._before, boxes=batch.boxes), generator)
+            return chain.crops, replace(batch, boxes=chain.batch.boxes, contents=chain.batch.contents)
         own_seeds = seeds(len(sizes), generator)
-        if scene.boxes is None:
-            return np.array(own_seeds), scene
-        plans = [
-            self._plan((height, width), seed, scene.boxes.of_samples(np.array([at])))
+        if batch.boxes is None:
+            return np.array(own_seeds), batch
+        augmentations = [
+            self._augmentation((height, width), seed, batch.boxes.of_samples(np.array([at])))
             for at, ((height, width), seed) in enumerate(zip(sizes.tolist(), own_seeds, strict=True))
         ]
-        boxes = Boxes.end_to_end([boxes for plan in plans if (boxes := plan.result.boxes) is not None])
-        contents = [plan.result.contents for plan in plans if plan.result.contents is not None]
-        scene = replace(scene, boxes=boxes, contents=np.concatenate(contents) if contents else None)
-        return np.array(plans, object), scene
+        boxes = Boxes.end_to_end(
+            [boxes for augmentation in augmentations if (boxes := augmentation.result.boxes) is not None]
+        )
+        contents = [
+            augmentation.result.contents for augmentation in augmentations if augmentation.result.contents is not None
+        ]
+        batch = replace(batch, boxes=boxes, contents=np.concatenate(contents) if contents else None)
+        return np.array(augmentations, object), batch
 
-    def _plan(self, size: Size, seed: int, boxes: Boxes | None = None) -> Plan:
-        scene = replace(self._scene(size), boxes=boxes)
-        return Plan(self._leading.prepare(1, scene, Generator().manual_seed(seed)), scene)
+    def _augmentation(self, size: Size, seed: int, boxes: Boxes | None = None) -> Augmentation:
+        batch = replace(self._batch(size), boxes=boxes)
+        return Augmentation(self._leading.prepare(1, batch, Generator().manual_seed(seed)), batch)
 
-    def apply(self, sample: Mapping[str, NDArray[Any]], cuts: Cuts, at: int) -> dict[str, NDArray[Any]]:
+    def apply(self, sample: Mapping[str, NDArray[Any]], crops: Crops, at: int) -> dict[str, NDArray[Any]]:
         """Sample `at` of those drawn for, by torch."""
-        if not isinstance(cuts, list):
-            return self.by_torch(sample, cuts.item(at))
+        if not isinstance(crops, list):
+            return self.by_torch(sample, crops.item(at))
         arrays = dict(sample)
-        for cut, name in product(cuts, sample):
-            row, field = cut.table[at].tolist(), self._stored[name]
+        for crop, name in product(crops, sample):
+            row, field = crop.table[at].tolist(), self._stored[name]
             out = np.empty((*field.shape[:-2], *row[FINAL]), field.dtype)
-            apply_cut(arrays[name], row, str(cut.modes[at]), cut.antialias, cut.fields[name], out)
+            apply_crop(arrays[name], row, str(crop.modes[at]), crop.antialias, crop.fields[name], out)
             arrays[name] = out
         return arrays
 
-    def by_torch(self, sample: Mapping[str, NDArray[Any]], drawn: int | Plan) -> dict[str, NDArray[Any]]:
-        """One sample through transforms that are no cuts, given its seed or its plan."""
+    def by_torch(self, sample: Mapping[str, NDArray[Any]], drawn: int | Augmentation) -> dict[str, NDArray[Any]]:
+        """One sample through transforms that are no crops, given its seed or its plan."""
         block = {
             name: torch.from_numpy(np.array(x[None], self._stored[name].dtype, order="C")) for name, x in sample.items()
         }
-        scene = self._scene(next(iter(sample.values())).shape[-2:])
-        plan = drawn if isinstance(drawn, Plan) else self._plan(scene.size, drawn)
+        batch = self._batch(next(iter(sample.values())).shape[-2:])
+        augmentation = drawn if isinstance(drawn, Augmentation) else self._augmentation(batch.size, drawn)
         return {
-            n: as_stored(x, block[n].dtype, scene.white(n))[0].numpy() for n, x in plan.apply(dict(block), 0).items()
+            n: as_stored(x, block[n].dtype, batch.white(n))[0].numpy()
+            for n, x in augmentation.apply(dict(block), 0).items()
         }
 
 
-def apply_cut(
+def apply_crop(
     pixels: NDArray[Any], row: Sequence[int], mode: str, antialias: bool, field: FieldSpec, out: NDArray[Any]
 ) -> None:
-    """The reference for the kernel's `cut`."""
+    """The reference for the kernel's `crop`."""
     x = torch.from_numpy(np.array(pixels[None], np.uint8 if out.dtype == np.uint8 else np.int32))
-    x = cut_sample(planes(x), row, mode, antialias, field)
+    x = crop_sample(planes(x), row, mode, antialias, field)
     out[...] = as_stored(x, getattr(torch, out.dtype.name), field.white).numpy().reshape(out.shape)
 
 
@@ -154,9 +159,9 @@ def _widened(field: Field, ignore_index: int) -> Field:
 
 
 def _leading(transforms: Sequence[Transform], sizes: set[Size]) -> int:
-    """How many it takes to leave one size. Where there is one already, a first resize is still quicker as a cut."""
+    """How many it takes to leave one size. Where there is one already, a first resize is still quicker as a crop."""
     if len(sizes) == 1 and not (transforms and transforms[0].varies):
-        return int(bool(transforms) and transforms[0].resizes and can_cut(transforms[:1]))
+        return int(bool(transforms) and transforms[0].resizes and are_crops(transforms[:1]))
     grouped(transforms)  # which refuses what cannot stand between a size that varies and its crop
     for count, transform in enumerate(transforms, 1):
         following = set(ANY_SIZES if transform.varies else map(transform.output_size, sizes))

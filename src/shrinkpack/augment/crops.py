@@ -1,6 +1,6 @@
 """Crops and resizes as plain data, for samples that differ in size.
 
-A cut has, for each sample, a box, the size that it is resized to, and a window of that, which may reach outside.
+A crop has, for each sample, a box, the size that it is resized to, and a window of that, which may reach outside.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,13 +19,13 @@ from shrinkpack.fields import Size
 
 Table = NDArray[np.integer[Any]]
 
-# The columns of a cut's table. The box and the window are each a top, a left, a height and a width.
+# The columns of a crop's table. The box and the window are each a top, a left, a height and a width.
 BOX, RESIZED, WINDOW, FINAL = slice(0, 4), slice(4, 6), slice(6, 10), slice(8, 10)
 ANY_SIZES = [(15_000, 18_000), (18_000, 15_000), (9_001, 9_001)]  # what gives these one size gives it to all
 _MOST_RESIZED = 1 << 23  # pixels of a sample that are made only to be cropped
 
 
-class Window(NamedTuple):
+class CropRange(NamedTuple):
     """The part of an image that a crop keeps. Where that lies inside the image, only its pixels need be read."""
 
     size: Size
@@ -38,13 +38,13 @@ class Window(NamedTuple):
         return torch.stack([up_to(count, last - first, generator) + first for first, last in ends], 1)
 
 
-class Cut(NamedTuple):
+class ResizedCrop(NamedTuple):
     table: Table  # a row for each sample
     fields: Mapping[str, FieldSpec]
     modes: NDArray[np.str_]  # each sample's interpolation
     antialias: bool = True
 
-    def only(self, samples: Table | slice) -> "Cut":
+    def only(self, samples: Table | slice) -> "ResizedCrop":
         return self._replace(table=self.table[samples], modes=self.modes[samples])
 
     @property
@@ -52,21 +52,21 @@ class Cut(NamedTuple):
         return not np.array_equal(self.table[:, BOX][:, 2:], self.table[:, RESIZED])
 
 
-class CutChain:
-    """The cuts of some samples, to which each transform adds its own. `sizes` are N x 2, as the cuts leave them.
+class CropChain:
+    """The crops of some samples, to which each transform adds its own. `sizes` are N x 2, as the crops leave them.
 
-    The boxes of its `scene` follow.
+    The boxes of its `batch` follow.
     """
 
-    def __init__(self, sizes: Table, scene: BatchSpec) -> None:
+    def __init__(self, sizes: Table, batch: BatchSpec) -> None:
         self.sizes: Table = sizes.astype(np.int64, order="F")
-        self.scene = scene
-        self._cuts: list[Cut] = []
-        self._has_window = True  # the last cut has
+        self.batch = batch
+        self._crops: list[ResizedCrop] = []
+        self._has_window = True  # the last crop has
 
     @property
-    def cuts(self) -> list[Cut]:
-        return self._cuts or [self._whole(0)]
+    def crops(self) -> list[ResizedCrop]:
+        return self._crops or [self._whole(0)]
 
     def for_each(self, function: Callable[[Size], Sequence[int]]) -> Table:
         """A row for each sample, worked out once for each distinct size."""
@@ -74,42 +74,42 @@ class CutChain:
         return np.array([function(divmod(size, 1 << 32)) for size in distinct.tolist()])[which]
 
     def resize(self, sizes: ArrayLike, modes: ArrayLike, antialias: bool, boxes: Table | None = None) -> None:
-        cut = self._whole(0)._replace(modes=np.broadcast_to(modes, len(self.sizes)), antialias=antialias)
+        crop = self._whole(0)._replace(modes=np.broadcast_to(modes, len(self.sizes)), antialias=antialias)
         if boxes is not None:
-            cut.table[:, BOX] = boxes
-        cut.table[:, RESIZED] = cut.table[:, FINAL] = np.maximum(sizes, 1)
-        self._move(lambda: cropping(cut.table[:, BOX], cut.table[:, RESIZED]), cut.table[:, RESIZED])
-        self._add(cut, has_window=False)
+            crop.table[:, BOX] = boxes
+        crop.table[:, RESIZED] = crop.table[:, FINAL] = np.maximum(sizes, 1)
+        self._move(lambda: cropping(crop.table[:, BOX], crop.table[:, RESIZED]), crop.table[:, RESIZED])
+        self._add(crop, has_window=False)
 
     def crop(self, corners: ArrayLike, sizes: ArrayLike, fill: Colour = 0) -> None:
-        cut = self._whole(fill)
-        window = cut.table[:, WINDOW].copy(order="F")
+        crop = self._whole(fill)
+        window = crop.table[:, WINDOW].copy(order="F")
         window[:, :2], window[:, 2:] = corners, sizes
         self._move(lambda: scaling(1, -window[:, :2]), window[:, 2:])
         is_inside = (window[:, :2] >= 0).all() and (window[:, :2] + window[:, 2:] <= self.sizes).all()
         if not self._has_window:
-            cut = self._cuts.pop()._replace(fields=cut.fields)
-        elif self._cuts and is_inside:
-            cut = self._cuts.pop()
-            window[:, :2] += cut.table[:, WINDOW][:, :2]
-        cut.table[:, WINDOW] = window
-        self._add(cut if self._has_window else cut._replace(table=_narrowed(cut.table)), has_window=True)
+            crop = self._crops.pop()._replace(fields=crop.fields)
+        elif self._crops and is_inside:
+            crop = self._crops.pop()
+            window[:, :2] += crop.table[:, WINDOW][:, :2]
+        crop.table[:, WINDOW] = window
+        self._add(crop if self._has_window else crop._replace(table=_narrowed(crop.table)), has_window=True)
 
     def _move(self, matrices: Callable[[], Floats], sizes: Table) -> None:
-        if self.scene.boxes is not None:
-            self.scene = replace(self.scene, boxes=self.scene.boxes.moved(matrices()).clipped(sizes))
+        if self.batch.boxes is not None:
+            self.batch = replace(self.batch, boxes=self.batch.boxes.moved(matrices()).clipped(sizes))
 
-    def _add(self, cut: Cut, *, has_window: bool) -> None:
-        self._cuts.append(cut)
+    def _add(self, crop: ResizedCrop, *, has_window: bool) -> None:
+        self._crops.append(crop)
         self._has_window = has_window
-        self.sizes = cut.table[:, FINAL].copy(order="F")
+        self.sizes = crop.table[:, FINAL].copy(order="F")
 
-    def _whole(self, fill: Colour) -> Cut:
+    def _whole(self, fill: Colour) -> ResizedCrop:
         sizes = self.sizes
-        fields = {name: FieldSpec.of(self.scene, name, fill) for name in self.scene.aligned}
+        fields = {name: FieldSpec.of(self.batch, name, fill) for name in self.batch.aligned}
         table = np.zeros((len(sizes), 10), np.int64, order="F")  # whose columns are quick to work with
         table[:, BOX][:, 2:] = table[:, RESIZED] = table[:, FINAL] = sizes
-        return Cut(table, fields, np.broadcast_to("bilinear", len(sizes)))
+        return ResizedCrop(table, fields, np.broadcast_to("bilinear", len(sizes)))
 
 
 def _narrowed(table: Table) -> Table:

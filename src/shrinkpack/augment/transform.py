@@ -14,7 +14,7 @@ import torch
 from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Colour, FieldSpec, Params, Step
-from shrinkpack.augment.crops import CutChain, Window
+from shrinkpack.augment.crops import CropChain, CropRange
 from shrinkpack.augment.pixels import as_float, as_stored, planes, to_device
 from shrinkpack.boxes import Boxes, Floats
 from shrinkpack.errors import UsageError
@@ -52,23 +52,23 @@ class Transform:
         """Those that a sample has on its way, where they may be far larger than the first and the last."""
         return iter(())
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
+    def after(self, batch: BatchSpec) -> BatchSpec:
         """The fields as it leaves them. Refuses those that it cannot take."""
-        return scene
+        return batch
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         """The parameters of `count` samples: CPU tensors with one row for each."""
         return {}
 
-    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
+    def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:
         """The block transformed, given its rows of the parameters. May overwrite its tensors, and never syncs."""
         return block
 
-    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
+    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
         """Draw for `count` samples."""
-        return Operation(self, self.draw(count, scene, generator), scene)
+        return Operation(self, self.draw(count, batch, generator), batch)
 
-    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
+    def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
         """The boxes as it leaves them, worked out on the host."""
         if self.moves or self.mixes:
             raise self.cannot_follow()
@@ -81,14 +81,14 @@ class Transform:
         """The simpler transforms that it runs as."""
         return [self]
 
-    def cut(self, chain: CutChain, generator: Generator) -> None:
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         """Draw for samples that differ in size. Only a crop or a resize can, and it says so by overriding this."""
 
     def upload(self, params: Params, device: torch.device) -> Params:
         """The parameters as `apply` takes them."""
         return {name: to_device(values, device) for name, values in params.items()}
 
-    def window(self, size: Size, *, flipped: bool) -> Window | None:
+    def window(self, size: Size, *, flipped: bool) -> CropRange | None:
         """The part of an image that it keeps, if reading only that, before any earlier flips, comes to the same."""
         return None
 
@@ -125,20 +125,20 @@ class Transform:
     def refusal(self, reason: str) -> UsageError:
         return UsageError(f"{type(self).__name__}: {reason}")
 
-    def need_planes(self, scene: BatchSpec) -> None:
-        field = scene.fields[scene.main]
-        if scene.main not in scene.aligned or field.dtype.startswith("complex"):
+    def need_planes(self, batch: BatchSpec) -> None:
+        field = batch.fields[batch.main]
+        if batch.main not in batch.aligned or field.dtype.startswith("complex"):
             raise self.refusal(
                 f"it needs real samples with a height and a width, and these are {field.dtype} of shape "
                 f"{field.shape}. Pass a callable instead."
             )
 
-    def need_one_size(self, scene: BatchSpec) -> None:
-        self.need_planes(scene)
-        for name in scene.aligned:
-            if (size := scene.fields[name].size) != scene.size:
+    def need_one_size(self, batch: BatchSpec) -> None:
+        self.need_planes(batch)
+        for name in batch.aligned:
+            if (size := batch.fields[name].size) != batch.size:
                 raise self.refusal(
-                    f"'{scene.main}' is {scene.size[0]}x{scene.size[1]} and '{name}' is {size[0]}x{size[1]}, so they "
+                    f"'{batch.main}' is {batch.size[0]}x{batch.size[1]} and '{name}' is {size[0]}x{size[1]}, so they "
                     "cannot share one geometry. Give them one size."
                 )
 
@@ -154,12 +154,12 @@ class Transform:
 class Operation:
     transform: Transform
     params: Params  # on the host, with a row for each sample
-    scene: BatchSpec  # the fields as it finds them
+    batch: BatchSpec  # the fields as it finds them
 
     @cached_property
     def on_device(self) -> Params:
         """Uploaded when torch first needs them, so that a kernel can take them its own way instead."""
-        return self.transform.upload(self.params, self.scene.device)
+        return self.transform.upload(self.params, self.batch.device)
 
     def walk(self) -> Iterator["Operation"]:
         """This operation and all those inside it."""
@@ -168,18 +168,18 @@ class Operation:
     @cached_property
     def boxes(self) -> Boxes | None:
         """As it leaves them."""
-        before = self.scene.boxes
-        return None if before is None else self.transform.follow(before, self.params, self.scene)
+        before = self.batch.boxes
+        return None if before is None else self.transform.follow(before, self.params, self.batch)
 
-    def carried(self, scene: BatchSpec) -> BatchSpec:
-        """The scene with what is known of each sample after this operation."""
-        return scene if self.boxes is None else replace(scene, boxes=self.boxes)
+    def carried(self, batch: BatchSpec) -> BatchSpec:
+        """The batch with what is known of each sample after this operation."""
+        return batch if self.boxes is None else replace(batch, boxes=self.boxes)
 
     def __call__(self, block: Block, start: int) -> Block:
         """Apply it to a block whose first sample is number `start` of those drawn for."""
-        stop = start + block[self.scene.main].shape[0]
+        stop = start + block[self.batch.main].shape[0]
         params = {name: values[start:stop] for name, values in self.on_device.items()}
-        return self.transform.apply(block, params, self.scene)
+        return self.transform.apply(block, params, self.batch)
 
 
 class Operations(tuple[Step, ...]):
@@ -194,10 +194,10 @@ class Operations(tuple[Step, ...]):
             if isinstance(step, Operation):
                 yield from step.walk()
 
-    def carried(self, scene: BatchSpec) -> BatchSpec:
+    def carried(self, batch: BatchSpec) -> BatchSpec:
         for step in self:
-            scene = step.carried(scene) if hasattr(step, "carried") else scene
-        return scene
+            batch = step.carried(batch) if hasattr(step, "carried") else batch
+        return batch
 
     def __call__(self, block: Block, start: int) -> Block:
         for operation in self:
@@ -205,18 +205,18 @@ class Operations(tuple[Step, ...]):
         return block
 
 
-class Plan:
+class Augmentation:
     """The augmentation of a run of consecutive samples. `operations` lists each transform with its parameters."""
 
-    def __init__(self, step: Step, scene: BatchSpec) -> None:
+    def __init__(self, step: Step, batch: BatchSpec) -> None:
         self.operations = Operations.of(step)
-        self._scene = scene
-        self._device_type = scene.device.type
+        self._batch = batch
+        self._device_type = batch.device.type
         self._carriers: dict[str, torch.dtype] = {}
         self._stored: dict[str, torch.dtype] = {}
-        for name, field in scene.fields.items():
+        for name, field in batch.fields.items():
             dtype = getattr(torch, field.dtype)
-            if field.is_mask and not _holds(dtype, scene.ignore_index):
+            if field.is_mask and not _holds(dtype, batch.ignore_index):
                 self._carriers[name] = torch.int64
             elif not field.is_label and dtype in _CARRIERS:
                 self._carriers[name], self._stored[name] = _CARRIERS[dtype], dtype
@@ -224,11 +224,11 @@ class Plan:
     @cached_property
     def result(self) -> BatchSpec:
         """Its `boxes` and `contents` are as the operations leave them."""
-        return self.operations.carried(self._scene)
+        return self.operations.carried(self._batch)
 
-    def only(self, step: Step) -> "Plan":
+    def only(self, step: Step) -> "Augmentation":
         """A plan of one of the operations."""
-        return Plan(step, self._scene)
+        return Augmentation(step, self._batch)
 
     def apply(self, block: Block, start: int) -> Block:
         """Transform the whole batches that begin at sample `start`. May overwrite the block's tensors.
@@ -260,7 +260,7 @@ class Geometric(Transform):
     def output_size(self, size: Size) -> Size:
         return size
 
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+    def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
         """Transform one field, which is N x C x H x W."""
         raise NotImplementedError
 
@@ -268,20 +268,20 @@ class Geometric(Transform):
         """Where it takes the points of an image of this size: a 3 x 3 matrix for each sample, or one for all."""
         raise self.cannot_follow()
 
-    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
-        return boxes.moved(self.matrices(params, scene.size)).clipped(self.output_size(scene.size))
+    def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
+        return boxes.moved(self.matrices(params, batch.size)).clipped(self.output_size(batch.size))
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        self.need_one_size(scene)
-        self.need_channels("fill", self.fill, scene.channels)
-        size = self.output_size(scene.size)
-        return scene.reshaped({name: scene.fields[name].resized(size).shape for name in scene.aligned})
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        self.need_one_size(batch)
+        self.need_channels("fill", self.fill, batch.channels)
+        size = self.output_size(batch.size)
+        return batch.reshaped({name: batch.fields[name].resized(size).shape for name in batch.aligned})
 
-    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
+    def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:
         result = dict(block)
-        for name in scene.aligned:
+        for name in batch.aligned:
             x = block[name]
-            moved = self.move(planes(x), params, FieldSpec.of(scene, name, self.fill))
+            moved = self.move(planes(x), params, FieldSpec.of(batch, name, self.fill))
             result[name] = moved if x.ndim == 4 else moved.reshape(*x.shape[:-2], *moved.shape[-2:])
         return result
 
@@ -289,18 +289,18 @@ class Geometric(Transform):
 class Photometric(Transform):
     """Changes the values of the main image. Masks and paired images are targets, and stay as they are."""
 
-    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
+    def change(self, x: Tensor, params: Params, batch: BatchSpec) -> Tensor:
         """Transform the images, which are N x C x H x W and either floats or still as stored."""
         raise NotImplementedError
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        self.need_planes(scene)
-        return scene
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        self.need_planes(batch)
+        return batch
 
-    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
-        x = block[scene.main]
-        changed = self.change(planes(x), params, scene)
-        return {**block, scene.main: changed if x.ndim == 4 else changed.reshape(x.shape)}
+    def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:
+        x = block[batch.main]
+        changed = self.change(planes(x), params, batch)
+        return {**block, batch.main: changed if x.ndim == 4 else changed.reshape(x.shape)}
 
 
 def _call(
@@ -324,15 +324,15 @@ def _call(
         kind = _kind(x, type(tensors[name]).__name__) if fields else Kind.IMAGE
         fields[name] = Field.of(kind, x)
     if count:
-        scene = BatchSpec(fields, count, images.device, ignore_index=ignore_index)
-        scaled = transform.after(scene).scaled
-        plan = Plan(transform.prepare(count, scene, generator or torch.default_generator), scene)
+        batch = BatchSpec(fields, count, images.device, ignore_index=ignore_index)
+        scaled = transform.after(batch).scaled
+        augmentation = Augmentation(transform.prepare(count, batch, generator or torch.default_generator), batch)
         copies = {name: x.clone(memory_format=torch.contiguous_format) for name, x in block.items()}
-        for name, x in plan.apply(copies, 0).items():
+        for name, x in augmentation.apply(copies, 0).items():
             dtype = block[name].dtype
             if fields[name].has_values:
                 floats = scaled and not dtype.is_floating_point
-                x = as_float(x, scene.white(name)) if floats else as_stored(x, dtype, scene.white(name))
+                x = as_float(x, batch.white(name)) if floats else as_stored(x, dtype, batch.white(name))
             given[name] = x[0] if single else x
     return tuple(given.values()) if others else given["image"]
 

@@ -137,26 +137,28 @@ def _augment_batch(batch: Sequence[_Shown], compose: "Compose", manifest: Manife
     import torch
 
     from shrinkpack.augment.batch_spec import BatchSpec
-    from shrinkpack.augment.cropper import Cutter
-    from shrinkpack.augment.transform import Plan
+    from shrinkpack.augment.cropper import Cropper
+    from shrinkpack.augment.transform import Augmentation
 
     rows = [sample.versions[0] for sample in batch]
     fields = {name: Field.of(field.kind, rows[0][name][None]) for name, field in batch[0].fields.items()}
     boxes = Boxes.end_to_end([sample.boxes[0] for sample in batch]) if batch[0].boxes else None
-    scene = BatchSpec(
+    batch_spec = BatchSpec(
         fields, len(batch), torch.device("cpu"), len(manifest.classes), manifest.ignore_index, boxes=boxes
     )
     if len(set(sizes := [row["image"].shape[-2:] for row in rows])) > 1:
-        cutter = Cutter(compose, fields, sizes, manifest.ignore_index)
-        cuts, scene = cutter.draw(np.array(sizes), generator, replace(scene, fields=cutter.fields))
-        pixels = ({name: row[name] for name in scene.aligned} for row in rows)
-        rows = [rows[at] | cutter.apply(sample, cuts, at) for at, sample in enumerate(pixels)]
-        compose = cutter.rest
-    plan = Plan(compose.prepare(len(batch), scene, generator), scene)
-    block = plan.apply({name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in fields}, 0)
+        cropper = Cropper(compose, fields, sizes, manifest.ignore_index)
+        crops, batch_spec = cropper.draw(np.array(sizes), generator, replace(batch_spec, fields=cropper.fields))
+        pixels = ({name: row[name] for name in batch_spec.aligned} for row in rows)
+        rows = [rows[at] | cropper.apply(sample, crops, at) for at, sample in enumerate(pixels)]
+        compose = cropper.rest
+    augmentation = Augmentation(compose.prepare(len(batch), batch_spec, generator), batch_spec)
+    block = augmentation.apply({name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in fields}, 0)
     for at, sample in enumerate(batch):
         sample.versions.append({name: x[at].numpy() for name, x in block.items()})
-        sample.boxes.extend([] if plan.result.boxes is None else [plan.result.boxes.of_samples(np.array([at]))])
+        sample.boxes.extend(
+            [] if augmentation.result.boxes is None else [augmentation.result.boxes.of_samples(np.array([at]))]
+        )
 
 
 def _cell(sample: _Shown, manifest: Manifest, *, is_named: bool) -> Cell:

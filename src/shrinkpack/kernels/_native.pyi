@@ -66,12 +66,12 @@ def finish(pool: Pool, waits: bool = True, /) -> bool:
     Unless it `waits`, it gives up when every sample of every job is done or in a helper's hands.
     """
 
-def cut(
+def resized_crop(
     pool: Pool,
     sample: NDArray[Any],
     type: int,
     shape: tuple[int, ...],
-    cut: Sequence[int],
+    crop: Sequence[int],
     filter: int,
     flags: int,
     fill: NDArray[Any],
@@ -80,5 +80,5 @@ def cut(
 ) -> None:
     """Crop one C x H x W sample of uint8, uint16 or RGBX, resize it and crop it again, on this thread without the GIL.
 
-    `cut` is a row of the table that augment/cuts.py describes. The pool only lends its working memory.
+    `crop` is a row of the table that augment/crops.py describes. The pool only lends its working memory.
     """

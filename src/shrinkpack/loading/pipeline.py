@@ -116,10 +116,10 @@ class Pipeline:
     def decoder(self) -> DecoderChoice | None:
         if not self._is_encoded:
             return None
-        cutters = [view.cutter for view in self._views.each if view.cutter]
+        croppers = [view.cropper for view in self._views.each if view.cropper]
         asked, workers = self.options.decode, self.options.workers
         return choose_decoder(
-            asked, self.mapped, self._sizes, self._fields, cutters, self._device, workers, self._kept_notes
+            asked, self.mapped, self._sizes, self._fields, croppers, self._device, workers, self._kept_notes
         )
 
     def source(self, epoch: int) -> RowSource:
@@ -235,7 +235,7 @@ class Pipeline:
 
     def _open_views(self, size: Size | None) -> Views:
         manifest, image = self.mapped.manifest, self._target.casts.get("image")
-        scene = BatchSpec(
+        batch = BatchSpec(
             self._fields,
             self.options.batch_size,
             self._device,
@@ -249,9 +249,9 @@ class Pipeline:
             cover = Cover(size, at_random=bool(options.shuffle))
             composes = tuple(Compose([cover, compose]) for compose in composes)
         if not (options.views or self._is_encoded):
-            return OneView(composes[0], scene)
+            return OneView(composes[0], batch)
         sizes = self._sizes if self._is_encoded else None
-        return SeparateViews(composes, scene, sizes, size if self._keeps_sizes else None, draw_alike=is_shared)
+        return SeparateViews(composes, batch, sizes, size if self._keeps_sizes else None, draw_alike=is_shared)
 
     def _new_placer(self) -> Placer:
         kept = None if self._indices is None else np.unique(self._indices)

@@ -30,8 +30,8 @@ class Warp(Geometric):
         centre = torch.tensor([x - size[1] / 2, y - size[0] / 2], dtype=torch.float64, device="cpu")
         return inverse_matrices(centre, angle, shift, scale, shear)
 
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
-        return warp(x, params["matrix"], self.interpolation, canvas)
+    def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
+        return warp(x, params["matrix"], self.interpolation, field)
 
     def matrices(self, params: Params, size: Size) -> Floats:
         return undoing(params["matrix"].numpy(), size)
@@ -47,12 +47,12 @@ def inverse_matrices(centre: Tensor, angle: Tensor, shift: Tensor, scale: Tensor
     return torch.cat([linear, offset[:, :, None]], 2).float()
 
 
-def warp(x: Tensor, matrix: Tensor, interpolation: str, canvas: FieldSpec, *, fades: bool = True) -> Tensor:
+def warp(x: Tensor, matrix: Tensor, interpolation: str, field: FieldSpec, *, fades: bool = True) -> Tensor:
     columns, rows = (source_places(matrix[:, axis], *x.shape[-2:]) for axis in (0, 1))
-    return resample(x, rows, columns, interpolation, canvas, fades=fades)
+    return resample(x, rows, columns, interpolation, field, fades=fades)
 
 
-def warp_as_pillow(x: Tensor, matrix: Tensor, canvas: FieldSpec, *, is_bicubic: bool) -> Tensor:
+def warp_as_pillow(x: Tensor, matrix: Tensor, field: FieldSpec, *, is_bicubic: bool) -> Tensor:
     """Taps beyond the image repeat its edge, and a pixel whose source lies outside is all fill."""
     count, channels, height, width = x.shape
     columns, rows = (source_places(matrix[:, axis], height, width).view(count, 1, -1) for axis in (0, 1))
@@ -62,8 +62,8 @@ def warp_as_pillow(x: Tensor, matrix: Tensor, canvas: FieldSpec, *, is_bicubic: 
     for row, row_weight in _taps(rows, height, is_bicubic):
         for column, weight in across:
             total.addcmul_(pixels.gather(2, (row * width + column).expand(-1, channels, -1)), row_weight * weight)
-    total = total.clamp_(0, 1) if is_bicubic and canvas.bounded else total
-    return torch.where(is_inside, total, canvas.paint(x).view(-1, 1)).view(x.shape)
+    total = total.clamp_(0, 1) if is_bicubic and field.bounded else total
+    return torch.where(is_inside, total, field.paint(x).view(-1, 1)).view(x.shape)
 
 
 def _taps(places: Tensor, side: int, is_bicubic: bool) -> list[tuple[Tensor, Tensor]]:
@@ -77,12 +77,12 @@ def _taps(places: Tensor, side: int, is_bicubic: bool) -> list[tuple[Tensor, Ten
 
 
 def resample(
-    x: Tensor, rows: Tensor, columns: Tensor, interpolation: str, canvas: FieldSpec, *, fades: bool = True
+    x: Tensor, rows: Tensor, columns: Tensor, interpolation: str, field: FieldSpec, *, fades: bool = True
 ) -> Tensor:
     """Each pixel comes from its place in `rows` and `columns`, which are from the middle, and are overwritten."""
-    if canvas.is_mask or interpolation == "nearest":
-        return _nearest(x, rows, columns, canvas)
-    return _bilinear(as_float(x, canvas.white), rows, columns, canvas, fades)
+    if field.is_mask or interpolation == "nearest":
+        return _nearest(x, rows, columns, field)
+    return _bilinear(as_float(x, field.white), rows, columns, field, fades)
 
 
 def from_the_middle(side: int, device: torch.device) -> Tensor:
@@ -96,10 +96,10 @@ def source_places(line: Tensor, height: int, width: int) -> Tensor:
     return (line[:, :1] * x)[:, None, :] + (line[:, 1:2] * y + line[:, 2:])[:, :, None]
 
 
-def _nearest(x: Tensor, rows: Tensor, columns: Tensor, canvas: FieldSpec) -> Tensor:
+def _nearest(x: Tensor, rows: Tensor, columns: Tensor, field: FieldSpec) -> Tensor:
     """A gather, so it is exact for every dtype. A frame of fill, one pixel wide, stands for all that lies outside."""
     count, channels, height, width = x.shape
-    framed = x.new_empty(count, channels, height + 2, width + 2).copy_(canvas.paint(x))
+    framed = x.new_empty(count, channels, height + 2, width + 2).copy_(field.paint(x))
     framed[:, :, 1:-1, 1:-1] = x
     rows = rows.add_((height - 1) / 2).round_().clamp_(-1, height).int()
     columns = columns.add_((width - 1) / 2).round_().clamp_(-1, width).int()
@@ -107,7 +107,7 @@ def _nearest(x: Tensor, rows: Tensor, columns: Tensor, canvas: FieldSpec) -> Ten
     return framed.flatten(2).gather(2, index.view(count, 1, -1).expand(-1, channels, -1)).view(x.shape)
 
 
-def _bilinear(x: Tensor, rows: Tensor, columns: Tensor, canvas: FieldSpec, fades: bool) -> Tensor:
+def _bilinear(x: Tensor, rows: Tensor, columns: Tensor, field: FieldSpec, fades: bool) -> Tensor:
     height, width = x.shape[-2:]
     grid = torch.stack([columns * (2 / width), rows * (2 / height)], 1).permute(0, 2, 3, 1).to(x.dtype)
     sampled = grid_sample(x, grid, align_corners=False)
@@ -116,9 +116,9 @@ def _bilinear(x: Tensor, rows: Tensor, columns: Tensor, canvas: FieldSpec, fades
     # Given a fill, torchvision fades to it by the share of each pixel that comes from inside the image.
     cover = rows.abs_().neg_().add_((height + 1) / 2).clamp_(0, 1)
     cover = cover.mul_(columns.abs_().neg_().add_((width + 1) / 2).clamp_(0, 1))[:, None]
-    if not any(canvas.fill):
+    if not any(field.fill):
         return sampled.mul_(cover)
-    fill = canvas.paint(x)
+    fill = field.paint(x)
     return sampled.sub_(fill).mul_(cover).add_(fill)
 
 
@@ -138,10 +138,10 @@ class RandomRotation(Warp):
         if expand:
             raise self.refusal("expand=True would give each sample another size. Put a Pad before it instead.")
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         angle = uniform(count, self.degrees, generator)
         none = angle.new_zeros(count, 2)
-        return {"angle": angle, "matrix": self._inverse(scene.size, -angle, none, angle.new_ones(count), none)}
+        return {"angle": angle, "matrix": self._inverse(batch.size, -angle, none, angle.new_ones(count), none)}
 
 
 class RandomAffine(Warp):
@@ -169,8 +169,8 @@ class RandomAffine(Warp):
             else:
                 self.shear = check.around("shear", shear)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        height, width = scene.size
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
+        height, width = batch.size
         across, down = self.translate or (0, 0)
         limits = (*(self.shear or ()), 0, 0, 0, 0)
         angle = uniform(count, self.degrees, generator)
@@ -178,4 +178,4 @@ class RandomAffine(Warp):
         scale = uniform(count, self.scale or (1, 1), generator)
         shear = torch.stack([uniform(count, (limits[i], limits[i + 1]), generator) for i in (0, 2)], 1)
         drawn = {"angle": angle, "shift": shift.round_(), "scale": scale, "shear": shear}
-        return drawn | {"matrix": self._inverse(scene.size, **drawn)}
+        return drawn | {"matrix": self._inverse(batch.size, **drawn)}

@@ -50,7 +50,7 @@ class GaussianBlur(Photometric):
         ends = check.items("sigma", sigma, (1, 2))
         self.sigma = check.positive_interval("sigma", (ends[0], ends[-1]))
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         return {"sigma": uniform(count, self.sigma, generator).clamp_(min=1e-6)}
 
     @property
@@ -59,5 +59,5 @@ class GaussianBlur(Photometric):
         reach = ceil(_REACH * self.sigma[1])
         return min(self.kernel_size[0] // 2, reach), min(self.kernel_size[1] // 2, reach)
 
-    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
-        return blur(as_float(x, scene.white(scene.main)), (params["sigma"], params["sigma"]), self.radii)
+    def change(self, x: Tensor, params: Params, batch: BatchSpec) -> Tensor:
+        return blur(as_float(x, batch.white(batch.main)), (params["sigma"], params["sigma"]), self.radii)

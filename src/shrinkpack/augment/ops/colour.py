@@ -46,10 +46,10 @@ def turn_hue(x: Tensor, shift: Tensor) -> Tensor:
 
 
 class Colouring(Photometric):
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        if len(shape := scene.fields[scene.main].shape) != 3:
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        if len(shape := batch.fields[batch.main].shape) != 3:
             raise self.refusal(f"it needs C x H x W images, and these samples have shape {shape}. Leave it out.")
-        return super().after(scene)
+        return super().after(batch)
 
 
 class ColorJitter(Colouring):
@@ -71,21 +71,21 @@ class ColorJitter(Colouring):
     def clamps(self) -> bool:
         return any(vars(self).values())
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        scene = super().after(scene)
-        if self.hue and scene.channels not in (1, 3):
-            raise self.refusal(f"images of {scene.channels} channels have no hue. Leave hue out.")
-        return scene
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        batch = super().after(batch)
+        if self.hue and batch.channels not in (1, 3):
+            raise self.refusal(f"images of {batch.channels} channels have no hue. Leave hue out.")
+        return batch
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         intervals = vars(self).items()
         return {name: uniform(count, ends, generator).view(-1, 1, 1, 1) for name, ends in intervals if ends}
 
-    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
-        return _Jitter(self, self.draw(count, scene, generator), scene)
+    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
+        return _Jitter(self, self.draw(count, batch, generator), batch)
 
-    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
-        white = 1 if x.is_floating_point() else scene.white(scene.main)
+    def change(self, x: Tensor, params: Params, batch: BatchSpec) -> Tensor:
+        white = 1 if x.is_floating_point() else batch.white(batch.main)
         if "gain" in params and white > 1:
             # The usual case, in the fewest passes: cut off the levels that would pass white, and multiply only once.
             x = x.float().clamp_(max=params["ceiling"])
@@ -109,12 +109,12 @@ class _Jitter(Operation):
 
     @cached_property
     def on_device(self) -> Params:
-        params, scene = self.params, self.scene
+        params, batch = self.params, self.batch
         if "brightness" in params and "contrast" in params:
-            gain, contrast = params["brightness"] / scene.white(scene.main), params["contrast"]
-            weights = gain.new_tensor(_LUMA).view(3, 1, 1) if scene.channels == 3 else 1 / scene.channels
+            gain, contrast = params["brightness"] / batch.white(batch.main), params["contrast"]
+            weights = gain.new_tensor(_LUMA).view(3, 1, 1) if batch.channels == 3 else 1 / batch.channels
             params = params | {"ceiling": 1 / gain, "gain": gain * contrast, "pull": gain * (1 - contrast) * weights}
-        return self.transform.upload(params, scene.device)
+        return self.transform.upload(params, batch.device)
 
 
 class RandomGrayscale(Colouring):
@@ -123,13 +123,13 @@ class RandomGrayscale(Colouring):
     def __init__(self, p: float = 0.1) -> None:
         self.p = Check(self).probability(p)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         return {"chosen": chance(count, self.p, generator)}
 
-    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
+    def change(self, x: Tensor, params: Params, batch: BatchSpec) -> Tensor:
         if x.shape[1] == 1:
             return x
-        x = as_float(x, scene.white(scene.main))
+        x = as_float(x, batch.white(batch.main))
         return pick([x, gray_of(x).expand_as(x).contiguous()], params["chosen"])
 
 
@@ -141,9 +141,9 @@ class Grayscale(Colouring):
         if num_output_channels not in (1, 3):
             Check(self).refuse("num_output_channels", "1 or 3", num_output_channels)
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        return super().after(scene).reshaped({scene.main: (self.num_output_channels, *scene.size)})
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        return super().after(batch).reshaped({batch.main: (self.num_output_channels, *batch.size)})
 
-    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
-        gray = x if x.shape[1] == 1 else gray_of(as_float(x, scene.white(scene.main)))
+    def change(self, x: Tensor, params: Params, batch: BatchSpec) -> Tensor:
+        gray = x if x.shape[1] == 1 else gray_of(as_float(x, batch.white(batch.main)))
         return gray.expand(-1, self.num_output_channels, -1, -1).contiguous()

@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.arguments import PADDING_MODES, Check
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
-from shrinkpack.augment.crops import CutChain, Table, Window
+from shrinkpack.augment.crops import CropChain, CropRange, Table
 from shrinkpack.augment.draws import up_to
 from shrinkpack.augment.pixels import keep_inside
 from shrinkpack.augment.transform import Geometric
@@ -30,7 +30,7 @@ class Crop(Geometric):
 
     padding_mode = "constant"
 
-    def reach(self, size: Size) -> Window:
+    def reach(self, size: Size) -> CropRange:
         """The window's size, and its least and greatest corner, in an image of this size."""
         raise NotImplementedError
 
@@ -42,7 +42,7 @@ class Crop(Geometric):
     def output_size(self, size: Size) -> Size:
         return self.reach(size).size
 
-    def window(self, size: Size, *, flipped: bool) -> Window | None:
+    def window(self, size: Size, *, flipped: bool) -> CropRange | None:
         """Earlier flips may come after it only if every place is as likely as its mirror image."""
         window = self.reach(size)
         return None if any(_overhang(window, size)) or (flipped and not _is_centred(window, size)) else window
@@ -52,37 +52,37 @@ class Crop(Geometric):
             raise self.cannot_follow(f", since padding_mode='{self.padding_mode}' shows objects a second time")
         return scaling(1, -np.stack(np.broadcast_arrays(*map(np.asarray, self.corners(params, size))), -1))
 
-    def cut(self, chain: CutChain, generator: Generator) -> None:
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         sizes, first, last = np.split(chain.for_each(lambda size: sum(self.reach(size), ())), 3, 1)
         chain.crop(self._corners_between(first, last, generator), sizes, self.fill)
 
     def _corners_between(self, first: Table, last: Table, generator: Generator) -> Table:
         return first
 
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+    def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
         size = x.shape[2], x.shape[3]
         window = self.reach(size)
         padding = _overhang(window, size)
         if params:
-            return _padded_windows(x, params["top"], params["left"], window.size, padding, self.padding_mode, canvas)
+            return _padded_windows(x, params["top"], params["left"], window.size, padding, self.padding_mode, field)
         top, left = (max(corner, 0) for corner in window.first)
         height, width = window.size
-        return _pad(x, padding, self.padding_mode, canvas)[:, :, top : top + height, left : left + width].contiguous()
+        return _pad(x, padding, self.padding_mode, field)[:, :, top : top + height, left : left + width].contiguous()
 
 
-def _margins(window: Window, size: Size) -> Padding:
+def _margins(window: CropRange, size: Size) -> Padding:
     """How far the window stays from each edge of the image. Negative where it can reach outside."""
     top, left = window.first
     bottom, right = (side - last - kept for side, last, kept in zip(size, window.last, window.size, strict=True))
     return left, top, right, bottom
 
 
-def _overhang(window: Window, size: Size) -> Padding:
+def _overhang(window: CropRange, size: Size) -> Padding:
     left, top, right, bottom = (max(-margin, 0) for margin in _margins(window, size))
     return left, top, right, bottom
 
 
-def _is_centred(window: Window, size: Size) -> bool:
+def _is_centred(window: CropRange, size: Size) -> bool:
     left, top, right, bottom = _margins(window, size)
     return (left, top) == (right, bottom)
 
@@ -100,16 +100,16 @@ class Pad(Crop):
         self.fill = check.colour("fill", fill)
         self.padding_mode = check.choice("padding_mode", padding_mode, PADDING_MODES)
 
-    def reach(self, size: Size) -> Window:
+    def reach(self, size: Size) -> CropRange:
         left, top, right, bottom = sides(self.padding)
-        return Window((top + size[0] + bottom, left + size[1] + right), (-top, -left), (-top, -left))
+        return CropRange((top + size[0] + bottom, left + size[1] + right), (-top, -left), (-top, -left))
 
     def window(self, size: Size, *, flipped: bool) -> None:
         """It keeps every pixel, so there is nothing to spare."""
 
 
 class RandomCrop(Crop):
-    """Pads, then cuts each sample at its own random place."""
+    """Pads, then crops each sample at its own random place."""
 
     crops = True
 
@@ -144,18 +144,18 @@ class RandomCrop(Crop):
         rows, columns = max(-down, 0), max(-across, 0)
         return (left + columns, top + rows, right + columns, bottom + rows), (abs(down), abs(across))
 
-    def reach(self, size: Size) -> Window:
+    def reach(self, size: Size) -> CropRange:
         (left, top, _, _), (down, across) = self.layout(size)
-        return Window(self.size, (-top, -left), (down - top, across - left))
+        return CropRange(self.size, (-top, -left), (down - top, across - left))
 
     def inner_sizes(self, size: Size) -> Iterator[Size]:
         (left, top, right, bottom), _ = self.layout(size)
         if left + top + right + bottom > sum(size):
             yield top + size[0] + bottom, left + size[1] + right
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         """In the padded image."""
-        _, (down, across) = self.layout(scene.size)
+        _, (down, across) = self.layout(batch.size)
         return {"top": up_to(count, down, generator), "left": up_to(count, across, generator)}
 
     def _corners_between(self, first: Table, last: Table, generator: Generator) -> Table:
@@ -171,10 +171,10 @@ class CenterCrop(Crop):
     def __init__(self, size: int | Sequence[int]) -> None:
         self.size = Check(self).size("size", size)
 
-    def reach(self, size: Size) -> Window:
+    def reach(self, size: Size) -> CropRange:
         margins = (side - kept for side, kept in zip(size, self.size, strict=True))
         top, left = (round(margin / 2) if margin >= 0 else -(-margin // 2) for margin in margins)
-        return Window(self.size, (top, left), (top, left))
+        return CropRange(self.size, (top, left), (top, left))
 
 
 def _fold(index: Tensor, side: int, mode: str) -> Tensor:
@@ -201,12 +201,12 @@ def extend(x: Tensor, padding: Padding, mode: str) -> Tensor:
     return x
 
 
-def _pad(x: Tensor, padding: Padding, mode: str, canvas: FieldSpec) -> Tensor:
+def _pad(x: Tensor, padding: Padding, mode: str, field: FieldSpec) -> Tensor:
     if mode != "constant" or not any(padding):
         return extend(x, padding, mode)
     left, top, right, bottom = padding
     count, channels, height, width = x.shape
-    padded = x.new_empty(count, channels, top + height + bottom, left + width + right).copy_(canvas.paint(x))
+    padded = x.new_empty(count, channels, top + height + bottom, left + width + right).copy_(field.paint(x))
     padded[:, :, top : top + height, left : left + width] = x
     return padded
 
@@ -219,14 +219,14 @@ def take(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def _padded_windows(
-    x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, mode: str, canvas: FieldSpec
+    x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, mode: str, field: FieldSpec
 ) -> Tensor:
     """A window of each padded sample."""
     if not x.is_cpu:
         y_steps, x_steps = (torch.arange(side, device=x.device) for side in size)
-        return take(_pad(x, padding, mode, canvas), top[:, None] + y_steps, left[:, None] + x_steps)
+        return take(_pad(x, padding, mode, field), top[:, None] + y_steps, left[:, None] + x_steps)
     if mode == "constant" and any(padding):
-        return _copy_and_blank(x, top, left, size, padding, canvas)
+        return _copy_and_blank(x, top, left, size, padding, field)
     x = extend(x, padding, mode).contiguous()
     return _copy_windows(x.view(-1), x.shape, top, left, size)
 
@@ -243,7 +243,7 @@ def _copy_windows(flat: Tensor, shape: torch.Size, top: Tensor, left: Tensor, si
     return _windows(flat, shape[1:], size).index_select(0, samples.add_(top, alpha=shape[3]).add_(left))
 
 
-def _copy_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, canvas: FieldSpec) -> Tensor:
+def _copy_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, field: FieldSpec) -> Tensor:
     """Constant padding without making it: let windows run over into their neighbours, then blank what did.
 
     A window as large as its image is then a single run of memory.
@@ -260,7 +260,7 @@ def _copy_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: P
         mask = _mask_table((height, width), padding, size).index_select(0, left.add(top, alpha=lefts))
     else:
         mask = _windows(inside.view(-1), (1, *inside.shape), size).index_select(0, left.add(top, alpha=inside.shape[1]))
-    return keep_inside(windows, mask, canvas.paint(x) if any(canvas.fill) else None)
+    return keep_inside(windows, mask, field.paint(x) if any(field.fill) else None)
 
 
 @lru_cache(4)

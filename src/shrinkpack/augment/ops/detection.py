@@ -9,7 +9,7 @@ from torch import Generator
 
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, Params
-from shrinkpack.augment.crops import CutChain, Table
+from shrinkpack.augment.crops import CropChain, Table
 from shrinkpack.augment.draws import up_to
 from shrinkpack.augment.ops.framing import Varying, uniform_column
 from shrinkpack.augment.transform import Transform
@@ -27,12 +27,12 @@ class SanitizeBoundingBoxes(Transform):
         self.min_size = float(check.number("min_size", min_size, 0))
         self.min_area = float(check.number("min_area", min_area, 0))
 
-    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
+    def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
         return boxes.only((boxes.sides.min(1) >= self.min_size) & (boxes.sides.prod(1) >= self.min_area))
 
-    def cut(self, chain: CutChain, generator: Generator) -> None:
-        if chain.scene.boxes is not None:
-            chain.scene = replace(chain.scene, boxes=self.follow(chain.scene.boxes, {}, chain.scene))
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
+        if chain.batch.boxes is not None:
+            chain.batch = replace(chain.batch, boxes=self.follow(chain.batch.boxes, {}, chain.batch))
 
 
 class RandomIoUCrop(Varying):
@@ -61,8 +61,8 @@ class RandomIoUCrop(Varying):
     def largest(self, size: Size) -> Size:
         return size
 
-    def cut(self, chain: CutChain, generator: Generator) -> None:
-        if (boxes := chain.scene.boxes) is None:
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
+        if (boxes := chain.batch.boxes) is None:
             raise self.refusal("it needs boxes, and these samples have none. Use RandomResizedCrop instead.")
         windows = np.concatenate([0 * chain.sizes, chain.sizes], 1)
         pending = np.flatnonzero(np.diff(boxes.offsets))
@@ -75,7 +75,7 @@ class RandomIoUCrop(Varying):
             is_done = fits.any(1)
             windows[pending[is_done]] = tried[is_done, fits[is_done].argmax(1)]
             pending = pending[~is_done]
-        chain.scene = replace(chain.scene, boxes=boxes.only(_holds_middle(windows[boxes.owners, None], boxes)[:, 0]))
+        chain.batch = replace(chain.batch, boxes=boxes.only(_holds_middle(windows[boxes.owners, None], boxes)[:, 0]))
         chain.crop(windows[:, :2], windows[:, 2:])
 
     def _trials(

@@ -34,8 +34,8 @@ class RandomPerspective(Geometric):
         self.interpolation = check.interpolation(interpolation, _SMOOTH)
         self.fill = check.colour("fill", fill)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        height, width = scene.size
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
+        height, width = batch.size
         sides = torch.tensor([width, height], dtype=torch.float64, device="cpu")
         unit = sides.new_tensor([[0, 0], [1, 0], [1, 1], [0, 1]])  # clockwise from the top left, with x first
         steps = [up_to(4 * count, int(self.distortion_scale * (side // 2)), generator) for side in (width, height)]
@@ -44,10 +44,10 @@ class RandomPerspective(Geometric):
         corners = unit * (sides - 1) + inwards * (1 - 2 * unit)
         return {"chosen": chosen, "corners": corners.float(), "matrix": _homography(corners, unit * (sides - 1), sides)}
 
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+    def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
         columns, rows, depth = (source_places(params["matrix"][:, axis], *x.shape[-2:]) for axis in range(3))
         rows, columns = (places.div_(depth).nan_to_num_(1e6, 1e6, -1e6) for places in (rows, columns))
-        return resample(x, rows, columns, self.interpolation, canvas)
+        return resample(x, rows, columns, self.interpolation, field)
 
     def matrices(self, params: Params, size: Size) -> Floats:
         return undoing(params["matrix"].numpy(), size)
@@ -81,7 +81,7 @@ class ElasticTransform(Geometric):
         self.interpolation = check.interpolation(interpolation, _SMOOTH)
         self.fill = check.colour("fill", fill)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         return {"key": draw_keys(count, generator)}
 
     def shifts(self, keys: Tensor, height: int, width: int) -> list[Tensor]:
@@ -95,8 +95,8 @@ class ElasticTransform(Geometric):
             shifts.append(blur(noise, (sigma_x, sigma_y), (radius, radius))[:, 0].mul_(alpha / 2))
         return shifts
 
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+    def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
         height, width = x.shape[-2:]
         across, down = self.shifts(params["key"], height, width)
         ys, xs = from_the_middle(height, x.device), from_the_middle(width, x.device)
-        return resample(x, down.add_(ys[:, None]), across.add_(xs), self.interpolation, canvas)
+        return resample(x, down.add_(ys[:, None]), across.add_(xs), self.interpolation, field)

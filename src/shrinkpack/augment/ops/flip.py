@@ -38,23 +38,23 @@ class Flip(Geometric):
     def __init__(self, p: float = 0.5) -> None:
         self.p = Check(self).probability(p)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         return {"chosen": chance(count, self.p, generator)}
 
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+    def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
         return _flip(x, self._axis, params["chosen"])
 
     def matrices(self, params: Params, size: Size) -> Floats:
         return _mirroring(params["chosen"].numpy()[:, None] * (np.array([2, 3]) == self._axis), size)
 
-    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
+    def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
         if boxes.keypoints.shape[1] > 1 and not boxes.flip_idx and self.p:
             raise self.refusal(
                 "it cannot swap left and right keypoints, since neither their names nor a flip_idx pairs them all. "
                 "Add flip_idx to the data.yaml or to the COCO category and pack again, or leave it out. "
                 "Where none change places, flip_idx is [0, 1, 2, ...]."
             )
-        return super().follow(boxes, params, scene)
+        return super().follow(boxes, params, batch)
 
 
 def _mirroring(flags: Floats, size: Size) -> Floats:
@@ -90,10 +90,10 @@ class RandomQuarterTurn(Geometric):
             )
         return sizes.pop()
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         return {"turns": torch.tensor(self.turns, device="cpu")[up_to(count, len(self.turns) - 1, generator)]}
 
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+    def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
         turns = params["turns"]
         odd = {turn % 2 for turn in self.turns}
         if 1 in odd:

@@ -1,4 +1,4 @@
-"""Transforms that give each sample a scale of its own, or fit it to a frame. Each is defined by its cuts."""
+"""Transforms that give each sample a scale of its own, or fit it to a frame. Each is defined by its crops."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from torch import Generator
 
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, Step
-from shrinkpack.augment.crops import CutChain, Table
+from shrinkpack.augment.crops import CropChain, Table
 from shrinkpack.augment.draws import chance, uniform, up_to
 from shrinkpack.augment.ops.reframe import Reframe
 from shrinkpack.augment.ops.resize import MODES
@@ -47,7 +47,7 @@ class _Rescaling(Varying):
         """Before they are rounded down."""
         raise NotImplementedError
 
-    def cut(self, chain: CutChain, generator: Generator) -> None:
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         chain.resize(self.new_sizes(chain.sizes, generator).astype(np.int64), self.interpolation, self.antialias)
 
 
@@ -136,13 +136,13 @@ class RandomZoomOut(Varying):
     def largest(self, size: Size) -> Size:
         return ceil(size[0] * self.side_range[1]), ceil(size[1] * self.side_range[1])
 
-    def cut(self, chain: CutChain, generator: Generator) -> None:
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         count = len(chain.sizes)
         is_chosen = chance(count, self.p, generator).numpy()[:, None]
         factors = np.where(is_chosen, uniform_column(count, self.side_range, generator), 1)
-        canvas = (chain.sizes * factors).astype(np.int64)
+        field = (chain.sizes * factors).astype(np.int64)
         shares = uniform_column(2 * count, (0, 1), generator).reshape(count, 2)
-        chain.crop(-((canvas - chain.sizes) * shares).astype(np.int64), canvas, self.fill)
+        chain.crop(-((field - chain.sizes) * shares).astype(np.int64), field, self.fill)
 
 
 class Fitting(Geometric):
@@ -154,8 +154,8 @@ class Fitting(Geometric):
     def output_size(self, size: Size) -> Size:
         return self.size
 
-    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
-        return Reframe([self]).prepare(count, scene, generator)
+    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
+        return Reframe([self]).prepare(count, batch, generator)
 
 
 class Letterbox(Fitting):
@@ -168,10 +168,10 @@ class Letterbox(Fitting):
         self.size = check.size("size", size)
         self.fill = check.colour("fill", fill)
 
-    def cut(self, chain: CutChain, generator: Generator) -> None:
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         scale = (self.size / chain.sizes).min(1, keepdims=True)
         chain.resize(np.rint(chain.sizes * scale).astype(np.int64), "bilinear", antialias=True)
-        chain.scene = replace(chain.scene, contents=chain.sizes)
+        chain.batch = replace(chain.batch, contents=chain.sizes)
         chain.crop(-((self.size - chain.sizes) // 2), self.size, self.fill)
 
 
@@ -184,7 +184,7 @@ class Cover(Fitting):
         self.size = size
         self.at_random = at_random
 
-    def cut(self, chain: CutChain, generator: Generator) -> None:
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         scale = (self.size / chain.sizes).max(1, keepdims=True)
         chain.resize(np.rint(chain.sizes * scale).astype(np.int64), "bilinear", antialias=True)
         room = chain.sizes - self.size

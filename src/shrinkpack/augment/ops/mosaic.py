@@ -42,14 +42,14 @@ class Mosaic(Transform):
     def parts(self) -> list[Transform]:
         return [Letterbox(self.size, _FILL), Tiling(self.p)]
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
+    def after(self, batch: BatchSpec) -> BatchSpec:
         letterbox, tiling = self.parts()
-        return tiling.after(letterbox.after(scene))
+        return tiling.after(letterbox.after(batch))
 
-    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
+    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
         letterbox, tiling = self.parts()
-        first = Operations.of(letterbox.prepare(count, scene, generator))
-        return Operations([*first, tiling.prepare(count, first.carried(letterbox.after(scene)), generator)])
+        first = Operations.of(letterbox.prepare(count, batch, generator))
+        return Operations([*first, tiling.prepare(count, first.carried(letterbox.after(batch)), generator)])
 
 
 class Tiling(Transform):
@@ -63,20 +63,20 @@ class Tiling(Transform):
     def __repr__(self) -> str:
         return "Mosaic"
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        if any(field.is_label for field in scene.fields.values()):
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        if any(field.is_label for field in batch.fields.values()):
             raise UsageError("Mosaic: four images have no one label, so it is for boxes and masks. Use CutMix instead.")
-        return scene
+        return batch
 
     def upload(self, params: Params, device: torch.device) -> Params:
         return params  # they say what to copy
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        canvas, samples = np.array(scene.size), np.arange(count)[:, None]
-        firsts = samples - samples % scene.batch_size
-        partners = firsts + (samples - firsts - np.arange(4)) % np.minimum(count - firsts, scene.batch_size)
-        centres = np.stack([up_to(count, side // 2, generator).numpy() + side // 4 for side in scene.size], 1)[:, None]
-        contents = (np.tile(canvas, (count, 1)) if scene.contents is None else scene.contents)[partners]
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
+        canvas, samples = np.array(batch.size), np.arange(count)[:, None]
+        firsts = samples - samples % batch.batch_size
+        partners = firsts + (samples - firsts - np.arange(4)) % np.minimum(count - firsts, batch.batch_size)
+        centres = np.stack([up_to(count, side // 2, generator).numpy() + side // 4 for side in batch.size], 1)[:, None]
+        contents = (np.tile(canvas, (count, 1)) if batch.contents is None else batch.contents)[partners]
         meeting = (canvas - contents) // 2 + contents * (1 - _SIDES)  # the corner of each that lies at the centre
         sizes = np.where(_SIDES, canvas - centres, centres)
         tiles = np.concatenate([(partners - samples)[..., None], centres * _SIDES, sizes, centres - meeting], 2)
@@ -85,14 +85,14 @@ class Tiling(Transform):
         is_chosen = chance(count, self.p, generator).numpy()[:, None, None]
         return {"tiles": torch.from_numpy(np.where(is_chosen, tiles, whole))}
 
-    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
+    def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:
         result = dict(block)
-        for name in scene.aligned:
-            tiled = _tiled(planes(block[name]), params["tiles"].numpy(), FieldSpec.of(scene, name, _FILL))
+        for name in batch.aligned:
+            tiled = _tiled(planes(block[name]), params["tiles"].numpy(), FieldSpec.of(batch, name, _FILL))
             result[name] = tiled.view(block[name].shape)
         return result
 
-    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
+    def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
         own, *others = (
             boxes.of_samples(np.arange(len(boxes)) + tile[:, _STEP])
             .moved(scaling(1, tile[:, _SHIFT]))

@@ -58,11 +58,11 @@ class GaussianNoise(Photometric):
     def clamps(self) -> bool:
         return self.clip
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         return {"key": draw_keys(count, generator)}
 
-    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
-        x = as_float(x, scene.white(scene.main)).add_(normal(params["key"], x.shape[1:]), alpha=self.sigma)
+    def change(self, x: Tensor, params: Params, batch: BatchSpec) -> Tensor:
+        x = as_float(x, batch.white(batch.main)).add_(normal(params["key"], x.shape[1:]), alpha=self.sigma)
         if self.mean:
             x.add_(self.mean)
         return x.clamp_(0, 1) if self.clip else x
@@ -93,33 +93,33 @@ class RandomErasing(Photometric):
         )
         self.inplace = check.flag("inplace", inplace)  # accepted for pasted code; the caller's tensor never changes
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        self.need_channels("value", self.value, scene.channels)
-        return super().after(scene)
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        self.need_channels("value", self.value, batch.channels)
+        return super().after(batch)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         ratio = 1 / self.ratio[1], 1 / self.ratio[0]  # torchvision's is height to width here
         chosen = np.flatnonzero(chance(count, self.p, generator).numpy() == 1)
         box = np.zeros((4, count), np.int64)
-        box[:, chosen], _ = boxes(len(chosen), scene.size, self.scale, ratio, generator, is_inner=True)
+        box[:, chosen], _ = boxes(len(chosen), batch.size, self.scale, ratio, generator, is_inner=True)
         return {"box": torch.from_numpy(box.T), "key": draw_keys(count, generator)}
 
     @staticmethod
-    def noise_scale(scene: BatchSpec) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    def noise_scale(batch: BatchSpec) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The mean and spread that make the noise standard normal once the Loader has normalised the batch."""
-        mean, spread = scene.stats if len(scene.stats[0]) in (1, scene.channels) else BatchSpec.stats
+        mean, spread = batch.stats if len(batch.stats[0]) in (1, batch.channels) else BatchSpec.stats
         return mean, tuple(each or 1.0 for each in spread)
 
-    def change(self, x: Tensor, params: Params, scene: BatchSpec) -> Tensor:
-        kept = box_mask(params["box"], scene.size).bitwise_not_()
+    def change(self, x: Tensor, params: Params, batch: BatchSpec) -> Tensor:
+        kept = box_mask(params["box"], batch.size).bitwise_not_()
         if isinstance(self.value, str):
-            x = as_float(x, scene.white(scene.main))
+            x = as_float(x, batch.white(batch.main))
             noise = normal(params["key"], x.shape[1:]).to(x.dtype)
             if self.value == "random-color":
                 noise = noise[..., :1, :1]
-            if scene.stats != BatchSpec.stats:
-                mean, spread = (FieldSpec(False, 1, False, values).paint(x) for values in self.noise_scale(scene))
+            if batch.stats != BatchSpec.stats:
+                mean, spread = (FieldSpec(False, 1, False, values).paint(x) for values in self.noise_scale(batch))
                 noise.mul_(spread).add_(mean)
             return keep_inside(x, kept, noise)
-        canvas = FieldSpec.of(scene, scene.main, self.value)
-        return keep_inside(x, kept, canvas.paint(x) if any(canvas.fill) else None)
+        field = FieldSpec.of(batch, batch.main, self.value)
+        return keep_inside(x, kept, field.paint(x) if any(field.fill) else None)

@@ -17,8 +17,8 @@ class ToTensor(Transform):
 
     keeps_pixels = True
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        return replace(scene, scaled=True)
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        return replace(batch, scaled=True)
 
 
 def can_normalize(mean: Sequence[float], std: Sequence[float]) -> bool:
@@ -39,26 +39,26 @@ class Normalize(Transform):
         self.inplace = check.flag("inplace", inplace)  # accepted for pasted code; the caller's tensor never changes
 
     @staticmethod
-    def targets(scene: BatchSpec) -> list[str]:
-        return [name for name in scene.aligned if name == scene.main or scene.fields[name].is_image]
+    def targets(batch: BatchSpec) -> list[str]:
+        return [name for name in batch.aligned if name == batch.main or batch.fields[name].is_image]
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        self.need_planes(scene)
-        for name in self.targets(scene):
-            channels = scene.fields[name].planes
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        self.need_planes(batch)
+        for name in self.targets(batch):
+            channels = batch.fields[name].planes
             self.need_channels(f"mean, for '{name}',", self.mean, channels)
             self.need_channels(f"std, for '{name}',", self.std, channels)
-        return replace(scene, scaled=True, normalized=True)
+        return replace(batch, scaled=True, normalized=True)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         mean, std = (torch.tensor(values, dtype=torch.float64, device="cpu") for values in (self.mean, self.std))
         constants = {"gain": 1 / std, "offset": -mean / std}
         return {name: values.float().view(-1, 1, 1).expand(count, -1, 1, 1) for name, values in constants.items()}
 
-    def apply(self, block: Block, params: Params, scene: BatchSpec) -> Block:
+    def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:
         result = dict(block)
-        for name in self.targets(scene):
+        for name in self.targets(batch):
             x = planes(block[name])
-            gain = params["gain"] if x.is_floating_point() else params["gain"] / scene.white(name)
+            gain = params["gain"] if x.is_floating_point() else params["gain"] / batch.white(name)
             result[name] = as_float(x, 1).mul_(gain).add_(params["offset"]).reshape(block[name].shape)
         return result

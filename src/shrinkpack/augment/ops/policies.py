@@ -92,9 +92,9 @@ class Policy(Stepwise):
     def strongest(self, size: Size) -> Strongest:
         return Strongest((150 / 331 * size[1], 150 / 331 * size[0]))
 
-    def steps_for(self, operation: Tensor, level: Tensor, bins: int, scene: BatchSpec, generator: Generator) -> Params:
+    def steps_for(self, operation: Tensor, level: Tensor, bins: int, batch: BatchSpec, generator: Generator) -> Params:
         """Given each step's number in OPERATIONS and its bin. Half of the signed magnitudes are made negative."""
-        each = _every_step(self.strongest(scene.size), bins, scene.size, white_of(scene))
+        each = _every_step(self.strongest(batch.size), bins, batch.size, white_of(batch))
         which = chance(operation.numel(), 0.5, generator).numpy().reshape(operation.shape)
         which *= len(OPERATIONS) * bins
         which += operation.numpy() * bins + level.numpy().reshape(operation.shape)
@@ -163,10 +163,10 @@ class RandAugment(Policy):
         self.magnitude = check.whole("magnitude", magnitude, 0, self.num_magnitude_bins - 1)
         super().__init__(interpolation, fill)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         operation = _among("Identity", "Sharpness", (count, self.num_ops), generator)
         level = torch.full_like(operation, self.magnitude)
-        return self.steps_for(operation, level, self.num_magnitude_bins, scene, generator)
+        return self.steps_for(operation, level, self.num_magnitude_bins, batch, generator)
 
 
 class TrivialAugmentWide(Policy):
@@ -179,9 +179,9 @@ class TrivialAugmentWide(Policy):
     def strongest(self, size: Size) -> Strongest:
         return Strongest((32, 32), 0.99, 135, 0.99, (8, 2))
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         operation, bins = _among("Identity", "Sharpness", (count, 1), generator), self.num_magnitude_bins
-        return self.steps_for(operation, up_to(count, bins - 1, generator), bins, scene, generator)
+        return self.steps_for(operation, up_to(count, bins - 1, generator), bins, batch, generator)
 
 
 class AutoAugment(Policy):
@@ -191,12 +191,12 @@ class AutoAugment(Policy):
         self.policy = Check(self).choice("policy", getattr(policy, "value", policy), tuple(_LEARNT))
         super().__init__(interpolation, fill)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         steps = [f"{step}:0".split(":") for step in _LEARNT[self.policy].replace(",", " ").split()]
         table = torch.tensor([[_NUMBERS[name], float(p), int(level)] for name, p, level, *_ in steps], device="cpu")
         operation, p, level = table.view(-1, 2, 3)[up_to(count, len(steps) // 2 - 1, generator)].unbind(2)
         is_taken = uniform(2 * count, (0, 1), generator).view(count, 2) < p
-        return self.steps_for(operation.long() * is_taken, level.long(), 10, scene, generator)
+        return self.steps_for(operation.long() * is_taken, level.long(), 10, batch, generator)
 
 
 class AugMix(Policy):
@@ -228,14 +228,14 @@ class AugMix(Policy):
     def strongest(self, size: Size) -> Strongest:
         return Strongest((size[1] / 3, size[0] / 3), bits=(4, 0))
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        if scene.partners:
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        if batch.partners:
             raise self.refusal(
-                f"it blends several geometries, which {some(scene.partners)} cannot follow. Use RandAugment instead."
+                f"it blends several geometries, which {some(batch.partners)} cannot follow. Use RandAugment instead."
             )
-        return super().after(scene)
+        return super().after(batch)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         chains = count * self.mixture_width
         operation = _among("ShearX", "Sharpness" if self.all_ops else "Equalize", (chains, self.depth), generator)
         if self.chain_depth <= 0:
@@ -243,7 +243,7 @@ class AugMix(Policy):
         level = up_to(operation.numel(), self.severity - 1, generator)
         own, others = dirichlet(count, 2, self.alpha, generator).split(1, 1)
         weights = torch.cat([own, dirichlet(count, self.mixture_width, self.alpha, generator) * others], 1)
-        return self.steps_for(operation.view(count, -1), level, 10, scene, generator) | {"weights": weights}
+        return self.steps_for(operation.view(count, -1), level, 10, batch, generator) | {"weights": weights}
 
     def run(self, block: Block, steps: Steps, start: int) -> Block:
         ((name, x),) = block.items()

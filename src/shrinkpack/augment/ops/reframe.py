@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, FieldSpec, Step
-from shrinkpack.augment.crops import ANY_SIZES, BOX, RESIZED, WINDOW, Cut, CutChain, Table
+from shrinkpack.augment.crops import ANY_SIZES, BOX, RESIZED, WINDOW, CropChain, ResizedCrop, Table
 from shrinkpack.augment.ops.crop import Pad, RandomCrop, sides
 from shrinkpack.augment.ops.resize import mode_for, resizable, resize
 from shrinkpack.augment.pixels import planes
@@ -29,7 +29,7 @@ def grouped(transforms: Sequence[Transform]) -> list[Transform]:
             stages.append(transform)
             continue
         run.append(transform)
-        if not can_cut(run):
+        if not are_crops(run):
             raise run[0].refusal(
                 f"it gives each sample another size, so {transform!r} cannot come before the crop or the resize that "
                 "makes them alike again. Move it after that."
@@ -45,12 +45,14 @@ def waiting(transforms: Sequence[Transform]) -> list[Transform]:
     return [transform for transform in transforms if transform.keeps_pixels]
 
 
-def can_cut(transforms: Sequence[Transform]) -> bool:
+def are_crops(transforms: Sequence[Transform]) -> bool:
     """A subclass of the user's may do anything, so only our own classes can."""
     is_mirrored = False
     for transform in transforms:
         kind = type(transform)
-        if not kind.__module__.startswith("shrinkpack.") or (kind.cut is Transform.cut and not transform.keeps_pixels):
+        if not kind.__module__.startswith("shrinkpack.") or (
+            kind.draw_crops is Transform.draw_crops and not transform.keeps_pixels
+        ):
             return False
         is_even = getattr(transform, "interpolation", None) != "nearest"
         if isinstance(transform, Pad | RandomCrop):
@@ -62,12 +64,12 @@ def can_cut(transforms: Sequence[Transform]) -> bool:
     return True
 
 
-def draw_cuts(transforms: Sequence[Transform], sizes: Table, scene: BatchSpec, generator: Generator) -> CutChain:
-    chain = CutChain(sizes, scene)
+def draw_chain(transforms: Sequence[Transform], sizes: Table, batch: BatchSpec, generator: Generator) -> CropChain:
+    chain = CropChain(sizes, batch)
     for transform in transforms:
-        transform.cut(chain, generator)
+        transform.draw_crops(chain, generator)
         if transform.keeps_pixels:
-            chain.scene = transform.after(chain.scene)
+            chain.batch = transform.after(chain.batch)
     return chain
 
 
@@ -89,48 +91,48 @@ class Reframe(Geometric):
         for transform in self.transforms[:-1]:
             yield (size := transform.largest(size))
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        self.transforms[0].need_one_size(scene)
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        self.transforms[0].need_one_size(batch)
         for transform in self.transforms:
-            transform.need_channels("fill", getattr(transform, "fill", 0), scene.channels)
-        return super().after(scene)
+            transform.need_channels("fill", getattr(transform, "fill", 0), batch.channels)
+        return super().after(batch)
 
-    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
-        chain = draw_cuts(self.transforms, np.tile(scene.size, (count, 1)), scene, generator)
-        return Reframing(self, {}, scene, chain.cuts, chain.scene)
+    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
+        chain = draw_chain(self.transforms, np.tile(batch.size, (count, 1)), batch, generator)
+        return Reframing(self, {}, batch, chain.crops, chain.batch)
 
 
 @dataclass(frozen=True)
 class Reframing(Operation):
-    cuts: Sequence[Cut]
+    crops: Sequence[ResizedCrop]
     result: BatchSpec  # for what is known of each sample
 
-    def carried(self, scene: BatchSpec) -> BatchSpec:
-        return replace(scene, boxes=self.result.boxes, contents=self.result.contents)
+    def carried(self, batch: BatchSpec) -> BatchSpec:
+        return replace(batch, boxes=self.result.boxes, contents=self.result.contents)
 
     def is_smooth(self, name: str) -> bool:
         """Whether the field gets values that it did not have."""
-        modes = (mode_for(cut.fields[name], str(cut.modes[0])) for cut in self.cuts if cut.resizes)
+        modes = (mode_for(crop.fields[name], str(crop.modes[0])) for crop in self.crops if crop.resizes)
         return any(not mode.startswith("nearest") for mode in modes)
 
     def __call__(self, block: Block, start: int) -> Block:
         result = dict(block)
-        for name in self.scene.aligned:
+        for name in self.batch.aligned:
             x = planes(block[name])
             if self.is_smooth(name):
-                x = resizable(x, self.scene.white(name))
+                x = resizable(x, self.batch.white(name))
             samples = x.split(1)
-            for cut in self.cuts:
-                own = cut.only(slice(start, start + len(x)))
+            for crop in self.crops:
+                own = crop.only(slice(start, start + len(x)))
                 samples = tuple(
-                    cut_sample(sample, row, mode, cut.antialias, cut.fields[name])
+                    crop_sample(sample, row, mode, crop.antialias, crop.fields[name])
                     for sample, row, mode in zip(samples, own.table.tolist(), own.modes.tolist(), strict=True)
                 )
             result[name] = torch.cat(samples).reshape(*block[name].shape[:-2], *samples[0].shape[-2:])
         return result
 
 
-def cut_sample(x: Tensor, row: Sequence[int], mode: str, antialias: bool, field: FieldSpec) -> Tensor:
+def crop_sample(x: Tensor, row: Sequence[int], mode: str, antialias: bool, field: FieldSpec) -> Tensor:
     """One of 1 x C x H x W. This is the reference for the kernels."""
     top, left, height, width = row[BOX]
     rows, columns = row[RESIZED]

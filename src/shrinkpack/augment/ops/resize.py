@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate
 
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
-from shrinkpack.augment.crops import CutChain
+from shrinkpack.augment.crops import CropChain
 from shrinkpack.augment.draws import Sizes, boxes, chance
 from shrinkpack.augment.ops.crop import take
 from shrinkpack.augment.pixels import as_float, pick
@@ -59,11 +59,11 @@ class Resize(Geometric):
     def matrices(self, params: Params, size: Size) -> Floats:
         return cropping((0, 0, *size), self.output_size(size))
 
-    def cut(self, chain: CutChain, generator: Generator) -> None:
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         chain.resize(chain.for_each(self.output_size), self.interpolation, self.antialias)
 
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
-        return resize(x, self.output_size((x.shape[2], x.shape[3])), self.interpolation, self.antialias, canvas)
+    def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
+        return resize(x, self.output_size((x.shape[2], x.shape[3])), self.interpolation, self.antialias, field)
 
 
 class RandomResizedCrop(Geometric):
@@ -92,8 +92,8 @@ class RandomResizedCrop(Geometric):
     def output_size(self, size: Size) -> Size:
         return self.size
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        return self._draw(count, scene.size, generator)
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
+        return self._draw(count, batch.size, generator)
 
     def _draw(self, count: int, size: Sizes, generator: Generator) -> Params:
         params = {"box": self.boxes(count, size, generator)}
@@ -102,7 +102,7 @@ class RandomResizedCrop(Geometric):
     def matrices(self, params: Params, size: Size) -> Floats:
         return cropping(params["box"].numpy(), self.size)
 
-    def cut(self, chain: CutChain, generator: Generator) -> None:
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         heights, widths = chain.sizes.T
         params = self._draw(len(heights), (heights, widths), generator)
         modes = np.take(RANDOM_MODES, params["is_bicubic"].numpy()) if "is_bicubic" in params else self.interpolation
@@ -117,16 +117,16 @@ class RandomResizedCrop(Geometric):
             found[:, missing] = (rows - height) // 2, (columns - width) // 2, height, width
         return torch.from_numpy(found.T)
 
-    def move(self, x: Tensor, params: Params, canvas: FieldSpec) -> Tensor:
+    def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
         if "is_bicubic" not in params:
-            return _resize_boxes(x, params["box"], self.size, self.interpolation, self.antialias, canvas)
-        options = [_resize_boxes(x, params["box"], self.size, mode, self.antialias, canvas) for mode in RANDOM_MODES]
+            return _resize_boxes(x, params["box"], self.size, self.interpolation, self.antialias, field)
+        options = [_resize_boxes(x, params["box"], self.size, mode, self.antialias, field) for mode in RANDOM_MODES]
         return pick(options, params["is_bicubic"])
 
 
-def mode_for(canvas: FieldSpec, mode: str) -> str:
+def mode_for(field: FieldSpec, mode: str) -> str:
     """Masks take the nearest pixel centre, which keeps them in line with a smoothly resized image."""
-    return "nearest-exact" if canvas.is_mask and mode != "nearest" else mode
+    return "nearest-exact" if field.is_mask and mode != "nearest" else mode
 
 
 def resizable(x: Tensor, white: int) -> Tensor:
@@ -134,38 +134,38 @@ def resizable(x: Tensor, white: int) -> Tensor:
     return x if x.is_cpu and x.dtype == torch.uint8 and white == 255 else as_float(x, white)
 
 
-def resize(x: Tensor, size: Size, mode: str, antialias: bool, canvas: FieldSpec) -> Tensor:
-    mode = mode_for(canvas, mode)
+def resize(x: Tensor, size: Size, mode: str, antialias: bool, field: FieldSpec) -> Tensor:
+    mode = mode_for(field, mode)
     if x.shape[-2:] == size:
         return x
     if mode.startswith("nearest"):
         rows, columns = (_nearest(x.new_full((1, 1), x.shape[2 + i], dtype=torch.int64), size[i], mode) for i in (0, 1))
         return take(x, rows, columns)
-    x = resizable(x, canvas.white)
+    x = resizable(x, field.white)
     if size == (1, 1) and x.dtype == torch.uint8 and x.shape[1] > 1:  # where that kernel mistakes the layout
-        return resize(x.reshape(-1, 1, *x.shape[2:]), size, mode, antialias, canvas).view(len(x), -1, 1, 1)
+        return resize(x.reshape(-1, 1, *x.shape[2:]), size, mode, antialias, field).view(len(x), -1, 1, 1)
     if size[1] == 1 < size[0] and x.is_floating_point():  # torch's CPU kernel gives one column its first row throughout
-        row = resize(x.transpose(2, 3).contiguous(), (1, size[0]), mode, antialias, canvas)
+        row = resize(x.transpose(2, 3).contiguous(), (1, size[0]), mode, antialias, field)
         return row.reshape(*x.shape[:2], *size)
-    return _bound(interpolate(x, size, mode=mode, antialias=antialias), mode, canvas)
+    return _bound(interpolate(x, size, mode=mode, antialias=antialias), mode, field)
 
 
-def _resize_boxes(x: Tensor, boxes: Tensor, size: Size, mode: str, antialias: bool, canvas: FieldSpec) -> Tensor:
+def _resize_boxes(x: Tensor, boxes: Tensor, size: Size, mode: str, antialias: bool, field: FieldSpec) -> Tensor:
     """Crop each sample to its (top, left, height, width), and resize that."""
-    mode = mode_for(canvas, mode)
+    mode = mode_for(field, mode)
     top, left, height, width = boxes[:, :, None].unbind(1)
     if mode.startswith("nearest"):
         return take(x, top + _nearest(height, size[0], mode), left + _nearest(width, size[1], mode))
     if x.is_cpu and x.shape[2] * x.shape[3] > SMALL:
-        x = resizable(x, canvas.white)
+        x = resizable(x, field.white)
         crops = (x[i : i + 1, :, t : t + h, s : s + w] for i, (t, s, h, w) in enumerate(boxes.tolist()))
-        return torch.cat([resize(crop, size, mode, antialias, canvas) for crop in crops])
-    x = as_float(x, canvas.white)
+        return torch.cat([resize(crop, size, mode, antialias, field) for crop in crops])
+    x = as_float(x, field.white)
     dtype = torch.float64 if _has_coarse_products(x.device) else x.dtype
     down = _weights(top, height, x.shape[2], size[0], mode, antialias).to(dtype)
     across = _weights(left, width, x.shape[3], size[1], mode, antialias).to(dtype)
     narrowed = torch.bmm(x.to(dtype).flatten(1, 2), across.transpose(1, 2)).view(*x.shape[:3], size[1])
-    return _bound((down[:, None] @ narrowed).to(x.dtype), mode, canvas)
+    return _bound((down[:, None] @ narrowed).to(x.dtype), mode, field)
 
 
 def _has_coarse_products(device: torch.device) -> bool:
@@ -177,8 +177,8 @@ def _has_coarse_products(device: torch.device) -> bool:
     return precision in ("tf32", "bf16") if precision else torch.get_float32_matmul_precision() != "highest"
 
 
-def _bound(x: Tensor, mode: str, canvas: FieldSpec) -> Tensor:
-    return x.clamp_(0, 1) if mode == "bicubic" and canvas.bounded and x.is_floating_point() else x
+def _bound(x: Tensor, mode: str, field: FieldSpec) -> Tensor:
+    return x.clamp_(0, 1) if mode == "bicubic" and field.bounded and x.is_floating_point() else x
 
 
 def _nearest(length: Tensor, count: int, mode: str) -> Tensor:

@@ -74,22 +74,22 @@ class Stepwise(Transform):
     def clamps(self) -> bool:
         return True
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
+    def after(self, batch: BatchSpec) -> BatchSpec:
         if self.moves:
-            self.need_one_size(scene)
+            self.need_one_size(batch)
         else:
-            self.need_planes(scene)
-        self.need_channels("fill", self.fill, scene.channels)
-        return scene
+            self.need_planes(batch)
+        self.need_channels("fill", self.fill, batch.channels)
+        return batch
 
-    def prepare(self, count: int, scene: BatchSpec, generator: Generator) -> Step:
-        return Steps(self, self.draw(count, scene, generator), scene)
+    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
+        return Steps(self, self.draw(count, batch, generator), batch)
 
-    def follow(self, boxes: Boxes, params: Params, scene: BatchSpec) -> Boxes:
+    def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
         for actions, amounts in zip(params["action"].numpy().T, params["amounts"].numpy().swapaxes(0, 1), strict=True):
             if (is_warp := np.isin(actions, WARPS)).any():
                 sources = np.where(is_warp[:, None, None], amounts.reshape(-1, 2, 3), np.eye(2, 3))
-                boxes = boxes.moved(undoing(sources, scene.size)).clipped(scene.size)
+                boxes = boxes.moved(undoing(sources, batch.size)).clipped(batch.size)
         return boxes
 
     def run(self, block: Block, steps: "Steps", start: int) -> Block:
@@ -99,9 +99,9 @@ class Stepwise(Transform):
         return block
 
 
-def white_of(scene: BatchSpec) -> int:
+def white_of(batch: BatchSpec) -> int:
     """What torchvision would take for white at this point: 1 once the values are floats."""
-    return 1 if scene.scaled else scene.white(scene.main)
+    return 1 if batch.scaled else batch.white(batch.main)
 
 
 @dataclass(frozen=True)
@@ -124,22 +124,22 @@ class Steps(Operation):
 
     @cached_property
     def on_device(self) -> Params:
-        return self.transform.upload(self.params | {"order": torch.from_numpy(self._order)}, self.scene.device)
+        return self.transform.upload(self.params | {"order": torch.from_numpy(self._order)}, self.batch.device)
 
     def __call__(self, block: Block, start: int) -> Block:
-        scene, is_smooth = self.scene, self.transform.interpolation != "nearest"
+        batch, is_smooth = self.batch, self.transform.interpolation != "nearest"
         own = {}
-        for name in scene.aligned if self.transform.moves else [scene.main]:
-            is_changed = name == scene.main or (is_smooth and not scene.fields[name].is_mask)
-            own[name] = planes(as_float(block[name], scene.white(name)) if is_changed else block[name]).contiguous()
+        for name in batch.aligned if self.transform.moves else [batch.main]:
+            is_changed = name == batch.main or (is_smooth and not batch.fields[name].is_mask)
+            own[name] = planes(as_float(block[name], batch.white(name)) if is_changed else block[name]).contiguous()
         return block | {name: x.view(block[name].shape) for name, x in self.transform.run(own, self, start).items()}
 
     def take(self, number: int, block: Block, start: int) -> None:
         """One step of each sample, in place."""
-        scene = self.scene
-        for action, drawn in self._groups(number, start, start + len(block[scene.main])):
+        batch = self.batch
+        for action, drawn in self._groups(number, start, start + len(block[batch.main])):
             index, amounts = drawn - start, self.on_device["amounts"][:, number].index_select(0, drawn)
-            for name in block if action in WARPS else [scene.main]:
+            for name in block if action in WARPS else [batch.main]:
                 x = block[name]
                 chosen = x.index_select(0, index)
                 if action in WARPS:
@@ -150,10 +150,10 @@ class Steps(Operation):
 
     def _warp(self, x: Tensor, name: str, action: Action, matrices: Tensor) -> Tensor:
         transform = self.transform
-        canvas = FieldSpec.of(self.scene, name, transform.fill or 0)
-        if action == Action.WARP or canvas.is_mask:
-            return warp(x, matrices, transform.interpolation, canvas, fades=transform.fill is not None)
-        return warp_as_pillow(x, matrices, canvas, is_bicubic=action == Action.WARP_AS_PILLOW_BICUBIC)
+        field = FieldSpec.of(self.batch, name, transform.fill or 0)
+        if action == Action.WARP or field.is_mask:
+            return warp(x, matrices, transform.interpolation, field, fades=transform.fill is not None)
+        return warp_as_pillow(x, matrices, field, is_bicubic=action == Action.WARP_AS_PILLOW_BICUBIC)
 
     def _groups(self, number: int, start: int, stop: int) -> Iterator[tuple[Action, Tensor]]:
         for action in list(Action)[1:]:
@@ -170,11 +170,11 @@ class OneStep(Stepwise):
     def __init__(self, p: float = 0.5) -> None:
         self.p = Check(self).probability(p)
 
-    def amounts(self, scene: BatchSpec) -> list[float]:
+    def amounts(self, batch: BatchSpec) -> list[float]:
         return []
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
-        own = self.amounts(scene)
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
+        own = self.amounts(batch)
         amounts = torch.zeros(count, 1, 6, dtype=torch.float32, device="cpu")
         amounts[..., : len(own)] = amounts.new_tensor(own)
         return {"action": chance(count, self.p, generator)[:, None] * self._action, "amounts": amounts}
@@ -189,9 +189,9 @@ class RandomSolarize(OneStep):
         self.threshold = Check(self).number("threshold", threshold, 0)
         super().__init__(p)
 
-    def amounts(self, scene: BatchSpec) -> list[float]:
-        share = torch.tensor(FieldSpec.of(scene, scene.main, self.threshold).fill, dtype=torch.float64, device="cpu")
-        return levels.solarize_threshold(share, white_of(scene)).tolist()
+    def amounts(self, batch: BatchSpec) -> list[float]:
+        share = torch.tensor(FieldSpec.of(batch, batch.main, self.threshold).fill, dtype=torch.float64, device="cpu")
+        return levels.solarize_threshold(share, white_of(batch)).tolist()
 
 
 class RandomPosterize(OneStep):
@@ -203,8 +203,8 @@ class RandomPosterize(OneStep):
         self.bits = Check(self).whole("bits", bits, 0, 8)
         super().__init__(p)
 
-    def amounts(self, scene: BatchSpec) -> list[float]:
-        return levels.posterize_amounts(torch.tensor(self.bits, device="cpu"), white_of(scene)).tolist()
+    def amounts(self, batch: BatchSpec) -> list[float]:
+        return levels.posterize_amounts(torch.tensor(self.bits, device="cpu"), white_of(batch)).tolist()
 
 
 class RandomAdjustSharpness(OneStep):
@@ -216,7 +216,7 @@ class RandomAdjustSharpness(OneStep):
         self.sharpness_factor = float(Check(self).number("sharpness_factor", sharpness_factor, 0))
         super().__init__(p)
 
-    def amounts(self, scene: BatchSpec) -> list[float]:
+    def amounts(self, batch: BatchSpec) -> list[float]:
         return [self.sharpness_factor]
 
 
@@ -225,7 +225,7 @@ class RandomInvert(OneStep):
 
     _action = Action.SOLARIZE
 
-    def amounts(self, scene: BatchSpec) -> list[float]:
+    def amounts(self, batch: BatchSpec) -> list[float]:
         return [INVERT]
 
 
@@ -259,19 +259,19 @@ class RandomPhotometricDistort(Stepwise):
         self.hue = check.interval("hue", hue, -0.5, 0.5)
         self.p = check.probability(p)
 
-    def after(self, scene: BatchSpec) -> BatchSpec:
-        if scene.channels not in (1, 3):
-            raise self.refusal(f"images of {scene.channels} channels have no hue. Use ColorJitter without it.")
-        return super().after(scene)
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        if batch.channels not in (1, 3):
+            raise self.refusal(f"images of {batch.channels} channels have no hue. Use ColorJitter without it.")
+        return super().after(batch)
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         """Contrast comes either second or fifth."""
         steps = (Action.BRIGHTEN, Action.CONTRAST, Action.SATURATE, Action.TURN_HUE, Action.CONTRAST, Action.PERMUTE)
         is_taken = chance(count * len(steps), self.p, generator).view(count, -1)
         is_early = chance(count, 0.5, generator)
         is_taken[:, 4] = is_taken[:, 1] * (1 - is_early)
         is_taken[:, 1] *= is_early
-        if scene.channels == 1:
+        if batch.channels == 1:
             is_taken[:, [2, 3, 5]] = 0
         amounts = torch.zeros(count, len(steps), 6, dtype=torch.float32, device="cpu")
         for step, interval in enumerate((self.brightness, self.contrast, self.saturation, self.hue, self.contrast)):

@@ -106,7 +106,7 @@ class TimmRandAugment(Stepwise):
         check.whole("n", int(settings.n), 0, len(weights) if len(set(weights.values())) > 1 else 100)
         return settings
 
-    def draw(self, count: int, scene: BatchSpec, generator: Generator) -> Params:
+    def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         names, layers = list(OPERATION_SETS[self._settings.operations]), int(self._settings.n)
         operation = self._operations(count, layers, generator).reshape(-1)
         strength = self._magnitudes(len(operation), generator).double() / _FULL
@@ -114,7 +114,7 @@ class TimmRandAugment(Stepwise):
         amounts = torch.zeros(len(operation), 6, dtype=torch.float32, device="cpu")
         for number, name in enumerate(names):
             rows = (operation == number).nonzero()[:, 0]
-            own = _amounts(name, strength[rows], sign[rows], scene)
+            own = _amounts(name, strength[rows], sign[rows], batch)
             amounts[rows, : own.shape[1]] = own.float()
         action = operation.new_tensor([_ACTIONS[name.removesuffix("Increasing")] for name in names])[operation]
         action = torch.where(action == Action.WARP, self._warps(len(action), generator), action)
@@ -146,12 +146,12 @@ class TimmRandAugment(Stepwise):
         return torch.where(chance(count, p, generator) > 0, Action.WARP_AS_PILLOW_BICUBIC, Action.WARP_AS_PILLOW)
 
 
-def _amounts(name: str, strength: Tensor, sign: Tensor, scene: BatchSpec) -> Tensor:
+def _amounts(name: str, strength: Tensor, sign: Tensor, batch: BatchSpec) -> Tensor:
     """A row for each sample. `strength` is 1 at the full magnitude."""
-    is_increasing, white = name.endswith("Increasing"), white_of(scene)
+    is_increasing, white = name.endswith("Increasing"), white_of(batch)
     name = name.removesuffix("Increasing")
     if _ACTIONS[name] == Action.WARP:
-        return _matrices(name, strength * sign, scene.size)
+        return _matrices(name, strength * sign, batch.size)
     match name:
         case "Posterize":
             bits = (4 * strength).floor()

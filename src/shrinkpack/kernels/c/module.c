@@ -337,7 +337,7 @@ static PyObject *finish(PyObject *module, PyObject *arguments) {
 }
 
 /* One decoded sample through a program of two steps, which is too short-lived to be worth Python objects. */
-static PyObject *cut(PyObject *module, PyObject *arguments) {
+static PyObject *resized_crop(PyObject *module, PyObject *arguments) {
     PyObject *capsule;
     Py_buffer in, out, fill;
     Shard shards[2] = {[1].first = 1};
@@ -386,7 +386,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"submit", submit, METH_VARARGS, NULL},
     {"finish", finish, METH_VARARGS, NULL},
     {"resample", resample, METH_VARARGS, NULL},
-    {"cut", cut, METH_VARARGS, NULL},
+    {"resized_crop", resized_crop, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

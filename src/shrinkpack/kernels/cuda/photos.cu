@@ -3,9 +3,9 @@
  * Huffman codes can only be read in order. But training reads the same files many times, so `mark` walks through each
  * once, and notes where every few MCUs start. `restore` readies a file that comes again with those notes. `decode`
  * gives each run of MCUs a thread, and takes only the runs that a box touches. `colour` makes pixels of the result, and
- * `weigh_cuts` and `cut` bring those to the batch's size.
+ * `weigh_crops` and `resized_crop` bring those to the batch's size.
  *
- * The boxes and the cuts are `count` of many batches, and a launch takes the ones from `first` on. Their places in the
+ * The boxes and the crops are `count` of many batches, and a launch takes the ones from `first` on. Their places in the
  * scratch memory are counted as if it held them all, so it really starts at `origin`. In the kernels that take
  * `parts`, that many blocks share a sample.
  */
@@ -89,11 +89,11 @@ KERNEL(4) colour(const i64 *__restrict__ notes, const i64 *__restrict__ places, 
 }
 EXPORT(colour)
 
-/* A cut of one sample, as augment/cuts.py describes it: a box, the size that it is resized to, and a window of that.
+/* A crop of one sample, as augment/crops.py describes it: a box, the size that it is resized to, and a window of that.
  * loading/decode/cutting.py writes these.
  *
  * For a photo that is not taken, it resizes whatever the scratch memory holds, and the CPU's pixels replace that. */
-struct Cut {
+struct ResizedCrop {
     i64 from, from_plane, from_row; /* the place of the box in the scratch memory, and the steps to its neighbours */
     i64 box_height, box_width, resized_height, resized_width;
     i64 top, left, height, width;
@@ -101,21 +101,21 @@ struct Cut {
 };
 
 /* A block has a sample. */
-KERNEL(2) weigh_cuts(const i64 *__restrict__ cuts, i64 count, i64 first, u8 *scratch, i64 origin,
+KERNEL(2) weigh_crops(const i64 *__restrict__ crops, i64 count, i64 first, u8 *scratch, i64 origin,
                                            i64 flags) {
-    const Cut own = record_of<Cut>(cuts, count, first + blockIdx.x);
+    const ResizedCrop own = record_of<ResizedCrop>(crops, count, first + blockIdx.x);
     Stretch rows = {(int)own.box_height, (int)own.resized_height, {(int)own.top, 1}, (int)own.height};
     Stretch columns = {(int)own.box_width, (int)own.resized_width, {(int)own.left, 1}, (int)own.width};
     weigh(rows, columns, own.filter, flags, 1, (int *)(scratch + (own.weights - origin)));
 }
-EXPORT(weigh_cuts)
+EXPORT(weigh_crops)
 
-template <int C> DEVICE void cut_sample(const Cut &cut, const u8 *box, const int *words, u8 *out, int fill, i64 parts) {
-    int height = cut.height, width = cut.width, top = cut.top, left = cut.left, filter = cut.filter;
-    int rows = cut.resized_height, columns = cut.resized_width;
+template <int C> DEVICE void crop_sample(const ResizedCrop &crop, const u8 *box, const int *words, u8 *out, int fill, i64 parts) {
+    int height = crop.height, width = crop.width, top = crop.top, left = crop.left, filter = crop.filter;
+    int rows = crop.resized_height, columns = crop.resized_width;
     bool is_padded = top < 0 || left < 0 || top + height > rows || left + width > columns;
     const Weights table = *(const Weights *)words;
-    Pixels from = pixels_of((char *)box, {ROW, UINT8, 0, (int)cut.from_plane, (int)cut.from_row, 1, {}, 1}, 0);
+    Pixels from = pixels_of((char *)box, {ROW, UINT8, 0, (int)crop.from_plane, (int)crop.from_row, 1, {}, 1}, 0);
     EACH_OF_SAMPLE(i, (height + ROWS - 1) / ROWS * width) {
         int y = i / width * ROWS, x = i % width, v[C][ROWS];
         filter_levels(from, table, words, filter, y, x, v);
@@ -127,16 +127,16 @@ template <int C> DEVICE void cut_sample(const Cut &cut, const u8 *box, const int
     }
 }
 
-/* `fill` has a byte for each channel. `out` is a batch or, for a cut that another follows, the scratch memory. */
+/* `fill` has a byte for each channel. `out` is a batch or, for a crop that another follows, the scratch memory. */
 KERNEL(3)
-cut(const i64 *__restrict__ cuts, i64 count, i64 first, const u8 *scratch, i64 origin, u8 *out, i64 out_origin,
+resized_crop(const i64 *__restrict__ crops, i64 count, i64 first, const u8 *scratch, i64 origin, u8 *out, i64 out_origin,
     i64 channels, i64 fill, i64 parts) {
-    const Cut own = record_of<Cut>(cuts, count, first + blockIdx.x / (u32)parts);
+    const ResizedCrop own = record_of<ResizedCrop>(crops, count, first + blockIdx.x / (u32)parts);
     const u8 *box = scratch + (own.from - origin);
     const int *words = (const int *)(scratch + (own.weights - origin));
     if (channels == 3)
-        cut_sample<3>(own, box, words, out + (own.to - out_origin), fill, parts);
+        crop_sample<3>(own, box, words, out + (own.to - out_origin), fill, parts);
     else
-        cut_sample<1>(own, box, words, out + (own.to - out_origin), fill, parts);
+        crop_sample<1>(own, box, words, out + (own.to - out_origin), fill, parts);
 }
-EXPORT(cut)
+EXPORT(resized_crop)

@@ -61,7 +61,7 @@ def _kernel_backend(target: Target, views: Views) -> BackendChoice | str:
     if _TORCH_ONLY.get():
         return "it was asked for"
     for view in views.each:
-        if lack := why_no_kernel(view.scene.fields, target.casts):
+        if lack := why_no_kernel(view.batch.fields, target.casts):
             return lack
     if device.type == "cpu" and kernels.setting() != "cuda-on-cpu":
         if not kernels.enabled:

@@ -148,7 +148,7 @@ class _Program:
     def run(self, column: Tensor, numbers: Tensor | None, span: Span) -> Tensor:
         start, length = span.start, span.length
         if start not in self._planned or span.stop > self._planned.stop:
-            self._plan(span)
+            self._augmentation(span)
         out = torch.empty((length, *self._shape), dtype=self._dtype, device=self._device)
         scratch, at_once = None, length
         if self._scratch_words:
@@ -163,7 +163,7 @@ class _Program:
                 self._module.launch("augment", blocks, self._shared, *memory, first, first_pass, last_pass)
         return out.permute(0, 3, 1, 2) if self._output.channels_last else out
 
-    def _plan(self, span: Span) -> None:
+    def _augmentation(self, span: Span) -> None:
         each = self._needs.plan_bytes
         count = max(span.length, min(_MOST_PLANS // each, self._count - span.start))
         self._planned = range(span.start, span.start + count)

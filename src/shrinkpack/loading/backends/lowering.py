@@ -68,7 +68,7 @@ def kernel_run(steps: Iterable[Step], fields: Mapping[str, Field]) -> list[Opera
     for step in steps:
         if not (isinstance(step, Operation) and _has_instructions(step)):
             break
-        if not run and any(fields[name].shape != step.scene.fields[name].shape for name in step.scene.aligned):
+        if not run and any(fields[name].shape != step.batch.fields[name].shape for name in step.batch.aligned):
             break
         if mixes := _mixes_in(step):
             if has_mixed or not _can_mix(mixes, fields):
@@ -82,13 +82,13 @@ def _has_instructions(step: Step) -> bool:
     """Only for the very classes in the table, since a subclass may do anything."""
     if not isinstance(step, Operation) or type(step.transform) not in _TRANSLATORS:
         return False
-    transform, before, after = step.transform, step.scene, step.transform.after(step.scene)
+    transform, before, after = step.transform, step.batch, step.transform.after(step.batch)
     if not all(fits_kernel(after.fields[name].shape) for name in after.aligned):
         return False
     if isinstance(transform, Resize | RandomResizedCrop):  # which goes across first, in bands of up to 8 rows
         return (before.size[0] + 8) * (after.size[1] + 8) <= MAX_VALUES
     if isinstance(step, Reframing):
-        side = max(int(cut.table.max()) for cut in step.cuts)
+        side = max(int(crop.table.max()) for crop in step.crops)
         return fits_kernel((max(before.fields[name].planes for name in before.aligned), side + 8, side + 8))
     if isinstance(transform, GaussianBlur):
         return fits_kernel(_blur_shape(transform))
@@ -106,7 +106,7 @@ def _mixes_in(step: Step) -> list[Operation]:
 
 def _classes(mix: Operation) -> int:
     assert isinstance(mix.transform, Mix)
-    return mix.transform.num_classes or mix.scene.num_classes
+    return mix.transform.num_classes or mix.batch.num_classes
 
 
 def _can_mix(mixes: Sequence[Operation], fields: Mapping[str, Field]) -> bool:
@@ -131,7 +131,7 @@ class FieldProgram:
 
     def extend(self, operations: Iterable[Operation]) -> None:
         for operation in operations:
-            transform, batch = operation.transform, operation.scene
+            transform, batch = operation.transform, operation.batch
             mixes = _mixes_in(operation)
             if mixes and self._when is None:
                 self._meet(mixes[0])
@@ -151,7 +151,7 @@ class FieldProgram:
                 self.shape = transform.after(batch).fields[self.name].shape
 
     def _meet(self, mix: Operation) -> None:
-        if mix.scene.fields[self.name].is_label and self.dtype == "int64":
+        if mix.batch.fields[self.name].is_label and self.dtype == "int64":
             self.dtype, self.shape = "float32", (_classes(mix),)
             self.add(Code.ONE_HOT, shape=as_planes(self.shape))
         self.add(Code.MEET, mix.params["to_partner"], shape=as_planes(self.shape))
@@ -272,12 +272,12 @@ def _add_resizes(
 def _reframe(program: FieldProgram, reframing: Reframing) -> None:
     if reframing.is_smooth(program.name) and program.dtype != "uint8":
         program.to_float()
-    for cut in reframing.cuts:
-        field, table = cut.fields[program.name], cut.table
-        if cut.resizes:
-            choices = {mode: cut.modes == mode for mode in np.unique(cut.modes).tolist()}
+    for crop in reframing.crops:
+        field, table = crop.fields[program.name], crop.table
+        if crop.resizes:
+            choices = {mode: crop.modes == mode for mode in np.unique(crop.modes).tolist()}
             columns, largest = (table[:, BOX], table[:, RESIZED]), tuple(table[:, RESIZED].max(0).tolist())
-            _add_resizes(program, Code.SCALE, columns, largest, choices, cut.antialias, field, keeps_levels=True)
+            _add_resizes(program, Code.SCALE, columns, largest, choices, crop.antialias, field, keeps_levels=True)
         else:
             program.add(Code.WINDOW, table[:, BOX], shape=(1, *table[:, RESIZED].max(0).tolist()))
         shape = (1, *table[:, FINAL].max(0).tolist())

@@ -33,13 +33,13 @@ class Stages(Generic[Program]):
     """Those of one view of one draw. `load` is called once for each."""
 
     def __init__(self, draw: Draw, view: int, rows: Rows, target: Target, load: Callable[[Outputs], Program]) -> None:
-        self._plan = draw.views[view].plan
+        self._augmentation = draw.views[view].augmentation
         self._fields = rows.fields
         self._target = target
         self._load = load
         self._later: dict[tuple[object, ...], Stage[Program] | None] = {}
         is_cropped = isinstance(rows, Tensors) and rows.numbers is None
-        self.first = self._stage(rows.fields, self._plan.operations, None if is_cropped else draw.windows)
+        self.first = self._stage(rows.fields, self._augmentation.operations, None if is_cropped else draw.windows)
 
     def finish(self, block: Block, span: Span, run: Callable[[Program, Tensors], Block]) -> Block:
         """Take a block from the first stage to the end."""
@@ -52,7 +52,7 @@ class Stages(Generic[Program]):
             elif isinstance(steps[0], Deferred):
                 steps = steps[0].drawn_for(block) + steps[1:]
             else:
-                block = self._plan.only(steps[0]).apply(block, span.start)
+                block = self._augmentation.only(steps[0]).apply(block, span.start)
                 steps = steps[1:]
                 if not steps:  # torch casts in place, while its result is still in the cache
                     block = self._target.finish(block, fields)

@@ -79,8 +79,8 @@ def _augmented(read: Read, view: int) -> Block:
             name: _windows(x, index, span) if span.draw.windows and rows.fields[name].has_size else select(x, index)
             for name, x in rows.columns.items()
         }
-    plan = span.draw.views[view].plan
-    return plan.apply(block, span.start) if plan.operations else block
+    augmentation = span.draw.views[view].augmentation
+    return augmentation.apply(block, span.start) if augmentation.operations else block
 
 
 def select(column: Tensor, index: Tensor) -> Tensor:

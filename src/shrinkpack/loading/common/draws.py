@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from shrinkpack.augment.cropper import Cuts, Cutter
+from shrinkpack.augment.cropper import Cropper, Crops
 from shrinkpack.augment.pixels import to_device
-from shrinkpack.augment.transform import Plan
+from shrinkpack.augment.transform import Augmentation
 from shrinkpack.boxes import Boxes
 from shrinkpack.fields import Size
 
@@ -35,9 +35,9 @@ class Windows:
 class DrawnView(NamedTuple):
     """The random parameters of one view. They stay on the host until a stage takes them."""
 
-    plan: Plan
-    cuts: Cuts | None = None  # which bring encoded rows to one size, before the plan
-    cutter: Cutter | None = None  # which drew those
+    augmentation: Augmentation
+    crops: Crops | None = None  # which bring encoded rows to one size, before the plan
+    cropper: Cropper | None = None  # which drew those
     boxes: Boxes | None = None  # as the plan leaves them
 
 
@@ -57,9 +57,9 @@ class Draw:
         return to_device(torch.from_numpy(self.rows), self.device)
 
     @property
-    def cutters(self) -> list[Cutter]:
+    def croppers(self) -> list[Cropper]:
         """Of encoded rows: one for each view."""
-        return [view.cutter for view in self.views if view.cutter]
+        return [view.cropper for view in self.views if view.cropper]
 
     def whole_batches(self, samples: int) -> int:
         """About that many samples."""

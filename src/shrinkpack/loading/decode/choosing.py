@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from shrinkpack.augment.cropper import Cutter
+from shrinkpack.augment.cropper import Cropper
 from shrinkpack.errors import ShrinkpackWarning, UsageError
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module
@@ -21,7 +21,7 @@ from shrinkpack.loading.rows.marking import KeptNotes
 from shrinkpack.loading.rows.photos import Marker, jpeg_fields
 from shrinkpack.loading.rows.sizes import RowSizes
 
-_NO_CUTS = "a transform that is no crop or resize comes before the samples have one size"
+_NOT_CROPS = "a transform that is no crop or resize comes before the samples have one size"
 
 
 class DecoderChoice(NamedTuple):
@@ -35,13 +35,13 @@ def choose_decoder(
     mapped: MappedSplit,
     sizes: RowSizes,
     fields: Mapping[str, Field],
-    cutters: Sequence[Cutter],
+    croppers: Sequence[Cropper],
     device: torch.device,
     workers: int | None,
     kept: KeptNotes,
 ) -> DecoderChoice:
     threads = ThreadDecoder(mapped, sizes, device, workers)
-    module = _gpu_kernels(asked, fields, cutters, device)
+    module = _gpu_kernels(asked, fields, croppers, device)
     if isinstance(module, str):
         return DecoderChoice(threads, None, f"the rows are decoded on the CPU, since {module}")
     marker = Marker(module, device, sizes, kept)
@@ -50,7 +50,7 @@ def choose_decoder(
 
 
 def _gpu_kernels(
-    asked: Decode, fields: Mapping[str, Field], cutters: Sequence[Cutter], device: torch.device
+    asked: Decode, fields: Mapping[str, Field], croppers: Sequence[Cropper], device: torch.device
 ) -> Module | str:
     """Or else why they are not used."""
     if asked == "cpu":
@@ -61,11 +61,11 @@ def _gpu_kernels(
         return lack
     if not jpeg_fields(fields):
         return "they are PNG files"
-    if not all(cutter.makes_cuts for cutter in cutters):
+    if not all(cropper.only_crops for cropper in croppers):
         if asked == "gpu":
-            message = f"The CPU decodes these photos, since {_NO_CUTS}. Put RandomResizedCrop or the like first."
+            message = f"The CPU decodes these photos, since {_NOT_CROPS}. Put RandomResizedCrop or the like first."
             warnings.warn(message, ShrinkpackWarning, stacklevel=2)
-        return _NO_CUTS
+        return _NOT_CROPS
     if isinstance(fault := cuda_kernel(device), str):
         return fault
     return checked_module(launches.SOURCE, device, difference_from_the_cpu, "decoder")

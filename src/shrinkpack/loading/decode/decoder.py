@@ -12,12 +12,12 @@ Decode = Literal["auto", "cpu", "gpu"]  # where JPEG rows are decoded
 
 class Decoder(Protocol):
     def decode(self, reads: Iterable[Read], size: int) -> Reads:
-        """Blocks of at most `size` samples, with `Tensors` for each view: gathered, cut, and in the stored dtypes."""
+        """Blocks of at most `size` samples, with `Tensors` for each view: gathered, crop, and in the stored dtypes."""
 
 
 def decoded(span: Span, blocks: Sequence[Block]) -> Read:
     """The read of a block for each view, with the fields in their stored order."""
     each = []
-    for cutter, block in zip(span.draw.cutters, blocks, strict=True):
-        each.append(Tensors(cutter.fields, {name: block[name] for name in cutter.fields if name in block}))
+    for cropper, block in zip(span.draw.croppers, blocks, strict=True):
+        each.append(Tensors(cropper.fields, {name: block[name] for name in cropper.fields if name in block}))
     return Read(span, tuple(each))

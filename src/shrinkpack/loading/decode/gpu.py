@@ -14,13 +14,13 @@ import numpy as np
 from torch import Tensor
 
 from shrinkpack.augment.batch_spec import Block
-from shrinkpack.augment.crops import Cut
+from shrinkpack.augment.crops import ResizedCrop
 from shrinkpack.errors import ShrinkpackWarning, UsageError, is_out_of_memory
 from shrinkpack.kernels.cuda.launching import Module
 from shrinkpack.loading.common.draws import Draw, DrawnView, Indices, Span
 from shrinkpack.loading.common.prefetch import Job, prefetch
 from shrinkpack.loading.decode.decoder import decoded
-from shrinkpack.loading.decode.launches import Cutting
+from shrinkpack.loading.decode.launches import DecodeLaunches
 from shrinkpack.loading.decode.threads import StartDecoding, ThreadDecoder
 from shrinkpack.loading.rows.photos import Marker, ShardsWithPhotos, with_photos
 from shrinkpack.loading.rows.source import Read, Reads, Tensors
@@ -74,19 +74,19 @@ class GpuDecoder:
 
 
 class _DrawnPhotos:
-    """The cuts of one draw, which are sent to the GPU when a field first needs them."""
+    """The crops of one draw, which are sent to the GPU when a field first needs them."""
 
     def __init__(self, module: Module, draw: Draw) -> None:
         self.draw = draw
         self._module = module
-        self._cuttings: dict[str, Cutting] = {}
+        self._launches: dict[str, DecodeLaunches] = {}
 
-    def cutting(self, name: str) -> Cutting:
-        if name not in self._cuttings:
-            chains = [_cuts_of(view, slice(None)) for view in self.draw.views]
-            channels = self.draw.cutters[0].fields[name].planes
-            self._cuttings[name] = Cutting(self._module, chains, name, channels, self.draw.device)
-        return self._cuttings[name]
+    def launches(self, name: str) -> DecodeLaunches:
+        if name not in self._launches:
+            chains = [_crops_of(view, slice(None)) for view in self.draw.views]
+            channels = self.draw.croppers[0].fields[name].planes
+            self._launches[name] = DecodeLaunches(self._module, chains, name, channels, self.draw.device)
+        return self._launches[name]
 
 
 class _ReadPhotos:
@@ -107,7 +107,7 @@ class _ReadPhotos:
         photos = self.rows.photos[name]
         if name not in self._places:
             self._places[name] = upload_array(photos.places[self.rows.places], span.draw.device)
-        return self._drawn.cutting(name).run(photos, self._places[name], span.start, span.stop)
+        return self._drawn.launches(name).run(photos, self._places[name], span.start, span.stop)
 
 
 class _Decoding:
@@ -163,16 +163,16 @@ class _Decoding:
     def _on_the_cpu(self, name: str, positions: Indices) -> Job[Read]:
         """Start to decode those samples of the block, as a draw of their own."""
         draw, chosen = self._span.draw, self._span.start + positions
-        views = tuple(view._replace(cuts=_cuts_of(view, chosen)) for view in draw.views)
+        views = tuple(view._replace(crops=_crops_of(view, chosen)) for view in draw.views)
         own = Draw(draw.rows[chosen], draw.rows[:0], len(chosen), draw.device, views)
         rows = self._photos.rows
         rows = replace(rows, fields={name: rows.fields[name]}, numbers=rows.numbers[chosen])
         return self._start(Span(own, 0, len(chosen)), rows)
 
 
-def _cuts_of(view: DrawnView, samples: Indices | slice) -> list[Cut]:
-    assert isinstance(view.cuts, list)
-    return [cut.only(samples) for cut in view.cuts]
+def _crops_of(view: DrawnView, samples: Indices | slice) -> list[ResizedCrop]:
+    assert isinstance(view.crops, list)
+    return [crop.only(samples) for crop in view.crops]
 
 
 def _blocks(read: Read) -> list[Block]:

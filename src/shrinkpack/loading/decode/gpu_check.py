@@ -6,19 +6,19 @@ import numpy as np
 import torch
 
 from shrinkpack.augment.batch_spec import FieldSpec
-from shrinkpack.augment.cropper import apply_cut
-from shrinkpack.augment.crops import Cut
+from shrinkpack.augment.cropper import apply_crop
+from shrinkpack.augment.crops import ResizedCrop
 from shrinkpack.encoded import EncodedField, as_jpeg
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module
 from shrinkpack.loading.common.torch_threads import one_thread
-from shrinkpack.loading.decode.launches import Cutting
+from shrinkpack.loading.decode.launches import DecodeLaunches
 from shrinkpack.loading.rows.marking import Photos, mark_files, note_words, room_for
 
 _SIZE = 45, 70
 _KINDS = ((1, 0), (3, 0), (3, 1), (3, 2))  # channels, and Pillow's number for 4:4:4, 4:2:2 and 4:2:0
-# Each as a row of a cut's table, with the levels by which a pixel may differ.
-_CUTS = (((0, 0, *_SIZE, *_SIZE, 0, 0, *_SIZE), 0), ((17, 33, 25, 30, 20, 41, -2, 3, 24, 32), 1))
+# Each as a row of a crop's table, with the levels by which a pixel may differ.
+_CROPS = (((0, 0, *_SIZE, *_SIZE, 0, 0, *_SIZE), 0), ((17, 33, 25, 30, 20, 41, -2, 3, 24, 32), 1))
 
 
 def difference_from_the_cpu(module: Module, device: torch.device) -> str | None:
@@ -27,7 +27,7 @@ def difference_from_the_cpu(module: Module, device: torch.device) -> str | None:
     files = [as_jpeg(rng.integers(0, 256, (channels, *_SIZE), np.uint8), kind) for channels, kind in _KINDS]
     lengths, sizes = np.array([len(file) for file in files]), np.array([_SIZE] * len(files), np.int32)
     notes = torch.zeros(int(note_words(lengths).sum()), dtype=torch.int64, device=device)
-    for row, tolerance in _CUTS:
+    for row, tolerance in _CROPS:
         data = torch.frombuffer(bytearray(b"".join(files).ljust(room_for(lengths), b"\0")), dtype=torch.uint8)
         photos = mark_files(module, data.to(device), lengths, sizes, 3, notes)
         if not photos.is_taken.all():
@@ -40,11 +40,11 @@ def difference_from_the_cpu(module: Module, device: torch.device) -> str | None:
 def _largest_error(module: Module, photos: Photos, files: Sequence[bytes], row: Sequence[int]) -> int:
     count, device = len(files), photos.data.device
     field, spec = EncodedField.like(Field("image", "uint8", (3, *_SIZE)), "jpeg"), FieldSpec(False, 255, True, (0.2,))
-    cut = Cut(np.array([row] * count), {"image": spec}, np.array(["bilinear"] * count))
+    crop = ResizedCrop(np.array([row] * count), {"image": spec}, np.array(["bilinear"] * count))
     places = torch.from_numpy(photos.places).to(device)
-    (out,) = Cutting(module, [[cut]], "image", 3, device).run(photos, places, 0, count)
+    (out,) = DecodeLaunches(module, [[crop]], "image", 3, device).run(photos, places, 0, count)
     expected = np.empty(out.shape, np.uint8)
     with one_thread():
         for file, pixels in zip(files, expected, strict=True):
-            apply_cut(field.decode(file), row, "bilinear", True, spec, pixels)
+            apply_crop(field.decode(file), row, "bilinear", True, spec, pixels)
     return int(np.abs(out.cpu().numpy().astype(int) - expected).max())

@@ -1,6 +1,6 @@
-"""The launches that decode photos on the GPU and cut them for each view, and their scratch memory.
+"""The launches that decode photos on the GPU and crop them for each view, and their scratch memory.
 
-The records that are sent are `Box` and `Cut` in kernels/cuda/. They are worked out for a whole draw at once, a member
+The records are `Box` and `ResizedCrop` in kernels/cuda/. They are worked out for a whole draw at once, a member
 at a time, so that a block costs the host little more than its launches.
 """
 
@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from shrinkpack.augment.crops import BOX, FINAL, RESIZED, WINDOW, Cut
+from shrinkpack.augment.crops import BOX, FINAL, RESIZED, WINDOW, ResizedCrop
 from shrinkpack.kernels.codes import FILTERS, Flag
 from shrinkpack.kernels.cuda.launching import Module
 from shrinkpack.kernels.cuda.program import (
@@ -44,23 +44,23 @@ class _Picture(NamedTuple):
     size: Members
 
 
-class _SentCut(NamedTuple):
+class _SentCrop(NamedTuple):
     records: Tensor
     flags: int
     fill: int
     parts: int
 
 
-class Cutting:
-    """Decodes and cuts the field `name` of a draw. `chains` has the cuts of each view, which share one decode."""
+class DecodeLaunches:
+    """Decodes and crops the field `name` of a draw. `chains` has the crops of each view, which share one decode."""
 
     def __init__(
-        self, module: Module, chains: Sequence[Sequence[Cut]], name: str, channels: int, device: torch.device
+        self, module: Module, chains: Sequence[Sequence[ResizedCrop]], name: str, channels: int, device: torch.device
     ) -> None:
         self._module, self._name, self._channels, self._device = module, name, channels, device
         self._count = len(chains[0][0].table)
         self._shapes = [(channels, *chain[-1].table[0, FINAL].tolist()) for chain in chains]
-        tables = [[cut.table.T.astype(np.int64, order="C") for cut in chain] for chain in chains]
+        tables = [[crop.table.T.astype(np.int64, order="C") for crop in chain] for chain in chains]
         corner, size = _decoded_boxes([_tightened(first) for first, *_ in tables])
         self._pixels = size[0] * size[1]
         planes_corner = np.maximum(corner - 1, 0) & -_MCU  # upsampling the chroma looks one pixel further
@@ -90,34 +90,34 @@ class Cutting:
             parts = _parts(most, 64 * THREADS)
             launch("colour", count * parts, 0, *boxes, channels, scratch, origin, parts)
             for chain, out, shape in zip(self._chains, outs, self._shapes, strict=True):
-                for cut in chain:
-                    source = cut.records, self._count, first, scratch, origin
-                    target = (out, start * prod(shape)) if cut is chain[-1] else (scratch, origin)
-                    launch("weigh_cuts", count, SHARED_BYTES, *source, cut.flags)
-                    launch("cut", count * cut.parts, 0, *source, *target, channels, cut.fill, cut.parts)
+                for crop in chain:
+                    source = crop.records, self._count, first, scratch, origin
+                    target = (out, start * prod(shape)) if crop is chain[-1] else (scratch, origin)
+                    launch("weigh_crops", count, SHARED_BYTES, *source, crop.flags)
+                    launch("resized_crop", count * crop.parts, 0, *source, *target, channels, crop.fill, crop.parts)
             first = end
         return outs
 
-    def _needs(self, chain: Sequence[Cut], tables: Sequence[Members]) -> Iterator[Members]:
-        """Yield the bytes of each cut's weights, and of its result if another cut follows."""
-        for cut, table in zip(chain, tables, strict=True):
+    def _needs(self, chain: Sequence[ResizedCrop], tables: Sequence[Members]) -> Iterator[Members]:
+        """Yield the bytes of each crop's weights, and of its result if another crop follows."""
+        for crop, table in zip(chain, tables, strict=True):
             (rows, columns), (height, width) = table[2:4], np.minimum(table[RESIZED], table[FINAL])
-            yield 4 * table_words(rows, columns, height, width, FILTERS[_filters(cut).max()])
+            yield 4 * table_words(rows, columns, height, width, FILTERS[_filters(crop).max()])
             if table is not tables[-1]:
                 yield self._channels * table[FINAL][0] * table[FINAL][1]
 
     def _sent(
-        self, chain: Sequence[Cut], tables: Sequence[Members], source: _Picture, places: Iterator[Members]
-    ) -> Iterator[_SentCut]:
-        """Send the cuts of one view. `places` are those of its `_needs`."""
-        for cut, table in zip(chain, tables, strict=True):
+        self, chain: Sequence[ResizedCrop], tables: Sequence[Members], source: _Picture, places: Iterator[Members]
+    ) -> Iterator[_SentCrop]:
+        """Send the crops of one view. `places` are those of its `_needs`."""
+        for crop, table in zip(chain, tables, strict=True):
             (top, left), (rows, columns) = table[:2] - source.corner, source.size
             pixels, weights = table[FINAL][0] * table[FINAL][1], next(places)
             to = np.arange(self._count) * pixels * self._channels if table is tables[-1] else next(places)
-            members = source.place + top * columns + left, rows * columns, columns, *table[2:], _filters(cut)
-            fill = int.from_bytes(bytes(map(int, (cut.fields[self._name].values(torch.uint8) * 3)[:3])), "little")
-            flags, parts = Flag.LEVELS | Flag.ANTIALIAS * cut.antialias, _parts(int(pixels.max()), TILE_PIXELS)
-            yield _SentCut(self._upload([*members, weights, to]), flags, fill, parts)
+            members = source.place + top * columns + left, rows * columns, columns, *table[2:], _filters(crop)
+            fill = int.from_bytes(bytes(map(int, (crop.fields[self._name].values(torch.uint8) * 3)[:3])), "little")
+            flags, parts = Flag.LEVELS | Flag.ANTIALIAS * crop.antialias, _parts(int(pixels.max()), TILE_PIXELS)
+            yield _SentCrop(self._upload([*members, weights, to]), flags, fill, parts)
             source = _Picture(to, np.zeros((2, 1), np.int64), table[FINAL])
 
     def _upload(self, members: Sequence[Members]) -> Tensor:
@@ -166,9 +166,9 @@ def _laid_out(needs: Sequence[Members]) -> list[Members]:
     return places
 
 
-def _filters(cut: Cut) -> Members:
+def _filters(crop: ResizedCrop) -> Members:
     """Return the number of each sample's interpolation, or of the one that all have."""
-    modes = cut.modes if cut.modes.strides[0] else cut.modes[:1]
+    modes = crop.modes if crop.modes.strides[0] else crop.modes[:1]
     return np.array([modes == mode for mode in FILTERS]).argmax(0)
 
 

@@ -20,10 +20,10 @@ from torch import Tensor
 
 from shrinkpack import kernels
 from shrinkpack.augment.batch_spec import Block
-from shrinkpack.augment.cropper import Cutter, apply_cut
-from shrinkpack.augment.crops import FINAL, Cut
+from shrinkpack.augment.cropper import Cropper, apply_crop
+from shrinkpack.augment.crops import FINAL, ResizedCrop
 from shrinkpack.augment.ops.resize import mode_for
-from shrinkpack.augment.transform import Plan
+from shrinkpack.augment.transform import Augmentation
 from shrinkpack.encoded import DamagedRowError, EncodedRows, jpeg_decoder
 from shrinkpack.fields import Field
 from shrinkpack.kernels.codes import FILTERS, RGBX, Flag
@@ -75,8 +75,8 @@ class ThreadDecoder:
     ) -> Job[Read]:
         assert isinstance(rows, Shards)
         blocks = [
-            {name: self._empty(cutter.fields[name], span.length, buffers[view, name]) for name in rows.fields}
-            for view, cutter in enumerate(span.draw.cutters)
+            {name: self._empty(cropper.fields[name], span.length, buffers[view, name]) for name in rows.fields}
+            for view, cropper in enumerate(span.draw.croppers)
         ]
         outs = [{name: x.numpy() for name, x in block.items()} for block in blocks]
         for out in outs:
@@ -96,8 +96,8 @@ class ThreadDecoder:
         """Some samples of a block, from its row `first` on."""
         names = [name for name, field in rows.fields.items() if field.encoding]
         views = [
-            _ViewCuts(cutter, chunk, number, {name: out[name][first:] for name in names})
-            for number, (cutter, out) in enumerate(zip(chunk.draw.cutters, outs, strict=True))
+            _ViewCrops(cropper, chunk, number, {name: out[name][first:] for name in names})
+            for number, (cropper, out) in enumerate(zip(chunk.draw.croppers, outs, strict=True))
         ]
         takes_rgbx = all(view.takes_rgbx for view in views)
         numbers = rows.numbers[chunk.start : chunk.stop]
@@ -170,19 +170,19 @@ class _ThreadMemory(threading.local):
         return self._buffers[name]
 
 
-class _ViewCuts:
+class _ViewCrops:
     """Brings the decoded samples of a chunk to one view's size, and writes them to `targets`."""
 
-    def __init__(self, cutter: Cutter, chunk: Span, view: int, targets: Arrays) -> None:
-        self._cutter = cutter
+    def __init__(self, cropper: Cropper, chunk: Span, view: int, targets: Arrays) -> None:
+        self._cropper = cropper
         self._targets = targets
-        self._chains: dict[str, list[_FieldCut]] = {}
-        self._drawn: list[int | Plan] = []
-        cuts, drawn = chunk.draw.views[view].cuts, slice(chunk.start, chunk.stop)
-        if isinstance(cuts, list):
-            self._chains = {name: [_FieldCut(cut, name, x, drawn) for cut in cuts] for name, x in targets.items()}
-        elif cuts is not None:
-            self._drawn = cuts[drawn].tolist()
+        self._chains: dict[str, list[_FieldCrop]] = {}
+        self._drawn: list[int | Augmentation] = []
+        crops, drawn = chunk.draw.views[view].crops, slice(chunk.start, chunk.stop)
+        if isinstance(crops, list):
+            self._chains = {name: [_FieldCrop(crop, name, x, drawn) for crop in crops] for name, x in targets.items()}
+        elif crops is not None:
+            self._drawn = crops[drawn].tolist()
 
     @property
     def takes_rgbx(self) -> bool:
@@ -190,28 +190,28 @@ class _ViewCuts:
 
     def apply(self, sample: Arrays, at: int, memory: _ThreadMemory) -> None:
         if self._drawn:
-            for name, pixels in self._cutter.by_torch(sample, self._drawn[at]).items():
+            for name, pixels in self._cropper.by_torch(sample, self._drawn[at]).items():
                 self._targets[name][at] = pixels
         for name, chain in self._chains.items():
             pixels = sample[name]
-            for cut in chain:
-                pixels = cut.apply(pixels, at, self._targets[name][at] if cut is chain[-1] else None, memory)
+            for crop in chain:
+                pixels = crop.apply(pixels, at, self._targets[name][at] if crop is chain[-1] else None, memory)
 
 
-class _FieldCut:
-    """One cut of one field, for a few samples."""
+class _FieldCrop:
+    """One crop of one field, for a few samples."""
 
-    def __init__(self, cut: Cut, name: str, target: NDArray[Any], drawn: slice) -> None:
-        self._antialias = cut.antialias
-        self._field = cut.fields[name]
-        self._rows = cut.table[drawn].tolist()
-        self._modes = [mode_for(self._field, mode) for mode in cut.modes[drawn].tolist()]
+    def __init__(self, crop: ResizedCrop, name: str, target: NDArray[Any], drawn: slice) -> None:
+        self._antialias = crop.antialias
+        self._field = crop.fields[name]
+        self._rows = crop.table[drawn].tolist()
+        self._modes = [mode_for(self._field, mode) for mode in crop.modes[drawn].tolist()]
         self._dtype = target.dtype
         self._planes = target.shape[1:-2]
-        largest = int(cut.table[drawn].max())
+        largest = int(crop.table[drawn].max())
         self.by_kernel = kernels.enabled and target.dtype.name in NUMBERS_IN and fits_kernel((3, largest, largest))
         if self.by_kernel:
-            flags = Flag.ANTIALIAS * cut.antialias | Flag.LEVELS * (target.dtype == np.uint8)
+            flags = Flag.ANTIALIAS * crop.antialias | Flag.LEVELS * (target.dtype == np.uint8)
             fill = floats(self._field.values(getattr(torch, target.dtype.name)))
             self._type = NUMBERS_IN[target.dtype.name]
             self._settings = flags, fill
@@ -220,11 +220,11 @@ class _FieldCut:
         row, mode = self._rows[at], self._modes[at]
         out = np.empty((*self._planes, *row[FINAL]), self._dtype) if out is None else out
         if not (self.by_kernel and memory.pool):
-            apply_cut(pixels, row, mode, self._antialias, self._field, out)
+            apply_crop(pixels, row, mode, self._antialias, self._field, out)
             return out
         kind, shape = RGBX, (3, *pixels.shape)
         if pixels.dtype != np.uint32:
             pixels = np.ascontiguousarray(pixels, self._dtype)
             kind, shape = self._type, as_planes(pixels.shape)
-        kernels.native.cut(memory.pool, pixels, kind, shape, row, FILTERS.index(mode), *self._settings, out)
+        kernels.native.resized_crop(memory.pool, pixels, kind, shape, row, FILTERS.index(mode), *self._settings, out)
         return out

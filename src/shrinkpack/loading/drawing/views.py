@@ -8,9 +8,9 @@ import torch
 
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
-from shrinkpack.augment.cropper import Cuts, Cutter
-from shrinkpack.augment.crops import Window
-from shrinkpack.augment.transform import Plan
+from shrinkpack.augment.cropper import Cropper, Crops
+from shrinkpack.augment.crops import CropRange
+from shrinkpack.augment.transform import Augmentation
 from shrinkpack.boxes import Boxes, scaling
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Size
@@ -24,25 +24,25 @@ _WINDOW_FROM = 1 << 14
 
 
 class View:
-    """`compose` is what is left to the back end, and `scene` describes the samples as that gets them."""
+    """`compose` is what is left to the back end, and `batch` describes the samples as that gets them."""
 
-    def __init__(self, compose: Compose, scene: BatchSpec, cutter: Cutter | None = None) -> None:
+    def __init__(self, compose: Compose, batch: BatchSpec, cropper: Cropper | None = None) -> None:
         self.compose = compose
-        self.scene = scene
-        self.cutter = cutter
+        self.batch = batch
+        self.cropper = cropper
         self.most_values = self._most_values()
 
-    def scene_for(self, draw: Draw, boxes: Boxes | None) -> BatchSpec:
-        is_same = draw.batch_size == self.scene.batch_size and boxes is None
-        return self.scene if is_same else replace(self.scene, batch_size=draw.batch_size, boxes=boxes)
+    def batch_for(self, draw: Draw, boxes: Boxes | None) -> BatchSpec:
+        is_same = draw.batch_size == self.batch.batch_size and boxes is None
+        return self.batch if is_same else replace(self.batch, batch_size=draw.batch_size, boxes=boxes)
 
-    def drawn(self, count: int, scene: BatchSpec, generator: torch.Generator, cuts: Cuts | None = None) -> DrawnView:
-        plan = Plan(self.compose.prepare(count, scene, generator), scene)
-        return DrawnView(plan, cuts, self.cutter, plan.result.boxes)
+    def drawn(self, count: int, batch: BatchSpec, generator: torch.Generator, crops: Crops | None = None) -> DrawnView:
+        augmentation = Augmentation(self.compose.prepare(count, batch, generator), batch)
+        return DrawnView(augmentation, crops, self.cropper, augmentation.result.boxes)
 
     def _most_values(self) -> int | None:
         """Of a sample, at its largest step. None if a callable may make anything of it."""
-        fields = self.scene.fields.values()
+        fields = self.batch.fields.values()
         values = sum(f.planes * self.compose.most_pixels(f.size, f.planes) if f.has_size else f.numel for f in fields)
         return values if all(self.compose.output_size(f.size) for f in fields if f.has_size) else None
 
@@ -50,7 +50,7 @@ class View:
 class Views:
     """A Loader without `views=` has one view. How each subclass derives its seeds decides every batch."""
 
-    window: Window | None = None
+    window: CropRange | None = None
 
     def __init__(self, each: Sequence[View]) -> None:
         self.each = each
@@ -68,12 +68,12 @@ class Views:
 class OneView(Views):
     """Of dense rows. A leading crop of a large image is made while reading."""
 
-    def __init__(self, compose: Compose, scene: BatchSpec) -> None:
-        size = _shared_size(scene.fields)
+    def __init__(self, compose: Compose, batch: BatchSpec) -> None:
+        size = _shared_size(batch.fields)
         if size and prod(size) >= _WINDOW_FROM and (found := compose.split_window(size)):
             self.window, compose = found
-            scene = replace(scene, fields={name: f.resized(self.window.size) for name, f in scene.fields.items()})
-        super().__init__([View(compose, scene)])
+            batch = replace(batch, fields={name: f.resized(self.window.size) for name, f in batch.fields.items()})
+        super().__init__([View(compose, batch)])
 
     def draw(self, draw: Draw, seed: int, boxes: Boxes | None = None) -> Draw:
         count = len(draw.rows)
@@ -85,7 +85,7 @@ class OneView(Views):
                 if boxes is not None:
                     boxes = boxes.moved(scaling(1, -corners.numpy())).clipped(self.window.size)
             (view,) = self.each
-            return replace(draw, views=(view.drawn(count, view.scene_for(draw, boxes), generator),))
+            return replace(draw, views=(view.drawn(count, view.batch_for(draw, boxes), generator),))
 
 
 class SeparateViews(Views):
@@ -98,7 +98,7 @@ class SeparateViews(Views):
     def __init__(
         self,
         composes: Sequence[Compose],
-        scene: BatchSpec,
+        batch: BatchSpec,
         sizes: RowSizes | None,
         size: Size | None = None,
         *,
@@ -107,12 +107,12 @@ class SeparateViews(Views):
         self._sizes = sizes
         self._draw_alike = draw_alike
         if sizes is None:
-            super().__init__([View(compose, scene) for compose in composes])
+            super().__init__([View(compose, batch) for compose in composes])
             return
-        cutters = sizes.cutters(composes, scene.fields, size)
-        if draw_alike and len({cutter.makes_cuts for cutter in cutters}) > 1:
+        croppers = sizes.croppers(composes, batch.fields, size)
+        if draw_alike and len({cropper.only_crops for cropper in croppers}) > 1:
             raise UsageError("These views cannot share one augment. Let augment bring the samples to one size.")
-        super().__init__([View(cutter.rest, replace(scene, fields=cutter.fields), cutter) for cutter in cutters])
+        super().__init__([View(cropper.rest, replace(batch, fields=cropper.fields), cropper) for cropper in croppers])
 
     def draw(self, draw: Draw, seed: int, boxes: Boxes | None = None) -> Draw:
         with one_thread():
@@ -121,10 +121,10 @@ class SeparateViews(Views):
 
     def _drawn(self, number: int, draw: Draw, seed: int, boxes: Boxes | None) -> DrawnView:
         view, key = self.each[number], (seed, 0 if self._draw_alike else number)
-        scene, cuts = view.scene_for(draw, boxes), None
-        if view.cutter and self._sizes:
-            cuts, scene = view.cutter.draw(self._sizes.of(draw.rows), _seeded(derive_seed(*key, "cuts")), scene)
-        return view.drawn(len(draw.rows), scene, _seeded(derive_seed(*key)), cuts)
+        batch, crops = view.batch_for(draw, boxes), None
+        if view.cropper and self._sizes:
+            crops, batch = view.cropper.draw(self._sizes.of(draw.rows), _seeded(derive_seed(*key, "crops")), batch)
+        return view.drawn(len(draw.rows), batch, _seeded(derive_seed(*key)), crops)
 
 
 def _seeded(seed: int) -> torch.Generator:

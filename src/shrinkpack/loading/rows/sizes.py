@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.augment import Compose
-from shrinkpack.augment.cropper import Cutter, SizeError, gives_one_size
+from shrinkpack.augment.cropper import Cropper, SizeError, gives_one_size
 from shrinkpack.augment.crops import ANY_SIZES
 from shrinkpack.encoded import VARIES
 from shrinkpack.errors import UsageError, some
@@ -50,7 +50,7 @@ class RowSizes:
             gives_one_size(compose, ANY_SIZES) or gives_one_size(compose, self._distinct) for compose in composes
         )
 
-    def cutters(self, composes: Sequence[Compose], fields: Mapping[str, Field], size: Size | None) -> list[Cutter]:
+    def croppers(self, composes: Sequence[Compose], fields: Mapping[str, Field], size: Size | None) -> list[Cropper]:
         """For each view, what brings all the rows to one size, or only those of a given `size`."""
         # Most pipelines suit any size, and then a stream need not wait to learn them all.
         is_open = [not size and VARIES in self._stated and gives_one_size(compose, ANY_SIZES) for compose in composes]
@@ -58,7 +58,7 @@ class RowSizes:
         ignore_index = self._mapped.manifest.ignore_index
         try:
             return [
-                Cutter(compose, fields, sizes + ANY_SIZES * is_any, ignore_index)
+                Cropper(compose, fields, sizes + ANY_SIZES * is_any, ignore_index)
                 for compose, is_any in zip(composes, is_open, strict=True)
             ]
         except SizeError as error:
