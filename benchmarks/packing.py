@@ -24,7 +24,7 @@ from benchmarks.harness.folders import scratch_folder, warm
 from benchmarks.harness.options import absolute, parser_for
 from benchmarks.harness.processes import Run, run, run_shrinkpack
 from benchmarks.harness.report import OURS, Report, Row, Table, in_turns
-from benchmarks.harness.versions import Version, add_commit_option, versions
+from benchmarks.harness.versions import Version, add_commit_option, versions, without_kornia
 from benchmarks.packers.job import Job
 from benchmarks.packers.pillow_open import is_deep
 from benchmarks.trees import DEEP, GRAY, JPEG, RGB
@@ -147,7 +147,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     if args.folder and not args.folder.is_dir():
         parser.error(f"--folder: {args.folder} is not a folder")
-    report, ours = Report(args.work), versions(args.work, args.against)
+    report = Report(args.work)
+    ours = [*versions(args.work, args.against), without_kornia(args.work)]
 
     def publish(key: str, source: Path, what: str) -> None:
         with scratch_folder(args.work) as scratch:

@@ -23,6 +23,14 @@ TODAY = Version(OURS, {})
 NO_KERNELS = Version(f"{OURS} without kernels", {"SHRINKPACK_KERNELS": "0"})
 
 
+def without_kornia(work: Path) -> Version:
+    """Return the version for a platform that has neither a compiler nor a wheel of kornia-rs."""
+    folder = work / "without-kornia"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "kornia_rs.py").write_text("raise ImportError\n")
+    return Version(f"{NO_KERNELS.title} or kornia-rs", {**NO_KERNELS.environment, "PYTHONPATH": str(folder)})
+
+
 def add_commit_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--against", metavar="COMMIT", help="also build and run this commit of shrinkpack")
 

@@ -1,4 +1,4 @@
-"""Digests of plain values. Packs hold them, so the text that is hashed must never change.
+"""Packs hold digests of plain values, so the text that is hashed must never change.
 
 That text is in Python's notation, but no class is asked for its repr: a rename or a new attribute would then make
 every user's next `pack` decode everything again. A record is written out by its caller, with `record`.
@@ -10,16 +10,16 @@ KEY_BYTES = 16
 
 
 class _Text(str):
-    """Already written out."""
+    """This text is already written out."""
 
 
 def record(name: str, /, **values: object) -> _Text:
-    """Stands for a record in a digest. The names given here are fixed, whatever the record's class is called."""
+    """Return the text of a record for a digest. Its names are fixed, whatever the record's class is called."""
     return _Text(f"{name}({', '.join(f'{key}={written(value)}' for key, value in values.items())})")
 
 
 def written(value: object) -> str:
-    """The text of None, a number, text, bytes, a `record`, or a tuple, list or dict of those."""
+    """Return the text of None, a number, text, bytes, a `record`, or a tuple, list or dict of those."""
     if isinstance(value, _Text):
         return value
     if value is None or isinstance(value, str | int | float | bytes):
@@ -29,7 +29,8 @@ def written(value: object) -> str:
             return repr(value)
         return f"[{', '.join(map(written, value))}]"
     if type(value) is tuple:
-        return f"({', '.join(map(written, value))}{',' * (len(value) == 1)})"
+        items = ", ".join(map(written, value))
+        return f"({items},)" if len(value) == 1 else f"({items})"
     if type(value) is dict:
         return f"{{{', '.join(f'{written(key)}: {written(item)}' for key, item in value.items())}}}"
     raise TypeError(f"A {type(value).__name__} has no fixed text. Write it out with record().")

@@ -1,4 +1,4 @@
-"""Errors that name the file, the cause and the remedy."""
+"""An error names the file, the cause and the remedy."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 class Curable(str):
-    """A reason for leaving a sample out that goes on to name the option which would save it."""
+    """This reason for leaving a sample out goes on to name the option that would save it."""
 
 
 def with_prefix(prefix: str, reason: object) -> str:
@@ -20,21 +20,21 @@ def with_prefix(prefix: str, reason: object) -> str:
 
 
 class Skip(NamedTuple):
-    """A sample that was left out, and why."""
+    """This names a sample that was left out, and says why."""
 
     path: str
     reason: str
 
 
 class Failure(NamedTuple):
-    """Stands for the result of one sample that could not be read or decoded, or whose worker was lost."""
+    """This stands for the result of a sample that could not be read or decoded, or whose worker was lost."""
 
     cause: str
     may_pass: bool = False  # another run could succeed with the very same file
 
 
 class Problem(NamedTuple):
-    """A finding about some files. The message says what is wrong and what to do."""
+    """This is a finding about some files. The message says what is wrong and what to do."""
 
     kind: str
     paths: tuple[str, ...]
@@ -46,7 +46,7 @@ class ShrinkpackWarning(UserWarning):
 
 
 class ShrinkpackError(Exception):
-    """The base of every error that shrinkpack raises on purpose."""
+    """This is the base of every error that shrinkpack raises on purpose."""
 
 
 class UsageError(ShrinkpackError, ValueError):
@@ -89,20 +89,20 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence, with a leading space, that names the nearest known word. Empty if none is near."""
+    """Return a sentence, with a leading space, that names the nearest known word, or "" if none is near."""
     nearest = get_close_matches(word, list(known), n=1, cutoff=0.5)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:
-    """The first few of many names, for a message."""
+    """Return the first few of many names, for a message."""
     names = list(names)
     shown = ", ".join(map(str, names[:limit])).replace("\n", "\\n")
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
 def counted(count: int, noun: str) -> str:
-    """A count and its noun, for a message."""
+    """Return a count and its noun, for a message."""
     plural = "classes" if noun == "class" else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"
 
@@ -114,7 +114,7 @@ def whole_number(name: str, value: object, least: int = 0) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception of its own for this. The CPU and MPS allocators raise RuntimeError."""
+    """Say whether memory ran out. Only CUDA has an exception for that, and the CPU and MPS raise RuntimeError."""
     return (
         isinstance(error, MemoryError)
         or type(error).__name__ == "OutOfMemoryError"

@@ -1,4 +1,4 @@
-"""The cores and the memory that this process may use, within the limits of its container or its job, and its cache."""
+"""This finds the cores and memory that a container or a job leaves to this process, and its cache."""
 
 import math
 import os
@@ -24,7 +24,7 @@ def cache_folder() -> Path:
 
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:
-    """The numbers in these files, in this process's cgroup and in each above it. Version 2 names no controller."""
+    """Yield the numbers in these files, in this process's cgroup and each above it. Version 2 has no controller."""
     groups = {Path("/")}
     with suppress(OSError, ValueError):
         for _, names, group in (line.split(":", 2) for line in _read("/proc/self/cgroup").splitlines()):

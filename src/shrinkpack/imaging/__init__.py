@@ -1,1 +1,1 @@
-"""Bytes to pixels: decoders, colour, value range and resizing. Never imports torch."""
+"""This part turns the bytes of a file into pixels of the size, colours and range asked for. It never imports torch."""

@@ -1,4 +1,4 @@
-"""Apply the pixel options, in this order: orientation, value range, colour, size, padding."""
+"""The pixel options are applied here, in this order: orientation, value range, colour, size and padding."""
 
 from collections.abc import Callable
 from functools import partial
@@ -70,12 +70,15 @@ def _convert_whole(raster: Raster, spec: PixelSpec, *, is_transparent: bool) -> 
 
 
 def has_hidden_ink(pixels: Array, spec: PixelSpec, render: Callable[[PixelSpec], Array]) -> bool:
-    """A picture with hardly any contrast is rendered on the opposite background, to see whether it then has some."""
+    """Say whether a picture with hardly any contrast gets some when it is rendered on the opposite background."""
 
     def contrast(values: Array) -> float:
         return float(np.ptp(values, axis=(1, 2)).max()) / white(values.dtype)
 
-    if spec.channels == "keep" or not (faint := contrast(pixels)) < _FAINT:
+    if spec.channels == "keep":
+        return False
+    faint = contrast(pixels)
+    if not faint < _FAINT:  # written so that NaN counts as contrast
         return False
     opposite = 255 if sum(spec.background) < 384 else 0
     other = spec._replace(background=(opposite, opposite, opposite), fit="stretch" if spec.fit == "pad" else spec.fit)
@@ -92,7 +95,7 @@ def _raster_of(image: Image.Image) -> Raster:
 
 
 def convert_raster(raster: Raster, height: int, width: int, spec: PixelSpec) -> tuple[Array, Notes]:
-    """Fresh C x H x W pixels from a raster whose source, once upright, is `height` x `width`."""
+    """Return new C x H x W pixels from a raster whose source, once upright, is `height` x `width`."""
     spec = spec.for_image(height, width)
     if _is_final(raster, height, width, spec):  # with tiny files, every call counts
         values = image_to_array(raster.pixels) if isinstance(raster.pixels, Image.Image) else raster.pixels
@@ -109,17 +112,17 @@ def convert_raster(raster: Raster, height: int, width: int, spec: PixelSpec) -> 
         values = upright(stored, raster.orientation)
         if spec.dtype == "uint16" and raster.notes is not None:  # the means of 16-bit values are floats until now
             values = cast(values, np.dtype(np.uint16))
-    padded = spec.size is not None and values.shape[:2] != tuple(spec.size)
-    tinted = padded and spec.channels == "auto" and has_colour(spec.background)
-    if values.shape[2] == 1 and (spec.channels == "3" or tinted):
+    needs_padding = spec.size is not None and values.shape[:2] != tuple(spec.size)
+    pads_in_colour = needs_padding and spec.channels == "auto" and has_colour(spec.background)
+    if values.shape[2] == 1 and (spec.channels == "3" or pads_in_colour):
         values = values.repeat(3, axis=2)
-    if spec.size and padded:
+    if spec.size and needs_padding:
         values = pad(values, spec.size, background_values(spec, values.shape[2], values.dtype))
     return values.transpose(2, 0, 1).copy(), notes
 
 
 def _is_final(raster: Raster, height: int, width: int, spec: PixelSpec) -> bool:
-    """Whether it is 8-bit gray or RGB that no option changes."""
+    """Say whether a raster is 8-bit gray or RGB that no option changes."""
     pixels = raster.pixels
     if isinstance(pixels, Image.Image):
         channels = None if "transparency" in pixels.info else _CHANNELS.get(pixels.mode)
@@ -135,7 +138,7 @@ def _is_final(raster: Raster, height: int, width: int, spec: PixelSpec) -> bool:
 
 
 def _to_channels(raster: Raster, spec: PixelSpec) -> tuple[Image.Image | Array, Notes]:
-    """The pixels in the pack's dtype, as gray or RGB unless every band is kept. Those of 8 bits stay in Pillow."""
+    """Return the pixels in the pack's dtype, as gray or RGB unless every band is kept. 8-bit ones stay in Pillow."""
     keep = spec.channels == "keep"
     if isinstance(raster.pixels, Image.Image) and spec.dtype in ("uint8", "keep") and not (spec.range or keep):
         return flatten_image(raster.pixels, spec), _NO_NOTES
@@ -148,7 +151,9 @@ def _to_channels(raster: Raster, spec: PixelSpec) -> tuple[Image.Image | Array, 
         # Alpha is a share, whatever the range of the colours.
         colours, notes = map_values(values[..., :-1], raster.maximum, spec)
         alpha = stretch(values[..., -1:], 0, raster.maximum or white(values.dtype), colours.dtype)
-        values = values if np.may_share_memory(colours, alpha) else np.concatenate([colours, alpha], axis=2)
+        is_unchanged = np.may_share_memory(colours, alpha)  # both are still views of `values`
+        if not is_unchanged:
+            values = np.concatenate([colours, alpha], axis=2)
     else:
         values, notes = map_values(values, raster.maximum, spec)
     if dropped:
@@ -161,7 +166,7 @@ def _to_channels(raster: Raster, spec: PixelSpec) -> tuple[Image.Image | Array, 
 
 
 def _to_size(pixels: Image.Image | Array, height: int, width: int, spec: PixelSpec, scale: Scale) -> Array:
-    """H x W x C values, resized but not yet padded."""
+    """Return H x W x C values that are resized but not yet padded."""
     resized = spec.size is not None and tuple(spec.size) != (height, width)
     if isinstance(pixels, Image.Image):
         if not resized:

@@ -1,4 +1,4 @@
-"""From the bytes of a file to its header, its pixels or its mask ids."""
+"""The bytes of a file are decoded here to its header, its pixels or its mask ids."""
 
 import errno
 from collections.abc import Callable
@@ -45,13 +45,13 @@ def probe(file: BinaryIO) -> Header:
 def decode(
     data: bytes, spec: PixelSpec, *, max_pixels: int = MAX_PIXELS, gate: Gate | None = None, turn: int = 1
 ) -> Decoded:
-    """The C x H x W pixels of a file. `gate(pixel count)` is entered round the part that needs memory.
+    """Return the C x H x W pixels of a file. `gate(pixel count)` is entered round the part that needs memory.
 
     `turn` is an EXIF orientation to apply if the file has none of its own.
     """
     file = BytesIO(data)
     opened = _open(file)
-    with _admit(opened.header, max_pixels, gate):
+    with _enter_gate(opened.header, max_pixels, gate):
         raster, header = _read(opened, file, spec, turn)
         has_false_alpha = header.mode in ALPHA_MODES and spec.channels != "keep" and _is_false_alpha(raster, header)
         pixels, notes = convert_raster(raster, header.height, header.width, spec)
@@ -69,10 +69,10 @@ def decode_mask(
     gate: Gate | None = None,
     turn: int = 1,
 ) -> Decoded:
-    """The H x W ids of a mask file, aligned with what `decode` makes of its image."""
+    """Return the H x W ids of a mask file, aligned with what `decode` makes of its image."""
     file = BytesIO(data)
     opened = _open(file)
-    with _admit(opened.header, max_pixels, gate):
+    with _enter_gate(opened.header, max_pixels, gate):
         raster, header = _read(opened, file, STORED_NUMBERS, turn)
         colours = {} if mask.colours else colours_of_ids(raster, header.bits)
         ids, summary = fit_mask(read_ids(raster, header.bits, mask), spec, mask, colours)
@@ -80,7 +80,7 @@ def decode_mask(
 
 
 def turned(header: Header, turn: int) -> Header:
-    """The header as if the file had this EXIF orientation, unless it has one."""
+    """Return the header as if the file had this EXIF orientation, unless it has one of its own."""
     if turn == 1 or header.orientation != 1:
         return header
     height, width = (header.width, header.height) if turn > 4 else (header.height, header.width)
@@ -88,7 +88,10 @@ def turned(header: Header, turn: int) -> Header:
 
 
 def _is_false_alpha(raster: Raster, header: Header) -> bool:
-    """Writers of scientific formats call any fourth band alpha. A true one is mostly opaque or clear."""
+    """Say whether the alpha band looks like data, as a true one is mostly opaque or clear.
+
+    Writers of scientific formats call any fourth band alpha.
+    """
     if header.format not in ("TIFF", "JPEG2000"):
         return False
     values, mode = as_array(raster)
@@ -97,7 +100,7 @@ def _is_false_alpha(raster: Raster, header: Header) -> bool:
 
 
 def _render(data: bytes, spec: PixelSpec) -> Array:
-    """A decoder may have put the picture on its background already, so another background needs the file again."""
+    """Decode a file again for another background, since a decoder may have applied the first one already."""
     file = BytesIO(data)
     raster, header = _read(_open(file), file, spec, 1)
     return convert_raster(raster, header.height, header.width, spec)[0]
@@ -115,14 +118,17 @@ def _open(file: BinaryIO) -> Opened:
     try:
         opened = open_image(file, decoder.format)
     except Exception as error:
-        _blame(error, decoder.format, file)
+        _raise_as_damage(error, decoder.format, file)
     if opened.header.height < 1 or opened.header.width < 1:
         raise ImageError(f"the {decoder.format} header gives a size of {opened.header.height}x{opened.header.width}")
     return opened
 
 
 def check_pixels(header: Header, max_pixels: int) -> int:
-    """Every four bytes of a pixel count as one pixel, so that deep files and many bands cannot slip under the limit."""
+    """Return how many pixels an image counts as, and refuse one over the limit.
+
+    Every four bytes of a pixel count as one pixel, so that deep files and many bands cannot slip under it.
+    """
     weight = -(-header.bands * -(-header.bits // 8) // 4)
     if (count := header.height * header.width * weight) > max_pixels:
         size = f"{header.height}x{header.width}"
@@ -136,19 +142,22 @@ def check_pixels(header: Header, max_pixels: int) -> int:
     return count
 
 
-def _admit(header: Header, max_pixels: int, gate: Gate | None) -> AbstractContextManager[object]:
+def _enter_gate(header: Header, max_pixels: int, gate: Gate | None) -> AbstractContextManager[object]:
     count = check_pixels(header, max_pixels)
     return gate(count) if gate else nullcontext()
 
 
 def _read(opened: Opened, file: BinaryIO, spec: PixelSpec, turn: int) -> tuple[Raster, Header]:
-    """The raster, and the header again: a PNG can state its orientation after its pixels, where `probe` never looks."""
+    """Return the raster and its true header.
+
+    A PNG can state its orientation after the pixels, where `probe` never looks.
+    """
     header = opened.header
     is_turned = turn != 1 and header.orientation == 1
     try:
         raster = opened.read(spec._replace(size=None) if is_turned else spec.for_image(header.height, header.width))
     except Exception as error:
-        _blame(error, header.format, file)
+        _raise_as_damage(error, header.format, file)
     if is_turned and raster.orientation == 1:
         raster = raster._replace(orientation=turn)
         header = turned(header, turn)
@@ -159,8 +168,8 @@ def _read(opened: Opened, file: BinaryIO, spec: PixelSpec, turn: int) -> tuple[R
     return raster, header
 
 
-def _blame(error: Exception, format: str, file: BinaryIO) -> NoReturn:
-    """Libraries raise almost anything on a damaged file. Only the machine's own failures are not the file's fault."""
+def _raise_as_damage(error: Exception, format: str, file: BinaryIO) -> NoReturn:
+    """Raise a library's error as the fault of the file, unless it is a failure of the machine."""
     # A damaged offset makes a seek fail with EINVAL.
     machine = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
     if machine or isinstance(error, ImageError | MemoryError):

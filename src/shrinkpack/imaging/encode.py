@@ -1,4 +1,4 @@
-"""From pixels to the bytes of a file."""
+"""Pixels are encoded here as JPEG or PNG files."""
 
 import struct
 import zlib
@@ -38,7 +38,7 @@ def encode(pixels: Array, format: Literal["png", "jpeg"], quality: int = 95, sub
 
 
 def encode_row(pixels: Array, encoding: Encoding, source: object, header: Header | None, spec: PixelSpec) -> bytes:
-    """An image as a pack stores it. If its `source` is a JPEG that needs no change, that is not recoded."""
+    """Return an image as a pack stores it. A `source` JPEG that needs no change is not encoded again."""
     if header and header.gray and not (has_colour(spec.background) or spec.channels == "keep"):
         pixels = pixels[:1]  # which decoding repeats
     if header and isinstance(source, bytes) and encoding.format == "jpeg" and not spec.range:
@@ -66,7 +66,7 @@ def encode_mask(ids: Array) -> bytes:
 
 
 def _wide_png(pixels: Array) -> bytes:
-    """Pillow cannot write 16-bit colour."""
+    """Return a 16-bit PNG, which Pillow cannot write in colour."""
     channels, height, width = pixels.shape
     rows = pixels.transpose(1, 2, 0).astype(">u2", order="C").reshape(height, -1).view(np.uint8)
     filtered = np.insert(np.diff(rows, axis=0, prepend=np.uint8(0)), 0, 2, axis=1)  # filter 2: minus the row above

@@ -1,4 +1,4 @@
-"""Why one image cannot be used."""
+"""These errors say why one image cannot be used."""
 
 from importlib import import_module
 from types import ModuleType

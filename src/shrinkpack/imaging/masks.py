@@ -1,4 +1,4 @@
-"""Masks hold class ids, not brightness: they are never scaled or blended."""
+"""Masks hold class ids and not brightness, so they are never scaled or blended."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _MOST_IDS = 64  # in a summary
 
 
 def read_ids(raster: Raster, bits: int, mask: MaskSpec) -> Array:
-    """The upright H x W ids of a decoded file with `bits` to a sample."""
+    """Return the upright H x W ids of a decoded file that has `bits` in each value."""
     pixels = raster.pixels
     if isinstance(pixels, Image.Image) and pixels.mode == "P" and not mask.colours:
         return upright(np.asarray(pixels), raster.orientation)
@@ -44,7 +44,7 @@ def read_ids(raster: Raster, bits: int, mask: MaskSpec) -> Array:
 
 
 def colours_of_ids(raster: Raster, bits: int) -> dict[int, int]:
-    """The colours, as 0xrrggbb, that stand for one id each: those of a palette, or else black and white."""
+    """Return the colours, as 0xrrggbb, that stand for one id each: those of a palette, or else black and white."""
     if not isinstance(raster.pixels, Image.Image) or raster.pixels.mode != "P":
         return {0: 0, 2**bits - 1: 0xFFFFFF}
     codes = _codes(np.array(raster.pixels.getpalette() or (), np.uint8).reshape(-1, 3)).tolist()
@@ -83,12 +83,12 @@ def summarise_ids(ids: Array, colours: Mapping[int, int]) -> MaskIds:
         is_blended = bool(counts[255] > fringe.sum() and np.count_nonzero(fringe) > 1)
     else:
         found = np.unique(ids).tolist()
-    found[_MOST_IDS:-1] = []
+    del found[_MOST_IDS:-1]  # of very many, the first and the last are enough
     return MaskIds(tuple(found), tuple((colours[id], id) for id in found if id in colours), is_blended)
 
 
 def _id_type(ids: Array, other: int) -> type[np.integer]:
-    """The ids' own type if it is a mask's and also holds `other`. Otherwise the narrowest that holds them all."""
+    """Return the ids' own type if it suits a mask and holds `other` too, and otherwise the narrowest that does."""
     for dtype in _ID_TYPES:
         if ids.dtype == dtype and np.iinfo(dtype).min <= other <= np.iinfo(dtype).max:
             return dtype
@@ -100,14 +100,14 @@ def _id_type(ids: Array, other: int) -> type[np.integer]:
 
 
 def _look_up(colours: Array, mask: MaskSpec) -> Array:
-    """The id of each 8-bit gray or RGB pixel, by the colour table."""
+    """Return the id that the colour table gives each 8-bit gray or RGB pixel."""
     table = sorted(mask.colours)
     known = _codes(np.array([colour for colour, _ in table]))
     codes = _codes(np.broadcast_to(colours, (*colours.shape[:2], 3)))
     rows = np.searchsorted(known, codes).clip(max=len(known) - 1)
-    strangers = np.unique(codes[known[rows] != codes])
-    if strangers.size:
-        names = some(",".join(map(str, int(code).to_bytes(3))) for code in strangers).replace(", ", "; ")
+    unknown = np.unique(codes[known[rows] != codes])
+    if unknown.size:
+        names = some(",".join(map(str, int(code).to_bytes(3))) for code in unknown).replace(", ", "; ")
         raise ImageError(f"the mask has colours that are not in the table ({names}). Add them to it", "range")
     ids = np.array([number for _, number in table])
     return ids.astype(_id_type(ids, 0))[rows]

@@ -1,4 +1,4 @@
-"""What a decoder hands over: the pixels as stored, and the EXIF orientation that turns them upright."""
+"""A decoder hands over the pixels as stored, with the EXIF orientation that turns them upright."""
 
 import struct
 from collections.abc import Callable
@@ -39,7 +39,7 @@ _TRANSPOSES = {
 
 
 class Raster(NamedTuple):
-    """An 8-bit Pillow image of any mode, or an H x W x C array whose first bands are as `mode` says."""
+    """A raster is an 8-bit Pillow image of any mode, or an H x W x C array whose first bands are as `mode` says."""
 
     pixels: Image.Image | Array
     mode: str = ""  # of an array: a key of PILLOW_MODES
@@ -50,13 +50,16 @@ class Raster(NamedTuple):
 
     @property
     def upright_size(self) -> tuple[int, int]:
-        """The height and width once the orientation is applied."""
+        """Return the height and width once the orientation is applied."""
         height, width = self.pixels.size[::-1] if isinstance(self.pixels, Image.Image) else self.pixels.shape[:2]
         return (width, height) if self.orientation > 4 else (height, width)
 
 
 class Opened(NamedTuple):
-    """A file whose header has been read. `read(spec)` decodes it, and may start on the spec where that saves time."""
+    """This is a file whose header has been read.
+
+    `read(spec)` decodes it, and may apply a part of the spec to save time.
+    """
 
     header: Header
     read: Callable[[PixelSpec], Raster]
@@ -66,7 +69,7 @@ class Opened(NamedTuple):
 def make_header(
     format: str, height: int, width: int, mode: str, bits: int, *, frames: int = 1, orientation: int = 1, bands: int = 0
 ) -> Header:
-    """A header from the size as stored."""
+    """Return a header, given the size as stored."""
     if orientation > 4:
         height, width = width, height
     bands = bands or len(PILLOW_MODES.get(mode, "P"))
@@ -74,7 +77,7 @@ def make_header(
 
 
 def describe_pillow(image: Image.Image) -> tuple[str, int]:
-    """The mode and the bits of a sample, as a header gives them."""
+    """Return the mode and the bits of a value, as a header gives them."""
     if image.mode == "1":
         return "gray", 1
     if image.mode in _WIDE_PILLOW_MODES:
@@ -85,7 +88,10 @@ def describe_pillow(image: Image.Image) -> tuple[str, int]:
 
 
 def from_pillow(image: Image.Image, orientation: int = 1) -> Raster:
-    """Wide images become arrays: Pillow clips them when it converts, and garbles big-endian ones when it resizes."""
+    """Return an image as a raster, which is an array if it has more than 8 bits.
+
+    Pillow clips such images when it converts them, and garbles big-endian ones when it resizes.
+    """
     if image.mode not in _WIDE_PILLOW_MODES:
         return Raster(image, orientation=orientation)
     values = np.asarray(image)[:, :, None]
@@ -101,7 +107,7 @@ def key_to_alpha(values: Array, key: int | tuple[int, ...]) -> Array:
 
 
 def plain_pillow(image: Image.Image) -> Image.Image:
-    """The image in one of PILLOW_MODES, with a palette looked up and a transparent colour turned into alpha."""
+    """Return the image in one of PILLOW_MODES, with any palette looked up and any transparent colour as alpha."""
     if image.mode in _MODE_NAMES and "transparency" not in image.info:
         return image
     gray = image.mode in ("1", "L", "LA", "La")
@@ -111,24 +117,24 @@ def plain_pillow(image: Image.Image) -> Image.Image:
 
 
 def image_to_array(image: Image.Image) -> Array:
-    """An 8-bit or F image as H x W x C, read-only. On a small image this takes half the time of `np.asarray`."""
+    """Return an 8-bit or F image as read-only H x W x C. On a small one this takes half the time of `np.asarray`."""
     width, height = image.size
     return np.frombuffer(image.tobytes(), np.float32 if image.mode == "F" else np.uint8).reshape(height, width, -1)
 
 
 def array_to_image(values: Array, mode: str) -> Image.Image:
-    """An H x W x C array as an image of this Pillow mode. Most modes then share the array's memory."""
+    """Return an H x W x C array as an image of this Pillow mode. Most modes then share the array's memory."""
     buffer: Any = np.ascontiguousarray(values)
     return Image.frombuffer(mode, (values.shape[1], values.shape[0]), buffer, "raw", mode, 0, 1)
 
 
 def planes_to_image(planes: Array) -> Image.Image:
-    """C x H x W uint8 as a gray or an RGB image."""
+    """Return C x H x W uint8 values as a gray or an RGB image."""
     return array_to_image(planes.transpose(1, 2, 0), "L" if len(planes) == 1 else "RGB")
 
 
 def as_array(raster: Raster) -> tuple[Array, str]:
-    """The pixels as H x W x C in the machine's byte order, and their mode."""
+    """Return the pixels as H x W x C in the machine's byte order, and their mode."""
     if isinstance(raster.pixels, Image.Image):
         image = plain_pillow(raster.pixels)
         return image_to_array(image), _MODE_NAMES[image.mode]
@@ -140,7 +146,7 @@ def valid_orientation(value: object) -> int:
 
 
 def read_orientation(exif: bytes) -> int:
-    """The orientation in an EXIF block. Broken metadata never costs the pixels: it counts as upright."""
+    """Return the orientation in an EXIF block. A broken block counts as upright, so that the pixels are not lost."""
     exif = exif.removeprefix(b"Exif\0\0")
     order = "<" if exif.startswith(b"II") else ">"
     try:

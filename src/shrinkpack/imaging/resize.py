@@ -1,4 +1,4 @@
-"""Resizing: which part of an image goes where, then a cheap box reduction, and the chosen filter for the rest.
+"""An image is resized by a cheap box reduction, and then by the chosen filter.
 
 Images and their masks share the geometry, so they stay aligned.
 """
@@ -34,7 +34,7 @@ class Geometry(NamedTuple):
 
     @property
     def steps(self) -> tuple[float, float]:
-        """Source pixels to one output pixel, across and down."""
+        """Return how many source pixels make one output pixel, across and down."""
         left, top, right, bottom = self.box
         return (right - left) / self.width, (bottom - top) / self.height
 
@@ -58,12 +58,12 @@ def fit_geometry(height: int, width: int, spec: PixelSpec) -> Geometry:
 
 
 def pad(values: Array, size: tuple[int, int], fill: Array | int) -> Array:
-    """Centre values whose first axes are H x W on a canvas of `size`."""
+    """Centre values whose first axes are H x W in an array of `size`."""
     height, width = values.shape[:2]
-    canvas = np.full((*size, *values.shape[2:]), fill, values.dtype)
+    padded = np.full((*size, *values.shape[2:]), fill, values.dtype)
     top, left = _centred(height, width, size)
-    canvas[top : top + height, left : left + width] = values
-    return canvas
+    padded[top : top + height, left : left + width] = values
+    return padded
 
 
 def _centred(height: int, width: int, size: tuple[int, int]) -> tuple[int, int]:
@@ -71,7 +71,7 @@ def _centred(height: int, width: int, size: tuple[int, int]) -> tuple[int, int]:
 
 
 def shown_window(height: int, width: int, spec: PixelSpec) -> tuple[Box, tuple[int, int]]:
-    """The (top, left, height, width) of a source that its result shows, with any padding, and that result's size."""
+    """Return the (top, left, height, width) that the result shows of a source, padding included, and its size."""
     spec = spec.for_image(height, width)
     geometry = fit_geometry(height, width, spec)
     size = spec.size or (height, width)
@@ -82,7 +82,7 @@ def shown_window(height: int, width: int, spec: PixelSpec) -> tuple[Box, tuple[i
 
 
 def most_reduction(step: float, spec: PixelSpec) -> int:
-    """How far a side may be box-reduced, with `step` source pixels to an output pixel.
+    """Return how far a side may be box-reduced, with `step` source pixels to an output pixel.
 
     The box and nearest filters have hard edges, which a reduction would move.
     """
@@ -90,7 +90,7 @@ def most_reduction(step: float, spec: PixelSpec) -> int:
 
 
 def box_factors(height: int, width: int, geometry: Geometry, spec: PixelSpec) -> Scale:
-    """The width and height of the boxes that an image of this size is first reduced by."""
+    """Return the width and height of the boxes by which an image of this size is first reduced."""
     step_x, step_y = geometry.steps
     across, down = _factor(width, most_reduction(step_x, spec)), _factor(height, most_reduction(step_y, spec))
     if across * down > _LARGEST_BOX:
@@ -102,7 +102,10 @@ def box_factors(height: int, width: int, geometry: Geometry, spec: PixelSpec) ->
 def resize_image(
     image: Image.Image, geometry: Geometry, spec: PixelSpec, extent: tuple[int, int], scale: Scale
 ) -> Array:
-    """An L, RGB or F image as H x W x C. It shows a source of `extent` (width, height), made `scale` times smaller."""
+    """Resize an L, RGB or F image to H x W x C values.
+
+    The image shows a source of `extent` (width, height), which a decoder has made `scale` times smaller.
+    """
     resampling = _RESAMPLING[spec.filter]
     step_x, step_y = geometry.steps
     across, down = scale
@@ -136,7 +139,7 @@ def resize_array(values: Array, geometry: Geometry, spec: PixelSpec, extent: tup
 
 
 def pick_nearest(values: Array, geometry: Geometry) -> Array:
-    """Nearest-neighbour resizing of the first two axes. It only copies, so it is exact for every type."""
+    """Resize the first two axes by nearest neighbour. That only copies, so it is exact for every type."""
     left, top, right, bottom = geometry.box
     rows = _nearest_indices(values.shape[0], top, bottom, geometry.height)
     columns = _nearest_indices(values.shape[1], left, right, geometry.width)
@@ -144,13 +147,13 @@ def pick_nearest(values: Array, geometry: Geometry) -> Array:
 
 
 def _nearest_indices(length: int, start: float, stop: float, count: int) -> Array:
-    """Pillow resizes the positions themselves, so that ties fall just as they do for an image."""
+    """Have Pillow resize the positions themselves, so that ties fall just as they do for an image."""
     positions = array_to_image(np.arange(length, dtype=np.int32)[None], "I")
     return np.asarray(positions.resize((count, 1), Image.Resampling.NEAREST, (start, 0, stop, 1)))[0]
 
 
 def _factor(side: int, most: int) -> int:
-    """The factor to reduce a side by: near the largest allowed, and for choice one that leaves no edge to mend."""
+    """Return a factor near the largest allowed, and if possible one that divides the side and leaves no edge."""
     return next((factor for factor in range(most, most * 2 // 3, -1) if side % factor == 0), most)
 
 

@@ -1,4 +1,4 @@
-"""Pillow's bilinear, bicubic and Lanczos resizing by the kernel, which gives the same bytes several times as fast."""
+"""The kernel resizes with Pillow's bilinear, bicubic and Lanczos filters, to the same bytes and much faster."""
 
 from functools import cache, lru_cache
 from math import ceil
@@ -14,7 +14,7 @@ _SIDES = range(64, 4097)  # for a smaller result, the weights cost more than the
 
 
 def resize_by_kernel(image: Image.Image, height: int, width: int, filter: str) -> Array | None:
-    """The whole image as H x W x C, or None where Pillow should do it."""
+    """Return the whole image resized, as H x W x C, or None where Pillow should do it."""
     fits = all(side in _SIDES for side in (height, width, *image.size)) and image.mode in ("L", "RGB")
     is_across_first = image.height - height <= 2 * max(image.width - width, 0)  # or Pillow 13 goes down first
     if not (fits and is_across_first and kernels.enabled and filter in _RADII and _agrees_with_pillow()):
@@ -32,7 +32,7 @@ def _resample(image: Image.Image, height: int, width: int, filter: str) -> Array
 
 @lru_cache(1024)
 def _taps(source: int, count: int, filter: str) -> Array:
-    """For each output pixel: its first source pixel, how many it has, and their weights as shares of 2^22."""
+    """Return for each output pixel its first source pixel, how many it has, and their weights as shares of 2^22."""
     scale = source / count
     radius = _RADII[filter] * max(scale, 1)
     centres = (np.arange(count)[:, None] + 0.5) * scale
@@ -52,7 +52,10 @@ def _taps(source: int, count: int, filter: str) -> Array:
 
 @cache
 def _agrees_with_pillow() -> bool:
-    """Pillow-SIMD rounds otherwise, and a pack's bytes must not depend on whether the kernels are built."""
+    """Say whether this Pillow rounds as the kernel does, which Pillow-SIMD does not.
+
+    A pack's bytes must not depend on whether the kernels are built.
+    """
     noise = Image.frombytes("RGB", (61, 47), (np.arange(61 * 47 * 3) ** 2 % 251).astype(np.uint8).tobytes())
     return all(
         _resample(noise, 29, 37, name).tobytes() == noise.resize((37, 29), Image.Resampling[name.upper()]).tobytes()

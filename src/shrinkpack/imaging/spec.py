@@ -1,4 +1,4 @@
-"""What to make of an image, and what was found in it. Needs neither numpy nor Pillow, so planning stays quick."""
+"""These records say what to make of an image and what was found in it. They need neither numpy nor Pillow."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +9,7 @@ FILTERS = ("bilinear", "bicubic", "lanczos", "box", "hamming", "nearest")
 
 
 class PixelSpec(NamedTuple):
-    """The pixel options.
+    """This record holds the pixel options.
 
     With channels "auto", an image stored as gray gets one channel and any other gets three. With "keep", every
     band stays a channel. `size` is (height, width), and None keeps the size.
@@ -26,11 +26,11 @@ class PixelSpec(NamedTuple):
 
     @property
     def keeps_shape(self) -> bool:
-        """Whether `size` is for one side only, so that images keep their aspect ratios."""
+        """Say whether `size` is for one side only, so that images keep their aspect ratios."""
         return self.fit in ("short", "long")
 
     def for_image(self, height: int, width: int) -> "PixelSpec":
-        """With the very size that this image gets. The other side is rounded down, as torchvision's Resize does."""
+        """Return the spec with this image's own size. The other side is rounded down, as by torchvision's Resize."""
         if not self.keeps_shape or not self.size:
             return self
         side = (min if self.fit == "short" else max)(height, width)
@@ -39,14 +39,14 @@ class PixelSpec(NamedTuple):
 
 
 class Encoding(NamedTuple):
-    """How a pack stores its images as files."""
+    """This record says how a pack stores its images as files."""
 
     format: Literal["jpeg", "png"]
     quality: int = 90
 
     @classmethod
     def of(cls, format: Any, quality: int | None) -> "Encoding | None":
-        """From the options."""
+        """Return the encoding that --encode and --quality ask for, if any."""
         if not format:
             return None
         return cls(format, quality) if format == "jpeg" and quality else cls(format)
@@ -57,7 +57,7 @@ STORED_NUMBERS = PixelSpec(channels="keep", dtype="stored")
 
 
 class MaskSpec(NamedTuple):
-    """The mask options. `colours` pairs each (red, green, blue) of a colour mask with its id."""
+    """This record holds the mask options. `colours` pairs each (red, green, blue) of a colour mask with its id."""
 
     ignore_index: int = 255
     colours: tuple[tuple[tuple[int, int, int], int], ...] = ()
@@ -65,7 +65,7 @@ class MaskSpec(NamedTuple):
 
 
 class Header(NamedTuple):
-    """What a file says of itself. The size is upright: after EXIF orientation."""
+    """A header is what a file says of itself. Its size is the one after the EXIF orientation is applied."""
 
     format: str
     height: int
@@ -77,9 +77,13 @@ class Header(NamedTuple):
     frames: int = 1
     orientation: int = 1  # as EXIF numbers it
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
 
 class MaskIds(NamedTuple):
-    """What came out of one mask, before any padding."""
+    """This record holds the ids of one mask, before any padding."""
 
     ids: tuple[int, ...]  # in order; of very many, the first and the last
     colours: tuple[tuple[int, int], ...] = ()  # (0xrrggbb, id), where the file gives an id a colour
@@ -87,7 +91,7 @@ class MaskIds(NamedTuple):
 
 
 class Notes(NamedTuple):
-    """What decoding noticed that may deserve a warning."""
+    """This record holds what decoding noticed that may become a finding."""
 
     peak: int | None = None  # the largest value of a 16-bit image that was scaled without a range
     nans: int = 0

@@ -1,4 +1,4 @@
-"""From the numbers in a file to the numbers in a pack: their range, and then gray or RGB.
+"""The values of a file are brought to the pack's range here, and then to gray or RGB.
 
 Nothing is clipped unless a range was given. A gray result stays one channel here, and is repeated after resizing.
 """
@@ -19,14 +19,14 @@ _SLACK = 0.5 / 255
 
 
 def white(dtype: np.dtype[Any]) -> int:
-    """The value of full brightness."""
-    return (1 << 8 * dtype.itemsize - (dtype.kind == "i")) - 1 if dtype.kind in "iu" else 1
+    """Return the value of full brightness."""
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
 
 
 def cast(values: Array, dtype: np.dtype[Any]) -> Array:
-    """Floats as `dtype`: rounded and held within its limits if it is not a float itself."""
+    """Return floats as `dtype`, rounded and held within its limits unless it is a float itself."""
     if dtype.kind != "f":
-        lowest = -white(dtype) - 1 if dtype.kind == "i" else 0
+        lowest = np.iinfo(dtype).min if dtype.kind == "i" else 0
         if dtype.itemsize > 2:
             values = values.astype(np.float64)
         # The float nearest to the top of a 64-bit type lies above it, so step down to the one below.
@@ -81,13 +81,13 @@ def map_values(values: Array, maximum: int | None, spec: PixelSpec) -> tuple[Arr
 
 
 def _has_white(dtype: np.dtype[Any]) -> bool:
-    """Whether pictures in this type use its whole span, as those in signed, 32-bit and float types do not."""
+    """Say whether pictures in this type use its whole span, as those in signed, 32-bit and float types do not."""
     return dtype.kind in "bu" and dtype.itemsize <= 2
 
 
 @lru_cache(maxsize=16)
 def level_table(top: int, low: float, high: float, dtype: np.dtype[Any]) -> Array:
-    """What `stretch` makes of each whole number up to `top`."""
+    """Return what `stretch` makes of each whole number up to `top`."""
     return _stretch_floats(np.arange(top + 1), low, high, dtype)
 
 
@@ -106,28 +106,28 @@ def has_colour(background: tuple[int, int, int]) -> bool:
 
 
 def background_values(spec: PixelSpec, channels: int, dtype: np.dtype[Any]) -> Array:
-    """The background as one value a channel: its colour for three channels, and its brightness for any other count."""
+    """Return a value for each channel: the colour of the background for three, and its brightness otherwise."""
     colour = np.array(spec.background) * (white(dtype) / 255)
     return cast(colour if channels == 3 else _luma(colour).repeat(channels), dtype)
 
 
 def flatten_image(image: Image.Image, spec: PixelSpec) -> Image.Image:
-    """An 8-bit image as L or RGB, by Pillow's own conversions."""
+    """Return an 8-bit image as L or RGB, by Pillow's own conversions."""
     image = plain_pillow(image)
     if image.mode == "CMYK":
         image = image.convert("RGB")
     elif image.mode in ("LA", "RGBA"):
         if image.mode == "LA" and not has_colour(spec.background):
-            canvas = Image.new("L", image.size, spec.background[0])
+            flat = Image.new("L", image.size, spec.background[0])
         else:
-            canvas = Image.new("RGB", image.size, tuple(spec.background))
-        canvas.paste(image.convert("RGBA") if image.mode == "LA" and canvas.mode == "RGB" else image, mask=image)
-        image = canvas
+            flat = Image.new("RGB", image.size, tuple(spec.background))
+        flat.paste(image.convert("RGBA") if image.mode == "LA" and flat.mode == "RGB" else image, mask=image)
+        image = flat
     return image.convert("L") if spec.channels == "1" and image.mode != "L" else image
 
 
 def flatten_array(values: Array, mode: str, spec: PixelSpec) -> Array:
-    """The same conversions for H x W x C values that are wider than 8 bits."""
+    """Convert H x W x C values of more than 8 bits as `flatten_image` converts an image."""
     dtype = values.dtype
     top = white(values.dtype)
     if mode == "CMYK":
@@ -143,6 +143,6 @@ def flatten_array(values: Array, mode: str, spec: PixelSpec) -> Array:
 
 
 def _luma(rgb: Array) -> Array:
-    """ITU-R 601, as Pillow has it. Not a matrix product, whose last bit would depend on the processor."""
+    """Return the brightness by ITU-R 601, as Pillow does. The last bit of a matrix product would vary by processor."""
     wide = rgb.astype(np.float64)
     return (wide[..., 0:1] * 299 + wide[..., 1:2] * 587 + wide[..., 2:3] * 114) / 1000

@@ -1,1 +1,1 @@
-"""What decoding notices about images and masks, gathered into findings."""
+"""This part gathers what decoding notices about images and masks, and turns it into findings."""

@@ -1,4 +1,4 @@
-"""What decoding noticed about images that can be packed, but perhaps not as the user expects."""
+"""These findings are about images that can be packed, but perhaps not as the user expects."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -74,12 +74,14 @@ class Oddities(NamedTuple):
     @classmethod
     def from_json(cls, entry: Sequence[Any]) -> "Oddities":
         kinds, peak, *rest = entry
-        mask = next((MaskIds(tuple(m[0]), tuple(map(tuple, m[1])), m[2]) for m in rest if m), None)
-        return cls(tuple(kinds), peak, mask)
+        if not any(rest):
+            return cls(tuple(kinds), peak)
+        ids, colours, is_blended = rest[0]
+        return cls(tuple(kinds), peak, MaskIds(tuple(ids), tuple(map(tuple, colours)), is_blended))
 
 
 def find_oddities(header: Header, notes: Notes, spec: PixelSpec, of_partners: tuple[str, ...] = ()) -> Oddities | None:
-    """None when there is nothing to say, which is nearly always."""
+    """Return what is odd about a decoded image, which is nearly always None."""
     stretched = False
     if spec.size and spec.fit == "stretch":
         ratio = header.width * spec.size[0] / (header.height * spec.size[1])
@@ -101,7 +103,7 @@ def find_oddities(header: Header, notes: Notes, spec: PixelSpec, of_partners: tu
 
 
 class DecodeWarnings:
-    """Gathers the oddities of samples, which are only a few of all if it `is_partial`."""
+    """This gathers the oddities of samples. With `is_partial`, it sees only a few of the samples."""
 
     def __init__(self, inventory: Inventory, *, is_partial: bool = False) -> None:
         self.masks = MaskSummary(inventory, is_partial)
@@ -120,7 +122,8 @@ class DecodeWarnings:
             self.masks.add(path, oddities.mask)
         self._deep += oddities.peak is not None
         if oddities.peak and "narrow_range" in oddities.kinds:
-            self._bits = max(self._bits, oddities.peak.bit_length() + oddities.peak.bit_length() % 2)
+            bits = oddities.peak.bit_length()
+            self._bits = max(self._bits, bits + bits % 2)  # sensors have an even number
 
     def problems(self) -> list[Problem]:
         problems: list[Problem] = []

@@ -1,4 +1,4 @@
-"""The ids that came out of all the masks, and whether they can be what the user meant."""
+"""These checks ask whether the ids of all the masks together can be what the user meant."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -22,16 +22,16 @@ class MaskSummary:
         self._paths: defaultdict[MaskIds, list[str]] = defaultdict(list)
 
     def add(self, path: str | None, mask: MaskIds) -> None:
-        """Without a path, it is a mask that the pack already holds: it shows what is usual, and is never blamed."""
+        """Add a mask. One without a path is in the pack already: it shows what is usual, and is never blamed."""
         self._paths[mask] += [] if path is None else [path]
 
     @property
     def ids(self) -> set[int]:
-        """Those that any mask holds."""
+        """Return the ids that any mask holds."""
         return {id for mask in self._paths for id in mask.ids}
 
     def problems(self) -> Iterator[Problem]:
-        """At most one, since each fault would set off the checks after it."""
+        """Yield at most one problem, since each fault would set off the checks after it."""
         for kind, is_odd, words in self._checks():
             if paths := sorted(path for mask, paths in self._paths.items() if is_odd(mask) for path in paths):
                 at = list(self._inventory.kinds).index("mask")

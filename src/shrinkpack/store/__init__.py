@@ -1,4 +1,4 @@
-"""The format of a pack, and the storage that holds it: a local folder or an fsspec URL."""
+"""This part has the format of a pack, and the storage that holds it, which is a local folder or an fsspec URL."""
 
 import os
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ def open_storage(location: Location, storage_options: Mapping[str, Any] | None =
 
 
 def open_parent(location: Location, storage_options: Mapping[str, Any] | None = None) -> tuple["Storage", str]:
-    """The storage that holds a file, and the file's name there."""
+    """Return the storage that holds a file, and the file's name there."""
     text = os.fspath(location)
     folder, name = text.rsplit("/", 1) if is_url(text) else os.path.split(text)
     return open_storage(folder or ".", storage_options), name

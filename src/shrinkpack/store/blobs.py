@@ -1,4 +1,4 @@
-"""The immutable files under shards/: writing and checking any of them, and the two kinds that are JSON."""
+"""The immutable files under shards/ are written and checked here. Two kinds of them are JSON."""
 
 import json
 import os
@@ -42,7 +42,7 @@ def write_blob(storage: Storage, kind: str, parts: Sequence[Any], sound: Iterabl
 
 
 def read_sound(storage: Storage, blob: Blob) -> Any | None:
-    """A file's content as a buffer, or None if it is missing or fails its checksum."""
+    """Return a file's content as a buffer, or None if it is missing or fails its checksum."""
     try:
         content = storage.view(blob.path)
     except FileNotFoundError:
@@ -57,7 +57,7 @@ def sound_content(storage: Storage, blob: Blob) -> Any:
 
 
 def incomplete(storage: Storage, manifest: Manifest) -> set[Blob]:
-    """The files of a generation that are missing or of the wrong size. One listing tells, and nothing is read."""
+    """Return the files of a generation that are missing or of the wrong size, from one listing."""
     sizes = {name: stat.size for name, stat in storage.list("shards").items()}
     return {blob for blob in manifest.blobs() if sizes.get(blob.path) != blob.bytes}
 
@@ -93,6 +93,8 @@ def _is_sound_object(storage: Storage, blob: Blob, stamp: bytes) -> bool:
 
 @dataclass(frozen=True)
 class RowFacts:
+    """This is the list of a shard's rows, with their ids, groups and columns."""
+
     ids: list[str]
     groups: list[str | None] | None  # None when no sample has a group
     # The rest serves the next `pack`: which rows it may copy, and what they were before they were made alike.
@@ -114,7 +116,7 @@ class RowFacts:
 
 
 def parse_facts(data: bytes, blob: Blob, label: str) -> RowFacts:
-    """`label` names the pack in messages."""
+    """Check and parse a list of rows. `label` names the pack in messages."""
     if sha256(data).hexdigest() != blob.sha256:
         raise PackError(damage(label, blob, "its checksum does not match the manifest"))
     document = json.loads(data)
@@ -130,7 +132,7 @@ def read_facts(storage: Storage, blob: Blob) -> RowFacts:
 
 @dataclass(frozen=True)
 class Skipped:
-    """The samples that a generation left out. `retry` is set if any cause may pass by itself, such as a timeout."""
+    """This lists the samples that a generation left out. `retry` says that a cause, such as a timeout, may pass."""
 
     samples: list[Skip]
     retry: bool

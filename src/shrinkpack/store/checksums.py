@@ -1,4 +1,4 @@
-"""Checking each file of a pack once on a machine, and again whenever its stamp changes.
+"""Each file of a pack is checked once on a machine, and again whenever its stamp changes.
 
 A file that passes gets a note with its stamp. The notes are in the user's cache, since a reader never writes into a
 pack. Where they cannot be kept, files are simply checked again.
@@ -70,7 +70,7 @@ def drop_stale_notes(folder: Path) -> None:
 
 
 def _notes_for(folder: Path) -> Path:
-    """Raises RuntimeError for a user who has no home folder."""
+    """Return the folder of the notes about a folder. This raises RuntimeError for a user who has no home."""
     return cache_folder() / "checked" / sha256(os.fsencode(folder)).hexdigest()[:32]
 
 
@@ -81,7 +81,7 @@ def _note_of(path: Path) -> bytes:
 
 
 def _note(path: Path, text: bytes) -> None:
-    """A note that is written only in part matches nothing, so this needs no lock."""
+    """Write a note. One that is written only in part matches nothing, so this needs no lock."""
     with suppress(OSError, RuntimeError):
         notes = _notes_for(path.parent)
         notes.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The local copies of remote packs, shared by all the processes of a user on a machine.
+"""The local copies of remote packs are shared by all the processes of a user on a machine.
 
 Files are named by checksum and appear only once it has been checked. A reader lists what it uses in a lease file
 that it keeps locked, so eviction can tell a live lease from one whose process has died. A file that is only fetched
@@ -20,8 +20,9 @@ from typing import Any, Literal, TypeVar
 from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, StorageError, UsageError
 from shrinkpack.resources import cache_folder
 from shrinkpack.store.checksums import check, drop_stale_notes, is_sound, note_read
-from shrinkpack.store.local import replace_file, try_lock, unlock, wait_for_lock
+from shrinkpack.store.local import replace_file
 from shrinkpack.store.locations import Location
+from shrinkpack.store.locks import locked, try_lock, wait_for_lock
 from shrinkpack.store.manifest import Blob, Manifest, damage, manifest_bytes, parse_manifest, read_sound_manifest
 from shrinkpack.store.storage import Storage
 
@@ -47,11 +48,11 @@ class DownloadCache:
         return DownloadCache, (self._storage, self._folder, self._limit)
 
     def renewed(self) -> "DownloadCache":
-        """One like it that holds no lease yet."""
+        """Return a cache like this one that holds no lease yet."""
         return DownloadCache(self._storage, self._folder, self._limit)
 
     def manifest(self, generation: int | None) -> Manifest:
-        """A remote pack's manifest or, when the server cannot be reached, the newest of those whose files are here."""
+        """Return a remote pack's manifest or, if the server cannot be reached, the newest whose files are here."""
         storage = self._storage
         stem = self._subfolder("manifests") / hashlib.sha256(storage.label.encode()).hexdigest()[:32]
         try:
@@ -71,19 +72,19 @@ class DownloadCache:
     def fetch(
         self, blobs: Sequence[Blob], missing: Callable[[Blob], PackError], *, recheck: bool = False
     ) -> list[Path]:
-        """Local copies of remote files, which are not evicted until this object is closed or gone."""
+        """Return local copies of remote files, which are not evicted until this object is closed or gone."""
         self.reserve(blobs)
         return self.download(blobs, missing, recheck=recheck)
 
     def reserve(self, blobs: Sequence[Blob], claim: Claim = "needed") -> None:
-        """Make room for them. Raises StorageError if the files in use leave none."""
+        """Make room for these files, or raise StorageError if the files in use leave none."""
 
         def attempt() -> None:
-            with _locked(self._subfolder("locks") / "eviction"):
+            with locked(self._subfolder("locks") / "eviction"):
                 self._make_room(blobs, claim)
                 self._lease(blobs, is_ahead=claim == "ahead")
 
-        with self._blaming():
+        with self._cache_errors():
             _again_if_deleted(attempt)
 
     def download(
@@ -95,11 +96,11 @@ class DownloadCache:
             except _NotAtSource:
                 raise missing(blob) from None
 
-        with self._blaming(), ThreadPoolExecutor(_DOWNLOADS) as threads:
+        with self._cache_errors(), ThreadPoolExecutor(_DOWNLOADS) as threads:
             return list(threads.map(one, blobs))
 
     def holds(self, blobs: Sequence[Blob]) -> bool:
-        """Whether they are all here already."""
+        """Say whether these files are all here already."""
         return {blob.sha256 for blob in blobs} <= set(os.listdir(self._subfolder("files")))
 
     def close(self) -> None:
@@ -111,7 +112,7 @@ class DownloadCache:
         return _parse_bytes(self._limit or os.environ.get("SHRINKPACK_CACHE_SIZE") or _DEFAULT_LIMIT)
 
     @contextmanager
-    def _blaming(self) -> Iterator[None]:
+    def _cache_errors(self) -> Iterator[None]:
         try:
             yield
         except ShrinkpackError:
@@ -137,7 +138,7 @@ class DownloadCache:
 
     def _download(self, blob: Blob, recheck: bool) -> Path:
         path = self._subfolder("files") / blob.sha256
-        with _locked(self._download_lock(blob.sha256)):  # the other ranks wait here, then find the file
+        with locked(self._download_lock(blob.sha256)):  # the other ranks wait here, then find the file
             if path.exists() and (check(blob, path) if recheck else is_sound(blob, path)):
                 os.utime(path)
                 note_read(blob, path)  # with its new stamp
@@ -160,7 +161,7 @@ class DownloadCache:
                 part.unlink(missing_ok=True)
 
     def _pieces(self, blob: Blob) -> Generator[bytes, None, None]:
-        """Several are on their way at once, since one connection is slow. A lost one is asked for again."""
+        """Yield the pieces of a file in order. Several are on their way at once, since one connection is slow."""
         with ThreadPoolExecutor(_CONNECTIONS) as threads:
             ahead: deque[Future[bytes]] = deque()
             for start in range(0, blob.bytes, _PIECE):
@@ -182,12 +183,12 @@ class DownloadCache:
         return self._subfolder("locks") / digest[:2]
 
     def _lease(self, blobs: Sequence[Blob], *, is_ahead: bool) -> None:
-        path = self._subfolder("leases") / f"{_AHEAD * is_ahead}{os.urandom(8).hex()}.lock"
+        path = self._subfolder("leases") / f"{_AHEAD if is_ahead else ''}{os.urandom(8).hex()}.lock"
         self._leases.append(weakref.finalize(self, wait_for_lock(path).close))
         path.with_suffix(".list").write_text("".join(f"{blob.sha256} {blob.bytes}\n" for blob in blobs))
 
     def _leased(self) -> tuple[dict[str, int], dict[str, int]]:
-        """By checksum, the sizes of the files in use, and of those fetched ahead. Removes dead leases."""
+        """Return the sizes, by checksum, of the files in use and of those fetched ahead. Dead leases are removed."""
         in_use: dict[str, int] = {}
         ahead: dict[str, int] = {}
         for path in self._subfolder("leases").glob("*.lock"):
@@ -231,24 +232,15 @@ class DownloadCache:
 
 
 class _NotAtSource(Exception):
-    """As opposed to a file that has gone from the cache."""
+    """The server lacks a file, as opposed to the cache having lost it."""
 
 
 def _again_if_deleted(work: Callable[[], Result]) -> Result:
-    """Anybody may empty a cache at any time."""
+    """Try the work up to three times, since anybody may empty a cache at any time."""
     for _ in range(2):
         with suppress(FileNotFoundError):
             return work()
     return work()
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    with wait_for_lock(path) as file:
-        try:
-            yield
-        finally:
-            unlock(file)
 
 
 def _parse_bytes(size: int | str) -> int:

@@ -1,4 +1,4 @@
-"""One whole generation of a pack, for readers. They take no lock on the pack and never write to it."""
+"""Readers open one whole generation of a pack. They take no lock on the pack and never write to it."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Generation:
-    """Pickles as its storage and its manifest, so another process reopens exactly the same files.
+    """A generation pickles as its storage and its manifest, so another process reopens exactly the same files.
 
     A pruned file stays readable for whoever has mapped it, so map what you need on opening. While this object lives,
     the cache of a remote pack keeps the files that it fetched.
@@ -33,16 +33,16 @@ class Generation:
         return self.manifest.generation
 
     def split(self, name: str, *, is_clean: bool = False) -> Split:
-        """With `is_clean`, a baked split has the rows from before baking, if it keeps them."""
+        """Return a split. With `is_clean`, a baked one has the rows from before baking, if it keeps them."""
         parts = named_splits(self.manifest, name, self.storage.label)
         if is_clean:
             parts = {part: split.unbaked() for part, split in parts.items()}
         return parts[name] if name in parts else join_splits(list(parts.items()))
 
     def files(self, blobs: Iterable[Blob], *, verify: bool = False) -> list[Path]:
-        """Local paths of files of this generation, checked by size and, with `verify`, by checksum.
+        """Return the local paths of these files, checked by size and, with `verify`, by checksum.
 
-        Raises GenerationGoneError if they have been pruned, and PackError if they are damaged.
+        This raises GenerationGoneError if they have been pruned, and PackError if they are damaged.
         """
         return [path for path, _ in self.found_files(blobs, verify=verify)]
 
@@ -67,7 +67,7 @@ class Generation:
         return found
 
     def missing(self, blob: Blob) -> PackError:
-        """The error for a file that is not there: GenerationGoneError if pruning took it."""
+        """Return the error for a file that is not there, which is GenerationGoneError if pruning took it."""
         try:
             read_manifest(self.storage, self.number)
         except PackError as error:
@@ -76,7 +76,7 @@ class Generation:
         return self._damaged(blob, "the file is missing")
 
     def reopen(self) -> "Generation":
-        """The newest generation of the same pack."""
+        """Open the newest generation of the same pack."""
         return _open(self.storage, None, self.cache and self.cache.renewed())
 
     def damaged_here(self, blob: Blob, cause: str) -> PackError:

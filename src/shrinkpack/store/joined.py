@@ -1,4 +1,4 @@
-"""Several splits as one, for `split=["train", "val"]` and for several packs."""
+"""Several splits are read as one for `split=["train", "val"]`, and for several packs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from shrinkpack.store.manifest import Manifest, Split
 
 
 def named_splits(manifest: Manifest, name: str, label: str) -> dict[str, Split]:
-    """The split of this name, or each of those in a name such as "train+val". `label` names the pack in messages."""
+    """Return the split of this name, or each in a name such as "train+val". `label` names the pack in messages."""
     splits = manifest.splits
     names = name.split("+") if name not in splits and "+" in name else [name]
     for part in names:
@@ -22,7 +22,7 @@ def named_splits(manifest: Manifest, name: str, label: str) -> dict[str, Split]:
 
 
 def join_splits(splits: Sequence[tuple[str, Split]], what: str = "splits") -> Split:
-    """Their rows follow one another. A split with no baked copies gives its own rows in every epoch."""
+    """Return a split in which their rows follow one another. One with no baked copies repeats its own rows."""
     name, first = splits[0]
     copies = max(split.copies for _, split in splits)
     fields = dict(first.fields)

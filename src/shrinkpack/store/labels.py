@@ -1,4 +1,4 @@
-"""The labels of a pack as names and numbers, without torch."""
+"""The labels of a pack are read here as names and numbers, without torch."""
 
 from itertools import compress
 from typing import Any
@@ -9,7 +9,7 @@ from shrinkpack.store.storage import Storage
 
 
 def target_of(manifest: Manifest) -> str:
-    """What its labels are: class, multilabel, numeric or none."""
+    """Return what the labels are: class, multilabel, numeric or none."""
     label = next((split.fields["label"] for split in manifest.splits.values() if "label" in split.fields), None)
     if label is None:
         return "none"
@@ -19,7 +19,7 @@ def target_of(manifest: Manifest) -> str:
 
 
 def labels_of(storage: Storage, manifest: Manifest, split: Split, shard: Shard, rows: RowFacts) -> list[Any]:
-    """For each row: a class, a list of classes, a list of numbers, or None. Only for lists is the shard read."""
+    """Return for each row a class, a list of classes, a list of numbers, or None. Only lists need the shard."""
     if "label" not in split.fields:
         return [None] * shard.count
     if split.fields["label"].is_class_index and rows.labels:
@@ -33,7 +33,7 @@ def labels_of(storage: Storage, manifest: Manifest, split: Split, shard: Shard, 
 
 
 def box_classes_of(storage: Storage, manifest: Manifest, split: Split, shard: Shard) -> list[list[str]]:
-    """For each row, the class of each of its boxes."""
+    """Return for each row the class of each of its boxes."""
     labels = _arrays(storage, split, shard)["box_labels"]
     return [[manifest.classes[index] for index in labels[row].tolist()] for row in range(shard.count)]
 

@@ -1,4 +1,4 @@
-"""A folder on a local or mounted file system, and its locks."""
+"""This storage is a folder on a local or mounted file system."""
 
 import errno
 import mmap
@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 
 from shrinkpack.errors import LockedError, ShrinkpackError, StorageError
 from shrinkpack.store.locations import MANIFEST, LocalFolder
+from shrinkpack.store.locks import try_lock, wait_for_lock
 from shrinkpack.store.storage import LOCK, PRIVATE, WORK, Stat, Storage, overtaken
 
 _pack_stamp = struct.Struct("<4q").pack
@@ -33,14 +34,17 @@ _REMEDIES = {
 
 
 def stamp_of(status: os.stat_result) -> bytes:
-    """Copying tools restore mtime, but not ctime. The inode tells apart files of one size written in one tick."""
+    """Return bytes that change whenever a file does.
+
+    Copying tools restore mtime, but not ctime. The inode tells apart files of one size written in one tick.
+    """
     # On Windows, `stat` gives the time of creation for ctime, but since Python 3.12 `fstat` does not.
     changed = getattr(status, "st_birthtime_ns", status.st_ctime_ns) if sys.platform == "win32" else status.st_ctime_ns
     return _pack_stamp(status.st_size, status.st_mtime_ns & _BITS, changed & _BITS, status.st_ino & _BITS)
 
 
 def replace_file(source: Path, target: Path) -> None:
-    """Windows refuses while anyone has the target open, as a reader has the manifest for a moment."""
+    """Replace a file. Windows refuses while a reader has the target open, so there it is tried for a while."""
     for pause in _REPLACE_PAUSES if sys.platform == "win32" else ():
         with suppress(PermissionError):
             return os.replace(source, target)
@@ -49,7 +53,7 @@ def replace_file(source: Path, target: Path) -> None:
 
 
 def is_same_file(now: bytes, listed: bytes, *, by_inode: bool) -> bool:
-    """Compares two stamps. Another machine's mount may number the inodes otherwise."""
+    """Compare two stamps. Another machine's mount may number the inodes otherwise."""
     return listed.startswith(now if by_inode else now[:-8])
 
 
@@ -208,51 +212,3 @@ def _sync_folder(folder: Path) -> None:
             raise
     finally:
         os.close(descriptor)
-
-
-def try_lock(path: Path) -> BinaryIO | None:
-    """Lock `path`, creating it if need be. Closing the returned file unlocks. None if somebody holds it.
-
-    On a file system without locks, everybody gets the file.
-    """
-    while True:
-        file = path.open("ab")
-        try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                file.seek(0)
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The last holder may have removed the file meanwhile, and a lock on a removed file excludes nobody.
-            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                return file
-        except FileNotFoundError:
-            pass
-        except OSError as error:
-            if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP):
-                return file
-            file.close()
-            if error.errno in (errno.EAGAIN, errno.EACCES):
-                return None
-            raise
-        file.close()
-
-
-def unlock(file: BinaryIO) -> None:
-    """Closing the file does not end its lock while a process that was forked meanwhile has it open too."""
-    if sys.platform != "win32":
-        import fcntl
-
-        with suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_UN)
-
-
-def wait_for_lock(path: Path, while_waiting: Callable[[], None] = lambda: None) -> BinaryIO:
-    while not (file := try_lock(path)):
-        while_waiting()
-        time.sleep(0.05)
-    return file

@@ -1,4 +1,4 @@
-"""Paths and URLs, and the little that a reader needs of what is there. It can write nothing."""
+"""A location is a path or a URL. A reader needs little of it, and can write nothing there."""
 
 import errno
 import os
@@ -16,7 +16,7 @@ def is_url(location: object) -> bool:
 
 
 def redact(location: str) -> str:
-    """A URL without its user, password and query."""
+    """Return a URL without its user, password and query."""
     return re.sub(r"(?<=://)[^/]*@|\?.*", "", location) if is_url(location) else location
 
 
@@ -45,6 +45,6 @@ class LocalFolder(Readable):
 
 
 def pack_folder(location: Location) -> Location:
-    """A pack is named by its folder or, as in a Makefile, by its manifest."""
+    """Return the folder of a pack that is named by it or, as in a Makefile, by its manifest."""
     folder, _, name = str(location).rpartition("/")
     return (folder or ".") if name == MANIFEST else location

@@ -1,4 +1,4 @@
-"""Small files that arrive through a pipe, such as /dev/stdin or a shell's <(...). They can be read only once."""
+"""A small file may arrive through a pipe, such as /dev/stdin or <(...), and can then be read only once."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _WRITER_SECONDS = 3  # how long a named pipe may have no writer
 
 
 def is_pipe(path: str) -> bool:
-    """Standard input counts whatever it is, since the next run will have another."""
+    """Say whether a path is a pipe. Standard input always counts, since the next run will have another."""
     with suppress(OSError, ValueError):
         mode = stat.S_IFIFO if path == STDIN else os.stat(path).st_mode
         return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or bool(re.fullmatch(r"/(dev|proc/\w+)/fd/\d+", path))
@@ -22,7 +22,7 @@ def is_pipe(path: str) -> bool:
 
 
 def read_pipe(path: str, most: int) -> bytes:
-    """Up to `most` bytes. A writer may take its time, but there must be one."""
+    """Read up to `most` bytes. A writer may take its time, but there must be one."""
     if path == STDIN:  # which a socket, or Windows, would not open by that name
         return sys.stdin.buffer.read(most)
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:

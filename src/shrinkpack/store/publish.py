@@ -1,4 +1,4 @@
-"""Publishing a generation, keeping and pinning those behind it, and pruning them and the unfinished work.
+"""Generations are published, pinned and pruned here, and unfinished work is cleared away.
 
 Data goes before references, and references are removed before data, so a crash at any point leaves a whole pack.
 """
@@ -35,7 +35,7 @@ def pins(storage: Storage) -> set[int]:
 
 
 def readable_records(storage: Storage) -> dict[int, Manifest]:
-    """A file that cannot be read as a manifest is not ours to count or to remove."""
+    """Return the earlier manifests. A file that cannot be read as one is not ours to count or to remove."""
     found = {}
     for number in records(storage):
         with suppress(PackError, FileNotFoundError):
@@ -52,7 +52,7 @@ def _numbered(storage: Storage, extension: str) -> dict[int, Stat]:
 
 @dataclass(frozen=True)
 class Head:
-    """What manifest.json was when a run began."""
+    """This is what manifest.json was when a run began."""
 
     manifest: Manifest | None = None
     data: bytes = b""
@@ -120,7 +120,7 @@ def prune(storage: Storage, keep: int | None, *, orphans: bool = True) -> None:
 
 
 def clear_work(storage: Storage, ours: Collection[str] = ()) -> None:
-    """Remove it all or, where other runs may be at work too, only what is `ours`, old or of no need to them."""
+    """Remove all unfinished work or, where other runs may be at work, only what is `ours`, old or of no use."""
     now = time.time()
     ours = set(ours)
     storage.delete(

@@ -1,4 +1,4 @@
-"""A prefix in object storage, or anything else that fsspec opens."""
+"""This storage is a prefix in object storage, or anything else that fsspec opens."""
 
 import errno
 import io
@@ -48,7 +48,7 @@ class RemoteStorage(Storage):
 
     @property
     def _connection(self) -> tuple[Any, str]:
-        """One for each process, since fsspec's do not survive a fork."""
+        """Return this process's file system and root, since fsspec's do not survive a fork."""
         if (process := os.getpid()) not in self._connections:
             self._connections[process] = self._connect()
         return self._connections[process]
@@ -129,7 +129,7 @@ class RemoteStorage(Storage):
             return {}
 
     def find(self, most: int | None = None) -> dict[str, Stat]:
-        """Every file below this prefix, or the first ones."""
+        """Return every file below this prefix, or only the first `most`."""
         try:
             found = self._s3_objects("", "") if self._is_s3 else self._call("", self._fs.find, detail=True).values()
             return self._by_name(islice(found, most))
@@ -172,7 +172,7 @@ class RemoteStorage(Storage):
                 raise overtaken(self.label) from None
 
     def _need_if_match(self) -> None:
-        """s3fs drops, in silence, a condition that its botocore does not know."""
+        """Refuse a botocore that does not know the condition, which s3fs would drop in silence."""
         if "IfMatch" not in self._fs.s3.meta.service_model.operation_model("PutObject").input_shape.members:
             raise UsageError(
                 f"{self.label}: this botocore cannot keep two runs from overwriting each other. "
@@ -191,7 +191,7 @@ class RemoteStorage(Storage):
             raise StorageError(f"{self.label}: there is no such bucket. Create it, or check the URL.") from None
 
     def _s3_objects(self, folder: str, delimiter: str) -> Iterator[dict[str, Any]]:
-        """Page by page, so that a page that fails is asked for again, and not the whole listing."""
+        """List objects page by page, so that a page that fails is asked for again, and not the whole listing."""
 
         def read_page(path: str, **token: str) -> dict[str, Any]:
             bucket, prefix, _ = self._fs.split_path(path)
@@ -243,7 +243,7 @@ class RemoteStorage(Storage):
                 time.sleep(pause)
 
     def _hide(self, error: Exception) -> str:
-        """An error's text without the secrets that a backend may have quoted."""
+        """Return an error's text without the secrets that a library may have quoted."""
         text = re.sub(r"\w+://[^\s\"']+", lambda url: redact(url[0]), str(error) or type(error).__name__)
         for key, value in self._options.items():
             if isinstance(value, str) and value and re.search("key|secret|token|pass", key):
@@ -252,7 +252,7 @@ class RemoteStorage(Storage):
 
 
 class _Ranges(io.RawIOBase):
-    """A remote file as ranged reads, each of them retried."""
+    """This reads a remote file in ranges, and retries each of them."""
 
     def __init__(self, storage: RemoteStorage, name: str, size: int) -> None:
         self._storage = storage
@@ -285,7 +285,7 @@ class _Ranges(io.RawIOBase):
 
 
 def _is_outage(error: BaseException | None) -> TypeGuard[Exception]:
-    """Over HTTP, fsspec calls a file missing whatever went wrong. This is given the true cause."""
+    """Say whether the cause of a FileNotFoundError is an outage. Over HTTP, fsspec calls a file missing for any."""
     status = getattr(error, "status", None)
     if isinstance(status, int):
         return status >= 500 or status in (408, 429)
@@ -301,7 +301,7 @@ def _modified(info: dict[str, Any]) -> float:
 
 
 def _version(info: dict[str, Any]) -> str:
-    """One call may quote an ETag and another not. The keys in packs hold S3's with quotes, and others without."""
+    """Return an object's version. Packs hold S3's ETags with quotes and others without, whatever a call gives."""
     if tag := info.get("ETag"):
         return '"' + tag.strip('"') + '"'
     # The last two are the Hugging Face hub's.

@@ -1,4 +1,4 @@
-"""What writing needs of a local folder or an fsspec URL, as one small interface."""
+"""A storage is what writing needs of a local folder or an fsspec URL."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -32,23 +32,23 @@ class Storage(Readable, ABC):
 
     @abstractmethod
     def read_range(self, name: str, start: int, end: int) -> bytes:
-        """Fewer bytes, where the file ends before."""
+        """Read a part of a file, which is shorter if the file ends before `end`."""
 
     @abstractmethod
     def open(self, name: str, *, read_ahead: int = 4 << 20) -> BinaryIO:
-        """A seekable file, for reading. A request over a network fetches `read_ahead` bytes at least."""
+        """Open a seekable file for reading. A request over a network fetches at least `read_ahead` bytes."""
 
     @abstractmethod
     def view(self, name: str) -> Any:
-        """The whole file as a read-only buffer, mapped where that is possible."""
+        """Return the whole file as a read-only buffer, mapped where that is possible."""
 
     @abstractmethod
     def stat(self, name: str) -> Stat | None:
-        """None unless it is a file."""
+        """Return a file's status, or None if there is no such file."""
 
     @abstractmethod
     def list(self, folder: str) -> dict[str, Stat]:
-        """The files directly in a folder, by their whole names. Empty if there is no such folder."""
+        """Return the files directly in a folder, by their whole names. A missing folder has none."""
 
     @abstractmethod
     def write(self, name: str, parts: Sequence[Any], *, durable: bool = True) -> None:
@@ -64,11 +64,11 @@ class Storage(Readable, ABC):
 
     @abstractmethod
     def read_versioned(self, name: str) -> tuple[bytes, str]:
-        """A file's content, and a token for `swap`."""
+        """Return a file's content, and a token for `swap`."""
 
     @abstractmethod
     def swap(self, name: str, data: bytes, version: str | None) -> None:
-        """Replace a file that is still at `version`, or create it if that is None. Else raise LockedError."""
+        """Replace a file that is still at `version`, or create it if that is None. Otherwise raise LockedError."""
 
     @abstractmethod
     def lock(self, wait: bool = False) -> AbstractContextManager[None]:

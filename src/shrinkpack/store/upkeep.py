@@ -1,4 +1,4 @@
-"""What a pack knows for its next update: its source and that source's state, the recipe and the skipped samples.
+"""For its next update, a pack knows its source, that source's state, the recipe and the skipped samples.
 
 The manifest has them as they were when it was published. Make trains again whenever that file changes, so a later
 run that gives the very same samples notes its own in a private file.

@@ -1,4 +1,4 @@
-"""Where jobs run: in this process, in local workers or on a Dask cluster. The jobs are the same everywhere."""
+"""Jobs run in this process, in local workers or on a Dask cluster, and are the same everywhere."""
 
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
@@ -6,7 +6,7 @@ from shrinkpack.workers.executor import Executor
 
 
 def open_executor(options: Options) -> Executor:
-    """Use it as a context manager. Local workers start only when there is work."""
+    """Return an executor to use as a context manager. Local workers start only when there is work."""
     if options.scheduler is not None:
         from shrinkpack.workers.cluster import Cluster
 

@@ -1,4 +1,4 @@
-"""An existing dask.distributed cluster."""
+"""This executor runs jobs on an existing dask.distributed cluster."""
 
 import os
 import pkgutil
@@ -22,7 +22,7 @@ T = TypeVar("T")
 _CONNECT_SECONDS = 5
 _IDLE_SECONDS = 10
 _VERSION = "shrinkpack.workers.cluster:__version__"
-_KILLER = Failure("it killed several of the cluster's workers, perhaps for want of memory", may_pass=True)
+_KILLED_WORKERS = Failure("it killed several of the cluster's workers, perhaps for want of memory", may_pass=True)
 _children = threading.local()
 
 
@@ -37,7 +37,7 @@ class Cluster(Executor):
         self._running: dict[Any, Sequence[Any]] = {}
         if not self._owns_client and not isinstance(scheduler, self._dask.Client):
             raise UsageError("scheduler= takes an address, or a distributed.Client.")
-        with self._talking():
+        with self._connection_errors():
             self._client = (
                 self._dask.Client(scheduler, timeout=min(_CONNECT_SECONDS, timeout), set_as_default=False)
                 if self._owns_client
@@ -58,7 +58,7 @@ class Cluster(Executor):
         is_checked = False
         while True:
             while len(running) < 2 * self.workers and (chunk := again.popleft() if again else next(chunks, None)):
-                with self._talking():
+                with self._connection_errors():
                     if not is_checked:
                         self._check_versions()
                         self._check_paths(job)
@@ -70,19 +70,19 @@ class Cluster(Executor):
             for future in self._finished():
                 chunk = running.pop(future)
                 try:
-                    with self._talking((CancelledError,)):
+                    with self._connection_errors((CancelledError,)):
                         reply = future.result()
                 except self._dask.KilledWorker:
                     # Dask has already tried other workers. Halving finds the item that kills them.
                     if len(chunk) == 1:
-                        yield chunk[0], _KILLER
+                        yield chunk[0], _KILLED_WORKERS
                     else:
                         again += [chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]]
                     continue
                 yield from zip(chunk, reply, strict=True)
 
     def _finished(self) -> list[Any]:
-        with self._talking():
+        with self._connection_errors():
             while True:
                 with suppress(TimeoutError), self._client.as_current():
                     return list(self._dask.wait(list(self._running), 2, "FIRST_COMPLETED").done)
@@ -126,7 +126,7 @@ class Cluster(Executor):
                 )
 
     @contextmanager
-    def _talking(
+    def _connection_errors(
         self, kinds: tuple[type[Exception], ...] = (OSError, RuntimeError, ValueError, CancelledError)
     ) -> Iterator[None]:
         try:
@@ -142,7 +142,7 @@ class Cluster(Executor):
 
 @contextmanager
 def _marker_in(storage: Storage) -> Iterator[str]:
-    """A file by which a worker on another machine can tell that it sees the very same storage."""
+    """Write a file by which a worker on another machine can tell that it sees the very same storage."""
     name = f"{WORK}/{os.urandom(8).hex()}.beacon"
     storage.write(name, [b"shrinkpack"])
     try:
@@ -158,7 +158,7 @@ def _unreachable(job: Job, marker: str) -> str | None:
 
 
 class _Call:
-    """One chunk on a worker. An object, because Dask would search a plain list of arguments item by item."""
+    """This runs one chunk on a worker. It is an object, because Dask would search a list of arguments item by item."""
 
     def __init__(self, job: Job, items: Sequence[Any], timeout: float, name: str) -> None:
         self.__name__ = name  # for the dashboard
@@ -167,7 +167,7 @@ class _Call:
         self._timeout = timeout
 
     def __call__(self) -> list[Any]:
-        """Runs in a process of our own, so that a file that crashes or hangs it costs the cluster no worker."""
+        """Run the chunk in a child process, so that a file that crashes or hangs it costs the cluster no worker."""
         with _child(self._timeout) as pool:
             results = {id(item): result for item, result in pool.map(self._job, [self._items])}
         return [results[id(item)] for item in self._items]
@@ -175,7 +175,7 @@ class _Call:
 
 @contextmanager
 def _child(timeout: float) -> Iterator[Pool]:
-    """This thread's process, which is kept while chunks keep coming."""
+    """Lend this thread's child process, which is kept while chunks keep coming."""
     if kept := vars(_children).pop("kept", None):
         pool, closing = kept
         closing.cancel()

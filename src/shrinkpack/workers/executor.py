@@ -1,4 +1,4 @@
-"""What a job and an executor are."""
+"""A job is work on many items, and an executor runs it in chunks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,33 +15,33 @@ _CHUNK_BYTES = 32 << 20
 
 
 class Heartbeat:
-    """How a job tells its executor which item it is on."""
+    """A job tells its executor through this which item it is on."""
 
     def at(self, index: int) -> None:
         """Say that work on this item of the chunk begins. It shows life, and tells which item to blame."""
 
     def gate(self, pixels: int) -> AbstractContextManager[object]:
-        """Entered round the decoding of an image, so that large ones are decoded few at a time."""
+        """Return a context to enter round the decoding of an image, so that few large ones are decoded at a time."""
         return _OPEN
 
 
 class Job(ABC):
-    """Pickled once for each worker. Running an item twice must be harmless."""
+    """A job is pickled once for each worker. Running an item twice must be harmless."""
 
     output: Storage | None = None  # where it writes, which a cluster's workers must see too
 
     @property
     def in_process(self) -> bool:
-        """Whether it holds something that cannot be sent to a worker."""
+        """Say whether the job holds something that cannot be sent to a worker."""
         return False
 
     def unreachable(self) -> str | None:
-        """Run on a cluster's workers first: the name of what they need to read and cannot see."""
+        """Return the name of anything that the job must read and cannot see. A cluster's workers are asked first."""
         return None
 
     @abstractmethod
     def run(self, items: Sequence[Any], heartbeat: Heartbeat) -> list[Any]:
-        """One small result for each item. An exception ends the whole run."""
+        """Return one small result for each item. An exception ends the whole run."""
 
 
 class Executor(ABC):
@@ -49,16 +49,16 @@ class Executor(ABC):
     is_local = True
 
     def map(self, job: Job, chunks: Iterable[Sequence[T]], *, width: int | None = None) -> Iterator[tuple[T, Any]]:
-        """Each item with its result or a Failure, as they finish. At most `width` chunks run at once on this machine.
+        """Yield each item with its result or a Failure, as they finish.
 
-        Chunks are drawn only as workers come free.
+        Chunks are drawn only as workers come free, and at most `width` of them run at once on this machine.
         """
         if job.in_process:
             return Inline()._map(job, iter(chunks), 1)
         return self._map(job, iter(chunks), max(min(width or self.workers, self.workers), 1))
 
     def map_items(self, job: Job, items: Sequence[T], weigh: Callable[[T], int]) -> Iterator[tuple[T, Any]]:
-        """As `map`, in chunks of its own choosing. `weigh` gives about how many bytes an item takes."""
+        """Divide the items into chunks and `map` them. `weigh` gives about how many bytes an item takes."""
         return self.map(job, chunked(items, len(items), self.workers, weigh))
 
     @abstractmethod
@@ -84,7 +84,7 @@ class Inline(Executor):
 
 
 def chunked(items: Iterable[T], count: int, workers: int, weigh: Callable[[T], int]) -> Iterator[list[T]]:
-    """Chunks large enough to hide the cost of sending them, and smaller toward the end so that all finish together."""
+    """Yield chunks that hide the cost of sending them, and smaller ones at the end so that all finish together."""
     chunk: list[T] = []
     weight = 0
     most = min(_CHUNK_ITEMS, count / (8 * workers))

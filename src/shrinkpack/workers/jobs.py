@@ -1,4 +1,4 @@
-"""The jobs that read a source's samples: their headers, or their pixels. Every command that decodes builds on these."""
+"""These jobs read the headers or the pixels of a source's samples, for every command that decodes."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ Item = tuple[int, tuple[File, ...]]  # a sample's position in the inventory, and
 
 
 class DecodedSample(NamedTuple):
-    """A decoded sample. The header is that of its image."""
+    """This is a sample with its fields decoded. `header` is that of its image."""
 
     arrays: dict[str, np.ndarray]
     header: Header
@@ -32,12 +32,11 @@ class DecodedSample(NamedTuple):
     headers: tuple[Header, ...]  # of every field
 
     def oddities(self, spec: PixelSpec) -> Oddities | None:
-        """Return what is odd about it."""
         return find_oddities(self.header, self.notes, spec, self.of_partners)
 
 
 class SampleJob(Job):
-    """The base of the jobs that read a source."""
+    """This is the base of the jobs that read a source."""
 
     def __init__(self, inventory: Inventory, options: Options) -> None:
         self.readers = inventory.readers
@@ -55,7 +54,7 @@ class SampleJob(Job):
         return None if all(reader.is_visible() for reader in self.readers.values()) else self._source
 
     def contents(self, samples: Sequence[Sequence[File]], heartbeat: Heartbeat) -> Iterator[tuple[Any, ...]]:
-        """For each sample, the bytes, array or Failure of each of its files."""
+        """Yield for each sample the bytes, array or Failure of each of its files."""
         streams = [reader.read([files[i] for files in samples]) for i, reader in enumerate(self.readers.values())]
         for index in range(len(samples)):
             heartbeat.at(index)
@@ -65,7 +64,7 @@ class SampleJob(Job):
     def decoded_samples(
         self, samples: Sequence[Sequence[File]], spec: PixelSpec, heartbeat: Heartbeat
     ) -> Iterator[tuple[tuple[Any, ...], DecodedSample | Failure]]:
-        """For each sample, its `contents` and what they decode to."""
+        """Yield for each sample its `contents`, and what they decode to."""
         for files, contents in zip(samples, self.contents(samples, heartbeat), strict=True):
             yield contents, self.decoded_sample(files, contents, spec, heartbeat)
 
@@ -100,7 +99,7 @@ class SampleJob(Job):
     def encoded_rows(
         self, decoded: DecodedSample, contents: Sequence[Any], encoding: Encoding, spec: PixelSpec
     ) -> list[EncodedRow] | Failure:
-        """Each field as the file that a pack stores."""
+        """Return each field as the file that a pack stores."""
         rows = []
         for (name, pixels), content, header in zip(decoded.arrays.items(), contents, decoded.headers, strict=True):
             is_mask = self.kinds[name] is Kind.MASK
@@ -112,7 +111,7 @@ class SampleJob(Job):
         return rows
 
     def header(self, name: str, file: File) -> Header | Failure:
-        """What one file says of itself, without decoding it."""
+        """Return what one file says of itself, without decoding it."""
         reader = self.readers[name]
         if reader.gives_arrays:
             (content,) = reader.read([file])
@@ -124,14 +123,14 @@ class SampleJob(Job):
             return failure_of(error)
 
     def turn_after(self, image: Header | None) -> int:
-        """The orientation that a partner takes from its image."""
+        """Return the EXIF orientation that a mask or a pair takes from its image."""
         return image.orientation if image and self._mask_orientation == "stored" else 1
 
     def check_aligned(self, partner: Header, image: Header) -> None:
-        if partner[1:3] == image[1:3]:
+        if partner.size == image.size:
             return
         cause = f"it is {partner.height}x{partner.width}, but the image is {image.height}x{image.width}"
-        if (partner.width, partner.height) == image[1:3] and image.orientation > 4:
+        if (partner.width, partner.height) == image.size and image.orientation > 4:
             is_stored = self._mask_orientation == "stored"
             cause = Curable(
                 f"{cause} once turned by its EXIF orientation {image.orientation}. If the masks follow the pixels as "
@@ -143,9 +142,9 @@ class SampleJob(Job):
         is_mask = self.kinds[name] is Kind.MASK
         # A quarter turn of an oblong has shown, by the sizes, which way up the partner is.
         is_proven = image.header.orientation > 4 and image.header.height != image.header.width
+        is_turned_alone = image.header.orientation != 1 and partner.header.orientation == 1
         found = {
-            "turned_image": image.header.orientation != 1 == partner.header.orientation
-            and not (is_proven or self._mask_orientation),
+            "turned_image": is_turned_alone and not (is_proven or self._mask_orientation),
             "deep_pair": not is_mask and partner.header.bits > max(image.header.bits, 8 * partner.pixels.itemsize),
             "lossy_mask": is_mask and partner.header.format == "JPEG",
             kind_of_frames(partner.header): partner.header.frames > 1,
@@ -171,7 +170,7 @@ class SampleJob(Job):
 
 
 def failure_of(error: Exception, whose: str = "") -> Failure:
-    """Whatever one file raises makes it a bad file, and never ends the run."""
+    """Return an error as a Failure. Whatever one file raises makes it a bad file, and never ends the run."""
     if isinstance(error, DataError):
         return Failure(with_prefix(whose, error), may_pass=getattr(error, "kind", "") == "extra")
     if isinstance(error, MemoryError):
@@ -188,7 +187,7 @@ def array_header(array: np.ndarray) -> Header:
 
 
 class HeaderJob(SampleJob):
-    """For each item: the header of each of its files, or a Failure."""
+    """This job gives for each item the header of each of its files, or a Failure."""
 
     def __init__(self, inventory: Inventory, options: Options) -> None:
         super().__init__(inventory, options)
@@ -215,7 +214,7 @@ class HeaderJob(SampleJob):
         return headers
 
     def _checked(self, header: Header | Failure, image: Header | None) -> Header | Failure:
-        """The refusals of a pack that a header is enough to foresee."""
+        """Return the header, or the Failure that it is enough to foresee."""
         if isinstance(header, Failure):
             return header
         header = turned(header, self.turn_after(image))

@@ -1,4 +1,4 @@
-"""Worker processes on this machine.
+"""This executor runs jobs in worker processes on this machine.
 
 They are fresh interpreters rather than multiprocessing's: nothing is forked from a process that may hold threads or
 the pack's lock, and the caller's script is never imported again, so it needs no __main__ guard.
@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from shrinkpack.errors import Failure, StorageError
 from shrinkpack.workers.executor import Executor, Job
-from shrinkpack.workers.process import PULSE
+from shrinkpack.workers.process import HEARTBEAT
 
 T = TypeVar("T")
 
@@ -42,16 +42,16 @@ class _Task(NamedTuple):
 
 
 class _Worker:
-    def __init__(self, pulse: Path, replies: "queue.SimpleQueue[tuple[_Worker, Any]]") -> None:
+    def __init__(self, heartbeat: Path, replies: "queue.SimpleQueue[tuple[_Worker, Any]]") -> None:
         self.task: _Task | None = None
         self.job: Job | None = None
         self.silence = 0.0
-        self._pulse = pulse
+        self._heartbeat = heartbeat
         self._seen = b""
-        pulse.write_bytes(PULSE.pack(-1, 0))
-        with pulse.with_suffix(".log").open("wb") as log:
+        heartbeat.write_bytes(HEARTBEAT.pack(-1, 0))
+        with heartbeat.with_suffix(".log").open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", "from shrinkpack.workers.process import main; main()", pulse],
+                [sys.executable, "-P", "-c", "from shrinkpack.workers.process import main; main()", heartbeat],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -69,22 +69,22 @@ class _Worker:
         self.silence = 0.0
 
     def listen(self, seconds: float) -> int:
-        """Count the time since the last sign of life. Returns the index of the item in hand."""
-        pulse = self._pulse.read_bytes()
-        self.silence = self.silence + seconds if pulse == self._seen else 0.0
-        self._seen = pulse
-        return PULSE.unpack(pulse)[0]
+        """Count the time since the last sign of life, and return the index of the item in hand."""
+        beat = self._heartbeat.read_bytes()
+        self.silence = self.silence + seconds if beat == self._seen else 0.0
+        self._seen = beat
+        return HEARTBEAT.unpack(beat)[0]
 
     def stop(self) -> str:
-        """Kill the process. Returns how it ended."""
+        """Kill the process, and return how it ended."""
         self.process.kill()
         self._requests.put(None)
         with suppress(subprocess.TimeoutExpired):  # one that waits on a dead disk cannot even be killed
             self.process.wait(5)
             self._thread.join(5)
         code = self.process.returncode or 0
-        last_words = self._pulse.with_suffix(".log").read_text(errors="replace").strip().rpartition("\n")[2]
-        return f"signal {-code}" if code < 0 else f"exit code {code}: {last_words}".rstrip(": ")
+        last_line = self._heartbeat.with_suffix(".log").read_text(errors="replace").strip().rpartition("\n")[2]
+        return f"signal {-code}" if code < 0 else f"exit code {code}: {last_line}".rstrip(": ")
 
     def _relay(self, replies: "queue.SimpleQueue[tuple[_Worker, Any]]") -> None:
         assert self.process.stdin and self.process.stdout
@@ -128,7 +128,10 @@ class Pool(Executor):
         finished: list[tuple[T, Any]] = []
         checked = time.monotonic()
         while True:
-            while len(self._busy()) < width and (task := again.popleft() if again else _Task(next(chunks, ()))).items:
+            while len(self._busy()) < width:
+                task = again.popleft() if again else _Task(next(chunks, ()))
+                if not task.items:
+                    break
                 self._idle().send(job, task)
             yield from finished  # only now, so that no worker waits for the caller
             finished = []
@@ -140,7 +143,7 @@ class Pool(Executor):
                     if isinstance(reply, BaseException):
                         raise reply
                     if reply is _DIED:
-                        finished += self._bury(worker, again, hung=False)
+                        finished += self._drop_lost(worker, again, hung=False)
                     else:
                         finished += zip(worker.task.items, reply, strict=True)
                         worker.task = None
@@ -148,9 +151,10 @@ class Pool(Executor):
                 checked += passed
                 for worker in self._busy():
                     # A long gap means that this process was suspended too, which is no fault of the worker.
-                    limit = self.timeout if worker.listen(min(passed, 1)) >= 0 else max(self.timeout, _START_SECONDS)
+                    has_started = worker.listen(min(passed, 1)) >= 0
+                    limit = self.timeout if has_started else max(self.timeout, _START_SECONDS)
                     if worker.silence > limit:
-                        finished += self._bury(worker, again, hung=True)
+                        finished += self._drop_lost(worker, again, hung=True)
 
     def _busy(self) -> list[_Worker]:
         return [worker for worker in self._alive if worker.task]
@@ -167,7 +171,7 @@ class Pool(Executor):
             raise StorageError(f"Cannot start a worker: {error}. Check that TMPDIR can be written to.") from error
         return self._alive[-1]
 
-    def _bury(self, worker: _Worker, again: deque[_Task], *, hung: bool) -> list[tuple[Any, Failure]]:
+    def _drop_lost(self, worker: _Worker, again: deque[_Task], *, hung: bool) -> list[tuple[Any, Failure]]:
         """Requeue a lost worker's chunk. The item in hand gets one more try, alone: the kill may not be its fault."""
         assert worker.task
         items, deaths = worker.task

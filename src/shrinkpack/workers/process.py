@@ -1,4 +1,4 @@
-"""A worker process. It reads pickled (job, chunk) pairs from its parent, and writes back the results."""
+"""A worker process reads pickled (job, chunk) pairs from its parent, and writes back the results."""
 
 import gc
 import mmap
@@ -15,30 +15,30 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from shrinkpack.errors import ShrinkpackError
-from shrinkpack.store.local import wait_for_lock
+from shrinkpack.store.locks import wait_for_lock
 from shrinkpack.workers.executor import Heartbeat
 
-PULSE = struct.Struct("<2q")  # the item in hand (-1 for none), and a count that shows life
+HEARTBEAT = struct.Struct("<2q")  # the item in hand (-1 for none), and a count that shows life
 
 _LARGE_PIXELS = 64_000_000
 _LARGE_AT_ONCE = 2
 
 
 class _SharedHeartbeat(Heartbeat):
-    """Writes the number of the current item to shared memory, so that a crash can be traced to a file."""
+    """This writes the number of the current item to shared memory, so that a crash can be traced to a file."""
 
     def __init__(self, path: Path) -> None:
         self._folder = path.parent
         self._slot = int(path.name) % _LARGE_AT_ONCE
         with path.open("r+b") as file:
-            self._shared = mmap.mmap(file.fileno(), PULSE.size)
+            self._shared = mmap.mmap(file.fileno(), HEARTBEAT.size)
         self._index = -1
         self._beats = 0
 
     def at(self, index: int) -> None:
         self._index = index
         self._beats += 1
-        PULSE.pack_into(self._shared, 0, index, self._beats)
+        HEARTBEAT.pack_into(self._shared, 0, index, self._beats)
 
     def gate(self, pixels: int) -> AbstractContextManager[object]:
         if pixels < _LARGE_PIXELS:
@@ -78,7 +78,7 @@ def main() -> None:
 
 
 def _listen(pipe: BinaryIO, requests: "queue.SimpleQueue[bytes]") -> None:
-    """Ends the process when the pipe closes, even in the middle of a chunk."""
+    """Queue the requests, and end the process when the pipe closes, even in the middle of a chunk."""
     with suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
             requests.put(pickle.load(pipe))
@@ -86,7 +86,7 @@ def _listen(pipe: BinaryIO, requests: "queue.SimpleQueue[bytes]") -> None:
 
 
 def _die_with_parent() -> None:
-    """On Linux this also ends a worker that is stopped, or stuck in C code. Elsewhere the closed pipe has to do."""
+    """Have Linux end this worker with its parent, even if it is stuck in C code. Elsewhere the closed pipe must do."""
     if sys.platform == "linux":
         import ctypes
 

@@ -1,4 +1,4 @@
-"""Which decoder reads which bytes. Each is a module here with an `open_image`, imported when a file asks for it."""
+"""A file's first bytes choose its decoder. Each is a module with an `open_image`, imported when it is first needed."""
 
 import re
 from typing import NamedTuple
@@ -65,7 +65,7 @@ _SIGNATURES = [(re.compile(decoder.signature, re.DOTALL), decoder) for decoder i
 
 
 def find_decoder(prefix: bytes) -> Decoder:
-    """The decoder for a file that starts with these bytes. Failing that, say what the file is instead."""
+    """Return the decoder for a file that starts with these bytes, or raise an error that says what the file is."""
     for signature, decoder in _SIGNATURES:
         if signature.match(prefix):
             return decoder
@@ -81,17 +81,17 @@ def find_decoder(prefix: bytes) -> Decoder:
 
 
 def is_image_name(name: str) -> bool:
-    """By its extension."""
+    """Say whether a name has an image's extension."""
     return name[name.rfind(".") :].lower() in IMAGE_EXTENSIONS
 
 
 def may_be_image(name: str) -> bool:
-    """Whether only its content can tell. Scanners name their files IM001, or by a number with dots."""
+    """Say whether only a file's content can tell. Scanners name their files IM001, or by a number with dots."""
     _, dot, extension = name.rpartition(".")
     return extension.isdigit() if dot else name.upper() not in _NEVER_IMAGES
 
 
 def is_image_content(name: str, prefix: bytes) -> bool:
-    """For a name that `may_be_image`. Beside DICOM, a number at the end marks a spare copy, as in cat.jpg.1."""
+    """Judge a file whose name `may_be_image`. But for DICOM, a final number marks a spare copy, as in cat.jpg.1."""
     formats = [decoder.format for signature, decoder in _SIGNATURES if signature.match(prefix)]
     return "DICOM" in formats if "." in name else bool(formats)

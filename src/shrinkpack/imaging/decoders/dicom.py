@@ -1,4 +1,4 @@
-"""DICOM, through pydicom. Gray values are brought to the modality's units, which a range is then in.
+"""DICOM is read through pydicom. Gray values are brought to the modality's units, which a range is then in.
 
 The viewing window is not applied.
 """
@@ -58,7 +58,7 @@ def _first_frame(pydicom: Any, dataset: Any) -> Array:
 
 
 def _modality_tags(pydicom: Any, dataset: Any) -> Any:
-    """The first frame's rescale or table. An enhanced file keeps them in its functional groups."""
+    """Return the first frame's rescale or table. An enhanced file keeps them in its functional groups."""
     groups = [
         *dataset.get("PerFrameFunctionalGroupsSequence", ())[:1],
         *dataset.get("SharedFunctionalGroupsSequence", ()),
@@ -85,7 +85,8 @@ def _gray(pydicom: Any, values: Array, dataset: Any, bits: int, spec: PixelSpec)
         values = values.astype(np.float32)  # which no later step scales, so that all files share their units
     if dataset.get("PhotometricInterpretation") == "MONOCHROME1" and spec != STORED_NUMBERS:
         # The lowest value of the window is white (PS3.3 C.7.6.3.1.2). Without a range, the window is all it can hold.
-        values = (
-            sum(spec.range) - values.astype(np.float64) if spec.range else (ends.sum() - values).astype(values.dtype)
-        )
+        if spec.range:
+            values = sum(spec.range) - values.astype(np.float64)
+        else:
+            values = (ends.sum() - values).astype(values.dtype)
     return Raster(values, "gray", int(ends[1]) if values.dtype.kind == "u" else None)

@@ -1,4 +1,4 @@
-"""HEIC, through pillow-heif. Pillow's own list of formats is left alone."""
+"""HEIC is read through pillow-heif. Pillow's own list of formats is left alone."""
 
 from typing import BinaryIO
 

@@ -1,4 +1,4 @@
-"""JPEG. The markers are read here and the bytes go straight to Pillow's libjpeg, at a reduced scale where allowed.
+"""The bytes of a JPEG go straight to Pillow's libjpeg, at a reduced scale where that is allowed.
 
 Opening a small file through Pillow's own parser would take longer than decoding it. For a tiny one even Pillow's
 image object does, so that goes to simplejpeg, which holds the same libjpeg-turbo.
@@ -40,14 +40,15 @@ def open_image(file: BinaryIO, format: str) -> Opened:
             return _read_deep(data, frame, mode)
         scale = 1
         # A range clips, which must come before averaging. Inks multiply, so their averages give another colour.
-        if spec.size not in (None, header[1:3]) and not spec.range and mode != "CMYK":
-            scale = _SCALES[min(most_reduction(min(fit_geometry(header.height, header.width, spec).steps), spec), 8)]
+        if spec.size not in (None, header.size) and not spec.range and mode != "CMYK":
+            step = min(fit_geometry(header.height, header.width, spec).steps)
+            scale = _SCALES[min(most_reduction(step, spec), 8)]
         is_tiny = scale == 1 and frame.height * frame.width <= _TINY and mode != "CMYK" and not spec.exact
         if is_tiny and (decode_strictly := _simplejpeg()):
             try:
                 return Raster(decode_strictly(data, mode.upper()), mode, None, frame.orientation)
             except ValueError:
-                pass  # libjpeg had something to say about it, and the way below judges what
+                pass  # libjpeg complained, and the code below judges whether that matters
         image = _decode(data, frame, PILLOW_MODES[mode], scale)
         may_be_padded = _ends_gray(image) and not frame.arithmetic
         if may_be_padded and _decode(_with_noise(data, frame), frame, image.mode, scale).tobytes() != image.tobytes():
@@ -59,7 +60,7 @@ def open_image(file: BinaryIO, format: str) -> Opened:
 
 @cache
 def _simplejpeg() -> Callable[[bytes, str], Array] | None:
-    """None where it is not installed, or where Pillow was built with a libjpeg that gives other pixels."""
+    """Return simplejpeg's decoder, unless it is missing or Pillow's libjpeg gives other pixels."""
     with suppress(ImportError):
         if features.check_feature("libjpeg_turbo"):
             from simplejpeg import decode_jpeg
@@ -81,7 +82,7 @@ def _decode(data: bytes, frame: Frame, mode: str, scale: int) -> Image.Image:
 
 
 def _ends_gray(image: Image.Image) -> bool:
-    """Whether the last pixel has the brightness with which libjpeg fills in for data that is missing."""
+    """Say whether the last pixel has the brightness with which libjpeg fills in for missing data."""
     last = image.getpixel((image.width - 1, image.height - 1))
     if isinstance(last, tuple):
         last = last[3] if len(last) == 4 else 0.299 * last[0] + 0.587 * last[1] + 0.114 * last[2]
@@ -89,7 +90,10 @@ def _ends_gray(image: Image.Image) -> bool:
 
 
 def _with_noise(data: bytes, frame: Frame) -> bytes:
-    """Tells a gray corner from padding: noise after a whole scan is skipped, but after a short one it is decoded."""
+    """Return the file with noise after its scan, to tell a gray corner from padding.
+
+    libjpeg skips noise after a whole scan, but decodes it after a short one.
+    """
     end = scan_end(data, frame.scan_start)
     return data[:end] + _NOISE + data[end:]
 

@@ -1,4 +1,4 @@
-"""JPEG 2000. Pillow reads unsigned gray and 8-bit colour; it would narrow or shift the rest, which needs the extra."""
+"""Pillow reads JPEG 2000 in unsigned gray and 8-bit colour. It would change other values, so those need the extra."""
 
 import struct
 from typing import BinaryIO
@@ -50,7 +50,7 @@ def open_image(file: BinaryIO, format: str) -> Opened:
 
 
 def _codestream_start(file: BinaryIO) -> bytes:
-    """The first bytes of the codestream, which is the whole file or one of its boxes."""
+    """Return the first bytes of the codestream, which is the whole file or one of its boxes."""
     position = 0
     size = file.seek(0, 2)
     while position + _SIZE_SEGMENT.size <= size:

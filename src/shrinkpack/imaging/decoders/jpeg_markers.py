@@ -1,4 +1,4 @@
-"""The markers of a JPEG: its header, and whether all its scans and restart intervals are there.
+"""A JPEG's markers give its header, and show whether all its scans and restart intervals are there.
 
 The header is walked just as libjpeg walks it, since the size found here is the size allocated. What is missing later,
 libjpeg would fill in without a word.
@@ -56,7 +56,7 @@ class Frame(NamedTuple):
         return self.process > 0xC8
 
 
-# The last short header, parsed. Tiny files from one encoder share theirs, and walking it is a fifth of their cost.
+# The last short header is kept, since tiny files from one encoder share theirs and parsing is a fifth of their cost.
 _recent: list[tuple[bytes, Frame]] = []
 _SHORT = 1024
 
@@ -118,7 +118,7 @@ def _walk(file: BinaryIO) -> Frame:
 
 
 def _count_pictures(file: BinaryIO, length: int) -> int:
-    """From the index of CIPA DC-007. The previews, gain maps and depth maps that cameras add do not count."""
+    """Count the pictures in an index of CIPA DC-007, without the previews, gain maps and depth maps of cameras."""
     start = file.tell()
     index = file.read(max(length, 0))
     count = 1
@@ -131,7 +131,9 @@ def _count_pictures(file: BinaryIO, length: int) -> int:
         for entry in range(table + 16, table + size, 16):
             kind, _, offset = struct.unpack_from(order + "3I", index, entry)
             file.seek(start + offset)
-            count += kind >> 16 & 0xFF not in (1, 5) and not _AUXILIARY.search(file.read(2048))
+            is_preview = (kind >> 16 & 0xFF) in (1, 5)
+            if not is_preview and not _AUXILIARY.search(file.read(2048)):
+                count += 1
     return count
 
 
@@ -145,7 +147,7 @@ def _skip_to_marker(file: BinaryIO) -> None:
 
 
 def scan_end(data: bytes, start: int) -> int:
-    """Where the first marker after `start` is."""
+    """Return where the first marker after `start` is."""
     found = _MARKER.search(data, start)
     if found is None:
         raise ends_early(len(data))
@@ -153,7 +155,7 @@ def scan_end(data: bytes, start: int) -> int:
 
 
 def check_scans(data: bytes, frame: Frame) -> None:
-    """Costs nothing for the usual file, which has one scan, no restart markers and nothing after its end."""
+    """Refuse a JPEG with missing data. This costs nothing for the usual file of one scan and no restart markers."""
     if frame.progressive or frame.first_scan[0] < len(frame.components):
         _check_all_scans_present(data, frame)
     elif frame.restart_interval and not frame.lossless:
@@ -207,10 +209,10 @@ def without_metadata(data: bytes) -> bytes:
         if marker == START_OF_SCAN:
             at = following.start() if (following := _MARKER.search(data, at)) else len(data)
         # JFIF and Adobe's marker say which colours the components are.
-        if marker == 0xE0 and data.startswith(b"JFIF\0", start + 4) and at - start >= 18:
+        is_jfif = marker == 0xE0 and data.startswith(b"JFIF\0", start + 4) and at - start >= 18
+        is_adobe = marker == 0xEE and data.startswith(b"Adobe", start + 4)
+        if is_jfif:  # kept without its thumbnail
             parts.append(b"\xff\xe0\0\x10" + data[start + 4 : start + 16] + b"\0\0")
-        elif (marker < 0xE0 and marker not in _WITHOUT_LENGTH) or (
-            marker == 0xEE and data.startswith(b"Adobe", start + 4)
-        ):
+        elif is_adobe or (marker < 0xE0 and marker not in _WITHOUT_LENGTH):
             parts.append(data[start:at])
     return b"".join([*parts, b"\xff\xd9"])

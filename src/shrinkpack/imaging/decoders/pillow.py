@@ -1,4 +1,4 @@
-"""The formats that Pillow reads in full: BMP, GIF, WebP and AVIF. Other decoders borrow from here."""
+"""Pillow reads BMP, GIF, WebP and AVIF in full, and a part of what other decoders are given."""
 
 from functools import cache
 from importlib import import_module
@@ -69,7 +69,7 @@ def load(image: Image.Image, orientation: int = 1) -> Raster:
 
 
 def _stated_length(file: BinaryIO, format: str, size: int) -> int:
-    """How long a WebP or AVIF container says that it is."""
+    """Return how long a WebP or AVIF container says that it is."""
     if format == "WEBP":
         file.seek(4)
         return int.from_bytes(file.read(4), "little") + 8

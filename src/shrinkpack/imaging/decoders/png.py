@@ -1,7 +1,8 @@
-"""PNG. The chunks are read here, so that metadata costs nothing and damage is judged alike on every path.
+"""The chunks of a PNG are read here, so that metadata costs nothing and damage is judged alike on every path.
 
 The pixels come from our kernel where it is built. Otherwise the rows are inflated here, and unfiltered by kornia_rs
-where that is installed and exact, or else by Pillow. All three give the same.
+where that is installed and exact, or else by Pillow. All three give the same pixels. kornia_rs serves those who have no
+compiler, for whom docs/benchmarks.md shows its worth.
 """
 
 import struct
@@ -42,7 +43,7 @@ _COLOUR_TYPES = {
 _KORNIA_MODES = {"gray": "mono", "RGB": "rgb", "RGBA": "rgba"}  # it would return a palette's indices as gray
 _KEPT_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"eXIf", b"acTL")
 _CHECKED_CHUNKS = (b"IHDR", b"PLTE", b"tRNS")
-# The passes of an interlaced file: first column, first row, step across, step down.
+# Each pass of an interlaced file has a first column, a first row, a step across and a step down.
 _ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
 _MOST_EXPANSION = 1032  # that deflate can give
 _CHUNK_START = struct.Struct(">I4s")
@@ -78,7 +79,8 @@ def open_image(file: BinaryIO, format: str) -> Opened:
                 exif = exif or data[begin:end]
         orientation = read_orientation(exif) if exif else 1
         pixels = None
-        if sum(map(len, compressed)) * _MOST_EXPANSION < layout.height * layout.width * layout.bands * layout.bits // 8:
+        needed_bytes = layout.height * layout.width * layout.bands * layout.bits // 8
+        if sum(map(len, compressed)) * _MOST_EXPANSION < needed_bytes:
             raise ImageError("the PNG has too few rows (far too little data for its size)")
         shape = layout.height, layout.width, layout.bands, layout.bits // 8
         if layout.bits >= 8 and not layout.interlaced and png_kernel.can_read(shape):
@@ -98,7 +100,7 @@ def open_image(file: BinaryIO, format: str) -> Opened:
 
 
 def _read_to_pixels(file: BinaryIO) -> tuple[dict[bytes, bytes], int]:
-    """The chunks that matter among those before the pixels, and where the pixels start."""
+    """Return the chunks that matter among those before the pixels, and where the pixels start."""
     chunks: dict[bytes, bytes] = {}
     size = file.seek(0, 2)
     position = file.seek(8)
@@ -141,7 +143,7 @@ def _check_name(name: bytes) -> None:
 
 
 def _walk(data: bytes, position: int) -> Iterator[tuple[bytes, int, int]]:
-    """The name of each chunk up to the end marker, and where its contents start and stop."""
+    """Yield the name of each chunk up to the end marker, and where its contents start and stop."""
     while position + 12 <= len(data):
         length, name = _CHUNK_START.unpack_from(data, position)
         if name == b"IEND":
@@ -163,7 +165,7 @@ def _kornia() -> ModuleType | None:
 
 
 def _read_with_kornia(compressed: list[memoryview], layout: _Layout, header: bytes) -> Array | None:
-    """H x W x C values. kornia_rs reads only files, and ignores their Adler-32, so it gets the checked rows as one."""
+    """Return H x W x C values. kornia_rs ignores the Adler-32, so it gets the checked rows as an uncompressed file."""
     if layout.bits < 8 or layout.mode not in _KORNIA_MODES or (kornia := _kornia()) is None:
         return None
     file = _stored_png(header, memoryview(_inflate(compressed, layout)))
@@ -175,7 +177,7 @@ def _read_with_kornia(compressed: list[memoryview], layout: _Layout, header: byt
 
 
 def _stored_png(header: bytes, rows: memoryview) -> bytes:
-    """A file whose rows are not compressed."""
+    """Return a PNG file whose rows are not compressed."""
     file: list[Any] = [b"\x89PNG\r\n\x1a\n", *_chunk(b"IHDR", header), *_chunk(b"IDAT", b"\x78\x01")]
     for block in (rows[start : start + 0xFFFF] for start in range(0, len(rows), 0xFFFF)):
         file += _chunk(b"IDAT", struct.pack("<x2H", len(block), ~len(block) & 0xFFFF), block)
@@ -190,7 +192,7 @@ def _chunk(name: bytes, *parts: Any) -> list[Any]:
 
 
 def _inflate(compressed: list[memoryview], layout: _Layout) -> bytes:
-    """The filtered rows. Pillow would verify neither their checksums nor that they are all there."""
+    """Return the filtered rows. Pillow would verify neither their checksums nor that they are all there."""
     if any(fast_zlib.crc32(chunk[:-4]) != int.from_bytes(chunk[-4:]) for chunk in compressed):
         raise ImageError("the checksum of the PNG's pixel data is wrong")
     expected = 0
@@ -198,7 +200,7 @@ def _inflate(compressed: list[memoryview], layout: _Layout) -> bytes:
         columns, rows = len(range(left, layout.width, across)), len(range(top, layout.height, down))
         expected += rows * (1 + (columns * layout.bands * layout.bits + 7) // 8) if columns else 0
     stream = memoryview(b"".join(chunk[4:-4] for chunk in compressed))
-    # The usual file, whose stream ends with its rows and has a right Adler-32.
+    # The stream of the usual file ends with its rows, and has a right Adler-32.
     with suppress(fast_zlib.error):
         inflater = fast_zlib.decompressobj()
         if len(filtered := inflater.decompress(stream, expected + 1)) == expected and inflater.eof:
@@ -216,7 +218,7 @@ def _inflate(compressed: list[memoryview], layout: _Layout) -> bytes:
 
 
 def _unfilter(filtered: bytes, layout: _Layout) -> Array:
-    """H x W x C values as stored: palette indices stay indices, and 1, 2 or 4 bits are not scaled."""
+    """Return H x W x C values as stored: palette indices stay indices, and 1, 2 or 4 bits are not scaled."""
     stream = zlib.compress(filtered, 0)
 
     def unpack(mode: str, raw_mode: str) -> Array:

@@ -1,4 +1,4 @@
-"""PNG pixels from the compiled kernel. The rows are inflated a piece at a time, and the kernel unfilters them.
+"""The rows of a PNG are inflated a piece at a time, and the compiled kernel unfilters them.
 
 Where the image is to be much smaller, the kernel also converts and box-reduces each row as it arrives, so the whole
 image is never in memory. The bytes are those of the plain path. Whatever is damaged is left to that path to name.
@@ -37,13 +37,13 @@ def can_read(layout: Layout) -> bool:
 
 
 def read_whole(chunks: Sequence[memoryview], layout: Layout) -> Array | None:
-    """H x W x C values. `chunks` are the IDAT chunks, each from its name to its checksum."""
+    """Return H x W x C values. `chunks` are the IDAT chunks, each from its name to its checksum."""
     values = np.empty(layout[:3], f"u{layout[3]}")
     return None if _read(chunks, layout, values) is None else values
 
 
 def read_reduced(chunks: Sequence[memoryview], layout: Layout, spec: PixelSpec) -> Raster | None:
-    """An upright gray, RGB or RGBA image in its final colours and box-reduced, if the kernel can make that."""
+    """Return an upright gray, RGB or RGBA image in its final colours and box-reduced, if the kernel can make it."""
     height, width, bands, depth = layout
     across, down = box_factors(height, width, fit_geometry(height, width, spec), spec)
     channels = 1 if bands == 1 or spec.channels == "1" else 3
@@ -74,7 +74,7 @@ def _read(chunks: Sequence[memoryview], layout: Layout, out: Array, *reduction: 
 
 
 class _ZlibInflater:
-    """As ISA-L's, which keeps the input that it has not used yet."""
+    """This inflater keeps the input that it has not used yet, as ISA-L's does."""
 
     def __init__(self) -> None:
         self._stream = zlib.decompressobj()
@@ -95,7 +95,7 @@ def _inflate(chunks: Sequence[memoryview]) -> Iterator[bytes]:
 
 
 def _regrouped(chunks: Sequence[memoryview]) -> Iterator[bytes]:
-    """The compressed data in pieces of about one size. Writers use chunks of anything from 8 kB to the whole."""
+    """Yield the compressed data in pieces of about one size. Writers use chunks from 8 kB to the whole."""
     parts, size = [], 0
     for chunk in chunks:
         body = chunk[4:-4]

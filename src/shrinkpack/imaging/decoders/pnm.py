@@ -1,4 +1,4 @@
-"""PBM, PGM, PPM and PFM. Pillow would drop 16-bit colour to 8 bits, and rescale the ids of a mask."""
+"""PBM, PGM, PPM and PFM are read here, since Pillow would drop 16-bit colour to 8 bits and rescale the ids of masks."""
 
 import re
 from typing import BinaryIO

@@ -1,4 +1,4 @@
-"""The process-wide settings that decoding libraries consult, changed only while one of them is at work."""
+"""The process-wide settings that decoding libraries consult are changed only while one of them is at work."""
 
 import ctypes
 import logging
@@ -19,7 +19,7 @@ _users = 0
 
 @contextmanager
 def strict_and_quiet() -> Iterator[None]:
-    """No size limit but our own, no padding of truncated files, and no remarks on stderr.
+    """Turn off the size limits of libraries, their padding of truncated files, and their remarks on stderr.
 
     Threads share one change: the first to enter makes it, and the last to leave undoes it.
     """
@@ -55,7 +55,7 @@ def _set(owner: object, name: str, value: object) -> None:
 
 @cache
 def _libtiff_error_setter() -> Callable[[int | None], int | None] | None:
-    """libtiff prints each error as well as returning it. Builds of Pillow that hide its symbols stay noisy."""
+    """Return the function that silences libtiff, which prints each error, unless Pillow's build hides it."""
     try:
         setter = ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler
     except (OSError, AttributeError):

@@ -1,4 +1,4 @@
-"""TIFF. The tags alone decide between Pillow and tifffile, so installing the extra never changes a pixel."""
+"""A TIFF's tags alone decide between Pillow and tifffile, so installing the extra never changes a pixel."""
 
 from io import BytesIO
 from typing import BinaryIO
@@ -28,7 +28,7 @@ _OTHER_COLOURS = {8: "Lab", 9: "Lab", 10: "Lab", 32803: "raw sensor", 32844: "Lo
 _UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
 _NUMBERS = {_UNSIGNED: "unsigned", _SIGNED: "signed", _FLOAT: "float"}
 _UNSPECIFIED, _PREMULTIPLIED = 0, 1
-# None, the three fax codes, LZW, old and new JPEG, deflate under both numbers, PackBits.
+# These are no compression, the three fax codes, LZW, old and new JPEG, deflate under both numbers, and PackBits.
 _PILLOW_COMPRESSIONS = (1, 2, 3, 4, 5, 6, 7, 8, 32946, 32773)
 _JPEG_COMPRESSIONS = (6, 7, 33007, 34892)
 
@@ -98,7 +98,7 @@ def _mode(tags: Tags) -> str:
 
 
 def _suits_pillow(tags: Tags, mode: str) -> bool:
-    """Pillow opens more than these, but it drops bands or low bytes, or mistakes the sign or the byte order."""
+    """Say whether Pillow reads this TIFF rightly. In others it drops bands or low bytes, or mistakes sign or order."""
     if tags.compression not in _PILLOW_COMPRESSIONS or tags.bands != len(PILLOW_MODES.get(mode, "P")):
         return False
     if tags.big and not tags.little_endian:
@@ -119,7 +119,7 @@ def _suits_pillow(tags: Tags, mode: str) -> bool:
 
 
 def _read_with_tifffile(file: BinaryIO, tags: Tags, what: str) -> tuple[Array, Array | None]:
-    """The first page as H x W x C, and its palette."""
+    """Return the first page as H x W x C, and its palette."""
     tifffile = import_codec("tifffile", "tiff", what)
     if tags.photometric == _YCBCR and tags.compression not in _JPEG_COMPRESSIONS:
         raise unsupported("a YCbCr TIFF without JPEG compression")

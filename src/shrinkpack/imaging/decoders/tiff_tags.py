@@ -1,4 +1,4 @@
-"""The tags of a TIFF: which page is the image, and what its values mean."""
+"""The tags of a TIFF say which page is the image, and what its values mean."""
 
 import re
 import struct
@@ -44,7 +44,7 @@ class Tags(NamedTuple):
 
 
 class _Directories:
-    """Reads the tables of tags that a TIFF chains together, one a page."""
+    """This reads the tables of tags that a TIFF chains together, one for each page."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.file = file
@@ -98,7 +98,7 @@ class _Directories:
         return list(seen)
 
     def is_reduced(self, directory: int) -> bool:
-        """Whether it is a thumbnail or a level of a pyramid. The tag that says so comes first."""
+        """Say whether a page is a thumbnail or a level of a pyramid. The tag that says so comes first."""
         entries = self.entries(directory)
         if not entries or (first := self.unpack(entries[0], 2, "H"))[0] != 254 or first[1] not in _CODES:
             return False
@@ -120,6 +120,7 @@ def read_tags(file: BinaryIO) -> Tags:
     compression = first.get("compression", 1)
     # ImageJ writes a stack as one page, and says in words how many there are.
     stack = re.search(rb"(?s)^ImageJ=.*\nimages=(\d+)", bytes(value & 255 for value in found.get("description", ())))
+    pointer = struct.pack(directories.order + directories.offset_code, chosen)
     return Tags(
         height=first["height"],
         width=first["width"],
@@ -136,14 +137,12 @@ def read_tags(file: BinaryIO) -> Tags:
         pages=max(len(pages), first.get("depth", 1), int(stack[1]) if stack else 1),
         data_end=max(map(add, found["offsets"], found.get("lengths", ())), default=0),
         strips_missing=0 < first.get("strip_rows", 0) * len(found["offsets"]) < first["height"],
-        pointer=b""
-        if chosen == directories.first
-        else struct.pack(directories.order + directories.offset_code, chosen),
+        pointer=b"" if chosen == directories.first else pointer,
     )
 
 
 def _check_none_lost(found: Page, first: dict[str, int]) -> None:
-    """A tag that is absent has a default. Where the others contradict that, it was lost, and noise would be read."""
+    """Refuse a TIFF whose tags contradict the default of an absent one, since noise would be read."""
     if first.get("compression") == 6:  # the old JPEG, which has a header of its own
         return
     bands = first.get("bands", 1)
