@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import shrinkpack
+from shrinkpack.commands import COMMANDS
 from shrinkpack.options import OPTIONS, flag
 from shrinkpack.options.record import ALL
 from tests.support import call, classed, command, draw, flip_a_bit, picture, read, run
@@ -101,8 +102,12 @@ def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left(src, out):
 def test_help_has_examples_and_every_option(name, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     text = call(name, "--help").stdout
-    assert "<" not in text and "Examples:" in text and f"shrinkpack {name} " in text
+    assert "Examples:" in text and f"shrinkpack {name} " in text
     assert all(flag(key) in text for key, option in OPTIONS.items() if option.group and name in option.commands)
+
+
+def test_the_options_name_the_commands_of_the_table():
+    assert tuple(COMMANDS) == ALL
 
 
 def test_version_and_completion():
@@ -114,7 +119,7 @@ def test_version_and_completion():
 
 
 def test_the_help_of_pack_leads_with_the_usual_options():
-    assert re.findall(r"(?m)^  (--[\w-]+)", call("pack", "--help").stdout)[:3] == ["--size", "--fit", "--encode"]
+    assert re.findall(r"(?m)^│ (--[\w-]+)", call("pack", "--help").stdout)[:3] == ["--size", "--fit", "--encode"]
 
 
 def loaded_by(code, *arguments):

@@ -29,8 +29,8 @@ def load(tmp_path, content, command="pack", **given):
         TEXT.encode("utf-16"),
         TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", "\r"),
-        TEXT.replace("size", "Size").replace("true", "True"),
-        TEXT.replace('"raw"', "“raw”").replace("32", '"32"'),
+        TEXT.replace("size", "Size"),
+        TEXT.replace("32", '"32"'),
     ],
 )
 def test_a_config_is_read_however_it_was_saved(tmp_path, content):
@@ -53,6 +53,8 @@ def test_flags_win_and_each_command_takes_its_own_keys(tmp_path):
         ("[pack]\ndeep = true", r"unknown key 'deep' in \[pack\]"),
         ('size = "big"', "size = 'big'"),
         ("size = ", "not valid TOML"),
+        ("size = 8\nstratify = True", "not valid TOML.*line 2.*lower case"),
+        ("size = 8\n\nfit = “crop”", "not valid TOML.*line 3.*straight quotes"),
         ('src = "data\\train"', "backslash"),
         ("split-seed = 1\nsplit_seed = 2", "twice"),
     ],

@@ -109,6 +109,6 @@ def test_a_recipe_holds_every_remembered_option_and_no_path_of_this_machine(tmp_
     given = {"labels": tmp_path / "labels.csv", "exclude": ["*.tmp", tmp_path / "bad.txt"], "mask": "{split}annot"}
     options = resolve("pack", {"src": "raw", "out": tmp_path / "data", "size": 8, "split": "val=0.1", **given})
     recipe = to_recipe(options)
-    assert set(recipe) == {name for name, option in OPTIONS.items() if option.remembered and not option.recorded_if_set}
+    assert set(recipe) == {name for name, option in OPTIONS.items() if option.remembered}
     assert str(tmp_path) not in json.dumps(recipe)
     assert all(getattr(options, name) == value for name, value in from_recipe(recipe, options.out).items())

@@ -48,7 +48,7 @@ def test_edits_and_deletions_rewrite_only_their_shards_and_no_append_gives_fresh
     np.testing.assert_equal(read(out), read(tmp_path / "fresh"))
     assert shards_of(out) != shards_of(tmp_path / "fresh")
     assert pack(src, out, append=False).decoded == 0
-    assert shards_of(out) == shards_of(tmp_path / "fresh") and "append" not in manifest_of(out)["recipe"]
+    assert shards_of(out) == shards_of(tmp_path / "fresh") and not manifest_of(out)["recipe"]["append"]
     assert not leftovers(out)
 
 

@@ -195,7 +195,7 @@ def test_allowed_kinds_add_up_but_a_loss_is_allowed_only_once(src, out):
     for path in src.glob("dog/dog1*"):
         path.unlink()
     assert doubts(src, out).keys() == {"lost_samples"}
-    assert "allow" not in pack(src, out, allow="none", force=True).recipe
+    assert not pack(src, out, allow="none", force=True).recipe["allow"]
     with pytest.raises(UsageError, match="Did you mean 'pages'"):
         pack(src, out, allow="page")
 

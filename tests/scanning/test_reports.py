@@ -12,7 +12,7 @@ from rich.console import Console
 from shrinkpack.errors import Problem
 from shrinkpack.scanning.gallery import choose_evidence, choose_examples
 from shrinkpack.scanning.page import write_page
-from shrinkpack.scanning.summary import summarise
+from shrinkpack.scanning.summary import for_terminal
 from tests.scanning.scenes import encoded, entry, scan, scene, write_tree
 
 MARKUP = "<script>alert(1)<b onclick='x'>&amp;[bold red]:smile:"
@@ -90,7 +90,7 @@ def test_a_huge_scan_gives_a_bounded_page_and_summary(result, tmp_path):
 
 def printed(result):
     console = Console(file=io.StringIO(), width=500)
-    for part in summarise(result):
+    for part in for_terminal(result):
         console.print(part)
     return console.file.getvalue()
 

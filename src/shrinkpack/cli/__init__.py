@@ -1,4 +1,4 @@
-"""The command line: parse, call, render. Nothing else in the package prints."""
+"""The command line parses arguments, calls a command and shows its result. Nothing else in the package prints."""
 
 from shrinkpack.cli.app import main
 

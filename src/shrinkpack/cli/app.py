@@ -1,53 +1,37 @@
-"""The Typer application, and the one place that turns errors into exit codes."""
+"""This is the Typer application, and the one place that turns errors into exit codes."""
 
 import os
 import signal
 import sys
 from types import FrameType
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
-from typer.core import TyperGroup
 
-from shrinkpack.cli.commands import COMMANDS, register
-from shrinkpack.cli.help import write_page
+from shrinkpack.cli.commands import register, with_examples
 from shrinkpack.cli.terminal import prepare_streams, report_failure
-from shrinkpack.commands import running
+from shrinkpack.commands import COMMANDS, running
 from shrinkpack.errors import LockedError, ShrinkpackError, StorageError, UsageError
 from shrinkpack.version import __version__
 
 _EXIT_CODES = ((UsageError, 2), (StorageError, 74), (LockedError, 75), (ShrinkpackError, 1))
 
-_EXIT_MEANINGS = (
-    ("0", "Done."),
-    ("1", "A problem in the data or the pack."),
-    ("2", "A mistake in the command."),
-    ("74", "A disk or the network failed."),
-    ("75", "Another run is writing to the same place."),
+_HELP = "Shrink image folders once into .pt shards, then train from them with fresh augmentation on the device."
+_EPILOG = (
+    "The exit code is 0 when all is done, 1 for a problem in the data or the pack, 2 for a mistake in the command, "
+    "74 when a disk or the network failed, and 75 when another run is writing to the same place."
 )
-
-
-class _WithHelp(TyperGroup):
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        sections = {
-            "Commands": [(command.name, command.help.partition("\n")[0]) for command in COMMANDS],
-            "Options": [
-                (", ".join(sorted(option.opts)), getattr(option, "help", "")) for option in self.get_params(ctx)
-            ],
-            "Exit codes": _EXIT_MEANINGS,
-        }
-        examples = "scan raw", "pack raw data --size 32 --split val=0.1", "pack --help"
-        write_page(formatter, "COMMAND [ARGUMENTS] [OPTIONS]", self.help or "", examples, sections)
-
 
 app = typer.Typer(
     name="shrinkpack",
-    cls=_WithHelp,
+    help=with_examples(_HELP, "scan raw", "pack raw data --size 32 --split val=0.1", "pack --help"),
+    epilog=_EPILOG,
+    rich_markup_mode="rich",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in COMMANDS:
-    register(app, command)
+for name, command in COMMANDS.items():
+    register(app, name, command)
 
 
 def _show_version(asked: bool) -> None:
@@ -58,29 +42,32 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option("--version", metavar="", callback=_show_version, is_eager=True, help="Show the version.")
+
+
 @app.callback()
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and kernels.")
-    ] = False,
+    version: Annotated[bool, _VERSION] = False,
 ) -> None:
-    """Shrink image folders once into .pt shards, then train from them with fresh augmentation on the device."""
+    """Take the options that stand before any command."""
 
 
 class _Signalled(BaseException):
-    """Unwinds the run, so that workers stop and the lock is released."""
+    """A signal raises this to unwind the run, so that workers stop and the lock is released."""
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
-    signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
+    signal.signal(number, signal.SIG_DFL)  # A second signal ends the process at once.
     raise _Signalled(number)
 
 
 def main() -> NoReturn:
+    """Run the command that the process was started with, and exit with its code."""
     prepare_streams()
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if (number := getattr(signal, name, None)) and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
-            signal.signal(number, _on_signal)
+    signal.signal(signal.SIGINT, _on_signal)
+    signal.signal(signal.SIGTERM, _on_signal)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        signal.signal(signal.SIGHUP, _on_signal)
     sys.exit(_run(sys.argv[1:] or ["--help"]))
 
 
@@ -100,7 +87,7 @@ def _run(arguments: list[str]) -> int:
             return 141
         return report_failure(arguments, error, next(code for kind, code in _EXIT_CODES if isinstance(error, kind)))
     except Exception as error:
-        if not hasattr(error, "format_message"):  # else it is the parser's, whose class Typer does not export
+        if not hasattr(error, "format_message"):  # Not every version of Typer exports its parser's errors.
             raise
         context = getattr(error, "ctx", None)
         hint = f" See: {context.command_path if context else 'shrinkpack'} --help"

@@ -1,11 +1,14 @@
-"""Each command's result as lines for a person. Rich's tables load on use, so that a no-op pack stays quick."""
+"""Each command's result is described here for a person.
+
+Rich loads on use, so that a pack with nothing to do is quick.
+"""
 
 import json
-import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import singledispatch
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.filesize import decimal
 
@@ -20,25 +23,32 @@ from shrinkpack.results import (
     PackResult,
     PinResult,
     PreviewResult,
+    Result,
     ShrinkResult,
     VerifyResult,
 )
+from shrinkpack.scanning.result import ScanResult
 from shrinkpack.sources.file_lists import as_line
 from shrinkpack.text import printable
-
-if TYPE_CHECKING:
-    from shrinkpack.scanning.result import ScanResult
 
 _MOST_LISTED = 20
 
 
-def of_scan(result: "ScanResult") -> Iterable[Any]:
-    from shrinkpack.scanning.summary import summarise
+@singledispatch
+def summarise(result: Result) -> Iterable[Any]:
+    """Describe a result in lines of text, lists of cells and objects that Rich can print."""
+    raise TypeError(f"{type(result).__name__} has no summary.")
 
-    return summarise(result)
+
+@summarise.register
+def _of_scan(result: ScanResult) -> Iterable[Any]:
+    from shrinkpack.scanning.summary import for_terminal
+
+    return for_terminal(result)
 
 
-def of_pack(result: PackResult) -> Iterator[str]:
+@summarise.register
+def _of_pack(result: PackResult) -> Iterator[str]:
     holds = f"{counted(result.samples, 'sample')} ({_counts(result.splits)})"
     holds += f", {counted(len(result.classes), 'class')}" if result.classes else ""
     work = f"decode {result.decoded:,}, reuse {result.reused:,}, write {counted(result.shards_written, 'shard')}"
@@ -56,7 +66,8 @@ def of_pack(result: PackResult) -> Iterator[str]:
     yield from _left_out(result.ignored, result.skipped)
 
 
-def of_shrink(result: ShrinkResult) -> Iterator[str]:
+@summarise.register
+def _of_shrink(result: ShrinkResult) -> Iterator[str]:
     if result.changed:
         yield f"Shrunk into {result.out}: {counted(result.samples, 'image')}, {decimal(result.bytes)}."
         yield f"Decoded {result.decoded:,}, reused {result.reused:,}, removed {result.removed:,}."
@@ -65,11 +76,12 @@ def of_shrink(result: ShrinkResult) -> Iterator[str]:
     yield from _left_out(result.ignored, result.skipped)
 
 
-def of_verify(result: VerifyResult) -> Iterator[str]:
+@summarise.register
+def _of_verify(result: VerifyResult) -> Iterator[str]:
     for check in result.device_checks:
-        outcome = (
-            "differ" if check.get("fault") else f"not tried. {check['skipped']}" if "skipped" in check else "match"
-        )
+        outcome = "differ" if check.get("fault") else "match"
+        if "skipped" in check:
+            outcome = f"not tried. {check['skipped']}"
         speed = f", {check['samples_per_second']:,} samples a second" if "samples_per_second" in check else ""
         case = f"placement {check['placement']}, batches {check['batches']}"
         case += f", back end {check['backend']}" if "backend" in check else ""
@@ -87,7 +99,8 @@ def of_verify(result: VerifyResult) -> Iterator[str]:
     yield from _left_out(result.ignored, result.skipped)
 
 
-def of_info(result: InfoResult) -> Iterator[Any]:
+@summarise.register
+def _of_info(result: InfoResult) -> Iterator[Any]:
     yield f"{result.pack}: generation {result.generation}, {counted(result.samples, 'sample')}, {decimal(result.bytes)}"
     yield f"Format version {result.format_version}, written by shrinkpack {result.tool_version}"
     if result.source:
@@ -109,7 +122,8 @@ def of_info(result: InfoResult) -> Iterator[Any]:
         classes = [
             (i, name, *(c.get(name, "") for c in counts)) for i, name in enumerate(result.classes[:_MOST_LISTED])
         ]
-        yield _table(("Index", "Class", *(f"{name}{' boxes' * bool(result.boxes)}" for name in result.splits)), classes)
+        headings = [f"{name} boxes" if result.boxes else name for name in result.splits]
+        yield _table(("Index", "Class", *headings), classes)
         yield from _more(len(result.classes))
     yield from _mask_ids(result)
     generations = [
@@ -132,7 +146,8 @@ def _mask_ids(result: InfoResult) -> Iterator[Any]:
     if not ids:
         return
     totals = {name: sum(each["pixels"] for each in split["mask_ids"].values()) for name, split in splits.items()}
-    rows: list[list[Any]] = [[int(id)] for id in ids[:_MOST_LISTED] + ids[_MOST_LISTED:][-1:]]
+    shown = ids if len(ids) <= _MOST_LISTED else [*ids[:_MOST_LISTED], ids[-1]]  # The last is often the ignored id.
+    rows: list[list[Any]] = [[int(id)] for id in shown]
     for row, (name, split) in product(rows, splits.items()):
         counts = split["mask_ids"].get(str(row[0]), {"pixels": 0, "masks": 0})
         row += [counts["masks"], f"{counts['pixels'] / totals[name]:.2%}"]
@@ -143,11 +158,13 @@ def _mask_ids(result: InfoResult) -> Iterator[Any]:
             yield f"The ids of {name} were counted in {split['masks_counted']:,} of its masks."
 
 
-def of_preview(result: PreviewResult) -> Iterator[str]:
+@summarise.register
+def _of_preview(result: PreviewResult) -> Iterator[str]:
     yield f"Wrote {result.file}: {counted(result.samples, 'sample')} of {result.split}."
 
 
-def of_ls(result: LsResult) -> Iterator[list[str]]:
+@summarise.register
+def _of_ls(result: LsResult) -> Iterator[list[str]]:
     for sample in result.samples:
         facts = map(escape, (sample["split"], sample["label"], sample["group"]))
         columns = (
@@ -161,13 +178,15 @@ def _list_cell(items: list[Any]) -> str:
     return text if printable(text) == text else json.dumps(items)
 
 
-def of_export(result: ExportResult) -> Iterator[str]:
+@summarise.register
+def _of_export(result: ExportResult) -> Iterator[str]:
     labels = f"boxes in {result.boxes}" if result.boxes else "labels in metadata.jsonl"
     yield f"Exported {counted(result.samples, 'sample')} to {result.out}, with their {labels}."
     yield f"To pack them again: {shlex.join(['shrinkpack', 'pack', result.out, 'NEW'])}"
 
 
-def of_pin(result: PinResult) -> Iterator[str]:
+@summarise.register
+def _of_pin(result: PinResult) -> Iterator[str]:
     yield f"Generation {result.generation} of {result.pack} is {'' if result.pinned else 'not '}pinned."
 
 
@@ -208,8 +227,10 @@ def _field(entry: tuple[str, Mapping[str, Any]]) -> str:
     name, field = entry
     if name in box_fields(1):
         return name
-    shape = "x".join(map(str, field["shape"]))
-    shape = re.sub(r"\b0x0$|(?<=x)0x0$", "HxW", shape)
+    sides = field["shape"]
+    if sides[-2:] == [0, 0]:  # Each encoded image has a size of its own.
+        sides = [*sides[:-2], "H", "W"]
+    shape = "x".join(map(str, sides))
     return " ".join(filter(None, (name, field["dtype"], shape, field.get("encoding"))))
 
 

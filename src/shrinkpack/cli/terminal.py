@@ -5,12 +5,13 @@ import json
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TextIO, TypeVar
 
-from shrinkpack.errors import Problem, ShrinkpackError
+from shrinkpack.cli.summaries import summarise
+from shrinkpack.errors import DataError, Problem, ShrinkpackError
 from shrinkpack.options import Options
-from shrinkpack.results import Progress, plain
+from shrinkpack.results import Progress, Result, plain
 from shrinkpack.store.pipes import is_pipe
 from shrinkpack.text import printable, printable_lines
 
@@ -20,6 +21,8 @@ _LOG_SECONDS = 30  # between lines of progress in a log
 
 
 class TerminalProgress(Progress):
+    """Progress and warnings are written to stderr."""
+
     def __init__(self, quiet: bool) -> None:
         super().__init__(quiet)
         warnings.showwarning = lambda message, *where, **more: self.warn(Problem("warning", (), str(message)))
@@ -32,35 +35,38 @@ class TerminalProgress(Progress):
 
 
 def prepare_streams() -> None:
+    """Escape what the terminal cannot encode, so that a file's name never stops the output."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a name must never be what stops the output
+            stream.reconfigure(errors="backslashreplace")
 
 
-def show(result: Any, render: Callable[[Any], Iterable[Any]], options: Options) -> None:
+def show(result: Result, options: Options) -> None:
+    """Print a result as JSON or in words. Under --quiet, only a failure is described, and on stderr."""
     if options.json:
         for document in result.json_lines():
             _say_json(document)
     elif not options.quiet or not result.ok:
         stream = sys.stderr if options.quiet else sys.stdout
-        for item in render(result):
+        for item in summarise(result):
             if isinstance(item, str):
                 _say(item, stream)
-            elif isinstance(item, list):  # cells, which are safe as they are
+            elif isinstance(item, list):  # These cells are escaped already.
                 stream.write("\t".join(item) + "\n")
             else:
                 from rich.console import Console
+                from rich.text import Text
 
                 console = Console(file=stream, markup=False, highlight=False, emoji=False)
-                console.print(item, soft_wrap=hasattr(item, "plain"))
+                console.print(item, soft_wrap=isinstance(item, Text))  # A command must stay on one line.
 
 
 def report_failure(arguments: list[str], error: ShrinkpackError, code: int) -> int:
+    """Print an error and return its exit code. With --json, the object still has the keys that the command promises."""
     _say(f"Error: {error}", sys.stderr)
     if _wants_json(arguments):
-        skipped = getattr(error, "skipped", [])
+        skipped, doubts = (error.skipped, error.doubts) if isinstance(error, DataError) else ([], [])
         problems = [Problem("error", tuple(skip.path for skip in skipped), str(error))]
-        doubts = getattr(error, "doubts", [])
         written = {"samples": 0, "decoded": 0, "reused": 0, "skipped": skipped, "doubts": doubts, "changed": False}
         keys: dict[str, dict[str, Any]] = {
             "pack": {**written, "generation": None},
@@ -74,10 +80,12 @@ def report_failure(arguments: list[str], error: ShrinkpackError, code: int) -> i
 
 
 def _wants_json(arguments: list[str]) -> bool:
-    """Judged from the raw arguments, since the failure may be that they could not be parsed."""
-    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
-    if "--json" in words or "--config" not in words[:-1]:
-        return "--json" in words
+    """Look for --json in the raw arguments and their config file, since the failure may be that they do not parse."""
+    words = [part for word in arguments for part in word.split("=", 1)]
+    if "--json" in words:
+        return True
+    if "--config" not in words[:-1]:
+        return False
     from shrinkpack.options.config import read_config
 
     path = words[words.index("--config") + 1]

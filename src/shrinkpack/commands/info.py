@@ -5,7 +5,7 @@ from typing import Any
 
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import absolute_path
-from shrinkpack.results import InfoResult
+from shrinkpack.results import InfoResult, Progress
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.manifest import Manifest, Split, read_manifest
@@ -17,7 +17,7 @@ from shrinkpack.store.upkeep import read_upkeep
 _MOST_BYTES, _MOST_FETCHED_BYTES, _MOST_DECODED = 2 << 30, 256 << 20, 5000
 
 
-def info(pack: str, options: Options) -> InfoResult:
+def info(pack: str, options: Options, progress: Progress) -> InfoResult:
     storage = open_storage(pack, options.storage_options)
     manifest = read_manifest(storage, options.generation)
     newest = read_manifest(storage)

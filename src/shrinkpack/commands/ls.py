@@ -5,14 +5,14 @@ from typing import Any
 
 from shrinkpack.exporting.selection import chosen_splits, listed_places
 from shrinkpack.options import Options
-from shrinkpack.results import LsResult
+from shrinkpack.results import LsResult, Progress
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import read_facts
 from shrinkpack.store.labels import box_classes_of, labels_of
 from shrinkpack.store.manifest import read_sound_manifest
 
 
-def ls(pack: str, options: Options) -> LsResult:
+def ls(pack: str, options: Options, progress: Progress) -> LsResult:
     storage = open_storage(pack, options.storage_options)
     manifest = read_sound_manifest(storage, options.generation)
     splits = chosen_splits(storage, manifest, options)

@@ -1,13 +1,13 @@
 """The pin command."""
 
 from shrinkpack.options import Options
-from shrinkpack.results import PinResult
+from shrinkpack.results import PinResult, Progress
 from shrinkpack.store import open_storage
 from shrinkpack.store.manifest import read_manifest
 from shrinkpack.store.publish import pin_name
 
 
-def pin(pack: str, options: Options) -> PinResult:
+def pin(pack: str, options: Options, progress: Progress) -> PinResult:
     storage = open_storage(pack, options.storage_options)
     newest = read_manifest(storage).generation
     number = options.generation or newest

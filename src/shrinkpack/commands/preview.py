@@ -18,7 +18,7 @@ from shrinkpack.errors import UsageError
 from shrinkpack.exporting.selection import Place, listed_places
 from shrinkpack.fields import Field, RaggedRows
 from shrinkpack.options import Options
-from shrinkpack.results import PreviewResult
+from shrinkpack.results import PreviewResult, Progress
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import parse_facts
 from shrinkpack.store.generation import Generation, open_generation
@@ -42,7 +42,7 @@ class _Shown(NamedTuple):
     boxes: list[Boxes]  # in each of those, if it has any
 
 
-def preview(pack: str, file: str, options: Options) -> PreviewResult:
+def preview(pack: str, file: str, options: Options, progress: Progress) -> PreviewResult:
     """With augmentation, each sample is shown as stored and then as augmented."""
     generation = open_generation(pack, options.generation, storage_options=options.storage_options)
     manifest = generation.manifest

@@ -1,4 +1,4 @@
-"""TOML config files. Keys at the top serve every command that has them; a table such as [pack] serves one."""
+"""Config files are TOML. A key at the top serves every command that has it, and a table such as [pack] serves one."""
 
 import re
 import tomllib
@@ -14,11 +14,10 @@ from shrinkpack.text import decode_text
 _MAX_BYTES = 1 << 20
 # The time and memory that tomllib needs grow with the square of a dotted key's length.
 _DEEP_KEY = re.compile(r"""(?<![\w-])(?:(?:[\w-]++|"(?:[^"\\\n]|\\.){0,99}+"|'[^'\n]{0,99}+')[ \t]*+\.[ \t]*+){100}""")
-_PLAIN = str.maketrans({"“": '"', "”": '"', "„": '"', "‘": "'", "’": "'", "\xa0": " "})
 
 
 def read_config(path: str, command: str) -> dict[str, Any]:
-    """The unparsed values that a config file holds for a command, by option name."""
+    """Return the unparsed values that a config file holds for a command, by option name."""
     document = _by_name(_load(path), path)
     sections = {name: document.pop(name) for name in ALL if isinstance(document.get(name), dict)}
     _check(document, path, None)
@@ -26,7 +25,7 @@ def read_config(path: str, command: str) -> dict[str, Any]:
         sections[name] = _by_name(section, path)
         _check(sections[name], path, name)
     shared = {name: value for name, value in document.items() if command in OPTIONS[name].commands}
-    if command == "preview":  # the pack already holds what these bake
+    if command == "preview":  # A shared `augment` is baked into the pack already.
         shared = {name: value for name, value in shared.items() if not OPTIONS[name].remembered}
     return shared | sections.get(command, {})
 
@@ -41,25 +40,20 @@ def _load(path: str) -> dict[str, Any]:
         if len(data) > _MAX_BYTES:
             raise UsageError(f"{path}: a config file may hold at most 1 MiB. Is this the right file?")
         text = decode_text(data, path)
-        if _DEEP_KEY.search(text.translate(_PLAIN)):
+        if _DEEP_KEY.search(text):
             raise UsageError(f"{path}: a key has over 100 parts, and no option has over 3. Is this the right file?")
-        try:
-            return tomllib.loads(text)
-        except tomllib.TOMLDecodeError:
-            # Word processors curl quotes, and Python users write True.
-            mended = re.sub(r"(?im)(=\s*)(true|false)(?=\s*(#|$))", lambda m: m[0].lower(), text.translate(_PLAIN))
-            return tomllib.loads(mended)
+        return tomllib.loads(text)
     except OSError as error:
         raise UsageError(f"{path}: cannot read the config file: {error.strerror}. Check the path.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(
-            f"{path}: this is not valid TOML: {error}. Put texts in quotes, and backslashes in single quotes."
-        ) from None
+        advice = "Write texts in straight quotes, backslashes in single quotes, and true and false in lower case."
+        raise UsageError(f"{path}: this is not valid TOML: {error}. {advice}") from None
     except DataError as error:
         raise UsageError(str(error)) from None
 
 
 def _by_name(table: dict[str, Any], path: str) -> dict[str, Any]:
+    """Spell the keys of a table as the names of options."""
     named = {re.sub(r"[-\s]", "_", key.strip().lstrip("-").lower()): value for key, value in table.items()}
     if len(named) < len(table):
         raise UsageError(f"{path}: a key is given twice, in two spellings. Remove one.")
@@ -67,10 +61,12 @@ def _by_name(table: dict[str, Any], path: str) -> dict[str, Any]:
 
 
 def _check(table: dict[str, Any], path: str, command: str | None) -> None:
-    known = [name for name, option in OPTIONS.items() if name != "config" and command in (None, *option.commands)]
+    """Refuse a key that is no option of the command, or of any command if that is None."""
+    known = [name for name, option in OPTIONS.items() if command is None or command in option.commands]
+    known.remove("config")
 
     def refuse_escapes(text: str) -> str:
-        if not text.isprintable() and re.search(r"[\0-\x1f]", text):
+        if re.search(r"[\0-\x1f]", text):
             raise UsageError(f"{path}: TOML reads the backslash in {text!r} as an escape. Use / or single quotes.")
         return text
 

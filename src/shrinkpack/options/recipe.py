@@ -1,4 +1,4 @@
-"""The options that a pack remembers, as JSON for its manifest and back."""
+"""A recipe holds the options that a pack remembers. This module turns them into JSON and back."""
 
 import json
 import os
@@ -19,19 +19,25 @@ from shrinkpack.options.values import Tables
 from shrinkpack.store.locations import is_url, redact
 from shrinkpack.store.pipes import STDIN, is_pipe
 
-IN_MEMORY = "<python object>"  # stands in for what only the calling program had
+IN_MEMORY = "<python object>"  # This stands in for what only the calling program had.
 _PIPED = "<pipe>"
+
+# An option that a pack's recipe lacks did not exist when the pack was made, and so was at its default.
+DEFAULT_RECIPE: dict[str, Any] = json.loads(
+    json.dumps({name: option.default for name, option in OPTIONS.items() if option.remembered})
+)
 
 
 def to_recipe(options: Options) -> dict[str, Any]:
-    """Paths are kept relative to the pack, so that a project can be moved whole and cron needs no cd."""
+    """Return the options that a pack remembers, as JSON.
+
+    Paths are kept relative to the pack, so that a project can be moved whole and cron needs no cd.
+    """
     relative = partial(_relative, out=options.out)
-    recipe = {name: getattr(options, name) for name, option in OPTIONS.items() if option.remembered}
-    recipe["allow"] = [kind for kind in options.allowed if FINDINGS[kind].outcome != STOP_ONCE] or None
-    recipe = {name: value for name, value in recipe.items() if value is not None or not OPTIONS[name].recorded_if_set}
-    recipe = {name: map_paths(name, value, relative) for name, value in recipe.items()}
+    recipe = {name: map_paths(name, getattr(options, name), relative) for name in DEFAULT_RECIPE}
+    recipe["allow"] = [kind for kind in options.allowed if FINDINGS[kind].outcome != STOP_ONCE]
     for name in ("labels", "mask", "boxes", "augment"):
-        if not isinstance(recipe.get(name), str | Tables | None):
+        if not isinstance(recipe[name], str | Tables | None):
             recipe[name] = IN_MEMORY
     if not isinstance(recipe["classes"], str | None):
         recipe["classes"] = [str(name) for name in recipe["classes"]]
@@ -41,7 +47,7 @@ def to_recipe(options: Options) -> dict[str, Any]:
 
 
 def source_names(options: Options) -> list[str]:
-    """Each SRC as a recipe would have it."""
+    """Return each SRC as a recipe would spell it."""
     return [
         _relative(source if is_url(source) else os.path.abspath(source), options.out)
         if isinstance(source, str)
@@ -54,39 +60,42 @@ def _relative(path: str, out: str) -> str:
     if path == STDIN or (os.path.isabs(path) and is_pipe(path)):
         return _PIPED
     if os.path.isabs(path) and not is_url(out):
-        with suppress(ValueError):  # another drive
+        with suppress(ValueError):  # It lies on another drive.
             path = os.path.relpath(path, os.path.realpath(out)).replace(os.sep, "/")
             return path if path.startswith("../") else f"./{path}"
     return redact(path)
 
 
 def absolute_path(path: str, pack: str) -> str:
+    """Resolve a path that a pack's recipe holds relative to the pack."""
     return os.path.normpath(os.path.join(os.path.realpath(pack), path)) if path.startswith(("./", "../")) else path
 
 
 def from_recipe(recipe: Mapping[str, Any], pack: str) -> dict[str, Any]:
-    """The values of a recipe, parsed, with their paths usable from anywhere."""
+    """Parse the values of a recipe, and make their paths usable from anywhere."""
     absolute = partial(absolute_path, pack=pack)
     try:
         return {
             name: map_paths(name, parse(name, value, name), absolute)
             for name, value in recipe.items()
-            if name in OPTIONS and OPTIONS[name].remembered and value is not None
+            if name in DEFAULT_RECIPE and value is not None
         }
     except UsageError as error:
         raise PackError(f"{redact(pack)}: the manifest's recipe is damaged: {error} Pack again with --fresh.") from None
 
 
 def as_flags(recipe: Mapping[str, Any], pack: str) -> str:
-    """A recipe as one would type it. Empty if it has only defaults."""
+    """Spell a recipe as one would type it, leaving out its defaults."""
     return shlex.join(flags(from_recipe(recipe, pack)))
 
 
 def inherit(options: Options, values: Mapping[str, Any]) -> Options:
-    """Fill in each option that was not given."""
+    """Fill in each option that was not given from these values."""
     taken = {name: value for name, value in values.items() if name not in options.given}
     for name, value in taken.items():
-        entries = list(value.values()) if isinstance(value, dict) else value if name == "exclude" else [value]
+        entries = value if name == "exclude" else [value]
+        if isinstance(value, dict):
+            entries = list(value.values())
         if IN_MEMORY in entries or _PIPED in entries or LIST_MARK + _PIPED in entries:
             what = f"{name}= as a Python object" if IN_MEMORY in entries else f"{flag(name)} from a pipe"
             raise UsageError(
@@ -97,5 +106,6 @@ def inherit(options: Options, values: Mapping[str, Any]) -> Options:
 
 
 def pixel_spec_from_json(step: Mapping[str, Any]) -> PixelSpec:
+    """Read one of the steps under `pixels` in a manifest."""
     values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in step.items()}
     return PixelSpec(**{name: values[name] for name in PixelSpec._fields if name in values})

@@ -1,4 +1,4 @@
-"""The record of options. A new option is one field here."""
+"""Each option is one field of the record `Options`, with its default, its parser and its help."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
@@ -8,14 +8,27 @@ from shrinkpack.options import values as v
 
 
 class Option(NamedTuple):
+    """The declaration of an option gives its flag, its TOML key and its Python keyword."""
+
+    default: Any
     commands: tuple[str, ...]
-    group: str
+    group: str  # its panel in the help, or empty for an argument
     metavar: str  # empty for a switch
     parse: v.Parser
     help: str
-    remembered: bool  # part of a pack's recipe
-    repeats: bool  # the flag may be given several times
-    recorded_if_set: bool = False  # left out of the recipe while unset, so that packs without it keep their manifests
+    remembered: bool  # whether it is part of a pack's recipe
+    repeats: bool  # whether the flag may be given several times
+
+    @property
+    def is_switch(self) -> bool:
+        return not self.metavar
+
+    @property
+    def description(self) -> str:
+        """Return the help with the default, unless the help names it already or there is none to show."""
+        if self.is_switch or "Default:" in self.help or not isinstance(self.default, str | int | float):
+            return self.help
+        return f"{self.help} Default: {self.default}."
 
 
 ALL = ("scan", "shrink", "pack", "verify", "info", "preview", "ls", "export", "pin")
@@ -25,9 +38,11 @@ BOX_FORMATS = tuple(order + units for order in ("xyxy", "xywh", "cxcywh") for un
 
 
 def _group(name: str, commands: tuple[str, ...], *, remembered: bool) -> Any:
+    """Return a function that declares an option of this group. Its `changes` override the settings of the group."""
+
     def declare(default: Any, metavar: str, parse: v.Parser, help: str, **changes: Any) -> Any:
         repeats = parse in (v.texts, v.kinds, v.pairs, v.storage_options)
-        option = Option(commands, name, metavar, parse, help, remembered, repeats)._replace(**changes)
+        option = Option(default, commands, name, metavar, parse, help, remembered, repeats)._replace(**changes)
         return field(default=default, metadata={"option": option})
 
     return declare
@@ -50,6 +65,8 @@ _output = _group("Output", ALL, remembered=False)
 # fmt: off
 @dataclass(frozen=True)
 class Options:
+    """This record holds the value of every option for one run of one command."""
+
     command: str = "pack"
     given: frozenset[str] = frozenset()  # the options set by a flag, a keyword or the config file
     # What opening the sources works out.
@@ -73,33 +90,33 @@ class Options:
         "Keep the rows that share this column, such as a patient, in one split.")
     column: tuple[str, ...] | None = _source(None, "NAME", v.texts,
         "Keep this further column of the table, the record or the files beside each image. May be repeated.",
-        commands=PLANNERS, recorded_if_set=True)
+        commands=PLANNERS)
     label_from: str | None = _source(None, "REGEX", v.regex,
         "Take the label from the file's name or path: the first group of this expression.")
     group_from: str | None = _source(None, "REGEX", v.regex,
         "Take the group, such as a patient, from the file's name or path in the same way.")
     relabel: str | None = _source(None, "FILE", v.path,
         "A table of corrections, with a file and its right label in each row. It is laid over the source's labels.",
-        commands=PLANNERS, recorded_if_set=True)
+        commands=PLANNERS)
     classes: Any = _source(None, "FILE", v.path_or_data, "The class names in index order, one a line.")
     target: str = _source("class", "KIND", v.Choice("class", "multilabel", "numeric", "none"),
         "What a label is: class (an index), multilabel (multi-hot), numeric (float32) or none.")
     label_separator: str | None = _source(None, "TEXT", v.text,
         "What separates the labels in a multilabel cell. Default: | ; or a comma, else spaces.")
     uncertain: int | None = _source(None, "0|1", v.integer(0, 1),
-        "What -1 becomes in multilabel columns that also have 0 or blanks.", recorded_if_set=True)
+        "What -1 becomes in multilabel columns that also have 0 or blanks.")
     layout: str = _source("auto", "NAME", v.Choice("auto", "classes", "flat", "chw", "hwc", "hw", "any"),
         "For a tree: classes or flat. For an array, the axes of a sample: chw, hwc, hw, or any (not an image).")
     include: tuple[str, ...] = _source((), "GLOB", v.texts, "Take only the files that match. May be repeated.")
     exclude: tuple[str, ...] = _source((), "GLOB|FILE", v.texts,
         "Leave out the files that match, or that a file lists. May be repeated.")
     files_from: str | None = _source(None, "FILE|-", v.path,
-        "Take only the files of SRC that this list names. - reads it from standard input.", recorded_if_set=True)
+        "Take only the files of SRC that this list names. - reads it from standard input.")
     null: bool = _source(False, "", v.boolean, "The list's names end in NUL, as from find -print0.", remembered=False)
     name_encoding: str | None = _source(None, "NAME", v.encoding,
-        "The encoding of an archive's names where they are not UTF-8, such as cp932 or gbk.", recorded_if_set=True)
+        "The encoding of an archive's names where they are not UTF-8, such as cp932 or gbk.")
     encoding: str | None = _source(None, "NAME", v.text_encoding,
-        "The encoding of tables, lists and annotations, such as cp1250. Default: it is detected.", recorded_if_set=True)
+        "The encoding of tables, lists and annotations, such as cp1250. Default: it is detected.")
     checksum: bool = _source(False, "", v.boolean,
         "Notice changes by content, where times cannot be trusted. Reads every file on every run.")
 
@@ -109,14 +126,12 @@ class Options:
     mask_colours: str | None = _fields(None, "FILE", v.path,
         "For colour masks: a table with red, green and blue for each id.")
     mask_orientation: str | None = _fields(None, "HOW", v.Choice("upright", "stored"),
-        "Where EXIF turns an image, whether its mask, boxes and pairs follow the upright picture or the stored pixels.",
-        recorded_if_set=True)
+        "Where EXIF turns an image, whether its mask, boxes and pairs follow the upright picture or the stored pixels.")
     boxes: Any = _fields(None, "PATH", v.boxes,
         "Boxes and keypoints: a COCO file, a folder of YOLO or Pascal VOC files, a data.yaml, a table, or a column of "
-        "objects. It takes {split}.", recorded_if_set=True, repeats=True)
+        "objects. It takes {split}.", repeats=True)
     box_format: str | None = _fields(None, "NAME", v.Choice(*BOX_FORMATS),
-        "What a box's four numbers are: xyxy, xywh or cxcywh, in pixels or, with -relative, as shares of the image.",
-        recorded_if_set=True)
+        "What a box's four numbers are: xyxy, xywh or cxcywh, in pixels or, with -relative, as shares of the image.")
     pair: dict[str, Any] | None = _fields(None, "NAME=PATH", v.pairs,
         "A further folder, column or array, aligned with the images. May be repeated.")
     raw: str | None = _fields(None, "DTYPE:SHAPE", v.raw, "SRC is a raw memory map, such as float32:30316x1x160x392.")
@@ -141,9 +156,9 @@ class Options:
         "What lies behind transparency and padding. Default: black.")
     encode: str | None = _pixels(None, "FORMAT", v.Choice("jpeg", "png"),
         "Store each image as a jpeg or png file: far smaller, of any shape, and decoded while training.",
-        commands=PLANNERS, recorded_if_set=True)
+        commands=PLANNERS)
     quality: int | None = _pixels(None, "N", v.integer(1, 100),
-        "The JPEG quality. Default: 90 in a pack, and 95 for shrink.", recorded_if_set=True)
+        "The JPEG quality. Default: 90 in a pack, and 95 for shrink.")
 
     split: dict[str, float] | None = _splits(None, "NAME=SHARE,...", v.shares,
         "Move shares of train to other splits, such as val=0.1,test=0.1. test=1 moves all.")
@@ -168,7 +183,7 @@ class Options:
         "How many generations to keep. Default: 2, and those superseded within the last hour.", remembered=True)
     append: bool | None = _pack(None, "", v.boolean,
         "Put new samples into new shards, so that an update writes little. --no-append restores the usual shards.",
-        remembered=True, recorded_if_set=True)
+        remembered=True)
     like: str | None = _pack(None, "PACK", v.path,
         "Take another pack's pixel options, classes and statistics, for a test set.")
     fresh: bool = _pack(False, "", v.boolean,
@@ -211,15 +226,16 @@ class Options:
         "With --on-error skip, fail beyond this many bad files.", remembered=True)
     max_loss: str | None = _run(None, "P%", v.percentage,
         "Stop if more of any split is gone. Default: a tenth, and at least six samples.",
-        commands=("shrink", "pack"), remembered=True, recorded_if_set=True)
-    max_pixels: int = _run(500_000_000, "N", v.integer(1), "Refuse larger images.", remembered=True)
-    timeout: float = _run(120.0, "SECONDS", v.seconds, "Give up on a file, or a silent cluster, after this long.",
+        commands=("shrink", "pack"), remembered=True)
+    max_pixels: int = _run(500_000_000, "N", v.integer(1), "Refuse larger images. Default: 500 million.",
+        remembered=True)
+    timeout: float = _run(120, "SECONDS", v.seconds, "Give up on a file, or a silent cluster, after this long.",
         commands=(*READERS, "verify"))
     wait: bool = _run(False, "", v.boolean, "If another run is writing, wait for it instead of exiting 75.",
         commands=("shrink", "pack", "pin"))
     allow: tuple[str, ...] = _run((), "KIND", v.kinds,
         "Go on in spite of this kind of doubt, which a run that stops names. May be repeated.",
-        commands=(*READERS, "export"), remembered=True, recorded_if_set=True)
+        commands=(*READERS, "export"), remembered=True)
     force: bool = _run(False, "", v.boolean,
         "Go on this once, although samples are gone, would move to train or would change their shape.",
         commands=("shrink", "pack", "export"))
@@ -234,12 +250,21 @@ class Options:
 
     @property
     def allowed(self) -> list[str]:
-        """The kinds of --allow. Whoever names the id to ignore has also said that it is no foreground."""
-        return sorted({*self.allow, *["void_mask"] * (self.mask is not None and "ignore_index" in self.given)})
+        """Return the kinds of doubt at which the run does not stop."""
+        kinds = set(self.allow)
+        if self.mask is not None and "ignore_index" in self.given:  # Whoever names that id says it is no foreground.
+            kinds.add("void_mask")
+        return sorted(kinds)
 
     def pixel_spec(self, default_dtype: str = "uint8") -> PixelSpec:
+        """Return the options that decide the pixels of a sample."""
         chosen = {name: getattr(self, name) for name in PixelSpec._fields}
         return PixelSpec(**{**chosen, "dtype": self.dtype or default_dtype})
 
 
 OPTIONS: dict[str, Option] = {entry.name: entry.metadata["option"] for entry in fields(Options) if entry.metadata}
+
+
+def options_of(command: str) -> dict[str, Option]:
+    """Return the options that a command takes as flags or keywords, which leaves out SRC and OUT."""
+    return {name: option for name, option in OPTIONS.items() if option.group and command in option.commands}

@@ -1,4 +1,4 @@
-"""From flags, keywords and a config file to the record, and back to a command line."""
+"""Flags, keywords and a config file become one record of options here, and a record becomes a command line again."""
 
 import os
 import reprlib
@@ -11,11 +11,12 @@ from shrinkpack.options.paths import LIST_MARK, anchor, map_paths
 from shrinkpack.options.record import OPTIONS, Options
 from shrinkpack.store.locations import redact
 
-_DEFAULTS = Options()
-
 
 def resolve(command: str, keywords: Mapping[str, Any]) -> Options:
-    """The options of a command. A keyword that is None counts as not given."""
+    """Return the options of a command.
+
+    A keyword that is None counts as not given, and keywords win over a config file.
+    """
     known = [name for name, option in OPTIONS.items() if command in option.commands]
     for name in keywords:
         if name not in known:
@@ -35,10 +36,9 @@ def resolve(command: str, keywords: Mapping[str, Any]) -> Options:
 
 
 def parse(name: str, value: Any, where: str) -> Any:
-    """The word "none" stands for an empty default, so that an inherited option can be switched off."""
-    default = getattr(_DEFAULTS, name)
-    words = value if isinstance(value, list | tuple) and len(value) == 1 else [value]
-    if default in (None, ()) and OPTIONS[name].group and isinstance(words[0], str) and words[0].lower() == "none":
+    """Parse the value of an option. The word "none" switches it off, and `where` begins any error."""
+    default = OPTIONS[name].default
+    if default in (None, ()) and OPTIONS[name].group and _says_none(value):
         return default
     try:
         return OPTIONS[name].parse(value)
@@ -48,7 +48,14 @@ def parse(name: str, value: Any, where: str) -> Any:
         raise UsageError(f"{where} {shown}: {error}{ending}") from None
 
 
+def _says_none(value: Any) -> bool:
+    if isinstance(value, list | tuple) and len(value) == 1:
+        value = value[0]
+    return isinstance(value, str) and value.lower() == "none"
+
+
 def flag(name: str) -> str:
+    """Return an option's name on the command line, such as --on-error or SRC."""
     return f"--{name.replace('_', '-')}" if OPTIONS[name].group else name.upper()
 
 
@@ -57,11 +64,11 @@ def negated_flag(name: str) -> str:
 
 
 def flags(values: Mapping[str, Any]) -> list[str]:
-    """The words of the flags that would give these values. Defaults are left out."""
+    """Return the words of the flags that would give these values, leaving out the defaults."""
     words = []
     for name in OPTIONS:
-        is_moot = name in ("fit", "filter") and values.get("encode") and values.get("size")  # its default differs
-        if name in values and (is_moot or not _is_default(name, values[name])):
+        has_other_default = name in ("fit", "filter") and values.get("encode") and values.get("size")
+        if name in values and (has_other_default or not _is_default(name, values[name])):
             value = map_paths(name, values[name], redact)
             if isinstance(value, bool):
                 words.append(flag(name) if value else negated_flag(name))
@@ -71,18 +78,19 @@ def flags(values: Mapping[str, Any]) -> list[str]:
 
 
 def command_line(options: Options, command: str, arguments: Iterable[str], **changes: Any) -> str:
-    """A command to paste into a shell, with those of the given options that it takes and that shape the result."""
+    """Return a command to paste into a shell, with those of the given options that a pack would remember."""
     values = {name: getattr(options, name) for name in options.given if OPTIONS[name].remembered} | changes
     taken = {name: value for name, value in values.items() if command in OPTIONS[name].commands}
     return shlex.join(["shrinkpack", command, *map(redact, arguments), *flags(taken)])
 
 
 def _is_default(name: str, value: Any) -> bool:
-    default = getattr(_DEFAULTS, name)
+    default = OPTIONS[name].default
     return type(value) is type(default) and value == default
 
 
 def _spell(name: str, value: Any) -> list[str]:
+    """Return the text of a value for each time that its flag is given."""
     if name in ("size", "clean_size"):
         return [str(value[0]) if value[0] == value[1] else f"{value[0]}x{value[1]}"]
     if name in ("range", "background"):
@@ -90,7 +98,7 @@ def _spell(name: str, value: Any) -> list[str]:
     if isinstance(value, dict):
         entries = [f"{key}={entry}" for key, entry in value.items()]
         return entries if OPTIONS[name].repeats else [",".join(entries)]
-    if name == "classes" and not isinstance(value, str):  # the names themselves, which no flag can give
+    if name == "classes" and not isinstance(value, str):  # No flag can give the names themselves.
         return [f"<{counted(len(value), 'name')}>"]
     if name == "exclude":
         return [entry.removeprefix(LIST_MARK) for entry in value]

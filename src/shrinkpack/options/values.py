@@ -1,6 +1,6 @@
-"""Parsers for option values. Each takes a flag's text, a TOML value or a Python value, and its own result again.
+"""These functions parse the values of options.
 
-They raise ValueError with what was expected.
+Each takes a flag's text, a TOML value, a Python value or its own result, and raises ValueError with what it expected.
 """
 
 import codecs
@@ -27,6 +27,8 @@ SPLIT_NAMES = {
 }  # fmt: skip
 TABLE_NAME = re.compile(r"(?i)\.(csv|tsv|txt|jsonl?|xlsx|parquet)(\.gz)?$")
 RESERVED_FIELDS = ("image", "mask", "label", "index")
+
+_FEW = 64  # A longer list of arrays is a list of samples, and a longer list of texts is one of labels.
 
 
 def boolean(value: Any) -> bool:
@@ -62,8 +64,10 @@ def seconds(value: Any) -> float:
 
 
 class Choice:
+    """This parser takes one of a few words."""
+
     def __init__(self, *words: str) -> None:
-        self.words = words  # a shell completes them
+        self.words = words  # A shell completes these.
 
     def __call__(self, value: Any) -> str:
         word = str(value).strip().lower()
@@ -86,10 +90,10 @@ def texts(value: Any) -> tuple[str, ...]:
 def kinds(value: Any) -> tuple[str, ...]:
     """Return kinds of finding, of which one word may give several, with commas between them."""
     words = {word.strip().lower().replace("-", "_") for each in texts(value) for word in each.split(",")}
-    for word in sorted(words - set(ALLOWABLE)):
-        raise ValueError(
-            f"'{word}' is no kind of doubt. A run that stops names its own.{suggest(word, ALLOWABLE)}".rstrip(".")
-        )
+    if unknown := words - set(ALLOWABLE):
+        word = min(unknown)
+        hint = suggest(word, ALLOWABLE) or " A run that stops names its own"
+        raise ValueError(f"'{word}' is no kind of doubt.{hint}")
     return tuple(sorted(words))
 
 
@@ -100,24 +104,24 @@ def path(value: Any) -> str:
 
 
 def one_path(value: Any) -> str:
-    """For a flag that people repeat for each split, of which only the last would count."""
+    """Refuse a flag that was repeated for each split, since only the last would count."""
     if len(paths := _several(value)) != 1:
         raise ValueError("expected one path. Write {split} in it to name a file for each split")
     return path(paths[0])
 
 
 def path_or_data(value: Any) -> Any:
-    """From Python, an array, a list or a Dataset may stand where a file does."""
+    """Take a path or, from Python, an array, a list or a Dataset in its place."""
     return value if hasattr(value, "__len__") and not isinstance(value, str | dict) else path(value)
 
 
 class Tables(tuple[str, ...]):
-    """The paths of several tables, as opposed to a list of labels."""
+    """This type tells the paths of several tables from a list of labels."""
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A table from Python, by column."""
+    """This is a table that was passed from Python, held by column."""
 
     columns: dict[str, list[Any]]
 
@@ -138,7 +142,7 @@ def _rows(value: Any) -> Rows | None:
         return None
     if len(set(value.columns)) < len(value.columns):
         raise ValueError("expected a name of its own for each column")
-    if hasattr(value, "reset_index"):  # pandas, whose index may hold the names of the files
+    if hasattr(value, "reset_index"):  # The index of a pandas DataFrame may hold the names of the files.
         has_names = any(value.index.names) or value.index.dtype.kind not in "iu"
         if has_names and set(value.index.names).isdisjoint(value.columns):
             value = value.reset_index()
@@ -150,23 +154,33 @@ def boxes(value: Any) -> str | Rows:
 
 
 def tables_or_data(value: Any) -> Any:
+    """Take the paths of tables, a table from Python, or the labels themselves."""
     if rows := _rows(value):
         return rows
-    items = value if isinstance(value, list | tuple) and 0 < len(value) <= 64 else [None]
-    if all(isinstance(item, str | os.PathLike) and TABLE_NAME.search(os.fsdecode(item)) for item in items):
-        return Tables(map(path, items)) if len(items) > 1 else path(items[0])
+    is_short_list = isinstance(value, list | tuple) and 0 < len(value) <= _FEW
+    if is_short_list and all(_is_path(item) and TABLE_NAME.search(os.fsdecode(item)) for item in value):
+        return Tables(map(path, value)) if len(value) > 1 else path(value[0])
     return path_or_data(value)
 
 
 def sources(value: Any) -> tuple[Any, ...]:
-    """One source or several. A list of samples, such as (image, label) pairs, is one source."""
-    items = value if isinstance(value, list | tuple) and value else [None]
-    are_paths = all(isinstance(item, str | os.PathLike) for item in items)
-    are_few = len(items) <= 64 and all(isinstance(item, str | os.PathLike) or hasattr(item, "shape") for item in items)
+    """Take one source or several. A list of samples, such as (image, label) pairs, is one source."""
     return tuple(
         item if isinstance(item, Iterable) and not isinstance(item, str | bytes) else path_or_data(item)
-        for item in (items if are_paths or are_few else [value])
+        for item in (value if _are_sources(value) else [value])
     )
+
+
+def _are_sources(value: Any) -> bool:
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    if len(value) > _FEW:
+        return all(map(_is_path, value))
+    return all(_is_path(item) or hasattr(item, "shape") for item in value)
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
 
 
 def anything(value: Any) -> Any:
@@ -185,9 +199,11 @@ def mapping(value: Any) -> dict[str, Any]:
 
 
 def storage_options(value: Any) -> dict[str, Any]:
-    """A flag can give only text, which fsspec would take for true. Names and secrets stay text, even if all digits."""
+    """Parse the values of KEY=VALUE as JSON, since fsspec would take any text for true. Names and secrets stay text."""
     entries = mapping(value)
-    for name, entry in entries.items() if not isinstance(value, Mapping) else ():
+    if isinstance(value, Mapping):
+        return entries
+    for name, entry in entries.items():
         with suppress(ValueError, RecursionError):
             if entry.lower() in ("true", "false") or not re.search("key|secret|token|pass|user|name|profile", name):
                 entries[name] = json.loads(entry if entry.startswith("{") else entry.lower())
@@ -195,6 +211,7 @@ def storage_options(value: Any) -> dict[str, Any]:
 
 
 def encoding(value: Any) -> str:
+    """Take the name of an encoding in which ASCII stays as it is, as an archive's names need."""
     try:
         if b"a/0.png".decode(name := codecs.lookup(text(value)).name) == "a/0.png":
             return name
@@ -254,7 +271,7 @@ def colour(value: Any) -> tuple[int, ...]:
 
 
 def shares(value: Any) -> dict[str, float]:
-    """The shares to move out of train, by split. A share for train itself is accepted if the sum is 1."""
+    """Return the shares to move out of train, by split. A share for train itself is accepted if the sum is 1."""
     example = "expected shares between 0 and 1, such as val=0.1,test=0.1"
     result: dict[str, float] = {}
     entries = value if isinstance(value, Mapping) else [part for v in _several(value) for part in str(v).split(",")]
@@ -266,7 +283,7 @@ def shares(value: Any) -> dict[str, float]:
             result[split] = number(share[:-1]) / 100 if str(share).endswith("%") else number(share)
     except ValueError:
         raise ValueError(example) from None
-    if list(result.values()) == [1] and "train" not in result:  # a later set, all of it held out
+    if list(result.values()) == [1] and "train" not in result:  # All of the source is held out.
         return result
     if not result or not all(0 < share < 1 for share in result.values()):
         raise ValueError(example)
@@ -288,7 +305,7 @@ def seed(value: Any) -> int | str:
 
 
 def budget(value: Any) -> int | str:
-    """A count, or a percentage kept as text."""
+    """Take a count, or a percentage, which is kept as text."""
     word = str(value).strip()
     if re.fullmatch(r"\d+(\.\d+)?\s*%", word, re.ASCII) and float(word[:-1]) <= 100:
         return f"{float(word[:-1]):f}".rstrip("0").rstrip(".") + "%"
@@ -298,7 +315,7 @@ def budget(value: Any) -> int | str:
 
 
 def percentage(value: Any) -> str:
-    """With its sign, since a bare 0.1 could mean a tenth or a thousandth."""
+    """Take a percentage with its sign, since a bare 0.1 could mean a tenth or a thousandth."""
     with suppress(ValueError):
         if isinstance(share := budget("0%" if str(value).strip() == "0" else value), str):
             return share

@@ -15,7 +15,15 @@ from shrinkpack.errors import UsageError
 from shrinkpack.imaging.decoders import REVISIONS
 from shrinkpack.imaging.spec import DECODER_VERSION, Encoding, PixelSpec
 from shrinkpack.options import OPTIONS, Options, flag
-from shrinkpack.options.recipe import IN_MEMORY, as_flags, from_recipe, inherit, pixel_spec_from_json, to_recipe
+from shrinkpack.options.recipe import (
+    DEFAULT_RECIPE,
+    IN_MEMORY,
+    as_flags,
+    from_recipe,
+    inherit,
+    pixel_spec_from_json,
+    to_recipe,
+)
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import Skipped, damaged_files
@@ -57,7 +65,10 @@ class PackSettings:
 
     def has_changed(self, name: str) -> bool:
         """Whether the pack remembers another value of this option."""
-        return self.upkeep is not None and self.upkeep.recipe.get(name) != self.recipe.get(name)
+        if self.upkeep is None or name not in DEFAULT_RECIPE:
+            return False
+        default = DEFAULT_RECIPE[name]
+        return self.upkeep.recipe.get(name, default) != self.recipe.get(name, default)
 
     def asks(self, name: str) -> bool:
         """Whether this very run gives the option, and gives it another value."""

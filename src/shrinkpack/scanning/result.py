@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from shrinkpack.errors import Problem, Skip, counted
 from shrinkpack.imaging.spec import Header
-from shrinkpack.results import plain
+from shrinkpack.results import Result, plain
 
 # Every kind of problem with its heading, the gravest first.
 KINDS = {
@@ -62,14 +62,13 @@ class Gallery:
     examples: dict[str, list[str]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class ScanResult:
+@dataclass(kw_only=True)
+class ScanResult(Result):
     """What a source holds. The counts are of the samples that a pack would take."""
 
     source: str
     layout: str
     deep: bool
-    ok: bool
     samples: int
     classes: dict[str, int]
     splits: dict[str, int]
@@ -91,9 +90,6 @@ class ScanResult:
     gallery: Gallery = field(default_factory=Gallery, repr=False)
     encoded_command: str | None = None  # for a smaller pack, where `command`'s would be larger than the source
     encoded_bytes: int | None = None
-
-    def json_lines(self) -> list[dict[str, Any]]:
-        return [self.to_json()]
 
     def to_json(self) -> dict[str, Any]:
         shown = {name: value for name, value in vars(self).items() if name not in ("gallery", "brightness")}

@@ -71,7 +71,7 @@ def _packed(result: ScanResult) -> str:
     return f"{decimal(result.packed_bytes)}, at {'x'.join(map(str, result.packed_shape))}"
 
 
-def summarise(result: ScanResult) -> list[RenderableType]:
+def for_terminal(result: ScanResult) -> list[RenderableType]:
     """What to print, in order. Print the last, the command, with `soft_wrap=True` so that it can be pasted."""
     overview = Table.grid(padding=(0, 2))
     overview.add_column(style="bold", no_wrap=True)
