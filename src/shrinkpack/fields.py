@@ -1,6 +1,6 @@
-"""The parts of a sample. A field knows how its rows are stored, gathered and handed out, so that nothing else need.
+"""A field is one tensor of a sample, and knows how its rows are stored, gathered and handed out.
 
-numpy is imported on use, because a `pack` with nothing to do reads its manifest and ends without it.
+numpy and torch are imported on use, because a `pack` with nothing to do reads its manifest and ends without them.
 """
 
 from collections.abc import Iterator, Mapping
@@ -9,6 +9,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import NDArray
     from torch import Tensor
 
@@ -16,10 +17,14 @@ ITEM_BYTES = {
     "bool": 1, "uint8": 1, "int8": 1, "uint16": 2, "int16": 2, "uint32": 4, "int32": 4, "uint64": 8, "int64": 8,
     "float16": 2, "float32": 4, "float64": 8, "complex64": 8, "complex128": 16,
 }  # fmt: skip
+BFLOAT16 = "bfloat16"  # only features can have it
+_ANY_ITEM_BYTES = ITEM_BYTES | {BFLOAT16: 2}
 
 WHITE = {"uint8": 255, "uint16": 65535}  # the stored value that becomes 1.0; other dtypes are not scaled
 
 OFFSETS = "_offsets"  # after the name of a field whose rows differ in length: the tensor of where each starts
+
+VARYING = 0  # in a field's shape: an axis whose length differs between the rows
 
 Size = tuple[int, int]  # height, width
 
@@ -30,6 +35,7 @@ class Kind(StrEnum):
     IMAGE = "image"  # C x H x W
     MASK = "mask"  # H x W class ids
     ARRAY = "array"  # numbers of any shape
+    FEATURES = "features"  # a function's output, which is never augmented, scaled or cast
     LABEL = "label"  # an int64 class index, or float32 that is multi-hot or numeric
     BOXES = "boxes"  # something of each of the sample's boxes, of which there may be any number
     MATRIX = "matrix"  # 3 x 3, from the sample's pixels to those of its source
@@ -39,7 +45,10 @@ class Kind(StrEnum):
 
 
 class Field(NamedTuple):
-    """One tensor of a sample. `kind` is a `Kind` or its name, and `dtype` is a name that numpy and torch share."""
+    """A field describes one tensor of a sample. `kind` is a `Kind` or its name, and `dtype` is torch's name.
+
+    A shard stores the rows of this class as one dense tensor. `RaggedField` and `EncodedField` store theirs otherwise.
+    """
 
     kind: str
     dtype: str
@@ -48,8 +57,6 @@ class Field(NamedTuple):
     @classmethod
     def of(cls, kind: str, rows: "NDArray[Any] | Tensor") -> "Field":
         return cls(kind, dtype_name(rows.dtype), tuple(rows.shape[1:]))
-
-    # What it holds.
 
     @property
     def is_image(self) -> bool:
@@ -64,13 +71,17 @@ class Field(NamedTuple):
         return self.kind == Kind.LABEL
 
     @property
+    def is_features(self) -> bool:
+        return self.kind == Kind.FEATURES
+
+    @property
     def is_of_boxes(self) -> bool:
         return self.kind in (Kind.BOXES, Kind.MATRIX)
 
     @property
     def is_decoded(self) -> bool:
-        """Whether it comes from a file or an array. The others come from annotations, and cost nothing to change."""
-        return self.kind in (Kind.IMAGE, Kind.MASK, Kind.ARRAY)
+        """Say whether its rows are costly to make. The others come from annotations, and cost nothing to change."""
+        return self.kind in (Kind.IMAGE, Kind.MASK, Kind.ARRAY, Kind.FEATURES)
 
     @property
     def is_class_index(self) -> bool:
@@ -78,25 +89,23 @@ class Field(NamedTuple):
 
     @property
     def has_values(self) -> bool:
-        """Whether it holds amounts, which have statistics and are scaled and normalised. Ids and labels are not."""
+        """Say whether it has statistics, and is scaled and normalised. Ids, labels and features are not."""
         return self.kind in (Kind.IMAGE, Kind.ARRAY)
 
     @property
     def white(self) -> int:
         return WHITE.get(self.dtype, 1) if self.has_values else 1
 
-    # Its shape.
-
     @property
     def is_sound(self) -> bool:
-        """Whether the shape is one that this kind can have."""
+        """Say whether the shape is one that this kind can have."""
         axes = 3 if self.is_image else 2 if self.is_mask else len(self.shape)
         return len(self.shape) == axes and all(side > 0 for side in self.shape)
 
     @property
     def has_size(self) -> bool:
-        """Whether it has a height and a width, so that geometry applies to it."""
-        return self.is_decoded and len(self.shape) >= 2
+        """Say whether it has a height and a width, so that geometry applies to it."""
+        return self.is_decoded and not self.is_features and len(self.shape) >= 2
 
     @property
     def size(self) -> Size:
@@ -105,12 +114,12 @@ class Field(NamedTuple):
 
     @property
     def planes(self) -> int:
-        """How many planes of that size it has."""
+        """Return how many planes of its height and width a row has."""
         return prod(self.shape[:-2])
 
     @property
     def channels(self) -> int:
-        """How many parts have statistics of their own. An array counts as one."""
+        """Return how many parts have statistics of their own. An array counts as one."""
         return self.shape[0] if self.is_image else 1
 
     @property
@@ -120,38 +129,34 @@ class Field(NamedTuple):
     def resized(self, size: Size) -> "Field":
         return self._replace(shape=(*self.shape[:-2], *size)) if self.has_size else self
 
-    # How it is stored: the rows of a shard are one dense tensor. encoded.py has the other way.
-
     @property
     def encoding(self) -> str | None:
-        """The format of its files, if it is stored as such."""
+        """Return the format of its files, if its rows are stored as files."""
         return None
 
     @property
     def nbytes(self) -> int:
-        """Of one row."""
-        return ITEM_BYTES[self.dtype] * self.numel
+        """Return the bytes of one row."""
+        return _ANY_ITEM_BYTES[self.dtype] * self.numel
 
     def empty(self, count: int) -> "NDArray[Any]":
         import numpy as np
 
-        return np.empty((count, *self.shape), self.dtype)
+        return np.empty((count, *self.shape), numpy_dtype(self.dtype))
 
     def view(self, tensors: "Iterator[NDArray[Any]]", count: int) -> "NDArray[Any]":
-        """Its rows without a copy, given the bytes of a shard's tensors from its own on."""
-        import numpy as np
-
-        return next(tensors).view(np.dtype(self.dtype).newbyteorder("<")).reshape(count, *self.shape)
+        """Return its rows without a copy. `tensors` yields the bytes of a shard's tensors, from this field's on."""
+        return next(tensors).view(numpy_dtype(self.dtype).newbyteorder("<")).reshape(count, *self.shape)
 
     def take(self, name: str, tensors: "dict[str, NDArray[Any]]", count: int) -> "NDArray[Any]":
-        """Its rows, taken out of a shard's tensors. Raises ValueError unless they are as it says."""
+        """Take its rows out of a shard's tensors. Raise ValueError unless they have its dtype and shape."""
         rows, shape = tensors.pop(name), (count, *self.shape)
-        if (rows.dtype.name, rows.shape) != (self.dtype, shape):
-            raise ValueError(f"'{name}' is {rows.dtype.name} {rows.shape}, and should be {self.dtype} {shape}")
+        if (dtype_name(rows.dtype), rows.shape) != (self.dtype, shape):
+            raise ValueError(f"'{name}' is {dtype_name(rows.dtype)} {rows.shape}, and should be {self.dtype} {shape}")
         return rows
 
     def extent(self, rows: Any, start: int, stop: int) -> tuple[int, int]:
-        """The address and the length of these rows in memory."""
+        """Return the address and the length of these rows in memory."""
         return rows.ctypes.data + start * self.nbytes, (stop - start) * self.nbytes
 
     def gather(self, rows: "NDArray[Any]", chosen: "NDArray[Any]", out: "NDArray[Any]", at: "NDArray[Any]") -> None:
@@ -165,20 +170,20 @@ class Field(NamedTuple):
             for position, row in zip(at.tolist(), chosen.tolist(), strict=True):
                 out[position] = rows[row]
 
-    # How it is handed out. Masks are stored narrow, and every loss wants them as int64.
-
     def sample(self, rows: "NDArray[Any]", row: int) -> Any:
-        """A copy of one row. A class is a plain int, as in ImageFolder."""
+        """Return a copy of one row. A class is a plain int, as in ImageFolder."""
         value = rows[row, ...]
-        return value.tolist() if self.is_class_index else value.astype("int64" if self.is_mask else self.dtype)
+        if self.is_class_index:
+            return value.tolist()
+        return value.astype("int64") if self.is_mask else value.copy()
 
     def collate(self, rows: "Tensor") -> "Tensor":
-        """Gathered rows as a batch, before any scaling of their values."""
+        """Return gathered rows as a batch. Masks are stored narrow, and every loss wants them as int64."""
         return rows.long().contiguous() if self.is_mask else rows
 
 
 class RaggedRows:
-    """The rows of a shard end to end, and where each starts."""
+    """The items of all rows lie end to end in `values`, and `offsets` says where each row starts."""
 
     def __init__(self, values: "NDArray[Any]", offsets: "NDArray[Any]") -> None:
         self.values = values
@@ -211,16 +216,47 @@ class RaggedField(Field):
 
 
 def box_fields(keypoints: int) -> dict[str, Field]:
-    """Those of a split whose boxes have this many keypoints each, in order."""
-    parts = {"boxes": ("float32", (4,)), "box_labels": ("int64", ()), "box_ignored": ("bool", ())}
-    ragged = parts | ({"keypoints": ("float32", (keypoints, 3))} if keypoints else {})
-    fields: dict[str, Field] = {name: RaggedField(Kind.BOXES, *form) for name, form in ragged.items()}
+    """Return the fields of a split whose boxes have this many keypoints each, in batch order."""
+    fields: dict[str, Field] = {
+        "boxes": RaggedField(Kind.BOXES, "float32", (4,)),
+        "box_labels": RaggedField(Kind.BOXES, "int64", ()),
+        "box_ignored": RaggedField(Kind.BOXES, "bool", ()),
+    }
+    if keypoints:
+        fields["keypoints"] = RaggedField(Kind.BOXES, "float32", (keypoints, 3))
     return fields | {"to_source": Field(Kind.MATRIX, "float32", (3, 3))}
 
 
 def dtype_name(dtype: Any) -> str:
-    """Of numpy's or of torch's."""
+    """Return the name of a dtype of numpy or torch, without the library's."""
+    if getattr(dtype, "names", None) == (BFLOAT16,):
+        return BFLOAT16
     return getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
+
+
+def numpy_dtype(name: str) -> "np.dtype[Any]":
+    """Return the dtype of that name. numpy lacks bfloat16, so it gets a record of two bytes that it can only copy."""
+    import numpy as np
+
+    return np.dtype([(BFLOAT16, "u2")] if name == BFLOAT16 else name)
+
+
+def as_array(tensor: "Tensor") -> "NDArray[Any]":
+    """Return a CPU tensor of any dtype as an array over the same memory."""
+    import torch
+
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(numpy_dtype(BFLOAT16))
+    return tensor.numpy()
+
+
+def as_tensor(array: "NDArray[Any]") -> "Tensor":
+    """Return an array of any dtype as a tensor over the same memory."""
+    import torch
+
+    if array.dtype.names:
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def row_bytes(fields: Mapping[str, Field]) -> int:

@@ -19,7 +19,7 @@ MALFORMED = {
     "cut short": (lambda d: json.dumps(d)[:200], "not valid JSON"),
     "foreign": (lambda d: '{"name": "my-web-app"}', "not a shrinkpack manifest"),
     "a list": (lambda d: "[]", "not a shrinkpack manifest"),
-    "newer": (lambda d: d.update(format_version=4), "Upgrade shrinkpack"),
+    "newer": (lambda d: d.update(format_version=5), "Upgrade shrinkpack"),
     "parent path": (lambda d: first_shard(d).update(path="shards/../../secret.pt"), "leads outside"),
     "absolute path": (lambda d: first_shard(d).update(path="/etc/passwd"), "leads outside"),
     "backslash path": (lambda d: first_shard(d)["rows"].update(path="shards/..\\..\\x"), "leads outside"),

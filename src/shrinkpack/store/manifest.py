@@ -1,4 +1,4 @@
-"""manifest.json: the one file that says what a generation holds. docs/format.md is its specification."""
+"""manifest.json is the one file that says what a generation holds. docs/format.md is its specification."""
 
 import json
 import math
@@ -7,20 +7,23 @@ from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
-from shrinkpack.errors import GenerationGoneError, PackError
-from shrinkpack.fields import ITEM_BYTES, Field, Kind, RaggedField, box_fields
+from shrinkpack.errors import GenerationGoneError, PackError, UsageError
+from shrinkpack.fields import BFLOAT16, ITEM_BYTES, VARYING, Field, Kind, RaggedField, box_fields
 from shrinkpack.store.locations import MANIFEST, Readable
 from shrinkpack.version import __version__
 
-FORMAT_VERSION = 3  # the newest that can be read
-_CHECKED = ("classes", "mean", "std", "pair_stats", "ignore_index", "recipe", "pixels", "skipped", "splits")
-_CHECKED_SINCE_3 = ("columns", "boxes")
+FORMAT_VERSION = 4  # the newest that can be read
+_CHECKED_SINCE = {  # the keys that the checksum covers, by the version that added them
+    1: ("classes", "mean", "std", "pair_stats", "ignore_index", "recipe", "pixels", "skipped", "splits"),
+    3: ("columns", "boxes"),
+    4: ("precomputed",),
+}
 
 T = TypeVar("T")
 
 
 class Blob(NamedTuple):
-    """An immutable file of the pack. `path` is relative to the pack's folder."""
+    """A blob is an immutable file of the pack. `path` is relative to the pack's folder."""
 
     path: str
     sha256: str
@@ -29,13 +32,14 @@ class Blob(NamedTuple):
 
 @dataclass(frozen=True)
 class Shard:
-    """A run of rows, and the files that hold them."""
+    """A shard is some rows of a split, with the files that hold them."""
 
     count: int
-    variants: tuple[Blob, ...]  # one file, or one for each baked copy
-    rows: Blob  # the per-sample facts: see blobs.py
+    variants: tuple[Blob, ...]  # one file, or one for each baked copy or precomputed variant
+    rows: Blob  # the list of its ids, groups and columns
     clean: Blob | None = None  # the rows before baking, where they are kept
     key: str = ""  # a digest of all that the files were made from
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of its own rows, for each field whose shape varies
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
@@ -49,6 +53,7 @@ class Shard:
             rows=_blob(_get(entry, "rows", dict)),
             clean=_blob(entry["clean"]) if "clean" in entry else None,
             key=_get(entry, "key", str),
+            shapes=tuple((name, _list_of(entry["shapes"], name, int)) for name in _get(entry, "shapes", dict, {})),
         )
 
 
@@ -69,8 +74,16 @@ class Split:
 
     @property
     def identity(self) -> str:
-        """A short digest of its tensors: equal for equal data, wherever and whenever it was packed."""
+        """Return a short digest of its tensors, which is equal for equal data, wherever it was packed."""
         return sha256("".join(b.sha256 for shard in self.shards for b in shard.variants).encode()).hexdigest()[:16]
+
+    @property
+    def has_features(self) -> bool:
+        return any(spec.is_features for spec in self.fields.values())
+
+    def fields_of(self, shard: Shard) -> dict[str, Field]:
+        """Return the fields with the shapes that they have in this shard."""
+        return self.fields | {name: self.fields[name]._replace(shape=shape) for name, shape in shard.shapes}
 
     def unbaked(self) -> "Split":
         """Return the split of its clean rows, or itself if it has none."""
@@ -81,14 +94,14 @@ class Split:
 
 
 class Stats(NamedTuple):
-    """Per channel, over the clean train split, with uint8 and uint16 scaled to 0..1. An array has one "channel"."""
+    """Statistics are per channel, over the clean train split, with uint8 and uint16 scaled to 0..1."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
 
 class BoxSpec(NamedTuple):
-    """What the boxes of all samples have in common."""
+    """This holds what the boxes of all samples have in common."""
 
     category_ids: dict[str, int]  # by class: its id in the annotation files
     keypoints: tuple[str, ...] = ()  # their names
@@ -97,11 +110,22 @@ class BoxSpec(NamedTuple):
     @property
     def whole_flip_idx(self) -> tuple[int, ...] | None:
         """Return `flip_idx`, unless it swaps some keypoints and leaves a pair such as lhip and rhip where they are."""
-        pairs = zip(self.keypoints, self.flip_idx or (), strict=False)
-        fixed = {name.lower() for at, (name, other) in enumerate(pairs) if other == at}
-        mirrored = {f"{name[:at]}r{name[at + 1 :]}" for name in fixed for at, c in enumerate(name) if c == "l"}
-        swaps_some = len(fixed) < len(self.keypoints)
-        return None if swaps_some and mirrored & fixed else self.flip_idx
+        unmoved = {self.keypoints[at].lower() for at, other in enumerate(self.flip_idx or ()) if other == at}
+        if len(unmoved) < len(self.keypoints):
+            for name in unmoved:
+                with_r_for_l = {f"{name[:at]}r{name[at + 1 :]}" for at, letter in enumerate(name) if letter == "l"}
+                if with_r_for_l & unmoved:
+                    return None
+        return self.flip_idx
+
+
+class Precomputed(NamedTuple):
+    """This says how `precompute` made a pack. It holds digests and words, and nothing that could be imported."""
+
+    function: str  # a digest, or empty for a function that cannot be told from another
+    plain: str  # a digest of all that was done to a held-out sample
+    variants: tuple[str, ...]  # the same for each copy of a sample of train
+    arguments: dict[str, Any]  # those that shape the result
 
 
 @dataclass(frozen=True)
@@ -109,7 +133,7 @@ class Manifest:
     generation: int
     classes: tuple[str, ...]
     splits: dict[str, Split]
-    stats: dict[str, Stats]  # by field; masks and labels have none
+    stats: dict[str, Stats]  # by field; masks, labels and features have none
     ignore_index: int = 255
     recipe: dict[str, Any] = field(default_factory=dict)
     pixels: tuple[dict[str, Any], ...] = ()  # each PixelSpec that an original went through, in order
@@ -117,6 +141,7 @@ class Manifest:
     skipped: Blob | None = None
     columns: dict[str, str] = field(default_factory=dict)  # the type of each that the lists of rows hold
     boxes: BoxSpec | None = None
+    precomputed: Precomputed | None = None
     source: list[str] = field(default_factory=list)  # each SRC, as the recipe has paths
     created: str = ""
     tool_version: str = __version__
@@ -138,21 +163,31 @@ class Manifest:
         return sum(blob.bytes for blob in set(self.blobs()))
 
     @property
+    def is_train_augmented(self) -> bool:
+        """Say whether the stored rows of train have been augmented, by baking or by variants."""
+        if self.precomputed:
+            return self.precomputed.variants != (self.precomputed.plain,)
+        return bool(self.recipe.get("augment"))
+
+    @property
     def format_version(self) -> int:
-        """The oldest whose readers would not misread it."""
+        """Return the oldest version whose readers would not misread the pack."""
+        if self.precomputed:
+            return 4
         if self.boxes or "list" in self.columns.values():
             return 3
         return 2 if self.recipe.get("encode") else 1
 
 
 def _checksum_of_values(document: Mapping[str, Any]) -> str:
-    """Of the values, however a tool has spaced them, sorted their keys or written their numbers."""
-    keys = [*_CHECKED, *(_CHECKED_SINCE_3 if document.get("format_version") == 3 else ())]
+    """Return a digest that stays the same when a tool respaces the JSON, sorts it or rewrites its numbers."""
+    keys = [key for since, added in _CHECKED_SINCE.items() if since <= document["format_version"] for key in added]
     values = json.loads(json.dumps([document.get(key) for key in keys]), parse_int=float)
     return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def alteration(label: str) -> str:
+    """Return the message for a manifest that fails its checksum."""
     return (
         f"{label}/{MANIFEST} has been altered since it was written, so its classes, statistics or options may be "
         "wrong. Undo the edit, or pack again with --fresh and all the options. To keep the edit, delete its checksum."
@@ -177,11 +212,15 @@ def manifest_bytes(manifest: Manifest) -> bytes:
         "pixels": manifest.pixels,
         "state": manifest.state,
         "skipped": manifest.skipped._asdict() if manifest.skipped else None,
-        **({"columns": manifest.columns} if manifest.columns else {}),
-        **({"boxes": manifest.boxes._asdict()} if manifest.boxes else {}),
-        **({"source": manifest.source} if manifest.source else {}),
-        "splits": {name: _split_to_json(split) for name, split in manifest.splits.items()},
     }
+    optional = {
+        "columns": manifest.columns,
+        "boxes": manifest.boxes and manifest.boxes._asdict(),
+        "precomputed": manifest.precomputed and manifest.precomputed._asdict(),
+        "source": manifest.source,
+    }
+    document |= {key: value for key, value in optional.items() if value}
+    document["splits"] = {name: _split_to_json(split) for name, split in manifest.splits.items()}
     return json.dumps({**document, "checksum": _checksum_of_values(document)}, indent=1).encode() + b"\n"
 
 
@@ -199,6 +238,8 @@ def shard_to_json(shard: Shard) -> dict[str, Any]:
         entry["copies"] = [blob._asdict() for blob in others]
     if shard.clean:
         entry["clean"] = shard.clean._asdict()
+    if shard.shapes:
+        entry["shapes"] = dict(shard.shapes)
     return entry
 
 
@@ -236,14 +277,15 @@ def _manifest(document: dict[str, Any]) -> Manifest:
     splits = {name: _split(name, entry) for name, entry in _get(document, "splits", dict).items()}
     count = _count(document, "count")
     _require(sum(split.count for split in splits.values()) == count, f"its splits do not hold {count} samples")
+    has_features = "precomputed" in document
+    _require(all(split.has_features == has_features for split in splits.values()), "'precomputed' does not fit it")
     stats = {"image": _stats(document)}
     stats.update((name, _stats(entry)) for name, entry in _get(document, "pair_stats", dict).items())
     for split in splits.values():
         for name, spec in split.fields.items():
             if spec.has_values:
-                _require(
-                    name in stats and len(stats[name].mean) == spec.channels, f"the statistics do not fit '{name}'"
-                )
+                fits = name in stats and len(stats[name].mean) == spec.channels
+                _require(fits, f"the statistics do not fit '{name}'")
     return Manifest(
         generation=_count(document, "generation"),
         classes=classes,
@@ -256,10 +298,20 @@ def _manifest(document: dict[str, Any]) -> Manifest:
         skipped=None if document.get("skipped") is None else _blob(document["skipped"]),
         columns=_get(document, "columns", dict, {}),
         boxes=_box_spec(document["boxes"], splits) if "boxes" in document else None,
+        precomputed=_precomputed(document["precomputed"]) if has_features else None,
         source=[str(name) for name in _get(document, "source", list, [])],
         created=_get(document, "created", str),
         tool_version=_get(document, "tool_version", str),
         is_altered="checksum" in document and document["checksum"] != _checksum_of_values(document),
+    )
+
+
+def _precomputed(entry: Any) -> Precomputed:
+    return Precomputed(
+        function=_get(entry, "function", str),
+        plain=_get(entry, "plain", str),
+        variants=_list_of(entry, "variants", str),
+        arguments=_get(entry, "arguments", dict),
     )
 
 
@@ -282,17 +334,28 @@ def fields_from_json(entries: list[Any]) -> dict[str, Field]:
     for entry in entries:
         name = _get(entry, "name", str)
         spec = Field(_get(entry, "kind", str), _get(entry, "dtype", str), _list_of(entry, "shape", int))
-        _require(spec.kind in tuple(Kind) and spec.dtype in ITEM_BYTES, f"'{name}' has an unknown kind or dtype")
+        is_known_dtype = spec.dtype in ITEM_BYTES or (spec.is_features and spec.dtype == BFLOAT16)
+        _require(spec.kind in tuple(Kind) and is_known_dtype, f"'{name}' has an unknown kind or dtype")
         if "encoding" in entry:
             from shrinkpack.encoded import EncodedField
 
             _require(entry["encoding"] in ("jpeg", "png"), f"'{name}' has an unknown encoding")
             spec = EncodedField.like(spec, entry["encoding"])
-        spec = RaggedField(*spec) if spec.kind == Kind.BOXES else spec
-        _require(spec.is_sound, f"'{name}' has a wrong shape")
-        fields[name] = spec
-    _require("image" in fields, "a split has no 'image' field")
+        fields[name] = RaggedField(*spec) if spec.kind == Kind.BOXES else spec
+    if not any(spec.is_features for spec in fields.values()):  # with features, each shard's shapes are checked
+        _require("image" in fields, "a split has no 'image' field")
+        for name, spec in fields.items():
+            _require(spec.is_sound, f"'{name}' has a wrong shape")
     return fields
+
+
+def _check_shapes(split: Split, shard: Shard) -> None:
+    varying = {name for name, spec in split.fields.items() if VARYING in spec.shape and split.has_features}
+    _require(dict(shard.shapes).keys() == varying, "the 'shapes' of a shard do not fit the fields of its split")
+    for name, own in split.fields_of(shard).items():
+        stated = split.fields[name].shape
+        fits = len(stated) == len(own.shape) and all(a in (VARYING, b) for a, b in zip(stated, own.shape, strict=True))
+        _require(fits and own.is_sound, f"'{name}' has a wrong shape")
 
 
 def _split(name: str, entry: Any) -> Split:
@@ -307,6 +370,7 @@ def _split(name: str, entry: Any) -> Split:
     for shard in split.shards:
         alike = len(shard.variants) == split.copies and (shard.clean is None) == (split.clean_fields is None)
         _require(alike, f"the shards of split '{name}' differ in their copies")
+        _check_shapes(split, shard)
     return split
 
 
@@ -352,12 +416,12 @@ def _require(holds: bool, complaint: str) -> None:
 
 
 def record_name(generation: int) -> str:
-    """Where a manifest is kept once it has been superseded."""
+    """Return the path at which a manifest is kept once it has been superseded."""
     return f"generations/{generation:06d}.json"
 
 
 def read_manifest(storage: Readable, generation: int | None = None) -> Manifest:
-    """The current manifest, or that of a given generation."""
+    """Read the current manifest, or that of a given generation."""
     try:
         current = parse_manifest(storage.read(MANIFEST), f"{storage.label}/{MANIFEST}")
     except FileNotFoundError:
@@ -379,6 +443,14 @@ def read_sound_manifest(storage: Readable, generation: int | None = None) -> Man
     return manifest
 
 
+def refuse_features(manifest: Manifest, label: str, what: str) -> None:
+    """Raise UsageError if the pack is precomputed. `what` names the command or argument that needs pixels."""
+    if manifest.precomputed:
+        raise UsageError(
+            f"{label} holds precomputed features, and {what} needs images. Use the pack that they were computed from."
+        )
+
+
 def read_record(storage: Readable, generation: int) -> Manifest:
     return parse_manifest(storage.read(record_name(generation)), f"{storage.label}/{record_name(generation)}")
 
@@ -392,5 +464,5 @@ def _gone(storage: Readable, generation: int, newest: int) -> GenerationGoneErro
 
 
 def damage(label: str, blob: Blob, cause: str) -> str:
-    """The message for a file of a pack that is not as the manifest says."""
+    """Return the message for a file of a pack that is not as the manifest says."""
     return f"{label}/{blob.path}: {cause}. Rebuild it with: shrinkpack pack SRC {label} --repair"
