@@ -1,10 +1,11 @@
-"""The boxes and keypoints of many samples, and how they follow pixels. Packing and augmenting both move them here.
+"""This module holds the boxes and keypoints of many samples, and moves them as their pixels move.
 
-Coordinates are continuous, with x first: an image reaches from 0 to its width, and pixel i from i to i + 1.
+Packing and augmenting both use it. Coordinates are continuous, with x first: an image reaches from 0 to its width, and
+pixel i from i to i + 1. Sizes, by contrast, are (height, width).
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,12 +17,13 @@ from shrinkpack.fields import RaggedRows, Size
 Floats = NDArray[np.floating[Any]]
 Numbers = NDArray[np.integer[Any]]
 
-_LEAST_SIDE = 0.01  # pixels. Less is what rounding leaves of a box that has gone
+_LEAST_SIDE = 0.01  # A side of fewer pixels is what rounding leaves of a box that has gone.
 _PADDING = {"box_labels": -1}
+_PER_BOX = "owners", "corners", "labels", "ignored", "keypoints", "areas", "visibility"
 
 
 def scaling(scales: ArrayLike = 1, shifts: ArrayLike = 0) -> Floats:
-    """Matrices that scale and then shift. Both end in an axis of (down, across), as sizes do."""
+    """Return matrices that scale and then shift. Both arguments end in an axis of (down, across), as sizes do."""
     scale, shift, _ = np.broadcast_arrays(scales, shifts, np.zeros(2))
     matrices = np.zeros((*scale.shape[:-1], 3, 3))
     matrices[..., [1, 0], [1, 0]] = scale
@@ -31,14 +33,17 @@ def scaling(scales: ArrayLike = 1, shifts: ArrayLike = 0) -> Floats:
 
 
 def cropping(windows: ArrayLike, sizes: ArrayLike) -> Floats:
-    """Matrices that take each (top, left, height, width) to a whole image of that size."""
+    """Return matrices that take each window, as (top, left, height, width), to a whole image of the given size."""
     windows = np.asarray(windows)
     scales = np.divide(sizes, windows[..., 2:])
     return scaling(scales, -windows[..., :2] * scales)
 
 
 def undoing(sources: Floats, size: Size) -> Floats:
-    """Matrices that move as a warp does, given its own: those from each pixel to its source, both from the middle."""
+    """Return matrices that move points as a warp does, whose own matrices take each pixel back to its source.
+
+    A warp measures both places from the middle of the image.
+    """
     whole = np.tile(np.eye(3), (len(sources), 1, 1))
     whole[:, : sources.shape[1]] = sources
     return scaling(1, np.divide(size, 2)) @ np.linalg.inv(whole) @ scaling(1, np.divide(size, -2))
@@ -46,19 +51,38 @@ def undoing(sources: Floats, size: Size) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """All arrays but `to_source` have a row for each box, in the order of their samples."""
+    """Every array but `to_source` has a row for each box, and the boxes are in the order of their samples.
 
-    owners: Numbers  # the number of its sample
-    corners: Floats  # left, top, right, bottom
+    Attributes:
+        owners: The number of the box's sample.
+        corners: Its left, top, right and bottom.
+        labels: The index of its class.
+        ignored: Whether it is a crowd, or difficult.
+        keypoints: The x, the y and COCO's visibility of each of its keypoints.
+        to_source: For each sample, the matrix from its pixels to those of its original.
+        flip_idx: The order of the keypoints in a mirror image.
+        areas: The area of the object itself, in the present pixels, or NaN if its annotation stated none.
+        visibility: The share of the box that clipping has left.
+    """
+
+    owners: Numbers
+    corners: Floats
     labels: Numbers
     ignored: NDArray[np.bool_]
-    keypoints: Floats  # x, y and visibility of each
-    to_source: Floats  # a matrix for each sample
+    keypoints: Floats
+    to_source: Floats
     flip_idx: Sequence[int] | None = None
+    areas: Floats = field(default_factory=lambda: np.zeros(0))
+    visibility: Floats = field(default_factory=lambda: np.zeros(0))
+
+    def __post_init__(self) -> None:
+        for name, default in (("areas", np.nan), ("visibility", 1)):
+            if not len(getattr(self, name)):
+                object.__setattr__(self, name, np.broadcast_to(np.float32(default), len(self.owners)))
 
     @classmethod
     def stored(cls, rows: Mapping[str, Any], flip_idx: Sequence[int] | None) -> "Boxes":
-        """From the fields of one shard."""
+        """Read the boxes from the fields of one shard."""
         corners, counts = rows["boxes"].values, np.diff(rows["boxes"].offsets)
         keypoints = rows["keypoints"].values if "keypoints" in rows else np.zeros((len(corners), 0, 3), np.float32)
         owners, labels, ignored = np.repeat(np.arange(len(counts)), counts), rows["box_labels"], rows["box_ignored"]
@@ -66,54 +90,55 @@ class Boxes:
 
     @classmethod
     def none(cls, to_source: Floats) -> "Boxes":
+        """Return samples that have no boxes, so that only their matrices follow the pixels."""
         numbers = np.zeros(0, np.int64)
         return cls(numbers, np.zeros((0, 4)), numbers, numbers > 0, np.zeros((0, 0, 3)), to_source)
 
     def __len__(self) -> int:
-        """The samples."""
+        """Return the number of samples, which is not that of the boxes."""
         return len(self.to_source)
 
     @cached_property
     def offsets(self) -> Numbers:
+        """Return the number of each sample's first box, and then the count of all."""
         return np.searchsorted(self.owners, np.arange(len(self) + 1))
 
     @property
     def sides(self) -> Floats:
-        """The width and the height of each box."""
+        """Return the width and the height of each box."""
         return self.corners[:, 2:] - self.corners[:, :2]
 
+    @property
+    def object_areas(self) -> Floats:
+        """Return the area of each object, or that of its box where the annotation stated none."""
+        return np.where(np.isnan(self.areas), self.sides.prod(1), self.areas)
+
     def only(self, chosen: NDArray[Any]) -> "Boxes":
-        """Some of the boxes, by a flag for each or by their numbers."""
-        parts = self.owners, self.corners, self.labels, self.ignored, self.keypoints
-        owners, corners, labels, ignored, keypoints = (part[chosen] for part in parts)
-        return replace(self, owners=owners, corners=corners, labels=labels, ignored=ignored, keypoints=keypoints)
+        """Keep some of the boxes, given a flag for each or their numbers."""
+        return replace(self, **{name: getattr(self, name)[chosen] for name in _PER_BOX})
 
     def of_samples(self, samples: Numbers) -> "Boxes":
-        """In that order. A sample may come several times."""
+        """Return these samples, in this order. A sample may come several times."""
         starts = self.offsets[samples]
         counts = self.offsets[samples + 1] - starts
-        chosen = self.only(np.repeat(starts + counts - counts.cumsum(), counts) + np.arange(counts.sum()))
+        new_starts = counts.cumsum() - counts
+        chosen = self.only(np.repeat(starts - new_starts, counts) + np.arange(counts.sum()))
         return replace(chosen, owners=np.repeat(np.arange(len(samples)), counts), to_source=self.to_source[samples])
 
     def joined(self, *others: "Boxes") -> "Boxes":
-        """Each sample also gets the boxes that it has in the others, after its own."""
-        every = self._stacked([self, *others], [each.owners for each in (self, *others)])
+        """Give each sample the boxes that it has in the others too, after its own."""
+        every = _concatenated([self, *others])
         return every.only(np.argsort(every.owners, kind="stable"))
 
     @staticmethod
     def end_to_end(parts: Sequence["Boxes"]) -> "Boxes":
-        """The samples of all."""
-        firsts = np.cumsum([0, *map(len, parts)])
-        every = parts[0]._stacked(parts, [part.owners + first for part, first in zip(parts, firsts, strict=False)])
-        return replace(every, to_source=np.concatenate([part.to_source for part in parts]))
-
-    def _stacked(self, parts: Sequence["Boxes"], owners: Sequence[Numbers]) -> "Boxes":
-        names = "corners", "labels", "ignored", "keypoints"
-        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        return replace(self, owners=np.concatenate(owners), **arrays)
+        """Return the samples of the first part, then those of the second, and so on."""
+        firsts = np.cumsum([0, *map(len, parts[:-1])])
+        owners = np.concatenate([part.owners + first for part, first in zip(parts, firsts, strict=True)])
+        return replace(_concatenated(parts), owners=owners, to_source=np.concatenate([p.to_source for p in parts]))
 
     def moved(self, matrices: Floats) -> "Boxes":
-        """By one matrix, or one for each sample. A box becomes the bounds of its four corners."""
+        """Apply one matrix, or one for each sample. A box becomes the bounds of its four corners."""
         matrices = np.broadcast_to(matrices, (len(self), 3, 3))
         own = matrices[self.owners]
         x, y = _mapped(own, self.corners[:, [0, 2, 2, 0]], self.corners[:, [1, 1, 3, 3]])
@@ -122,36 +147,53 @@ class Boxes:
         if self.flip_idx:
             is_mirrored = own[:, 0, 0] * own[:, 1, 1] < own[:, 0, 1] * own[:, 1, 0]
             keypoints[is_mirrored] = keypoints[is_mirrored][:, self.flip_idx]
-        return replace(self, corners=corners, keypoints=keypoints, to_source=self.to_source @ np.linalg.inv(matrices))
+        # Twice the area of a quadrilateral is the cross product of its diagonals.
+        crossed = (x[:, 2] - x[:, 0]) * (y[:, 3] - y[:, 1]) - (x[:, 3] - x[:, 1]) * (y[:, 2] - y[:, 0])
+        areas = self.areas * _share(np.abs(crossed) / 2, self.sides.prod(1))
+        to_source = self.to_source @ np.linalg.inv(matrices)
+        return replace(self, corners=corners, keypoints=keypoints, areas=areas, to_source=to_source)
 
     def clipped(self, sizes: ArrayLike, corners: ArrayLike = 0) -> "Boxes":
-        """To frames of these (height, width) at these (top, left). Empty boxes go, and keypoints outside get zeros."""
+        """Clip the boxes to frames of these sizes, whose (top, left) are `corners`.
+
+        A box with nothing left is dropped, and a keypoint outside its frame becomes zeros.
+        """
         low, high = (
             np.broadcast_to(each, (len(self), 2))[self.owners, ::-1] for each in (corners, np.add(corners, sizes))
         )
         places = self.keypoints[..., :2]
         is_seen = ((places >= low[:, None]) & (places <= high[:, None])).all(2) & (self.keypoints[..., 2] > 0)
         inside = self.corners.clip(np.tile(low, 2), np.tile(high, 2))
-        kept = replace(self, corners=inside, keypoints=np.where(is_seen[..., None], self.keypoints, 0))
-        return kept.only(kept.sides.min(1) > _LEAST_SIDE)
+        sides = inside[:, 2:] - inside[:, :2]
+        left = _share(sides.prod(1), self.sides.prod(1))
+        keypoints = np.where(is_seen[..., None], self.keypoints, 0)
+        changed = replace(
+            self, corners=inside, keypoints=keypoints, areas=self.areas * left, visibility=self.visibility * left
+        )
+        return changed.only(sides.min(1) > _LEAST_SIDE)
+
+    def in_the_originals(self) -> "Boxes":
+        """Move the boxes back into the pixels of their upright originals."""
+        return self.moved(self.to_source.astype(np.float64))
 
     @cached_property
     def by_field(self) -> dict[str, NDArray[Any]]:
-        """In the dtypes of shards and batches."""
+        """Return the arrays under the names and in the dtypes that shards and batches have."""
         arrays = {"boxes": self.corners.astype(np.float32), "box_labels": self.labels, "box_ignored": self.ignored}
-        arrays |= {"keypoints": self.keypoints.astype(np.float32)} if self.keypoints.shape[1] else {}
-        to_source = self.to_source / self.to_source[:, 2:, 2:] + 0.0  # so that no zero has a sign
+        if self.keypoints.shape[1]:
+            arrays["keypoints"] = self.keypoints.astype(np.float32)
+        to_source = self.to_source / self.to_source[:, 2:, 2:] + 0.0  # Adding 0 takes the sign off a negative zero.
         return arrays | {"to_source": to_source.astype(np.float32)}
 
     def tensors(self) -> dict[str, NDArray[Any]]:
-        """As a shard holds them."""
+        """Return the tensors that a shard holds for these samples."""
         tensors: dict[str, NDArray[Any]] = {}
         for name, values in self.by_field.items():
             tensors |= {name: values} if name == "to_source" else RaggedRows(values, self.offsets).tensors(name)
         return tensors
 
     def padded(self, name: str, start: int, stop: int) -> NDArray[Any]:
-        """One field of some samples, each with room for as many boxes as any of them has."""
+        """Return one field of some samples, each with room for as many boxes as any of them has."""
         values = self.by_field[name]
         if name == "to_source":
             return values[start:stop].copy()
@@ -162,7 +204,18 @@ class Boxes:
         return padded
 
 
+def _concatenated(parts: Sequence[Boxes]) -> Boxes:
+    """Put the boxes of all parts in one, whose owners are not yet in order."""
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_BOX}
+    return replace(parts[0], **arrays)
+
+
 def _mapped(matrices: Floats, x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """Some points for each matrix. Without `@`, whose rounding differs between processors."""
+    """Apply each matrix to its own row of points. This avoids `@`, whose rounding differs between processors."""
     across, down, depth = (line[:, :1] * x + line[:, 1:2] * y + line[:, 2:] for line in matrices.swapaxes(0, 1))
     return across / depth, down / depth
+
+
+def _share(parts: Floats, wholes: Floats) -> Floats:
+    """Divide the parts by the wholes, and give 1 for a box that had no area."""
+    return np.divide(parts, wholes, out=np.ones(len(wholes)), where=wholes > 0)

@@ -96,7 +96,8 @@ def test_painted_rectangles_are_found_in_their_boxes(root, truth, kind, augment,
             for across, down, _ in points[points[:, 2] > 0].long():
                 assert image[label, max(down - 1, 0) : down + 2, max(across - 1, 0) : across + 2].max() > 0.3
                 seen += 1
-        assert "IoU" in augment or "edge" in augment or not (colours[~covered] > 0.4).any()
+        strays = (colours > 0.4) & ~covered  # A mosaic drops the boxes of slivers.
+        assert "IoU" in augment or "edge" in augment or strays.sum() <= (150 if is_mixed else 0)
         assert torch.equal(sample["box_ignored"], sample["box_labels"] == 2)
         originals = dict(truth[loader.dataset.ids[sample["index"]]][1])
         for label, points in zip(sample["box_labels"].tolist(), sample["keypoints"], strict=True):
@@ -300,13 +301,11 @@ def test_targets_for_torchvision(root, truth):
         assert isinstance(images, list) and images[0].shape == (3, 64, 64) and len(images) == len(targets)
         for target in targets:
             id = loader.dataset.ids[target["index"]]
-            assert target["labels"].tolist() == [label + 1 for label, _ in truth[id][1]]
-            assert (target["image_id"], target["iscrowd"].tolist()) == (
-                700 + int(id[:-4]),
-                (target["labels"] == 3).tolist(),
-            )
+            found = [(label, corners) for label, corners in truth[id][1] if label != 2]  # The others are crowds.
+            assert target["labels"].tolist() == [label + 1 for label, _ in found]
+            assert target["image_id"] == 700 + int(id[:-4]) and not target["iscrowd"].any()
             back = mapped(target["boxes"].view(-1, 2), target["to_source"]).view(-1, 4)
-            assert back.round().tolist() == [corners for _, corners in truth[id][1]]
+            assert back.round().tolist() == [corners for _, corners in found]
 
 
 @pytest.mark.parametrize("kind", ["dense", "encoded"])

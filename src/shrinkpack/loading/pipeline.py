@@ -16,7 +16,7 @@ from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.ops.framing import Cover
 from shrinkpack.augment.value_range import check_value_range
-from shrinkpack.errors import UsageError
+from shrinkpack.boxes import Boxes
 from shrinkpack.fields import Size
 from shrinkpack.loading.backends.backend import Target
 from shrinkpack.loading.backends.choosing import BackendChoice, choose_backend
@@ -56,15 +56,11 @@ class Pipeline:
         stored = mapped.split.fields
         is_sent = options.device.type == "mps" and mps.needs_the_cpu(stored, options.composes, options.dtype)
         self._device = CPU if is_sent else options.device  # where the batches are made
-        self._boxes = read_boxes(mapped)
-        if options.targets and self._boxes is None:
-            raise UsageError(
-                f"targets='torchvision' needs boxes, and split '{mapped.name}' has none. Pack with --boxes."
-            )
         for compose in options.composes:
             check_value_range(compose, stored["image"], *mapped.manifest.stats["image"])
         self._batcher = Batcher(mapped, options, is_sent=is_sent)
         self.names = self._batcher.names
+        self._boxes = self._read_boxes()
         self._indices = None if options.indices is None else chosen_rows(options.indices, len(mapped))
         self._sizes = RowSizes(mapped, self._indices)
         self.sampler = choose_sampler(mapped, options, self._indices, self._sizes)
@@ -202,6 +198,14 @@ class Pipeline:
         if values is None or self._keeps_sizes:
             return size
         return size * max(1, round(self.backend.backend.block_values / (values + 1) / size))
+
+    def _read_boxes(self) -> Boxes | None:
+        """Read the boxes. Targets leave out crowds, unless the split is held out and its library can mark them."""
+        targets = self._batcher.targets
+        boxes = read_boxes(self.mapped, with_areas=targets is not None)
+        if boxes is None or targets is None or (targets.marks_crowds and "train" not in self.mapped.name.lower()):
+            return boxes
+        return boxes.only(~boxes.ignored)
 
     def _casts(self) -> dict[str, Cast]:
         options = self.options

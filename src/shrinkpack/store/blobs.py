@@ -18,6 +18,8 @@ from shrinkpack.store.storage import Storage
 
 # Pruning deletes nothing that is named otherwise.
 OURS = re.compile(r"shards/(shard-[0-9a-f]{32}(-[0-9a-f]{8})?\.pt|(rows|skipped)-[0-9a-f]{32}(-[0-9a-f]{8})?\.json)")
+IMAGE_ID = "image_id"  # This column has the ids that a COCO file gives its images.
+BOX_AREAS = "box_areas"  # This column has the areas that it gives their objects, in the pixels of the originals.
 
 
 def write_blob(storage: Storage, kind: str, parts: Sequence[Any], sound: Iterable[Blob] = ()) -> Blob:

@@ -1,4 +1,4 @@
-"""The transforms that go by the boxes themselves."""
+"""These transforms go by the boxes themselves."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,19 +16,30 @@ from shrinkpack.augment.transform import Transform
 from shrinkpack.boxes import Boxes
 from shrinkpack.fields import Size
 
-_MOST_ROUNDS = 50  # after which a sample stays whole, where torchvision would try for ever
+_MOST_ROUNDS = 50  # After these a sample stays whole, where torchvision would try for ever.
+_ROUNDING = 1e-4  # A box that touches the edge may lose this share of itself to rounding alone.
 
 
 class SanitizeBoundingBoxes(Transform):
-    """Drops the boxes that have a side below `min_size` or an area below `min_area`, with all that belongs to them."""
+    """Drop the boxes that are too small or too much cut off, along with their labels and keypoints.
 
-    def __init__(self, min_size: float = 1.0, min_area: float = 1.0) -> None:
+    Args:
+        min_size: The least width and height, in pixels.
+        min_area: The least area, in pixels.
+        min_visibility: The least share of a box that must be left after all the earlier steps have clipped it.
+    """
+
+    min_visibility = 0.0  # One that version 1.2.0 pickled has no value of its own.
+
+    def __init__(self, min_size: float = 1.0, min_area: float = 1.0, min_visibility: float = 0.0) -> None:
         check = Check(self)
         self.min_size = float(check.number("min_size", min_size, 0))
         self.min_area = float(check.number("min_area", min_area, 0))
+        self.min_visibility = float(check.number("min_visibility", min_visibility, 0, 1))
 
     def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
-        return boxes.only((boxes.sides.min(1) >= self.min_size) & (boxes.sides.prod(1) >= self.min_area))
+        is_large = (boxes.sides.min(1) >= self.min_size) & (boxes.sides.prod(1) >= self.min_area)
+        return boxes.only(is_large & (boxes.visibility >= self.min_visibility - _ROUNDING))
 
     def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         if chain.batch.boxes is not None:
@@ -36,7 +47,16 @@ class SanitizeBoundingBoxes(Transform):
 
 
 class RandomIoUCrop(Varying):
-    """SSD's crop. It overlaps some box by one of `sampler_options`, and keeps the boxes whose middles it holds."""
+    """Crop as SSD does: to a window that overlaps some box enough, keeping the boxes whose middles it holds.
+
+    Args:
+        min_scale: The least share of the image's height, and of its width, that a window has.
+        max_scale: The greatest such share.
+        min_aspect_ratio: The least ratio of a window's width to its height.
+        max_aspect_ratio: The greatest such ratio.
+        sampler_options: The least overlaps, as IoU, of which each sample draws one. With 1, it stays whole.
+        trials: How many windows are tried before another overlap is drawn.
+    """
 
     crops = True
 
@@ -81,14 +101,14 @@ class RandomIoUCrop(Varying):
     def _trials(
         self, boxes: Boxes, sizes: Table, overlaps: NDArray[np.float64], generator: Generator
     ) -> tuple[Table, NDArray[np.bool_]]:
-        """For each sample, `trials` windows and whether each will do. Every sample has a box."""
+        """Return `trials` windows for each sample, and whether each will do. Every sample must have a box."""
         shape = len(sizes), self.trials, 2
         scales = uniform_column(2 * len(sizes) * self.trials, (self.min_scale, self.max_scale), generator)
         sides = np.maximum(sizes[:, None] * scales.reshape(shape), 1).astype(np.int64)
         corners = (sizes[:, None] - sides) * uniform_column(sides.size, (0, 1), generator).reshape(shape)
         windows = np.concatenate([corners.astype(np.int64), sides], 2)
         own = windows[boxes.owners]
-        low, high = boxes.corners[:, None, 1::-1], boxes.corners[:, None, :1:-1]  # down first, as windows are
+        low, high = boxes.corners[:, None, 1::-1], boxes.corners[:, None, :1:-1]  # These have y first, as windows do.
         shared = (np.minimum(high, own[..., :2] + own[..., 2:]) - np.maximum(low, own[..., :2])).clip(0).prod(2)
         ious = shared / (boxes.sides.prod(1)[:, None] + own[..., 2:].prod(2) - shared)
         best = np.maximum.reduceat(np.where(_holds_middle(own, boxes), ious, -1), boxes.offsets[:-1])
@@ -98,6 +118,6 @@ class RandomIoUCrop(Varying):
 
 
 def _holds_middle(windows: Table, boxes: Boxes) -> NDArray[np.bool_]:
-    """Some windows for each box."""
+    """Say for each box which of its windows hold its middle."""
     middles = (boxes.corners[:, None, 1::-1] + boxes.corners[:, None, :1:-1]) / 2 - windows[..., :2]
     return np.asarray(((middles > 0) & (middles < windows[..., 2:])).all(2))

@@ -18,6 +18,7 @@ from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size
 
 _FILL = 114
+_LEAST_VISIBLE = 0.1  # A box of which a smaller share is left shows too little of its object to learn from.
 # The columns of a tile: how many samples further on its own is, its place on the canvas, and how far its pixels move.
 _STEP, _CORNER, _SIZE, _SHIFT = 0, slice(1, 3), slice(3, 5), slice(5, 7)
 _SIDES = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])  # for each tile: whether it is below the centre, and right of it
@@ -99,7 +100,8 @@ class Tiling(Transform):
             .clipped(tile[:, _SIZE], tile[:, _CORNER])
             for tile in params["tiles"].numpy().swapaxes(0, 1)
         )
-        return own.joined(*others)
+        every = own.joined(*others)
+        return every.only(every.visibility >= _LEAST_VISIBLE)
 
 
 def _tiled(x: Tensor, tiles: np.ndarray, field: FieldSpec) -> Tensor:

@@ -1,51 +1,53 @@
-"""The last stage: a finished block is split into batches, which get their boxes, their columns and their index."""
+"""The last stage splits a finished block into batches, and gives each its boxes, its columns and its index."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, suggest
-from shrinkpack.fields import Field, Kind
+from shrinkpack.fields import Kind
 from shrinkpack.loading.backends.backend import Made
+from shrinkpack.loading.batching.targets import as_tensor, choose_targets
 from shrinkpack.loading.common import mps
 from shrinkpack.loading.common.draws import Span
 from shrinkpack.loading.options import LoaderOptions
-from shrinkpack.loading.rows.annotations import read_columns
+from shrinkpack.loading.rows.annotations import column_names, read_columns
 from shrinkpack.loading.rows.mapped import MappedSplit
-from shrinkpack.loading.rows.transfer import upload_array
 
-Part = Tensor | tuple[Tensor, ...] | list[Any]  # of a batch: a field, its views, or a column of text
-Batch = tuple[Part, ...] | dict[str, Part] | tuple[list[Tensor], list[dict[str, Any]]]
+Part = Tensor | tuple[Tensor, ...] | list[Any]  # A part of a batch is a field, its views, or a column of text.
+Batch = tuple[Any, ...] | dict[str, Any]
 
 
 class Batcher:
-    """`names` are the parts of a batch. With `is_sent`, the blocks are made on the CPU for another device."""
+    """Make batches whose parts are `names`. With `is_sent`, the blocks are made on the CPU for another device."""
 
     def __init__(self, mapped: MappedSplit, options: LoaderOptions, *, is_sent: bool) -> None:
-        columns = mapped.manifest.columns
         self._options = options
         self._is_sent = is_sent
         self._stored = mapped.split.fields
-        chosen = _beside_the_boxes(options.fields, self._stored, columns) if options.targets else options.fields
-        self.names = _checked_names(chosen, self._stored, columns)
-        self._columns = read_columns(mapped, [name for name in self.names if name in columns])
+        self.targets = choose_targets(mapped, options) if options.targets else None
+        self.names = _checked_names(self.targets.names if self.targets else options.fields, mapped)
+        self._columns = read_columns(mapped, [name for name in column_names(mapped) if name in self.names])
 
     def batches(self, made: Made) -> Iterable[Batch]:
         batches = zip(*[self._parts(name, made) for name in self.names], strict=True)
-        if self._options.targets:
-            return map(self._for_torchvision, made.span.split(made.span.draw.batch_size), batches)
+        if self.targets:
+            return self._arranged(made.span, batches)
         if self._options.as_dict:
             return (dict(zip(self.names, parts, strict=True)) for parts in batches)
         return batches
 
+    def _arranged(self, whole: Span, batches: Iterable[Sequence[Part]]) -> Iterator[Batch]:
+        assert self.targets
+        for span, parts in zip(whole.split(whole.draw.batch_size), batches, strict=True):
+            yield self.targets.arrange(dict(zip(self.names, parts, strict=True)), _own_boxes(span), span.rows)
+
     def _parts(self, name: str, made: Made) -> Iterable[Part]:
-        """One field of a block, for each of its batches."""
+        """Return one field of a block, for each of its batches."""
         size = made.span.draw.batch_size
         if name in made.views[0]:
             if self._options.views and not self._stored[name].is_label:
@@ -71,62 +73,23 @@ class Batcher:
         return x.unsafe_split(size) if x.shape[0] > size else (x,)
 
     def _padded(self, name: str, span: Span) -> Part:
-        """One field of the boxes of a batch."""
-        views = tuple(self._tensor(boxes.padded(name, span.start, span.stop)) for boxes in _boxes_of(span))
-        return views if self._options.views else views[0]
-
-    def _for_torchvision(self, span: Span, parts: Sequence[Any]) -> Batch:
-        """The images, and a dict for each."""
-        others = dict(zip(self.names, parts, strict=True))
-        images = list(others.pop("image").unbind())
-        (boxes,) = _boxes_of(span)
-        offsets = boxes.offsets[span.start : span.stop + 1]
-        counts = np.diff(offsets).tolist()
-        arrays = _torchvision_arrays(boxes, slice(offsets[0], offsets[-1]))
-        targets = {name: self._tensor(array).split(counts) for name, array in arrays.items()} | others
-        return images, [{name: values[at] for name, values in targets.items()} for at in range(span.length)]
-
-    def _tensor(self, array: NDArray[Any]) -> Tensor:
-        """Of an array that nothing else refers to."""
-        device = self._options.device
-        return torch.from_numpy(array) if device.type == "cpu" else upload_array(array, device)
+        """Return one field of the boxes of a batch, or a tuple with that of each view."""
+        each_view = (view.boxes for view in span.draw.views if view.boxes is not None)
+        parts = tuple(as_tensor(boxes.padded(name, span.start, span.stop), self._options.device) for boxes in each_view)
+        return parts if self._options.views else parts[0]
 
 
-def _boxes_of(span: Span) -> list[Boxes]:
-    """Those of its whole draw, in each view."""
-    return [view.boxes for view in span.draw.views if view.boxes is not None]
+def _own_boxes(span: Span) -> Boxes | None:
+    """Return a copy of the boxes of these samples, which have one view."""
+    boxes = span.draw.views[0].boxes
+    return None if boxes is None else boxes.of_samples(np.arange(span.start, span.stop))
 
 
-def _torchvision_arrays(boxes: Boxes, rows: slice) -> dict[str, NDArray[Any]]:
-    own = boxes.by_field
-    corners = own["boxes"][rows]
-    arrays = {
-        "boxes": corners.copy(),
-        "labels": own["box_labels"][rows] + 1,  # its models keep 0 for the background
-        "area": (corners[:, 2:] - corners[:, :2]).prod(1),
-        "iscrowd": own["box_ignored"][rows].astype(np.int64),
-    }
-    if "keypoints" in own:
-        arrays["keypoints"] = own["keypoints"][rows].copy()
-    return arrays
-
-
-def _beside_the_boxes(
-    chosen: tuple[str, ...] | None, stored: Mapping[str, Field], columns: Iterable[str]
-) -> tuple[str, ...]:
-    """What else torchvision's images and targets are made of."""
-    names = [name for name, field in stored.items() if field.is_decoded] + ["to_source", "index"]
-    names += [name for name in columns if name == "image_id"]
-    names += [name for name in chosen or () if name not in stored]
-    return tuple(dict.fromkeys(names))
-
-
-def _checked_names(
-    chosen: tuple[str, ...] | None, stored: Mapping[str, Field], columns: Iterable[str]
-) -> tuple[str, ...]:
+def _checked_names(chosen: tuple[str, ...] | None, mapped: MappedSplit) -> tuple[str, ...]:
+    stored = mapped.split.fields
     if chosen is None:
         return tuple(name for name, field in stored.items() if field.kind != Kind.MATRIX)
-    known = (*stored, *columns, "index")
+    known = (*stored, *column_names(mapped), "index")
     for name in chosen:
         if name not in known:
             hint = suggest(str(name), known)
