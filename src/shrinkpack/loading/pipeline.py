@@ -11,15 +11,18 @@ from functools import cached_property, partial
 from itertools import chain, islice
 
 import numpy as np
+import torch
 
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.ops.framing import Cover
 from shrinkpack.augment.value_range import check_value_range
 from shrinkpack.boxes import Boxes
-from shrinkpack.fields import Size
+from shrinkpack.errors import UsageError
+from shrinkpack.fields import Size, dtype_name
 from shrinkpack.loading.backends.backend import Target
 from shrinkpack.loading.backends.choosing import BackendChoice, choose_backend
+from shrinkpack.loading.backends.torch import TorchBackend
 from shrinkpack.loading.batching.batches import Batch, Batcher
 from shrinkpack.loading.casting import Cast, cast_for
 from shrinkpack.loading.common import mps
@@ -53,7 +56,9 @@ class Pipeline:
     def __init__(self, mapped: MappedSplit, options: LoaderOptions) -> None:
         self.mapped = mapped
         self.options = options
-        stored = mapped.split.fields
+        stored = mapped.split.largest_fields
+        if mapped.split.has_features:
+            _check_for_features(mapped, options)
         is_sent = options.device.type == "mps" and mps.needs_the_cpu(stored, options.composes, options.dtype)
         self._device = CPU if is_sent else options.device  # where the batches are made
         for compose in options.composes:
@@ -77,7 +82,7 @@ class Pipeline:
         self._views, *_ = map(self._views_for, self._first_sizes())
         if self._boxes is not None:  # so that what they cannot follow is refused at once
             first = self._first_row()
-            self._drawn(self._views, Draw(first, first[:0], 1, self._device), 0, 0)
+            self._drawn(self._views, Draw(first, first[:0], 1, self._device), 0)
         self._kept_notes = KeptNotes(len(mapped))
         self._placer: Placer | None = None
         self._earlier_placer: Placer | None = None
@@ -106,6 +111,8 @@ class Pipeline:
 
     @cached_property
     def backend(self) -> BackendChoice:
+        if self.mapped.split.has_features:
+            return BackendChoice(TorchBackend(self._target, is_plain=False), "features need only be gathered")
         return choose_backend(self._target, self._views)
 
     @cached_property
@@ -166,15 +173,15 @@ class Pipeline:
             starts = range(done - done % length, run.length, length) if done < run.length else ()
             for start in starts:
                 stop = min(start + length, run.length)
-                draw = Draw(run.onward[start:stop].astype(np.int64), run.onward[stop:], run.batch_size, self._device)
-                seed = derive_seed(*key, position + start)
-                yield partial(self._drawn, self._views_for(run.size), draw, seed, max(0, done - start))
+                rows, seed = run.onward[start:stop].astype(np.int64), derive_seed(*key, position + start)
+                draw = Draw(rows, run.onward[stop:], run.batch_size, self._device, seed)
+                yield partial(self._drawn, self._views_for(run.size), draw, max(0, done - start))
             first = max(0, first - -(-run.length // run.batch_size))
             position += run.length
 
-    def _drawn(self, views: Views, draw: Draw, seed: int, start: int) -> Span:
+    def _drawn(self, views: Views, draw: Draw, start: int) -> Span:
         boxes = None if self._boxes is None else self._boxes.of_samples(draw.rows)
-        return Span(views.draw(draw, seed, boxes), start, len(draw.rows))
+        return Span(views.draw(draw, draw.seed, boxes), start, len(draw.rows))
 
     def _draws_ahead(self) -> int:
         """Only boxes make a draw slow enough to be worth a thread.
@@ -275,3 +282,16 @@ class Pipeline:
             refusal=refusal,
             marker=self.decoder.marker if self.decoder else None,
         )
+
+
+def _check_for_features(mapped: MappedSplit, options: LoaderOptions) -> None:
+    """Refuse the arguments that would treat features as pixels."""
+    given = {"augment": options.composes, "normalize": options.normalize, "buckets": options.buckets}
+    if names := [name for name, value in given.items() if value]:
+        raise UsageError(
+            f"{mapped.label} holds precomputed features, and {names[0]} is for pixels. Give it to precompute instead, "
+            "and random transforms as its variants."
+        )
+    stored = {field.dtype for field in mapped.split.fields.values() if field.is_features}
+    if options.dtype not in (None, torch.float32) and stored != {dtype_name(options.dtype)}:
+        raise UsageError(f"{mapped.label} holds features, which keep their dtype. Leave out dtype, and cast the batch.")

@@ -37,7 +37,7 @@ def check_transform(argument: str, transform: Callable[..., Any], mapped: Mapped
             f"target_transform= gets the label, and split '{mapped.name}' has none, so {some(partners)} would stay "
             "unchanged. Pass a function of the whole sample as transforms=."
         )
-    if argument == "transform" and partners and fields["image"].has_size:
+    if argument == "transform" and partners and fields[mapped.split.main].has_size:
         only_pairs = all(fields[name].has_values for name in partners)
         if _moves(transform, fields["image"], pil=pil, may_resize=only_pairs):
             raise UsageError(

@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
 from shrinkpack.errors import GenerationGoneError, PackError, UsageError
-from shrinkpack.fields import BFLOAT16, ITEM_BYTES, VARYING, Field, Kind, RaggedField, box_fields
+from shrinkpack.fields import BFLOAT16, ITEM_BYTES, VARYING, Field, Kind, RaggedField, box_fields, row_bytes
 from shrinkpack.store.locations import MANIFEST, Readable
 from shrinkpack.version import __version__
 
@@ -20,6 +20,7 @@ _CHECKED_SINCE = {  # the keys that the checksum covers, by the version that add
 }
 
 T = TypeVar("T")
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]  # each with the name of its field
 
 
 class Blob(NamedTuple):
@@ -39,7 +40,7 @@ class Shard:
     rows: Blob  # the list of its ids, groups and columns
     clean: Blob | None = None  # the rows before baking, where they are kept
     key: str = ""  # a digest of all that the files were made from
-    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of its own rows, for each field whose shape varies
+    shapes: Shapes = ()  # of its own rows, for each field whose shape varies
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
@@ -78,8 +79,23 @@ class Split:
         return sha256("".join(b.sha256 for shard in self.shards for b in shard.variants).encode()).hexdigest()[:16]
 
     @property
+    def main(self) -> str:
+        """Return the name of the field that a network takes: "image", or the first of the features."""
+        return next(iter(self.fields))
+
+    @property
     def has_features(self) -> bool:
         return any(spec.is_features for spec in self.fields.values())
+
+    @property
+    def shapes(self) -> list[Shapes]:
+        """Return the distinct `shapes` of its shards. There is only one, unless features differ in shape."""
+        return list(dict.fromkeys(shard.shapes for shard in self.shards))
+
+    @property
+    def largest_fields(self) -> dict[str, Field]:
+        """Return the fields with the shapes of the largest rows."""
+        return max(map(self.fields_of, {shard.shapes: shard for shard in self.shards}.values()), key=row_bytes)
 
     def fields_of(self, shard: Shard) -> dict[str, Field]:
         """Return the fields with the shapes that they have in this shard."""

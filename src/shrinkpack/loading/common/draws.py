@@ -49,6 +49,7 @@ class Draw:
     later: Indices  # the rest of the pass's rows
     batch_size: int
     device: torch.device
+    seed: int = 0
     views: tuple[DrawnView, ...] = ()
     windows: Windows | None = None
 

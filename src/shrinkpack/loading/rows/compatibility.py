@@ -12,6 +12,9 @@ def numeric_columns(manifest: Manifest) -> list[str]:
 def difference_in_meaning(ours: Manifest, theirs: Manifest, split: Split) -> str | None:
     """Return the first difference that no new order of the classes or of the numeric columns would mend."""
     fields = split.fields
+    functions = {manifest.precomputed.function for manifest in (ours, theirs) if manifest.precomputed}
+    if len(functions - {""}) > 1:
+        return "their features come from different functions or weights"
     if "label" in fields and bool(ours.classes) != bool(theirs.classes):
         return "one has classes, and the other numbers"
     if "mask" in fields and ours.ignore_index != theirs.ignore_index:

@@ -20,7 +20,7 @@ def image_digests(mapped: MappedSplit) -> list[bytes]:
     """Return a digest of each row's image: of its values, or of its file if it is encoded."""
     digests = []
     for shard in mapped.shards():
-        images = shard["image"]
+        images = shard[mapped.split.main]
         rows = images.reshape(len(images), -1) if isinstance(images, np.ndarray) else None
         for row in range(len(images)):
             digests.append(sha256(images.file(row) if rows is None else rows[row]).digest()[:16])  # type: ignore[union-attr]
@@ -36,5 +36,5 @@ def find_copies(mapped: MappedSplit, digests: list[bytes]) -> list[Copies]:
 
 def _is_blank(mapped: MappedSplit, row: int) -> bool:
     shard = int(parts_of(row, mapped.offsets))
-    values = np.asarray(mapped.shards()[shard]["image"][row - mapped.offsets[shard]])
+    values = np.asarray(mapped.shards()[shard][mapped.split.main][row - mapped.offsets[shard]])
     return bool((values == values.flat[0]).all())

@@ -22,14 +22,14 @@ from shrinkpack.errors import (
     StorageError,
     is_out_of_memory,
 )
-from shrinkpack.fields import RaggedRows
+from shrinkpack.fields import RaggedRows, as_array
 from shrinkpack.loading.rows import windows_os
 from shrinkpack.loading.rows.checking import Checker, MappedFile
 from shrinkpack.store.blobs import RowFacts, parse_facts
 from shrinkpack.store.generation import Generation
 from shrinkpack.store.joined import named_splits
 from shrinkpack.store.locations import LocalFolder
-from shrinkpack.store.manifest import Blob, damage
+from shrinkpack.store.manifest import Blob, Shard, damage
 
 _WINDOWS = sys.platform == "win32"
 
@@ -93,7 +93,7 @@ class MappedSplit:
     def is_baked(self) -> bool:
         splits = named_splits(self.manifest, self.name, self.label)
         has_clean_rows = any(split.clean_fields for split in splits.values())
-        is_baked = has_clean_rows or ("train" in splits and bool(self.manifest.recipe.get("augment")))
+        is_baked = has_clean_rows or ("train" in splits and self.manifest.is_train_augmented)
         return is_baked and not (self.is_clean and has_clean_rows)
 
     def unbaked(self) -> "MappedSplit":
@@ -181,23 +181,24 @@ class MappedSplit:
         found = dict(zip(blobs, self.generation.found_files(blobs, verify=verify), strict=True))
         paths = {blob: path for blob, (path, _) in found.items()}
         copies = [
-            [self.map_shard(shard.variants[copy], paths[shard.variants[copy]], shard.count) for shard in shards]
+            [self.map_shard(shard, shard.variants[copy], paths[shard.variants[copy]]) for shard in shards]
             for copy in range(self.split.copies)
         ]
         damaged = self.generation.damaged_here
         files = [MappedFile(blob, *found[blob], damaged) for shard in shards for blob in shard.variants]
         return _Files(copies, [self._map_bytes(shard.rows, paths[shard.rows]) for shard in shards], files)
 
-    def map_shard(self, blob: Blob, path: Path, count: int) -> Columns:
+    def map_shard(self, shard: Shard, blob: Blob, path: Path) -> Columns:
         try:
             if _WINDOWS:
                 arrays = windows_os.map_arrays(path)
             else:
-                arrays = {name: x.numpy() for name, x in torch.load(path, "cpu", mmap=True, weights_only=True).items()}
+                tensors = torch.load(path, "cpu", mmap=True, weights_only=True)
+                arrays = {name: as_array(tensor) for name, tensor in tensors.items()}
         except Exception as error:  # a damaged zip or pickle can raise anything
             raise self._unreadable(blob, path, error) from error
         try:
-            return {name: field.take(name, arrays, count) for name, field in self.split.fields.items()}
+            return {name: field.take(name, arrays, shard.count) for name, field in self.split.fields_of(shard).items()}
         except (KeyError, ValueError) as error:
             cause = f"it does not hold what the manifest says ({error})"
             raise PackError(damage(self.label, blob, cause)) from None

@@ -11,6 +11,7 @@ from shrinkpack.errors import UsageError, is_out_of_memory
 from shrinkpack.fields import Field, row_bytes
 from shrinkpack.loading.common.draws import Indices
 from shrinkpack.loading.common.memory import free_on_device, free_on_host
+from shrinkpack.loading.rows.features import FeatureRows
 from shrinkpack.loading.rows.host import HostRows, Paging, in_memory
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.photos import Marker, ResidentPhotos, resident_bytes
@@ -80,7 +81,7 @@ class Placer:
 
     def source(self, epoch: int) -> RowSource:
         """The rows of this epoch's baked copy. Other copies are held only if all fit on the device."""
-        copy = epoch % self.mapped.split.copies
+        copy = epoch % self._baked_copies
         if isinstance(self.mapped, RemoteSplit) and self.mapped.is_streamed():
             self.choice = PlacementChoice("disk", "the shards are fetched as they are needed")
             return StreamedRows(self.mapped, copy, self.fields, self._paging(copy))
@@ -95,7 +96,7 @@ class Placer:
         """This is asked again for each copy, since the model's needs show only once it has trained."""
         if not self._sources or self.device.type == "cpu":
             return False
-        missing = self.mapped.split.copies - len(self._sources)
+        missing = self._baked_copies - len(self._sources)
         return missing * self._nbytes * _SHARE <= free_on_device(self.device)
 
     def _choose(self) -> PlacementChoice:
@@ -104,7 +105,7 @@ class Placer:
         elif self._is_encoded:
             choice = self._choose_for_encoded_rows()
         else:
-            copies = self.mapped.split.copies
+            copies = self._baked_copies
             choice = choose_placement(self._nbytes, self.device, windows=self.has_windows, copies=copies)
         if choice.placement != "device":
             return choice
@@ -142,6 +143,8 @@ class Placer:
 
     def _open(self, placement: Placement, copy: int) -> RowSource:
         mapped = self.mapped
+        if mapped.split.has_features:
+            return FeatureRows(mapped, self.fields, placement, self.device, self.kept, self._paging(copy))
         if placement == "disk":
             return HostRows(self.fields, mapped.shards(copy), mapped.offsets, is_mapped=True, paging=self._paging(copy))
         if placement == "device" and self.marker:
@@ -164,6 +167,11 @@ class Placer:
         return self.fields, self.has_windows, self.by_shards, self.refusal, self.marker is None
 
     @property
+    def _baked_copies(self) -> int:
+        """Return how many copies the epochs take in turn. Every epoch draws from all the variants of features."""
+        return 1 if self.mapped.split.has_features else self.mapped.split.copies
+
+    @property
     def _is_encoded(self) -> bool:
         return any(each.encoding for each in self.fields.values())
 
@@ -171,7 +179,8 @@ class Placer:
     def _nbytes(self) -> int:
         if self.marker:
             return resident_bytes(self.mapped, self.fields, self.kept)
-        return len(self.mapped if self.kept is None else self.kept) * row_bytes(self.fields)
+        variants = self.mapped.split.copies // self._baked_copies
+        return len(self.mapped if self.kept is None else self.kept) * variants * row_bytes(self.fields)
 
 
 def _amount(size: int) -> str:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from shrinkpack.augment.pixels import to_device
-from shrinkpack.fields import Field
+from shrinkpack.fields import Field, as_tensor
 from shrinkpack.loading.common.draws import Draw, Indices, Span
 from shrinkpack.loading.rows.host import joined, pieces
 from shrinkpack.loading.rows.mapped import MappedSplit
@@ -36,8 +36,8 @@ class ResidentRows:
 def upload(mapped: MappedSplit, copy: int, name: str, device: torch.device, kept: Indices | None = None) -> Tensor:
     """One dense field in a new tensor. It goes shard by shard, so the host never holds a second copy."""
     if device.type == "cpu":
-        return torch.from_numpy(joined(mapped, copy, name, kept))
-    field, count = mapped.split.fields[name], len(mapped if kept is None else kept)
+        return as_tensor(joined(mapped, copy, name, kept))
+    field, count = mapped.split.largest_fields[name], len(mapped if kept is None else kept)
     column = torch.empty((count, *field.shape), dtype=getattr(torch, field.dtype), device=device)
     fill(column, pieces(mapped, copy, name, kept))
     return column

@@ -45,6 +45,8 @@ class RemoteSplit(MappedSplit):
 
     def is_streamed(self) -> bool:
         """Once it is all here, it is read like any other, and may be kept on the device."""
+        if self.split.has_features and (self.split.copies > 1 or len(self.split.shapes) > 1):
+            return False  # any batch may need any of its files
         with suppress(StorageError):
             return "_files" not in vars(self) and not (self.cache.holds(self.blobs) and self._files)
         return True
@@ -193,7 +195,7 @@ class _Fetcher:
         early.close()
         if not path.exists():
             path = lease.download(blobs, self._split.generation.missing)[0]
-        return self._split.map_shard(blobs[0], path, self._split.split.shards[number].count)
+        return self._split.map_shard(self._split.split.shards[number], blobs[0], path)
 
     def _blobs(self, number: int) -> list[Blob]:
         shard = self._split.split.shards[number]

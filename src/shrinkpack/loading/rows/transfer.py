@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from shrinkpack.augment.batch_spec import Block
-from shrinkpack.fields import Field
+from shrinkpack.fields import Field, as_array, as_tensor
 from shrinkpack.loading.common.draws import Span
 from shrinkpack.loading.common.prefetch import InThread, prefetch
 from shrinkpack.loading.rows.mapped import dense
@@ -131,7 +131,7 @@ def fill(column: Tensor, pieces: Iterable[NDArray[Any]]) -> None:
     start = 0
     for piece in pieces:
         writable = np.require(piece, requirements="W")  # torch warns of a read-only map
-        column[start : start + len(piece)].copy_(torch.from_numpy(writable))
+        column[start : start + len(piece)].copy_(as_tensor(writable))
         start += len(piece)
 
 
@@ -177,7 +177,7 @@ def _sendings(reads: Iterable[Read], size: int, transfer: Transfer) -> Iterator[
 
 def _send(span: Span, rows: Shards, fields: Mapping[str, Field], transfer: Transfer) -> _Sent:
     block = {name: transfer.buffer((span.length, *f.shape), getattr(torch, f.dtype)) for name, f in fields.items()}
-    gather(span, rows, {name: tensor.numpy() for name, tensor in block.items()})
+    gather(span, rows, {name: as_array(tensor) for name, tensor in block.items()})
     return _Sent(span, fields, transfer.send(block))
 
 

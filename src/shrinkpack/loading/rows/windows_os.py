@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from shrinkpack.fields import dtype_name
+from shrinkpack.fields import dtype_name, numpy_dtype
 from shrinkpack.store.shard import shard_tensors
 
 
@@ -20,7 +20,7 @@ def map_arrays(path: Path) -> dict[str, NDArray[Any]]:
     """torch says what the tensors are, without reading them."""
     described = torch.load(path, map_location="meta", weights_only=True)
     return {
-        name: data.view(dtype_name(tensor.dtype)).reshape(tensor.shape)
+        name: data.view(numpy_dtype(dtype_name(tensor.dtype))).reshape(tensor.shape)
         for (name, tensor), data in zip(described.items(), shard_tensors(_map(path)), strict=True)
     }
 
