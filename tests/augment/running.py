@@ -17,6 +17,7 @@ EXAMPLES = {
     "Compose": "Compose([RandomCrop(16, padding=4), RandomHorizontalFlip(), ColorJitter(0.3, 0.3)])",
     "CutMix": "CutMix()",
     "ElasticTransform": "ElasticTransform(20, 2, fill=7)",
+    "FixedSizeCrop": "FixedSizeCrop((12, 20), fill=90)",
     "GaussianBlur": "GaussianBlur(5)",
     "GaussianNoise": "GaussianNoise()",
     "Grayscale": "Grayscale()",
@@ -55,7 +56,7 @@ EXAMPLES = {
 }
 
 # torch applies these to one sample at a time, since their sizes differ on the way.
-REFRAMED = {"Letterbox", "RandomResize", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"}
+REFRAMED = {"FixedSizeCrop", "Letterbox", "RandomResize", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"}
 FOR_BOXES = {"Mosaic", "RandomIoUCrop", "SanitizeBoundingBoxes"}  # which tests/boxes has
 
 

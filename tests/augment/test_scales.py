@@ -57,7 +57,7 @@ def test_a_letterbox_keeps_the_shape_and_pads_evenly():
     [
         ("ScaleJitter(30)", "ScaleJitter: it gives each sample another size.*RandomCrop"),
         ("RandomZoomOut(), Resize(20)", "RandomZoomOut: it gives each sample another size"),
-        ("RandomResize(9, 20), ColorJitter(0.2), CenterCrop(9)", r"ColorJitter\(.* cannot come before.*Move it after"),
+        ("RandomResize(9, 20), MixUp(), CenterCrop(9)", r"MixUp\(.* cannot come before.*Move it after"),
         ("RandomResize(5, 9), RandomCrop(12)", "does not fit.*pad_if_needed"),
         ("ScaleJitter(60000), CenterCrop(9)", "enlarges a sample"),
     ],

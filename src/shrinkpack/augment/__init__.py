@@ -9,7 +9,14 @@ from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop
 from shrinkpack.augment.ops.detection import RandomIoUCrop, SanitizeBoundingBoxes
 from shrinkpack.augment.ops.distortion import ElasticTransform, RandomPerspective
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
-from shrinkpack.augment.ops.framing import Letterbox, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter
+from shrinkpack.augment.ops.framing import (
+    FixedSizeCrop,
+    Letterbox,
+    RandomResize,
+    RandomShortestSize,
+    RandomZoomOut,
+    ScaleJitter,
+)
 from shrinkpack.augment.ops.mixing import CutMix, MixUp
 from shrinkpack.augment.ops.mosaic import Mosaic
 from shrinkpack.augment.ops.noise import GaussianNoise, RandomErasing
@@ -36,6 +43,7 @@ __all__ = [
     "Compose",
     "CutMix",
     "ElasticTransform",
+    "FixedSizeCrop",
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",

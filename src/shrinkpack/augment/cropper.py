@@ -20,7 +20,14 @@ from shrinkpack.augment.crops import ANY_SIZES, FINAL, ResizedCrop, Table
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.ops.crop import CenterCrop
 from shrinkpack.augment.ops.normalize import ToTensor
-from shrinkpack.augment.ops.reframe import are_crops, crop_sample, draw_chain, grouped, in_parts, waiting
+from shrinkpack.augment.ops.reframe import (
+    DifferentSizesError,
+    are_crops,
+    crop_sample,
+    draw_chain,
+    in_parts,
+    waiting,
+)
 from shrinkpack.augment.pixels import as_stored, planes
 from shrinkpack.augment.transform import Augmentation, Transform
 from shrinkpack.boxes import Boxes
@@ -162,9 +169,11 @@ def _leading(transforms: Sequence[Transform], sizes: set[Size]) -> int:
     """How many it takes to leave one size. Where there is one already, a first resize is still quicker as a crop."""
     if len(sizes) == 1 and not (transforms and transforms[0].varies):
         return int(bool(transforms) and transforms[0].resizes and are_crops(transforms[:1]))
-    grouped(transforms)  # which refuses what cannot stand between a size that varies and its crop
     for count, transform in enumerate(transforms, 1):
-        following = set(ANY_SIZES if transform.varies else map(transform.output_size, sizes))
+        try:
+            following = set(map(transform.output_size, sizes))
+        except DifferentSizesError:
+            following = set(ANY_SIZES)
         if None in following:
             break
         if len(sizes := {size for size in following if size}) == 1:

@@ -3,7 +3,8 @@
 A crop has, for each sample, a box, the size that it is resized to, and a window of that, which may reach outside.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec
 from shrinkpack.augment.draws import up_to
-from shrinkpack.boxes import Floats, cropping, scaling
+from shrinkpack.boxes import Boxes, Floats, cropping, scaling
 from shrinkpack.fields import Size
 
 Table = NDArray[np.integer[Any]]
@@ -85,6 +86,30 @@ class CropChain:
         crop = self._whole(fill)
         window = crop.table[:, WINDOW].copy(order="F")
         window[:, :2], window[:, 2:] = corners, sizes
+        self._add_window(window, crop)
+
+    @contextmanager
+    def of_samples(self, chosen: Table) -> Iterator["CropChain"]:
+        """Yield a chain of these samples alone, and then add its crops, in which the other samples stay whole."""
+        boxes, before = self.batch.boxes, self.batch
+        own = CropChain(self.sizes[chosen], replace(before, boxes=None if boxes is None else boxes.of_samples(chosen)))
+        yield own
+        self.batch = replace(before, boxes=None)
+        for crop in own._crops:
+            table = self._whole(0).table
+            table[chosen] = crop.table
+            if crop.resizes or not np.array_equal(table[:, RESIZED], self.sizes):
+                modes = np.full(len(table), crop.modes[0], crop.modes.dtype)
+                modes[chosen] = crop.modes
+                self.resize(table[:, RESIZED], modes, crop.antialias, table[:, BOX])
+            self._add_window(table[:, WINDOW].copy(order="F"), self._whole(0)._replace(fields=crop.fields))
+        if boxes is not None and own.batch.boxes is not None:
+            samples = np.arange(len(boxes))
+            samples[chosen] = len(boxes) + np.arange(len(chosen))
+            self.batch = replace(before, boxes=Boxes.end_to_end([boxes, own.batch.boxes]).of_samples(samples))
+
+    def _add_window(self, window: Table, crop: ResizedCrop) -> None:
+        """Show a window of each sample. `crop` leaves the samples whole, and has the fill."""
         self._move(lambda: scaling(1, -window[:, :2]), window[:, 2:])
         is_inside = (window[:, :2] >= 0).all() and (window[:, :2] + window[:, 2:] <= self.sizes).all()
         if not self._has_window:

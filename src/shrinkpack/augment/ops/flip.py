@@ -9,8 +9,9 @@ from torch import Generator, Tensor
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec, Params
 from shrinkpack.augment.draws import chance, up_to
+from shrinkpack.augment.ops.reframe import Choosing, DifferentSizesError
 from shrinkpack.augment.pixels import pick
-from shrinkpack.augment.transform import Geometric
+from shrinkpack.augment.transform import Geometric, Transform
 from shrinkpack.boxes import Boxes, Floats, scaling
 from shrinkpack.fields import Size
 
@@ -74,19 +75,23 @@ class RandomVerticalFlip(Flip):
     _axis = 2
 
 
-class RandomQuarterTurn(Geometric):
+class RandomQuarterTurn(Geometric, Choosing):
     """Turns each sample anticlockwise by a number of right angles, chosen evenly from `turns`."""
 
     def __init__(self, turns: int | Sequence[int] = (0, 1, 2, 3)) -> None:
         check = Check(self)
         self.turns = tuple(check.whole("turns", item, 0, 3) for item in check.items("turns", turns))
 
+    def alternatives(self) -> list[tuple[float, list[Transform]]]:
+        return [(1, [RandomQuarterTurn(turn)]) for turn in self.turns] if len(self.turns) > 1 else []
+
     def output_size(self, size: Size) -> Size:
         sizes = {(size[1], size[0]) if turn % 2 else size for turn in self.turns}
         if len(sizes) > 1:
-            raise self.refusal(
+            raise DifferentSizesError.of(
+                self,
                 f"turned and unturned {size[0]}x{size[1]} images cannot share a batch. "
-                "Crop to a square first, or pass turns=(0, 2)."
+                "Crop to a square first, resize afterwards, or pass turns=(0, 2).",
             )
         return sizes.pop()
 

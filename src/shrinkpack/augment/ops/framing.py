@@ -1,4 +1,4 @@
-"""Transforms that give each sample a scale of its own, or fit it to a frame. Each is defined by its crops."""
+"""These transforms give each sample a scale of its own, or fit it to a frame. Each is defined by its crops."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,26 +12,28 @@ from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, Step
 from shrinkpack.augment.crops import CropChain, Table
 from shrinkpack.augment.draws import chance, uniform, up_to
-from shrinkpack.augment.ops.reframe import Reframe
+from shrinkpack.augment.ops.reframe import DifferentSizesError, Reframe
 from shrinkpack.augment.ops.resize import MODES
 from shrinkpack.augment.transform import Geometric
 from shrinkpack.fields import Size
 
 
 def uniform_column(count: int, interval: tuple[float, float], generator: Generator) -> NDArray[np.float64]:
-    """N x 1."""
+    """Draw a column of `count` numbers, evenly from the interval."""
     return uniform(count, interval, generator).double().numpy()[:, None]
 
 
 class Varying(Geometric):
-    """Leaves each sample another size, so that it runs only as one step with the crop or the resize after it."""
+    """Give each sample another size. They can share a tensor only after a later crop or resize."""
 
     varies = True
 
     def output_size(self, size: Size) -> Size:
-        raise self.refusal(
+        raise DifferentSizesError.of(
+            self,
             "it gives each sample another size, and those cannot share a batch. Follow it with a crop or a resize to "
-            "one size, such as RandomCrop(512, pad_if_needed=True)."
+            "one size, such as RandomCrop(512, pad_if_needed=True). For detectors, targets='torchvision' and "
+            "targets='transformers' take any sizes.",
         )
 
 
@@ -44,7 +46,7 @@ class _Rescaling(Varying):
         self.antialias = check.antialias(antialias)
 
     def new_sizes(self, sizes: Table, generator: Generator) -> NDArray[np.float64]:
-        """Before they are rounded down."""
+        """Return each sample's new height and width, before they are rounded down."""
         raise NotImplementedError
 
     def draw_crops(self, chain: CropChain, generator: Generator) -> None:
@@ -52,7 +54,7 @@ class _Rescaling(Varying):
 
 
 class ScaleJitter(_Rescaling):
-    """Resizes each sample to fit in `target_size`, which is (width, height), times its own scale."""
+    """Resize each sample to fit in `target_size`, which is (width, height), times a scale from `scale_range`."""
 
     def __init__(
         self,
@@ -76,7 +78,7 @@ class ScaleJitter(_Rescaling):
 
 
 class RandomResize(_Rescaling):
-    """Resizes each sample's shorter side to its own length, from `min_size` up to but not including `max_size`."""
+    """Resize each sample's shorter side to its own length, from `min_size` up to but not including `max_size`."""
 
     def __init__(
         self, min_size: int, max_size: int, interpolation: object = "bilinear", antialias: bool | None = True
@@ -95,7 +97,7 @@ class RandomResize(_Rescaling):
 
 
 class RandomShortestSize(_Rescaling):
-    """Resizes each sample's shorter side to one of `min_size`, or less if the longer would pass `max_size`."""
+    """Resize each sample's shorter side to one of `min_size`, or to less if the longer would pass `max_size`."""
 
     def __init__(
         self,
@@ -121,7 +123,7 @@ class RandomShortestSize(_Rescaling):
 
 
 class RandomZoomOut(Varying):
-    """With probability p, puts a sample at a random place on a canvas that is `side_range` times as large."""
+    """With probability p, put a sample at a random place in a frame of `fill` that is `side_range` times as large."""
 
     pads = True
 
@@ -140,13 +142,13 @@ class RandomZoomOut(Varying):
         count = len(chain.sizes)
         is_chosen = chance(count, self.p, generator).numpy()[:, None]
         factors = np.where(is_chosen, uniform_column(count, self.side_range, generator), 1)
-        field = (chain.sizes * factors).astype(np.int64)
+        sizes = (chain.sizes * factors).astype(np.int64)
         shares = uniform_column(2 * count, (0, 1), generator).reshape(count, 2)
-        chain.crop(-((field - chain.sizes) * shares).astype(np.int64), field, self.fill)
+        chain.crop(-((sizes - chain.sizes) * shares).astype(np.int64), sizes, self.fill)
 
 
 class Fitting(Geometric):
-    """Brings a sample of any shape to `size` without stretching it."""
+    """Bring a sample of any shape to `size` without stretching it."""
 
     resizes = True
     size: Size
@@ -159,7 +161,7 @@ class Fitting(Geometric):
 
 
 class Letterbox(Fitting):
-    """Resizes each sample to fit in `size`, and pads it evenly."""
+    """Resize each sample to fit in `size`, and pad it evenly with `fill`."""
 
     pads = True
 
@@ -175,8 +177,27 @@ class Letterbox(Fitting):
         chain.crop(-((self.size - chain.sizes) // 2), self.size, self.fill)
 
 
+class FixedSizeCrop(Fitting):
+    """Crop each sample to `size` at a random place, and pad a smaller one at its bottom and its right.
+
+    This is the crop of large-scale jitter in torchvision's references, which draws one share for both axes.
+    """
+
+    resizes = is_symmetric = False
+    crops = pads = True
+
+    def __init__(self, size: int | Sequence[int], fill: float | Sequence[float] = 0) -> None:
+        check = Check(self)
+        self.size = check.size("size", size)
+        self.fill = check.colour("fill", fill)
+
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
+        room = np.maximum(chain.sizes - self.size, 0)
+        chain.crop((room * uniform_column(len(room), (0, 1), generator)).astype(np.int64), self.size, self.fill)
+
+
 class Cover(Fitting):
-    """Resizes each sample to cover `size`, and crops it. This is how a sample enters its bucket."""
+    """Resize each sample to cover `size`, and crop it. This is how a sample enters its bucket."""
 
     crops = True
 

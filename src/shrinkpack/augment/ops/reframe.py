@@ -1,7 +1,13 @@
-"""Several crops and resizes as one step, between which the samples of a batch may differ in size."""
+"""Steps between which the samples of a batch differ in size are run here as one step.
+
+If they are all crops and resizes, `Reframe` draws them for all samples together, and the kernels apply them. Any others
+are drawn and applied for one sample at a time, by `OneByOne`.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import accumulate, groupby
 
 import numpy as np
 import torch
@@ -9,59 +15,144 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, FieldSpec, Step
 from shrinkpack.augment.crops import ANY_SIZES, BOX, RESIZED, WINDOW, CropChain, ResizedCrop, Table
+from shrinkpack.augment.draws import uniform
 from shrinkpack.augment.ops.crop import Pad, RandomCrop, sides
 from shrinkpack.augment.ops.resize import mode_for, resizable, resize
-from shrinkpack.augment.pixels import planes
-from shrinkpack.augment.transform import Geometric, Operation, Transform
+from shrinkpack.augment.pixels import as_float, planes
+from shrinkpack.augment.transform import Geometric, Operation, Operations, Transform
+from shrinkpack.boxes import Boxes
+from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size
+
+
+class DifferentSizesError(UsageError):
+    """A step would leave the samples of a batch with different sizes. A later resize or crop may still mend that."""
+
+    @classmethod
+    def of(cls, transform: Transform, reason: str) -> "DifferentSizesError":
+        return cls(f"{type(transform).__name__}: {reason}")
+
+
+class Choosing(Transform):
+    """Give each sample one of several lists of steps, which may leave it with different sizes."""
+
+    def alternatives(self) -> list[tuple[float, list[Transform]]]:
+        """Return each list of steps after its weight, or nothing if it has no choice to make."""
+        raise NotImplementedError
+
+    def choices(self, count: int, generator: Generator) -> Table:
+        """Draw the number of each sample's alternative."""
+        *edges, total = accumulate(weight for weight, _ in self.alternatives())
+        shares, choices = uniform(count, (0, 1), generator).numpy(), np.zeros(count, np.int64)
+        for edge in edges:
+            choices += shares >= np.float32(edge / total)
+        return choices
+
+    def largest(self, size: Size) -> Size:
+        sizes = [_largest(steps, size) for _, steps in self.alternatives()] or [super().largest(size)]
+        heights, widths = zip(*sizes, strict=True)
+        return max(heights), max(widths)
+
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
+        choices = self.choices(len(chain.sizes), generator)
+        for number, (_, steps) in enumerate(self.alternatives()):
+            if steps and len(chosen := np.flatnonzero(choices == number)):
+                with chain.of_samples(chosen) as own:
+                    for step in steps:
+                        step.draw_crops(own, generator)
 
 
 def in_parts(transforms: Sequence[Transform]) -> list[Transform]:
     return [part for transform in transforms for part in transform.parts()]
 
 
-def grouped(transforms: Sequence[Transform]) -> list[Transform]:
-    """With a `Reframe` from each that varies the sizes up to the one that makes them alike again."""
+def grouped(transforms: Sequence[Transform], size: Size | None = None) -> list[Transform]:
+    """Make one step of all from a step that varies the sizes up to the one that makes them alike again.
+
+    `size` is that of the samples, if it is known. Steps that nothing makes alike again stay as they are.
+    """
+    stages, unfinished = _grouped(in_parts(transforms), size)
+    return stages + unfinished
+
+
+def for_one_sample(transforms: Sequence[Transform], size: Size | None) -> list[Transform]:
+    """Return steps that a sample of this size can take by itself, even if they end with a size that varies."""
+    parts = in_parts(transforms)
+    _, unfinished = _grouped(parts, size)
+    return [*parts[: -len(unfinished)], OneByOne(unfinished)] if unfinished else list(transforms)
+
+
+def ends_with_any_size(transforms: Sequence[Transform], size: Size | None) -> bool:
+    return bool(_grouped(in_parts(transforms), size)[1])
+
+
+def _grouped(transforms: Sequence[Transform], size: Size | None) -> tuple[list[Transform], list[Transform]]:
+    """Return the stages, and the last steps if those leave the samples with different sizes."""
     stages: list[Transform] = []
     run: list[Transform] = []
-    for transform in in_parts(transforms):
+    for transform in transforms:
         if not (run or transform.varies):
-            stages.append(transform)
-            continue
+            try:
+                size = size and transform.output_size(size)
+                stages.append(transform)
+                continue
+            except DifferentSizesError:
+                pass
         run.append(transform)
-        if not are_crops(run):
-            raise run[0].refusal(
-                f"it gives each sample another size, so {transform!r} cannot come before the crop or the resize that "
-                "makes them alike again. Move it after that."
-            )
-        if not transform.varies and len(set(map(transform.output_size, ANY_SIZES))) == 1:
-            stages += [Reframe(run), *waiting(run)]
+        if size := fixed_size(transform):
+            stages += [Reframe(run), *waiting(run)] if are_crops(run) else [OneByOne(run)]
             run = []
-    return stages + run
+    return stages, run
+
+
+def fixed_size(transform: Transform) -> Size | None:
+    """Return the size that it gives to samples of any size, if there is one."""
+    try:
+        sizes = set(map(transform.output_size, ANY_SIZES))
+    except DifferentSizesError:
+        return None
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+def _largest(transforms: Sequence[Transform], size: Size) -> Size:
+    return reduce(lambda size, transform: transform.largest(size), transforms, size)
 
 
 def waiting(transforms: Sequence[Transform]) -> list[Transform]:
-    """Flips wait until the samples are alike, since every box is as likely as its mirror image."""
+    """Return the flips, which wait until the samples are alike, since every crop is as likely as its mirror image."""
     return [transform for transform in transforms if transform.keeps_pixels]
 
 
 def are_crops(transforms: Sequence[Transform]) -> bool:
-    """A subclass of the user's may do anything, so only our own classes can."""
+    """Say whether the steps can be drawn as one chain of crops, after which any flips among them follow."""
     is_mirrored = False
     for transform in transforms:
-        kind = type(transform)
-        if not kind.__module__.startswith("shrinkpack.") or (
-            kind.draw_crops is Transform.draw_crops and not transform.keeps_pixels
-        ):
-            return False
-        is_even = getattr(transform, "interpolation", None) != "nearest"
-        if isinstance(transform, Pad | RandomCrop):
-            left, top, right, bottom = sides(transform.padding)
-            is_even = (left, top) == (right, bottom)
-        if (is_mirrored and not is_even) or getattr(transform, "padding_mode", "constant") != "constant":
+        if not _is_crop(transform) or (is_mirrored and not _is_symmetric(transform)):
             return False
         is_mirrored |= transform.mirrors
     return True
+
+
+def _is_crop(transform: Transform) -> bool:
+    kind = type(transform)
+    if not kind.__module__.startswith("shrinkpack."):  # A subclass of the user's may do anything.
+        return False
+    if isinstance(transform, Choosing):
+        inner = [step for _, steps in transform.alternatives() for step in steps]
+        return bool(inner) and all(_is_crop(step) and not step.keeps_pixels for step in inner)
+    if getattr(transform, "padding_mode", "constant") != "constant":
+        return False
+    return transform.keeps_pixels or kind.draw_crops is not Transform.draw_crops
+
+
+def _is_symmetric(transform: Transform) -> bool:
+    """Say whether it treats opposite sides of an image alike, so that a flip may change places with it."""
+    if isinstance(transform, Choosing):
+        return all(_is_symmetric(step) for _, steps in transform.alternatives() for step in steps)
+    if isinstance(transform, Pad | RandomCrop):
+        left, top, right, bottom = sides(transform.padding)
+        return (left, top) == (right, bottom)
+    return getattr(transform, "is_symmetric", True) and getattr(transform, "interpolation", None) != "nearest"
 
 
 def draw_chain(transforms: Sequence[Transform], sizes: Table, batch: BatchSpec, generator: Generator) -> CropChain:
@@ -73,27 +164,30 @@ def draw_chain(transforms: Sequence[Transform], sizes: Table, batch: BatchSpec, 
     return chain
 
 
-class Reframe(Geometric):
-    """The last of its transforms gives all samples one size."""
+class _Group(Geometric):
+    """Run several steps as one. If the last does not fix the size, `output_size` gives the largest that is possible."""
 
-    def __init__(self, transforms: Sequence[Transform]) -> None:
+    def __init__(self, transforms: Sequence[Transform], size: Size | None = None) -> None:
         self.transforms = list(transforms)
+        self._size = size or fixed_size(self.transforms[-1])
 
     def __repr__(self) -> str:
         return ", ".join(map(repr, self.transforms))
 
     def output_size(self, size: Size) -> Size:
-        final = self.transforms[-1].output_size(ANY_SIZES[0])
-        assert final
-        return final
+        return self._size or _largest(self.transforms, size)
 
     def inner_sizes(self, size: Size) -> Iterator[Size]:
         for transform in self.transforms[:-1]:
             yield (size := transform.largest(size))
 
+
+class Reframe(_Group):
+    """Run crops and resizes as one step, of which the last gives all samples one size."""
+
     def after(self, batch: BatchSpec) -> BatchSpec:
         self.transforms[0].need_one_size(batch)
-        for transform in self.transforms:
+        for transform in (inner for outer in self.transforms for inner in outer.walk()):
             transform.need_channels("fill", getattr(transform, "fill", 0), batch.channels)
         return super().after(batch)
 
@@ -102,16 +196,125 @@ class Reframe(Geometric):
         return Reframing(self, {}, batch, chain.crops, chain.batch)
 
 
+class OneByOne(_Group):
+    """Draw and apply any steps for each sample by itself. Only a single sample may end with any size."""
+
+    def walk(self) -> Iterator[Transform]:
+        yield self
+        for transform in self.transforms:
+            yield from transform.walk()
+
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        self.transforms[0].need_one_size(batch)
+        for inner in self.walk():
+            if inner.mixes or not _has_known_size(inner):
+                raise self.transforms[0].refusal(
+                    f"it gives each sample another size, so {inner!r} cannot come before the crop or the resize that "
+                    "makes them alike again. Move it after that."
+                )
+        return _resized(_after_any(self.transforms, batch), self.output_size(batch.size))
+
+    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
+        if count == 1:
+            return draw_alone(self.transforms, batch, generator)
+        alone, boxes = replace(batch, batch_size=1, contents=None), batch.boxes
+        each = [
+            alone if boxes is None else replace(alone, boxes=boxes.of_samples(at)) for at in np.arange(count)[:, None]
+        ]
+        return _EachAlone(self, {}, batch, [(own, draw_alone(self.transforms, own, generator)) for own in each])
+
+
+def _has_known_size(transform: Transform) -> bool:
+    try:
+        return transform.output_size(ANY_SIZES[0]) is not None
+    except DifferentSizesError:
+        return True
+
+
+def _resized(batch: BatchSpec, size: Size) -> BatchSpec:
+    return batch.reshaped({name: batch.fields[name].resized(size).shape for name in batch.aligned})
+
+
+def _after_any(transforms: Sequence[Transform], batch: BatchSpec) -> BatchSpec:
+    """Return the fields as the steps leave the largest sample, so that what they cannot take is refused."""
+    for transform in transforms:
+        size = transform.largest(batch.size)
+        try:
+            batch = transform.after(batch)
+        except DifferentSizesError:
+            if isinstance(transform, Choosing):
+                batch, *others = (_resized(_after_any(steps, batch), size) for _, steps in transform.alternatives())
+                if any(other.fields != batch.fields for other in others):
+                    raise
+            batch = _resized(batch, size)
+    return batch
+
+
+def draw_alone(transforms: Sequence[Transform], batch: BatchSpec, generator: Generator) -> Operations:
+    """Draw any steps for one sample. Its size is then known at every step, so the operations are ordinary ones."""
+    operations: list[Step] = []
+    for is_crop, group in groupby(
+        _chosen(transforms, generator), lambda step: _is_crop(step) and not step.keeps_pixels
+    ):
+        steps = list(group)
+        if is_crop and any(step.varies for step in steps):  # As one chain, they make only the pixels that are kept.
+            chain = draw_chain(steps, np.array([batch.size]), batch, generator)
+            height, width = chain.sizes[0].tolist()
+            operations.append(Reframing(Reframe(steps, (height, width)), {}, batch, chain.crops, chain.batch))
+            batch = _resized(chain.batch, (height, width))
+            continue
+        for step in steps:
+            following = step.after(batch)
+            own = Operations.of(step.prepare(1, batch, generator))
+            operations += own
+            batch = own.carried(following)
+    return Operations(operations)
+
+
+def _chosen(transforms: Sequence[Transform], generator: Generator) -> Iterator[Transform]:
+    """Yield the steps that one sample gets, with every choice made."""
+    for transform in in_parts(transforms):
+        if isinstance(transform, Choosing) and (alternatives := transform.alternatives()):
+            yield from _chosen(alternatives[transform.choices(1, generator)[0]][1], generator)
+        else:
+            yield transform
+
+
+@dataclass(frozen=True)
+class _EachAlone(Operation):
+    each: Sequence[tuple[BatchSpec, Operations]]  # These are each sample as it arrives, and what is done to it.
+
+    @cached_property
+    def boxes(self) -> Boxes | None:
+        parts = [boxes for own, operations in self.each if (boxes := operations.carried(own).boxes) is not None]
+        return Boxes.end_to_end(parts) if parts else None
+
+    def carried(self, batch: BatchSpec) -> BatchSpec:
+        return replace(batch, boxes=self.boxes, contents=None)
+
+    def __call__(self, block: Block, start: int) -> Block:
+        batch = self.batch
+        samples = [
+            operations({name: block[name][at : at + 1].clone() for name in batch.aligned}, 0)
+            for at, (_, operations) in enumerate(self.each[start : start + len(block[batch.main])])
+        ]
+        result = dict(block)
+        for name in batch.aligned:
+            has_values = batch.fields[name].has_values  # Some samples may have become floats, so all do.
+            result[name] = torch.cat([as_float(x[name], batch.white(name)) if has_values else x[name] for x in samples])
+        return result
+
+
 @dataclass(frozen=True)
 class Reframing(Operation):
     crops: Sequence[ResizedCrop]
-    result: BatchSpec  # for what is known of each sample
+    result: BatchSpec  # This has the boxes and the contents as the crops leave them.
 
     def carried(self, batch: BatchSpec) -> BatchSpec:
         return replace(batch, boxes=self.result.boxes, contents=self.result.contents)
 
     def is_smooth(self, name: str) -> bool:
-        """Whether the field gets values that it did not have."""
+        """Say whether the field gets values that it did not have."""
         modes = (mode_for(crop.fields[name], str(crop.modes[0])) for crop in self.crops if crop.resizes)
         return any(not mode.startswith("nearest") for mode in modes)
 
@@ -133,7 +336,7 @@ class Reframing(Operation):
 
 
 def crop_sample(x: Tensor, row: Sequence[int], mode: str, antialias: bool, field: FieldSpec) -> Tensor:
-    """One of 1 x C x H x W. This is the reference for the kernels."""
+    """Crop one sample of 1 x C x H x W. This is the reference for the kernels."""
     top, left, height, width = row[BOX]
     rows, columns = row[RESIZED]
     x = resize(x[..., top : top + height, left : left + width], (rows, columns), mode, antialias, field)
