@@ -44,6 +44,9 @@ def main(folder, rank):
     except UsageError as error:
         seen["own indices"] = str(error)
 
+    seen["divided"] = [visited(make(sampler=each)) for each in (range(rank, 41, 2), iter(range(rank, 41, 2)))]
+    seen["undivided"] = visited(make(sampler=torch.utils.data.SubsetRandomSampler(range(16))))
+
     running = iter(loader)
     list(islice(running, 2))
     states = [loader.state_dict()]

@@ -12,7 +12,7 @@ from tests.loading.handmade import labelled, same, write_pack
 @pytest.fixture
 def make(tmp_path):
     path = write_pack(tmp_path, labelled(30))
-    return lambda **options: Loader(path, batch_size=4, seed=0, device="cpu", **options)
+    return lambda **options: Loader(path, **{"batch_size": 4, "seed": 0, "device": "cpu", **options})
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,7 @@ def make(tmp_path):
         ("weights", "balanced"),
         ("indices", [9, 3, 20]),
         ("shuffle", True),
+        ("batch_size", 3),
         ("drop_last", True),
         ("normalize", True),
         ("dtype", torch.float16),

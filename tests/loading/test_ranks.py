@@ -62,6 +62,11 @@ def test_ranks_with_indices_of_their_own_are_refused(seen):
     assert all("Rank 1 has other indices" in message for message in seen["own indices"])
 
 
+def test_a_sampler_is_divided_only_if_it_gives_all_ranks_the_same(seen):
+    assert seen["divided"] == [[list(range(rank, 41, 2))] * 2 for rank in range(2)]
+    assert sorted(seen["undivided"][0] + seen["undivided"][1]) == list(range(16))
+
+
 def test_one_ranks_state_resumes_all(seen):
     assert all(resumed == rest and len(rest) == 17 for resumed, rest in seen["resumed"])
 

@@ -114,12 +114,56 @@ def test_ranks_take_whole_batches_in_turn(pack, pad_ranks, monkeypatch):
 def test_a_sampler_that_divides_the_data_itself_hears_the_epoch(pack, wrapped):
     ours, theirs = (DistributedSampler(range(50), 2, 1) for _ in range(2))
     options = {"batch_sampler": BatchSampler(ours, 5, False)} if wrapped else {"sampler": ours, "batch_size": 5}
-    with pytest.raises(UsageError, match=r"already divides .* world_size=1"):
-        indexed(pack, rank=1, world_size=2, **options)
-    loader = indexed(pack, world_size=1, **options)
-    loader.set_epoch(7)
     theirs.set_epoch(7)
-    assert visited(loader) == list(theirs)
+    for ranks in ({"world_size": 1}, {"rank": 1, "world_size": 2}):
+        loader = indexed(pack, **ranks, **options)
+        ours.set_epoch(0)
+        loader.set_epoch(7)
+        assert visited(loader) == list(theirs) and len(loader) == 5 and len(loader.sampler) == 25
+
+
+def test_ranks_that_cannot_talk_refuse_a_sampler_that_may_be_divided(pack):
+    with pytest.raises(UsageError, match=r"one rank's share of the 50 rows.* world_size=1"):
+        indexed(pack, sampler=range(1, 50, 2), rank=1, world_size=2)
+
+
+class Reseeded:
+    """It keeps its epoch under another name."""
+
+    shift = 0
+
+    def set_epoch(self, epoch):
+        self.shift = epoch
+
+    def __iter__(self):
+        return iter(np.roll(np.arange(50), self.shift))
+
+
+@pytest.mark.parametrize("make", [lambda: DistributedSampler(range(50), 1, 0), Reseeded])
+@pytest.mark.parametrize("epochs", [[5, 6], [0, 1, 1, 9], [None, None, 7, 7]])
+def test_the_epoch_that_a_script_gives_its_sampler_holds(pack, make, epochs):
+    ours, theirs = make(), make()
+    loader = indexed(pack, sampler=ours, batch_size=8)
+    for number, epoch in enumerate(epochs):
+        if epoch is not None:
+            ours.set_epoch(epoch)
+        theirs.set_epoch(number if epoch is None else epoch)
+        assert visited(loader) == list(theirs)
+
+
+def test_the_augmentation_follows_the_epoch_of_a_scripts_sampler(pack):
+    ours, theirs = (DistributedSampler(range(50), 1, 0) for _ in range(2))
+    ours.set_epoch(5)
+    told = indexed(pack, sampler=theirs, batch_size=8, augment=AUGMENT)
+    told.set_epoch(5)
+    assert same(indexed(pack, sampler=ours, batch_size=8, augment=AUGMENT), told)
+
+
+@pytest.mark.parametrize("options", [{"batch_size": 4}, *(x for name, x in SAMPLERS.items() if name != "unsized")])
+@pytest.mark.parametrize(("rank", "world_size"), [(0, 1), (0, 3), (2, 3)])
+def test_the_length_of_the_sampler_is_this_ranks_samples(pack, options, rank, world_size):
+    loader = indexed(pack, rank=rank, world_size=world_size, **options)
+    assert len(loader.sampler) == len(visited(loader))
 
 
 def test_a_sampler_may_never_end(pack):
@@ -166,7 +210,7 @@ def test_per_class_gives_p_by_k_on_every_rank(tmp_path, world_size):
         ({"batch_sampler": [[1], []]}, "at least one row"),
         ({"sampler": 5}, "must be an iterable"),
         ({"sampler": [1], "shuffle": True}, "leave out shuffle"),
-        ({"sampler": [1], "indices": [1]}, "leave out indices"),
+        ({"sampler": [1], "indices": [1]}, "count within the chosen rows, which are 0 to 0"),
         ({"batch_sampler": UNEVEN, "batch_size": 2}, "leave out batch_size"),
         ({"per_class": 2, "weights": "balanced"}, "per_class and weights each decide"),
         ({"per_class": 2, "shuffle": "shards"}, "cannot go with shuffle='shards'"),

@@ -1,4 +1,4 @@
-"""The real Accelerate on three gloo ranks, and the real Fabric."""
+"""These tests run the real Accelerate on three gloo ranks, and the real Lightning, Fabric and Trainer."""
 
 import json
 from itertools import islice
@@ -7,17 +7,23 @@ from pathlib import Path
 import pytest
 import torch
 from accelerate import Accelerator
-from torch.utils.data import DataLoader
+from PIL import Image
+from torch.utils.data import DataLoader, RandomSampler, Subset
 
 from shrinkpack import Loader, ShrinkpackWarning, UsageError
 from tests.loading.handmade import AUGMENT, labelled, same, write_pack
 from tests.loading.scripts import forking_torchrun, launch
+from tests.support import pack as make_pack
 
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("accelerate")
     write_pack(folder / "pack", labelled(40))
+    (folder / "raw").mkdir()
+    for number in range(17):
+        Image.new("RGB", (16, 8) if number < 10 else (8, 16), (number, 0, 0)).save(folder / f"raw/{number}.jpg")
+    make_pack(folder / "raw", folder / "photos", encode="jpeg")
     launch([*forking_torchrun(folder, 3), Path(__file__).with_name("accelerate_process.py"), folder], folder)
     return json.loads((folder / "seen.json").read_text())
 
@@ -26,14 +32,23 @@ def test_accelerate(seen):
     for shuffle in (False, True, "shards"):
         assert sorted(seen[f"gathered {shuffle}"]) == list(range(40))
     assert seen["synced"] == [False, False, True, True]  # the last batch of an epoch always steps
-    assert "split_batches=True" in seen["refusal"] and seen["rates"] == pytest.approx([1, 0.75, 0.5, 0.25])
-    assert seen["unprepared"] == [4, 0]
-    assert seen["adapter"] == seen["gathered True"]
-    assert ["Leave pad_ranks out" in message for message in seen["uneven"]] == [True, True]
+    assert seen["rates"] == pytest.approx([1, 0.75, 0.5, 0.25])
+
+
+def test_gather_for_metrics_gives_each_sample_of_any_sampler_once(seen):
+    assert seen["samplers"] == [list(range(count)) for count in (2, 12, 16, 18, 23, 40)]
+    assert seen["batch_sampler"] == list(range(18)) and seen["irregular"] == list(range(8))
+    assert sorted(seen["buckets"]) == list(range(17))
+
+
+def test_what_accelerate_would_gather_wrongly_is_refused(seen):
+    bare, uneven = seen["refusals"]
+    assert "as_dataloader()" in bare and "Leave pad_ranks out" in uneven
+    assert seen["on its own"] == 4
 
 
 def test_tensor_parallel_ranks_get_the_same_batches(seen):
-    assert seen["parallel"] == [seen["parallel"][0]] * 6 and sorted(seen["parallel"][0]) == list(range(40))
+    assert seen["parallel"] == [seen["parallel"][0]] * 3 and sorted(seen["parallel"][0]) == list(range(40))
 
 
 @pytest.fixture
@@ -44,17 +59,16 @@ def make(tmp_path):
     )
 
 
-@pytest.mark.parametrize("adapt", [lambda loader: loader, Loader.as_dataloader])
-def test_accelerates_state_goes_on_with_the_next_epoch(adapt, make, tmp_path):
+def test_accelerates_state_goes_on_with_the_next_epoch(make, tmp_path):
     first = Accelerator(cpu=True)
-    loader = first.prepare(adapt(make()))
+    loader = first.prepare(make().as_dataloader())
     list(loader)
     first.save_state(tmp_path / "state")
     second, other = Accelerator(cpu=True), Accelerator(cpu=True)
-    again = second.prepare(adapt(make()))
+    again = second.prepare(make().as_dataloader())
     second.load_state(tmp_path / "state")
     assert same(again, loader)
-    other.prepare(adapt(larger := make(batch_size=5)))
+    other.prepare((larger := make(batch_size=5)).as_dataloader())
     with pytest.warns(ShrinkpackWarning, match="Starting epoch 1 anew"):
         other.load_state(tmp_path / "state")
     assert larger.epoch == 1
@@ -93,26 +107,44 @@ def test_lightning_overfits_and_predicts_with_the_adapter(make):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    def trainer():
+    def trainer(**options):
         quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
-        return lightning.Trainer(accelerator="cpu", max_epochs=2, overfit_batches=2, **quiet)
+        return lightning.Trainer(accelerator="cpu", max_epochs=2, overfit_batches=2, **quiet, **options)
 
     trainer().fit(model := Model(), make(fields=["index"]).as_dataloader())
     assert model.rows == list(range(8)) * 2
-    predicted = trainer().predict(model, make(fields=["index"], shuffle=False).as_dataloader())
+    own_generator = RandomSampler(range(20), generator=torch.Generator())
+    for options in ({"sampler": own_generator}, {"weights": "balanced"}):
+        trainer().fit(model := Model(), make(fields=["index"], shuffle=False, **options).as_dataloader())
+        assert model.rows == model.rows[:8] * 2
+
+    class Writer(lightning.pytorch.callbacks.BasePredictionWriter):
+        def write_on_epoch_end(self, trainer, model, predictions, batch_indices):
+            self.indices = batch_indices[0]
+
+    writer = Writer("epoch")
+    predicted = trainer(callbacks=writer).predict(model, make(fields=["index"], shuffle=False).as_dataloader())
     assert torch.cat(predicted).tolist() == list(range(20))
-    with pytest.raises(UsageError, match=r"as_dataloader\(\)"):
-        trainer().fit(model, make())
+    assert writer.indices == [rows.tolist() for rows in predicted]
+    part = Loader(Subset(make().dataset, [9, 3, 7]), 2, fields=["index"])
+    assert torch.cat(trainer(callbacks=writer).predict(model, part.as_dataloader())).tolist() == [9, 3, 7]
+    assert writer.indices == [[0, 1], [2]]
 
 
-def test_fabric_is_told_the_line_to_use(tmp_path):
+@pytest.mark.parametrize("done", [0, 10, 12])
+@pytest.mark.parametrize("loads_first", [True, False])
+def test_fabric_counts_the_epochs_from_a_loaded_state(make, done, loads_first):
     from lightning import Fabric
 
-    with pytest.raises(UsageError, match=r"device=fabric\.device"):
-        Fabric(accelerator="cpu").setup_dataloaders(Loader(write_pack(tmp_path, labelled())))
-    adapted = Fabric(accelerator="cpu").setup_dataloaders(Loader(tmp_path, shuffle=True, seed=0).as_dataloader())
-    plain = Loader(tmp_path, shuffle=True, seed=0)
-    assert same(adapted, plain) and same(adapted, plain)
+    reference, loader = make(), make()
+    batches = (batch for _ in range(4) for batch in reference)
+    list(islice(batches, done))
+    if loads_first:
+        loader.load_state_dict(reference.state_dict())
+    adapted = Fabric(accelerator="cpu").setup_dataloaders(loader.as_dataloader())
+    if not loads_first:
+        loader.load_state_dict(reference.state_dict())
+    assert same([*adapted, *adapted], islice(batches, 10 - done % 5))
 
 
 def test_the_epoch_may_be_named_after_skipping_as_hugging_faces_trainer_does(make):

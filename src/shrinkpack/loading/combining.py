@@ -60,7 +60,7 @@ class Combined(InEpochs):
         position = saved_position(state, {"names": sorted(self.loaders)}, len(self), "Use the same names.")
         for name, loader in self.loaders.items():
             loader.load_state_dict(state["loaders"][name])
-        self._clock.resume(position)
+        self._clock.restore(position)
 
 
 def _check_classes(loaders: Mapping[str, Loader]) -> None:
@@ -86,7 +86,7 @@ def _cycle(name: str, loader: Loader, epoch: int, step: int, length: int) -> Gen
     """A loader's batches from a step of a combined epoch on. Each round is an epoch of its own, never used again."""
     done, batch = divmod(step, len(loader))
     for own_epoch in count(epoch * -(-length // len(loader)) + done):
-        loader.sampler.resume(Position(own_epoch, batch))
+        loader._clock.resume(Position(own_epoch, batch))
         yield from loader
         batch = 0
         _length(name, loader)  # it may have followed its pack to a smaller generation

@@ -292,6 +292,11 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         return self._mapped.ids()
 
     @cached_property
+    def samples(self) -> list[tuple[str, Any]]:
+        """This lists each sample's id and label, as ImageFolder's does, in the order of an unshuffled Loader."""
+        return list(zip(self.ids, self.targets.tolist(), strict=True))
+
+    @cached_property
     def groups(self) -> list[str | None] | None:
         """Each sample's group, such as its patient. None if the pack was made without groups."""
         note_open(self, self._mapped)

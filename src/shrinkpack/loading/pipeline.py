@@ -24,6 +24,7 @@ from shrinkpack.loading.backends.backend import Target
 from shrinkpack.loading.backends.choosing import BackendChoice, choose_backend
 from shrinkpack.loading.backends.torch import TorchBackend
 from shrinkpack.loading.batching.batches import Batch, Batcher
+from shrinkpack.loading.batching.target_transform import TargetTransform
 from shrinkpack.loading.casting import Cast, cast_for
 from shrinkpack.loading.common import mps
 from shrinkpack.loading.common.devices import CPU
@@ -40,7 +41,6 @@ from shrinkpack.loading.rows.placement import PlacementChoice, Placer
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Reads, RowSource
 from shrinkpack.loading.sampling.choosing import choose_sampler
-from shrinkpack.loading.sampling.order import chosen_rows
 from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler
 
 # The most samples of a draw. These decide which random numbers a sample gets.
@@ -66,7 +66,9 @@ class Pipeline:
         self._batcher = Batcher(mapped, options, is_sent=is_sent)
         self.names = self._batcher.names
         self._boxes = self._read_boxes()
-        self._indices = None if options.indices is None else chosen_rows(options.indices, len(mapped))
+        relabel = options.target_transform if "label" in self.names else None
+        self._relabel = TargetTransform(relabel, mapped) if relabel else None
+        self._indices = options.rows(len(mapped))
         self._sizes = RowSizes(mapped, self._indices)
         self.sampler = choose_sampler(mapped, options, self._indices, self._sizes)
         # An augmentation sees every field, so that leaving one out of the batch does not change the others.
@@ -133,16 +135,24 @@ class Pipeline:
             self._earlier_placer = None
         return self._placer.source(epoch)
 
-    def batches(self, sampler: Sampler, seed: int, epoch: int, first: int) -> Generator[Batch, None, None]:
-        """Those of an epoch from number `first` on."""
+    def order_seed(self, seed: int, epoch: int) -> int:
+        return derive_seed(*self._key(seed, epoch))
+
+    def batches(
+        self, sampler: Sampler, seed: int, epoch: int, first: int, through: Callable[[Iterable[Run]], Iterable[Run]]
+    ) -> Generator[Batch, None, None]:
+        """Yield an epoch's batches from number `first` on. The sampler's runs are passed `through` a function."""
         source = self.source(epoch)
-        key = seed, self.mapped.identity, describe(self._indices), epoch
-        runs = sampler.runs(derive_seed(*key), epoch)
+        key = self._key(seed, epoch)
+        runs = through(sampler.runs(derive_seed(*key), epoch))
         spans = self._spans(self._by_size(runs) if self._keeps_sizes else runs, first, (*key, sampler.rank))
         block_size = self._block_size()
         with closing(spans), closing(source.parts(spans, block_size)) as parts:
             for reads in parts:
                 yield from self._batches_of(reads, block_size)
+
+    def _key(self, seed: int, epoch: int) -> tuple[object, ...]:
+        return seed, self.mapped.identity, describe(self._indices), epoch
 
     def _by_size(self, runs: Iterable[Run]) -> Iterator[Run]:
         """For batches of one sample."""
@@ -197,7 +207,7 @@ class Pipeline:
         decoded = self.decoder.decoder.decode(reads, block_size) if self.decoder else reads
         with closing(reads), closing(decoded), closing(self.backend.backend.make(decoded, block_size)) as blocks:
             for made in blocks:
-                yield from self._batcher.batches(made)
+                yield from self._batcher.batches(self._relabel(made) if self._relabel else made)
 
     def _block_size(self) -> int:
         """Samples in a block: whole batches."""
@@ -255,7 +265,7 @@ class Pipeline:
             stats=(image and image.stats) or BatchSpec.stats,
         )
         options, composes = self.options, self._composes
-        is_shared = isinstance(options.views, tuple) and options.augment is not None
+        is_shared = isinstance(options.views, tuple) and options.shared is not None
         if options.buckets and size:
             cover = Cover(size, at_random=bool(options.shuffle))
             composes = tuple(Compose([cover, compose]) for compose in composes)

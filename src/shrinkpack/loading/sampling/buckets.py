@@ -1,4 +1,4 @@
-"""Batches of a few different shapes, each of the samples that are nearest to it in aspect ratio."""
+"""Batches can have a few different shapes, and each sample gets the one that is nearest in aspect ratio."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler
 
 
 def nearest_buckets(sizes: Indices, buckets: Sequence[Size]) -> Indices:
-    """The number of each sample's bucket. Refuses a bucket that gets none."""
+    """Return the number of each sample's bucket. A bucket that gets none is refused."""
     ratios, wanted = (np.log(each[:, 0] / each[:, 1]) for each in (sizes, np.array(buckets)))
     distinct, which = np.unique(ratios, return_inverse=True)
     numbers = np.abs(distinct[:, None] - wanted).argmin(1).astype(np.min_scalar_type(len(buckets)))[which]
@@ -52,11 +52,19 @@ class Buckets(Sampler):
         rows = np.concatenate([self.rows[each[: sum(own)]] for each, own in zip(members, lengths, strict=False)])
         every = Batches(rows, np.concatenate(lengths), np.repeat(self.buckets, list(map(len, lengths)), 0))
         turns = rng.permutation(len(every.lengths)) if self.shuffle else np.arange(len(every.lengths))
-        own = np.resize(turns, self.batch_count() * self.world_size + self.rank)[self.rank :: self.world_size]
-        return every.take(own[: self.batch_count()]).runs()
+        if self._has_equal_rounds:
+            turns = turns[np.argsort(-every.lengths[turns], kind="stable")]
+        dealt = every.take(turns[: self.batch_count() * self.world_size] if self.drop_last else turns)
+        return self.deal(dealt, dealt)
+
+    @property
+    def _has_equal_rounds(self) -> bool:
+        return self.is_gathered and not self.drop_last
 
     def _lengths(self) -> list[list[int]]:
-        """Of each bucket's batches. A few are halved, so that every rank has as many and no sample comes twice."""
+        """Return the lengths of each bucket's batches. A few are halved, so that the ranks get as many batches each."""
+        if self._has_equal_rounds:
+            return _in_equal_rounds(np.bincount(self.numbers).tolist(), self.batch_size, self.world_size)
         lengths = [self.lengths_in(count) for count in np.bincount(self.numbers).tolist()]
         for _ in range(0 if self.drop_last else -sum(map(len, lengths)) % self.world_size):
             own = max(lengths, key=max)
@@ -64,3 +72,20 @@ class Buckets(Sampler):
                 own.remove(longest)
                 own += [longest - longest // 2, longest // 2]
         return lengths
+
+
+def _in_equal_rounds(counts: list[int], batch_size: int, ranks: int) -> list[list[int]]:
+    """Cut buckets of these sizes into batches, so that each length comes once for every rank, or several times so.
+
+    Fewer samples than there are ranks may be left, and each of those is a batch.
+    """
+    lengths: list[list[int]] = [[] for _ in counts]
+    for length in range(batch_size, 0, -1):
+        possible = sum(count // length for count in counts)
+        wanted = possible if length == 1 else possible - possible % ranks
+        for bucket, count in enumerate(counts):
+            taken = min(wanted, count // length)
+            lengths[bucket] += [length] * taken
+            counts[bucket] -= taken * length
+            wanted -= taken
+    return lengths

@@ -1,4 +1,4 @@
-"""The sampler that a Loader's arguments ask for."""
+"""A Loader's arguments choose its sampler."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.common.draws import Indices
 from shrinkpack.loading.common.memory import free_on_host
-from shrinkpack.loading.options import LoaderOptions
+from shrinkpack.loading.options import LoaderOptions, chosen_rows
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.sampling import weights
@@ -23,17 +23,15 @@ _BYTES_OTHERWISE = 32
 
 
 def choose_sampler(mapped: MappedSplit, options: LoaderOptions, indices: Indices | None, sizes: RowSizes) -> Sampler:
-    """For a single rank. `indices` are the only rows to use."""
+    """Return the sampler of a whole epoch, as a single rank would get it. `indices` are the only rows to use."""
     common: dict[str, Any] = {name: getattr(options, name) for name in ("batch_size", "drop_last")}
     common["pad_ranks"] = options.pads_ranks
     if count := options.num_samples:
         each = _BYTES_BY_WEIGHT if options.weights is not None else _BYTES_OTHERWISE
         if each * count > free_on_host():
             raise weights.too_many(count, each)
-    if options.batch_sampler is not None:
-        return UserSampler(options.batch_sampler, True, len(mapped), **common)
-    if options.sampler is not None:
-        return UserSampler(options.sampler, False, len(mapped), **common)
+    if given := options.own_sampler:
+        return UserSampler(given, len(mapped if indices is None else indices), indices, **common)
     if options.per_class:
         rows, classes = _rows(mapped, indices), _classes(mapped, indices, "per_class", "Pass a batch_sampler instead.")
         return PerClass(rows, numbered(classes), options.per_class, options.num_samples or len(rows), **common)
@@ -62,8 +60,9 @@ def _weights(mapped: MappedSplit, options: LoaderOptions, indices: Indices | Non
         classes = _classes(mapped, indices, "weights='balanced'", "Pass one weight per row instead.")
         return weights.RowWeights(weights.balanced(classes))
     if options.weights is not None:
-        chosen = slice(None) if indices is None else indices
-        return weights.RowWeights(weights.checked(options.weights, len(mapped), chosen))
+        total = len(mapped if options.subset is None else options.subset)
+        chosen = slice(None) if options.indices is None else chosen_rows(options.indices, total)
+        return weights.RowWeights(weights.checked(options.weights, total, chosen))
     if options.shares or (count and len(mapped.pack_offsets) > 2):
         rows = _rows(mapped, indices)
         shares = options.shares or np.histogram(rows, mapped.pack_offsets)[0].tolist()

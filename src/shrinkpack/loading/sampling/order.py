@@ -1,13 +1,11 @@
-"""Which rows a rank visits in an epoch, and in what order: a pure function of a subset, weights and a seed."""
+"""The plain order of an epoch is a pure function of the chosen rows, their weights and a seed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shrinkpack.errors import UsageError
 from shrinkpack.loading.common.draws import Indices
 from shrinkpack.loading.options import Shuffle
 from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler, halved
@@ -32,14 +30,17 @@ class Order(Sampler):
 
     @property
     def total(self) -> int:
-        """The samples of an epoch over all ranks, before padding."""
+        """Return the number of samples in an epoch over all ranks, before padding."""
         if self.num_samples is not None:
             return self.num_samples
         return int(self.offsets[-1]) if self.indices is None else len(self.indices)
 
     def __len__(self) -> int:
-        """The samples of an epoch on this rank."""
+        """Return the number of samples in an epoch on this rank."""
         return self.share_of(self.total)
+
+    def sample_count(self, seed: int, epoch: int) -> int:
+        return len(self)
 
     def batch_count(self) -> int:
         if not self.halves:
@@ -52,18 +53,31 @@ class Order(Sampler):
         if self.batches_in(len(rows)) < self.batch_count():
             yield from Batches(rows, np.array(halved(self.lengths_in(len(rows)), self.batch_count()))).runs()
         else:
-            yield Run(rows, len(rows), self.batch_size)
+            yield Run(rows, len(rows), self.batch_size, remainder=self._remainder())
 
     def rows(self, seed: int) -> Indices:
-        """This rank's."""
+        """Return this rank's rows, in order."""
         rows = self._draw(np.random.default_rng(seed))
         if self.world_size == 1:
             return rows
         if self.pad_ranks:
             rows = np.resize(rows, len(self) * self.world_size)
-        if self.shuffle == "shards":  # a run each, so that a rank reads only its share of the files
-            return np.array_split(rows, self.world_size)[self.rank].copy()
-        return rows[self.rank :: self.world_size].copy()
+        # The last batches are dealt out rank by rank, so that the repeats come last when they are gathered.
+        last = self._last_length() if self.is_gathered and len(rows) > self.total else 0
+        head, tail = np.split(rows, [len(rows) - last * self.world_size])
+        if self.shuffle == "shards":  # each rank gets a run, and so reads only its share of the files
+            own = np.array_split(head, self.world_size)[self.rank]
+        else:
+            own = head[self.rank :: self.world_size]
+        return np.concatenate([own, np.split(tail, self.world_size)[self.rank]])
+
+    def _last_length(self) -> int:
+        return (len(self) - 1) % self.batch_size + 1
+
+    def _remainder(self) -> int:
+        repeats = len(self) * self.world_size - self.total
+        is_dropped = self.drop_last and self._last_length() < self.batch_size
+        return self._last_length() * self.world_size - repeats if self.is_gathered and not is_dropped else 0
 
     def _draw(self, rng: np.random.Generator) -> Indices:
         # The order is the only thing that an epoch holds for every sample, so it is kept narrow.
@@ -79,10 +93,10 @@ class Order(Sampler):
 
 
 def _by_shards(rows: Indices, offsets: Indices, rng: np.random.Generator, *, is_appended: bool) -> Indices:
-    """An order that needs only a few shards at a time. Usually each is a random sample of the split, so one will do.
+    """Return an order that needs only a few shards at a time.
 
-    But an appended one holds what came together, perhaps a single class. So there the full shards are read a few at a
-    time, and the small ones, which are few, are spread over the whole epoch.
+    Usually each shard is a random sample of the split, so one will do. But an appended one holds what came together,
+    perhaps a single class. There, full shards are read a few at a time, and the small ones are spread over the epoch.
     """
     rows.sort()
     shards = np.split(rows, np.searchsorted(rows, offsets[1:-1].astype(rows.dtype)))
@@ -99,24 +113,3 @@ def _by_shards(rows: Indices, offsets: Indices, rng: np.random.Generator, *, is_
     order = np.concatenate([rng.permutation(np.concatenate([full[at] for at in run])) for run in runs])
     small = rng.permutation(np.concatenate([rows[:0], *(shards[number] for number in np.flatnonzero(is_small))]))
     return np.insert(order, rng.integers(0, len(order) + 1, len(small)), small)
-
-
-def chosen_rows(indices: NDArray[Any], count: int) -> Indices:
-    """The chosen rows, from row numbers or from a mask with one flag per row."""
-    if indices.dtype == bool:
-        if indices.shape != (count,):
-            raise UsageError(f"indices is a mask of shape {indices.shape}, but the split has {count:,} rows.")
-        indices = np.flatnonzero(indices)
-    if indices.size == 0:
-        raise UsageError("indices selects no row. Leave it out to use the whole split.")
-    if indices.ndim != 1 or indices.dtype.kind not in "iu":
-        raise UsageError(f"indices must be a flat sequence of row numbers, not {indices.dtype} {indices.shape}.")
-    if len(indices) == count > 2 and indices.max() == 1 and not indices.min():
-        raise UsageError(
-            "indices has a 0 or a 1 for each row, which as row numbers would give only the first two samples. "
-            "For a mask, pass it as bool."
-        )
-    outside = indices[(indices < 0) | (indices >= count)]
-    if len(outside):
-        raise UsageError(f"indices holds {outside[0]}, but the split's rows are 0 to {count - 1}.")
-    return indices.astype(np.int64)

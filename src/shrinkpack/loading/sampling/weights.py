@@ -68,7 +68,7 @@ def checked(weights: NDArray[Any], total: int, rows: Indices | slice) -> NDArray
     """Those of the chosen `rows`, given a user's weights for a split of `total` rows."""
     if weights.shape != (total,) or weights.dtype.kind not in "biuf":
         raise UsageError(
-            f"weights must hold one number for each of the split's {total:,} rows, with or without indices, "
+            f"weights must hold one number for each of the dataset's {total:,} rows, with or without indices, "
             f"not {weights.dtype} {weights.shape}."
         )
     values = weights[rows].astype(np.float64)

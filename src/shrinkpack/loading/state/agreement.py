@@ -1,4 +1,4 @@
-"""Keeping all the ranks on one seed and one generation, when they open a pack and when they move to its newest."""
+"""All ranks keep to one seed and one generation, when they open a pack and when they move to its newest."""
 
 import warnings
 
@@ -6,10 +6,12 @@ import torch
 
 from shrinkpack.errors import PackError, ShrinkpackError, ShrinkpackWarning, UsageError
 from shrinkpack.loading.common.ranks import Ranks
+from shrinkpack.loading.common.script_sampler import ScriptSampler
 from shrinkpack.loading.options import LoaderOptions, describe
 from shrinkpack.loading.rows.mapped import MappedSplit
 
 _ATTEMPTS = 10  # each is lost only to a publish that falls between two ranks' reads
+_COMPARED = 1024  # of a sampler's first rows
 
 
 def agree_on_seed(ranks: Ranks, seed: int, device: torch.device, *, is_chosen: bool) -> int:
@@ -23,18 +25,38 @@ def agree_on_seed(ranks: Ranks, seed: int, device: torch.device, *, is_chosen: b
 
 
 def agree_on_rows(ranks: Ranks, options: LoaderOptions, device: torch.device) -> None:
-    """Each rank takes only its share of the rows that it is given, so all must be given the same."""
-    seen = ranks.share((describe(options.indices), describe(options.weights)), device)
+    """Refuse ranks that were given different rows, since each takes only its share of its own."""
+    seen = ranks.share(tuple(map(describe, (options.subset, options.indices, options.weights))), device)
     if others := [rank for rank, each in enumerate(seen) if each != seen[0]]:
         raise UsageError(
-            f"Rank {others[0]} has other indices or weights than rank 0, so some samples would never come, and one "
-            "rank may train on what another holds out. Make them from one seed on all ranks, or pass world_size=1 if "
-            "each is meant to have its own."
+            f"Rank {others[0]} has other indices or weights than rank 0, or another Subset. Some samples would never "
+            "come, and one rank may train on what another holds out. Make them from one seed on all ranks, or pass "
+            "world_size=1 if each is meant to have its own."
         )
 
 
+def sampler_divides(ranks: Ranks, sampler: ScriptSampler, count: int, device: torch.device) -> bool:
+    """Say whether a sampler over `count` rows already gives each rank its own, so that none may be divided again.
+
+    Ranks that can talk compare what it yields. The others cannot tell one rank's share from a part of that size.
+    """
+    if ranks.connected:
+        seen = ranks.share((sampler.length(), sampler.preview(_COMPARED)), device)
+        return any(each != seen[0] for each in seen)
+    if sampler.names_several_ranks:
+        return True
+    least, most = count // ranks.world_size, -(-count // ranks.world_size)
+    if least <= len(sampler.preview(most + 1)) <= most:
+        raise UsageError(
+            f"This {sampler.argument} gives one rank's share of the {count:,} rows, and without a process group the "
+            "Loader cannot tell whether it divides them already. If it does, pass world_size=1, and a seed of its own "
+            "for each rank. If all ranks have the same one, choose its rows with indices or a Subset."
+        )
+    return False
+
+
 def agree_on_data(ranks: Ranks, mapped: MappedSplit, device: torch.device, *, may_move: bool) -> MappedSplit:
-    """The data that every rank has opened. A publish can come between their openings."""
+    """Return the generation that all ranks will read, even if a publish came between their openings."""
     difference = _compare(ranks, mapped, device)
     if difference and may_move:
         mapped, difference = _newest(ranks, mapped, device)
@@ -44,7 +66,7 @@ def agree_on_data(ranks: Ranks, mapped: MappedSplit, device: torch.device, *, ma
 
 
 def latest(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> MappedSplit:
-    """The newest generation once all ranks see it, which on a network disk can take a while. Till then `mapped`."""
+    """Return the newest generation, or `mapped` until all ranks see that, which on a network disk can take a while."""
     newest, difference = _newest(ranks, mapped, device)
     if difference:
         warnings.warn(f"{difference} All stay where they are for now.", ShrinkpackWarning, stacklevel=3)
@@ -64,7 +86,7 @@ def _newest(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> tuple[Ma
 
 
 def _compare(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> str | None:
-    """How the ranks' data differs. By content, not number: each machine may have a copy with another history."""
+    """Describe any difference in the ranks' data. Numbers are not compared, as each copy may have its own history."""
     where = f"{mapped.label}, split '{mapped.name}', generation {mapped.generation_number}"
     seen: list[tuple[str | None, str]] = ranks.share((mapped.identity, where), device)
     for rank, (identity, text) in enumerate(seen):

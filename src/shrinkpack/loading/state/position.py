@@ -1,4 +1,4 @@
-"""Where a loader is in training, and where a saved state says to go on."""
+"""A loader's position in training is an epoch and a batch, and a saved state says where to go on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from shrinkpack.errors import UsageError, whole_number
 
 @dataclass
 class Position:
-    """The batch that comes next. Past an epoch's last batch, that is the first of the following epoch."""
+    """This names the batch that comes next. Past an epoch's last batch, that is the first of the following epoch."""
 
     epoch: int = 0
     batch: int = 0
@@ -21,14 +21,20 @@ class Position:
 
 
 class Clock:
-    """Counts passes.
+    """A clock counts passes.
 
     `now` follows the latest pass, and is what a checkpoint saves. A pass that is left early keeps its position
     there, so that it can still be saved, while the next pass starts a new epoch.
     """
 
     def __init__(self) -> None:
+        self.was_restored = False
         self.resume(Position())
+
+    def restore(self, position: Position) -> None:
+        """Go on from the position of a saved state."""
+        self.was_restored = True
+        self.resume(position)
 
     def resume(self, position: Position) -> None:
         self.now = self.upcoming = position
@@ -39,13 +45,13 @@ class Clock:
         self.resume(self.upcoming if epoch == self.upcoming.epoch else Position(epoch))
 
     def begin(self) -> Position:
-        """The position of a new pass, which that pass advances."""
+        """Return the position of a new pass, which that pass advances."""
         self.now, self.upcoming = self.upcoming, Position(self.upcoming.epoch + 1)
         return self.now
 
 
 class _NoBatchSampler:
-    """Only code that builds a new DataLoader from a loader's parts would use it."""
+    """Only code that builds a new DataLoader from a loader's parts would use this."""
 
     def __iter__(self) -> NoReturn:
         raise UsageError(
@@ -61,7 +67,7 @@ class _NoBatchSampler:
 
 
 class InEpochs:
-    """An iterable of which each pass is a new epoch."""
+    """Each pass over this iterable is a new epoch."""
 
     batch_sampler = _NoBatchSampler()  # Lightning expects this of whatever has a `sampler`
     prefetch_factor = None  # or a rebuilt DataLoader would fail before the batch sampler can say why
@@ -71,7 +77,7 @@ class InEpochs:
 
     @property
     def epoch(self) -> int:
-        """The epoch under way, or the next one between passes."""
+        """This is the epoch under way or, between passes, the next one."""
         return self._clock.now.epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -79,15 +85,15 @@ class InEpochs:
         self._clock.set_epoch(epoch)
 
     @property
-    def sampler(self) -> Clock:
-        """Only for `sampler.set_epoch`, which is how Lightning and loops written for a DataLoader name the epoch."""
+    def sampler(self) -> Any:
+        """Lightning, and loops that were written for a DataLoader, name the epoch with `sampler.set_epoch`."""
         return self._clock
 
 
 def saved_position(
     state: Mapping[str, Any], options: Mapping[str, object], length: int | None, remedy: str
 ) -> Position:
-    """The position in a state, once the state is known to come from these settings."""
+    """Return the position in a state, or refuse the state if it does not come from these settings."""
     needed = "epoch", "batch", *(key for key, value in options.items() if value is not None)
     missing = [key for key in needed if not isinstance(state, Mapping) or key not in state]
     if missing:
