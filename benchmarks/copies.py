@@ -19,8 +19,8 @@ from benchmarks.harness.folders import scratch_folder, warm
 from benchmarks.harness.options import parser_for
 from benchmarks.harness.report import Report, Row, Table, median_of
 from benchmarks.trees import GRAY, PHOTO, TINY
-from shrinkpack.packing.copies import Digests, digest_of
-from shrinkpack.packing.earlier import Placement
+from shrinkpack.packing.duplicates import Digests, digest_of
+from shrinkpack.packing.splits import Placement
 from shrinkpack.resources import usable_cores
 
 CASES = {"gray": (GRAY, 1_000), "photo": (PHOTO, 1_000), "tiny": (TINY, 60_000)}

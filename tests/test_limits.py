@@ -15,7 +15,7 @@ import pytest
 
 import shrinkpack
 from shrinkpack.packing import sharding
-from shrinkpack.scanning.copies import Similarity
+from shrinkpack.scanning.duplicates import Similarity
 from shrinkpack.scanning.measure import measure
 from tests.imaging.image_files import chunk, photo
 from tests.support import classed, draw, manifest_of, pack, run

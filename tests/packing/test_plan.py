@@ -12,8 +12,8 @@ from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.options import resolve
 from shrinkpack.packing.cache import RowCache
 from shrinkpack.packing.plan import make_plan
-from shrinkpack.packing.recipe import choose_split_recipes, make_recipe
 from shrinkpack.packing.settings import resolve_settings
+from shrinkpack.packing.spec import choose_split_recipes, make_recipe
 from shrinkpack.sources import build_inventory
 from shrinkpack.store import open_storage
 from shrinkpack.store.manifest import read_manifest

@@ -10,10 +10,10 @@ from shrinkpack.errors import LockedError, PackError, Problem, Skip, StorageErro
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import source_names
 from shrinkpack.options.resolve import flags
-from shrinkpack.packing.limits import keep_apart
-from shrinkpack.packing.news import tell_news
 from shrinkpack.packing.settings import PackSettings, keep_seed, resolve_settings, up_to_date
 from shrinkpack.results import PackResult, Progress
+from shrinkpack.safeguards.new_warnings import tell_news
+from shrinkpack.safeguards.overlap import keep_apart
 from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.sources.source import Source
 from shrinkpack.sources.tree.detection import find_detection

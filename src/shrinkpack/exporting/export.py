@@ -21,10 +21,10 @@ from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.imaging.encode import encode, encode_mask
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
-from shrinkpack.packing.doubts import stop_on
-from shrinkpack.packing.limits import keep_apart
-from shrinkpack.packing.loss import review_files
+from shrinkpack.packing.update_checks import review_files
 from shrinkpack.results import ExportResult, Progress
+from shrinkpack.safeguards.doubts import stop_on
+from shrinkpack.safeguards.overlap import keep_apart
 from shrinkpack.sources.packs import PackReader, PackSource
 from shrinkpack.sources.tree.exported import TABLE, read_note, write_note
 from shrinkpack.store import open_storage

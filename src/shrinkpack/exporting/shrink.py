@@ -3,10 +3,10 @@
 from shrinkpack.errors import UsageError
 from shrinkpack.exporting.shrunk_tree import ShrunkTree
 from shrinkpack.options import Options
-from shrinkpack.packing.doubts import stop_on_doubts
-from shrinkpack.packing.limits import keep_apart
-from shrinkpack.packing.news import tell_news
 from shrinkpack.results import Progress, ShrinkResult
+from shrinkpack.safeguards.doubts import stop_on_doubts
+from shrinkpack.safeguards.new_warnings import tell_news
+from shrinkpack.safeguards.overlap import keep_apart
 from shrinkpack.sources import build_inventory
 from shrinkpack.store import open_storage
 

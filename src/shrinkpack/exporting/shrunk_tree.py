@@ -16,12 +16,12 @@ from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.oddities.images import DecodeWarnings, Oddities
 from shrinkpack.options import Options
-from shrinkpack.packing.doubts import open_doubts, stop_on_doubts
 from shrinkpack.packing.keys import pixels_record, set_keys
-from shrinkpack.packing.loss import review_files
-from shrinkpack.packing.recipe import pixel_spec
-from shrinkpack.packing.trial import TRIED, spread, try_samples
+from shrinkpack.packing.spec import pixel_spec
+from shrinkpack.packing.update_checks import review_files
 from shrinkpack.results import Progress, ShrinkResult
+from shrinkpack.safeguards.doubts import open_doubts, stop_on_doubts
+from shrinkpack.safeguards.trial import TRIED, spread, try_samples
 from shrinkpack.sources.listing import SHRINK_INDEX
 from shrinkpack.sources.tree.exported import TABLE
 from shrinkpack.sources.tree.shrunk import LABELLING, ShrinkIndex, ShrunkFile, parse_index

@@ -16,12 +16,12 @@ from shrinkpack.labels.kept_columns import column_values
 from shrinkpack.packing import spool
 from shrinkpack.packing.cache import CachedShard, RowCache, journal
 from shrinkpack.packing.labels import LabelEncoder
-from shrinkpack.packing.limits import check_space
 from shrinkpack.packing.plan import PackPlan
-from shrinkpack.packing.recipe import SEVERAL_SIZES, Baking, SplitRecipes
 from shrinkpack.packing.sharding import ShardPlan
+from shrinkpack.packing.spec import SEVERAL_SIZES, Baking, SplitRecipes
 from shrinkpack.packing.statistics import moments_of
 from shrinkpack.results import Progress
+from shrinkpack.safeguards.overlap import check_space
 from shrinkpack.store.blobs import RowFacts, write_blob
 from shrinkpack.store.manifest import Blob, Shard
 from shrinkpack.store.shard import shard_parts

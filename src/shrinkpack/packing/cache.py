@@ -11,11 +11,11 @@ from shrinkpack.inventory import Sample
 from shrinkpack.labels.kept_columns import column_values
 from shrinkpack.oddities.images import DecodeWarnings
 from shrinkpack.packing import spool
-from shrinkpack.packing.aliases import Aliases
+from shrinkpack.packing.boxes import Original
 from shrinkpack.packing.labels import LabelEncoder
-from shrinkpack.packing.placing import Original
-from shrinkpack.packing.recipe import Recipe
 from shrinkpack.packing.sharding import ShardPlan
+from shrinkpack.packing.spec import Recipe
+from shrinkpack.packing.touched_files import Aliases
 from shrinkpack.store.blobs import RowFacts, damaged_files, read_facts, read_sound
 from shrinkpack.store.manifest import Blob, Manifest, Shard, fields_from_json, fields_to_json, shard_to_json
 from shrinkpack.store.shard import shard_arrays

@@ -15,13 +15,13 @@ from shrinkpack.options import Options
 from shrinkpack.packing import spool
 from shrinkpack.packing.assemble import IN_FLIGHT
 from shrinkpack.packing.cache import RowCache
-from shrinkpack.packing.copies import UNKNOWN, Digests, digest_of, goes_by_rows
-from shrinkpack.packing.limits import check_space
+from shrinkpack.packing.duplicates import UNKNOWN, Digests, digest_of, goes_by_rows
 from shrinkpack.packing.plan import PackPlan
-from shrinkpack.packing.recipe import SEVERAL_SIZES, SplitRecipe, SplitRecipes
 from shrinkpack.packing.shapes import common_fields
 from shrinkpack.packing.sharding import position
+from shrinkpack.packing.spec import SEVERAL_SIZES, SplitRecipe, SplitRecipes
 from shrinkpack.results import Progress
+from shrinkpack.safeguards.overlap import check_space
 from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers.executor import Executor, Heartbeat

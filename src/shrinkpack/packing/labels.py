@@ -11,7 +11,7 @@ from shrinkpack.errors import DataError, some
 from shrinkpack.fields import Field, Kind, box_fields
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.labels.targets import boolean_names
-from shrinkpack.packing.placing import PlacedBoxes
+from shrinkpack.packing.boxes import PlacedBoxes
 from shrinkpack.packing.settings import PackSettings
 from shrinkpack.text import misreadings
 

@@ -10,12 +10,12 @@ from shrinkpack.fields import Field
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Sample
 from shrinkpack.options.recipe import pixel_spec_from_json
-from shrinkpack.packing.aliases import as_read, differ_only_in_keys
 from shrinkpack.packing.cache import CachedShard, RowCache
 from shrinkpack.packing.plan import PackPlan
-from shrinkpack.packing.recipe import SEVERAL_SIZES
 from shrinkpack.packing.sharding import position
+from shrinkpack.packing.spec import SEVERAL_SIZES
 from shrinkpack.packing.statistics import Moments, MomentsJob, combine_moments
+from shrinkpack.packing.touched_files import as_read, differ_only_in_keys
 from shrinkpack.results import Progress
 from shrinkpack.store.blobs import Skipped, read_sound, write_blob
 from shrinkpack.store.manifest import Manifest, Split, Stats, manifest_bytes

@@ -13,15 +13,15 @@ from shrinkpack.fields import Field, Kind
 from shrinkpack.imaging.spec import Header
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
+from shrinkpack.packing.boxes import place_boxes, read_originals
 from shrinkpack.packing.cache import RowCache
-from shrinkpack.packing.placing import place_boxes, read_originals
-from shrinkpack.packing.recipe import Recipe
 from shrinkpack.packing.settings import PackSettings, changed_options
 from shrinkpack.packing.shapes import ShapeExample, common_fields, expected_shapes
 from shrinkpack.packing.sharding import ShardPlan, plan_split
+from shrinkpack.packing.spec import Recipe
 from shrinkpack.packing.spool import RowShapes
-from shrinkpack.packing.trial import spread
 from shrinkpack.results import Progress
+from shrinkpack.safeguards.trial import spread
 from shrinkpack.store.manifest import Blob
 from shrinkpack.workers.executor import Executor
 from shrinkpack.workers.jobs import HeaderJob

@@ -11,10 +11,10 @@ from shrinkpack.errors import DataError, counted, some
 from shrinkpack.fields import Field, Kind, row_bytes
 from shrinkpack.imaging.spec import Header
 from shrinkpack.inventory import Inventory
-from shrinkpack.packing.limits import check_sample_bytes
-from shrinkpack.packing.recipe import Recipe, SplitRecipe
 from shrinkpack.packing.settings import PackSettings
+from shrinkpack.packing.spec import Recipe, SplitRecipe
 from shrinkpack.packing.spool import RowShapes
+from shrinkpack.safeguards.overlap import check_sample_bytes
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from shrinkpack.labels.kept_columns import column_values
 from shrinkpack.packing.appending import appended_runs
 from shrinkpack.packing.keys import field_records
 from shrinkpack.packing.labels import LabelEncoder
-from shrinkpack.packing.recipe import SplitRecipe
+from shrinkpack.packing.spec import SplitRecipe
 from shrinkpack.store.shard import MAX_SHARD_BYTES
 
 SHARD_ROWS = 8192

@@ -7,17 +7,17 @@ from shrinkpack.errors import DataError, Failure, Problem
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.oddities.images import DecodeWarnings
 from shrinkpack.packing.cache import RowCache
-from shrinkpack.packing.copies import Digests
 from shrinkpack.packing.decode import add_usual_masks, decode_samples
-from shrinkpack.packing.doubts import open_doubts, stop_on_doubts
-from shrinkpack.packing.earlier import Placement
-from shrinkpack.packing.limits import check_counts
-from shrinkpack.packing.loss import review_shapes, review_update
+from shrinkpack.packing.duplicates import Digests
 from shrinkpack.packing.plan import PackPlan, leave_out_skipped, make_plan, prepare_boxes, probe_headers
-from shrinkpack.packing.recipe import make_recipe, pixel_spec
 from shrinkpack.packing.settings import PackSettings
-from shrinkpack.packing.trial import TRIED, binary_masks, has_binary_masks, spread, try_samples
+from shrinkpack.packing.spec import make_recipe, pixel_spec
+from shrinkpack.packing.splits import Placement
+from shrinkpack.packing.update_checks import review_shapes, review_update
 from shrinkpack.results import Progress
+from shrinkpack.safeguards.doubts import open_doubts, stop_on_doubts
+from shrinkpack.safeguards.overlap import check_counts
+from shrinkpack.safeguards.trial import TRIED, binary_masks, has_binary_masks, spread, try_samples
 from shrinkpack.sources.splits import review_shares
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers.executor import Executor

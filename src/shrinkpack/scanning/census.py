@@ -14,8 +14,8 @@ from shrinkpack.imaging.spec import Header, Notes, PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.oddities.images import DecodeWarnings, find_oddities
 from shrinkpack.options import Options
-from shrinkpack.packing.copies import same_images
-from shrinkpack.packing.placing import Original, place_boxes
+from shrinkpack.packing.boxes import Original, place_boxes
+from shrinkpack.packing.duplicates import same_images
 from shrinkpack.results import Progress
 from shrinkpack.scanning.checks import gray_in_colour
 from shrinkpack.scanning.forecast import HeaderGroup

@@ -14,10 +14,10 @@ from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory, split_order
 from shrinkpack.options import Options
-from shrinkpack.packing.doubts import open_doubts
-from shrinkpack.packing.recipe import pixel_spec
 from shrinkpack.packing.settings import with_encoding_defaults
+from shrinkpack.packing.spec import pixel_spec
 from shrinkpack.results import Progress
+from shrinkpack.safeguards.doubts import open_doubts
 from shrinkpack.scanning.census import (
     Census,
     gray_files,
@@ -32,13 +32,13 @@ from shrinkpack.scanning.checks import (
     shape_problems,
     shortcut_problems,
 )
-from shrinkpack.scanning.copies import copy_problems, find_copies, surplus
-from shrinkpack.scanning.doubts import foresee, review_names, settle_masks
+from shrinkpack.scanning.duplicates import copy_problems, find_copies, surplus
 from shrinkpack.scanning.encoding import encoded_bytes, for_photos, suggest_encoding
 from shrinkpack.scanning.files import check_outputs, write_findings
 from shrinkpack.scanning.forecast import forecast, pack_command
 from shrinkpack.scanning.gallery import draw_gallery
 from shrinkpack.scanning.page import without_paths, write_page
+from shrinkpack.scanning.remedies import foresee, review_names, settle_masks
 from shrinkpack.scanning.result import BRIGHTNESS_BINS, Entry, Gallery, ScanResult, describe_mode, group_by_kind
 from shrinkpack.scanning.table import write_table
 from shrinkpack.sources import build_inventory, open_source

@@ -11,7 +11,7 @@ from shrinkpack.fields import ITEM_BYTES, Kind, Size
 from shrinkpack.imaging.spec import Header, PixelSpec
 from shrinkpack.inventory import Inventory
 from shrinkpack.options import Options, command_line
-from shrinkpack.packing.recipe import SplitRecipe, choose_split_recipes
+from shrinkpack.packing.spec import SplitRecipe, choose_split_recipes
 
 _USUAL_SIDE = 224
 

@@ -6,8 +6,8 @@ from shrinkpack.errors import DataError, Problem, counted
 from shrinkpack.findings import FINDINGS, STOP_ONCE
 from shrinkpack.inventory import Inventory
 from shrinkpack.options import Options
-from shrinkpack.packing.limits import check_counts
 from shrinkpack.results import Progress
+from shrinkpack.safeguards.overlap import check_counts
 from shrinkpack.text import printable
 
 

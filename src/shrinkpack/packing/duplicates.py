@@ -22,7 +22,7 @@ from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.packing import spool
 from shrinkpack.packing.cache import CachedShard, RowCache
-from shrinkpack.packing.recipe import SplitRecipes
+from shrinkpack.packing.spec import SplitRecipes
 from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.storage import PRIVATE, Storage
 from shrinkpack.workers.executor import Executor, Heartbeat

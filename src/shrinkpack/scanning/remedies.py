@@ -11,10 +11,10 @@ from shrinkpack.findings import doubt, reporting_to, stops
 from shrinkpack.inventory import Inventory, base_name
 from shrinkpack.options import Options
 from shrinkpack.options.paths import anchor
-from shrinkpack.packing.copies import digests_of_files, same_images
-from shrinkpack.packing.earlier import copies_in_train, review_copies
-from shrinkpack.packing.recipe import pixel_spec
-from shrinkpack.packing.trial import TRIED, binary_masks, has_binary_masks, spread, try_samples
+from shrinkpack.packing.duplicates import digests_of_files, same_images
+from shrinkpack.packing.spec import pixel_spec
+from shrinkpack.packing.splits import copies_in_train, review_copies
+from shrinkpack.safeguards.trial import TRIED, binary_masks, has_binary_masks, spread, try_samples
 from shrinkpack.scanning.census import Census
 from shrinkpack.scanning.result import Entry
 from shrinkpack.sources import build_inventory

@@ -8,9 +8,9 @@ from shrinkpack.errors import Problem, counted, some
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample, base_name, stem
 from shrinkpack.packing.cache import RowCache
-from shrinkpack.packing.copies import UNKNOWN, Digests, same_images
-from shrinkpack.packing.recipe import Recipe, key_samples
+from shrinkpack.packing.duplicates import UNKNOWN, Digests, same_images
 from shrinkpack.packing.settings import SPLITTING, PackSettings
+from shrinkpack.packing.spec import Recipe, key_samples
 from shrinkpack.sources.splits import draw_splits, is_drawn
 
 COPIES = "copies of held-out images"  # the reason under which they are counted as ignored

@@ -21,8 +21,8 @@ from shrinkpack.options import Options
 from shrinkpack.options.recipe import IN_MEMORY
 from shrinkpack.packing.keys import mask_record, pixels_record, set_keys
 from shrinkpack.packing.labels import LabelEncoder
-from shrinkpack.packing.limits import check_sample_bytes
 from shrinkpack.packing.settings import PackSettings
+from shrinkpack.safeguards.overlap import check_sample_bytes
 
 SEVERAL_SIZES = "The augmentation gives samples of several sizes. End it with one, as RandomResizedCrop(224) does."
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from shrinkpack.scanning.copies import Similarity, copy_problems, find_copies, surplus
+from shrinkpack.scanning.duplicates import Similarity, copy_problems, find_copies, surplus
 from shrinkpack.scanning.measure import MEASURE
 from tests.scanning.scenes import encoded, found, measured, scene
 

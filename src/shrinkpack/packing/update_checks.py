@@ -13,7 +13,7 @@ from shrinkpack.options.paths import LIST_MARK
 from shrinkpack.packing.settings import SPLITTING, PackSettings
 
 if TYPE_CHECKING:
-    from shrinkpack.packing.earlier import Match
+    from shrinkpack.packing.splits import Match
 
 _SHARE, _COUNT = 10, 5  # percent and samples of a split. Fewer go in ordinary tidying
 _MOUNT = "Check that the source's disks are mounted."
