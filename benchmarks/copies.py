@@ -20,11 +20,11 @@ from benchmarks.harness.options import parser_for
 from benchmarks.harness.report import Report, Row, Table, median_of
 from benchmarks.trees import GRAY, PHOTO, TINY
 from shrinkpack.packing.duplicates import Digests, digest_of
-from shrinkpack.packing.splits import Placement
+from shrinkpack.packing.splits import SplitKeeper
 from shrinkpack.resources import usable_cores
 
 CASES = {"gray": (GRAY, 1_000), "photo": (PHOTO, 1_000), "tiny": (TINY, 60_000)}
-_STEPS = {Digests: ("__init__", "complete"), Placement: ("__init__", "settle", "remember")}
+_STEPS = {Digests: ("__init__", "complete"), SplitKeeper: ("__init__", "settle", "remember")}
 
 
 @contextmanager

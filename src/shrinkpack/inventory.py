@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from math import ceil
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
@@ -172,6 +173,11 @@ class Inventory:
         for name, samples in groupby(self.samples, lambda sample: sample.split):
             splits.setdefault(name, []).extend(samples)
         return dict(sorted(splits.items(), key=lambda entry: split_order(entry[0])))
+
+    def spread(self, samples: Sequence[Sample], count: int) -> Sequence[Sample]:
+        """Return at most `count` of these samples, from all over the source where reading them is quick."""
+        step = 1 if self.streams else max(ceil(len(samples) / count), 1)
+        return samples[::step][:count]
 
     def all_ids(self) -> list[str]:
         """Also of what was left out or skipped, since a table may name those too."""

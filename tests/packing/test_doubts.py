@@ -488,14 +488,11 @@ def test_the_manual_and_the_source_know_the_same_kinds():
     rows = re.findall(r"^\| `(\w+)` \| (.*?) \| (.*?) \| (.*?) \|$", (ROOT / "docs/findings.md").read_text(), re.M)
     assert rows == [(kind, found.outcome.capitalize(), *found[1:]) for kind, found in FINDINGS.items()]
 
-    # The audit's own checks and verify's faults are their results, and have their own pages.
-    folders = ("sources", "labels", "packing", "workers", "oddities")
+    # The checks of scan and verify's faults are their results, and have their own pages.
+    folders = ("sources", "labels", "packing", "safeguards", "exporting", "commands", "workers", "oddities")
     paths = [path for folder in folders for path in (ROOT / "src/shrinkpack" / folder).rglob("*.py")]
     code = "".join(path.read_text() for path in [*paths, *(ROOT / "src/shrinkpack").glob("[!f]*.py")])
     raised = re.findall(r'(?:\.warn|Problem|doubt)\(\s*"(\w+)"|yield "(\w+_masks?|mask_ids)"|"(\w+)": _Oddity', code)
     assert set(map("".join, raised)) <= FINDINGS.keys()
-    code += "".join(
-        (ROOT / "src/shrinkpack" / name).read_text()
-        for name in ("audit/doubts.py", "report/files.py", "commands/pack.py")
-    )
+    code += "".join(path.read_text() for path in (ROOT / "src/shrinkpack/scanning").glob("*.py"))
     assert not [kind for kind in FINDINGS if f'"{kind}"' not in code]

@@ -13,7 +13,7 @@ from shrinkpack.options import resolve
 from shrinkpack.packing.cache import RowCache
 from shrinkpack.packing.plan import make_plan
 from shrinkpack.packing.settings import resolve_settings
-from shrinkpack.packing.spec import choose_split_recipes, make_recipe
+from shrinkpack.packing.spec import choose_row_specs, make_spec
 from shrinkpack.sources import build_inventory
 from shrinkpack.store import open_storage
 from shrinkpack.store.manifest import read_manifest
@@ -26,14 +26,14 @@ def test_planning_reads_nothing_and_changes_nothing(src, out, monkeypatch, inlin
     storage = open_storage(out)
     settings = resolve_settings(resolve("pack", {"src": src, "out": out}), read_manifest(storage), storage)
     inventory, cache = build_inventory(settings.options), RowCache(storage)
-    recipe = make_recipe(settings, inventory)
-    cache.take_pack(inventory.samples, recipe)
-    cache.compare(inventory.samples, recipe.labels)
+    spec = make_spec(settings, inventory)
+    cache.take_pack(inventory.samples, settings)
+    cache.compare(inventory.samples, spec.labels)
     before = repr((inventory.samples, cache.rows, cache.shards, cache.changes))
     with monkeypatch.context() as patch:
         for module, name in ((builtins, "open"), (io, "open"), (os, "open"), (os, "stat"), (os, "listdir")):
             patch.setattr(module, name, None)
-        plan = make_plan(inventory, recipe, cache)
+        plan = make_plan(inventory, spec, cache)
         to_write = plan.to_write
     assert [sample.id for sample in plan.to_decode] == plan.changes["new"] == ["cat/new.png"]
     assert len(to_write) == 1
@@ -51,9 +51,9 @@ def test_a_transform_is_asked_what_it_does():
     class ResizeNothing(augment.CenterCrop):
         pass
 
-    def recipes(transform):
-        return choose_split_recipes(resolve("scan", {"src": "raw", "augment": transform}), PixelSpec(), 255)
+    def specs(transform):
+        return choose_row_specs(resolve("scan", {"src": "raw", "augment": transform}), PixelSpec(), 255)
 
-    assert recipes(Jiggle(8, padding=1)).train.late
-    assert recipes(ResizeNothing(8)).others.spec.size is None
-    assert recipes([augment.Resize(9), Jiggle(8)]).others.spec == PixelSpec((8, 8), "crop")
+    assert specs(Jiggle(8, padding=1)).train.bake_at_assembly
+    assert specs(ResizeNothing(8)).others.pixels.size is None
+    assert specs([augment.Resize(9), Jiggle(8)]).others.pixels == PixelSpec((8, 8), "crop")

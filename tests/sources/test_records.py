@@ -204,9 +204,9 @@ def test_a_damaged_file_is_named_and_nothing_is_published(write, damage, pngs, o
 def test_a_file_that_changes_under_the_run_gives_no_wrong_pixel(pngs, out, tmp_path, monkeypatch):
     from shrinkpack.packing import update
 
-    tar, make = to_tar(as_records(pngs[:1]), tmp_path / "t.tar"), update.make_recipe
+    tar, make = to_tar(as_records(pngs[:1]), tmp_path / "t.tar"), update.make_spec
     changed = tar.read_bytes().replace(pngs[0].read_bytes(), pngs[1].read_bytes())
-    monkeypatch.setattr(update, "make_recipe", lambda *arguments: tar.write_bytes(changed) and make(*arguments))
+    monkeypatch.setattr(update, "make_spec", lambda *arguments: tar.write_bytes(changed) and make(*arguments))
     with pytest.raises(DataError, match="changed while"):
         pack(tar, out)
 

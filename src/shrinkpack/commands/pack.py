@@ -1,4 +1,4 @@
-"""The pack command: source, inventory, plan, decode, assemble, publish, prune."""
+"""The `pack` command runs the stages in packing/: settings, inventory, plan, decode, assemble, publish and prune."""
 
 import shlex
 from collections.abc import Iterator
@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from shrinkpack.errors import LockedError, PackError, Problem, Skip, StorageError
-from shrinkpack.options import Options
+from shrinkpack.options import Options, flags
 from shrinkpack.options.recipe import source_names
-from shrinkpack.options.resolve import flags
-from shrinkpack.packing.settings import PackSettings, keep_seed, resolve_settings, up_to_date
+from shrinkpack.packing.settings import PackSettings, is_up_to_date, keep_seed, resolve_settings
 from shrinkpack.results import PackResult, Progress
-from shrinkpack.safeguards.new_warnings import tell_news
-from shrinkpack.safeguards.overlap import keep_apart
+from shrinkpack.safeguards.new_warnings import show_new_warnings
+from shrinkpack.safeguards.overlap import refuse_overlap
 from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.sources.source import Source
 from shrinkpack.sources.tree.detection import find_detection
@@ -29,30 +28,24 @@ if TYPE_CHECKING:
 
 
 def pack(options: Options, progress: Progress) -> PackResult:
-    keep_apart(options)
+    """Make the pack at OUT, or bring it up to date."""
+    refuse_overlap(options)
     storage = open_storage(options.out, options.storage_options)
     with ExitStack() as stack:
         if not options.dry_run:
             stack.enter_context(storage.lock(options.wait))
 
-        # What is asked for, and whether the pack already is that.
+        # Find what is asked for, and whether the pack already is that.
         head = read_head(storage)
-        if head.manifest and head.manifest.is_altered and not options.fresh:
-            raise PackError(alteration(storage.label))
         previous = head.manifest
+        if previous and previous.is_altered and not options.fresh:
+            raise PackError(alteration(storage.label))
         settings, source = _open(options, previous, storage, progress)
-        options = settings.options
-        state = settings.state(source)
-        if previous and (skipped := up_to_date(storage, settings, state)):
-            if not options.dry_run:
-                _note_moved_source(storage, previous, settings)
-                has_died = storage.is_local and bool(storage.list(WORK))  # the last run, after publishing
-                prune(storage, options.keep, orphans=has_died)
-                if has_died:
-                    clear_work(storage)
-            return _result_of(storage, previous, settings, skipped.samples)
+        options, state = settings.options, settings.state(source)
+        if is_up_to_date(storage, settings, state):
+            return _leave_as_it_is(storage, settings)
 
-        # What is there.
+        # List the samples.
         inventory = build_inventory(options, source)
         executor = stack.enter_context(open_executor(options))
         if not previous and not any(reader.in_process for reader in inventory.readers.values()):
@@ -63,43 +56,43 @@ def pack(options: Options, progress: Progress) -> PackResult:
         from shrinkpack.packing.manifest import list_skipped, make_manifest, publish_manifest, touched_keys
         from shrinkpack.packing.update import Update
 
-        # What is to be done to it, and which rows already exist.
+        # Plan, and decode the samples that have no row yet.
         update = Update(storage, settings, inventory, executor, progress)
         if update.settings is not settings:
-            settings, options, state = update.settings, update.settings.options, update.settings.state(source)
-        del source  # its listing is a good part of the memory
+            settings = update.settings
+            options, state = settings.options, settings.state(source)
+        del source  # Its listing is a good part of the memory.
         cache = update.cache
         update.resume()
-        if not options.dry_run:
-            stack.enter_context(_racing(storage, head, cache.spools))
-            if previous:
-                prune(storage, options.keep, orphans=False)  # first, since the disk may be full
-            if update.recipe.splits.train.early:
-                keep_seed(storage, options)
-        plan = update.prepare()
         if options.dry_run:
-            tell_news(storage, progress, inventory.skipped, remember=False)
+            plan = update.prepare()
+            show_new_warnings(storage, progress, inventory.skipped, remember=False)
             return _dry_run_result(storage, head, plan, progress)
+        stack.enter_context(_racing(storage, head, cache.spools))
+        if previous:
+            prune(storage, options.keep, orphans=False)  # This comes first, since the disk may be full.
+        if update.spec.rows.train.bake_at_decode:
+            keep_seed(storage, options)
+        plan = update.prepare()
 
+        # Write the shards, publish them, and tidy up.
         assemble_shards(plan, cache, storage, executor, progress)
-        manifest = make_manifest(plan, cache, executor, progress)
+        manifest, written = make_manifest(plan, cache, executor, progress), len(plan.to_write)
         executor.close()
-        written = len(plan.to_write)
-        if previous and (touched := touched_keys(plan, cache, manifest)):
-            cache.aliases.add(touched)
-            manifest = previous
-            written = 0
-        cache.aliases.save()
+        if previous and cache.touched:
+            if touched := touched_keys(plan, cache, manifest):
+                manifest, written = previous, 0
+            cache.touched.save(touched)
         upkeep = Upkeep(state, settings.recipe, list_skipped(plan, update.failures), source_names(options))
         manifest = publish_manifest(storage, head, manifest, upkeep)
-        update.placement.remember()
-        tell_news(storage, progress, inventory.skipped)
+        update.splits.remember()
+        show_new_warnings(storage, progress, inventory.skipped)
         prune(storage, options.keep)
         clear_work(storage, cache.spools)
 
     changed = manifest is not previous or written > 0
     return replace(
-        _result_of(storage, manifest, settings, sorted(inventory.skipped)),
+        _unchanged_result(storage, manifest, settings, sorted(inventory.skipped)),
         decoded=update.decoded,
         reused=max(manifest.count - update.decoded, 0),
         changed=changed,
@@ -113,11 +106,16 @@ def pack(options: Options, progress: Progress) -> PackResult:
 def _open(
     options: Options, previous: Manifest | None, storage: Storage, progress: Progress
 ) -> tuple[PackSettings, Source]:
-    """A tree in the layout of a detection set is packed as one, unless the pack has so far had no boxes."""
+    """Resolve the settings and open the source.
+
+    A tree in the layout of a detection set is read with its boxes, unless the pack has so far had none.
+    """
     settings = resolve_settings(options, previous, storage)
     source = open_source(settings.options)
-    is_free = not (settings.model and not settings.model.boxes) and not {"boxes", "augment", "stratify"} & options.given
-    if not (is_free and source.side.tree and (found := find_detection(source.side.tree, settings.options))):
+    has_had_none = settings.reference is not None and not settings.reference.boxes
+    if has_had_none or options.given & {"boxes", "augment", "stratify"} or not source.side.tree:
+        return settings, source
+    if not (found := find_detection(source.side.tree, settings.options)):
         return settings, source
     if not previous:
         message = f"This is the {found.name} layout, so it is read with {shlex.join(flags(found.options))}."
@@ -126,16 +124,23 @@ def _open(
     return settings, open_source(settings.options)
 
 
-def _note_moved_source(storage: Storage, manifest: Manifest, settings: PackSettings) -> None:
-    """The same files under another name are no change, but `info` should say where they are now."""
-    names = source_names(settings.options)
-    if settings.upkeep and settings.upkeep.source != names:
-        note_upkeep(storage, manifest, settings.upkeep._replace(source=names))
+def _leave_as_it_is(storage: Storage, settings: PackSettings) -> PackResult:
+    """End a run that has nothing to do. It still prunes, and notes where a source that has moved now lies."""
+    options, manifest, upkeep = settings.options, settings.previous, settings.upkeep
+    assert manifest and upkeep
+    if not options.dry_run:
+        if (names := source_names(options)) != upkeep.source:
+            note_upkeep(storage, manifest, upkeep._replace(source=names))
+        died_after_publishing = storage.is_local and bool(storage.list(WORK))
+        prune(storage, options.keep, orphans=died_after_publishing)
+        if died_after_publishing:
+            clear_work(storage)
+    return _unchanged_result(storage, manifest, settings, upkeep.skipped.samples)
 
 
 @contextmanager
 def _racing(storage: Storage, head: Head, spools: set[str]) -> Iterator[None]:
-    """With no lock, the run that publishes first may remove files that this one is still reading.
+    """Report a lost race as one. With no lock, the run that publishes first may remove files that this one reads.
 
     `spools` is the cache's own set, which grows as this run decodes.
     """
@@ -148,8 +153,7 @@ def _racing(storage: Storage, head: Head, spools: set[str]) -> Iterator[None]:
         raise overtaken(storage.label) from None
 
 
-def _result_of(storage: Storage, manifest: Manifest, settings: PackSettings, skipped: list[Skip]) -> PackResult:
-    """As if the run had had nothing to do."""
+def _unchanged_result(storage: Storage, manifest: Manifest, settings: PackSettings, skipped: list[Skip]) -> PackResult:
     return PackResult(
         out=storage.label,
         samples=manifest.count,
@@ -180,8 +184,8 @@ def _dry_run_result(storage: Storage, head: Head, plan: "PackPlan", progress: Pr
         bytes=plan.bytes_of(plan.shards),
         generation=head.manifest.generation if head.manifest and not changed else next_generation(storage, head),
         splits={name: len(samples) for name, samples in plan.splits.items()},
-        classes=plan.recipe.labels.classes,
-        recipe=plan.recipe.settings.recipe,
+        classes=plan.spec.labels.classes,
+        recipe=plan.spec.settings.recipe,
         shards_written=len(plan.to_write),
         reasons=reasons,
         ignored=dict(inventory.ignored),

@@ -14,6 +14,7 @@ from shrinkpack.errors import DataError, Failure, Problem, StorageError, UsageEr
 from shrinkpack.exporting.coco_file import COCO_FILE, coco_file
 from shrinkpack.exporting.file_names import exported_names, safe_path
 from shrinkpack.exporting.label_table import label_table, reading_options, split_table
+from shrinkpack.exporting.lost_files import review_lost_files
 from shrinkpack.exporting.selection import chosen_splits, listed_places
 from shrinkpack.exporting.split_folders import folders_by_split
 from shrinkpack.fields import Field
@@ -21,10 +22,9 @@ from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.imaging.encode import encode, encode_mask
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
-from shrinkpack.packing.update_checks import review_files
 from shrinkpack.results import ExportResult, Progress
 from shrinkpack.safeguards.doubts import stop_on
-from shrinkpack.safeguards.overlap import keep_apart
+from shrinkpack.safeguards.overlap import refuse_overlap
 from shrinkpack.sources.packs import PackReader, PackSource
 from shrinkpack.sources.tree.exported import TABLE, read_note, write_note
 from shrinkpack.store import open_storage
@@ -40,7 +40,7 @@ Task = tuple[Sample, list[str]]  # with the name of each field's file
 
 def export(pack: str, out: str, options: Options, progress: Progress) -> ExportResult:
     options = replace(options, src=(pack,), out=out)
-    keep_apart(options)
+    refuse_overlap(options)
     source = open_storage(options.src[0], options.storage_options)
     manifest = read_sound_manifest(source, options.generation)
     inventory = PackSource(replace(options, generation=manifest.generation)).inventory()
@@ -118,7 +118,7 @@ def _losses(storage: Storage, needed: set[str], options: Options) -> Iterable[Pr
     with suppress(FileNotFoundError):
         if options.ids is None and not options.from_split:
             old = {name for name in read_note(storage, 1) if is_image_name(name)}
-            return review_files(old, old - needed, needed, options)
+            return review_lost_files(old, old - needed, needed, options)
     return ()
 
 

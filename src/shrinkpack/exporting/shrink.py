@@ -5,15 +5,15 @@ from shrinkpack.exporting.shrunk_tree import ShrunkTree
 from shrinkpack.options import Options
 from shrinkpack.results import Progress, ShrinkResult
 from shrinkpack.safeguards.doubts import stop_on_doubts
-from shrinkpack.safeguards.new_warnings import tell_news
-from shrinkpack.safeguards.overlap import keep_apart
+from shrinkpack.safeguards.new_warnings import show_new_warnings
+from shrinkpack.safeguards.overlap import refuse_overlap
 from shrinkpack.sources import build_inventory
 from shrinkpack.store import open_storage
 
 
 def shrink(options: Options, progress: Progress) -> ShrinkResult:
     _check_options(options)
-    keep_apart(options)
+    refuse_overlap(options)
     storage = open_storage(options.out, options.storage_options)
     with storage.lock(options.wait):
         inventory = build_inventory(options)
@@ -28,7 +28,7 @@ def shrink(options: Options, progress: Progress) -> ShrinkResult:
         progress.warn(*tree.losses())
         stop_on_doubts(inventory, options, progress)
         result = tree.finish(decoded, has_claimed=bool(to_do))
-        tell_news(storage, progress, inventory.skipped)
+        show_new_warnings(storage, progress, inventory.skipped)
         return result
 
 

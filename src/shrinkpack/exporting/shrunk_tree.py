@@ -11,6 +11,7 @@ from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Failure, Problem, some
 from shrinkpack.exporting.file_names import shrunk_names
 from shrinkpack.exporting.label_table import label_table, reading_options
+from shrinkpack.exporting.lost_files import review_lost_files
 from shrinkpack.imaging.encode import encode
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, Sample
@@ -18,10 +19,9 @@ from shrinkpack.oddities.images import DecodeWarnings, Oddities
 from shrinkpack.options import Options
 from shrinkpack.packing.keys import pixels_record, set_keys
 from shrinkpack.packing.spec import pixel_spec
-from shrinkpack.packing.update_checks import review_files
 from shrinkpack.results import Progress, ShrinkResult
 from shrinkpack.safeguards.doubts import open_doubts, stop_on_doubts
-from shrinkpack.safeguards.trial import TRIED, spread, try_samples
+from shrinkpack.safeguards.trial import TRIED, try_samples
 from shrinkpack.sources.listing import SHRINK_INDEX
 from shrinkpack.sources.tree.exported import TABLE
 from shrinkpack.sources.tree.shrunk import LABELLING, ShrinkIndex, ShrunkFile, parse_index
@@ -110,7 +110,7 @@ class ShrunkTree:
         self._present = {name: stat for folder in folders for name, stat in storage.list(folder).items()}
         self._index = replace(self._old, finished=False, outputs=dict(self._old.outputs))
 
-    def losses(self, *, spare: int = 0) -> Iterator[Problem]:
+    def losses(self, *, undecided: int = 0) -> Iterator[Problem]:
         """Yield the doubts about removing the images whose sources are gone. One that was moved is not."""
         inventory, names = self._inventory, [self._names[sample.id] for sample in self._inventory.samples]
         old = {name: output for name, output in self._old.outputs.items() if output.key}
@@ -122,16 +122,20 @@ class ShrunkTree:
             gone += [name] * (old[name].origin not in origins and arrived[old[name].digest] < 0)
         is_meant = {old[name].origin for name in gone} <= set(inventory.left_out)
         by_folders = inventory.target == "class" and "label" not in inventory.beyond_folders
-        return review_files(old, gone, names, self._options, spare=spare, is_meant=is_meant, has_classes=by_folders)
+        return review_lost_files(
+            old, gone, names, self._options, undecided=undecided, is_meant=is_meant, has_classes=by_folders
+        )
 
     def stop_early(self, to_do: Sequence[Task]) -> None:
         """Stop before anything is written if a doubt is known. A trial of a few images adds those that pixels show."""
         inventory, options = self._inventory, self._options
         early = Progress(quiet=True)
-        early.warn(*self._progress.doubts, *self.losses(spare=sum(name not in self._old.outputs for _, name in to_do)))
+        early.warn(
+            *self._progress.doubts, *self.losses(undecided=sum(name not in self._old.outputs for _, name in to_do))
+        )
         if open_doubts(early, options):
             with open_executor(options) as executor:
-                few = spread(inventory, [sample for sample, _ in to_do], TRIED)
+                few = inventory.spread([sample for sample, _ in to_do], TRIED)
                 early.warn(*try_samples(inventory, few, options, self._spec, executor).problems())
         stop_on_doubts(inventory, options, early, is_decoded=False)
 

@@ -1,1 +1,1 @@
-"""The stages of `pack`, which commands/pack.py runs in order."""
+"""These are the stages of `pack`, which commands/pack.py runs in order."""

@@ -1,14 +1,14 @@
-"""--append: samples stay in the shards that they are in, and new ones go into new shards."""
+"""With --append, samples stay in the shards that they are in, and new ones go into new shards."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from shrinkpack.inventory import Sample
 
 Run = Sequence[Sample]
 
-_FEW, _MANY = 6, 16  # small shards
-_USUAL_SHARE = 0.04  # of the split: what merging may bring an update to, until there are many
+_FEW, _MANY = 6, 16  # Fewer small shards are left alone, and more are merged at any cost.
+_USUAL_SHARE = 0.04  # Until there are many, merging may make an update write this share of the split.
 
 
 def appended_runs(
@@ -19,11 +19,11 @@ def appended_runs(
     *,
     keeps_order: bool,
 ) -> list[Run]:
-    """The samples of each shard. `places` has the shard and the row of each old id, and `divide` makes new shards."""
-    if keeps_order:  # new samples may come between old ones, and only neighbours can be merged
+    """Return each shard's samples. `places` has the shard and the row of each old id, and `divide` makes new shards."""
+    if keeps_order:  # New samples may come between old ones, and only neighbours can be merged.
         runs: list[Run] = [list(run) for _, run in groupby(samples, lambda s: places.get(s.id, (-1,))[0])]
         new = list(runs.pop()) if samples[-1].id not in places else []
-        small = next((runs[at + 1 :] for at in reversed(range(len(runs))) if 2 * len(runs[at]) >= capacity), runs)[::-1]
+        small = list(takewhile(lambda run: 2 * len(run) < capacity, reversed(runs)))
     else:
         old = sorted((sample for sample in samples if sample.id in places), key=lambda sample: places[sample.id])
         runs = [list(run) for _, run in groupby(old, lambda sample: places[sample.id][0])]
@@ -36,7 +36,7 @@ def appended_runs(
 
 
 def _to_merge(small: Sequence[Run], count: int, total: int, capacity: int) -> list[Run]:
-    """The first of the small shards, to be written anew with `count` new samples.
+    """Return the first of the small shards, which are to be written anew with `count` new samples.
 
     A shard joins only those that add up to about its size, so no sample is rewritten more than a few times.
     """
@@ -45,7 +45,7 @@ def _to_merge(small: Sequence[Run], count: int, total: int, capacity: int) -> li
     most = capacity if len(small) >= _MANY else min(capacity, _USUAL_SHARE * total)
     merged: list[Run] = []
     for run in small:
-        is_due = len(small) - len(merged) >= _MANY - 1  # there would still be many
+        is_due = len(small) - len(merged) >= _MANY - 1  # There would still be many.
         if count + len(run) > most or (len(run) > 2 * count and not is_due):
             break
         merged.append(run)

@@ -1,4 +1,4 @@
-"""The assemble stage: rows are gathered from the spool and from old shards into new shards, baked and written."""
+"""The assemble stage gathers rows from the spool and from old shards into new shards, and bakes and writes those."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shrinkpack.encoded import EncodedRows, spooled_files
-from shrinkpack.errors import Failure, StorageError, UsageError
+from shrinkpack.errors import Failure, StorageError
 from shrinkpack.fields import ITEM_BYTES, Field
 from shrinkpack.labels.kept_columns import column_values
 from shrinkpack.packing import spool
@@ -18,10 +18,9 @@ from shrinkpack.packing.cache import CachedShard, RowCache, journal
 from shrinkpack.packing.labels import LabelEncoder
 from shrinkpack.packing.plan import PackPlan
 from shrinkpack.packing.sharding import ShardPlan
-from shrinkpack.packing.spec import SEVERAL_SIZES, Baking, SplitRecipes
+from shrinkpack.packing.spec import RowSpecs
 from shrinkpack.packing.statistics import moments_of
 from shrinkpack.results import Progress
-from shrinkpack.safeguards.overlap import check_space
 from shrinkpack.store.blobs import RowFacts, write_blob
 from shrinkpack.store.manifest import Blob, Shard
 from shrinkpack.store.shard import shard_parts
@@ -32,19 +31,19 @@ IN_FLIGHT = 512 << 20  # bytes of the shards being assembled on this machine
 _WORTH_WORKERS = 20_000  # rows
 
 Tensors = dict[str, Any]  # the rows of each field: an array, or EncodedRows
-Beat = Callable[[], None]  # shows that a worker is alive
+Beat = Callable[[], None]  # A worker calls this to show that it is alive.
 
 
 class RowOrigin(NamedTuple):
-    """The rows that one spool file or old shard gives to a new shard."""
+    """An origin lists the rows that one spool file or old shard gives to a new shard."""
 
-    home: str | CachedShard
+    holder: str | CachedShard
     rows: list[int]  # in the new shard
-    positions: list[int]  # in the home
+    positions: list[int]  # in the holder
 
 
 class ShardTask(NamedTuple):
-    """All that a worker needs to make one shard."""
+    """A task holds all that a worker needs to make one shard."""
 
     split: str
     key: str
@@ -58,28 +57,28 @@ class ShardTask(NamedTuple):
 def assemble_shards(plan: PackPlan, cache: RowCache, storage: Storage, executor: Executor, progress: Progress) -> None:
     """Write the plan's missing shards, and add them to the cache."""
     shards = plan.to_write
-    recipes = plan.recipe.splits
+    specs = plan.spec.rows
     if not shards:
         return
-    if not cache.spools:  # else it was checked before decoding
+    if not cache.spools:  # Otherwise that was checked before decoding.
         check_space(storage, plan.bytes_of(shards))
-    sizes = [shard.nbytes * recipes.of(shard.split).decoded_copies for shard in shards]
+    sizes = [shard.nbytes * specs.of(shard.split).decoded_copies for shard in shards]
     is_small = sum(len(shard.samples) for shard in shards) < _WORTH_WORKERS and sum(sizes) < IN_FLIGHT
-    if executor.is_local and (is_small or recipes.train.late):  # baking needs torch, which this process has imported
+    if executor.is_local and (is_small or specs.train.bake_at_assembly):  # This process has imported torch already.
         executor = Inline()
     spools = {
-        shard.key: {home for sample in shard.samples if isinstance(home := cache.rows[sample.key][0], str)}
+        shard.key: {holder for sample in shard.samples if isinstance(holder := cache.rows[sample.key][0], str)}
         for shard in shards
     }
     uses = Counter(name for names in spools.values() for name in names)
-    tasks = ([_task_for(shard, cache, plan.recipe.labels)] for shard in shards)
-    results = executor.map(AssembleJob(recipes, storage), tasks, width=max(IN_FLIGHT // max(sizes), 1))
+    tasks = ([_task_for(shard, cache, plan.spec.labels)] for shard in shards)
+    results = executor.map(AssembleJob(specs, storage), tasks, width=max(IN_FLIGHT // max(sizes), 1))
     for task, result in progress.track("Writing shards", len(shards), results):
         if isinstance(result, Failure):
             raise StorageError(f"{storage.label}: a shard was not written: {result.cause}. Run it again.")
         cache.shards[task.key] = result
         uses.subtract(spools[task.key])
-        if storage.is_local and executor.is_local:  # a cluster may run a finished task again
+        if storage.is_local and executor.is_local:  # A cluster may run a finished task again.
             storage.delete(name for name in spools[task.key] if not uses[name])
 
 
@@ -88,9 +87,9 @@ def _task_for(plan: ShardPlan, cache: RowCache, encoder: LabelEncoder) -> ShardT
     forms: dict[spool.RowShapes, int] = {}
     form_of_row = []
     for row, sample in enumerate(plan.samples):
-        home, position, shapes = cache.rows[sample.key]
-        identity = home if isinstance(home, str) else id(home)
-        origin = origins.get(identity) or origins.setdefault(identity, RowOrigin(home, [], []))
+        holder, position, shapes = cache.rows[sample.key]
+        identity = holder if isinstance(holder, str) else id(holder)
+        origin = origins.get(identity) or origins.setdefault(identity, RowOrigin(holder, [], []))
         origin.rows.append(row)
         origin.positions.append(position)
         form_of_row.append(forms.setdefault(shapes, len(forms)))
@@ -99,7 +98,7 @@ def _task_for(plan: ShardPlan, cache: RowCache, encoder: LabelEncoder) -> ShardT
         ids=[sample.id for sample in plan.samples],
         groups=groups if any(group is not None for group in groups) else None,
         keys=b"".join([sample.key for sample in plan.samples]).hex(),
-        labels=encoder.marks(plan.samples),
+        labels=encoder.fingerprints(plan.samples),
         forms=list(forms),
         form_of_row=form_of_row,
         moments={},
@@ -113,27 +112,27 @@ def _task_for(plan: ShardPlan, cache: RowCache, encoder: LabelEncoder) -> ShardT
 
 
 class AssembleJob(Job):
-    """The old shards that tasks name have had their checksums checked."""
+    """This job makes shards. The old shards that its tasks name must have passed their checksums."""
 
-    def __init__(self, split_recipes: SplitRecipes, storage: Storage) -> None:
-        self._split_recipes = split_recipes
+    def __init__(self, row_specs: RowSpecs, storage: Storage) -> None:
+        self._row_specs = row_specs
         self.output: Storage = storage
 
     @property
     def in_process(self) -> bool:
-        return self._split_recipes.train.in_process
+        return self._row_specs.train.in_process
 
     def run(self, items: Sequence[ShardTask], heartbeat: Heartbeat) -> list[CachedShard]:
         return [self._make(task, partial(heartbeat.at, index)) for index, task in enumerate(items)]
 
     def _make(self, task: ShardTask, beat: Beat) -> CachedShard:
-        recipe = self._split_recipes.of(task.split)
+        row_spec = self._row_specs.of(task.split)
         pixels = {name: field for name, field in task.fields.items() if field.is_decoded}
-        if recipe.encoding:
-            copies = [self._gather_files(task, pixels, beat)]
+        if row_spec.encoding:
+            copies = [self._gather_encoded(task, pixels, beat)]
         else:
-            copies = self._gather(task, pixels, recipe.decoded_copies, beat)
-        donors = [origin.home for origin in task.origins if isinstance(origin.home, CachedShard)]
+            copies = self._gather(task, pixels, row_spec.decoded_copies, beat)
+        donors = [origin.holder for origin in task.origins if isinstance(origin.holder, CachedShard)]
         sound = [blob for donor in donors for blob in (*donor.base, donor.shard.rows)]
 
         def write(tensors: Tensors) -> Blob:
@@ -148,13 +147,13 @@ class AssembleJob(Job):
         count = len(task.facts.ids)
         base = tuple(map(write, copies))
         cached = CachedShard(Shard(count, base, rows, None, task.key), task.fields, None, moments)
-        if baking := recipe.late:
+        if baking := row_spec.bake_at_assembly:
             kinds = {name: field.kind for name, field in pixels.items()}
             fields = dict(task.fields)
             variants = []
             for copy in range(baking.copies):
-                if recipe.encoding:
-                    baked = _bake_each(baking, copies[0], kinds, copy, task.facts.ids, beat)
+                if row_spec.encoding:
+                    baked = baking.bake_encoded(copies[0], kinds, copy, task.facts.ids, beat)
                 else:
                     baked = baking.bake(copies[0], kinds, copy, task.seed_name)
                 fields |= {name: Field.of(kinds[name], a) for name, a in baked.items()}
@@ -164,19 +163,19 @@ class AssembleJob(Job):
             journal(self.output, cached)
         return cached
 
-    def _gather_files(self, task: ShardTask, fields: Mapping[str, Any], beat: Beat) -> Tensors:
+    def _gather_encoded(self, task: ShardTask, fields: Mapping[str, Any], beat: Beat) -> Tensors:
         files: list[Any] = [None] * len(task.facts.ids)  # of each row, by field
         keys = task.facts.row_keys()
-        for home, rows, positions in task.origins:
+        for holder, rows, positions in task.origins:
             beat()
-            if isinstance(home, CachedShard):
-                old = home.base_rows(self.output.view(home.base[0].path))
+            if isinstance(holder, CachedShard):
+                old = holder.base_rows(self.output.view(holder.base[0].path))
                 found = ([old[name].file(at) for name in fields] for at in positions)
             else:
-                records = spool.read_records(self.output, home, [keys[row] for row in rows], positions)
+                records = spool.read_records(self.output, holder, [keys[row] for row in rows], positions)
                 found = (list(spooled_files(content)) for _, content in records)
             for row, of_row in zip(rows, found, strict=True):
-                files[row] = [bytes(file) for file in of_row]  # a view would keep its whole file open
+                files[row] = [bytes(file) for file in of_row]  # A view would keep its whole file open.
         return {
             name: EncodedRows.of(field, [row[at] for row in files]) for at, (name, field) in enumerate(fields.items())
         }
@@ -186,51 +185,48 @@ class AssembleJob(Job):
         copies = [{name: field.empty(len(keys)) for name, field in fields.items()} for _ in range(copy_count)]
         final = tuple((field.dtype, field.shape) for field in fields.values())
         as_bytes = [(new.reshape(-1).view(np.uint8).data, new[0].nbytes) for each in copies for new in each.values()]
-        for home, rows, positions in task.origins:
+        for holder, rows, positions in task.origins:
             beat()
-            if isinstance(home, CachedShard):
-                for tensors, blob in zip(copies, home.base, strict=True):
-                    old = home.base_rows(self.output.view(blob.path))
+            if isinstance(holder, CachedShard):
+                for tensors, blob in zip(copies, holder.base, strict=True):
+                    old = holder.base_rows(self.output.view(blob.path))
                     for name, new in tensors.items():
                         _copy_rows(new, rows, old[name], positions, fields[name])
-            else:
-                records = spool.read_records(self.output, home, [keys[row] for row in rows], positions)
-                for row, (shapes, content) in zip(rows, records, strict=True):
-                    offset = 0
-                    if shapes == final:  # nearly always, and several times quicker for tiny rows
-                        for target, size in as_bytes:
-                            target[row * size : (row + 1) * size] = content[offset : offset + size]
-                            offset += size
-                        continue
-                    for tensors in copies:
-                        for new, (dtype, shape) in zip(tensors.values(), shapes, strict=True):
-                            new[row] = np.ndarray(shape, dtype, content, offset)  # repeats gray, and widens a mask
-                            offset += prod(shape) * ITEM_BYTES[dtype]
+                continue
+            records = spool.read_records(self.output, holder, [keys[row] for row in rows], positions)
+            for row, (shapes, content) in zip(rows, records, strict=True):
+                if shapes != final:
+                    _convert_row(copies, row, shapes, content)
+                    continue
+                offset = 0  # Nearly every row fits as it is, and copying its bytes is much quicker for tiny ones.
+                for target, size in as_bytes:
+                    target[row * size : (row + 1) * size] = content[offset : offset + size]
+                    offset += size
         return copies
 
 
-def _bake_each(
-    baking: Baking, rows: Tensors, kinds: Mapping[str, str], copy: int, ids: Sequence[str], beat: Beat
-) -> Tensors:
-    """Encoded rows are baked one by one, since each has its own size."""
-    baked: Tensors = {}
-    for row, id in enumerate(ids):
-        beat()
-        try:
-            sample = baking.bake({name: each[row][None] for name, each in rows.items()}, kinds, copy, id)
-        except UsageError as error:
-            raise UsageError(f"{id}: {error}") from None
-        baked = baked or {name: np.empty((len(ids), *a.shape[1:]), a.dtype) for name, a in sample.items()}
-        for name, array in sample.items():
-            if array.shape[1:] != baked[name].shape[1:]:
-                raise UsageError(SEVERAL_SIZES)
-            baked[name][row] = array[0]
-    return baked
+def _convert_row(copies: list[Tensors], row: int, shapes: spool.RowShapes, content: memoryview) -> None:
+    """Store a spooled row that is narrower than the shard's. Assigning it repeats gray, and widens a mask."""
+    offset = 0
+    for tensors in copies:
+        for new, (dtype, shape) in zip(tensors.values(), shapes, strict=True):
+            new[row] = np.ndarray(shape, dtype, content, offset)
+            offset += prod(shape) * ITEM_BYTES[dtype]
+
+
+def check_space(storage: Storage, needed: int) -> None:
+    """Raise StorageError if the disk is known to have fewer bytes free."""
+    free = storage.free_bytes()
+    if free is not None and needed > free:
+        raise StorageError(
+            f"{storage.label}: this needs about {needed:,} bytes, and the disk has {free:,} free. Free some space, "
+            "pass a smaller --size, or bake crops with --augment 'RandomCrop(256)' --copies K."
+        )
 
 
 def _copy_rows(new: np.ndarray, rows: Sequence[int], old: np.ndarray, positions: Sequence[int], field: Field) -> None:
     if field.is_image:
-        old = old[:, : field.channels]  # gray rows that had been repeated, once no colour image is left
-    step = max((8 << 20) // field.nbytes, 1)  # bounds the temporary that indexing makes
+        old = old[:, : field.channels]  # Gray stops being repeated once no colour image is left.
+    step = max((8 << 20) // field.nbytes, 1)  # This bounds the temporary that indexing makes.
     for start in range(0, len(rows), step):
         new[rows[start : start + step]] = old[positions[start : start + step]]

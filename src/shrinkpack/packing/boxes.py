@@ -1,4 +1,4 @@
-"""From each sample's annotation to its boxes in the stored pixels. That needs only the size of its image."""
+"""Each sample's annotation becomes its boxes in the stored pixels. That needs only the size of its image."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ _TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 
 
 
 class Original(NamedTuple):
-    """The size is upright."""
+    """This is the upright size of a source image, and its EXIF orientation."""
 
     height: int
     width: int
@@ -45,7 +45,10 @@ class PlacedBoxes(NamedTuple):
 def read_originals(
     inventory: Inventory, known: Mapping[bytes, Original], options: Options, executor: Executor, progress: Progress
 ) -> tuple[dict[str, Original], list[tuple[Sample, Failure]]]:
-    """By id. Only the headers of those that are not `known` by their keys are read. Samples that fail are skipped."""
+    """Return the original of each sample with boxes by its id, and skip and return the samples that fail.
+
+    A header is read only where the sample's key is not among the `known` ones.
+    """
     originals, unknown, failures = {}, [], []
     for sample in inventory.samples:
         if (annotation := sample.annotation) and annotation.to_source is not None and annotation.size:
@@ -68,65 +71,69 @@ def read_originals(
 def place_boxes(
     inventory: Inventory, originals: Mapping[str, Original], classes: Sequence[str], spec: PixelSpec, options: Options
 ) -> PlacedBoxes:
-    """For the samples that have an original. One whose annotation does not fit its image is skipped."""
+    """Place the boxes of the samples that have an original. Skip any whose annotation does not fit its image."""
     assert inventory.boxes
     ids = [sample.id for sample in inventory.samples if sample.annotation and sample.id in originals]
     annotations = [sample.annotation for sample in inventory.samples if sample.annotation and sample.id in originals]
-    own = [originals[id] for id in ids]
-    faults = {id: fault for id, fault in zip(ids, map(_size_fault, annotations, own), strict=True) if fault}
-    turns = [
-        _is_as_stored(annotation, original, options) for annotation, original in zip(annotations, own, strict=True)
-    ]
+    images = [originals[id] for id in ids]
+    sizes = np.array([image[:2] for image in images], np.int64).reshape(-1, 2)
+
+    # Bring the boxes into the pixels of the upright picture.
+    turns = [_is_as_stored(each, image, options) for each, image in zip(annotations, images, strict=True)]
     _warn_of_turns(inventory, [id for id, turn in zip(ids, turns, strict=True) if turn is None])
-
+    matrices = [
+        _to_upright(image, bool(turn), each.is_relative)
+        for each, image, turn in zip(annotations, images, turns, strict=True)
+    ]
     given = _as_given(annotations, classes, len(inventory.boxes.keypoints), inventory.boxes.flip_idx)
-    sizes = np.array([original[:2] for original in own], np.int64).reshape(-1, 2)
-    kinds = zip(own, map(bool, turns), (annotation.is_relative for annotation in annotations), strict=True)
-    is_sound = np.isfinite(given.corners).all(1) & np.isfinite(given.keypoints).all((1, 2))
     with np.errstate(invalid="ignore", over="ignore"):
-        is_reversed = (given.sides < 0).any(1)
-        upright = given.moved(np.array([_to_upright(*kind) for kind in kinds]).reshape(-1, 3, 3))
-        inside = upright.corners.clip(0, np.tile(sizes[upright.owners, ::-1], 2))
-        overhang = np.abs(inside - upright.corners).max(1)
-        is_far = (overhang > _SLACK) & (2 * replace(upright, corners=inside).sides.prod(1) <= upright.sides.prod(1))
-    for is_bad, cause in (
-        (is_far, "lies mostly outside the image"),
-        (is_reversed, "ends before it begins"),
-        (~is_sound, "has a coordinate that is not finite"),
-    ):
-        for at in np.flatnonzero(is_bad)[::-1].tolist():
-            owner = int(given.owners[at])
-            shown = ", ".join(f"{corner:g}" for corner in given.corners[at])
-            box = f"box {at - given.offsets[owner] + 1} in {annotations[owner].file} (corners {shown})"
-            units = (
-                ". Its numbers are read as shares of the image, from 0 to 1" if annotations[owner].is_relative else ""
-            )
-            faults[ids[owner]] = _size_fault(annotations[owner], own[owner]) or f"{box} {cause}{units}"
-    inventory.skip(faults)
+        upright = given.moved(np.array(matrices).reshape(-1, 3, 3))
+        inside = replace(upright, corners=upright.corners.clip(0, np.tile(sizes[upright.owners, ::-1], 2)))
+        overhangs = np.abs(inside.corners - upright.corners).max(1) > _SLACK
+        is_outside = overhangs & (2 * inside.sides.prod(1) <= upright.sides.prod(1))
+        faults = _faults(annotations, images, given, is_outside)
+    inventory.skip({ids[at]: fault for at, fault in faults.items()})
 
-    is_good = np.array([id not in faults for id in ids], bool)[given.owners]
-    priors = [np.eye(3) if each.to_source is None else each.to_source for each in annotations]
+    # Clip them, and crop and resize them as their images are.
+    is_good = ~np.isin(given.owners, list(faults))
+    to_source = np.array([np.eye(3) if each.to_source is None else each.to_source for each in annotations])
     # Each box carries its number in place of its label, which shows afterwards which ones are left.
-    good = replace(upright, labels=np.arange(len(given.labels)), to_source=np.array(priors).reshape(-1, 3, 3)).only(
-        is_good
-    )
+    good = replace(upright, labels=np.arange(len(given.labels)), to_source=to_source.reshape(-1, 3, 3)).only(is_good)
     whole = good.clipped(sizes)
-    windows = [_shown_window(*original[:2], spec) for original in own]
-    stored_sizes = np.array([size for _, size in windows]).reshape(-1, 2)
-    stored = whole.moved(cropping(np.array([w for w, _ in windows]).reshape(-1, 4), stored_sizes)).clipped(stored_sizes)
-
+    shown = [_shown_window(image.height, image.width, spec) for image in images]
+    windows = np.array([window for window, _ in shown]).reshape(-1, 4)
+    stored_sizes = np.array([size for _, size in shown]).reshape(-1, 2)
+    stored = whole.moved(cropping(windows, stored_sizes)).clipped(stored_sizes)
     _drop_areas(inventory, ids, given, stored.labels)
-    stored = replace(stored, labels=given.labels[stored.labels])
-    reaching = np.bincount(given.owners[is_good & (overhang > _SLACK)], minlength=len(ids))
-    _warn_of_boxes(inventory, "clipped_boxes", ids, reaching, "reach beyond their images, and are clipped")
-    _warn_of_boxes(
-        inventory, "empty_boxes", ids, np.diff(good.offsets - whole.offsets), "have no area, and are left out"
-    )
-    cut = (
-        "lie outside what --fit crop keeps, or are too small to keep" if spec.fit == "crop" else "are too small to keep"
-    )
-    _warn_of_boxes(inventory, "cropped_boxes", ids, np.diff(whole.offsets - stored.offsets), cut)
-    return PlacedBoxes(stored, {id: row for row, id in enumerate(ids)}, originals)
+
+    clipped = np.bincount(given.owners[is_good & overhangs], minlength=len(ids))
+    empty, cropped = np.diff(good.offsets - whole.offsets), np.diff(whole.offsets - stored.offsets)
+    outside_crop = "lie outside what --fit crop keeps, or " if spec.fit == "crop" else ""
+    _warn_of_boxes(inventory, "clipped_boxes", ids, clipped, "reach beyond their images, and are clipped")
+    _warn_of_boxes(inventory, "empty_boxes", ids, empty, "have no area, and are left out")
+    _warn_of_boxes(inventory, "cropped_boxes", ids, cropped, f"{outside_crop}are too small to keep")
+    labelled = replace(stored, labels=given.labels[stored.labels])
+    return PlacedBoxes(labelled, {id: row for row, id in enumerate(ids)}, originals)
+
+
+def _faults(
+    annotations: Sequence[Annotation], images: Sequence[Original], given: Boxes, is_outside: np.ndarray
+) -> dict[int, str]:
+    """Return why each bad annotation cannot be used, by its number. The gravest cause and the first box are named."""
+    faults = {at: fault for at, fault in enumerate(map(_size_fault, annotations, images)) if fault}
+    is_finite = np.isfinite(given.corners).all(1) & np.isfinite(given.keypoints).all((1, 2))
+    for is_bad, cause in (
+        (~is_finite, "has a coordinate that is not finite"),
+        ((given.sides < 0).any(1), "ends before it begins"),
+        (is_outside, "lies mostly outside the image"),
+    ):
+        for box in np.flatnonzero(is_bad).tolist():
+            if (at := int(given.owners[box])) not in faults:
+                corners = ", ".join(f"{corner:g}" for corner in given.corners[box])
+                faults[at] = f"box {box - given.offsets[at] + 1} in {annotations[at].file} (corners {corners}) {cause}"
+                if annotations[at].is_relative:
+                    faults[at] += ". Its numbers are read as shares of the image, from 0 to 1"
+    return faults
 
 
 _shown_window = cache(shown_window)
@@ -146,7 +153,7 @@ def _drop_areas(inventory: Inventory, ids: Sequence[str], given: Boxes, kept: Nu
 def _as_given(
     annotations: Sequence[Annotation], classes: Sequence[str], count: int, flip_idx: Sequence[int] | None
 ) -> Boxes:
-    """`count` is that of the keypoints."""
+    """Join the annotations into one set of boxes, each with `count` keypoints."""
     index = {name: at for at, name in enumerate(classes)}
     lengths = [len(each.classes) for each in annotations]
     keypoints = [np.zeros((len(a.classes), count, 3)) if a.keypoints is None else a.keypoints for a in annotations]
@@ -170,7 +177,7 @@ def _size_fault(annotation: Annotation, original: Original) -> str | None:
 
 
 def _is_as_stored(annotation: Annotation, original: Original, options: Options) -> bool | None:
-    """Whether the boxes follow the pixels as they are stored, and not the upright picture. None if nothing says."""
+    """Say whether the boxes follow the pixels as stored, and not the upright picture. None means that nothing says."""
     if original.orientation == 1 or not annotation.classes:
         return False
     if annotation.size and original.orientation > 4 and original.height != original.width:
@@ -180,7 +187,8 @@ def _is_as_stored(annotation: Annotation, original: Original, options: Options) 
 
 @cache
 def _to_upright(original: Original, is_as_stored: bool, is_relative: bool) -> Floats:
-    swaps, *mirrors = _TURNS.get(original.orientation * is_as_stored, (0, 0, 0))
+    """Return the matrix that takes an annotation's coordinates to the pixels of the upright picture."""
+    swaps, *mirrors = _TURNS.get(original.orientation if is_as_stored else 1, (0, 0, 0))
     size = np.array(original[:2])
     matrix = scaling((size if is_relative else 1) * (1 - 2 * np.array(mirrors)), size * mirrors)
     return matrix[:, [1, 0, 2]] if swaps else matrix

@@ -1,6 +1,6 @@
-"""Digests by which an image is known again, whatever its name: as a copy of another, or as one that was held out.
+"""A digest lets an image be known again under any name: as a duplicate of another, or as one that was held out.
 
-A digest is of the decoded row, so files that differ only in format or metadata are copies too. Where rows would say
+A digest is of the decoded row, so files that differ only in format or metadata match too. Where rows would say
 too little, because they are tiny or train's are made otherwise, it is of the file. The workers take it as they decode,
 and a private file keeps it. If that file is lost, the digests are taken again from the shards.
 """
@@ -22,14 +22,14 @@ from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.packing import spool
 from shrinkpack.packing.cache import CachedShard, RowCache
-from shrinkpack.packing.spec import SplitRecipes
+from shrinkpack.packing.spec import RowSpecs
 from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.storage import PRIVATE, Storage
 from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import SampleJob
 
 try:
-    from isal.isal_zlib import adler32, crc32  # the same checksums, several times as fast
+    from isal.isal_zlib import adler32, crc32  # These are the same checksums, several times as fast.
 except ImportError:
     from zlib import adler32, crc32  # type: ignore[assignment]
 
@@ -49,25 +49,26 @@ def digest_of(content: Any) -> bytes:
     elif isinstance(content, _ARRAYS):
         content = content.tobytes()
     sums = adler32(content)
-    if len(content) < _FEWEST_BYTES or (sums & 0xFFFF == 1 and not np.frombuffer(content, np.uint8).any()):
+    may_be_black = sums & 0xFFFF == 1  # The low half of Adler-32 is 1 plus the sum of the bytes.
+    if len(content) < _FEWEST_BYTES or (may_be_black and not np.frombuffer(content, np.uint8).any()):
         return UNKNOWN
     return (crc32(content) << 32 | sums).to_bytes(8)
 
 
-def goes_by_rows(recipes: SplitRecipes) -> bool:
-    """Say whether equal rows, rather than equal files, make copies."""
-    train, others = recipes.train, recipes.others
-    is_alike = train.spec == others.spec and not train.early
-    return is_alike and prod(train.spec.size or [_FEWEST_PIXELS]) >= _FEWEST_PIXELS
+def compares_rows(specs: RowSpecs) -> bool:
+    """Say whether duplicates are told by their rows, and not by their files."""
+    train, others = specs.train, specs.others
+    is_alike = train.pixels == others.pixels and not train.bake_at_decode
+    return is_alike and prod(train.pixels.size or [_FEWEST_PIXELS]) >= _FEWEST_PIXELS
 
 
 class Digests:
-    """The digest of each row by its key, and the split of each image that --split has ever held out."""
+    """This holds the digest of each row by its key, and the split of each image that --split has ever held out."""
 
-    def __init__(self, storage: Storage, recipes: SplitRecipes) -> None:
+    def __init__(self, storage: Storage, specs: RowSpecs) -> None:
         self.by_key: dict[bytes, bytes] = {}
         self.held_out: dict[bytes, str] = {}
-        self.by_rows = goes_by_rows(recipes)
+        self.by_rows = compares_rows(specs)
         self._storage = storage
         self._stored = b""
         with suppress(FileNotFoundError, PermissionError, ValueError, KeyError):
@@ -84,6 +85,11 @@ class Digests:
             starts = range(0, len(records), _RECORD)
             self.by_key = {records[at : at + KEY_BYTES]: records[at + KEY_BYTES : at + _RECORD] for at in starts}
 
+    def content_of(self, key: bytes) -> bytes | None:
+        """Return what a row's image is known by, or None if it is not decoded. A blank one is known only by its key."""
+        digest = self.by_key.get(key)
+        return key if digest == UNKNOWN else digest
+
     def save(self, keys: Iterable[bytes]) -> None:
         """Keep the digests of these keys, and forget the others."""
         held_out = defaultdict(list)
@@ -96,7 +102,7 @@ class Digests:
             self._storage.write(_FILE, [data])
 
     def complete(self, cache: RowCache, inventory: Inventory, options: Options, executor: Executor) -> None:
-        """Take those that are lacking, of rows that were decoded before this run."""
+        """Take the digests that are lacking for rows that were decoded before this run."""
         if not (lacking := cache.rows.keys() - self.by_key.keys()):
             return
         if self.by_rows:
@@ -109,33 +115,36 @@ class Digests:
 def _digests_of_rows(
     storage: Storage, cache: RowCache, keys: Iterable[bytes], is_encoded: bool
 ) -> Iterator[tuple[bytes, bytes]]:
-    by_home: dict[object, list[bytes]] = defaultdict(list)
+    by_holder: dict[object, list[bytes]] = defaultdict(list)
     for key in keys:
-        home = cache.rows[key][0]
-        by_home[home if isinstance(home, str) else home.shard.key].append(key)
-    for group in by_home.values():
-        home = cache.rows[group[0]][0]
+        holder = cache.rows[key][0]
+        by_holder[holder if isinstance(holder, str) else holder.shard.key].append(key)
+    for group in by_holder.values():
+        holder = cache.rows[group[0]][0]
         places = [cache.rows[key][1] for key in group]
-        if not isinstance(home, CachedShard):
-            for key, (shapes, content) in zip(group, spool.read_records(storage, home, group, places), strict=True):
+        if not isinstance(holder, CachedShard):
+            for key, (shapes, content) in zip(group, spool.read_records(storage, holder, group, places), strict=True):
                 dtype, shape = shapes[0]
                 dense = content[: prod(shape) * ITEM_BYTES[dtype]]
                 yield key, digest_of(next(spooled_files(content)) if is_encoded else dense)
-        elif (shard := read_sound(storage, home.base[0])) is not None:
-            rows = home.base_rows(shard)["image"]
+        elif (shard := read_sound(storage, holder.base[0])) is not None:
+            rows = holder.base_rows(shard)["image"]
             for key, row in zip(group, places, strict=True):
                 if isinstance(rows, EncodedRows):
                     yield key, digest_of(rows.file(row))
                 else:
-                    _, shape = cache.rows[key][2][0]  # as it was decoded, before gray was repeated
+                    *_, shapes = cache.rows[key]
+                    _, shape = shapes[0]  # This is as it was decoded, before gray was repeated.
                     yield key, digest_of(rows[row][: shape[0]] if shape else rows[row])
 
 
 def digests_of_files(
     samples: Sequence[Sample], inventory: Inventory, options: Options, executor: Executor
 ) -> Iterator[tuple[Sample, bytes]]:
-    """Read these samples' images without decoding them. Those that cannot be read are passed over."""
-    results = executor.map_items(_FileJob(inventory, options), samples, lambda s: s.files[0].size) if samples else ()
+    """Yield the digest of each sample's file, without decoding it. Those that cannot be read are passed over."""
+    if not samples:
+        return iter(())
+    results = executor.map_items(_FileJob(inventory, options), samples, lambda sample: sample.files[0].size)
     return ((sample, digest) for sample, digest in results if not isinstance(digest, Failure))
 
 
@@ -152,4 +161,4 @@ def same_images(samples: Sequence[Sample], digests: Sequence[bytes | None]) -> l
     alike: Mapping[bytes | None, list[Sample]] = defaultdict(list)
     for sample, digest in zip(samples, digests, strict=True):
         alike[digest].append(sample)
-    return [copies for digest, copies in alike.items() if len(copies) > 1 and digest not in (None, UNKNOWN)]
+    return [same for digest, same in alike.items() if len(same) > 1 and digest not in (None, UNKNOWN)]

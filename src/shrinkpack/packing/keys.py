@@ -1,4 +1,4 @@
-"""The keys by which earlier work is recognised.
+"""Keys let a run recognise earlier work.
 
 Each record is written out here, and its text is fixed. A new attribute may enter a key only when it is not at its
 default, so that the keys in existing packs stay valid.
@@ -14,12 +14,12 @@ from shrinkpack.imaging.spec import DECODER_VERSION, MaskSpec, PixelSpec
 from shrinkpack.inventory import Sample, as_bytes, base_name
 
 
-def set_keys(samples: Iterable[Sample], done_to_them: object, *, by_id: bool = False) -> None:
+def set_keys(samples: Iterable[Sample], work: object, *, by_id: bool = False) -> None:
     """Key samples by their files and by all that is done to them.
 
     Folders are left out unless `by_id`, so that renaming a class or moving a folder decodes nothing.
     """
-    start = digest(DECODER_VERSION, done_to_them).encode()
+    start = digest(DECODER_VERSION, work).encode()
     for sample in samples:
         files = b"\0".join(
             [as_bytes(base_name(file.path)) + b"\0" + file.stamp + _revision(file.path) for file in sample.files]
@@ -28,7 +28,7 @@ def set_keys(samples: Iterable[Sample], done_to_them: object, *, by_id: bool = F
 
 
 def _revision(path: str) -> bytes:
-    """That of the decoder that its extension stands for, since planning opens no file."""
+    """Return the revision of the decoder that a file's extension stands for, since planning opens no file."""
     revision = REVISIONS.get(path[path.rfind(".") :].lower())
     return b"revision %d" % revision if revision else b""
 

@@ -1,4 +1,4 @@
-"""What a pack takes: which samples must be decoded, and which shards written.
+"""A plan says which samples must be decoded, and which shards written.
 
 `make_plan` reads no file and changes nothing. `pack`, `--dry-run` and `verify --source` all work from its result.
 """
@@ -13,15 +13,12 @@ from shrinkpack.fields import Field, Kind
 from shrinkpack.imaging.spec import Header
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.options import Options
-from shrinkpack.packing.boxes import place_boxes, read_originals
 from shrinkpack.packing.cache import RowCache
-from shrinkpack.packing.settings import PackSettings, changed_options
+from shrinkpack.packing.settings import changed_options
 from shrinkpack.packing.shapes import ShapeExample, common_fields, expected_shapes
 from shrinkpack.packing.sharding import ShardPlan, plan_split
-from shrinkpack.packing.spec import Recipe
+from shrinkpack.packing.spec import PackSpec
 from shrinkpack.packing.spool import RowShapes
-from shrinkpack.results import Progress
-from shrinkpack.safeguards.trial import spread
 from shrinkpack.store.manifest import Blob
 from shrinkpack.workers.executor import Executor
 from shrinkpack.workers.jobs import HeaderJob
@@ -41,26 +38,26 @@ Probed = Sequence[tuple[Sample, Sequence[Header]]]
 
 @dataclass(frozen=True)
 class PackPlan:
-    """The shards are worked out on first use, since a plan with samples to decode is soon followed by another."""
+    """A plan works out its shards on first use, since one with samples to decode is soon followed by another."""
 
     inventory: Inventory
-    recipe: Recipe
+    spec: PackSpec
     splits: dict[str, list[Sample]]
     to_decode: list[Sample]
     examples: list[ShapeExample]  # of the rows in the cache, and of what the others are likely to be
     changes: dict[str, list[str]]  # the ids that differ from the pack's, by how
     damaged: frozenset[Blob]
     written: frozenset[str]  # the keys of the shards that exist
-    places: dict[str, dict[str, tuple[int, int]]]  # see RowCache
+    places: dict[str, dict[str, tuple[int, int]]]  # for --append: by split and id, the shard and the row
 
     @cached_property
     def fields(self) -> dict[str, dict[str, Field]]:
-        """Those of each split, as decoded. Raises DataError if the samples cannot be made alike."""
-        return common_fields(self.examples, self.inventory, self.recipe) if self.examples else {}
+        """Return the fields of each split, as decoded. Raise DataError if the samples cannot be made alike."""
+        return common_fields(self.examples, self.inventory, self.spec) if self.examples else {}
 
     @cached_property
     def shards(self) -> list[ShardPlan]:
-        recipe, fields = self.recipe, self.fields
+        spec, fields = self.spec, self.fields
         return [
             shard
             for name, samples in self.splits.items()
@@ -69,8 +66,8 @@ class PackPlan:
                 name,
                 samples,
                 fields[name],
-                recipe.splits.of(name),
-                recipe.labels,
+                spec.rows.of(name),
+                spec.labels,
                 keeps_order=self.inventory.keeps_order,
                 places=self.places.get(name),
             )
@@ -81,33 +78,32 @@ class PackPlan:
         return [shard for shard in self.shards if shard.key not in self.written]
 
     def differences(self) -> list[str]:
-        """How the source differs from the pack, in words."""
+        """Say in words how the source differs from the pack."""
         words = [f"{len(ids):,} {_PHRASES[kind]}: {some(ids, 3)}" for kind, ids in self.changes.items()]
-        if previous := self.recipe.settings.previous:
-            words += ["other classes"] * (tuple(self.recipe.labels.classes) != previous.classes)
-            boxes = [json.dumps(spec, sort_keys=True) for spec in (self.inventory.boxes, previous.boxes)]
-            words += ["other category ids, keypoints or flip_idx"] * (boxes[0] != boxes[1])
+        if previous := self.spec.settings.previous:
+            if tuple(self.spec.labels.classes) != previous.classes:
+                words.append("other classes")
+            if json.dumps(self.inventory.boxes, sort_keys=True) != json.dumps(previous.boxes, sort_keys=True):
+                words.append("other category ids, keypoints or flip_idx")
         return words
 
     def bytes_of(self, shards: Iterable[ShardPlan]) -> int:
-        """About how much their files take."""
-        return sum(
-            len(shard.samples) * self.recipe.splits.of(shard.split).stored_bytes(shard.fields) for shard in shards
-        )
+        """Estimate the bytes that the files of these shards take."""
+        return sum(len(shard.samples) * self.spec.rows.of(shard.split).stored_bytes(shard.fields) for shard in shards)
 
     def reasons(self) -> list[str]:
-        """Why there is work, in words."""
-        settings = self.recipe.settings
+        """Say in words why there is work to do."""
+        settings = self.spec.settings
         reasons = [*changed_options(settings), *self.differences()]
-        if settings.previous and settings.model is not settings.previous:
+        if settings.previous and settings.reference is not settings.previous:
             reasons.append("the statistics do not carry over")
         if damaged := sorted(blob.path for blob in self.damaged):
             reasons.append(f"{len(damaged):,} damaged: {some(damaged, 2)}")
         return reasons
 
 
-def make_plan(inventory: Inventory, recipe: Recipe, cache: RowCache, probed: Probed = ()) -> PackPlan:
-    """`probed` holds the headers of a few samples that are not in the cache."""
+def make_plan(inventory: Inventory, spec: PackSpec, cache: RowCache, probed: Probed = ()) -> PackPlan:
+    """Compare the samples with the cache. `probed` holds the headers of a few samples that are not in it."""
     first: dict[tuple[str, RowShapes], str] = {}
     to_decode = []
     for sample in inventory.samples:
@@ -117,13 +113,13 @@ def make_plan(inventory: Inventory, recipe: Recipe, cache: RowCache, probed: Pro
             to_decode.append(sample)
     examples = [ShapeExample(split, shapes, id) for (split, shapes), id in first.items()]
     if probed:
-        examples += _likely_shapes(inventory, recipe, probed, examples, {sample.split for sample in to_decode})
-    skipped = {skip.path for skip in inventory.skipped}  # such a sample is not new: it never gets in
+        examples += _likely_shapes(inventory, spec, probed, examples, {sample.split for sample in to_decode})
+    skipped = {skip.path for skip in inventory.skipped}  # Such a sample is not new, since it never gets in.
     changes = cache.changes | {"new": [id for id in cache.changes.get("new", ()) if id not in skipped]}
     changes = {how: ids for how, ids in changes.items() if ids}
     return PackPlan(
         inventory=inventory,
-        recipe=recipe,
+        spec=spec,
         splits=inventory.by_split(),
         to_decode=to_decode,
         examples=examples,
@@ -134,25 +130,9 @@ def make_plan(inventory: Inventory, recipe: Recipe, cache: RowCache, probed: Pro
     )
 
 
-def prepare_boxes(
-    inventory: Inventory, recipe: Recipe, cache: RowCache, executor: Executor, progress: Progress
-) -> list[tuple[Sample, Failure]]:
-    """Before a plan is made, if there are boxes. Returns the samples whose headers could not be read."""
-    if not inventory.boxes:
-        return []
-    options = recipe.settings.options
-    told = len(inventory.warnings)
-    originals, failures = read_originals(inventory, cache.originals, options, executor, progress)
-    recipe.labels.take_boxes(
-        place_boxes(inventory, originals, recipe.labels.classes, recipe.splits.others.spec, options)
-    )
-    progress.warn(*inventory.warnings[told:])
-    return failures
-
-
 def probe_headers(inventory: Inventory, samples: Sequence[Sample], options: Options, executor: Executor) -> Probed:
-    """Read those of a few samples, for `make_plan`. Those that fail are left for decoding to report."""
-    few = spread(inventory, samples, _PROBES)
+    """Read the headers of a few samples, for `make_plan`. Those that fail are left for decoding to report."""
+    few = inventory.spread(samples, _PROBES)
     items = [(at, sample.files) for at, sample in enumerate(few)]
     chunks = filter(None, [items[start :: executor.workers] for start in range(executor.workers)])
     found = {at: result for (at, _), result in executor.map(HeaderJob(inventory, options), chunks)}
@@ -160,12 +140,14 @@ def probe_headers(inventory: Inventory, samples: Sequence[Sample], options: Opti
 
 
 def _likely_shapes(
-    inventory: Inventory, recipe: Recipe, probed: Probed, known: list[ShapeExample], splits: set[str]
+    inventory: Inventory, spec: PackSpec, probed: Probed, known: list[ShapeExample], splits: set[str]
 ) -> list[ShapeExample]:
+    """Guess from the probed headers what shapes the undecoded samples of these splits will have."""
+
     def example(split: str, sample: Sample, headers: Sequence[Header]) -> ShapeExample:
         try:
-            shapes = expected_shapes(headers, inventory.kinds.values(), recipe.splits.of(split))
-        except UsageError:  # smaller than the crop: decoding will list it
+            shapes = expected_shapes(headers, inventory.kinds.values(), spec.rows.of(split))
+        except UsageError:  # It is smaller than the crop, which decoding will report.
             shapes = ()
         return ShapeExample(split, shapes, sample.id)
 
@@ -174,12 +156,3 @@ def _likely_shapes(
     likely = [example(sample.split, sample, headers) for sample, headers in probed if is_comparable]
     likely += [example(split, *probed[0]) for split in splits - {entry.split for entry in known + likely}]
     return [entry for entry in likely if entry.shapes]
-
-
-def leave_out_skipped(inventory: Inventory, settings: PackSettings) -> None:
-    """For planning without decoding: what the pack skipped, and has not changed since, would fail again."""
-    if settings.upkeep:
-        before = settings.upkeep.skipped
-        keys = set(before.keys)
-        again = {sample.id for sample in inventory.samples if sample.key.hex() in keys} if keys else set()
-        inventory.skip({path: reason for path, reason in before.samples if path in again})

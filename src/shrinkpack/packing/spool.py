@@ -1,4 +1,4 @@
-"""Decoded rows on their way to shards: append-only files of checksummed records, which a later run can resume."""
+"""Decoded rows wait for their shard in append-only files of checksummed records, which a later run can resume."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from shrinkpack.oddities.images import Oddities
 from shrinkpack.store.storage import WORK, Storage
 
 try:
-    from isal.isal_zlib import crc32  # the same checksum, three times as fast
+    from isal.isal_zlib import crc32  # This is the same checksum, three times as fast.
 except ImportError:
     from zlib import crc32  # type: ignore[assignment]
 
@@ -47,7 +47,7 @@ class SpoolWriter:
         self._facts: dict[Any, tuple[RowShapes, bytes]] = {}
 
     def add(self, key: bytes, copies: Sequence[Sequence[Any]], oddities: Oddities | None) -> tuple[int, RowShapes]:
-        """Append a sample: for each of its copies, the array of each field. Returns its offset and shapes."""
+        """Append a sample, given each field's array for each of its copies. Return its offset and its shapes."""
         kind = (*[(array.dtype, array.shape) for array in copies[0]], oddities)
         if not (known := self._facts.get(kind)):
             shapes = tuple((array.dtype.name, array.shape) for array in copies[0])
@@ -65,7 +65,7 @@ class SpoolWriter:
 
 
 def scan_spool(storage: Storage, name: str) -> Iterator[tuple[bytes, Record]]:
-    """Each sound record with its key, up to the first that a crash tore."""
+    """Yield each sound record with its key, up to the first that a crash tore."""
     content = memoryview(storage.view(name))
     offset = 0
     while parts := _record_at(content, offset):
@@ -77,7 +77,7 @@ def scan_spool(storage: Storage, name: str) -> Iterator[tuple[bytes, Record]]:
 def read_records(
     storage: Storage, name: str, keys: Sequence[bytes], offsets: Sequence[int]
 ) -> Iterator[tuple[RowShapes, memoryview]]:
-    """The shapes and the pixel bytes of the record at each offset, which must have that key."""
+    """Yield the shapes and the pixel bytes of the record at each offset, which must have that key."""
     content = memoryview(storage.view(name))
     for key, offset in zip(keys, offsets, strict=True):
         parts = _record_at(content, offset)
@@ -87,6 +87,7 @@ def read_records(
 
 
 def _record_at(content: memoryview, offset: int) -> tuple[bytes, memoryview, memoryview] | None:
+    """Return the key, the facts and the pixels of a record, or None if it is not sound."""
     if offset + _HEADER.size > len(content):
         return None
     key, crc, facts_length, length = _HEADER.unpack_from(content, offset)

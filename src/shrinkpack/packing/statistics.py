@@ -1,4 +1,4 @@
-"""The per-channel mean and standard deviation, gathered shard by shard."""
+"""Each channel's mean and standard deviation are gathered shard by shard."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,12 +18,12 @@ from shrinkpack.workers.jobs import DecodedSample, SampleJob
 
 Moments = list[list[float]]  # for each channel: the count, the mean, and the sum of squared distances from it
 
-_BLOCK = 1 << 16  # values at a time: as float64 they stay in the cache
+_BLOCK = 1 << 16  # So many values stay in the processor's cache as float64.
 _SAMPLED = 128  # rows of an encoded shard
 
 
 class MomentsJob(SampleJob):
-    """For each sample: the moments of each field but its mask, or a Failure."""
+    """This job gives for each sample the moments of each field that has values, or else a Failure."""
 
     def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec) -> None:
         super().__init__(inventory, options)
@@ -39,7 +39,7 @@ class MomentsJob(SampleJob):
 
 
 def moments_of(rows: np.ndarray | EncodedRows, field: Field) -> Moments:
-    """NaN and infinite values are left out."""
+    """Return the moments of each channel, leaving out NaN and infinite values."""
     if isinstance(rows, EncodedRows):
         return _sampled_moments(rows, field)
     planes = rows.reshape(len(rows), field.channels, -1)
@@ -48,8 +48,8 @@ def moments_of(rows: np.ndarray | EncodedRows, field: Field) -> Moments:
 
 
 def _sampled_moments(rows: EncodedRows, field: Field) -> Moments:
-    """Evenly spaced rows stand for all, since each must be decoded again."""
-    chosen = range(0, len(rows), -(-len(rows) // _SAMPLED))
+    """Measure evenly spaced rows in place of all, since each must be decoded again."""
+    chosen = range(0, len(rows), math.ceil(len(rows) / _SAMPLED))
     each = [
         _level_moments(rows[row]) if field.dtype == "uint8" else moments_of(rows[row][None], field) for row in chosen
     ]
@@ -59,7 +59,7 @@ def _sampled_moments(rows: EncodedRows, field: Field) -> Moments:
 
 
 def _level_moments(pixels: np.ndarray) -> Moments:
-    """Of C x H x W uint8, from its histogram, which is several times quicker."""
+    """Measure C x H x W bytes by their histogram, which is several times quicker."""
     counts = np.array(planes_to_image(pixels).histogram()).reshape(-1, 256)
     levels = np.arange(256)
     count = pixels[0].size
@@ -68,9 +68,10 @@ def _level_moments(pixels: np.ndarray) -> Moments:
 
 
 def combine_moments(shards: Sequence[Moments], field: Field) -> Stats:
+    """Return the statistics of all the shards together, with white as 1."""
     means, deviations = [], []
     for channel in range(field.channels):
-        count, mean, squares = _merge(moments[channel % len(moments)] for moments in shards)  # gray is repeated
+        count, mean, squares = _merge(moments[channel % len(moments)] for moments in shards)  # Gray is repeated.
         means.append(_finite(mean / field.white))
         deviations.append(_finite(math.sqrt(squares / max(count, 1)) / field.white))
     return Stats(tuple(means), tuple(deviations))
@@ -88,6 +89,7 @@ def _block(block: np.ndarray) -> list[float]:
 
 
 def _merge(parts: Iterable[Sequence[float]]) -> list[float]:
+    """Combine the moments of several parts, by the formula of Chan, Golub and LeVeque."""
     count = mean = squares = 0.0
     for more, their_mean, their_squares in parts:
         if more:

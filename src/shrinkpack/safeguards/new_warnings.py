@@ -1,10 +1,10 @@
-"""Telling a run under --quiet of each problem once. A cron job has no other way to learn of one.
+"""A run under --quiet shows each problem once, since a cron job has no other way to learn of one.
 
-A private file in the output holds a digest of each problem that the last run had. If it is lost, they are told again.
+A private file in the output holds a digest of each problem that the last run had. If it is lost, they are shown again.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from shrinkpack.digests import digest
@@ -15,43 +15,41 @@ from shrinkpack.store.storage import PRIVATE, Storage
 
 _FILE = f"{PRIVATE}told.settled"
 
-_ADVICE = ("stretched",)  # what the options ask for, and no problem
-_EVENTS = ("new_class", "new_statistics")  # each is a new one
+_NEVER_SHOWN = ("stretched",)  # The options ask for this.
+_ALWAYS_SHOWN = ("new_class", "new_statistics")  # Each of these is an event, and so is new.
 
 
-def tell_news(storage: Storage, progress: Progress, skipped: Sequence[Skip], *, remember: bool = True) -> None:
-    """At the end of a run. One without --quiet has shown everything already."""
-    told: set[str] = set()
+def show_new_warnings(storage: Storage, progress: Progress, skipped: Sequence[Skip], *, remember: bool = True) -> None:
+    """Show what the last run did not have. Call this at the end of a run. Without --quiet, it only remembers."""
+    shown: set[str] = set()
     with suppress(FileNotFoundError, ValueError, TypeError):
-        told = set(json.loads(storage.read(_FILE)))
-    problems = [problem for problem in progress.warnings if problem.kind not in _ADVICE and not stops(problem.kind)]
-    new_skips = sorted(skip for skip in skipped if _mark("skipped", skip.path) not in told)
+        shown = set(json.loads(storage.read(_FILE)))
+    problems = [p for p in progress.warnings if p.kind not in _NEVER_SHOWN and not stops(p.kind)]
     if progress.quiet:
-        for message in filter(None, [*(_news_of(problem, told) for problem in problems), _of_skips(new_skips)]):
+        for message in _new_messages(problems, skipped, shown):
             progress.show_warning(message)
-    marks = {_mark("skipped", skip.path) for skip in skipped}
-    marks |= {mark for problem in problems if problem.kind not in _EVENTS for mark in _marks(problem)}
-    if remember and marks != told:
-        storage.write(_FILE, [json.dumps(sorted(marks)).encode()], durable=False)
+    now = {_digest("skipped", skip.path) for skip in skipped}
+    now |= {_digest(p.kind, path) for p in problems if p.kind not in _ALWAYS_SHOWN for path in _subjects(p)}
+    if remember and now != shown:
+        storage.write(_FILE, [json.dumps(sorted(now)).encode()], durable=False)
 
 
-def _mark(kind: str, subject: str) -> str:
-    return digest(kind, subject)[:16]
+def _new_messages(problems: Sequence[Problem], skipped: Sequence[Skip], shown: set[str]) -> Iterator[str]:
+    for problem in problems:
+        new = [path for path in _subjects(problem) if _digest(problem.kind, path) not in shown]
+        if len(new) == len(_subjects(problem)):
+            yield problem.message
+        elif new:
+            yield f"{problem.message} New since the last run: {some(new)}."
+    if skips := sorted(skip for skip in skipped if _digest("skipped", skip.path) not in shown):
+        listed = some(f"{path} ({reason})" for path, reason in skips)
+        yield f"Skipped {counted(len(skips), 'new bad sample')}: {listed}. Correct or remove them."
 
 
-def _marks(problem: Problem) -> dict[str, str]:
-    """With the file that each stands for. A problem of no file is known by its kind alone."""
-    return {_mark(problem.kind, subject): subject for subject in problem.paths or [""]}
+def _subjects(problem: Problem) -> Sequence[str]:
+    """Return the files of a problem. One that has none is known by its kind alone."""
+    return problem.paths or [""]
 
 
-def _news_of(problem: Problem, told: set[str]) -> str:
-    marks = _marks(problem)
-    new = [subject for mark, subject in marks.items() if mark not in told]
-    if len(new) == len(marks):
-        return problem.message
-    return f"{problem.message} New since the last run: {some(new)}." if new else ""
-
-
-def _of_skips(skips: Sequence[Skip]) -> str:
-    listed = some(f"{path} ({reason})" for path, reason in skips)
-    return f"Skipped {counted(len(skips), 'new bad sample')}: {listed}. Correct or remove them." if skips else ""
+def _digest(kind: str, path: str) -> str:
+    return digest(kind, path)[:16]

@@ -1,4 +1,4 @@
-"""Decoding a few samples on trial, to learn early what only their pixels can show."""
+"""A trial decodes a few samples, to learn early what only their pixels can show."""
 
 from collections.abc import Sequence
 
@@ -12,12 +12,13 @@ from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import SampleJob
 
 TRIED = 64
-_MASKS_TRIED = (8, 512)  # the second where the first are all blank
+_MASKS_TRIED = (8, 512)  # More are tried where the first are all blank.
 
-
-def spread(inventory: Inventory, samples: Sequence[Sample], count: int) -> Sequence[Sample]:
-    """Return a few of the samples, from all over the source where that is quick."""
-    return samples[:: 1 if inventory.streams else -(-len(samples) // count) or 1][:count]
+BINARY_MASKS = Problem(
+    "binary_masks",
+    (),
+    "The masks hold only 0 and 255, which become the ids 0 and 1. To keep 255, pass --ignore-index 255.",
+)
 
 
 def try_samples(
@@ -25,8 +26,10 @@ def try_samples(
 ) -> DecodeWarnings:
     """Return what is odd about these samples. Those that fail are left for the real decoding to report."""
     warnings = DecodeWarnings(inventory, is_partial=len(samples) < len(inventory.samples))
+    if not samples:
+        return warnings
     job = _TrialJob(inventory, options, spec)
-    for sample, result in executor.map_items(job, samples, lambda sample: sample.files[0].size) if samples else ():
+    for sample, result in executor.map_items(job, samples, lambda sample: sample.files[0].size):
         if not isinstance(result, Failure):
             warnings.add(sample.id, result)
     return warnings
@@ -35,18 +38,14 @@ def try_samples(
 def has_binary_masks(inventory: Inventory, options: Options, spec: PixelSpec, executor: Executor) -> bool:
     """Say whether the masks hold only 0 and 255, and no option says what 255 is."""
     mask = inventory.mask_spec
-    is_open = mask.ignore_index == 255 and "ignore_index" not in options.given and not mask.colours
-    for count in _MASKS_TRIED if is_open and Kind.MASK in inventory.kinds.values() and not inventory.history else ():
-        ids = try_samples(inventory, spread(inventory, inventory.samples, count), options, spec, executor).masks.ids
+    is_settled = mask.ignore_index != 255 or "ignore_index" in options.given or mask.colours or inventory.history
+    if is_settled or Kind.MASK not in inventory.kinds.values():
+        return False
+    for count in _MASKS_TRIED:
+        ids = try_samples(inventory, inventory.spread(inventory.samples, count), options, spec, executor).masks.ids
         if ids - {0} or count >= len(inventory.samples):
             return ids - {0} == {255}
     return False
-
-
-def binary_masks() -> Problem:
-    """Return the finding that says what is done with them."""
-    message = "The masks hold only 0 and 255, which become the ids 0 and 1. To keep 255, pass --ignore-index 255."
-    return Problem("binary_masks", (), message)
 
 
 class _TrialJob(SampleJob):

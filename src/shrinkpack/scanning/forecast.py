@@ -11,7 +11,7 @@ from shrinkpack.fields import ITEM_BYTES, Kind, Size
 from shrinkpack.imaging.spec import Header, PixelSpec
 from shrinkpack.inventory import Inventory
 from shrinkpack.options import Options, command_line
-from shrinkpack.packing.spec import SplitRecipe, choose_split_recipes
+from shrinkpack.packing.spec import RowSpec, choose_row_specs
 
 _USUAL_SIDE = 224
 
@@ -29,13 +29,13 @@ class Forecast(NamedTuple):
 def forecast(shapes: Counter[HeaderGroup], inventory: Inventory, options: Options, spec: PixelSpec) -> Forecast:
     """The tensors' bytes. The manifest and the lists of ids add little. Only `augment` brings torch in."""
     images = [headers[0] for _, headers in shapes]
-    split_recipes = choose_split_recipes(options, spec, inventory.mask_spec.ignore_index)
+    row_specs = choose_row_specs(options, spec, inventory.mask_spec.ignore_index)
     sizes = [(header.height, header.width) for header in images]
-    early = split_recipes.train.early
+    early = row_specs.train.bake_at_decode
     needs_size = not spec.size and not options.encode and len(set(sizes)) > 1
     if needs_size and not (early and len(set(map(early.output_size, sizes[:100]))) == 1):
         spec = spec._replace(size=_suggested_size(shapes))
-        split_recipes = choose_split_recipes(options, spec, inventory.mask_spec.ignore_index)
+        row_specs = choose_row_specs(options, spec, inventory.mask_spec.ignore_index)
     fields = [[headers[at] for _, headers in shapes] for at in range(len(inventory.kinds))]
 
     def row_bytes(size: Size | None) -> int:
@@ -43,23 +43,23 @@ def forecast(shapes: Counter[HeaderGroup], inventory: Inventory, options: Option
         return sum(_field_bytes(kind, headers, spec, size) for kind, headers in parts) + _label_bytes(inventory)
 
     counts = Counter(split for split, _ in shapes.elements())
-    stored = {split: _stored_sizes(split_recipes.of(split), sizes[0]) for split in counts}
-    dense = {split: stored[split][bool(split_recipes.of(split).encoding) :] for split in counts}
+    stored = {split: _stored_sizes(row_specs.of(split), sizes[0]) for split in counts}
+    dense = {split: stored[split][bool(row_specs.of(split).encoding) :] for split in counts}
     total = sum(count * sum(map(row_bytes, dense[split])) for split, count in counts.items())
     shown = stored.get("train", next(iter(stored.values())))[-1]
-    if spec.keeps_shape and not (split_recipes.train.early or split_recipes.train.late):
+    if spec.keeps_shape and not row_specs.train.baking:
         shown = spec.for_image(*sizes[0]).size
-    encoded = sum(count for split, count in counts.items() if split_recipes.of(split).encoding)
+    encoded = sum(count for split, count in counts.items() if row_specs.of(split).encoding)
     return Forecast(spec.size, (_channels(images, spec), *(shown or sizes[0])), total, encoded)
 
 
-def _stored_sizes(split_recipe: SplitRecipe, native: Size) -> list[Size | None]:
+def _stored_sizes(row_spec: RowSpec, native: Size) -> list[Size | None]:
     """The size of each stored copy of a row, the clean one first. None is the source's own."""
-    clean = split_recipe.spec.size
-    baking = split_recipe.early or split_recipe.late
+    clean = row_spec.pixels.size
+    baking = row_spec.baking
     if not baking:
         return [clean]
-    return [clean] * bool(split_recipe.late) + [baking.output_size(clean or native) or clean] * baking.copies
+    return [clean] * bool(row_spec.bake_at_assembly) + [baking.output_size(clean or native) or clean] * baking.copies
 
 
 def pack_command(options: Options, **changes: Any) -> str:

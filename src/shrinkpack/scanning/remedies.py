@@ -14,7 +14,7 @@ from shrinkpack.options.paths import anchor
 from shrinkpack.packing.duplicates import digests_of_files, same_images
 from shrinkpack.packing.spec import pixel_spec
 from shrinkpack.packing.splits import copies_in_train, review_copies
-from shrinkpack.safeguards.trial import TRIED, binary_masks, has_binary_masks, spread, try_samples
+from shrinkpack.safeguards.trial import BINARY_MASKS, TRIED, has_binary_masks, try_samples
 from shrinkpack.scanning.census import Census
 from shrinkpack.scanning.result import Entry
 from shrinkpack.sources import build_inventory
@@ -53,12 +53,12 @@ def settle_masks(inventory: Inventory, options: Options, executor: Executor) -> 
     """Read masks of 0 and 255 as `pack` would."""
     is_binary = has_binary_masks(inventory, options, pixel_spec(options, inventory), executor)
     inventory.mask_spec = inventory.mask_spec._replace(is_binary=is_binary)
-    return [binary_masks()] * is_binary
+    return [BINARY_MASKS] if is_binary else []
 
 
 def _try_pixels(inventory: Inventory, options: Options, ids: set[str], executor: Executor) -> list[Problem]:
     """Return the doubts that decoding shows in a few samples, among them those with these ids."""
-    ids = ids | {sample.id for sample in spread(inventory, inventory.samples, TRIED)}
+    ids = ids | {sample.id for sample in inventory.spread(inventory.samples, TRIED)}
     few = [sample for sample in inventory.samples if sample.id in ids]
     found = try_samples(inventory, few, options, pixel_spec(options, inventory), executor).problems()
     return [problem for problem in found if stops(problem.kind)]

@@ -37,14 +37,14 @@ def compare_with_source(storage: Storage, settings: PackSettings, inventory: Inv
     """The problems, and how many samples were decoded again."""
     with open_executor(settings.options) as executor:
         update = Update(storage, settings, inventory, executor, Progress())
-        update.place(decodes=False)
-        options, recipe, cache = update.settings.options, update.recipe, update.cache
+        update.settle(will_decode=False)
+        options, spec, cache = update.settings.options, update.spec, update.cache
         packed = [sample for sample in inventory.samples if sample.key in cache.rows]
         positions = random.Random().sample(range(len(packed)), min(options.count, len(packed)))
         chosen = [packed[at] for at in sorted(positions)]
-        job = _AgainJob(inventory, replace(options, max_pixels=2**62), recipe.splits, storage)
+        job = _AgainJob(inventory, replace(options, max_pixels=2**62), spec.rows, storage)
         wrong = sorted(_differing(storage, cache, executor.map_items(job, chosen, lambda sample: sample.files[0].size)))
-    plan = make_plan(inventory, recipe, cache)
+    plan = make_plan(inventory, spec, cache)
 
     problems = []
     command = shlex.join(["shrinkpack", "pack", *map(redact, options.source), storage.label])
@@ -62,18 +62,18 @@ def compare_with_source(storage: Storage, settings: PackSettings, inventory: Inv
 
 def _differing(storage: Storage, cache: RowCache, decoded: Iterable[tuple[Sample, Any]]) -> Iterator[str]:
     """The ids of those whose rows in the pack are not what they were just decoded to."""
-    homes: dict[str, CachedShard] = {}
-    by_home = defaultdict(list)
+    holders: dict[str, CachedShard] = {}
+    by_holder = defaultdict(list)
     for sample, copies in decoded:
-        home, row, _ = cache.rows[sample.key]
-        assert isinstance(home, CachedShard)
-        homes[home.shard.key] = home
-        by_home[home.shard.key].append((sample.id, row, copies))
-    for key, home in homes.items():
-        if (content := read_sound(storage, home.base[0])) is None:
+        holder, row, _ = cache.rows[sample.key]
+        assert isinstance(holder, CachedShard)
+        holders[holder.shard.key] = holder
+        by_holder[holder.shard.key].append((sample.id, row, copies))
+    for key, holder in holders.items():
+        if (content := read_sound(storage, holder.base[0])) is None:
             continue  # already reported as damaged
-        stored = home.base_rows(content).values()
-        for id, row, copies in by_home[key]:
+        stored = holder.base_rows(content).values()
+        for id, row, copies in by_holder[key]:
             if isinstance(copies, Failure) or not all(map(_same, stored, repeat(row), copies[0])):
                 yield id
 
