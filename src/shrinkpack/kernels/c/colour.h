@@ -56,14 +56,32 @@ INLINE void saturate(Sample *s, Index channels, float factor) {
     }
 }
 
-/* The reference explains the method. Hues are in sixths of a turn. */
-static void turn_hue(Sample *s, float shift) {
+/* The arguments are a gain and an offset, whose result is held between 0 and 1, and then a power. */
+static Status apply_curve(Sample *s, float gain, float offset, float power) {
+    TRY(make_own(s));
+    if (power == 1) {
+        s->tone = (Tone){gain, offset, 0, 1}, s->type = TONED, s->own = NULL;
+        return DONE;
+    }
+    EACH_VECTOR(s, p) store(p, raised(clamp(multiply_add(load(p), all(gain), all(offset)), 0, 1), power));
+    return DONE;
+}
+
+/* The reference explains the method. Hues are in sixths of a turn. With `shifts_all`, the arguments after the hue's
+ * are added to the saturation and the value. */
+INLINE void shift_hsv(Sample *s, const float *arguments, bool shifts_all) {
     Index plane = s->plane;
+    float sixths = arguments[0] * 6, saturation = shifts_all ? arguments[1] : 0, lift = shifts_all ? arguments[2] : 0;
     for (float *p = s->own, *end = p + s->height * s->width; p < end; p += LANES) {
         Floats red = load(p), green = load(p + plane), blue = load(p + 2 * plane);
         Floats value = greater(greater(red, green), blue), chroma = value - lesser(lesser(red, green), blue);
         Floats way = (green + blue - 2 * value + 2 * chroma + value - red) / greater(all(1e-12f), chroma);
-        Floats hue = (Floats)((Ints)magnitude(way) | ((Ints)(green - blue) & INT32_MIN)) + shift * 6;
+        Floats hue = (Floats)((Ints)magnitude(way) | ((Ints)(green - blue) & INT32_MIN)) + sixths;
+        if (shifts_all) {
+            Floats share = clamp(chroma / greater(all(1e-12f), value) + saturation, 0, 1);
+            value = clamp(value + lift, 0, 1);
+            chroma = where(chroma > LEAST_CHROMA, share * value, all(0));
+        }
         UNROLL for (int c = 0; c < 3; c++) {
             Floats away = c == 0 ? hue : c == 1 ? hue - 2 : hue + 2;
             away = magnitude(multiply_add(rounded(away * (1.0f / 6)), all(-6), away));

@@ -113,6 +113,22 @@ static Status transpose(Sample *sample) {
 /* A coordinate from -1 to `side`, which lie in the frame. NaN goes there too. */
 INLINE Floats into_frame(Floats place, Index side) { return lesser(all(side), where(place > -1, place, all(-1))); }
 
+/* Brings a place, counted from the middle, to the one within the sample that a border repeats there. */
+INLINE Floats fold_source(Floats source, float middle, int border) {
+    if (border == CONSTANT) return source;
+    if (border != EDGE) {
+        float mirror = middle + (border == SYMMETRIC ? 0.5f : 0), period = MAX(4 * mirror, 1);
+        source += mirror;
+        source = magnitude(source - rounded(source * (1 / period)) * period) - mirror;
+    }
+    return clamp(source, -middle, middle);
+}
+
+/* `cover` is the share of a smooth pixel that comes from inside. torchvision then fades it by that share again. */
+INLINE Floats over_fill(Floats inside, Floats cover, Floats fill, int flags) {
+    return flags & UNFADED ? multiply_add(fill, 1 - cover, inside) : multiply_add(inside - fill, cover, fill);
+}
+
 /* Between the float at each index and its right-hand neighbour. They are read as one. */
 INLINE Floats blend_pairs(const float *plane, const int32_t *index, Floats share) {
     Pairs first, last;
@@ -126,7 +142,7 @@ INLINE Floats blend_pairs(const float *plane, const int32_t *index, Floats share
 
 /* Each pixel comes from where a 2 x 3 matrix says, in pixels from the middle. A frame round the sample stands for
  * all that lies outside it, so no read needs a test. */
-INLINE Status warp(Sample *sample, const float *matrix, bool has_depth, bool smooth, bool fades, float gain,
+INLINE Status warp(Sample *sample, const float *matrix, bool has_depth, bool smooth, int flags, float gain,
                    PerChannel fill) {
     Index height = sample->height, width = sample->width, row = width + 3;
     TRY(crop(sample, -1, -1, height + 3, row, CONSTANT, smooth ? (PerChannel){(const float[]){0}, 1} : fill));
@@ -145,23 +161,23 @@ INLINE Status warp(Sample *sample, const float *matrix, bool has_depth, bool smo
                 source_x = where(depth != 0, source_x / depth, all(1e6f)),
                 source_y = where(depth != 0, source_y / depth, all(1e6f));
             }
+            source_x = fold_source(source_x, middle_x, BORDER_OF(flags));
+            source_y = fold_source(source_y, middle_y, BORDER_OF(flags));
             Floats at_x = into_frame(source_x + middle_x, width), at_y = into_frame(source_y + middle_y, height);
             Ints left = truncated((smooth ? at_x : rounded(at_x)) + 1),
                  top = truncated((smooth ? at_y : rounded(at_y)) + 1);
             int32_t index[LANES];
             memcpy(index, (Ints[]){top * (int32_t)row + left}, sizeof index);
             Floats share_x = at_x - to_floats(left - 1), share_y = at_y - to_floats(top - 1);
-            /* torchvision fades to the fill by the share of each pixel that comes from inside. */
             Floats cover =
                 clamp(middle_x + 1 - magnitude(source_x), 0, 1) * clamp(middle_y + 1 - magnitude(source_y), 0, 1);
-            if (!fades) cover = all(1);
             for (Index c = 0; c < from.channels; c++) {
                 const float *plane = from.own + c * from.plane;
                 Floats v;
                 if (smooth) {
                     Floats upper = blend_pairs(plane, index, share_x), lower = blend_pairs(plane + row, index, share_x);
-                    Floats outside = all(of_channel(fill, c));
-                    v = multiply_add(multiply_add(lower - upper, share_y, upper) * gain - outside, cover, outside);
+                    v = multiply_add(lower - upper, share_y, upper) * gain;
+                    v = over_fill(v, cover, all(of_channel(fill, c)), flags);
                 } else {
                     UNROLL for (int i = 0; i < LANES; i++) v[i] = plane[index[i]];
                 }
@@ -178,15 +194,16 @@ typedef struct {
     float *share, *cover;
 } Places;
 
-static Places place_along(float **memory, Index side, float scale, float shift, bool fades) {
+static Places place_along(float **memory, Index side, float scale, float shift, int border) {
     Places places = {(int32_t *)carve(memory, side), carve(memory, side), carve(memory, side)};
     float middle = (side - 1) / 2.0f;
     for (Index i = 0; i < side; i += LANES) {
-        Floats source = (lane_numbers() + (i - middle)) * scale + shift, at = into_frame(source + middle, side);
+        Floats source = fold_source((lane_numbers() + (i - middle)) * scale + shift, middle, border);
+        Floats at = into_frame(source + middle, side);
         Ints first = truncated(at + 1);
         memcpy(places.first + i, &first, sizeof first);
         store(places.share + i, at - to_floats(first - 1));
-        store(places.cover + i, fades ? clamp(middle + 1 - magnitude(source), 0, 1) : all(1));
+        store(places.cover + i, clamp(middle + 1 - magnitude(source), 0, 1));
     }
     return places;
 }
@@ -206,14 +223,14 @@ static void blend_row(const Sample *from, Index channel, Index framed_row, Place
 
 /* The smooth `warp` for a matrix that only scales and shifts. Its values are the same, but it blends each row across
  * just once, and makes no framed copy. */
-static Status warp_upright(Sample *sample, const float *m, bool fades, float gain, PerChannel fill) {
+static Status warp_upright(Sample *sample, const float *m, int flags, float gain, PerChannel fill) {
     Sample from = *sample;
     Index height = from.height, width = from.width;
     TRY(renew(sample, height, width));
     float *memory = reserve(from.scratch, WORK_AREA, 6 * (width + 19) + 3 * (height + 16));
     if (!memory) return NO_MEMORY;
-    Places across = place_along(&memory, width, m[0], m[2], fades);
-    Places down = place_along(&memory, height, m[4], m[5], fades);
+    Places across = place_along(&memory, width, m[0], m[2], BORDER_OF(flags));
+    Places down = place_along(&memory, height, m[4], m[5], BORDER_OF(flags));
     float *line = carve(&memory, width + 3), *blended[2] = {carve(&memory, width), carve(&memory, width)};
     line[0] = line[width + 1] = line[width + 2] = 0;
     for (Index c = 0; c < from.channels; c++) {
@@ -228,7 +245,7 @@ static Status warp_upright(Sample *sample, const float *m, bool fades, float gai
             Floats share = all(down.share[y]), cover = all(down.cover[y]);
             for (Index x = 0; x < width; x += LANES) {
                 Floats upper = load(uppers + x), v = multiply_add(load(lowers + x) - upper, share, upper);
-                store(out + x, multiply_add(v * gain - outside, load(across.cover + x) * cover, outside));
+                store(out + x, over_fill(v * gain, load(across.cover + x) * cover, outside, flags));
             }
         }
     }

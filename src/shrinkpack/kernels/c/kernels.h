@@ -47,10 +47,10 @@ typedef struct {
 
 static const int ITEM_BYTES[TYPES] = {1, 2, 4, 1, 2, 4, 8, 2, 2, 4, 4};
 static const int ARGUMENTS[CODES] = {
-    [CROP] = 2,        [RESIZE] = 4,   [WARP] = 6,      [TONE] = 2,    [SATURATE] = 1, [HUE] = 1,
-    [ERASE] = 5,       [SOLARIZE] = 1, [POSTERIZE] = 4, [SHARPEN] = 1, [KEEP] = 1,     [MIX] = 1,
-    [PERSPECTIVE] = 9, [BLUR] = 1,     [ADD_NOISE] = 1, [MEET] = 1,    [BLEND] = 1,    [PASTE] = 4,
-    [SCALE] = 6,       [WINDOW] = 4,   [LIFT] = 2,      [PERMUTE] = 3};
+    [CROP] = 2,      [RESIZE] = 4,    [WARP] = 6,      [TONE] = 2,  [SATURATE] = 1, [HUE] = 1,         [ERASE] = 5,
+    [SOLARIZE] = 1,  [POSTERIZE] = 4, [SHARPEN] = 1,   [KEEP] = 1,  [MIX] = 1,      [PERSPECTIVE] = 9, [BLUR] = 1,
+    [ADD_NOISE] = 3, [MEET] = 1,      [BLEND] = 1,     [PASTE] = 4, [SCALE] = 6,    [WINDOW] = 4,      [LIFT] = 2,
+    [PERMUTE] = 3,   [CURVE] = 3,     [SHIFT_HSV] = 3, [CLAHE] = 1};
 
 typedef struct {
     Index channels, height, width;

@@ -1,12 +1,8 @@
 /* The steps of the augmentation policies, on values from 0 to 1. The references are levels.py and policies.py in
- * augment/ops/. Loops run a vector past the end of a plane, into the gap behind it. */
+ * augment/ops/. */
 #pragma once
 
 #include "sample.h"
-
-#define EACH_VECTOR(s, p)                                                                                              \
-    for (Index c_ = 0; c_ < (s)->channels; c_++)                                                                       \
-        for (float *p = (s)->own + c_ * (s)->plane, *end_ = p + (s)->height * (s)->width; p < end_; p += LANES)
 
 static Status solarize(Sample *s, float threshold) {
     TRY(make_own(s));

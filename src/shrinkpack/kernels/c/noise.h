@@ -3,21 +3,10 @@
 
 #include "sample.h"
 
-typedef uint32_t Bits __attribute__((vector_size(WIDTH)));
-
 INLINE Bits scramble(Bits bits) {
     bits = (bits ^ bits >> 16) * 0x85ebca6b;
     bits = (bits ^ bits >> 13) * 0xc2b2ae35;
     return bits ^ bits >> 16;
-}
-
-/* Of positive numbers. With a mantissa near 1, the series of 2 atanh((m - 1) / (m + 1)) needs only five terms. */
-INLINE Floats logarithm(Floats x) {
-    Ints exponent = ((Ints)x - 0x3f3504f3) >> 23; /* the bits of the root of a half */
-    Floats mantissa = (Floats)((Bits)x - ((Bits)exponent << 23));
-    Floats ratio = (mantissa - 1) / (mantissa + 1), square = ratio * ratio, sum = all(2.0f / 9);
-    UNROLL for (int power = 7; power > 0; power -= 2) sum = multiply_add(sum, square, all(2.0f / power));
-    return multiply_add(to_floats(exponent), all(0.69314718f), sum * ratio);
 }
 
 /* The sine of angles for which 2^32 is a whole turn. */
@@ -41,14 +30,18 @@ INLINE Floats noise(uint32_t key, Index first, Index count) {
     return radius * sine(scramble(key ^ scramble(pair + half)) + ((Bits)is_cosine & 1u << 30));
 }
 
-static Status add_noise(Sample *s, uint32_t key, float sigma, float mean, bool clamps) {
+/* The arguments are the bits of the key, the standard deviation and the mean. */
+static Status add_noise(Sample *s, const float *arguments, int flags) {
     TRY(make_upright(s));
-    Index area = s->height * s->width;
+    uint32_t key = READ(uint32_t, arguments);
+    float sigma = arguments[1], mean = arguments[2];
+    Index area = s->height * s->width, step = flags & COLOURLESS ? 0 : area;
     for (Index c = 0; c < s->channels; c++)
         for (Index at = 0; at < area; at += LANES) {
             float *p = s->own + c * s->plane + at;
-            Floats v = multiply_add(noise(key, c * area + at, s->channels * area), all(sigma), load(p)) + mean;
-            store(p, clamps ? clamp(v, 0, 1) : v);
+            Floats drawn = noise(key, c * step + at, (s->channels - 1) * step + area);
+            Floats v = multiply_add(drawn, all(sigma), load(p)) + mean;
+            store(p, flags & CLAMP ? clamp(v, 0, 1) : v);
         }
     return DONE;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blur.h"
+#include "clahe.h"
 #include "colour.h"
 #include "geometry.h"
 #include "levels.h"
@@ -45,24 +46,32 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
     }
     case WARP:
     case PERSPECTIVE: {
-        bool has_depth = step->code == PERSPECTIVE, fades = !(step->flags & UNFADED);
+        bool has_depth = step->code == PERSPECTIVE;
         if (step->flags & AS_PILLOW)
             return step->mode == BICUBIC ? warp_as_pillow(s, arguments, true, step->flags & CLAMP, step->offset)
                                          : warp_as_pillow(s, arguments, false, false, step->offset);
         if (step->mode == BILINEAR && !has_depth && !arguments[1] && !arguments[3])
-            return warp_upright(s, arguments, fades, gain, step->offset);
-        if (step->mode == BILINEAR) return warp(s, arguments, has_depth, true, fades, gain, step->offset);
-        return warp(s, arguments, has_depth, false, true, gain, step->offset);
+            return warp_upright(s, arguments, step->flags, gain, step->offset);
+        if (step->mode == BILINEAR) return warp(s, arguments, has_depth, true, step->flags, gain, step->offset);
+        return warp(s, arguments, has_depth, false, step->flags, gain, step->offset);
     }
     case LINEAR: return rescale(s, AFFINE, step->gain, step->offset);
     case TONE: return change_tone(s, arguments[0] * gain, arguments[1], step->flags);
     case SATURATE:
         TRY(make_own(s));
         return s->channels == 3 ? saturate(s, 3, arguments[0]) : saturate(s, s->channels, arguments[0]), DONE;
+    case CURVE: return apply_curve(s, arguments[0] * gain, arguments[1], arguments[2]);
     case HUE:
+    case SHIFT_HSV:
         if (s->channels != 3) return BAD_SHAPE;
         TRY(make_own(s));
-        return turn_hue(s, arguments[0]), DONE;
+        return step->code == HUE ? shift_hsv(s, arguments, false) : shift_hsv(s, arguments, true), DONE;
+    case TO_LAB:
+    case FROM_LAB:
+        if (s->channels != 3) return BAD_SHAPE;
+        TRY(make_own(s));
+        return step->code == TO_LAB ? to_lab(s) : from_lab(s), DONE;
+    case CLAHE: return clahe(s, arguments[0], height, width);
     case GRAY: return make_gray(s, step->shape.channels);
     case SOLARIZE: return solarize(s, arguments[0]);
     case LIFT: return lift(s, arguments[0], arguments[1]);
@@ -75,7 +84,7 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
     case MIX: return mix(s, arguments[0], step->code == KEEP, step->flags & LAST);
     case ERASE: return erase(s, arguments, step->flags, step->gain, step->offset);
     case BLUR: return blur(s, arguments[0], step->shape, gain);
-    case ADD_NOISE: return add_noise(s, READ(uint32_t, arguments), gain, step->offset.values[0], step->flags & CLAMP);
+    case ADD_NOISE: return add_noise(s, arguments, step->flags);
     case ONE_HOT: return one_hot(s, width);
     case BLEND: return blend(s, arguments[0], gain);
     case PASTE: return paste(s, arguments);
@@ -175,8 +184,9 @@ static const char *locate(const Program *p, Index first, Index i) {
 
 /* Whether a step only changes values, each from those at its own place. */
 INLINE bool is_pointwise(const Instruction *step) {
-    return step->code == SATURATE || step->code == HUE || step->code == LINEAR ||
-           (step->code == TONE && !(step->flags & CONTRAST));
+    int code = step->code;
+    return code == SATURATE || code == HUE || code == SHIFT_HSV || code == LINEAR || code == CURVE ||
+           code == FROM_LAB || (code == TONE && !(step->flags & CONTRAST));
 }
 
 /* Takes sample `number` of the draw through the instructions from `step` up to `end`. */

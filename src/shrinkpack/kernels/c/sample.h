@@ -37,6 +37,11 @@ INLINE Index whole(float x) { return x > -4 * MAX_SIDE && x < 4 * MAX_SIDE ? (In
 /* The floats between two planes in scratch memory. The gap lets a loop run a vector past the end of a plane. */
 INLINE Index plane_floats(Index height, Index width) { return ROUND_UP(height * width, 16) + 16; }
 
+/* Loops over a sample's own planes. It runs a vector past the end of each, into the gap behind it. */
+#define EACH_VECTOR(s, p)                                                                                              \
+    for (Index c_ = 0; c_ < (s)->channels; c_++)                                                                       \
+        for (float *p = (s)->own + c_ * (s)->plane, *end_ = p + (s)->height * (s)->width; p < end_; p += LANES)
+
 static float *reserve(Scratch *scratch, int area, Index count) {
     if (count > scratch->areas[area].capacity) {
         Index bytes = ROUND_UP(count * (Index)sizeof(float), 64);

@@ -30,6 +30,7 @@ typedef uint8_t Bytes __attribute__((vector_size(WIDTH)));
 typedef uint8_t HalfBytes __attribute__((vector_size(WIDTH / 2)));
 typedef uint16_t Words __attribute__((vector_size(WIDTH)));
 typedef int32_t Ints __attribute__((vector_size(WIDTH)));
+typedef uint32_t Bits __attribute__((vector_size(WIDTH)));
 typedef uint64_t Pairs __attribute__((vector_size(WIDTH)));
 typedef float Floats __attribute__((vector_size(WIDTH)));
 
@@ -143,6 +144,24 @@ INLINE Floats clamp(Floats v, float low, float high) { return lesser(all(high), 
 /* Half to even, below 2^22: the sum has no bits left for a fraction. */
 INLINE Floats rounded(Floats v) { return v + 0x1.8p23f - 0x1.8p23f; }
 INLINE Floats lane_numbers(void) { return load((const float[]){0, 1, 2, 3, 4, 5, 6, 7}); }
+
+/* Takes positive numbers. With a mantissa near 1, the series of 2 atanh((m - 1) / (m + 1)) needs only five terms. */
+INLINE Floats logarithm(Floats x) {
+    Ints exponent = (Ints)((Bits)x - 0x3f3504f3) >> 23; /* Those are the bits of the root of a half. */
+    Floats mantissa = (Floats)((Bits)x - ((Bits)exponent << 23));
+    Floats ratio = (mantissa - 1) / (mantissa + 1), square = ratio * ratio, sum = all(2.0f / 9);
+    UNROLL for (int power = 7; power > 0; power -= 2) sum = multiply_add(sum, square, all(2.0f / power));
+    return multiply_add(to_floats(exponent), all(0.69314718f), sum * ratio);
+}
+
+/* Raises numbers from 0 to 1 to a positive power. Whole halvings go into the exponent, and a series does the rest. */
+INLINE Floats raised(Floats x, float power) {
+    Floats wanted = clamp(logarithm(x) * power, -80, 80), doublings = rounded(wanted * 1.44269504f);
+    Floats rest = multiply_add(doublings, all(-0.69314718f), wanted), sum = all(1.0f / 720);
+    static const float SERIES[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
+    UNROLL for (int term = 0; term < 6; term++) sum = multiply_add(sum, rest, all(SERIES[term]));
+    return where(x > 0, (Floats)((Bits)sum + ((Bits)truncated(doublings) << 23)), x);
+}
 
 /* Transposes the 4 x 4 floats in each half of four vectors. */
 INLINE void transpose_floats(Floats v[4]) {

@@ -136,6 +136,10 @@ KERNEL(3) augment(const Program *__restrict__ whole_program, const char *__restr
         int channel = 0;
         do {
             open_work(number, channel);
+            if (own.pass.gather == TILE_TABLES) {
+                make_tile_tables();
+                break;
+            }
             if (own.pass.group == 3)
                 make_tile<3>(number);
             else

@@ -4,26 +4,24 @@
  */
 #pragma once
 
+#include "clahe.cuh"
 #include "resize.cuh"
 #include "work.cuh"
-
-CALLED int fold_outside(int place, int side, int mode) {
-    if (mode == EDGE || side == 1) return clamp(place, 0, side - 1);
-    int period = mode == REFLECT ? 2 * side - 2 : 2 * side;
-    place = place < 0 ? -place - (mode == SYMMETRIC) : place;
-    if (place >= period) place %= period;
-    return min(place, period - (mode == SYMMETRIC) - place);
-}
-
-/* The pixel that a padding mode shows at a place, however far outside it lies. */
-DEVICE int fold(int place, int side, int mode) {
-    return is_below(place, side) ? place : fold_outside(place, side, mode);
-}
 
 /* For the gathers that take whole rows and columns. */
 DEVICE int source_of(const Pass &pass, int place, int side, int count, float corner) {
     return pass.gather == FOLD ? fold((int)corner + place, side, pass.mode)
                                : nearest_place(place, side, count, pass.mode);
+}
+
+/* Brings a place, counted from the middle, to the one within the sample that a border repeats there. */
+DEVICE float fold_source(float source, float middle, int border) {
+    if (border != EDGE) {
+        float mirror = middle + (border == SYMMETRIC ? 0.5f : 0), period = fmaxf(4 * mirror, 1);
+        source += mirror;
+        source = fabsf(source - rintf(source * (1 / period)) * period) - mirror;
+    }
+    return fminf(fmaxf(source, -middle), middle);
 }
 
 /* Where a pixel of a warp comes from, in pixels from the middle. */
@@ -37,6 +35,10 @@ DEVICE void warp_source(const Pass &pass, int y, int x, float &source_y, float &
         float depth = across * m[6] + (m[7] * down + m[8]);
         source_x = depth ? source_x / depth : 1e6f;
         source_y = depth ? source_y / depth : 1e6f;
+    }
+    if (int border = BORDER_OF(pass.flags)) {
+        source_x = fold_source(source_x, (pass.width - 1) / 2.0f, border);
+        source_y = fold_source(source_y, (pass.height - 1) / 2.0f, border);
     }
 }
 
@@ -66,9 +68,8 @@ DEVICE void warp_smoothly(const Pass &pass, const Pixels &from, const int (&y)[R
         float source_y, source_x;
         warp_source(pass, y[j], x, source_y, source_x);
         rows[j] = into_frame(source_y, pass.height), columns[j] = into_frame(source_x, pass.width);
-        /* torchvision fades to the fill by the share of each pixel that comes from inside. */
+        /* This share of the pixel comes from inside. torchvision fades it by that share again. */
         cover[j] = unit((pass.width + 1) / 2.0f - fabsf(source_x)) * unit((pass.height + 1) / 2.0f - fabsf(source_y));
-        if (pass.flags & UNFADED) cover[j] = 1;
     }
     EACH_VALUE(c, j) v[c][j] = 0;
     ROLLED for (int corner = 0; corner < 4; corner++) {
@@ -85,8 +86,8 @@ DEVICE void warp_smoothly(const Pass &pass, const Pixels &from, const int (&y)[R
             if (weights[j]) v[c][j] = fmaf(tap[c][j], weights[j], v[c][j]);
     }
     EACH_VALUE(c, j) {
-        float fill = work().fill[c];
-        v[c][j] = fmaf(v[c][j] * pass.gain - fill, cover[j], fill);
+        float fill = work().fill[c], inside = v[c][j] * pass.gain;
+        v[c][j] = pass.flags & UNFADED ? fmaf(fill, 1 - cover[j], inside) : fmaf(inside - fill, cover[j], fill);
     }
 }
 
@@ -208,6 +209,7 @@ template <int C> DEVICE void gather(int y, int x, float (&v)[C][ROWS]) {
     case BLUR_DOWN:
     case BLUR_ACROSS: return blur(pass, from, rows, x, v);
     case MEAN: return blend_with_mean(pass, rows, x, v);
+    case TILE_LOOKUP: return look_up_in_tiles(pass, from, rows, x, v);
     case CLASS:
         EACH_VALUE(c, j) v[c][j] = *item_at<i64>(from, 0, 0) == x;
         return;

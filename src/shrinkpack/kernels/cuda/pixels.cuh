@@ -41,6 +41,19 @@ DEVICE int place_nearest(const Pixels &from, int y, int x) {
     return place_of(from, clamp(y, 0, from.height - 1), clamp(x, 0, from.width - 1));
 }
 
+CALLED int fold_outside(int place, int side, int mode) {
+    if (mode == EDGE || side == 1) return clamp(place, 0, side - 1);
+    int period = mode == REFLECT ? 2 * side - 2 : 2 * side;
+    place = place < 0 ? -place - (mode == SYMMETRIC) : place;
+    if (place >= period) place %= period;
+    return min(place, period - (mode == SYMMETRIC) - place);
+}
+
+/* Returns the pixel that a padding mode shows at a place, however far outside it lies. */
+DEVICE int fold(int place, int side, int mode) {
+    return is_below(place, side) ? place : fold_outside(place, side, mode);
+}
+
 /* The items at these places, as floats. A mask's ids travel as the bits of those, and are never computed with. */
 template <int C> DEVICE void fetch_as_stored(const Pixels &from, const int (&at)[ROWS], float (&v)[C][ROWS]) {
     if (from.type == FLOAT32) {

@@ -154,6 +154,17 @@ DEVICE void plan_blur(Planner &p, const Instruction &step, const float *sigma) {
     p.open.gain = 1;
 }
 
+/* One pass makes the table of each tile, and the next looks the pixels up in those. */
+DEVICE void plan_clahe(Planner &p, const Instruction &step, const float *clip_limit) {
+    gather_anew(p, TILE_TABLES, step, clip_limit);
+    p.open.arguments[1] = step.shape.height, p.open.arguments[2] = step.shape.width;
+    p.open.weights = p.weight_words;
+    p.weight_words += step.shape.height * step.shape.width * 64;
+    if (p.weight_words > p.program.weight_words) __trap();
+    emit_pass(p, NOWHERE);
+    p.open.gather = TILE_LOOKUP;
+}
+
 /* A thread holds all of three channels, but only one of any other number. */
 DEVICE void plan_gray(Planner &p, const Instruction &step, const float *arguments) {
     int channels = p.open.shape.channels;
@@ -216,6 +227,7 @@ DEVICE void plan_instruction(Planner &p, const Instruction &step, const float *a
         if (pass.shape.height >= 3 && pass.shape.width >= 3) gather_anew(p, SHARPENED, step, arguments);
         return;
     case BLUR: return plan_blur(p, step, arguments);
+    case CLAHE: return plan_clahe(p, step, arguments);
     case SATURATE:
     case GRAY: return plan_gray(p, step, arguments);
     case ONE_HOT:

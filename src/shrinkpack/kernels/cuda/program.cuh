@@ -87,6 +87,8 @@ enum Gather {
     BLUR_DOWN,
     BLUR_ACROSS,
     MEAN,
+    TILE_TABLES,
+    TILE_LOOKUP,
     CLASS
 };
 enum Measure { NOTHING, GRAY_SUM, EXTREMES, COUNTS };
@@ -102,7 +104,7 @@ struct alignas(16) Pass {
     int clamps;       /* and perhaps held between 0 and 1 */
     float gain, arguments[9];
     PerChannel fill;
-    int weights; /* for FILTER: the place of its table among the sample's */
+    int weights; /* FILTER and CLAHE have their tables at this place among the sample's. */
 
     View from;
     int first_step, step_count;

@@ -29,7 +29,8 @@ TILE_PIXELS = 7 * THREADS * PIXEL_ROWS  # in a block's share of a sample
 _MOST_TILES = 64  # enough for eight large samples to fill a GPU. Each tile reads what all the others have measured
 
 _RESIZES, _CROPS = {Code.RESIZE, Code.SCALE}, {Code.CROP, Code.WINDOW}
-_ALWAYS_GATHER = {*_RESIZES, Code.TRANSPOSE, Code.WARP, Code.PERSPECTIVE, Code.SHARPEN, Code.BLUR, Code.ONE_HOT}
+_WARPS = {Code.WARP, Code.PERSPECTIVE}
+_ALWAYS_GATHER = {*_RESIZES, *_WARPS, Code.TRANSPOSE, Code.SHARPEN, Code.BLUR, Code.CLAHE, Code.ONE_HOT}
 _MOVE_NO_VALUE = {Code.FLIP_ACROSS, Code.FLIP_DOWN, Code.MEET}
 _NOTES = {Code.TONE: 1, Code.AUTOCONTRAST: 2, Code.EQUALIZE: 256}  # the words that a tile writes for each channel
 
@@ -72,12 +73,12 @@ def needs_of(instructions: Sequence[Instruction], conversion: Conversion) -> Nee
         own_stores = (
             (gathers and not is_plain) + (measures and not is_cheap) + (code in (Code.BLUR, Code.KEEP, Code.MIX))
         )
-        passes.add(1 if measures else own_stores, step.when)
+        passes.add(1 if measures else own_stores + (code == Code.CLAHE), step.when)
         steps.add(code not in _ALWAYS_GATHER and code not in _MOVE_NO_VALUE, step.when)
         stores += own_stores
         stored = max(stored, pixels * (own_stores > 0))
         notes = max(notes, _NOTES[code] if measures else 0)
-        weight_words += _weight_words(step) if code in _RESIZES else 0
+        weight_words += _weight_words(step)
         is_plain &= code in _MOVE_NO_VALUE or _is_gain(step)
         is_cheap &= not (gathers or measures)
         if code in (*_CROPS, *_RESIZES, Code.ONE_HOT):
@@ -131,11 +132,14 @@ def _tiles(instructions: Sequence[Instruction], conversion: Conversion) -> int:
     return min(-(-pixels // TILE_PIXELS), _MOST_TILES)
 
 
-def _weight_words(resize: Instruction) -> int:
-    if FILTERS[resize.mode].startswith("nearest"):
+def _weight_words(step: Instruction) -> int:
+    """Return the words that an instruction's tables take: a resize's weights, or CLAHE's 256 bytes for each tile."""
+    if step.code == Code.CLAHE:
+        return 64 * step.shape[1] * step.shape[2]
+    if step.code not in _RESIZES or FILTERS[step.mode].startswith("nearest"):
         return 0
-    boxes = np.atleast_2d(resize.arguments)
-    return table_words(int(boxes[:, 2].max()), int(boxes[:, 3].max()), *resize.shape[1:], FILTERS[resize.mode])
+    boxes = np.atleast_2d(step.arguments)
+    return table_words(int(boxes[:, 2].max()), int(boxes[:, 3].max()), *step.shape[1:], FILTERS[step.mode])
 
 
 def table_words(from_height: Count, from_width: Count, height: Count, width: Count, mode: str) -> Count:

@@ -22,11 +22,18 @@ CALLED float noise(float key_bits, Shape shape, int channel, int y, int x) {
     return sqrtf(logf((size + 0.5f) * 0x1p-31f) * -2) * sinpif(place < half ? 0.5f - half_turns : half_turns);
 }
 
-/* The reference explains the method. Hues are in sixths of a turn. */
-template <bool IS_FINITE> DEVICE void turn_hue(float &red, float &green, float &blue, float shift) {
+/* The reference explains the method. Hues are in sixths of a turn. With SHIFTS_ALL, the shifts after the hue's are
+ * added to the saturation and the value. */
+template <bool IS_FINITE, bool SHIFTS_ALL>
+DEVICE void shift_hsv(float &red, float &green, float &blue, const float *shifts) {
     float value = fmaxf(fmaxf(red, green), blue), chroma = value - fminf(fminf(red, green), blue);
     float way = (green + blue - 2 * value + 2 * chroma + value - red) / fmaxf(chroma, 1e-12f);
-    float hue = copysignf(way, green - blue) + shift * 6, channels[3];
+    float hue = copysignf(way, green - blue) + shifts[0] * 6, channels[3];
+    if (SHIFTS_ALL) {
+        float share = unit(chroma / fmaxf(value, 1e-12f) + shifts[1]);
+        value = unit(value + shifts[2]);
+        chroma = chroma > LEAST_CHROMA ? share * value : 0;
+    }
     UNROLL for (int c = 0; c < 3; c++) {
         float away = c == 0 ? hue : c == 1 ? hue - 2 : hue + 2;
         away = fabsf(fmaf(rintf(away * (1.0f / 6)), -6, away));
@@ -80,11 +87,12 @@ template <int C> DEVICE void take_placed_step(const Step &step, const int (&y)[R
         return;
     }
     float key = step.arguments[is_noise ? 0 : 4];
+    Shape shape = step.shape;
+    if (step.flags & COLOURLESS) shape.channels = 1;
     EACH_VALUE(c, j) {
-        float drawn =
-            noise(key, step.shape, work().channel + c, step.flags & FLAT ? 0 : y[j], step.flags & FLAT ? 0 : x);
-        float spread = of_own_channel(step.gain, c);
-        float value = fmaf(drawn, spread, is_noise ? v[c][j] : 0) + of_own_channel(step.offset, c);
+        float drawn = noise(key, shape, work().channel + c, step.flags & FLAT ? 0 : y[j], step.flags & FLAT ? 0 : x);
+        float value = is_noise ? fmaf(drawn, step.arguments[1], v[c][j]) + step.arguments[2]
+                               : fmaf(drawn, of_own_channel(step.gain, c), of_own_channel(step.offset, c));
         if (is_changed[j]) v[c][j] = step.flags & CLAMP ? unit(value) : value;
     }
 }
@@ -107,7 +115,7 @@ DEVICE void take_colour_step(int code, int flags, float first, float second, flo
             UNROLL for (int c = 0; c < C; c++) v[c][j] = unit<IS_FINITE>(fmaf(v[c][j], first, offset));
         }
     } else {
-        UNROLL for (int j = 0; j < ROWS && C == 3; j++) turn_hue<IS_FINITE>(red[j], green[j], blue[j], first);
+        UNROLL for (int j = 0; j < ROWS && C == 3; j++) shift_hsv<IS_FINITE, false>(red[j], green[j], blue[j], &first);
     }
 }
 
@@ -123,6 +131,23 @@ template <int C> DEVICE void take_step(const Step &step, int y, int x, float (&v
     switch (code) {
     case LINEAR:
         EACH_VALUE(c, j) v[c][j] = fmaf(v[c][j], of_own_channel(step.gain, c), of_own_channel(step.offset, c));
+        break;
+    case CURVE:
+        first *= of_channel(*work().program, step.gain, 0);
+        EACH_VALUE(c, j) v[c][j] = unit(fmaf(v[c][j], first, second));
+        if (step.arguments[2] != 1)
+            EACH_VALUE(c, j) v[c][j] = raised(v[c][j], step.arguments[2]);
+        break;
+    case SHIFT_HSV:
+        UNROLL for (int j = 0; j < ROWS && C == 3; j++)
+            shift_hsv<false, true>(red[j], green[j], blue[j], step.arguments);
+        break;
+    case TO_LAB:
+    case FROM_LAB:
+        UNROLL for (int j = 0; j < ROWS && C == 3; j++) {
+            Colour given = {red[j], green[j], blue[j]}, made = code == TO_LAB ? to_lab(given) : from_lab(given);
+            red[j] = made.first, green[j] = made.second, blue[j] = made.third;
+        }
         break;
     case GRAY:
         UNROLL for (int j = 0; j < ROWS && C == 3; j++) red[j] = green[j] = blue[j] = luma(red[j], green[j], blue[j]);
