@@ -20,8 +20,10 @@ from shrinkpack.kernels.program import Conversion, Instruction
 ITEM_BYTES = (1, 2, 4, 1, 2, 4, 8, 2, 2)
 ARGUMENTS = {Code.CROP: 2, Code.RESIZE: 4, Code.WARP: 6, Code.TONE: 2, Code.SATURATE: 1, Code.HUE: 1, Code.ERASE: 5}
 ARGUMENTS |= {Code.SOLARIZE: 1, Code.POSTERIZE: 4, Code.SHARPEN: 1, Code.KEEP: 1, Code.MIX: 1, Code.PERSPECTIVE: 9}
-ARGUMENTS |= {Code.BLUR: 1, Code.ADD_NOISE: 1, Code.MEET: 1, Code.BLEND: 1, Code.PASTE: 4}
+ARGUMENTS |= {Code.BLUR: 1, Code.ADD_NOISE: 3, Code.MEET: 1, Code.BLEND: 1, Code.PASTE: 4}
 ARGUMENTS |= {Code.SCALE: 6, Code.WINDOW: 4, Code.LIFT: 2, Code.PERMUTE: 3}
+ARGUMENTS |= {Code.CURVE: 3, Code.SHIFT_HSV: 3, Code.CLAHE: 1}
+NEED_COLOUR = (Code.HUE, Code.PERMUTE, Code.SHIFT_HSV, Code.TO_LAB, Code.FROM_LAB)
 WILD_WHOLE = (-1, 0, 1, 5, 99, 2**16 + 1, 2**21, 2**21 + 1, 2**31 - 1, -(2**31))
 WILD_FLOATS = (np.nan, np.inf, -np.inf, 1e38, -1e38, 1e-45, -1, 0, 0.5, 2**21, 2**23 - 1, 1 - 2**23, 2**31)
 
@@ -118,11 +120,12 @@ class Case:
             after = 1, 1, self.side()
         elif code == Code.BLUR:
             arguments = abs(arguments)
-        elif (code in (Code.HUE, Code.PERMUTE) and channels != 3) or code == Code.ONE_HOT:
+        elif (code in NEED_COLOUR and channels != 3) or code == Code.ONE_HOT:
             return self.instruction(shape, count)
         when = self.memory(count) & 1 if after == shape and code != Code.MEET and r.random() < 0.5 else None
-        stated = tuple(self.spoil(side, (-1, 0, 1, 300, 2**21 + 1)) for side in after)
-        settings = self.spoil(r.randrange(4)), r.randrange(512), self.per_channel(channels), self.per_channel(channels)
+        stated = (1, r.randint(1, 9), r.randint(1, 9)) if code == Code.CLAHE else after
+        stated = tuple(self.spoil(side, (-1, 0, 1, 300, 2**21 + 1)) for side in stated)
+        settings = self.spoil(r.randrange(4)), r.randrange(4096), self.per_channel(channels), self.per_channel(channels)
         return Instruction(self.spoil(code), self.floats(arguments), stated, *settings, when), after
 
     def batch(self):

@@ -11,7 +11,7 @@ import shrinkpack
 from shrinkpack import Loader, UsageError, augment
 from shrinkpack.augment.ops.reframe import Reframing
 from shrinkpack.augment.transform import TRANSFORMS, Operation
-from shrinkpack.loading.backends import lowering
+from shrinkpack.loading.backends.lowering.operations import TRANSLATORS
 from shrinkpack.loading.backends.choosing import torch_only
 from tests.augment.running import EXAMPLES, REFRAMED
 from tests.kernels.pipelines import POLICIES, assert_close, check_policy, check_random_pipelines, fields, on_torch
@@ -61,7 +61,9 @@ def test_each_transform_is_in_the_kernel_or_known_not_to_be(on_kernel, tmp_path,
     monkeypatch.setattr(Operation, "__call__", lambda op, *a: applied.add(type(op.transform).__name__) or apply(op, *a))
     assert_close(on_kernel(pack, batch_size=4, seed=0, augment=spec), expected)
     assert applied == {name} & LEFT_TO_TORCH
-    lowered = {kind.__name__ for kind in lowering._TRANSLATORS} - {"Reframe"} | REFRAMED
+    lowered = {kind.__name__ for kind in TRANSLATORS if ".ops." in kind.__module__ or ".choice" in kind.__module__} - {
+        "Reframe"
+    } | REFRAMED
     assert lowered == set(TRANSFORMS) - LEFT_TO_TORCH - {"Compose", "Mosaic", "RandomIoUCrop"}
 
 

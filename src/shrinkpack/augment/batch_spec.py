@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from shrinkpack.boxes import Boxes, Numbers
+from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Size
 
 Block = dict[str, Tensor]
@@ -70,6 +71,14 @@ class BatchSpec:
         return replace(self, fields=fields)
 
 
+@dataclass(frozen=True)
+class Fill:
+    """Fills as OpenCV does: images with values in the units that they have at that step, and masks with an id."""
+
+    image: tuple[float, ...]
+    mask: int
+
+
 class FieldSpec(NamedTuple):
     """One field as a geometric transform sees it."""
 
@@ -77,10 +86,13 @@ class FieldSpec(NamedTuple):
     white: int
     bounded: bool  # whether values must stay between black and white
     fill: tuple[float, ...]  # on the float scale: one value, or one for each channel
+    nearest: str = "nearest-exact"  # A mask is resized in this way while its image is resized smoothly.
 
     @classmethod
-    def of(cls, batch: BatchSpec, name: str, colour: Colour) -> "FieldSpec":
+    def of(cls, batch: BatchSpec, name: str, colour: Colour | Fill) -> "FieldSpec":
         field = batch.fields[name]
+        if isinstance(colour, Fill):
+            return cls._filled(batch, name, colour)
         if field.is_mask:
             return cls(True, 1, False, (batch.ignore_index,))
         fill = colour if isinstance(colour, tuple) else (colour,)
@@ -91,6 +103,19 @@ class FieldSpec(NamedTuple):
             fill = tuple(value / batch.white(batch.main) for value in fill)
         white = batch.white(name)
         return cls(False, white, white > 1 and not batch.normalized, fill)
+
+    @classmethod
+    def _filled(cls, batch: BatchSpec, name: str, fill: Fill) -> "FieldSpec":
+        field, spec = batch.fields[name], cls.of(batch, name, 0)
+        if not field.is_mask:
+            values = fill.image if len(fill.image) == 1 else (fill.image + (0,) * field.planes)[: field.planes]
+            return spec._replace(fill=tuple(value / (1 if batch.scaled else spec.white) for value in values))
+        limits = torch.iinfo(getattr(torch, field.dtype))
+        if fill.mask != batch.ignore_index and not limits.min <= fill.mask <= limits.max:
+            raise UsageError(
+                f"fill_mask={fill.mask} does not fit these {field.dtype} masks. Pack with --ignore-index {fill.mask}."
+            )
+        return spec._replace(fill=(fill.mask,))
 
     def values(self, dtype: torch.dtype) -> tuple[float, ...]:
         """The fill for values of this dtype."""

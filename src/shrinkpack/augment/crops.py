@@ -13,7 +13,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Generator, Tensor
 
-from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec
+from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec, Fill
 from shrinkpack.augment.draws import up_to
 from shrinkpack.boxes import Boxes, Floats, cropping, scaling
 from shrinkpack.fields import Size
@@ -74,15 +74,24 @@ class CropChain:
         distinct, which = np.unique(self.sizes[:, 0] << 32 | self.sizes[:, 1], return_inverse=True)
         return np.array([function(divmod(size, 1 << 32)) for size in distinct.tolist()])[which]
 
-    def resize(self, sizes: ArrayLike, modes: ArrayLike, antialias: bool, boxes: Table | None = None) -> None:
+    def resize(
+        self,
+        sizes: ArrayLike,
+        modes: ArrayLike,
+        antialias: bool,
+        boxes: Table | None = None,
+        *,
+        for_masks: str = "nearest-exact",
+    ) -> None:
         crop = self._whole(0)._replace(modes=np.broadcast_to(modes, len(self.sizes)), antialias=antialias)
+        crop = crop._replace(fields={name: field._replace(nearest=for_masks) for name, field in crop.fields.items()})
         if boxes is not None:
             crop.table[:, BOX] = boxes
         crop.table[:, RESIZED] = crop.table[:, FINAL] = np.maximum(sizes, 1)
         self._move(lambda: cropping(crop.table[:, BOX], crop.table[:, RESIZED]), crop.table[:, RESIZED])
         self._add(crop, has_window=False)
 
-    def crop(self, corners: ArrayLike, sizes: ArrayLike, fill: Colour = 0) -> None:
+    def crop(self, corners: ArrayLike, sizes: ArrayLike, fill: Colour | Fill = 0) -> None:
         crop = self._whole(fill)
         window = crop.table[:, WINDOW].copy(order="F")
         window[:, :2], window[:, 2:] = corners, sizes
@@ -113,7 +122,9 @@ class CropChain:
         self._move(lambda: scaling(1, -window[:, :2]), window[:, 2:])
         is_inside = (window[:, :2] >= 0).all() and (window[:, :2] + window[:, 2:] <= self.sizes).all()
         if not self._has_window:
-            crop = self._crops.pop()._replace(fields=crop.fields)
+            resize = self._crops.pop()
+            fields = {name: field._replace(nearest=resize.fields[name].nearest) for name, field in crop.fields.items()}
+            crop = resize._replace(fields=fields)
         elif self._crops and is_inside:
             crop = self._crops.pop()
             window[:, :2] += crop.table[:, WINDOW][:, :2]
@@ -129,7 +140,7 @@ class CropChain:
         self._has_window = has_window
         self.sizes = crop.table[:, FINAL].copy(order="F")
 
-    def _whole(self, fill: Colour) -> ResizedCrop:
+    def _whole(self, fill: Colour | Fill) -> ResizedCrop:
         sizes = self.sizes
         fields = {name: FieldSpec.of(self.batch, name, fill) for name in self.batch.aligned}
         table = np.zeros((len(sizes), 10), np.int64, order="F")  # whose columns are quick to work with

@@ -111,11 +111,13 @@ def _bilinear(x: Tensor, rows: Tensor, columns: Tensor, field: FieldSpec, fades:
     height, width = x.shape[-2:]
     grid = torch.stack([columns * (2 / width), rows * (2 / height)], 1).permute(0, 2, 3, 1).to(x.dtype)
     sampled = grid_sample(x, grid, align_corners=False)
-    if not fades:
+    if not (fades or any(field.fill)):
         return sampled
     # Given a fill, torchvision fades to it by the share of each pixel that comes from inside the image.
     cover = rows.abs_().neg_().add_((height + 1) / 2).clamp_(0, 1)
     cover = cover.mul_(columns.abs_().neg_().add_((width + 1) / 2).clamp_(0, 1))[:, None]
+    if not fades:
+        return sampled.addcmul_(1 - cover, field.paint(x))
     if not any(field.fill):
         return sampled.mul_(cover)
     fill = field.paint(x)

@@ -17,14 +17,17 @@ from shrinkpack.augment.transform import Photometric
 _REACH = 5.5  # in sigmas: all the taps beyond it weigh less than float32 can add to 1
 
 
-def _taps(sigma: Tensor, radius: int) -> Tensor:
+def _taps(sigma: Tensor, radius: int, reach: Tensor | None) -> Tensor:
     steps = torch.arange(-radius, radius + 1, device=sigma.device, dtype=sigma.dtype)
-    weights = (steps / sigma[:, None]).square_().mul_(-0.5).softmax(1)
+    exponents = (steps / sigma[:, None]).square_().mul_(-0.5)
+    if reach is not None:
+        exponents.masked_fill_(steps.abs() > reach[:, None], -torch.inf)
+    weights = exponents.softmax(1)
     return weights.masked_fill_(weights < 1e-12, 0)  # denormal numbers would slow the CPU many times over
 
 
-def blur(x: Tensor, sigmas: tuple[Tensor, Tensor], radii: tuple[int, int]) -> Tensor:
-    """Each sample by its own sigmas, across and down."""
+def blur(x: Tensor, sigmas: tuple[Tensor, Tensor], radii: tuple[int, int], reach: Tensor | None = None) -> Tensor:
+    """Blur each sample by its own sigmas, across and down. `reach` gives each a smaller radius of its own."""
     (count, channels, height, width), (across, down) = x.shape, radii
     if across < width and down < height:
         padded = pad(x, (across, across, down, down), mode="reflect")
@@ -33,9 +36,10 @@ def blur(x: Tensor, sigmas: tuple[Tensor, Tensor], radii: tuple[int, int]) -> Te
     # Every plane is a group of one convolution, and so has a kernel of its own.
     groups = count * channels
     sigma_x, sigma_y = (sigma.to(x.dtype)[:, None].expand(-1, channels).reshape(-1) for sigma in sigmas)
+    reach = None if reach is None else reach.repeat_interleave(channels)
     blurred = padded.reshape(1, groups, *padded.shape[2:])
-    blurred = conv2d(blurred, _taps(sigma_y, down).view(groups, 1, -1, 1), groups=groups)
-    blurred = conv2d(blurred, _taps(sigma_x, across).view(groups, 1, 1, -1), groups=groups)
+    blurred = conv2d(blurred, _taps(sigma_y, down, reach).view(groups, 1, -1, 1), groups=groups)
+    blurred = conv2d(blurred, _taps(sigma_x, across, reach).view(groups, 1, 1, -1), groups=groups)
     return blurred.reshape(x.shape)
 
 

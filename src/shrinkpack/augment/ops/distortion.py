@@ -42,7 +42,7 @@ class RandomPerspective(Geometric):
         chosen = chance(count, self.p, generator)
         inwards = torch.stack(steps, 1).view(count, 4, 2) * chosen[:, None, None]
         corners = unit * (sides - 1) + inwards * (1 - 2 * unit)
-        return {"chosen": chosen, "corners": corners.float(), "matrix": _homography(corners, unit * (sides - 1), sides)}
+        return {"chosen": chosen, "corners": corners.float(), "matrix": homography(corners, unit * (sides - 1), sides)}
 
     def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
         columns, rows, depth = (source_places(params["matrix"][:, axis], *x.shape[-2:]) for axis in range(3))
@@ -53,7 +53,7 @@ class RandomPerspective(Geometric):
         return undoing(params["matrix"].numpy(), size)
 
 
-def _homography(corners: Tensor, sources: Tensor, sides: Tensor) -> Tensor:
+def homography(corners: Tensor, sources: Tensor, sides: Tensor) -> Tensor:
     """N x 3 x 3: from each output pixel to its source, both from the middle, given where four points come from."""
     (x, y), (u, v) = (corners - sides / 2).unbind(2), (sources - sides / 2).expand_as(corners).unbind(2)
     one, zero = torch.ones_like(x), torch.zeros_like(x)

@@ -87,7 +87,7 @@ def soften(x: Tensor, amounts: Tensor) -> Tensor:
 
 
 def change_hue(x: Tensor, amounts: Tensor) -> Tensor:
-    return turn_hue(x, amounts[:, :1])
+    return turn_hue(x, amounts[:, :1]) if x.shape[1] > 1 else x
 
 
 def permute(x: Tensor, amounts: Tensor) -> Tensor:

@@ -27,6 +27,7 @@ class Resize(Geometric):
     """Resizes to (height, width). One number is the shorter side, and `max_size` then bounds the longer."""
 
     resizes = True
+    mask_interpolation = "nearest-exact"
 
     def __init__(
         self,
@@ -60,9 +61,11 @@ class Resize(Geometric):
         return cropping((0, 0, *size), self.output_size(size))
 
     def draw_crops(self, chain: CropChain, generator: Generator) -> None:
-        chain.resize(chain.for_each(self.output_size), self.interpolation, self.antialias)
+        sizes = chain.for_each(self.output_size)
+        chain.resize(sizes, self.interpolation, self.antialias, for_masks=self.mask_interpolation)
 
     def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
+        field = field._replace(nearest=self.mask_interpolation)
         return resize(x, self.output_size((x.shape[2], x.shape[3])), self.interpolation, self.antialias, field)
 
 
@@ -73,6 +76,7 @@ class RandomResizedCrop(Geometric):
     """
 
     crops = resizes = True
+    mask_interpolation = "nearest-exact"
 
     def __init__(
         self,
@@ -106,7 +110,7 @@ class RandomResizedCrop(Geometric):
         heights, widths = chain.sizes.T
         params = self._draw(len(heights), (heights, widths), generator)
         modes = np.take(RANDOM_MODES, params["is_bicubic"].numpy()) if "is_bicubic" in params else self.interpolation
-        chain.resize(self.size, modes, self.antialias, params["box"].numpy())
+        chain.resize(self.size, modes, self.antialias, params["box"].numpy(), for_masks=self.mask_interpolation)
 
     def boxes(self, count: int, size: Sizes, generator: Generator) -> Tensor:
         found, missing = boxes(count, size, self.scale, self.ratio, generator)
@@ -118,6 +122,7 @@ class RandomResizedCrop(Geometric):
         return torch.from_numpy(found.T)
 
     def move(self, x: Tensor, params: Params, field: FieldSpec) -> Tensor:
+        field = field._replace(nearest=self.mask_interpolation)
         if "is_bicubic" not in params:
             return _resize_boxes(x, params["box"], self.size, self.interpolation, self.antialias, field)
         options = [_resize_boxes(x, params["box"], self.size, mode, self.antialias, field) for mode in RANDOM_MODES]
@@ -126,7 +131,7 @@ class RandomResizedCrop(Geometric):
 
 def mode_for(field: FieldSpec, mode: str) -> str:
     """Masks take the nearest pixel centre, which keeps them in line with a smoothly resized image."""
-    return "nearest-exact" if field.is_mask and mode != "nearest" else mode
+    return field.nearest if field.is_mask and mode != "nearest" else mode
 
 
 def resizable(x: Tensor, white: int) -> Tensor:

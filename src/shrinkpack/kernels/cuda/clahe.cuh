@@ -1,5 +1,5 @@
 /* This file has contrast-limited adaptive histogram equalisation, and the Lab colours in which a colour image gets it.
- * The reference is augment/ops/clahe.py. */
+ * The reference is augment/libraries/albumentations/clahe.py. */
 #pragma once
 
 #include "work.cuh"

@@ -13,7 +13,8 @@ from shrinkpack.augment.batch_spec import Block, Step
 from shrinkpack.augment.compose import Deferred
 from shrinkpack.fields import Field
 from shrinkpack.loading.backends.backend import Target
-from shrinkpack.loading.backends.lowering import FieldProgram, kernel_run
+from shrinkpack.loading.backends.lowering.operations import kernel_run, lower
+from shrinkpack.loading.backends.lowering.program import FieldProgram
 from shrinkpack.loading.backends.outputs import FieldOutput, can_read, field_output
 from shrinkpack.loading.common.draws import Draw, Span, Windows
 from shrinkpack.loading.rows.source import Rows, Tensors
@@ -81,7 +82,7 @@ class Stages(Generic[Program]):
                 program = FieldProgram(name, field.dtype, cropped[name].shape)
                 if windows and field.has_size:
                     program.crop(windows.corners[:, 0], windows.corners[:, 1], windows.size)
-                program.extend(taken)
+                lower(program, taken)
                 result = field._replace(dtype=program.dtype, shape=program.shape)
                 cast = None if rest else self._target.casts.get(name)
                 outputs[name] = field_output(field, program.instructions, result, cast)

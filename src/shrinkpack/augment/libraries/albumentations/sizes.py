@@ -44,6 +44,10 @@ class FixedCrop(Crop):
 
     crops = True
 
+    @property
+    def is_symmetric(self) -> bool:
+        return self.corner is None
+
     def reach(self, size: Size) -> CropRange:
         down, across = size[0] - self.size[0], size[1] - self.size[1]
         top, left = self.corner or (down // 2, across // 2)
@@ -70,6 +74,10 @@ class Padding(Crop):
     position: str = "center"
 
     pads = True
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self.margins[:2] == self.margins[2:] if self.margins else self.position in ("center", "random")
 
     def reach(self, size: Size) -> CropRange:
         if self.margins:
@@ -100,9 +108,8 @@ class Padding(Crop):
         if self.padding_mode not in MIRRORS:
             return super().follow(boxes, params, batch)
         corners = np.stack(np.broadcast_arrays(*map(np.asarray, self.corners(params, batch.size))), -1)
-        size = self.output_size(batch.size)
-        boxes, matrices = with_mirror_images(boxes, scaling(1, -corners), batch.size, size)
-        return boxes.moved(matrices).clipped(size)
+        size, matrices = self.output_size(batch.size), scaling(1, -corners)
+        return with_mirror_images(boxes, matrices, batch.size, size).moved(matrices).clipped(size)
 
 
 def _up_to_each(most: Table, generator: Generator) -> Table:

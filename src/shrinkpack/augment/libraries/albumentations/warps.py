@@ -23,7 +23,7 @@ Intervals = tuple[Interval, Interval]  # The first is across, and the second dow
 _MOST_INWARDS = 0.32  # A perspective moves a corner by less than this share of a side.
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class BorderedWarp(Geometric):
     """Maps each pixel to its source by a matrix, in pixels from the middle. `border` is one of the padding modes."""
 
@@ -54,7 +54,7 @@ def _fold(places: Tensor, side: int, border: str) -> Tensor:
     return places if border == "constant" else places.clamp_(-middle, middle)
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class AffineWarp(BorderedWarp):
     """Scales, turns anticlockwise, shears and shifts each sample about its middle, in that order.
 
@@ -101,7 +101,7 @@ class AffineWarp(BorderedWarp):
     def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
         matrices = self.matrices(params, batch.size)
         if self.border in MIRRORS:
-            boxes, matrices = with_mirror_images(boxes, matrices, batch.size, batch.size)
+            boxes = with_mirror_images(boxes, matrices, batch.size, batch.size)
         moved = boxes.moved(matrices)
         if self.are_boxes_round:
             middles = (moved.corners[:, :2] + moved.corners[:, 2:]) / 2
@@ -120,7 +120,7 @@ def _matrices(*entries: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.stack(entries, 1).reshape(-1, 2, 2)
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class PerspectiveWarp(BorderedWarp):
     """Stretches four points to the corners. They lie inwards by normal amounts, whose spread is drawn from `scale`."""
 

@@ -1,0 +1,1 @@
+"""Lowering translates drawn operations into instructions for the kernels. It starts in operations.py."""
