@@ -11,8 +11,8 @@ import shrinkpack
 from shrinkpack import Loader, UsageError, augment
 from shrinkpack.augment.ops.reframe import Reframing
 from shrinkpack.augment.transform import TRANSFORMS, Operation
-from shrinkpack.loading.backends.lowering.operations import TRANSLATORS
 from shrinkpack.loading.backends.choosing import torch_only
+from shrinkpack.loading.backends.lowering.operations import TRANSLATORS
 from tests.augment.running import EXAMPLES, REFRAMED
 from tests.kernels.pipelines import POLICIES, assert_close, check_policy, check_random_pipelines, fields, on_torch
 from tests.loading.handmade import AUGMENT, PLACEMENTS, labelled, same, set_blocks, write_pack
