@@ -63,6 +63,7 @@ class Boxes:
         flip_idx: The order of the keypoints in a mirror image.
         areas: The area of the object itself, in the present pixels, or NaN if its annotation stated none.
         visibility: The share of the box that clipping has left.
+        format: The format in which a batch is to give the boxes. `corners` are corners in any case.
     """
 
     owners: Numbers
@@ -74,6 +75,7 @@ class Boxes:
     flip_idx: Sequence[int] | None = None
     areas: Floats = field(default_factory=lambda: np.zeros(0))
     visibility: Floats = field(default_factory=lambda: np.zeros(0))
+    format: str = "xyxy"
 
     def __post_init__(self) -> None:
         for name, default in (("areas", np.nan), ("visibility", 1)):
@@ -112,6 +114,13 @@ class Boxes:
     def object_areas(self) -> Floats:
         """Return the area of each object, or that of its box where the annotation stated none."""
         return np.where(np.isnan(self.areas), self.sides.prod(1), self.areas)
+
+    def in_format(self, format: str) -> Floats:
+        """Return four numbers for each box, in the format "xyxy", "xywh" or "cxcywh"."""
+        if format == "xyxy":
+            return self.corners
+        starts, sides = self.corners[:, :2], self.sides
+        return np.concatenate([starts + sides / 2 if format == "cxcywh" else starts, sides], 1)
 
     def only(self, chosen: NDArray[Any]) -> "Boxes":
         """Keep some of the boxes, given a flag for each or their numbers."""
@@ -179,7 +188,8 @@ class Boxes:
     @cached_property
     def by_field(self) -> dict[str, NDArray[Any]]:
         """Return the arrays under the names and in the dtypes that shards and batches have."""
-        arrays = {"boxes": self.corners.astype(np.float32), "box_labels": self.labels, "box_ignored": self.ignored}
+        boxes = self.in_format(self.format).astype(np.float32)
+        arrays = {"boxes": boxes, "box_labels": self.labels, "box_ignored": self.ignored}
         if self.keypoints.shape[1]:
             arrays["keypoints"] = self.keypoints.astype(np.float32)
         to_source = self.to_source / self.to_source[:, 2:, 2:] + 0.0  # Adding 0 takes the sign off a negative zero.

@@ -85,6 +85,7 @@ class Annotation(NamedTuple):
     size: Size | None = None  # of the image, if that is stated
     is_relative: bool = False  # coordinates are shares of the width and the height
     to_source: "NDArray[Any] | None" = None  # if the image is a pack's own
+    source_size: Size | None = None  # Such an image also knows the size of its original.
     areas: tuple[float | None, ...] = ()  # of the objects themselves, where the source states them
 
 

@@ -39,14 +39,14 @@ def ground_truth(mapped: MappedSplit, category_ids: Sequence[int]) -> dict[str, 
 
 
 def _annotations(boxes: Boxes, image_ids: Sequence[Any], category_ids: Sequence[int]) -> Iterator[dict[str, Any]]:
-    starts, sides = boxes.corners[:, :2].round(_DECIMALS).tolist(), boxes.sides.round(_DECIMALS).tolist()
+    numbers = boxes.in_format("xywh").round(_DECIMALS).tolist()
     areas = boxes.object_areas.round(_DECIMALS).tolist()
     for at, (owner, label) in enumerate(zip(boxes.owners.tolist(), boxes.labels.tolist(), strict=True)):
         entry = {
             "id": at + 1,  # pycocotools takes the id 0 for a miss.
             "image_id": image_ids[owner],
             "category_id": category_ids[label],
-            "bbox": starts[at] + sides[at],
+            "bbox": numbers[at],
             "area": areas[at],
             "iscrowd": int(boxes.ignored[at]),
         }

@@ -17,6 +17,7 @@ from torch.utils.data import Dataset
 from shrinkpack.augment.pixels import as_pillow
 from shrinkpack.errors import DataError, UsageError, whole_number
 from shrinkpack.fields import Field, Kind
+from shrinkpack.loading.coco import ground_truth
 from shrinkpack.loading.common.devices import resolve_device
 from shrinkpack.loading.for_torchvision import transformed_together
 from shrinkpack.loading.rows.annotations import read_boxes, read_columns
@@ -240,6 +241,13 @@ class PackDataset(Dataset[tuple[Any, ...]]):
                 "Score each pack with its own category_ids."
             )
         return [ids.get(name, -1) for name in self.classes]
+
+    def coco(self) -> dict[str, Any]:
+        """Return the boxes as the content of a COCO file, in the pixels of the originals, to score predictions with.
+
+        Its ids are those of the field `image_id` and of `category_ids`, whatever format the boxes were packed from.
+        """
+        return ground_truth(self._mapped, self.category_ids)
 
     @property
     def keypoint_names(self) -> list[str]:

@@ -83,7 +83,7 @@ class Loader(InEpochs):
         channels_last: Deliver images in that memory format.
         fields: The parts of a batch, in order. They may name columns, and "index", each sample's row in the split.
         as_dict: Yield dicts by field name instead of tuples.
-        targets: With "torchvision", a pack with boxes yields (images, targets) as its detection models take them.
+        targets: Yield batches as the models of "torchvision", "transformers" or "ultralytics" take them.
         device: "auto" is CUDA, else MPS, else the CPU. A GPU is chosen at first use.
         placement: Where the data is kept: on the "device", in "host" memory, or mapped from "disk".
         decode: Where the JPEG rows of an encoded pack are decoded. "auto" takes the "gpu" if it can, else the "cpu".
@@ -148,7 +148,7 @@ class Loader(InEpochs):
         channels_last: bool = False,
         fields: Sequence[str] | None = None,
         as_dict: bool = False,
-        targets: Targets = None,
+        targets: Targets | None = None,
         device: str | int | torch.device = "auto",
         placement: Literal["auto"] | Placement = "auto",
         decode: Decode = "auto",
@@ -230,7 +230,7 @@ class Loader(InEpochs):
             opened = opened.for_rows(part.numbers, _OPEN_THEIRS, is_shuffled=False)
 
         self._opened = opened._replace(stored=self._agree(opened, options))
-        self._pipeline = Pipeline(self._opened.to_read(options), options)
+        self._pipeline = Pipeline(self._opened.to_read(options), options, self._opened.is_held_out(options))
         self._states = SavedStates(options)
         self._mapped.checker.start()
         if not waits:
@@ -439,14 +439,16 @@ class Loader(InEpochs):
     def _change(self, opened: OpenSplit, **changes: Any) -> None:
         options = replace(self._options, **changes)
         mapped = opened.to_read(options)
-        self._pipeline = self._pipeline.with_options(options) if mapped is self._mapped else Pipeline(mapped, options)
+        pipeline = Pipeline(mapped, options, opened.is_held_out(options))
+        self._pipeline = pipeline.after(self._pipeline) if mapped is self._mapped else pipeline
         self._opened = opened
 
     def _bind(self) -> Pipeline:
         """Return the pipeline for the device that `device` names now. Until a first pass, that may change."""
         if self._options.device != (device := self.device):
             self._pipeline.release()
-            self._pipeline = Pipeline(self._mapped, replace(self._options, device=device))
+            options = replace(self._options, device=device)
+            self._pipeline = Pipeline(self._mapped, options, self._opened.is_held_out(options))
         return self._pipeline
 
     def _use_accelerate(self, device: torch.device, ranks_per_model: int) -> None:
@@ -470,7 +472,7 @@ class Loader(InEpochs):
             return False
         old, classes, options = self._pipeline, self.classes, self._options
         opened = self._opened.moved_to(mapped, options)
-        pipeline = Pipeline(opened.to_read(options), options)
+        pipeline = Pipeline(opened.to_read(options), options, opened.is_held_out(options))
         if pipeline.names != old.names:
             raise UsageError(f"Its batches would hold {pipeline.names}, not {old.names}. Make a new Loader to move.")
         self._opened, self._pipeline = opened, pipeline

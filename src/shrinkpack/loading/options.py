@@ -27,7 +27,7 @@ from shrinkpack.store.manifest import Stats
 _MOST_VIEWS = 4096
 
 Shuffle = bool | Literal["shards"]
-Targets = Literal["torchvision"] | None
+Targets = Literal["torchvision", "transformers", "ultralytics"]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class LoaderOptions:
     per_class: int | None
     buckets: tuple[Size, ...] | None
     shares: tuple[float, ...] | None
-    targets: Targets
+    targets: Targets | None
     subset: Indices | None = None  # the row of each sample of a Subset, within which other numbers then count
     transform: Compose | None = None
     target_transform: Callable[[Any], Any] | None = None
@@ -88,10 +88,10 @@ class LoaderOptions:
             )
         if isinstance(self.weights, str) and self.weights != "balanced":
             raise UsageError(f"weights must be 'balanced' or one number per row, not {self.weights!r}.")
-        if self.targets not in (None, "torchvision"):
-            raise UsageError(f"targets must be 'torchvision' or None, not {self.targets!r:.80}.")
+        if self.targets not in (None, *get_args(Targets)):
+            raise UsageError(f"targets must be None or one of {get_args(Targets)}, not {self.targets!r:.80}.")
         if self.targets and (self.as_dict or self.views):
-            raise UsageError("targets='torchvision' gives (images, targets), so leave out as_dict and views.")
+            raise UsageError(f"targets={self.targets!r} decides the form of a batch, so leave out as_dict and views.")
         if self.target_transform and any(step.mixes for compose in self.composes for step in compose.walk()):
             raise UsageError("Mixing samples makes new labels, so it cannot go with the dataset's target_transform.")
         self._check_sampling()

@@ -7,6 +7,7 @@ Dense or encoded, with one view or several, this is the only way.
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice
 
@@ -16,11 +17,12 @@ import torch
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.ops.framing import Cover
+from shrinkpack.augment.ops.reframe import ends_with_any_size, for_one_sample
 from shrinkpack.augment.value_range import check_value_range
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size, dtype_name
-from shrinkpack.loading.backends.backend import Target
+from shrinkpack.loading.backends.backend import Made, Target
 from shrinkpack.loading.backends.choosing import BackendChoice, choose_backend
 from shrinkpack.loading.backends.torch import TorchBackend
 from shrinkpack.loading.batching.batches import Batch, Batcher
@@ -41,7 +43,7 @@ from shrinkpack.loading.rows.placement import PlacementChoice, Placer
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Reads, RowSource
 from shrinkpack.loading.sampling.choosing import choose_sampler
-from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler
+from shrinkpack.loading.sampling.sampler import Run, Sampler
 
 # The most samples of a draw. These decide which random numbers a sample gets.
 _DRAW = 1 << 16  # Small ones are made so quickly that the fixed cost of shorter draws would count
@@ -53,7 +55,7 @@ _SMALL = 1 << 14  # values of a sample
 class Pipeline:
     """A pass holds on to its pipeline and its source, so nothing that happens to the Loader meanwhile disturbs it."""
 
-    def __init__(self, mapped: MappedSplit, options: LoaderOptions) -> None:
+    def __init__(self, mapped: MappedSplit, options: LoaderOptions, is_held_out: bool) -> None:
         self.mapped = mapped
         self.options = options
         stored = mapped.split.largest_fields
@@ -65,7 +67,7 @@ class Pipeline:
             check_value_range(compose, stored["image"], *mapped.manifest.stats["image"])
         self._batcher = Batcher(mapped, options, is_sent=is_sent)
         self.names = self._batcher.names
-        self._boxes = self._read_boxes()
+        self._boxes = self._read_boxes(is_held_out)
         relabel = options.target_transform if "label" in self.names else None
         self._relabel = TargetTransform(relabel, mapped) if relabel else None
         self._indices = options.rows(len(mapped))
@@ -78,8 +80,7 @@ class Pipeline:
         self._target = Target(self.names, self._casts(), self._device)
         self._is_encoded = any(field.encoding for field in self._fields.values())
         self._composes = options.composes or (Compose([]),)
-        is_single = options.batch_size == 1 and options.batch_sampler is None and not options.buckets
-        self._keeps_sizes = self._is_encoded and is_single and self._sizes.stay_different(self._composes)
+        self._keeps_sizes = self._may_keep_sizes() and self._sizes_stay_different()
         self._views_by_size: dict[Size | None, Views] = {}
         self._views, *_ = map(self._views_for, self._first_sizes())
         if self._boxes is not None:  # so that what they cannot follow is refused at once
@@ -94,12 +95,11 @@ class Pipeline:
         state = {key: value for key, value in vars(self).items() if key not in ("backend", "decoder")}
         return state | {"_placer": None, "_earlier_placer": None}
 
-    def with_options(self, options: LoaderOptions) -> "Pipeline":
-        """On the same device. Rows that are loaded are not loaded again, if they still serve."""
-        pipeline = Pipeline(self.mapped, options)
-        pipeline._earlier_placer = self._placer or self._earlier_placer
-        pipeline._kept_notes = self._kept_notes
-        return pipeline
+    def after(self, earlier: "Pipeline") -> "Pipeline":
+        """Take over from a pipeline on the same rows and device, so that rows which serve are not loaded again."""
+        self._earlier_placer = earlier._placer or earlier._earlier_placer
+        self._kept_notes = earlier._kept_notes
+        return self
 
     def release(self) -> None:
         """Let go of the data in memory. The next pass would load it again."""
@@ -145,22 +145,13 @@ class Pipeline:
         source = self.source(epoch)
         key = self._key(seed, epoch)
         runs = through(sampler.runs(derive_seed(*key), epoch))
-        spans = self._spans(self._by_size(runs) if self._keeps_sizes else runs, first, (*key, sampler.rank))
+        spans = self._spans(runs, first, (*key, sampler.rank))
         block_size = self._block_size()
         with closing(spans), closing(source.parts(spans, block_size)) as parts:
-            for reads in parts:
-                yield from self._batches_of(reads, block_size)
+            yield from self._batcher.batches(self._blocks(parts, block_size))
 
     def _key(self, seed: int, epoch: int) -> tuple[object, ...]:
         return seed, self.mapped.identity, describe(self._indices), epoch
-
-    def _by_size(self, runs: Iterable[Run]) -> Iterator[Run]:
-        """For batches of one sample."""
-        for run in runs:
-            for start in range(0, run.length, _DRAW):
-                rows = run.onward[start : min(start + _DRAW, run.length)]
-                for each in Batches(rows, np.ones_like(rows), self._sizes.of(rows)).runs():
-                    yield each._replace(onward=run.onward[start + len(rows) - len(each.onward) :])
 
     def _spans(self, runs: Iterable[Run], first: int, key: tuple[object, ...]) -> Generator[Span, None, None]:
         jobs = self._drawings(runs, first, key)
@@ -178,14 +169,18 @@ class Pipeline:
             most = _DRAW_WITH_BOXES
         position = 0
         for run in runs:
-            length = run.batch_size * max(1, most // run.batch_size)
+            length = 1 if self._keeps_sizes else run.batch_size * max(1, most // run.batch_size)
             done = first * run.batch_size
             starts = range(done - done % length, run.length, length) if done < run.length else ()
             for start in starts:
                 stop = min(start + length, run.length)
                 rows, seed = run.onward[start:stop].astype(np.int64), derive_seed(*key, position + start)
                 draw = Draw(rows, run.onward[stop:], run.batch_size, self._device, seed)
-                yield partial(self._drawn, self._views_for(run.size), draw, max(0, done - start))
+                size = run.size
+                if self._keeps_sizes:
+                    draw = replace(draw, batch_size=1, ends_batch=stop % run.batch_size == 0 or stop == run.length)
+                    size = self._size_of(rows)
+                yield partial(self._drawn, self._views_for(size), draw, max(0, done - start))
             first = max(0, first - -(-run.length // run.batch_size))
             position += run.length
 
@@ -203,24 +198,24 @@ class Pipeline:
             return 0
         return self.backend.backend.draws_ahead
 
-    def _batches_of(self, reads: Reads, block_size: int) -> Iterator[Batch]:
-        decoded = self.decoder.decoder.decode(reads, block_size) if self.decoder else reads
-        with closing(reads), closing(decoded), closing(self.backend.backend.make(decoded, block_size)) as blocks:
-            for made in blocks:
-                yield from self._batcher.batches(self._relabel(made) if self._relabel else made)
+    def _blocks(self, parts: Iterable[Reads], block_size: int) -> Generator[Made, None, None]:
+        for reads in parts:
+            decoded = self.decoder.decoder.decode(reads, block_size) if self.decoder else reads
+            with closing(reads), closing(decoded), closing(self.backend.backend.make(decoded, block_size)) as blocks:
+                yield from map(self._relabel, blocks) if self._relabel else blocks
 
     def _block_size(self) -> int:
         """Samples in a block: whole batches."""
         size, values = self.options.batch_size, self._views.most_values
         if values is None or self._keeps_sizes:
-            return size
+            return 1 if self._keeps_sizes else size
         return size * max(1, round(self.backend.backend.block_values / (values + 1) / size))
 
-    def _read_boxes(self) -> Boxes | None:
-        """Read the boxes. Targets leave out crowds, unless the split is held out and its library can mark them."""
+    def _read_boxes(self, is_held_out: bool) -> Boxes | None:
+        """Read the boxes. Targets leave out crowds, unless the samples are held out and the library can mark them."""
         targets = self._batcher.targets
         boxes = read_boxes(self.mapped, with_areas=targets is not None)
-        if boxes is None or targets is None or (targets.marks_crowds and "train" not in self.mapped.name.lower()):
+        if boxes is None or targets is None or (targets.marks_crowds and is_held_out):
             return boxes
         return boxes.only(~boxes.ignored)
 
@@ -243,10 +238,26 @@ class Pipeline:
 
     def _first_sizes(self) -> Sequence[Size | None]:
         """Those whose views are made at once, so that what is wrong with them is said at once."""
-        if self._keeps_sizes:
-            ((height, width),) = self._sizes.of(self._first_row()).tolist()
-            return [(height, width)]
-        return self.options.buckets or [None]
+        return [self._size_of(self._first_row())] if self._keeps_sizes else self.options.buckets or [None]
+
+    def _size_of(self, row: Indices) -> Size:
+        ((height, width),) = self._sizes.of(row).tolist()
+        return height, width
+
+    def _may_keep_sizes(self) -> bool:
+        """Say whether a batch can hold samples of any sizes, as a single sample or a list of images can."""
+        options, targets, image = self.options, self._batcher.targets, self._fields.get("image")
+        if options.buckets or not (image and image.has_size):
+            return False
+        mixes = any(step.mixes for compose in self._composes for step in compose.walk())
+        is_single = options.batch_size == 1 and options.batch_sampler is None
+        return is_single or bool(targets and targets.takes_any_sizes and not mixes)
+
+    def _sizes_stay_different(self) -> bool:
+        if self._is_encoded and self._sizes.stay_different(self._composes):
+            return True
+        composes = self.options.composes
+        return any(ends_with_any_size(each.transforms, self._size_of(self._first_row())) for each in composes)
 
     def _views_for(self, size: Size | None) -> Views:
         """`size` is that of a bucket, or of a single sample."""
@@ -258,7 +269,7 @@ class Pipeline:
         manifest, image = self.mapped.manifest, self._target.casts.get("image")
         batch = BatchSpec(
             self._fields,
-            self.options.batch_size,
+            1 if self._keeps_sizes else self.options.batch_size,
             self._device,
             len(manifest.classes),
             manifest.ignore_index,
@@ -269,6 +280,8 @@ class Pipeline:
         if options.buckets and size:
             cover = Cover(size, at_random=bool(options.shuffle))
             composes = tuple(Compose([cover, compose]) for compose in composes)
+        if self._keeps_sizes:
+            composes = tuple(Compose(for_one_sample(compose.transforms, size)) for compose in composes)
         if not (options.views or self._is_encoded):
             return OneView(composes[0], batch)
         sizes = self._sizes if self._is_encoded else None

@@ -50,7 +50,12 @@ class LabelEncoder:
     def originals(self, samples: Sequence[Sample]) -> list[list[int]] | None:
         """Return the height, width and EXIF orientation of each sample's file, if the samples have boxes."""
         boxes = self._boxes
-        return [list(boxes.originals[sample.id]) for sample in samples] if boxes and samples[0].annotation else None
+        if not (boxes and samples[0].annotation):
+            return None
+        earlier = (
+            sample.annotation and sample.annotation.source_size for sample in samples
+        )  # A pack as SRC has these.
+        return [[*size, 1] if size else list(boxes.originals[s.id]) for s, size in zip(samples, earlier, strict=True)]
 
     def _encode(self, samples: Sequence[Sample]) -> np.ndarray:
         labels: list[Any] = [sample.label for sample in samples]

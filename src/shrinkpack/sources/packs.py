@@ -139,6 +139,7 @@ class PackSource(Source):
             arrays["keypoints"][row].astype(np.float64) if "keypoints" in arrays else None,
             (height, width),
             to_source=arrays["to_source"][row].astype(np.float64),
+            source_size=(rows.originals[row][0], rows.originals[row][1]) if rows.originals else None,
         )
 
 

@@ -20,7 +20,30 @@ _MOST_ROUNDS = 50  # After these a sample stays whole, where torchvision would t
 _ROUNDING = 1e-4  # A box that touches the edge may lose this share of itself to rounding alone.
 
 
-class SanitizeBoundingBoxes(Transform):
+class OnBoxes(Transform):
+    """Change only the boxes. Such a step may stand among crops and resizes."""
+
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
+        if chain.batch.boxes is not None:
+            chain.batch = replace(chain.batch, boxes=self.follow(chain.batch.boxes, {}, chain.batch))
+
+
+class ClampBoundingBoxes(OnBoxes):
+    """Do nothing, since every step that moves boxes clips them. This lets a pipeline of torchvision's be pasted."""
+
+
+class ConvertBoundingBoxFormat(OnBoxes):
+    """Have the batches give their boxes in the format "XYXY", "XYWH" or "CXCYWH", in pixels."""
+
+    def __init__(self, format: object) -> None:
+        name = str(getattr(format, "name", format)).upper()
+        self.format = Check(self).choice("format", name, ("XYXY", "XYWH", "CXCYWH"))
+
+    def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
+        return replace(boxes, format=self.format.lower())
+
+
+class SanitizeBoundingBoxes(OnBoxes):
     """Drop the boxes that are too small or too much cut off, along with their labels and keypoints.
 
     Args:
@@ -40,10 +63,6 @@ class SanitizeBoundingBoxes(Transform):
     def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
         is_large = (boxes.sides.min(1) >= self.min_size) & (boxes.sides.prod(1) >= self.min_area)
         return boxes.only(is_large & (boxes.visibility >= self.min_visibility - _ROUNDING))
-
-    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
-        if chain.batch.boxes is not None:
-            chain.batch = replace(chain.batch, boxes=self.follow(chain.batch.boxes, {}, chain.batch))
 
 
 class RandomIoUCrop(Varying):

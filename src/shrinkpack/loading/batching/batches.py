@@ -1,7 +1,9 @@
 """The last stage splits a finished block into batches, and gives each its boxes, its columns and its index."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from copy import copy
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, suggest
 from shrinkpack.fields import Kind
 from shrinkpack.loading.backends.backend import Made
-from shrinkpack.loading.batching.targets import as_tensor, choose_targets
+from shrinkpack.loading.batching.targets import Targets, as_tensor, choose_targets
 from shrinkpack.loading.common import mps
 from shrinkpack.loading.common.draws import Span
 from shrinkpack.loading.options import LoaderOptions
@@ -33,18 +35,34 @@ class Batcher:
         self.names = _checked_names(self.targets.names if self.targets else options.fields, mapped)
         self._columns = read_columns(mapped, [name for name in column_names(mapped) if name in self.names])
 
-    def batches(self, made: Made) -> Iterable[Batch]:
-        batches = zip(*[self._parts(name, made) for name in self.names], strict=True)
-        if self.targets:
-            return self._arranged(made.span, batches)
-        if self._options.as_dict:
-            return (dict(zip(self.names, parts, strict=True)) for parts in batches)
-        return batches
+    def batches(self, blocks: Generator[Made, None, None]) -> Iterator[Batch]:
+        with closing(blocks):
+            if self.targets:
+                yield from self._arranged(blocks, self.targets)
+            elif self._options.as_dict:
+                yield from (
+                    dict(zip(self.names, parts, strict=True)) for made in blocks for parts in self._split_up(made)
+                )
+            else:
+                for made in blocks:
+                    yield from self._split_up(made)
 
-    def _arranged(self, whole: Span, batches: Iterable[Sequence[Part]]) -> Iterator[Batch]:
-        assert self.targets
-        for span, parts in zip(whole.split(whole.draw.batch_size), batches, strict=True):
-            yield self.targets.arrange(dict(zip(self.names, parts, strict=True)), _own_boxes(span), span.rows)
+    def _split_up(self, made: Made) -> Iterator[tuple[Part, ...]]:
+        return zip(*[self._parts(name, made) for name in self.names], strict=True)
+
+    def _arranged(self, blocks: Iterable[Made], targets: Targets) -> Iterator[Batch]:
+        """Yield the batches of `targets`. One whose samples differ in size is put together from several blocks."""
+        spans: list[Span] = []
+        pieces: list[tuple[Part, ...]] = []
+        for made in blocks:
+            for span, piece in zip(made.span.split(made.span.draw.batch_size), self._split_up(made), strict=True):
+                spans.append(span)
+                pieces.append(piece)
+                if span.draw.ends_batch:
+                    parts = piece if len(pieces) == 1 else [list(chain(*each)) for each in zip(*pieces, strict=True)]
+                    rows = np.concatenate([each.rows for each in spans])
+                    yield targets.arrange(dict(zip(self.names, parts, strict=True)), _boxes_of(spans), rows)
+                    spans, pieces = [], []
 
     def _parts(self, name: str, made: Made) -> Iterable[Part]:
         """Return one field of a block, for each of its batches."""
@@ -79,10 +97,11 @@ class Batcher:
         return parts if self._options.views else parts[0]
 
 
-def _own_boxes(span: Span) -> Boxes | None:
+def _boxes_of(spans: Sequence[Span]) -> Boxes | None:
     """Return a copy of the boxes of these samples, which have one view."""
-    boxes = span.draw.views[0].boxes
-    return None if boxes is None else boxes.of_samples(np.arange(span.start, span.stop))
+    drawn = ((span.draw.views[0].boxes, np.arange(span.start, span.stop)) for span in spans)
+    parts = [boxes.of_samples(samples) for boxes, samples in drawn if boxes is not None]
+    return Boxes.end_to_end(parts) if parts else None
 
 
 def _checked_names(chosen: tuple[str, ...] | None, mapped: MappedSplit) -> tuple[str, ...]:

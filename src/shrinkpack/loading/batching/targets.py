@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from shrinkpack.boxes import Boxes, Floats, Numbers
+from shrinkpack.boxes import Boxes, Numbers
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Kind
 from shrinkpack.loading.options import LoaderOptions
@@ -66,7 +66,7 @@ class Torchvision(Targets):
 
     def arrange(self, parts: Parts, boxes: Boxes, rows: Numbers) -> tuple[list[Tensor], list[Parts]]:
         arrays = {
-            "boxes": boxes.corners.astype(np.float32),
+            "boxes": boxes.in_format(boxes.format).astype(np.float32),
             "labels": boxes.labels + 1,  # Its models keep 0 for the background.
             "area": boxes.object_areas.astype(np.float32),
             "iscrowd": boxes.ignored.astype(np.int64),
@@ -86,7 +86,7 @@ class Ultralytics(Targets):
         arrays = {
             "batch_idx": boxes.owners,
             "cls": boxes.labels[:, None],
-            "bboxes": _centres_and_sides(boxes) / [width, height, width, height],
+            "bboxes": boxes.in_format("cxcywh") / [width, height, width, height],
         }
         if boxes.keypoints.shape[1]:
             arrays["keypoints"] = boxes.keypoints / [width, height, 1]
@@ -131,12 +131,12 @@ class TransformersBoxes(Targets):
         sizes = np.array([image.shape[-2:] for image in images], np.int64)
         arrays = {
             "class_labels": boxes.labels,
-            "boxes": (_centres_and_sides(boxes) / np.tile(sizes[boxes.owners, ::-1], 2)).astype(np.float32),
+            "boxes": (boxes.in_format("cxcywh") / np.tile(sizes[boxes.owners, ::-1], 2)).astype(np.float32),
             "area": boxes.object_areas.astype(np.float32),
             "iscrowd": boxes.ignored.astype(np.int64),
         }
-        if isinstance(parts.get(IMAGE_ID), Tensor):
-            parts[IMAGE_ID] = parts[IMAGE_ID][:, None]
+        if IMAGE_ID in parts:
+            parts[IMAGE_ID] = [id[None] if isinstance(id, Tensor) else id for id in parts[IMAGE_ID]]
         parts["size"] = as_tensor(sizes, self._device)
         parts["orig_size"] = as_tensor(self._original_sizes[rows], self._device)
         pixels, mask = _padded(images)
@@ -160,10 +160,6 @@ def _for_transformers(mapped: MappedSplit, options: LoaderOptions) -> Targets:
     if target == "boxes" and has_boxes(mapped):
         return TransformersBoxes(mapped, options)
     return TransformersLabels(mapped, options, target)
-
-
-def _centres_and_sides(boxes: Boxes) -> Floats:
-    return np.concatenate([boxes.corners[:, :2] + boxes.sides / 2, boxes.sides], 1)
 
 
 def _padded(images: Tensor | list[Tensor]) -> tuple[Tensor, Tensor]:

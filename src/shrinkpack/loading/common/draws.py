@@ -52,6 +52,7 @@ class Draw:
     seed: int = 0
     views: tuple[DrawnView, ...] = ()
     windows: Windows | None = None
+    ends_batch: bool = True  # Where the samples of a batch differ in size, each is a draw, and only the last ends it.
 
     @cached_property
     def rows_on_device(self) -> Tensor:
