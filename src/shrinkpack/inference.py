@@ -13,6 +13,7 @@ from PIL import Image
 
 from shrinkpack.augment import Compose, as_compose
 from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.samples import Samples
 from shrinkpack.augment.value_range import check_value_range
 from shrinkpack.boxes import Boxes, cropping
 from shrinkpack.errors import DataError, UsageError, some
@@ -124,16 +125,10 @@ class Preprocessor:
             raise DataError(f"{name}: {error}.") from None
         batch = torch.from_numpy(np.array(pixels, order="C"))[None]
         if self._compose:
-            augmentation = self._compose.plan(
-                {"image": Field.of(self._cast.field.kind, batch)},
-                1,
-                batch_size=1,
-                generator=torch.default_generator,
-                device=CPU,
-                stats=self._cast.stats or BatchSpec.stats,
-                boxes=boxes,
-            )
-            batch, boxes = augmentation.apply({"image": batch}, 0)["image"], augmentation.result.boxes
+            fields = {"image": Field.of(self._cast.field.kind, batch)}
+            spec = BatchSpec(fields, 1, CPU, stats=self._cast.stats or BatchSpec.stats, boxes=boxes)
+            result = self._compose.run(Samples({"image": batch}, spec), torch.default_generator)
+            batch, boxes = result.block["image"], result.spec.boxes
         return self._cast(batch)[0], boxes
 
     def _in_stored_dtype(self, array: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import torch
 
 from shrinkpack.augment import as_compose
 from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.transform import Augmentation
 from shrinkpack.fields import Field
 
 CPU = torch.device("cpu")
@@ -82,10 +83,11 @@ def fields_of(block):
 
 
 def plan_for(augment, block, *, seed=0, batch_size=4, device=CPU, **options):
-    count, options = len(block["image"]), {"num_classes": 5} | options
-    return as_compose(augment).plan(
-        fields_of(block), count, batch_size=batch_size, generator=seeded(seed), device=device, **options
-    )
+    batch = BatchSpec(fields_of(block), batch_size, device, **{"num_classes": 5} | options)
+    augmentation = Augmentation(as_compose(augment).prepare(len(block["image"]), batch, seeded(seed)), batch)
+    for operation in augmentation.operations.walk():
+        _ = operation.on_device
+    return augmentation
 
 
 def run(augment, image, *, seed=0, batch_size=4, ignore_index=255, **others):

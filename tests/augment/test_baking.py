@@ -103,7 +103,9 @@ def test_foreign_randomness_is_seeded_for_each_sample_and_leaves_no_trace():
 
 def test_v2_transforms_keep_masks_in_line():
     ids = pictures(6, (1, 16, 16)) % 100 + 1
-    result = baked([v2.RandomZoomOut(side_range=(2, 2), p=1), v2.RandomVerticalFlip()], ids, mask=ids[:, 0])
+    result = baked(
+        [v2.RandomOrder([v2.RandomZoomOut(side_range=(2, 2), p=1), v2.RandomVerticalFlip()])], ids, mask=ids[:, 0]
+    )
     image = result["image"][:, 0]
     assert image.shape == (6, 32, 32)
     assert np.array_equal(result["mask"], np.where(image == 0, 255, image))
@@ -116,7 +118,7 @@ def test_v2_transforms_keep_masks_in_line():
         ("RandomApply([MixUp()])", {}, "MixUp cannot be baked"),
         (v2.Compose([v2.RandAugment(), v2.RandomOrder([v2.CutMix()])]), {}, "CutMix cannot be baked"),
         ([v2.RandAugment(), 7], {}, "7 is none of those"),
-        (v1.TenCrop(4), {"mask": pictures(shape=(16, 16))}, "TenCrop takes one image, so mask"),
+        (ImageOps.mirror, {"mask": pictures(shape=(16, 16))}, "mask would no longer line up"),
         (v1.RandomRotation(45, expand=True), {}, "End it with a fixed size"),
         (v1.FiveCrop(4), {}, "returned tuple"),
         (lambda image: image.convert("RGBA"), {}, "keeps its channels"),

@@ -12,7 +12,7 @@ from shrinkpack import UsageError
 from shrinkpack.augment import RandomResizedCrop, TimmRandAugment, as_compose
 from shrinkpack.augment.baking import for_baking
 from shrinkpack.augment.ops.timm_policy import OPERATION_SETS
-from tests.augment.running import drawn, run, unit
+from tests.augment.running import drawn, pictures, run, unit
 from tests.support import picture
 
 timm = pytest.importorskip("timm.data")
@@ -111,9 +111,10 @@ def test_random_interpolation_is_bilinear_or_bicubic_for_each_sample():
 
 
 @pytest.mark.parametrize("policy", ["original", "augmix-m5-w4"])
-def test_its_other_policies_are_refused_by_name(policy):
-    with pytest.raises(UsageError, match=r"Aug\w+ .* PackDataset"):
-        as_compose(timm.create_transform(24, is_training=True, auto_augment=policy))
+def test_its_other_policies_run_one_sample_at_a_time(policy):
+    compose = as_compose(timm.create_transform(24, is_training=True, auto_augment=policy))
+    assert [step.is_slow for step in compose.transforms] == [False, False, True, False, False]
+    assert compose(pictures(3, (3, 30, 30))).shape == (3, 3, 24, 24)
 
 
 @pytest.mark.parametrize("config", ["rand-x3", "auto-m9", "rand-tfoo", "rand-n30-tweights"])
@@ -122,5 +123,5 @@ def test_a_wrong_config_is_refused(config):
         TimmRandAugment(config)
 
 
-def test_baking_still_runs_timms_own_code():
-    assert for_baking(policies.rand_augment_transform("rand-m9", {})).spec is None
+def test_a_baked_policy_has_a_spec_and_so_is_not_baked_anew():
+    assert for_baking(policies.rand_augment_transform("rand-m9", {})).spec.startswith("TimmRandAugment")

@@ -10,6 +10,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
 from shrinkpack import augment as A
+from shrinkpack.augment.slow.step import SlowStep
 from shrinkpack.errors import UsageError
 from tests.augment.running import pictures
 
@@ -91,23 +92,50 @@ class Subclass(v2.RandomCrop):
 
 
 @pytest.mark.parametrize(
-    ("augment", "message"),
+    ("augment", "name"),
     [
-        (v2.Compose([v2.RandomCrop(4), v2.JPEG(50)]), "torchvision's JPEG has no batched equivalent.*pil=True"),
+        (v2.Compose([v2.RandomCrop(4), v2.JPEG(50)]), "JPEG"),
         (v1.RandomApply([v1.FiveCrop(2)]), "FiveCrop"),
         (nn.Sequential(v1.TenCrop(2)), "TenCrop"),
-        (v1.Lambda(torch.sqrt), "Lambda was written for one image"),
-        (v1.Compose([torch.sqrt]), "sqrt stands among torchvision's transforms"),
-        (Subclass(4), "Subclass is built on a torchvision transform"),
-        (nn.ModuleDict({"crop": v2.RandomCrop(4)}), "ModuleDict is built on"),
-        (v2.ToDtype(torch.float32), "Pass scale=True"),
-        (v2.ToDtype(torch.int64), "int64 has no batched equivalent"),
-        (v1.ToPILImage("L"), "mode='L'"),
-        (v2.RandomRotation(5, expand=True), "expand=True"),
+        (v1.Lambda(torch.sqrt), "Lambda"),
+        (v1.Compose([torch.sqrt, torch.exp]), "sqrt, exp"),
+        (Subclass(4), "Subclass"),
+        (nn.ModuleDict({"crop": v2.RandomCrop(4)}), "ModuleDict"),
+        (v2.ToDtype(torch.float32), "ToDtype"),
+        (v2.ToDtype(torch.int64), "ToDtype"),
+        (v1.ToPILImage("L"), "ToPILImage"),
+        (v2.RandomRotation(5, expand=True), "RandomRotation"),
+    ],
+)
+def test_what_cannot_be_translated_becomes_a_slow_step(augment, name):
+    compose = A.as_compose(augment)
+    assert [repr(step) for step in compose.walk() if isinstance(step, SlowStep)] == [name]
+    assert compose.is_slow and compose.spec is None
+
+
+@pytest.mark.parametrize(
+    "resize",
+    [
+        lambda **options: v2.ScaleJitter((9, 9), (1, 1), **options),
+        lambda **options: v2.RandomShortestSize(9, **options),
+        lambda **options: v2.RandomChoice([v2.Resize(9, **options), v2.Compose([v2.Resize(9, **options)])]),
+    ],
+)
+@pytest.mark.parametrize("options", [{"antialias": False}, {"interpolation": v2.InterpolationMode.NEAREST}])
+@pytest.mark.filterwarnings("ignore:Anti-alias")
+def test_any_resize_before_the_conversion_is_pillows(resize, options):
+    theirs, images = v2.Compose([resize(**options), v2.CenterCrop(8), v2.ToImage()]), pictures(3, (3, 32, 32))
+    expected = torch.stack([theirs(v2.functional.to_pil_image(x)) for x in images])
+    assert (A.as_compose(theirs)(images).int() - expected).abs().max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("augment", "message"),
+    [
         (v2.RandomHorizontalFlip, r"is a class.*RandomHorizontalFlip\(...\)"),
         (7, "7 is none of those"),
     ],
 )
-def test_what_cannot_be_translated_is_refused_by_name(augment, message):
+def test_what_is_no_transform_is_refused_by_name(augment, message):
     with pytest.raises(UsageError, match=message):
         A.as_compose(augment)

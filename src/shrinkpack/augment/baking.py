@@ -1,30 +1,25 @@
-"""Applying augmentation once, to rows that will be stored."""
+"""Baking applies an augmentation once, to rows that will be stored."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import groupby
-from typing import Any
+from math import ceil
 
 import numpy as np
 import torch
 
 from shrinkpack.augment.batch_spec import BatchSpec
-from shrinkpack.augment.callables import PerSample, is_pillow_filter
-from shrinkpack.augment.compose import Compose
-from shrinkpack.augment.libraries.timm import FROM_TIMM
+from shrinkpack.augment.compose import Compose, for_one_image
 from shrinkpack.augment.ops.resize import Resize
 from shrinkpack.augment.pixels import as_stored
-from shrinkpack.augment.transform import Transform
-from shrinkpack.augment.translate import flatten, translate_all, translate_one
+from shrinkpack.augment.samples import Samples
+from shrinkpack.augment.slow.step import SlowStep, within
 from shrinkpack.augment.value_range import check_value_range
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Size
 
-# Values in one chunk: few enough to stay in the cache. Changing it changes what every seed gives.
-_CHUNK = 2**20
-_MOST_IN_CHUNK = 2**28  # at a step in between, which counts only where it would exhaust the memory
-
-_MEASURED_ROWS = 16  # by which the range of a shard's values is judged
+_CHUNK = 2**20  # This many values are augmented at once, so that they stay in the cache.
+_MOST_IN_CHUNK = 2**28  # A step in between makes chunks smaller only if it would exhaust the memory.
+_MEASURED_ROWS = 16  # The range of a shard's values is judged by this many rows.
 
 _UNBAKEABLE = {
     "Normalize": "its values do not fit the stored pixels. Use Loader(normalize=True)",
@@ -34,55 +29,15 @@ _UNBAKEABLE = {
 }
 
 
-# Baking runs these objects of torchvision and timm themselves, so that a seed gives a pack the same bytes as ever.
-_RUN_AS_THEY_ARE = (
-    "RandomPhotometricDistort", "RandomResize", "RandomShortestSize", "RandomZoomOut", "ScaleJitter",
-)  # fmt: skip
-
-
 def for_baking(augment: object) -> Compose:
-    """As `as_compose`, but what has no batched equivalent runs sample by sample on Pillow images."""
-    items = [item for item, _ in flatten(augment)]
-    _refuse_unbakeable(items)
-    transforms: list[Transform] = []
-    for ours, group in groupby(items, lambda item: isinstance(item, Transform)):
-        run = list(group)
-        transforms += run if ours else _translate_or_wrap(run)
-    return Compose(transforms)
-
-
-def _refuse_unbakeable(items: list[object]) -> None:
-    for item in items:
-        name = type(item).__name__
-        if name in _UNBAKEABLE:
-            raise UsageError(f"{name} cannot be baked into a pack: {_UNBAKEABLE[name]}.")
-        _refuse_unbakeable(_inside(item))
-
-
-def _inside(item: object) -> list[object]:
-    """The transforms that a container holds."""
-    inner = getattr(item, "transforms", None)
-    return list(inner) if isinstance(inner, list | tuple | torch.nn.ModuleList) else []
-
-
-def _translate_or_wrap(run: list[Any]) -> list[Transform]:
-    """Foreign transforms hand one another images or tensors, so either all of a run are translated or none is."""
-    if any(map(_runs_as_it_is, run)):
-        return [PerSample(run)]
-    try:
-        return translate_all([(item, True) for item in run])
-    except UsageError:
-        for item in run:
-            if not is_pillow_filter(item) and (isinstance(item, type) or not callable(item)):
-                translate_one(item, for_one_image=True)  # raises, and says what is wrong with it
-        return [PerSample(run)]
-
-
-def _runs_as_it_is(item: object) -> bool:
-    if inner := _inside(item):
-        return any(map(_runs_as_it_is, inner))
-    kind = type(item)
-    return kind.__name__ in (FROM_TIMM if kind.__module__.startswith("timm.") else _RUN_AS_THEY_ARE)
+    """Return a Compose whose plain functions get one image. Refuse the steps whose results a pack cannot hold."""
+    compose = for_one_image(augment, pil=True)
+    for step in compose.walk():
+        held = [inner for code in step.code for inner in within(code)] if isinstance(step, SlowStep) else [step]
+        for name in ["Normalize"] if step.normalizes else [type(item).__name__ for item in held]:
+            if name in _UNBAKEABLE:
+                raise UsageError(f"{name} cannot be baked into a pack: {_UNBAKEABLE[name]}.")
+    return compose
 
 
 def bake(
@@ -94,30 +49,20 @@ def bake(
     ignore_index: int = 255,
     size: Size | None = None,
 ) -> dict[str, np.ndarray]:
-    """The rows augmented, resized to `size` if given, and rounded to their stored dtypes and channels."""
+    """Return the rows augmented, resized to `size` if that is given, and rounded to their stored dtypes."""
     fields = {name: field._replace(shape=rows[name].shape[1:]) for name, field in fields.items() if name in rows}
     compose = Compose([compose, Resize(size)]) if size else compose
     batch = BatchSpec(fields, 1, torch.device("cpu"), ignore_index=ignore_index)
     expected = compose.after(batch).fields
     count = len(rows[batch.main])
-    if count and fields[batch.main].white == 1 and any(transform.clamps for transform in compose.walk()):
-        values = rows[batch.main][:: -(-count // _MEASURED_ROWS)].real
-        if (values := values[np.isfinite(values)].astype(np.float64)).size:
-            check_value_range(compose, fields[batch.main], [values.mean()], [values.std()])
-    step = max(_CHUNK // max(field.numel for field in (*fields.values(), *expected.values())), 1)
-    peak = max((f.planes * compose.most_pixels(f.size, f.planes) for f in fields.values() if f.has_size), default=0)
-    if min(step, count) * peak > _MOST_IN_CHUNK:
-        step = max(_CHUNK // peak, 1)
+    _check_values(compose, rows[batch.main], fields[batch.main])
+    step = _chunk_length(compose, fields, expected, count)
     baked = {name: np.empty((0, *expected[name].shape), field.dtype) for name, field in fields.items()}
+    generator = torch.Generator().manual_seed(int(np.random.SeedSequence(seed % 2**128).generate_state(1)[0]))
     with _one_thread(), torch.no_grad():
-        generator = torch.Generator().manual_seed(int(np.random.SeedSequence(seed % 2**128).generate_state(1)[0]))
         for start in range(0, count, step):
             block = {name: torch.from_numpy(np.array(rows[name][start : start + step], order="C")) for name in fields}
-            length = len(block[batch.main])
-            augmentation = compose.plan(
-                fields, length, batch_size=length, generator=generator, device=batch.device, ignore_index=ignore_index
-            )
-            for name, x in augmentation.apply(block, 0).items():
+            for name, x in compose.run(Samples.of(block, batch), generator).block.items():
                 stored = _store(x, batch, name)
                 if start == 0:
                     baked[name] = np.empty((count, *stored.shape[1:]), stored.dtype)
@@ -126,8 +71,23 @@ def bake(
                         f"The augmentation gave samples of shapes {baked[name].shape[1:]} and {stored.shape[1:]}. "
                         "End it with a fixed size."
                     )
-                baked[name][start : start + length] = stored
+                baked[name][start : start + len(stored)] = stored
     return baked
+
+
+def _check_values(compose: Compose, rows: np.ndarray, field: Field) -> None:
+    """The pack has no statistics yet, so a few rows show whether their values suit the transforms."""
+    if len(rows) and field.white == 1 and any(transform.clamps for transform in compose.walk()):
+        values = rows[:: ceil(len(rows) / _MEASURED_ROWS)].real
+        finite = values[np.isfinite(values)].astype(np.float64)
+        if finite.size:
+            check_value_range(compose, field, [finite.mean()], [finite.std()])
+
+
+def _chunk_length(compose: Compose, fields: Mapping[str, Field], results: Mapping[str, Field], count: int) -> int:
+    length = max(_CHUNK // max(field.numel for field in (*fields.values(), *results.values())), 1)
+    peak = max((f.planes * compose.most_pixels(f.size, f.planes) for f in fields.values() if f.has_size), default=0)
+    return length if min(length, count) * peak <= _MOST_IN_CHUNK else max(_CHUNK // peak, 1)
 
 
 def _store(x: torch.Tensor, batch: BatchSpec, name: str) -> np.ndarray:

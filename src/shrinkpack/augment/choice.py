@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
 
 import numpy as np
 import torch
@@ -12,10 +11,10 @@ from torch import Generator
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Step
 from shrinkpack.augment.compose import Compose
-from shrinkpack.augment.draws import uniform
-from shrinkpack.augment.ops.mixing import one_hot
-from shrinkpack.augment.pixels import as_float, pick
-from shrinkpack.augment.transform import Operation, Operations, Transform
+from shrinkpack.augment.ops.reframe import Choosing, DifferentSizesError
+from shrinkpack.augment.pixels import as_float, one_hot, pick
+from shrinkpack.augment.samples import Samples
+from shrinkpack.augment.transform import Apply, Operation, Operations, Transform
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size
@@ -49,11 +48,18 @@ class Branches(Operation):
         return block | {name: merge([r[name] for r in results], choice, name, batch) for name in batch.fields}
 
 
-class Branching(Transform):
+class Branching(Choosing):
     """Gives each sample one of several pipelines."""
 
     _branches: list[Compose]
     _weights: Sequence[float]
+
+    @property
+    def is_slow(self) -> bool:
+        return any(branch.is_slow for branch in self._branches)
+
+    def alternatives(self) -> list[tuple[float, list[Transform]]]:
+        return [(weight, branch.transforms) for weight, branch in zip(self._weights, self._branches, strict=True)]
 
     def walk(self) -> Iterator[Transform]:
         yield self
@@ -61,6 +67,8 @@ class Branching(Transform):
             yield from branch.walk()
 
     def output_size(self, size: Size) -> Size | None:
+        if self.is_slow:
+            return None
         sizes = {branch.output_size(size) for branch in self._branches} - {None}
         if len(sizes) > 1:
             raise self._unequal(sizes)
@@ -76,11 +84,21 @@ class Branching(Transform):
         return replace(batches[0], scaled=any(s.scaled for s in batches), normalized=any(s.normalized for s in batches))
 
     def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
-        shares, choices = uniform(count, (0, 1), generator).numpy(), np.zeros(count, np.int64)
-        for edge in accumulate(self._weights[:-1]):
-            choices += shares >= np.float32(edge / sum(self._weights))
+        choices = self.choices(count, generator)
         branches = tuple(branch.prepare(count, batch, generator) for branch in self._branches)
         return Branches(self, {"choice": torch.from_numpy(choices)}, batch, branches)
+
+    def run(self, samples: Samples, generator: Generator, apply: Apply | None = None) -> Samples:
+        """A slow branch runs only on the samples that have chosen it."""
+        if not self.is_slow:
+            return super().run(samples, generator, apply)
+        choices = self.choices(len(samples), generator)
+        parts = [
+            branch.run(samples.only(chosen), generator, apply)
+            for number, branch in enumerate(self._branches)
+            if len(chosen := np.flatnonzero(choices == number))
+        ]
+        return Samples.joined(parts).only(np.argsort(np.argsort(choices, kind="stable")))
 
     def merge(self, options: list[torch.Tensor], choice: torch.Tensor, name: str, batch: BatchSpec) -> torch.Tensor:
         floats = [x for x in options if x.is_floating_point()]
@@ -94,8 +112,9 @@ class Branching(Transform):
 
     def _unequal(self, shapes: set[Size | None] | set[tuple[int, ...]]) -> UsageError:
         shown = " and ".join(sorted("x".join(map(str, shape or ())) for shape in shapes))
-        return self.refusal(
-            f"it would give samples of {shown}, which cannot share a batch. Move what changes the shape outside it."
+        return DifferentSizesError.of(
+            self,
+            f"it would give samples of {shown}, which cannot share a batch. Move what changes the shape outside it.",
         )
 
 

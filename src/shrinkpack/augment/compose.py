@@ -1,23 +1,23 @@
 """A pipeline of transforms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from itertools import groupby, takewhile
 from math import prod
 
-import torch
 from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Step
-from shrinkpack.augment.callables import Opaque
-from shrinkpack.augment.crops import CropChain, CropRange
+from shrinkpack.augment.crops import ANY_SIZES, CropChain, CropRange
 from shrinkpack.augment.draws import seeds
-from shrinkpack.augment.ops.reframe import grouped
-from shrinkpack.augment.transform import Augmentation, Operations, Transform
+from shrinkpack.augment.ops.reframe import DifferentSizesError, ends_with_any_size, for_one_sample, grouped, in_parts
+from shrinkpack.augment.samples import Samples
+from shrinkpack.augment.slow.torchvision import Form
+from shrinkpack.augment.transform import Apply, Opaque, Operations, Transform
 from shrinkpack.augment.translate import translate
-from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError
-from shrinkpack.fields import Field, Size
+from shrinkpack.fields import Size
 
 _MAX_VALUES = 1 << 28
 
@@ -50,6 +50,10 @@ class Compose(Transform):
         return any(transform.normalizes for transform in self._inner())
 
     @property
+    def is_slow(self) -> bool:
+        return any(transform.is_slow for transform in self.transforms)
+
+    @property
     def is_built_in(self) -> bool:
         """Whether it runs none of the user's code: no callable, and no subclass of a transform."""
         homes = (type(transform).__module__ for transform in self.walk())
@@ -71,14 +75,14 @@ class Compose(Transform):
             yield from transform.walk()
 
     def output_size(self, size: Size) -> Size | None:
-        for transform in grouped(self.transforms):
+        for transform in grouped(self.transforms, size):
             if (changed := transform.output_size(size)) is None:
                 return None
             size = changed
         return size
 
     def inner_sizes(self, size: Size) -> Iterator[Size]:
-        for transform in grouped(self.transforms):
+        for transform in grouped(self.transforms, size):
             yield from transform.inner_sizes(size)
             if (changed := transform.output_size(size)) is None:
                 return
@@ -101,37 +105,31 @@ class Compose(Transform):
         return prod(largest)
 
     def after(self, batch: BatchSpec) -> BatchSpec:
-        for transform in grouped(self.transforms):
+        batched = list(takewhile(lambda transform: not transform.is_slow, self.transforms))
+        for transform in grouped(batched, _size_of(batch)):
             batch = transform.after(batch)
             if isinstance(transform, Opaque):
                 break  # the rest is checked once the shape of its result is known
         return batch
 
-    def plan(
-        self,
-        fields: Mapping[str, Field],
-        count: int,
-        *,
-        batch_size: int,
-        generator: Generator,
-        device: torch.device,
-        num_classes: int = 0,
-        ignore_index: int = 255,
-        stats: tuple[tuple[float, ...], tuple[float, ...]] = BatchSpec.stats,
-        boxes: Boxes | None = None,
-    ) -> Augmentation:
-        """Draw the parameters of `count` consecutive samples from a CPU generator, and move them to the device."""
-        batch = BatchSpec(
-            dict(fields), batch_size, torch.device(device), num_classes, ignore_index, stats=stats, boxes=boxes
-        )
-        augmentation = Augmentation(self.prepare(count, batch, generator), batch)
-        for operation in augmentation.operations.walk():
-            _ = operation.on_device
-        return augmentation
+    def run(self, samples: Samples, generator: Generator, apply: Apply | None = None) -> Samples:
+        """Run the batched steps together. Samples that differ in size take them alone, until they are alike."""
+        for is_apart, group in groupby(in_parts(self.transforms), runs_apart):
+            steps = list(group)
+            while steps:
+                if is_apart:
+                    count, samples = 1, steps[0].run(samples, generator, apply)
+                elif count := _steps_together(steps, samples):
+                    samples = Transform.run(Compose(steps[:count]), samples, generator, apply)
+                else:
+                    count = steps_to_one_size(steps, samples.sizes) or len(steps)
+                    samples = _run_each_alone(steps[:count], samples, generator, apply)
+                del steps[:count]
+        return samples
 
     def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Operations:
         steps: list[Step] = []
-        transforms = grouped(self.transforms)
+        transforms = grouped(self.transforms, _size_of(batch))
         for done, transform in enumerate(transforms, 1):
             following = transform.after(batch)
             own = Operations.of(transform.prepare(count, batch, generator))
@@ -163,6 +161,10 @@ class OwnDraws(Transform):
     def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Operations:
         self._reseed(generator)
         return Operations()
+
+    def run(self, samples: Samples, generator: Generator, apply: Apply | None = None) -> Samples:
+        self._reseed(generator)
+        return samples
 
     def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         self._reseed(generator)
@@ -203,5 +205,56 @@ class Deferred:
 
 
 def as_compose(augment: object) -> Compose:
-    """Whatever `augment=` accepts, as a Compose. What has no batched equivalent is refused by name."""
+    """Return anything that a Loader's `augment` takes as a Compose."""
     return augment if isinstance(augment, Compose) else Compose(augment)
+
+
+def for_one_image(transform: object, *, pil: bool | None = None) -> Compose:
+    """Return a Compose in which a plain function gets one image, and never a batch.
+
+    `pil` says whether the pipeline starts from a Pillow image or from a tensor, if that is known.
+    """
+    form = {True: Form.UNCONVERTED, False: Form.TENSOR, None: Form.UNKNOWN}[pil]
+    return Compose(translate(transform, for_one_image=True, form=form))
+
+
+def runs_apart(step: Transform) -> bool:
+    """Say whether `run` must give a step a turn of its own."""
+    return step.is_slow or isinstance(step, OwnDraws)
+
+
+def steps_to_one_size(steps: Sequence[Transform], sizes: Iterable[Size]) -> int | None:
+    """Return how many of the steps it takes to give samples of these sizes one size, or None if they never do."""
+    left = set(sizes)
+    for count, step in enumerate(steps, 1):
+        try:
+            following = set(map(step.output_size, left))
+        except DifferentSizesError:
+            following = set(ANY_SIZES)
+        if None in following:
+            return None
+        if len(left := {size for size in following if size}) == 1:
+            return count
+    return None
+
+
+def _steps_together(steps: Sequence[Transform], samples: Samples) -> int:
+    """Return how many of the steps the samples can take as one batch."""
+    size = _size_of(samples.spec)
+    if not samples.are_alike:
+        return 0
+    return len(for_one_sample(steps, size)) - 1 if ends_with_any_size(steps, size) else len(steps)
+
+
+def _run_each_alone(steps: Sequence[Transform], samples: Samples, generator: Generator, apply: Apply | None) -> Samples:
+    if len(samples) > 1 and (mixing := [inner for step in steps for inner in step.walk() if inner.mixes]):
+        raise mixing[0].refusal("it needs samples of one size. Put it after a crop or a resize to a fixed size.")
+    results = []
+    for sample in samples.one_by_one():
+        compose = Compose(for_one_sample(steps, _size_of(sample.spec)))
+        results.append(Transform.run(compose, sample, generator, apply))
+    return Samples.joined(results)
+
+
+def _size_of(batch: BatchSpec) -> Size | None:
+    return batch.size if batch.main in batch.aligned else None

@@ -15,13 +15,12 @@ from numpy.typing import NDArray
 from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec
-from shrinkpack.augment.compose import Compose, OwnDraws
+from shrinkpack.augment.compose import Compose, OwnDraws, steps_to_one_size
 from shrinkpack.augment.crops import ANY_SIZES, FINAL, ResizedCrop, Table
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.ops.crop import CenterCrop
 from shrinkpack.augment.ops.normalize import ToTensor
 from shrinkpack.augment.ops.reframe import (
-    DifferentSizesError,
     are_crops,
     crop_sample,
     draw_chain,
@@ -169,15 +168,8 @@ def _leading(transforms: Sequence[Transform], sizes: set[Size]) -> int:
     """How many it takes to leave one size. Where there is one already, a first resize is still quicker as a crop."""
     if len(sizes) == 1 and not (transforms and transforms[0].varies):
         return int(bool(transforms) and transforms[0].resizes and are_crops(transforms[:1]))
-    for count, transform in enumerate(transforms, 1):
-        try:
-            following = set(map(transform.output_size, sizes))
-        except DifferentSizesError:
-            following = set(ANY_SIZES)
-        if None in following:
-            break
-        if len(sizes := {size for size in following if size}) == 1:
-            return count
+    if count := steps_to_one_size(transforms, sizes):
+        return count
     Compose(transforms).output_size(min(sizes))  # which has its own words for a size that varies to the end
     shown = some((f"{height}x{width}" for height, width in sorted(sizes)), 3)
     raise UsageError(

@@ -46,6 +46,15 @@ def as_stored(x: Tensor, dtype: torch.dtype, white: int) -> Tensor:
     return (x.int() if dtype.itemsize < 4 else x).to(dtype)
 
 
+def holds(dtype: torch.dtype, value: int) -> bool:
+    return dtype != torch.bool and torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """As float32. Unlike torch's, it never looks at the values on the host."""
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
+
+
 def has_pillow_mode(dtype: str, channels: int) -> bool:
     return channels <= 4 if dtype == "uint8" else channels == 1 and dtype in ("uint16", "float32")
 

@@ -9,20 +9,17 @@ from inspect import signature
 from typing import Any
 
 from shrinkpack.augment.libraries.pillow import as_written
+from shrinkpack.augment.libraries.torchvision import CONVERSIONS
 from shrinkpack.augment.transform import TRANSFORMS, Transform
 from shrinkpack.errors import UsageError, suggest
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 20
-ANY_PIPELINE = (
-    "pass the whole pipeline to PackDataset(pil=True, transform=...), or as transforms= if there are masks, and use a "
-    "DataLoader"
-)
 
 _EXAMPLE = 'Write calls with commas between them, as in "RandomCrop(32, padding=4), RandomHorizontalFlip()".'
 _ASSIGNMENT = re.compile(r"\A\s*[\w.]+\s*=")
 # The last name before a constant, as in InterpolationMode.BILINEAR, Image.BICUBIC and torch.float32.
-_NAMESPACES = ("InterpolationMode", "Image", "Resampling", "AutoAugmentPolicy", "torch")
+_NAMESPACES = ("InterpolationMode", "Image", "Resampling", "AutoAugmentPolicy", "BoundingBoxFormat", "torch")
 # Real transforms of torchvision and timm. They are no slips of the pen, so no similar name is suggested.
 _UNBATCHED = (
     "FiveCrop", "JPEG", "Lambda", "LinearTransformation", "RGB", "RandomChannelPermutation", "RandomOrder", "TenCrop",
@@ -94,7 +91,7 @@ def _maker(name: str) -> Callable[..., Transform | None]:
         hint = "" if name in _UNBATCHED else suggest(alike[0] if alike else name, makers)
         raise UsageError(
             f"There is no batched transform '{name:.80}'.{hint} There are: {', '.join(TRANSFORMS)}. "
-            f"For any other, {ANY_PIPELINE}."
+            "For any other, pass torchvision's own object from Python, which runs on one sample at a time."
         )
     return makers[name]
 
@@ -151,43 +148,3 @@ def _shown(node: ast.expr) -> str:
         return f"{ast.unparse(node):.80}"
     except ValueError:  # an integer with too many digits to print
         return "a very long number"
-
-
-# torchvision's conversions between types. The data is a tensor already, so at most they mark a change of scale.
-
-
-def _nothing() -> None:
-    return None
-
-
-def _to_pillow(mode: object = None) -> None:
-    if mode is not None:
-        raise UsageError(f"ToPILImage: mode={mode!r} has no batched equivalent. Choose the channels when packing.")
-
-
-def _to_dtype(dtype: object, scale: object = False) -> Transform | None:
-    name = str(dtype).removeprefix("torch.")
-    if name == "uint8":
-        return None
-    if name not in ("float", "half", "double", "float16", "bfloat16", "float32", "float64"):
-        raise UsageError(f"ToDtype: {dtype!s:.80} has no batched equivalent. Use the Loader's dtype.")
-    if scale is not True:
-        raise UsageError("ToDtype: integer pixels always become floats from 0 to 1. Pass scale=True, or leave it out.")
-    return TRANSFORMS["ToTensor"]()
-
-
-def _convert_image_dtype(dtype: object = "float32") -> Transform | None:
-    return _to_dtype(dtype, scale=True)
-
-
-CONVERSIONS: dict[str, Callable[..., Transform | None]] = {
-    "ConvertImageDtype": _convert_image_dtype,
-    "Identity": _nothing,
-    "MaybePILToTensor": _nothing,
-    "MaybeToTensor": _convert_image_dtype,
-    "PILToTensor": _nothing,
-    "ToDtype": _to_dtype,
-    "ToImage": _nothing,
-    "ToPILImage": _to_pillow,
-    "ToPureTensor": _nothing,
-}

@@ -15,7 +15,8 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Colour, FieldSpec, Params, Step
 from shrinkpack.augment.crops import CropChain, CropRange
-from shrinkpack.augment.pixels import as_float, as_stored, planes, to_device
+from shrinkpack.augment.pixels import as_float, as_stored, holds, planes, to_device
+from shrinkpack.augment.samples import Samples
 from shrinkpack.boxes import Boxes, Floats
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Kind, Size
@@ -26,6 +27,9 @@ _CARRIERS = {torch.bool: torch.uint8, torch.uint16: torch.int32, torch.uint32: t
 # The transforms that a SPEC can name, and that torchvision's are translated to. The package fills it with its exports.
 TRANSFORMS: dict[str, Callable[..., "Transform"]] = {}
 
+# This applies a drawn augmentation to all its samples, as a kernel can in place of torch.
+Apply = Callable[["Augmentation", Block], Block]
+
 
 class Transform:
     """A transform keeps each argument, in canonical form, under the argument's own name. Its repr is its SPEC."""
@@ -34,6 +38,11 @@ class Transform:
     moves = crops = pads = resizes = mirrors = normalizes = mixes = False
     keeps_pixels = False  # it changes no value, and treats every part of an image alike
     varies = False  # it gives each sample a size of its own
+
+    @property
+    def is_slow(self) -> bool:
+        """Say whether it is or holds a step that runs on one sample at a time. Such a one cannot `prepare`."""
+        return False
 
     @property
     def clamps(self) -> bool:
@@ -67,6 +76,16 @@ class Transform:
     def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
         """Draw for `count` samples."""
         return Operation(self, self.draw(count, batch, generator), batch)
+
+    def run(self, samples: Samples, generator: Generator, apply: Apply | None = None) -> Samples:
+        """Draw for some samples and transform them, which may overwrite their tensors.
+
+        This is how all batches are augmented, but for those that a Loader draws for ahead of time.
+        """
+        batch, following = samples.spec, self.after(samples.spec)
+        augmentation = Augmentation(self.prepare(len(samples), batch, generator), batch)
+        block = apply(augmentation, samples.block) if apply else augmentation.apply(samples.block, 0)
+        return Samples.of(block, augmentation.operations.carried(following))
 
     def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
         """The boxes as it leaves them, worked out on the host."""
@@ -216,7 +235,7 @@ class Augmentation:
         self._stored: dict[str, torch.dtype] = {}
         for name, field in batch.fields.items():
             dtype = getattr(torch, field.dtype)
-            if field.is_mask and not _holds(dtype, batch.ignore_index):
+            if field.is_mask and not holds(dtype, batch.ignore_index):
                 self._carriers[name] = torch.int64
             elif not field.is_label and dtype in _CARRIERS:
                 self._carriers[name], self._stored[name] = _CARRIERS[dtype], dtype
@@ -247,8 +266,11 @@ class Augmentation:
         return block | {name: block[name].to(self._stored[name]) for name in unscaled}
 
 
-def _holds(dtype: torch.dtype, value: int) -> bool:
-    return dtype != torch.bool and torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max
+class Opaque(Transform):
+    """Run code that is not ours. Such a step has no SPEC, and only running it shows the shape of its result."""
+
+    def output_size(self, size: Size) -> None:
+        return None
 
 
 class Geometric(Transform):
@@ -325,10 +347,10 @@ def _call(
         fields[name] = Field.of(kind, x)
     if count:
         batch = BatchSpec(fields, count, images.device, ignore_index=ignore_index)
-        scaled = transform.after(batch).scaled
-        augmentation = Augmentation(transform.prepare(count, batch, generator or torch.default_generator), batch)
         copies = {name: x.clone(memory_format=torch.contiguous_format) for name, x in block.items()}
-        for name, x in augmentation.apply(copies, 0).items():
+        result = transform.run(Samples(copies, batch), generator or torch.default_generator)
+        scaled = result.spec.scaled or any(step.normalizes for step in transform.walk())
+        for name, x in result.block.items():
             dtype = block[name].dtype
             if fields[name].has_values:
                 floats = scaled and not dtype.is_floating_point

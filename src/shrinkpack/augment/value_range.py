@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shrinkpack.augment.callables import Opaque
 from shrinkpack.augment.compose import Compose
 from shrinkpack.augment.ops.noise import GaussianNoise
 from shrinkpack.augment.ops.normalize import Normalize
+from shrinkpack.augment.transform import Opaque
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field
 

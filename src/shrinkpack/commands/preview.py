@@ -4,7 +4,6 @@ import random
 import secrets
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import product, zip_longest
 from pathlib import Path
@@ -26,9 +25,7 @@ from shrinkpack.store.manifest import Manifest
 from shrinkpack.store.shard import shard_arrays
 
 if TYPE_CHECKING:
-    from torch import Generator
-
-    from shrinkpack.augment import Compose
+    from shrinkpack.augment.samples import Samples
 
 _SHARDS_LOOKED_AT = 4
 
@@ -117,48 +114,34 @@ def _class_of(arrays: Arrays, row: int) -> int:
 
 
 def _augment(shown: Sequence[_Shown], manifest: Manifest, options: Options, seed: int) -> None:
-    """As a Loader would: in one batch if they can share one, and otherwise each alone."""
+    """Augment the samples as one batch, or each alone if they have different fields."""
     import torch
 
     from shrinkpack.augment import as_compose
-    from shrinkpack.augment.cropper import gives_one_size
 
     compose = as_compose(options.augment)
     generator = torch.Generator().manual_seed(seed)
     for sample in shown:
         del sample.versions[1:]
     are_alike = len({(*sample.fields, len(sample.boxes)) for sample in shown}) == 1
-    is_batch = are_alike and gives_one_size(compose, [sample.versions[0]["image"].shape[-2:] for sample in shown])
-    for _, batch in product(range(options.copies), [shown] if is_batch else [[sample] for sample in shown]):
-        _augment_batch(batch, compose, manifest, generator)
+    for _, batch in product(range(options.copies), [shown] if are_alike else [[sample] for sample in shown]):
+        result = compose.run(_as_samples(batch, manifest), generator)
+        for sample, own in zip(batch, result.one_by_one(), strict=True):
+            sample.versions.append({name: x[0].numpy() for name, x in own.block.items()})
+            if own.spec.boxes is not None:
+                sample.boxes.append(own.spec.boxes)
 
 
-def _augment_batch(batch: Sequence[_Shown], compose: "Compose", manifest: Manifest, generator: "Generator") -> None:
+def _as_samples(batch: Sequence[_Shown], manifest: Manifest) -> "Samples":
     import torch
 
     from shrinkpack.augment.batch_spec import BatchSpec
-    from shrinkpack.augment.cropper import Cropper
-    from shrinkpack.augment.transform import Augmentation
+    from shrinkpack.augment.samples import Samples
 
-    rows = [sample.versions[0] for sample in batch]
-    fields = {name: Field.of(field.kind, rows[0][name][None]) for name, field in batch[0].fields.items()}
+    fields = batch[0].fields
     boxes = Boxes.end_to_end([sample.boxes[0] for sample in batch]) if batch[0].boxes else None
-    batch_spec = BatchSpec(
-        fields, len(batch), torch.device("cpu"), len(manifest.classes), manifest.ignore_index, boxes=boxes
-    )
-    if len(set(sizes := [row["image"].shape[-2:] for row in rows])) > 1:
-        cropper = Cropper(compose, fields, sizes, manifest.ignore_index)
-        crops, batch_spec = cropper.draw(np.array(sizes), generator, replace(batch_spec, fields=cropper.fields))
-        pixels = ({name: row[name] for name in batch_spec.aligned} for row in rows)
-        rows = [rows[at] | cropper.apply(sample, crops, at) for at, sample in enumerate(pixels)]
-        compose = cropper.rest
-    augmentation = Augmentation(compose.prepare(len(batch), batch_spec, generator), batch_spec)
-    block = augmentation.apply({name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in fields}, 0)
-    for at, sample in enumerate(batch):
-        sample.versions.append({name: x[at].numpy() for name, x in block.items()})
-        sample.boxes.extend(
-            [] if augmentation.result.boxes is None else [augmentation.result.boxes.of_samples(np.array([at]))]
-        )
+    spec = BatchSpec(fields, len(batch), torch.device("cpu"), len(manifest.classes), manifest.ignore_index, boxes=boxes)
+    return Samples.of({name: [torch.tensor(sample.versions[0][name]) for sample in batch] for name in fields}, spec)
 
 
 def _cell(sample: _Shown, manifest: Manifest, *, is_named: bool) -> Cell:

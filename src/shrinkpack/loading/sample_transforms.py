@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from shrinkpack.augment import as_compose
-from shrinkpack.augment.callables import name_of, seeded
 from shrinkpack.augment.pixels import as_pillow, as_stored, has_pillow_mode
-from shrinkpack.augment.probing import moves_pixels
+from shrinkpack.augment.slow.probing import moves_pixels
+from shrinkpack.augment.slow.seeding import seeded
+from shrinkpack.augment.slow.step import name_of
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field
 from shrinkpack.loading.common.devices import CPU

@@ -2,25 +2,33 @@
 
 from collections.abc import Sequence
 from copy import copy
+from typing import Any
 
-from shrinkpack.augment.ops.resize import RandomResizedCrop, Resize
+TO_TENSOR = ("ToTensor", "PILToTensor", "ToImage", "MaybeToTensor", "MaybePILToTensor")
+_CONTAINERS = ("Compose", "RandomApply", "RandomChoice")
 
-_TO_TENSOR = ("ToTensor", "PILToTensor", "ToImage", "MaybeToTensor", "MaybePILToTensor")
 
+def as_written(names: Sequence[str | None], transforms: Sequence[object]) -> list[object]:
+    """Have the resizes among these transforms work as Pillow's do, where they were written for its images.
 
-def as_written(names: Sequence[str], transforms: Sequence[object]) -> list[object]:
-    """Given the name that each transform was written under."""
-    conversions = [at for at, name in enumerate(names) if name in (*_TO_TENSOR, "ToPILImage")]
+    `names` has the name that each was written under, or None for one that never takes a Pillow image.
+    """
+    conversions = [at for at, name in enumerate(names) if name in (*TO_TENSOR, "ToPILImage")]
     on_pillow: set[int] = set()
     for start, stop in zip([-1, *conversions], conversions, strict=False):
-        if names[stop] in _TO_TENSOR and (start < 0 or names[start] == "ToPILImage"):
-            on_pillow.update(range(start + 1, stop))
+        if names[stop] in TO_TENSOR and (start < 0 or names[start] == "ToPILImage"):
+            on_pillow.update(at for at in range(start + 1, stop) if names[at] is not None)
     return [_as_pillow(each) if at in on_pillow else each for at, each in enumerate(transforms)]
 
 
-def _as_pillow(transform: object) -> object:
-    """It always antialiases, and its nearest pixel is that of the centre."""
-    if not isinstance(transform, Resize | RandomResizedCrop):
+def _as_pillow(transform: Any) -> Any:
+    """Pillow always antialiases, and its nearest pixel is that of the centre."""
+    if isinstance(transform, list):
+        return [_as_pillow(each) for each in transform]
+    if type(transform).__name__ in _CONTAINERS:
+        chances = [transform.p] if hasattr(transform, "p") else []
+        return type(transform)(_as_pillow(transform.transforms), *chances)
+    if not hasattr(transform, "antialias"):
         return transform
     changed = copy(transform)
     changed.antialias = True

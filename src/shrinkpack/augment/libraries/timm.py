@@ -9,6 +9,10 @@ from shrinkpack.augment.transform import TRANSFORMS, Transform
 from shrinkpack.errors import UsageError
 
 
+def is_its_own(item: object) -> bool:
+    return type(item).__module__.startswith("timm.")
+
+
 def _interpolation(modes: object) -> object:
     return "random" if isinstance(modes, list | tuple) else modes
 
@@ -62,7 +66,9 @@ def _erasing(erasing: Any) -> Transform:
     return TRANSFORMS["RandomApply"]([TRANSFORMS["RandomChoice"](options)], erasing.probability)
 
 
-FROM_TIMM: dict[str, Callable[[Any], Transform]] = {
+EQUIVALENTS: dict[str, Callable[[Any], Transform | None]] = {
+    "MaybeToTensor": lambda conversion: TRANSFORMS["ToTensor"](),
+    "MaybePILToTensor": lambda conversion: None,
     "RandomResizedCropAndInterpolation": _resized_crop,
     "RandAugment": _rand_augment,
     "RandomErasing": _erasing,

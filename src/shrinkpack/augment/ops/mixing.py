@@ -7,14 +7,9 @@ from torch import Generator, Tensor
 from shrinkpack.augment.arguments import Check
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Params
 from shrinkpack.augment.draws import beta, up_to
-from shrinkpack.augment.pixels import as_float, box_mask, keep_inside, per_sample, planes
+from shrinkpack.augment.pixels import as_float, box_mask, keep_inside, one_hot, per_sample, planes
 from shrinkpack.augment.transform import Transform
 from shrinkpack.boxes import Boxes
-
-
-def one_hot(labels: Tensor, classes: int) -> Tensor:
-    """As float32. Unlike torch's, it never looks at the values on the host."""
-    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
 
 
 def _blend(x: Tensor, partner: Tensor, share: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
-from shrinkpack.augment.callables import seeded
+from shrinkpack.augment.slow.seeding import seeded
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.backends.backend import Made
 from shrinkpack.loading.common.devices import CPU

@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import Dataset
 
 from shrinkpack.augment.arguments import plain
-from shrinkpack.augment.callables import seeded
+from shrinkpack.augment.slow.seeding import seeded
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.common.devices import CPU
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shrinkpack.augment.arguments import plain
-from shrinkpack.augment.callables import seeded
+from shrinkpack.augment.slow.seeding import seeded
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.common.devices import CPU
 from shrinkpack.loading.common.draws import Indices

@@ -1,0 +1,163 @@
+"""This slow step runs any transform of Albumentations, on arrays of H x W x C."""
+
+from copy import deepcopy
+from functools import cached_property
+from importlib import import_module
+from random import Random
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.pixels import planes
+from shrinkpack.augment.slow.seeding import generators_in
+from shrinkpack.augment.slow.step import Sample, SlowStep, hand_over, name_of, within
+from shrinkpack.augment.slow.tracing import followed, tracers
+from shrinkpack.boxes import Boxes, Floats
+from shrinkpack.errors import UsageError
+from shrinkpack.fields import Size
+
+_BOX_FILTERS = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio", "check_each_transform")
+
+
+def is_from_albumentations(item: object) -> bool:
+    """Say whether an object is one of that library's transforms or pipelines, or of a subclass."""
+    return any(base.__module__.startswith("albumentations.core.") for base in type(item).__mro__)
+
+
+class AlbumentationsStep(SlowStep):
+    """Run one transform, container or whole Compose, with its own `p`.
+
+    `outer` is the Compose that it stood in, whose filters for boxes and whose `additional_targets` hold for it.
+    """
+
+    remedy = "Make it a DualTransform that also moves them."
+
+    def __init__(self, step: Any, outer: Any = None, reason: str = "") -> None:
+        super().__init__([step], reason)
+        boxes = getattr(outer, "processors", {}).get("bboxes")
+        self.box_filters = (
+            {key: value for key, value in vars(boxes.params).items() if key in _BOX_FILTERS} if boxes else {}
+        )
+        self.targets: dict[str, str] = dict(getattr(outer, "additional_targets", {}))
+
+    def __repr__(self) -> str:
+        return ", ".join(map(name_of, self._leaves)) or name_of(self.code[0])
+
+    def followers(self, batch: BatchSpec) -> list[str]:
+        """A step that is made for images alone gets no mask or boxes, and only a pair that the Compose names."""
+        if any(_is_dual(leaf, batch) for leaf in self._leaves):
+            return batch.partners
+        return [name for name in batch.aligned[1:] if self.targets.get(name) == "image"]
+
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        self.need_planes(batch)
+        return super().after(batch)
+
+    def call(self, sample: Sample, batch: BatchSpec) -> Sample:
+        keys = {name: "image" if name == batch.main else _key(name, batch) for name in sample.tensors}
+        data = {key: self._array(sample, batch, name) for name, key in keys.items()}
+        size = data["image"].shape[:2]
+        if sample.boxes is not None:
+            data |= self._annotations(sample.boxes, size)
+        kinds = {key: self._kind(name, batch) for name, key in keys.items() if key not in ("image", "mask")}
+        try:
+            result = self._compose(kinds, "bboxes" in data, "keypoints" in data)(**data)
+        except NotImplementedError as error:
+            raise UsageError(
+                f"{self!r}: the boxes or the keypoints cannot follow it ({error}). Leave it out."
+            ) from None
+        tensors = {name: self.take_back(result[key], batch.fields[name]) for name, key in keys.items()}
+        if sample.boxes is None:
+            return Sample(tensors)
+        height, width = tensors[batch.main].shape[-2:]
+        return Sample(tensors, self._boxes(sample.boxes, result, (size, (height, width))))
+
+    def _kind(self, name: str, batch: BatchSpec) -> str:
+        return self.targets.get(name) or ("mask" if batch.fields[name].is_mask else "image")
+
+    def _array(self, sample: Sample, batch: BatchSpec, name: str) -> NDArray[Any]:
+        """Return a field with its channels last. With one channel it has two axes, as OpenCV reads it."""
+        x = planes(hand_over(sample.tensors[name], batch, name, as_floats=batch.scaled)[None])[0].numpy()
+        return np.ascontiguousarray(x[0]) if len(x) == 1 else np.stack(list(x), -1)
+
+    def _annotations(self, boxes: Boxes, size: Size) -> dict[str, Floats]:
+        """Each box and each point carries its number, since the step may drop it or show it twice."""
+        count = len(boxes.labels)
+        data = {"bboxes": np.column_stack([boxes.corners, boxes.labels, np.arange(count)]).astype(np.float32)}
+        if boxes.keypoints.shape[1] or all(map(_takes_keypoints, self._leaves)):
+            points = np.concatenate([boxes.keypoints[..., :2].reshape(-1, 2), tracers(size)])
+            data["keypoints"] = np.column_stack([points, np.arange(len(points))]).astype(np.float32)
+        return data
+
+    def _boxes(self, boxes: Boxes, result: dict[str, Any], sizes: tuple[Size, Size]) -> Boxes:
+        rows = np.asarray(result["bboxes"], np.float64).reshape(-1, 6)
+        kept, (count, each) = rows[:, 5].astype(np.int64), boxes.keypoints.shape[:2]
+        points = np.full((count * each + len(tracers(sizes[0])), 2), np.nan)  # one that is gone lies in no image
+        moved = np.asarray(result.get("keypoints", ()), np.float64).reshape(-1, 3)
+        numbers = moved[:, 2].astype(np.int64)
+        if len(np.unique(numbers)) == len(numbers):
+            points[numbers] = moved[:, :2]
+        elif each:
+            raise UsageError(
+                f"{self!r}: keypoints cannot follow it, since its border shows objects a second time. "
+                "Give it a constant border."
+            )
+        own, traced = points[: count * each].reshape(count, each, 2), points[count * each :]
+        is_traced = np.isfinite(traced).all()
+        return followed(self, boxes, kept, rows[:, :4], own[kept], traced if is_traced else None, sizes)
+
+    def _compose(self, kinds: dict[str, str], has_boxes: bool, has_keypoints: bool) -> Any:
+        """Return a Compose of the step for these targets. The formats of the user's own are of no use here."""
+        key = *kinds.items(), has_boxes, has_keypoints
+        if key not in self._composes:
+            library, step = import_module("albumentations"), deepcopy(self.code[0])
+            boxes = library.BboxParams("pascal_voc", clip=True, filter_invalid_bboxes=True, **self.box_filters)
+            is_whole = type(step) in (library.Compose, library.ReplayCompose)
+            compose = library.Compose(
+                step.transforms if is_whole else [step],
+                bbox_params=boxes if has_boxes else None,
+                keypoint_params=library.KeypointParams("xy", remove_invisible=False) if has_keypoints else None,
+                additional_targets=kinds,
+                p=step.p if is_whole else 1,
+                is_check_shapes=False,
+            )
+            compose.set_random_state(*self._generators[:2])
+            self._composes[key] = compose
+        return self._composes[key]
+
+    @cached_property
+    def _composes(self) -> dict[tuple[object, ...], Any]:
+        return {}
+
+    @cached_property
+    def _generators(self) -> list[Any]:
+        """The copies of the step draw from the first two."""
+        return [np.random.default_rng(0), Random(0), *generators_in(self.code)]
+
+    @cached_property
+    def _leaves(self) -> list[Any]:
+        return [each for each in within(self.code[0]) if not hasattr(each, "transforms")]
+
+
+def _key(name: str, batch: BatchSpec) -> str:
+    """Return the keyword of a field. Those of pairs are numbered, since the library reserves some names."""
+    return "mask" if name == "mask" and batch.fields[name].is_mask else f"field{batch.aligned.index(name)}"
+
+
+def _is_dual(leaf: Any, batch: BatchSpec) -> bool:
+    """Say whether a transform moves what belongs to the image. A Lambda does only if it has a function for each."""
+    if functions := getattr(leaf, "custom_apply_fns", None):
+        needed = ["mask"] * any(field.is_mask for field in batch.fields.values())
+        needed += ["bboxes"] * (batch.boxes is not None)
+        return bool(needed) and all(name_of(functions[kind]) != "noop" for kind in needed)
+    return any(base.__name__ == "DualTransform" for base in type(leaf).__mro__)
+
+
+def _takes_keypoints(leaf: Any) -> bool:
+    """Only the library's own classes can be trusted to list their targets."""
+    if not any(base.__name__ == "DualTransform" for base in type(leaf).__mro__):
+        return True
+    is_own = type(leaf).__module__.startswith("albumentations.") and name_of(leaf) != "Lambda"
+    return is_own and "KEYPOINTS" in repr(getattr(leaf, "_targets", ())).upper()
