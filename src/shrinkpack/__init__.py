@@ -20,7 +20,7 @@ from shrinkpack.version import __version__
 
 if TYPE_CHECKING:
     from shrinkpack import augment
-    from shrinkpack.api import export, info, ls, pack, pin, preview, scan, shrink, verify
+    from shrinkpack.api import export, info, ls, pack, pin, precompute, preview, scan, shrink, verify
     from shrinkpack.inference import preprocess
     from shrinkpack.loading.combining import combine
     from shrinkpack.loading.dataset import PackDataset
@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from shrinkpack.loading.profiling import profile
 
 _HOMES = {
-    **dict.fromkeys(("export", "info", "ls", "pack", "pin", "preview", "scan", "shrink", "verify"), "api"),
+    **dict.fromkeys(
+        ("export", "info", "ls", "pack", "pin", "precompute", "preview", "scan", "shrink", "verify"), "api"
+    ),
     "Loader": "loading.loader",
     "PackDataset": "loading.dataset",
     "combine": "loading.combining",
@@ -55,6 +57,7 @@ __all__ = [
     "ls",
     "pack",
     "pin",
+    "precompute",
     "preprocess",
     "preview",
     "profile",

@@ -4,7 +4,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,6 +17,7 @@ from shrinkpack.results import (
     LsResult,
     PackResult,
     PinResult,
+    PrecomputeResult,
     PreviewResult,
     Progress,
     ShrinkResult,
@@ -49,6 +50,49 @@ def pack(src: Any = None, out: Location | None = None, **options: Any) -> PackRe
     Options that are not given are inherited from the pack. Raises DataError, which lists every bad file.
     """
     return _run("pack", src=src, out=out, **options)
+
+
+def precompute(
+    function: Callable[..., Any],
+    pack: Location,
+    out: Location,
+    *,
+    batch_size: int = 32,
+    augment: Any = None,
+    normalize: Any = False,
+    buckets: Sequence[tuple[int, int]] | None = None,
+    variants: Sequence[Any] | None = None,
+    seed: int | str = 0,
+    version: str | int | None = None,
+    device: Any = None,
+    **options: Any,
+) -> PrecomputeResult:
+    """Run a function over a pack once, and write its outputs as a pack with the same ids, splits and labels.
+
+    A later call gives the function only new and changed samples. Under torchrun, every rank must make the call.
+
+    Args:
+        function: Takes a batch of images. A tensor that it returns is the field `features`, and a dict gives a field
+            for each key. A module runs in evaluation mode and without gradients, and is left as it was found.
+        pack: The folder or URL of the pack to read.
+        out: The folder or URL of the pack to make or update.
+        batch_size: How many images the function gets at once.
+        augment: Transforms that every sample gets, such as a resize and a centre crop. They may not be random.
+        normalize: Subtract the pack's mean and divide by its standard deviation, or use a given (mean, std).
+        buckets: A list of (height, width). Each image is resized and cropped to the nearest in aspect ratio.
+        variants: A list of further pipelines, with None for no change. Train is computed with each, and a Loader
+            draws one for each sample in each epoch.
+        seed: The seed of the random variants. Another one computes those again.
+        version: Names this state of a function that is no module. Without it, such a function's outputs are not reused.
+        device: Where the function runs. The default is a module's own device, or else the best that there is.
+        **options: The further flags of the command, such as `wait=True` and `world_size=1`.
+
+    Raises:
+        DataError: The function failed, or gave a wrong output. It names the samples, and `out` stays as it was.
+    """
+    options |= {"batch_size": batch_size, "augment": augment, "normalize": normalize, "buckets": buckets}
+    options |= {"variants": variants, "seed": seed, "version": version, "device": device}
+    return _run("precompute", os.fspath(pack), os.fspath(out), model=function, **options)
 
 
 def verify(pack: Location, **options: Any) -> VerifyResult:

@@ -151,6 +151,8 @@ FINDINGS = {kind: Finding(*row) for kind, *row in (
     ("lopsided_split", NOTE, "A split is far from its share, or lacks a class.",
         "Pass `--stratify` or another `--split-seed`."),
     ("split_sizes", NOTE, "Baking gives train another size than the other splits.", "Pass `--clean-size`."),
+    ("unused_fields", NOTE, "The pack of `precompute` has none of its source's pairs or boxes.",
+        "Read them from the source."),
     ("stretched", NOTE, "Many images are far from the aspect ratio of `--size`.", "Pass `--fit crop` or `--fit pad`."),
     ("grouped_names", NOTE, "`scan` sees names that may begin with a patient or a video.", "Pass `--group-from`."),
     ("held_out_dropped", NOTE, "The list of `scan --findings` names held-out samples.",

@@ -62,6 +62,13 @@ class PackResult(WriteResult):
 
 
 @dataclass(kw_only=True)
+class PrecomputeResult(PackResult):
+    """`decoded` counts the samples that needed a new row, and `computed` the images that the function was given."""
+
+    computed: int = 0
+
+
+@dataclass(kw_only=True)
 class VerifyResult(Result):
     pack: str
     generation: int
@@ -92,6 +99,7 @@ class InfoResult(Result):
     std: list[float]
     columns: dict[str, str] = field(default_factory=dict)
     boxes: dict[str, Any] | None = None  # category_ids, keypoints and flip_idx. A split's `classes` then counts boxes
+    precomputed: dict[str, Any] | None = None  # the arguments of `precompute`, for a pack that it made
     source: list[str] = field(default_factory=list)  # empty if the pack does not know it
     recipe: dict[str, Any]
     skipped: list[Skip]

@@ -22,6 +22,7 @@ from shrinkpack.results import (
     LsResult,
     PackResult,
     PinResult,
+    PrecomputeResult,
     PreviewResult,
     Result,
     ShrinkResult,
@@ -67,6 +68,18 @@ def _of_pack(result: PackResult) -> Iterator[str]:
 
 
 @summarise.register
+def _of_precompute(result: PrecomputeResult) -> Iterator[str]:
+    holds = f"generation {result.generation}, {counted(result.samples, 'sample')} ({_counts(result.splits)})"
+    if not result.changed:
+        yield f"{result.out} is up to date: {holds}."
+        return
+    yield f"Wrote {result.out}: {holds}, {decimal(result.bytes)}."
+    yield f"Computed {counted(result.computed, 'output')}, and reused {counted(result.reused, 'sample')}."
+    if result.generation > 1:
+        yield from (f"Why: {printable(reason)}" for reason in result.reasons)
+
+
+@summarise.register
 def _of_shrink(result: ShrinkResult) -> Iterator[str]:
     if result.changed:
         yield f"Shrunk into {result.out}: {counted(result.samples, 'image')}, {decimal(result.bytes)}."
@@ -95,7 +108,8 @@ def _of_verify(result: VerifyResult) -> Iterator[str]:
     holds = f"{counted(result.samples, 'sample')} in {counted(result.files, 'file')}"
     yield f"{result.pack} is sound: generation {result.generation}, {holds}."
     if result.stale is not None:
-        yield f"It is up to date with its source, and {result.compared:,} samples decoded again match."
+        matching = f", and {result.compared:,} samples decoded again match" if result.compared else ""
+        yield f"It is up to date with its source{matching}."
     yield from _left_out(result.ignored, result.skipped)
 
 
@@ -105,9 +119,13 @@ def _of_info(result: InfoResult) -> Iterator[Any]:
     yield f"Format version {result.format_version}, written by shrinkpack {result.tool_version}"
     if result.source:
         yield printable(f"Source: {some(result.source)}")
-    yield f"Recipe: {_recipe(result.recipe, result.pack)}"
-    yield f"Mean: {some((f'{value:.4f}' for value in result.mean), 8)}"
-    yield f"Std:  {some((f'{value:.4f}' for value in result.std), 8)}"
+    if result.precomputed:
+        given = [f"{name}={value!r}" for name, value in result.precomputed.items() if value not in (None, "none", [])]
+        yield printable(f"Precomputed with: {', '.join(given)}")
+    else:
+        yield f"Recipe: {_recipe(result.recipe, result.pack)}"
+        yield f"Mean: {some((f'{value:.4f}' for value in result.mean), 8)}"
+        yield f"Std:  {some((f'{value:.4f}' for value in result.std), 8)}"
     if result.columns:
         yield f"Columns: {', '.join(f'{name} ({kind})' for name, kind in result.columns.items())}"
     rows = [

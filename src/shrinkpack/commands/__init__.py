@@ -58,6 +58,17 @@ COMMANDS = {
         arguments={"paths": f"{_SOURCES}, and then the folder of the pack."},
         usual=("size", "fit", "encode", "split", "labels", "on_error", "dry_run"),
     ),
+    "precompute": Command(
+        "shrinkpack.precomputing.command:precompute",
+        help="Run a model over a pack once, and write its features or latents as another pack.\n\n"
+        "Only new and changed samples reach the model. Give the same options on every run.",
+        examples=(
+            "data features --model nets:backbone --normalize true",
+            "data latents --model nets:encoder --variants none --variants 'RandomHorizontalFlip(p=1)'",
+        ),
+        arguments={"pack": _PACK, "out": "The folder or URL of the pack to write."},
+        usual=("model", "batch_size", "augment", "normalize", "buckets", "variants", "seed", "version", "device"),
+    ),
     "verify": Command(
         "shrinkpack.verifying.command:verify",
         help="Check the manifest, and the checksum, shapes, counts and labels of every shard.",

@@ -39,6 +39,7 @@ def info(pack: str, options: Options, progress: Progress) -> InfoResult:
         std=list(manifest.stats["image"].std),
         columns=manifest.columns,
         boxes=manifest.boxes and manifest.boxes._asdict(),
+        precomputed=manifest.precomputed.arguments if manifest.precomputed else None,
         source=[absolute_path(name, storage.label) for name in upkeep.source],
         recipe=upkeep.recipe,
         skipped=upkeep.skipped.samples,
@@ -87,7 +88,7 @@ def _mask_ids(storage: Storage, split: Split) -> dict[str, Any]:
             break
         if (content := read_sound(storage, shard.variants[0])) is None:
             return {}
-        rows = shard_arrays(content, split.fields, shard.count)["mask"]
+        rows = shard_arrays(content, split.fields_of(shard), shard.count)["mask"]
         for mask in map(rows.__getitem__, range(shard.count)):
             if mask.dtype == np.uint8:  # counting is quicker than sorting
                 counts = np.bincount(mask.reshape(-1))

@@ -1,14 +1,14 @@
 """The `pack` command runs the stages in packing/: settings, inventory, plan, decode, assemble, publish and prune."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from shrinkpack.errors import LockedError, PackError, Problem, Skip, StorageError
+from shrinkpack.errors import PackError, Problem, UsageError
 from shrinkpack.options import Options, flags
 from shrinkpack.options.recipe import source_names
+from shrinkpack.packing.finishing import leave_as_it_is, racing, unchanged_result
 from shrinkpack.packing.settings import PackSettings, is_up_to_date, keep_seed, resolve_settings
 from shrinkpack.results import PackResult, Progress
 from shrinkpack.safeguards.new_warnings import show_new_warnings
@@ -19,8 +19,8 @@ from shrinkpack.sources.tree.detection import find_detection
 from shrinkpack.store import open_storage
 from shrinkpack.store.manifest import Manifest, alteration
 from shrinkpack.store.publish import Head, clear_work, next_generation, prune, read_head
-from shrinkpack.store.storage import WORK, Storage, overtaken
-from shrinkpack.store.upkeep import Upkeep, note_upkeep
+from shrinkpack.store.storage import Storage
+from shrinkpack.store.upkeep import Upkeep
 from shrinkpack.workers import open_executor
 
 if TYPE_CHECKING:
@@ -38,12 +38,14 @@ def pack(options: Options, progress: Progress) -> PackResult:
         # Find what is asked for, and whether the pack already is that.
         head = read_head(storage)
         previous = head.manifest
+        if previous and previous.precomputed:
+            raise UsageError(f"{storage.label} holds precomputed features. Run precompute to update or repair it.")
         if previous and previous.is_altered and not options.fresh:
             raise PackError(alteration(storage.label))
         settings, source = _open(options, previous, storage, progress)
         options, state = settings.options, settings.state(source)
         if is_up_to_date(storage, settings, state):
-            return _leave_as_it_is(storage, settings)
+            return leave_as_it_is(storage, settings)
 
         # List the samples.
         inventory = build_inventory(options, source)
@@ -68,7 +70,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
             plan = update.prepare()
             show_new_warnings(storage, progress, inventory.skipped, remember=False)
             return _dry_run_result(storage, head, plan, progress)
-        stack.enter_context(_racing(storage, head, cache.spools))
+        stack.enter_context(racing(storage, head, cache.spools))
         if previous:
             prune(storage, options.keep, orphans=False)  # This comes first, since the disk may be full.
         if update.spec.rows.train.bake_at_decode:
@@ -92,7 +94,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
 
     changed = manifest is not previous or written > 0
     return replace(
-        _unchanged_result(storage, manifest, settings, sorted(inventory.skipped)),
+        unchanged_result(storage, manifest, settings, sorted(inventory.skipped)),
         decoded=update.decoded,
         reused=max(manifest.count - update.decoded, 0),
         changed=changed,
@@ -122,52 +124,6 @@ def _open(
         progress.warn(Problem("found_boxes", (), f"{message} For the images alone, pass --target none."))
     settings = resolve_settings(found.applied_to(options), previous, storage)
     return settings, open_source(settings.options)
-
-
-def _leave_as_it_is(storage: Storage, settings: PackSettings) -> PackResult:
-    """End a run that has nothing to do. It still prunes, and notes where a source that has moved now lies."""
-    options, manifest, upkeep = settings.options, settings.previous, settings.upkeep
-    assert manifest and upkeep
-    if not options.dry_run:
-        if (names := source_names(options)) != upkeep.source:
-            note_upkeep(storage, manifest, upkeep._replace(source=names))
-        died_after_publishing = storage.is_local and bool(storage.list(WORK))
-        prune(storage, options.keep, orphans=died_after_publishing)
-        if died_after_publishing:
-            clear_work(storage)
-    return _unchanged_result(storage, manifest, settings, upkeep.skipped.samples)
-
-
-@contextmanager
-def _racing(storage: Storage, head: Head, spools: set[str]) -> Iterator[None]:
-    """Report a lost race as one. With no lock, the run that publishes first may remove files that this one reads.
-
-    `spools` is the cache's own set, which grows as this run decodes.
-    """
-    try:
-        yield
-    except (LockedError, FileNotFoundError) as error:
-        if isinstance(error, FileNotFoundError) and read_head(storage).version == head.version:
-            raise StorageError(f"{storage.label}: a file vanished while in use ({error}). Run it again.") from None
-        clear_work(storage, spools)
-        raise overtaken(storage.label) from None
-
-
-def _unchanged_result(storage: Storage, manifest: Manifest, settings: PackSettings, skipped: list[Skip]) -> PackResult:
-    return PackResult(
-        out=storage.label,
-        samples=manifest.count,
-        decoded=0,
-        reused=manifest.count,
-        skipped=skipped,
-        changed=False,
-        bytes=manifest.nbytes,
-        generation=manifest.generation,
-        splits={name: split.count for name, split in manifest.splits.items()},
-        classes=list(manifest.classes),
-        recipe=settings.recipe,
-        dry_run=settings.options.dry_run,
-    )
 
 
 def _dry_run_result(storage: Storage, head: Head, plan: "PackPlan", progress: Progress) -> PackResult:

@@ -31,7 +31,7 @@ class Option(NamedTuple):
         return f"{self.help} Default: {self.default}."
 
 
-ALL = ("scan", "shrink", "pack", "verify", "info", "preview", "ls", "export", "pin")
+ALL = ("scan", "shrink", "pack", "precompute", "verify", "info", "preview", "ls", "export", "pin")
 READERS = ("scan", "shrink", "pack")
 PLANNERS = ("scan", "pack")
 BOX_FORMATS = tuple(order + units for order in ("xyxy", "xywh", "cxcywh") for units in ("", "-relative"))
@@ -55,6 +55,7 @@ _pixels = _group("Pixels", READERS, remembered=True)
 _splits = _group("Splits", PLANNERS, remembered=True)
 _baking = _group("Baked augmentation", PLANNERS, remembered=True)
 _pack = _group("Pack", ("pack",), remembered=False)
+_precompute = _group("Precompute", ("precompute",), remembered=False)
 _scan = _group("Audit", ("scan",), remembered=False)
 _shrink = _group("Files", ("shrink",), remembered=False)
 _reading = _group("Reading a pack", ("verify", "info", "preview", "ls", "export", "pin"), remembered=False)
@@ -167,12 +168,12 @@ class Options:
     split_seed: int = _splits(0, "N", v.integer(0), "The seed of --split. Another number gives another split.")
 
     augment: Any = _baking(None, "SPEC", v.anything,
-        "torchvision transforms to store in the train split, or to preview, such as 'ColorJitter(0.3, 0.3)'.",
-        commands=(*PLANNERS, "preview"))
+        "Transforms such as 'CenterCrop(224)', to store in the train split, to preview, or to precompute with.",
+        commands=(*PLANNERS, "precompute", "preview"))
     copies: int = _baking(1, "K", v.integer(1, 1000), "How many variants to make. The loader takes them in turn.",
         commands=(*PLANNERS, "preview"))
     seed: int | str = _baking(0, "N|auto", v.seed, "The seed of the augmentation. auto draws a new one and records it.",
-        commands=("pack", "preview"))
+        commands=("pack", "precompute", "preview"))
     clean_size: tuple[int, int] | None = _baking(None, "S|HxW", v.size,
         "Keep the unaugmented images at this larger size, so that crops and rotations have pixels to work with.")
     keep_clean: bool | None = _baking(None, "", v.boolean,
@@ -180,7 +181,8 @@ class Options:
         "no --size.")
 
     keep: int | None = _pack(None, "N", v.integer(1),
-        "How many generations to keep. Default: 2, and those superseded within the last hour.", remembered=True)
+        "How many generations to keep. Default: 2, and those superseded within the last hour.",
+        commands=("pack", "precompute"), remembered=True)
     append: bool | None = _pack(None, "", v.boolean,
         "Put new samples into new shards, so that an update writes little. --no-append restores the usual shards.",
         remembered=True)
@@ -188,8 +190,23 @@ class Options:
         "Take another pack's pixel options, classes and statistics, for a test set.")
     fresh: bool = _pack(False, "", v.boolean,
         "Forget the pack's options, class indices, channel count and statistics.")
-    repair: bool = _pack(False, "", v.boolean, "Check every checksum, and rebuild the damaged shards.")
+    repair: bool = _pack(False, "", v.boolean, "Check every checksum, and rebuild the damaged shards.",
+        commands=("pack", "precompute"))
     dry_run: bool = _pack(False, "", v.boolean, "Say what would be done and why. Write nothing.")
+
+    model: Any = _precompute(None, "MODULE:NAME", v.function,
+        "NAME() returns the function, which takes a batch of images and returns a tensor or a dict of tensors.")
+    batch_size: int = _precompute(32, "N", v.integer(1), "How many images the function gets at once.")
+    normalize: Any = _precompute(False, "true|MEAN:STD", v.normalize,
+        "Normalise the images by the pack's statistics, or by others such as 0.5,0.5,0.5:0.25,0.25,0.25. Default: no.")
+    buckets: tuple[tuple[int, int], ...] = _precompute((), "HxW", v.sizes,
+        "Bring each image to the nearest of these sizes in aspect ratio. May be repeated.", repeats=True)
+    variants: tuple[Any, ...] = _precompute((), "SPEC", v.several,
+        "Compute train with these further transforms, or with none. Repeat it, and a Loader draws one for each sample.",
+        repeats=True)
+    version: str | None = _precompute(None, "TEXT", v.text,
+        "Name this state of a function that is no torch module, so that its outputs can be reused.")
+    world_size: int | None = _precompute(None, "1", v.integer(1, 1), "Under torchrun, have this rank work alone.")
 
     deep: bool = _scan(False, "", v.boolean, "Decode everything, and look for duplicates, leaks and odd images.")
     strict: bool = _scan(False, "", v.boolean, "Exit 1 on any problem.")
@@ -205,8 +222,9 @@ class Options:
     source: tuple[Any, ...] = _reading((), "SRC", v.sources,
         "Say whether the pack is stale, and decode some of these sources again to compare pixels.",
         commands=("verify",), repeats=True)
-    device: str | None = _reading(None, "NAME", v.text,
-        "Also compare batches made on this device, such as cuda or mps, with the CPU's.", commands=("verify",))
+    device: Any = _reading(None, "NAME", v.device,
+        "A device such as cuda or mps. verify compares its batches with the CPU's, and precompute runs there.",
+        commands=("precompute", "verify"))
     count: int = _reading(64, "N", v.integer(1), "How many samples to compare or to show.",
         commands=("verify", "preview"))
     from_split: str | None = _reading(None, "NAME", v.text,
@@ -232,7 +250,7 @@ class Options:
     timeout: float = _run(120, "SECONDS", v.seconds, "Give up on a file, or a silent cluster, after this long.",
         commands=(*READERS, "verify"))
     wait: bool = _run(False, "", v.boolean, "If another run is writing, wait for it instead of exiting 75.",
-        commands=("shrink", "pack", "pin"))
+        commands=("shrink", "pack", "precompute", "pin"))
     allow: tuple[str, ...] = _run((), "KIND", v.kinds,
         "Go on in spite of this kind of doubt, which a run that stops names. May be repeated.",
         commands=(*READERS, "export"), remembered=True)

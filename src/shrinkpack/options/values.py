@@ -253,6 +253,37 @@ def size(value: Any) -> tuple[int, int]:
     return sides[0], sides[-1]
 
 
+def sizes(value: Any) -> tuple[tuple[int, int], ...]:
+    sides = _several(value)
+    if any(isinstance(each, numbers.Number) for each in sides):
+        raise ValueError("expected a list of (height, width)")
+    return tuple(dict.fromkeys(map(size, sides)))
+
+
+def several(value: Any) -> tuple[Any, ...]:
+    return tuple(_several(value))
+
+
+def device(value: Any) -> str | int:
+    """Take a name, a GPU's number or a torch.device."""
+    return value if isinstance(value, int) else text(str(value))
+
+
+def function(value: Any) -> Any:
+    if not (callable(value) or (isinstance(value, str) and ":" in value)):
+        raise ValueError("expected MODULE:NAME or, from Python, a function")
+    return value
+
+
+def normalize(value: Any) -> Any:
+    """Take a flag's text, and leave any Python value for the Loader to check."""
+    if not isinstance(value, str):
+        return value
+    if ":" not in value:
+        return boolean(value)
+    return [[number(part) for part in half.split(",")] for half in value.split(":")]
+
+
 def value_range(value: Any) -> tuple[float, float]:
     ends = _parts(value, ",")
     if len(ends) != 2 or number(ends[0]) >= number(ends[1]):

@@ -37,11 +37,17 @@ class CachedShard(NamedTuple):
     @property
     def base(self) -> tuple[Blob, ...]:
         """Return the files that hold the rows as they were decoded."""
-        return (self.shard.clean,) if self.shard.clean else self.shard.variants
+        clean = self.shard.clean
+        return (clean,) if clean and not self._has_features else self.shard.variants
 
     @property
     def base_fields(self) -> dict[str, Field]:
-        return self.clean_fields or self.fields
+        return self.clean_fields if self.clean_fields and not self._has_features else self.fields
+
+    @property
+    def _has_features(self) -> bool:
+        """Say whether it is precomputed. Its clean rows are then merely one of its variants."""
+        return any(field.is_features for field in self.fields.values())
 
     def base_rows(self, content: Any) -> dict[str, Any]:
         """Return each field's array or EncodedRows, given the content of one of the `base` files."""
@@ -81,7 +87,7 @@ class RowCache:
         for name, split in manifest.splits.items():
             for number, shard in enumerate(split.shards):
                 with suppress(PackError):  # A shard whose facts are damaged is of no use.
-                    rows = self._take(shard, split.fields, split.clean_fields)
+                    rows = self._take(shard, split.fields_of(shard), split.clean_fields)
                     self.packed.append((name, rows))
                     if is_appending:
                         self.places.setdefault(name, {}).update((id, (number, row)) for row, id in enumerate(rows.ids))

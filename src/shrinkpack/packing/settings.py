@@ -150,7 +150,7 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
     if options.encode != "jpeg" or options.quality == Encoding._field_defaults["quality"]:
         options = replace(options, quality=None)  # A config file may have one for `shrink`.
     if options.seed == "auto":
-        options = replace(options, seed=_unpublished_seed(storage) or secrets.randbits(32))
+        options = replace(options, seed=resolve_seed(storage, options))
     settings = PackSettings(options, previous, reference, to_recipe(options), upkeep)
     return settings.with_binary_masks() if _inherits_binary_masks(settings) else settings
 
@@ -234,6 +234,13 @@ def _resolve_baking(options: Options) -> Options:
 
         options = replace(options, augment=for_baking(options.augment).spec or options.augment)
     return options
+
+
+def resolve_seed(storage: Storage, options: Options) -> int:
+    """Return the seed that was given, or else draw one."""
+    if isinstance(options.seed, int):
+        return options.seed
+    return _unpublished_seed(storage) or secrets.randbits(32)
 
 
 def keep_seed(storage: Storage, options: Options) -> None:

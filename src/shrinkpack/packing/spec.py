@@ -30,6 +30,7 @@ class RowSpec:
     bake_at_decode: Baking | None = None
     bake_at_assembly: Baking | None = None
     encoding: Encoding | None = None  # of the clean rows
+    variants: int = 1  # of each sample, that `precompute` makes
 
     @property
     def baking(self) -> Baking | None:
@@ -42,7 +43,7 @@ class RowSpec:
 
     @property
     def decoded_copies(self) -> int:
-        return self.bake_at_decode.copies if self.bake_at_decode else 1
+        return self.bake_at_decode.copies if self.bake_at_decode else self.variants
 
     @property
     def stored_copies(self) -> int:

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from shrinkpack.digests import KEY_BYTES
 from shrinkpack.errors import StorageError
+from shrinkpack.fields import dtype_name
 from shrinkpack.oddities.images import Oddities
 from shrinkpack.store.storage import WORK, Storage
 
@@ -50,7 +51,7 @@ class SpoolWriter:
         """Append a sample, given each field's array for each of its copies. Return its offset and its shapes."""
         kind = (*[(array.dtype, array.shape) for array in copies[0]], oddities)
         if not (known := self._facts.get(kind)):
-            shapes = tuple((array.dtype.name, array.shape) for array in copies[0])
+            shapes = tuple((dtype_name(array.dtype), array.shape) for array in copies[0])
             known = self._facts[kind] = shapes, json.dumps([shapes, oddities]).encode()
         shapes, facts = known
         body = b"".join([facts, *[array.tobytes() for arrays in copies for array in arrays]])

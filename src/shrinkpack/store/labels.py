@@ -41,4 +41,4 @@ def box_classes_of(storage: Storage, manifest: Manifest, split: Split, shard: Sh
 def _arrays(storage: Storage, split: Split, shard: Shard) -> dict[str, Any]:
     from shrinkpack.store.shard import shard_arrays  # which brings numpy
 
-    return shard_arrays(sound_content(storage, shard.variants[0]), split.fields, shard.count)
+    return shard_arrays(sound_content(storage, shard.variants[0]), split.fields_of(shard), shard.count)

@@ -43,7 +43,13 @@ def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
         problems=problems,
         skipped=upkeep.skipped.samples,
     )
-    if options.source:
+    if options.source and manifest.precomputed:
+        from shrinkpack.precomputing.staleness import find_staleness
+
+        stale = find_staleness(storage, manifest, upkeep, options)
+        result.stale = bool(stale)
+        result.problems += stale
+    elif options.source:
         settings = _settings_for_source(pack, manifest, upkeep, options)
         inventory = build_inventory(settings.options)
         found, result.compared = compare_with_source(storage, settings, inventory)

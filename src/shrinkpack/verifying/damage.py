@@ -11,7 +11,7 @@ import numpy as np
 
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import Problem, is_out_of_memory, some
-from shrinkpack.fields import Field, RaggedRows
+from shrinkpack.fields import Field, RaggedRows, as_array
 from shrinkpack.store.blobs import parse_facts, read_facts, read_sound
 from shrinkpack.store.local import LocalStorage
 from shrinkpack.store.locations import MANIFEST
@@ -52,8 +52,8 @@ def check_files(storage: Storage, manifest: Manifest) -> Iterator[Problem | None
         labels: Counter[int] = Counter()
         for shard in split.shards:
             for copy, blob in enumerate(shard.variants):
-                yield check(blob, partial(inspect_shard, shard, split.fields, Counter() if copy else labels))
-            if shard.clean and split.clean_fields:
+                yield check(blob, partial(inspect_shard, shard, split.fields_of(shard), Counter() if copy else labels))
+            if shard.clean and split.clean_fields and not split.has_features:  # else it is one of the variants
                 yield check(shard.clean, partial(inspect_shard, shard, split.clean_fields, Counter()))
             yield check(shard.rows, partial(inspect_rows, shard))
         has_all = labels.total() == (sum(split.class_counts) if manifest.boxes else split.count) > 0
@@ -92,7 +92,7 @@ def _load(storage: Storage, blob: Blob, content: Any) -> Any:
 def _check_tensors(tensors: Any, fields: dict[str, Field], count: int) -> dict[str, Any]:
     """Returns the rows of each field."""
     try:
-        left = {name: tensor.numpy() for name, tensor in tensors.items()}
+        left = {name: as_array(tensor) for name, tensor in tensors.items()}
         lengths = {name: array.shape[:1] for name, array in left.items()}
         rows: dict[str, Any] = {name: field.take(name, left, count) for name, field in fields.items()}
         if left:

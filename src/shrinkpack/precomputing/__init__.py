@@ -1,0 +1,1 @@
+"""`precompute` runs a function over a pack once, and writes its outputs as another pack."""
