@@ -31,6 +31,7 @@ from shrinkpack.options.recipe import pixel_spec_from_json
 from shrinkpack.sources.array_files import as_numpy, detect_layout, to_stored
 from shrinkpack.store.generation import open_generation
 from shrinkpack.store.locations import Location
+from shrinkpack.store.manifest import refuse_features
 
 Input = Location | bytes | Image.Image | np.ndarray | torch.Tensor
 _Opened = bytes | Image.Image | np.ndarray  # a file, an image that has none, or C x H x W pixels
@@ -54,7 +55,9 @@ def preprocess(
     It takes a path, a file's bytes, a Pillow image, or an array or tensor. Given a list of those, it returns
     a batch. It can be pickled, and then needs no pack.
     """
-    manifest = open_generation(pack, generation, storage_options=storage_options).manifest
+    opened = open_generation(pack, generation, storage_options=storage_options)
+    manifest = opened.manifest
+    refuse_features(manifest, opened.storage.label, "preprocess")
     compose = None if augment is None else as_compose(augment)
     cast = cast_for(
         "image",

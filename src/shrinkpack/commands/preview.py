@@ -21,7 +21,7 @@ from shrinkpack.results import PreviewResult, Progress
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import parse_facts
 from shrinkpack.store.generation import Generation, open_generation
-from shrinkpack.store.manifest import Manifest
+from shrinkpack.store.manifest import Manifest, refuse_features
 from shrinkpack.store.shard import shard_arrays
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def preview(pack: str, file: str, options: Options, progress: Progress) -> Previ
     """With augmentation, each sample is shown as stored and then as augmented."""
     generation = open_generation(pack, options.generation, storage_options=options.storage_options)
     manifest = generation.manifest
+    refuse_features(manifest, generation.storage.label, "preview")
     shards = _Shards(generation, options.copies)
     name = options.from_split or next(iter(manifest.splits))
     if not generation.split(name).fields["image"].has_size:

@@ -16,7 +16,7 @@ from torch.utils.data import Dataset
 
 from shrinkpack.augment.pixels import as_pillow
 from shrinkpack.errors import DataError, UsageError, whole_number
-from shrinkpack.fields import Field, Kind
+from shrinkpack.fields import Field, Kind, as_tensor
 from shrinkpack.loading.coco import ground_truth
 from shrinkpack.loading.common.devices import resolve_device
 from shrinkpack.loading.for_torchvision import transformed_together
@@ -120,11 +120,11 @@ class PackDataset(Dataset[tuple[Any, ...]]):
             if self.pil and field.is_image:
                 sample[name] = as_pillow(value)
             else:
-                sample[name] = value if field.is_class_index else torch.from_numpy(value)
+                sample[name] = value if field.is_class_index else as_tensor(value)
         if self.transforms is not None:
             sample |= transformed_together(sample, fields, self.transforms)
         if self.transform is not None:
-            sample["image"] = self.transform(sample["image"])
+            sample[mapped.split.main] = self.transform(sample[mapped.split.main])
         if self.target_transform is not None and "label" in sample:
             sample["label"] = self.target_transform(sample["label"])
         return tuple(sample.values())
@@ -155,6 +155,8 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         """The whole split, one new tensor for each field. Boxes are padded, and transforms are not applied."""
         self._mapped.checker.start()
         self._mapped.checker.finish()
+        if len(self._mapped.split.shapes) > 1:
+            raise UsageError("These features differ in shape, so no tensor holds them. Use a Loader.")
         target, boxes = resolve_device(device), read_boxes(self._mapped)
 
         def tensor(name: str, field: Field) -> Tensor:

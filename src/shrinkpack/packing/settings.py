@@ -29,8 +29,8 @@ from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import damaged_files
 from shrinkpack.store.labels import target_of
-from shrinkpack.store.locations import pack_folder
-from shrinkpack.store.manifest import Manifest, read_sound_manifest
+from shrinkpack.store.locations import pack_folder, redact
+from shrinkpack.store.manifest import Manifest, read_sound_manifest, refuse_features
 from shrinkpack.store.storage import WORK, Storage
 from shrinkpack.store.upkeep import Upkeep, read_upkeep
 
@@ -143,6 +143,7 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
         )
     if options.like:
         reference = read_sound_manifest(open_storage(pack_folder(options.like), options.storage_options))
+        refuse_features(reference, redact(options.like), "--like")
         options = inherit(options, _options_like(reference))
     else:
         options = with_encoding_defaults(options, reference.recipe if reference else {})

@@ -23,7 +23,7 @@ from shrinkpack.results import Progress
 from shrinkpack.store.manifest import Blob, Manifest
 from shrinkpack.store.storage import PRIVATE, Storage
 
-_NAMES_FILE = f"{PRIVATE}outputs"
+_NAMES_FILE = f"{PRIVATE}outputs.settled"
 _SPOOL_SECONDS = 5  # a file at a URL exists only once it is closed
 
 Row = list[Any]  # the array of each field
@@ -110,7 +110,7 @@ class Computation:
         self.computed = 0  # images that the function has been given
 
     def run(self, samples: Sequence[Sample], progress: Progress) -> None:
-        """Add the rows of these samples to the spool and to the cache. Each batch is safe from a kill once it is done."""
+        """Add the rows of these samples to the spool and to the cache. A kill loses only the batch in hand."""
         rows = iter(progress.track("Computing", len(samples), self._rows(samples)))
         for first in rows:
             name, deadline = spool.new_name(), time.monotonic() + _SPOOL_SECONDS

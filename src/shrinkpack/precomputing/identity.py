@@ -21,7 +21,7 @@ from shrinkpack.digests import digest
 from shrinkpack.precomputing.function import Function
 from shrinkpack.store.storage import PRIVATE, Storage
 
-_FILE = f"{PRIVATE}function"
+_FILE = f"{PRIVATE}function.settled"
 _DEPTH = 4  # how far into an attribute's objects the digest looks
 _BOOKKEEPING = {*vars(nn.Module()), "_compiled_call_impl"}
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")

@@ -1,4 +1,4 @@
-"""The plan and the manifest of a pack of features differ from `pack`'s in one thing: a shard holds rows of one shape."""
+"""The plan and the manifest of features differ from `pack`'s in one thing: a shard holds rows of one shape."""
 
 from collections import defaultdict
 from collections.abc import Sequence

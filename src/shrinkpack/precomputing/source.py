@@ -13,7 +13,7 @@ from shrinkpack.fields import Field, Size
 from shrinkpack.inventory import File, Inventory, Sample
 from shrinkpack.loading.dataset import dataset_over
 from shrinkpack.loading.loader import Loader
-from shrinkpack.loading.rows.copies import row_digests
+from shrinkpack.loading.rows.copies import image_digests
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.sampling.buckets import nearest_buckets
@@ -110,7 +110,7 @@ class SourcePack:
     def _files(self, name: str) -> dict[str, File]:
         split = self._splits[name]
         split.checker.start()
-        contents = [row_digests(split, field) for field in self._names]
+        contents = [image_digests(split, field) for field in self._names]
         split.checker.finish()
         buckets: list[Size | None] = [None] * len(split)
         if sizes := self._options.buckets:

@@ -21,7 +21,7 @@ from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import RowFacts, read_facts, sound_content
 from shrinkpack.store.labels import labels_of, target_of
 from shrinkpack.store.locations import MANIFEST
-from shrinkpack.store.manifest import Blob, read_sound_manifest
+from shrinkpack.store.manifest import Blob, read_sound_manifest, refuse_features
 from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import Storage
 
@@ -71,6 +71,7 @@ class PackSource(Source):
         super().__init__(options)
         self._storage = open_storage(options.src[0], options.storage_options)
         self._manifest = read_sound_manifest(self._storage, options.generation)
+        refuse_features(self._manifest, self._storage.label, options.command)
 
     def state(self) -> str | None:
         if self.label_array:
