@@ -181,8 +181,8 @@ def test_scan_estimates_large_images_from_few_of_them(src, out, monkeypatch):
     (src / "a").mkdir(parents=True, exist_ok=True)
     for number in range(10):
         Image.fromarray(noise * (np.arange(200) < 20 * (number + 1))[:, None]).save(src / "a" / f"{number}.png")
-    monkeypatch.setattr("shrinkpack.scanning.encoding._TRIED_PIXELS", 2 * noise.size)
-    with mock.patch("shrinkpack.scanning.encoding.run_on", wraps=run_on) as spy:
+    monkeypatch.setattr("shrinkpack.scanning.forecast._TRIED_PIXELS", 2 * noise.size)
+    with mock.patch("shrinkpack.scanning.forecast.run_on", wraps=run_on) as spy:
         result = shrinkpack.scan(src, quiet=True)
     assert len(spy.call_args.args[3]) == 2
     pack(src, out, encode="png")

@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -101,3 +102,24 @@ def test_the_summary_keeps_names_as_text(result):
     assert f"dog/{MARKUP}.jpg: " in text
     assert "\x1b" not in text
     assert text.endswith(result.command + "\n")
+
+
+@pytest.mark.parametrize("size", [None, 16])
+def test_a_detection_set_is_shown_with_its_boxes_and_their_sizes(tmp_path, inline, size):
+    boxes = {"cat": [10, 20, 30, 20], MARKUP: [50, 5, 120, 100]}  # left, top, width and height
+    document = {
+        "images": [{"id": 1, "file_name": "a.png", "height": 120, "width": 320}],
+        "categories": [{"id": id, "name": name} for id, name in enumerate(boxes)],
+        "annotations": [{"image_id": 1, "category_id": id, "bbox": box} for id, box in enumerate(boxes.values())],
+    }
+    files = {"a.png": encoded(scene(0, (320, 120))), "boxes.json": json.dumps(document).encode()}
+    root = write_tree(tmp_path / "raw", files)
+    result = scan(root, boxes=root / "boxes.json", size=size, html=tmp_path / "page.html")
+    assert result.to_json()["box_sizes"] == {"small": 1, "medium": 0, "large": 1}
+    page = Page(result, tmp_path / "page.html")
+    assert [image.size for image in page.images()] == [(256, 96)] * 2  # once for each class
+    overlay = page.tags[page.tags.index(("svg", {"viewbox": "0 0 320 120"})) :]
+    drawn = [[float(at[key]) for key in ("x", "y", "width", "height")] for tag, at in overlay if tag == "rect"]
+    assert drawn == [*boxes.values()] * 2
+    assert "Sizes of boxes" in page.text and "20x30: 1" in page.text and f"{MARKUP}, 100x120" in page.text
+    assert [tag for tag, _ in page.tags if tag in ("script", "b")] == ["script"]

@@ -1,4 +1,4 @@
-"""A contact sheet, with captions in whatever script they are written."""
+"""`preview` draws a contact sheet, with captions in whatever script they are written."""
 
 import colorsys
 import io
@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError
 from shrinkpack.imaging.raster import planes_to_image
-from shrinkpack.scanning.files import write_output
+from shrinkpack.scanning.outputs import write_output
 
 _SMALLEST, _LARGEST = 96, 256  # the longer side of a tile
 _GAP, _TILE_GAP = 10, 2
@@ -42,14 +42,14 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 class Marks(NamedTuple):
-    """The boxes of one sample."""
+    """These are the boxes of one sample, with the names of all the classes."""
 
     boxes: Boxes
     classes: Sequence[str]
 
 
 class Cell(NamedTuple):
-    """One sample: images of C x H x W, then masks of H x W ids, drawn side by side above the caption."""
+    """A cell shows one sample: its images of C x H x W and then its masks of H x W, side by side above the caption."""
 
     caption: str
     images: Sequence[np.ndarray]
@@ -76,7 +76,7 @@ def draw_sheet(cells: Sequence[Cell], path: Path) -> None:
 
 
 def _arrange(cells: Sequence[Cell]) -> Image.Image:
-    # One scale for each field over the whole sheet, so that a dark sample looks darker than the others.
+    # Each field has one scale over the whole sheet, so that a dark sample looks darker than the others.
     spans = [
         _span([cell.images[at] for cell in cells if at < len(cell.images)])
         for at in range(max(len(cell.images) for cell in cells))
@@ -105,7 +105,7 @@ def _arrange(cells: Sequence[Cell]) -> Image.Image:
 
 
 def _span(images: Sequence[np.ndarray]) -> tuple[float, float]:
-    """The values to draw as black and as white."""
+    """Return the values to draw as black and as white."""
     if images[0].dtype == np.uint8:
         return 0, 255
     finite = [values for image in map(_shown, images) if (values := image[np.isfinite(image)]).size]
@@ -113,13 +113,13 @@ def _span(images: Sequence[np.ndarray]) -> tuple[float, float]:
     high = max((float(values.max()) for values in finite), default=0.0)
     if low >= 0 and high <= 1 and high > 0.1:
         return 0, 1
-    # From zero for unsigned data, up to its peak: 12-bit values would be black on the full 16-bit scale.
+    # Unsigned data goes from zero to its peak, since 12-bit values would be black on the full 16-bit scale.
     low = 0.0 if images[0].dtype.kind == "u" else low
     return low, high if high > low else low + 1
 
 
 def _shown(image: np.ndarray) -> np.ndarray:
-    """The first three channels as colour, or the first as gray."""
+    """Return the first three channels as colour, or the first as gray."""
     channels = image[: 3 if len(image) >= 3 else 1]
     return np.abs(channels) if channels.dtype.kind == "c" else channels
 
@@ -133,7 +133,7 @@ def _image_tile(image: np.ndarray, span: tuple[float, float], marks: Marks | Non
 
 
 def _marked(tile: Image.Image, marks: Marks, scales: np.ndarray) -> Image.Image:
-    """Each class has a colour. A box that is to be ignored has a thin line."""
+    """Draw the boxes in the colours of their classes. One that is to be ignored has a thin line."""
     draw = ImageDraw.Draw(tile)
     boxes = marks.boxes
     for corners, label, is_ignored, keypoints in zip(
@@ -142,7 +142,7 @@ def _marked(tile: Image.Image, marks: Marks, scales: np.ndarray) -> Image.Image:
         left, top, right, bottom = corners.round()
         colour = _colour(label % 254 + 1)
         draw.rectangle(
-            (left, top, max(right - 1, left), max(bottom - 1, top)), outline=colour, width=2 - int(is_ignored)
+            (left, top, max(right - 1, left), max(bottom - 1, top)), outline=colour, width=1 if is_ignored else 2
         )
         font, name = _legible(marks.classes[label])
         if font.getlength(name) + 4 < right - left and bottom - top > 2 * _LINE_HEIGHT:
@@ -159,7 +159,7 @@ def _mask_tile(mask: np.ndarray) -> Image.Image:
 
 
 def _colour(id: int) -> tuple[int, ...]:
-    """Black for 0 and white for the usual "ignore". Golden-ratio steps keep neighbouring ids far apart in hue."""
+    """Return black for 0, white for the usual "ignore", and hues that lie far apart for neighbouring ids."""
     if id in (0, 255):
         return (id, id, id)
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(id * 0.618034 % 1, 0.75, 1 - id % 3 * 0.15))
@@ -170,7 +170,7 @@ def _fitted(picture: Image.Image, reduction: Image.Resampling) -> Image.Image:
     if longer > _LARGEST:
         width, height = (max(1, round(side * _LARGEST / longer)) for side in picture.size)
         return picture.resize((width, height), reduction)
-    factor = math.ceil(_SMALLEST / longer)  # whole, so that every pixel is drawn the same size
+    factor = math.ceil(_SMALLEST / longer)  # A whole factor draws every pixel the same size.
     return picture.resize((picture.width * factor, picture.height * factor), Image.Resampling.NEAREST)
 
 
@@ -182,7 +182,7 @@ def _draw_caption(draw: ImageDraw.ImageDraw, caption: str, corner: tuple[int, in
 
 
 def _legible(line: str) -> tuple[Font, str]:
-    """A font that has every character. Failing that, escapes, which at least tell two names apart."""
+    """Find a font that has every character. Failing that, escape them, which at least tells two names apart."""
     for name in (None, *_SYSTEM_FONTS):
         font = _font(name)
         if font and line.isprintable() and all(_has(font, character) for character in line):
@@ -206,7 +206,7 @@ def _has(font: Font, character: str) -> bool:
 
 
 def _shortened(text: str, font: Font, width: int) -> str:
-    """Cut from the middle, since names that are alike mostly differ at one end."""
+    """Cut a text in the middle until it fits, since names that are alike mostly differ at one end."""
     shown = text
     keep = min(len(text), width) // 2
     while keep and font.getlength(shown) > width:

@@ -1,4 +1,4 @@
-"""The ls command. It reads the lists of rows one at a time, so the first line comes at once."""
+"""The `ls` command reads one shard's list of rows at a time, so that its first line comes at once."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +13,7 @@ from shrinkpack.store.manifest import read_sound_manifest
 
 
 def ls(pack: str, options: Options, progress: Progress) -> LsResult:
+    """List the samples that --from-split and --ids choose."""
     storage = open_storage(pack, options.storage_options)
     manifest = read_sound_manifest(storage, options.generation)
     splits = chosen_splits(storage, manifest, options)

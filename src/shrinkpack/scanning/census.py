@@ -1,4 +1,4 @@
-"""Looking at every sample, in the workers: at its headers, or at its pixels."""
+"""The census looks at every sample in the workers: at its headers or, with --deep, at its pixels."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,11 +14,10 @@ from shrinkpack.imaging.spec import Header, Notes, PixelSpec
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.oddities.images import DecodeWarnings, find_oddities
 from shrinkpack.options import Options
-from shrinkpack.packing.boxes import Original, place_boxes
+from shrinkpack.packing.boxes import Original, PlacedBoxes, place_boxes
 from shrinkpack.packing.duplicates import same_images
 from shrinkpack.results import Progress
 from shrinkpack.scanning.checks import gray_in_colour
-from shrinkpack.scanning.forecast import HeaderGroup
 from shrinkpack.scanning.measure import MEASURE, THUMBNAIL, content_hash, measure
 from shrinkpack.scanning.result import Entry
 from shrinkpack.sources.splits import draw_splits
@@ -26,11 +25,13 @@ from shrinkpack.workers.executor import Executor, Heartbeat, Job, chunked
 from shrinkpack.workers.jobs import HeaderJob, Item, SampleJob
 
 _MEASURED_AT_ONCE = 64
-_MOST_GRAY = 5000  # colour files that a plain scan decodes, to be sure that none has colour
+_MOST_GRAY = 5000  # A plain scan decodes up to so many colour files, to be sure that none has colour.
+
+HeaderGroup = tuple[str, tuple[Header, ...]]  # a sample's split, and the header of each of its fields
 
 
 class Inspection(NamedTuple):
-    """A readable sample."""
+    """An inspection is what the workers find of a readable sample."""
 
     headers: tuple[Header, ...]  # one for each field
     notes: Notes = Notes()
@@ -39,7 +40,7 @@ class Inspection(NamedTuple):
 
 
 class DeepJob(SampleJob):
-    """Decodes as a pack would, so that the same files fail, but to a thumbnail."""
+    """This job decodes as a pack would, so that the same files fail, but only to a thumbnail."""
 
     def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec) -> None:
         super().__init__(inventory, options)
@@ -64,7 +65,7 @@ class DeepJob(SampleJob):
 
 
 def plain_spec(spec: PixelSpec, size: tuple[int, int]) -> PixelSpec:
-    """For the whole picture in its own colours, the quick way, with values treated as `spec` treats them."""
+    """Return a quick spec for the whole picture in its own colours, which treats values as `spec` does."""
     channels = "auto" if spec.channels == "1" else spec.channels
     return spec._replace(size=size, fit="stretch", channels=channels, filter="bilinear", exact=False)
 
@@ -78,7 +79,7 @@ def _add_measures(results: list[Any], waiting: list[tuple[int, np.ndarray, bytes
 
 
 def run_on(executor: Executor, job: Job, inventory: Inventory, positions: Sequence[int]) -> Iterator[tuple[int, Any]]:
-    """The position of each sample with the job's result, or with a Failure, as they finish."""
+    """Run a job on the samples at these positions, and yield each position with its result or a Failure."""
     items = ((at, inventory.samples[at].files) for at in positions)
     chunks = chunked(items, len(positions), executor.workers, lambda item: sum(file.size for file in item[1]))
     return ((at, result) for (at, _), result in executor.map(job, chunks))
@@ -86,23 +87,25 @@ def run_on(executor: Executor, job: Job, inventory: Inventory, positions: Sequen
 
 @dataclass(frozen=True)
 class Census:
-    """The readable samples in the inventory's order, whichever worker finished first, and the others."""
+    """A census holds the readable samples in the inventory's order, and lists the others."""
 
     entries: list[Entry]
     measures: np.ndarray | None  # one for each entry, after decoding
     shapes: Counter[HeaderGroup]
     unreadable: list[Skip]
     warnings: list[Problem]
+    boxes: PlacedBoxes | None = None  # in the pixels of the upright originals
 
 
 def take_census(
     inventory: Inventory, options: Options, spec: PixelSpec, executor: Executor, progress: Progress
 ) -> Census:
+    """Read the headers of every sample or, with --deep, decode and measure it."""
     samples = inventory.samples
     job = DeepJob(inventory, options, spec) if options.deep else HeaderJob(inventory, options)
     found: list[tuple[Header, ...] | None] = [None] * len(samples)
-    distinct: dict[tuple[Header, ...], tuple[Header, ...]] = {}  # so that equal headers are held once
-    records = bytearray(len(samples) * MEASURE.itemsize * options.deep)
+    distinct: dict[tuple[Header, ...], tuple[Header, ...]] = {}  # This lets equal headers be held once.
+    records = bytearray(len(samples) * MEASURE.itemsize if options.deep else 0)
     unreadable = list(inventory.skipped)
     warnings = DecodeWarnings(inventory)
     results = run_on(executor, job, inventory, range(len(samples)))
@@ -115,13 +118,18 @@ def take_census(
         records[at * len(measured) : (at + 1) * len(measured)] = measured
         warnings.add(samples[at].id, find_oddities(headers[0], notes, spec, of_partners))
     readable = [(sample, headers) for sample, headers in zip(samples, found, strict=True) if headers]
-    return Census(
+    census = Census(
         [_entry(sample, headers[0], inventory.target) for sample, headers in readable],
         np.frombuffer(records, MEASURE)[np.array([bool(h) for h in found], bool)] if options.deep else None,
         Counter((sample.split, headers) for sample, headers in readable),
         sorted(unreadable),
         warnings.problems(),
     )
+    if inventory.boxes:
+        census = _with_boxes(census, inventory, spec, options)
+    if options.deep and options.split:
+        census = _with_duplicates_together(census, inventory, options)
+    return census
 
 
 def _entry(sample: Sample, header: Header, target: str) -> Entry:
@@ -134,25 +142,27 @@ def _entry(sample: Sample, header: Header, target: str) -> Entry:
     return Entry(sample.id, sample.split, "|".join(classes) or "none", classes, header)
 
 
-def with_boxes_checked(census: Census, inventory: Inventory, spec: PixelSpec, options: Options) -> Census:
-    """Count the samples whose boxes do not fit them as unreadable."""
+def _with_boxes(census: Census, inventory: Inventory, spec: PixelSpec, options: Options) -> Census:
+    """Add the boxes, and count the samples whose boxes do not fit them as unreadable."""
     originals = {e.id: Original(e.header.height, e.header.width, e.header.orientation) for e in census.entries}
     known = len(inventory.skipped)
-    place_boxes(inventory, originals, inventory.classes, spec, options)
+    boxes = place_boxes(inventory, originals, inventory.classes, spec, options)
+    if spec.size:  # That gave the warnings of a pack of this size. The report is about the originals.
+        boxes = place_boxes(replace(inventory, warnings=[]), originals, inventory.classes, PixelSpec(), options)
     bad = {skip.path for skip in inventory.skipped[known:]}
     is_good = np.array([entry.id not in bad for entry in census.entries], bool)
     return replace(
         census,
+        boxes=boxes,
         entries=list(compress(census.entries, is_good)),
         measures=None if census.measures is None else census.measures[is_good],
         unreadable=sorted(census.unreadable + inventory.skipped[known:]),
     )
 
 
-def with_copies_together(census: Census, inventory: Inventory, options: Options) -> Census:
+def _with_duplicates_together(census: Census, inventory: Inventory, options: Options) -> Census:
     """Draw the splits again as `pack` would, once it has seen which files are the same."""
-    if census.measures is None or not options.split:
-        return census
+    assert census.measures is not None
     by_id = {sample.id: sample for sample in inventory.samples}
     samples = [by_id[entry.id] for entry in census.entries]
     draw_splits(inventory, options, {}, same_images(samples, census.measures["digest"].tolist()))

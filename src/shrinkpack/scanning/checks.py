@@ -1,4 +1,4 @@
-"""The checks of single images and of the classes. Each yields the problems that it finds."""
+"""These functions check single images and whole classes. Each yields the problems that it finds."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,18 +11,18 @@ from shrinkpack.errors import Problem, counted, some
 from shrinkpack.imaging.spec import Header, PixelSpec
 from shrinkpack.scanning.result import Entry, describe_mode
 
-_RATIO = 5
+_RATIO = 5  # between the largest class and one that counts as rare
 
 _SIZE_FACTOR, _ASPECT_FACTOR = 4, 2.5
-_DEVIATIONS = 4  # in a varied dataset an image must also be this many median deviations out
+_DEVIATIONS = 4  # In a varied data set, an image must also be this many median deviations out.
 _NEARLY_ALL = 0.95
 
-# Distances from black or from white, out of 255.
+# A dark or bright image has its mean and its peak within these distances from black or white, out of 255.
 _MEAN, _PEAK = 24, 72
 
 
 def imbalance_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
-    """The paths are one sample of each class that is meant."""
+    """Find classes that are rare or absent from train. A problem's paths are one sample of each."""
     counts = Counter(name for entry in entries for name in entry.classes)
     example = {name: entry.id for entry in reversed(entries) for name in entry.classes}
     if not counts:
@@ -56,7 +56,7 @@ def _scale(header: Header) -> str:
     return f"{low:,} to {2 * low - 1:,} pixels on the longer side"
 
 
-# What is looked at, how to describe it, and the remedy.
+# Each trait has a name, a function that describes it, and a remedy.
 _TRAITS: tuple[tuple[str, Callable[[Header], str], str], ...] = (
     ("mode", describe_mode, "If colour is what differs, pack with --channels 1."),
     ("format", lambda header: header.format, "Shrinking hides most traces of compression, but not of the source."),
@@ -66,7 +66,7 @@ _TRAITS: tuple[tuple[str, Callable[[Header], str], str], ...] = (
 
 
 def shortcut_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
-    """At most one problem for each class and property. The paths are some samples of the class that show it."""
+    """Find traits of the files that give a class away. A problem's paths are some samples that show the trait."""
     labelled = [entry for entry in entries if entry.classes]
     members: dict[str, list[Entry]] = defaultdict(list)
     for entry in labelled:
@@ -101,12 +101,13 @@ def shortcut_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
 
 
 def _surprise(count: int, total: int, chance: float) -> float:
-    """The log-likelihood ratio of `count` in `total`, against each having the given chance."""
+    """Return the log-likelihood ratio of `count` in `total`, against each having the given chance."""
     outcomes = ((count, chance), (total - count, 1 - chance))
     return sum(seen * log(seen / total / expected) for seen, expected in outcomes if seen)
 
 
 def shape_problems(entries: Sequence[Entry], spec: PixelSpec) -> Iterator[Problem]:
+    """Find images of an odd size or aspect ratio, and those that --size would enlarge."""
     if not entries:
         return
     sizes = np.array([(entry.header.height, entry.header.width) for entry in entries], np.float64).clip(1)
@@ -133,7 +134,7 @@ def shape_problems(entries: Sequence[Entry], spec: PixelSpec) -> Iterator[Proble
 
 
 def _flagged(kind: str, entries: Sequence[Entry], found: np.ndarray, message: str) -> Iterator[Problem]:
-    """One problem, if any entry is found. The {} in its message stands for how many."""
+    """Yield one problem if any entry is found. The {} in its message stands for how many."""
     if paths := tuple(entry.id for entry in compress(entries, found)):
         yield Problem(kind, paths, message.format(counted(len(paths), "image")))
 
@@ -144,6 +145,7 @@ def _outliers(values: np.ndarray, factor: float) -> np.ndarray:
 
 
 def exposure_problems(entries: Sequence[Entry], measures: np.ndarray) -> Iterator[Problem]:
+    """Find images that are blank, very dark or very bright."""
     blank = measures["blank"]
     judged = measures["absolute"] & ~blank
     dark = _extreme(measures["mean"], measures["brightest"], judged)
@@ -159,18 +161,21 @@ def exposure_problems(entries: Sequence[Entry], measures: np.ndarray) -> Iterato
 
 
 def _extreme(mean: np.ndarray, peak: np.ndarray, judged: np.ndarray) -> np.ndarray:
-    """Digits and stars are dark on average too. So nothing may stand out, or the others must be far lighter."""
+    """Flag the images that are near black.
+
+    Digits and stars are dark on average too, so nothing may stand out, or the others must be far lighter.
+    """
     usual = np.median(mean[judged]) if judged.any() else 0
     return judged & (mean < _MEAN) & ((peak < _PEAK) | (mean < usual / 10))
 
 
 def gray_in_colour(entries: Sequence[Entry], measures: np.ndarray) -> tuple[str, ...]:
-    """The files that are stored in colour and hold only gray."""
+    """Return the files that are stored in colour and hold only gray."""
     return tuple(entry.id for entry in compress(entries, measures["colourless"]) if not entry.header.gray)
 
 
 def colour_problems(entries: Sequence[Entry], gray: tuple[str, ...], spec: PixelSpec) -> Iterator[Problem]:
-    """A few gray photographs among colour ones are normal. It matters when they alone would triple the pack."""
+    """Report gray files that are stored in colour, where they alone would triple the pack."""
     if gray and spec.channels == "auto" and len(gray) == sum(not entry.header.gray for entry in entries):
         message = f"Every colour file ({len(gray):,}) holds only gray. Pass --channels 1, for a third of the bytes."
         yield Problem("gray_in_colour", gray, message)

@@ -1,9 +1,8 @@
-"""The scan command: what a source holds, what is wrong with it, and what packing it would take."""
+"""The `scan` command finds what a source holds, what is wrong with it, and what packing it would take."""
 
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,35 +10,31 @@ import numpy as np
 
 from shrinkpack.errors import Curable, DataError, Problem, UsageError
 from shrinkpack.fields import Kind
-from shrinkpack.imaging.spec import Encoding, PixelSpec
+from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, split_order
 from shrinkpack.options import Options
 from shrinkpack.packing.settings import with_encoding_defaults
 from shrinkpack.packing.spec import pixel_spec
 from shrinkpack.results import Progress
 from shrinkpack.safeguards.doubts import open_doubts
-from shrinkpack.scanning.census import (
-    Census,
-    gray_files,
-    take_census,
-    with_boxes_checked,
-    with_copies_together,
-)
-from shrinkpack.scanning.checks import (
-    colour_problems,
-    exposure_problems,
-    imbalance_problems,
-    shape_problems,
-    shortcut_problems,
-)
+from shrinkpack.scanning import checks
+from shrinkpack.scanning.advice import advise
+from shrinkpack.scanning.census import Census, gray_files, take_census
 from shrinkpack.scanning.duplicates import copy_problems, find_copies, surplus
-from shrinkpack.scanning.encoding import encoded_bytes, for_photos, suggest_encoding
-from shrinkpack.scanning.files import check_outputs, write_findings
-from shrinkpack.scanning.forecast import forecast, pack_command
+from shrinkpack.scanning.exclude_list import write_exclude_list
 from shrinkpack.scanning.gallery import draw_gallery
+from shrinkpack.scanning.outputs import check_outputs
 from shrinkpack.scanning.page import without_paths, write_page
 from shrinkpack.scanning.remedies import foresee, review_names, settle_masks
-from shrinkpack.scanning.result import BRIGHTNESS_BINS, Entry, Gallery, ScanResult, describe_mode, group_by_kind
+from shrinkpack.scanning.result import (
+    BOX_SIZES,
+    BRIGHTNESS_BINS,
+    Entry,
+    Gallery,
+    ScanResult,
+    describe_mode,
+    group_by_kind,
+)
 from shrinkpack.scanning.table import write_table
 from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.sources.source import Source
@@ -49,64 +44,46 @@ from shrinkpack.store.locations import redact
 from shrinkpack.text import printable
 from shrinkpack.workers import open_executor
 
-_FOR_DETECTION: dict[str, Any] = {"size": (640, 640), "fit": "long", "encode": "jpeg", "filter": "lanczos"}
-
 
 def scan(options: Options, progress: Progress) -> ScanResult:
+    """Audit SRC, and write the files that --table, --findings and --html name."""
     check_outputs(options)
     names = [redact(source) if isinstance(source, str) else type(source).__name__ for source in options.src]
-    options, source, reading = _with_any_boxes(options)
-    inventory = _with_table_written(options, source)
+    options, source, box_options = _open(options)
+    inventory = _read_inventory(options, source)
     options = with_encoding_defaults(options, {})
     spec = pixel_spec(options, inventory)
     has_images = inventory.kinds["image"] is Kind.IMAGE
     read = [*progress.warnings, *inventory.warnings, *review_shares(inventory, options), *review_names(inventory)]
-    inventory.warnings = []
+    inventory.warnings = []  # From here on, it collects what only looking at every file can show.
+
     with open_executor(options) as executor:
+        # Look at the samples.
         read += settle_masks(inventory, options, executor)
         census = take_census(inventory, options, spec, executor, progress)
-        census = with_boxes_checked(census, inventory, spec, options) if inventory.boxes else census
-        census = with_copies_together(census, inventory, options)
         entries, measures = census.entries, census.measures
         copies = find_copies(entries, measures) if measures is not None else []
         gray = gray_files(census, inventory, options, spec, executor) if has_images else None
-        found = [*_plain_problems(census, spec), *copy_problems(copies), *colour_problems(entries, gray or (), spec)]
+        found = [*_header_problems(census, spec), *copy_problems(copies)]
+        found += checks.colour_problems(entries, gray or (), spec)
         if measures is not None and has_images:
-            found += exposure_problems(entries, measures)
+            found += checks.exposure_problems(entries, measures)
         by_kind = group_by_kind(found)
 
-        warnings, advice = foresee(inventory, census, read, options, executor)
-        excluding = replace(options, exclude=advice.get("exclude", options.exclude))
-        advice |= reading | _advice(by_kind, inventory, excluding)
-        options = replace(options, **{name: advice[name] for name in ("src", "dtype", "background") if name in advice})
-        if not {"size", "encode", "fit"} & options.given:
-            advice |= (best := _FOR_DETECTION if inventory.boxes else for_photos(census, inventory, options))
-            options = replace(options, **best)
-        spec = pixel_spec(options, inventory)
-        spec = spec._replace(channels=advice.get("channels", spec.channels))
-        packed = forecast(census.shapes, inventory, options, spec) if entries else None
-        if packed and packed.size:
-            spec, advice["size"] = spec._replace(size=packed.size), packed.size
-        source_bytes = sum(file.size for sample in inventory.samples for file in sample.files)
-        packed_bytes, suggestion, encoded = packed.nbytes if packed else 0, {}, 0
-        if packed and (encoding := Encoding.of(options.encode, options.quality)):
-            packed_bytes += int(packed.encoded * encoded_bytes(census, inventory, options, spec, encoding, executor))
-        elif packed_bytes > source_bytes and (suggestion := suggest_encoding(census, inventory, options, spec)):
-            smaller = spec._replace(
-                **{name: suggestion[name] for name in ("size", "fit", "filter") if name in suggestion}
-            )
-            each = encoded_bytes(census, inventory, options, smaller, Encoding(suggestion["encode"]), executor)
-            encoded = int(len(entries) * each)
+        # Work out how to pack them.
+        warnings, remedies = foresee(inventory, census, read, options, executor)
+        advice = advise(remedies | box_options, by_kind, census, inventory, options, executor)
         gallery = Gallery()
         if options.html and has_images:
-            gallery = draw_gallery(entries, by_kind, inventory, options, spec, executor, progress)
+            gallery = draw_gallery(census, by_kind, inventory, advice.options, advice.spec, executor, progress)
 
     if options.findings:
         held_out = {sample.id: sample.split for sample in inventory.samples if sample.split != "train"}
-        warnings += write_findings(Path(options.findings), by_kind, surplus(copies), held_out)
+        warnings += write_exclude_list(Path(options.findings), by_kind, surplus(copies), held_out)
     progress.warn(*warnings)
     doubts = open_doubts(progress, options)
     class_splits = _class_splits(entries, inventory)
+    splits = Counter(entry.split for entry in entries)
     result = ScanResult(
         source=", ".join(names),
         layout=inventory.layout,
@@ -114,11 +91,11 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         ok=not (options.strict and (found or doubts)),
         samples=len(entries),
         classes={name: sum(counts.values()) for name, counts in class_splits.items()},
-        splits=dict(sorted(Counter(entry.split for entry in entries).items(), key=lambda item: split_order(item[0]))),
-        source_bytes=source_bytes,
-        packed_bytes=packed_bytes,
-        packed_shape=packed.shape if packed else None,
-        command=pack_command(options, **advice),
+        splits={name: splits[name] for name in sorted(splits, key=split_order)},
+        source_bytes=sum(file.size for sample in inventory.samples for file in sample.files),
+        packed_bytes=advice.packed_bytes,
+        packed_shape=advice.packed_shape,
+        command=advice.command,
         problems=[problem for problems in by_kind.values() for problem in problems],
         warnings=progress.warnings,
         doubts=doubts,
@@ -126,37 +103,24 @@ def scan(options: Options, progress: Progress) -> ScanResult:
         ignored=dict(+inventory.ignored),
         class_splits=class_splits,
         sizes=dict(Counter((entry.header.height, entry.header.width) for entry in entries).most_common()),
+        box_sizes=_box_sizes(census),
         modes=dict(Counter(describe_mode(entry.header) for entry in entries).most_common()),
         formats=dict(Counter(entry.header.format for entry in entries).most_common()),
         gray_in_colour=None if gray is None else len(gray),
         brightness=_brightness(measures if has_images else None, gallery),
         gallery=gallery,
-        encoded_command=pack_command(options, **advice | suggestion) if 0 < encoded < packed_bytes else None,
-        encoded_bytes=encoded if 0 < encoded < packed_bytes else None,
+        encoded_command=advice.encoded_command,
+        encoded_bytes=advice.encoded_bytes,
     )
     if options.html:
         # The page is passed on, and where the data lies is no business of its readers.
-        unplaced = {name: os.path.basename(name.rstrip("/")) for name in names}
-        write_page(without_paths(result, unplaced), Path(options.html))
+        short_names = {name: os.path.basename(name.rstrip("/")) for name in names}
+        write_page(without_paths(result, short_names), Path(options.html))
     return result
 
 
-def _with_table_written(options: Options, source: Source) -> Inventory:
-    """The table is written in spite of doubts, since it is the way out of them."""
-    try:
-        inventory = build_inventory(options, source)
-    except (DataError, UsageError) as doubt:
-        if options.table and any(source.tables()):
-            write_table(Path(options.table), source.tables(), is_settled=False)
-            doubt.args = (f"{doubt}\nWhat was understood is in {options.table}.",)
-        raise
-    if options.table:
-        write_table(Path(options.table), source.tables(), is_settled=True)
-    return inventory
-
-
-def _with_any_boxes(options: Options) -> tuple[Options, Source, dict[str, Any]]:
-    """A tree in the layout of a detection set is scanned as one. The last result is the options that this adds."""
+def _open(options: Options) -> tuple[Options, Source, dict[str, Any]]:
+    """Open the source, with its boxes if it has the layout of a detection set. Also return the options for those."""
     source = open_source(options)
     if not (source.side.tree and (found := find_detection(source.side.tree, options))):
         return options, source, {}
@@ -164,43 +128,49 @@ def _with_any_boxes(options: Options) -> tuple[Options, Source, dict[str, Any]]:
     return options, open_source(options), found.options
 
 
-def _plain_problems(census: Census, spec: PixelSpec) -> Iterator[Problem]:
-    """Those that need no pixels."""
+def _read_inventory(options: Options, source: Source) -> Inventory:
+    """Build the inventory. The table of --table is written even if that fails, since it is the way out."""
+    try:
+        inventory = build_inventory(options, source)
+    except (DataError, UsageError) as error:
+        if options.table and any(source.tables()):
+            write_table(Path(options.table), source.tables(), is_settled=False)
+            error.args = (f"{error}\nWhat was understood is in {options.table}.",)
+        raise
+    if options.table:
+        write_table(Path(options.table), source.tables(), is_settled=True)
+    return inventory
+
+
+def _header_problems(census: Census, spec: PixelSpec) -> Iterator[Problem]:
     for path, reason in census.unreadable:
         remedy = "" if isinstance(reason, Curable) else " Put it right, or pass --on-error skip."
         yield Problem("unreadable", (path,), printable(f"{path}: {reason}.{remedy}"))
-    yield from shortcut_problems(census.entries)
-    yield from imbalance_problems(census.entries)
-    yield from shape_problems(census.entries, spec)
-
-
-def _advice(by_kind: dict[str, list[Problem]], inventory: Inventory, options: Options) -> dict[str, Any]:
-    """What to add to the given options, so that the suggested pack goes through."""
-    advice: dict[str, Any] = {}
-    if options.findings:
-        advice["exclude"] = tuple(dict.fromkeys((*options.exclude, options.findings)))
-    # A row with no file is no sample, so it cannot be excluded.
-    if any(isinstance(skip.reason, Curable) for skip in inventory.skipped):
-        pass  # skipping would lose samples that an option can save
-    elif inventory.skipped or ("unreadable" in by_kind and not options.findings):
-        advice["on_error"] = "skip"
-    if "gray_in_colour" in by_kind:
-        advice["channels"] = "1"
-    return advice
+    yield from checks.shortcut_problems(census.entries)
+    yield from checks.imbalance_problems(census.entries)
+    yield from checks.shape_problems(census.entries, spec)
 
 
 def _class_splits(entries: Sequence[Entry], inventory: Inventory) -> dict[str, dict[str, int]]:
-    """Of each class: its samples, or its boxes."""
-    counts = Counter((name, entry.split) for entry in entries for name in entry.classes)
-    if inventory.boxes:
-        counts = Counter((name, sample.split) for sample in inventory.samples for name in sample.classes)
+    """Count the samples or the boxes of each class, by split."""
+    members = inventory.samples if inventory.boxes else entries
+    counts = Counter((name, member.split) for member in members for name in member.classes)
     table: dict[str, dict[str, int]] = {name: {} for name in inventory.classes if inventory.target != "numeric"}
     for (name, split), count in counts.items():
         table[name][split] = count
     return table
 
 
+def _box_sizes(census: Census) -> dict[str, int] | None:
+    """Count the boxes of each of COCO's sizes."""
+    if census.boxes is None:
+        return None
+    counts, _ = np.histogram(census.boxes.boxes.sides.prod(1), [*BOX_SIZES.values(), np.inf])
+    return dict(zip(BOX_SIZES, counts.tolist(), strict=True))
+
+
 def _brightness(measures: np.ndarray | None, gallery: Gallery) -> list[int]:
+    """Return a histogram of all the images that were decoded, which without --deep are those on the page."""
     shown = [picture.brightness for picture in gallery.pictures.values() if picture.brightness is not None]
     means = shown if measures is None else measures["mean"][measures["absolute"]]
     return np.histogram(means, BRIGHTNESS_BINS, (0, 256))[0].tolist()

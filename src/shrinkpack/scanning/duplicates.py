@@ -1,4 +1,4 @@
-"""Duplicates and near duplicates, and the leaks and conflicts that they cause."""
+"""This module finds duplicates and near duplicates, and the leaks and conflicts that they cause."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,8 @@ from shrinkpack.scanning.result import Entry
 
 # Each round sorts the images along another random curve, and compares each with the next few.
 _ROUNDS, _NEIGHBOURS, _BITS = 24, 4, 48
-_ENOUGH = 12  # candidates for an image. After those, only one that is nearer than all before it counts
-_BLOCK = 1024  # pairs or images at a time, to stay in the cache
+_ENOUGH = 12  # Once an image has so many candidates, only one that is nearer than all before it counts.
+_BLOCK = 1024  # So many pairs or images at a time stay in the processor's cache.
 
 # Different chests share their outline, so their shades correlate up to 0.98. Their edges do not: 0.91 at most in
 # real X-rays, against 0.99 for a copy. In a tiny image, resizing and compression change more, so more is allowed.
@@ -20,12 +20,12 @@ _TINY_SIDE = 96
 _EDGE_CORRELATION, _TINY_EDGE_CORRELATION = 0.985, 0.96
 _LEVELS, _TINY_LEVELS = 10, 14  # how far any one region may differ
 
-# A set of copies, as lists of identical files. The very first file is the one to keep.
+# A set of copies is made of lists of identical files. The very first file is the one to keep.
 CopySet = list[list[Entry]]
 
 
 class Similarity:
-    """Compares measured images, given each one's shorter side."""
+    """This compares measured images, given the shorter side of each."""
 
     def __init__(self, measures: np.ndarray, sides: np.ndarray) -> None:
         self._shades = measures["shades"]
@@ -37,14 +37,14 @@ class Similarity:
             self._regions[start : start + _BLOCK] = np.rint(halved(shades))
 
     def pairs(self, among: np.ndarray) -> np.ndarray:
-        """Pairs of copies, as rows of indices: enough to link each set, though not every pair in a large one."""
+        """Return pairs of copies as rows of indices. They link each set, but are not all the pairs of a large one."""
         if len(among) < 2:
             return np.empty((0, 2), np.int64)
         candidates = self._candidates(among)
         return candidates[self.same(candidates[:, 0], candidates[:, 1])]
 
     def same(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """For each pair of indices, whether they show one picture."""
+        """Say for each pair of indices whether they show one picture."""
         verdicts = np.zeros(len(first), bool)
         for start in range(0, len(first), _BLOCK):
             a, b = first[start : start + _BLOCK], second[start : start + _BLOCK]
@@ -59,7 +59,10 @@ class Similarity:
         return verdicts
 
     def _candidates(self, among: np.ndarray) -> np.ndarray:
-        """Sorting, unlike hashing into buckets, bounds the work even when every picture looks alike."""
+        """Return the pairs worth comparing.
+
+        Sorting, unlike hashing, bounds the work even if all pictures look alike.
+        """
         count = len(among)
         regions = self._regions[among]
         outlines = np.concatenate([_edges(regions[start : start + _BLOCK]) for start in range(0, count, _BLOCK)])
@@ -95,13 +98,14 @@ class Similarity:
 
 
 def _edges(shades: np.ndarray) -> np.ndarray:
-    """The steps between neighbouring shades, as unit vectors."""
+    """Return the steps between neighbouring shades, as unit vectors."""
     values = shades.astype(np.float32)
     steps = np.concatenate([np.diff(values, axis=axis).reshape(len(values), -1) for axis in (1, 2)], axis=1)
     return steps / np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1e-6)
 
 
 def find_copies(entries: Sequence[Entry], measures: np.ndarray) -> list[CopySet]:
+    """Return the sets of files that show one picture."""
     ranked = sorted(range(len(entries)), key=lambda at: _preference(entries[at]))
     digests = measures["digest"].tolist()
     by_digest: dict[bytes, list[int]] = defaultdict(list)
@@ -128,13 +132,13 @@ def find_copies(entries: Sequence[Entry], measures: np.ndarray) -> list[CopySet]
 
 
 def _preference(entry: Entry) -> tuple[bool, bool, int, int, str]:
-    """Keep held-out samples, so that scores stay comparable; then the largest; then "a.png" before "a (copy).png"."""
+    """Rank held-out samples first, so that scores stay comparable, then the largest, then "a" before "a (copy)"."""
     area = entry.header.height * entry.header.width
     return entry.split == "train", entry.split != "test", -area, len(entry.id), entry.id
 
 
 def _gather(keeper: int, links: dict[int, list[int]], taken: set[int], similarity: Similarity) -> list[int]:
-    """Each member matches the keeper itself. Following links alone would make one set of a whole video."""
+    """Return the linked images that match the keeper itself. Links alone would make one set of a whole video."""
     members, frontier = [keeper], [keeper]
     taken.add(keeper)
     while reached := sorted({other for member in frontier for other in links.get(member, ()) if other not in taken}):
@@ -146,7 +150,7 @@ def _gather(keeper: int, links: dict[int, list[int]], taken: set[int], similarit
 
 
 def surplus(sets: Sequence[CopySet]) -> dict[str, str]:
-    """Each copy that can go, with the id of the one that stays."""
+    """Return each copy that can go, with the id of the one that stays."""
     return {entry.id: copies[0][0].id for copies in sets for entry in _flat(copies)[1:]}
 
 

@@ -1,24 +1,26 @@
-"""The pictures on the page: choosing a bounded number, and drawing them in the workers."""
+"""The gallery chooses a bounded number of pictures for the page, and draws them in the workers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from io import BytesIO
 from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
 
+from shrinkpack.boxes import Boxes
 from shrinkpack.errors import Failure, Problem
 from shrinkpack.imaging.decode import probe
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.raster import planes_to_image
 from shrinkpack.imaging.spec import PixelSpec
-from shrinkpack.inventory import File, Inventory
+from shrinkpack.inventory import File, Inventory, Sample
 from shrinkpack.options import Options
 from shrinkpack.results import Progress
-from shrinkpack.scanning.census import plain_spec, run_on
+from shrinkpack.scanning.census import Census, plain_spec, run_on
 from shrinkpack.scanning.measure import to_levels
-from shrinkpack.scanning.result import Entry, Gallery, Thumbnails
+from shrinkpack.scanning.result import Entry, Gallery, Outline, Thumbnails
 from shrinkpack.workers.executor import Executor, Heartbeat
 from shrinkpack.workers.jobs import Item, SampleJob, array_header
 
@@ -27,24 +29,32 @@ T = TypeVar("T")
 PROBLEMS_SHOWN = 100  # of each kind
 PATHS_SHOWN = 24  # of each problem
 
-_FOR_A_KIND = 240  # pictures
-_FOR_CLASSES = 1_200
+# These bound the number of pictures.
+_FOR_A_KIND = 240
+_FOR_CLASSES, _WITH_BOXES = 1_200, 320
 _FOR_A_CLASS, _WITHOUT_CLASSES = 5, 40
-_SIDE = 128
+
+_OUTLINES = 300  # on one picture
+_SIDE, _SIDE_WITH_BOXES = 128, 256
 _LOSSLESS_SIDE = 64
 
 
-def choose_examples(entries: Sequence[Entry], classes: Sequence[str]) -> dict[str, list[str]]:
+def choose_examples(
+    samples: Iterable[Entry | Sample], classes: Sequence[str], most: int = _FOR_CLASSES
+) -> dict[str, list[str]]:
+    """Return the ids that stand for each class, of which there are at `most` so many in all."""
     members = defaultdict(list)
-    for entry in entries:
-        for name in entry.classes or [""]:
-            members[name].append(entry.id)
-    names = _spread([name for name in classes or [""] if name in members], _FOR_CLASSES)
-    each = min(_FOR_A_CLASS, _FOR_CLASSES // max(len(names), 1)) if classes else _WITHOUT_CLASSES
+    for sample in samples:
+        for name in set(sample.classes) or [""]:
+            members[name].append(sample.id)
+    if not (names := _spread([name for name in classes if name in members], most)):
+        return {"": _spread(sorted(members[""]), _WITHOUT_CLASSES)} if members else {}
+    each = min(_FOR_A_CLASS, most // len(names))
     return {name: _spread(sorted(members[name]), each) for name in names}
 
 
 def choose_evidence(by_kind: Mapping[str, Sequence[Problem]]) -> set[str]:
+    """Return the ids of the samples to show beside the problems."""
     chosen: set[str] = set()
     for problems in by_kind.values():
         shown = problems[:PROBLEMS_SHOWN]
@@ -54,18 +64,21 @@ def choose_evidence(by_kind: Mapping[str, Sequence[Problem]]) -> set[str]:
 
 
 def _spread(items: Sequence[T], count: int) -> list[T]:
-    """Evenly over all, since the first few files are often of one kind."""
+    """Pick items evenly from all, since the first few files are often of one kind."""
     count = min(count, len(items))
     return [items[at * len(items) // count] for at in range(count)]
 
 
 class GalleryJob(SampleJob):
-    """Draws samples as they are, and those in `examples` (positions in the inventory) also as they would be packed."""
+    """This job draws samples as they are, and those at the positions in `shrunk` also as they would be packed."""
 
-    def __init__(self, inventory: Inventory, options: Options, spec: PixelSpec, examples: Iterable[int]) -> None:
+    def __init__(
+        self, inventory: Inventory, options: Options, spec: PixelSpec, shrunk: Iterable[int], side: int
+    ) -> None:
         super().__init__(inventory, options)
         self._spec = spec
-        self._examples = frozenset(examples)
+        self._shrunk = frozenset(shrunk)
+        self._side = side
 
     def run(self, items: Sequence[Item], heartbeat: Heartbeat) -> list[Thumbnails | Failure]:
         contents = self.contents([files for _, files in items], heartbeat)
@@ -80,10 +93,10 @@ class GalleryJob(SampleJob):
             header = probe(BytesIO(contents[0])) if isinstance(contents[0], bytes) else array_header(contents[0])
         except ImageError as error:
             return Failure(str(error))
-        scale = min(1, _SIDE / max(header.height, header.width))
+        scale = min(1, self._side / max(header.height, header.width))
         small = max(1, round(header.height * scale)), max(1, round(header.width * scale))
         specs = [plain_spec(self._spec, small)]
-        if at in self._examples:
+        if at in self._shrunk:
             specs.append(self._spec._replace(size=self._spec.size or small))
         drawn = []
         for spec in specs:
@@ -93,19 +106,18 @@ class GalleryJob(SampleJob):
             drawn.append(to_levels(picture.arrays["image"]))
         (before, absolute), *after = drawn
         brightness = float(np.asarray(planes_to_image(before).convert("L")).mean()) if absolute else None
-        return Thumbnails(_encode(before), _encode(after[0][0]) if after else None, brightness)
+        return Thumbnails(self._encode(before), self._encode(after[0][0]) if after else None, brightness)
 
-
-def _encode(levels: np.ndarray) -> bytes:
-    image = planes_to_image(levels)
-    file = BytesIO()
-    image.thumbnail((_SIDE, _SIDE))
-    image.save(file, "PNG" if max(image.size) <= _LOSSLESS_SIDE else "JPEG")
-    return file.getvalue()
+    def _encode(self, levels: np.ndarray) -> bytes:
+        image = planes_to_image(levels)
+        file = BytesIO()
+        image.thumbnail((self._side, self._side))
+        image.save(file, "PNG" if max(image.size) <= _LOSSLESS_SIDE else "JPEG")
+        return file.getvalue()
 
 
 def draw_gallery(
-    entries: Sequence[Entry],
+    census: Census,
     by_kind: Mapping[str, Sequence[Problem]],
     inventory: Inventory,
     options: Options,
@@ -115,13 +127,33 @@ def draw_gallery(
 ) -> Gallery:
     """Decode the samples that the page shows, and no others."""
     classes = inventory.classes if inventory.target != "numeric" else []
-    examples = choose_examples(entries, classes)
-    paired = {id for ids in examples.values() for id in ids}
-    chosen = paired | choose_evidence(by_kind)
-    shown = {entry.id: entry for entry in entries if entry.id in chosen}
-    positions = [at for at, sample in enumerate(inventory.samples) if sample.id in shown]
-    job = GalleryJob(inventory, options, spec, (at for at in positions if inventory.samples[at].id in paired))
-    drawn = dict(progress.track("Drawing thumbnails", len(positions), run_on(executor, job, inventory, positions)))
-    pictures = {inventory.samples[at].id: drawn[at] for at in positions if isinstance(drawn[at], Thumbnails)}
-    kept = {name: [id for id in ids if id in pictures] for name, ids in examples.items()}
-    return Gallery(pictures, {id: shown[id] for id in pictures}, {name: ids for name, ids in kept.items() if ids})
+    if census.boxes:
+        readable = {entry.id for entry in census.entries}
+        examples = choose_examples((s for s in inventory.samples if s.id in readable), classes, _WITH_BOXES)
+    else:
+        examples = choose_examples(census.entries, classes)
+    example_ids = {id for ids in examples.values() for id in ids}
+    chosen = example_ids | choose_evidence(by_kind)
+    entries = {entry.id: entry for entry in census.entries if entry.id in chosen}
+    ids = {at: sample.id for at, sample in enumerate(inventory.samples) if sample.id in entries}
+    # An image with boxes is shown only as it is, and larger.
+    shrunk = [] if census.boxes else [at for at, id in ids.items() if id in example_ids]
+    job = GalleryJob(inventory, options, spec, shrunk, _SIDE_WITH_BOXES if census.boxes else _SIDE)
+    drawn = dict(progress.track("Drawing thumbnails", len(ids), run_on(executor, job, inventory, list(ids))))
+    pictures = {id: drawn[at] for at, id in ids.items() if isinstance(drawn[at], Thumbnails)}
+    kept = {name: [id for id in members if id in pictures] for name, members in examples.items()}
+    gallery = Gallery(pictures, {id: entries[id] for id in pictures}, {name: kept[name] for name in kept if kept[name]})
+    if not (placed := census.boxes):
+        return gallery
+    outlines = {id: _outlines(placed.boxes, placed.rows[id], classes) for id in pictures if id in placed.rows}
+    sizes = placed.boxes.sides[:, ::-1].round().clip(1).astype(int).tolist()
+    return replace(gallery, outlines=outlines, box_sizes=Counter((height, width) for height, width in sizes))
+
+
+def _outlines(boxes: Boxes, sample: int, classes: Sequence[str]) -> list[Outline]:
+    own = boxes.of_samples(np.array([sample]))
+    parts = zip(own.labels.tolist(), own.corners.tolist(), own.keypoints, own.ignored.tolist(), strict=True)
+    return [
+        Outline(classes[label], label, corners, points[points[:, 2] > 0, :2].tolist(), is_ignored)
+        for label, corners, points, is_ignored in islice(parts, _OUTLINES)
+    ]

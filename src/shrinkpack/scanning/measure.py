@@ -1,4 +1,4 @@
-"""From decoded thumbnails to the few hundred bytes an image that the checks need. Runs in the workers."""
+"""The workers reduce each decoded thumbnail to the few hundred bytes that the checks need."""
 
 import hashlib
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def content_hash(data: bytes) -> bytes:
 
 
 def to_levels(pixels: np.ndarray) -> tuple[np.ndarray, bool]:
-    """C x H x W pixels as one or three uint8 channels, and whether 255 is true white and not just the image's peak."""
+    """Return C x H x W pixels as one or three channels of bytes, and whether 255 is true white and not their peak."""
     absolute = True
     if len(pixels) not in (1, 3):
         pixels = pixels.mean(0, keepdims=True).astype(pixels.dtype)
@@ -46,7 +46,7 @@ def to_levels(pixels: np.ndarray) -> tuple[np.ndarray, bool]:
 
 
 def measure(thumbnails: Sequence[np.ndarray], digests: Sequence[bytes]) -> np.ndarray:
-    """One MEASURE record for each C x 32 x 32 thumbnail. Many at once, as the calls cost more than the sums."""
+    """Return a MEASURE record for each C x 32 x 32 thumbnail. It takes many, as the calls cost more than the sums."""
     count = len(thumbnails)
     records = np.zeros(count, MEASURE)
     levels = np.empty((count, 3, *THUMBNAIL), np.uint8)
@@ -62,11 +62,11 @@ def measure(thumbnails: Sequence[np.ndarray], digests: Sequence[bytes]) -> np.nd
     records["brightest"] = levels.max((1, 2, 3))
     records["blank"] = np.ptp(levels, axis=(2, 3)).max(1) <= _NOISE
     records["colourless"] = np.ptp(levels, axis=1).max((1, 2)) <= _NOISE
-    records["colourless"] &= [len(thumbnail) == 3 for thumbnail in thumbnails]  # other bands were averaged
+    records["colourless"] &= [len(thumbnail) == 3 for thumbnail in thumbnails]  # Other bands were averaged.
     return records
 
 
 def halved(values: np.ndarray) -> np.ndarray:
-    """The means of 2 x 2 blocks of the last two axes."""
+    """Return the means of 2 x 2 blocks of the last two axes."""
     rows = values[..., ::2, :] + values[..., 1::2, :]
     return (rows[..., ::2] + rows[..., 1::2]) / 4

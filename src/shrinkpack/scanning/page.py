@@ -1,4 +1,4 @@
-"""The scan as one self-contained HTML page. Every name goes through `_escaped`, so it can never be markup."""
+"""`scan --html` writes one self-contained page. Every name goes through `_escaped`, so it can never be markup."""
 
 import base64
 import hashlib
@@ -12,18 +12,19 @@ from math import ceil, floor, log2, sqrt
 from pathlib import Path
 
 from shrinkpack.errors import Problem, counted
-from shrinkpack.scanning.files import write_output
+from shrinkpack.imaging.spec import Header
 from shrinkpack.scanning.gallery import PATHS_SHOWN, PROBLEMS_SHOWN
-from shrinkpack.scanning.result import KINDS, Gallery, ScanResult, group_by_kind
+from shrinkpack.scanning.outputs import write_output
+from shrinkpack.scanning.result import KINDS, Gallery, Outline, ScanResult, group_by_kind
 from shrinkpack.scanning.summary import encoding_advice, extent, facts, verdict
 from shrinkpack.text import printable
 
 _CLASSES_SHOWN = 5_000
-_MANY_CLASSES = 20  # above this, a search box appears
+_MANY_CLASSES = 20  # Above this, a search box appears.
 _IN_JSON = "scan --json lists them all."
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 440, 14, 214
-_CELLS = 48  # sizes are merged on a grid this fine, so the chart stays small for any number of files
+_CELLS = 48  # Sizes are merged on a grid this fine, so that a chart stays small for any number of files.
 
 
 def without_paths(result: ScanResult, names: Mapping[str, str]) -> ScanResult:
@@ -101,29 +102,44 @@ def _problems(result: ScanResult) -> Iterator[str]:
 def _problem(problem: Problem, gallery: Gallery) -> Iterator[str]:
     shown = problem.paths[:PATHS_SHOWN]
     yield f'<article><p>{_escaped(problem.message)}</p><div class="strip">'
-    yield from (_figure(id, gallery, paired=False) for id in shown if id in gallery.pictures)
+    yield from (_figure(id, gallery) for id in shown if id in gallery.pictures)
     yield "</div>"
-    items = [
-        f"<li>{_escaped(id)}</li>"
-        for id in shown
-        if id not in gallery.pictures and not problem.message.startswith(f"{id}:")
-    ]
+    is_named = problem.kind == "unreadable"  # Its message begins with its one path.
+    items = [] if is_named else [f"<li>{_escaped(id)}</li>" for id in shown if id not in gallery.pictures]
     if len(problem.paths) > len(shown):
         items.append(f'<li class="soft">and {len(problem.paths) - len(shown):,} more. {_IN_JSON}</li>')
     yield f"<ul>{''.join(items)}</ul></article>" if items else "</article>"
 
 
-def _figure(id: str, gallery: Gallery, *, paired: bool) -> str:
-    picture = gallery.pictures[id]
-    entry = gallery.entries[id]
+def _figure(id: str, gallery: Gallery, *, stands_for: str | None = None) -> str:
+    """Return a sample's picture and caption. One that `stands_for` a class is also shown shrunk, or with its boxes."""
+    picture, entry = gallery.pictures[id], gallery.entries[id]
+    facts = [f"{entry.header.height}x{entry.header.width}", entry.split]
+    style, images = "one", _image(picture.before, "as it is")
+    if id in gallery.outlines:
+        style, images = "boxed", images + _overlay(entry.header, gallery.outlines[id], stands_for)
+    elif stands_for is not None and picture.after:
+        style, images = "pair", images + _image(picture.after, "shrunk")
+    elif entry.label is not None:
+        facts.append(entry.label)
     path = _escaped(id).replace("/", "/<wbr>")
-    label = [] if paired or entry.label is None else [entry.label]
-    caption = ", ".join([f"{entry.header.height}x{entry.header.width}", entry.split, *label])
-    images = _image(picture.before, "as it is") + (_image(picture.after, "shrunk") if paired and picture.after else "")
-    return (
-        f'<figure class="{"pair" if paired else "one"}"><div>{images}</div>'
-        f"<figcaption><bdi>{path}</bdi><br>{_escaped(caption)}</figcaption></figure>"
-    )
+    caption = f"<figcaption><bdi>{path}</bdi><br>{_escaped(', '.join(facts))}</figcaption>"
+    return f'<figure class="{style}"><div>{images}</div>{caption}</figure>'
+
+
+def _overlay(header: Header, outlines: Sequence[Outline], stressed: str | None) -> str:
+    """Return the boxes as a drawing to lay over the picture. Those of other classes than the `stressed` are faint."""
+    marks = []
+    for name, label, (left, top, right, bottom), keypoints, is_ignored in outlines:
+        styles = [style for style, is_on in (("faint", stressed not in (None, name)), ("ignored", is_ignored)) if is_on]
+        points = "".join(f"M{x:.1f} {y:.1f}h0" for x, y in keypoints)
+        marks.append(
+            f'<g class="{" ".join(styles)}" stroke="hsl({label * 137.5 % 360:.0f} 100% 55%)">'
+            f"<title>{_escaped(name)}, {bottom - top:.0f}x{right - left:.0f}</title>"
+            f'<rect x="{left:.1f}" y="{top:.1f}" width="{right - left:.1f}" height="{bottom - top:.1f}"/>'
+            f'<path d="{points}"/></g>'
+        )
+    return f'<svg viewBox="0 0 {header.width} {header.height}">{"".join(marks)}</svg>'
 
 
 def _image(data: bytes, description: str) -> str:
@@ -162,6 +178,8 @@ def _charts(result: ScanResult) -> Iterator[str]:
     if not result.sizes:
         return
     yield f'<div class="charts"><div><h3>Sizes</h3>{_size_chart(result.sizes)}</div>'
+    if result.gallery.box_sizes:
+        yield f"<div><h3>Sizes of boxes</h3>{_size_chart(result.gallery.box_sizes)}</div>"
     if measured := sum(result.brightness):
         scope = "" if result.deep else f" of the {counted(measured, 'image')} on this page"
         yield f"<div><h3>Brightness{scope}</h3>{_brightness_chart(result.brightness)}</div>"
@@ -174,24 +192,27 @@ def _samples(result: ScanResult) -> Iterator[str]:
         return
     some_only = len(gallery.examples) < sum(map(bool, result.classes.values()))
     scope = f" {len(gallery.examples):,} of the classes are shown." if some_only else ""
-    yield f'<p class="soft">Each image as it is, and beside it as the command above would shrink it.{scope}</p>'
+    legend = "Each image is shown as it is, and beside that as the command above would shrink it."
+    if gallery.outlines:
+        legend = "Boxes of other classes are faint, and ignored ones are dashed. Point at a box for its class and size."
+    yield f'<p class="soft">{legend}{scope}</p>'
     yield from _search(result, ".cards article")
     yield '<div class="cards">'
     for name, ids in gallery.examples.items():
-        figures = "".join(_figure(id, gallery, paired=True) for id in ids)
+        figures = "".join(_figure(id, gallery, stands_for=name) for id in ids)
         yield f'<article><h3>{_escaped(name)}</h3><div class="strip">{figures}</div></article>'
     yield "</div>"
 
 
 def _brightness_chart(counts: Sequence[int]) -> str:
-    """A histogram over 0..255."""
+    """Draw a histogram over the levels from 0 to 255."""
     most = max(*counts, 1)
     step = (_RIGHT - _LEFT) / len(counts)
     levels = 256 // len(counts)
     marks = []
     for at, count in enumerate(counts):
         if count:
-            height = max(1.5, (_BOTTOM - _TOP) * count / most)  # a lone outlier must stay visible
+            height = max(1.5, (_BOTTOM - _TOP) * count / most)  # A lone outlier must stay visible.
             marks.append(
                 f'<rect x="{_LEFT + at * step:.1f}" y="{_BOTTOM - height:.1f}" width="{step - 1:.1f}" '
                 f'height="{height:.1f}"><title>{at * levels} to {(at + 1) * levels - 1}: {count:,}</title></rect>'
@@ -202,7 +223,7 @@ def _brightness_chart(counts: Sequence[int]) -> str:
 
 
 def _size_chart(sizes: Mapping[tuple[int, int], int]) -> str:
-    """Width against height on log scales. A dot's area grows with its number of images."""
+    """Draw height against width on log scales. A dot's area grows with its count."""
     low = floor(log2(min(min(size) for size in sizes)) - 0.2)
     span = ceil(log2(max(max(size) for size in sizes)) + 0.2) - low
     cells: Counter[tuple[int, ...]] = Counter()
@@ -234,6 +255,7 @@ def _y(share: float) -> float:
 
 
 def _chart(marks: Sequence[str], across: Mapping[float, str], up: Mapping[float, str], x_name: str, y_name: str) -> str:
+    """Put axes round the marks. `across` and `up` give the text of each tick by its share of the axis."""
     axes = [f'<text x="{_x(share):.1f}" y="{_BOTTOM + 16}">{text}</text>' for share, text in across.items()]
     axes += [
         f'<path d="M{_LEFT} {_y(share):.1f}H{_RIGHT}"/>'
@@ -286,9 +308,13 @@ th:first-child, td:first-child { min-width: 120px; text-align: left; white-space
 thead th { position: sticky; top: 0; background: var(--paper); } td.none { color: var(--bad); }
 td:last-child { width: 35%; } td i { display: block; height: 10px; min-width: 1px; background: var(--accent); }
 .charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(340px, 100%), 1fr)); gap: 24px; }
-svg { width: 100%; max-width: 560px; } svg path { stroke: var(--line); }
+.charts svg { width: 100%; max-width: 560px; } .charts path { stroke: var(--line); }
 svg text { font-size: 11px; fill: var(--soft); text-anchor: middle; } svg .up { text-anchor: end; }
-svg rect, svg circle { fill: var(--accent); } svg circle { fill-opacity: .55; }
+.charts rect, .charts circle { fill: var(--accent); } .charts circle { fill-opacity: .55; }
+figure.boxed { width: 256px; } .boxed div { position: relative; } .boxed img { width: 256px; height: 256px; }
+.boxed svg { position: absolute; width: 256px; height: 256px; fill: transparent; stroke-width: 2; }
+.boxed svg * { vector-effect: non-scaling-stroke; } .boxed path { stroke-width: 5; stroke-linecap: round; }
+.faint { opacity: .55; stroke-width: 1; } .ignored rect { stroke-dasharray: 4; }
 """
 
 _SCRIPT = """

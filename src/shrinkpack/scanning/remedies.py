@@ -1,4 +1,4 @@
-"""The doubts that would stop `pack`, as `scan` foresees them, and the options with which it would go through."""
+"""A scan foresees the doubts that would stop `pack`, and tries the options with which it would go through."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from shrinkpack.errors import Problem, ShrinkpackError
-from shrinkpack.findings import doubt, reporting_to, stops
+from shrinkpack.errors import DataError, Problem, ShrinkpackError
+from shrinkpack.findings import Doubt, doubt, reporting_to, stops
 from shrinkpack.inventory import Inventory, base_name
 from shrinkpack.options import Options
 from shrinkpack.options.paths import anchor
@@ -21,7 +21,7 @@ from shrinkpack.sources import build_inventory
 from shrinkpack.sources.splits import is_drawn
 from shrinkpack.workers.executor import Executor
 
-_ROUNDS = 3  # since one remedy may bring the next doubt to light
+_ROUNDS = 3  # One remedy may bring the next doubt to light.
 _OF_A_KIND = 8
 _GROUP = r"^([A-Za-z]*\d+)[-_]"
 
@@ -34,9 +34,9 @@ def foresee(
     known = {problem.kind for problem in lasting}
     tried = [] if options.deep else _try_pixels(inventory, options, ids, executor)
     found = [*read, *lasting, *(problem for problem in tried if problem.kind not in known)]
-    if not options.findings:  # that list leaves the copies out
+    if not options.findings:  # That list leaves the copies out.
         found += _try_copies(inventory, options, executor)
-    if len({entry.header.bands for entry in census.entries}) > 1:  # such images cannot all keep their bands
+    if len({entry.header.bands for entry in census.entries}) > 1:  # Such images cannot all keep their bands.
         options = replace(options, given=options.given | {"channels"})
     return found, _remedies(options, found, lasting, ids, executor)
 
@@ -67,18 +67,17 @@ def _try_pixels(inventory: Inventory, options: Options, ids: set[str], executor:
 def _try_copies(inventory: Inventory, options: Options, executor: Executor) -> Iterator[Problem]:
     """Look for copies of held-out files in train. Only files of the same size need be read."""
     shares = options.split or {}
-    sizes: tuple[set[int], set[int]] = set(), set()
-    for sample in inventory.samples:
-        sizes[is_drawn(sample, shares)].add(sample.files[0].size)
-    shared = set() if "train_copies" in options.allow else sizes[0] & sizes[1]
+    train = [sample for sample in inventory.samples if is_drawn(sample, shares)]
+    held_out_sizes = {sample.files[0].size for sample in inventory.samples if not is_drawn(sample, shares)}
+    shared = set() if "train_copies" in options.allow else held_out_sizes & {sample.files[0].size for sample in train}
     alike = [sample for sample in inventory.samples if sample.files[0].size in shared]
     found = list(digests_of_files(alike, inventory, options, executor))
     copies = same_images([sample for sample, _ in found], [digest for _, digest in found])
-    return review_copies(copies_in_train(copies, shares), sum(is_drawn(sample, shares) for sample in inventory.samples))
+    return review_copies(copies_in_train(copies, shares), len(train))
 
 
 def review_names(inventory: Inventory) -> Iterator[Problem]:
-    """Names such as 00061_012.png begin with a patient or a video, unless that part is merely the class."""
+    """Note names such as 00061_012.png, which may begin with a patient or a video, unless that part is the class."""
     if inventory.keeps_order or any(sample.group is not None for sample in inventory.samples):
         return
     matches = [re.match(_GROUP, base_name(sample.origin or sample.id)) for sample in inventory.samples]
@@ -119,17 +118,18 @@ def _remedies(
 
 
 def _remedy(problem: Problem, options: Options) -> dict[str, Any]:
-    return {} if problem.kind in options.allowed else dict(getattr(problem, "options", {}))
+    return dict(problem.options) if isinstance(problem, Doubt) and problem.kind not in options.allowed else {}
 
 
 def _findings_with(options: Options, changes: dict[str, Any], ids: set[str], executor: Executor) -> list[Problem]:
+    """Read the source again with these changes, and return what is found then."""
     anchored = {name: value if name == "exclude" else anchor(name, value, "") for name, value in changes.items()}
     options = replace(options, given=options.given | changes.keys(), **anchored)
     found: list[Problem] = []
     with reporting_to(found.append):
         inventory = build_inventory(options)
     if inventory.skipped and not inventory.samples:
-        raise ShrinkpackError
+        raise DataError("These options leave no sample.")
     settle_masks(inventory, options, executor)
     tried = _try_pixels(inventory, options, ids, executor)
     return [*found, *inventory.warnings, *tried, *_try_copies(inventory, options, executor)]

@@ -1,4 +1,4 @@
-"""What a scan found."""
+"""These records hold what a scan found."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from shrinkpack.errors import Problem, Skip, counted
 from shrinkpack.imaging.spec import Header
 from shrinkpack.results import Result, plain
 
-# Every kind of problem with its heading, the gravest first.
+# Each kind of problem has a heading, and the gravest comes first.
 KINDS = {
     "unreadable": "Unreadable or unusable samples",
     "split_leak": "Leaks between splits",
@@ -27,10 +27,11 @@ KINDS = {
 }
 
 BRIGHTNESS_BINS = 32
+BOX_SIZES = {"small": 0, "medium": 32**2, "large": 96**2}  # COCO's sizes begin at these areas.
 
 
 class Entry(NamedTuple):
-    """A readable sample. `label` is its label as text, and `classes` are the classes that it belongs to."""
+    """An entry is a readable sample. `label` is its label as text, and `classes` are those that it belongs to."""
 
     id: str
     split: str
@@ -46,25 +47,37 @@ def describe_mode(header: Header) -> str:
 
 
 class Thumbnails(NamedTuple):
-    """A sample for the page, as small PNG or JPEG files. `after` is None unless it stands for a class."""
+    """These small PNG or JPEG files show a sample on the page. `after` is None unless it stands for a class."""
 
     before: bytes
     after: bytes | None
     brightness: float | None
 
 
+class Outline(NamedTuple):
+    """An outline is a box to draw over a picture, in the pixels of its original."""
+
+    name: str
+    label: int
+    corners: list[float]
+    keypoints: list[list[float]]  # the x and the y of those that are marked
+    is_ignored: bool
+
+
 @dataclass(frozen=True)
 class Gallery:
-    """What the page shows: pictures by id, and the ids that stand for each class ("" if there are no classes)."""
+    """The gallery holds the pictures by id, and the ids that stand for each class, or for "" if there are none."""
 
     pictures: dict[str, Thumbnails] = field(default_factory=dict)
     entries: dict[str, Entry] = field(default_factory=dict)
     examples: dict[str, list[str]] = field(default_factory=dict)
+    outlines: dict[str, list[Outline]] = field(default_factory=dict)
+    box_sizes: dict[tuple[int, int], int] = field(default_factory=dict)  # of all boxes, by (height, width)
 
 
 @dataclass(kw_only=True)
 class ScanResult(Result):
-    """What a source holds. The counts are of the samples that a pack would take."""
+    """This says what a source holds, and `command` says how to pack it. The counts are of the usable samples."""
 
     source: str
     layout: str
@@ -83,9 +96,10 @@ class ScanResult(Result):
     ignored: dict[str, int]
     class_splits: dict[str, dict[str, int]] = field(repr=False)
     sizes: dict[tuple[int, int], int] = field(repr=False)  # (height, width), the commonest first
+    box_sizes: dict[str, int] | None = None  # the counts of small, medium and large boxes, if there are boxes
     modes: dict[str, int]
     formats: dict[str, int]
-    gray_in_colour: int | None  # None unless deep
+    gray_in_colour: int | None  # None unless every colour file was decoded
     brightness: list[int] = field(repr=False)  # a histogram of mean brightness, over the images that were decoded
     gallery: Gallery = field(default_factory=Gallery, repr=False)
     encoded_command: str | None = None  # for a smaller pack, where `command`'s would be larger than the source
@@ -97,7 +111,7 @@ class ScanResult(Result):
 
 
 def group_by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
-    """The problems of each kind that has any, the gravest kind first."""
+    """Return the problems of each kind that has any, the gravest kind first."""
     grouped: dict[str, list[Problem]] = {kind: [] for kind in KINDS}
     for problem in problems:
         grouped[problem.kind].append(problem)

@@ -1,4 +1,4 @@
-"""A scan in words, and laid out for the terminal. Rich gets names only as Text, so it never reads them as markup."""
+"""A scan is put into words here, and laid out for the terminal. Rich gets names only as Text, and never as markup."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,7 +16,7 @@ _CLASSES_SHOWN, _PROBLEMS_SHOWN, _PATHS_SHOWN = 20, 3, 4
 
 
 def facts(result: ScanResult) -> list[tuple[str, str]]:
-    """Named lines. Those with nothing to say are left out."""
+    """Return the lines of the overview with their names, leaving out those with nothing to say."""
     gray = result.gray_in_colour
     lines = {
         "Layout": result.layout,
@@ -24,6 +24,7 @@ def facts(result: ScanResult) -> list[tuple[str, str]]:
         "Classes": f"{len(result.classes):,}" if result.classes else "",
         "Splits": _shares(result.splits),
         "Sizes": _sizes(result.sizes),
+        "Boxes": _shares(result.box_sizes or {}),
         "Modes": _shares(result.modes) + (f"; only gray in {counted(gray, 'colour file')}" if gray else ""),
         "Formats": _shares(result.formats),
         "Ignored": _shares(result.ignored),
@@ -46,8 +47,8 @@ def verdict(result: ScanResult) -> str:
 
 
 def extent(problems: Sequence[Problem]) -> str:
-    """How much there is of one kind of problem."""
-    if problems[0].kind in ("imbalance", "shortcut"):  # their paths are only examples
+    """Say how much there is of one kind of problem."""
+    if problems[0].kind in ("imbalance", "shortcut"):  # Their paths are only examples.
         return counted(len(problems), "finding")
     files = counted(len({path for problem in problems for path in problem.paths}), "file")
     return f"{counted(len(problems), 'set')}, {files}" if len(problems) > 1 and len(problems[0].paths) > 1 else files
@@ -72,7 +73,7 @@ def _packed(result: ScanResult) -> str:
 
 
 def for_terminal(result: ScanResult) -> list[RenderableType]:
-    """What to print, in order. Print the last, the command, with `soft_wrap=True` so that it can be pasted."""
+    """Return what to print, in order. Print each Text with `soft_wrap=True`, so that a command can be pasted."""
     overview = Table.grid(padding=(0, 2))
     overview.add_column(style="bold", no_wrap=True)
     overview.add_column(overflow="fold")
@@ -126,7 +127,7 @@ def _problems(problems: Sequence[Problem]) -> Iterator[RenderableType]:
     shown = problems if problems[0].kind == "unreadable" else problems[:_PROBLEMS_SHOWN]
     for problem in shown:
         lines = [_text(problem.message)]
-        if not (len(problem.paths) == 1 and problem.message.startswith(problem.paths[0])):
+        if problem.kind != "unreadable":  # Its message begins with its one path.
             lines += [_text(f"  {path}", "dim") for path in problem.paths[:_PATHS_SHOWN]]
         if len(problem.paths) > _PATHS_SHOWN:
             lines.append(Text(f"  and {len(problem.paths) - _PATHS_SHOWN:,} more", "dim"))

@@ -1,4 +1,4 @@
-"""The table of `scan --table`: what was understood of each file, and where that was said."""
+"""`scan --table` writes what was understood of each file, and where that was said."""
 
 import csv
 import io
@@ -12,11 +12,14 @@ from shrinkpack.labels.columns import OUR_COLUMNS
 from shrinkpack.labels.facts import CORRECTED, GROUP, LABEL, SPLIT, Fault
 from shrinkpack.labels.resolve import SampleTable
 from shrinkpack.labels.split_names import TRAIN_OR_VAL
-from shrinkpack.scanning.files import write_output
+from shrinkpack.scanning.outputs import write_output
 
 
 def write_table(path: Path, tables: Iterable[tuple[str, SampleTable]], *, is_settled: bool) -> None:
-    """Each table comes with the start of its ids. Unless it `is_settled`, the cells are those that the facts give."""
+    """Write the tables, each of which comes with the start of its ids.
+
+    Unless the reading `is_settled`, the cells are those that the facts give.
+    """
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(OUR_COLUMNS)
@@ -50,7 +53,9 @@ def _said(table: SampleTable, name: str, at: int) -> tuple[str, str]:
         return "", ""
     if isinstance(value, Fault):
         return "", str(value)
-    return "train" if value == TRAIN_OR_VAL else value if isinstance(value, str) else "|".join(value), column.origin(at)
+    if value == TRAIN_OR_VAL:
+        value = "train"
+    return (value if isinstance(value, str) else "|".join(value)), column.origin(at)
 
 
 def _spelled(sample: Sample) -> str:

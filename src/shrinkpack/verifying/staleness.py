@@ -1,4 +1,4 @@
-"""Comparing a pack with its source: by the files' stamps, and by some of their pixels."""
+"""`verify --source` compares a pack with its source: by the files' stamps, and by some of their pixels."""
 
 import random
 import shlex
@@ -27,14 +27,14 @@ from shrinkpack.workers.executor import Heartbeat
 
 
 class _AgainJob(DecodeJob):
-    """Decodes as `pack` does, and returns the arrays rather than spooling them."""
+    """This job decodes as `pack` does, but returns the arrays and spools nothing."""
 
     def run(self, items: Sequence[Sample], heartbeat: Heartbeat) -> list[Any]:
         return [copies for _, copies, *_ in self.decode(items, heartbeat)]
 
 
 def compare_with_source(storage: Storage, settings: PackSettings, inventory: Inventory) -> tuple[list[Problem], int]:
-    """The problems, and how many samples were decoded again."""
+    """Return the problems, and how many samples were decoded again."""
     with open_executor(settings.options) as executor:
         update = Update(storage, settings, inventory, executor, Progress())
         update.settle(will_decode=False)
@@ -61,7 +61,7 @@ def compare_with_source(storage: Storage, settings: PackSettings, inventory: Inv
 
 
 def _differing(storage: Storage, cache: RowCache, decoded: Iterable[tuple[Sample, Any]]) -> Iterator[str]:
-    """The ids of those whose rows in the pack are not what they were just decoded to."""
+    """Yield the ids whose rows in the pack are not what they were just decoded to."""
     holders: dict[str, CachedShard] = {}
     by_holder = defaultdict(list)
     for sample, copies in decoded:
@@ -71,7 +71,7 @@ def _differing(storage: Storage, cache: RowCache, decoded: Iterable[tuple[Sample
         by_holder[holder.shard.key].append((sample.id, row, copies))
     for key, holder in holders.items():
         if (content := read_sound(storage, holder.base[0])) is None:
-            continue  # already reported as damaged
+            continue  # That is reported as damage already.
         stored = holder.base_rows(content).values()
         for id, row, copies in by_holder[key]:
             if isinstance(copies, Failure) or not all(map(_same, stored, repeat(row), copies[0])):
