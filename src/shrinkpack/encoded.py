@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkpack.errors import DataError
-from shrinkpack.fields import OFFSETS, Field, Size
+from shrinkpack.fields import OFFSETS, Field, Size, checked_offsets
 from shrinkpack.imaging.spec import MaskSpec, PixelSpec
 
 VARIES = (0, 0)  # the size of a field whose rows differ in theirs
@@ -56,15 +56,13 @@ class EncodedField(Field):
         return Field(self.kind, self.dtype, (*self.shape[:-2], *size))
 
     def view(self, tensors: Iterator[NDArray[Any]], count: int) -> Any:
-        return EncodedRows(self, next(tensors), next(tensors).view("<i8"))
+        data = next(tensors)
+        return EncodedRows(self, data, checked_offsets(next(tensors).view("<i8"), count, data.size, least=2))
 
     def take(self, name: str, tensors: dict[str, NDArray[Any]], count: int) -> Any:
-        data = tensors.pop(name)
+        data = Field(self.kind, "uint8", ()).take(name, tensors, tensors[name].size)
         offsets = Field(self.kind, "int64", ()).take(name + OFFSETS, tensors, count + 1)
-        found = data.dtype.name, data.ndim, offsets[0], offsets[-1]
-        if found != ("uint8", 1, 0, data.size) or np.diff(offsets).min() < 2:
-            raise ValueError(f"'{name}{OFFSETS}' does not divide the bytes of '{name}' into {count:,} files")
-        return EncodedRows(self, data, offsets)
+        return EncodedRows(self, data, checked_offsets(offsets, count, data.size, least=2))
 
     def extent(self, rows: Any, start: int, stop: int) -> tuple[int, int]:
         return rows.data.ctypes.data + int(rows.offsets[start]), int(rows.offsets[stop] - rows.offsets[start])

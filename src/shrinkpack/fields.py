@@ -203,16 +203,24 @@ class RaggedField(Field):
     """A row has any number of items, each of the field's shape."""
 
     def view(self, tensors: "Iterator[NDArray[Any]]", count: int) -> Any:
-        return RaggedRows(super().view(tensors, -1), next(tensors).view("<i8"))
+        values = super().view(tensors, -1)
+        return RaggedRows(values, checked_offsets(next(tensors).view("<i8"), count, len(values)))
 
     def take(self, name: str, tensors: "dict[str, NDArray[Any]]", count: int) -> Any:
         offsets = Field(self.kind, "int64", ()).take(name + OFFSETS, tensors, count + 1)
-        if offsets[0] or (offsets[1:] < offsets[:-1]).any():
-            raise ValueError(f"'{name}{OFFSETS}' does not rise from 0")
+        checked_offsets(offsets, count, int(offsets[-1]))
         return RaggedRows(super().take(name, tensors, int(offsets[-1])), offsets)
 
     def sample(self, rows: Any, row: int) -> Any:
         return rows[row].copy()
+
+
+def checked_offsets(offsets: "NDArray[Any]", count: int, items: int, least: int = 0) -> "NDArray[Any]":
+    """Return the offsets if they divide so many items into `count` rows of at least `least`, or raise ValueError."""
+    ends = len(offsets) == count + 1 and (offsets[0], offsets[-1])
+    if ends != (0, items) or (offsets[1:] < offsets[:-1] + least).any() or offsets.max() > items:
+        raise ValueError(f"a field's offsets do not rise from 0 to {items:,} over {count:,} rows")
+    return offsets
 
 
 def box_fields(keypoints: int) -> dict[str, Field]:

@@ -20,7 +20,7 @@ from shrinkpack.augment import Resize
 from shrinkpack.kernels.cuda import compiling, launching
 from shrinkpack.kernels.cuda.program import THREADS
 from shrinkpack.loading.backends import choosing, cuda
-from shrinkpack.loading.backends.cuda_check import difference_from_torch
+from shrinkpack.loading.backends.self_check import check_kernel
 from shrinkpack.loading.decode import launches
 from tests.kernels.pipelines import POLICIES, Kernel, assert_close, check_policy, check_random_pipelines, on_torch
 from tests.kernels.sanitized import SANITIZERS, SanitizedModule
@@ -53,7 +53,7 @@ def test_the_sanitizers_find_nothing(sanitized, cuda_on_cpu, poisoned, tmp_path,
             check_policy(Kernel("cuda"), tmp_path / f"{number}-{shape[1]}", spec, shape)
     monkeypatch.setattr(sanitized, "threads", THREADS)
     monkeypatch.setattr(sanitized, "blocks_at_once", 1)
-    assert difference_from_torch(sanitized, torch.device("cpu")) is None
+    check_kernel(sanitized, torch.device("cpu"))
 
 
 def quick_options():
@@ -142,7 +142,7 @@ def test_without_nvrtc_the_message_names_the_bindings_that_fit_this_torch(monkey
     assert str(caught.value).endswith(advice)
 
 
-@pytest.mark.parametrize("fault", ["cannot be run", "differ from torch's"])
+@pytest.mark.parametrize("fault", ["cannot be run", "differ from the CPU's"])
 def test_a_kernel_that_fails_gives_one_warning_and_torchs_batches(cuda_on_cpu, tmp_path, monkeypatch, request, fault):
     class Faulty(launching.CpuModule):
         def launch(self, kernel, blocks, shared_bytes, *arguments):
@@ -155,8 +155,8 @@ def test_a_kernel_that_fails_gives_one_warning_and_torchs_batches(cuda_on_cpu, t
         monkeypatch.setenv("CXX", str(tmp_path / "no-compiler"))
     else:
         monkeypatch.setattr(launching, "CpuModule", Faulty)
-    choosing.checked_module.cache_clear()
-    request.addfinalizer(choosing.checked_module.cache_clear)
+    choosing.check_kernels_anew()
+    request.addfinalizer(choosing.check_kernels_anew)
     pack, options = write_pack(tmp_path / "pack", labelled()), {"batch_size": 8, "seed": 0, "augment": AUGMENT}
     with pytest.warns(ShrinkpackWarning, match=fault) as caught:
         got = joined(Loader(pack, device="cpu", **options))

@@ -10,8 +10,8 @@ from PIL import Image
 
 from shrinkpack.kernels.cuda.launching import load_module
 from shrinkpack.kernels.cuda.program import THREADS
-from shrinkpack.loading.decode.gpu_check import difference_from_the_cpu
 from shrinkpack.loading.decode.launches import SOURCE
+from shrinkpack.loading.decode.self_check import check_decoder
 from tests.kernels.fuzz_photos import fuzz
 from tests.kernels.photo_files import OnDevice, by_pillow, random_jpeg
 from tests.kernels.sanitized import SANITIZERS, SanitizedModule
@@ -98,5 +98,5 @@ def test_the_sanitizers_find_nothing(tmp_path, sanitizer):
     check_baseline_files(module, range(1000, 1040))
     assert fuzz(module, range(1000, 1100))["taken"]
     module.threads, module.blocks_at_once = THREADS, 1
-    assert difference_from_the_cpu(module, torch.device("cpu")) is None
+    check_decoder(module, torch.device("cpu"))
     module.close()

@@ -129,7 +129,7 @@ def test_a_shard_must_fit_its_manifest(pack):
     manifest["splits"]["train"]["fields"][0]["shape"] = [3, 9, 9]
     del manifest["checksum"]
     (pack / "manifest.json").write_text(json.dumps(manifest))
-    with pytest.raises(PackError, match=r"3, 8, 8.*3, 9, 9"):
+    with pytest.raises(PackError, match=r"what the manifest says.*3, ?9, ?9"):
         PackDataset(pack)
 
 

@@ -16,7 +16,7 @@ from shrinkpack.fields import Field
 from shrinkpack.loading.backends import choosing
 from shrinkpack.loading.common import mps
 from shrinkpack.loading.common.ranks import Ranks
-from shrinkpack.loading.decode.gpu_check import difference_from_the_cpu
+from shrinkpack.loading.decode.self_check import check_decoder
 from shrinkpack.loading.rows import placement
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.verifying import device as device_check
@@ -169,9 +169,10 @@ def test_verify_fails_if_a_kernel_fails_its_own_check(standin, src, out, inline,
 
     def check_a_decoder_that_writes_nothing(*arguments):
         standin.break_kernels()
-        difference = difference_from_the_cpu(*arguments)
-        standin.break_kernels(False)
-        return difference
+        try:
+            check_decoder(*arguments)
+        finally:
+            standin.break_kernels(False)
 
     pack(photos(src, 1), out, encode="jpeg")
     assert "decoded on the GPU" in Loader(out, device="cuda").backend_reason
@@ -179,9 +180,7 @@ def test_verify_fails_if_a_kernel_fails_its_own_check(standin, src, out, inline,
     if broken == "kernel":
         standin.break_kernels()
     else:
-        monkeypatch.setattr(
-            "shrinkpack.loading.decode.choosing.difference_from_the_cpu", check_a_decoder_that_writes_nothing
-        )
+        monkeypatch.setattr("shrinkpack.loading.decode.choosing.check_decoder", check_a_decoder_that_writes_nothing)
     done = call("verify", out, "--device", "cuda")
     assert done.returncode == 1 and f"the CUDA {broken} fails its check" in done.stdout, done
     assert "match" in done.stdout and ": differ" not in done.stdout

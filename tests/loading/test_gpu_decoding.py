@@ -263,8 +263,8 @@ def test_a_decoder_that_differs_gives_one_warning_and_the_cpus_batches(originals
                 arguments[7][0, 0, 0, 0] ^= 4
 
     monkeypatch.setattr(launching, "CpuModule", Faulty)
-    choosing.checked_module.cache_clear()
-    request.addfinalizer(choosing.checked_module.cache_clear)
+    choosing.check_kernels_anew()
+    request.addfinalizer(choosing.check_kernels_anew)
     with pytest.warns(ShrinkpackWarning, match="CUDA decoder is not used") as caught:
         reasons = [assert_as_on_the_cpu(originals, "cpu", decode="gpu").backend_reason for _ in range(2)]
     assert len(caught) == 1 and all("decoded on the CPU" in reason for reason in reasons)

@@ -61,12 +61,6 @@ def test_placements_and_block_sizes_give_the_same_batches(pack, augment, shuffle
     assert same(Loader(pack, **options), expected)
 
 
-def test_works_without_torchs_embedding_lookup(pack, monkeypatch, no_kernels):
-    expected = list(Loader(pack, batch_size=8, normalize=True))
-    monkeypatch.setattr("shrinkpack.loading.backends.lookup._LOOKUP", "no_such_lookup")
-    assert same(Loader(pack, batch_size=8, normalize=True), expected)
-
-
 def test_batches_depend_on_seed_and_epoch_alone(pack, tmp_path, arrays):
     def make(seed, where=pack):
         return Loader(where, batch_size=8, shuffle=True, seed=seed, augment=AUGMENT)

@@ -1,4 +1,4 @@
-"""The last step of a batch: scale, normalise, and cast to the dtype and layout that were asked for."""
+"""The last step of a batch scales it, normalises it, and casts it to the dtype and layout that were asked for."""
 
 from collections.abc import Mapping
 from math import prod
@@ -26,7 +26,7 @@ def cast_for(
     channels_last: bool,
     device: torch.device,
 ) -> "Cast":
-    """`own` are the pack's statistics, and `is_normalized` says that the augmentation has a Normalize."""
+    """Return a field's Cast. `own` are the pack's statistics, and `is_normalized` says that augment has a Normalize."""
     if normalize and is_normalized:
         raise UsageError("normalize and the Normalize in augment would normalise twice. Keep one of them.")
     cast = Cast(name, field, dtype, _stats_for(normalize, name, field, own), channels_last, device)
@@ -52,7 +52,10 @@ def _scale_and_bias(stats: Stats, peak: int) -> tuple[list[float], list[float]]:
 
 
 class Cast:
-    """Finishes batches of one image or array field. Takes them as stored or augmented, and may overwrite them."""
+    """This finishes batches of one image or array field.
+
+    It takes them as stored or augmented, and may overwrite them.
+    """
 
     def __init__(
         self,
@@ -93,12 +96,12 @@ class Cast:
         return batch.contiguous(memory_format=layout)
 
     def affine(self, dtype: torch.dtype, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-        """The scale and bias that take samples of this dtype and shape straight to normalised ones."""
+        """Return the scale and bias that take samples of this dtype and shape straight to normalised ones."""
         self._check_channels(shape)
         return self._affines[_PEAKS.get(dtype, 1)]
 
     def scale_and_bias(self, dtype: torch.dtype, shape: tuple[int, ...]) -> tuple[list[float], list[float]]:
-        """The same as plain numbers, for a kernel."""
+        """Return what `affine` does as plain numbers, for a kernel."""
         assert self.stats
         self._check_channels(shape)
         return _scale_and_bias(self.stats, _PEAKS.get(dtype, 1))

@@ -1,4 +1,4 @@
-"""Draws from several loaders at once, cycling the shorter ones."""
+"""`combine` draws from several loaders at once, and cycles the shorter ones."""
 
 import warnings
 from collections.abc import Generator, Iterator, Mapping
@@ -12,7 +12,7 @@ from shrinkpack.loading.state.position import InEpochs, Position, saved_position
 
 
 class Combined(InEpochs):
-    """Yields a dict that holds one batch of each loader. An epoch is as long as the longest loader's."""
+    """This yields dicts that hold one batch of each loader. An epoch is as long as the longest loader's."""
 
     def __init__(self, loaders: Mapping[str, Loader]) -> None:
         if not loaders:
@@ -47,7 +47,7 @@ class Combined(InEpochs):
                 yield batch
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch that was handed out, and each loader's own state."""
+        """Return the position after the last batch that was handed out, and each loader's own state."""
         return {
             "epoch": self._clock.now.epoch,
             "batch": self._clock.now.batch,
@@ -64,7 +64,7 @@ class Combined(InEpochs):
 
 
 def _check_classes(loaders: Mapping[str, Loader]) -> None:
-    """Lists that have nothing in common belong to different tasks, and one that goes on from the other agrees."""
+    """Refuse loaders that number shared classes differently. Other differences only get a warning."""
     labelled = [
         (name, loader.classes) for name, loader in loaders.items() if loader.classes and "label" in loader.fields
     ]
@@ -83,7 +83,7 @@ def _check_classes(loaders: Mapping[str, Loader]) -> None:
 
 
 def _cycle(name: str, loader: Loader, epoch: int, step: int, length: int) -> Generator[Any, None, None]:
-    """A loader's batches from a step of a combined epoch on. Each round is an epoch of its own, never used again."""
+    """Yield a loader's batches from a step of a combined epoch on. Each round is an epoch that is never used again."""
     done, batch = divmod(step, len(loader))
     for own_epoch in count(epoch * -(-length // len(loader)) + done):
         loader._clock.resume(Position(own_epoch, batch))
@@ -99,5 +99,16 @@ def _length(name: str, loader: Loader) -> int:
 
 
 def combine(**loaders: Loader) -> Combined:
-    """Join loaders of any lengths: `combine(real=a, fake=b)` yields `{"real": a's batch, "fake": b's batch}`."""
+    """Return an iterable that gives one batch from each of several Loaders at every step.
+
+    An epoch is as long as the longest loader's. Shorter ones start again, with a new shuffle and new augmentation. The
+    result has `len()`, `epoch`, `set_epoch`, `state_dict` and `load_state_dict`, and sets its loaders' epochs.
+
+    Args:
+        **loaders: The Loaders, each under the key that its batches are to have.
+
+    Example:
+        >>> for batch in combine(real=Loader("photos"), fake=Loader("renders")):
+        ...     real_images, real_labels = batch["real"]
+    """
     return Combined(loaders)

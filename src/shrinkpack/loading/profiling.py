@@ -1,4 +1,4 @@
-"""Measures how much of a training loop is spent waiting for data."""
+"""`profile` measures how much of a training loop is spent waiting for data."""
 
 from collections.abc import Iterable, Iterator
 from time import perf_counter
@@ -11,7 +11,7 @@ Batch = TypeVar("Batch")
 
 
 class Profile(Generic[Batch]):
-    """Yields a loader's batches unchanged. Its figures add up over every pass, and can be read at any time."""
+    """This yields a loader's batches unchanged. Its figures add up over every pass, and can be read at any time."""
 
     def __init__(self, loader: Iterable[Batch], synchronize: bool) -> None:
         self.loader = loader
@@ -23,7 +23,7 @@ class Profile(Generic[Batch]):
 
     @property
     def share(self) -> float:
-        """The part of the time that went to waiting, from 0 to 1."""
+        """This is the part of the time that went to waiting, from 0 to 1."""
         return self.waiting / (self.waiting + self.working) if self.waiting else 0.0
 
     def __len__(self) -> int:
@@ -62,8 +62,19 @@ class Profile(Generic[Batch]):
 
 
 def profile(batches: Iterable[Batch], *, synchronize: bool = True) -> Profile[Batch]:
-    """Wrap any loader. Iterate over the result, then print it or read its `share`.
+    """Wrap a loader, to measure how long a loop over the result waits for its batches.
 
-    `synchronize` waits for the GPU round each batch, which makes the shares true and the loop a little slower.
+    Print the result, or read its `waiting` and `working` in seconds, its `share` and its count of `batches`.
+
+    Args:
+        batches: A Loader, a DataLoader or any other iterable.
+        synchronize: Wait for the GPU before and after each batch, so that time is charged where it is spent. That
+            slows the loop a little.
+
+    Example:
+        >>> timed = profile(loader)
+        >>> for images, labels in timed:
+        ...     step(images, labels)
+        >>> print(timed)
     """
     return Profile(batches, synchronize)

@@ -10,7 +10,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -57,15 +57,17 @@ def shard_parts(tensors: Mapping[str, np.ndarray]) -> list[Any]:
     return [*parts, directory + end]
 
 
-def shard_arrays(content: Any, fields: Mapping[str, Field], count: int) -> dict[str, np.ndarray]:
-    """Return a read-only view of each field's rows. The caller has checked the checksum of `content`."""
-    tensors = shard_tensors(content)
+def shard_arrays(
+    content: Any, fields: Mapping[str, Field], count: int, file: BinaryIO | None = None
+) -> dict[str, np.ndarray]:
+    """Return a view of each field's rows. `file` is the same shard, for content that cannot be read like a file."""
+    tensors = iter(list(_tensor_bytes(content, file or content)))
     return {name: field.view(tensors, count) for name, field in fields.items()}
 
 
-def shard_tensors(content: Any) -> Iterator[np.ndarray]:
+def _tensor_bytes(content: Any, file: Any) -> Iterator[np.ndarray]:
     """Yield the bytes of each tensor of a shard, in order."""
-    with zipfile.ZipFile(io.BytesIO(content) if isinstance(content, bytes) else content) as archive:
+    with zipfile.ZipFile(io.BytesIO(file) if isinstance(file, bytes) else file) as archive:
         members = [member for member in archive.infolist() if member.filename.startswith("archive/data/")]
     for member in members:
         header_end = member.header_offset + _HEADER_BYTES

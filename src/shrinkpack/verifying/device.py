@@ -1,4 +1,4 @@
-"""verify --device: whether a device gives the batches that torch gives on the CPU, and how quickly."""
+"""`verify --device` checks that a device gives the batches that torch gives on the CPU, and times it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -10,7 +10,8 @@ import torch
 
 from shrinkpack.errors import UsageError, is_out_of_memory
 from shrinkpack.fields import Field
-from shrinkpack.loading.backends.choosing import check_kernels_anew, torch_only
+from shrinkpack.loading.backends.choosing import check_kernels_anew, failed_checks, torch_only
+from shrinkpack.loading.common.comparing import MismatchError, require_match
 from shrinkpack.loading.common.devices import resolve_device
 from shrinkpack.loading.loader import Loader
 from shrinkpack.loading.rows.opening import open_split
@@ -28,9 +29,9 @@ class DeviceCheck(NamedTuple):
 
 
 def check_device(pack: str, split: str, device: str, **opening: Any) -> DeviceCheck:
-    failed_kernels = check_kernels_anew()
+    check_kernels_anew()
     cases = list(_cases(pack, split, device, opening))
-    return DeviceCheck(cases, list(failed_kernels))
+    return DeviceCheck(cases, failed_checks())
 
 
 def _cases(pack: str, split: str, device: str, opening: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -62,11 +63,12 @@ def _check(
     try:
         loader = open_loader()
         found = {"backend": loader.backend, "backend_reason": loader.backend_reason}
-        faults = [_difference(*pair, fields, is_augmented) for pair in zip(expected, loader, strict=False)]
-        return found | {"fault": next(filter(None, faults), None), "samples_per_second": _speed(loader, len(expected))}
+        for wanted, got in zip(expected, loader, strict=False):
+            _compare(wanted, got, fields, is_augmented)
+        return found | {"fault": None, "samples_per_second": _speed(loader, len(expected))}
     except UsageError as error:  # such as too little memory
         return found | {"skipped": str(error)}
-    except (RuntimeError, TypeError, NotImplementedError) as error:
+    except (MismatchError, RuntimeError, TypeError, NotImplementedError) as error:
         return found | {"skipped" if is_out_of_memory(error) else "fault": str(error).partition("\n")[0][:200]}
 
 
@@ -83,24 +85,13 @@ def _pipelines(fields: Mapping[str, Field]) -> dict[str, str | None]:
     }
 
 
-def _difference(expected: Batch, got: Batch, fields: Mapping[str, Field], is_augmented: bool) -> str | None:
-    """Resampling may round a level, or a place half way between two pixels, either way."""
+def _compare(expected: Batch, got: Batch, fields: Mapping[str, Field], is_augmented: bool) -> None:
     for name, wanted in expected.items():
-        found = got[name].cpu()
-        if found.shape != wanted.shape:
-            return f"'{name}' has the shape {tuple(found.shape)}, and not {tuple(wanted.shape)}"
-        if not wanted.numel():
-            continue
-        is_loose, has_values = is_augmented and fields[name].is_decoded, fields[name].has_values
-        tolerance = 1e-4
-        if is_loose:
-            tolerance = 0.02 * max(float(wanted.nan_to_num().abs().max()), 1) if has_values else 0
-        is_wrong = ~torch.isclose(found, wanted, 1e-5 if has_values else 0, tolerance, equal_nan=True)
-        shares = is_wrong.reshape(len(wanted), -1).float().mean(1)
-        # A row that is wrong throughout must not hide among right ones.
-        if shares.mean() > 0.005 * is_loose or shares.max() > 0.25:
-            return f"{shares.mean():.2%} of the values of '{name}' differ from the CPU's"
-    return None
+        is_resampled = is_augmented and fields[name].is_decoded
+        atol, rtol = 1e-4, 1e-5 if fields[name].has_values else 0
+        if is_resampled and fields[name].has_values:
+            atol = 0.02 * max(float(wanted.nan_to_num().abs().max()), 1)
+        require_match(name, wanted, got[name], atol=atol, rtol=rtol, outliers=0.005 if is_resampled else 0)
 
 
 def _speed(loader: Loader, batches: int) -> float:

@@ -1,1 +1,1 @@
-"""What a Loader does differently for a trainer or a kind of device."""
+"""These adapters let a Loader stand in for a DataLoader, in scripts and in trainers."""

@@ -1,1 +1,1 @@
-"""What augments and casts: torch, the CPU kernel or the CUDA kernel."""
+"""This stage gathers, augments and casts, with torch, the CPU kernel or the CUDA kernel."""

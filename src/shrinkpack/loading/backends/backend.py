@@ -1,4 +1,4 @@
-"""What every back end does: it takes rows as they lie, and makes finished batches of them."""
+"""A back end takes rows as they lie, and makes finished batches of them."""
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -16,14 +16,14 @@ BackendName = Literal["cuda", "cpu", "torch"]
 
 
 class Target(NamedTuple):
-    """What a batch is to hold."""
+    """This says what a batch is to hold, and on which device."""
 
     names: Sequence[str]
     casts: Mapping[str, Cast]
     device: torch.device
 
     def finish(self, block: Block, fields: Mapping[str, Field]) -> Block:
-        """The wanted fields of an augmented block, cast by torch. May overwrite them."""
+        """Return the wanted fields of an augmented block, cast by torch. The block may be overwritten."""
         return {name: self._finished(name, fields[name], x) for name, x in block.items() if name in self.names}
 
     def _finished(self, name: str, field: Field, x: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ class Target(NamedTuple):
 
 
 class Made(NamedTuple):
-    """The finished samples of a span, in new tensors on the device: a block for each view."""
+    """These are the finished samples of a span, in new tensors on the device, with a block for each view."""
 
     span: Span
     views: Sequence[Block]
@@ -40,7 +40,7 @@ class Made(NamedTuple):
 class Backend(Protocol):
     name: BackendName
     block_values: int  # the size of a block that suits it. Results do not depend on that
-    draws_ahead: int  # that are worth making on other threads
+    draws_ahead: int  # how many draws are worth making ahead, on other threads
 
     def make(self, reads: Iterable[Read], size: int) -> Generator[Made, None, None]:
         """Gather, augment and cast, in blocks of at most `size` samples."""

@@ -1,10 +1,9 @@
-"""Which back end makes a Loader's batches."""
+"""A Loader takes the kernel for its device wherever that can do the work, and torch otherwise."""
 
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -16,13 +15,19 @@ from shrinkpack.kernels.cuda.launching import Module, load_module
 from shrinkpack.loading.backends import cuda
 from shrinkpack.loading.backends.backend import Backend, Target
 from shrinkpack.loading.backends.cpu import CpuBackend
-from shrinkpack.loading.backends.cuda_check import difference_from_torch
-from shrinkpack.loading.backends.outputs import why_no_kernel
+from shrinkpack.loading.backends.outputs import NoKernelError, require_readable
+from shrinkpack.loading.backends.self_check import check_kernel
 from shrinkpack.loading.backends.torch import TorchBackend
+from shrinkpack.loading.common.comparing import MismatchError
 from shrinkpack.loading.drawing.views import Views
 
 _TORCH_ONLY = ContextVar("torch_only", default=False)
-_FAILED_CHECKS: list[str] = []
+# A kernel is loaded and checked once for each device, and whatever came of that is kept by its name and the device.
+_CHECKED: dict[tuple[str, torch.device], "Module | NoKernelError"] = {}
+
+
+class _FailedCheckError(NoKernelError):
+    """The kernel was loaded, but gave wrong values or could not run."""
 
 
 class BackendChoice(NamedTuple):
@@ -32,7 +37,7 @@ class BackendChoice(NamedTuple):
 
 @contextmanager
 def torch_only() -> Iterator[None]:
-    """For comparing back ends in one process: a Loader that chooses its own meanwhile takes torch's."""
+    """Make every Loader that chooses its back end meanwhile take torch's, so that one process can compare them."""
     token = _TORCH_ONLY.set(True)
     try:
         yield
@@ -40,71 +45,83 @@ def torch_only() -> Iterator[None]:
         _TORCH_ONLY.reset(token)
 
 
-def check_kernels_anew() -> list[str]:
-    """Have each CUDA kernel check itself again at its next use. The list that is returned gets each that fails."""
-    checked_module.cache_clear()
-    _FAILED_CHECKS.clear()
-    return _FAILED_CHECKS
-
-
 def choose_backend(target: Target, views: Views) -> BackendChoice:
-    found = _kernel_backend(target, views)
-    if isinstance(found, BackendChoice):
-        return found
-    is_plain = len(views.each) == 1 and not (views.each[0].compose.transforms or views.window)
-    return BackendChoice(TorchBackend(target, is_plain=is_plain), found)
+    try:
+        return _kernel_backend(target, views)
+    except NoKernelError as error:
+        return BackendChoice(TorchBackend(target), str(error))
 
 
-def _kernel_backend(target: Target, views: Views) -> BackendChoice | str:
-    """Or else why there is none."""
+def _kernel_backend(target: Target, views: Views) -> BackendChoice:
     device = target.device
     if _TORCH_ONLY.get():
-        return "it was asked for"
+        raise NoKernelError("it was asked for")
     for view in views.each:
-        if lack := why_no_kernel(view.batch.fields, target.casts):
-            return lack
+        require_readable(view.batch.fields, target.casts)
     if device.type == "cpu" and kernels.setting() != "cuda-on-cpu":
         if not kernels.enabled:
-            return f"the kernels are {kernels.description}"
+            raise NoKernelError(f"the kernels are {kernels.description}")
         backend = CpuBackend(target, is_thread_safe=all(view.compose.is_built_in for view in views.each))
         return BackendChoice(backend, f"the CPU kernel is built, for {kernels.description}")
-    module = why_no_cuda(device) or cuda_kernel(device)
-    if isinstance(module, str):
-        return module
+    require_cuda(device)
     where = "the CPU, by SHRINKPACK_KERNELS" if device.type == "cpu" else str(device)
-    return BackendChoice(cuda.CudaBackend(target, module), f"the CUDA kernel has passed its check on {where}")
+    reason = f"the CUDA kernel has passed its check on {where}"
+    return BackendChoice(cuda.CudaBackend(target, cuda_kernel(device)), reason)
 
 
-def why_no_cuda(device: torch.device) -> str | None:
-    """None if the CUDA kernels are worth trying on this device."""
+def require_cuda(device: torch.device) -> None:
+    """Raise NoKernelError unless the CUDA kernels are worth trying on this device."""
     if _TORCH_ONLY.get():
-        return "torch was asked for"
+        raise NoKernelError("torch was asked for")
     if kernels.setting() == "off":
-        return "the kernels are off, by SHRINKPACK_KERNELS"
-    if device.type == "cuda":
-        return "there is no kernel for ROCm" if torch.version.hip else None
-    return None if device.type == "cpu" and kernels.setting() == "cuda-on-cpu" else f"the device is {device.type}"
+        raise NoKernelError("the kernels are off, by SHRINKPACK_KERNELS")
+    if device.type == "cuda" and torch.version.hip:
+        raise NoKernelError("there is no kernel for ROCm")
+    is_simulated = device.type == "cpu" and kernels.setting() == "cuda-on-cpu"
+    if device.type != "cuda" and not is_simulated:
+        raise NoKernelError(f"the device is {device.type}")
 
 
-def cuda_kernel(device: torch.device) -> Module | str:
-    return checked_module(cuda.SOURCE, device, difference_from_torch, "kernel")
+def cuda_kernel(device: torch.device) -> Module:
+    return checked_module(cuda.SOURCE, device, check_kernel, "kernel")
 
 
-@cache
 def checked_module(
-    source: str, device: torch.device, check: Callable[[Module, torch.device], str | None], name: str
-) -> Module | str:
-    """Or else what is wrong with it, which is said once."""
-    module = None
+    source: str, device: torch.device, check: Callable[[Module, torch.device], None], name: str
+) -> Module:
+    """Return a source's kernels once they have passed `check`. Otherwise warn, once, and raise NoKernelError."""
+    if (name, device) not in _CHECKED:
+        try:
+            _CHECKED[name, device] = _load(source, device, check, name)
+        except NoKernelError as error:
+            _CHECKED[name, device] = type(error)(str(error))  # without the traceback, which holds tensors
+            message = (
+                f"The CUDA {name} is not used on {device}: {error.__cause__}. You get the same batches, more slowly. "
+                "SHRINKPACK_KERNELS=0 turns this warning off."
+            )
+            warnings.warn(message, ShrinkpackWarning, stacklevel=2)
+    if isinstance(outcome := _CHECKED[name, device], NoKernelError):
+        raise NoKernelError(str(outcome))
+    return outcome
+
+
+def _load(source: str, device: torch.device, check: Callable[[Module, torch.device], None], name: str) -> Module:
     try:
         module = load_module(source, device)
-        fault = check(module, device)
     except KernelError as error:
-        fault = str(error)
-    if module is not None:
-        if fault is None:
-            return module
-        _FAILED_CHECKS.append(f"the CUDA {name} fails its check: {fault}")
-    remedy = "You get the same batches, more slowly. SHRINKPACK_KERNELS=0 turns this warning off"
-    warnings.warn(f"The CUDA {name} is not used on {device}: {fault}. {remedy}.", ShrinkpackWarning, stacklevel=2)
-    return f"the CUDA {name} cannot be used: {fault}"
+        raise NoKernelError(f"the CUDA {name} cannot be used: {error}") from error
+    try:
+        check(module, device)
+    except (KernelError, MismatchError) as error:
+        raise _FailedCheckError(f"the CUDA {name} fails its check: {error}") from error
+    return module
+
+
+def check_kernels_anew() -> None:
+    """Have each CUDA kernel check itself again at its next use."""
+    _CHECKED.clear()
+
+
+def failed_checks() -> list[str]:
+    """Say what is wrong with each CUDA kernel that was loaded and failed its check."""
+    return [str(outcome) for outcome in _CHECKED.values() if isinstance(outcome, _FailedCheckError)]

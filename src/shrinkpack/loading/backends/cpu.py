@@ -1,4 +1,4 @@
-"""The CPU back end: the C kernel takes each sample from its stored row to its finished batch, in any placement."""
+"""On the CPU, the C kernel takes each sample from its stored row to its finished batch, in any placement."""
 
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -96,7 +96,7 @@ def _as_they_are(outputs: Outputs) -> Outputs:
 
 
 class _Pool:
-    """The kernel's threads. The thread that waits for a job works on it too."""
+    """These are the kernel's threads. The thread that waits for a job works on it too."""
 
     def __init__(self, helpers: int) -> None:
         self._pool = kernels.native.pool(helpers)
@@ -108,7 +108,7 @@ class _Pool:
         self.submitted += 1
 
     def finish(self, count: int, waits: bool = True) -> bool:
-        """The first `count` jobs that it was ever given. False if that would mean waiting idly for a helper."""
+        """Finish the pool's first `count` jobs. Without `waits`, return False in place of waiting for a helper."""
         while self._finished < count:
             if not kernels.native.finish(self._pool, waits):
                 return False
@@ -129,12 +129,12 @@ def _program(name: str, output: FieldOutput, rows: Rows) -> "kernels.native.Prog
 
 
 def _kind(name: str, output: FieldOutput) -> object:
-    """Outputs of about one size share their memory, since an epoch may have very many shapes."""
+    """Return a key under which outputs of about one size share memory, since an epoch may have very many shapes."""
     return name, output.dtype, prod(output.shape).bit_length()
 
 
 class _Programs:
-    """The kernel's programs that make these outputs from these rows."""
+    """These programs of the kernel make some outputs from some rows."""
 
     def __init__(self, outputs: Outputs, rows: Rows, buffers: Mapping[object, Buffers]) -> None:
         self._outputs = outputs
@@ -146,7 +146,7 @@ class _Programs:
         ]
 
     def submit(self, span: Span, pool: _Pool) -> Arrays:
-        """The arrays that the pool is to fill."""
+        """Start on a span, and return the arrays that the pool will fill."""
         arrays = []
         for program, buffers, shape, dtype in self._jobs:
             arrays.append(buffers.take((span.stop - span.start, *shape), dtype))
@@ -163,7 +163,7 @@ class _Programs:
 
 
 class _Work(NamedTuple):
-    """How one view is made: its stages, and the programs of the first."""
+    """A view is made in these stages, and the first of them runs these programs."""
 
     stages: Stages[Outputs]
     programs: _Programs
@@ -176,7 +176,7 @@ class _Task(NamedTuple):
 
 
 class _Making:
-    """The job of one block."""
+    """This job makes one block."""
 
     def __init__(self, task: _Task, pool: _Pool) -> None:
         self._task = task

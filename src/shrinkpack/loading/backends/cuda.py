@@ -1,4 +1,4 @@
-"""The CUDA back end: a kernel gathers, augments and casts each block in a few launches, and nothing waits for it."""
+"""On a GPU, the CUDA kernel gathers, augments and casts each block in a few launches, and nothing waits for it."""
 
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
@@ -60,13 +60,13 @@ def _view(stages: "Stages[_Loaded]", read: Read, view: int, span: Span) -> Block
     rows = read.of_view(view)
     assert isinstance(rows, Tensors)
     block = stages.first.program.run(rows, span)
-    if len(read.rows) < len(span.draw.views):  # which must not share what they may overwrite
+    if len(read.rows) < len(span.draw.views):  # views must not share what they may overwrite
         block = {name: x.clone() if x is rows.columns[name] else x for name, x in block.items()}
     return stages.finish(block, span, lambda loaded, later: loaded.run(later, span))
 
 
 class _Loaded:
-    """The programs of one stage, on the device."""
+    """This holds the programs of one stage on the device."""
 
     def __init__(self, outputs: Outputs, module: Module, draw: Draw) -> None:
         self._chains: dict[str, Sequence[_Program | _Copy]] = {
@@ -85,7 +85,7 @@ class _Loaded:
 
 
 class _Copy:
-    """Gathers a field that stays as it is. One as small as a class is gathered for many blocks at once."""
+    """This gathers a field that stays as it is. One as small as a class is gathered for many blocks at once."""
 
     def __init__(self, output: FieldOutput) -> None:
         self._at_once = _COPIED_AT_ONCE // max(prod(output.shape), 1)
@@ -103,7 +103,7 @@ class _Copy:
 
 
 def _in_parts(output: FieldOutput) -> Sequence[FieldOutput]:
-    """No part for a plain copy. Samples can meet only in memory, so what comes before a MEET is a part of its own."""
+    """Divide an output's instructions at a MEET, since samples can meet only in memory. A plain copy has no parts."""
     steps, conversion = output.instructions, output.conversion
     if conversion is None:
         return []
@@ -121,7 +121,7 @@ def _in_parts(output: FieldOutput) -> Sequence[FieldOutput]:
 
 
 class _Program:
-    """Makes one field of the blocks of one draw. Its parameters are uploaded once, and its plans are made ahead."""
+    """This makes one field of the blocks of one draw. It uploads its parameters once, and makes its plans ahead."""
 
     def __init__(self, output: FieldOutput, module: Module, draw: Draw) -> None:
         assert output.conversion
@@ -138,7 +138,7 @@ class _Program:
         self._plans: Tensor | None = None
         self._planned = range(0)
         self._dtype, self._shape = getattr(torch, output.dtype), output.shape_in_memory
-        # The first and the last pass of each launch. Only within one block can threads wait for the end of a pass.
+        # Each launch has a first and a last pass. Only within one block can threads wait for the end of a pass.
         first, last = -1 if needs.weight_words else 0, needs.most_passes - 1
         self._launches = [(first, last)] if needs.tiles == 1 else [(each, each) for each in range(first, last + 1)]
         self._shared, self._scratch_words = SHARED_BYTES + 4 * needs.scratch_words, 0
@@ -148,7 +148,7 @@ class _Program:
     def run(self, column: Tensor, numbers: Tensor | None, span: Span) -> Tensor:
         start, length = span.start, span.length
         if start not in self._planned or span.stop > self._planned.stop:
-            self._augmentation(span)
+            self._make_plans(span)
         out = torch.empty((length, *self._shape), dtype=self._dtype, device=self._device)
         scratch, at_once = None, length
         if self._scratch_words:
@@ -163,7 +163,7 @@ class _Program:
                 self._module.launch("augment", blocks, self._shared, *memory, first, first_pass, last_pass)
         return out.permute(0, 3, 1, 2) if self._output.channels_last else out
 
-    def _augmentation(self, span: Span) -> None:
+    def _make_plans(self, span: Span) -> None:
         each = self._needs.plan_bytes
         count = max(span.length, min(_MOST_PLANS // each, self._count - span.start))
         self._planned = range(span.start, span.start + count)

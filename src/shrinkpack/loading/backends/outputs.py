@@ -1,4 +1,4 @@
-"""What a kernel makes of one field: its instructions, and the conversion that ends them."""
+"""A kernel makes each field with some instructions, and with a conversion that ends them."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from shrinkpack.loading.casting import Cast
 
 
 class FieldOutput(NamedTuple):
-    """The dtype and shape of one field of a sample, and how the kernel makes it."""
+    """This gives the dtype and shape of one field of a sample, and says how the kernel makes it."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -39,16 +39,19 @@ class FieldOutput(NamedTuple):
         return (*self.shape[1:], self.shape[0]) if self.channels_last else self.shape
 
 
-def why_no_kernel(fields: Mapping[str, Field], casts: Mapping[str, Cast]) -> str | None:
-    """None if the kernels can read these fields, and write them as they are to be cast."""
+class NoKernelError(Exception):
+    """A kernel cannot do this work, so torch or the CPU will. The text gives the reason."""
+
+
+def require_readable(fields: Mapping[str, Field], casts: Mapping[str, Cast]) -> None:
+    """Raise NoKernelError unless the kernels can read these fields, and write them as they are to be cast."""
     for name, field in fields.items():
         # They take int64 masks back from torch, but keep only the 32 bits that a stored id can have.
         if not can_read(field) or (field.is_mask and field.dtype == "int64"):
-            return f"the kernels cannot read '{name}', which is {field.dtype} of shape {field.shape}"
+            raise NoKernelError(f"the kernels cannot read '{name}', which is {field.dtype} of shape {field.shape}")
     for cast in casts.values():
         if dtype_name(cast.dtype) not in NUMBERS_OUT:
-            return f"the kernels cannot write {dtype_name(cast.dtype)}"
-    return None
+            raise NoKernelError(f"the kernels cannot write {dtype_name(cast.dtype)}")
 
 
 def can_read(field: Field) -> bool:
@@ -57,7 +60,7 @@ def can_read(field: Field) -> bool:
 
 
 def field_output(field: Field, steps: Sequence[Instruction], result: Field, cast: Cast | None) -> FieldOutput:
-    """`result` is the field as the `steps` leave it. The reference for the conversion is `Cast` itself."""
+    """Add the conversion that does what `cast` does. `result` is the field as the `steps` leave it."""
     instructions, shape, out_shape = tuple(steps), as_planes(field.shape), as_planes(result.shape)
     if field.is_label and not instructions:
         return FieldOutput(field.dtype, field.shape)
@@ -85,7 +88,7 @@ def field_output(field: Field, steps: Sequence[Instruction], result: Field, cast
 
 
 def _fuse_last(output: FieldOutput) -> FieldOutput:
-    """A closing Normalize needs no pass of its own."""
+    """Fold a closing Normalize into the conversion, so that it needs no pass of its own."""
     conversion = output.conversion
     if not output.instructions or not conversion or conversion.scaling:
         return output

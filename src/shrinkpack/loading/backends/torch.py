@@ -1,4 +1,4 @@
-"""The torch back end, which runs anything anywhere. It is the reference for the two kernels."""
+"""The torch back end runs anything anywhere, and is the reference for the two kernels."""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -8,13 +8,12 @@ from torch import Tensor
 
 from shrinkpack.augment.batch_spec import Block
 from shrinkpack.loading.backends.backend import BackendName, Made, Target
-from shrinkpack.loading.backends.lookup import Lookup
 from shrinkpack.loading.common.draws import Span
 from shrinkpack.loading.common.memory import keep_freed_memory
 from shrinkpack.loading.rows.source import Read, Tensors
 from shrinkpack.loading.rows.transfer import on_device, split_block
 
-# Values in a block. The CPU wants it in cache, and a GPU wants few launches.
+# A block has about this many values. The CPU wants it in cache, and a GPU wants few launches.
 _CPU_BLOCK = 1 << 21
 _ACCELERATOR_BLOCK = 1 << 23
 
@@ -26,27 +25,16 @@ class TorchBackend:
     name: BackendName = "torch"
     draws_ahead = 0
 
-    def __init__(self, target: Target, *, is_plain: bool) -> None:
-        """`is_plain` says that nothing is augmented."""
+    def __init__(self, target: Target, *, is_plain: bool = False) -> None:
         self._target = target
-        has_one_image = set(target.casts) == {"image"}
-        self._lookup = Lookup.if_it_suits(target.casts["image"]) if is_plain and has_one_image else None
-        if target.device.type != "cpu":
-            self.block_values = _ACCELERATOR_BLOCK
-        else:
-            self.block_values = _CPU_BLOCK // 3 if self._lookup else _CPU_BLOCK
+        self.block_values = _CPU_BLOCK if target.device.type == "cpu" else _ACCELERATOR_BLOCK
         keep_freed_memory()
 
     def make(self, reads: Iterable[Read], size: int) -> Generator[Made, None, None]:
         with closing(on_device(reads, size, self._target.device)) as blocks:
             for read in blocks:
-                rows = read.rows[0]
-                assert isinstance(rows, Tensors)
-                if self._lookup and rows.numbers is not None and self._lookup.load(rows.columns["image"]):
-                    yield from self._looked_up(read.span, rows, self._lookup, read.span.draw.whole_batches(size))
-                else:
-                    for span in read.span.blocks(size):
-                        yield from self._made(read._replace(span=span))
+                for span in read.span.blocks(size):
+                    yield from self._made(read._replace(span=span))
 
     def _made(self, read: Read) -> Iterator[Made]:
         """On the CPU each batch is cast only when its turn comes, so that it is still in the cache when it is used."""
@@ -55,16 +43,6 @@ class TorchBackend:
         augmented = [split_block(_augmented(read, view), span.length, size) for view in range(len(views))]
         for piece, *blocks in zip(span.split(size), *augmented, strict=True):
             yield Made(piece, [self._target.finish(block, read.rows[0].fields) for block in blocks])
-
-    def _looked_up(self, whole: Span, rows: Tensors, lookup: Lookup, size: int) -> Iterator[Made]:
-        """The lookup is made a block at a time, to stay in the cache. The small steps round it are made for many."""
-        assert rows.numbers is not None
-        for run in whole.split(16 * size):
-            index = rows.numbers[run.start : run.stop]
-            others = {name: select(x, index) for name, x in rows.columns.items() if name != "image"}
-            block = self._target.finish(others, rows.fields) | {"image": lookup.locate(index)}
-            for span, piece in zip(run.split(size), split_block(block, run.length, size), strict=True):
-                yield Made(span, [piece | {"image": lookup.images(piece["image"])}])
 
 
 def _augmented(read: Read, view: int) -> Block:

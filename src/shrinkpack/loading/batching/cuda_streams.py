@@ -1,4 +1,4 @@
-"""Handing out each batch on the CUDA stream that is current, whichever stream it was made on."""
+"""Each batch is handed out on the CUDA stream that is current, whichever stream it was made on."""
 
 from collections import defaultdict
 from collections.abc import Generator

@@ -1,4 +1,4 @@
-"""Which device the batches go to, and what a thread must do before it uses CUDA."""
+"""These functions choose the device for the batches, and prepare a thread to use CUDA."""
 
 import ctypes
 import os
@@ -14,7 +14,7 @@ _RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 def resolve_device(device: str | int | torch.device) -> torch.device:
-    """A usable device, with its index if it is a GPU. "auto" prefers CUDA, then MPS. This may start CUDA."""
+    """Return a usable device, with its index if it is a GPU. "auto" prefers CUDA, then MPS. This may start CUDA."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     chosen = _parsed(device)
@@ -30,7 +30,7 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
 
 
 def may_be_cuda(device: str | int | torch.device) -> bool:
-    """Counting the GPUs does not start CUDA, after which no process could be forked."""
+    """Say whether this may mean a GPU, without starting CUDA, after which no process could be forked."""
     is_asked_for = device == "auto" or isinstance(device, int) or _parsed(device).type == "cuda"
     return is_asked_for and torch.cuda.device_count() > 0
 

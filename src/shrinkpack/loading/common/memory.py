@@ -1,4 +1,4 @@
-"""How much memory is free, and using that of a batch again."""
+"""These functions say how much memory is free, and use that of a batch again."""
 
 import weakref
 from collections import deque
@@ -20,7 +20,7 @@ _ALIGNMENT = 64
 
 
 def free_on_host() -> int:
-    """This process's share of the free memory, within its container's limit."""
+    """Return this process's share of the free memory, within its container's limit."""
     free = int(min(psutil.virtual_memory().available, max(0, memory_limit() - psutil.Process().memory_info().rss)))
     return free // ranks_here()
 
@@ -41,7 +41,7 @@ def free_on_device(device: torch.device) -> int:
 
 @cache
 def keep_freed_memory() -> None:
-    """For the batches that torch makes: keeps glibc from returning their memory to the system each time.
+    """Keep glibc from returning the memory of each batch that torch makes to the system.
 
     glibc keeps up to twice the largest block it has seen freed, if that was under 32 MiB, so show it one. The block
     is never touched, and other allocators are indifferent.
@@ -50,13 +50,16 @@ def keep_freed_memory() -> None:
 
 
 class Buffers:
-    """Uses the memory of a batch again once nothing refers to it. Fresh memory costs a page fault for every 4 kB."""
+    """This uses the memory of a batch again once nothing refers to it.
+
+    Fresh memory costs a page fault for every 4 kB.
+    """
 
     def __init__(self) -> None:
         self._free: deque[NDArray[np.uint8]] = deque(maxlen=32)
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        """Make the tensor from this very array. A numpy view of it would not keep its memory from being used again."""
+        """Return an array. Make the tensor from this very one, since a numpy view would not keep its memory in use."""
         size = prod(shape) * dtype.itemsize
         if size < _SMALL:
             return np.empty(shape, dtype)

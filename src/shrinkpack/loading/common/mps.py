@@ -1,4 +1,4 @@
-"""What Apple's GPUs cannot do, or do wrongly."""
+"""Apple's GPUs lack some operations and get one wrong, so a Loader works round those."""
 
 from collections.abc import Iterable, Mapping
 
@@ -19,7 +19,7 @@ def _is_before(version: str) -> bool:
 
 
 def needs_the_cpu(fields: Mapping[str, Field], composes: Iterable[Compose], dtype: torch.dtype | None) -> bool:
-    """Where MPS lacks something, batches are made on the CPU and sent over finished."""
+    """Say whether MPS lacks something, so that batches must be made on the CPU and sent over finished."""
     for name, field in fields.items():
         result = field.dtype if dtype is None or field.dtype.startswith("complex") else dtype_name(dtype)
         if field.has_values and result in _NO_SUCH:
@@ -33,6 +33,7 @@ def send(x: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def why_not_resident(fields: Mapping[str, Field], rows: int) -> str | None:
+    """Return the reason why so many rows cannot be kept on MPS, if there is one."""
     if _is_before("2.14") and any(rows * field.numel >= _MOST_INDEXED for field in fields.values()):
         return "on MPS, torch before 2.14 gathers wrong rows from a tensor of 2^31 values or more"
     return None

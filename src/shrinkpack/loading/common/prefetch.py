@@ -1,4 +1,4 @@
-"""Working ahead of the training step. Every stage that does so uses the one loop here."""
+"""Every stage that works ahead of the training step does so with the one loop here."""
 
 import atexit
 import os
@@ -15,24 +15,25 @@ from shrinkpack.loading.common.devices import ignore_graph_captures
 Result = TypeVar("Result", covariant=True)
 
 _PASSES: WeakSet[Generator[object, None, None]] = WeakSet()
-_LEFT_BEHIND: list[object] = []  # by a fork. Closing them could wait for locks that nobody will release
+_LEFT_BEHIND: list[object] = []  # passes from before a fork, whose closing could wait for locks for ever
 
 
 class Job(Protocol[Result]):
-    """Work that is under way. A `Future` is one."""
+    """A job is work that is under way, as a `Future` is."""
 
     def done(self) -> bool: ...
 
     def result(self) -> Result: ...
 
     def cancel(self) -> object:
-        """Nobody will ask for the result."""
+        """Stop if that is possible, since nobody will ask for the result."""
 
 
 def prefetch(jobs: Iterable[Job[Result]], ahead: int, most: int | None = None) -> Generator[Result, None, None]:
-    """The results in order. Taking a job from `jobs` starts it, and `ahead` are under way when a result is handed over.
+    """Yield the jobs' results in order.
 
-    While the oldest is not done, up to `most` are started.
+    Taking a job from `jobs` starts it, and `ahead` are under way when a result is handed over. While the oldest is not
+    done, up to `most` are started.
     """
     most = ahead if most is None else most
     queue: deque[Job[Result]] = deque()
@@ -49,7 +50,7 @@ def prefetch(jobs: Iterable[Job[Result]], ahead: int, most: int | None = None) -
 
 
 class InThread(Generic[Result]):
-    """A job with a thread of its own, which ends with it. So not even a pass that is abandoned but kept leaves one."""
+    """This job has a thread that ends with it, so that not even an abandoned pass leaves a thread behind."""
 
     def __init__(self, work: Callable[[], Result]) -> None:
         self._future: Future[Result] = Future()
@@ -77,7 +78,7 @@ class InThread(Generic[Result]):
 
 @contextmanager
 def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
-    """It is left with no wait, since the garbage collector can close a pass from one of those very threads."""
+    """Open a pool that closes without waiting, since the garbage collector can close a pass from one of its threads."""
     executor = ThreadPoolExecutor(threads, f"shrinkpack-{name}", initializer=ignore_graph_captures)
     try:
         yield executor
@@ -86,7 +87,7 @@ def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
 
 
 def across_forks(batches: Callable[[int], Generator[Result, None, None]], first: int) -> Generator[Result, None, None]:
-    """`batches(first)`. A forked process has none of the threads that were working ahead, so it starts anew."""
+    """Yield from `batches(first)`, and start anew after a fork, which loses the threads that were working ahead."""
     while True:
         process, current = os.getpid(), batches(first)
         try:
@@ -105,7 +106,7 @@ def across_forks(batches: Callable[[int], Generator[Result, None, None]], first:
 
 
 def closed_at_exit(batches: Generator[Result, None, None]) -> Generator[Result, None, None]:
-    """A pass that a script leaves open must end its jobs while Python still has the modules that this needs."""
+    """Have a pass that a script leaves open end its jobs while Python still has the modules that this needs."""
     _PASSES.add(batches)
     return batches
 

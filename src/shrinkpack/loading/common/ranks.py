@@ -1,4 +1,4 @@
-"""Who else is training, and how to talk to them."""
+"""These helpers find the other processes that are training, and talk to them."""
 
 import os
 from contextlib import nullcontext
@@ -21,7 +21,7 @@ class Ranks(NamedTuple):
 
     @classmethod
     def find(cls, rank: int | None, world_size: int | None) -> "Ranks":
-        """What was given, and torch.distributed's values for the rest."""
+        """Return the given values, with torch.distributed's in place of those that are None."""
         running = dist.is_available() and dist.is_initialized()
         own_rank, own_size = (dist.get_rank(), dist.get_world_size()) if running else (0, 1)
         size = own_size if world_size is None else whole_number("world_size", world_size, 1)
@@ -33,11 +33,11 @@ class Ranks(NamedTuple):
         return cls(rank, size, size > 1 and (rank, size) == (own_rank, own_size))
 
     def grouped(self, size: int) -> "Ranks":
-        """With each `size` neighbours as one, as in tensor parallelism."""
+        """Count every `size` neighbours as one rank, as tensor parallelism needs."""
         return self._replace(rank=self.rank // size, world_size=max(self.world_size // size, 1))
 
     def share(self, value: T, device: torch.device) -> list[T]:
-        """Every rank's value, by rank. All of them must call this."""
+        """Return every rank's value, in the order of the ranks. All of them must call this."""
         if not self.connected:
             return [value]
         values = [value] * dist.get_world_size()
@@ -47,7 +47,7 @@ class Ranks(NamedTuple):
 
 
 def ranks_here() -> int:
-    """How many share this machine's cores, memory and cache. Without a launcher to say, each is taken to have a GPU."""
+    """Return how many ranks share this machine. Without a launcher to say, each is taken to have a GPU."""
     for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
         if os.environ.get(name, "").isdecimal():
             return max(int(os.environ[name]), 1)

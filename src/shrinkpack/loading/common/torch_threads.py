@@ -1,4 +1,4 @@
-"""Keeping torch's own threads asleep during the loader's small computations.
+"""torch's own threads are kept asleep during the loader's small computations.
 
 They wait for each other by spinning. Beside a busy process that costs milliseconds an operation, and afterwards they go
 on spinning on the cores that the kernel's threads need.
@@ -14,7 +14,7 @@ import torch
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """OpenMP keeps its count for each thread apart, so unlike `torch.set_num_threads` this changes nobody else's."""
+    """Limit torch to one thread, in this thread alone. `torch.set_num_threads` would change the others too."""
     threads = torch.get_num_threads()
     set_threads = _setter()
     set_threads(1)

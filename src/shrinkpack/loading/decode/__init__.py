@@ -1,1 +1,1 @@
-"""Turning encoded rows into pixels of one size."""
+"""This stage turns encoded rows into pixels of one size."""

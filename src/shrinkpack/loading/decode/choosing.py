@@ -1,4 +1,4 @@
-"""Where a Loader's JPEG rows are decoded."""
+"""A Loader decodes JPEG rows on the GPU where it can, and on the CPU otherwise."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,11 +10,12 @@ from shrinkpack.augment.cropper import Cropper
 from shrinkpack.errors import ShrinkpackWarning, UsageError
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module
-from shrinkpack.loading.backends.choosing import checked_module, cuda_kernel, why_no_cuda
+from shrinkpack.loading.backends.choosing import checked_module, cuda_kernel, require_cuda
+from shrinkpack.loading.backends.outputs import NoKernelError
 from shrinkpack.loading.decode import launches
 from shrinkpack.loading.decode.decoder import Decode, Decoder
 from shrinkpack.loading.decode.gpu import GpuDecoder
-from shrinkpack.loading.decode.gpu_check import difference_from_the_cpu
+from shrinkpack.loading.decode.self_check import check_decoder
 from shrinkpack.loading.decode.threads import ThreadDecoder
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.marking import KeptNotes
@@ -41,9 +42,10 @@ def choose_decoder(
     kept: KeptNotes,
 ) -> DecoderChoice:
     threads = ThreadDecoder(mapped, sizes, device, workers)
-    module = _gpu_kernels(asked, fields, croppers, device)
-    if isinstance(module, str):
-        return DecoderChoice(threads, None, f"the rows are decoded on the CPU, since {module}")
+    try:
+        module = _gpu_kernels(asked, fields, croppers, device)
+    except NoKernelError as error:
+        return DecoderChoice(threads, None, f"the rows are decoded on the CPU, since {error}")
     marker = Marker(module, device, sizes, kept)
     decoder = GpuDecoder(marker, threads, falls_back=asked == "auto")
     return DecoderChoice(decoder, marker, "JPEG rows are decoded on the GPU")
@@ -51,21 +53,22 @@ def choose_decoder(
 
 def _gpu_kernels(
     asked: Decode, fields: Mapping[str, Field], croppers: Sequence[Cropper], device: torch.device
-) -> Module | str:
-    """Or else why they are not used."""
+) -> Module:
+    """Return the kernels that decode on the GPU, or raise NoKernelError with the reason that the CPU decodes."""
     if asked == "cpu":
-        return "that was asked for"
-    if lack := why_no_cuda(device):
+        raise NoKernelError("that was asked for")
+    try:
+        require_cuda(device)
+    except NoKernelError as error:
         if asked == "gpu":
-            raise UsageError(f"decode='gpu' cannot be used, since {lack}. Use decode='auto'.")
-        return lack
+            raise UsageError(f"decode='gpu' cannot be used, since {error}. Use decode='auto'.") from None
+        raise
     if not jpeg_fields(fields):
-        return "they are PNG files"
+        raise NoKernelError("they are PNG files")
     if not all(cropper.only_crops for cropper in croppers):
         if asked == "gpu":
             message = f"The CPU decodes these photos, since {_NOT_CROPS}. Put RandomResizedCrop or the like first."
             warnings.warn(message, ShrinkpackWarning, stacklevel=2)
-        return _NOT_CROPS
-    if isinstance(fault := cuda_kernel(device), str):
-        return fault
-    return checked_module(launches.SOURCE, device, difference_from_the_cpu, "decoder")
+        raise NoKernelError(_NOT_CROPS)
+    cuda_kernel(device)  # a GPU whose other kernel fails is not trusted to decode
+    return checked_module(launches.SOURCE, device, check_decoder, "decoder")

@@ -1,4 +1,4 @@
-"""What every decoder does."""
+"""A decoder turns encoded rows into pixels of the batch's size."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal, Protocol
@@ -12,11 +12,14 @@ Decode = Literal["auto", "cpu", "gpu"]  # where JPEG rows are decoded
 
 class Decoder(Protocol):
     def decode(self, reads: Iterable[Read], size: int) -> Reads:
-        """Blocks of at most `size` samples, with `Tensors` for each view: gathered, crop, and in the stored dtypes."""
+        """Yield blocks of at most `size` samples.
+
+        Each view has `Tensors` that are gathered and cropped, but not cast.
+        """
 
 
 def decoded(span: Span, blocks: Sequence[Block]) -> Read:
-    """The read of a block for each view, with the fields in their stored order."""
+    """Return the Read of a block for each view, with the fields in their stored order."""
     each = []
     for cropper, block in zip(span.draw.croppers, blocks, strict=True):
         each.append(Tensors(cropper.fields, {name: block[name] for name in cropper.fields if name in block}))

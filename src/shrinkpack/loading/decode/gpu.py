@@ -1,7 +1,7 @@
-"""Decoding on the GPU: the JPEG files are there already or are sent there, and only each sample's crop is decoded.
+"""The GPU decodes only each sample's crop, from JPEG files that are there already or are sent there.
 
-What the GPU does not take, the CPU's threads decode and add to the block: files of other kinds, damaged ones, which
-then give their error, and PNG.
+The CPU's threads decode what the GPU does not take, and add it to the block: PNG files, other kinds of JPEG, and
+damaged files, which then give their error.
 """
 
 import warnings
@@ -74,7 +74,7 @@ class GpuDecoder:
 
 
 class _DrawnPhotos:
-    """The crops of one draw, which are sent to the GPU when a field first needs them."""
+    """This holds the crops of one draw, and sends them to the GPU when a field first needs them."""
 
     def __init__(self, module: Module, draw: Draw) -> None:
         self.draw = draw
@@ -90,12 +90,12 @@ class _DrawnPhotos:
 
 
 class _ReadPhotos:
-    """What all the blocks of one read share."""
+    """All the blocks of one read share this."""
 
     def __init__(self, drawn: _DrawnPhotos, span: Span, rows: ShardsWithPhotos) -> None:
         self.rows = rows
         files = rows.places[span.start : span.stop]
-        # By field: the samples of the draw that the GPU does not take.
+        # For each field, these are the samples of the draw that the GPU does not take.
         self.left = {name: span.start + np.flatnonzero(~own.is_taken[files]) for name, own in rows.photos.items()}
         others = {name: field for name, field in rows.fields.items() if field.encoding and name not in rows.photos}
         self.other_files = replace(rows, fields=others) if others else None
@@ -111,7 +111,7 @@ class _ReadPhotos:
 
 
 class _Decoding:
-    """The job of one block. The CPU's part starts at once, and the GPU's is launched when the block is asked for."""
+    """This job decodes one block. The CPU's part starts at once, and the GPU's when the block is asked for."""
 
     def __init__(self, decoder: GpuDecoder, dense: Read, photos: _ReadPhotos, start: StartDecoding) -> None:
         self._decoder = decoder

@@ -1,4 +1,4 @@
-"""The launches that decode photos on the GPU and crop them for each view, and their scratch memory.
+"""These launches decode photos on the GPU and crop them for each view, in scratch memory that is laid out here.
 
 The records are `Box` and `ResizedCrop` in kernels/cuda/. They are worked out for a whole draw at once, a member
 at a time, so that a block costs the host little more than its launches.
@@ -37,7 +37,7 @@ Members = NDArray[np.int64]  # the last axis has an entry for each sample
 
 
 class _Picture(NamedTuple):
-    """The part of each sample that lies in the scratch memory, channel by channel."""
+    """This part of each sample lies in the scratch memory, channel by channel."""
 
     place: Members
     corner: Members
@@ -52,7 +52,7 @@ class _SentCrop(NamedTuple):
 
 
 class DecodeLaunches:
-    """Decodes and crops the field `name` of a draw. `chains` has the crops of each view, which share one decode."""
+    """This decodes and crops the field `name` of a draw. `chains` has each view's crops, which share one decode."""
 
     def __init__(
         self, module: Module, chains: Sequence[Sequence[ResizedCrop]], name: str, channels: int, device: torch.device

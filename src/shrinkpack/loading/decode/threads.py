@@ -1,4 +1,4 @@
-"""Decoding on the CPU: threads decode rows ahead of the training step, and bring each to the size of its batch.
+"""On the CPU, threads decode rows ahead of the training step, and bring each to the size of its batch.
 
 What a sample gets was drawn beforehand, so nothing depends on which thread takes it.
 """
@@ -61,12 +61,12 @@ class ThreadDecoder:
             yield from prefetch(jobs, self.ahead(size))
 
     def ahead(self, size: int) -> int:
-        """The blocks of this size that keep all its threads busy."""
+        """Return how many blocks of this size keep all the threads busy."""
         return max(_LEAST_AHEAD, -(-4 * _CHUNK * self._workers // size))
 
     @contextmanager
     def opened(self) -> Iterator[StartDecoding]:
-        """Its threads, for one pass."""
+        """Start the threads for one pass, and give the function that hands them a block."""
         with thread_pool(self._workers, "decode") as threads:
             yield partial(self._start, threads, defaultdict(Buffers))
 
@@ -93,7 +93,7 @@ class ThreadDecoder:
         return self._transfer.buffer(shape, getattr(torch, field.dtype))
 
     def _make(self, chunk: Span, rows: Shards, first: int, outs: Sequence[Arrays]) -> None:
-        """Some samples of a block, from its row `first` on."""
+        """Decode some samples of a block into `outs`, from its row `first` on."""
         names = [name for name, field in rows.fields.items() if field.encoding]
         views = [
             _ViewCrops(cropper, chunk, number, {name: out[name][first:] for name in names})
@@ -135,7 +135,7 @@ def _share_of_cores() -> int:
 
 @dataclass(frozen=True)
 class _Decoding:
-    """The job of one block."""
+    """This job decodes one block."""
 
     span: Span
     blocks: Sequence[Block]  # one for each view
@@ -158,7 +158,7 @@ class _Decoding:
 
 
 class _ThreadMemory(threading.local):
-    """What each thread decodes into, and the kernel's scratch memory."""
+    """Each thread has its own buffers to decode into, and its own scratch memory for the kernel."""
 
     def __init__(self) -> None:
         self._buffers: dict[str, NDArray[np.uint8]] = {}
@@ -171,7 +171,7 @@ class _ThreadMemory(threading.local):
 
 
 class _ViewCrops:
-    """Brings the decoded samples of a chunk to one view's size, and writes them to `targets`."""
+    """This brings the decoded samples of a chunk to one view's size, and writes them to `targets`."""
 
     def __init__(self, cropper: Cropper, chunk: Span, view: int, targets: Arrays) -> None:
         self._cropper = cropper
@@ -199,7 +199,7 @@ class _ViewCrops:
 
 
 class _FieldCrop:
-    """One crop of one field, for a few samples."""
+    """This applies one crop to one field of a few samples."""
 
     def __init__(self, crop: ResizedCrop, name: str, target: NDArray[Any], drawn: slice) -> None:
         self._antialias = crop.antialias

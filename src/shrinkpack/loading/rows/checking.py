@@ -1,4 +1,4 @@
-"""Checking the checksums of mapped shards: at once if that is quick, and otherwise in a thread beside training."""
+"""The checksums of mapped shards are checked at once if that is quick, and otherwise in a thread beside training."""
 
 import os
 import random
@@ -13,7 +13,7 @@ from shrinkpack.store.checksums import drop_stale_notes, is_noted, is_sound
 from shrinkpack.store.local import stamp_of
 from shrinkpack.store.manifest import Blob
 
-# What the caller may be kept waiting for. Even without its instructions for SHA-256, a CPU needs only some 40 ms.
+# The caller waits for this much at most. Even without its instructions for SHA-256, a CPU needs only some 40 ms.
 _QUICK_BYTES = 16 << 20
 _QUICK_FILES = 128
 
@@ -86,7 +86,7 @@ class Checker:
 
 
 def _check_all(owner: "weakref.ref[Checker]", files: Sequence[MappedFile]) -> None:
-    """Ends once nobody has the checker. The order is random, so that a machine's processes share the work."""
+    """Check the files until nobody has the checker. The order is random, so a machine's processes share the work."""
     has_read = False
     for file in random.Random().sample(files, len(files)):
         if (checker := owner()) is None or checker.failure:

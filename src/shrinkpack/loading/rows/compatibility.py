@@ -1,4 +1,4 @@
-"""Whether the numbers in two packs' labels, masks and keypoints mean the same, so that one model can learn both."""
+"""One model can learn from two packs only if the numbers in their labels, masks and keypoints mean the same."""
 
 from shrinkpack.store.manifest import Manifest, Split
 

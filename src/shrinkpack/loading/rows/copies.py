@@ -1,4 +1,4 @@
-"""Finding the rows of a split that hold the same image. The stored rows are compared, so any format will do."""
+"""These functions find the rows of a split that hold the same image. They compare stored rows, in any format."""
 
 from collections import defaultdict
 from hashlib import sha256
@@ -10,7 +10,7 @@ from shrinkpack.loading.rows.mapped import MappedSplit, parts_of
 
 
 class Copies(NamedTuple):
-    """Rows that hold one image."""
+    """These rows hold one image."""
 
     rows: list[int]
     is_blank: bool  # it has a single value

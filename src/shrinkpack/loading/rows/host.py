@@ -1,4 +1,4 @@
-"""The `disk` and `host` placements: rows that are mapped from their shards, or copied to the computer's memory."""
+"""With the `disk` placement, rows are mapped from their shards. With `host`, they are copied to memory."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class HostRows:
 
 
 def in_memory(mapped: MappedSplit, copy: int, fields: Mapping[str, Field], kept: Indices | None) -> HostRows:
-    """Only the `kept` rows are copied."""
+    """Copy the `kept` rows, or all of them, to the computer's memory."""
     renumber = partial(renumbered, kept=kept)
     if any(field.encoding for field in fields.values()):
         shards = [
@@ -60,17 +60,17 @@ def _copied(column: Column, rows: Indices | None) -> Column:
 
 
 def joined(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) -> NDArray[Any]:
-    """One dense field in new memory. numpy asks for huge pages, which gather faster."""
+    """Return one dense field in new memory. numpy asks for huge pages, which gather faster."""
     return mapped.column(name, copy) if kept is None else np.concatenate(list(pieces(mapped, copy, name, kept)))
 
 
 def pieces(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) -> Iterator[NDArray[Any]]:
-    """One dense field of each shard's `kept` rows, which are gathered only when their turn comes."""
+    """Yield one dense field of each shard's `kept` rows, which are gathered only when their turn comes."""
     for shard, rows in kept_rows(mapped, copy, kept):
         yield dense(shard[name]) if rows is None else dense(shard[name])[rows]
 
 
 def kept_rows(mapped: MappedSplit, copy: int, kept: Indices | None) -> Iterator[tuple[Columns, Indices | None]]:
-    """Each shard, with those of its rows that are `kept`, or None for all."""
+    """Yield each shard, with those of its rows that are `kept`, or with None for all."""
     for shard, first, end in zip(mapped.shards(copy), mapped.offsets, mapped.offsets[1:], strict=False):
         yield shard, None if kept is None else kept[kept.searchsorted(first) : kept.searchsorted(end)] - first

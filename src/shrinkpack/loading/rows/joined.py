@@ -1,4 +1,4 @@
-"""A split of several packs as one, with their classes merged by name and one set of statistics."""
+"""Several packs are read as one, with their classes merged by name and with one set of statistics."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -122,14 +122,14 @@ def _fits(stats: Stats | None, other: Stats) -> bool:
 
 
 def _pooled(each: Sequence[Stats], counts: Sequence[int]) -> Stats:
-    """As if their training samples had been packed together."""
+    """Return the statistics that the packs' training samples would have had in one pack."""
     means, stds = np.array(each).swapaxes(0, 1)
     mean = np.average(means, 0, counts)
     return Stats(tuple(mean.tolist()), tuple(np.sqrt(np.average(stds**2 + (means - mean) ** 2, 0, counts)).tolist()))
 
 
 def _check_labels(parts: Sequence[MappedSplit]) -> None:
-    """Given that their fields agree."""
+    """Refuse packs whose targets mean different things. Their fields are known to agree."""
     fields = parts[0].split.fields
     for first, part in combinations(parts, 2):
         ours, theirs = first.manifest, part.manifest

@@ -1,13 +1,14 @@
-"""One split of one generation, mapped into memory."""
+"""A `MappedSplit` is one split of one generation, mapped into memory."""
 
 import json
+import mmap
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import torch
@@ -22,14 +23,14 @@ from shrinkpack.errors import (
     StorageError,
     is_out_of_memory,
 )
-from shrinkpack.fields import RaggedRows, as_array
-from shrinkpack.loading.rows import windows_os
+from shrinkpack.fields import RaggedRows
 from shrinkpack.loading.rows.checking import Checker, MappedFile
 from shrinkpack.store.blobs import RowFacts, parse_facts
 from shrinkpack.store.generation import Generation
 from shrinkpack.store.joined import named_splits
 from shrinkpack.store.locations import LocalFolder
 from shrinkpack.store.manifest import Blob, Shard, damage
+from shrinkpack.store.shard import shard_arrays
 
 _WINDOWS = sys.platform == "win32"
 
@@ -46,7 +47,7 @@ class _Files(NamedTuple):
 class MappedSplit:
     """Every file is mapped on opening, which reads next to nothing and keeps it readable after it is pruned.
 
-    The arrays are the data itself: copy whatever leaves this package. Pickles without them, and maps them again.
+    The arrays are the data itself, so copy whatever leaves this package. A pickle leaves them out, and maps them anew.
     """
 
     is_clean = False  # it has the rows from before baking
@@ -67,7 +68,7 @@ class MappedSplit:
 
     @property
     def blobs(self) -> list[Blob]:
-        """All its files."""
+        """List the split's shards and its lists of rows."""
         return [blob for shard in self.split.shards for blob in (*shard.variants, shard.rows)]
 
     def _open(self, verify: bool) -> None:
@@ -86,7 +87,7 @@ class MappedSplit:
 
     @property
     def packs(self) -> Sequence["MappedSplit"]:
-        """The split of each pack that it is made of."""
+        """List the split of each pack that this one is made of."""
         return [self]
 
     @cached_property
@@ -116,7 +117,7 @@ class MappedSplit:
                     raise
 
     def latest(self) -> "MappedSplit":
-        """The same split of the newest generation: this object, if nothing was published."""
+        """Return the same split of the newest generation, which is this object if nothing was published."""
         generation = self.generation.reopen()
         if generation.manifest == self.manifest:
             return self
@@ -132,11 +133,11 @@ class MappedSplit:
         return self._files.copies[copy]
 
     def column(self, name: str, copy: int = 0) -> NDArray[Any]:
-        """One dense field of every row, in new memory."""
+        """Return one dense field of every row, in new memory."""
         return np.concatenate([dense(shard[name]) for shard in self.shards(copy)])
 
     def facts(self, numbers: Iterable[int] | None = None) -> Iterator[RowFacts]:
-        """The ids, groups and columns of these shards, or of all."""
+        """Yield the ids, groups and columns of these shards, or of all."""
         shards, label = self.split.shards, self.label
         for number in range(len(shards)) if numbers is None else numbers:
             yield parse_facts(self._files.rows[number].tobytes(), shards[number].rows, label)
@@ -189,25 +190,17 @@ class MappedSplit:
         return _Files(copies, [self._map_bytes(shard.rows, paths[shard.rows]) for shard in shards], files)
 
     def map_shard(self, shard: Shard, blob: Blob, path: Path) -> Columns:
+        """Return the rows of each field. The checksum may be yet to come, so nothing in the file is trusted."""
         try:
-            if _WINDOWS:
-                arrays = windows_os.map_arrays(path)
-            else:
-                tensors = torch.load(path, "cpu", mmap=True, weights_only=True)
-                arrays = {name: as_array(tensor) for name, tensor in tensors.items()}
-        except Exception as error:  # a damaged zip or pickle can raise anything
+            with path.open("rb") as file:
+                return shard_arrays(_map(file, blob.bytes), self.split.fields_of(shard), shard.count, file)
+        except Exception as error:  # a damaged zip can raise anything
             raise self._unreadable(blob, path, error) from error
-        try:
-            return {name: field.take(name, arrays, shard.count) for name, field in self.split.fields_of(shard).items()}
-        except (KeyError, ValueError) as error:
-            cause = f"it does not hold what the manifest says ({error})"
-            raise PackError(damage(self.label, blob, cause)) from None
 
     def _map_bytes(self, blob: Blob, path: Path) -> NDArray[np.uint8]:
-        try:  # elsewhere, Python's own mmap would hold a descriptor for each file
-            if _WINDOWS:
-                return windows_os.map_bytes(path)
-            return torch.from_file(str(path), shared=False, size=blob.bytes, dtype=torch.uint8, device="cpu").numpy()
+        try:
+            with path.open("rb") as file:
+                return _map(file, blob.bytes)
         except (RuntimeError, OSError) as error:
             raise self._unreadable(blob, path, error) from error
 
@@ -219,11 +212,20 @@ class MappedSplit:
             remedy = "The pack is not damaged. Raise ulimit -v or the system's vm.max_map_count"
             return StorageError(f"{path}: there is not enough memory to map it ({reason}). {remedy}.")
         cause = f"it cannot be mapped ({type(error).__name__}: {reason})"
+        if isinstance(error, ValueError | StopIteration):
+            cause = f"it does not hold what the manifest says ({reason or 'a field is missing'})"
         return PackError(damage(self.label, blob, cause))
 
 
+def _map(file: BinaryIO, size: int) -> NDArray[np.uint8]:
+    """Map a file. Python's mmap would keep a descriptor for each, and Windows charges torch's to the page file."""
+    if _WINDOWS:
+        return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
+    return torch.from_file(file.name, shared=False, size=size, dtype=torch.uint8, device="cpu").numpy()
+
+
 def parts_of(rows: ArrayLike, offsets: NDArray[Any]) -> NDArray[np.intp]:
-    """The number of each row's shard or pack, given the first row of each."""
+    """Return the number of each row's shard or pack, given the first row of each."""
     return offsets.searchsorted(rows, side="right") - 1  # type: ignore[arg-type]
 
 

@@ -1,4 +1,4 @@
-"""Marking JPEG files on the GPU, so that any part of one can be decoded.
+"""JPEG files are marked on the GPU, so that any part of one can be decoded.
 
 A file's notes are its header and its marks. Marking reads every code of a file in order, which costs more than all the
 decoding that follows, so the host keeps the notes of the files that will be sent again.
@@ -25,7 +25,7 @@ _ARRAY_BYTES = 128  # that numpy and malloc add to each file's notes
 
 
 class Photos(NamedTuple):
-    """Some files on a device. Marking rewrites them, so only the kernels can read them."""
+    """These files are on a device. Marking rewrites them, so only the kernels can read them."""
 
     data: Tensor
     notes: Tensor
@@ -67,7 +67,7 @@ def mark_files(
 
 
 class KeptNotes:
-    """The notes of a split's files on the host, by field and row, for as many as its share of the memory holds."""
+    """The host keeps the notes of a split's files here, by field and row, as far as its share of the memory allows."""
 
     def __init__(self, row_count: int) -> None:
         self._row_count = row_count

@@ -25,7 +25,7 @@ _folds_given: dict[tuple[str, bytes], "Origin"] = {}  # by place and numbers, to
 
 
 class Origin(NamedTuple):
-    """The rows that some numbers count."""
+    """This names the rows that some numbers count in."""
 
     place: str
     generation: Any
@@ -56,7 +56,7 @@ class Origin(NamedTuple):
 
 
 class FoldRows(Tensor):
-    """A tensor whose slices and items keep its origin. Any other operation gives a plain tensor."""
+    """The slices and items of this tensor keep its origin. Any other operation gives a plain tensor."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -138,7 +138,7 @@ def origin_of_fold(rows: object, mapped: MappedSplit, *, is_shuffled: bool) -> O
 
 
 def origin_of_plain_numbers(newest: MappedSplit) -> Origin | None:
-    """Return that of the open datasets of this split, unless they all have the rows of the newest generation."""
+    """Return the origin of this split's open datasets, unless they all have the rows of the newest generation."""
     if all(each.lists_digest == newest.lists_digest for each in _open_at(newest.place)):
         return None
     gc.collect()  # a dataset that nobody can reach has no say

@@ -1,4 +1,4 @@
-"""Opening a split of a pack, wherever that is."""
+"""A split is opened here, whether it is in a folder, at a URL or in several packs."""
 
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest

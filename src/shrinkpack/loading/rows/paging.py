@@ -1,4 +1,4 @@
-"""Telling the system what will be read from a pack that does not fit in memory.
+"""When a pack does not fit in memory, the system is told what will be read from it.
 
 Left alone, each mapped row is one blocking page fault, which also reads many neighbours that a shuffle has no use for.
 """
@@ -20,14 +20,14 @@ _STEP = 1 << 17  # Linux cuts a request down to the disk's read-ahead size, whic
 
 
 def read_length(fields: Mapping[str, Field], size: int) -> int:
-    """The samples of a read: a whole number of blocks of `size`."""
+    """Return the number of samples in a read, which is a whole number of blocks of `size`."""
     return size * max(1, _READ_BYTES // (size * max(1, row_bytes(fields))))
 
 
 def paged(reads: Iterable[tuple[Span, Shards]], size: int, *, whole_shards: bool) -> Reads:
-    """Asks for all the rows of a read at once, and one read ahead, so that the disk has a queue to work on.
+    """Ask for all the rows of a read at once, and one read ahead, so that the disk has a queue to work on.
 
-    With `whole_shards` it asks for each shard when the order enters it, which a slow disk reads in one sweep.
+    With `whole_shards`, ask for each shard when the order enters it, so that a slow disk reads it in one sweep.
     """
 
     def requests() -> Iterator[InThread[Read]]:
@@ -45,7 +45,7 @@ def paged(reads: Iterable[tuple[Span, Shards]], size: int, *, whole_shards: bool
 
 
 def _request(span: Span, rows: Shards, wanted: Mapping[int, Indices | None]) -> Read:
-    """`wanted` has the rows of each shard, or None for all of them."""
+    """Ask the system for rows. `wanted` has those of each shard, or None for all of them."""
     for number, chosen in wanted.items():
         shard = rows.shards[number]
         for name, field in rows.fields.items():
@@ -55,7 +55,7 @@ def _request(span: Span, rows: Shards, wanted: Mapping[int, Indices | None]) -> 
 
 
 def _runs(rows: Indices) -> list[tuple[int, int]]:
-    """The rows as ranges of neighbours."""
+    """Return the rows as ranges of neighbours."""
     rows = np.unique(rows)
     breaks = np.flatnonzero(np.diff(rows) > 1)
     return list(zip(rows[np.r_[0, breaks + 1]].tolist(), (rows[np.r_[breaks, -1]] + 1).tolist(), strict=True))
@@ -70,7 +70,7 @@ def _will_need(address: int, length: int) -> None:
 
 @cache
 def _madvise() -> Callable[[int, int, int], int] | None:
-    """None where there is no such call. It is only a hint, so reading works without it."""
+    """Return the system's madvise, if it has one. That only gives a hint, so reading works without it."""
     if not hasattr(mmap, "MADV_WILLNEED"):
         return None
     function = ctypes.CDLL(None).madvise

@@ -1,4 +1,4 @@
-"""Putting JPEG files on the GPU: all of a split's, or those of some batches."""
+"""JPEG files are put on the GPU here: either all of a split's, or those of some batches."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
@@ -36,7 +36,7 @@ class ShardsWithPhotos(Shards):
 
 
 class Marker(NamedTuple):
-    """What puts files on a device. `sizes` says how large each picture must be."""
+    """Putting files on a device takes these. `sizes` says how large each picture must be."""
 
     module: Module
     device: torch.device
@@ -49,7 +49,7 @@ def jpeg_fields(fields: Mapping[str, Field]) -> list[str]:
 
 
 def resident_bytes(mapped: MappedSplit, fields: Mapping[str, Field], kept: Indices | None) -> int:
-    """What `ResidentPhotos` takes on the device."""
+    """Return the bytes that `ResidentPhotos` takes on the device."""
     lengths = [_lengths(mapped, 0, name, kept) for name in jpeg_fields(fields)]
     return sum(room_for(each) + 8 * int(note_words(each).sum()) for each in lengths)
 
@@ -60,14 +60,14 @@ def _lengths(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) ->
 
 
 def _files(mapped: MappedSplit, copy: int, name: str, kept: Indices | None) -> Iterator[NDArray[np.uint8]]:
-    """Those of each shard, end to end."""
+    """Yield the files of each shard, end to end."""
     for shard, rows in kept_rows(mapped, copy, kept):
         files = encoded(shard[name])
         yield files.data if rows is None else np.concatenate([files.data[:0], *files.files(rows)])
 
 
 class ResidentPhotos:
-    """The `device` placement of encoded rows. It holds only the `kept` ones, if any are named."""
+    """This is the `device` placement of encoded rows. It holds only the `kept` ones, if any are named."""
 
     def __init__(
         self, mapped: MappedSplit, copy: int, fields: Mapping[str, Field], kept: Indices | None, marker: Marker
@@ -91,7 +91,7 @@ class ResidentPhotos:
 
 
 def with_photos(reads: Iterable[Read], size: int, marker: Marker) -> Reads:
-    """Sends the files of rows on the host to the device, one read ahead. A read for which memory lacks has none."""
+    """Send the files of rows on the host to the device, one read ahead. A read that does not fit comes without them."""
     with closing(prefetch(_sendings(reads, size, marker), ahead=1)) as sendings:
         for receive in sendings:
             yield receive()

@@ -1,4 +1,4 @@
-"""Where the rows are kept between batches, by how much memory is free."""
+"""Free memory decides where the rows are kept between batches."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class PlacementChoice(NamedTuple):
 
 
 def choose_placement(size: int, device: torch.device, *, windows: bool, copies: int) -> PlacementChoice:
-    """What "auto" means for `size` bytes of data."""
+    """Return the placement that "auto" means for `size` bytes of data."""
     data, host = f"the data takes {_amount(size)}", free_on_host()
     reason = ""
     if device.type != "cpu":
@@ -56,7 +56,7 @@ def choose_placement(size: int, device: torch.device, *, windows: bool, copies: 
 
 @dataclass(eq=False)
 class Placer:
-    """Opens the source of each epoch's rows, and holds on to what it has loaded."""
+    """This opens the source of each epoch's rows, and holds on to what it has loaded."""
 
     mapped: MappedSplit
     fields: Mapping[str, Field]
@@ -72,7 +72,7 @@ class Placer:
     _sources: dict[int, RowSource] = field(default_factory=dict, init=False)  # by baked copy
 
     def holds_the_same(self, other: "Placer") -> bool:
-        """Given that they belong to one Loader, whose options have changed."""
+        """Say whether this placer's rows would serve the one that its Loader made after an option changed."""
         return self._needs == other._needs and np.array_equal(self.kept, other.kept)  # type: ignore[arg-type]
 
     def release(self) -> None:
@@ -80,7 +80,7 @@ class Placer:
         self._sources = {}
 
     def source(self, epoch: int) -> RowSource:
-        """The rows of this epoch's baked copy. Other copies are held only if all fit on the device."""
+        """Return the rows of this epoch's baked copy. Other copies are held only if all fit on the device."""
         copy = epoch % self._baked_copies
         if isinstance(self.mapped, RemoteSplit) and self.mapped.is_streamed():
             self.choice = PlacementChoice("disk", "the shards are fetched as they are needed")
@@ -93,7 +93,10 @@ class Placer:
         return self._sources[copy]
 
     def _has_room_for_the_other_copies(self) -> bool:
-        """This is asked again for each copy, since the model's needs show only once it has trained."""
+        """Say whether all the copies fit.
+
+        This is asked for each, since a model's needs show only once it has trained.
+        """
         if not self._sources or self.device.type == "cpu":
             return False
         missing = self._baked_copies - len(self._sources)

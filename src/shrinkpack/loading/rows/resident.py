@@ -1,4 +1,4 @@
-"""The `device` placement: the rows live on the device, in one tensor for each field."""
+"""With the `device` placement, the rows live on the device, in one tensor for each field."""
 
 from collections.abc import Generator, Iterable, Mapping
 
@@ -15,7 +15,7 @@ from shrinkpack.loading.rows.transfer import fill
 
 
 class ResidentRows:
-    """Holds only the `kept` rows, if any are named."""
+    """This holds only the `kept` rows, if any are named."""
 
     def __init__(
         self, mapped: MappedSplit, copy: int, fields: Mapping[str, Field], device: torch.device, kept: Indices | None
@@ -34,7 +34,7 @@ class ResidentRows:
 
 
 def upload(mapped: MappedSplit, copy: int, name: str, device: torch.device, kept: Indices | None = None) -> Tensor:
-    """One dense field in a new tensor. It goes shard by shard, so the host never holds a second copy."""
+    """Return one dense field in a new tensor. It goes shard by shard, so the host never holds a second copy."""
     if device.type == "cpu":
         return as_tensor(joined(mapped, copy, name, kept))
     field, count = mapped.split.largest_fields[name], len(mapped if kept is None else kept)

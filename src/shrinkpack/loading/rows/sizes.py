@@ -1,4 +1,4 @@
-"""The size of each row. For an encoded one, that decides how it is brought to the size of its batch."""
+"""The size of an encoded row decides how it is brought to the size of its batch."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -19,7 +19,7 @@ from shrinkpack.store.blobs import RowFacts
 
 
 class RowSizes:
-    """Learnt shard by shard, when they are first needed. `used` are the only rows that a Loader visits."""
+    """Sizes are read shard by shard, when they are first needed. `used` are the only rows that a Loader visits."""
 
     def __init__(self, mapped: MappedSplit, used: Indices | None) -> None:
         self._mapped = mapped
@@ -31,7 +31,7 @@ class RowSizes:
         self._is_known = np.zeros(len(mapped.split.shards), bool)
 
     def of(self, rows: Indices) -> NDArray[np.int32]:
-        """N x 2: their heights and widths."""
+        """Return the height and the width of each of these rows."""
         if not self._stated:
             raise UsageError("These samples have no height and width, so they have no sizes and fit in no bucket.")
         offsets = self._mapped.offsets
@@ -45,13 +45,13 @@ class RowSizes:
         return self._sizes[rows]
 
     def stay_different(self, composes: Sequence[Compose]) -> bool:
-        """Whether some view leaves the samples with different sizes."""
+        """Say whether some view leaves the samples with different sizes."""
         return VARIES in self._stated and not all(
             gives_one_size(compose, ANY_SIZES) or gives_one_size(compose, self._distinct) for compose in composes
         )
 
     def croppers(self, composes: Sequence[Compose], fields: Mapping[str, Field], size: Size | None) -> list[Cropper]:
-        """For each view, what brings all the rows to one size, or only those of a given `size`."""
+        """Return, for each view, what brings the rows to one size. With `size`, only rows of that size count."""
         # Most pipelines suit any size, and then a stream need not wait to learn them all.
         is_open = [not size and VARIES in self._stated and gives_one_size(compose, ANY_SIZES) for compose in composes]
         sizes = [size] if size else list(ANY_SIZES) if all(is_open) and self._mapped.is_streamed() else self._distinct

@@ -1,4 +1,4 @@
-"""What every source gives: rows and their numbers, ungathered, so that a back end can gather as it works."""
+"""Every source gives rows and their numbers ungathered, so that a back end can gather as it works."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from shrinkpack.loading.rows.mapped import Columns, parts_of
 
 @dataclass(frozen=True, eq=False)
 class Shards:
-    """Rows on the host."""
+    """These rows are on the host."""
 
     fields: Mapping[str, Field]
     shards: Sequence[Columns]
@@ -23,7 +23,7 @@ class Shards:
     is_mapped: bool
 
     def by_shard(self, span: Span) -> Iterator[tuple[int, Indices, Indices]]:
-        """For each shard that the span needs: its number, its samples' places in the span, and their rows in it."""
+        """Yield the number of each shard that the span needs, its samples' places in the span, and their rows in it."""
         rows = self.numbers[span.start : span.stop]
         if len(self.shards) == 1:
             yield 0, np.arange(len(rows)), rows
@@ -40,7 +40,7 @@ class Shards:
 
 @dataclass(frozen=True, eq=False)
 class Tensors:
-    """Dense rows on the device, in one tensor for each field.
+    """These dense rows are on the device, in one tensor for each field.
 
     Without `numbers` they are gathered already: they are the samples of one block, with any windows cut out.
     """
@@ -54,7 +54,7 @@ Rows = Shards | Tensors
 
 
 class Read(NamedTuple):
-    """The rows of a span: one entry for each view, or one that all share."""
+    """A read holds the rows of a span, either for each view or once for all."""
 
     span: Span
     rows: tuple[Rows, ...]
@@ -68,12 +68,12 @@ Reads = Generator[Read, None, None]
 
 class RowSource(Protocol):
     def parts(self, spans: Iterable[Span], size: int) -> Generator[Reads, None, None]:
-        """The reads of a pass, none of which divides a block of `size` samples needlessly.
+        """Yield the reads of a pass, none of which divides a block of `size` samples needlessly.
 
         They come in parts. The next part may have to be waited for, so all batches of one are handed out first.
         """
 
 
 def renumbered(rows: Indices, kept: Indices | None) -> Indices:
-    """The places of these rows among the `kept` ones, which are in ascending order."""
+    """Return the places of these rows among the `kept` ones, which are in ascending order."""
     return rows if kept is None else np.searchsorted(kept, rows).astype(np.int64)

@@ -1,4 +1,4 @@
-"""A split at a URL, read while it is fetched: each shard is in the cache from just before its first batch to its last.
+"""A split at a URL is read while it is fetched, and each shard is cached only while batches need it.
 
 A pass is divided wherever a shard comes or goes, and each part is read from the mapped shards that it needs.
 """
@@ -33,7 +33,7 @@ _PATIENCE = 10  # seconds of waiting for room in the cache
 
 
 class RemoteSplit(MappedSplit):
-    """Fetches nothing on opening. Whoever asks it for all its shards gets them, if they fit in the cache."""
+    """Opening this fetches nothing. Whoever asks it for all its shards gets them, if they fit in the cache."""
 
     def _open(self, verify: bool) -> None:
         pass
@@ -44,7 +44,7 @@ class RemoteSplit(MappedSplit):
         return self.generation.cache
 
     def is_streamed(self) -> bool:
-        """Once it is all here, it is read like any other, and may be kept on the device."""
+        """Say whether shards remain to be fetched. Once all are here, it is read like any other split."""
         if self.split.has_features and (self.split.copies > 1 or len(self.split.shapes) > 1):
             return False  # any batch may need any of its files
         with suppress(StorageError):
@@ -90,7 +90,7 @@ class StreamedRows:
                 yield from self._only(fetcher.hold(needed)).parts((span for _, span in part), size)
 
     def _only(self, shards: Mapping[int, Columns]) -> HostRows:
-        """For a part that will touch no others."""
+        """Return the rows for a part of a pass that touches only these shards."""
         offsets, numbers = self.split.offsets, sorted(shards)
         own_offsets = np.cumsum([0, *np.diff(offsets)[numbers]])
         shifts = np.zeros(len(offsets), np.int64)
@@ -103,7 +103,7 @@ class StreamedRows:
         return HostRows(self.fields, held, own_offsets, is_mapped=True, paging=self.paging, renumber=renumber)
 
     def _lifetimes(self, rows: Indices, size: int) -> tuple[dict[int, int], dict[int, int]]:
-        """For each shard that these rows need: where its first batch starts, and where its last one stops."""
+        """Return where the first batch of each shard that these rows need starts, and where its last one stops."""
         numbers = parts_of(rows, self.split.offsets)
         used, first = np.unique(numbers, return_index=True)
         last = len(rows) - 1 - np.unique(numbers[::-1], return_index=True)[1]
@@ -112,7 +112,7 @@ class StreamedRows:
 
 
 def _divided(spans: Iterable[Span], changes: Indices) -> Iterator[tuple[int, Span]]:
-    """The spans, divided at those positions in the pass. Each comes with the number of the last change before it."""
+    """Divide the spans at these positions in the pass. Each piece comes with the number of the change before it."""
     position = 0
     for span in spans:
         while span.length:
@@ -124,7 +124,7 @@ def _divided(spans: Iterable[Span], changes: Indices) -> Iterator[tuple[int, Spa
 
 
 class _Fetcher:
-    """Fetches shards in the order in which a pass will need them, as far ahead as the cache has room for."""
+    """This fetches shards in the order in which a pass will need them, as far ahead as the cache has room for."""
 
     def __init__(self, split: RemoteSplit, copy: int, order: list[int], thread: ThreadPoolExecutor) -> None:
         self._split = split
@@ -155,7 +155,10 @@ class _Fetcher:
         return {number: columns for number, (_, columns) in self._held.items()}
 
     def _reserve(self, number: int) -> DownloadCache:
-        """Other readers soon let go of their shards. If they do not, training matters more than the limit."""
+        """Make room for a shard.
+
+        If other readers do not soon let go of theirs, training matters more than the limit.
+        """
         lease, blobs = self._split.cache.renewed(), self._blobs(number)
         deadline = time.monotonic() + _PATIENCE * (not self._has_overflowed)
         while True:
@@ -188,7 +191,7 @@ class _Fetcher:
         return lease, self._thread.submit(lease.download, self._blobs(number), self._split.generation.missing)
 
     def _mapped(self, number: int, lease: DownloadCache) -> Columns:
-        """A file that was fetched ahead may have been evicted or deleted since."""
+        """Map a fetched shard. One that was fetched ahead and has been evicted since is fetched again."""
         blobs, (early, fetching) = self._blobs(number), self._ahead[number]
         path = fetching.result()[0]
         del self._ahead[number]

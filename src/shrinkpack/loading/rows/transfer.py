@@ -1,4 +1,4 @@
-"""Bringing rows from the host to the device, one read ahead.
+"""Rows are brought from the host to the device one read ahead.
 
 The gathering is numpy's, because it runs beside training: that takes one core and starts no thread pool.
 """
@@ -24,33 +24,33 @@ from shrinkpack.loading.rows.mapped import dense
 from shrinkpack.loading.rows.paging import read_length
 from shrinkpack.loading.rows.source import Read, Reads, Shards, Tensors
 
-# How much the training thread may have taken that the GPU has not yet got to. One block is always allowed.
+# The training thread may be this far ahead of the GPU. One block is always allowed.
 _MOST_BYTES_AHEAD = 64 << 20
 _MOST_BLOCKS_AHEAD = 64
 
 
 class Transfer:
-    """A plain copy, made when the block is needed. On the CPU it does nothing."""
+    """This makes a plain copy when the block is needed. On the CPU it does nothing."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
     def buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        """A new host tensor to gather into."""
+        """Return a new host tensor to gather into."""
         return torch.empty(shape, dtype=dtype, device="cpu")
 
     def send(self, block: Block) -> Callable[[], Block]:
-        """Called by the reading thread. The thread that trains calls the result, to get the block on the device."""
+        """Start a block on its way, and return the function with which the training thread gets it on the device."""
         return lambda: {name: tensor.to(self.device) for name, tensor in block.items()}
 
     def aside(self, work: Callable[[], Block]) -> Callable[[], Block]:
-        """Likewise, for any work that makes tensors on the device. It is done at once, beside the training step."""
+        """Do work that makes tensors on the device beside the training step, and return the function that gets them."""
         made = work()
         return lambda: made
 
 
 class CudaTransfer(Transfer):
-    """Copies from pinned memory on a side stream, so that the copy overlaps the step before it."""
+    """This copies from pinned memory on a side stream, so that the copy overlaps the step before it."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
@@ -83,7 +83,7 @@ class CudaTransfer(Transfer):
 
 
 class _Backlog:
-    """The blocks that the training thread has taken, and that its stream may not have got to.
+    """This lists the blocks that the training thread has taken, and that its stream may not have got to.
 
     Python can queue hundreds of steps ahead of a GPU. Each of their blocks would hold memory of its own until its step
     had run, so the next copy waits for the GPU instead.
@@ -115,19 +115,22 @@ class _Backlog:
 
 @cache
 def transfer_to(device: torch.device, purpose: str = "copying") -> Transfer:
-    """One for each device, since torch keeps freed memory apart for each stream. Slow work has a purpose of its own."""
+    """Return the device's one Transfer for a purpose.
+
+    torch keeps freed memory apart for each stream, so few are made.
+    """
     return CudaTransfer(device) if device.type == "cuda" else Transfer(device)
 
 
 def upload_array(array: NDArray[Any], device: torch.device) -> Tensor:
-    """A little data, on the current stream. From pinned memory, the copy never makes the host wait."""
+    """Copy a little data on the current stream. It goes through pinned memory, so the host never waits."""
     buffer = transfer_to(device).buffer(array.shape, getattr(torch, array.dtype.name))
     buffer.numpy()[...] = array
     return buffer.to(device, non_blocking=True)
 
 
 def fill(column: Tensor, pieces: Iterable[NDArray[Any]]) -> None:
-    """From its start on, with one piece after another."""
+    """Write one piece after another into a column, from its start."""
     start = 0
     for piece in pieces:
         writable = np.require(piece, requirements="W")  # torch warns of a read-only map
@@ -136,7 +139,7 @@ def fill(column: Tensor, pieces: Iterable[NDArray[Any]]) -> None:
 
 
 def on_device(reads: Iterable[Read], size: int, device: torch.device) -> Reads:
-    """The reads as `Tensors`. Rows from the host come gathered, in blocks of at most `size` samples."""
+    """Yield the reads as `Tensors`. Rows from the host come gathered, in blocks of at most `size` samples."""
     for is_there, alike in groupby(reads, lambda read: isinstance(read.rows[0], Tensors)):
         if is_there:
             yield from alike
@@ -153,7 +156,7 @@ def _from_the_host(reads: Iterable[Read], size: int, device: torch.device) -> Re
 
 
 def split_block(block: Block, length: int, size: int) -> list[Block]:
-    """Unlike split's, these pieces are not views to autograd: editing one does not invalidate the others."""
+    """Split a block into pieces that are not views to autograd, so editing one does not invalidate the others."""
     if length <= size:
         return [block]
     pieces = {name: x.unsafe_split(size) for name, x in block.items()}

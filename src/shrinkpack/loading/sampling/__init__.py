@@ -1,1 +1,1 @@
-"""Which rows a rank visits, in which order, and how far it has come."""
+"""This stage decides which rows a rank visits, and in which order."""

@@ -17,7 +17,7 @@ from shrinkpack.loading.sampling.per_class import PerClass, numbered
 from shrinkpack.loading.sampling.sampler import Sampler
 from shrinkpack.loading.sampling.user_sampler import UserSampler
 
-# What drawing an epoch takes for each sample, at its peak.
+# At its peak, drawing an epoch takes this much for each sample.
 _BYTES_BY_WEIGHT = 4
 _BYTES_OTHERWISE = 32
 

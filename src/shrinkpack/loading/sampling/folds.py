@@ -1,4 +1,4 @@
-"""Cross-validation: giving each row of a split a fold, with each group and each image's copies whole in one."""
+"""For cross-validation each row gets a fold, and a group or the copies of an image always share one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -41,7 +41,7 @@ def units_of(
 
 
 def even_folds(units: Sequence[Unit], labels: Tensor | None, k: int, seed: int) -> list[int]:
-    """Large groups are placed first, each in the fold that has the smallest share of its classes so far."""
+    """Return each row's fold. Large groups go first, each to the fold with the smallest share of its classes so far."""
     members: dict[Unit, list[int]] = defaultdict(list)
     for row, unit in enumerate(units):
         members[unit].append(row)
@@ -67,7 +67,7 @@ def even_folds(units: Sequence[Unit], labels: Tensor | None, k: int, seed: int) 
 
 
 def stable_folds(units: Sequence[Unit], k: int, seed: int) -> list[int]:
-    """A hash of each row's group or name decides, so no other row has a say, and the sizes are only about equal."""
+    """Return each row's fold by a hash of its group or name. No other row has a say, so sizes are only about equal."""
     fold_of = [int.from_bytes(_draw(f"{seed}/{name}")) % k for _, name in units]
     if len(set(fold_of)) < k:
         raise UsageError(
@@ -93,7 +93,7 @@ def _draw(text: str) -> bytes:
 
 
 def _strata(labels: Tensor) -> list[int]:
-    """Each row's class or, where it has several, the rarest of them."""
+    """Return each row's class or, where it has several, the rarest of them."""
     if labels.ndim == 1:
         return labels.tolist()
     rarity = labels / labels.sum(0).clamp(min=1)

@@ -1,4 +1,4 @@
-"""Batches of a few classes with a few samples each, for metric learning."""
+"""For metric learning, each batch has a few classes with a few samples each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,7 +53,10 @@ class PerClass(Sampler):
         return self.batches_in(self.total)
 
     def _chosen_classes(self, batches: int, count: int, rng: np.random.Generator) -> Indices:
-        """Those of each batch, end to end. No batch reaches across two shufflings, so none has a class twice."""
+        """Return each batch's classes, end to end.
+
+        No batch reaches across two shufflings, so none has a class twice.
+        """
         in_a_batch = self.batch_size // self.per_class
         in_a_round = count // in_a_batch
         rounds = np.tile(np.arange(count, dtype=self.classes.dtype), (-(-batches // in_a_round), 1))
@@ -72,6 +75,6 @@ def _earlier_visits(chosen: Indices) -> Indices:
 
 
 def numbered(labels: Indices) -> Indices:
-    """From 0 without gaps, in a narrow type, which numpy sorts by radix."""
+    """Renumber the labels from 0 without gaps, in a narrow type, which numpy sorts by radix."""
     numbers = (np.bincount(labels) > 0).cumsum() - 1
     return numbers.astype(np.min_scalar_type(numbers[-1]))[labels]

@@ -1,4 +1,4 @@
-"""Drawing rows with replacement: each by its own weight, or by the share of its pack."""
+"""Rows are drawn with replacement here, each by its own weight or by the share of its pack."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -14,7 +14,7 @@ _DRAWS_AT_ONCE = 1 << 16
 
 
 class RowWeights:
-    """`weights` has one for each row that can be drawn."""
+    """`weights` has an entry for each row that can be drawn."""
 
     def __init__(self, weights: NDArray[np.float64]) -> None:
         self._bounds = np.cumsum(weights)
@@ -60,12 +60,12 @@ def too_many(count: int, each: int = 4) -> UsageError:
 
 
 def balanced(labels: Indices) -> NDArray[np.float64]:
-    """The weights that make every class equally likely."""
+    """Return the weights that make every class equally likely."""
     return 1 / np.bincount(labels)[labels]
 
 
 def checked(weights: NDArray[Any], total: int, rows: Indices | slice) -> NDArray[np.float64]:
-    """Those of the chosen `rows`, given a user's weights for a split of `total` rows."""
+    """Check a user's weights for `total` rows, and return those of the chosen `rows`."""
     if weights.shape != (total,) or weights.dtype.kind not in "biuf":
         raise UsageError(
             f"weights must hold one number for each of the dataset's {total:,} rows, with or without indices, "

@@ -1,6 +1,7 @@
 """All ranks keep to one seed and one generation, when they open a pack and when they move to its newest."""
 
 import warnings
+from contextlib import suppress
 
 import torch
 
@@ -12,6 +13,10 @@ from shrinkpack.loading.rows.mapped import MappedSplit
 
 _ATTEMPTS = 10  # each is lost only to a publish that falls between two ranks' reads
 _COMPARED = 1024  # of a sampler's first rows
+
+
+class _OtherDataError(Exception):
+    """The ranks have opened different data. All of them raise this together."""
 
 
 def agree_on_seed(ranks: Ranks, seed: int, device: torch.device, *, is_chosen: bool) -> int:
@@ -57,36 +62,42 @@ def sampler_divides(ranks: Ranks, sampler: ScriptSampler, count: int, device: to
 
 def agree_on_data(ranks: Ranks, mapped: MappedSplit, device: torch.device, *, may_move: bool) -> MappedSplit:
     """Return the generation that all ranks will read, even if a publish came between their openings."""
-    difference = _compare(ranks, mapped, device)
-    if difference and may_move:
-        mapped, difference = _newest(ranks, mapped, device)
-    if difference:
-        raise PackError(f"{difference} Give them one pack, or pass world_size=1 if each is meant to read its own.")
+    try:
+        _compare(ranks, mapped, device)
+    except _OtherDataError as error:
+        if may_move:
+            with suppress(_OtherDataError):
+                return _newest(ranks, mapped, device)
+        raise PackError(f"{error} Give them one pack, or pass world_size=1 if each is meant to read its own.") from None
     return mapped
 
 
 def latest(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> MappedSplit:
     """Return the newest generation, or `mapped` until all ranks see that, which on a network disk can take a while."""
-    newest, difference = _newest(ranks, mapped, device)
-    if difference:
-        warnings.warn(f"{difference} All stay where they are for now.", ShrinkpackWarning, stacklevel=3)
-    return mapped if difference else newest
+    try:
+        return _newest(ranks, mapped, device)
+    except _OtherDataError as error:
+        warnings.warn(f"{error} All stay where they are for now.", ShrinkpackWarning, stacklevel=3)
+        return mapped
 
 
-def _newest(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> tuple[MappedSplit, str | None]:
-    for _ in range(_ATTEMPTS):
-        try:
-            mapped = mapped.latest()
-        except (ShrinkpackError, OSError) as error:
-            ranks.share((None, str(error)), device)  # the others are in `_compare`, and would wait for ever
+def _newest(ranks: Ranks, mapped: MappedSplit, device: torch.device, attempts: int = _ATTEMPTS) -> MappedSplit:
+    try:
+        mapped = mapped.latest()
+    except (ShrinkpackError, OSError) as error:
+        ranks.share((None, str(error)), device)  # the others are in `_compare`, and would wait for ever
+        raise
+    try:
+        _compare(ranks, mapped, device)
+    except _OtherDataError:
+        if attempts == 1:
             raise
-        if not (difference := _compare(ranks, mapped, device)):
-            break
-    return mapped, difference
+        return _newest(ranks, mapped, device, attempts - 1)
+    return mapped
 
 
-def _compare(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> str | None:
-    """Describe any difference in the ranks' data. Numbers are not compared, as each copy may have its own history."""
+def _compare(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> None:
+    """Raise unless the ranks have the same data. Numbers are not compared, as each copy may have its own history."""
     where = f"{mapped.label}, split '{mapped.name}', generation {mapped.generation_number}"
     seen: list[tuple[str | None, str]] = ranks.share((mapped.identity, where), device)
     for rank, (identity, text) in enumerate(seen):
@@ -94,5 +105,4 @@ def _compare(ranks: Ranks, mapped: MappedSplit, device: torch.device) -> str | N
             raise PackError(f"Rank {rank} could not open the newest generation. {text}")
     for rank, (identity, text) in enumerate(seen):
         if identity != seen[0][0]:
-            return f"The ranks see different data: rank 0 has {seen[0][1]}, and rank {rank} has {text}."
-    return None
+            raise _OtherDataError(f"The ranks see different data: rank 0 has {seen[0][1]}, and rank {rank} has {text}.")

@@ -16,6 +16,7 @@ from shrinkpack.loading.backends.backend import Backend, Target
 from shrinkpack.loading.backends.cuda import CudaBackend
 from shrinkpack.loading.backends.torch import TorchBackend
 from shrinkpack.loading.casting import Cast
+from shrinkpack.loading.common.comparing import require_match
 from shrinkpack.loading.common.devices import CPU
 from shrinkpack.loading.common.draws import Draw, Span
 from shrinkpack.loading.common.torch_threads import one_thread
@@ -33,19 +34,15 @@ _CASES = (
 )
 
 
-def difference_from_torch(module: Module, device: torch.device) -> str | None:
-    """None if the kernel gives torch's batches."""
+def check_kernel(module: Module, device: torch.device) -> None:
+    """Raise MismatchError unless the kernel gives torch's batches."""
     for spec, side, dtype in _CASES:
         with one_thread():
-            expected = _batch(spec, side, dtype, CPU, lambda target: TorchBackend(target, is_plain=False))
+            expected = _batch(spec, side, dtype, CPU, TorchBackend)
             found = _batch(spec, side, dtype, device, lambda target: CudaBackend(target, module))
             for name, wanted in expected.items():
                 tolerance = max(2 * torch.finfo(wanted.dtype).eps, 1e-3) if wanted.is_floating_point() else 0
-                is_right = torch.isclose(found[name].cpu().float(), wanted.float(), tolerance, tolerance)
-                # A place half way between two pixels, or a value between two levels, may fall either way.
-                if (share := 1 - is_right.float().mean().item()) > 0.01:
-                    return f"{share:.0%} of the values of '{name}' differ from torch's, with {spec}"
-    return None
+                require_match(name, wanted, found[name], atol=tolerance, rtol=tolerance, outliers=0.01)
 
 
 def _batch(
