@@ -1,6 +1,7 @@
 """These tests run the real Accelerate on three gloo ranks, and the real Lightning, Fabric and Trainer."""
 
 import json
+import re
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from torch.utils.data import DataLoader, RandomSampler, Subset
 from shrinkpack import Loader, ShrinkpackWarning, UsageError
 from tests.loading.handmade import AUGMENT, labelled, same, write_pack
 from tests.loading.scripts import forking_torchrun, launch
+from tests.support import ROOT
 from tests.support import pack as make_pack
 
 
@@ -153,3 +155,37 @@ def test_the_epoch_may_be_named_after_skipping_as_hugging_faces_trainer_does(mak
     resumed = accelerator.skip_first_batches(accelerator.prepare(make().as_dataloader()), 2)
     resumed.batch_sampler.batch_sampler.set_epoch(3)
     assert same(resumed, list(reference)[2:])
+
+
+def test_the_manuals_recipe_trains_scores_and_resumes_a_vit(tmp_path):
+    from transformers import Trainer, TrainingArguments, ViTConfig, ViTForImageClassification
+
+    recipe = {"Trainer": Trainer}
+    exec(re.search(r"(?ms)^class LoaderTrainer.*?^\n\n", (ROOT / "docs/trainers.md").read_text())[0], recipe)
+    arrays = labelled(22)
+    path = write_pack(tmp_path / "pack", arrays, splits=("train", "val"))
+
+    def trainer():
+        torch.manual_seed(0)
+        sizes = {"image_size": 8, "patch_size": 4, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+        model = ViTForImageClassification(ViTConfig(num_hidden_layers=1, num_labels=3, **sizes))
+        settings = {"num_train_epochs": 2, "save_steps": 4, "learning_rate": 0.01, "report_to": "none"}
+        arguments = TrainingArguments(tmp_path / "run", use_cpu=True, disable_tqdm=True, **settings)
+        train = Loader(path, "train", 8, shuffle=True, seed=0, augment=AUGMENT, targets="transformers")
+        val = Loader(path, "val", 8, targets="transformers")
+        return recipe["LoaderTrainer"](model, arguments, train_dataset=train, eval_dataset=val)
+
+    whole, resumed = trainer(), trainer()
+    before = whole.evaluate()["eval_loss"]
+    seen = {whole: [], resumed: []}
+    for each, batches in seen.items():
+        patches = each.model.get_input_embeddings()
+        patches.register_forward_pre_hook(lambda _, inputs, batches=batches: batches.append(inputs))
+    whole.train()
+    resumed.train(resume_from_checkpoint=str(tmp_path / "run/checkpoint-4"))
+    assert len(seen[whole]) == 6 and same(seen[resumed], seen[whole][4:])
+    with torch.no_grad():
+        expected = whole.model.eval()(torch.from_numpy(arrays["image"]) / 255, labels=torch.from_numpy(arrays["label"]))
+    predicted = whole.predict(whole.eval_dataset)
+    torch.testing.assert_close(torch.from_numpy(predicted.predictions), expected.logits)
+    assert whole.evaluate()["eval_loss"] == pytest.approx(expected.loss.item()) != before

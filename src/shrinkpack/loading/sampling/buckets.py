@@ -59,7 +59,7 @@ class Buckets(Sampler):
 
     @property
     def _has_equal_rounds(self) -> bool:
-        return self.is_gathered and not self.drop_last
+        return self.is_gathered and self.world_size > 1 and not self.drop_last
 
     def _lengths(self) -> list[list[int]]:
         """Return the lengths of each bucket's batches. A few are halved, so that the ranks get as many batches each."""

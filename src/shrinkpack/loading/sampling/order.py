@@ -75,9 +75,8 @@ class Order(Sampler):
         return (len(self) - 1) % self.batch_size + 1
 
     def _remainder(self) -> int:
-        repeats = len(self) * self.world_size - self.total
         is_dropped = self.drop_last and self._last_length() < self.batch_size
-        return self._last_length() * self.world_size - repeats if self.is_gathered and not is_dropped else 0
+        return self.total % (self.batch_size * self.world_size) if self.is_gathered and not is_dropped else 0
 
     def _draw(self, rng: np.random.Generator) -> Indices:
         # The order is the only thing that an epoch holds for every sample, so it is kept narrow.

@@ -18,7 +18,7 @@ class Run(NamedTuple):
     length: int  # in samples
     batch_size: int
     size: Size | None = None  # of its samples, where that differs between the batches of an epoch
-    remainder: int = 0  # if the ranks' last batches end in repeats, the samples that come before those
+    remainder: int = 0  # if the ranks' last batches are gathered and not full, their samples without the repeats
 
 
 class Batches(NamedTuple):
@@ -93,13 +93,14 @@ class Sampler:
     def deal(self, batches: Batches, first: Batches, *, is_end: bool = True) -> Iterator[Run]:
         """Give the ranks whole batches in turn. A last round that is not full is padded with the epoch's `first`."""
         count, ranks = len(batches.lengths), self.world_size
-        if ranks == 1 or not count:
+        if not count or (ranks == 1 and not self.is_gathered):
             return batches.runs()
         own = batches.take(np.arange(self.rank, count, ranks))
         last_round = batches.lengths[(count - 1) // ranks * ranks :]
         if len(own.lengths) < self.share_of(count):
             own = own.followed_by(first.take(np.array([(self.rank - len(last_round)) % len(first.lengths)])))
-        if not (self.is_gathered and is_end):
+        is_full = len(last_round) == ranks and (last_round == first.lengths[0]).all()
+        if is_full or not (self.is_gathered and is_end):
             return own.runs()
         if (last_round[:-1] == last_round.max()).all():  # otherwise, repeats would come between other samples
             own = own.with_last_length(int(last_round.max()))

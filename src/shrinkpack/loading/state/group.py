@@ -55,8 +55,8 @@ class Group:
     def own_part(self, sampler: Sampler, options: LoaderOptions, *, is_held_out: bool) -> Sampler:
         """Turn the sampler of a whole epoch into this rank's."""
         rank, world_size, _ = self.ranks
-        if world_size == 1 or self._sampler_divides:
-            return replace(sampler, rank=rank)  # the rank still seeds the augmentation
+        if world_size == 1 or self._sampler_divides:  # the rank still seeds the augmentation
+            return replace(sampler, rank=rank, is_gathered=self.is_gathered and world_size == 1)
         sampler = replace(sampler, rank=rank, world_size=world_size)
         if self.is_gathered:
             is_even = isinstance(sampler, Order) and sampler.total % world_size == 0
