@@ -24,7 +24,7 @@ from shrinkpack.safeguards.doubts import open_doubts, stop_on_doubts
 from shrinkpack.safeguards.trial import TRIED, try_samples
 from shrinkpack.sources.listing import SHRINK_INDEX
 from shrinkpack.sources.tree.exported import TABLE
-from shrinkpack.sources.tree.shrunk import LABELLING, ShrinkIndex, ShrunkFile, parse_index
+from shrinkpack.sources.tree.output_index import LABELLING, ShrinkIndex, ShrunkFile, parse_index
 from shrinkpack.store.locations import is_url
 from shrinkpack.store.publish import clear_work
 from shrinkpack.store.storage import Stat, Storage

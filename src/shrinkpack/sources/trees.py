@@ -18,9 +18,9 @@ from shrinkpack.sources.readers.sidecars import side_files
 from shrinkpack.sources.source import ONLY_TABLES, Source
 from shrinkpack.sources.tree import open_tree
 from shrinkpack.sources.tree.no_images import no_images
+from shrinkpack.sources.tree.output_index import read_index
 from shrinkpack.sources.tree.partners import Partner, PartnerColumn, find_partners
 from shrinkpack.sources.tree.review import review_layout
-from shrinkpack.sources.tree.shrunk import read_index
 
 
 class TreeSource(Source):

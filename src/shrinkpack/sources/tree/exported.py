@@ -10,7 +10,7 @@ from typing import Any
 from shrinkpack.errors import DataError
 from shrinkpack.options import OPTIONS, Options
 from shrinkpack.options.recipe import from_recipe
-from shrinkpack.sources.tree.shrunk import LABELLING
+from shrinkpack.sources.tree.output_index import LABELLING
 from shrinkpack.store import open_storage
 from shrinkpack.store.locations import is_url
 from shrinkpack.store.storage import PRIVATE, Storage

@@ -19,7 +19,7 @@ from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import Listing, Tree
 from shrinkpack.sources.side_files import SideFiles, SideTable
 from shrinkpack.sources.tree import open_above_split
-from shrinkpack.sources.tree.shrunk import read_index
+from shrinkpack.sources.tree.output_index import read_index
 from shrinkpack.store.locations import is_url, redact
 
 
