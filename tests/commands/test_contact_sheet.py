@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import shrinkpack
 from shrinkpack.commands.contact_sheet import Cell, draw_sheet
 from shrinkpack.errors import StorageError, UsageError
+from tests.support import pack
 
 MARGIN = 10
 
@@ -57,3 +59,10 @@ def test_the_extension_chooses_the_format(tmp_path):
         draw_sheet(cells, tmp_path / "sheet.txt")
     with pytest.raises(StorageError, match="cannot be written"):
         draw_sheet(cells, tmp_path / "new" / "sheet.JPG" / "sheet.png")
+
+
+def test_preview_refuses_a_transform_for_another_range_of_values(out, tmp_path, inline):
+    pack(np.random.default_rng(0).random((4, 3, 8, 8), np.float32) * 255, out, layout="chw")
+    with pytest.raises(UsageError, match="cuts values off at 0 and 1"):
+        shrinkpack.preview(out, tmp_path / "sheet.png", augment="ColorJitter(0.3)")
+    assert shrinkpack.preview(out, tmp_path / "sheet.png", augment="Normalize(0, 255), ColorJitter(0.3)").samples == 4

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ from PIL import Image
 
 import shrinkpack
 from shrinkpack import DataError, UsageError
-from tests.support import call, classed, column, command, draw, expected, manifest_of, pack, photos, read, run
+from tests.support import ROOT, call, classed, column, command, draw, expected, manifest_of, pack, photos, read, run
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -159,3 +160,18 @@ def test_several_splits_are_listed_and_exported_under_their_own_names(src, out, 
     assert [sample["split"] for sample in shrinkpack.ls(out, from_split="train+val").samples] == ["train", "val"]
     assert shrinkpack.export(out, tmp_path / "images", from_split="train+val").samples == 2
     assert pack(tmp_path / "images", tmp_path / "again").splits == {"train": 1, "val": 1}
+
+
+@pytest.mark.parametrize("command", ["shrink", "export"])
+def test_the_files_that_a_release_wrote_are_still_ours(tmp_path, command):
+    """The archive has what 1.2.0 wrote for these three images, with their labels in a table."""
+    shutil.unpack_archive(ROOT / "tests/fixtures/releases/outputs-1.2.0.tar.gz", tmp_path)
+    raw, output = tmp_path / "raw", tmp_path / command
+    pack(output, tmp_path / "again")
+    assert column(tmp_path / "again", "class") == {"a.png": "x", "b.png": "y", "c.png": "y"}
+    draw(output, "mine.png")
+    if command == "shrink":
+        shrinkpack.shrink(raw, output, size=8, labels=raw / "t.csv", exclude="c.png", quiet=True)
+    else:
+        shrinkpack.export(tmp_path / "again", output, ids=["a.png", "b.png"], quiet=True)
+    assert sorted(path.name for path in output.glob("[!.]*")) == ["a.png", "b.png", "metadata.jsonl", "mine.png"]

@@ -1,4 +1,4 @@
-"""The info command."""
+"""The `info` command describes a pack and lists its generations."""
 
 from collections import Counter
 from typing import Any
@@ -13,7 +13,7 @@ from shrinkpack.store.publish import pins, readable_records
 from shrinkpack.store.storage import Storage
 from shrinkpack.store.upkeep import read_upkeep
 
-# Of a split, the masks that are counted. Shards are random samples, so the first ones speak for the rest.
+# So much of a split's masks is counted. Shards are random samples, so the first ones speak for the rest.
 _MOST_BYTES, _MOST_FETCHED_BYTES, _MOST_DECODED = 2 << 30, 256 << 20, 5000
 
 
@@ -73,7 +73,10 @@ def _describe(storage: Storage, split: Split, manifest: Manifest) -> dict[str, A
 
 
 def _mask_ids(storage: Storage, split: Split) -> dict[str, Any]:
-    """For each id, its pixels and the masks that have it. Nothing if a shard is damaged, which `verify` reports."""
+    """Count the pixels and the masks that have each id.
+
+    Return nothing if a shard is damaged, which `verify` reports.
+    """
     if "mask" not in split.fields:
         return {}
     import numpy as np
@@ -90,7 +93,7 @@ def _mask_ids(storage: Storage, split: Split) -> dict[str, Any]:
             return {}
         rows = shard_arrays(content, split.fields_of(shard), shard.count)["mask"]
         for mask in map(rows.__getitem__, range(shard.count)):
-            if mask.dtype == np.uint8:  # counting is quicker than sorting
+            if mask.dtype == np.uint8:  # Counting is quicker than sorting.
                 counts = np.bincount(mask.reshape(-1))
                 ids = np.flatnonzero(counts)
                 counts = counts[ids]

@@ -1,4 +1,4 @@
-"""The preview command: a few samples as the network will see them."""
+"""The `preview` command draws a few samples as the network will see them."""
 
 import random
 import secrets
@@ -40,7 +40,7 @@ class _Shown(NamedTuple):
 
 
 def preview(pack: str, file: str, options: Options, progress: Progress) -> PreviewResult:
-    """With augmentation, each sample is shown as stored and then as augmented."""
+    """Write the contact sheet. With augmentation, each sample is shown as it is stored and then as it is augmented."""
     generation = open_generation(pack, options.generation, storage_options=options.storage_options)
     manifest = generation.manifest
     refuse_features(manifest, generation.storage.label, "preview")
@@ -66,7 +66,7 @@ def preview(pack: str, file: str, options: Options, progress: Progress) -> Previ
 
 
 class _Shards:
-    """Each is opened once, with as many of its baked copies as --copies asks for."""
+    """This opens each shard once, with as many of its baked copies as --copies asks for."""
 
     def __init__(self, generation: Generation, copies: int) -> None:
         self._generation = generation
@@ -91,7 +91,7 @@ class _Shards:
 
 
 def _of_every_class(generation: Generation, shards: _Shards, name: str, count: int, rng: random.Random) -> list[Place]:
-    """The classes take turns. A sample with boxes counts for the class of its first."""
+    """Choose samples of each class in turn. A sample with boxes counts for the class of its first."""
     split = generation.split(name)
     enough = max(_SHARDS_LOOKED_AT, count * len(split.shards) // split.count + 1)
     by_class = defaultdict(list)
@@ -107,7 +107,7 @@ def _of_every_class(generation: Generation, shards: _Shards, name: str, count: i
 
 
 def _class_of(arrays: Arrays, row: int) -> int:
-    """-1 if it has none."""
+    """Return the index of a row's class, or -1 if it has none."""
     if isinstance(of_boxes := arrays.get("box_labels"), RaggedRows):
         return int(next(iter(of_boxes[row]), -1))
     labels = arrays.get("label")
@@ -115,12 +115,14 @@ def _class_of(arrays: Arrays, row: int) -> int:
 
 
 def _augment(shown: Sequence[_Shown], manifest: Manifest, options: Options, seed: int) -> None:
-    """Augment the samples as one batch, or each alone if they have different fields."""
+    """Add the augmented versions as a Loader would make them: in one batch if they can share one, or else singly."""
     import torch
 
     from shrinkpack.augment import as_compose
+    from shrinkpack.augment.value_range import check_value_range
 
     compose = as_compose(options.augment)
+    check_value_range(compose, shown[0].fields["image"], *manifest.stats["image"])
     generator = torch.Generator().manual_seed(seed)
     for sample in shown:
         del sample.versions[1:]
@@ -149,7 +151,8 @@ def _cell(sample: _Shown, manifest: Manifest, *, is_named: bool) -> Cell:
     parts = [(field, rows[name]) for rows in sample.versions for name, field in sample.fields.items() if field.has_size]
     images = [np.abs(a) if a.dtype.kind == "c" else a for field, a in parts if field.has_values]
     lines = [_label(sample.versions[0]["label"], manifest.classes)] if "label" in sample.fields else []
-    lines += [sample.id] * (is_named or not lines)
+    if is_named or not lines:
+        lines.append(sample.id)
     masks = [a for field, a in parts if field.is_mask]
     marks = {
         number * len(images) // len(sample.versions): Marks(boxes, manifest.classes)

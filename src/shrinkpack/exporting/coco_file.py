@@ -1,4 +1,4 @@
-"""The COCO file that `export` writes beside its images."""
+"""`export` writes the boxes of its images into a COCO file."""
 
 import json
 from collections.abc import Mapping
@@ -10,7 +10,10 @@ COCO_FILE = "annotations.json"
 
 
 def coco_file(inventory: Inventory, names: Mapping[str, str]) -> bytes:
-    """`names` has each id's file, in order. Categories and images keep the ids of their source, where those differ."""
+    """Return the file's content. `names` has each id's file, in order.
+
+    Categories and images keep the ids of their source, unless two are the same.
+    """
     assert inventory.boxes
     spec = inventory.boxes
     by_id = {sample.id: sample for sample in inventory.samples}

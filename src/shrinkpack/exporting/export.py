@@ -1,8 +1,6 @@
-"""The export command: a pack's samples as image files and a table, which `pack` reads back."""
+"""The `export` command writes a pack's samples as image files and a table, which `pack` reads back."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from io import BytesIO
 from typing import Any
@@ -10,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from shrinkpack.digests import digest
-from shrinkpack.errors import DataError, Failure, Problem, StorageError, UsageError, import_extra, some
+from shrinkpack.errors import DataError, Failure, StorageError, UsageError, import_extra
 from shrinkpack.exporting.coco_file import COCO_FILE, coco_file
-from shrinkpack.exporting.file_names import exported_names, safe_path
+from shrinkpack.exporting.file_names import exported_names
 from shrinkpack.exporting.label_table import label_table, reading_options, split_table
 from shrinkpack.exporting.lost_files import review_lost_files
+from shrinkpack.exporting.output_folder import OutputFolder
 from shrinkpack.exporting.selection import chosen_splits, listed_places
-from shrinkpack.exporting.split_folders import folders_by_split
+from shrinkpack.exporting.split_folders import SplitFolders, folders_by_split
 from shrinkpack.fields import Field
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.imaging.encode import encode, encode_mask
@@ -26,19 +25,20 @@ from shrinkpack.results import ExportResult, Progress
 from shrinkpack.safeguards.doubts import stop_on
 from shrinkpack.safeguards.overlap import refuse_overlap
 from shrinkpack.sources.packs import PackReader, PackSource
-from shrinkpack.sources.tree.exported import TABLE, read_note, write_note
+from shrinkpack.sources.tree.exported import EXPORT_INDEX
+from shrinkpack.sources.tree.output_index import TABLE, OutputFile, OutputIndex
 from shrinkpack.store import open_storage
 from shrinkpack.store.local import LocalStorage
 from shrinkpack.store.manifest import Manifest, read_sound_manifest
-from shrinkpack.store.publish import clear_work
 from shrinkpack.store.storage import Storage
 from shrinkpack.workers import open_executor
 from shrinkpack.workers.executor import Heartbeat, Job
 
-Task = tuple[Sample, list[str]]  # with the name of each field's file
+Task = tuple[Sample, list[str]]  # a sample, and the name of each field's file
 
 
 def export(pack: str, out: str, options: Options, progress: Progress) -> ExportResult:
+    """Write the chosen samples into `out`, and remove those that an earlier export wrote and this one does not."""
     options = replace(options, src=(pack,), out=out)
     refuse_overlap(options)
     source = open_storage(options.src[0], options.storage_options)
@@ -61,40 +61,28 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
     images = {sample.id: names[0] for sample, names in tasks}
     images = {id: images[id] for id in order or sorted(images)}
     has_boxes = any(sample.annotation for sample in inventory.samples)
-    taken = {TABLE, *[COCO_FILE] * has_boxes, *(name for _, names in tasks for name in names)}
+    taken = {TABLE, *(name for _, names in tasks for name in names)}
+    if has_boxes:
+        taken.add(COCO_FILE)
     by_split = folders_by_split(inventory.samples, images, taken)
     needed = {*taken, *(f"{folder}/{TABLE}" for folder in by_split.names), *by_split.links}
+
     storage = open_storage(out, options.storage_options)
     with storage.lock():
-        progress.warn(*_losses(storage, needed, options))
-        stop_on(progress, options)
-        ours = _claim(storage, needed)
-        written: dict[str, str] = {}
-        with open_executor(options) as executor:
-            reader = inventory.readers["image"]
-            assert isinstance(reader, PackReader)
-            job = _ExportJob(reader, fields, formats, storage)
-            results = executor.map_items(job, tasks, lambda task: task[0].files[0].size // 8)
-            for (sample, names), result in progress.track("Exporting", len(tasks), results):
-                if isinstance(result, Failure):
-                    raise StorageError(f"{sample.id} was not exported: {result.cause}. Run the command again.")
-                written |= dict(zip(names, result, strict=True))
+        folder = _take_folder(storage, needed, options, progress)
+        reader = inventory.readers["image"]
+        assert isinstance(reader, PackReader)
+        digests = _write_images(_ExportJob(reader, fields, formats, storage), tasks, options, progress)
         for link, name in by_split.links.items():
             storage.link(name, link)
-            written[link] = written[name]
-        table, reading = _table(inventory, manifest, images)
-        reading["exclude"] = [f"{by_split.root}/*"] if by_split.root else None
-        tables = {f"{folder}/{TABLE}": split_table(inventory, names) for folder, names in by_split.names.items()}
-        if has_boxes:
-            tables[COCO_FILE] = coco_file(inventory, images)
-            reading["boxes"] = COCO_FILE
-        for name, content in {TABLE: table, **tables}.items():
+            digests[link] = digests[name]
+        tables, reading = _tables(inventory, manifest, images, by_split)
+        for name, content in tables.items():
             storage.write(name, [content])
-            written[name] = digest(content)
-        storage.delete(stale := ours - needed)
-        storage.remove_empty({name.rpartition("/")[0] for name in stale})
-        write_note(storage, reading | _pixel_options(fields, folders, manifest), written)
-        clear_work(storage)
+            digests[name] = digest(content)
+        outputs = {name: OutputFile("", digest=content) for name, content in digests.items()}
+        defaults = reading | _pixel_options(fields, folders, manifest)
+        folder.finish(OutputIndex(finished=True, outputs=outputs, defaults=defaults), folder.stale(needed))
     boxes = COCO_FILE if has_boxes else None
     return ExportResult(
         out=storage.label, samples=len(tasks), files=len(needed), warnings=progress.warnings, boxes=boxes
@@ -102,6 +90,7 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
 
 
 def _format(name: str, field: Field) -> str:
+    """Return the format of image file that gives this field back exactly."""
     if not (field.is_image or field.is_mask) or (field.is_image and field.dtype not in ("uint8", "uint16", "float32")):
         raise UsageError(
             f"'{name}' holds {field.dtype} {field.shape}, which no image file gives back. Read it with "
@@ -113,68 +102,77 @@ def _format(name: str, field: Field) -> str:
     return "tiff"
 
 
-def _losses(storage: Storage, needed: set[str], options: Options) -> Iterable[Problem]:
-    """Return the doubts about removing what an earlier export wrote. A choice of samples asks for that."""
-    with suppress(FileNotFoundError):
-        if options.ids is None and not options.from_split:
-            old = {name for name in read_note(storage, 1) if is_image_name(name)}
-            return review_lost_files(old, old - needed, needed, options)
-    return ()
-
-
-def _claim(storage: Storage, needed: set[str]) -> set[str]:
-    """Refuse to touch what is someone else's, and note what is about to be written. Returns what is ours already."""
-    noted: dict[str, str] = {}
-    with suppress(FileNotFoundError):
-        noted = {name: mark for name, mark in read_note(storage, 1).items() if name == safe_path(name)}
-    folders = {name.rpartition("/")[0] for name in (*needed, *noted)}
+def _take_folder(storage: Storage, needed: set[str], options: Options, progress: Progress) -> OutputFolder:
+    """Enter the needed files in the index of OUT, unless that would lose anything."""
+    folder = OutputFolder(storage, EXPORT_INDEX, needed)
     if isinstance(storage, LocalStorage):
         root = storage.root.resolve()
-        if outside := [folder for folder in folders if not (root / folder).resolve().is_relative_to(root)]:
+        if outside := [name for name in folder.folders if not (root / name).resolve().is_relative_to(root)]:
             raise DataError(f"{storage.label}/{min(outside)} is a link that leads outside OUT. Name another OUT.")
-        present: Iterable[str] = [name for name in {*needed, *noted} if os.path.lexists(root / name)]
-    else:
-        present = {name for folder in folders for name in storage.list(folder)} & {*needed, *noted}
-    ours = {
-        name
-        for name in present
-        if name in noted and storage.stat(name) and noted[name] in ("", digest(storage.read(name)))
-    }
-    if taken := sorted(needed.intersection(present) - ours):
-        raise DataError(
-            f"{storage.label} holds files that export did not write, or that have been edited since, under names "
-            f"that it needs: {some(taken)}. Move them away, or name another OUT."
-        )
-    write_note(storage, None, {name: noted[name] for name in ours} | dict.fromkeys(needed, ""))
-    return ours
+    if options.ids is None and not options.from_split:  # A choice of samples asks for the others to go.
+        old = set(filter(is_image_name, folder.files))
+        progress.warn(*review_lost_files(old, old - needed, needed, options))
+    stop_on(progress, options)
+    folder.disown_edited()
+    folder.refuse_foreign(needed)
+    for name in needed:
+        folder.enter(name)
+    folder.save()
+    return folder
 
 
-def _table(inventory: Inventory, manifest: Manifest, names: Mapping[str, str]) -> tuple[bytes, dict[str, Any]]:
-    """With the options that read it."""
+def _write_images(job: Job, tasks: Sequence[Task], options: Options, progress: Progress) -> dict[str, str]:
+    """Write each sample's files, and return their digests by name."""
+    digests: dict[str, str] = {}
+    with open_executor(options) as executor:
+        results = executor.map_items(job, tasks, lambda task: task[0].files[0].size // 8)
+        for (sample, names), result in progress.track("Exporting", len(tasks), results):
+            if isinstance(result, Failure):
+                raise StorageError(f"{sample.id} was not exported: {result.cause}. Run the command again.")
+            digests.update(zip(names, result, strict=True))
+    return digests
+
+
+def _tables(
+    inventory: Inventory, manifest: Manifest, images: Mapping[str, str], by_split: SplitFolders
+) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """Return the content of each table by its name, and the options with which `pack` reads them."""
     has_labels = any(sample.label is not None for sample in inventory.samples)
     has_groups = any(sample.group is not None for sample in inventory.samples)
     facts = {"split": True, "label": has_labels, "group": has_groups}
     inventory.beyond_folders = {fact for fact, is_known in facts.items() if is_known}
-    reading = {"labels": TABLE, "target": inventory.target if has_labels else "none", **reading_options(inventory)}
-    return label_table(inventory, names), reading | {"classes": list(manifest.classes) or None}
+    tables = {TABLE: label_table(inventory, images)}
+    tables |= {f"{folder}/{TABLE}": split_table(inventory, names) for folder, names in by_split.names.items()}
+    reading = reading_options(inventory) | {
+        "labels": TABLE,
+        "target": inventory.target if has_labels else "none",
+        "classes": list(manifest.classes) or None,
+        "exclude": [f"{by_split.root}/*"] if by_split.root else None,
+    }
+    if any(sample.annotation for sample in inventory.samples):
+        tables[COCO_FILE] = coco_file(inventory, images)
+        reading["boxes"] = COCO_FILE
+    return tables, reading
 
 
 def _pixel_options(fields: Mapping[str, Field], folders: Mapping[str, str], manifest: Manifest) -> dict[str, Any]:
+    """Return the options with which `pack` reads the same pixels from the files."""
     image = fields["image"]
     pairs = {name: folder for name, folder in folders.items() if name != "mask"}
     planes = {field.planes for field in fields.values() if field.is_image}
+    channels = str(image.planes) if len(planes) == 1 else "auto"
     return {
         "mask": folders.get("mask"),
         "pair": pairs or None,
         "ignore_index": manifest.ignore_index,
         "dtype": None if image.dtype == "uint8" else image.dtype,
-        "channels": "keep" if planes - {1, 3} else str(image.planes) if len(planes) == 1 else "auto",
+        "channels": "keep" if planes - {1, 3} else channels,
         "encode": image.encoding,
     }
 
 
 class _ExportJob(Job):
-    """For each sample, the digest of each file that it wrote."""
+    """This job writes each sample's files, and gives their digests."""
 
     def __init__(
         self, reader: PackReader, fields: Mapping[str, Field], formats: Mapping[str, str], storage: Storage

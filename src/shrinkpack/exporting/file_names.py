@@ -1,4 +1,4 @@
-"""The names of the image files that `shrink` and `export` write. No two are the same on any file system."""
+"""`shrink` and `export` name their image files so that no two are the same on any file system."""
 
 import os
 import re
@@ -9,11 +9,11 @@ from shrinkpack.inventory import Sample, nfc, stem
 from shrinkpack.sources.listing import is_litter
 
 _EXTENSIONS = {"png": (".png",), "jpeg": (".jpg", ".jpeg"), "tiff": (".tif", ".tiff")}
-_UNSAFE = re.compile(r'[\0-\x1f\x7f\\:*?"<>|]')  # somewhere
+_UNSAFE = re.compile(r'[\0-\x1f\x7f\\:*?"<>|]')  # Some system forbids each of these.
 
 
 def shrunk_names(samples: Sequence[Sample], format: str) -> dict[str, str]:
-    """By id. Only an extension that does not fit changes. Where that would clash, a.jpg becomes a.jpg.png."""
+    """Return each id's file. Only an extension that does not fit changes, and a.jpg.png avoids a clash with a.png."""
     fitting = _EXTENSIONS[format]
     names = {s.id: s.id if s.id.lower().endswith(fitting) else stem(s.id) + fitting[0] for s in samples}
     uses = Counter(map(_folded, names.values()))
@@ -27,8 +27,8 @@ def shrunk_names(samples: Sequence[Sample], format: str) -> dict[str, str]:
 
 
 def exported_names(samples: Sequence[Sample], formats: Mapping[str, str]) -> tuple[dict[str, str], list[list[str]]]:
-    """The folder of each partner, and each sample's files. A name is its id, where every system can have that."""
-    paths = [safe_path(sample.id) for sample in samples]
+    """Return the folder of each mask or pair, and each sample's files. A name is its id, where every system allows."""
+    paths = [_safe_path(sample.id) for sample in samples]
     tops = {_folded(path.partition("/")[0]) for path in paths}
     folders = {}
     for name in list(formats)[1:]:
@@ -42,7 +42,7 @@ def exported_names(samples: Sequence[Sample], formats: Mapping[str, str]) -> tup
     for path in paths:
         bare = stem(path)
         ending = path[len(bare) :]
-        while uses[_folded(bare)]:  # partners are paired by the name without its extension
+        while uses[_folded(bare)]:  # Masks and pairs are matched by the name without its extension.
             uses[_folded(bare)] += 1
             bare = f"{bare}-{uses[_folded(bare)]}"
         uses[_folded(bare)] = 1
@@ -52,8 +52,8 @@ def exported_names(samples: Sequence[Sample], formats: Mapping[str, str]) -> tup
     return folders, names
 
 
-def safe_path(path: str) -> str:
-    """One that every system can have, and that leads nowhere but down."""
+def _safe_path(path: str) -> str:
+    """Return a path that every system can have, and that leads nowhere but down."""
     return "/".join(map(_safe, path.split("/")))
 
 
@@ -63,4 +63,5 @@ def _safe(part: str) -> str:
 
 
 def _folded(name: str) -> str:
-    return nfc(name).casefold()  # as the strictest file systems compare names
+    """Return a name as the strictest file systems compare it."""
+    return nfc(name).casefold()

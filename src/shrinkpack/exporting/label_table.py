@@ -1,4 +1,4 @@
-"""The table that `shrink` and `export` write beside their images, and the options with which `pack` reads it."""
+"""`shrink` and `export` write a table beside their images, and tell `pack` the options with which to read it."""
 
 import json
 import math
@@ -10,12 +10,12 @@ from shrinkpack.labels.kept_columns import column_value
 
 
 def label_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:
-    """The labels, splits, groups and columns that the folders do not give. `names` has each id's file, in order."""
+    """Return the labels, splits, groups and columns that the folders do not give. `names` has each id's file."""
     return _as_lines(_rows(inventory, names))
 
 
 def split_table(inventory: Inventory, names: Mapping[str, str]) -> bytes:
-    """The rows of `names` for the `datasets` library, which wants the same columns and types in every split."""
+    """Return the rows of `names` for the `datasets` library, which wants the same columns and types in every split."""
     labels = [_own_columns(inventory)[name] for name in _label_columns(inventory)]
     blank = dict.fromkeys(labels, math.nan if inventory.target == "numeric" else "")
     rows = list(_rows(inventory, dict(sorted(names.items()))))
@@ -34,7 +34,12 @@ def _rows(inventory: Inventory, names: Mapping[str, str]) -> Iterator[dict[str, 
     by_id = {sample.id: sample for sample in inventory.samples}
     for sample in (by_id[id] for id in names if id in by_id):
         label: Any = sample.label
-        cells = {"class": [label], "numeric": label}.get(inventory.target) or [separator.join(label or ())]
+        if inventory.target == "class":
+            cells = [label]
+        elif inventory.target == "numeric" and label:
+            cells = label
+        else:
+            cells = [separator.join(label or ())]
         row: dict[str, Any] = {own["file_name"]: names[sample.id], **dict(zip(columns, cells, strict=False))}
         facts = {"split": sample.split, "group": sample.split_key if sample.group is None else sample.group}
         row.update((own[fact], value) for fact, value in facts.items() if fact in inventory.beyond_folders)
@@ -49,6 +54,7 @@ def _as_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
 
 
 def reading_options(inventory: Inventory) -> dict[str, Any]:
+    """Return the options with which `pack` reads the table."""
     own = _own_columns(inventory)
     options: dict[str, Any] = {
         "file_column": own["file_name"],
@@ -63,7 +69,7 @@ def reading_options(inventory: Inventory) -> dict[str, Any]:
 
 
 def _own_columns(inventory: Inventory) -> dict[str, str]:
-    """Each has its usual name, unless a kept column has that."""
+    """Name the table's own columns. Each has its usual name, unless a kept column has that."""
     names = "file_name", "split", "group", *_label_columns(inventory)
     return {name: f"{name}_of_sample" if name in inventory.columns else name for name in names}
 
@@ -77,5 +83,5 @@ def _label_columns(inventory: Inventory) -> list[str]:
 
 
 def _separator(inventory: Inventory) -> str:
-    """One that is in no class's name. Not "|" between 0 and 1, which would be read as a multi-hot vector."""
+    """Return a separator that is in no class's name. "|" comes second, since 0|1 would read as a multi-hot vector."""
     return next(mark for mark in (";", "|", ";;;") if not any(mark in name for name in inventory.classes))

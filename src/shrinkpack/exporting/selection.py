@@ -1,4 +1,4 @@
-"""The samples of a pack that --from-split and --ids choose."""
+"""--from-split and --ids choose some samples of a pack, for `export`, `ls` and `preview`."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ def chosen_splits(storage: Storage, manifest: Manifest, options: Options) -> dic
 
 
 def listed_places(storage: Storage, manifest: Manifest, options: Options) -> dict[str, Place]:
-    """By id, in the order of --ids."""
+    """Return the place of each sample that --ids names, by id and in its order."""
     places = {
         id: Place(name, number, row)
         for name, split in chosen_splits(storage, manifest, options).items()
@@ -46,6 +46,7 @@ def listed_places(storage: Storage, manifest: Manifest, options: Options) -> dic
 
 
 def _given_ids(given: Any, known: dict[str, str]) -> tuple[dict[str, None], set[str]]:
+    """Return the known ids among those given from Python, and the names that are unknown."""
     values: Iterable[object] = given.tolist() if hasattr(given, "tolist") else given
     names = [nfc(str(value)) for value in values]
     return {known[name]: None for name in names if name in known}, set(names) - known.keys()

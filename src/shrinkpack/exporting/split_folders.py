@@ -1,4 +1,4 @@
-"""A folder for each split of an export, since the `datasets` library knows splits by their folders alone."""
+"""An export has a folder for each split, since the `datasets` library knows splits by their folders alone."""
 
 import re
 from collections import defaultdict
@@ -16,7 +16,7 @@ class SplitFolders(NamedTuple):
 
 
 def folders_by_split(samples: Sequence[Sample], images: Mapping[str, str], taken: Collection[str]) -> SplitFolders:
-    """`images` has each id's file. Where those do not lie in their splits' folders, each gets a second name there."""
+    """Find the splits' folders, given each id's file. An image that does not lie in one gets a second name there."""
     names: dict[str, dict[str, str]] = defaultdict(dict)
     homes = {(sample.split, *images[sample.id].partition("/")[:2]) for sample in samples}
     if all(slash and top.islower() and split_in(top) == split for split, top, slash in homes):

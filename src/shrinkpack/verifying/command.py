@@ -1,4 +1,4 @@
-"""The verify command: the pack's own files, then its source, then batches on a device."""
+"""The `verify` command checks the pack's own files, then its source, and then batches on a device."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +20,7 @@ from shrinkpack.verifying.staleness import compare_with_source
 
 
 def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
+    """Check a pack, and return what is wrong with it as the result's problems."""
     storage = open_storage(pack, options.storage_options)
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Checking the files of a pack against its manifest. Shards are opened with torch, as their users open them."""
+"""The files of a pack are checked against its manifest. Shards are opened with torch, as their users open them."""
 
 import hashlib
 import io
@@ -26,7 +26,7 @@ class _Damage(Exception):
 
 
 def check_files(storage: Storage, manifest: Manifest) -> Iterator[Problem | None]:
-    """One entry for each file, and then any that concerns a whole split."""
+    """Yield a problem or None for each file, and any problem that concerns a whole split."""
     classes = len(manifest.classes)
 
     def check(blob: Blob, inspect: Callable[[Blob, Any], object] | None = None) -> Problem | None:
@@ -53,10 +53,11 @@ def check_files(storage: Storage, manifest: Manifest) -> Iterator[Problem | None
         for shard in split.shards:
             for copy, blob in enumerate(shard.variants):
                 yield check(blob, partial(inspect_shard, shard, split.fields_of(shard), Counter() if copy else labels))
-            if shard.clean and split.clean_fields and not split.has_features:  # else it is one of the variants
+            if shard.clean and split.clean_fields and not split.has_features:  # Features have it as a variant.
                 yield check(shard.clean, partial(inspect_shard, shard, split.clean_fields, Counter()))
             yield check(shard.rows, partial(inspect_rows, shard))
-        has_all = labels.total() == (sum(split.class_counts) if manifest.boxes else split.count) > 0
+        expected = sum(split.class_counts) if manifest.boxes else split.count
+        has_all = expected > 0 and labels.total() == expected  # Otherwise a damaged shard is missing from the counts.
         if has_all and tuple(labels[index] for index in range(classes)) != split.class_counts:
             message = f"{storage.label}/{MANIFEST}: the classes do not fit the labels of '{name}'. Pack with --fresh."
             yield Problem("manifest", (MANIFEST,), message)
@@ -83,14 +84,14 @@ def _load(storage: Storage, blob: Blob, content: Any) -> Any:
         if isinstance(storage, LocalStorage):
             return torch.load(storage.root / blob.path, mmap=True, weights_only=True)
         return torch.load(io.BytesIO(content), weights_only=True)
-    except Exception as error:  # torch raises many kinds for a damaged file
+    except Exception as error:  # torch raises many kinds for a damaged file.
         if is_out_of_memory(error):
             raise MemoryError from error
         raise _Damage("unreadable", f"torch cannot load it ({type(error).__name__})") from None
 
 
 def _check_tensors(tensors: Any, fields: dict[str, Field], count: int) -> dict[str, Any]:
-    """Returns the rows of each field."""
+    """Check that the tensors are those of the fields, and return the rows of each field."""
     try:
         left = {name: as_array(tensor) for name, tensor in tensors.items()}
         lengths = {name: array.shape[:1] for name, array in left.items()}
@@ -113,9 +114,10 @@ def _check_tensors(tensors: Any, fields: dict[str, Field], count: int) -> dict[s
 
 
 def _check_labels(rows: dict[str, Any], fields: dict[str, Field], classes: int) -> list[int]:
-    """Returns the class indices, of the samples or of their boxes."""
+    """Check and return the class indices of the samples, or of their boxes."""
     labels: list[int] = next((rows[name].tolist() for name, field in fields.items() if field.is_class_index), [])
-    labels = rows["box_labels"].values.tolist() if isinstance(rows.get("box_labels"), RaggedRows) else labels
+    if isinstance(rows.get("box_labels"), RaggedRows):
+        labels = rows["box_labels"].values.tolist()
     if labels and not 0 <= min(labels) <= max(labels) < classes:
         raise _Damage(
             "label_range", f"its labels run from {min(labels)} to {max(labels)}, but there are {classes} classes"
@@ -127,7 +129,7 @@ def _check_boxes(rows: dict[str, Any], storage: Storage, shard: Shard) -> None:
     if any(not np.array_equal(x.offsets, rows["boxes"].offsets) for x in rows.values() if isinstance(x, RaggedRows)):
         raise _Damage("boxes", "its boxes, their labels and their keypoints differ in number")
     if read_sound(storage, shard.rows) is None:
-        return  # that is reported as damage of its own
+        return  # That is reported as damage of its own.
     facts = read_facts(storage, shard.rows)
     boxes = Boxes.stored(rows, None)
     sizes = np.array([form[0][1][-2:] for form in facts.forms])[facts.form_of_row]

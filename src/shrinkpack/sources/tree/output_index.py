@@ -1,6 +1,7 @@
-"""The index that `shrink` leaves in its output: which files are its own, and what they came from."""
+"""`shrink` and `export` leave an index in their output, which says which files are ours and how to read them back."""
 
 import json
+import os
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -8,38 +9,46 @@ from shrinkpack.errors import DataError
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import from_recipe
 from shrinkpack.sources.listing import SHRINK_INDEX, Tree
+from shrinkpack.store.storage import Storage
+
+TABLE = "metadata.jsonl"  # In a CSV file, a spreadsheet would take a label for a number, a date or a formula.
+
+# The work of these options is done once the table is written.
+LABELLING = ("labels", "classes", "file_column", "label_column", "split_column", "group_by", "label_separator")
 
 _VERSION = 1
 
-# The options whose work `shrink` has done, and put in its table.
-LABELLING = ("labels", "classes", "file_column", "label_column", "split_column", "group_by", "label_separator")
 
+class OutputFile(NamedTuple):
+    """This is one of our files. All but its origin is empty until it has been written."""
 
-class ShrunkFile(NamedTuple):
-    origin: str  # the id that it was first made from
-    key: str = ""  # of the source and the options. This and the rest are empty until the file has been written
+    origin: str  # the id that `shrink` first made it from
+    key: str = ""  # of the source and the options of `shrink`
     stamp: str = ""
     digest: str = ""  # of its content, for when the stamp has changed
 
 
 @dataclass
-class ShrinkIndex:
+class OutputIndex:
+    """Each command keeps its index under a name of its own, so that neither takes over the other's files."""
+
     finished: bool = False
-    outputs: dict[str, ShrunkFile] = field(default_factory=dict)
+    outputs: dict[str, OutputFile] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)  # made for classes with no image
-    table: bool = False  # metadata.jsonl is ours
-    pixels: list[dict[str, Any]] = field(default_factory=list)
+    pixels: list[dict[str, Any]] = field(default_factory=list)  # the steps that made the images from the originals
     given: dict[str, Any] = field(default_factory=dict)  # the LABELLING options that `shrink` had
-    defaults: dict[str, Any] = field(default_factory=dict)  # options with which `pack` gets the same labels
+    defaults: dict[str, Any] = field(default_factory=dict)  # the options with which `pack` gets the same samples
 
     def to_bytes(self) -> bytes:
-        return json.dumps({"version": _VERSION, **vars(self)}, separators=(",", ":")).encode()
+        document = {"version": _VERSION, **vars(self), "outputs": dict(sorted(self.outputs.items()))}
+        return json.dumps(document, separators=(",", ":")).encode()
 
     def origin(self, path: str) -> str:
-        return output.origin if (output := self.outputs.get(path)) else path
+        """Return the id that a file had before it was shrunk."""
+        return (output.origin if (output := self.outputs.get(path)) else "") or path
 
     def adapt(self, options: Options, tree: Tree) -> Options:
-        """The options for reading this tree. Those that worked on its source keep working, and none is needed."""
+        """Return the options for reading a shrunk tree. Those for its source still work, but none is needed."""
         blank = Options()
         repeated = {name for name, value in from_recipe(self.given, "").items() if getattr(options, name) == value}
         repeated -= {name for name in ("labels", "classes") if str(getattr(options, name)) in tree.listing.others}
@@ -49,14 +58,15 @@ class ShrinkIndex:
         defaults = from_recipe(self.defaults, "")
         if options.label_from or options.target == "none":
             defaults = {name: value for name, value in defaults.items() if name not in ("classes", "target")}
-        return replace(options, **{k: v for k, v in defaults.items() if getattr(options, k) == getattr(blank, k)})
+        unset = {name: value for name, value in defaults.items() if getattr(options, name) == getattr(blank, name)}
+        return replace(options, **unset)
 
 
-def read_index(tree: Tree) -> ShrinkIndex:
-    """An empty one for a tree that `shrink` did not write."""
+def read_index(tree: Tree) -> OutputIndex:
+    """Return the index of a tree that `shrink` has finished, or an empty one for a tree that it did not write."""
     if (data := tree.read(SHRINK_INDEX)) is None:
-        return ShrinkIndex()
-    index = parse_index(data, tree.label)
+        return OutputIndex()
+    index = _parse(data, tree.label, SHRINK_INDEX)
     if not index.finished:
         raise DataError(
             f"{tree.label}: this tree is unfinished: the shrink that writes it failed, was killed or is "
@@ -65,15 +75,42 @@ def read_index(tree: Tree) -> ShrinkIndex:
     return index
 
 
-def parse_index(data: bytes, label: str) -> ShrinkIndex:
+def load_index(storage: Storage, name: str) -> OutputIndex | None:
+    """Return the index of this name, finished or not, or None if there is none."""
+    return _parse(storage.read(name), storage.label, name) if storage.stat(name) else None
+
+
+def damaged_index(label: str, name: str) -> DataError:
+    return DataError(f"{label}/{name}: the index is damaged. Write the images again, into an empty folder.")
+
+
+def _parse(data: bytes, label: str, name: str) -> OutputIndex:
     try:
-        document = json.loads(data)
+        document = _as_document(data)
         if document.pop("version") > _VERSION:
             raise DataError(f"{label}: this tree was written by a newer shrinkpack. Upgrade.")
-        index = ShrinkIndex(**document)
-        index.outputs = {name: ShrunkFile(*entry) for name, entry in document["outputs"].items()}
-        if any(name.startswith("/") or ".." in name.split("/") for name in (*index.outputs, *index.folders)):
-            raise ValueError("a path leads outside")
+        index = OutputIndex(**document)
+        index.outputs = {path: OutputFile(*entry) for path, entry in document["outputs"].items()}
+        if any(map(_leads_outside, (*index.outputs, *index.folders))):
+            raise damaged_index(label, name)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        raise DataError(f"{label}/{SHRINK_INDEX}: the index is damaged. Delete {label} and shrink again.") from None
+        raise damaged_index(label, name) from None
     return index
+
+
+def _as_document(data: bytes) -> dict[str, Any]:
+    """Parse an index, in today's form or in one of the two that releases up to 1.2.0 wrote."""
+    first, _, second = data.partition(b"\n")
+    if second.startswith(b"{"):  # `export` wrote a line of options, or null while unfinished, and a line of digests.
+        options, digests = json.loads(first), json.loads(second)
+        outputs = {path: OutputFile("", digest=digest) for path, digest in digests.items()}
+        return {"version": 1, "finished": options is not None, "outputs": outputs, "defaults": options or {}}
+    document = json.loads(data)
+    if document.pop("table", False):  # `shrink` had a flag for its table.
+        document["outputs"][TABLE] = OutputFile("")
+    return document
+
+
+def _leads_outside(path: str) -> bool:
+    parts = path.replace(os.sep, "/").split("/")
+    return not parts[0] or ".." in parts or bool(os.path.splitdrive(path)[0])
