@@ -1,16 +1,18 @@
-"""The commands as Python functions. Every flag is a keyword, with underscores for its dashes."""
+"""Each command is a Python function here. Every flag is a keyword, with underscores for its dashes."""
 
+import inspect
 import os
 import sys
+import textwrap
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar, Unpack, get_args
 
 from shrinkpack import commands
 from shrinkpack.errors import ShrinkpackWarning
-from shrinkpack.options import resolve
+from shrinkpack.options import OPTIONS, keywords, resolve
 from shrinkpack.results import (
     ExportResult,
     InfoResult,
@@ -23,35 +25,89 @@ from shrinkpack.results import (
     ShrinkResult,
     VerifyResult,
 )
+from shrinkpack.scanning.result import ScanResult
 from shrinkpack.store.locations import Location
 
-if TYPE_CHECKING:
-    from shrinkpack.scanning.result import ScanResult
-
 T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def scan(src: Any = None, **options: Any) -> "ScanResult":
-    """Say what a source holds. With `deep=True`, decode everything and audit it."""
+def _with_keywords(function: Function) -> Function:
+    """Spell out a function's `**options` in its signature and its docstring, for `help()` and for notebooks."""
+    signature = inspect.signature(function)
+    *named, options = signature.parameters.values()
+    (typed,) = get_args(options.annotation)
+    usual = commands.COMMANDS[function.__name__].usual
+    names = [name for name in dict.fromkeys([*usual, *OPTIONS]) if name in typed.__annotations__]
+    spelled = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names]
+    function.__signature__ = signature.replace(parameters=[*named, *spelled])  # type: ignore[attr-defined]
+    lines = [f"{name}: {OPTIONS[name].description}" for name in names]
+    listed = "\n".join(textwrap.fill(line, 112, initial_indent=" " * 4, subsequent_indent=" " * 8) for line in lines)
+    function.__doc__ = (
+        f"{inspect.getdoc(function)}\n\nKeywords, which take a list where their flag may be repeated:\n{listed}"
+    )
+    return function
+
+
+@_with_keywords
+def scan(src: Any = None, **options: Unpack[keywords.ScanKeywords]) -> ScanResult:
+    """Say what a source holds, what is wrong with it, and how to pack it, as in `scan("raw", deep=True)`.
+
+    It reads only headers unless `deep` is set, and `html` names a page to write. Give it the `size`, `split` and
+    `labels` that you will pack with.
+
+    Args:
+        src: Any source that `pack` takes.
+
+    Returns:
+        The counts, the `problems` and `doubts` that were found, and the `command` that packs the source.
+    """
     return _run("scan", src=src, **options)
 
 
-def shrink(src: Location | None = None, out: Location | None = None, **options: Any) -> ShrinkResult:
-    """Write the same tree with small images, as in `shrink("raw", "small", size=32)`."""
+@_with_keywords
+def shrink(
+    src: Location | Sequence[Location] | None = None,
+    out: Location | None = None,
+    **options: Unpack[keywords.ShrinkKeywords],
+) -> ShrinkResult:
+    """Write the same tree with small images, as in `shrink("raw", "small", size=32)`.
+
+    A second call does only what has changed, and removes its own outputs whose sources are gone.
+
+    Args:
+        src: One or more folders, archives or Parquet files of images.
+        out: The folder or URL to write.
+
+    Raises:
+        DataError: Some files are bad, or the result could be wrong. Its `skipped` and `doubts` list them all.
+    """
     return _run("shrink", src=src, out=out, **options)
 
 
-def pack(src: Any = None, out: Location | None = None, **options: Any) -> PackResult:
-    """Make or update a pack, as in `pack("raw", "data", size=32, split="val=0.1")`.
+@_with_keywords
+def pack(src: Any = None, out: Location | None = None, **options: Unpack[keywords.PackKeywords]) -> PackResult:
+    """Make a pack or bring it up to date, as in `pack("raw", "data", size=32, split={"val": 0.1})`.
 
-    `src` is a folder, an archive, Parquet files, WebDataset tars, a pack, an array, a Dataset, or a dict of splits.
-    A list of paths is merged, and a list of arrays is stacked. `labels=` and `boxes=` also take a list of dicts or a
-    DataFrame, with a column of files.
-    Options that are not given are inherited from the pack. Raises DataError, which lists every bad file.
+    Only new and changed files are decoded. An option that is not given, or is None, stays as the pack remembers it,
+    and the value "none" switches one off. For photos of any shape, pass `size=256, encode="jpeg"`. `labels` and
+    `boxes` take the path of a table, a list of dicts or a DataFrame.
+
+    Args:
+        src: A folder, an archive, Parquet files, WebDataset tars or a pack, by path, pattern or URL. It may also be
+            an array, a Dataset, or a dict of splits. A list of paths is merged, and a list of arrays is stacked.
+        out: The folder or URL of the pack.
+
+    Returns:
+        The counts of `samples` and of those that were `decoded`, the `generation`, and whether anything `changed`.
+
+    Raises:
+        DataError: Some files are bad, or the result could be wrong. Its `skipped` and `doubts` list them all.
     """
     return _run("pack", src=src, out=out, **options)
 
 
+@_with_keywords
 def precompute(
     function: Callable[..., Any],
     pack: Location,
@@ -65,7 +121,7 @@ def precompute(
     seed: int | str = 0,
     version: str | int | None = None,
     device: Any = None,
-    **options: Any,
+    **options: Unpack[keywords.PrecomputeKeywords],
 ) -> PrecomputeResult:
     """Run a function over a pack once, and write its outputs as a pack with the same ids, splits and labels.
 
@@ -85,48 +141,88 @@ def precompute(
         seed: The seed of the random variants. Another one computes those again.
         version: Names this state of a function that is no module. Without it, such a function's outputs are not reused.
         device: Where the function runs. The default is a module's own device, or else the best that there is.
-        **options: The further flags of the command, such as `wait=True` and `world_size=1`.
 
     Raises:
         DataError: The function failed, or gave a wrong output. It names the samples, and `out` stays as it was.
     """
-    options |= {"batch_size": batch_size, "augment": augment, "normalize": normalize, "buckets": buckets}
-    options |= {"variants": variants, "seed": seed, "version": version, "device": device}
-    return _run("precompute", os.fspath(pack), os.fspath(out), model=function, **options)
+    named = {"batch_size": batch_size, "augment": augment, "normalize": normalize, "buckets": buckets}
+    named |= {"variants": variants, "seed": seed, "version": version, "device": device}
+    return _run("precompute", os.fspath(pack), os.fspath(out), model=function, **named, **options)
 
 
-def verify(pack: Location, **options: Any) -> VerifyResult:
-    """Check a pack and, with `source=`, whether it is stale. Damage is no exception: look at `ok` and `problems`."""
+@_with_keywords
+def verify(pack: Location, **options: Unpack[keywords.VerifyKeywords]) -> VerifyResult:
+    """Check every file of a pack and, with `source`, whether the pack is stale.
+
+    Args:
+        pack: The folder or URL of the pack.
+
+    Returns:
+        Whether all is `ok`, and the `problems`. Damage raises no exception.
+    """
     return _run("verify", os.fspath(pack), **options)
 
 
-def info(pack: Location, **options: Any) -> InfoResult:
-    """Describe a pack and list its generations."""
+@_with_keywords
+def info(pack: Location, **options: Unpack[keywords.InfoKeywords]) -> InfoResult:
+    """Describe a pack: its splits, classes, statistics, recipe and generations.
+
+    Args:
+        pack: The folder or URL of the pack.
+    """
     return _run("info", os.fspath(pack), **options)
 
 
-def preview(pack: Location, file: Location, **options: Any) -> PreviewResult:
-    """Write a labelled contact sheet. With `augment=`, it shows what the network will see."""
+@_with_keywords
+def preview(pack: Location, file: Location, **options: Unpack[keywords.PreviewKeywords]) -> PreviewResult:
+    """Write a labelled contact sheet. With `augment`, it shows what the network will see.
+
+    Args:
+        pack: The folder or URL of the pack.
+        file: The picture to write, such as "sheet.png".
+    """
     return _run("preview", os.fspath(pack), os.fspath(file), **options)
 
 
-def ls(pack: Location, **options: Any) -> LsResult:
-    """List a pack. The result's `samples` are dicts with the keys id, split, label, group and columns."""
+@_with_keywords
+def ls(pack: Location, **options: Unpack[keywords.LsKeywords]) -> LsResult:
+    """List the samples of a pack.
+
+    Args:
+        pack: The folder or URL of the pack.
+
+    Returns:
+        The `samples`, each a dict with the keys id, split, label, group and columns.
+    """
     result = _run("ls", os.fspath(pack), **options)
     return replace(result, samples=list(result.samples))
 
 
-def export(pack: Location, out: Location, **options: Any) -> ExportResult:
-    """Write a pack's samples as image files with a table, which `pack` turns back into the same samples."""
+@_with_keywords
+def export(pack: Location, out: Location, **options: Unpack[keywords.ExportKeywords]) -> ExportResult:
+    """Write a pack's samples as image files with a table, which `pack` turns back into the same samples.
+
+    Args:
+        pack: The folder or URL of the pack.
+        out: The folder or URL to write.
+    """
     return _run("export", os.fspath(pack), os.fspath(out), **options)
 
 
-def pin(pack: Location, generation: int | None = None, **options: Any) -> PinResult:
-    """Keep a generation, by default the newest, from being pruned. `remove=True` lets it go again."""
+@_with_keywords
+def pin(pack: Location, generation: int | None = None, **options: Unpack[keywords.PinKeywords]) -> PinResult:
+    """Keep a generation from being pruned. With `remove=True`, let it go again.
+
+    Args:
+        pack: The folder or URL of the pack.
+        generation: Its number. The default is the newest.
+    """
     return _run("pin", os.fspath(pack), generation=generation, **options)
 
 
 class _Tqdm(Progress):
+    """Progress is shown by tqdm, and warnings are Python's own."""
+
     def show_progress(self, title: str, total: int, results: Iterable[T]) -> Iterable[T]:
         from tqdm.auto import tqdm
 
@@ -137,12 +233,12 @@ class _Tqdm(Progress):
 
 
 def _callers_level() -> int:
-    """The stack level of the first frame outside this package, so that a warning points at the user's line."""
+    """Return the stack level of the first frame outside this package, so that a warning points at the user's line."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
     return next((level for level, name in enumerate(modules, 1) if name.partition(".")[0] != "shrinkpack"), 1)
 
 
-def _run(name: str, /, *arguments: str, **keywords: Any) -> Any:
-    options = resolve(name, keywords)
+def _run(name: str, /, *arguments: str, **given: Any) -> Any:
+    options = resolve(name, given)
     with commands.running():
         return commands.run(*arguments, options=options, progress=_Tqdm(options.quiet))

@@ -1,4 +1,4 @@
-"""Every kind of finding, with what comes of it. docs/findings.md shows this table, and a test holds it to this."""
+"""Every kind of finding is declared here with its outcome. A test holds docs/findings.md to this table."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ NOTE = "note"  # The result is right in any case.
 
 
 class Finding(NamedTuple):
-    """One kind of finding."""
+    """This says what a kind of finding means, what comes of it, and what the user can do."""
 
     outcome: str
     meaning: str
@@ -164,7 +164,7 @@ ALLOWABLE = (*(kind for kind, finding in FINDINGS.items() if finding.outcome in 
 
 
 class Doubt(Problem):
-    """A finding with the options that most likely settle it, which `scan` puts into its command."""
+    """This finding carries the options that most likely settle it, which `scan` puts into its command."""
 
     options: Mapping[str, Any] = MappingProxyType({})
 

@@ -1,4 +1,4 @@
-"""What a command tells its caller: its progress, and then a result, whose `to_json()` is what --json prints."""
+"""A command tells its caller of its progress and then returns a result, whose `to_json()` is what --json prints."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def plain(value: Any) -> Any:
-    """Records as dicts and tuples as lists, all the way down."""
+    """Turn records into dicts and tuples into lists, all the way down."""
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):
@@ -21,36 +21,55 @@ def plain(value: Any) -> Any:
 
 @dataclass(kw_only=True)
 class Result:
+    """Every command returns one of these. `ok` is false where the command line would exit with 1."""
+
     ok: bool = True
 
     def to_json(self) -> dict[str, Any]:
+        """Return what --json prints, as dicts, lists and plain values."""
         return plain(vars(self))
 
     def json_lines(self) -> Iterable[dict[str, Any]]:
+        """Return each object that --json prints on a line of its own."""
         return [self.to_json()]
 
 
 @dataclass(kw_only=True)
 class WriteResult(Result):
+    """This says what a command wrote.
+
+    Attributes:
+        samples: How many samples the output holds.
+        decoded: How many of them this run decoded.
+        reused: How many were there already.
+        skipped: The path and the reason of each bad sample that was left out.
+        changed: Whether the output is other than it was.
+        bytes: The size of the output.
+        ignored: The counts of the files that are no samples, by reason.
+        warnings: What the run found, each with its kind, paths and message.
+    """
+
     out: str
     samples: int
-    decoded: int  # by this run
+    decoded: int
     reused: int
     skipped: list[Skip]
     changed: bool
     bytes: int
-    ignored: dict[str, int] = field(default_factory=dict)  # files that are no samples, by reason
+    ignored: dict[str, int] = field(default_factory=dict)
     warnings: list[Problem] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
 class ShrinkResult(WriteResult):
+    """This says what `shrink` wrote. `removed` counts the images whose sources are gone."""
+
     removed: int
 
 
 @dataclass(kw_only=True)
 class PackResult(WriteResult):
-    """In a dry run, the counts are of what would be done."""
+    """This says what `pack` wrote. In a dry run, the counts are of what would be done."""
 
     generation: int
     splits: dict[str, int]
@@ -70,6 +89,8 @@ class PrecomputeResult(PackResult):
 
 @dataclass(kw_only=True)
 class VerifyResult(Result):
+    """This says what `verify` found. Each of the `problems` has a kind, paths and a message."""
+
     pack: str
     generation: int
     samples: int
@@ -86,6 +107,8 @@ class VerifyResult(Result):
 
 @dataclass(kw_only=True)
 class InfoResult(Result):
+    """This describes one generation of a pack, and lists all those that are kept."""
+
     pack: str
     format_version: int
     tool_version: str
@@ -108,6 +131,8 @@ class InfoResult(Result):
 
 @dataclass(kw_only=True)
 class PreviewResult(Result):
+    """This says which file `preview` wrote, and how many samples of which split it shows."""
+
     file: str
     samples: int
     split: str
@@ -115,6 +140,8 @@ class PreviewResult(Result):
 
 @dataclass(kw_only=True)
 class PinResult(Result):
+    """This says whether a generation is now pinned."""
+
     pack: str
     generation: int
     pinned: bool
@@ -122,6 +149,8 @@ class PinResult(Result):
 
 @dataclass(kw_only=True)
 class LsResult(Result):
+    """This lists the samples of a pack."""
+
     pack: str
     generation: int
     samples: Iterable[dict[str, Any]]  # each with its id, split, label, group and columns
@@ -132,6 +161,8 @@ class LsResult(Result):
 
 @dataclass(kw_only=True)
 class ExportResult(Result):
+    """This says how many samples and files `export` wrote."""
+
     out: str
     samples: int
     files: int
@@ -140,7 +171,7 @@ class ExportResult(Result):
 
 
 class Progress:
-    """This base class is silent. The CLI and the Python functions extend it."""
+    """This collects a run's findings, and shows nothing. The command line and the Python functions extend it."""
 
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet
@@ -149,11 +180,14 @@ class Progress:
         self._known: set[Problem] = set()
 
     def track(self, title: str, total: int, results: Iterable[T]) -> Iterable[T]:
-        """The same results, which are counted as they arrive."""
+        """Return the same results, which are counted as they arrive."""
         return results if self.quiet else self.show_progress(title, total, results)
 
     def warn(self, *problems: Problem) -> None:
-        """Doubts wait for the command to stop on. Under --quiet, one that writes tells the other news at its end."""
+        """Note findings, each once.
+
+        Doubts wait for the run to stop, and the others are shown now unless it is quiet.
+        """
         for problem in problems:
             if problem in self._known:
                 continue

@@ -1,14 +1,17 @@
+import inspect
 import json
 import os
+import pydoc
 import re
 import subprocess
 import sys
+import typing
 
 import pytest
 
 import shrinkpack
 from shrinkpack.commands import COMMANDS
-from shrinkpack.options import OPTIONS, flag
+from shrinkpack.options import OPTIONS, flag, options_of
 from shrinkpack.options.record import ALL
 from tests.support import call, classed, command, draw, flip_a_bit, picture, read, run
 
@@ -108,6 +111,28 @@ def test_help_has_examples_and_every_option(name, monkeypatch):
 
 def test_the_options_name_the_commands_of_the_table():
     assert tuple(COMMANDS) == ALL
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_each_function_shows_every_keyword_to_help_and_to_editors(name):
+    function = getattr(shrinkpack, name)
+    named = set(inspect.getfullargspec(function).args) | set(function.__kwdefaults__ or ())
+    (typed,) = typing.get_args(function.__annotations__["options"])
+    static = typing.get_type_hints(typed)
+    expected = set(options_of(name)) - {"model"}  # From Python, that is the argument `function`.
+    assert set(static) == expected - named
+    assert expected <= set(inspect.signature(function).parameters)
+    page = pydoc.render_doc(function, renderer=pydoc.plaintext)
+    assert all(f" {key}: " in page for key in expected) and "**options" not in page
+    for key, hint in static.items():
+        literals = {word for part in typing.get_args(hint) for word in typing.get_args(part) if isinstance(word, str)}
+        if literals and hasattr(OPTIONS[key].parse, "words"):
+            assert literals - {"none"} == set(OPTIONS[key].parse.words) - {"none"}
+
+
+def test_an_unknown_keyword_names_the_nearest(src, out):
+    with pytest.raises(shrinkpack.UsageError, match=r"no option 'sise'.*Did you mean 'size'"):
+        shrinkpack.pack(src, out, sise=8)
 
 
 def test_version_and_completion():

@@ -311,8 +311,8 @@ td:last-child { width: 35%; } td i { display: block; height: 10px; min-width: 1p
 .charts svg { width: 100%; max-width: 560px; } .charts path { stroke: var(--line); }
 svg text { font-size: 11px; fill: var(--soft); text-anchor: middle; } svg .up { text-anchor: end; }
 .charts rect, .charts circle { fill: var(--accent); } .charts circle { fill-opacity: .55; }
-figure.boxed { width: 256px; } .boxed div { position: relative; } .boxed img { width: 256px; height: 256px; }
-.boxed svg { position: absolute; width: 256px; height: 256px; fill: transparent; stroke-width: 2; }
+figure.boxed { width: 210px; } .boxed div { position: relative; } .boxed img { width: 210px; height: 210px; }
+.boxed svg { position: absolute; width: 210px; height: 210px; fill: transparent; stroke-width: 2; }
 .boxed svg * { vector-effect: non-scaling-stroke; } .boxed path { stroke-width: 5; stroke-linecap: round; }
 .faint { opacity: .55; stroke-width: 1; } .ignored rect { stroke-dasharray: 4; }
 """
