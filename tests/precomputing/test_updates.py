@@ -11,6 +11,7 @@ import torch
 import shrinkpack
 from shrinkpack import DataError, Loader, LockedError, ShrinkpackWarning
 from shrinkpack.store import open_storage
+from tests.loading.scripts import launch_afresh, torchrun
 from tests.precomputing.functions import MIRROR, Counting, Net, pixels, precompute, stored
 from tests.support import ROOT, draw, flip_a_bit, leftovers, manifest_of, pack, shards_of, snapshot
 
@@ -224,12 +225,7 @@ dist.destroy_process_group()
 
 
 def test_under_torchrun_the_ranks_share_the_work_and_their_failures(data, features, tmp_path):
-    (script := tmp_path / "ranks.py").write_text(SCRIPT + RANKS)
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    path = os.pathsep.join([str(ROOT), *sys.path])
-    environment = os.environ | {"PYTHONPATH": path, "GLOO_SOCKET_IFNAME": "lo"}
-    done = subprocess.run([*launcher, script, data, features], env=environment, capture_output=True, text=True, timeout=240)
-    assert done.returncode == 0, done.stderr
+    (script := tmp_path / "ranks.py").write_text(f"import sys; sys.path[:0] = {[str(ROOT), *sys.path]}" + SCRIPT + RANKS)
+    launch_afresh([*torchrun(tmp_path, 2), script, data, features], tmp_path)
     assert manifest_of(features)["generation"] == 1
     torch.testing.assert_close(stored(features), stored(f"{features}-alone"))
