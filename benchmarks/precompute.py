@@ -99,7 +99,9 @@ def _speed_rows(whole: Path, scratch: Path, model: str, count: int, side: int) -
 
 
 def _memory_rows(whole: Path, scratch: Path, model: str, most: int) -> list[Row]:
-    code = "import sys; from benchmarks.precompute import *; precompute(Backbone(sys.argv[1]), *sys.argv[2:], SMALL_SIDE)"
+    code = (
+        "import sys; from benchmarks.precompute import *; precompute(Backbone(sys.argv[1]), *sys.argv[2:], SMALL_SIDE)"
+    )
     rows: list[Row] = []
     for count in (most // 10, most):
         pack = _pack_part(whole, scratch / f"part-{count}", count)

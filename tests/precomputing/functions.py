@@ -53,7 +53,9 @@ def stored(out, name="features"):
     found = {}
     for split in manifest_of(out)["splits"].values():
         for shard in split["shards"]:
-            files = [torch.load(Path(out, file["path"]), weights_only=True) for file in (shard, *shard.get("copies", ()))]
+            files = [
+                torch.load(Path(out, file["path"]), weights_only=True) for file in (shard, *shard.get("copies", ()))
+            ]
             for row, id in enumerate(json.loads(Path(out, shard["rows"]["path"]).read_text())["ids"]):
                 found[id] = [tensors[name][row] for tensors in files]
     return found

@@ -20,7 +20,10 @@ BUCKETS = [(16, 16), (8, 24), (24, 16), (64, 8)]  # no photo is near to the last
 
 
 def encode(images):
-    return {"latents": torch.nn.functional.avg_pool2d(images, 4).bfloat16(), "codes": (images[:, 0, 0, :3] * 255).byte()}
+    return {
+        "latents": torch.nn.functional.avg_pool2d(images, 4).bfloat16(),
+        "codes": (images[:, 0, 0, :3] * 255).byte(),
+    }
 
 
 @pytest.fixture
@@ -37,7 +40,12 @@ def epoch(pack, split="train", **options):
 
 def variants_drawn(loader, out):
     """Which stored variant each sample of an epoch is. A row that is none of them fails."""
-    latents, codes, ids, drawn = stored(out, "latents"), stored(out, "codes"), PackDataset(out, loader.dataset.split).ids, []
+    latents, codes, ids, drawn = (
+        stored(out, "latents"),
+        stored(out, "codes"),
+        PackDataset(out, loader.dataset.split).ids,
+        [],
+    )
     for batch in loader:
         assert [part.dtype for part in batch] == [torch.bfloat16, torch.uint8, torch.int64]
         for latent, code, row in zip(*(part.cpu() for part in batch), strict=True):
@@ -54,7 +62,9 @@ def test_each_latent_has_the_shape_and_the_pixels_of_its_bucket(src, out, latent
         scale = max(bucket[0] / height, bucket[1] / width)
         image = Image.open(src / id).resize((round(width * scale), round(height * scale)), Image.BILINEAR)
         top, left = round((image.height - bucket[0]) / 2), round((image.width - bucket[1]) / 2)
-        image = torch.tensor(np.asarray(image)).permute(2, 0, 1)[None, :, top : top + bucket[0], left : left + bucket[1]]
+        image = torch.tensor(np.asarray(image)).permute(2, 0, 1)[
+            None, :, top : top + bucket[0], left : left + bucket[1]
+        ]
         expected = encode(image / 255)["latents"][0]
         torch.testing.assert_close(rows, [expected, expected.flip(-1)][: len(rows)], atol=0.02, rtol=0)
     assert manifest_of(latents)["splits"]["train"]["fields"][0]["shape"] == [3, 0, 0]
@@ -95,7 +105,9 @@ def test_a_state_and_a_pickle_resume_with_the_same_variants(latents):
 def test_ranks_and_joined_splits_see_each_sample_once(latents):
     loaders = [epoch(latents, ["train", "val"], rank=rank, world_size=2) for rank in range(2)]
     assert len(loaders[0]) == len(loaders[1])
-    assert sorted(id for loader in loaders for id, _ in variants_drawn(loader, latents)) == sorted(stored(latents, "codes"))
+    assert sorted(id for loader in loaders for id, _ in variants_drawn(loader, latents)) == sorted(
+        stored(latents, "codes")
+    )
 
 
 def test_a_held_out_fold_is_never_augmented(out, latents):

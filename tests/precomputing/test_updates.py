@@ -68,7 +68,9 @@ def other_code(net):
     net.__class__ = type("Net", (Net,), {"forward": lambda self, x: -Net.forward(self, x)})
 
 
-@pytest.mark.parametrize("change", [other_weight, other_buffer, other_attribute, other_structure, other_hook, other_code])
+@pytest.mark.parametrize(
+    "change", [other_weight, other_buffer, other_attribute, other_structure, other_hook, other_code]
+)
 def test_another_module_computes_everything_again(data, features, change):
     net = Net()
     precompute(net, data, features)
@@ -78,7 +80,14 @@ def test_another_module_computes_everything_again(data, features, change):
 
 
 def test_other_arguments_compute_everything_again(src, data, features):
-    steps = [{}, {"normalize": True}, {"normalize": (0.5, 0.5)}, {"augment": MIRROR}, {"buckets": [(8, 8)]}, {"version": 2}]
+    steps = [
+        {},
+        {"normalize": True},
+        {"normalize": (0.5, 0.5)},
+        {"augment": MIRROR},
+        {"buckets": [(8, 8)]},
+        {"version": 2},
+    ]
     assert [precompute(Net(), data, features, **options).computed for options in steps] == [20] * 6
     assert not precompute(Net(), data, features, version=2, batch_size=3, seed=5).changed
     with torch.autocast("cpu"):
@@ -112,7 +121,9 @@ def test_a_changed_function_under_its_old_version_cannot_mix_its_rows_in(src, da
 
 def test_a_new_seed_renews_only_the_random_variants(data, features):
     def run(variants, seed):
-        return precompute(Counting(), data, features, version=1, variants=variants, seed=seed).computed, stored(features)
+        return precompute(Counting(), data, features, version=1, variants=variants, seed=seed).computed, stored(
+            features
+        )
 
     jitter = "ColorJitter(0.5)"
     (first, old), (second, new) = (run([None, MIRROR, jitter, jitter], seed) for seed in (0, 1))
@@ -225,7 +236,9 @@ dist.destroy_process_group()
 
 
 def test_under_torchrun_the_ranks_share_the_work_and_their_failures(data, features, tmp_path):
-    (script := tmp_path / "ranks.py").write_text(f"import sys; sys.path[:0] = {[str(ROOT), *sys.path]}" + SCRIPT + RANKS)
+    (script := tmp_path / "ranks.py").write_text(
+        f"import sys; sys.path[:0] = {[str(ROOT), *sys.path]}" + SCRIPT + RANKS
+    )
     launch_afresh([*torchrun(tmp_path, 2), script, data, features], tmp_path)
     assert manifest_of(features)["generation"] == 1
     torch.testing.assert_close(stored(features), stored(f"{features}-alone"))

@@ -35,11 +35,11 @@ def check_device(pack: str, split: str, device: str, **opening: Any) -> DeviceCh
 
 
 def _cases(pack: str, split: str, device: str, opening: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    target, fields = resolve_device(device), open_split(pack, split, **opening).split.fields
+    target, fields = resolve_device(device), open_split(pack, split, **opening).split.largest_fields
     values = sum(field.resized((224, 224)).numel if field.encoding else field.numel for field in fields.values())
     samples = min(max(_MOST_BYTES // (4 * values), 2), _MOST_SAMPLES)
     size = min(max(samples // 8, 1), 256)
-    normalize = not any(field.dtype.startswith("complex") for field in fields.values())
+    normalize = not any(field.dtype.startswith("complex") or field.is_features for field in fields.values())
     for title, augment in _pipelines(fields).items():
         options = {"shuffle": True, "seed": 0, "augment": augment, "normalize": normalize, "as_dict": True, **opening}
         open_loader = partial(Loader, pack, split, size, **options)
@@ -73,7 +73,7 @@ def _check(
 
 
 def _pipelines(fields: Mapping[str, Field]) -> dict[str, str | None]:
-    image, sizes = fields["image"], {field.size for field in fields.values() if field.has_size}
+    image, sizes = next(iter(fields.values())), {field.size for field in fields.values() if field.has_size}
     plain = {"plain": "CenterCrop(224)" if image.encoding else None}
     if not image.is_image or len(sizes) > 1:
         return plain
@@ -97,6 +97,7 @@ def _compare(expected: Batch, got: Batch, fields: Mapping[str, Field], is_augmen
 def _speed(loader: Loader, batches: int) -> float:
     start, samples = perf_counter(), 0
     for batch in islice(loader, batches):
-        samples += len(batch["image"])
-    batch["image"].reshape(-1)[:1].cpu()  # waits for the device
+        first = next(iter(batch.values()))
+        samples += len(first)
+    first.reshape(-1)[:1].cpu()  # waits for the device
     return round(samples / (perf_counter() - start))

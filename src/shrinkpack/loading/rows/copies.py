@@ -16,11 +16,11 @@ class Copies(NamedTuple):
     is_blank: bool  # it has a single value
 
 
-def image_digests(mapped: MappedSplit) -> list[bytes]:
-    """Return a digest of each row's image: of its values, or of its file if it is encoded."""
+def image_digests(mapped: MappedSplit, field: str | None = None) -> list[bytes]:
+    """Return a digest of each row's image or other `field`: of its values, or of its file if it is encoded."""
     digests = []
     for shard in mapped.shards():
-        images = shard[mapped.split.main]
+        images = shard[field or mapped.split.main]
         rows = images.reshape(len(images), -1) if isinstance(images, np.ndarray) else None
         for row in range(len(images)):
             digests.append(sha256(images.file(row) if rows is None else rows[row]).digest()[:16])  # type: ignore[union-attr]

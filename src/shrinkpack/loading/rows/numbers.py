@@ -176,11 +176,14 @@ def for_scoring(mapped: MappedSplit, *, may_differ: bool) -> MappedSplit:
     """Return the rows from before baking. With `may_differ`, a transform follows that can give them their size."""
     clean = mapped.unbaked()
     if clean.is_baked:
+        remedy = "Pack it with --keep-clean, or without --augment."
+        if mapped.split.has_features:
+            remedy = "Precompute it with None among the variants."
         raise UsageError(
             f"{mapped.label}: split '{mapped.name}' keeps only augmented rows, and a held-out fold must not be scored "
-            "on those. Pack it with --keep-clean, or without --augment."
+            f"on those. {remedy}"
         )
-    baked, before = mapped.split.fields["image"].shape, clean.split.fields["image"].shape
+    baked, before = (each.split.fields[each.split.main].shape for each in (mapped, clean))
     if baked != before and not may_differ:
         size = baked[-2:]
         raise UsageError(

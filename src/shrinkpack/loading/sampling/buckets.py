@@ -12,13 +12,19 @@ from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler
 
 
 def nearest_buckets(sizes: Indices, buckets: Sequence[Size]) -> Indices:
-    """Return the number of each sample's bucket. A bucket that gets none is refused."""
+    """Return the number of each sample's bucket."""
     ratios, wanted = (np.log(each[:, 0] / each[:, 1]) for each in (sizes, np.array(buckets)))
     distinct, which = np.unique(ratios, return_inverse=True)
-    numbers = np.abs(distinct[:, None] - wanted).argmin(1).astype(np.min_scalar_type(len(buckets)))[which]
+    return np.abs(distinct[:, None] - wanted).argmin(1).astype(np.min_scalar_type(len(buckets)))[which]
+
+
+def fill_buckets(sizes: Indices, buckets: Sequence[Size]) -> Indices:
+    """Return the number of each sample's bucket, and refuse a bucket that gets none."""
+    numbers = nearest_buckets(sizes, buckets)
     counts = np.bincount(numbers, minlength=len(buckets))
     if empty := [bucket for bucket, count in zip(buckets, counts, strict=True) if not count]:
-        hint = " All samples have one shape; pack with --encode jpeg to keep their own." * (len(distinct) == 1)
+        is_one_shape = len(np.unique(sizes[:, 0] / sizes[:, 1])) == 1
+        hint = " All samples have one shape; pack with --encode jpeg to keep their own." if is_one_shape else ""
         raise UsageError(
             f"The bucket{'s' * (len(empty) > 1)} {some(map(str, empty))} would be empty: every sample is at least as "
             f"near to another in aspect ratio. Use buckets={[each for each in buckets if each not in empty]}.{hint}"

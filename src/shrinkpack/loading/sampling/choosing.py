@@ -5,17 +5,20 @@ from typing import Any
 import numpy as np
 
 from shrinkpack.errors import UsageError
+from shrinkpack.fields import Size
 from shrinkpack.loading.common.draws import Indices
 from shrinkpack.loading.common.memory import free_on_host
 from shrinkpack.loading.options import LoaderOptions, chosen_rows
+from shrinkpack.loading.rows.features import shape_numbers
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.sampling import weights
-from shrinkpack.loading.sampling.buckets import Buckets, nearest_buckets
+from shrinkpack.loading.sampling.buckets import Buckets, fill_buckets
 from shrinkpack.loading.sampling.order import Order, Weights
 from shrinkpack.loading.sampling.per_class import PerClass, numbered
 from shrinkpack.loading.sampling.sampler import Sampler
 from shrinkpack.loading.sampling.user_sampler import UserSampler
+from shrinkpack.store.manifest import Shapes
 
 # At its peak, drawing an epoch takes this much for each sample.
 _BYTES_BY_WEIGHT = 4
@@ -32,15 +35,33 @@ def choose_sampler(mapped: MappedSplit, options: LoaderOptions, indices: Indices
             raise weights.too_many(count, each)
     if given := options.own_sampler:
         return UserSampler(given, len(mapped if indices is None else indices), indices, **common)
+    if len(mapped.split.shapes) > 1 and options.batch_size > 1:
+        if options.is_drawn:
+            raise UsageError(
+                "These features differ in shape, so the Loader forms batches of one shape, and cannot also draw by "
+                "weights, per_class, shares or num_samples. Leave that out."
+            )
+        rows = _rows(mapped, indices)
+        used, numbers = np.unique(shape_numbers(mapped)[rows], return_inverse=True)
+        return Buckets(
+            rows, numbers, [_size_in(mapped.split.shapes[at]) for at in used], bool(options.shuffle), **common
+        )
     if options.per_class:
         rows, classes = _rows(mapped, indices), _classes(mapped, indices, "per_class", "Pass a batch_sampler instead.")
         return PerClass(rows, numbered(classes), options.per_class, options.num_samples or len(rows), **common)
     if options.buckets:
         rows = _rows(mapped, indices)
-        numbers = nearest_buckets(sizes.of(rows), options.buckets)
+        numbers = fill_buckets(sizes.of(rows), options.buckets)
         return Buckets(rows, numbers, options.buckets, bool(options.shuffle), **common)
     drawn_by, is_appended = _weights(mapped, options, indices), bool(mapped.manifest.recipe.get("append"))
     return Order(mapped.offsets, options.shuffle, indices, drawn_by, options.num_samples, is_appended, **common)
+
+
+def _size_in(shapes: Shapes) -> Size:
+    """Return the last two lengths of the first field that varies, by which its bucket is named."""
+    _, shape = shapes[0]
+    *_, height, width = 1, *shape
+    return height, width
 
 
 def _rows(mapped: MappedSplit, indices: Indices | None) -> Indices:
