@@ -1,4 +1,5 @@
 import codecs
+import random
 
 import pytest
 
@@ -50,10 +51,25 @@ def test_joined_files():
     assert decode_text(data, "t") == "é\nb\n"
 
 
-@pytest.mark.parametrize(("first", "second"), [("utf-8", "cp1252"), ("utf-8-sig", "cp1252"), ("utf-8", "utf-16-le")])
-def test_mixed_encodings_are_refused(first, second):
-    with pytest.raises(DataError, match="mixes encodings"):
-        decode_text("file,label\na.png,café\n".encode(first) + "b.png,Tür\n".encode(second), "t")
+@pytest.mark.parametrize("first", ["utf-8", "utf-8-sig"])
+def test_mixed_encodings_never_pass_in_silence(first):
+    with pytest.warns(ShrinkpackWarning, match="t is not UTF-8"):
+        decode_text("file,label\na.png,café\n".encode(first) + "b.png,Tür\n".encode("cp1252"), "t")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_valid_unicode_is_never_guessed_at(encoding, recwarn):
+    rng = random.Random(encoding)
+    starts = ["", "", "BM", "ID3", "GIF89a", "+AGE-", "~{", "\x1b$B", "# coding: cp1251\n", '<?xml encoding="utf-16"?>']
+    for _ in range(300):
+        text = rng.choice(starts) + "".join(rng.choices("ab01 ,;|\"'.-é猫\n😀ßЖ€\x07~{+", k=rng.randrange(12)))
+        assert decode_text(text.encode(encoding), "t") == text
+    assert not recwarn
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_byte_order_mark_overrules_a_named_encoding(encoding):
+    assert decode_text(TEXT.encode(encoding), "t", "cp1250") == TEXT
 
 
 @pytest.mark.parametrize("data", [bytes(range(256)) * 2 + b"\0\0\0\0x", "ab".encode("utf-16")[:-1]])

@@ -220,7 +220,7 @@ def test_an_encoding_overrules_the_guess_and_is_remembered(src, out):
 def test_another_guess_at_the_encoding_moves_no_class(src, out, monkeypatch):
     write(src, pictures("a.png", "b.png") | {"t.csv": "file,label\na,café\nb,thé".encode("cp1252")})
     for guess in ("cp1252", "cp1251"):
-        monkeypatch.setattr("shrinkpack.text.guess_encoding", lambda data, guess=guess: guess)
+        monkeypatch.setattr("shrinkpack.text.detect_encoding", lambda data, guess=guess: guess)
         assert pack(src, out, labels="t.csv", repair=True).classes == ["café", "thé"]
 
 

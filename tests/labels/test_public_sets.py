@@ -143,5 +143,5 @@ def test_odd_names_come_through_shrinks_own_table(src, out, tmp_path):
 
 
 def test_an_expression_that_would_never_end(src, out):
-    done = run("pack", draw(src, "a" * 60 + ".png"), out, "--label-from", r"^((?:[A-Za-z]+_?)+)_\d+\.")
+    done = run("pack", draw(src, "a" * 60 + ".png"), out, "--label-from", r"^(a|aa)+$")
     assert done.returncode == 2 and "a" * 60 in done.stderr

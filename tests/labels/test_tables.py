@@ -58,11 +58,10 @@ def saved(book):
         'Image labels, by class\n\n,,\n file , label ,\n "a.png" , cat\xa0,\n,,\nb c.png,big dog,\n\n',
         "# exported\n# file,label\na.png,cat\n# checked\nb c.png,big dog\n",
         ",id,filename,label\n0,7,a.png,cat\n1,8,b c.png,big dog\n",
-        '"file","label"\n"1","a.png","cat"\n"2","b c.png","big dog"\n',
+        '"","file","label"\n"1","a.png","cat"\n"2","b c.png","big dog"\n',
         "file,label\na.png,cat\nfile,label\nb c.png,big dog\n",
         'file,notes,label\na.png,"two\nlines",cat\nb c.png,,big dog\n',
         "file,label\na.png,cat\0\0\nb c.png,big dog\nTotal,2\n",
-        '```json\n// pets\n{"a.png": "cat", "b c.png": "big dog",}\n```\n',
         "a.png cat\nb c.png big dog\n",
         "file label\na.png   cat\nb c.png big dog\n",
         "My pets\na.png,cat\nb c.png,big dog\n",
@@ -161,6 +160,9 @@ def test_rival_label_columns_are_reported():
         ('file,label,note\na.png,cat,"oops\nb.png,dog,\n', {}, DataError, "line 2.*never closed"),
         ('file,label\na.png,"cat\nb.png,"dog\n', {}, DataError, "line 2.*stray quotation"),
         ('{"file": "a.png", "label": 1}\n{"file": \n', {}, DataError, "not valid JSON"),
+        ('{"a.png": "cat",\n"b.png": "dog",}', {}, DataError, "line 2: this is not valid JSON"),
+        ('file,note,label\na.png,"x, y" z,cat\n', {}, DataError, "line 2.*stray quotation"),
+        ('"file","label"\n"1","a.png","cat"\n', {}, DataError, "line 2.*3 cells"),
         ('{"images": [{"id": 1}], "people": [{"id": 1}]}', {}, DataError, "several tables"),
         pytest.param("[" * 100_000, {}, DataError, "nested", id="deep"),
         ("file,label\n", {}, DataError, "no rows"),
@@ -239,6 +241,15 @@ def test_whatever_is_written_with_prose_is_read_as_written(writer):
         assert table.header[has_index:] == header, text
         assert [table.header[at] for at in (columns.file, *columns.labels)] == ["file_name", "label"], text
         assert [[cells[at + has_index][row] for at in range(len(header))] for row in range(len(rows))] == rows, text
+
+
+@pytest.mark.parametrize("header", ["", "file{}label\n", "My labels, 2024\nfile{}label\n"])
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("labels", [("a|b", "c|d"), ("1,5", "2,25"), ("a;b", "c"), ("1,0,0,1", "0,1,1,0")])
+def test_a_separator_within_the_labels_is_not_the_tables(header, separator, labels):
+    rows = [(f"{at}.png", label) for at, label in enumerate(labels * 2)]
+    csv.writer(file := io.StringIO(), delimiter=separator).writerows(rows)
+    assert pairs(header.format(separator) + file.getvalue()) == rows
 
 
 def test_damage_gives_rows_or_our_own_error():

@@ -1,4 +1,4 @@
-"""Cells: the one conversion from any value to the text of a table, and the escapes with which we write one."""
+"""Turns any value into the text of a table's cell, and escapes the cells that we write."""
 
 import json
 import math
@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 
 from shrinkpack.text import printable
 
-# The limit on a table, and on what a compressed one expands to. The labels of ImageNet-21k take half of it.
+# This limits a table, and what a compressed one expands to. The labels of ImageNet-21k take half of it.
 MAX_TABLE_BYTES = 1 << 30
-# How far down a header may be, and how many rows are looked at to recognise the columns.
+# A header must be among this many lines, and the columns are recognised by as many rows.
 HEAD_LINES = 100
 _SPACE = " \t\n\r\f\v\xa0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202f\u2060\u3000"
-_FORMULA = re.compile(r"'*\s*[-=+@]")  # also behind the apostrophes that keep a spreadsheet from running it
+_FORMULA = re.compile(r"'*\s*[-=+@]")  # Apostrophes in front keep a spreadsheet from running it.
 
-MISSING = ("", "nan", "na", "n/a")  # in lower case
-# What a cell of a multi-hot column may hold, in lower case.
+# Cells are compared with these in lower case.
+MISSING = ("", "nan", "na", "n/a")
 YES, NO, MINUS = ("1", "1.0", "true", "yes"), ("", "0", "0.0", "false", "no"), ("-1", "-1.0")
 
 
 class ListCell(str):
-    """A cell that holds a list. Its text is the JSON of `items`."""
+    """This cell holds a list, and its text is the JSON of `items`."""
 
     items: list[Any]
 
@@ -38,13 +38,13 @@ class ListCell(str):
 
 
 class FloatCell(str):
-    """A cell that its source stores as a number with a fraction, and which is therefore no class."""
+    """The source stores this cell as a number with a fraction, so it is no class."""
 
     __slots__ = ()
 
 
 class JsonNumber(str):
-    """A number of a JSON file as it was written, since an id may look like one."""
+    """A number of a JSON file stays as it was written, since an id may look like one."""
 
     __slots__ = ()
 
@@ -54,7 +54,7 @@ def to_cell(value: Any) -> str:
     if isinstance(value, str):
         return str(value)
     if isinstance(value, int):
-        return str(int(value))  # so True is 1
+        return str(int(value))  # True becomes 1.
     if isinstance(value, float):
         return "" if math.isnan(value) else FloatCell(value) if math.isfinite(value) and value % 1 else str(value)
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
@@ -62,7 +62,10 @@ def to_cell(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ListCell(plain_json(value))
     if isinstance(value, dict):
-        is_image = isinstance(value.get("path"), str) and value.keys() <= {"path", "bytes"}  # as `datasets` has it
+        is_image = isinstance(value.get("path"), str) and value.keys() <= {
+            "path",
+            "bytes",
+        }  # `datasets` stores images so.
         return value["path"] if is_image else json.dumps(plain_json(value), ensure_ascii=False)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
@@ -111,16 +114,18 @@ def without_guard(cell: str) -> str:
 
 
 class Line(NamedTuple):
-    number: int  # 0 is a header that the format itself states
+    """A line holds the cells of one row of a table."""
+
+    number: int  # A header that the format itself states has the number 0.
     cells: list[str]
-    width: int  # with the blank cells at its end
-    is_exact: bool = False  # it is not from text, so no cell can have been cut wrongly
+    width: int  # This also counts the blank cells at its end.
+    is_exact: bool = False  # It is not from text, so no cell can have been cut wrongly.
 
 
 def tidy(cell: str) -> str:
     """Drop the spaces round a cell, and the ="..." that stops a spreadsheet from dropping leading zeros."""
     cell = cell.strip(_SPACE)
-    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+    return cell[2:-1] if cell[:2] == '="' and cell.endswith('"') else cell
 
 
 def line_of(number: int, cells: list[str], *, is_exact: bool = False) -> Line:

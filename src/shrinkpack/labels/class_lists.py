@@ -1,4 +1,4 @@
-"""The list of class names for --classes."""
+"""Reads the list of class names for --classes."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,9 @@ _PAIRS = (r"(?P<index>\d+)(?:[.)]\s|[\s,;:=|])+(?P<name>.+)", r"(?P<name>.*?[^\s
 
 
 class ClassList(list[str]):
-    first: int | None = None  # the number that the file gives its first class, if it numbers them
+    """The names of the classes are in the order of their indices."""
+
+    first: int | None = None  # The file gives its first class this number, if it numbers them.
 
 
 def read_list(data: bytes, name: str, encoding: str | None = None) -> ClassList:
@@ -44,7 +46,7 @@ def _rate(cells: Sequence[str]) -> int:
 
 
 def _header_at(lines: Sequence[Line]) -> int | None:
-    """A usual name further down is a class called so, unless what is above it is set apart as a title."""
+    """Return the place of the header. A usual name further down is a class, unless a title is set apart above it."""
     for at, line in enumerate(lines[:HEAD_LINES]):
         rating = _rate(line.cells)
         titled = at <= 3 and (line.number > at + 1 or len(line.cells) > len(lines[0].cells))
@@ -69,7 +71,7 @@ def _from_text(text: str, name: str) -> list[str]:
 
 
 def _spaced(text: str, header: Line) -> bool:
-    """Whether a line was cut at its spaces, as the names "class A" and "class name" would be."""
+    """Say whether a line was cut at its spaces, as the names "class A" and "class name" would be."""
     return text.split("\n")[header.number - 1].split() == header.cells and "\t" not in text
 
 
@@ -100,7 +102,7 @@ def _from_table(lines: Sequence[Line], name: str) -> list[str]:
 
 
 def _from_pairs(lines: Sequence[str], name: str) -> list[str] | None:
-    """The names of `index name` or `name index` lines. None if they are just names with a number, as "grade 1" is."""
+    """Return the names of `index name` or `name index` lines, or None if they are names such as "grade 1"."""
     for pattern in _PAIRS:
         matches = [re.fullmatch(pattern, line) for line in lines]
         if not lines or not all(matches):
@@ -125,7 +127,7 @@ def _from_json(text: str, name: str) -> list[str]:
     if isinstance(value, list) and all(isinstance(item, str) for item in items):
         return [tidy(item) for item in items]
     if isinstance(value, dict) and all(isinstance(item, list) and item and isinstance(item[0], str) for item in items):
-        value = {key: " ".join(map(str, item)) for key, item in value.items()}  # Keras gives a code and a name
+        value = {key: " ".join(map(str, item)) for key, item in value.items()}  # Keras gives a code and a name.
         items = list(value.values())
     if isinstance(value, dict) and all(isinstance(item, str) for item in items):
         if all(item.isdecimal() for item in items):

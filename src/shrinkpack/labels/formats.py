@@ -1,9 +1,8 @@
-"""Telling the formats of tables apart by content, and unpacking those that are not text: gzip, Parquet and Excel."""
+"""Tells the formats of tables apart by their content, and reads those that are not text: gzip, Parquet and Excel."""
 
 import datetime
 import gzip
 import io
-import re
 import warnings
 import zipfile
 import zlib
@@ -18,7 +17,7 @@ from shrinkpack.labels.delimited import find_separator, split_lines
 from shrinkpack.labels.json_tables import is_json, json_lines
 from shrinkpack.text import decode_text
 
-_MAX_ROWS, _MAX_CELLS = 1 << 20, 20_000_000  # of a workbook. Excel itself stops at that many rows
+_MAX_ROWS, _MAX_CELLS = 1 << 20, 20_000_000  # These limit a workbook. Excel has no more rows either.
 
 _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
@@ -43,20 +42,14 @@ def check_size(size: int, name: str) -> None:
 
 
 def table_text(data: bytes, name: str, encoding: str | None) -> str | None:
-    """The text of a table, or None if it is a workbook."""
+    """Return the text of a table, or None if it is a workbook."""
     check_size(len(data), name)
     if data.startswith(b"\x1f\x8b"):
         data = _expand(data, name)
     for magic, kind in _FOREIGN.items():
         if data.startswith(magic):
             raise DataError(f"{name}: this is {kind}. Save the table as CSV, JSON or .xlsx.")
-    if data.startswith(b"PK\x03\x04"):
-        return None
-    # What comes along when a table is pasted. The lines are emptied, so that the rest keep their numbers.
-    text = decode_text(data, name, encoding)
-    if fence := re.match(r"\s*```\w*", text):
-        text = text[fence.end() :].rstrip().removesuffix("```")
-    return re.sub(r"(?m)^[ \t]*// .*$", "", text) if text.startswith("// ") or fence or is_json(text) else text
+    return None if data.startswith(b"PK\x03\x04") else decode_text(data, name, encoding)
 
 
 def table_lines(
@@ -90,7 +83,7 @@ def _parquet_lines(data: bytes, name: str) -> Iterator[Line]:
 
 def _expand(data: bytes, name: str) -> bytes:
     try:
-        # Measured first and thrown away, so that a refusal needs little memory.
+        # The content is first measured and thrown away, so that a refusal needs little memory.
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
             while file.read(1 << 20):
                 check_size(file.tell(), name)
@@ -100,7 +93,7 @@ def _expand(data: bytes, name: str) -> bytes:
 
 
 def xlsx_lines(data: bytes, name: str, rate_header: Callable[[Sequence[str]], int]) -> list[Line]:
-    """The rows of the first sheet that has the wanted columns, or else of the first that is not empty."""
+    """Return the rows of the first sheet that has the wanted columns, or else of the first that is not empty."""
     openpyxl = import_extra("openpyxl", "xlsx", f"Reading {name}")
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -108,10 +101,10 @@ def xlsx_lines(data: bytes, name: str, rate_header: Callable[[Sequence[str]], in
             expanded = sum(member.file_size for member in archive.infolist())
             is_within = expanded <= MAX_TABLE_BYTES and _is_within_limits(archive)
         if is_within:
-            with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which do not matter here
+            with warnings.catch_warnings(action="ignore"):  # It warns of styles, which do not matter here.
                 book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
                 return list(_lines(max(book.worksheets, key=lambda sheet: _rate(sheet, rate_header))))
-    except Exception as error:  # openpyxl lets the errors of zipfile and of its XML parser through
+    except Exception as error:  # openpyxl lets the errors of zipfile and of its XML parser through.
         raise DataError(f"{name}: this is not a readable .xlsx workbook ({error}). Save it as CSV.") from error
     raise DataError(
         f"{name}: the workbook expands to {expanded:,} bytes. The limits are {MAX_TABLE_BYTES:,} bytes, "
@@ -121,7 +114,7 @@ def xlsx_lines(data: bytes, name: str, rate_header: Callable[[Sequence[str]], in
 
 
 def _is_within_limits(archive: zipfile.ZipFile) -> bool:
-    """Counts tags, which is hundreds of times quicker than parsing them."""
+    """Say whether a workbook is small enough. Counting its tags is hundreds of times quicker than parsing them."""
     cells = 0
     for member in archive.infolist():
         rows = 0
@@ -140,7 +133,7 @@ def _rate(sheet: Any, rate_header: Callable[[Sequence[str]], int]) -> tuple[int,
 
 
 def _lines(sheet: Any) -> Iterator[Line]:
-    sheet.reset_dimensions()  # some programs state them wrongly
+    sheet.reset_dimensions()  # Some programs state them wrongly.
     for number, row in enumerate(islice(sheet.iter_rows(), _MAX_ROWS + 1), 1):
         if number > _MAX_ROWS:
             raise ValueError(f"a sheet has over {_MAX_ROWS:,} rows")
@@ -149,14 +142,14 @@ def _lines(sheet: Any) -> Iterator[Line]:
 
 
 def _shown(cell: Any) -> str:
-    """A cell as the spreadsheet shows it, without rounding."""
+    """Return a cell as the spreadsheet shows it, but without rounding."""
     value = cell.value
     if value is None or cell.data_type == "e":
         return ""
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float) and float(value).is_integer():
-        padded = set(cell.number_format) == {"0"}  # an id such as 0001
+        padded = set(cell.number_format) == {"0"}  # This is how an id such as 0001 is stored.
         return str(int(value)).zfill(len(cell.number_format) if padded else 0)
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")

@@ -1,4 +1,4 @@
-"""Tables as JSON or JSON Lines, in the shapes that scripts and pandas write."""
+"""Reads tables in JSON or JSON Lines, in the shapes that scripts and pandas write."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from shrinkpack.options.values import SPLIT_NAMES
 
 
 class _Object(dict[str, Any]):
-    """Remembers repeated keys, so that a file with two labels is seen and not silently given the last."""
+    """A JSON object that remembers repeated keys, so that a file with two labels is not silently given the last."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
@@ -24,7 +24,7 @@ class _Object(dict[str, Any]):
 _DECODER = json.JSONDecoder(
     parse_int=JsonNumber, parse_float=JsonNumber, parse_constant=lambda _: None, object_pairs_hook=_Object
 )
-_GAP = re.compile(r"[\s,]*")
+_GAP = re.compile(r"\s*")
 
 
 def is_json(text: str) -> bool:
@@ -32,15 +32,7 @@ def is_json(text: str) -> bool:
 
 
 def parse_json(text: str, name: str) -> list[tuple[int, Any]]:
-    """Each top-level value with its line: one for JSON, many for JSON Lines."""
-    try:
-        return _values(text, name)
-    except DataError:
-        # Only now, as it is slow: drop the commas that people leave before a closing bracket.
-        return _values(re.sub(r'("(?:[^"\\\n]|\\.)*+"?)|,(?=\s*[\]}])', r"\1", text), name)
-
-
-def _values(text: str, name: str) -> list[tuple[int, Any]]:
+    """Return each top-level value with the number of its line. JSON has one, and JSON Lines has many."""
     values = []
     position, counted, number = 0, 0, 1
     while (position := _GAP.match(text, position).end()) < len(text):  # type: ignore[union-attr]
@@ -80,6 +72,7 @@ def _lines(numbered: list[tuple[int, Any]], name: str) -> Iterator[Line]:
 
 
 def _records(value: Any, name: str) -> list[Any]:
+    """Return the records of a JSON document, whichever way round it holds them."""
     if not isinstance(value, dict):
         return value
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
@@ -90,7 +83,7 @@ def _records(value: Any, name: str) -> list[Any]:
     tables = [key for key, item in pairs if _holds(item, dict)]
     if {"images", "annotations"} <= set(tables):
         return _coco_records(value, name)
-    if "images" in tables and set(tables) <= {"images", "licenses", "categories"}:  # a test set in COCO's format
+    if "images" in tables and set(tables) <= {"images", "licenses", "categories"}:  # COCO's test sets are so.
         return value["images"]
     tables = tables or [key for key, item in pairs if len(pairs) == 1 and _holds(item, list)]
     if len(tables) == 1:
@@ -130,7 +123,7 @@ def _by_column(value: dict[str, Any], name: str) -> list[Any]:
         rows = dict.fromkeys(row for column in columns for row in column)
         return [{key: column.get(row) for key, column in value.items()} for row in rows]
     if not all(isinstance(column, list) for column in columns):
-        return [value]  # JSON Lines with a single line
+        return [value]  # This is JSON Lines with a single line.
     if len(set(map(len, columns))) > 1:
         lengths = some(f"{key}: {len(column):,}" for key, column in value.items())
         raise DataError(f"{name}: the columns differ in length ({lengths}). Give each one value for every file.")
@@ -138,7 +131,10 @@ def _by_column(value: dict[str, Any], name: str) -> list[Any]:
 
 
 def _coco_records(document: dict[str, Any], name: str) -> list[Any]:
-    """Each image with the lists of what its annotations say. A class alone, as in iNaturalist, is no list."""
+    """Return each image with lists of what its annotations say.
+
+    One annotation each, as in iNaturalist, makes no list.
+    """
     try:
         classes = {entry["id"]: entry["name"] for entry in document.get("categories") or () if "name" in entry}
         by_image: dict[str, list[dict[str, Any]]] = {image["id"]: [] for image in document["images"]}

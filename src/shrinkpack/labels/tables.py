@@ -1,5 +1,6 @@
-"""A table in any format: finding its header, and reading some of its columns."""
+"""Opens a table in any format, finds its header, and reads some of its columns."""
 
+import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,17 +16,15 @@ from shrinkpack.options.values import Rows
 
 
 class Table(Head):
-    """Only its head is held as cells. The rest is parsed when it is read, and only the wanted columns are kept."""
+    """A table holds only its head as cells. The rest is parsed on reading, and only the wanted columns are kept."""
 
     def __init__(self, name: str, lines: Callable[[], Iterator[Line]], asked: Asked) -> None:
         self._lines = lambda: _without_comments(lines(), asked)
         header, head = _find_header(list(islice(self._lines(), HEAD_LINES)), asked)
-        if header and head and (_lacks_file_column(header, head) or _has_row_names(header, head)):
-            header = ["", *header]
         self._start = head[0].number if head else None
         width = len(header) if header else _commonest(line.width for line in head)
         first_cells = [[line.cells[at] if at < len(line.cells) else "" for line in head] for at in range(width)]
-        super().__init__(name, header or [], first_cells)
+        super().__init__(name, header, first_cells)
 
     @property
     def is_empty(self) -> bool:
@@ -40,14 +39,15 @@ class Table(Head):
         found: dict[int, list[str]] = {at: [] for at in (*columns.places, *columns.suspects.values(), *further)}
         of_one_line = [at for at in (columns.file, *columns.labels, columns.split, columns.group) if at is not None]
         for number, cells, _, is_exact in dropwhile(lambda line: line.number < start, self._lines()):
-            if cells == self.header:  # tables that were joined together repeat it
+            if cells == self.header:  # Tables that were joined repeat it.
                 continue
             if len(cells) > width:
                 raise DataError(
                     f"{self.name}, line {number}: the row has {len(cells)} cells, and the table has {width} columns. "
                     "Put quotation marks round a cell that holds the separator."
                 )
-            cells = cells + [""] * (width - len(cells))
+            if len(cells) < width:
+                cells = cells + [""] * (width - len(cells))
             for at in of_one_line:
                 if "\n" in cells[at] and not is_exact:
                     raise DataError(
@@ -77,10 +77,10 @@ def _lines_of_rows(rows: Rows) -> Iterator[Line]:
 
 
 def _without_comments(lines: Iterator[Line], asked: Asked) -> Iterator[Line]:
-    """Below a header whose first column is not that of the files, a whole row may begin with #."""
+    """Drop the comments. Below a header whose first column is not the files', a full row may begin with #."""
     width = 0
     for line in lines:
-        if line.width == width or not _is_comment(line, asked):
+        if line.width == width or line.cells[0][:1] != "#" or not _is_comment(line, asked):
             yield line
             if not width and line.number < HEAD_LINES and line.width > 1 and asked.rate_header(line.cells):
                 width = -1 if column_key(line.cells[0]) in FILE_COLUMNS else line.width
@@ -88,7 +88,7 @@ def _without_comments(lines: Iterator[Line], asked: Asked) -> Iterator[Line]:
 
 def _is_comment(line: Line, asked: Asked) -> bool:
     first = line.cells[0]
-    if not first.startswith("#") or line.is_exact or not line.number or any(map(is_image_name, line.cells[1:])):
+    if line.is_exact or not line.number or any(map(is_image_name, line.cells[1:])):
         return False
     # numpy writes its header as a comment, and a column of row numbers is often called "#".
     is_remark = first.startswith("# ") or len(line.cells) == 1 or not first.strip("#")
@@ -100,57 +100,30 @@ def _commonest(widths: Iterable[int]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def _find_header(head: list[Line], asked: Asked) -> tuple[list[str] | None, list[Line]]:
-    """Return the header, if there is one, and the rows below it. Titles above it are dropped."""
-    if not head:
-        return None, head
-    if head[0].number == 0:
-        return head[0].cells, head[1:]
+def _find_header(head: list[Line], asked: Asked) -> tuple[list[str], list[Line]]:
+    """Return the header, which is empty if there is none, and the rows below it. Titles above it are dropped."""
+    if not head or head[0].number == 0:
+        return head[0].cells if head else [], head[1:]
     width = _commonest(len(line.cells) for line in head)
-    pictured = next((at for at, line in enumerate(head) if any(map(is_image_name, line.cells))), None)
-    above = head if pictured is None else head[:pictured]
+    first_full = next(at for at, line in enumerate(head) if len(line.cells) >= width)
+    first_image = next((at for at, line in enumerate(head) if any(map(is_image_name, line.cells))), None)
+    place = first_full if first_image is None else first_image - 1  # A header belongs here.
     ratings = [asked.rate_header(line.cells) if len(line.cells) > 1 or width == 1 else 0 for line in head]
     best = ratings.index(max(ratings))
-    # One usual name is weak evidence, since a label may be called "image" or "target" too.
-    first = next(at for at, line in enumerate(head) if len(line.cells) >= width)
-    if ratings[best] > 1 or (ratings[best] and (best <= first or (pictured and best == pictured - 1))):
+    # One usual name proves little further down, since a label may be called "image" or "target" too.
+    if ratings[best] > 1 or (ratings[best] and (best <= first_full or best == place)):
         return head[best].cells, head[best + 1 :]
-    if pictured is not None:
-        if above and len(above[-1].cells) >= max(width, 2) and _looks_like_header(head[pictured - 1 :]):
-            return above[-1].cells, head[pictured:]
-        if above and _lacks_file_column(above[-1].cells, head[pictured:]):
-            return above[-1].cells, head[pictured:]
-        return None, head[min(first, pictured) if width > 1 else pictured :]
-    if _looks_like_header(head[first:]):
-        return head[first].cells, head[first + 1 :]
-    return None, head[first:] if _looks_like_header([head[0], *head[first:]]) else head
+    if place >= 0 and len(head[place].cells) >= width and _looks_like_header(head[place:]):
+        return head[place].cells, head[place + 1 :]
+    return [], head[first_image if first_image is not None and width == 1 else min(first_full, place + 1) :]
 
 
 def _looks_like_header(lines: Sequence[Line]) -> bool:
-    """Names differ from the values below them: they do not come again, and they are words above numbers or paths."""
+    """Say whether the first line has names: they do not come again, and they are words above numbers or paths."""
     top, *rest = lines
     columns = [[line.cells[at] for line in rest if at < len(line.cells)] for at in range(len(top.cells))]
     if any(cell and (cell in column or is_number(cell)) for cell, column in zip(top.cells, columns, strict=True)):
         return False
     if len(top.cells) == 1:
         return bool(rest) and all(is_number(line.cells[0]) for line in rest)
-    return not any(character.isdigit() or character in "/\\" for character in top.cells[0])
-
-
-def _lacks_file_column(header: Sequence[str], lines: Sequence[Line]) -> bool:
-    """The column of files may have no name. A row with one cell too many may also have a decimal comma."""
-    values = [cell for line in lines for cell in line.cells[1:]]
-    return (
-        all(len(line.cells) == len(header) + 1 and is_image_name(line.cells[0]) for line in lines)
-        and column_key(header[0]) not in FILE_COLUMNS
-        and not any(map(is_number, header))
-        and (all(map(is_number, values)) if len(header) > 3 else len(header) > 1 and set(values) <= {"-1", "0", "1"})
-    )
-
-
-def _has_row_names(header: Sequence[str], lines: Sequence[Line]) -> bool:
-    """R writes a number before each row, and gives that column no name."""
-    rows = [line.cells for line in lines]
-    return len(rows) > 1 and all(
-        len(cells) == len(header) + 1 and cells[0].isdecimal() and is_image_name(cells[1]) for cells in rows
-    )
+    return not re.search(r"[\d/\\]", top.cells[0])

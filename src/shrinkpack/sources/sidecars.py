@@ -1,4 +1,4 @@
-"""Files beside an image are its columns, in folders, archives and tars alike.
+"""Reads sidecar files, which are the columns of the image beside them, in folders, archives and tars alike.
 
 Such a file has the image's name, with or without its extension, then a dot and the column: a.txt, a.png.txt or
 a.meta.json. Each key of a JSON object is a column too.
@@ -16,18 +16,18 @@ from shrinkpack.errors import DataError
 from shrinkpack.inventory import nfc
 from shrinkpack.text import decode_text
 
-MOST_BYTES = 16 << 20  # of a file that is read as a value
+MOST_BYTES = 16 << 20  # A larger file is not read as a value.
 _INDEX = re.compile(rb"\s*-?(0|[1-9][0-9]{0,99})\s*")
 
 
 def key_of(path: str) -> tuple[str, str]:
-    """As WebDataset has it: the path up to the name's first dot, and the rest."""
+    """Split a path as WebDataset does, at the first dot of its name, into a key and a column."""
     dot = path.find(".", path.rfind("/") + 1)
     return (path, "") if dot < 0 else (path[:dot], path[dot + 1 :].lower())
 
 
 class Owners:
-    """Finds the images that a file is about."""
+    """This finds the images that a sidecar is about."""
 
     def __init__(self, images: Iterable[str]) -> None:
         self._by_name: dict[str, list[str]] = defaultdict(list)
@@ -40,7 +40,7 @@ class Owners:
                 self._by_key[key_of(name)[0]].append(image)
 
     def of(self, path: str) -> list[tuple[str, str]]:
-        """Return each with the column that the file is for it. The image with the longest name in common has it."""
+        """Return each image that a file is about, with its column there. The longest name in common wins."""
         key, column = key_of(path := nfc(path))
         if not column:
             return []
@@ -53,11 +53,11 @@ class Owners:
 
 
 def is_json(path: str) -> bool:
-    return re.search(r"(?i)\.(json|jsn)(\.gz)?$", path) is not None
+    return path.lower().removesuffix(".gz").endswith((".json", ".jsn"))
 
 
 def read_value(path: str, content: bytes, encoding: str | None = None) -> Any:
-    """Only text is read. What else a file may hold, such as a pickle, is never opened, and gives None."""
+    """Return the value in a sidecar. Only text is read, so anything else, such as a pickle, gives None."""
     name = path.lower()
     if name.endswith(".cls") and _INDEX.fullmatch(content):
         return int(content)
@@ -67,9 +67,9 @@ def read_value(path: str, content: bytes, encoding: str | None = None) -> Any:
             name, content = name.removesuffix(".gz"), stream.decompress(content, MOST_BYTES)
             if not stream.eof:
                 return None
-        is_text = name.endswith(("txt", ".caption", ".text")) or content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        # Without the file's name, a warning about its encoding comes once for all of them.
-        text = decode_text(content, "A text file beside an image", encoding) if is_text else content.decode("utf-8-sig")
+        is_prose = name.endswith(("txt", ".caption", ".text"))  # Only programs write the others.
+        # The file goes unnamed, so that a guess at the encoding is noted once for all of them.
+        text = decode_text(content, "A text file beside an image", encoding if is_prose else "utf-8")
         if is_json(name):
             return json.loads(text)
         is_index = "cls" in key_of(name)[1] and _INDEX.fullmatch(text.encode())

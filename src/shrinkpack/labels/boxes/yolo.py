@@ -23,7 +23,7 @@ class YoloFiles:
     def read(self, data: bytes, name: str) -> Annotation | Fault:
         """Without names in the settings, a class is its number."""
         try:
-            text = decode_text(data, "A YOLO file", self._encoding)
+            text = decode_text(data, name, self._encoding or "utf-8", "replace")  # Its numbers need no guess.
         except DataError:
             return Fault(f"{name} is not a text file")
         boxes: list[list[float]] = []

@@ -23,7 +23,7 @@ from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, File, Reader, as_bytes
 from shrinkpack.sources.listing import TAR, Listing, Tree, no_stamps
 from shrinkpack.sources.tree.members import MAX_EXPANSION, Member, Members
 from shrinkpack.store.storage import Storage
-from shrinkpack.text import guess_encoding
+from shrinkpack.text import detect_encoding
 
 _ALWAYS_ALLOWED = 256 << 20  # blank bitmaps expand further than that, harmlessly
 _MAX_HEADER_BYTES = 1 << 20  # of a long name, or of a member's attributes
@@ -150,7 +150,9 @@ class _Zip(Archive):
                 except UnicodeDecodeError:
                     foreign[at] = raw
         names = [name.replace("\\", "/") for name in names]
-        encoding = self._encoding or guess_encoding(b"\n".join(foreign.values()))
+        if not foreign:
+            return names
+        encoding = self._encoding or detect_encoding(b"\n".join(foreign.values()))
         has_slashes = any("/" in member.orig_filename for member in listed)
         for at, raw in foreign.items():
             text = raw.decode(encoding, "surrogateescape")
@@ -158,7 +160,7 @@ class _Zip(Archive):
             parts = [text] if has_slashes and not self._encoding else text.split("\\")
             shown = parts if self._encoding else [p.encode(encoding, "surrogateescape").decode("cp437") for p in parts]
             names[at] = "/".join(shown)
-        if foreign and not self._encoding:
+        if not self._encoding:
             guess = "cp850" if encoding in ("cp1252", "mac-roman") else encoding
             members.warn(
                 "name_encoding",

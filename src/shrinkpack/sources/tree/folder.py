@@ -1,4 +1,4 @@
-"""A folder on a local or mounted disk."""
+"""Lists and reads a folder on a local or mounted disk."""
 
 import errno
 import os
@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from hashlib import file_digest, sha256
-from operator import attrgetter
 from typing import BinaryIO, TypeVar
 
 from shrinkpack.errors import DataError, Failure, Skip
@@ -43,11 +42,11 @@ from shrinkpack.store.storage import PRIVATE
 # Without O_NONBLOCK, opening a file that has been replaced by a pipe would wait for ever.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _BY_CONTENT = "content"
+_USUAL_ENDINGS = (".jpg", ".png", ".JPEG", ".jpeg")
 
 T = TypeVar("T")
-Entry = os.DirEntry[str]
 
-_LOOK_EVERY = 16  # files
+_LOOK_EVERY = 16  # After this many files, the count of disk reads is looked at again.
 
 
 class Folder(Tree):
@@ -64,67 +63,72 @@ class Folder(Tree):
 
     def _list(self) -> Listing:
         listing = Listing()
-        # Each open folder: its entries that are left, its path below SRC, and its real path.
         try:
-            stack = [(iter(_entries(self.root)), "", self.root)]
+            # For each open folder, this has the subfolders that are still to come, and its real path.
+            stack = [(self._list_files(listing, "", sorted(os.listdir(self.root))), self.root)]
         except OSError as error:
             raise DataError(f"{self.label}: cannot list this folder: {error.strerror}. Check its rights.") from None
         while stack:
-            entries, prefix, real = stack[-1]
-            if not (folder := self._list_files(listing, entries, prefix)):
+            subfolders, real = stack[-1]
+            if (path := next(subfolders, None)) is None:
                 stack.pop()
                 continue
-            path = prefix + folder.name
-            real = os.path.realpath(folder.path) if _is_link(folder) else os.path.join(real, folder.name)
-            if _is_link(folder) and _is_above(real, [above for _, _, above in stack]):
+            folder = os.path.join(self.root, path)
+            is_link = os.path.islink(folder) or os.name == "nt"  # There it may be a junction.
+            real = os.path.realpath(folder) if is_link else os.path.join(real, base_name(path))
+            if is_link and _is_above(real, [above for _, above in stack]):
                 listing.note_loop(path)
                 continue
             try:
-                inside = _entries(folder.path)
+                names = sorted(os.listdir(folder))
             except OSError as error:
                 listing.seen += 1
                 listing.unreadable.append(Skip(path, _cause(error)))
                 continue
-            if self._is_output(folder.path, real, {entry.name for entry in inside}):
+            if self._is_output(folder, real, names):
                 listing.seen += 1
                 listing.ignored[OUR_OUTPUT] += 1
             else:
                 listing.folders.append(path)
-                stack.append((iter(inside), f"{path}/", real))
+                stack.append((self._list_files(listing, f"{path}/", names), real))
         if os.path.isfile(index := os.path.join(self.root, SHRINK_INDEX)):
             status = os.stat(index)
             listing.seen += 1
             listing.others[SHRINK_INDEX] = File(SHRINK_INDEX, status.st_size, stamp_of(status))
         return listing
 
-    def _list_files(self, listing: Listing, entries: Iterator[Entry], prefix: str) -> Entry | None:
-        """Take entries up to the next folder, which is returned."""
-        # A DirEntry's cached status has no inode on Windows.
-        status_of = os.stat if os.name == "nt" else os.DirEntry.stat
-        for entry in entries:
-            name = entry.name
-            if is_litter(name):
-                if not name.startswith(PRIVATE):
+    def _list_files(self, listing: Listing, prefix: str, names: list[str]) -> Iterator[str]:
+        """Add the files of one folder to the listing, and yield the path of each subfolder when its turn comes.
+
+        This loop runs once for each file of a source, so the usual image takes the shortest way through it.
+        """
+        start = os.path.join(self.root, prefix)
+        listing.seen += len(names)
+        for name in names:
+            is_usual = name.endswith(_USUAL_ENDINGS) and name[0] not in ".~"
+            if not is_usual and is_litter(name):
+                if name.startswith(PRIVATE):
+                    listing.seen -= 1
+                else:
                     listing.ignored[HIDDEN] += 1
-                    listing.seen += 1
                 continue
             try:
-                status = status_of(entry)
-                if stat.S_ISREG(status.st_mode):
-                    file = File(prefix + name, status.st_size, stamp_of(status))
-                    if is_image_name(name):
-                        listing.images.append(file)
-                    else:
-                        listing.others[file.path] = file
-                elif stat.S_ISDIR(status.st_mode):
-                    return entry
-                else:
-                    listing.ignored[NOT_REGULAR] += 1
+                status = os.stat(start + name)
             except OSError as error:
-                is_dangling = error.errno in (errno.ENOENT, errno.ELOOP) and entry.is_symlink()
+                is_dangling = error.errno in (errno.ENOENT, errno.ELOOP) and os.path.islink(start + name)
                 listing.refuse(prefix + name, DANGLING if is_dangling else _cause(error))
-            listing.seen += 1
-        return None
+                continue
+            if stat.S_ISREG(status.st_mode):
+                file = tuple.__new__(File, (prefix + name, status.st_size, stamp_of(status), None))
+                if is_usual or is_image_name(name):
+                    listing.images.append(file)
+                else:
+                    listing.others[file.path] = file
+            elif stat.S_ISDIR(status.st_mode):
+                listing.seen -= 1
+                yield prefix + name
+            else:
+                listing.ignored[NOT_REGULAR] += 1
 
     def _finish(self, listing: Listing) -> Listing:
         if self._checksum:
@@ -137,7 +141,10 @@ class Folder(Tree):
         return listing
 
     def _tell_apart(self, files: list[File]) -> None:
-        """A name and a stamp make a key. Other files can share both, on two devices or where inodes are made up."""
+        """Add the path to the stamps of different files that share a name and a stamp, which would give them one key.
+
+        That happens across devices, and where inodes are made up.
+        """
         alike = defaultdict(list)
         for at, file in enumerate(files):
             alike[base_name(file.path), file.stamp].append(at)
@@ -146,7 +153,7 @@ class Folder(Tree):
                 for at in group:
                     files[at] = files[at]._replace(stamp=files[at].stamp + as_bytes(files[at].path))
 
-    def _is_output(self, folder: str, real: str, names: set[str]) -> bool:
+    def _is_output(self, folder: str, real: str, names: list[str]) -> bool:
         if is_our_output(names):
             return True
         if real == self._out and any(is_image_name(name) for _, _, files in os.walk(folder) for name in files):
@@ -158,7 +165,7 @@ class Folder(Tree):
             with open(os.open(f"{self.root}/{file.path}", _OPEN_FLAGS), "rb") as opened:
                 digest = file_digest(opened, sha256)
         except OSError:
-            return file  # reading it for its pixels will say why
+            return file  # Reading it for its pixels will say why.
         return file._replace(stamp=digest.digest(), locator=_BY_CONTENT)
 
 
@@ -187,7 +194,7 @@ class FolderReader(Reader):
             data = os.read(descriptor, file.size + 1)
             while len(data) < file.size and (more := os.read(descriptor, file.size + 1 - len(data))):
                 data += more
-            # Checked after reading, so that what was read is what the stamp stands for.
+            # The stamp is checked after reading, so that what was read is what the stamp stands for.
             stamp = sha256(data).digest() if file.locator == _BY_CONTENT else stamp_of(os.fstat(descriptor))
         finally:
             os.close(descriptor)
@@ -195,17 +202,8 @@ class FolderReader(Reader):
         return data if is_same else CHANGED
 
 
-def _entries(folder: str) -> list[Entry]:
-    with os.scandir(folder) as scan:
-        return sorted(scan, key=attrgetter("name"))
-
-
-def _is_link(entry: Entry) -> bool:
-    return entry.is_symlink() or os.name == "nt"  # where it may be a junction
-
-
 def _identity(path: str) -> object:
-    """Equal for the links to one file, and for nothing else."""
+    """Return a value that is equal for the links to one file, and for nothing else."""
     with suppress(OSError):
         if (status := os.stat(path)).st_nlink > 1:
             return status.st_dev, status.st_ino
@@ -223,7 +221,7 @@ def _cause(error: OSError) -> str:
 
 
 def prefetching(items: Sequence[T], paths: Sequence[str]) -> Iterator[T]:
-    """Yields the items. Once reading them is seen to reach the disk, the kernel is asked for all the rest.
+    """Yield the items. Once reading them is seen to reach the disk, ask the kernel for all the rest.
 
     Asking always would slow tiny files that are already cached.
     """
@@ -242,7 +240,7 @@ def prefetching(items: Sequence[T], paths: Sequence[str]) -> Iterator[T]:
 
 
 def _request(paths: Sequence[str]) -> None:
-    """In a thread, so that a file that hangs on opening is blamed only when its own turn comes."""
+    """Ask the kernel to read ahead. This runs in a thread, so a file that hangs is blamed only when its turn comes."""
     for path in paths:
         with suppress(OSError), open(path, "rb", buffering=0) as file:
             if sys.platform == "linux":
