@@ -19,7 +19,10 @@ Numbers = NDArray[np.integer[Any]]
 
 _LEAST_SIDE = 0.01  # A side of fewer pixels is what rounding leaves of a box that has gone.
 _PADDING = {"box_labels": -1}
-_PER_BOX = "owners", "corners", "labels", "ignored", "keypoints", "areas", "visibility"
+# Each of these is one of our formats, in pixels or in shares of the image.
+ALBUMENTATIONS_FORMATS = {"coco": ("xywh", False), "yolo": ("cxcywh", True), "albumentations": ("xyxy", True)}
+
+_PER_BOX = "owners", "corners", "labels", "ignored", "keypoints", "areas", "visibility", "last_share", "frames"
 
 
 def scaling(scales: ArrayLike = 1, shifts: ArrayLike = 0) -> Floats:
@@ -63,6 +66,8 @@ class Boxes:
         flip_idx: The order of the keypoints in a mirror image.
         areas: The area of the object itself, in the present pixels, or NaN if its annotation stated none.
         visibility: The share of the box that clipping has left.
+        last_share: The share that the latest clipping left of the box as it then was.
+        frames: The width and the height of the frame that it was last clipped to.
         format: The format in which a batch is to give the boxes. `corners` are corners in any case.
     """
 
@@ -75,12 +80,15 @@ class Boxes:
     flip_idx: Sequence[int] | None = None
     areas: Floats = field(default_factory=lambda: np.zeros(0))
     visibility: Floats = field(default_factory=lambda: np.zeros(0))
+    last_share: Floats = field(default_factory=lambda: np.zeros(0))
+    frames: Floats = field(default_factory=lambda: np.zeros(0))
     format: str = "xyxy"
 
     def __post_init__(self) -> None:
-        for name, default in (("areas", np.nan), ("visibility", 1)):
+        for name, default in (("areas", np.nan), ("visibility", 1), ("last_share", 1), ("frames", (np.nan, np.nan))):
             if not len(getattr(self, name)):
-                object.__setattr__(self, name, np.broadcast_to(np.float32(default), len(self.owners)))
+                shape = len(self.owners), *np.shape(default)
+                object.__setattr__(self, name, np.broadcast_to(np.array(default, np.float32), shape))
 
     @classmethod
     def stored(cls, rows: Mapping[str, Any], flip_idx: Sequence[int] | None) -> "Boxes":
@@ -116,7 +124,10 @@ class Boxes:
         return np.where(np.isnan(self.areas), self.sides.prod(1), self.areas)
 
     def in_format(self, format: str) -> Floats:
-        """Return four numbers for each box, in the format "xyxy", "xywh" or "cxcywh"."""
+        """Return four numbers for each box, in the format "xyxy", "xywh" or "cxcywh", or one of Albumentations'."""
+        if format in ALBUMENTATIONS_FORMATS:
+            plain, is_relative = ALBUMENTATIONS_FORMATS[format]
+            return self.in_format(plain) / (np.tile(self.frames, 2) if is_relative else 1)
         if format == "xyxy":
             return self.corners
         starts, sides = self.corners[:, :2], self.sides
@@ -179,6 +190,7 @@ class Boxes:
         changed = replace(
             self, corners=inside, keypoints=keypoints, areas=self.areas * left, visibility=self.visibility * left
         )
+        changed = replace(changed, last_share=left, frames=high - low)
         return changed.only(sides.min(1) > _LEAST_SIDE)
 
     def in_the_originals(self) -> "Boxes":
@@ -198,7 +210,7 @@ class Boxes:
     def tensors(self) -> dict[str, NDArray[Any]]:
         """Return the tensors that a shard holds for these samples."""
         tensors: dict[str, NDArray[Any]] = {}
-        for name, values in self.by_field.items():
+        for name, values in replace(self, format="xyxy").by_field.items():
             tensors |= {name: values} if name == "to_source" else RaggedRows(values, self.offsets).tensors(name)
         return tensors
 

@@ -76,7 +76,7 @@ class Fill:
     """Fills as OpenCV does: images with values in the units that they have at that step, and masks with an id."""
 
     image: tuple[float, ...]
-    mask: int
+    mask: int | None  # None stands for the ignore index.
 
 
 class FieldSpec(NamedTuple):
@@ -110,8 +110,10 @@ class FieldSpec(NamedTuple):
         if not field.is_mask:
             values = fill.image if len(fill.image) == 1 else (fill.image + (0,) * field.planes)[: field.planes]
             return spec._replace(fill=tuple(value / (1 if batch.scaled else spec.white) for value in values))
+        if fill.mask is None or fill.mask == batch.ignore_index:
+            return spec
         limits = torch.iinfo(getattr(torch, field.dtype))
-        if fill.mask != batch.ignore_index and not limits.min <= fill.mask <= limits.max:
+        if not limits.min <= fill.mask <= limits.max:
             raise UsageError(
                 f"fill_mask={fill.mask} does not fit these {field.dtype} masks. Pack with --ignore-index {fill.mask}."
             )

@@ -30,8 +30,9 @@ class Compose(Transform):
 
     @property
     def spec(self) -> str | None:
-        """The SPEC that parses back to an equal Compose, or None if it holds a Python callable."""
-        return None if self._is_opaque else ", ".join(map(repr, self.transforms))
+        """Return the SPEC that parses back to an equal Compose, or None if no SPEC can name one of its steps."""
+        is_foreign = any(type(step).__module__.startswith("shrinkpack.augment.libraries.") for step in self.walk())
+        return None if is_foreign or self._is_opaque else ", ".join(map(repr, self.transforms))
 
     @property
     def crops(self) -> bool:  # type: ignore[override]

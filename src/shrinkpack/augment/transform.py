@@ -1,7 +1,7 @@
 """What every transform has: arguments, a draw on the CPU, and a way to apply it on the device.
 
 A drawn augmentation is plain data: a list of operations, each a transform with its parameters. Calling one applies it
-with torch. That is the reference for the kernels, for which `loading/backends/lowering.py` translates it.
+with torch. That is the reference for the kernels, for which `loading/backends/lowering/` translates it.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from shrinkpack.augment.batch_spec import BatchSpec, Block, Colour, FieldSpec, Params, Step
+from shrinkpack.augment.batch_spec import BatchSpec, Block, Colour, FieldSpec, Fill, Params, Step
 from shrinkpack.augment.crops import CropChain, CropRange
 from shrinkpack.augment.pixels import as_float, as_stored, holds, planes, to_device
 from shrinkpack.augment.samples import Samples
@@ -277,7 +277,7 @@ class Geometric(Transform):
     """Moves pixels, in the same way for every field of a sample."""
 
     moves = True
-    fill: Colour = 0
+    fill: Colour | Fill = 0
 
     def output_size(self, size: Size) -> Size:
         return size

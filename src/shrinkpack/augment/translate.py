@@ -11,8 +11,10 @@ from torch import nn
 
 from shrinkpack.augment.callables import OnBatch
 from shrinkpack.augment.libraries import timm, torchvision
+from shrinkpack.augment.libraries.albumentations.pipelines import from_albumentations
 from shrinkpack.augment.libraries.pillow import TO_TENSOR, as_written
-from shrinkpack.augment.slow.albumentations import AlbumentationsStep, is_from_albumentations
+from shrinkpack.augment.libraries.processors import from_processor, is_image_processor
+from shrinkpack.augment.slow.albumentations import is_from_albumentations
 from shrinkpack.augment.slow.step import name_of
 from shrinkpack.augment.slow.torchvision import Form, chained, is_pillow_filter, slow_step, takes_a_target
 from shrinkpack.augment.spec import parse
@@ -37,8 +39,7 @@ def translate(augment: object, *, for_one_image: bool = False, form: Form = Form
     names: list[str | None] = []
     steps: list[Transform | None] = []
     for at, (leaf, name) in enumerate(zip(leaves, written, strict=True)):
-        if is_from_albumentations(leaf.item):
-            own = _from_albumentations(leaf.item)
+        if (own := _as_a_whole(leaf.item)) is not None:
             names += [None] * len(own)
             steps += own
             continue
@@ -51,8 +52,11 @@ def translate(augment: object, *, for_one_image: bool = False, form: Form = Form
     return chained([step for step in as_written(names, steps) if isinstance(step, Transform)])
 
 
-def _from_albumentations(item: Any) -> list[Transform]:
-    return [AlbumentationsStep(item, item)]
+def _as_a_whole(item: Any) -> list[Transform] | None:
+    """Translate what does not depend on the steps round it, and return None for anything else."""
+    if is_from_albumentations(item):
+        return from_albumentations(item)
+    return from_processor(item) if is_image_processor(item) else None
 
 
 def _flattened(augment: Any, for_one_image: bool) -> Iterator[_Leaf]:

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from shrinkpack.boxes import Boxes, Numbers
+from shrinkpack.boxes import ALBUMENTATIONS_FORMATS, Boxes, Numbers
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Kind
 from shrinkpack.loading.options import LoaderOptions
@@ -65,8 +65,10 @@ class Torchvision(Targets):
         return [*decoded, "to_source", "index", IMAGE_ID]
 
     def arrange(self, parts: Parts, boxes: Boxes, rows: Numbers) -> tuple[list[Tensor], list[Parts]]:
+        # A data set that used Albumentations' own formats had to convert them for these models, and this replaces it.
+        wanted = "xyxy" if boxes.format in ALBUMENTATIONS_FORMATS else boxes.format
         arrays = {
-            "boxes": boxes.in_format(boxes.format).astype(np.float32),
+            "boxes": boxes.in_format(wanted).astype(np.float32),
             "labels": boxes.labels + 1,  # Its models keep 0 for the background.
             "area": boxes.object_areas.astype(np.float32),
             "iscrowd": boxes.ignored.astype(np.int64),

@@ -8,7 +8,7 @@ from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec, Params
 from shrinkpack.augment.crops import CropChain
-from shrinkpack.augment.transform import Transform
+from shrinkpack.augment.ops.detection import OnBoxes
 from shrinkpack.boxes import Boxes, Floats, scaling
 from shrinkpack.fields import Size
 
@@ -19,8 +19,8 @@ _MOST_MIRRORS = 16  # Boxes are repeated at most this many times towards each si
 
 
 @dataclass(eq=False, repr=False)
-class FilterBoxes(Transform):
-    """Drops the boxes that are too small or too thin. Visibility is the share that was left since the last filter."""
+class FilterBoxes(OnBoxes):
+    """Drops the boxes that are too small or too thin. Visibility is the share that the latest step has left."""
 
     min_area: float = 0.0
     min_visibility: float = 0.0
@@ -31,14 +31,26 @@ class FilterBoxes(Transform):
     def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
         sides = boxes.sides
         is_kept = (sides + _SLACK >= (self.min_width, self.min_height)).all(1)
-        is_kept &= (sides.prod(1) + _SLACK >= self.min_area) & (boxes.visibility + _SLACK >= self.min_visibility)
+        is_kept &= (sides.prod(1) + _SLACK >= self.min_area) & (boxes.last_share + _SLACK >= self.min_visibility)
         if self.max_accept_ratio:
             is_kept &= sides.max(1) <= sides.min(1) * self.max_accept_ratio
-        return replace(boxes, visibility=np.ones(len(sides))).only(is_kept)
+        return boxes.only(is_kept)
+
+
+@dataclass(eq=False, repr=False)
+class FormatBoxes(OnBoxes):
+    """Has the batches give their boxes in one of Albumentations' formats, of which two need each sample's size."""
+
+    format: str
+
+    def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
+        return replace(boxes.clipped(batch.size), format=self.format)
 
     def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         if chain.batch.boxes is not None:
-            chain.batch = replace(chain.batch, boxes=self.follow(chain.batch.boxes, {}, chain.batch))
+            chain.batch = replace(
+                chain.batch, boxes=replace(chain.batch.boxes.clipped(chain.sizes), format=self.format)
+            )
 
 
 def with_mirror_images(boxes: Boxes, matrices: Floats, size: Size, frame: Size) -> Boxes:

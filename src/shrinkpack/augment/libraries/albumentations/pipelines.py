@@ -4,16 +4,15 @@ import sys
 from copy import deepcopy
 from typing import Any
 
-from shrinkpack.augment.choice import RandomApply, RandomChoice
-from shrinkpack.augment.libraries.albumentations.boxes import FilterBoxes
+from shrinkpack.augment.libraries.albumentations.boxes import FilterBoxes, FormatBoxes
 from shrinkpack.augment.libraries.albumentations.fields import OnFields
 from shrinkpack.augment.libraries.albumentations.steps import EQUIVALENTS, NoEquivalentError, Steps
 from shrinkpack.augment.ops.colour import RandomGrayscale
-from shrinkpack.augment.ops.detection import ConvertBoundingBoxFormat
 from shrinkpack.augment.ops.flip import Flip
 from shrinkpack.augment.ops.steps import Stepwise
 from shrinkpack.augment.slow.albumentations import AlbumentationsStep
-from shrinkpack.augment.transform import Photometric, Transform
+from shrinkpack.augment.transform import TRANSFORMS, Photometric, Transform
+from shrinkpack.boxes import ALBUMENTATIONS_FORMATS
 
 VERSION = "2.0.8"  # Other versions keep some of the same attributes, and mean other things by them.
 
@@ -28,8 +27,6 @@ _BOX_LIMITS = ("min_area", "min_visibility", "min_width", "min_height", "max_acc
 # A pack's boxes are valid and clipped, and carry their own labels.
 _OF_PARAMS = {*_BOX_LIMITS, "format", "label_fields", "check_each_transform", "clip", "filter_invalid_bboxes"}
 _OF_PARAMS |= {"remove_invisible", "angle_in_degrees"}
-
-_BOX_FORMATS = {"coco": "xywh", "yolo": "cxcywh-relative", "albumentations": "xyxy-relative"}
 
 
 def from_albumentations(item: Any) -> Steps:
@@ -49,8 +46,8 @@ class _Translation:
     def whole(self) -> Steps:
         reason = self._obstacle()
         steps = [AlbumentationsStep(self._outer, self._outer, reason)] if reason else self._steps(self._outer)
-        if box_format := _BOX_FORMATS.get(getattr(self._params.get("bboxes"), "format", "")):
-            steps.append(ConvertBoundingBoxFormat(box_format))
+        if (box_format := getattr(self._params.get("bboxes"), "format", "")) in ALBUMENTATIONS_FORMATS:
+            steps.append(FormatBoxes(box_format))
         return steps
 
     def _obstacle(self) -> str | None:
@@ -86,7 +83,7 @@ class _Translation:
         if name != "OneOf":
             return self._sequence(item.transforms)
         options = [self._steps(each, is_forced=True) for each in item.transforms]
-        return [RandomChoice(options, item.transforms_ps)] if options else []
+        return [TRANSFORMS["RandomChoice"](options, item.transforms_ps)] if options else []
 
     def _sequence(self, items: Any) -> Steps:
         """Filter the boxes after every step, as Albumentations does, but only where that can drop any."""
@@ -124,7 +121,7 @@ def _with_chance(steps: Steps, p: float) -> Steps:
         return steps
     if len(steps) == 1 and isinstance(only := steps[0], Flip | RandomGrayscale):  # These have a chance of their own.
         return [type(only)(only.p * p)]
-    return [RandomApply(steps, p)]
+    return [TRANSFORMS["RandomApply"](steps, p)]
 
 
 def _with_certainty(item: Any) -> Any:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from shrinkpack.augment.batch_spec import Fill
-from shrinkpack.augment.choice import RandomApply
 from shrinkpack.augment.libraries.albumentations import colour, degrading, sizes
 from shrinkpack.augment.libraries.albumentations.clahe import Clahe
 from shrinkpack.augment.libraries.albumentations.fields import OnFields
@@ -18,7 +17,7 @@ from shrinkpack.augment.ops.colour import Grayscale, RandomGrayscale
 from shrinkpack.augment.ops.crop import RandomCrop
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
 from shrinkpack.augment.ops.normalize import ToTensor
-from shrinkpack.augment.transform import Transform
+from shrinkpack.augment.transform import TRANSFORMS, Transform
 from shrinkpack.fields import Size
 
 Steps = list[Transform]
@@ -77,7 +76,9 @@ def _resizing(interpolation: int, mask_interpolation: int, area_for_downscale: s
     _need(interpolation in _RESIZING, interpolation=interpolation)
     _need(area_for_downscale is None, area_for_downscale=area_for_downscale)
     modes = _RESIZING[interpolation], _RESIZING.get(mask_interpolation, "")
-    _need(modes[1] == "nearest" or (modes[1] == "nearest-exact" and interpolation), mask_interpolation=mask_interpolation)
+    _need(
+        modes[1] == "nearest" or (modes[1] == "nearest-exact" and interpolation), mask_interpolation=mask_interpolation
+    )
     return modes
 
 
@@ -252,7 +253,11 @@ def _gaussian_blur(blur_limit: Size, sigma_limit: Interval) -> Steps:
 
 
 def _coarse_dropout(
-    num_holes_range: Size, hole_height_range: Interval, hole_width_range: Interval, fill: Values, fill_mask: Values | None
+    num_holes_range: Size,
+    hole_height_range: Interval,
+    hole_width_range: Interval,
+    fill: Values,
+    fill_mask: Values | None,
 ) -> Steps:
     _need(max(num_holes_range) <= _MOST_HOLES, num_holes_range=num_holes_range)
     sides = _interval(hole_height_range), _interval(hole_width_range)
@@ -283,7 +288,7 @@ def _to_tensor(transpose_mask: bool) -> Steps:
 
 
 def _symmetry() -> Steps:
-    return [RandomApply([sizes.Transposing()]), RandomQuarterTurn()]
+    return [TRANSFORMS["RandomApply"]([sizes.Transposing()]), RandomQuarterTurn()]
 
 
 EQUIVALENTS: dict[str, Callable[..., Steps]] = {

@@ -1,9 +1,10 @@
-"""These translators are for the transforms that follow Albumentations' rules."""
+"""These translators are for the transforms that follow the rules of Albumentations and of Hugging Face."""
 
 import numpy as np
 import torch
 
 from shrinkpack.augment.batch_spec import BatchSpec, Params
+from shrinkpack.augment.libraries import processors
 from shrinkpack.augment.libraries.albumentations import sizes
 from shrinkpack.augment.libraries.albumentations.clahe import Clahe
 from shrinkpack.augment.libraries.albumentations.colour import (
@@ -84,6 +85,8 @@ TRANSLATORS: Translators = {
     **dict.fromkeys((sizes.CropByArea, sizes.CropByHeight, sizes.PlainResize, sizes.ResizeToFit), add_resize),
     **dict.fromkeys((AffineWarp, PerspectiveWarp), _warp),
     **dict.fromkeys((BrightnessContrast, Gamma), _curve),
+    **dict.fromkeys((processors.ResizeShortest, processors.ResizeWithin), add_resize),
+    processors.CentreWindow: add_crop,
     Blur: _blur,
     Clahe: _clahe,
     Holes: _holes,

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from shrinkpack.augment.batch_spec import BatchSpec, Params, Step
 from shrinkpack.augment.choice import Branches, RandomApply, RandomChoice
-from shrinkpack.augment.libraries.albumentations.boxes import FilterBoxes
+from shrinkpack.augment.libraries.albumentations.boxes import FilterBoxes, FormatBoxes
 from shrinkpack.augment.ops.blur import GaussianBlur
-from shrinkpack.augment.ops.detection import SanitizeBoundingBoxes
+from shrinkpack.augment.ops.detection import ClampBoundingBoxes, ConvertBoundingBoxFormat, SanitizeBoundingBoxes
 from shrinkpack.augment.ops.mixing import CutMix, Mix, MixUp
 from shrinkpack.augment.ops.normalize import ToTensor
 from shrinkpack.augment.ops.reframe import Reframe, Reframing
@@ -146,5 +146,7 @@ TRANSLATORS: Translators = {
     **policies.TRANSLATORS,
     **albumentations.TRANSLATORS,
     **dict.fromkeys((CutMix, MixUp), _mix),
-    **dict.fromkeys((FilterBoxes, RandomApply, RandomChoice, Reframe, SanitizeBoundingBoxes, ToTensor), _nothing),
+    **dict.fromkeys((RandomApply, RandomChoice, Reframe, ToTensor), _nothing),
+    **dict.fromkeys((ClampBoundingBoxes, ConvertBoundingBoxFormat, SanitizeBoundingBoxes), _nothing),
+    **dict.fromkeys((FilterBoxes, FormatBoxes), _nothing),
 }
