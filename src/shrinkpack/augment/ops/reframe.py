@@ -24,6 +24,8 @@ from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size
 
+_THIN_SIZES = [(200_000, 9_001), (9_001, 200_000)]
+
 
 class DifferentSizesError(UsageError):
     """A step would leave the samples of a batch with different sizes. A later resize or crop may still mend that."""
@@ -99,16 +101,23 @@ def _grouped(transforms: Sequence[Transform], size: Size | None) -> tuple[list[T
             except DifferentSizesError:
                 pass
         run.append(transform)
-        if size := fixed_size(transform):
+        if size := fixed_size(run):
             stages += [Reframe(run), *waiting(run)] if are_crops(run) else [OneByOne(run)]
             run = []
     return stages, run
 
 
-def fixed_size(transform: Transform) -> Size | None:
-    """Return the size that it gives to samples of any size, if there is one."""
+def fixed_size(steps: Sequence[Transform]) -> Size | None:
+    """Return the size that the last step gives to samples of any size, if there is one.
+
+    Padding does so too if the steps before it leave no sample larger than its result.
+    """
+    *earlier, last = steps
     try:
-        sizes = set(map(transform.output_size, ANY_SIZES))
+        given = (
+            [(1, 1), *(_largest(earlier, size) for size in _THIN_SIZES)] if last.pads and not last.crops else ANY_SIZES
+        )
+        sizes = set(map(last.output_size, given))
     except DifferentSizesError:
         return None
     return sizes.pop() if len(sizes) == 1 else None
@@ -169,7 +178,7 @@ class _Group(Geometric):
 
     def __init__(self, transforms: Sequence[Transform], size: Size | None = None) -> None:
         self.transforms = list(transforms)
-        self._size = size or fixed_size(self.transforms[-1])
+        self._size = size or fixed_size(self.transforms)
 
     def __repr__(self) -> str:
         return ", ".join(map(repr, self.transforms))

@@ -88,7 +88,7 @@ class ShiftHsv(GrayOrColour):
 
     def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         hue, saturation, value = (uniform(count, each, generator) for each in (self.hue, self.saturation, self.value))
-        return {"shifts": torch.stack([hue.floor() / _HUES, saturation / 255, value / 255], 1)}
+        return {"shifts": torch.stack([hue.floor() / _HUES, saturation.trunc() / 255, value.trunc() / 255], 1)}
 
     def change(self, x: Tensor, params: Params, batch: BatchSpec) -> Tensor:
         x = as_float(x, batch.white(batch.main))

@@ -97,9 +97,10 @@ def _resize(height: int, width: int, **resizing: Any) -> Steps:
 
 def _to_fit(covers: bool) -> Callable[..., Steps]:
     def translate(max_size: int | Sequence[int] | None, max_size_hw: Sequence[int] | None, **resizing: Any) -> Steps:
-        if isinstance(max_size, Sequence):
-            return [sizes.ResizeToAnyFit(tuple(max_size), covers, *_resizing(**resizing))]
-        height, width = max_size_hw or (max_size, max_size)
+        sides = np.ravel(max_size or []).tolist()
+        if len(set(sides)) > 1:
+            return [sizes.ResizeToAnyFit(tuple(sides), covers, *_resizing(**resizing))]
+        height, width = max_size_hw or (sides[0], sides[0])
         return [sizes.ResizeToFit((height, width), covers, *_resizing(**resizing))]
 
     return translate
