@@ -164,7 +164,7 @@ class _Decoding:
         """Start to decode those samples of the block, as a draw of their own."""
         draw, chosen = self._span.draw, self._span.start + positions
         views = tuple(view._replace(crops=_crops_of(view, chosen)) for view in draw.views)
-        own = Draw(draw.rows[chosen], draw.rows[:0], len(chosen), draw.device, views)
+        own = Draw(draw.rows[chosen], draw.rows[:0], len(chosen), draw.device, views=views)
         rows = self._photos.rows
         rows = replace(rows, fields={name: rows.fields[name]}, numbers=rows.numbers[chosen])
         return self._start(Span(own, 0, len(chosen)), rows)
