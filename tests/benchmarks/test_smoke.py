@@ -20,6 +20,7 @@ from benchmarks import (
     packing,
     photos,
     policies,
+    precompute,
     recipes,
     sampling,
     scale,
@@ -30,6 +31,7 @@ from benchmarks import (
 )
 from benchmarks.harness.report import Report, Row, Table
 from benchmarks.trees import TINY
+from tests.support import classed
 
 BRIEFLY = "--repeats", "1", "--seconds", "0"
 
@@ -62,6 +64,14 @@ def test_recipes(tmp_path):
 def test_sampling(tmp_path):
     sampling.main(["--work", str(tmp_path), "--images", "300", "--photos", "4", *BRIEFLY])
     assert rows(tmp_path, "sampling")["per_class=4"]["ratio"] > 0 and rows(tmp_path, "timm")["timm"]["ratio"] > 0
+
+
+def test_precompute(tmp_path, inline):
+    for split in ("train", "val"):
+        classed(tmp_path / "raw" / split, 10, seed=split)
+    sizes = ["--images", "10", "--side", "28", "--most-images", "20"]
+    precompute.main([str(tmp_path / "raw"), "--work", str(tmp_path), "--model", "tiny", *sizes])
+    assert rows(tmp_path, "precompute")["After 1% more images"]["note"].endswith("it computed 1")
 
 
 def test_checksums(tmp_path):

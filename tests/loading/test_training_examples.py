@@ -36,6 +36,11 @@ def test_metric_learning(learnable, tmp_path):
     check([EXAMPLES / "metric_learning.py", learnable], tmp_path)
 
 
+def test_linear_probe(learnable, tmp_path):
+    options = ["--model", "test_resnet", "--size", "16", "--from-scratch"]
+    check([EXAMPLES / "linear_probe.py", learnable, tmp_path / "features", *options], tmp_path)
+
+
 def test_captions_with_buckets(src, out, tmp_path, inline):
     for path in list(photos(src).rglob("*.jpg")):
         path.with_suffix(".txt").write_text(f"a {path.parent.name}")

@@ -89,7 +89,7 @@ def test_a_baked_source_gives_its_clean_rows(src, out, features, tmp_path):
 
 def test_masks_follow_the_variants_and_pairs_are_named(src, out, features, tmp_path):
     photos(src, 2, "png", tmp_path / "masks")
-    pack(src, out, size=16, mask=tmp_path / "masks", pair={"again": str(src)})
+    pack(src, out, size=16, mask=tmp_path / "masks", pair={"again": str(photos(tmp_path / "pairs", 2, "png"))})
     result = precompute(lambda x: x.mean(1), out, features, variants=[None, MIRROR])
     assert "no again" in result.warnings[0].message
     for id, rows in stored(features, "mask").items():
@@ -110,7 +110,8 @@ def fail(error):
 
 
 def with_nan(x):
-    return x.flatten(1) / (x[:, 0, 0, :1] != x[0, 0, 0, 0])
+    x[2, 0, 5, 5] = torch.nan
+    return x
 
 
 WRONG = {

@@ -2,15 +2,17 @@
 
 import io
 import json
+import os
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 import shrinkpack
-from tests.support import ROOT, pack
+from tests.support import ROOT, pack, run
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -142,3 +144,49 @@ def test_format_3_can_be_packed_into_again(tmp_path):
     out = shutil.copytree(ANNOTATED, tmp_path / "data")
     result = pack(draw_annotated(tmp_path / "raw") / "images", out)
     assert (result.samples, result.classes) == (8, ["disc", "ring"]) and shrinkpack.verify(out).ok
+
+
+FEATURES = ROOT / "tests/fixtures/format-4"
+
+
+def precompute_from_photos(out):
+    """The call that made format 4's fixture."""
+
+    def function(images):
+        return {"latents": images.bfloat16(), "colour": images.mean((2, 3)).half()}
+
+    options = {"buckets": [(4, 8), (8, 6)], "variants": [None, "RandomHorizontalFlip(p=1)"], "version": 1}
+    return shrinkpack.precompute(function, ENCODED, out, device="cpu", quiet=True, **options)
+
+
+def test_format_4_opens_whole():
+    assert shrinkpack.verify(FEATURES, source=ENCODED).ok and shrinkpack.info(FEATURES).format_version == 4
+    data = shrinkpack.PackDataset(FEATURES, ["train", "val"])
+    ids = [id.removeprefix("images/") for id in data.ids]
+    assert sorted(ids) == IDS
+    for variant in range(2):
+        data.set_epoch(variant)
+        for row, (id, (latents, colour, mask, label)) in enumerate(zip(ids, data, strict=True)):
+            size = (4, 8) if IDS.index(id) < 3 else (8, 6)
+            image = np.array(ImageOps.fit(Image.fromarray(photo(id)[0]), size[::-1], Image.BILINEAR))
+            expected = torch.tensor(image).permute(2, 0, 1) / 255
+            expected = expected.flip(-1) if variant and "3" not in id else expected
+            torch.testing.assert_close(latents, expected.bfloat16(), atol=0.04, rtol=0)
+            torch.testing.assert_close(colour, expected.mean((1, 2)).half(), atol=0.04, rtol=0)
+            assert (mask.shape, data.classes[label], data.columns["age"][row]) == (size, id[:4], IDS.index(id))
+
+
+def test_format_4_can_be_computed_into_again(tmp_path):
+    result = precompute_from_photos(shutil.copytree(FEATURES, tmp_path / "features"))
+    assert (result.changed, result.computed) == (False, 0)
+
+
+def test_the_last_release_refuses_format_4(tmp_path):
+    archive = shutil.which("git") and subprocess.run(
+        ["git", "archive", "ff73fdc", "src"], cwd=ROOT, capture_output=True
+    )
+    if not archive or archive.returncode:
+        pytest.skip("needs the history of the repository")
+    subprocess.run(["tar", "x"], input=archive.stdout, cwd=tmp_path, check=True)
+    done = run("ls", FEATURES, env=os.environ | {"PYTHONPATH": str(tmp_path / "src")})
+    assert (done.returncode, done.stdout) == (1, "") and "Upgrade shrinkpack" in done.stderr
