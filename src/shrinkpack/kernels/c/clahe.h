@@ -10,6 +10,9 @@ INLINE Floats mixed_channels(const float weights[3], const Floats v[3]) {
     return multiply_add(v[2], all(weights[2]), multiply_add(v[1], all(weights[1]), v[0] * weights[0]));
 }
 
+/* Rounds linear light as OpenCV's tables do. */
+INLINE Floats in_steps(Floats light) { return rounded(light * 2040) * (1.0f / 2040); }
+
 /* The planes become L / 100, a / 500 and b / 200. */
 static void to_lab(Sample *s) {
     static const float MATRIX[3][3] = RGB_TO_XYZ;
@@ -18,13 +21,13 @@ static void to_lab(Sample *s) {
         Floats linear[3], roots[3];
         UNROLL for (int c = 0; c < 3; c++) {
             Floats v = clamp(load(p + c * plane), 0, 1);
-            linear[c] = where(v > 0.04045f, raised((v + 0.055f) * (1 / 1.055f), 2.4f), v * (1 / 12.92f));
+            linear[c] = in_steps(where(v > 0.04045f, raised((v + 0.055f) * (1 / 1.055f), 2.4f), v * (1 / 12.92f)));
         }
         UNROLL for (int c = 0; c < 3; c++) {
-            Floats v = mixed_channels(MATRIX[c], linear);
+            Floats v = in_steps(mixed_channels(MATRIX[c], linear));
             roots[c] = where(v > 0.008856f, raised(v, 1.0f / 3), v * 7.787f + 16.0f / 116);
         }
-        store(p, roots[1] * 1.16f - 0.16f);
+        store(p, roots[1] * (296.0f / 255) - 0.16f);
         store(p + plane, roots[0] - roots[1]);
         store(p + 2 * plane, roots[1] - roots[2]);
     }

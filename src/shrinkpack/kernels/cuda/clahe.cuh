@@ -15,19 +15,22 @@ DEVICE float mixed_channels(const float (&weights)[3], const float (&v)[3]) {
     return fmaf(v[2], weights[2], fmaf(v[1], weights[1], v[0] * weights[0]));
 }
 
+/* Rounds linear light as OpenCV's tables do. */
+DEVICE float in_steps(float light) { return rintf(light * 2040) * (1.0f / 2040); }
+
 /* Returns L / 100, a / 500 and b / 200. */
 CALLED Colour to_lab(Colour rgb) {
     const float matrix[3][3] = RGB_TO_XYZ;
     float linear[3] = {unit(rgb.first), unit(rgb.second), unit(rgb.third)}, roots[3];
     UNROLL for (int c = 0; c < 3; c++) {
         float v = linear[c];
-        linear[c] = v > 0.04045f ? raised((v + 0.055f) * (1 / 1.055f), 2.4f) : v * (1 / 12.92f);
+        linear[c] = in_steps(v > 0.04045f ? raised((v + 0.055f) * (1 / 1.055f), 2.4f) : v * (1 / 12.92f));
     }
     UNROLL for (int c = 0; c < 3; c++) {
-        float v = mixed_channels(matrix[c], linear);
+        float v = in_steps(mixed_channels(matrix[c], linear));
         roots[c] = v > 0.008856f ? raised(v, 1.0f / 3) : v * 7.787f + 16.0f / 116;
     }
-    return {roots[1] * 1.16f - 0.16f, roots[0] - roots[1], roots[1] - roots[2]};
+    return {roots[1] * (296.0f / 255) - 0.16f, roots[0] - roots[1], roots[1] - roots[2]};
 }
 
 CALLED Colour from_lab(Colour lab) {

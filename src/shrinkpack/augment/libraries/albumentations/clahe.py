@@ -14,6 +14,7 @@ from shrinkpack.augment.pixels import as_float
 # These lead from linear sRGB to CIE XYZ, scaled so that white is (1, 1, 1), and back.
 _RGB_TO_XYZ = ((0.433953, 0.376219, 0.189828), (0.212671, 0.71516, 0.072169), (0.017758, 0.109477, 0.872765))
 _XYZ_TO_RGB = ((3.079933, -1.53715, -0.542783), (-0.921235, 1.875991, 0.045244), (0.052891, -0.204043, 1.151152))
+_LIGHT_STEPS = 8 * 255
 
 
 @dataclass(eq=False, repr=False)
@@ -81,12 +82,18 @@ def _mixed(matrix: tuple[tuple[float, float, float], ...], x: Tensor) -> Tensor:
     return torch.cat([first.mul(a).add_(second, alpha=b).add_(third, alpha=c) for a, b, c in matrix], 1)
 
 
+def _in_steps(light: Tensor) -> Tensor:
+    """Round linear light as OpenCV's tables do. Equalising would magnify the difference in dark parts."""
+    return light.mul_(_LIGHT_STEPS).round_().mul_(1 / _LIGHT_STEPS)
+
+
 def _to_lab(rgb: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return L / 100, a / 500 and b / 200."""
     rgb = rgb.clamp(0, 1)
-    xyz = _mixed(_RGB_TO_XYZ, torch.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92))
+    linear = _in_steps(torch.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92))
+    xyz = _in_steps(_mixed(_RGB_TO_XYZ, linear))
     x, y, z = torch.where(xyz > 0.008856, xyz ** (1 / 3), xyz * 7.787 + 16 / 116).split(1, 1)
-    return y * 1.16 - 0.16, x - y, y - z
+    return y * (296 / 255) - 0.16, x - y, y - z  # The factor is 1.16, which OpenCV rounds to whole levels.
 
 
 def _from_lab(lightness: Tensor, a: Tensor, b: Tensor) -> Tensor:
