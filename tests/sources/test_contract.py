@@ -7,6 +7,7 @@ import torch
 import shrinkpack
 from shrinkpack.options import resolve
 from shrinkpack.sources import SOURCE_KINDS
+from shrinkpack.sources.context import Context
 from tests.sources.records import hub_dataset, to_parquet, to_tar
 from tests.support import column, draw, expected, pack, read
 
@@ -50,7 +51,7 @@ MAKERS = {
 def source(request, src):
     made = MAKERS[request.param.name](draw(src, *NAMES))
     options = resolve("scan", {"src": made})
-    assert next(kind for kind in SOURCE_KINDS if kind.recognises(options.src[0], options)) is request.param
+    assert next(kind for kind in SOURCE_KINDS if kind.recognises(options.src[0], options, Context())) is request.param
     return made
 
 

@@ -12,6 +12,7 @@ import yaml
 import shrinkpack
 from shrinkpack import DataError
 from shrinkpack.options import resolve
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.records.splits import record_files
 from tests.sources.records import hub_dataset, to_parquet, to_tar
 from tests.support import classed, column, doubts, draw, encoded, kinds, pack
@@ -73,7 +74,7 @@ def test_each_split_that_datasets_finds_has_the_same_files(seed, tmp_path):
     module = datasets.load.LocalDatasetModuleFactory(str(root)).get_module()
     theirs = module.builder_configs_parameters.builder_configs[0].data_files
     theirs = theirs.resolve(str(root)) if hasattr(theirs, "resolve") else theirs
-    found = record_files(resolve("scan", {"src": root}))
+    found = record_files(resolve("scan", {"src": root}), Context())
     usual = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
     for split, files in theirs.items():
         assert {file.label for file in found.files if file.split == usual.get(split, str(split))} == set(files)

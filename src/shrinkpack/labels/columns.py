@@ -164,8 +164,14 @@ class Columns(NamedTuple):
     suspects: Mapping[str, int] = {}  # by name, those that look like groups or splits
 
     @property
+    def short_places(self) -> list[int]:
+        """Return the places of the columns that hold names, and never prose."""
+        return list(dict.fromkeys(at for at in (self.file, *self.labels, self.split, self.group) if at is not None))
+
+    @property
     def places(self) -> list[int]:
-        every = self.file, *self.labels, self.split, self.group, *self.kept.values(), self.boxes
+        """Return the places of all the columns that are used."""
+        every = *self.short_places, *self.kept.values(), self.boxes
         return list(dict.fromkeys(at for at in every if at is not None))
 
 

@@ -37,7 +37,7 @@ class Table(Head):
             raise DataError(f"{self.name}: the table has no rows. Give one row for each image.")
         numbers = array("q")
         found: dict[int, list[str]] = {at: [] for at in (*columns.places, *columns.suspects.values(), *further)}
-        of_one_line = [at for at in (columns.file, *columns.labels, columns.split, columns.group) if at is not None]
+        of_one_line = columns.short_places
         for number, cells, _, is_exact in dropwhile(lambda line: line.number < start, self._lines()):
             if cells == self.header:  # Tables that were joined repeat it.
                 continue

@@ -70,11 +70,6 @@ class Options:
 
     command: str = "pack"
     given: frozenset[str] = frozenset()  # the options set by a flag, a keyword or the config file
-    # What opening the sources works out.
-    src_names: tuple[str, ...] = ()  # for the ids of each SRC to begin with, unless there is a lone one
-    are_splits: bool = False  # those names are the keys of a dict of splits
-    part: str = ""  # the name of this SRC, while it is read as one of several
-    found: dict[str, Any] = field(default_factory=dict, compare=False)  # by location: what must be read only once
 
     src: tuple[Any, ...] = _argument((), "SRC", v.sources, "The source.")
     out: str = _argument("", "OUT", v.path, "The output folder.", commands=("shrink", "pack"))

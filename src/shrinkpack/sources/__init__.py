@@ -1,4 +1,4 @@
-"""The kinds of source, and the way from any of them to an inventory."""
+"""Recognises the kind of a source, and makes an inventory of it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,6 +11,7 @@ from shrinkpack.inventory import BOX_AREAS, IMAGE_ID, Inventory
 from shrinkpack.labels.kept_columns import set_column_types
 from shrinkpack.options import Options, flag
 from shrinkpack.options.paths import is_array
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.filters import account_for_list
 from shrinkpack.sources.listing import PARQUET, TAR
 from shrinkpack.sources.patterns import with_each_source
@@ -22,14 +23,16 @@ from shrinkpack.store.locations import MANIFEST
 
 
 class SourceKind(NamedTuple):
-    name: str  # for messages
-    opener: str  # "MODULE:CLASS" in this package: a Source, imported when it is needed
-    recognises: Callable[[Any, Options], bool]  # given one SRC
-    refuses: tuple[str, ...] = ()  # options that have no meaning for it
-    takes_several: bool = False  # by itself. Otherwise they are opened one by one, and merged
+    """Each kind of source has one row of this in SOURCE_KINDS."""
+
+    name: str
+    opener: str  # This names a Source as "MODULE:CLASS", which is imported when it is needed.
+    recognises: Callable[[Any, Options, Context], bool]  # It is given one SRC.
+    refuses: tuple[str, ...] = ()  # These options have no meaning for it.
+    takes_several: bool = False  # Otherwise several sources are opened one by one, and merged.
 
 
-def _is_hugging_face(source: Any, options: Options) -> bool:
+def _is_hugging_face(source: Any, options: Options, context: Context) -> bool:
     if not (hasattr(source, "features") and hasattr(source, "__len__")):
         return False
     from shrinkpack.sources.records.hugging_face import image_features
@@ -37,16 +40,16 @@ def _is_hugging_face(source: Any, options: Options) -> bool:
     return bool(image_features(source))
 
 
-def _is_dataset(source: Any, options: Options) -> bool:
+def _is_dataset(source: Any, options: Options, context: Context) -> bool:
     return not isinstance(source, str) and (not hasattr(source, "shape") or hasattr(source, "features"))
 
 
-def _is_array(source: Any, options: Options) -> bool:
+def _is_array(source: Any, options: Options, context: Context) -> bool:
     return bool(options.raw) or is_array(source)
 
 
-def _is_pack(source: str, options: Options) -> bool:
-    """Datasets often have a manifest.json of their own, so a pack is told by its shards too."""
+def _is_pack(source: str, options: Options, context: Context) -> bool:
+    """Say whether this is a pack. Data sets often have a manifest.json of their own, so there must be shards too."""
     if is_file(source):
         return False
     storage = open_storage(source, options.storage_options)
@@ -56,28 +59,26 @@ def _is_pack(source: str, options: Options) -> bool:
         return False
 
 
-def _is_parquet(source: str, options: Options) -> bool:
-    if not (first := first_file(PARQUET, source, options)):
+def _is_parquet(source: str, options: Options, context: Context) -> bool:
+    if not (first := first_file(PARQUET, source, options, context)):
         return False
     from shrinkpack.sources.records.parquet import holds_images
 
-    return not has_pictures(source, options) or holds_images(first, options)
+    return not has_pictures(source, options, context) or holds_images(first, options)
 
 
-def _is_webdataset(source: str, options: Options) -> bool:
-    """Among several tars, the first speaks for all."""
-    if not first_file(TAR, source, options):
+def _is_webdataset(source: str, options: Options, context: Context) -> bool:
+    """Say whether these are tars of records. Among several tars, the first speaks for all."""
+    if not first_file(TAR, source, options, context):
         return False
-    first, path = next((each, path) for each in options.src if (path := first_file(TAR, each, options)))
-    if (key := f"{first}\0") not in options.found:
-        from shrinkpack.sources.records.webdataset import is_webdataset
+    first, path = next((each, path) for each in options.src if (path := first_file(TAR, each, options, context)))
+    from shrinkpack.sources.records.webdataset import is_webdataset
 
-        may_be_tree = has_pictures(first, options) or (is_file(first) and not options.src_names)
-        options.found[key] = is_webdataset(path, options, is_lone=may_be_tree)
-    return options.found[key]
+    may_be_tree = has_pictures(first, options, context) or (is_file(first) and not context.names)
+    return context.once(("is_webdataset", first), lambda: is_webdataset(path, options, context, is_lone=may_be_tree))
 
 
-_BY_NAME = ("label_from", "group_from")  # a row number is no name to take anything from
+_BY_NAME = ("label_from", "group_from")  # A row number is no name to take anything from.
 
 # The first that recognises SRC wins.
 SOURCE_KINDS = (
@@ -87,48 +88,51 @@ SOURCE_KINDS = (
     SourceKind("a pack", "packs:PackSource", _is_pack, ("mask", "pair")),
     SourceKind("Parquet", "records.parquet:ParquetSource", _is_parquet, takes_several=True),
     SourceKind("WebDataset", "records.webdataset:WebDatasetSource", _is_webdataset, takes_several=True),
-    SourceKind("a tree", "trees:TreeSource", lambda source, options: True),
+    SourceKind("a tree", "trees:TreeSource", lambda source, options, context: True),
 )
 
 
 def open_source(options: Options) -> Source:
+    """Return the source that the options name. Nothing is listed yet."""
     if options.boxes:
         if options.label_from or options.relabel or options.target not in ("class", "none"):
             raise UsageError("With --boxes, the classes are those of the boxes, and an image has no label of its own.")
         options = replace(options, target="none")
     elif options.box_format and "box_format" in options.given:
         raise UsageError("--box-format needs --boxes.")
-    return _open(with_each_source(options))
+    return _open(*with_each_source(options))
 
 
-def _open(options: Options, among: Sequence[SourceKind] = SOURCE_KINDS) -> Source:
-    kinds = [next(kind for kind in among if kind.recognises(source, options)) for source in options.src]
+def _open(options: Options, context: Context, among: Sequence[SourceKind] = SOURCE_KINDS) -> Source:
+    kinds = [next(kind for kind in among if kind.recognises(source, options, context)) for source in options.src]
     kind = kinds[0]
-    if options.src_names and (options.are_splits or len(set(kinds)) > 1 or not kind.takes_several):
-        if not options.are_splits and any(each.name == "arrays" for each in kinds):
+    if context.names and (context.are_splits or len(set(kinds)) > 1 or not kind.takes_several):
+        if not context.are_splits and any(each.name == "arrays" for each in kinds):
             raise UsageError("Arrays can be stacked with other arrays, but not merged with files. Pack them apart.")
         from shrinkpack.sources.merging import MergedSource
 
         # Beside other Datasets, which give arrays, those of Hugging Face are read in the same way.
         others = [each for each in among if each.recognises is not _is_hugging_face]
         is_mixed = any(each.recognises is _is_dataset for each in kinds)
-        return MergedSource(options, partial(_open, among=others if is_mixed else among))
+        return MergedSource(options, context, partial(_open, among=others if is_mixed else among))
     for name in kind.refuses:
         if getattr(options, name) is not None and getattr(options, name) is not False:
             raise UsageError(f"{flag(name)} does not apply to {kind.name} as the source. Leave it out.")
     module, _, name = kind.opener.partition(":")
-    return getattr(import_module(f"shrinkpack.sources.{module}"), name)(options)
+    return getattr(import_module(f"shrinkpack.sources.{module}"), name)(options, context)
 
 
 def build_inventory(options: Options, source: Source | None = None) -> Inventory:
-    """The first stage of every command that reads a source: what is there, with which label and in which split."""
+    """Find what a source holds, with which label and in which split. Every command that reads one begins so."""
     source = source or open_source(options)
     inventory = source.inventory()
-    account_for_list(inventory, options)
-    own = [
-        name for name in inventory.columns if not options.column or (options.boxes and name in (IMAGE_ID, BOX_AREAS))
-    ]
-    set_column_types(inventory, list(dict.fromkeys([*(options.column or ()), *own])))
+    if options.files_from:
+        account_for_list(inventory, options.files_from)
+    if options.column or inventory.columns:
+        # --column chooses among a pack's own columns, but boxes keep the two that belong to them.
+        kept = (IMAGE_ID, BOX_AREAS) if options.boxes else ()
+        own = [name for name in inventory.columns if not options.column or name in kept]
+        set_column_types(inventory, list(dict.fromkeys([*(options.column or ()), *own])))
     assign_splits(inventory, options)
     inventory.check_account()
     return inventory

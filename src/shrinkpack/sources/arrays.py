@@ -16,6 +16,7 @@ from shrinkpack.labels.targets import check_count, review_classes
 from shrinkpack.options import Options
 from shrinkpack.options.paths import is_array
 from shrinkpack.sources.array_files import Array, check_dtype, detect_layout, mask_layout, open_array, to_stored
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.source import Source
 
 _BLOCK_BYTES = 16 << 20
@@ -82,13 +83,13 @@ class ArrayReader(Reader):
 
 
 class ArraySource(Source):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, context: Context) -> None:
         if len(options.src) > 1 and "stack" not in options.given and getattr(options.src[0], "ndim", 4) < 4:
             raise UsageError(
                 "This list could hold single images, or arrays of them to stack. "
                 "Pass one array of all the samples, or say how to stack with stack='channels' or stack='axis'."
             )
-        super().__init__(options)
+        super().__init__(options, context)
         images = [self._open(source, "the array") for source in options.src]
         self._readers = {"image": ArrayReader(images, options)}
         if options.mask is not None:

@@ -70,16 +70,15 @@ def boxes_state(side: SideFiles, options: Options) -> str:
 
 def find_box_folder(side: SideFiles, options: Options) -> BoxFolder:
     """It is looked for once in a run, so that the state and the inventory cannot see different files."""
-    if (key := f"boxes\0{options.boxes}") not in options.found:
-        find = _by_settings if options.boxes.lower().endswith(_SETTINGS) else _by_folder
-        options.found[key] = folder = find(options.boxes, side, options)
-        if not folder.files:
-            raise layout_error(
-                f"{folder.label}: there are no YOLO .txt files or Pascal VOC .xml files here. Check the path. For "
-                "COCO, name the .json file itself, and for a column of objects, its name.",
-                OWN_BOXES,
-            )
-    return options.found[key]
+    find = _by_settings if options.boxes.lower().endswith(_SETTINGS) else _by_folder
+    folder = side.context.once(("boxes", side, options.boxes), lambda: find(options.boxes, side, options))
+    if not folder.files:
+        raise layout_error(
+            f"{folder.label}: there are no YOLO .txt files or Pascal VOC .xml files here. Check the path. For COCO, "
+            "name the .json file itself, and for a column of objects, its name.",
+            OWN_BOXES,
+        )
+    return folder
 
 
 def _by_settings(location: str, side: SideFiles, options: Options) -> BoxFolder:

@@ -28,8 +28,9 @@ from shrinkpack.labels.targets import Targets, read_values, review_classes
 from shrinkpack.oddities.images import DecodeWarnings, Oddities, find_oddities
 from shrinkpack.options import Options
 from shrinkpack.sources.array_files import as_numpy, check_dtype, detect_layout, mask_layout, to_stored
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.readers.reading import Records
-from shrinkpack.sources.readers.records import class_names_in
+from shrinkpack.sources.records.features import class_names_in
 from shrinkpack.sources.records.hugging_face import features_of, file_of, image_features
 from shrinkpack.sources.source import Source, own_labels
 
@@ -71,8 +72,8 @@ class TemporaryRows(Reader):
 class DatasetSource(Source):
     """Items are an image, a tuple of an image and its label, mask or target image, or a dict with such keys."""
 
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
         self._dataset = options.src[0]
         is_subset = type(self._dataset).__name__ == "Subset"
         self._features = features_of(self._dataset.dataset if is_subset else self._dataset)

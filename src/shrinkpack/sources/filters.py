@@ -1,4 +1,4 @@
-"""--include, --exclude and --files-from."""
+"""Applies --include, --exclude and --files-from."""
 
 import fnmatch
 import os
@@ -13,6 +13,7 @@ from shrinkpack.options import Options
 from shrinkpack.options.paths import LIST_MARK
 from shrinkpack.sources.file_lists import listed_ids
 from shrinkpack.sources.listing import Listing, is_hidden
+from shrinkpack.sources.side_files import SideFiles
 from shrinkpack.store.locations import redact
 from shrinkpack.store.pipes import STDIN
 
@@ -25,13 +26,13 @@ class Filters:
     def __init__(
         self,
         options: Options,
-        read: Callable[[str], bytes],
+        side: SideFiles,
         ids: Callable[[], list[str]],
         root: str | None = None,
         origin: Callable[[str], str] = str,
     ) -> None:
         """`root` is a local SRC's real path. `origin` gives the name that a file had before `shrink`."""
-        self._ids, self._part = ids, options.part
+        self._ids, self._part = ids, side.context.part
         self._include = {glob: _compile(glob) for glob in options.include}
         self._exclude = {glob: _compile(glob) for glob in options.exclude if not glob.startswith(LIST_MARK)}
         self._listed: set[str] = set()
@@ -45,20 +46,21 @@ class Filters:
             for name in self._names(spell(id))
         }
         for name in lists:
-            found, strangers = listed_ids(data := read(name), name, known, root, encoding=options.encoding)
+            found, strangers = listed_ids(data := side.read(name), name, known, root, encoding=options.encoding)
             self._listed |= found.keys()
             if not found and (strangers or not data.strip()):
                 self._unused_lists.append((name, min(strangers, default="")))
         self._only: set[str] | None = None
-        self.strangers: set[str] = set()  # the lines of --files-from that should name an image, and do not
+        self.strangers: set[str] = set()  # These lines of --files-from should name an image, and do not.
         if name := options.files_from or "":
-            only, strangers = listed_ids(read(name), name, known, root, is_null=options.null, encoding=options.encoding)
+            data = side.read(name)
+            only, strangers = listed_ids(data, name, known, root, is_null=options.null, encoding=options.encoding)
             self._only = set(only)
             self.strangers = {line for line in strangers if _should_be_there(line, root)}
         self._is_idle = not (self._include or self._exclude or self._listed or options.files_from)
 
     def _names(self, path: str) -> tuple[str, ...]:
-        """Among several sources, a path may be given with the name of its own or without."""
+        """Return the spellings of a path. Among several sources, it may have the name of its own in front."""
         return (f"{self._part}/{path}", path) if self._part else (path,)
 
     def apply(self, listing: Listing) -> Listing:
@@ -74,7 +76,7 @@ class Filters:
         return kept
 
     def apply_to_rows(self, inventory: Inventory) -> None:
-        """For sources that are not trees, where an id is all there is to match."""
+        """Filter a source that is no tree, where an id is all there is to match."""
         if not self._is_idle:
             inventory.left_out += [sample.id for sample in inventory.samples if not self.takes(sample.id)]
             inventory.strangers = self.strangers
@@ -86,9 +88,11 @@ class Filters:
         inventory.warnings += self.unused()
 
     def takes(self, path: str) -> bool:
+        """Say whether a file is packed."""
         return self.passes(path) and path not in self._listed
 
     def passes(self, path: str) -> bool:
+        """Say whether a file passes the globs and --files-from. A list for --exclude may still take it."""
         is_included = not self._include or self._matches(self._include, path)
         return is_included and not self.excludes(path) and (self._only is None or path in self._only)
 
@@ -99,7 +103,7 @@ class Filters:
         return any(matches(nfc(name)) for matches in globs.values() for name in self._names(path))
 
     def unused(self, partners: Iterable[Listing] = ()) -> list[Problem]:
-        """A glob that matches nothing is a slip, or the name of a list that is not there."""
+        """Return a finding for each glob or list that matches nothing, which is probably a slip."""
         globs = self._include | self._exclude
         paths = [nfc(path) for each in (self._ids(), *map(Listing.paths, partners)) for path in each] if globs else []
         paths = [name for path in paths for name in self._names(path)]
@@ -120,7 +124,7 @@ class Filters:
 
 
 def _should_be_there(line: str, root: str | None) -> bool:
-    """`find` lists folders and other files too, and those are passed over."""
+    """Say whether a line must name an image. `find` lists folders and other files too, which are passed over."""
     if is_hidden(base_name(line)):
         return False
     places = [line, os.path.join(root, line)] if root else [line]
@@ -129,11 +133,9 @@ def _should_be_there(line: str, root: str | None) -> bool:
     return not any(map(os.path.lexists, places))
 
 
-def account_for_list(inventory: Inventory, options: Options) -> None:
-    """What --files-from names and the source lacks is a bad sample."""
-    if not options.files_from:
-        return
-    name = "on standard input" if options.files_from == STDIN else redact(options.files_from)
+def account_for_list(inventory: Inventory, location: str) -> None:
+    """Count what the list of --files-from names, and the source lacks, as bad samples."""
+    name = "on standard input" if location == STDIN else redact(location)
     if not inventory.samples and not inventory.skipped:
         cause = f"names no image of SRC: it has {min(inventory.strangers)!r}" if inventory.strangers else "has no image"
         raise DataError(

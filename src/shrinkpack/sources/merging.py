@@ -1,4 +1,4 @@
-"""Several sources as one. Each is read as if it stood alone, and then classes are merged by name."""
+"""Reads several sources as one. Each is read as if it stood alone, and then the classes are merged by name."""
 
 import os
 import re
@@ -17,6 +17,7 @@ from shrinkpack.labels.split_names import split_in
 from shrinkpack.labels.targets import Targets, review_classes
 from shrinkpack.options import Options
 from shrinkpack.sources.box_files import names_table
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.source import Source, own_labels
 from shrinkpack.store.locations import is_url
 
@@ -24,13 +25,11 @@ _JUDGED_TOGETHER = ("unused_pattern", "unused_list", "empty_class", "class_order
 
 
 class MergedSource(Source):
-    def __init__(self, options: Options, open_one: Callable[[Options], Source]) -> None:
-        super().__init__(options)
+    def __init__(self, options: Options, context: Context, open_one: Callable[[Options, Context], Source]) -> None:
+        super().__init__(options, context)
         _refuse_overlap(options.src)
         self._given, asked = options, self.side.asked(options)
-        own = replace(
-            options, labels=None, relabel=None, label_from=None, group_from=None, src_names=(), are_splits=False
-        )
+        own = replace(options, labels=None, relabel=None, label_from=None, group_from=None)
         no_columns: dict[str, Any] = dict.fromkeys(("file_column", "split_column", "group_by", "column"))
         # The options name the columns of a table for all the sources, or else those of each source.
         if options.labels is not None or (options.boxes and not asked.boxes and names_table(options.boxes)):
@@ -42,33 +41,33 @@ class MergedSource(Source):
         tables = self.side.tables(options.labels, asked)
         if options.label_from or any(find_columns(each.table, asked, has_files=None).labels for each in tables):
             own = replace(own, target="none", classes=None)
-        elif not self.options.boxes:  # each source applies the list of classes, since each may number them
+        elif not self.options.boxes:  # Each source applies the list of classes, since each may number them.
             self.options = replace(self.options, classes=None)
-        names = options.src_names
+        names = context.names
         by_keyword = {name: split for name in names if (split := split_in(base_name(name)))}
-        self._splits = {name: name for name in names} if options.are_splits else by_keyword
+        self._splits = {name: name for name in names} if context.are_splits else by_keyword
         self._parts = {
-            name: open_one(replace(own, src=(source,), part=name))
-            for name, source in zip(options.src_names, options.src, strict=True)
+            name: open_one(replace(own, src=(source,)), context.of_part(name))
+            for name, source in zip(context.names, options.src, strict=True)
         }
 
     def state(self) -> str | None:
         states = {name: part.state() for name, part in self._parts.items()}
-        return None if None in states.values() else digest(states, self.options.are_splits, self.side.digests())
+        return None if None in states.values() else digest(states, self.context.are_splits, self.side.digests())
 
     def tables(self) -> Iterator[tuple[str, SampleTable]]:
         of_parts = ((f"{name}/", table) for name, part in self._parts.items() for _, table in part.tables())
         return super().tables() if self.table else of_parts
 
     def inventory(self) -> Inventory:
-        parts, doubts = {}, []
+        parts, errors = {}, []
         for name, source in self._parts.items():
             try:
                 parts[name] = source.inventory()
-            except (DataError, UsageError) as doubt:
-                doubts.append(doubt)
-        if doubts:
-            raise doubts[0]
+            except (DataError, UsageError) as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
         first = next((part for part in parts.values() if part.samples), next(iter(parts.values())))
         filled = {name: part for name, part in parts.items() if part.samples}
         for name, part in filled.items():
@@ -113,7 +112,10 @@ class MergedSource(Source):
         return options.labels is not None or any((options.label_from, options.mask, options.pair, options.column))
 
     def _own_split(self, name: str, part: Inventory) -> str | None:
-        """Beside a source that is named train, one that names no split and has none may be held out."""
+        """Return a split for a source that names none and has none, beside one that is named train.
+
+        It may be held out.
+        """
         if (
             name in self._splits
             or "train" not in self._splits.values()
@@ -123,9 +125,12 @@ class MergedSource(Source):
         return re.sub(r"[^\w.-]+", "_", base_name(name).lower())
 
     def _add(self, merged: Inventory, name: str, part: Inventory, number: int, stamps: dict[Any, int]) -> None:
-        """A source that is named as a split is that split, unless it has splits of its own."""
+        """Add the samples of one source.
+
+        If it is named as a split, it is that split, unless it has splits of its own.
+        """
         split = self._splits.get(name)
-        is_one = self.options.are_splits or all(sample.split == "train" for sample in part.samples)
+        is_one = self.context.are_splits or all(sample.split == "train" for sample in part.samples)
         if split not in (None, "train") and is_one and part.classes == ["-1"]:
             part.target, part.classes = "none", []
         for sample in part.samples:
@@ -149,7 +154,7 @@ class MergedSource(Source):
 
 
 def _merge_boxes(merged: Inventory, parts: dict[str, Inventory]) -> None:
-    """Of packs that have boxes."""
+    """Merge the classes and category ids of sources that have boxes."""
     specs = [part.boxes for part in parts.values() if part.boxes]
     if not specs:
         return
@@ -163,7 +168,10 @@ def _merge_boxes(merged: Inventory, parts: dict[str, Inventory]) -> None:
 
 
 def _of_part(file: File, name: str, number: int, stamps: dict[Any, int]) -> File:
-    """Files on two devices can share a name and a stamp, which would give them one key."""
+    """Return a file as the merged source has it.
+
+    Files on two devices that share a name and a stamp get other stamps.
+    """
     is_first = stamps.setdefault((base_name(file.path), file.stamp), number) == number
     stamp = file.stamp if is_first else file.stamp + as_bytes(name)
     return File(file.path, file.size, stamp, (number, file.stamp, file.locator))
@@ -177,7 +185,7 @@ def _refuse_overlap(sources: Sequence[Any]) -> None:
 
 
 def _merged_targets(merged: Inventory, parts: dict[str, Inventory]) -> Targets:
-    """Turns each label back into cells, so that a table or a list of classes can still apply."""
+    """Turn each label back into cells, so that a table or a list of classes can still apply."""
     labelled = {name: part for name, part in parts.items() if part.target != "none"}
     if not labelled:
         return Targets()

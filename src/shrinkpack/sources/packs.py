@@ -16,6 +16,7 @@ from shrinkpack.labels.targets import Targets
 from shrinkpack.options import Options
 from shrinkpack.options.recipe import pixel_spec_from_json
 from shrinkpack.options.values import SPLIT_NAMES
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.source import Source, own_labels
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import RowFacts, read_facts, sound_content
@@ -67,8 +68,8 @@ class PackReader(Reader):
 
 
 class PackSource(Source):
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
+    def __init__(self, options: Options, context: Context | None = None) -> None:
+        super().__init__(options, context)
         self._storage = open_storage(options.src[0], options.storage_options)
         self._manifest = read_sound_manifest(self._storage, options.generation)
         refuse_features(self._manifest, self._storage.label, options.command)

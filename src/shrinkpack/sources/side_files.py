@@ -1,4 +1,4 @@
-"""The files beside a source that options name: tables, lists and annotations."""
+"""Fetches the files that options name beside a source: tables, lists and annotations."""
 
 import os
 import posixpath
@@ -20,6 +20,7 @@ from shrinkpack.labels.targets import Targets, impose_classes
 from shrinkpack.options import Options
 from shrinkpack.options.paths import LIST_MARK, SPLIT_MARK, is_array, table_paths
 from shrinkpack.options.values import Rows
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.listing import SHRINK_INDEX, Tree, is_metadata
 from shrinkpack.store import open_parent
 from shrinkpack.store.locations import is_url, redact
@@ -30,27 +31,28 @@ _FROM_PYTHON = "the table from Python"
 
 class SideFile(NamedTuple):
     location: str
-    origin: str  # its name in messages
-    split: str | None = None  # that it is named for
+    origin: str  # Messages call it so.
+    split: str | None = None  # It is named for this split.
 
 
 class SideTable(NamedTuple):
     table: Table
     origin: str
     split: str | None = None
-    folder: str = ""  # in SRC, with its slash: its names start there
+    folder: str = ""  # Its names start in this folder of SRC, which has its slash.
 
 
 def is_relative(location: str) -> bool:
-    """Such a path is looked for inside SRC."""
+    """Say whether a location is a relative path, which is looked for inside SRC."""
     return not is_url(location) and not os.path.isabs(location)
 
 
 class SideFiles:
-    """Each is read once, so that a source's state and its inventory cannot see different contents."""
+    """Each file is read once, so that a source's state and its inventory cannot see different contents."""
 
-    def __init__(self, options: Options, tree: Tree | None = None) -> None:
+    def __init__(self, options: Options, context: Context | None = None, tree: Tree | None = None) -> None:
         self._options = options
+        self.context = context or Context()
         self.tree = tree
         self._contents: dict[str, bytes] = {}
         self._tables: dict[tuple[object, ...], Table] = {}
@@ -64,6 +66,7 @@ class SideFiles:
         return Asked.of(options, self.tree.listing.folders if self.tree and options.boxes else ())
 
     def digests(self) -> list[str]:
+        """Return a digest for each file that an option names, but for that of --boxes."""
         options = self._options
         named = [options.classes, options.mask_colours, options.files_from, options.relabel]
         named += [entry[1:] for entry in options.exclude if entry.startswith(LIST_MARK)]
@@ -99,7 +102,7 @@ class SideFiles:
         """Return the files that a path names, each with the split that {split} stands for in it."""
         if SPLIT_MARK not in path:
             return {path: None}
-        folders = self.tree.listing.folders if self.tree else self._options.src_names
+        folders = self.tree.listing.folders if self.tree else self.context.names
         names = [base_name(folder) for folder in folders if folder.count("/") < 2]
         names += [spelling for word in (*KEYWORDS, "trainval") for spelling in (word, word.capitalize())]
         spelled = {path.replace(SPLIT_MARK, name): split for name in names if (split := split_of_list(name))}
@@ -111,7 +114,7 @@ class SideFiles:
         return {each: split for each, split in found.items() if not (has_train and split == TRAIN_OR_VAL)}
 
     def tables(self, tables: Any, asked: Asked) -> list[SideTable]:
-        """Open those of --labels or --boxes. One of several that lies among some images is about those."""
+        """Open the tables of --labels or --boxes. One of several that lies among some images is about those."""
         if isinstance(tables, Rows):
             return [SideTable(open_table(tables, _FROM_PYTHON, asked), _FROM_PYTHON)]
         files = self.files(tables)
@@ -154,7 +157,7 @@ class SideFiles:
         return storage.stat(name) is not None
 
     def _in_tree(self, location: str) -> list[str]:
-        """An archive's wrapping folder may be left out, or not."""
+        """Return the paths that a location may have in the tree. It may begin with an archive's wrapping folder."""
         return [location, location.partition("/")[2]] if self.tree and self.tree.is_archive else [location]
 
     def class_list(self, given: str | Sequence[str] | None) -> list[str] | None:
@@ -162,7 +165,7 @@ class SideFiles:
         return None if given is None else list(self.with_classes(Targets(), given).classes)
 
     def with_classes(self, targets: Targets, given: str | Sequence[str] | None) -> Targets:
-        """The targets under the list of --classes, if one is given."""
+        """Return the targets under the list of --classes, if one is given."""
         if isinstance(given, str):
             names = read_list(self.read(given), redact(given), self._options.encoding)
             return impose_classes(targets, names, os.path.basename(redact(given)), first=names.first)
@@ -179,10 +182,9 @@ class SideFiles:
                 if (data := self.tree.read(path)) is not None:
                     return data
         if is_pipe(location):
-            if location not in (shared := self._options.found):  # by several sources
-                shared[location] = read_pipe(location, MAX_TABLE_BYTES + 1)
-            check_size(len(shared[location]), location)
-            return shared[location]
+            data = self.context.once(("pipe", location), lambda: read_pipe(location, MAX_TABLE_BYTES + 1))
+            check_size(len(data), location)
+            return data
         storage, name = open_parent(location, self._options.storage_options)
         try:
             if not (found := storage.stat(name)):

@@ -1,4 +1,4 @@
-"""What every kind of source has to do, and what it gets for it: tables, lists, labels, boxes and filters."""
+"""Defines what every kind of source must do, and gives it tables, lists, labels, boxes and filters in return."""
 
 import os
 from abc import ABC, abstractmethod
@@ -14,6 +14,7 @@ from shrinkpack.labels.resolve import SampleTable
 from shrinkpack.labels.targets import Targets, check_count, read_values
 from shrinkpack.options import Options
 from shrinkpack.options.paths import is_array
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import Listing, Tree
 from shrinkpack.sources.readers import resolve
@@ -29,13 +30,16 @@ ONLY_TABLES = "labels= must name a table here: only the rows of an array have an
 class Source(ABC):
     """A kind of source is a subclass of this, and a row of SOURCE_KINDS."""
 
-    def __init__(self, options: Options, tree: Tree | None = None) -> None:
+    def __init__(self, options: Options, context: Context | None = None, tree: Tree | None = None) -> None:
         self.options = options
-        self.side = SideFiles(options, tree)
-        self.table: SampleTable | None = None  # for `scan --table`, even if the reading then stopped
+        self.context = context or Context()
+        self.side = SideFiles(options, self.context, tree)
+        self.table: SampleTable | None = None  # `scan --table` shows this even if the reading then stopped.
 
     def state(self) -> str | None:
-        """A quick digest that changes whenever the inventory or any file may have. With None, every run plans anew."""
+        """Return a quick digest that changes whenever the inventory or any file may have, or None to plan every run
+        anew.
+        """
         return None
 
     @abstractmethod
@@ -52,7 +56,7 @@ class Source(ABC):
         """Apply the options for labels, boxes and filters. `own` and `records` are what the source itself knows."""
         self.resolve(inventory, self.options, own, records)
         ids = [sample.id for sample in inventory.samples] + [skip.path for skip in inventory.skipped]
-        Filters(self.options, self.side.read, lambda: ids).apply_to_rows(inventory)
+        Filters(self.options, self.side, lambda: ids).apply_to_rows(inventory)
         return inventory
 
     def resolve(
@@ -78,7 +82,7 @@ class Source(ABC):
 
     @cached_property
     def label_array(self) -> "Array | None":
-        """That of --labels, if it is one."""
+        """Return the array of --labels, or None if it names none."""
         from shrinkpack.sources.array_files import open_array
 
         labels = self.options.labels

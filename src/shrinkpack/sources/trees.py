@@ -12,26 +12,27 @@ from shrinkpack.labels.targets import review_classes
 from shrinkpack.options import Options
 from shrinkpack.options.paths import is_array
 from shrinkpack.options.recipe import pixel_spec_from_json
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import NOT_IMAGE, SHRINK_INDEX, Listing
-from shrinkpack.sources.readers.sidecars import side_files
+from shrinkpack.sources.readers.sidecars import sidecars_with
 from shrinkpack.sources.source import ONLY_TABLES, Source
 from shrinkpack.sources.tree import open_tree
 from shrinkpack.sources.tree.no_images import no_images
 from shrinkpack.sources.tree.output_index import read_index
 from shrinkpack.sources.tree.partners import Partner, PartnerColumn, find_partners
-from shrinkpack.sources.tree.review import review_layout
+from shrinkpack.sources.tree.review import review_tree
 
 
 class TreeSource(Source):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, context: Context) -> None:
         tree = open_tree(options.src[0], options)
         if options.layout not in ("auto", "classes", "flat"):
             raise UsageError(f"--layout {options.layout} is for arrays. A tree takes classes or flat.")
         if options.labels is not None and is_array(options.labels):
             raise UsageError(ONLY_TABLES)
         self._tree = tree
-        super().__init__(options, tree)
+        super().__init__(options, context, tree)
         self._partners = find_partners(tree, options, self.side)
 
     def state(self) -> str | None:
@@ -40,7 +41,7 @@ class TreeSource(Source):
         parts = self.side.digests()
         if not self._tree.is_archive:
             parts += [
-                digest(file.path, file.stamp) for file in side_files(self._tree, self.side.asked(self.options).flags)
+                digest(file.path, file.stamp) for file in sidecars_with(self._tree, self.side.asked(self.options).flags)
             ]
         parts += [partner.tree.state() for partner in self._partners if partner.tree is not self._tree]
         return sha256(" ".join([self._tree.state(), *parts]).encode()).hexdigest()
@@ -49,7 +50,7 @@ class TreeSource(Source):
         tree = self._tree
         index = read_index(tree)
         options = index.adapt(self.options, tree)
-        filters = Filters(options, self.side.read, tree.listing.paths, tree.root, index.origin)
+        filters = Filters(options, self.side, tree.listing.paths, tree.root, index.origin)
         listing = tree.listing
         for partner in self._partners:
             listing = partner.remove_from(listing, tree, filters)
@@ -74,9 +75,9 @@ class TreeSource(Source):
             taken = {file.path for file in listing.images}
             inventory.left_out = [path for path in unfiltered.paths() if path not in taken]
         if not inventory.samples and not inventory.skipped:
-            if unfiltered.images and (options.part or options.files_from):
+            if unfiltered.images and (self.context.part or options.files_from):
                 return inventory  # another source may have some, and the list is judged afterwards
-            if tree.is_archive and options.part and not listing.seen:
+            if tree.is_archive and self.context.part and not listing.seen:
                 inventory.warn("empty_files", (), "This archive is empty, and adds nothing.")
                 return inventory
             raise no_images(tree, listing, inventory.ignored)
@@ -88,7 +89,7 @@ class TreeSource(Source):
         table = self.resolve(inventory, options, listing=listing, partner_columns=columns)
         inventory.layout = inventory.layout or _layout(inventory, table)
         del table
-        review_layout(inventory, tree, listing, options)
+        review_tree(inventory, tree, listing, options, is_alone=not self.context.part)
         if "group_by" in index.defaults and "group" not in inventory.beyond_folders:
             message = "The groups that shrink recorded are not used beside --labels. Pass --group-by or --group-from."
             inventory.warn("no_groups", (), message)

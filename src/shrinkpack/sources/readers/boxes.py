@@ -1,4 +1,7 @@
-"""Facts from --boxes: a COCO file or a table. `box_folders.py` has the formats with a file for each image."""
+"""Reads --boxes where it names a COCO file or a table.
+
+`box_folders.py` reads the formats with a file for each image.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,8 +19,11 @@ from shrinkpack.options.values import Rows
 from shrinkpack.sources.box_files import names_table
 from shrinkpack.sources.readers.box_folders import read_box_folder
 from shrinkpack.sources.readers.reading import Reading
-from shrinkpack.sources.readers.tables import columns_of, table_facts
+from shrinkpack.sources.readers.rows import table_facts
+from shrinkpack.sources.readers.tables import columns_of
 from shrinkpack.sources.side_files import SideFile
+
+_LIST_OF_ROWS = re.compile(rb"\W{0,8}?\[\W*\{")
 
 
 def read_boxes(reading: Reading) -> Iterator[Facts]:
@@ -26,8 +32,8 @@ def read_boxes(reading: Reading) -> Iterator[Facts]:
         yield from read_box_folder(reading)
         return
     files = side.files(boxes)
-    is_coco = isinstance(boxes, str) and boxes.lower().endswith(".json")
-    is_coco = is_coco and not re.match(rb"\W{0,8}?\[\W*\{", side.read(files[0].location)[:200].replace(b"\0", b""))
+    is_json = isinstance(boxes, str) and boxes.lower().endswith(".json")
+    is_coco = is_json and not _LIST_OF_ROWS.match(side.read(files[0].location)[:200].replace(b"\0", b""))
     reading.inventory.layout = f"{'COCO boxes' if is_coco else 'boxes'} from {some((f.origin for f in files), 3)}"
     yield from (_read_coco(reading, file) for file in files) if is_coco else _read_tables(reading, boxes)
 
@@ -52,13 +58,14 @@ def _read_tables(reading: Reading, boxes: str | Rows) -> Iterator[Facts]:
         table = each.table
         if not table.header and not table.is_empty:
             raise UsageError(f"{table.name} has no header. For YOLO, name the folder of such files. {OWN_BOXES}")
-        columns = columns_of(reading, each, asked)
+        columns = columns_of(reading, table, asked)
         found = find_box_columns(
             tuple(name for at, name in enumerate(table.header) if at != columns.file), *asked.labels[:1]
         )
         names = [*found.numbers, found.label, found.ignored] if found.numbers else []
         places = [table.header.index(name) for name in names if name]
-        if not (places := places or [at for at, cells in enumerate(table.first_cells) if any(map(has_objects, cells))]):
+        places = places or [at for at, cells in enumerate(table.first_cells) if any(map(has_objects, cells))]
+        if not places:
             raise UsageError(f"{table.name} has no columns that are known to hold boxes. {table.listing()} {OWN_BOXES}")
         spare = table.others([*columns.places, *places]) if found.numbers and not found.label else []
         texts = [table.header[at] for at in spare if not all(map(is_number, filter(None, table.first_cells[at])))]

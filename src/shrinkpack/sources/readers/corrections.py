@@ -1,4 +1,4 @@
-"""Facts from the table of --relabel, or from the lines of `ls`."""
+"""Reads the corrections of --relabel, which are a table or the lines of `ls`."""
 
 import os
 from dataclasses import replace
@@ -10,15 +10,15 @@ from shrinkpack.labels.facts import CORRECTED, LABEL, Facts, Rank
 from shrinkpack.labels.formats import table_text
 from shrinkpack.labels.tables import open_table
 from shrinkpack.sources.readers.reading import Reading
-from shrinkpack.sources.readers.tables import table_facts
+from shrinkpack.sources.readers.rows import table_facts
 from shrinkpack.sources.side_files import SideTable
 from shrinkpack.store.locations import redact
 
-_CORRECTED = ("newlabel", "correctedlabel", "correctlabel", "corrected", "new")  # columns that stand beside the old one
+_CORRECTED = ("newlabel", "correctedlabel", "correctlabel", "corrected", "new")  # These go beside the old label.
 
 
 def read_corrections(reading: Reading) -> Facts:
-    """The table has the usual columns, or those of --labels. It may have no rows yet."""
+    """Read a table with the usual columns, or with those of --labels. It may have no rows yet."""
     options, target = reading.options, reading.inventory.target
     data, path = reading.side.read(str(options.relabel)), redact(str(options.relabel))
     name = os.path.basename(path)
@@ -46,7 +46,7 @@ def read_corrections(reading: Reading) -> Facts:
 
 
 def _lines_of_ls(reading: Reading, data: bytes, name: str) -> Facts | None:
-    """They have an id, a split and a label, and then further cells. Return None for any other table."""
+    """Read lines with an id, a split, a label and further cells. Return None for any other table."""
     text = table_text(data, name, reading.options.encoding) or ""
     rows = {number: line.split("\t") for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     splits = {"train", "val", "test", *(sample.split for sample in reading.inventory.samples)}

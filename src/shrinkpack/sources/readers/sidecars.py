@@ -1,4 +1,4 @@
-"""Facts from the files beside a tree's images. They are read only for a named column that no table has."""
+"""Reads the sidecar files of a tree, but only for a named column that no table has."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -7,15 +7,15 @@ from typing import Any
 
 from shrinkpack.errors import Failure
 from shrinkpack.inventory import File
-from shrinkpack.labels.facts import Facts, Fault, Rank
+from shrinkpack.labels.facts import Facts, Fault
 from shrinkpack.sources.listing import Tree
 from shrinkpack.sources.readers.reading import Reading, Records
 from shrinkpack.sources.readers.records import record_facts
 from shrinkpack.sources.sidecars import MOST_BYTES, Owners, add_columns, is_json, key_of, may_give, read_value
 
 
-def side_files(tree: Tree, names: Collection[str]) -> list[File]:
-    """Return those that may hold one of these columns."""
+def sidecars_with(tree: Tree, names: Collection[str]) -> list[File]:
+    """Return the sidecars that may hold one of these columns."""
     if not names:
         return []
     files = [
@@ -29,10 +29,10 @@ def side_files(tree: Tree, names: Collection[str]) -> list[File]:
     return [file for file in files if file.size <= MOST_BYTES and owners.of(file.path)]
 
 
-def read_files_beside(reading: Reading) -> Iterator[Facts]:
-    tree, asked, samples = reading.side.tree, reading.asked, reading.table.samples
+def read_sidecars(reading: Reading) -> Iterator[Facts]:
+    tree, asked, samples = reading.side.tree, reading.still_asked(), reading.table.samples
     names = {name for name in asked.flags if name not in reading.answered and not name.isdecimal()}
-    if not tree or not (files := side_files(tree, names)):
+    if not tree or not (files := sidecars_with(tree, names)):
         return
     owners = Owners(file.path for file in tree.listing.images)
     values: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -46,7 +46,7 @@ def read_files_beside(reading: Reading) -> Iterator[Facts]:
                 faults[image] = Fault(f"{file.path} cannot be used: {content.cause}")
     cells = {name: [values[sample.id].get(name) for sample in samples] for name in columns if name in names}
     asked = replace(asked, wants_labels=asked.wants_labels and bool(asked.labels))
-    facts = record_facts(reading, [Records(tree.label, len(samples), cells, list(columns))], asked, Rank.DECLARED)
+    facts = record_facts(reading, [Records(tree.label, len(samples), cells, list(columns))], asked)
     for name, given in facts.values.items() if faults else ():
         facts.values[name] = [faults.get(sample.id, value) for sample, value in zip(samples, given, strict=True)]
     yield replace(facts, origin="files beside the images")

@@ -1,42 +1,56 @@
-"""The card of a hub data set: the YAML at the top of its README.md, which names its files, splits and classes."""
+"""Reads the files, splits and classes of a hub data set from its card, the YAML at the top of its README.md."""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from shrinkpack.errors import DataError
-from shrinkpack.sources.readers.records import distinct_names
+from shrinkpack.errors import DataError, some
+from shrinkpack.sources.patterns import compile_glob
+from shrinkpack.sources.records.features import distinct_names
 from shrinkpack.text import decode_text
 
 CARD, CARD_YAML = "README.md", ".huggingface.yaml"
 
-BOTH = " and "  # between the splits of a file that several name
 _FRONT_MATTER = re.compile(r"(?s)\s*---[^\S\n]*\n(.*?)\n---[^\S\n]*(\n|$)")
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_THROUGH_DATASETS = "pass shrinkpack.pack the splits that you want of datasets.load_dataset"
 
 
 class Configuration(NamedTuple):
+    """A configuration is one version of a data set, with its own files and classes."""
+
     name: str
     is_default: bool
-    patterns: dict[str, list[str]]  # by split. Empty where the names of the files decide
-    folder: str  # that holds its files, with a slash
-    class_names: dict[str, list[str]]  # by column
-    has_filters: bool = False  # it takes only some rows of its files
+    patterns: dict[str, list[str]]  # Each split has its globs. There are none where the names of the files decide.
+    folder: str  # The globs start here. It has its slash.
+    class_names: dict[str, list[str]]
+    has_filters: bool = False  # It takes only some rows of its files.
 
-    def splits_of(self, paths: Sequence[str]) -> dict[str, str]:
-        """The split of each file that it names, or "" if it names only the folder. The paths start beside the card."""
+    def splits_of(self, paths: Sequence[str]) -> dict[str, list[str]]:
+        """Return the splits of each file that it takes, which are none if it names only the folder."""
         if not self.patterns:
-            return {path: "" for path in paths if path.startswith(self.folder)}
-        splits: dict[str, str] = {}
+            return {path: [] for path in paths if path.startswith(self.folder)}
+        splits: dict[str, list[str]] = {}
         for split, globs in self.patterns.items():
-            pattern = re.compile("|".join(_as_regex(self.folder + glob) for glob in globs))
-            for path in filter(pattern.fullmatch, paths):
-                splits[path] = f"{splits[path]}{BOTH}{split}" if path in splits else split
+            for path in {path for glob in globs for path in filter(compile_glob(self.folder + glob).match, paths)}:
+                splits.setdefault(path, []).append(split)
         return splits
+
+    def check(self, splits: Mapping[str, Sequence[str]], label: str) -> None:
+        """Stop if a pack cannot hold what the `datasets` library would make of it."""
+        if self.has_filters:
+            raise DataError(
+                f"{label}: the configuration {self.name} of its card has filters, which leave rows out. From Python, "
+                f"{_THROUGH_DATASETS}. To pack every row, take the filters out of the card."
+            )
+        if shared := sorted(path for path in splits if len(splits[path]) > 1):
+            raise DataError(
+                f"{label}: its card puts {some(shared, 3)} in the splits {' and '.join(splits[shared[0]])}, and a "
+                f"sample can be in only one. Take it out of all but one, or from Python, {_THROUGH_DATASETS}."
+            )
 
 
 def read_card(readme: bytes, own_file: bytes, label: str) -> list[Configuration]:
-    """As in the `datasets` library, the keys of .huggingface.yaml replace those at the top of the README."""
+    """Return the configurations. As in `datasets`, the keys of .huggingface.yaml replace those of the README."""
     front = _FRONT_MATTER.match(decode_text(readme, label)) if readme else None
     if not front and not own_file:
         return []
@@ -71,7 +85,7 @@ def _configuration(entry: Mapping[str, Any], infos: Mapping[str, Any]) -> Config
 
 
 def _patterns(files: Any) -> dict[str, list[str]]:
-    """A pattern that is given with no split is train's."""
+    """Return the globs of each split. One that is given with no split is train's."""
     if isinstance(files, dict):
         files = [{"split": split, "path": path} for split, path in files.items()]
     patterns: dict[str, list[str]] = {}
@@ -82,7 +96,7 @@ def _patterns(files: Any) -> dict[str, list[str]]:
 
 
 def _class_names(features: Sequence[Any]) -> dict[str, list[str]]:
-    """Return those of each column of classes, or of lists of them. One inside a column has a key such as a.b."""
+    """Return the names of the classes by column. A column inside another has a key such as a.b."""
     found: dict[str, list[str]] = {}
     for feature in features:
         name = feature["name"]
@@ -99,12 +113,3 @@ def _class_names(features: Sequence[Any]) -> dict[str, list[str]]:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _as_regex(glob: str) -> str:
-    def translate(part: re.Match[str]) -> str:
-        if choice := part[1]:
-            return "[" + re.escape(choice).replace("\\-", "-").replace("!", "^", choice.startswith("!")) + "]"
-        return _WILDCARDS.get(part[0]) or re.escape(part[0])
-
-    return re.sub(r"(?s)\*\*/|\*\*|\[([^\]]+)\]|.", translate, glob)

@@ -1,4 +1,4 @@
-"""Finding the Parquet or tar files that SRC stands for."""
+"""Finds the Parquet files or tars that a SRC stands for."""
 
 import os
 import re
@@ -10,26 +10,25 @@ from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import base_name
 from shrinkpack.options import Options
 from shrinkpack.options.paths import table_paths
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.listing import FILE_ENDING, PARQUET, TAR, is_hidden, is_litter, is_our_output
 from shrinkpack.sources.records.hub import NUMBERED
 from shrinkpack.store.locations import is_url, redact
 
-_STRAY_IMAGES = 20  # beside the files, as for a README. With more, the folder is a tree of images
-_FIRST_PAGE = 1000  # of a listing at a URL
+_STRAY_IMAGES = 20  # A README may have this many pictures. With more, the folder is a tree of images.
+_FIRST_PAGE = 1000  # This many keys at a URL are enough to tell.
 
 
 class Contents(NamedTuple):
-    """Of a folder that may be one of records."""
+    """A folder of records has Parquet files or else tars, and perhaps a few pictures beside them."""
 
-    files: list[str]  # its Parquet files, or its tars
-    pictures: list[str]  # that lie beside them
+    files: list[str]
+    pictures: list[str]
 
 
-def contents_of(location: str, options: Options) -> Contents:
-    """A tree of images has none, which is found out quickly."""
-    if location not in options.found:
-        options.found[location] = _list_contents(location, options)
-    return options.found[location]
+def contents_of(location: str, options: Options, context: Context) -> Contents:
+    """Return the contents of a folder. A tree of images has none, which is found out quickly."""
+    return context.once(("contents", location), lambda: _list_contents(location, options))
 
 
 def _list_contents(location: str, options: Options) -> Contents:
@@ -79,25 +78,25 @@ class _Inside(NamedTuple):
 
 
 def is_file(location: str) -> bool:
-    """Whether it is named as a file of images is."""
+    """Say whether a location is named as a Parquet file or an archive is."""
     return bool(FILE_ENDING.search(redact(location))) and not os.path.isdir(location)
 
 
-def first_file(ending: re.Pattern[str], location: object, options: Options) -> str | None:
-    """The location of a SRC's first file, if its files have this ending."""
+def first_file(ending: re.Pattern[str], location: object, options: Options, context: Context) -> str | None:
+    """Return the location of a SRC's first file, if its files have this ending."""
     if not isinstance(location, str):
         return None
     if is_file(location):
         return location if ending.search(redact(location)) else None
-    files = contents_of(location, options).files
+    files = contents_of(location, options, context).files
     return f"{location.rstrip('/')}/{files[0]}" if files and ending.search(files[0]) else None
 
 
-def has_pictures(location: str, options: Options) -> bool:
-    """Whether a SRC could also be a small tree of images, with a table or an archive in it."""
+def has_pictures(location: str, options: Options, context: Context) -> bool:
+    """Say whether a SRC could also be a small tree of images, with a table or an archive in it."""
     if is_file(location):
         return False
-    files, pictures = contents_of(location, options)
+    files, pictures = contents_of(location, options, context)
     return bool(pictures) and not any(map(NUMBERED.search, files))
 
 

@@ -1,4 +1,4 @@
-"""The split of each Parquet file or tar, by the rules of the `datasets` library, and what is odd about a set of them.
+"""Gives Parquet files and tars their splits by their names, with the rules of the `datasets` library.
 
 Each split that the library finds has the same files here. Where it would drop a file, the file gets a split of its
 own, or else a warning.
@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from shrinkpack.errors import Problem, some
 from shrinkpack.inventory import base_name
-from shrinkpack.labels.split_names import split_in
+from shrinkpack.labels.split_names import split_in, split_of_folders
 from shrinkpack.options.values import SPLIT_NAMES
 
-# The set's name, this file's number, and how many there are.
+# This finds the name of a set of files, this file's number, and how many there are.
 NUMBERED = re.compile(r"([^/]+)-(\d{5})-of-(\d{5})[^/]*$")
 
 _NO_SPLITS = ("data", "shard", "part")
@@ -23,15 +23,11 @@ _Rule = Callable[[str], str | None]
 
 
 def _by_number(path: str) -> str | None:
-    """In data/, numbered files may name any split."""
+    """Return the split of a numbered file in data/, which may have any name."""
     match = NUMBERED.fullmatch(path.removeprefix("data/")) if path.startswith("data/") else None
     if not match or match[1] in _NO_SPLITS or not re.fullmatch(r"\w+(\.\w+)*", match[1]):
         return None
     return SPLIT_NAMES.get(match[1].lower(), match[1].lower())
-
-
-def _by_folder(path: str) -> str | None:
-    return next(filter(None, map(split_in, reversed(path.split("/")[:-1]))), None)
 
 
 def _by_name(path: str) -> str | None:
@@ -39,14 +35,15 @@ def _by_name(path: str) -> str | None:
 
 
 def splits_by_names(paths: Sequence[str], *, takes_all: bool) -> dict[str, str]:
-    """The split of each file whose path says one. The first rule that fits any file decides.
+    """Return the split of each file whose path says one. The first rule that fits any file decides.
 
     A later rule may add splits. It adds no file to a split that is settled, unless `takes_all`: that gets "".
     """
-    rules: list[_Rule] = [_by_number, _by_folder, _by_name]
+    rules: list[_Rule] = [_by_number, split_of_folders, _by_name]
     # The library would put training_data/test.parquet into train.
-    if len(set(map(_by_folder, paths)) - {None}) == 1 < len({_by_name(p) for p in paths if _by_folder(p)} - {None}):
-        rules = [_by_number, _by_name, _by_folder]
+    in_folders = [path for path in paths if split_of_folders(path)]
+    if len(set(map(split_of_folders, in_folders))) == 1 and len(set(map(_by_name, in_folders)) - {None}) > 1:
+        rules = [_by_number, _by_name, split_of_folders]
     splits: dict[str, str] = {}
     for rule in rules:
         settled = set() if takes_all else set(splits.values())
@@ -57,7 +54,7 @@ def splits_by_names(paths: Sequence[str], *, takes_all: bool) -> dict[str, str]:
 
 
 def own_splits(paths: Sequence[str], named: Mapping[str, str]) -> dict[str, str]:
-    """For files that name no split, beside others that do. They may be held out, so they never join those."""
+    """Return splits for files that name none, beside others that do. They may be held out, so they never join those."""
     shared = set(map(posixpath.dirname, named))
     splits = {}
     for path in paths:
@@ -68,19 +65,19 @@ def own_splits(paths: Sequence[str], named: Mapping[str, str]) -> dict[str, str]
     return splits
 
 
-def rival_folders(splits: Mapping[str, str]) -> dict[str, list[str]]:
-    """The files of each folder, where several hold the same split. The hub keeps its configurations in that way."""
-    homes: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+def rival_folders(splits: Mapping[str, str]) -> list[str]:
+    """Return the folders that each hold the same split, as the hub's configurations do."""
+    homes: dict[str, set[str]] = defaultdict(set)
     for path, split in splits.items():
         *folders, name = path.split("/")
-        if NUMBERED.fullmatch(name) or _by_name(path) or _by_folder(path):
+        if NUMBERED.fullmatch(name) or _by_name(path) or split_of_folders(path):
             home = (each for each in folders if not split_in(each) and each != split and "=" not in each)
-            homes[split]["/".join(home) or "."].append(path)
-    return next((dict(folders) for folders in homes.values() if len(folders) > 1), {})
+            homes[split].add("/".join(home) or ".")
+    return next((sorted(folders) for folders in homes.values() if len(folders) > 1), [])
 
 
 def review_numbers(label: str, paths: Sequence[str]) -> Iterator[Problem]:
-    """Numbered files that are missing, or that an earlier upload left behind."""
+    """Yield a doubt for numbered files that are missing, or that an earlier upload left behind."""
     sets: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for path in paths:
         if match := NUMBERED.search(path):

@@ -8,7 +8,8 @@ from typing import Any
 from shrinkpack.errors import Failure
 from shrinkpack.inventory import CHANGED, File, Inventory, Reader
 from shrinkpack.options import Options
-from shrinkpack.sources.readers.records import class_names_in
+from shrinkpack.sources.context import Context
+from shrinkpack.sources.records.features import class_names_in
 from shrinkpack.sources.records.parquet import USUAL_IMAGES, image_name
 from shrinkpack.sources.records.source import Index, RecordSource, image_columns, only_image, stamp_of
 
@@ -50,8 +51,8 @@ def file_of(image: Any) -> bytes | Failure:
 class HuggingFaceSource(RecordSource):
     layout = "Hugging Face Dataset"
 
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
         self._dataset = options.src[0].with_format("arrow", output_all_columns=True)
         self._chosen = image_columns(image_features(self._dataset), USUAL_IMAGES, options, "The Dataset")
 
@@ -73,7 +74,7 @@ class HuggingFaceSource(RecordSource):
                 else [image_name(only_image(image)["path"]), len(file), stamp_of(file), row]
                 for row, image in enumerate(rows)
             ]
-        return self._inventory_of([("The Dataset", "", "train", index)], keeps_order=True)
+        return self._inventory_of([("The Dataset", "", "", index)], keeps_order=True)
 
 
 class _RowReader(Reader):

@@ -14,7 +14,7 @@ from shrinkpack.errors import DataError, Failure, ShrinkpackError, UsageError, i
 from shrinkpack.inventory import CHANGED, File, Reader, base_name, read_failure
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
-from shrinkpack.sources.readers.records import class_names_in
+from shrinkpack.sources.records.features import class_names_in
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, only_image, stamp_of
 from shrinkpack.sources.records.splits import RecordFile
 from shrinkpack.store import open_parent
@@ -40,7 +40,7 @@ class ParquetSource(RecordFileSource):
         with _blaming(file), _open(file) as parquet:
             schema, groups = parquet.schema_arrow, range(parquet.num_row_groups)
             if not (found := _image_columns(schema)):
-                if file.is_spare:
+                if not file.is_named and file.split != "train":  # A stray table may lie beside the splits.
                     return Index()
                 raise DataError(
                     f"{file.label} has no column of images. Its columns are {some(map(repr, schema.names), 40)}. "

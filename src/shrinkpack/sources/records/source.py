@@ -9,7 +9,7 @@ import re
 import zlib
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from shrinkpack.digests import digest
-from shrinkpack.errors import DataError, Failure, Problem, Skip, UsageError, some, suggest
+from shrinkpack.errors import DataError, Failure, Skip, UsageError, some, suggest
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import File, Inventory, Reader, Sample, base_name
 from shrinkpack.labels.columns import Asked
@@ -27,8 +27,9 @@ from shrinkpack.labels.facts import SPLIT, Facts, Rank
 from shrinkpack.labels.targets import review_classes
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.readers.reading import Records
-from shrinkpack.sources.records.splits import RecordFile, record_files, several_configurations
+from shrinkpack.sources.records.splits import RecordFile, record_files
 from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
 from shrinkpack.store.storage import PRIVATE, Storage
@@ -126,7 +127,7 @@ class RecordSource(Source):
                     continue
                 files = tuple([File(i[0], i[1], bytes.fromhex(i[2]), (number, *i[3:])) for i in images])
                 below, split_by = self._below(prefix, name), images[0][2] if name.isdecimal() else ""
-                samples.append(Sample(prefix + name, files, split=split, below=below, split_by=split_by))
+                samples.append(Sample(prefix + name, files, split=split or "train", below=below, split_by=split_by))
                 rows.append(row)
             values = {column: [cells[row] for row in rows] for column, cells in index.values.items()}
             parts.append(Records(label, len(samples), values, index.columns, index.class_names))
@@ -142,7 +143,7 @@ class RecordSource(Source):
         if unused and not options.file_column:
             advice = f"To keep one, pass --mask {unused[0]} or --pair NAME={unused[0]}."
             inventory.warn("unused_images", (), f"The images in {some(unused)} are left out. {advice}")
-        are_named = any(split != "train" or "train" in label.lower() for label, _, split, _ in indexes)
+        are_named = any(split for _, _, split, _ in indexes)
         splits = Facts("the files' names", Rank.LAYOUT, {SPLIT: [sample.split for sample in inventory.samples]})
         review_classes(self.resolve_and_filter(inventory, [splits] if are_named else [], parts))
         return inventory
@@ -161,22 +162,22 @@ def _pack_of(options: Options) -> Storage | None:
     return open_storage(options.out, options.storage_options) if options.command in ("pack", "verify") else None
 
 
-def _index_start(options: Options, stamp: bytes | None = None) -> str:
+def _index_start(context: Context, stamp: bytes | None = None) -> str:
     """How the names of the indexes of this source begin, or of one of its files."""
-    return f"{_INDEX}{digest(options.part)[:8]}-{'' if stamp is None else digest(stamp)[:16]}"
+    return f"{_INDEX}{digest(context.part)[:8]}-{'' if stamp is None else digest(stamp)[:16]}"
 
 
-def is_indexed(stamp: bytes, options: Options) -> bool:
+def is_indexed(stamp: bytes, options: Options, context: Context) -> bool:
     pack = _pack_of(options)
-    return bool(pack and any(name.startswith(_index_start(options, stamp)) for name in pack.list("")))
+    return bool(pack and any(name.startswith(_index_start(context, stamp)) for name in pack.list("")))
 
 
 class RecordFileSource(RecordSource):
     """`pack` keeps each file's index in the pack, so that a file that has not changed is not read again."""
 
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        self._found = record_files(options)
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        self._found = record_files(options, context)
         self.files = self._found.files
 
     @abstractmethod
@@ -195,7 +196,7 @@ class RecordFileSource(RecordSource):
         if self._found.unstamped:
             return None
         files = [(file.prefix, file.split, file.stamp, json.dumps(file.class_names)) for file in self.files]
-        return digest(files, [problem.message for problem in self._found.warnings], self.side.digests())
+        return digest(files, [(each.kind, each.paths) for each in self._found.warnings], self.side.digests())
 
     def inventory(self) -> Inventory:
         options = self.options
@@ -206,7 +207,9 @@ class RecordFileSource(RecordSource):
             digest(_INDEX_VERSION, _identity(f), asked, [*self.asked.flags], options.encoding, [*f.class_names])
             for f in self.files
         ]
-        names = [f"{_index_start(options, f.stamp)}-{key}.settled" for f, key in zip(self.files, keys, strict=True)]
+        names = [
+            f"{_index_start(self.context, f.stamp)}-{key}.settled" for f, key in zip(self.files, keys, strict=True)
+        ]
 
         def index_of(file: RecordFile, name: str) -> Index:
             with suppress(FileNotFoundError, zlib.error, ValueError, TypeError):
@@ -223,31 +226,20 @@ class RecordFileSource(RecordSource):
         finally:
             threads.shutdown(cancel_futures=True)
         if pack and may_write:
-            pack.delete({name for name in pack.list("") if name.startswith(_index_start(options))} - set(names))
+            pack.delete({name for name in pack.list("") if name.startswith(_index_start(self.context))} - set(names))
         for file, index in zip(self.files, indexes, strict=True):
             index.class_names |= {
                 column: names for column, names in file.class_names.items() if column.partition(".")[0] in index.values
             }
         self._compare(indexes)
         self._add_path_columns(indexes)
-        warnings = [*self._found.warnings, *self._review_rivals(indexes)]
         inventory = self._inventory_of(
-            [(f.label, f.prefix, f.split, index) for f, index in zip(self.files, indexes, strict=True)]
+            [
+                (f.label, f.prefix, f.split if f.is_named or f.split != "train" else "", index)
+                for f, index in zip(self.files, indexes, strict=True)
+            ]
         )
         if empty := [file.label for file, index in zip(self.files, indexes, strict=True) if not index.names]:
             inventory.warn("empty_files", empty, f"These files hold no images, and add nothing: {some(empty)}.")
-        inventory.warnings += warnings
+        inventory.warnings += self._found.warnings
         return inventory
-
-    def _review_rivals(self, indexes: Sequence[Index]) -> Iterator[Problem]:
-        """Folders that each hold the same splits are configurations if they share most of their pictures."""
-        images = {file.label: index.images.get("image", ()) for file, index in zip(self.files, indexes, strict=True)}
-        for label, folders in self._found.rivals.items():
-            stamps = [
-                {i[2] for file in files for i in images[file] if not isinstance(i, str)} for files in folders.values()
-            ]
-            repeated = sum(map(len, stamps)) - len(set().union(*stamps))
-            if 2 * repeated > min(map(len, stamps)):
-                raise several_configurations(label, sorted(folders))
-            message = f"{label}: the folders {some(sorted(folders))} each hold the same splits, and are merged."
-            yield Problem("merged_configurations", (), f"{message} If they are different data sets, name one as SRC.")

@@ -17,6 +17,7 @@ from shrinkpack.inventory import CHANGED, File, Inventory, Reader
 from shrinkpack.labels.columns import Asked, is_usual_label
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
+from shrinkpack.sources.context import Context
 from shrinkpack.sources.listing import HIDDEN, NOT_IMAGE, is_hidden
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, is_indexed
 from shrinkpack.sources.records.splits import RecordFile
@@ -30,10 +31,10 @@ _USUAL_IMAGES = ("jpg", "jpeg", "png", "webp")
 _LOOKED_AT = 12  # members of a tar, to tell what it is
 
 
-def is_webdataset(location: str, options: Options, *, is_lone: bool) -> bool:
+def is_webdataset(location: str, options: Options, context: Context, *, is_lone: bool) -> bool:
     """Otherwise the tar is a tree of files. Its first members decide, unless the pack has it indexed already."""
     storage, name = open_parent(location, options.storage_options)
-    if not (found := storage.stat(name)) or is_indexed(found.stamp, options):
+    if not (found := storage.stat(name)) or is_indexed(found.stamp, options, context):
         return bool(found) or not is_lone
     tar = open_archive(storage, name, found.size, redact(location), options.name_encoding)
     columns: dict[str, set[str]] = defaultdict(set)

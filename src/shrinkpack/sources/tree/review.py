@@ -1,189 +1,212 @@
-"""Doubts about trees that can be packed, but whose folders or files are probably not what they were taken for."""
+"""Stops at trees whose folders or files are probably not what they were taken for."""
 
 import glob
 import re
 import shlex
-from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
-from shrinkpack.errors import Problem, some
-from shrinkpack.findings import doubt
-from shrinkpack.inventory import Inventory, base_name, stem
-from shrinkpack.labels.facts import OWN_TABLE
-from shrinkpack.labels.split_names import split_in
+from shrinkpack.errors import some
+from shrinkpack.inventory import Inventory, Sample, base_name, stem
+from shrinkpack.labels.facts import OWN_TABLE, layout_error
+from shrinkpack.labels.split_names import split_families, split_in
 from shrinkpack.options import Options, command_line
+from shrinkpack.options.record import READERS
+from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.listing import PARQUET, TAR, Listing, Tree
 from shrinkpack.sources.tree.detection import PICTURES, find_detection
+from shrinkpack.sources.tree.layout import Layout
 
-_ANNOTATIONS = re.compile(
-    r"(?i)masks?|labels?|ann(s|ots?|otations?)?|gt(fine|coarse)?|ground_?truths?|seg(s|mentation\w*)?"
-)
+_ANNOTATIONS = re.compile(r"(?i)masks?|labels?|ann(s|ots?|otations?)?|gt(fine|coarse)?|ground_?truths?|seg(s|ment\w*)?")
 _MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg(mentation)?|gt|labels?|annot(ation)?|l)$")
-_TABLE = re.compile(r"(?i)\.(csv|tsv|txt|jsonl?|xlsx|parquet|mat|cls)(\.gz)?$")
-_DOCUMENT = re.compile(r"(?i)readme|licen[cs]e|\.")
-_DETECTION = {"txt": "YOLO", "json": "COCO", "xml": "Pascal VOC"}
-_SPLIT_WORD = re.compile(r"(?i)train(ing)?|val(id(ation)?)?|test(ing)?|dev|[\W\d_]")  # train_station keeps its own rest
-_SMALL = 1 << 16  # bytes, which the padding of a tar or a table of notes may take
-_LOOKED_AT = 2000  # samples, since these signs are all over a tree that has them
+_TABLE = re.compile(r"(?i)(?!readme|licen[cs]e|\.).*\.(csv|tsv|txt|jsonl?|xlsx|parquet|mat|cls)(\.gz)?")
+_SMALL = 1 << 16  # The padding of a tar, or a table of notes, may take this many bytes.
+_LOOKED_AT = 2000  # This many samples are enough, since a tree with masks has them all over.
 _FROM_PARENT = "--label-from '([^/]+)/[^/]+$'"
 
 
-def review_layout(inventory: Inventory, tree: Tree, listing: Listing, options: Options) -> None:
-    _review_records(inventory, listing)
-    if not options.part and options.command != "shrink" and (found := find_detection(tree, options)):
-        command = _command(options, tree.label, **found.options)
-        message = f"This is the {found.name} layout, and its boxes are not read. Run: {command}"
-        inventory.warn("not_classes", (), message, **found.options)
+def check_split_folders(layout: Layout, tree: Tree, *, are_missed: bool, hold_classes: bool) -> None:
+    """Stop at splits of several kinds if none were found, and at images beside splits that are to hold classes."""
+    names = layout.children[layout.base]
+    if are_missed and len(families := split_families(names)) > 1:
+        kinds = " beside ".join(some(family) for family in families[:3])
+        raise layout_error(
+            f"{tree.label}: these folders look like splits of several kinds: {kinds}. Take one kind with --include, "
+            "or pass --layout classes if they are classes."
+        )
+    splits = [name for name in names if f"{layout.base}{name}/" in layout.top_splits]
+    others = [name for name in names if name not in splits]
+    if not (hold_classes and splits and (others or layout.base in layout.images)):
         return
+    advice = "Move those into a split, leave them out with --exclude, or pass --layout classes if all are classes."
+    endings = {other.removeprefix(name) for other in others for name in splits if other.startswith(name)}
+    if len(endings) == 1 and all(other.removesuffix(min(endings)) in splits for other in others):
+        mask = shlex.quote("{split}" + min(endings))
+        advice = f"If those are their masks, pass --mask {mask}. Otherwise leave them out with --exclude."
+    beside = some(others) or layout.images[layout.base]
+    raise layout_error(
+        f"{tree.label}: the split folders {some(splits)} have other images beside them: {beside}. {advice}"
+    )
+
+
+def check_class_folders(layout: Layout, tree: Tree, options: Options) -> None:
+    """Stop unless every image lies in a class, and it is plain which folders are the classes."""
+    if flat := [base_name(parent[:-1]) for parent in layout.parents if not layout.children[parent]]:
+        classed = [base_name(parent[:-1]) for parent in layout.parents if layout.children[parent]]
+        raise layout_error(
+            f"{tree.label}: {some(classed)} has class folders, but {some(flat)} has none. Sort its images into "
+            "classes, or give all the labels with --labels. If it has no labels, name each split's folder as a SRC."
+        )
+    if loose := [layout.images[parent] for parent in layout.parents if parent in layout.images]:
+        raise layout_error(
+            f"{tree.label}: images such as {some(loose)} lie beside the class folders, so they have no label. Move "
+            "them into a class, leave them out with --exclude, give --labels, or pass --target none for no labels."
+        )
+    if len(layout.classes) == 1 and options.layout != "classes":
+        _check_lone_class(layout, tree, options)
+    below = {name for split in layout.splits for name in layout.children[split]}
+    if len(below) > 1 and not layout.top_splits:
+        raise layout_error(
+            f"{tree.label}: the classes could be the folders above the splits, {some(sorted(layout.classes), 3)}, or "
+            f"those below them, {some(sorted(below), 3)}. Pass --label-from '^([^/]+)/' for the first, or "
+            f"{_FROM_PARENT} for the second. If one of the first holds masks, name it as --mask, with --target none."
+        )
+
+
+def _check_lone_class(layout: Layout, tree: Tree, options: Options) -> None:
+    (name,) = layout.classes
+    folder = f"{next(iter(layout.parents))}{name}/"
+    while len(inner := layout.children[folder]) == 1 and folder not in layout.images:
+        if base_name(folder[:-1]).lower() in SPLIT_NAMES:
+            break
+        folder += f"{min(inner)}/"
+    if len(inner) < 2:
+        return
+    remedy = f"Take the labels from them with {_FROM_PARENT}. "
+    if not layout.top_splits and not tree.is_archive:
+        command = options.command if options.command in READERS else "pack"
+        arguments = [f"{tree.label}/{folder[:-1]}", *([options.out] if options.out else [])]
+        remedy = f"SRC is probably too high. Run:\n  {command_line(options, command, arguments)}\n"
+    raise layout_error(
+        f"{tree.label}: its only class would be '{name}', which holds the image folders {some(inner)}. "
+        f"{remedy}If there really is one class, pass --layout classes."
+    )
+
+
+def review_tree(inventory: Inventory, tree: Tree, listing: Listing, options: Options, *, is_alone: bool) -> None:
+    """Raise the doubts about a tree that can be packed. It `is_alone` unless it is one of several sources."""
     by_folders = inventory.target == "class" and "label" not in inventory.beyond_folders
-    if by_folders and len(inventory.kinds) == 1 and (known := _known_layout(inventory, tree, listing, options)):
-        inventory.warnings.append(known)
-        return
-    if (
-        inventory.target == "none"
-        and options.target != "none"
-        and len(inventory.kinds) == 1
-        and not (options.column or options.group_by or options.split_column)
-    ):
-        _review_notes(inventory, listing)
-    if by_folders and all(map(str.isdecimal, inventory.classes)) and options.layout == "auto":
-        _review_numbers(inventory, listing, options)
+    has_partners = len(inventory.kinds) > 1
+    if listing.others:
+        _review_unread_files(inventory, listing, options, by_folders=by_folders)
+        if is_alone and options.command != "shrink" and (found := find_detection(tree, options)):
+            message = f"This is the {found.name} layout, and its boxes are not read."
+            return _doubt(inventory, "not_classes", message, options, tree.label, **found.options)
+    if by_folders and not has_partners and (remedy := _remedy_for_annotations(inventory, tree)):
+        cause = "their masks" if "mask" in remedy else "annotations that are no sound YOLO, COCO or VOC files"
+        message = f"The folders {some(inventory.classes)} would be classes, but look like images and {cause}."
+        return _doubt(inventory, "not_classes", message, options, tree.label, **remedy)
+    # Unless a table speaks, one sample stands for all those of its folder.
+    by_folder = {sample.id.rpartition("/")[0]: sample for sample in inventory.samples}
     if options.layout != "flat":
-        _review_splits(inventory)
+        _review_splits(inventory, by_folder, by_folders=by_folders)
     if "label" not in inventory.beyond_folders:
-        _review_copies(inventory)
-    if len(inventory.kinds) == 1:
-        _review_names(inventory, tree, options)
+        _review_nesting(inventory, by_folder)
+    if not has_partners and (masks := _masks_among(inventory)):
+        message = f"Files such as {some(masks, 2)} look like masks, but would be packed as images."
+        _doubt(inventory, "masks_as_images", message, options, tree.label, mask=tree.label)
 
 
-def _command(options: Options, source: str, **changes: object) -> str:
-    return command_line(options, "pack", [source, options.out or "OUT"], **changes)
+def _doubt(inventory: Inventory, kind: str, message: str, options: Options, source: str, **remedy: Any) -> None:
+    """Raise a doubt whose message ends with the command that settles it."""
+    arguments = [*remedy.get("src", [source]), options.out or "OUT"]
+    command = command_line(options, "pack", arguments, **{name: remedy[name] for name in remedy if name != "src"})
+    inventory.warn(kind, (), f"{message} Run: {command}", **remedy)
 
 
-def _known_layout(inventory: Inventory, tree: Tree, listing: Listing, options: Options) -> Problem | None:
-    """Folders of pictures and of their annotations are no classes."""
-    if not (beside := list(filter(_ANNOTATIONS.fullmatch, inventory.classes))):
+def _remedy_for_annotations(inventory: Inventory, tree: Tree) -> dict[str, Any] | None:
+    """Return the options for a tree whose "classes" are a folder of pictures and one of their annotations."""
+    if not (annotations := list(filter(_ANNOTATIONS.fullmatch, inventory.classes))):
         return None
     filled = sorted({str(sample.label) for sample in inventory.samples})
-    pictures, masks = list(filter(PICTURES.fullmatch, filled)), [name for name in beside if name in filled]
-    has_splits = inventory.samples[0].id.partition("/")[0] not in inventory.classes
-    endings = Counter(
-        path.rpartition(".")[2].lower() for path in listing.others if not set(beside).isdisjoint(path.split("/"))
-    )
-    remedy: dict[str, Any]
-    if pictures and masks:
-        layout = "images and their masks"
-        if has_splits or tree.is_archive:
-            remedy = {"mask": f"{'{split}/' * has_splits}{masks[0]}"}
-        else:
-            remedy = {"src": (f"{tree.label}/{pictures[0]}",), "mask": f"{tree.label}/{masks[0]}"}
-    elif not masks and (ending := next((each for each, _ in endings.most_common() if each in _DETECTION), None)):
-        layout = f"the {_DETECTION[ending]} layout, with annotations that --boxes cannot read"
-        if len(filled) == 1:
-            remedy = {"target": "none"}
-        elif all(re.match("(?i)train|val|test", name) for name in filled):
-            remedy = {"target": "none", "include": (max(filled, key=lambda name: "train" in name),)}
-        else:
-            return None  # they are classes, with boxes beside them
-    else:
+    pictures, masks = list(filter(PICTURES.fullmatch, filled)), [name for name in annotations if name in filled]
+    if not masks:
+        are_classes = len(filled) > 1 and not all(map(split_in, filled))
+        return {"target": "none"} if tree.listing.others and not are_classes else None
+    if not pictures:
         return None
-    command = _command(options, remedy.get("src", [tree.label])[0], **{k: v for k, v in remedy.items() if k != "src"})
-    message = f"The folders {some(inventory.classes)} would be classes, but look like {layout}. Run: {command}"
-    return doubt("not_classes", (), message, **remedy)
+    if inventory.samples[0].id.partition("/")[0] not in inventory.classes:
+        return {"mask": f"{{split}}/{masks[0]}"}
+    if tree.is_archive:
+        return {"mask": masks[0]}
+    return {"src": (f"{tree.label}/{pictures[0]}",), "mask": f"{tree.label}/{masks[0]}"}
 
 
-def _review_records(inventory: Inventory, listing: Listing) -> None:
-    """A hub snapshot may have more pictures for its README than are allowed for."""
-    files = [file for path, file in listing.others.items() if PARQUET.search(path) or TAR.search(path)]
-    paths = [file.path for file in files]
-    is_most = files and sum(file.size for file in files) > 2 * sum(file.size for file in listing.images) + _SMALL
-    if is_most or (len(set(map(split_in, paths)) - {None}) > 1 and inventory.target == "none"):
-        message = f"The loose images are packed, and not {some(paths, 3)}. If those hold the data, name them as SRC."
-        inventory.warn("unused_records", paths, message)
-
-
-def _review_notes(inventory: Inventory, listing: Listing) -> None:
-    """Files beside the images are read only on request."""
-    notes = sorted(path for path in listing.others if path.endswith((".cls", ".json", ".txt", ".caption")))
-    if 2 * len(notes) > len(inventory.samples) > 1:
-        advice = "Name the labels, as in --label-column cls, keep captions, as in --column txt, or pass --target none."
-        inventory.warn("no_labels", (), f"Files such as {notes[0]} are not read, so there are no labels. {advice}")
-
-
-def _review_numbers(inventory: Inventory, listing: Listing, options: Options) -> None:
-    """Large sets are spread over numbered folders, and have their labels in a table."""
-    tables = sorted(path for path in listing.others if _TABLE.search(path) and not _DOCUMENT.match(base_name(path)))
-    if tables and options.labels is None and options.classes is None:
-        message = (
-            f"The classes are the numbered folders {some(inventory.classes, 3)}, and {some(tables, 2)} is not read."
-        )
+def _review_unread_files(inventory: Inventory, listing: Listing, options: Options, *, by_folders: bool) -> None:
+    """Point out other files that may hold the images themselves, or their labels."""
+    records = {path: file.size for path, file in listing.others.items() if PARQUET.search(path) or TAR.search(path)}
+    are_larger = records and sum(records.values()) > 2 * sum(file.size for file in listing.images) + _SMALL
+    if are_larger or (len(set(map(split_in, records)) - {None}) > 1 and inventory.target == "none"):
+        message = f"The loose images are packed, and not {some(records, 3)}. If those hold the data, name them as SRC."
+        inventory.warn("unused_records", list(records), message)
+    is_numbered = by_folders and all(map(str.isdecimal, inventory.classes)) and options.layout == "auto"
+    is_bare = inventory.target == "none" != options.target and len(inventory.kinds) == 1
+    if options.labels is not None or not (is_numbered or is_bare):
+        return
+    tables = sorted(path for path in listing.others if _TABLE.fullmatch(base_name(path)))
+    if is_numbered and tables and options.classes is None:
+        cause = f"The classes are the numbered folders {some(inventory.classes, 3)}, and {some(tables, 2)} is not read."
         advice = "If that has the labels, pass it as --labels. Otherwise pass --layout classes, or --target none."
-        inventory.warn("numbered_classes", (), f"{message} {advice} {OWN_TABLE}")
+        inventory.warn("numbered_classes", (), f"{cause} {advice} {OWN_TABLE}")
+    names_column = options.column or options.group_by or options.split_column
+    if is_bare and not names_column and 2 * len(tables) > len(inventory.samples) > 1:
+        advice = "Name the labels, as in --label-column cls, keep captions, as in --column txt, or pass --target none."
+        inventory.warn("no_labels", (), f"Files such as {tables[0]} are not read, so there are no labels. {advice}")
 
 
-def _review_names(inventory: Inventory, tree: Tree, options: Options) -> None:
-    some_ids = [stem(sample.id) for sample in inventory.samples[:_LOOKED_AT]]
-    if not (suspects := {id: id[: match.start()] for id in some_ids if (match := _MASK_ENDING.search(id))}):
-        return
-    stems = {stem(sample.id) for sample in inventory.samples}
-    if masks := [id for id, image in suspects.items() if image in stems]:
-        command = _command(options, tree.label, mask=tree.label)
-        message = (
-            f"Files such as {some(masks, 2)} look like masks, but are packed as images. To pair them, run: {command}"
-        )
-        inventory.warn("masks_as_images", (), message, mask=tree.label)
+def _masks_among(inventory: Inventory) -> list[str]:
+    """Return files that have an image's name with an ending such as _mask."""
+    names = (stem(sample.id) for sample in inventory.samples[:_LOOKED_AT])
+    suspects = {name: name[: match.start()] for name in names if (match := _MASK_ENDING.search(name))}
+    stems = {stem(sample.id) for sample in inventory.samples} if suspects else ()
+    return [name for name, image in suspects.items() if image in stems]
 
 
-def _review_copies(inventory: Inventory) -> None:
-    """Many downloads hold their whole tree a second time, or each folder inside one of the same name."""
-    probes = {sample.id[: sample.id.rfind("/")]: sample for sample in inventory.samples if "/" in sample.id}
-    wanted = {sample.id.partition("/")[2]: sample for sample in probes.values()}
-    twins = [(wanted[s.id], s) for s in inventory.samples if s.id in wanted]
-    if nested := {inner.id.partition("/")[0] for inner, outer in twins if inner.files[0].size == outer.files[0].size}:
-        name = min(nested)
-        advice = f"Pass --exclude {shlex.quote(glob.escape(name) + '/*')}."
-        message = f"The folder {name} seems to hold a second copy of the images beside it. {advice}"
-        inventory.warn("nested_copy", sorted(nested), message, exclude=(glob.escape(name) + "/*",))
-    if inventory.target == "class":
-        doubled = {
-            folder
-            for folder, s in probes.items()
-            if re.match(r"([^/]+)/\1/", folder) and s.label == folder.partition("/")[0]
-        }
-        if len(doubled) > 1:
-            advice = f"If those are the classes, name the inner folder as SRC, or pass {_FROM_PARENT}."
-            inventory.warn(
-                "nested_copy", (), f"The folders {some(sorted(doubled), 3)} lie inside a class. {advice} {OWN_TABLE}"
-            )
+def _review_nesting(inventory: Inventory, by_folder: Mapping[str, Sample]) -> None:
+    """Doubt a download that holds its whole tree a second time, or each folder inside one of the same name."""
+    inner = {sample.id.partition("/")[2]: sample for folder, sample in by_folder.items() if folder}
+    twins = [(inner[sample.id], sample) for sample in inventory.samples if sample.id in inner]
+    if nested := {copy.id.partition("/")[0] for copy, outer in twins if copy.files[0].size == outer.files[0].size}:
+        pattern = glob.escape(min(nested)) + "/*"
+        message = f"The folder {min(nested)} seems to hold a second copy of the images beside it."
+        advice = f"Pass --exclude {shlex.quote(pattern)}."
+        inventory.warn("nested_copy", sorted(nested), f"{message} {advice}", exclude=(pattern,))
+    doubled = [folder for folder, sample in by_folder.items() if folder.startswith(f"{sample.label}/{sample.label}/")]
+    if len(doubled) > 1:
+        advice = f"If those are the classes, name the inner folder as SRC, or pass {_FROM_PARENT}. {OWN_TABLE}"
+        inventory.warn("nested_copy", (), f"The folders {some(sorted(doubled), 3)} lie inside a class. {advice}")
 
 
-def _review_splits(inventory: Inventory) -> None:
+def _review_splits(inventory: Inventory, by_folder: Mapping[str, Sample], *, by_folders: bool) -> None:
     """Doubt folders that look like splits but were not taken for them, and the other way round."""
-    seen = {(sample.id[: sample.id.rfind("/") + 1], sample.split, sample.label) for sample in inventory.samples}
-    if "split" not in inventory.beyond_folders:
-        held_out = {
-            folder
-            for folder, split, label in seen
-            for name in folder.split("/")
-            if split == "train" and split_in(name) in ("val", "test") and name != label
-        }
-        if held_out:
-            advice = "If they are held out, move them to a folder called val or test, or pass --exclude."
-            message = f"The images in {some(sorted(held_out), 3)} would go to train. {advice} {OWN_TABLE}"
-            tops = {next(name for name in f.split("/") if split_in(name) in ("val", "test")) for f in held_out}
-            inventory.warn("hidden_split", (), message, exclude=tuple(map(glob.escape, sorted(tops))))
-    if inventory.target != "class" or "label" in inventory.beyond_folders:
+    held_out = {
+        folder: name
+        for folder, sample in by_folder.items()
+        for name in reversed(folder.split("/"))
+        if sample.split == "train" and split_in(name) in ("val", "test") and name != sample.label
+    }
+    if held_out and "split" not in inventory.beyond_folders:
+        advice = f"If they are held out, move them to a folder called val or test, or pass --exclude. {OWN_TABLE}"
+        patterns = tuple(sorted(set(map(glob.escape, held_out.values()))))
+        message = f"The images in {some(sorted(held_out), 3)} would go to train. {advice}"
+        inventory.warn("hidden_split", (), message, exclude=patterns)
+    if not by_folders:
         return
-    named = {(split_in(name), _SPLIT_WORD.sub("", name)) for name in inventory.classes[:9]}
-    if len(inventory.classes) <= 8 and any(
-        split in ("val", "test") and ("train", rest) in named for split, rest in named
-    ):
-        advice = "If they are, rename them to train, val and test."
-        inventory.warn(
-            "hidden_split", (), f"The classes {some(inventory.classes)} look like splits. {advice} {OWN_TABLE}"
-        )
-    trained = {label for _, split, label in seen if split == "train"}
-    for name in sorted({split for _, split, _ in seen} - {split for _, split, label in seen if label in trained}):
-        if trained:
-            message = f"{name} shares no class with train. Check that its folders are classes."
-            inventory.warn("foreign_split", (), f"{message} {OWN_TABLE}")
+    # A table may divide one folder between splits, and then every sample must be asked.
+    samples = inventory.samples if "split" in inventory.beyond_folders else by_folder.values()
+    seen = {(sample.split, sample.label) for sample in samples}
+    trained = {label for split, label in seen if split == "train"}
+    foreign = {split for split, _ in seen} - {split for split, label in seen if label in trained}
+    for name in sorted(foreign) if trained else ():
+        message = f"{name} shares no class with train. Check that its folders are classes."
+        inventory.warn("foreign_split", (), f"{message} {OWN_TABLE}")
