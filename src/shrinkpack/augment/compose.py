@@ -115,8 +115,12 @@ class Compose(Transform):
 
     def run(self, samples: Samples, generator: Generator, apply: Apply | None = None) -> Samples:
         """Run the batched steps together. Samples that differ in size take them alone, until they are alike."""
+        are_floats = False  # A function of the batch has made floats, which the next slow step must get as they are.
         for is_apart, group in groupby(in_parts(self.transforms), runs_apart):
             steps = list(group)
+            if are_floats and any(step.is_slow for step in steps):
+                samples = replace(samples, spec=replace(samples.spec, scaled=True))
+            are_floats = not is_apart and Compose(steps)._is_opaque
             while steps:
                 if is_apart:
                     count, samples = 1, steps[0].run(samples, generator, apply)

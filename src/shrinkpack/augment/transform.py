@@ -229,7 +229,7 @@ class Augmentation:
 
     def __init__(self, step: Step, batch: BatchSpec) -> None:
         self.operations = Operations.of(step)
-        self._batch = batch
+        self.batch = batch
         self._device_type = batch.device.type
         self._carriers: dict[str, torch.dtype] = {}
         self._stored: dict[str, torch.dtype] = {}
@@ -243,11 +243,11 @@ class Augmentation:
     @cached_property
     def result(self) -> BatchSpec:
         """Its `boxes` and `contents` are as the operations leave them."""
-        return self.operations.carried(self._batch)
+        return self.operations.carried(self.batch)
 
     def only(self, step: Step) -> "Augmentation":
         """A plan of one of the operations."""
-        return Augmentation(step, self._batch)
+        return Augmentation(step, self.batch)
 
     def apply(self, block: Block, start: int) -> Block:
         """Transform the whole batches that begin at sample `start`. May overwrite the block's tensors.

@@ -349,7 +349,7 @@ class Loader(InEpochs):
     def backend_reason(self) -> str:
         """This says why the back end was chosen and, for an encoded pack, where the rows are decoded."""
         pipeline = self._bind()
-        return pipeline.backend.reason + (f"; {pipeline.decoder.reason}" if pipeline.decoder else "")
+        return "; ".join(stage.reason for stage in (pipeline.backend, pipeline.decoder, pipeline.slow) if stage)
 
     @property
     def seed(self) -> int:

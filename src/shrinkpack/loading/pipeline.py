@@ -6,7 +6,7 @@ Dense or encoded, with one view or several, this is the only way.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -34,6 +34,7 @@ from shrinkpack.loading.common.draws import Draw, Indices, Span
 from shrinkpack.loading.common.prefetch import InThread, prefetch
 from shrinkpack.loading.common.seeds import derive_seed
 from shrinkpack.loading.decode.choosing import DecoderChoice, choose_decoder
+from shrinkpack.loading.decode.threads import _share_of_cores
 from shrinkpack.loading.drawing.views import OneView, SeparateViews, Views
 from shrinkpack.loading.options import LoaderOptions, describe
 from shrinkpack.loading.rows.annotations import read_boxes
@@ -44,6 +45,7 @@ from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Reads, RowSource
 from shrinkpack.loading.sampling.choosing import choose_sampler
 from shrinkpack.loading.sampling.sampler import Run, Sampler
+from shrinkpack.loading.slow.stage import SlowStage, SlowViews
 
 # The most samples of a draw. These decide which random numbers a sample gets.
 _DRAW = 1 << 16  # Small ones are made so quickly that the fixed cost of shorter draws would count
@@ -80,12 +82,14 @@ class Pipeline:
         self._target = Target(self.names, self._casts(), self._device)
         self._is_encoded = any(field.encoding for field in self._fields.values())
         self._composes = options.composes or (Compose([]),)
-        self._keeps_sizes = self._may_keep_sizes() and self._sizes_stay_different()
+        self._is_slow = any(compose.is_slow for compose in self._composes)
+        self._keeps_sizes = not self._is_slow and self._may_keep_sizes() and self._sizes_stay_different()
         self._views_by_size: dict[Size | None, Views] = {}
         self._views, *_ = map(self._views_for, self._first_sizes())
         if self._boxes is not None:  # so that what they cannot follow is refused at once
             first = self._first_row()
             self._drawn(self._views, Draw(first, first[:0], 1, self._device), 0)
+        self.slow = self._slow_stage() if self._is_slow else None
         self._kept_notes = KeptNotes(len(mapped))
         self._placer: Placer | None = None
         self._earlier_placer: Placer | None = None
@@ -119,7 +123,7 @@ class Pipeline:
 
     @cached_property
     def decoder(self) -> DecoderChoice | None:
-        if not self._is_encoded:
+        if not self._is_encoded or self.slow:
             return None
         croppers = [view.cropper for view in self._views.each if view.cropper]
         asked, workers = self.options.decode, self.options.workers
@@ -199,10 +203,23 @@ class Pipeline:
         return self.backend.backend.draws_ahead
 
     def _blocks(self, parts: Iterable[Reads], block_size: int) -> Generator[Made, None, None]:
-        for reads in parts:
-            decoded = self.decoder.decoder.decode(reads, block_size) if self.decoder else reads
-            with closing(reads), closing(decoded), closing(self.backend.backend.make(decoded, block_size)) as blocks:
-                yield from map(self._relabel, blocks) if self._relabel else blocks
+        make = self.backend.backend.make
+        with self.slow.opened() if self.slow else nullcontext() as through_workers:
+            for reads in parts:
+                ready = through_workers(reads) if through_workers else self._decoded(reads, block_size)
+                with closing(reads), closing(ready), closing(make(ready, block_size)) as blocks:
+                    yield from map(self._relabel, blocks) if self._relabel else blocks
+
+    def _decoded(self, reads: Reads, block_size: int) -> Reads:
+        return self.decoder.decoder.decode(reads, block_size) if self.decoder else reads
+
+    def _slow_stage(self) -> SlowStage:
+        views = [each for each in self._views_by_size.values() if isinstance(each, SlowViews)]
+        views[0].refuse_what_cannot_follow(None if self._boxes is None else self._boxes.of_samples(self._first_row()))
+        workers = _share_of_cores() if self.options.workers is None else self.options.workers
+        stage = SlowStage(views, self.mapped, workers, may_keep_sizes=self._may_keep_sizes())
+        stage.warn()
+        return stage
 
     def _block_size(self) -> int:
         """Samples in a block: whole batches."""
@@ -280,6 +297,10 @@ class Pipeline:
         if options.buckets and size:
             cover = Cover(size, at_random=bool(options.shuffle))
             composes = tuple(Compose([cover, compose]) for compose in composes)
+        if self._is_slow:
+            first = self._size_of(self._first_row()) if self._is_encoded else None
+            fields = {name: f.resized(first) if first and f.encoding else f for name, f in self._fields.items()}
+            return SlowViews(composes, replace(batch, fields=fields), size, draw_alike=is_shared)
         if self._keeps_sizes:
             composes = tuple(Compose(for_one_sample(compose.transforms, size)) for compose in composes)
         if not (options.views or self._is_encoded):
@@ -290,7 +311,9 @@ class Pipeline:
     def _new_placer(self) -> Placer:
         kept = None if self._indices is None else np.unique(self._indices)
         refusal = None
-        if self._is_encoded and self._device.type != "cpu" and self.options.decode == "cpu":
+        if self.slow and self._device.type != "cpu":
+            refusal = "a slow step needs the rows on the host"
+        elif self._is_encoded and self._device.type != "cpu" and self.options.decode == "cpu":
             refusal = "decode='cpu' needs the rows on the host"
         elif self._device.type == "mps" and not self._is_encoded:
             refusal = mps.why_not_resident(self._fields, len(self.mapped if kept is None else kept))

@@ -12,11 +12,11 @@ _DARK, _BRIGHT = 0.25, 0.75
 
 def moves_pixels(
     run: Callable[[Tensor, int], Tensor], shape: tuple[int, ...], device: torch.device, *, may_resize: bool
-) -> bool:
+) -> bool | None:
     """Say whether the spot's effect lands elsewhere than on the spot. Changing values, however much, leaves it there.
 
     `run` gets one sample from 0 to 1, and a seed. With `may_resize`, scaling the whole picture is no move.
-    A function that fails on this picture, or gives none, is taken to move nothing.
+    The answer is None if the function fails on this picture.
     """
     height, width = shape[-2:]
     y, x = height // 5, width // 3  # on no axis of any mirror or turn
@@ -45,7 +45,7 @@ def moves_pixels(
             if moves > 1:
                 return True
     except Exception:  # the user's code may raise anything
-        return False
+        return None
     return False
 
 

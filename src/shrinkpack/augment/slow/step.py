@@ -46,6 +46,7 @@ def within(transform: object) -> Iterator[Any]:
 class SlowStep(Opaque):
     """Run some code on each sample in turn. `reason` says why it is not batched, where its name does not."""
 
+    is_reported = False  # A Loader has warned of it.
     remedy = "Use the transforms of shrinkpack, of torchvision.transforms.v2 or of Albumentations for geometry."
 
     def __init__(self, code: Sequence[Any], reason: str = "") -> None:
@@ -118,7 +119,7 @@ class SlowStep(Opaque):
         """Say whether it moves the image. A known transform does however seldom it runs, and any other is tried."""
         field = batch.fields[batch.main]
         key = field.planes, batch.scaled, may_resize
-        if key not in self._probed:
+        if self._probed.get(key) is None:
             alone = replace(batch, fields={batch.main: field}, boxes=None)
 
             def run(picture: Tensor, seed: int) -> Tensor:
@@ -128,7 +129,7 @@ class SlowStep(Opaque):
 
             is_known = any(_is_known_to_move(each) for code in self.code for each in within(code))
             self._probed[key] = is_known or moves_pixels(run, field.shape, _CPU, may_resize=may_resize)
-        return self._probed[key]
+        return bool(self._probed[key])
 
     def take_back(self, result: Any, field: Field, *, channels_last: bool = True) -> Tensor:
         """Return a result as a tensor with its channels first, in the field's dtype or in floats."""
@@ -181,7 +182,7 @@ class SlowStep(Opaque):
         return generators_in(self.code)
 
     @cached_property
-    def _probed(self) -> dict[tuple[object, ...], bool]:
+    def _probed(self) -> dict[tuple[object, ...], bool | None]:
         return {}
 
 

@@ -52,6 +52,7 @@ class Draw:
     seed: int = 0
     views: tuple[DrawnView, ...] = ()
     windows: Windows | None = None
+    bucket: Size | None = None  # Only slow steps need it, since nothing is drawn for them yet.
     ends_batch: bool = True  # Where the samples of a batch differ in size, each is a draw, and only the last ends it.
 
     @cached_property

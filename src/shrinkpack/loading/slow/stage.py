@@ -1,0 +1,182 @@
+"""This stage takes the place of the decoder. It sends batches to the workers, and draws the steps that remain."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from shrinkpack import kernels
+from shrinkpack.augment import Compose
+from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.ops.normalize import Normalize, ToTensor
+from shrinkpack.augment.slow.step import SlowStep
+from shrinkpack.augment.transform import Augmentation, Operations, Transform
+from shrinkpack.boxes import Boxes
+from shrinkpack.encoded import EncodedRows
+from shrinkpack.errors import ShrinkpackError, ShrinkpackWarning
+from shrinkpack.fields import Field, Size
+from shrinkpack.loading.common.devices import CPU
+from shrinkpack.loading.common.draws import Draw, DrawnView, Span
+from shrinkpack.loading.common.prefetch import prefetch
+from shrinkpack.loading.common.seeds import derive_seed
+from shrinkpack.loading.common.torch_threads import one_thread
+from shrinkpack.loading.drawing.views import View, Views
+from shrinkpack.loading.rows.mapped import MappedSplit, encoded, parts_of
+from shrinkpack.loading.rows.source import Read, Reads, Rows, Shards, Tensors
+from shrinkpack.loading.rows.transfer import gather, transfer_to
+from shrinkpack.loading.slow.pool import usable_workers, worker_pool
+from shrinkpack.loading.slow.worker import Damage, Job, Piece, Work
+
+
+class SlowViews(Views):
+    """Nothing can be drawn ahead, since what follows a slow step depends on its result. `batch` has a first sample."""
+
+    def __init__(self, composes: Sequence[Compose], batch: BatchSpec, bucket: Size | None, *, draw_alike: bool) -> None:
+        super().__init__([_UnknownView(compose, batch) for compose in composes])
+        self.bucket = bucket
+        self.draw_alike = draw_alike
+
+    def draw(self, draw: Draw, seed: int, boxes: Boxes | None = None) -> Draw:
+        nothing = Augmentation(Operations(), self.each[0].batch)
+        return replace(draw, views=(DrawnView(nothing, boxes=boxes),), bucket=self.bucket)
+
+    def refuse_what_cannot_follow(self, boxes: Boxes | None) -> None:
+        """Try each slow step now, so that one which seldom runs does not stop an epoch later."""
+        for view in self.each:
+            batch = replace(view.batch, device=CPU, boxes=boxes)
+            for step in view.compose.walk():
+                if isinstance(step, SlowStep):
+                    step.after(batch)
+                elif isinstance(step, ToTensor | Normalize):
+                    batch = replace(batch, scaled=True)
+
+
+class _UnknownView(View):
+    def _most_values(self) -> None:
+        return None
+
+
+class SlowStage:
+    """`views` are those of each bucket. With `may_keep_sizes`, the samples of a batch may end with different sizes."""
+
+    def __init__(self, views: Sequence[SlowViews], mapped: MappedSplit, workers: int, *, may_keep_sizes: bool) -> None:
+        self._views = views[0]
+        self._mapped = mapped
+        self._workers = usable_workers(workers)
+        self._device = views[0].each[0].batch.device
+        steps = {each.bucket: Work.steps_of([view.compose for view in each.each]) for each in views}
+        self._work = Work(steps, replace(views[0].each[0].batch, device=CPU), kernels.enabled, may_keep_sizes)
+        every = (step for view in views[0].each for step in view.compose.walk())
+        self._slow_steps = [step for step in every if isinstance(step, SlowStep)]
+
+    @property
+    def reason(self) -> str:
+        names = ", ".join(dict.fromkeys(map(_described, self._slow_steps)))
+        where = f"{self._workers} worker process{'es' * (self._workers > 1)}" if self._workers else "this process"
+        return f"there is no batched equivalent of {names}, so that runs on one sample at a time in {where}"
+
+    def warn(self) -> None:
+        """Name the slow steps once, however often the Loader makes its pipeline anew."""
+        if not all(step.is_reported for step in self._slow_steps):
+            message = f"T{self.reason[1:]}. The other steps stay batched, and the Loader would be quicker without it."
+            warnings.warn(message, ShrinkpackWarning, stacklevel=2)
+        for step in self._slow_steps:
+            step.is_reported = True
+
+    @contextmanager
+    def opened(self) -> Iterator[Callable[[Iterable[Read]], Reads]]:
+        """Start the workers for one pass, and yield the function that takes reads through them."""
+        with worker_pool(self._work, self._workers) as submit:
+            yield partial(self._through, submit)
+
+    def _through(self, submit: Callable[[Job], Future[Any]], reads: Iterable[Read]) -> Reads:
+        batches = ((span, read.rows[0]) for read in reads for span in read.span.split(read.span.draw.batch_size))
+        jobs = (_Running(span, submit(self._job(span, rows))) for span, rows in batches)
+        try:
+            with closing(prefetch(jobs, 2 * self._workers)) as results:
+                for span, views in results:
+                    if isinstance(views, Damage):
+                        raise self._mapped.damaged_row(int(span.rows[views.at]), views.error)
+                    yield from self._reads(span, views)
+        except BrokenExecutor as error:
+            raise ShrinkpackError(
+                f"A worker died while it ran {self._slow_steps[0]!r} or another slow step. It may have lacked memory, "
+                "or the step may have crashed. Try fewer workers, or workers=0 to run the step in this process."
+            ) from error
+
+    def _job(self, span: Span, rows: Rows) -> Job:
+        boxes = span.draw.views[0].boxes
+        numbers = [0 if self._views.draw_alike else number for number in range(len(self._views.each))]
+        return Job(
+            _gathered(span, rows),
+            None if boxes is None else boxes.of_samples(np.arange(span.start, span.stop)),
+            span.draw.bucket,
+            [derive_seed(span.draw.seed, span.start, number) for number in numbers],
+        )
+
+    def _reads(self, span: Span, views: Sequence[Sequence[Piece]]) -> Iterator[Read]:
+        """Yield a read with a draw of its own for the batch, or for each sample if they differ in size."""
+        steps, transfer = self._work.steps[span.draw.bucket], transfer_to(self._device)
+        for part, pieces in zip(span.split(span.length // len(views[0])), zip(*views, strict=True), strict=True):
+            with one_thread():
+                drawn = tuple(map(self._drawn, pieces, steps))
+            draw = Draw(part.rows, part.rows[:0], part.length, self._device, span.draw.seed, drawn)
+            rows = []
+            for piece in pieces:
+                block = {name: torch.from_numpy(array) for name, array in piece.arrays.items()}
+                fields = {name: Field.of(piece.spec.fields[name].kind, x) for name, x in block.items()}
+                if self._device.type == "cuda":
+                    block = {name: transfer.buffer(tuple(x.shape), x.dtype).copy_(x) for name, x in block.items()}
+                rows.append(Tensors(fields, transfer.send(block)()))
+            yield Read(Span(replace(draw, ends_batch=part.stop == span.stop), 0, part.length), tuple(rows))
+
+    def _drawn(self, piece: Piece, steps: Sequence[Transform]) -> DrawnView:
+        batch, generator = replace(piece.spec, device=self._device), torch.Generator().manual_seed(piece.seed)
+        augmentation = Augmentation(Compose(steps[piece.done :]).prepare(batch.batch_size, batch, generator), batch)
+        return DrawnView(augmentation, boxes=augmentation.result.boxes)
+
+
+@dataclass(frozen=True)
+class _Running:
+    span: Span
+    future: Future[list[list[Piece]] | Damage]
+
+    def done(self) -> bool:
+        return self.future.done()
+
+    def result(self) -> tuple[Span, list[list[Piece]] | Damage]:
+        return self.span, self.future.result()
+
+    def cancel(self) -> None:
+        self.future.cancel()
+
+
+def _described(step: SlowStep) -> str:
+    return f"{step!r} ({step.reason.split('. ')[0].rstrip('.')})" if step.reason else repr(step)
+
+
+def _gathered(span: Span, rows: Rows) -> Mapping[str, NDArray[Any] | EncodedRows]:
+    """Return the rows of a span. Encoded ones stay files, which are quicker to send."""
+    if not isinstance(rows, Shards):
+        chosen = slice(None) if rows.numbers is None else rows.numbers[span.start : span.stop].numpy()
+        return {name: column.numpy()[chosen] for name, column in rows.columns.items()}
+    dense = {name: field.empty(span.length) for name, field in rows.fields.items() if not field.encoding}
+    gather(span, rows, dense)
+    numbers = rows.numbers[span.start : span.stop]
+    shards = parts_of(numbers, rows.offsets)
+    places = list(zip(shards.tolist(), (numbers - rows.offsets[shards]).tolist(), strict=True))
+
+    def files(name: str) -> EncodedRows:
+        columns = [encoded(rows.shards[shard][name]) for shard, _ in places]
+        return EncodedRows.of(
+            columns[0].field, [each.file(row) for each, (_, row) in zip(columns, places, strict=True)]
+        )
+
+    return {name: dense[name] if name in dense else files(name) for name in rows.fields}

@@ -1,0 +1,149 @@
+"""A worker takes one batch from its stored rows to the end of the last slow step.
+
+The batched steps on the way run in the CPU kernel. What a batch gets depends on its seed alone, not on the worker.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Generator, Tensor
+
+from shrinkpack.augment import Compose
+from shrinkpack.augment.batch_spec import BatchSpec, Block
+from shrinkpack.augment.compose import runs_apart, steps_to_one_size
+from shrinkpack.augment.draws import seeds
+from shrinkpack.augment.ops.reframe import ends_with_any_size, in_parts
+from shrinkpack.augment.pixels import holds
+from shrinkpack.augment.samples import Samples
+from shrinkpack.augment.transform import Augmentation, Opaque, Transform
+from shrinkpack.boxes import Boxes
+from shrinkpack.encoded import DamagedRowError, EncodedRows
+from shrinkpack.fields import Field, Size
+from shrinkpack.loading.backends.backend import Target
+from shrinkpack.loading.backends.cpu import CpuBackend
+from shrinkpack.loading.backends.outputs import can_read
+from shrinkpack.loading.casting import Cast
+from shrinkpack.loading.common.devices import CPU
+from shrinkpack.loading.common.draws import Draw, DrawnView, Span
+from shrinkpack.loading.common.torch_threads import one_thread
+from shrinkpack.loading.rows.source import Read, Tensors
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+class Job(NamedTuple):
+    """This is one batch as it is stored, with a seed for each view."""
+
+    rows: Mapping[str, NDArray[Any] | EncodedRows]
+    boxes: Boxes | None
+    bucket: Size | None
+    seeds: Sequence[int]
+
+
+class Piece(NamedTuple):
+    """These are samples of one shape, which have taken the first `done` steps of their view."""
+
+    arrays: Arrays
+    spec: BatchSpec
+    done: int
+    seed: int  # The remaining steps draw from this.
+
+
+class Damage(NamedTuple):
+    at: int  # This is the sample's place in its batch.
+    error: DamagedRowError
+
+
+@dataclass(frozen=True)
+class Work:
+    """This is all that a worker needs besides its jobs. `steps` has those of each view, for each bucket."""
+
+    steps: Mapping[Size | None, Sequence[Sequence[Transform]]]
+    spec: BatchSpec
+    uses_kernel: bool
+    may_keep_sizes: bool
+
+    @staticmethod
+    def steps_of(composes: Sequence[Compose]) -> list[list[Transform]]:
+        return [in_parts(compose.transforms) for compose in composes]
+
+    def __call__(self, job: Job) -> list[list[Piece]] | Damage:
+        """Return each view as one piece, or as a piece for each sample if they keep sizes of their own."""
+        rows: dict[str, Any] = {}
+        for name, stored in job.rows.items():
+            if not isinstance(stored, EncodedRows):
+                rows[name] = torch.from_numpy(stored)
+                continue
+            rows[name] = []
+            for at in range(len(stored)):
+                try:
+                    rows[name].append(torch.from_numpy(np.require(stored[at], requirements="W")))
+                except DamagedRowError as error:
+                    return Damage(at, error)
+        views = list(zip(self.steps[job.bucket], job.seeds, strict=True))
+        with one_thread(), torch.no_grad():
+            samples = Samples.of(rows, replace(self.spec, boxes=job.boxes))
+            copies = [*(_copied(samples) for _ in views[1:]), samples]
+            return [self._view(copy, steps, seed) for copy, (steps, seed) in zip(copies, views, strict=True)]
+
+    def _view(self, samples: Samples, steps: Sequence[Transform], seed: int) -> list[Piece]:
+        generator, done = Generator().manual_seed(seed), 0
+        while count := _steps_for_worker(steps[done:], samples):
+            apply = self._by_kernel if self.uses_kernel else None
+            samples = Compose(steps[done : done + count]).run(samples, generator, apply)
+            done += count
+        parts = samples.one_by_one() if self.may_keep_sizes and not samples.are_alike else [samples]
+        return [Piece(_to_send(part), part.spec, done, seeds(1, generator)[0]) for part in parts]
+
+    def _by_kernel(self, augmentation: Augmentation, block: Block) -> Block:
+        """Apply some steps. Pixels that are still levels are rounded, as the pasted pipeline's would have been."""
+        spec = augmentation.batch
+        fields = {name: Field.of(spec.fields[name].kind, x) for name, x in block.items()}
+        if not augmentation.operations or not all(map(can_read, fields.values())):
+            return augmentation.apply(block, 0)
+        casts = {}
+        operations = augmentation.operations.walk()
+        if not any(isinstance(op.transform, Opaque) or op.transform.after(op.batch).scaled for op in operations):
+            levels = {name: field for name, field in spec.fields.items() if field.white > 1}
+            casts = {name: Cast(name, field, None, None, False, CPU) for name, field in levels.items()}
+        count = len(block[spec.main])
+        rows = np.arange(count)
+        span = Span(Draw(rows, rows[:0], count, CPU, views=(DrawnView(augmentation),)), 0, count)
+        read = Read(span, (Tensors(fields, {name: x.contiguous() for name, x in block.items()}),))
+        (made,) = CpuBackend(Target(list(block), casts, CPU), is_thread_safe=False).make([read], count)
+        return made.views[0]
+
+
+def _steps_for_worker(steps: Sequence[Transform], samples: Samples) -> int:
+    """Return how many of the next steps cannot be left to the back end, which takes samples of one size."""
+    if apart := [count for count, step in enumerate(steps, 1) if runs_apart(step)]:
+        return apart[-1]
+    if not samples.are_alike:
+        return steps_to_one_size(steps, samples.sizes) or len(steps)
+    spec = samples.spec
+    return len(steps) if spec.main in spec.aligned and ends_with_any_size(steps, spec.size) else 0
+
+
+def _copied(samples: Samples) -> Samples:
+    copies = {
+        n: x.clone() if isinstance(x, Tensor) else [each.clone() for each in x] for n, x in samples.tensors.items()
+    }
+    return replace(samples, tensors=copies)
+
+
+def _to_send(samples: Samples) -> Arrays:
+    """Return the tensors in the narrowest dtypes that hold them, which are also those that the kernels read."""
+    arrays = {}
+    for name, x in samples.block.items():
+        field = samples.spec.fields[name]
+        if field.is_mask and field.dtype != "int64":
+            low, high = map(int, x.long().aminmax())
+            x = x.to(torch.uint8 if holds(torch.uint8, low) and holds(torch.uint8, high) else torch.int32)
+        elif x.is_floating_point() and field.dtype != "float64":
+            x = x.float()
+        arrays[name] = x.contiguous().numpy()
+    return arrays
