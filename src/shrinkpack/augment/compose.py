@@ -262,4 +262,4 @@ def _run_each_alone(steps: Sequence[Transform], samples: Samples, generator: Gen
 
 
 def _size_of(batch: BatchSpec) -> Size | None:
-    return batch.size if batch.main in batch.aligned else None
+    return batch.size if batch.aligned and batch.main in batch.aligned else None

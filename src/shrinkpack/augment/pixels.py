@@ -61,7 +61,10 @@ def has_pillow_mode(dtype: str, channels: int) -> bool:
 
 def as_pillow(pixels: NDArray[Any]) -> Any:
     """Of C x H x W. Only then is Pillow imported."""
-    return import_module("PIL.Image").fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+    image = import_module("PIL.Image")
+    if len(pixels) == 3 and pixels[0].flags.c_contiguous:  # Pillow interleaves planes far more quickly than numpy.
+        return image.merge("RGB", [image.fromarray(plane) for plane in pixels])
+    return image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
 
 def pick(options: list[Tensor], choice: Tensor) -> Tensor:

@@ -37,7 +37,9 @@ def moves_pixels(
             reach = int(min(effect.shape) > 8)  # an edge filter answers beside the spot
             near = slice(max(down - reach, 0), down + reach + 1), slice(max(across - reach, 0), across + reach + 1)
             peak = effect.max()
-            if peak > 4 * effect[near].max() + 1e-4 and (effect > peak / 2).sum() <= _LARGEST_SPOT:
+            strong = (effect > peak / 2).nonzero().cpu()
+            is_elsewhere = peak > 4 * effect[near].max() + 1e-4 and 0 < len(strong) <= _LARGEST_SPOT
+            if is_elsewhere and (strong.float().mean(0) - torch.tensor([down, across])).abs().max() > 0.5:  # not a ring
                 is_erased = _distance(run(speckled.clone(), seed), without)[down, across] == 0
                 # A generator of its own, which no seed reaches, makes a difference even without the spot.
                 is_chance = peak < 2 * _distance(run(plain.clone(), seed), without).max()

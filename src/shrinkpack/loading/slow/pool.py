@@ -14,8 +14,9 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib import import_module
+from itertools import cycle
 from typing import Any
 
 import psutil
@@ -23,8 +24,10 @@ import torch
 
 from shrinkpack.augment.slow.seeding import forget_turn
 from shrinkpack.loading.common.memory import keep_freed_memory
+from shrinkpack.loading.common.prefetch import Job
+from shrinkpack.loading.slow.mailbox import Mailbox, Receipt
 
-_CAN_FORK = sys.platform == "linux"
+_CAN_FORK = sys.platform == "linux" and hasattr(os, "memfd_create")
 
 _work: Callable[[Any], Any]  # Only a worker has this.
 
@@ -35,16 +38,33 @@ def usable_workers(wanted: int) -> int:
 
 
 @contextmanager
-def worker_pool(work: Callable[[Any], Any], workers: int) -> Iterator[Callable[[Any], Future[Any]]]:
-    """Yield a function that starts a job. Without workers, it does the job at once."""
+def worker_pool(work: Callable[[Any], Any], workers: int, most_jobs: int) -> Iterator[Callable[[Any], Job[Any]]]:
+    """Yield a function that starts a job, of which `most_jobs` may be under way. Without workers it does the job."""
     if not workers:
         yield lambda job: _finished(work(job))
         return
-    executor = _started(work, workers)
-    try:
-        yield lambda job: executor.submit(_do, job)
-    finally:
-        executor.shutdown(wait=False)
+    with ExitStack() as stack:
+        boxes = [stack.enter_context(closing(Mailbox())) for _ in range(most_jobs if _CAN_FORK else 0)]
+        executor, turns = _started(work, workers), cycle(boxes)
+        stack.callback(executor.shutdown, wait=False)
+        yield lambda job: _Posted(executor, next(turns), job) if boxes else executor.submit(_do, job)
+
+
+class _Posted:
+    """This job and its result travel through a mailbox."""
+
+    def __init__(self, executor: Executor, box: Mailbox, job: object) -> None:
+        self._box = box
+        self._future = executor.submit(_do_posted, box, box.put(job))
+
+    def done(self) -> bool:
+        return self._future.done()
+
+    def cancel(self) -> None:
+        self._future.cancel()
+
+    def result(self) -> Any:
+        return self._box.take(self._future.result())
 
 
 def _started(work: Callable[[Any], Any], workers: int) -> Executor:
@@ -85,6 +105,10 @@ def _end_with_parent(parent: psutil.Process) -> None:
 
 def _do(job: Any) -> Any:
     return _work(job)
+
+
+def _do_posted(box: Mailbox, receipt: Receipt) -> Receipt:
+    return box.put(_work(box.take(receipt)))
 
 
 def _finished(result: Any) -> Future[Any]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +24,8 @@ from shrinkpack.errors import ShrinkpackError, ShrinkpackWarning
 from shrinkpack.fields import Field, Size
 from shrinkpack.loading.common.devices import CPU
 from shrinkpack.loading.common.draws import Draw, DrawnView, Span
-from shrinkpack.loading.common.prefetch import prefetch
+from shrinkpack.loading.common.memory import keep_freed_memory
+from shrinkpack.loading.common.prefetch import Job, prefetch
 from shrinkpack.loading.common.seeds import derive_seed
 from shrinkpack.loading.common.torch_threads import one_thread
 from shrinkpack.loading.drawing.views import View, Views
@@ -32,7 +33,7 @@ from shrinkpack.loading.rows.mapped import MappedSplit, encoded, parts_of
 from shrinkpack.loading.rows.source import Read, Reads, Rows, Shards, Tensors
 from shrinkpack.loading.rows.transfer import gather, transfer_to
 from shrinkpack.loading.slow.pool import usable_workers, worker_pool
-from shrinkpack.loading.slow.worker import Damage, Job, Piece, Work
+from shrinkpack.loading.slow.worker import Damage, Piece, StoredBatch, Work
 
 
 class SlowViews(Views):
@@ -70,6 +71,7 @@ class SlowStage:
         self._views = views[0]
         self._mapped = mapped
         self._workers = usable_workers(workers)
+        self._ahead = self._workers and self._workers + max(self._workers // 2, 2)  # These many batches are under way.
         self._device = views[0].each[0].batch.device
         steps = {each.bucket: Work.steps_of([view.compose for view in each.each]) for each in views}
         self._work = Work(steps, replace(views[0].each[0].batch, device=CPU), kernels.enabled, may_keep_sizes)
@@ -93,14 +95,15 @@ class SlowStage:
     @contextmanager
     def opened(self) -> Iterator[Callable[[Iterable[Read]], Reads]]:
         """Start the workers for one pass, and yield the function that takes reads through them."""
-        with worker_pool(self._work, self._workers) as submit:
+        keep_freed_memory()
+        with worker_pool(self._work, self._workers, self._ahead + 1) as submit:
             yield partial(self._through, submit)
 
-    def _through(self, submit: Callable[[Job], Future[Any]], reads: Iterable[Read]) -> Reads:
+    def _through(self, submit: Callable[[StoredBatch], Job[Any]], reads: Iterable[Read]) -> Reads:
         batches = ((span, read.rows[0]) for read in reads for span in read.span.split(read.span.draw.batch_size))
-        jobs = (_Running(span, submit(self._job(span, rows))) for span, rows in batches)
+        jobs = (_Running(span, submit(self._stored(span, rows))) for span, rows in batches)
         try:
-            with closing(prefetch(jobs, 2 * self._workers)) as results:
+            with closing(prefetch(jobs, self._ahead)) as results:
                 for span, views in results:
                     if isinstance(views, Damage):
                         raise self._mapped.damaged_row(int(span.rows[views.at]), views.error)
@@ -111,10 +114,10 @@ class SlowStage:
                 "or the step may have crashed. Try fewer workers, or workers=0 to run the step in this process."
             ) from error
 
-    def _job(self, span: Span, rows: Rows) -> Job:
+    def _stored(self, span: Span, rows: Rows) -> StoredBatch:
         boxes = span.draw.views[0].boxes
         numbers = [0 if self._views.draw_alike else number for number in range(len(self._views.each))]
-        return Job(
+        return StoredBatch(
             _gathered(span, rows),
             None if boxes is None else boxes.of_samples(np.arange(span.start, span.stop)),
             span.draw.bucket,
@@ -146,7 +149,7 @@ class SlowStage:
 @dataclass(frozen=True)
 class _Running:
     span: Span
-    future: Future[list[list[Piece]] | Damage]
+    future: Job[list[list[Piece]] | Damage]
 
     def done(self) -> bool:
         return self.future.done()

@@ -35,7 +35,7 @@ from shrinkpack.loading.rows.source import Read, Tensors
 Arrays = Mapping[str, NDArray[Any]]
 
 
-class Job(NamedTuple):
+class StoredBatch(NamedTuple):
     """This is one batch as it is stored, with a seed for each view."""
 
     rows: Mapping[str, NDArray[Any] | EncodedRows]
@@ -71,7 +71,7 @@ class Work:
     def steps_of(composes: Sequence[Compose]) -> list[list[Transform]]:
         return [in_parts(compose.transforms) for compose in composes]
 
-    def __call__(self, job: Job) -> list[list[Piece]] | Damage:
+    def __call__(self, job: StoredBatch) -> list[list[Piece]] | Damage:
         """Return each view as one piece, or as a piece for each sample if they keep sizes of their own."""
         rows: dict[str, Any] = {}
         for name, stored in job.rows.items():
