@@ -315,11 +315,11 @@ def test_boxes_and_keypoints_follow(painted, name):
 
 
 def test_albumentations_keeps_its_own_filter_of_boxes_whatever_their_format(painted):
-    theirs = A.Compose([A.RandomGridShuffle((1, 1))], A.BboxParams("yolo", label_fields=["classes"], min_area=700))
+    theirs = A.Compose([A.RandomGridShuffle((1, 1))], A.BboxParams("yolo", label_fields=["classes"], min_area=700.5))
     for (_, boxes, labels, *_), (_, all_boxes, all_labels, *_) in zip(
         PackDataset(painted[0], transform=theirs), PackDataset(painted[0]), strict=True
     ):
-        is_large = (all_boxes[:, 2:] - all_boxes[:, :2]).prod(1) >= 700
+        is_large = (all_boxes[:, 2:] - all_boxes[:, :2]).prod(1) > 700.5
         assert torch.allclose(boxes, all_boxes[is_large], atol=0.01) and torch.equal(labels, all_labels[is_large])
 
 

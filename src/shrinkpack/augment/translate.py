@@ -59,6 +59,11 @@ def _as_a_whole(item: Any) -> list[Transform] | None:
     return from_processor(item) if is_image_processor(item) else None
 
 
+def needs_translation(item: object) -> bool:
+    """Say whether a pipeline cannot simply be called on the parts of a sample, as torchvision's can."""
+    return isinstance(item, str | list | tuple | Transform) or is_from_albumentations(item) or is_image_processor(item)
+
+
 def _flattened(augment: Any, for_one_image: bool) -> Iterator[_Leaf]:
     if isinstance(augment, str):
         augment = parse(augment)

@@ -14,12 +14,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from shrinkpack.augment.pixels import as_pillow
 from shrinkpack.errors import DataError, UsageError, whole_number
 from shrinkpack.fields import Field, Kind, as_tensor
 from shrinkpack.loading.coco import ground_truth
 from shrinkpack.loading.common.devices import resolve_device
-from shrinkpack.loading.for_torchvision import transformed_together
 from shrinkpack.loading.rows.annotations import read_boxes, read_columns
 from shrinkpack.loading.rows.copies import find_copies, image_digests
 from shrinkpack.loading.rows.mapped import MappedSplit
@@ -27,7 +25,7 @@ from shrinkpack.loading.rows.numbers import Origin, as_folds, for_scoring, note_
 from shrinkpack.loading.rows.opening import open_split
 from shrinkpack.loading.rows.resident import upload
 from shrinkpack.loading.rows.sizes import RowSizes
-from shrinkpack.loading.sample_transforms import check_for_pillow, check_transform
+from shrinkpack.loading.sample_transforms import SampleTransforms, check_for_pillow, check_transform
 from shrinkpack.loading.sampling.folds import even_folds, stable_folds, units_of, without_folders
 from shrinkpack.store.locations import Location
 from shrinkpack.store.manifest import BoxSpec
@@ -45,6 +43,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         pack: The pack's folder or URL, or a list of several to read as one, with their classes merged by name.
         split: The split to read, or a list of several to read as one.
         transform: Applied to the image tensor of each sample. It may not move pixels away from a mask or from boxes.
+            A SPEC, a list or a pipeline of Albumentations gets the whole sample, and moves those too.
         target_transform: Applied to the label of each sample.
         pil: Give images as Pillow images, which any existing transform takes. A mask stays a tensor.
         transforms: Applied first, to the image, the boxes, the mask and the pairs together, as torchvision's v2 are.
@@ -63,11 +62,11 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         self,
         pack: Location | Sequence[Location],
         split: str | Sequence[str] = "train",
-        transform: Callable[[Tensor], Any] | None = None,
+        transform: Any = None,
         target_transform: Callable[[Any], Any] | None = None,
         *,
         pil: bool = False,
-        transforms: Callable[..., Any] | None = None,
+        transforms: Any = None,
         generation: int | Sequence[int] | None = None,
         verify: bool = False,
         cache_dir: Location | None = None,
@@ -96,6 +95,8 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("transform", "target_transform", "transforms") and value is not None and "_mapped" in vars(self):
             check_transform(name, value, self._mapped, pil=self.pil)
+        if name in ("transform", "transforms", "pil"):
+            vars(self).pop("_sample_transforms", None)
         super().__setattr__(name, value)
 
     def __len__(self) -> int:
@@ -117,17 +118,16 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         sample: dict[str, Any] = {}
         for name, field in fields.items():
             value = self._read(field, shard[name], number, row - self._starts[number])
-            if self.pil and field.is_image:
-                sample[name] = as_pillow(value)
-            else:
-                sample[name] = value if field.is_class_index else as_tensor(value)
-        if self.transforms is not None:
-            sample |= transformed_together(sample, fields, self.transforms)
-        if self.transform is not None:
-            sample[mapped.split.main] = self.transform(sample[mapped.split.main])
+            sample[name] = value if field.is_class_index else as_tensor(value)
+        if self.pil or self.transforms is not None or self.transform is not None:
+            sample = self._sample_transforms(sample, fields)
         if self.target_transform is not None and "label" in sample:
             sample["label"] = self.target_transform(sample["label"])
         return tuple(sample.values())
+
+    @cached_property
+    def _sample_transforms(self) -> SampleTransforms:
+        return SampleTransforms(self.transforms, self.transform, self._mapped, pil=self.pil)
 
     def _rows_for(self, origin: Origin) -> MappedSplit:
         """Return the rows that an item of a fold means, which is what a Subset passes."""

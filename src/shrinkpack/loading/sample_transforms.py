@@ -1,86 +1,185 @@
-"""Refusing the transforms of a PackDataset that would leave a sample's targets wrong."""
+"""A PackDataset's transforms are applied here, and those that would leave a sample's targets wrong are refused.
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+A callable gets the sample as torchvision's data sets would give it. Any other pipeline runs as it does in a Loader.
+"""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from shrinkpack.augment import as_compose
-from shrinkpack.augment.pixels import as_pillow, as_stored, has_pillow_mode
-from shrinkpack.augment.slow.probing import moves_pixels
-from shrinkpack.augment.slow.seeding import seeded
-from shrinkpack.augment.slow.step import name_of
+from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.compose import Compose, for_one_image
+from shrinkpack.augment.pixels import as_float, as_pillow, as_stored, has_pillow_mode
+from shrinkpack.augment.samples import Samples
+from shrinkpack.augment.slow.albumentations import AlbumentationsStep, is_from_albumentations
+from shrinkpack.augment.slow.step import name_of, within
+from shrinkpack.augment.slow.torchvision import Form, ImageStep, as_target, kept_boxes, kept_keypoints
+from shrinkpack.augment.translate import needs_translation
+from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, some
-from shrinkpack.fields import Field
+from shrinkpack.fields import Field, Size
 from shrinkpack.loading.common.devices import CPU
 from shrinkpack.loading.rows.mapped import MappedSplit
 
-_PROBED_SIZE = 256, 256  # where the rows differ in size
+_PROBED_SIZE = 256, 256  # Where the rows differ in size, a function is tried on a picture of this size.
+_OF_BOXES = ("boxes", "box_labels", "box_ignored", "keypoints")
+
+Sample = dict[str, Any]
+Fields = Mapping[str, Field]
 
 
-def check_for_pillow(fields: Mapping[str, Field]) -> None:
+class SampleTransforms:
+    """Apply a dataset's `transforms` and then its `transform`, to Pillow images with `pil`."""
+
+    def __init__(self, transforms: Any, transform: Any, mapped: MappedSplit, *, pil: bool) -> None:
+        self._transforms, self._transform, self._pil = transforms, transform, pil
+        self._main, self._manifest = mapped.split.main, mapped.manifest
+        given = [each for each in (transforms, transform) if each is not None]
+        self._compose = None
+        if any(map(needs_translation, given)):
+            # One sample at a time, Albumentations' own code is quicker than its translation.
+            steps = [AlbumentationsStep(each, each) if is_from_albumentations(each) else each for each in given]
+            self._compose = as_dataset_pipeline(steps, pil=pil)
+        self._may_need_pillow = not pil and _converts_from_pillow(given)
+
+    def __call__(self, sample: Sample, fields: Fields) -> Sample:
+        if self._compose:
+            return sample | self._run(self._compose, sample, fields)
+        try:
+            return self._call(sample, fields, pil=self._pil)
+        except (TypeError, AttributeError, ValueError):
+            if self._pil or not self._may_need_pillow:
+                raise
+        result = self._call(sample, fields, pil=True)
+        self._pil = True
+        return result
+
+    def _call(self, sample: Sample, fields: Fields, *, pil: bool) -> Sample:
+        sample = {name: as_pillow(x.numpy()) if pil and fields[name].is_image else x for name, x in sample.items()}
+        if self._transforms is not None:
+            sample |= _transformed_together(sample, fields, self._transforms)
+        if self._transform is not None:
+            sample[self._main] = self._transform(sample[self._main])
+        return sample
+
+    def _run(self, compose: Compose, sample: Sample, fields: Fields) -> Sample:
+        """Images keep their dtype, unless the pipeline makes floats of them."""
+        own = {name: field for name, field in fields.items() if field.is_decoded}
+        spec = BatchSpec(own, 1, CPU, ignore_index=self._manifest.ignore_index, boxes=self._boxes(sample, fields))
+        result = compose.run(Samples.of({name: [sample[name]] for name in own}, spec), torch.default_generator)
+        changed, are_floats = {}, result.spec.scaled or compose.normalizes
+        for name, (x,) in result.block.items():
+            if own[name].is_mask:
+                changed[name] = x.long()
+            elif are_floats and not x.is_complex():
+                changed[name] = as_float(x, own[name].white)
+            else:
+                changed[name] = as_stored(x, sample[name].dtype, own[name].white)
+        if (boxes := result.spec.boxes) is not None:
+            changed |= {name: torch.tensor(boxes.by_field[name]) for name in _OF_BOXES if name in sample}
+        return changed
+
+    def _boxes(self, sample: Sample, fields: Fields) -> Boxes | None:
+        if not (self._manifest.boxes and _has_boxes(fields)):
+            return None
+        corners, labels, ignored = (sample[name].numpy() for name in _OF_BOXES[:3])
+        keypoints = sample["keypoints"].numpy() if "keypoints" in sample else np.zeros((len(labels), 0, 3))
+        owners, flip_idx = np.zeros(len(labels), np.int64), self._manifest.boxes.whole_flip_idx
+        return Boxes(owners, corners, labels, ignored, keypoints, np.eye(3)[None], flip_idx)
+
+
+def as_dataset_pipeline(transform: object, *, pil: bool) -> Compose:
+    """Return a dataset's transform as a Compose, whose functions get what the dataset would give them."""
+    return for_one_image(transform, pil=pil or _converts_from_pillow(transform))
+
+
+def check_for_pillow(fields: Fields) -> None:
     for name, field in fields.items():
         if field.has_values and not (field.is_image and has_pillow_mode(field.dtype, field.channels)):
             raise UsageError(f"Pillow has no image of {field.dtype} {field.shape}, as '{name}' is. Leave out pil=True.")
 
 
-def check_transform(argument: str, transform: Callable[..., Any], mapped: MappedSplit, *, pil: bool) -> None:
-    """`argument` is transform, target_transform or transforms."""
+def check_transform(argument: str, transform: Any, mapped: MappedSplit, *, pil: bool) -> None:
+    """Refuse a transform that cannot be right. `argument` is transform, target_transform or transforms."""
     fields = mapped.split.fields
     partners = [name for name, field in fields.items() if field.has_size and name != "image"]
-    if "boxes" in fields and fields["boxes"].is_of_boxes:
+    if _has_boxes(fields):
         partners.append("boxes")
-    if argument == "target_transform" and partners and "label" not in fields:
-        raise UsageError(
-            f"target_transform= gets the label, and split '{mapped.name}' has none, so {some(partners)} would stay "
-            "unchanged. Pass a function of the whole sample as transforms=."
-        )
-    if argument == "transform" and partners and fields[mapped.split.main].has_size:
+    if argument == "target_transform":
+        if partners and "label" not in fields:
+            raise UsageError(
+                f"target_transform= gets the label, and split '{mapped.name}' has none, so {some(partners)} would "
+                "stay unchanged. Pass a function of the whole sample as transforms=."
+            )
+    elif needs_translation(transform):
+        as_dataset_pipeline(transform, pil=pil)
+    elif argument == "transforms":
+        _refuse_flipping_keypoints(transform, mapped)
+    elif partners and fields["image"].has_size:
+        image = fields["image"] if fields["image"].numel else fields["image"].resized(_PROBED_SIZE)
+        form = Form.PILLOW if pil else Form.UNCONVERTED if _converts_from_pillow(transform) else Form.TENSOR
         only_pairs = all(fields[name].has_values for name in partners)
-        if _moves(transform, fields["image"], pil=pil, may_resize=only_pairs):
+        if ImageStep([transform], form).moves_pixels(BatchSpec({"image": image}, 1, CPU), may_resize=only_pairs):
             raise UsageError(
                 f"transform= gets the image alone and moves its pixels, so {some(partners)} would no longer line up. "
                 "Pass torchvision's v2 transforms as transforms=, which moves them all together."
             )
-    if argument == "transforms" and (spec := mapped.manifest.boxes) and len(spec.keypoints) > 1:
-        flips = [name for name in map(name_of, _within(transform)) if name.endswith("Flip")]
-        if flips and spec.flip_idx != tuple(range(len(spec.keypoints))):
-            raise UsageError(
-                f"torchvision's {flips[0]} does not swap left and right keypoints. Leave it out, or give it to a "
-                "Loader as augment=, which does."
-            )
 
 
-def _within(transform: object) -> Iterator[object]:
-    """Yield a transform and all those inside it, but for those that never run."""
-    if getattr(transform, "p", 1) != 0:
-        yield transform
-        for inner in getattr(transform, "transforms", ()):
-            yield from _within(inner)
+def _refuse_flipping_keypoints(transform: Any, mapped: MappedSplit) -> None:
+    spec = mapped.manifest.boxes
+    flips = [name for name in map(name_of, within(transform)) if name.endswith("Flip")]
+    if flips and spec and len(spec.keypoints) > 1 and spec.flip_idx != tuple(range(len(spec.keypoints))):
+        raise UsageError(
+            f"torchvision's {flips[0]} does not swap left and right keypoints. Leave it out, or give it to a "
+            "Loader as augment=, which does."
+        )
 
 
-def _moves(transform: Callable[..., Any], field: Field, *, pil: bool, may_resize: bool) -> bool:
-    """Known transforms say so themselves, however seldom they run. The others are tried."""
-    known = []
-    for each in _within(transform):
-        with suppress(UsageError):
-            known += [] if hasattr(each, "transforms") else list(as_compose(each).walk())
-    if any(step.moves and not (step.resizes or step.crops) for step in known):  # those two may change nothing
-        return True
+def _converts_from_pillow(transform: object) -> bool:
+    """Say whether a pipeline holds a conversion that takes no tensor, and so was written for Pillow images."""
+    if isinstance(transform, list | tuple):
+        return any(map(_converts_from_pillow, transform))
+    return any(name_of(each) in ("ToTensor", "PILToTensor") for each in within(transform))
 
-    def run(picture: Tensor, seed: int) -> Tensor:
-        dtype = getattr(torch, field.dtype)
-        stored = as_stored(picture, dtype, field.white if field.white > 1 or dtype.is_floating_point else 100)
-        with seeded(seed, CPU):
-            result = transform(as_pillow(stored.numpy()) if pil else stored)
-        if isinstance(result, Tensor):
-            return result.as_subclass(Tensor)
-        values = torch.from_numpy(np.array(result, np.float32))
-        is_channels_last = values.ndim == 3 and values.shape[2] <= 4 < values.shape[0]
-        return values.permute(2, 0, 1) if is_channels_last else values
 
-    shape = field.shape if field.numel else field.resized(_PROBED_SIZE).shape
-    return moves_pixels(run, shape, CPU, may_resize=may_resize)
+def _has_boxes(fields: Fields) -> bool:
+    return "boxes" in fields and fields["boxes"].is_of_boxes
+
+
+def _transformed_together(sample: Sample, fields: Fields, transforms: Callable[..., Any]) -> Sample:
+    """Call `transforms` with the image, then a dict of the boxes if there are any, and then the mask and the pairs."""
+    names = [name for name, field in fields.items() if field.is_decoded]
+    parts = [_wrapped(sample[name], fields[name]) for name in names]
+    if _has_boxes(fields):
+        size = _size(sample["image"])
+        parts.insert(1, as_target(sample["boxes"], sample["box_labels"], sample.get("keypoints"), size))
+    results = list(transforms(*parts)) if len(parts) > 1 else [transforms(*parts)]
+    changed = _from_target(results.pop(1), sample, _size(results[0])) if _has_boxes(fields) else {}
+    changed |= zip(names, results, strict=True)
+    return {name: x.as_subclass(Tensor) if isinstance(x, Tensor) else x for name, x in changed.items()}
+
+
+def _wrapped(x: Any, field: Field) -> Any:
+    """torchvision's v2 transforms tell the parts of a sample apart by their types."""
+    kinds = import_module("torchvision.tv_tensors")
+    return (kinds.Mask if field.is_mask else kinds.Image)(x) if field.has_size and isinstance(x, Tensor) else x
+
+
+def _size(image: Any) -> Size:
+    return (image.shape[-2], image.shape[-1]) if isinstance(image, Tensor) else (image.height, image.width)
+
+
+def _from_target(target: dict[str, Any], sample: Sample, size: Size) -> Sample:
+    kept = kept_boxes(target, len(sample["boxes"]))
+    parts = {"boxes": target["boxes"], "box_labels": target["labels"], "box_ignored": sample["box_ignored"][kept]}
+    if "keypoints" in sample:
+        places = kept_keypoints(target, kept)
+        is_inside = ((places >= 0) & (places <= places.new_tensor(size[::-1]))).all(2, keepdim=True)
+        seen = sample["keypoints"][kept, :, 2:] * is_inside
+        parts["keypoints"] = torch.cat([places * (seen > 0), seen], 2)
+    return parts

@@ -139,8 +139,13 @@ class SlowStep(Opaque):
             mode = getattr(result, "mode", None)
             if mode in ("1", "P") and not field.is_mask:  # these hold bits and indices, not levels
                 result = result.convert("L" if field.channels == 1 else "RGB")
-            x = torch.from_numpy(np.array(result))
-            x = x.permute(2, 0, 1) if x.ndim == 3 and (mode or channels_last) else x
+            if mode == "RGB":
+                array = np.stack([np.asarray(plane) for plane in result.split()])
+            else:
+                array = np.asarray(result)
+                array = array.transpose(2, 0, 1) if array.ndim == 3 and (mode or channels_last) else array
+                array = np.array(array, order="C")
+            x = torch.from_numpy(array)
             x = as_float(x, field.white) if mode == "I" and not field.is_mask else x
         else:
             raise UsageError(

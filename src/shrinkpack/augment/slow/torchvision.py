@@ -67,6 +67,9 @@ class ImageStep(SlowStep):
                 image = function(_as_v2_image(image) if _is_v2(function) else image)
         return Sample({batch.main: self.result(image, given, batch, batch.main)})
 
+    def moves_pixels(self, batch: BatchSpec, *, may_resize: bool) -> bool:
+        return not all(map(is_pillow_filter, self.code)) and super().moves_pixels(batch, may_resize=may_resize)
+
     def image(self, sample: Sample, batch: BatchSpec, name: str) -> Any:
         """Return the image or a pair in this step's form."""
         field = batch.fields[name]

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, Subset
 
-from shrinkpack.augment import Compose, as_compose
+from shrinkpack.augment import Compose
+from shrinkpack.augment.translate import needs_translation
 from shrinkpack.errors import UsageError
 from shrinkpack.loading.common.draws import Indices
 from shrinkpack.loading.common.script_sampler import ScriptSampler
 from shrinkpack.loading.dataset import PackDataset, dataset_over
 from shrinkpack.loading.rows.mapped import MappedSplit
+from shrinkpack.loading.sample_transforms import as_dataset_pipeline
 
 
 class Unwrapped(NamedTuple):
@@ -70,9 +72,11 @@ class GivenDataset:
         current = data.transforms, data.transform, data.target_transform
         if self._transforms and all(now is before for now, before in zip(current, self._transforms, strict=True)):
             return {}
-        steps = [as_compose(each) for each in (data.transforms, data.transform) if each is not None]
+        steps = [
+            as_dataset_pipeline(each, pil=data.pil) for each in (data.transforms, data.transform) if each is not None
+        ]
         has_pairs = any(field.has_values and name != "image" for name, field in data.fields.items())
-        if data.transform is not None and has_pairs and steps[-1].resizes:
+        if data.transform is not None and not needs_translation(data.transform) and has_pairs and steps[-1].resizes:
             raise UsageError(
                 "The dataset's transform resizes the image alone, and a Loader would resize its pairs too. "
                 "Pack each at the size that it needs, or use a DataLoader."

@@ -113,7 +113,7 @@ class Work:
         count = len(block[spec.main])
         rows = np.arange(count)
         span = Span(Draw(rows, rows[:0], count, CPU, views=(DrawnView(augmentation),)), 0, count)
-        read = Read(span, (Tensors(fields, {name: x.contiguous() for name, x in block.items()}),))
+        read = Read(span, (Tensors(fields, {name: _contiguous(x) for name, x in block.items()}),))
         (made,) = CpuBackend(Target(list(block), casts, CPU), is_thread_safe=False).make([read], count)
         return made.views[0]
 
@@ -126,6 +126,11 @@ def _steps_for_worker(steps: Sequence[Transform], samples: Samples) -> int:
         return steps_to_one_size(steps, samples.sizes) or len(steps)
     spec = samples.spec
     return len(steps) if spec.main in spec.aligned and ends_with_any_size(steps, spec.size) else 0
+
+
+def _contiguous(x: Tensor) -> Tensor:
+    """numpy separates the channels of a decoded picture several times as quickly as torch."""
+    return x if x.is_contiguous() else torch.from_numpy(np.ascontiguousarray(x.numpy()))
 
 
 def _copied(samples: Samples) -> Samples:
@@ -145,5 +150,5 @@ def _to_send(samples: Samples) -> Arrays:
             x = x.to(torch.uint8 if holds(torch.uint8, low) and holds(torch.uint8, high) else torch.int32)
         elif x.is_floating_point() and field.dtype != "float64":
             x = x.float()
-        arrays[name] = x.contiguous().numpy()
+        arrays[name] = _contiguous(x).numpy()
     return arrays
