@@ -90,8 +90,8 @@ def test_a_baked_source_gives_its_clean_rows(src, out, features, tmp_path):
 def test_masks_follow_the_variants_and_pairs_are_named(src, out, features, tmp_path):
     photos(src, 2, "png", tmp_path / "masks")
     pack(src, out, size=16, mask=tmp_path / "masks", pair={"again": str(photos(tmp_path / "pairs", 2, "png"))})
-    result = precompute(lambda x: x.mean(1), out, features, variants=[None, MIRROR])
-    assert "no again" in result.warnings[0].message
+    with pytest.warns(shrinkpack.ShrinkpackWarning, match="the result has no again"):
+        precompute(lambda x: x.mean(1), out, features, variants=[None, MIRROR])
     for id, rows in stored(features, "mask").items():
         mask = torch.tensor(np.asarray(Image.open(tmp_path / "masks" / id).resize((16, 16), Image.NEAREST)))
         torch.testing.assert_close(rows, [mask, mask.flip(-1)])

@@ -79,6 +79,25 @@ def test_another_module_computes_everything_again(data, features, change):
     assert precompute(net, data, features).computed == 20
 
 
+@pytest.mark.parametrize("change", [("SCALE = 2", "SCALE = 3"), ("shift = 1", "shift = 2"), ("x.sin()", "x.cos()")])
+def test_a_module_is_also_known_by_the_constants_and_helpers_of_its_file(data, features, change):
+    script = """
+import torch
+SCALE = 2
+def helper(x):
+    return x.sin()
+class Own(torch.nn.Module):
+    shift = 1
+    def forward(self, x):
+        return helper(x) * SCALE + self.shift
+"""
+    counts = []
+    for text in (script, "# a comment\n" + script, script.replace(*change)):
+        exec(text, namespace := {"__name__": "script"})
+        counts.append(precompute(namespace["Own"](), data, features).computed)
+    assert counts == [20, 0, 20]
+
+
 def test_other_arguments_compute_everything_again(src, data, features):
     steps = [
         {},

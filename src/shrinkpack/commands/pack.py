@@ -39,7 +39,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
         head = read_head(storage)
         previous = head.manifest
         if previous and previous.precomputed:
-            raise UsageError(f"{storage.label} holds precomputed features. Run precompute to update or repair it.")
+            raise UsageError(f"{storage.label} holds precomputed features. Use precompute, which takes --repair too.")
         if previous and previous.is_altered and not options.fresh:
             raise PackError(alteration(storage.label))
         settings, source = _open(options, previous, storage, progress)

@@ -26,10 +26,12 @@ from shrinkpack.precomputing.ranks import Team
 from shrinkpack.precomputing.source import SourcePack
 from shrinkpack.precomputing.variants import Variants
 from shrinkpack.results import PrecomputeResult, Progress
+from shrinkpack.safeguards.new_warnings import show_new_warnings
 from shrinkpack.safeguards.overlap import refuse_overlap
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import Skipped
-from shrinkpack.store.manifest import Manifest, Precomputed, alteration
+from shrinkpack.store.locations import MANIFEST
+from shrinkpack.store.manifest import Manifest, Precomputed
 from shrinkpack.store.publish import clear_work, prune, read_head
 from shrinkpack.store.storage import Storage
 from shrinkpack.store.upkeep import Upkeep, read_upkeep
@@ -148,6 +150,7 @@ class _Run:
         assemble_shards(plan, cache, storage, Inline(), self._progress)
         upkeep = Upkeep(self._state, settings.recipe, Skipped([], False, []), source_names(settings.options))
         manifest = publish_manifest(storage, self._head, plan.manifest(self._made), upkeep)
+        show_new_warnings(storage, self._progress, [])
         prune(storage, settings.options.keep)
         clear_work(storage, cache.spools)
         return manifest
@@ -171,7 +174,7 @@ def _settings(storage: Storage, previous: Manifest | None, options: Options, sou
     if previous and not previous.precomputed:
         raise UsageError(f"{storage.label} is a pack of images, which this would replace. Name another OUT.")
     if previous and previous.is_altered:
-        raise PackError(alteration(storage.label))
+        raise PackError(f"{storage.label}/{MANIFEST} has been altered. Undo the edit, or name another OUT.")
     upkeep = read_upkeep(storage, previous) if previous else None
     options = replace(options, keep=options.keep or (upkeep.recipe.get("keep") if upkeep else None))
     recipe = {"label_column": source.recipe.get("label_column", []), "keep": options.keep}

@@ -62,6 +62,7 @@ class Function:
             for module in self.modules:
                 for part in module.modules():
                     stack.callback(setattr, part, "training", part.training)
+                stack.callback(module.train, module.training)  # which may do more, such as unmerge an adapter
                 module.eval()
                 if self._moves:
                     stack.callback(module.to, self._home)

@@ -9,9 +9,10 @@ import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
+from functools import partial
 from hashlib import sha256
 from os import PathLike
-from types import CodeType
+from types import CodeType, FunctionType
 
 import numpy as np
 import torch
@@ -81,16 +82,19 @@ def _weights(module: nn.Module) -> object:
     buffers = dict(module.named_buffers(remove_duplicate=False))
     state = {name: describe(value) for name, value in module.state_dict().items() if name not in buffers}
     structure = [(name, type(part).__qualname__) for name, part in module.named_modules()]
-    classes = dict.fromkeys(cls for part in module.modules() for cls in type(part).__mro__)
-    code = [_methods(cls) for cls in classes if not cls.__module__.startswith(("torch.nn.", "torch.jit."))]
-    scripts = [getattr(part, "code", None) for part in module.modules() if isinstance(part, torch.jit.ScriptModule)]
+    methods = [method for cls in _own_classes(module) for method in _methods(cls)]
+    code = [[describe(method.__code__), describe(method.__defaults__)] for method in methods]
+    traced = (torch.jit.ScriptModule, torch.fx.GraphModule)
+    scripts = [getattr(part, "code", None) for part in module.modules() if isinstance(part, traced)]
     return state, structure, code, scripts
 
 
 def _attributes(modules: Iterable[nn.Module]) -> dict[str, str]:
-    """Return a digest of each buffer, hook and other attribute of these modules and of their parts."""
+    """Return a digest of each buffer, hook, constant and other attribute of these modules and of their parts."""
     found = {}
     for number, module in enumerate(modules):
+        for cls in _own_classes(_uncompiled(module)):
+            found |= {f"{cls.__qualname__}.{name}": digest(describe(value)) for name, value in _constants(cls).items()}
         for path, part in _uncompiled(module).named_modules(prefix=str(number)):
             values = {name: value for name, value in vars(part).items() if name not in _BOOKKEEPING}
             values |= {name: list(getattr(part, name).values()) for name in _HOOKS}
@@ -114,8 +118,11 @@ def describe(value: object, depth: int = _DEPTH) -> object:
         return value.co_code, value.co_names, describe(value.co_consts)
     if not depth:
         return type(value).__qualname__
-    if inspect.isfunction(value := inspect.unwrap(value) if inspect.isfunction(value) else value):
-        return describe((value.__code__, value.__defaults__, value.__kwdefaults__), depth)
+    if isinstance(value, FunctionType):
+        enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
+        return describe((value.__code__, value.__defaults__, value.__kwdefaults__, enclosed), depth)
+    if isinstance(value, partial):
+        return describe((value.func, value.args, value.keywords), depth)
     if isinstance(value, list | tuple):
         return [describe(item, depth - 1) for item in value]
     if isinstance(value, set | frozenset):
@@ -130,5 +137,25 @@ def describe(value: object, depth: int = _DEPTH) -> object:
     return type(value).__qualname__, describe(public, depth)
 
 
-def _methods(cls: type) -> object:
-    return {name: describe(member) for name, member in vars(cls).items() if inspect.isfunction(member)}
+def _own_classes(module: nn.Module) -> list[type]:
+    """Return the classes of a module and of its parts, but for torch's, so that a newer torch causes no work."""
+    classes = dict.fromkeys(cls for part in module.modules() for cls in type(part).__mro__)
+    return [cls for cls in classes if not cls.__module__.startswith(("torch.", "builtins"))]
+
+
+def _methods(cls: type) -> list[FunctionType]:
+    unwrapped = (inspect.unwrap(member) for member in vars(cls).values() if isinstance(member, FunctionType))
+    return [method for method in unwrapped if isinstance(method, FunctionType)]
+
+
+def _constants(cls: type) -> dict[str, object]:
+    """Return the constants of a class, and the constants and functions of its file that its methods name."""
+    named = {name: value for name, value in vars(cls).items() if not name.startswith("__")}
+    for method in _methods(cls):
+        named |= {name: method.__globals__[name] for name in method.__code__.co_names if name in method.__globals__}
+    return {
+        name: value
+        for name, value in named.items()
+        if isinstance(value, str | int | float | tuple | Tensor)
+        or (inspect.isfunction(value) and value.__module__ == cls.__module__ and name not in vars(cls))
+    }
