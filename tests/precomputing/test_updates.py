@@ -113,6 +113,13 @@ def test_other_arguments_compute_everything_again(src, data, features):
         assert precompute(Net(), data, features, version=2).computed == 20
 
 
+def test_a_pasted_pipeline_is_known_by_its_arguments(data, features, monkeypatch):
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+    library = pytest.importorskip("albumentations")
+    pipelines = (library.Compose([library.Resize(12, 16), library.Normalize(0.5, std)]) for std in (0.2, 0.2, 0.3))
+    assert [precompute(Net(), data, features, augment=each).computed for each in pipelines] == [20, 0, 20]
+
+
 def test_new_statistics_make_normalised_features_stale(src, data, features):
     precompute(Net(), data, features, normalize=True)
     draw(src, "train/cat/new.png")

@@ -62,8 +62,10 @@ class Function:
             for module in self.modules:
                 for part in module.modules():
                     stack.callback(setattr, part, "training", part.training)
-                stack.callback(module.train, module.training)  # which may do more, such as unmerge an adapter
-                module.eval()
+                was_training = module.training
+                with suppress(NotImplementedError):  # an exported program keeps the mode that it was exported in
+                    module.eval()
+                    stack.callback(module.train, was_training)  # which may do more, such as unmerge an adapter
                 if self._moves:
                     stack.callback(module.to, self._home)
                     module.to(self.device)

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
-from shrinkpack.errors import PackError, Problem, UsageError
+from shrinkpack.errors import Problem, UsageError
 from shrinkpack.options import Options
 from shrinkpack.packing.plan import make_plan
 from shrinkpack.packing.settings import PackSettings
 from shrinkpack.precomputing.plan import find_rows
 from shrinkpack.precomputing.source import SourcePack
+from shrinkpack.store import open_storage
+from shrinkpack.store.locations import MANIFEST, pack_folder
 from shrinkpack.store.manifest import Manifest
 from shrinkpack.store.storage import Storage
 from shrinkpack.store.upkeep import Upkeep
@@ -20,13 +22,11 @@ def find_staleness(storage: Storage, manifest: Manifest, upkeep: Upkeep, options
     remedy = f"{storage.label} holds features, so give --source the one pack that they were computed from."
     if len(options.source) > 1 or not isinstance(options.source[0], str):
         raise UsageError(remedy)
+    if not open_storage(pack_folder(options.source[0]), options.storage_options).stat(MANIFEST):
+        raise UsageError(remedy)
     buckets = tuple((height, width) for height, width in made.arguments["buckets"])
     options = replace(options, src=options.source, normalize=made.arguments["normalize"], buckets=buckets)
-    try:
-        source = SourcePack(options)
-    except PackError as error:
-        raise PackError(f"{remedy} {error}") from None
-    inventory = source.inventory()
+    inventory = SourcePack(options).inventory()
     spec, cache = find_rows(storage, PackSettings(options, manifest, None, upkeep.recipe, upkeep), inventory, made)
     plan = make_plan(inventory, spec, cache)
     if not (words := "; ".join(plan.differences())):

@@ -1,12 +1,15 @@
 """`augment` and `variants` become the pipelines through which a sample reaches the function."""
 
 from collections import Counter
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import torch
 
 from shrinkpack.augment import Compose, as_compose
 from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.samples import Samples
+from shrinkpack.augment.slow.step import SlowStep, within
 from shrinkpack.digests import digest
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field
@@ -14,8 +17,9 @@ from shrinkpack.loading.common.devices import CPU
 from shrinkpack.options import Options
 from shrinkpack.precomputing.identity import describe
 
-_DRAWS = 4096  # samples for which built-in transforms draw, so that even a rare change shows
-_TRIALS = 24  # calls of the user's own code
+_DEPTH = 16  # how far into nested transforms their digest looks
+_TRIALS = 32  # runs on one image, in which a pipeline that draws random numbers must always give the same result
+_ROOM = 16  # pixels
 
 
 class Variant(NamedTuple):
@@ -61,11 +65,13 @@ class Variants:
     def _variant(self, compose: Compose, words: str) -> Variant:
         if mixing := [step for step in compose.walk() if step.mixes]:
             raise UsageError(f"{mixing[0]!r} mixes samples, whose labels would then be wrong. Leave it out.")
-        steps = compose.spec if compose.is_built_in else digest(describe(compose.transforms, 8))
+        steps = compose.spec
+        if steps is None or not compose.is_built_in:
+            steps = digest(describe(compose.transforms, _DEPTH))
         draws = ""
         if _is_random(compose, self._image):
-            self._seen[str(steps)] += 1
-            draws = digest(self._options.seed, steps, self._seen[str(steps)])
+            self._seen[steps] += 1
+            draws = digest(self._options.seed, steps, self._seen[steps])
         is_known = compose.is_built_in or self._options.version is not None
         return Variant(compose, words, draws, digest(self._function, steps, draws, "" if is_known else self._run))
 
@@ -81,14 +87,21 @@ def _words(compose: Compose) -> str:
 
 def _is_random(compose: Compose, image: Field) -> bool:
     """Say whether it treats one image in several ways. A flip with p=1 does not."""
+    foreign = (each for step in compose.walk() if isinstance(step, SlowStep) for each in step.code)
+    chances = (getattr(step, "p", None) for step in chain(compose.walk(), *map(within, foreign)))
+    if any(isinstance(chance, float) and 0 < chance < 1 for chance in chances):
+        return True
+    if not compose.transforms:
+        return False
+    if compose.is_built_in and image.has_size:  # a random crop may have no room in this image, and some in another
+        image = image.resized((image.size[0] + _ROOM, image.size[1] + _ROOM))
     generator = torch.Generator().manual_seed(0)
-    if compose.is_built_in:
-        operations = compose.prepare(_DRAWS, BatchSpec({"image": image}, _DRAWS, CPU), generator).walk()
-        return any(bool((drawn != drawn[:1]).any()) for each in operations for drawn in each.params.values())
-    noise = torch.rand((1, *image.shape), generator=generator, device=CPU)
-    noise = (noise * image.white).to(getattr(torch, image.dtype))
-    batch = BatchSpec({"image": image}, 1, CPU)
-    first, *others = (
-        compose.prepare(1, batch, generator)({"image": noise.clone()}, 0)["image"] for _ in range(_TRIALS)
-    )
-    return not all(torch.equal(first, other) for other in others)
+    noise = torch.rand(image.shape, generator=generator, device=CPU).mul(image.white).to(getattr(torch, image.dtype))
+    batch, state = BatchSpec({"image": image}, 1, CPU), generator.get_state()
+
+    def result() -> torch.Tensor:
+        return compose.run(Samples.of({"image": [noise.clone()]}, batch), generator).tensors["image"][0]
+
+    first = result()
+    has_drawn = not torch.equal(state, generator.get_state())
+    return has_drawn and not all(torch.equal(first, result()) for _ in range(_TRIALS))
