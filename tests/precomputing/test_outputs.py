@@ -64,6 +64,17 @@ def test_a_dict_gives_fields_of_any_dtype(src, data, features):
     assert "bfloat16" in call("info", features).stdout
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("home", "device"), [("cuda", None), ("cpu", "cuda")])
+def test_a_module_runs_on_a_gpu_and_ends_where_it_was(data, features, tmp_path, home, device):
+    devices, norm = set(), torch.nn.BatchNorm2d(1).to(home)
+    norm.register_forward_hook(lambda module, inputs, output: devices.add(output.device.type))
+    precompute(norm, data, features, device=device, variants=[None, MIRROR])
+    assert (devices, norm.weight.device.type) == ({"cuda"}, home)
+    precompute(torch.nn.BatchNorm2d(1), data, tmp_path / "on-cpu", variants=[None, MIRROR])
+    torch.testing.assert_close(stored(features), stored(tmp_path / "on-cpu"))
+
+
 def test_a_module_in_half_precision_gets_such_images(data, features):
     precompute(Net().bfloat16(), data, features)
     assert PackDataset(features)[0][0].dtype == PackDataset(features).tensors()[0].dtype == torch.bfloat16

@@ -248,7 +248,7 @@ def _field(entry: tuple[str, Mapping[str, Any]]) -> str:
     sides = field["shape"]
     if sides[-2:] == [0, 0]:  # Each encoded image has a size of its own.
         sides = [*sides[:-2], "H", "W"]
-    shape = "x".join(map(str, sides))
+    shape = "x".join(str(side or "N") for side in sides)  # Features may differ along any axis.
     return " ".join(filter(None, (name, field["dtype"], shape, field.get("encoding"))))
 
 

@@ -7,7 +7,7 @@ from secrets import token_hex
 from typing import Any
 
 from shrinkpack.digests import digest
-from shrinkpack.errors import PackError, StorageError, UsageError, counted
+from shrinkpack.errors import PackError, StorageError, UsageError
 from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.loading.options import parse_normalize
 from shrinkpack.oddities.images import DecodeWarnings
@@ -49,7 +49,9 @@ def precompute(pack: str, out: str, options: Options, progress: Progress) -> Pre
     with Team(alone=options.world_size == 1) as team, function.ready():
         progress.quiet |= not team.leads
         with storage.lock(options.wait) if team.leads else nullcontext():
-            return _Run(function, storage, options, team, progress).update()
+            result = team.share(_Run(function, storage, options, team, progress).update())[0]
+    assert result
+    return result
 
 
 class _Run:
@@ -75,11 +77,11 @@ class _Run:
         self._made = Precomputed(known_as, self._variants.plain.key, train, _arguments(options, self._variants))
         self._state = digest(self._source.state, self._made.plain, train, self._settings.recipe)
 
-    def update(self) -> PrecomputeResult:
-        """Return the same result on every rank."""
+    def update(self) -> PrecomputeResult | None:
+        """Bring the pack up to date. Only rank 0 gets the result."""
         storage, settings, team = self._storage, self._settings, self._team
         if team.share(team.leads and is_up_to_date(storage, settings, self._state))[0]:
-            return team.share(PrecomputeResult(**vars(leave_as_it_is(storage, settings))) if team.leads else None)[0]
+            return PrecomputeResult(**vars(leave_as_it_is(storage, settings))) if team.leads else None
 
         self._progress.warn(*self._source.left_out())
         inventory = self._source.inventory()
@@ -89,13 +91,13 @@ class _Run:
             missing = self._find_missing(inventory, cache, outputs)
             computed = self._compute(missing, cache, outputs)
             if not team.leads:
-                return team.share(None)[0]
+                return None
             if team.size > 1:
                 self._gather(inventory, cache, outputs)
             plan = FeaturePlan.of(inventory, spec, cache, outputs.names)
             manifest = self._publish(plan, cache)
         changed = manifest is not settings.previous or bool(plan.to_write)
-        result = replace(
+        return replace(
             PrecomputeResult(**vars(unchanged_result(storage, manifest, settings, []))),
             computed=computed,
             decoded=len(missing),
@@ -105,7 +107,6 @@ class _Run:
             reasons=self._reasons(plan) if changed else [],
             warnings=self._progress.warnings,
         )
-        return team.share(result)[0]
 
     def _find_missing(self, inventory: Inventory, cache: RowCache, outputs: Outputs) -> list[Sample]:
         """Take up any unfinished work, and return one sample for each row that is still missing."""
@@ -166,7 +167,7 @@ class _Run:
         before = previous.precomputed.arguments
         if names := [name for name, value in made.arguments.items() if before.get(name) != value]:
             return [f"other arguments: {', '.join(names)}"]
-        return plan.differences() + [f"{counted(len(plan.damaged), 'file')} damaged"] * bool(plan.damaged)
+        return [*plan.differences(), f"{len(plan.damaged):,} damaged"] if plan.damaged else plan.differences()
 
 
 def _settings(storage: Storage, previous: Manifest | None, options: Options, source: Manifest) -> PackSettings:

@@ -173,7 +173,7 @@ class Computation:
 
     def _old_rows(self, sample: Sample) -> dict[str, OldRow]:
         """Return the variants of a sample that the pack holds, by their keys."""
-        found = {}
+        found: dict[str, OldRow] = {}
         for keys in self._old_variants:
             holder, row, _ = self._cache.rows.get(row_key(sample, keys), (None, 0, ()))
             if isinstance(holder, CachedShard):

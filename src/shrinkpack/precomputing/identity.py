@@ -91,7 +91,7 @@ def _weights(module: nn.Module) -> object:
 
 def _attributes(modules: Iterable[nn.Module]) -> dict[str, str]:
     """Return a digest of each buffer, hook, constant and other attribute of these modules and of their parts."""
-    found = {}
+    found: dict[str, str] = {}
     for number, module in enumerate(modules):
         for cls in _own_classes(_uncompiled(module)):
             found |= {f"{cls.__qualname__}.{name}": digest(describe(value)) for name, value in _constants(cls).items()}

@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 from itertools import count
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch.distributed as dist
 
@@ -41,7 +41,8 @@ class Team:
             store, self.rank, self.size = _launchers_store()
         if self.size > 1:
             restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
-            self._store = dist.PrefixStore(f"shrinkpack/{restarts}/{next(_calls)}", store)
+            prefix = f"shrinkpack/{restarts}/{next(_calls)}"
+            self._store: Any = dist.PrefixStore(prefix, store)  # type: ignore[attr-defined]
             self._arrive()
 
     def __enter__(self) -> "Team":
@@ -86,5 +87,5 @@ class Team:
 
 
 @cache
-def _launchers_store() -> tuple[dist.Store, int, int]:
-    return next(dist.rendezvous("env://"))
+def _launchers_store() -> tuple[Any, int, int]:
+    return next(dist.rendezvous("env://"))  # type: ignore[attr-defined]

@@ -1,7 +1,7 @@
 """`augment` and `variants` become the pipelines through which a sample reaches the function."""
 
 from collections import Counter
-from itertools import chain, repeat
+from itertools import chain
 from typing import NamedTuple
 
 import torch

@@ -42,9 +42,9 @@ def choose_sampler(mapped: MappedSplit, options: LoaderOptions, indices: Indices
                 "weights, per_class, shares or num_samples. Leave that out."
             )
         rows = _rows(mapped, indices)
-        used, numbers = np.unique(shape_numbers(mapped)[rows], return_inverse=True)
+        used, of_rows = np.unique(shape_numbers(mapped)[rows], return_inverse=True)
         return Buckets(
-            rows, numbers, [_size_in(mapped.split.shapes[at]) for at in used], bool(options.shuffle), **common
+            rows, of_rows, [_size_in(mapped.split.shapes[at]) for at in used], bool(options.shuffle), **common
         )
     if options.per_class:
         rows, classes = _rows(mapped, indices), _classes(mapped, indices, "per_class", "Pass a batch_sampler instead.")
