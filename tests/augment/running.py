@@ -58,7 +58,8 @@ EXAMPLES = {
 
 # torch applies these to one sample at a time, since their sizes differ on the way.
 REFRAMED = {"FixedSizeCrop", "Letterbox", "RandomResize", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"}
-FOR_BOXES = {"Mosaic", "RandomIoUCrop", "SanitizeBoundingBoxes"}  # which tests/boxes has
+# tests/boxes has these.
+FOR_BOXES = {"ClampBoundingBoxes", "ConvertBoundingBoxFormat", "Mosaic", "RandomIoUCrop", "SanitizeBoundingBoxes"}
 
 
 def seeded(seed=0):

@@ -22,7 +22,7 @@ ARGUMENTS = {Code.CROP: 2, Code.RESIZE: 4, Code.WARP: 6, Code.TONE: 2, Code.SATU
 ARGUMENTS |= {Code.SOLARIZE: 1, Code.POSTERIZE: 4, Code.SHARPEN: 1, Code.KEEP: 1, Code.MIX: 1, Code.PERSPECTIVE: 9}
 ARGUMENTS |= {Code.BLUR: 1, Code.ADD_NOISE: 3, Code.MEET: 1, Code.BLEND: 1, Code.PASTE: 4}
 ARGUMENTS |= {Code.SCALE: 6, Code.WINDOW: 4, Code.LIFT: 2, Code.PERMUTE: 3}
-ARGUMENTS |= {Code.CURVE: 3, Code.SHIFT_HSV: 3, Code.CLAHE: 1}
+ARGUMENTS |= {Code.CURVE: 3, Code.SHIFT_HSV: 3, Code.CLAHE: 1, Code.TILES: 14}
 NEED_COLOUR = (Code.HUE, Code.PERMUTE, Code.SHIFT_HSV, Code.TO_LAB, Code.FROM_LAB)
 WILD_WHOLE = (-1, 0, 1, 5, 99, 2**16 + 1, 2**21, 2**21 + 1, 2**31 - 1, -(2**31))
 WILD_FLOATS = (np.nan, np.inf, -np.inf, 1e38, -1e38, 1e-45, -1, 0, 0.5, 2**21, 2**23 - 1, 1 - 2**23, 2**31)
@@ -97,7 +97,7 @@ class Case:
 
     def instruction(self, shape, count, code=None):
         """An instruction that fits a sample of this shape, and the shape that it leaves."""
-        r, code = self.r, self.r.choice(list(Code)) if code is None else code
+        r, code = self.r, self.r.choice([each for each in Code if each != Code.TILES]) if code is None else code
         channels, height, width = after = shape
         rows = r.choice([1, count])
         arguments = self.rng.normal(0, r.choice([1, 30]), (rows, ARGUMENTS.get(code, 0)))
@@ -116,6 +116,12 @@ class Case:
             after = r.choice([1, 3]), height, width
         elif code == Code.MEET:
             arguments = -self.rng.integers(0, 2, (count, 1)) * (np.arange(count)[:, None] > 0)
+        elif code == Code.TILES:
+            arguments = self.rng.integers(-width, width + 1, (count, 14))
+            arguments[:, 1], arguments[:, 2::3] = abs(arguments[:, 1]), 0
+            arguments[1:, 2::3] = -self.rng.integers(0, 2, (count - 1, 4))
+        elif code == Code.WARP and r.random() < 0.5:
+            arguments[:, [1, 3]] = 0
         elif code == Code.ONE_HOT and shape == (1, 1, 1):
             after = 1, 1, self.side()
         elif code == Code.BLUR:
@@ -142,6 +148,8 @@ class Case:
             if r.random() < 0.2:
                 at = r.randint(0, len(codes))
                 codes[at:at] = Code.MEET, r.choice([Code.BLEND, Code.PASTE])
+            elif r.random() < 0.2:
+                codes[:0] = Code.TILES, *[Code.WARP] * r.randrange(2)
             for code in codes:
                 step, after = self.instruction(after, count, code)
                 steps.append(step)

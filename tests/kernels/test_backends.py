@@ -33,12 +33,38 @@ def test_random_pipelines_agree_with_torch(on_kernel, tmp_path, seed):
         "RandomCrop((300, 310))",
         "RandomHorizontalFlip(), RandomApply([ColorJitter(0.4, 0, 0.4, 0.1)]), RandomInvert()",
         "RandomCrop(301, 9), ColorJitter(0.4, 0.4, 0.4)",
+        "RandomCrop(301, 9), RandomHorizontalFlip()",
+        "RandomHorizontalFlip(), RandomApply([ColorJitter(0.4, 0.4)]), RandomHorizontalFlip()",
+        "ToTensor(), RandomResizedCrop((290, 333), interpolation='bicubic'), RandomHorizontalFlip()",
+        "RandomAffine(0, (0.1, 0.1), (0.6, 1.4), interpolation='bilinear', fill=9), ColorJitter(0.4, 0, 0.4)",
     ],
 )
 def test_samples_so_large_that_they_end_a_few_rows_at_a_time(on_kernel, tmp_path, spec, options):
     pack = write_pack(tmp_path, fields(np.random.default_rng(0), (3, 307, 320), count=3))
     options = {"batch_size": 3, "seed": 0, "augment": spec, **options}
-    assert_close(on_kernel(pack, **options), on_torch(pack, **options))
+    assert_close(on_kernel(pack, **options), on_torch(pack, **options), atol=2e-4 if "Affine" in spec else 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((3, 300, 310), "uint8"), ((1, 21, 30), "uint16"), ((4, 9, 5), "float32")]
+)
+@pytest.mark.parametrize(
+    "after",
+    [
+        "Pad(0)",
+        "ColorJitter(0.3, 0.3)",
+        "RandomAffine(0, (0.1, 0.1), (0.6, 1.4), interpolation='bilinear', fill=9), RandomHorizontalFlip()",
+        "RandomHorizontalFlip(), RandomApply([RandomRotation(30, 'bilinear')]), CutMix()",
+    ],
+)
+def test_a_mosaic_is_made_in_the_kernel(on_kernel, tmp_path, monkeypatch, shape, dtype, after):
+    arrays = fields(np.random.default_rng(0), shape, dtype, count=7)
+    pack = write_pack(tmp_path, {name: arrays[name] for name in ("image", "mask", "pair")})
+    options = {"batch_size": 5, "seed": 0, "shuffle": True, "augment": f"Mosaic({shape[1:]}, 0.8), {after}"}
+    expected = on_torch(pack, **options)
+    on_kernel(pack)  # At its first use, the CUDA kernel checks itself against torch.
+    monkeypatch.setattr(Operation, "__call__", None)
+    assert_close(on_kernel(pack, **options), expected, atol=2e-4)
 
 
 @pytest.mark.parametrize("shape", [(1, 21, 30), (3, 32, 32), (3, 67, 90), (4, 70, 65)])
@@ -62,7 +88,8 @@ def test_each_transform_is_in_the_kernel_or_known_not_to_be(on_kernel, tmp_path,
     assert_close(on_kernel(pack, batch_size=4, seed=0, augment=spec), expected)
     assert applied == {name} & LEFT_TO_TORCH
     lowered = {kind.__name__ for kind in TRANSLATORS if ".ops." in kind.__module__ or ".choice" in kind.__module__} - {
-        "Reframe"
+        "Reframe",
+        "Tiling",
     } | REFRAMED
     assert lowered == set(TRANSFORMS) - LEFT_TO_TORCH - {"Compose", "Mosaic", "RandomIoUCrop"}
 

@@ -6,7 +6,12 @@ from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation
 from shrinkpack.augment.ops.blur import GaussianBlur
 from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscale
 from shrinkpack.augment.ops.crop import CenterCrop, Pad, RandomCrop
-from shrinkpack.augment.ops.detection import RandomIoUCrop, SanitizeBoundingBoxes
+from shrinkpack.augment.ops.detection import (
+    ClampBoundingBoxes,
+    ConvertBoundingBoxFormat,
+    RandomIoUCrop,
+    SanitizeBoundingBoxes,
+)
 from shrinkpack.augment.ops.distortion import ElasticTransform, RandomPerspective
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
 from shrinkpack.augment.ops.framing import (
@@ -39,8 +44,10 @@ __all__ = [
     "AugMix",
     "AutoAugment",
     "CenterCrop",
+    "ClampBoundingBoxes",
     "ColorJitter",
     "Compose",
+    "ConvertBoundingBoxFormat",
     "CutMix",
     "ElasticTransform",
     "FixedSizeCrop",

@@ -48,6 +48,9 @@ class Code(IntEnum):
     TO_LAB = 32
     FROM_LAB = 33
     CLAHE = 34  # clip limit; shape, for the rows and the columns of its grid. It changes the first channel alone
+    # The y and the x at which four samples meet, and for each of those, in reading order: how many samples further on
+    # it is, and how far it moves down and across; offset as the fill. Only a program's first instruction can be this.
+    TILES = 35
 
 
 class Flag(IntFlag):

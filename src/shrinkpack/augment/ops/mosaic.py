@@ -1,7 +1,6 @@
-"""Mosaic: four samples of a batch on one canvas."""
+"""A mosaic shows four samples of a batch on one canvas."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,15 +18,16 @@ from shrinkpack.fields import Size
 
 _FILL = 114
 _LEAST_VISIBLE = 0.1  # A box of which a smaller share is left shows too little of its object to learn from.
-# The columns of a tile: how many samples further on its own is, its place on the canvas, and how far its pixels move.
+# A tile's columns say how many samples further on its own is, where it lies on the canvas, and how far its pixels move.
 _STEP, _CORNER, _SIZE, _SHIFT = 0, slice(1, 3), slice(3, 5), slice(5, 7)
-_SIDES = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])  # for each tile: whether it is below the centre, and right of it
+_SIDES = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])  # Each tile is below the centre or not, and right of it or not.
 
 
 class Mosaic(Transform):
     """With probability p, a sample and the three before it in its batch meet at a random point near the middle.
 
-    Each has the scale that `Letterbox(size)` would give it, and a sample that is not chosen gets just that.
+    Each has the scale that `Letterbox(size)` would give it, and a sample that is not chosen gets just that. A box of
+    which less than a tenth is left is dropped.
     """
 
     moves = resizes = pads = mixes = True
@@ -54,9 +54,10 @@ class Mosaic(Transform):
 
 
 class Tiling(Transform):
-    """The second part of a Mosaic. It only copies, so every back end leaves it to torch."""
+    """Put the tiles of a Mosaic together, once its samples have one size."""
 
     moves = mixes = True
+    fill = _FILL
 
     def __init__(self, p: float) -> None:
         self.p = p
@@ -70,7 +71,7 @@ class Tiling(Transform):
         return batch
 
     def upload(self, params: Params, device: torch.device) -> Params:
-        return params  # they say what to copy
+        return params  # They say what to copy, which the host must know.
 
     def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         canvas, samples = np.array(batch.size), np.arange(count)[:, None]
@@ -78,7 +79,7 @@ class Tiling(Transform):
         partners = firsts + (samples - firsts - np.arange(4)) % np.minimum(count - firsts, batch.batch_size)
         centres = np.stack([up_to(count, side // 2, generator).numpy() + side // 4 for side in batch.size], 1)[:, None]
         contents = (np.tile(canvas, (count, 1)) if batch.contents is None else batch.contents)[partners]
-        meeting = (canvas - contents) // 2 + contents * (1 - _SIDES)  # the corner of each that lies at the centre
+        meeting = (canvas - contents) // 2 + contents * (1 - _SIDES)  # This corner of each lies at the centre.
         sizes = np.where(_SIDES, canvas - centres, centres)
         tiles = np.concatenate([(partners - samples)[..., None], centres * _SIDES, sizes, centres - meeting], 2)
         whole = np.zeros((4, 7), np.int64)
@@ -86,10 +87,16 @@ class Tiling(Transform):
         is_chosen = chance(count, self.p, generator).numpy()[:, None, None]
         return {"tiles": torch.from_numpy(np.where(is_chosen, tiles, whole))}
 
+    def arguments(self, params: Params) -> np.ndarray:
+        """Return a row for each sample: the point at which its tiles meet, and then each tile's step and shift."""
+        tiles = params["tiles"].numpy()
+        each_tile = np.concatenate([tiles[..., _STEP, None], tiles[..., _SHIFT]], 2)
+        return np.concatenate([tiles[:, 0, _SIZE], each_tile.reshape(len(tiles), -1)], 1)
+
     def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:
         result = dict(block)
         for name in batch.aligned:
-            tiled = _tiled(planes(block[name]), params["tiles"].numpy(), FieldSpec.of(batch, name, _FILL))
+            tiled = _tiled(planes(block[name]), params["tiles"].numpy(), FieldSpec.of(batch, name, self.fill))
             result[name] = tiled.view(block[name].shape)
         return result
 
@@ -105,13 +112,8 @@ class Tiling(Transform):
 
 
 def _tiled(x: Tensor, tiles: np.ndarray, field: FieldSpec) -> Tensor:
-    canvas = torch.empty_like(x, memory_format=torch.contiguous_format)
-    # NumPy copies sooner than torch, whose threads would also compete with the kernel's.
-    is_for_numpy = type(x) is Tensor and x.is_cpu and x.dtype != torch.bfloat16 and not x.requires_grad
-    source: Any = x.numpy() if is_for_numpy else x
-    target: Any = canvas.numpy() if is_for_numpy else canvas
-    for channel, value in enumerate(np.broadcast_to(field.values(x.dtype), x.shape[1]).tolist()):
-        target[:, channel] = value
+    """Copy the tiles of each sample onto a canvas of the fill. This is the reference for the kernels."""
+    canvas = torch.empty_like(x, memory_format=torch.contiguous_format).copy_(field.paint(x))
     shifts = tiles[..., _SHIFT]
     starts = np.maximum(tiles[..., _CORNER], shifts)
     ends = np.minimum(tiles[..., _CORNER] + tiles[..., _SIZE], shifts + x.shape[2:])
@@ -120,5 +122,5 @@ def _tiled(x: Tensor, tiles: np.ndarray, field: FieldSpec) -> Tensor:
         for step, top, left, bottom, right, down, across in own:
             if top < bottom and left < right:
                 rows, columns = slice(top - down, bottom - down), slice(left - across, right - across)
-                target[at, :, top:bottom, left:right] = source[at + step, :, rows, columns]
+                canvas[at, :, top:bottom, left:right] = x[at + step, :, rows, columns]
     return canvas

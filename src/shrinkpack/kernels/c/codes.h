@@ -40,6 +40,7 @@ typedef enum {
     TO_LAB,
     FROM_LAB,
     CLAHE,
+    TILES,
     CODES
 } Code;
 

@@ -21,16 +21,23 @@ static double mean_of(const float *plane, Index count, float low, float high) {
     return total / count;
 }
 
+/* Returns the mean gray of a sample's own planes, as it is after a change of brightness. */
+static float gray_of(const Sample *s, float gain, bool clamps) {
+    float gray = 0;
+    for (Index c = 0; c < s->channels; c++) {
+        double mean =
+            mean_of(s->own + c * s->plane, s->height * s->width, clamps ? 0 : -INFINITY, clamps ? 1 / gain : INFINITY);
+        gray += gain * mean * (s->channels == 3 ? LUMA[c] : 1.0 / s->channels);
+    }
+    return gray;
+}
+
 /* Brightness, as `gain`, and then contrast. Neither is negative, so their two clamps come to one. */
 static Status change_tone(Sample *s, float gain, float contrast, int flags) {
     TRY(make_own(s));
     bool clamps = flags & CLAMP;
     float gray = 0;
-    for (Index c = 0; c < s->channels && flags & CONTRAST; c++) {
-        double mean =
-            mean_of(s->own + c * s->plane, s->height * s->width, clamps ? 0 : -INFINITY, clamps ? 1 / gain : INFINITY);
-        gray += gain * mean * (s->channels == 3 ? LUMA[c] : 1.0 / s->channels);
-    }
+    if (flags & CONTRAST) gray = s->gray ? *s->gray : gray_of(s, gain, clamps);
     float offset = gray * (1 - contrast);
     Floats ends = clamps ? clamp(lane_numbers() * contrast + offset, 0, 1) : lane_numbers(); /* what 0 and 1 become */
     s->tone = (Tone){gain * contrast, offset, ends[0], ends[1]}, s->type = TONED, s->own = NULL;

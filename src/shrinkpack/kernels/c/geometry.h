@@ -1,7 +1,7 @@
 /* Steps that move pixels. The references are crop.py, flip.py and affine.py in augment/ops/. */
 #pragma once
 
-#include "sample.h"
+#include "tiles.h"
 
 /* The pixel that a padding mode shows at a place, however far outside it lies. */
 static Index fold(Index place, Index side, int mode) {
@@ -9,12 +9,6 @@ static Index fold(Index place, Index side, int mode) {
     Index period = mode == REFLECT ? 2 * side - 2 : 2 * side;
     place = (place % period + period) % period;
     return MIN(place, period - (mode == SYMMETRIC) - place);
-}
-
-/* The last vector is written back as it was from `count` on. */
-INLINE void fill_run(float *out, Index count, Floats value) {
-    for (; count >= LANES; out += LANES, count -= LANES) store(out, value);
-    store(out, where(lane_numbers() < (float)count, value, load(out)));
 }
 
 /* Pixel (y, x) of each plane becomes the one at (rows[y], columns[x]). */
@@ -214,9 +208,13 @@ static void blend_row(const Sample *from, Index channel, Index framed_row, Place
         memset(out, 0, ROUND_UP(from->width, LANES) * sizeof *out);
         return;
     }
-    Sample row = *from;
-    narrow_to(&row, framed_row - 1, 0, 1, from->width);
-    read_plane(&row, channel, AS_THEY_ARE, line + 1, from->width);
+    if (from->tiles) {
+        read_tiled_row(from->tiles, channel, framed_row - 1, line + 1);
+    } else {
+        Sample row = *from;
+        narrow_to(&row, framed_row - 1, 0, 1, from->width);
+        read_plane(&row, channel, AS_THEY_ARE, line + 1, from->width);
+    }
     for (Index x = 0; x < from->width; x += LANES)
         store(out + x, blend_pairs(line, across.first + x, load(across.share + x)));
 }
@@ -226,7 +224,8 @@ static void blend_row(const Sample *from, Index channel, Index framed_row, Place
 static Status warp_upright(Sample *sample, const float *m, int flags, float gain, PerChannel fill) {
     Sample from = *sample;
     Index height = from.height, width = from.width;
-    TRY(renew(sample, height, width));
+    Rows rows = wanted_rows(sample, height);
+    TRY(renew(sample, rows.count, width));
     float *memory = reserve(from.scratch, WORK_AREA, 6 * (width + 19) + 3 * (height + 16));
     if (!memory) return NO_MEMORY;
     Places across = place_along(&memory, width, m[0], m[2], BORDER_OF(flags));
@@ -236,12 +235,12 @@ static Status warp_upright(Sample *sample, const float *m, int flags, float gain
     for (Index c = 0; c < from.channels; c++) {
         Index held[2] = {-1, -1}; /* the even and the odd row that `blended` has */
         Floats outside = all(of_channel(fill, c));
-        for (Index y = 0; y < height; y++) {
+        for (Index y = rows.first; y < rows.first + rows.count; y++) {
             Index top = down.first[y];
             for (Index row = top; row < top + 2; row++)
                 if (held[row & 1] != row) blend_row(&from, c, held[row & 1] = row, across, line, blended[row & 1]);
             const float *uppers = blended[top & 1], *lowers = blended[~top & 1];
-            float *out = sample->own + c * sample->plane + y * width;
+            float *out = sample->own + c * sample->plane + (y - rows.first) * width;
             Floats share = all(down.share[y]), cover = all(down.cover[y]);
             for (Index x = 0; x < width; x += LANES) {
                 Floats upper = load(uppers + x), v = multiply_add(load(lowers + x) - upper, share, upper);

@@ -50,7 +50,7 @@ static const int ARGUMENTS[CODES] = {
     [CROP] = 2,      [RESIZE] = 4,    [WARP] = 6,      [TONE] = 2,  [SATURATE] = 1, [HUE] = 1,         [ERASE] = 5,
     [SOLARIZE] = 1,  [POSTERIZE] = 4, [SHARPEN] = 1,   [KEEP] = 1,  [MIX] = 1,      [PERSPECTIVE] = 9, [BLUR] = 1,
     [ADD_NOISE] = 3, [MEET] = 1,      [BLEND] = 1,     [PASTE] = 4, [SCALE] = 6,    [WINDOW] = 4,      [LIFT] = 2,
-    [PERMUTE] = 3,   [CURVE] = 3,     [SHIFT_HSV] = 3, [CLAHE] = 1};
+    [PERMUTE] = 3,   [CURVE] = 3,     [SHIFT_HSV] = 3, [CLAHE] = 1, [TILES] = 14};
 
 typedef struct {
     Index channels, height, width;
@@ -97,7 +97,15 @@ typedef struct {
 } Program;
 
 /* One thread's working memory. It grows as needed. A sample moves to and fro between the first two areas. */
-enum { BAND_AREAS = 2, WORK_AREA = BAND_AREAS + 2, KEPT_AREA, SUM_AREA, MET_AREAS, AREAS = MET_AREAS + 2 };
+enum {
+    BAND_AREAS = 2,
+    STRIP_AREA = BAND_AREAS + 2,
+    WORK_AREA = STRIP_AREA + 2,
+    KEPT_AREA,
+    SUM_AREA,
+    MET_AREAS,
+    AREAS = MET_AREAS + 2
+};
 typedef struct {
     struct {
         float *data;

@@ -354,6 +354,7 @@ static PyObject *resized_crop(PyObject *module, PyObject *arguments) {
     Pool *pool = idle_pool(capsule);
     to->channels = resized->channels = from->channels, steps[1].shape = *to;
     steps[1].offset = (PerChannel){fill.buf, fill.len / sizeof(float)};
+    if (!corner[0] && !corner[1] && to->height == resized->height && to->width == resized->width) p.instruction_count--;
     shards[0].data = in.buf, p.out_type = p.type == RGBX ? UINT8 : p.type;
     p.gain = p.offset = (PerChannel){&one, 1};
     bool done =

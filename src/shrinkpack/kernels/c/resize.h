@@ -89,13 +89,16 @@ INLINE void resize_across(const float *columns, Axis axis, Index taps, int flags
     }
 }
 
-INLINE void resize_down(const float *in, Index row, Axis axis, Index taps, int flags, float *restrict out,
+/* `in` begins with the first row that any of the wanted `rows` needs. */
+INLINE void resize_down(const float *in, Index row, Axis axis, Index taps, int flags, Rows rows, float *restrict out,
                         Index width) {
-    for (Index y = 0; y < axis.count; y++)
+    for (Index y = rows.first; y < rows.first + rows.count; y++, out += width) {
+        const float *first = in + (axis.starts[y] - axis.starts[rows.first]) * row;
         for (Index x = 0; x < width; x += LANES) {
-            Floats v = weighted(in + axis.starts[y] * row + x, row, axis.weights + y, axis.count, taps, flags);
-            store(out + y * width + x, flags & CLAMP ? clamp(v, 0, 1) : v);
+            Floats v = weighted(first + x, row, axis.weights + y, axis.count, taps, flags);
+            store(out + x, flags & CLAMP ? clamp(v, 0, 1) : v);
         }
+    }
 }
 
 /* The usual numbers of taps get loops of their own, which the compiler unrolls. */
@@ -119,7 +122,8 @@ INLINE void resize_down(const float *in, Index row, Axis axis, Index taps, int f
 
 static Status resize_smoothly(Sample *sample, Index height, Index width, int filter, int flags, float gain) {
     Sample from = *sample;
-    TRY(renew(sample, height, width));
+    Rows wanted = wanted_rows(sample, height);
+    TRY(renew(sample, wanted.count, width));
     Axis across = plan_axis(from.width, width, filter, flags), down = plan_axis(from.height, height, filter, flags);
     Index band_row = ROUND_UP(from.width, LANES), row = ROUND_UP(width, LANES);
     Index table = MAX((across.taps + 1) * width, (down.taps + 1) * height),
@@ -131,8 +135,12 @@ static Status resize_smoothly(Sample *sample, Index height, Index width, int fil
     float *narrowed = carve(&memory, halfway);
     across.starts = (int32_t *)carve(&memory, width), across.weights = carve(&memory, across.taps * width);
     down.starts = (int32_t *)carve(&memory, height), down.weights = carve(&memory, down.taps * height);
-    weigh(&across, filter, flags, 1, (double *)memory);
-    weigh(&down, filter, flags, gain, (double *)memory);
+    if (!wanted.first) { /* The later strips of a sample find its weights still there. */
+        weigh(&across, filter, flags, 1, (double *)memory);
+        weigh(&down, filter, flags, gain, (double *)memory);
+    }
+    Index top = down.starts[wanted.first], bottom = down.starts[wanted.first + wanted.count - 1] + down.taps;
+    narrow_to(&from, top, 0, bottom - top, from.width);
 
     for (Index c = 0; c < from.channels; c++) {
         if (width == from.width) read_plane(&from, c, AS_THEY_ARE, narrowed, row);
@@ -143,7 +151,7 @@ static Status resize_smoothly(Sample *sample, Index height, Index width, int fil
             for (Index x = 0; x < from.width; x += 4) load_columns(band + x, band_row, (Floats *)(columns + x * LANES));
             WITH_TAPS(across, resize_across(columns, across, taps, flags, narrowed + y * row, row))
         }
-        WITH_TAPS(down, resize_down(narrowed, row, down, taps, flags, sample->own + c * sample->plane, width))
+        WITH_TAPS(down, resize_down(narrowed, row, down, taps, flags, wanted, sample->own + c * sample->plane, width))
     }
     return DONE;
 }

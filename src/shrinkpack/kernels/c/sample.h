@@ -13,6 +13,10 @@ typedef struct {
     float gain, offset, low, high;
 } Tone;
 
+typedef struct {
+    Index first, count;
+} Rows;
+
 typedef struct Sample {
     const char *data;
     int type;
@@ -25,6 +29,9 @@ typedef struct Sample {
 
     Shape kept;                   /* of the copy that KEEP has made */
     const struct Sample *partner; /* as it was at the MEET */
+    const struct Tiles *tiles;    /* A mosaic has these in place of `data`, until `lay_tiles` or a warp reads them. */
+    Rows wanted;                  /* Unless their count is 0, the next step need make only these rows of its result. */
+    const float *gray;            /* A band of a sample gets this from the whole, for a change of contrast. */
     Scratch *scratch;
     int spare; /* the area that `data` is not in */
 } Sample;
@@ -63,8 +70,21 @@ static Status renew(Sample *sample, Index height, Index width) {
     sample->height = height, sample->width = sample->row = width, sample->plane = plane_floats(height, width);
     sample->own = reserve(sample->scratch, sample->spare, sample->channels * sample->plane);
     sample->data = (const char *)sample->own, sample->type = FLOAT32, sample->backwards = false;
-    sample->spare ^= 1;
+    sample->spare ^= 1, sample->tiles = NULL;
     return sample->own ? DONE : NO_MEMORY;
+}
+
+/* The last vector is written back as it was from `count` on. */
+INLINE void fill_run(float *out, Index count, Floats value) {
+    for (; count >= LANES; out += LANES, count -= LANES) store(out, value);
+    store(out, where(lane_numbers() < (float)count, value, load(out)));
+}
+
+/* Returns the rows that a step is to make of a result of this height. Later steps make all of theirs. */
+INLINE Rows wanted_rows(Sample *sample, Index height) {
+    Rows rows = sample->wanted.count ? sample->wanted : (Rows){0, height};
+    sample->wanted.count = 0;
+    return rows;
 }
 
 #define TRY(step)                                                                                                      \

@@ -132,6 +132,26 @@ INLINE void store_halves(void *p, Index apart, Bytes v) {
 #endif
 }
 
+/* Rounds four vectors half to even, and stores them as bytes from 0 to 255. A NaN becomes 0. */
+INLINE void store_levels(uint8_t *p, const Floats v[4]) {
+    Ints wholes[4];
+    UNROLL for (int i = 0; i < 4; i++) wholes[i] =
+        (Ints)NATIVE(_mm256_cvtps_epi32, _mm_cvtps_epi32, vcvtnq_s32_f32)(lesser(all(255), v[i]));
+#if WIDTH == 32
+    Native first = _mm256_packs_epi32((Native)wholes[0], (Native)wholes[1]);
+    Native mixed = _mm256_packus_epi16(first, _mm256_packs_epi32((Native)wholes[2], (Native)wholes[3]));
+    Native bytes = _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+#elif defined(__x86_64__)
+    Native first = _mm_packs_epi32((Native)wholes[0], (Native)wholes[1]);
+    Native bytes = _mm_packus_epi16(first, _mm_packs_epi32((Native)wholes[2], (Native)wholes[3]));
+#else
+    uint16x8_t first = vcombine_u16(vqmovun_s32((int32x4_t)wholes[0]), vqmovun_s32((int32x4_t)wholes[1]));
+    uint16x8_t last = vcombine_u16(vqmovun_s32((int32x4_t)wholes[2]), vqmovun_s32((int32x4_t)wholes[3]));
+    Native bytes = vcombine_u8(vmovn_u16(first), vmovn_u16(last));
+#endif
+    memcpy(p, &bytes, WIDTH);
+}
+
 /* From here on, everything is portable. */
 
 INLINE Floats load(const float *p) { return READ(Floats, p); }

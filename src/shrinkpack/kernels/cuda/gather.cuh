@@ -14,6 +14,24 @@ DEVICE int source_of(const Pass &pass, int place, int side, int count, float cor
                                : nearest_place(place, side, count, pass.mode);
 }
 
+/* Returns the place in memory of a pixel of a mosaic, or -1 where that shows its fill. */
+DEVICE int place_in_tiles(const Pass &pass, const Pixels &from, int y, int x) {
+    const float *arguments = floats_at(*work().program, pass.tiles);
+    const float *own = arguments + 2 + 3 * (2 * (y >= arguments[0]) + (x >= arguments[1]));
+    int row = y - (int)own[1], column = x - (int)own[2], sample = (int)own[0] - first_tile(arguments);
+    if (!is_below(row, from.height) || !is_below(column, from.width)) return -1;
+    return place_of(from, sample * pass.from.shape.channels * from.height + row, column);
+}
+
+template <int C>
+DEVICE void fetch_from_tiles(const Pass &pass, const Pixels &from, const int (&places)[ROWS], float (&v)[C][ROWS]) {
+    int at[ROWS];
+    UNROLL for (int j = 0; j < ROWS; j++) at[j] = max(places[j], 0);
+    fetch(from, at, v);
+    EACH_VALUE(c, j)
+        if (places[j] < 0) v[c][j] = of_channel(*work().program, pass.tile_fill, work().channel + c);
+}
+
 /* Brings a place, counted from the middle, to the one within the sample that a border repeats there. */
 DEVICE float fold_source(float source, float middle, int border) {
     if (border != EDGE) {
@@ -79,9 +97,12 @@ DEVICE void warp_smoothly(const Pass &pass, const Pixels &from, const int (&y)[R
             float row = floorf(rows[j]) + corner / 2, column = floorf(columns[j]) + corner % 2;
             bool is_inside = is_below(row, pass.height) && is_below(column, pass.width);
             weights[j] = is_inside ? (1 - fabsf(rows[j] - row)) * (1 - fabsf(columns[j] - column)) : 0;
-            at[j] = place_nearest(from, row, column);
+            at[j] = pass.tiles ? place_in_tiles(pass, from, row, column) : place_nearest(from, row, column);
         }
-        fetch(from, at, tap);
+        if (pass.tiles)
+            fetch_from_tiles(pass, from, at, tap);
+        else
+            fetch(from, at, tap);
         EACH_VALUE(c, j)
             if (weights[j]) v[c][j] = fmaf(tap[c][j], weights[j], v[c][j]);
     }
@@ -202,6 +223,9 @@ template <int C> DEVICE void gather(int y, int x, float (&v)[C][ROWS]) {
         return fetch(from, at, v);
     }
     switch (kind) {
+    case TILED:
+        UNROLL for (int j = 0; j < ROWS; j++) at[j] = place_in_tiles(pass, from, rows[j], x);
+        return fetch_from_tiles(pass, from, at, v);
     case WARP_NEAREST: return warp_nearest(pass, from, rows, x, v);
     case WARP_SMOOTH: return warp_smoothly(pass, from, rows, x, v);
     case WARP_AS_PILLOW: return warp_as_pillow(pass, from, rows, x, v);

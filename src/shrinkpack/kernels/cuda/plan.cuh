@@ -207,6 +207,23 @@ DEVICE void plan_tone(Planner &p, const Instruction &step, const float *amounts)
     add_step(p, step, amounts).arguments[0] = brightness;
 }
 
+/* A mosaic is read from the block's rows, which must lie end to end. Returns how far on the first of its four is. */
+DEVICE int plan_tiles(Planner &p, const Instruction &step, const float *arguments) {
+    p.open.gather = TILED, p.open.from.image = PARTNERS_ROW;
+    p.open.tiles = arguments - floats_at(p.program, 0), p.open.tile_fill = step.offset;
+    return first_tile(arguments);
+}
+
+/* A smooth warp reads the tiles of a mosaic itself, which saves a pass. */
+DEVICE void plan_warp(Planner &p, const Instruction &step, const float *arguments) {
+    Pass &pass = p.open;
+    bool is_smooth = step.mode == BILINEAR, is_unmoved = pass.y.step + pass.x.step == 2 && !pass.step_count;
+    bool is_whole = is_unmoved && pass.shape.height == pass.height && pass.shape.width == pass.width;
+    if (!(is_smooth && pass.gather == TILED && is_whole)) settle(p);
+    gather_by(p, is_smooth ? WARP_SMOOTH : WARP_NEAREST, step, arguments, pass.height, pass.width);
+    pass.mode = step.code;
+}
+
 DEVICE void plan_instruction(Planner &p, const Instruction &step, const float *arguments) {
     Pass &pass = p.open;
     switch (step.code) {
@@ -220,9 +237,7 @@ DEVICE void plan_instruction(Planner &p, const Instruction &step, const float *a
     case WARP:
     case PERSPECTIVE:
         if (step.flags & AS_PILLOW) return gather_anew(p, WARP_AS_PILLOW, step, arguments);
-        gather_anew(p, step.mode == BILINEAR ? WARP_SMOOTH : WARP_NEAREST, step, arguments);
-        pass.mode = step.code;
-        return;
+        return plan_warp(p, step, arguments);
     case SHARPEN:
         if (pass.shape.height >= 3 && pass.shape.width >= 3) gather_anew(p, SHARPENED, step, arguments);
         return;
@@ -261,6 +276,8 @@ DEVICE void plan_sample(const Program &program, i64 sample, Plan &plan) {
         const float *arguments = floats_at(program, step.arguments) + sample * step.step;
         if (step.code == MEET)
             plan.to_partner = arguments[0];
+        else if (step.code == TILES)
+            plan.to_partner = plan_tiles(p, step, arguments);
         else
             plan_instruction(p, step, arguments);
     }

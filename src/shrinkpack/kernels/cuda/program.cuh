@@ -77,6 +77,7 @@ struct alignas(16) Step {
 
 enum Gather {
     READ,
+    TILED,
     FOLD,
     PICK,
     FILTER,
@@ -105,6 +106,8 @@ struct alignas(16) Pass {
     float gain, arguments[9];
     PerChannel fill;
     int weights; /* FILTER and CLAHE have their tables at this place among the sample's. */
+    int tiles;   /* Unless this is 0, the pass reads a mosaic, and this is the place of the arguments of TILES. */
+    PerChannel tile_fill;
 
     View from;
     int first_step, step_count;
@@ -128,6 +131,11 @@ DEVICE i64 plan_bytes(const Program &program) {
 
 /* A hexadecimal digit for each Type, from the right. */
 DEVICE int item_bytes(int type) { return 0x228421421 >> 4 * type & 15; }
+
+/* Given the arguments of TILES, returns how many samples further on the first of its four is. */
+DEVICE int first_tile(const float *arguments) {
+    return fminf(fminf(arguments[2], arguments[5]), fminf(arguments[8], arguments[11]));
+}
 
 DEVICE bool is_ids(int type) { return type >= ID8 && type <= ID64; }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -30,7 +31,7 @@ _MOST_TILES = 64  # enough for eight large samples to fill a GPU. Each tile read
 
 _RESIZES, _CROPS = {Code.RESIZE, Code.SCALE}, {Code.CROP, Code.WINDOW}
 _WARPS = {Code.WARP, Code.PERSPECTIVE}
-_ALWAYS_GATHER = {*_RESIZES, *_WARPS, Code.TRANSPOSE, Code.SHARPEN, Code.BLUR, Code.CLAHE, Code.ONE_HOT}
+_ALWAYS_GATHER = {*_RESIZES, *_WARPS, Code.TRANSPOSE, Code.SHARPEN, Code.BLUR, Code.CLAHE, Code.ONE_HOT, Code.TILES}
 _MOVE_NO_VALUE = {Code.FLIP_ACROSS, Code.FLIP_DOWN, Code.MEET}
 _NOTES = {Code.TONE: 1, Code.AUTOCONTRAST: 2, Code.EQUALIZE: 256}  # the words that a tile writes for each channel
 
@@ -65,8 +66,9 @@ def needs_of(instructions: Sequence[Instruction], conversion: Conversion) -> Nee
     stored = stores = notes = weight_words = 0
     passes, steps = _Most(1), _Most(0)
     is_plain = is_cheap = True  # nothing but flips so far; and nothing that was gathered or measured
-    for step in instructions:
+    for before, step in pairwise([None, *instructions]):
         code = Code(step.code)
+        is_plain |= before is not None and before.code == Code.TILES and _is_smooth_warp(step)
         gathers = code in _ALWAYS_GATHER or (has_mean and code in (Code.SATURATE, Code.GRAY))
         gathers |= code in _CROPS and step.mode != 0
         measures = code in _NOTES and (code != Code.TONE or bool(step.flags & Flag.CONTRAST))
@@ -115,6 +117,16 @@ class _Most:
     def most(self) -> int:
         groups = (self._own[at : at + 255] for at in range(0, len(self._own), 255))
         return self._all + sum(int(reduce(np.add, (when.view(np.uint8) for when in own)).max()) for own in groups)
+
+
+def _is_smooth_warp(step: Instruction) -> bool:
+    """Say whether every sample gets a warp that can read the tiles of a mosaic in the same pass."""
+    return (
+        step.code in _WARPS
+        and FILTERS[step.mode] == "bilinear"
+        and not step.flags & Flag.AS_PILLOW
+        and step.when is None
+    )
 
 
 def _is_gain(step: Instruction) -> bool:

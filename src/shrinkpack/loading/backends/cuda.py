@@ -129,6 +129,7 @@ class _Program:
         self._module = module
         self._device = draw.device
         self._count = len(draw.rows)
+        self._reads_tiles = any(step.code == Code.TILES for step in output.instructions)
         self._needs = needs = needs_of(output.instructions, output.conversion)
         packed = PackedProgram(output.instructions, output.conversion, needs)
         transfer = transfer_to(draw.device)
@@ -146,6 +147,7 @@ class _Program:
             self._shared, self._scratch_words = SHARED_BYTES, needs.scratch_words
 
     def run(self, column: Tensor, numbers: Tensor | None, span: Span) -> Tensor:
+        assert numbers is None or not self._reads_tiles, "the kernel finds a mosaic's samples by their distance"
         start, length = span.start, span.length
         if start not in self._planned or span.stop > self._planned.stop:
             self._make_plans(span)

@@ -31,6 +31,7 @@ _CASES = (
     ("RandomResizedCrop(68), RandomEqualize(), ColorJitter(0.4, 0.4, 0.4, 0.1), CutMix()", 72, torch.float32),
     ("RandomCrop(12, 2), RandomHorizontalFlip(), RandomAutocontrast(), GaussianBlur(5)", 12, torch.float16),
     ("RandomRotation(30, 'bilinear'), RandomAdjustSharpness(2), GaussianNoise(), RandomErasing()", 12, torch.bfloat16),
+    ("Mosaic(12), RandomAffine(20, interpolation='bilinear')", 12, torch.float32),
 )
 
 
@@ -54,6 +55,8 @@ def _batch(
         "mask": rng.integers(0, 9, (_SAMPLES, side, side), np.uint8),
         "label": np.arange(_SAMPLES, dtype=np.int64),
     }
+    if "Mosaic" in spec:  # A mosaic has no one label.
+        del arrays["label"]
     fields = {name: Field.of(name, rows) for name, rows in arrays.items()}
     order = rng.permutation(_SAMPLES).astype(np.int64)
     views = OneView(Compose(spec), BatchSpec(fields, _SAMPLES, device, num_classes=_SAMPLES))

@@ -14,6 +14,7 @@ from shrinkpack.augment.ops.affine import RandomAffine, RandomRotation, Warp
 from shrinkpack.augment.ops.crop import CenterCrop, Crop, Pad, RandomCrop
 from shrinkpack.augment.ops.distortion import RandomPerspective
 from shrinkpack.augment.ops.flip import RandomHorizontalFlip, RandomQuarterTurn, RandomVerticalFlip
+from shrinkpack.augment.ops.mosaic import Tiling
 from shrinkpack.augment.ops.reframe import Reframing
 from shrinkpack.augment.ops.resize import RANDOM_MODES, SMALL, RandomResizedCrop, Resize, mode_for
 from shrinkpack.augment.transform import Geometric
@@ -39,6 +40,10 @@ def _quarter_turn(program: FieldProgram, _: RandomQuarterTurn, params: Params, b
     program.add(Code.TRANSPOSE, when=turns & 1)
     program.add(Code.FLIP_DOWN, when=(turns + 1) >> 1 & 1)
     program.add(Code.FLIP_ACROSS, when=turns >> 1)
+
+
+def _tiles(program: FieldProgram, tiling: Tiling, params: Params, batch: BatchSpec) -> None:
+    program.add(Code.TILES, tiling.arguments(params), offset=program.fill(batch, tiling.fill))
 
 
 def add_resize(program: FieldProgram, resize: Resize | RandomResizedCrop, params: Params, batch: BatchSpec) -> None:
@@ -107,6 +112,7 @@ def _perspective(program: FieldProgram, warp: RandomPerspective, params: Params,
 
 
 TRANSLATORS: Translators = {
+    Tiling: _tiles,
     **dict.fromkeys((CenterCrop, Pad, RandomCrop), add_crop),
     **dict.fromkeys((RandomHorizontalFlip, RandomVerticalFlip), _flip),
     **dict.fromkeys((RandomResizedCrop, Resize), add_resize),

@@ -8,6 +8,7 @@ from shrinkpack.augment.libraries.albumentations.boxes import FilterBoxes, Forma
 from shrinkpack.augment.ops.blur import GaussianBlur
 from shrinkpack.augment.ops.detection import ClampBoundingBoxes, ConvertBoundingBoxFormat, SanitizeBoundingBoxes
 from shrinkpack.augment.ops.mixing import CutMix, Mix, MixUp
+from shrinkpack.augment.ops.mosaic import Tiling
 from shrinkpack.augment.ops.normalize import ToTensor
 from shrinkpack.augment.ops.reframe import Reframe, Reframing
 from shrinkpack.augment.ops.resize import RandomResizedCrop, Resize
@@ -38,7 +39,11 @@ def kernel_run(steps: Iterable[Step], fields: Mapping[str, Field]) -> list[Opera
             break
         if not run and any(fields[name].shape != step.batch.fields[name].shape for name in step.batch.aligned):
             break
-        if mixes := _mixes_in(step):
+        if isinstance(step.transform, Tiling):  # It reads four samples as they lie in memory, so it must come first.
+            if run:
+                break
+            has_mixed = True
+        elif mixes := _mixes_in(step):
             if has_mixed or not _can_mix(mixes, fields):
                 break
             has_mixed = True
@@ -61,6 +66,8 @@ def _has_instructions(step: Step) -> bool:
     if isinstance(step, Reframing):
         side = max(int(crop.table.max()) for crop in step.crops)
         return fits_kernel((max(before.fields[name].planes for name in before.aligned), side + 8, side + 8))
+    if isinstance(transform, Tiling):  # The CUDA kernel counts the values of a batch in 32 bits.
+        return (before.batch_size + 1) * max(before.fields[name].numel for name in before.aligned) < 2**31
     if isinstance(transform, GaussianBlur):
         return fits_kernel(colour.blur_shape(transform))
     return not isinstance(step, Branches) or all(map(_is_plain_branch, step.branches))
@@ -68,7 +75,8 @@ def _has_instructions(step: Step) -> bool:
 
 def _is_plain_branch(branch: Operations) -> bool:
     """A sample is mixed with its partner as that was before the branching, so nothing may come before the mixing."""
-    return all(map(_has_instructions, branch)) and not any(map(_mixes_in, branch[1:]))
+    is_tiled = any(isinstance(operation.transform, Tiling) for operation in branch.walk())
+    return all(map(_has_instructions, branch)) and not is_tiled and not any(map(_mixes_in, branch[1:]))
 
 
 def _mixes_in(step: Step) -> list[Operation]:
@@ -97,7 +105,7 @@ def lower(program: FieldProgram, operations: Iterable[Operation]) -> None:
     for operation in operations:
         transform, batch = operation.transform, operation.batch
         mixes = _mixes_in(operation)
-        if mixes and program.when is None:
+        if mixes and program.when is None and not isinstance(transform, Tiling):
             _meet(program, mixes[0])
         is_aligned = program.name in batch.aligned
         is_for_main = isinstance(transform, Photometric | Stepwise) and not transform.moves
