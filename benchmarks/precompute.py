@@ -115,7 +115,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = parser_for(__doc__)
     parser.add_argument("source", metavar="SOURCE", type=absolute)
     parser.add_argument("--model", default="facebook/dinov2-small", help="a name on the hub, or tiny (%(default)s)")
-    parser.add_argument("--images", type=int, default=400, help="for the times (400)")
+    parser.add_argument("--images", type=int, default=300, help="for the times (300)")
     parser.add_argument("--side", type=int, default=224, help="to which those are resized (224)")
     parser.add_argument("--most-images", type=int, default=10_000, help="for the memory (10,000)")
     args = parser.parse_args(argv)

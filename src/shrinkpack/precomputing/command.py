@@ -61,6 +61,7 @@ class _Run:
         self._function, self._storage, self._team, self._progress = function, storage, team, progress
         self._source = SourcePack(options)
         self._identity = Identity(function, options.version, storage)
+        # Rank 0 decides these for all. The token stands for code that nothing identifies, so no other run matches it.
         own = self._source.manifest.generation, resolve_seed(storage, options), self._identity.digest, token_hex()
         generation, seed, known_as, self._token = team.share(own)[0]
         if generation != self._source.manifest.generation:
@@ -70,9 +71,8 @@ class _Run:
         options = self._settings.options
 
         normalize = tuple(options.normalize) if isinstance(options.normalize, tuple) else options.normalize
-        self._variants = Variants(
-            options, self._source.example, digest(known_as or self._token, normalize), self._token
-        )
+        start = digest(known_as or self._token, normalize)
+        self._variants = Variants(options, self._source.example, start, self._token)
         train = tuple(variant.key for variant in self._variants.train)
         self._made = Precomputed(known_as, self._variants.plain.key, train, _arguments(options, self._variants))
         self._state = digest(self._source.state, self._made.plain, train, self._settings.recipe)

@@ -83,17 +83,17 @@ class SourcePack:
         image = self._first.split.fields["image"]
         if self._options.buckets:
             return image.resized(self._options.buckets[0])
-        return (
-            image.resized(tuple(RowSizes(self._first, None).of(np.zeros(1, int))[0].tolist()))
-            if image.encoding
-            else image
-        )
+        if not image.encoding:
+            return image
+        ((height, width),) = RowSizes(self._first, None).of(np.zeros(1, int)).tolist()
+        return image.resized((height, width))
 
     def left_out(self) -> Iterator[Problem]:
         """Yield a finding if the source has fields that the result cannot have."""
         fields = {name: field for split in self.manifest.splits.values() for name, field in split.fields.items()}
         names = [name for name, field in fields.items() if field.has_values and name != "image"]
-        if names := names + [name for name in ("boxes", "keypoints") if self.manifest.boxes and name in fields]:
+        names += [name for name in ("boxes", "keypoints") if name in fields and fields[name].is_of_boxes]
+        if names:
             message = f"The function gets only the images, and the result has no {some(names)}."
             yield Problem("unused_fields", (), f"{message} They stay in {self.label}, under the same ids.")
 
