@@ -17,18 +17,18 @@ ITEM_BYTES = {
     "bool": 1, "uint8": 1, "int8": 1, "uint16": 2, "int16": 2, "uint32": 4, "int32": 4, "uint64": 8, "int64": 8,
     "float16": 2, "float32": 4, "float64": 8, "complex64": 8, "complex128": 16,
 }  # fmt: skip
-BFLOAT16 = "bfloat16"  # only features can have it
+BFLOAT16 = "bfloat16"  # Only features can have this dtype.
 _ANY_ITEM_BYTES = ITEM_BYTES | {BFLOAT16: 2}
 
-WHITE = {"uint8": 255, "uint16": 65535}  # the stored value that becomes 1.0; other dtypes are not scaled
+WHITE = {"uint8": 255, "uint16": 65535}  # These stored values become 1.0, and other dtypes are not scaled.
 
-OFFSETS = "_offsets"  # after the name of a field whose rows differ in length: the tensor of where each starts
+OFFSETS = "_offsets"  # A field whose rows differ in length has a tensor with this suffix, of where each starts.
 
-VARYING = 0  # in a field's shape: an axis whose length differs between the rows
+VARYING = 0  # In a field's shape, this marks an axis whose length differs between the rows.
 
 Size = tuple[int, int]  # height, width
 
-_LARGE_ROW = 1 << 14  # bytes: from here on a Python step for each row costs less than a second copy of it
+_LARGE_ROW = 1 << 14  # From this many bytes on, a Python step for each row costs less than a second copy of it.
 
 
 class Kind(StrEnum):
@@ -41,7 +41,7 @@ class Kind(StrEnum):
     MATRIX = "matrix"  # 3 x 3, from the sample's pixels to those of its source
 
     def __repr__(self) -> str:
-        return repr(self.value)  # keys hold this text
+        return repr(self.value)  # The keys of stored rows are made from this text.
 
 
 class Field(NamedTuple):

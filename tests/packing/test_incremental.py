@@ -108,7 +108,7 @@ def test_dry_run_and_verify_say_what_is_stale(src, out):
     (src / "dog/dog0.png").unlink()
     before = snapshot(out)
     planned, verified = pack(src, out, dry_run=True), shrinkpack.verify(out, source=src)
-    assert planned.reasons == ["1 new: cat/new.png", "1 to decode anew: cat/cat0.png", "1 gone: dog/dog0.png"]
+    assert planned.reasons == ["1 new: cat/new.png", "1 changed: cat/cat0.png", "1 gone: dog/dog0.png"]
     assert verified.stale and verified.problems[0].paths == ("cat/cat0.png", "cat/new.png", "dog/dog0.png")
     assert snapshot(out) == before
     done = pack(src, out)

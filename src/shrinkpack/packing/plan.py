@@ -26,7 +26,7 @@ from shrinkpack.workers.jobs import HeaderJob
 _PROBES = 16
 _PHRASES = {
     "new": "new",
-    "changed": "to decode anew",
+    "changed": "changed",
     "relabelled": "relabelled or regrouped",
     "columns": "with other columns",
     "moved": "in another split",

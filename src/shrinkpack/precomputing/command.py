@@ -160,8 +160,8 @@ class _Run:
         previous, made = self._settings.previous, self._made
         if not previous or not previous.precomputed:
             return ["there is no pack yet"]
-        if not made.function:
-            return ["a plain function has no version, so nothing is reused"]
+        if not made.function or not self._variants.are_reusable:
+            return ["there is no version, by which a function or a transform of your own would be known"]
         if made.function != previous.precomputed.function:
             return ["the function, its weights or its version have changed"]
         before = previous.precomputed.arguments

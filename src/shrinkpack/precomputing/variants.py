@@ -44,6 +44,7 @@ class Variants:
     def __init__(self, options: Options, image: Field, function: str, run: str) -> None:
         self._options, self._image, self._function, self._run = options, image, function, run
         self._seen = Counter[str]()
+        self.are_reusable = True
         augment = _as_pipeline(options.augment)
         self.plain = self._variant(augment, _words(augment))
         if self.plain.draws:
@@ -73,6 +74,7 @@ class Variants:
             self._seen[steps] += 1
             draws = digest(self._options.seed, steps, self._seen[steps])
         is_known = compose.is_built_in or self._options.version is not None
+        self.are_reusable &= is_known
         return Variant(compose, words, draws, digest(self._function, steps, draws, "" if is_known else self._run))
 
 

@@ -12,8 +12,8 @@ from shrinkpack.fields import BFLOAT16, ITEM_BYTES, VARYING, Field, Kind, Ragged
 from shrinkpack.store.locations import MANIFEST, Readable
 from shrinkpack.version import __version__
 
-FORMAT_VERSION = 4  # the newest that can be read
-_CHECKED_SINCE = {  # the keys that the checksum covers, by the version that added them
+FORMAT_VERSION = 4  # This is the newest that can be read.
+_CHECKED_SINCE = {  # The checksum covers these keys, from the version that added them on.
     1: ("classes", "mean", "std", "pair_stats", "ignore_index", "recipe", "pixels", "skipped", "splits"),
     3: ("columns", "boxes"),
     4: ("precomputed",),
@@ -260,7 +260,7 @@ def shard_to_json(shard: Shard) -> dict[str, Any]:
 
 
 def fields_to_json(fields: Mapping[str, Field]) -> list[dict[str, Any]]:
-    # A list, because the order matters and tools that rewrite JSON sort keys.
+    # This is a list, because the order matters and tools that rewrite JSON sort keys.
     encodings = {name: {"encoding": spec.encoding} if spec.encoding else {} for name, spec in fields.items()}
     return [{"name": name, **spec._asdict(), **encodings[name]} for name, spec in fields.items()]
 
@@ -358,7 +358,7 @@ def fields_from_json(entries: list[Any]) -> dict[str, Field]:
             _require(entry["encoding"] in ("jpeg", "png"), f"'{name}' has an unknown encoding")
             spec = EncodedField.like(spec, entry["encoding"])
         fields[name] = RaggedField(*spec) if spec.kind == Kind.BOXES else spec
-    if not any(spec.is_features for spec in fields.values()):  # with features, each shard's shapes are checked
+    if not any(spec.is_features for spec in fields.values()):  # With features, each shard's shapes are checked.
         _require("image" in fields, "a split has no 'image' field")
         for name, spec in fields.items():
             _require(spec.is_sound, f"'{name}' has a wrong shape")
