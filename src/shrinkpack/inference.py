@@ -1,4 +1,4 @@
-"""Treating a new image exactly as a pack's images were treated."""
+"""At inference, a new image is treated exactly as a pack's images were."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ from shrinkpack.store.locations import Location
 from shrinkpack.store.manifest import refuse_features
 
 Input = Location | bytes | Image.Image | np.ndarray | torch.Tensor
-_Opened = bytes | Image.Image | np.ndarray  # a file, an image that has none, or C x H x W pixels
+_Opened = bytes | Image.Image | np.ndarray  # An array is C x H x W.
 
 
 def preprocess(
@@ -47,13 +47,19 @@ def preprocess(
     generation: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> "Preprocessor":
-    """A callable from one image to the C x H x W tensor that a Loader with these arguments would give for it.
+    """Return a function that turns a new image into the tensor that a Loader with these arguments would give for it.
 
-    `augment` is the evaluation transform, as in "Resize(256), CenterCrop(224)" or `weights.transforms()`.
-    With `to_source`, it returns the tensor and the 3 x 3 matrix from its pixels to those of the upright image.
+    The function takes a path, a file's bytes, a Pillow image, an array or a tensor, and returns C x H x W. Given a
+    list, it returns a batch. It can be pickled, and then needs no pack.
 
-    It takes a path, a file's bytes, a Pillow image, or an array or tensor. Given a list of those, it returns
-    a batch. It can be pickled, and then needs no pack.
+    Args:
+        pack: The pack's folder or URL.
+        augment: The evaluation transform, such as "Resize(256), CenterCrop(224)". It is anything that a Loader takes.
+        normalize: True for the pack's own statistics, or a (mean, std).
+        dtype: The dtype of the result, or None for the stored one.
+        to_source: Also return the 3 x 3 matrix from the result's pixels to those of the upright image.
+        generation: A generation that is still kept. The default is the newest.
+        storage_options: These are passed to fsspec for a URL.
     """
     opened = open_generation(pack, generation, storage_options=storage_options)
     manifest = opened.manifest
@@ -79,7 +85,9 @@ def preprocess(
 
 
 class Preprocessor:
-    _encoding: Encoding | None = None  # one that an earlier version pickled has none of these
+    """This is the function that `preprocess` returns. Stored pickles fix its module and its attributes."""
+
+    _encoding: Encoding | None = None  # An earlier release's pickle lacks these three.
     _compose: Compose | None = None
     _to_source = False
 
@@ -177,7 +185,7 @@ class Preprocessor:
         return pixels, self._placed(_upright_size(image)) if self._to_source else None
 
     def _placed(self, size: Size) -> Boxes:
-        """No boxes, but with the matrix that they would have after the pack's steps."""
+        """Return no boxes, but the matrix that they would have after the pack's steps."""
         boxes = Boxes.none(np.eye(3)[None])
         for spec in self._steps:
             window, size = shown_window(*size, spec)
@@ -185,7 +193,7 @@ class Preprocessor:
         return boxes
 
     def _as_stored(self, pixels: np.ndarray, file: bytes | None, encoding: Encoding) -> np.ndarray:
-        """With what JPEG does to it, since the model has seen only such images."""
+        """Return the pixels as JPEG leaves them, since the model has seen only such images."""
         header, spec = probe(BytesIO(file)) if file else None, self._steps[-1]
         stored = encode_row(pixels, encoding, file, header, spec)
         return decode(stored, PixelSpec(channels=spec.channels)).pixels
@@ -198,11 +206,14 @@ def _upright_size(image: _Opened) -> Size:
 
 
 def _matrices(each: Sequence[Boxes]) -> torch.Tensor:
-    return torch.from_numpy(np.concatenate([boxes.by_field["to_source"] for boxes in each]))
+    matrices = np.concatenate([boxes.by_field["to_source"] for boxes in each])
+    if np.isnan(matrices).any():
+        raise UsageError("No matrix describes what a slow step of augment does. Leave out that step, or to_source.")
+    return torch.from_numpy(matrices)
 
 
 def _file_behind(image: Image.Image) -> bytes | None:
-    """The file of an image that is opened but not yet loaded. Only from that come exactly the pack's pixels."""
+    """Return the file of an image that is opened but not yet loaded. Only that gives exactly the pack's pixels."""
     file = getattr(image, "fp", None)
     if file is None or not getattr(image, "tile", None) or image.tell():
         return None

@@ -1,4 +1,4 @@
-"""torchvision's transforms for whole batches, with separate random parameters for each sample."""
+"""These are torchvision's transforms for whole batches, with separate random parameters for each sample."""
 
 from shrinkpack.augment.choice import RandomApply, RandomChoice
 from shrinkpack.augment.compose import Compose, as_compose

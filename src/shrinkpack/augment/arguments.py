@@ -1,4 +1,4 @@
-"""Checking a transform's arguments, and putting each into one canonical form."""
+"""A transform's arguments are checked here, and each is put into one canonical form."""
 
 from math import inf, isfinite
 from numbers import Integral, Real
@@ -9,11 +9,11 @@ from shrinkpack.errors import UsageError, suggest
 MAX_SIDE = 65_536
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
-_LARGEST = 1e30  # leaves room for arithmetic in float32
+_LARGEST = 1e30  # This leaves room for arithmetic in float32.
 
 
 def plain(value: object) -> Any:
-    """Tensors, arrays and numpy scalars as Python values."""
+    """Return a tensor, an array or a numpy scalar as Python values."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
@@ -24,7 +24,7 @@ def _bounds(low: float, high: float) -> str:
 
 
 class Check:
-    """Checks for one transform. Each refusal names the transform, the argument and the value."""
+    """Check one transform's arguments. Each refusal names the transform, the argument and the value."""
 
     def __init__(self, transform: object) -> None:
         self.owner = type(transform).__name__
@@ -38,7 +38,7 @@ class Check:
         return value
 
     def number(self, name: str, value: object, low: float = -inf, high: float = inf) -> float:
-        """A finite number. Integers stay integers."""
+        """Accept a finite number. Integers stay integers."""
         number = plain(value)
         real = isinstance(number, Real) and not isinstance(number, bool)
         if not (real and abs(number) <= _LARGEST and isfinite(number) and low <= number <= high):
@@ -59,7 +59,7 @@ class Check:
         return number
 
     def items(self, name: str, value: object, lengths: tuple[int, ...] = ()) -> list[object]:
-        """The items of a sequence of one of the given lengths, or of any. A lone value is a sequence of one."""
+        """Return the items of a sequence of one of these lengths, or of any. A lone value is a sequence of one."""
         given = plain(value)
         items = list(given) if isinstance(given, list | tuple) else [given]
         if not items or (lengths and len(items) not in lengths):
@@ -86,7 +86,7 @@ class Check:
     def around(
         self, name: str, value: object, centre: float = 0, low: float = -inf, high: float = inf
     ) -> tuple[float, float]:
-        """(min, max), or one number for that far on both sides of the centre."""
+        """Accept (min, max), or one number for that far on both sides of the centre."""
         if isinstance(plain(value), list | tuple):
             return self.interval(name, value, low, high)
         reach = self.number(name, value, 0, high - centre)
@@ -97,12 +97,12 @@ class Check:
         return sides[0], sides[-1]
 
     def padding(self, value: object) -> int | tuple[int, ...]:
-        """One number if all sides are alike, or else (left, top, right, bottom)."""
+        """Return one number if all sides are alike, and otherwise (left, top, right, bottom)."""
         sides = [self.whole("padding", item, 0) for item in self.items("padding", value, (1, 2, 4))]
         return sides[0] if len(set(sides)) == 1 else tuple(sides * (4 // len(sides)))
 
     def colour(self, name: str, value: object) -> float | tuple[float, ...]:
-        """One number, or one for each channel."""
+        """Accept one number, or one for each channel."""
         numbers = self.numbers(name, 0 if value is None else value)
         return numbers[0] if len(numbers) == 1 else numbers
 
@@ -112,6 +112,6 @@ class Check:
         return value
 
     def interpolation(self, value: object, known: tuple[str, ...]) -> str:
-        """A name, a member of torchvision's InterpolationMode or one of Pillow's constants."""
+        """Accept a name, a member of torchvision's InterpolationMode or one of Pillow's constants."""
         value = getattr(value, "value", value)
         return self.choice("interpolation", _PILLOW_FILTERS.get(value, value) if type(value) is int else value, known)

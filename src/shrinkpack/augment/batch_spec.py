@@ -1,4 +1,4 @@
-"""What a transform may know about the samples before it sees them."""
+"""A transform draws its parameters from these descriptions, before it sees any sample."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -23,16 +23,19 @@ Colour = float | tuple[float, ...]
 
 @dataclass(frozen=True)
 class BatchSpec:
-    """The fields at one point of a pipeline. Their shapes follow the transforms; their dtypes stay as stored."""
+    """Describe the fields at one point of a pipeline.
+
+    Their shapes follow the steps, and their dtypes stay as stored.
+    """
 
     fields: Mapping[str, Field]
     batch_size: int
     device: torch.device
     num_classes: int = 0
     ignore_index: int = 255
-    scaled: bool = False  # past ToTensor or Normalize, so fill values are no longer stored levels
+    scaled: bool = False  # After ToTensor or Normalize, fill values are no longer stored levels.
     normalized: bool = False
-    stats: tuple[tuple[float, ...], tuple[float, ...]] = ((0.0,), (1.0,))  # by which a Loader normalises the main field
+    stats: tuple[tuple[float, ...], tuple[float, ...]] = ((0.0,), (1.0,))  # The Loader normalises by these.
     # What is known of each sample of a draw.
     boxes: Boxes | None = dataclasses.field(default=None, compare=False)
     # The size that the last Letterbox gave it.
@@ -40,7 +43,7 @@ class BatchSpec:
 
     @cached_property
     def main(self) -> str:
-        """The name of the field that a network takes as its input."""
+        """Return the name of the field that a network takes as its input."""
         return next(iter(self.fields))
 
     @cached_property
@@ -53,17 +56,17 @@ class BatchSpec:
 
     @cached_property
     def aligned(self) -> list[str]:
-        """The fields that have a height and a width, and so share one geometry."""
+        """Return the fields that have a height and a width, and so share one geometry."""
         return [name for name, field in self.fields.items() if field.has_size]
 
     @property
     def partners(self) -> list[str]:
-        """What must move with the pixels of the main field."""
+        """Return what must move with the pixels of the main field."""
         names = [name for name in self.aligned if name != self.main]
         return names if self.boxes is None else [*names, "boxes"]
 
     def white(self, name: str) -> int:
-        """The stored value that becomes 1.0. As in the loader, only uint8 and uint16 pixels are scaled."""
+        """Return the stored value that becomes 1.0. Only uint8 and uint16 pixels are scaled."""
         return self.fields[name].white
 
     def reshaped(self, shapes: Mapping[str, tuple[int, ...]]) -> "BatchSpec":
@@ -73,19 +76,19 @@ class BatchSpec:
 
 @dataclass(frozen=True)
 class Fill:
-    """Fills as OpenCV does: images with values in the units that they have at that step, and masks with an id."""
+    """Fill as OpenCV does: an image with values in the units that it has at that step, and a mask with an id."""
 
     image: tuple[float, ...]
     mask: int | None  # None stands for the ignore index.
 
 
 class FieldSpec(NamedTuple):
-    """One field as a geometric transform sees it."""
+    """Describe one field as a geometric transform sees it."""
 
     is_mask: bool
     white: int
-    bounded: bool  # whether values must stay between black and white
-    fill: tuple[float, ...]  # on the float scale: one value, or one for each channel
+    bounded: bool  # Its values must stay between black and white.
+    fill: tuple[float, ...]  # This is one value, or one for each channel, on the scale of floats.
     nearest: str = "nearest-exact"  # A mask is resized in this way while its image is resized smoothly.
 
     @classmethod
@@ -120,7 +123,7 @@ class FieldSpec(NamedTuple):
         return spec._replace(fill=(fill.mask,))
 
     def values(self, dtype: torch.dtype) -> tuple[float, ...]:
-        """The fill for values of this dtype."""
+        """Return the fill for values of this dtype."""
         if dtype.is_floating_point:
             return self.fill
         limits = torch.iinfo(dtype)
@@ -128,5 +131,5 @@ class FieldSpec(NamedTuple):
         return tuple(min(max(round(value * self.white), low), high) for value in self.fill)
 
     def paint(self, like: Tensor) -> Tensor:
-        """The fill as C x 1 x 1, in the dtype and on the device of `like`, made there so that nothing is copied."""
+        """Return the fill as C x 1 x 1 in the dtype of `like`. It is made on that device, so nothing is copied."""
         return torch.stack([like.new_full((1, 1), value) for value in self.values(like.dtype)])

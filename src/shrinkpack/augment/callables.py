@@ -17,9 +17,9 @@ from shrinkpack.errors import UsageError, some
 
 
 class OnBatch(Opaque):
-    """Calls a function on each batch of the main field, as floats."""
+    """Call a function on each batch of the main field, as floats."""
 
-    _stays_in_place = False  # it has been tried, and moves no pixel
+    _stays_in_place = False  # It has been tried, and moves no pixel.
 
     def __init__(self, function: Callable[[Tensor], Any]) -> None:
         self.function = function

@@ -1,4 +1,4 @@
-"""Choosing, for each sample, which transforms it gets."""
+"""These transforms choose, for each sample, which steps it gets."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from shrinkpack.fields import Size
 
 @dataclass(frozen=True)
 class Branches(Operation):
-    """Runs every branch on the whole block and keeps one result for each sample, so no shape depends on the draw."""
+    """Run every branch on the whole block and keep one result for each sample, so that no shape depends on the draw."""
 
     transform: "Branching"
     branches: tuple[Operations, ...]
@@ -49,7 +49,7 @@ class Branches(Operation):
 
 
 class Branching(Choosing):
-    """Gives each sample one of several pipelines."""
+    """Give each sample one of several pipelines."""
 
     _branches: list[Compose]
     _weights: Sequence[float]
@@ -119,7 +119,12 @@ class Branching(Choosing):
 
 
 class RandomApply(Branching):
-    """Gives each sample all of the transforms with probability p, or else none."""
+    """Give each sample all of some transforms, or none.
+
+    Args:
+        transforms: Anything that `Compose` takes.
+        p: The chance that a sample gets them.
+    """
 
     def __init__(self, transforms: object, p: float = 0.5) -> None:
         chosen = Compose(transforms)
@@ -130,7 +135,12 @@ class RandomApply(Branching):
 
 
 class RandomChoice(Branching):
-    """Gives each sample one of the transforms, with equal chances or in proportion to p."""
+    """Give each sample one of some transforms.
+
+    Args:
+        transforms: A list of alternatives, each of which is anything that `Compose` takes.
+        p: A weight for each. The default is equal chances.
+    """
 
     def __init__(self, transforms: Sequence[object], p: Sequence[float] | None = None) -> None:
         check = Check(self)

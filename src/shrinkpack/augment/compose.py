@@ -1,4 +1,4 @@
-"""A pipeline of transforms."""
+"""A Compose joins transforms into a pipeline."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -23,7 +23,12 @@ _MAX_VALUES = 1 << 28
 
 
 class Compose(Transform):
-    """Transforms in order: a SPEC, transforms of ours or of torchvision's, callables on a batch, or a list of any."""
+    """Apply transforms in order.
+
+    Args:
+        transforms: A SPEC, a transform of shrinkpack, torchvision, timm or Albumentations, an image processor of
+            Hugging Face, a function of a batch, or a list of any of these.
+    """
 
     def __init__(self, transforms: object) -> None:
         self.transforms: list[Transform] = translate(transforms)
@@ -56,7 +61,7 @@ class Compose(Transform):
 
     @property
     def is_built_in(self) -> bool:
-        """Whether it runs none of the user's code: no callable, and no subclass of a transform."""
+        """Say whether it runs none of the user's code: no function, and no subclass of a transform."""
         homes = (type(transform).__module__ for transform in self.walk())
         return not self._is_opaque and all(home.startswith("shrinkpack.") for home in homes)
 
@@ -90,7 +95,7 @@ class Compose(Transform):
             yield (size := changed)
 
     def most_pixels(self, size: Size, channels: int = 1, *, is_least: bool = False) -> int:
-        """Of a sample at its largest step, up to any callable. Refuses to enlarge one beyond the limit.
+        """Return the pixels of a sample at its largest step, up to any function. Refuse more than the limit.
 
         With `is_least`, the samples may be larger than `size`, so it is no error that a crop does not fit it.
         """
@@ -110,7 +115,7 @@ class Compose(Transform):
         for transform in grouped(batched, _size_of(batch)):
             batch = transform.after(batch)
             if isinstance(transform, Opaque):
-                break  # the rest is checked once the shape of its result is known
+                break  # The rest is checked once the shape of its result is known.
         return batch
 
     def run(self, samples: Samples, generator: Generator, apply: Apply | None = None) -> Samples:
@@ -146,7 +151,7 @@ class Compose(Transform):
         return Operations(steps)
 
     def split_window(self, size: Size) -> tuple[CropRange, "Compose"] | None:
-        """The leading crop and the rest, if reading only that crop's window of each sample comes to the same."""
+        """Return the leading crop and the rest, if reading only that crop's window of each sample comes to the same."""
         for index, transform in enumerate(self.transforms):
             if window := transform.window(size, flipped=any(t.mirrors for t in self.transforms[:index])):
                 return window, Compose(self.transforms[:index] + self.transforms[index + 1 :])
@@ -180,7 +185,7 @@ class OwnDraws(Transform):
 
 @dataclass(frozen=True)
 class Deferred:
-    """The transforms after a callable. They draw when a block arrives, since only then is its shape known."""
+    """Hold the transforms after a user's function. They draw when a block arrives, and its shape is known."""
 
     compose: Compose
     count: int

@@ -1,4 +1,4 @@
-"""Crops and resizes as plain data, for samples that differ in size.
+"""Crops and resizes are plain data here, so that they can be drawn for samples that differ in size.
 
 A crop has, for each sample, a box, the size that it is resized to, and a window of that, which may reach outside.
 """
@@ -22,27 +22,27 @@ Table = NDArray[np.integer[Any]]
 
 # The columns of a crop's table. The box and the window are each a top, a left, a height and a width.
 BOX, RESIZED, WINDOW, FINAL = slice(0, 4), slice(4, 6), slice(6, 10), slice(8, 10)
-ANY_SIZES = [(15_000, 18_000), (18_000, 15_000), (9_001, 9_001)]  # what gives these one size gives it to all
-_MOST_RESIZED = 1 << 23  # pixels of a sample that are made only to be cropped
+ANY_SIZES = [(15_000, 18_000), (18_000, 15_000), (9_001, 9_001)]  # What gives these one size gives it to all.
+_MOST_RESIZED = 1 << 23  # No more pixels of a sample are made only to be cropped.
 
 
 class CropRange(NamedTuple):
-    """The part of an image that a crop keeps. Where that lies inside the image, only its pixels need be read."""
+    """Say where the window of a crop can lie. If that is inside the image, only its pixels need be read."""
 
     size: Size
-    first: tuple[int, int]  # the least (top, left)
+    first: tuple[int, int]  # This is the least (top, left), and `last` the greatest.
     last: tuple[int, int]
 
     def draw(self, count: int, generator: Generator) -> Tensor:
-        """Each sample's (top, left), as int64 on the CPU."""
+        """Return each sample's (top, left), as int64 on the CPU."""
         ends = zip(self.first, self.last, strict=True)
         return torch.stack([up_to(count, last - first, generator) + first for first, last in ends], 1)
 
 
 class ResizedCrop(NamedTuple):
-    table: Table  # a row for each sample
+    table: Table  # It has a row for each sample.
     fields: Mapping[str, FieldSpec]
-    modes: NDArray[np.str_]  # each sample's interpolation
+    modes: NDArray[np.str_]  # Each sample has its own interpolation.
     antialias: bool = True
 
     def only(self, samples: Table | slice) -> "ResizedCrop":
@@ -54,23 +54,23 @@ class ResizedCrop(NamedTuple):
 
 
 class CropChain:
-    """The crops of some samples, to which each transform adds its own. `sizes` are N x 2, as the crops leave them.
+    """Collect the crops of some samples, to which each transform adds its own.
 
-    The boxes of its `batch` follow.
+    `sizes` are N x 2, as the crops leave them, and the boxes of `batch` follow.
     """
 
     def __init__(self, sizes: Table, batch: BatchSpec) -> None:
         self.sizes: Table = sizes.astype(np.int64, order="F")
         self.batch = batch
         self._crops: list[ResizedCrop] = []
-        self._has_window = True  # the last crop has
+        self._has_window = True  # The last crop already shows a window.
 
     @property
     def crops(self) -> list[ResizedCrop]:
         return self._crops or [self._whole(0)]
 
     def for_each(self, function: Callable[[Size], Sequence[int]]) -> Table:
-        """A row for each sample, worked out once for each distinct size."""
+        """Return a row for each sample, worked out once for each distinct size."""
         distinct, which = np.unique(self.sizes[:, 0] << 32 | self.sizes[:, 1], return_inverse=True)
         return np.array([function(divmod(size, 1 << 32)) for size in distinct.tolist()])[which]
 
@@ -143,7 +143,7 @@ class CropChain:
     def _whole(self, fill: Colour | Fill) -> ResizedCrop:
         sizes = self.sizes
         fields = {name: FieldSpec.of(self.batch, name, fill) for name in self.batch.aligned}
-        table = np.zeros((len(sizes), 10), np.int64, order="F")  # whose columns are quick to work with
+        table = np.zeros((len(sizes), 10), np.int64, order="F")  # In this order its columns are quick to work with.
         table[:, BOX][:, 2:] = table[:, RESIZED] = table[:, FINAL] = sizes
         return ResizedCrop(table, fields, np.broadcast_to("bilinear", len(sizes)))
 

@@ -1,4 +1,4 @@
-"""Random numbers for many samples at once, always from the generator that is passed in.
+"""Random numbers are drawn here for many samples at once, always from the generator that is passed in.
 
 A GPU can use up an epoch of small images in a few milliseconds, so the arithmetic is numpy's, whose calls cost less.
 """
@@ -15,10 +15,10 @@ from torch import Generator, Tensor
 from shrinkpack.fields import Size
 
 Wholes = NDArray[np.int64]
-Sizes = Size | tuple[Wholes, Wholes]  # of all samples, or the height and the width of each
+Sizes = Size | tuple[Wholes, Wholes]  # All samples share a size, or each has its own height and width.
 
-_MANY = 1 << 9  # numbers, from which it pays to seed a generator that is ten times as quick as torch's
-_ATTEMPTS = (1, 2, 7)  # for a box: ten as in torchvision, in rounds that take only the samples that have none yet
+_MANY = 1 << 9  # For this many numbers it pays to seed a generator that is ten times as quick as torch's.
+_ATTEMPTS = (1, 2, 7)  # torchvision's ten tries for a box come in rounds, for the samples that have none yet.
 
 
 class _Quick(threading.local):
@@ -65,7 +65,7 @@ def beta(count: int, alpha: float, generator: Generator) -> Tensor:
 
 
 def dirichlet(count: int, parts: int, alpha: float, generator: Generator) -> Tensor:
-    """N x parts of shares that add up to 1."""
+    """Return N x parts of shares that add up to 1."""
     gamma = torch._standard_gamma(torch.full((count, parts), alpha, dtype=torch.float64, device="cpu"), generator)
     return (gamma / gamma.sum(1, keepdim=True)).float()
 
@@ -101,7 +101,7 @@ def boxes(
         else:
             fits = (heights <= rows) & (widths <= columns) & (np.minimum(heights, widths) >= 1)
         is_missing = np.ones(len(missing), bool)
-        for own in fits:  # only the first that fits counts
+        for own in fits:  # Only the first that fits counts.
             own &= is_missing
             is_missing ^= own
         chosen = slice(None) if len(missing) == count else missing

@@ -1,4 +1,4 @@
-"""Moving between stored and float values, and mixing two tensors without arithmetic."""
+"""These functions convert between stored and float values, and combine tensors without arithmetic."""
 
 from importlib import import_module
 from typing import Any
@@ -14,29 +14,29 @@ def to_device(x: Tensor, device: torch.device) -> Tensor:
     """Send a host tensor that nobody will change. A copy from pageable memory may wait for the GPU, so it is pinned."""
     if device.type != "cuda":
         return x.to(device)
-    with torch.cuda.device(device):  # a new thread starts on GPU 0, and pinning would open a context there
+    with torch.cuda.device(device):  # A new thread starts on GPU 0, and pinning would open a context there.
         return torch.empty_like(x, pin_memory=True).copy_(x).to(device, non_blocking=True)
 
 
 def planes(x: Tensor) -> Tensor:
-    """Any field with two axes or more, as N x C x H x W."""
+    """View any field with two axes or more as N x C x H x W."""
     return x if x.ndim == 4 else x.reshape(len(x), -1, *x.shape[-2:])
 
 
 def per_sample(values: Tensor, like: Tensor) -> Tensor:
-    """One value for each sample, shaped to broadcast over `like`."""
+    """Shape one value for each sample to broadcast over `like`."""
     return values.view(-1, *[1] * (like.ndim - 1))
 
 
 def as_float(x: Tensor, white: int) -> Tensor:
-    """Integers as float32 with `white` at 1. Floats are already on that scale, and only gain precision."""
+    """Return integers as float32 with `white` at 1. Floats are already on that scale, and only gain precision."""
     if x.is_floating_point():
         return x if x.dtype == torch.float64 else x.float()
     return x.float() if white == 1 else x.float().mul_(1 / white)
 
 
 def as_stored(x: Tensor, dtype: torch.dtype, white: int) -> Tensor:
-    """The inverse of `as_float`, rounded. May overwrite `x`."""
+    """Undo `as_float`, with rounding. This may overwrite `x`."""
     if dtype.is_floating_point or not x.is_floating_point():
         return x.to(dtype)
     if dtype == torch.bool:
@@ -51,7 +51,7 @@ def holds(dtype: torch.dtype, value: int) -> bool:
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
-    """As float32. Unlike torch's, it never looks at the values on the host."""
+    """Return float32 rows. Unlike torch's function, this never looks at the values on the host."""
     return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
 
 
@@ -60,7 +60,7 @@ def has_pillow_mode(dtype: str, channels: int) -> bool:
 
 
 def as_pillow(pixels: NDArray[Any]) -> Any:
-    """Of C x H x W. Only then is Pillow imported."""
+    """Return C x H x W pixels as a Pillow image. Only then is Pillow imported."""
     image = import_module("PIL.Image")
     if len(pixels) == 3 and pixels[0].flags.c_contiguous:  # Pillow interleaves planes far more quickly than numpy.
         return image.merge("RGB", [image.fromarray(plane) for plane in pixels])
@@ -68,13 +68,13 @@ def as_pillow(pixels: NDArray[Any]) -> Any:
 
 
 def pick(options: list[Tensor], choice: Tensor) -> Tensor:
-    """Sample i of `options[choice[i]]`. It copies whole samples, which is many times quicker than `where`."""
+    """Take sample i from `options[choice[i]]`. Copying whole samples is many times quicker than `where`."""
     count = len(choice)
     return torch.cat(options).index_select(0, torch.arange(count, device=choice.device).add_(choice, alpha=count))
 
 
 def box_mask(box: Tensor, size: tuple[int, int]) -> Tensor:
-    """N x 1 x H x W of int8, with every bit set inside each (top, left, height, width) and none outside."""
+    """Return N x 1 x H x W of int8, with every bit set inside each (top, left, height, width) and none outside."""
     top, left, height, width = box[:, :, None].unbind(1)
     y, x = (torch.arange(side, device=box.device) for side in size)
     rows, columns = (y >= top) & (y < top + height), (x >= left) & (x < left + width)

@@ -1,4 +1,4 @@
-"""Reading a SPEC: calls of known transforms with literal arguments. It is parsed, and never evaluated."""
+"""A SPEC is calls of known transforms with literal arguments. It is parsed, and never evaluated."""
 
 import ast
 import operator
@@ -33,11 +33,11 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
 
 
 def parse(spec: str) -> list[object]:
-    """The transforms that a SPEC names, some perhaps in lists."""
+    """Return the transforms that a SPEC names, some perhaps in lists."""
     if len(spec) > MAX_LENGTH:
         raise UsageError(f"The SPEC has {len(spec):,} characters, and the limit is {MAX_LENGTH:,}.")
     try:
-        with warnings.catch_warnings(action="ignore"):  # the compiler's, about odd literals
+        with warnings.catch_warnings(action="ignore"):  # The compiler warns of odd literals.
             # Inside brackets, line breaks, indentation and comments need no care.
             tree = ast.parse(f"[{_ASSIGNMENT.sub('', spec)}\n]", mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -52,7 +52,7 @@ def parse(spec: str) -> list[object]:
 
 
 def _depth(tree: ast.AST) -> int:
-    """Counted level by level, since the tree may be too deep for recursion."""
+    """Count level by level, since the tree may be too deep for recursion."""
     depth, level = 0, [tree]
     while level := [
         child
@@ -77,7 +77,7 @@ def _transforms(node: ast.expr) -> list[object]:
 
 
 def _last_name(node: ast.expr) -> str | None:
-    """The end of a dotted name. What comes before it, such as `transforms.v2.`, does not matter."""
+    """Return the end of a dotted name. What comes before it, such as `transforms.v2.`, does not matter."""
     if isinstance(node, ast.Attribute):
         return node.attr if _last_name(node.value) else None
     return node.id if isinstance(node, ast.Name) else None
@@ -85,7 +85,7 @@ def _last_name(node: ast.expr) -> str | None:
 
 def _maker(name: str) -> Callable[..., Transform | None]:
     makers: dict[str, Callable[..., Transform | None]] = {**TRANSFORMS, **CONVERSIONS}
-    makers["RandomResizedCropAndInterpolation"] = TRANSFORMS["RandomResizedCrop"]  # as timm calls it
+    makers["RandomResizedCropAndInterpolation"] = TRANSFORMS["RandomResizedCrop"]  # That is timm's name for it.
     if name not in makers:
         alike = [known for known in makers if known.lower() == name.lower().replace("_", "")]
         hint = "" if name in _UNBATCHED else suggest(alike[0] if alike else name, makers)
@@ -133,7 +133,7 @@ def _value(node: ast.expr, owner: str) -> Any:
                 return _ARITHMETIC[type(operation)](first, second)
             repeats = isinstance(operation, ast.Mult) and type(second) is int and 0 < second <= 1024
             if repeats and isinstance(first, list) and len(first) == 1 and _is_number(first[0]):
-                return first * second  # as in [0.5] * 3
+                return first * second  # This allows [0.5] * 3.
     raise UsageError(
         f"{owner}: {_shown(node)} is not a plain value, and a SPEC is never evaluated. Write the value out."
     )
@@ -146,5 +146,5 @@ def _is_number(value: Any) -> bool:
 def _shown(node: ast.expr) -> str:
     try:
         return f"{ast.unparse(node):.80}"
-    except ValueError:  # an integer with too many digits to print
+    except ValueError:  # An integer may have too many digits to print.
         return "a very long number"

@@ -1,4 +1,4 @@
-"""What every transform has: arguments, a draw on the CPU, and a way to apply it on the device.
+"""Every transform has arguments, a draw on the CPU, and a way to apply that on the device.
 
 A drawn augmentation is plain data: a list of operations, each a transform with its parameters. Calling one applies it
 with torch. That is the reference for the kernels, for which `loading/backends/lowering/` translates it.
@@ -34,10 +34,10 @@ Apply = Callable[["Augmentation", Block], Block]
 class Transform:
     """A transform keeps each argument, in canonical form, under the argument's own name. Its repr is its SPEC."""
 
-    # What it does, for those who must decide by that.
+    # These flags say what it does, for the code that must decide by that.
     moves = crops = pads = resizes = mirrors = normalizes = mixes = False
-    keeps_pixels = False  # it changes no value, and treats every part of an image alike
-    varies = False  # it gives each sample a size of its own
+    keeps_pixels = False  # It changes no value, and treats every part of an image alike.
+    varies = False  # It gives each sample a size of its own.
 
     @property
     def is_slow(self) -> bool:
@@ -50,31 +50,31 @@ class Transform:
         return False
 
     def output_size(self, size: Size) -> Size | None:
-        """The (height, width) that it makes of a given one, or None if only running it can tell."""
+        """Return the (height, width) that it makes of a given one, or None if only running it can tell."""
         return size
 
     def largest(self, size: Size) -> Size:
-        """The greatest height and width that it makes of a given size."""
+        """Return the greatest height and width that it makes of a given size."""
         return self.output_size(size) or size
 
     def inner_sizes(self, size: Size) -> Iterator[Size]:
-        """Those that a sample has on its way, where they may be far larger than the first and the last."""
+        """Yield the sizes that a sample has on its way, where they may be far larger than the first and the last."""
         return iter(())
 
     def after(self, batch: BatchSpec) -> BatchSpec:
-        """The fields as it leaves them. Refuses those that it cannot take."""
+        """Return the fields as it leaves them, and refuse those that it cannot take."""
         return batch
 
     def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
-        """The parameters of `count` samples: CPU tensors with one row for each."""
+        """Return the parameters of `count` samples, as CPU tensors with one row for each."""
         return {}
 
     def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:
-        """The block transformed, given its rows of the parameters. May overwrite its tensors, and never syncs."""
+        """Transform a block, given its rows of the parameters. This may overwrite its tensors, and never syncs."""
         return block
 
     def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
-        """Draw for `count` samples."""
+        """Draw for `count` samples, and return the operations that apply the draw."""
         return Operation(self, self.draw(count, batch, generator), batch)
 
     def run(self, samples: Samples, generator: Generator, apply: Apply | None = None) -> Samples:
@@ -88,7 +88,7 @@ class Transform:
         return Samples.of(block, augmentation.operations.carried(following))
 
     def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
-        """The boxes as it leaves them, worked out on the host."""
+        """Return the boxes as it leaves them, worked out on the host."""
         if self.moves or self.mixes:
             raise self.cannot_follow()
         return boxes
@@ -97,32 +97,39 @@ class Transform:
         return self.refusal(f"boxes cannot follow it{reason}. Leave it out.")
 
     def parts(self) -> list["Transform"]:
-        """The simpler transforms that it runs as."""
+        """Return the simpler transforms that it runs as."""
         return [self]
 
     def draw_crops(self, chain: CropChain, generator: Generator) -> None:
         """Draw for samples that differ in size. Only a crop or a resize can, and it says so by overriding this."""
 
     def upload(self, params: Params, device: torch.device) -> Params:
-        """The parameters as `apply` takes them."""
+        """Return the parameters as `apply` takes them."""
         return {name: to_device(values, device) for name, values in params.items()}
 
     def window(self, size: Size, *, flipped: bool) -> CropRange | None:
-        """The part of an image that it keeps, if reading only that, before any earlier flips, comes to the same."""
+        """Return the part of an image that it keeps, if reading only that, before any flips, comes to the same."""
         return None
 
     def steps(self) -> list["Transform"]:
-        """What it comes to in a flat list of transforms."""
+        """Return what it comes to in a flat list of transforms."""
         return [self]
 
     def walk(self) -> Iterator["Transform"]:
-        """This transform and all those inside it."""
+        """Yield this transform and all those inside it."""
         yield self
 
     def __call__(
         self, images: Tensor, *others: Any, generator: Generator | None = None, ignore_index: int = 255
     ) -> Any:
-        """Transform a batch, or one image, along with any masks, paired images and labels. They are not changed."""
+        """Return transformed copies of the arguments: a tensor for one, and a tuple for several.
+
+        Args:
+            images: A batch of N x C x H x W, or one image of C x H x W, on any device.
+            others: Masks, paired images and labels, which are told apart by their shapes and dtypes.
+            generator: A CPU generator. The default is torch's global one.
+            ignore_index: The id that pads a mask.
+        """
         return _call(self, images, others, generator, ignore_index)
 
     def __repr__(self) -> str:
@@ -171,27 +178,29 @@ class Transform:
 
 @dataclass(frozen=True)
 class Operation:
+    """Hold a transform with the parameters that it has drawn for some samples."""
+
     transform: Transform
-    params: Params  # on the host, with a row for each sample
-    batch: BatchSpec  # the fields as it finds them
+    params: Params  # They are on the host, with a row for each sample.
+    batch: BatchSpec  # These are the fields as it finds them.
 
     @cached_property
     def on_device(self) -> Params:
-        """Uploaded when torch first needs them, so that a kernel can take them its own way instead."""
+        """Upload the parameters when torch first needs them, so that a kernel can take them its own way instead."""
         return self.transform.upload(self.params, self.batch.device)
 
     def walk(self) -> Iterator["Operation"]:
-        """This operation and all those inside it."""
+        """Yield this operation and all those inside it."""
         yield self
 
     @cached_property
     def boxes(self) -> Boxes | None:
-        """As it leaves them."""
+        """Return the boxes as it leaves them."""
         before = self.batch.boxes
         return None if before is None else self.transform.follow(before, self.params, self.batch)
 
     def carried(self, batch: BatchSpec) -> BatchSpec:
-        """The batch with what is known of each sample after this operation."""
+        """Return the batch with what is known of each sample after this operation."""
         return batch if self.boxes is None else replace(batch, boxes=self.boxes)
 
     def __call__(self, block: Block, start: int) -> Block:
@@ -202,7 +211,7 @@ class Operation:
 
 
 class Operations(tuple[Step, ...]):
-    """Operations in order."""
+    """Apply operations in order."""
 
     @classmethod
     def of(cls, step: Step) -> "Operations":
@@ -225,7 +234,7 @@ class Operations(tuple[Step, ...]):
 
 
 class Augmentation:
-    """The augmentation of a run of consecutive samples. `operations` lists each transform with its parameters."""
+    """Hold all that was drawn for some consecutive samples. `operations` lists each transform with its parameters."""
 
     def __init__(self, step: Step, batch: BatchSpec) -> None:
         self.operations = Operations.of(step)
@@ -242,11 +251,11 @@ class Augmentation:
 
     @cached_property
     def result(self) -> BatchSpec:
-        """Its `boxes` and `contents` are as the operations leave them."""
+        """Return the batch with its `boxes` and `contents` as the operations leave them."""
         return self.operations.carried(self.batch)
 
     def only(self, step: Step) -> "Augmentation":
-        """A plan of one of the operations."""
+        """Return the augmentation that has just this one of the operations."""
         return Augmentation(step, self.batch)
 
     def apply(self, block: Block, start: int) -> Block:
@@ -274,7 +283,7 @@ class Opaque(Transform):
 
 
 class Geometric(Transform):
-    """Moves pixels, in the same way for every field of a sample."""
+    """Move pixels, in the same way for every field of a sample."""
 
     moves = True
     fill: Colour | Fill = 0
@@ -287,7 +296,7 @@ class Geometric(Transform):
         raise NotImplementedError
 
     def matrices(self, params: Params, size: Size) -> Floats:
-        """Where it takes the points of an image of this size: a 3 x 3 matrix for each sample, or one for all."""
+        """Return where it takes the points of an image of this size, as a matrix for each sample or one for all."""
         raise self.cannot_follow()
 
     def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
@@ -309,7 +318,7 @@ class Geometric(Transform):
 
 
 class Photometric(Transform):
-    """Changes the values of the main image. Masks and paired images are targets, and stay as they are."""
+    """Change the values of the main image. Masks and paired images are targets, and stay as they are."""
 
     def change(self, x: Tensor, params: Params, batch: BatchSpec) -> Tensor:
         """Transform the images, which are N x C x H x W and either floats or still as stored."""
@@ -328,7 +337,6 @@ class Photometric(Transform):
 def _call(
     transform: Transform, images: Tensor, others: tuple[Any, ...], generator: Generator | None, ignore_index: int
 ) -> Any:
-    """The arguments transformed, in their order and dtypes: a tensor for one, and a tuple for several."""
     if not isinstance(images, Tensor) or images.ndim not in (3, 4):
         found = f"shape {tuple(images.shape)}" if isinstance(images, Tensor) else type(images).__name__
         raise transform.refusal(f"it takes a tensor of N x C x H x W, or C x H x W for one image, not {found}.")

@@ -1,4 +1,4 @@
-"""Refusing a transform that is made for another range of values than the samples have.
+"""A transform that is made for another range of values than the samples have is refused here.
 
 Values from 0 to 1 with a mean m have a variance of at most m(1 - m). So statistics can prove that some lie outside.
 """
@@ -14,7 +14,7 @@ from shrinkpack.augment.transform import Opaque
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field
 
-_SLACK = 0.02  # for the overshoot of a resize, and for noise
+_SLACK = 0.02  # This allows for the overshoot of a resize, and for noise.
 
 
 def check_value_range(compose: Compose, field: Field, mean: Sequence[float], std: Sequence[float]) -> None:
@@ -22,12 +22,12 @@ def check_value_range(compose: Compose, field: Field, mean: Sequence[float], std
     means, stds, is_normalized = np.array(mean), np.array(std), False
     for transform in compose.walk():
         if isinstance(transform, Opaque):
-            return  # it may make anything of the values
+            return  # It may make anything of the values.
         if isinstance(transform, Normalize):
             if not is_normalized:
                 check_scale_of_mean("Normalize", field, transform.mean)
             if len({1, len(means), len(transform.mean), len(transform.std)}) > 2:
-                return  # the channels have changed, or do not fit
+                return  # The channels have changed, or do not fit.
             means, stds, is_normalized = (means - transform.mean) / transform.std, stds / np.abs(transform.std), True
         elif transform.clamps and (stds**2 > means * (1 - means) + _SLACK).any():
             remedy = "Scale them to 0..1 first, as Normalize(0, 255) does for values up to 255, or leave it out"

@@ -1,4 +1,4 @@
-"""The transforms of timm's `create_transform`, as ours. They are known by name, so timm is never imported."""
+"""The transforms of timm's `create_transform` become ours."""
 
 from collections.abc import Callable
 from math import exp, isclose, isinf

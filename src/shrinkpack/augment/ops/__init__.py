@@ -1,1 +1,1 @@
-"""The transforms. Each draws its parameters on the CPU, and applies them with torch on any device."""
+"""Each transform here draws its parameters on the CPU, and applies them with torch on any device."""

@@ -1,4 +1,4 @@
-"""Rotation, translation, scaling and shear."""
+"""These transforms rotate, shift, scale and shear."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ from shrinkpack.fields import Size
 
 
 class Warp(Geometric):
-    """Maps each output pixel to its source by a 2 x 3 matrix, in pixels from the middle of the image."""
+    """Map each output pixel to its source by a 2 x 3 matrix, in pixels from the middle of the image."""
 
     def __init__(self, degrees: object, interpolation: object, fill: object, center: object) -> None:
         check = Check(self)
@@ -38,7 +38,10 @@ class Warp(Geometric):
 
 
 def inverse_matrices(centre: Tensor, angle: Tensor, shift: Tensor, scale: Tensor, shear: Tensor) -> Tensor:
-    """For clockwise angles in degrees. `centre`, `shift` and `shear` have x first, and places are from the middle."""
+    """Return the matrices for clockwise angles in degrees. `centre`, `shift` and `shear` have x first.
+
+    Places are measured from the middle of the image.
+    """
     angle, (shear_x, shear_y) = angle.double().deg2rad(), shear.double().deg2rad().unbind(1)
     a, c = (angle - shear_y).cos() / shear_y.cos(), (angle - shear_y).sin() / shear_y.cos()
     b, d = -a * shear_x.tan() - angle.sin(), angle.cos() - c * shear_x.tan()
@@ -67,7 +70,7 @@ def warp_as_pillow(x: Tensor, matrix: Tensor, field: FieldSpec, *, is_bicubic: b
 
 
 def _taps(places: Tensor, side: int, is_bicubic: bool) -> list[tuple[Tensor, Tensor]]:
-    """The index and the weight of each. Pillow's cubic is the one with a = -1."""
+    """Return the index and the weight of each tap. Pillow's cubic is the one with a = -1."""
     places = (places + (side - 1) / 2).clamp_(-1, side)
     first = places.floor()
     t = places - first
@@ -79,25 +82,25 @@ def _taps(places: Tensor, side: int, is_bicubic: bool) -> list[tuple[Tensor, Ten
 def resample(
     x: Tensor, rows: Tensor, columns: Tensor, interpolation: str, field: FieldSpec, *, fades: bool = True
 ) -> Tensor:
-    """Each pixel comes from its place in `rows` and `columns`, which are from the middle, and are overwritten."""
+    """Take each pixel from its place in `rows` and `columns`, which are measured from the middle and overwritten."""
     if field.is_mask or interpolation == "nearest":
         return _nearest(x, rows, columns, field)
     return _bilinear(as_float(x, field.white), rows, columns, field, fades)
 
 
 def from_the_middle(side: int, device: torch.device) -> Tensor:
-    """The place of each pixel along a side."""
+    """Return the place of each pixel along a side."""
     return torch.arange(side, device=device, dtype=torch.float32) - (side - 1) / 2
 
 
 def source_places(line: Tensor, height: int, width: int) -> Tensor:
-    """N x H x W: one coordinate of each pixel's source, from that line of the matrices."""
+    """Return one coordinate of each pixel's source, as N x H x W, given that line of the matrices."""
     y, x = from_the_middle(height, line.device), from_the_middle(width, line.device)
     return (line[:, :1] * x)[:, None, :] + (line[:, 1:2] * y + line[:, 2:])[:, :, None]
 
 
 def _nearest(x: Tensor, rows: Tensor, columns: Tensor, field: FieldSpec) -> Tensor:
-    """A gather, so it is exact for every dtype. A frame of fill, one pixel wide, stands for all that lies outside."""
+    """Gather the pixels, which is exact for every dtype. A frame of fill stands for all that lies outside."""
     count, channels, height, width = x.shape
     framed = x.new_empty(count, channels, height + 2, width + 2).copy_(field.paint(x))
     framed[:, :, 1:-1, 1:-1] = x
@@ -125,7 +128,15 @@ def _bilinear(x: Tensor, rows: Tensor, columns: Tensor, field: FieldSpec, fades:
 
 
 class RandomRotation(Warp):
-    """Turns each sample anticlockwise by its own angle."""
+    """Turn each sample anticlockwise by its own angle.
+
+    Args:
+        degrees: The (min, max) of the angle, or one number for that far either way.
+        interpolation: "nearest" or "bilinear".
+        expand: It must be False, since the samples of a batch have one size.
+        center: The (x, y) to turn about. The default is the middle.
+        fill: What lies outside the image: one value, or one for each channel. A mask gets the ignore index.
+    """
 
     def __init__(
         self,
@@ -147,7 +158,17 @@ class RandomRotation(Warp):
 
 
 class RandomAffine(Warp):
-    """Rotates, shifts, scales and shears each sample by its own amounts."""
+    """Rotate, shift, scale and shear each sample by its own amounts.
+
+    Args:
+        degrees: The (min, max) of the angle, or one number for that far either way.
+        translate: The greatest shifts, as shares of the width and of the height.
+        scale: The (min, max) of the scale.
+        shear: The (min, max) in degrees along x, and optionally along y, or one number for that far either way.
+        interpolation: "nearest" or "bilinear".
+        fill: What lies outside the image: one value, or one for each channel. A mask gets the ignore index.
+        center: The (x, y) to turn about. The default is the middle.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Gaussian blur."""
+"""A Gaussian blur runs across and then down, with weights of its own for each sample."""
 
 from collections.abc import Sequence
 from math import ceil
@@ -14,7 +14,7 @@ from shrinkpack.augment.ops.crop import extend
 from shrinkpack.augment.pixels import as_float
 from shrinkpack.augment.transform import Photometric
 
-_REACH = 5.5  # in sigmas: all the taps beyond it weigh less than float32 can add to 1
+_REACH = 5.5  # The taps beyond this many sigmas weigh less than float32 can add to 1.
 
 
 def _taps(sigma: Tensor, radius: int, reach: Tensor | None) -> Tensor:
@@ -23,7 +23,7 @@ def _taps(sigma: Tensor, radius: int, reach: Tensor | None) -> Tensor:
     if reach is not None:
         exponents.masked_fill_(steps.abs() > reach[:, None], -torch.inf)
     weights = exponents.softmax(1)
-    return weights.masked_fill_(weights < 1e-12, 0)  # denormal numbers would slow the CPU many times over
+    return weights.masked_fill_(weights < 1e-12, 0)  # Denormal numbers would slow the CPU many times over.
 
 
 def blur(x: Tensor, sigmas: tuple[Tensor, Tensor], radii: tuple[int, int], reach: Tensor | None = None) -> Tensor:
@@ -44,7 +44,12 @@ def blur(x: Tensor, sigmas: tuple[Tensor, Tensor], radii: tuple[int, int], reach
 
 
 class GaussianBlur(Photometric):
-    """Blurs each sample with its own sigma. `kernel_size` is odd: one number, or (width, height)."""
+    """Blur each sample with its own sigma.
+
+    Args:
+        kernel_size: One odd number, or (width, height).
+        sigma: One number of pixels, or its (min, max).
+    """
 
     def __init__(self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
         check = Check(self)
@@ -59,7 +64,7 @@ class GaussianBlur(Photometric):
 
     @property
     def radii(self) -> tuple[int, int]:
-        """Across and down."""
+        """Return the kernel's radius across and its radius down."""
         reach = ceil(_REACH * self.sigma[1])
         return min(self.kernel_size[0] // 2, reach), min(self.kernel_size[1] // 2, reach)
 

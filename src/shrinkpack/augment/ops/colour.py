@@ -1,4 +1,4 @@
-"""Brightness, contrast, saturation, hue and gray."""
+"""These transforms change brightness, contrast, saturation and hue, or make an image gray."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -18,7 +18,7 @@ _LUMA = (0.2989, 0.587, 0.114)
 
 
 def gray_of(x: Tensor) -> Tensor:
-    """Luma for three channels, and the mean for any other number."""
+    """Return the luma of three channels, or the mean of any other number."""
     if x.shape[1] != 3:
         return x.mean(1, keepdim=True)
     red, green, blue = x.split(1, 1)
@@ -53,7 +53,14 @@ class Colouring(Photometric):
 
 
 class ColorJitter(Colouring):
-    """Changes each sample's brightness, contrast, saturation and hue by its own amounts, in that order."""
+    """Change each sample's brightness, contrast, saturation and hue by its own amounts, in that order.
+
+    Args:
+        brightness: The (min, max) of its factor, or one number for that far either side of 1.
+        contrast: The (min, max) of its factor, or one number for that far either side of 1.
+        saturation: The (min, max) of its factor, or one number for that far either side of 1.
+        hue: The (min, max) of its shift, from -0.5 to 0.5 of a turn, or one number for that far either way.
+    """
 
     def __init__(
         self, brightness: Amount = None, contrast: Amount = None, saturation: Amount = None, hue: Amount = None
@@ -105,7 +112,7 @@ class ColorJitter(Colouring):
 
 
 class _Jitter(Operation):
-    """Adds the products that only torch needs, so that a kernel's draw does not pay for them."""
+    """Add the products that only torch needs, so that a kernel's draw does not pay for them."""
 
     @cached_property
     def on_device(self) -> Params:
@@ -118,7 +125,7 @@ class _Jitter(Operation):
 
 
 class RandomGrayscale(Colouring):
-    """Makes each sample gray with probability p, keeping its number of channels."""
+    """Make each sample gray with probability `p`, keeping its number of channels."""
 
     def __init__(self, p: float = 0.1) -> None:
         self.p = Check(self).probability(p)
@@ -134,7 +141,7 @@ class RandomGrayscale(Colouring):
 
 
 class Grayscale(Colouring):
-    """Makes every sample gray, in one channel or three."""
+    """Make every sample gray, with `num_output_channels` equal channels, which is 1 or 3."""
 
     def __init__(self, num_output_channels: int = 1) -> None:
         self.num_output_channels = Check(self).whole("num_output_channels", num_output_channels)

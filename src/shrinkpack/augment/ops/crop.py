@@ -1,4 +1,4 @@
-"""Crops and padding."""
+"""These transforms crop and pad."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -26,16 +26,16 @@ def sides(padding: int | tuple[int, ...] | None) -> Padding:
 
 
 class Crop(Geometric):
-    """Shows a window of each sample, which may reach outside it. A subclass says only where that window can lie."""
+    """Show a window of each sample, which may reach outside it. A subclass says only where that window can lie."""
 
     padding_mode = "constant"
 
     def reach(self, size: Size) -> CropRange:
-        """The window's size, and its least and greatest corner, in an image of this size."""
+        """Return the window's size, and its least and greatest corner, in an image of this size."""
         raise NotImplementedError
 
     def corners(self, params: Params, size: Size) -> tuple[Tensor | int, Tensor | int]:
-        """The top and the left of each sample's window, or of all."""
+        """Return the top and the left of each sample's window, or of the one that all have."""
         top, left = self.reach(size).first
         return params.get("top", 0) + top, params.get("left", 0) + left
 
@@ -71,7 +71,7 @@ class Crop(Geometric):
 
 
 def _margins(window: CropRange, size: Size) -> Padding:
-    """How far the window stays from each edge of the image. Negative where it can reach outside."""
+    """Return how far the window stays from each edge of the image, which is negative where it can reach outside."""
     top, left = window.first
     bottom, right = (side - last - kept for side, last, kept in zip(size, window.last, window.size, strict=True))
     return left, top, right, bottom
@@ -88,7 +88,13 @@ def _is_centred(window: CropRange, size: Size) -> bool:
 
 
 class Pad(Crop):
-    """Pads every sample alike."""
+    """Pad every sample alike.
+
+    Args:
+        padding: One number, (x, y) or (left, top, right, bottom).
+        fill: What lies outside the image: one value, or one for each channel. A mask gets the ignore index.
+        padding_mode: "constant", "edge", "reflect" or "symmetric".
+    """
 
     pads = True
 
@@ -109,7 +115,15 @@ class Pad(Crop):
 
 
 class RandomCrop(Crop):
-    """Pads, then crops each sample at its own random place."""
+    """Pad each sample, and then crop it at its own random place.
+
+    Args:
+        size: One number, or (height, width).
+        padding: One number, (x, y) or (left, top, right, bottom).
+        pad_if_needed: Pad an image that is smaller than `size`, instead of refusing it.
+        fill: What lies outside the image: one value, or one for each channel. A mask gets the ignore index.
+        padding_mode: "constant", "edge", "reflect" or "symmetric".
+    """
 
     crops = True
 
@@ -133,7 +147,7 @@ class RandomCrop(Crop):
         return self.padding is not None
 
     def layout(self, size: Size) -> tuple[Padding, tuple[int, int]]:
-        """The padding, and the greatest (top, left) in the padded image."""
+        """Return the padding, and the greatest (top, left) in the padded image."""
         left, top, right, bottom = sides(self.padding)
         down, across = top + size[0] + bottom - self.size[0], left + size[1] + right - self.size[1]
         if min(down, across) < 0 and not self.pad_if_needed:
@@ -154,7 +168,7 @@ class RandomCrop(Crop):
             yield top + size[0] + bottom, left + size[1] + right
 
     def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
-        """In the padded image."""
+        """The corners count from that of the padded image."""
         _, (down, across) = self.layout(batch.size)
         return {"top": up_to(count, down, generator), "left": up_to(count, across, generator)}
 
@@ -164,7 +178,7 @@ class RandomCrop(Crop):
 
 
 class CenterCrop(Crop):
-    """Cuts out the middle, padding a side that is too short."""
+    """Keep the middle of each sample. `size` is one number or (height, width), and a shorter side is padded."""
 
     crops = True
 
@@ -178,7 +192,7 @@ class CenterCrop(Crop):
 
 
 def _fold(index: Tensor, side: int, mode: str) -> Tensor:
-    """The pixel that a padding mode shows at each position, however far outside 0..side it lies."""
+    """Return the pixel that a padding mode shows at each position, however far outside the image that lies."""
     if mode == "edge" or side == 1:
         return index.clamp(0, side - 1)
     period = 2 * side - 2 if mode == "reflect" else 2 * side
@@ -212,7 +226,7 @@ def _pad(x: Tensor, padding: Padding, mode: str, field: FieldSpec) -> Tensor:
 
 
 def take(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Each sample's own rows and columns. The indices are expanded, never built at full size."""
+    """Return each sample's own rows and columns. The indices are expanded, and never built at full size."""
     count, channels, _, width = x.shape
     x = x.gather(2, rows[:, None, :, None].expand(count, channels, -1, width))
     return x.gather(3, columns[:, None, None, :].expand(count, channels, x.shape[2], -1))
@@ -221,7 +235,6 @@ def take(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 def _padded_windows(
     x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, mode: str, field: FieldSpec
 ) -> Tensor:
-    """A window of each padded sample."""
     if not x.is_cpu:
         y_steps, x_steps = (torch.arange(side, device=x.device) for side in size)
         return take(_pad(x, padding, mode, field), top[:, None] + y_steps, left[:, None] + x_steps)
@@ -232,7 +245,7 @@ def _padded_windows(
 
 
 def _windows(flat: Tensor, shape: Sequence[int], size: Size) -> Tensor:
-    """A view of a buffer of C x H x W samples, with a window at every offset. The CPU copies its items in runs."""
+    """View a buffer of C x H x W samples as a window at every offset. The CPU copies such windows in runs."""
     channels, height, width = shape
     span = (channels - 1) * height * width + (size[0] - 1) * width + size[1]
     return flat.as_strided((flat.numel() - span + 1, channels, *size), (1, height * width, width, 1))
@@ -244,7 +257,7 @@ def _copy_windows(flat: Tensor, shape: torch.Size, top: Tensor, left: Tensor, si
 
 
 def _copy_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: Padding, field: FieldSpec) -> Tensor:
-    """Constant padding without making it: let windows run over into their neighbours, then blank what did.
+    """Pad without making the padding: let windows run over into their neighbours, and then blank what did.
 
     A window as large as its image is then a single run of memory.
     """
@@ -265,12 +278,12 @@ def _copy_and_blank(x: Tensor, top: Tensor, left: Tensor, size: Size, padding: P
 
 @lru_cache(4)
 def _inside(image: Size, padding: Padding) -> Tensor:
-    """The padded image as int8, with every bit set in the image and none in the padding."""
+    """Return the padded image as int8, with every bit set in the image and none in the padding."""
     left, top, right, bottom = padding
     return torch.constant_pad_nd(torch.full(image, -1, dtype=torch.int8, device="cpu"), (left, right, top, bottom))
 
 
 @lru_cache(4)
 def _mask_table(image: Size, padding: Padding, size: Size) -> Tensor:
-    """The mask of every window, each in one run of memory."""
+    """Return the mask of every window, each in one run of memory."""
     return _inside(image, padding).unfold(0, size[0], 1).unfold(1, size[1], 1).reshape(-1, 1, *size).contiguous()

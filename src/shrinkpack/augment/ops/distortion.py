@@ -1,4 +1,4 @@
-"""Perspective and elastic distortion."""
+"""These transforms distort a sample by a perspective or by smooth noise."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,14 @@ _SMOOTH = ("nearest", "bilinear")
 
 
 class RandomPerspective(Geometric):
-    """With probability p, moves each corner of a sample inwards by up to `distortion_scale` of half a side."""
+    """Move each corner of a sample inwards by its own amount.
+
+    Args:
+        distortion_scale: The greatest move, as a share of half a side.
+        p: The chance that a sample gets it.
+        interpolation: "nearest" or "bilinear".
+        fill: What lies outside the image: one value, or one for each channel. A mask gets the ignore index.
+    """
 
     def __init__(
         self,
@@ -37,7 +44,7 @@ class RandomPerspective(Geometric):
     def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         height, width = batch.size
         sides = torch.tensor([width, height], dtype=torch.float64, device="cpu")
-        unit = sides.new_tensor([[0, 0], [1, 0], [1, 1], [0, 1]])  # clockwise from the top left, with x first
+        unit = sides.new_tensor([[0, 0], [1, 0], [1, 1], [0, 1]])  # These go clockwise, with x first.
         steps = [up_to(4 * count, int(self.distortion_scale * (side // 2)), generator) for side in (width, height)]
         chosen = chance(count, self.p, generator)
         inwards = torch.stack(steps, 1).view(count, 4, 2) * chosen[:, None, None]
@@ -54,7 +61,10 @@ class RandomPerspective(Geometric):
 
 
 def homography(corners: Tensor, sources: Tensor, sides: Tensor) -> Tensor:
-    """N x 3 x 3: from each output pixel to its source, both from the middle, given where four points come from."""
+    """Return the N x 3 x 3 matrices from each output pixel to its source, given where four points come from.
+
+    Both are measured from the middle.
+    """
     (x, y), (u, v) = (corners - sides / 2).unbind(2), (sources - sides / 2).expand_as(corners).unbind(2)
     one, zero = torch.ones_like(x), torch.zeros_like(x)
     lines = [x, y, one, zero, zero, zero, -u * x, -u * y], [zero, zero, zero, x, y, one, -v * x, -v * y]
@@ -66,7 +76,14 @@ def homography(corners: Tensor, sources: Tensor, sides: Tensor) -> Tensor:
 
 
 class ElasticTransform(Geometric):
-    """Moves each pixel by noise that is blurred by `sigma` and scaled by `alpha`. Each is one number, or (x, y)."""
+    """Move each pixel by smooth noise.
+
+    Args:
+        alpha: The strength of the noise: one number, or (x, y).
+        sigma: How much the noise is blurred: one number, or (x, y).
+        interpolation: "nearest" or "bilinear".
+        fill: What lies outside the image: one value, or one for each channel. A mask gets the ignore index.
+    """
 
     def __init__(
         self,
@@ -85,7 +102,7 @@ class ElasticTransform(Geometric):
         return {"key": draw_keys(count, generator)}
 
     def shifts(self, keys: Tensor, height: int, width: int) -> list[Tensor]:
-        """N x H x W, in pixels: across, and then down."""
+        """Return how many pixels each place moves across and down, each as N x H x W."""
         sigma_x, sigma_y = (torch.full(keys.shape, max(sigma, 1e-6), device=keys.device) for sigma in self.sigma)
         shifts = []
         for noise, alpha, sigma in zip(

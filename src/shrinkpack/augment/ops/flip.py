@@ -1,4 +1,4 @@
-"""Flips and quarter turns, which move pixels without changing any."""
+"""Flips and quarter turns move pixels without changing any."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,7 @@ def _flip(x: Tensor, axis: int, chosen: Tensor) -> Tensor:
 
 
 def _words(x: Tensor) -> Tensor:
-    """Each sample as one row, of 16-byte items if possible, since index_copy_ moves one item at a time."""
+    """View each sample as one row, of 16-byte items if possible, since index_copy_ moves one item at a time."""
     rows = x.flatten(1)
     whole = (rows.shape[1] | x.storage_offset()) % 16 == 0 and x.data_ptr() % 16 == 0
     return rows.view(torch.complex128) if whole else rows
@@ -64,19 +64,19 @@ def _mirroring(flags: Floats, size: Size) -> Floats:
 
 
 class RandomHorizontalFlip(Flip):
-    """Mirrors each sample left to right with probability p."""
+    """Mirror each sample left to right with probability `p`. Left and right keypoints change places."""
 
     _axis = 3
 
 
 class RandomVerticalFlip(Flip):
-    """Mirrors each sample top to bottom with probability p."""
+    """Mirror each sample top to bottom with probability `p`."""
 
     _axis = 2
 
 
 class RandomQuarterTurn(Geometric, Choosing):
-    """Turns each sample anticlockwise by a number of right angles, chosen evenly from `turns`."""
+    """Turn each sample anticlockwise by a number of right angles, chosen evenly from `turns`."""
 
     def __init__(self, turns: int | Sequence[int] = (0, 1, 2, 3)) -> None:
         check = Check(self)

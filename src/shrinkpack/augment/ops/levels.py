@@ -1,5 +1,6 @@
-"""The changes of value that policies choose among. Each takes N x C x H x W floats from 0 to 1, which it may overwrite,
-and a row of amounts for each sample.
+"""Policies choose among these changes of value.
+
+Each takes N x C x H x W floats from 0 to 1, which it may overwrite, and a row of amounts for each sample.
 """
 
 import torch
@@ -9,7 +10,7 @@ from torch.nn.functional import avg_pool2d
 from shrinkpack.augment.ops.blur import blur
 from shrinkpack.augment.ops.colour import blend, gray_of, turn_hue
 
-SOFTENING_RADIUS = 11  # enough for a sigma of 2
+SOFTENING_RADIUS = 11  # This is enough for a sigma of 2.
 
 
 def brighten(x: Tensor, amounts: Tensor) -> Tensor:
@@ -25,7 +26,7 @@ def change_contrast(x: Tensor, amounts: Tensor) -> Tensor:
 
 
 def sharpen(x: Tensor, amounts: Tensor) -> Tensor:
-    """Away from, or towards, a mean of 3 x 3 pixels in which the middle counts five times. The border stays."""
+    """Move away from, or towards, a mean of 3 x 3 pixels in which the middle counts five times. The border stays."""
     if min(x.shape[-2:]) < 3:
         return x
     inner = x[..., 1:-1, 1:-1]
@@ -41,7 +42,7 @@ def posterize(x: Tensor, amounts: Tensor) -> Tensor:
 def posterize_amounts(bits: Tensor, white: int) -> Tensor:
     """Levels lose their low bits. Floats fall to the lower end of one of 2^bits equal steps."""
     steps = 2 ** bits.float()
-    levels = (white + 1) / steps  # in a step
+    levels = (white + 1) / steps  # A step has this many.
     amounts = (
         (white / levels, 0.5 / levels, steps - 1, levels / white)
         if white > 1
@@ -55,7 +56,7 @@ def solarize(x: Tensor, amounts: Tensor) -> Tensor:
 
 
 def solarize_threshold(share: Tensor, white: int) -> Tensor:
-    """Half way between two levels, so that rounding decides nothing."""
+    """Return a threshold half way between two levels, so that rounding decides nothing."""
     return ((share.double() * white).float().ceil() - 0.5) / white if white > 1 else share.float()
 
 
@@ -66,7 +67,7 @@ def autocontrast(x: Tensor, amounts: Tensor) -> Tensor:
 
 
 def equalize(x: Tensor, amounts: Tensor) -> Tensor:
-    """Pillow's method, on 256 levels: spread them by their counts, leaving out the count of the brightest."""
+    """Spread 256 levels by their counts, leaving out the count of the brightest, as Pillow does."""
     levels = x.flatten(2).mul(255.999).nan_to_num_().clamp_(0, 255).long()
     ones = torch.ones((), dtype=torch.int32, device=x.device).expand_as(levels)
     counts = ones.new_zeros(*levels.shape[:2], 256).scatter_add_(2, levels, ones)
@@ -77,7 +78,7 @@ def equalize(x: Tensor, amounts: Tensor) -> Tensor:
 
 
 def lift(x: Tensor, amounts: Tensor) -> Tensor:
-    """Adds the second amount to the values below the first."""
+    """Add the second amount to the values below the first."""
     return torch.where(x < amounts[:, :1], (x + amounts[:, 1:2]).clamp_(0, 1), x)
 
 

@@ -1,4 +1,4 @@
-"""MixUp and CutMix: each sample is mixed with the one before it in its batch, by its own amount."""
+"""MixUp and CutMix mix each sample with the one before it in its batch, by its own amount."""
 
 import numpy as np
 import torch
@@ -43,7 +43,7 @@ class Mix(Transform):
 
     def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
         to_partner = np.full(count, -1, np.int64)
-        firsts = np.arange(0, count, batch.batch_size)  # whose partner is the last of their batch
+        firsts = np.arange(0, count, batch.batch_size)  # Their partner is the last of their batch.
         to_partner[firsts] = np.minimum(count - firsts, batch.batch_size) - 1
         return {"share": beta(count, self.alpha, generator), "to_partner": torch.from_numpy(to_partner)}
 
@@ -62,7 +62,12 @@ class Mix(Transform):
 
 
 class MixUp(Mix):
-    """Blends each sample with another, and their labels too. Class indices become probabilities."""
+    """Blend each sample with the one before it in its batch, and their labels too.
+
+    Args:
+        alpha: The shares are drawn from Beta(alpha, alpha).
+        num_classes: The number of classes, which a Loader knows. Class indices become probabilities.
+    """
 
     def after(self, batch: BatchSpec) -> BatchSpec:
         if any(field.is_mask for field in batch.fields.values()):
@@ -80,7 +85,12 @@ class MixUp(Mix):
 
 
 class CutMix(Mix):
-    """Pastes a box of another sample into each, masks included, and blends their labels by its area."""
+    """Paste a box of the previous sample into each, masks included, and blend their labels by its area.
+
+    Args:
+        alpha: The shares are drawn from Beta(alpha, alpha).
+        num_classes: The number of classes, which a Loader knows. Class indices become probabilities.
+    """
 
     def after(self, batch: BatchSpec) -> BatchSpec:
         self.need_one_size(batch)

@@ -1,4 +1,4 @@
-"""Gaussian noise, and random erasing, which may fill with it.
+"""These transforms add Gaussian noise, or erase a box and may fill it with noise.
 
 The noise is a function of a sample's key, so it is the same in any block and on any device.
 """
@@ -22,20 +22,20 @@ def draw_keys(count: int, generator: Generator) -> Tensor:
 
 
 def _scramble(x: Tensor) -> Tensor:
-    """MurmurHash3's finaliser, in place on int32. The masks make the shifts unsigned."""
+    """Apply MurmurHash3's finaliser in place to int32. The masks make the shifts unsigned."""
     for shift, factor in ((16, 0x85EBCA6B - 2**32), (13, 0xC2B2AE35 - 2**32)):
         x.bitwise_xor_((x >> shift).bitwise_and_(2 ** (32 - shift) - 1)).mul_(factor)
     return x.bitwise_xor_((x >> 16).bitwise_and_(0xFFFF))
 
 
 def evenly(keys: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Float32 from -1 to 1 of that shape for each key."""
+    """Return float32 from -1 to 1 of that shape for each key."""
     counters = _scramble(torch.arange(prod(shape), device=keys.device, dtype=torch.int32))
     return _scramble(keys[:, None] ^ counters).float().mul_(2.0**-31).view(-1, *shape)
 
 
 def normal(keys: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Standard normal float32 of that shape for each key, by Box and Muller's method from hashed counters."""
+    """Return standard normal float32 of that shape for each key, by Box and Muller's method from hashed counters."""
     length = prod(shape)
     counters = _scramble(torch.arange(length + length % 2, device=keys.device, dtype=torch.int32))
     first, second = (_scramble(keys[:, None] ^ half).float() for half in counters.chunk(2))
@@ -46,7 +46,13 @@ def normal(keys: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 class GaussianNoise(Photometric):
-    """Adds noise to every value. `mean` and `sigma` are on the scale 0..1, which `clip` keeps the result within."""
+    """Add normal noise to every value.
+
+    Args:
+        mean: The mean of the noise, on the scale 0..1.
+        sigma: Its standard deviation, on that scale.
+        clip: Keep the result from 0 to 1.
+    """
 
     def __init__(self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True) -> None:
         check = Check(self)
@@ -69,9 +75,14 @@ class GaussianNoise(Photometric):
 
 
 class RandomErasing(Photometric):
-    """Overwrites a random box of each sample with probability p.
+    """Overwrite a random box of a sample.
 
-    `value="random"` fills it with normal noise, and "random-color" with one such value for each channel.
+    Args:
+        p: The chance that a sample gets it.
+        scale: The (min, max) of the box's share of the area.
+        ratio: The (min, max) of its height over its width.
+        value: One value or one for each channel, "random" for noise, or "random-color" for a random colour.
+        inplace: This is accepted and ignored.
     """
 
     def __init__(
@@ -91,14 +102,14 @@ class RandomErasing(Photometric):
             if isinstance(value, str)
             else check.colour("value", value)
         )
-        self.inplace = check.flag("inplace", inplace)  # accepted for pasted code; the caller's tensor never changes
+        self.inplace = check.flag("inplace", inplace)  # Pasted code passes it, and it is ignored.
 
     def after(self, batch: BatchSpec) -> BatchSpec:
         self.need_channels("value", self.value, batch.channels)
         return super().after(batch)
 
     def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
-        ratio = 1 / self.ratio[1], 1 / self.ratio[0]  # torchvision's is height to width here
+        ratio = 1 / self.ratio[1], 1 / self.ratio[0]  # torchvision's is height to width here.
         chosen = np.flatnonzero(chance(count, self.p, generator).numpy() == 1)
         box = np.zeros((4, count), np.int64)
         box[:, chosen], _ = boxes(len(chosen), batch.size, self.scale, ratio, generator, is_inner=True)
@@ -106,7 +117,7 @@ class RandomErasing(Photometric):
 
     @staticmethod
     def noise_scale(batch: BatchSpec) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """The mean and spread that make the noise standard normal once the Loader has normalised the batch."""
+        """Return the mean and spread that make the noise standard normal once the Loader has normalised the batch."""
         mean, spread = batch.stats if len(batch.stats[0]) in (1, batch.channels) else BatchSpec.stats
         return mean, tuple(each or 1.0 for each in spread)
 

@@ -1,4 +1,4 @@
-"""Changes of scale."""
+"""These transforms change the scale of the values."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from shrinkpack.augment.transform import Transform
 
 
 class ToTensor(Transform):
-    """Marks where values become floats from 0 to 1. It costs nothing: the conversion waits until it is needed."""
+    """Mark where values become floats from 0 to 1. It costs nothing, since the conversion waits until it is needed."""
 
     keeps_pixels = True
 
@@ -26,7 +26,13 @@ def can_normalize(mean: Sequence[float], std: Sequence[float]) -> bool:
 
 
 class Normalize(Transform):
-    """Subtracts `mean` and divides by `std`, on the scale 0..1, in the main image and in paired images."""
+    """Subtract a mean and divide by a standard deviation, in the main image and in paired images.
+
+    Args:
+        mean: One value, or one for each channel, on the scale 0..1.
+        std: One value, or one for each channel, on that scale.
+        inplace: This is accepted and ignored.
+    """
 
     normalizes = True
 
@@ -36,7 +42,7 @@ class Normalize(Transform):
         self.std = check.numbers("std", std)
         if not can_normalize(self.mean, self.std):
             check.refuse("std", "other than 0, and large enough to divide by in float32", std)
-        self.inplace = check.flag("inplace", inplace)  # accepted for pasted code; the caller's tensor never changes
+        self.inplace = check.flag("inplace", inplace)  # Pasted code passes it, and it is ignored.
 
     @staticmethod
     def targets(batch: BatchSpec) -> list[str]:

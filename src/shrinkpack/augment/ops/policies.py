@@ -1,4 +1,4 @@
-"""RandAugment, TrivialAugmentWide, AutoAugment and AugMix, with the operations and magnitudes that torchvision has."""
+"""These policies have the operations and the magnitudes that they have in torchvision."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -72,13 +72,13 @@ _LEARNT = {
 
 
 class Strongest(NamedTuple):
-    """What the last bin of magnitudes stands for."""
+    """These are the amounts that the last bin of magnitudes stands for."""
 
-    shift: tuple[float, float]  # in pixels, across and down
+    shift: tuple[float, float]  # These are pixels across and down.
     shear: float = 0.3
     angle: float = 30
-    factor: float = 0.9  # either side of 1
-    bits: tuple[int, int] = (8, 4)  # that posterizing keeps: in the first bin, and in the last
+    factor: float = 0.9  # A factor lies this far either side of 1.
+    bits: tuple[int, int] = (8, 4)  # Posterizing keeps these in the first bin and in the last.
 
 
 class Policy(Stepwise):
@@ -93,7 +93,7 @@ class Policy(Stepwise):
         return Strongest((150 / 331 * size[1], 150 / 331 * size[0]))
 
     def steps_for(self, operation: Tensor, level: Tensor, bins: int, batch: BatchSpec, generator: Generator) -> Params:
-        """Given each step's number in OPERATIONS and its bin. Half of the signed magnitudes are made negative."""
+        """Return the steps, given each one's number in OPERATIONS and its bin. Half of the signed ones are negative."""
         each = _every_step(self.strongest(batch.size), bins, batch.size, white_of(batch))
         which = chance(operation.numel(), 0.5, generator).numpy().reshape(operation.shape)
         which *= len(OPERATIONS) * bins
@@ -136,7 +136,7 @@ def _amounts(operation: Tensor, action: Tensor, magnitude: Tensor, size: Size, w
         return torch.stack([magnitude * (operation == _NUMBERS[name]) for name in names], 1)
 
     shear = of("ShearX", "ShearY")
-    corner = shear.new_tensor(size[::-1]) * -0.5 * shear.any(1, keepdim=True)  # a shear holds that in place
+    corner = shear.new_tensor(size[::-1]) * -0.5 * shear.any(1, keepdim=True)  # A shear keeps it still.
     shift, angle = of("TranslateX", "TranslateY").trunc(), -of("Rotate")[:, 0]
     amounts[rows] = inverse_matrices(corner, angle, shift, torch.ones_like(angle), shear.atan().rad2deg()).view(-1, 6)
     return amounts
@@ -147,7 +147,15 @@ def _among(first: str, last: str, shape: tuple[int, int], generator: Generator) 
 
 
 class RandAugment(Policy):
-    """Gives each sample `num_ops` random operations, all of one magnitude."""
+    """Give each sample some random operations, all of one magnitude.
+
+    Args:
+        num_ops: How many operations a sample gets.
+        magnitude: Their strength, which is below `num_magnitude_bins`.
+        num_magnitude_bins: The number of magnitudes, from none to the strongest.
+        interpolation: "nearest" or "bilinear".
+        fill: What lies outside the image: one value, or one for each channel. A mask gets the ignore index.
+    """
 
     def __init__(
         self,
@@ -170,7 +178,13 @@ class RandAugment(Policy):
 
 
 class TrivialAugmentWide(Policy):
-    """Gives each sample one random operation, of a random magnitude."""
+    """Give each sample one random operation, of a random magnitude.
+
+    Args:
+        num_magnitude_bins: The number of magnitudes, from none to the strongest.
+        interpolation: "nearest" or "bilinear".
+        fill: What lies outside the image: one value, or one for each channel. A mask gets the ignore index.
+    """
 
     def __init__(self, num_magnitude_bins: int = 31, interpolation: object = "nearest", fill: Fill = None) -> None:
         self.num_magnitude_bins = Check(self).whole("num_magnitude_bins", num_magnitude_bins)
@@ -185,7 +199,13 @@ class TrivialAugmentWide(Policy):
 
 
 class AutoAugment(Policy):
-    """Gives each sample one of the 25 pairs of operations that were learnt for "imagenet", "cifar10" or "svhn"."""
+    """Give each sample one of the 25 pairs of operations that were learnt for a data set.
+
+    Args:
+        policy: "imagenet", "cifar10" or "svhn".
+        interpolation: "nearest" or "bilinear".
+        fill: What lies outside the image: one value, or one for each channel. A mask gets the ignore index.
+    """
 
     def __init__(self, policy: object = "imagenet", interpolation: object = "nearest", fill: Fill = None) -> None:
         self.policy = Check(self).choice("policy", getattr(policy, "value", policy), tuple(_LEARNT))
@@ -200,7 +220,17 @@ class AutoAugment(Policy):
 
 
 class AugMix(Policy):
-    """Blends each sample with `mixture_width` versions of itself, each of which has had a chain of operations."""
+    """Blend each sample with versions of itself, each of which has had a chain of operations.
+
+    Args:
+        severity: The greatest strength of an operation, from 1 to 10.
+        mixture_width: The number of versions.
+        chain_depth: The operations in a chain, or -1 for one to three.
+        alpha: The shares are drawn from Dirichlet and Beta distributions with this parameter.
+        all_ops: Include brightness, contrast, colour and sharpness.
+        interpolation: "nearest" or "bilinear".
+        fill: What lies outside the image: one value, or one for each channel.
+    """
 
     def __init__(
         self,
@@ -222,7 +252,7 @@ class AugMix(Policy):
 
     @property
     def depth(self) -> int:
-        """The most steps in a chain."""
+        """Return the most steps that a chain can have."""
         return self.chain_depth if self.chain_depth > 0 else 3
 
     def strongest(self, size: Size) -> Strongest:
@@ -245,7 +275,7 @@ class AugMix(Policy):
         weights = torch.cat([own, dirichlet(count, self.mixture_width, self.alpha, generator) * others], 1)
         return self.steps_for(operation.view(count, -1), level, 10, batch, generator) | {"weights": weights}
 
-    def run(self, block: Block, steps: Steps, start: int) -> Block:
+    def take_all(self, block: Block, steps: Steps, start: int) -> Block:
         ((name, x),) = block.items()
         own, *weights = steps.on_device["weights"][start : start + len(x), :, None, None].split(1, 1)
         total = x * own

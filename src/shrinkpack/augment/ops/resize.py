@@ -1,4 +1,4 @@
-"""Resizing whole samples, or a different box of each."""
+"""These transforms resize whole samples, or a different box of each."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,14 @@ SMALL = 64 * 64
 
 
 class Resize(Geometric):
-    """Resizes to (height, width). One number is the shorter side, and `max_size` then bounds the longer."""
+    """Resize every sample.
+
+    Args:
+        size: (height, width), or one number for the shorter side.
+        interpolation: "bilinear", "bicubic", "nearest" or "nearest-exact".
+        max_size: The most that the longer side may have, where `size` is one number.
+        antialias: Smooth an image before it is made smaller.
+    """
 
     resizes = True
     mask_interpolation = "nearest-exact"
@@ -70,9 +77,14 @@ class Resize(Geometric):
 
 
 class RandomResizedCrop(Geometric):
-    """Cuts from each sample a box of random area and shape, and resizes it.
+    """Crop a box of random area and shape from each sample, and resize it.
 
-    With `interpolation="random"`, as in timm, each sample gets "bilinear" or "bicubic".
+    Args:
+        size: One number, or (height, width).
+        scale: The (min, max) of the box's share of the area.
+        ratio: The (min, max) of its width over its height.
+        interpolation: One of Resize's, or "random", which gives each sample "bilinear" or "bicubic" as timm does.
+        antialias: Smooth an image before it is made smaller.
     """
 
     crops = resizes = True
@@ -114,7 +126,7 @@ class RandomResizedCrop(Geometric):
 
     def boxes(self, count: int, size: Sizes, generator: Generator) -> Tensor:
         found, missing = boxes(count, size, self.scale, self.ratio, generator)
-        if len(missing):  # which get the largest central box of an allowed shape
+        if len(missing):  # These get the largest central box of an allowed shape.
             rows, columns = (np.broadcast_to(side, count)[missing] for side in size)
             height = np.clip(np.rint(columns / self.ratio[0]), 1, rows)
             width = np.clip(np.rint(rows * self.ratio[1]), 1, columns)
@@ -135,7 +147,7 @@ def mode_for(field: FieldSpec, mode: str) -> str:
 
 
 def resizable(x: Tensor, white: int) -> Tensor:
-    """As floats, but for 8-bit levels on the CPU, which have a quicker kernel of their own."""
+    """Return the values as floats, but for 8-bit levels on the CPU, which have a quicker kernel of their own."""
     return x if x.is_cpu and x.dtype == torch.uint8 and white == 255 else as_float(x, white)
 
 
@@ -147,9 +159,9 @@ def resize(x: Tensor, size: Size, mode: str, antialias: bool, field: FieldSpec) 
         rows, columns = (_nearest(x.new_full((1, 1), x.shape[2 + i], dtype=torch.int64), size[i], mode) for i in (0, 1))
         return take(x, rows, columns)
     x = resizable(x, field.white)
-    if size == (1, 1) and x.dtype == torch.uint8 and x.shape[1] > 1:  # where that kernel mistakes the layout
+    if size == (1, 1) and x.dtype == torch.uint8 and x.shape[1] > 1:  # torch mistakes this layout.
         return resize(x.reshape(-1, 1, *x.shape[2:]), size, mode, antialias, field).view(len(x), -1, 1, 1)
-    if size[1] == 1 < size[0] and x.is_floating_point():  # torch's CPU kernel gives one column its first row throughout
+    if size[1] == 1 < size[0] and x.is_floating_point():  # torch would repeat the first row of one column.
         row = resize(x.transpose(2, 3).contiguous(), (1, size[0]), mode, antialias, field)
         return row.reshape(*x.shape[:2], *size)
     return _bound(interpolate(x, size, mode=mode, antialias=antialias), mode, field)
@@ -174,11 +186,11 @@ def _resize_boxes(x: Tensor, boxes: Tensor, size: Size, mode: str, antialias: bo
 
 
 def _has_coarse_products(device: torch.device) -> bool:
-    """Whether the user lets torch multiply float32 matrices in TF32 or bfloat16 there."""
+    """Say whether the user lets torch multiply float32 matrices in TF32 or bfloat16 there."""
     if device.type not in ("cpu", "cuda"):
         return False
     settings = getattr(torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn, "matmul", None)
-    precision = getattr(settings, "fp32_precision", None)  # since torch 2.9
+    precision = getattr(settings, "fp32_precision", None)  # This came with torch 2.9.
     return precision in ("tf32", "bf16") if precision else torch.get_float32_matmul_precision() != "highest"
 
 
@@ -187,13 +199,13 @@ def _bound(x: Tensor, mode: str, field: FieldSpec) -> Tensor:
 
 
 def _nearest(length: Tensor, count: int, mode: str) -> Tensor:
-    """For each length, the source of `count` pixels. The arithmetic is torch's own, in float32."""
+    """Return the sources of `count` pixels for each length. The arithmetic is torch's own, in float32."""
     places = torch.arange(count, device=length.device, dtype=torch.float32) + (0.5 if mode == "nearest-exact" else 0)
     return torch.minimum((places * (length.float() / count)).long(), length - 1)
 
 
 def _weights(start: Tensor, length: Tensor, side: int, count: int, mode: str, antialias: bool) -> Tensor:
-    """N x count x side: the matrices that resize start..start+length of an axis to `count` pixels."""
+    """Return the N x count x side matrices that resize `length` pixels from `start` on to `count`."""
     scale = length.float() / count
     centres = (torch.arange(count, device=start.device, dtype=torch.float32) + 0.5) * scale - 0.5
     if mode == "bicubic" and not antialias:

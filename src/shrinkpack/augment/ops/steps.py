@@ -1,4 +1,4 @@
-"""Transforms in which each sample takes its own few steps, and pays for no others.
+"""In these transforms each sample takes its own few steps, and pays for no others.
 
 The steps are drawn on the host, so the host knows how many samples of a block take each. A device is never asked.
 """
@@ -61,7 +61,7 @@ _CHANGES: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
     Action.PERMUTE: levels.permute,
 }
 
-INVERT = -1e30  # as a threshold for solarizing
+INVERT = -1e30  # Solarizing from this threshold inverts every value.
 
 
 class Stepwise(Transform):
@@ -92,15 +92,15 @@ class Stepwise(Transform):
                 boxes = boxes.moved(undoing(sources, batch.size)).clipped(batch.size)
         return boxes
 
-    def run(self, block: Block, steps: "Steps", start: int) -> Block:
-        """The block's fields are N x C x H x W, and are floats where a step would make them so."""
+    def take_all(self, block: Block, steps: "Steps", start: int) -> Block:
+        """Take every step. The block's fields are N x C x H x W, and are floats where a step would make them so."""
         for number in range(steps.params["action"].shape[1]):
             steps.take(number, block, start)
         return block
 
 
 def white_of(batch: BatchSpec) -> int:
-    """What torchvision would take for white at this point: 1 once the values are floats."""
+    """Return what torchvision would take for white at this point, which is 1 once the values are floats."""
     return 1 if batch.scaled else batch.white(batch.main)
 
 
@@ -114,12 +114,12 @@ class Steps(Operation):
 
     @cached_property
     def _order(self) -> NDArray[np.int64]:
-        """For each step, the samples in the order of their actions."""
+        """Return the samples of each step in the order of their actions."""
         return np.argsort(self._actions.astype(np.uint8), axis=0, kind="stable")
 
     @cached_property
     def _ranks(self) -> NDArray[np.int64]:
-        """Action x N + sample, for each of those."""
+        """Return action x N + sample for each entry of `_order`."""
         return np.take_along_axis(self._actions, self._order, 0) * len(self._order) + self._order
 
     @cached_property
@@ -132,10 +132,12 @@ class Steps(Operation):
         for name in batch.aligned if self.transform.moves else [batch.main]:
             is_changed = name == batch.main or (is_smooth and not batch.fields[name].is_mask)
             own[name] = planes(as_float(block[name], batch.white(name)) if is_changed else block[name]).contiguous()
-        return block | {name: x.view(block[name].shape) for name, x in self.transform.run(own, self, start).items()}
+        return block | {
+            name: x.view(block[name].shape) for name, x in self.transform.take_all(own, self, start).items()
+        }
 
     def take(self, number: int, block: Block, start: int) -> None:
-        """One step of each sample, in place."""
+        """Take one step of each sample, in place."""
         batch = self.batch
         for action, drawn in self._groups(number, start, start + len(block[batch.main])):
             index, amounts = drawn - start, self.on_device["amounts"][:, number].index_select(0, drawn)
@@ -163,7 +165,7 @@ class Steps(Operation):
 
 
 class OneStep(Stepwise):
-    """Takes the same step with probability p."""
+    """Take the same step with probability `p`."""
 
     _action: Action
 
@@ -181,7 +183,7 @@ class OneStep(Stepwise):
 
 
 class RandomSolarize(OneStep):
-    """With probability p, inverts the values from `threshold` up. That is a stored level, or a float up to 1.0."""
+    """With probability `p`, invert the values from `threshold` up. That is a stored level, or a float up to 1.0."""
 
     _action = Action.SOLARIZE
 
@@ -195,7 +197,7 @@ class RandomSolarize(OneStep):
 
 
 class RandomPosterize(OneStep):
-    """With probability p, keeps only that many bits of each value."""
+    """With probability `p`, keep only the highest `bits` of each value."""
 
     _action = Action.POSTERIZE
 
@@ -208,7 +210,7 @@ class RandomPosterize(OneStep):
 
 
 class RandomAdjustSharpness(OneStep):
-    """With probability p, blurs a sample for a factor below 1, and sharpens it for one above."""
+    """With probability `p`, blur a sample for a `sharpness_factor` below 1, or sharpen it for one above."""
 
     _action = Action.SHARPEN
 
@@ -221,7 +223,7 @@ class RandomAdjustSharpness(OneStep):
 
 
 class RandomInvert(OneStep):
-    """With probability p, makes a sample its negative."""
+    """With probability `p`, make a sample its negative."""
 
     _action = Action.SOLARIZE
 
@@ -230,19 +232,27 @@ class RandomInvert(OneStep):
 
 
 class RandomAutocontrast(OneStep):
-    """With probability p, stretches each channel of a sample from black to white."""
+    """With probability `p`, stretch each channel of a sample from black to white."""
 
     _action = Action.AUTOCONTRAST
 
 
 class RandomEqualize(OneStep):
-    """With probability p, evens out the histogram of each channel of a sample."""
+    """With probability `p`, even out the histogram of each channel of a sample."""
 
     _action = Action.EQUALIZE
 
 
 class RandomPhotometricDistort(Stepwise):
-    """SSD's: brightness, contrast, saturation, hue and a new order of the channels, each with probability p."""
+    """Change a sample's brightness, contrast, saturation, hue and order of channels, as SSD does.
+
+    Args:
+        brightness: The (min, max) of its factor.
+        contrast: The (min, max) of its factor.
+        saturation: The (min, max) of its factor.
+        hue: The (min, max) of its shift, in turns.
+        p: The chance of each of the five changes.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""timm's RandAugment, which has other operations and magnitudes than torchvision's, and takes each only by chance."""
+"""timm's RandAugment has other operations and magnitudes than torchvision's, and takes each only by chance."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,8 +14,8 @@ from shrinkpack.augment.ops.levels import posterize_amounts, solarize_threshold
 from shrinkpack.augment.ops.steps import INVERT, Action, Stepwise, white_of
 from shrinkpack.fields import Size
 
-_FULL = 10  # the magnitude at which an operation has its full strength
-_UNIFORM_FROM = 100  # a greater mstd stands for a magnitude that is uniform from 0
+_FULL = 10  # At this magnitude an operation has its full strength.
+_UNIFORM_FROM = 100  # A greater mstd stands for a magnitude that is uniform from 0.
 
 _ACTIONS = {
     **dict.fromkeys(("Rotate", "ShearX", "ShearY", "TranslateXRel", "TranslateYRel"), Action.WARP),
@@ -76,7 +76,13 @@ class _Settings(NamedTuple):
 
 
 class TimmRandAugment(Stepwise):
-    """`config` is timm's string, such as "rand-m9-mstd0.5-inc1". "random" interpolation is bilinear or bicubic."""
+    """Give each sample timm's version of RandAugment.
+
+    Args:
+        config: timm's string, such as "rand-m9-mstd0.5-inc1".
+        interpolation: "nearest", "bilinear", "bicubic", or "random" for one of the last two.
+        fill: What lies outside the image: one value, or one for each channel. A mask gets the ignore index.
+    """
 
     moves = True
 
@@ -147,7 +153,7 @@ class TimmRandAugment(Stepwise):
 
 
 def _amounts(name: str, strength: Tensor, sign: Tensor, batch: BatchSpec) -> Tensor:
-    """A row for each sample. `strength` is 1 at the full magnitude."""
+    """Return a row of amounts for each sample. `strength` is 1 at the full magnitude."""
     is_increasing, white = name.endswith("Increasing"), white_of(batch)
     name = name.removesuffix("Increasing")
     if _ACTIONS[name] == Action.WARP:
@@ -174,7 +180,7 @@ def _amounts(name: str, strength: Tensor, sign: Tensor, batch: BatchSpec) -> Ten
 
 
 def _matrices(name: str, strength: Tensor, size: Size) -> Tensor:
-    """From each pixel to its source, both from the middle. A shear holds the top left corner in place."""
+    """Return the matrices from each pixel to its source, both from the middle. A shear keeps the top left still."""
     height, width = size
     matrices = strength.new_tensor([1, 0, 0, 0, 1, 0]).repeat(len(strength), 1)
     match name:
