@@ -16,6 +16,6 @@ def pack(tmp_path, arrays):
 @pytest.fixture
 def small_steps(monkeypatch):
     """Makes a few dozen samples cross several spans, reads and blocks."""
-    monkeypatch.setattr("shrinkpack.loading.pipeline._DRAW", 24)
+    monkeypatch.setattr("shrinkpack.loading.drawing.drawer._DRAW", 24)
     set_blocks(monkeypatch, 1600)
     monkeypatch.setattr("shrinkpack.loading.rows.paging._READ_BYTES", 3500)

@@ -65,7 +65,7 @@ def test_a_resident_step_never_syncs(pack, small_steps, backend):
     ],
 )
 def test_every_field_arrives_without_a_wait(standin, tmp_path, monkeypatch, backend, side, options):
-    monkeypatch.setattr("shrinkpack.loading.pipeline._DRAW", 8)
+    monkeypatch.setattr("shrinkpack.loading.drawing.drawer._DRAW", 8)
     set_blocks(monkeypatch, 1)
     arrays = labelled(20, (3, side, side))
     pack = write_pack(tmp_path, {**arrays, "mask": arrays["image"][:, 0], "deep": arrays["image"].astype("uint16")})

@@ -79,7 +79,7 @@ def test_copies_run_a_bounded_way_ahead_of_a_slow_gpu(standin, from_the_host, mo
         return torch.cuda.memory_stats()["active_bytes.all.peak"] - before, counts.peak_pinned_bytes
 
     monkeypatch.setattr("shrinkpack.loading.rows.transfer._MOST_BLOCKS_AHEAD", 4)
-    monkeypatch.setattr("shrinkpack.loading.pipeline._DRAW", 10)
+    monkeypatch.setattr("shrinkpack.loading.drawing.drawer._DRAW", 10)
     standin.set_lag(5000)
     peaks(1)  # in which the kernels check themselves
     (device, pinned), (later_device, later_pinned) = peaks(100), peaks(300)

@@ -99,7 +99,7 @@ def test_folds_that_cannot_be_are_refused(tmp_path):
 @pytest.mark.parametrize("augment", [None, AUGMENT])
 def test_a_subset_gives_the_same_batches_in_every_placement(tmp_path, augment, use_kernels, monkeypatch):
     monkeypatch.setattr(kernels, "enabled", kernels.enabled and use_kernels)
-    monkeypatch.setattr("shrinkpack.loading.pipeline._DRAW", 4)
+    monkeypatch.setattr("shrinkpack.loading.drawing.drawer._DRAW", 4)
     data, indices = write_pack(tmp_path, labelled()), [49, 3, 3, 40, 7, 44, 1]
     options = {"indices": indices, "shuffle": True, "seed": 0, "augment": augment, "normalize": True, "device": "cpu"}
     options |= {"batch_size": 2, "fields": ["image", "label", "index"]}

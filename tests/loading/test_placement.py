@@ -117,7 +117,7 @@ def test_another_error_is_not_taken_for_lack_of_memory(pack, monkeypatch, no_ker
 
 def test_a_disk_epoch_holds_little_beyond_its_order(tmp_path, monkeypatch):
     monkeypatch.setattr(cpu, "_MOST_AHEAD", 1)  # or it would depend on how busy the machine is
-    monkeypatch.setattr("shrinkpack.loading.pipeline._DRAW", 1 << 14)  # so that both packs fill several draws
+    monkeypatch.setattr("shrinkpack.loading.drawing.drawer._DRAW", 1 << 14)  # so that both packs fill several draws
     peaks = []
     for count in (40_000, 200_000):
         pack = write_pack(tmp_path / str(count), labelled(count, (1, 8, 8)), shards=8)

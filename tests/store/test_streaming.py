@@ -66,7 +66,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_split_larger_than_the_cache_gives_a_local_copys_batches(bucket, out, case, use_kernels, monkeypatch):
     monkeypatch.setattr(kernels, "enabled", kernels.enabled and use_kernels)
-    monkeypatch.setattr("shrinkpack.loading.pipeline._DRAW", 48)
+    monkeypatch.setattr("shrinkpack.loading.drawing.drawer._DRAW", 48)
     dense(out)
     bucket.upload()
     remote, local = loader(bucket.pack, cache_size=3 * bucket.largest, **CASES[case]), loader(out, **CASES[case])

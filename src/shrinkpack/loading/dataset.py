@@ -1,4 +1,4 @@
-"""A split of a pack as a map-style dataset."""
+"""`PackDataset` reads a split of a pack one sample at a time."""
 
 import operator
 import time
@@ -34,7 +34,9 @@ _CHECK_SECONDS = 5  # between two looks at the shards' stamps
 
 
 class PackDataset(Dataset[tuple[Any, ...]]):
-    """Samples as stored, but decoded: the image, then the mask and pairs, then the label or the boxes.
+    """Read a split's samples as they are stored, but decoded. This is an ordinary map-style Dataset.
+
+    A sample is a tuple of the image, any mask and pairs, and then the label or the boxes.
 
     The shards are mapped, so opening is quick and DataLoader workers share one copy of the data under fork or spawn.
     Everything handed out is a copy that is safe to edit. The dataset stays on the generation that it opened.
@@ -52,6 +54,11 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         cache_dir: Where the files of a URL are kept.
         cache_size: The limit of that cache, in bytes or as text such as "20GB".
         storage_options: Passed to fsspec for a URL.
+
+    Example:
+        >>> data = PackDataset("data", "train")
+        >>> image, label = data[0]
+        >>> loader = Loader(data, batch_size=256, shuffle=True)
     """
 
     transforms: Callable[..., Any] | None = None
@@ -152,7 +159,10 @@ class PackDataset(Dataset[tuple[Any, ...]]):
         return f"PackDataset({label!r}, split={self.split!r}, generation={self.generation}): {len(self):,} samples"
 
     def tensors(self, device: str | int | torch.device = "cpu") -> tuple[Tensor, ...]:
-        """The whole split, one new tensor for each field. Boxes are padded, and transforms are not applied."""
+        """Return the whole split on a device, in one new tensor for each field.
+
+        Boxes are padded, and no transform runs.
+        """
         self._mapped.checker.start()
         self._mapped.checker.finish()
         if len(self._mapped.split.shapes) > 1:
@@ -178,11 +188,16 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     def folds(
         self, k: int, stratify: bool = False, seed: int = 0, *, stable: bool = False
     ) -> list[tuple[Tensor, Tensor]]:
-        """For cross-validation: k pairs of (train, held-out) rows, for a Loader's `indices`.
+        """Return `k` pairs of (train, held-out) rows for cross-validation, each for a Loader's `indices` or a Subset.
 
         No group is ever parted, and nor are identical images. The rows belong to this generation, and a Loader that is
-        given them opens it. With `stratify`, each fold also gets about its share of each class. With `stable`, a sample
-        keeps its fold when it is relabelled, and when others come and go.
+        given them opens it.
+
+        Args:
+            k: The number of folds.
+            stratify: Give each fold about its share of each class.
+            seed: Another seed gives other folds.
+            stable: Let a sample keep its fold when it is relabelled, and when others come and go.
         """
         k, seed = whole_number("k", k, 2), whole_number("seed", seed)
         if stable and stratify:
@@ -210,21 +225,22 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     @property
     def split(self) -> str:
+        """This is the name of the split. Several are joined by a plus sign."""
         return self._mapped.name
 
     @property
     def generation(self) -> Any:
-        """Its number, or a list with that of each of several packs."""
+        """This is the number of the open generation, or a list of them if there are several packs."""
         return copy(self._mapped.generation_number)
 
     @property
     def copies(self) -> int:
-        """How many baked copies the split has. 1 if it has none."""
+        """The split has this many baked copies, or 1 if it is not baked."""
         return self._mapped.split.copies
 
     @property
     def fields(self) -> dict[str, Field]:
-        """The kind, dtype and shape of each part of a sample as stored, in order."""
+        """This gives the kind, dtype and shape of each part of a stored sample, in order."""
         return dict(self._fields)
 
     @cached_property
@@ -233,7 +249,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     @property
     def category_ids(self) -> list[int]:
-        """For each class, the id that its boxes have in the annotation files. It is -1 if they no longer have it."""
+        """This gives each class's id in the annotation files, or -1 if they no longer have that class."""
         ids = self._box_spec().category_ids
         specs = filter(None, (part.manifest.boxes for part in self._mapped.packs))
         pairs = {pair for spec in specs for pair in spec.category_ids.items()}
@@ -253,6 +269,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     @property
     def keypoint_names(self) -> list[str]:
+        """These are the names of each box's keypoints, in order."""
         return list(self._box_spec().keypoints)
 
     def _box_spec(self) -> BoxSpec:
@@ -262,35 +279,37 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     @property
     def classes(self) -> list[str]:
+        """These are the names of the classes, in the order of their indices."""
         return list(self._mapped.manifest.classes)
 
     @property
     def class_to_idx(self) -> dict[str, int]:
+        """This gives the index of each class by its name."""
         return {name: index for index, name in enumerate(self.classes)}
 
     @property
     def mean(self) -> tuple[float, ...]:
-        """Of each channel of the clean train images, with integer pixels scaled to 0..1."""
+        """This is the mean of each channel of the unaugmented train images, with integer pixels scaled to 0..1."""
         return self._mapped.manifest.stats["image"].mean
 
     @property
     def std(self) -> tuple[float, ...]:
-        """Return the standard deviation of each channel, on the scale of `mean`."""
+        """This is the standard deviation of each channel, on the scale of `mean`."""
         return self._mapped.manifest.stats["image"].std
 
     @property
     def ignore_index(self) -> int:
-        """The id in masks that stands for no class. Padding has it too."""
+        """In masks, this id stands for no class. Padding has it too."""
         return self._mapped.manifest.ignore_index
 
     @cached_property
     def sizes(self) -> Tensor:
-        """N x 2: the height and the width of each stored image. Nothing is decoded."""
+        """This N x 2 tensor holds the height and the width of each stored image. Reading it decodes nothing."""
         return torch.from_numpy(RowSizes(self._mapped, None).of(np.arange(len(self)))).long()
 
     @cached_property
     def targets(self) -> Tensor:
-        """Every label, in row order."""
+        """This tensor holds every label, in row order."""
         if "label" not in self.fields:
             raise _NoLabelsError(f"Split '{self.split}' has no labels. Pack class folders, or pass --labels.")
         note_open(self, self._mapped)
@@ -298,7 +317,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     @cached_property
     def ids(self) -> list[str]:
-        """Each sample's path relative to the source, or its row number there."""
+        """This lists each sample's path relative to the source, or its row number there."""
         return self._mapped.ids()
 
     @cached_property
@@ -308,7 +327,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     @cached_property
     def groups(self) -> list[str | None] | None:
-        """Each sample's group, such as its patient. None if the pack was made without groups."""
+        """This lists each sample's group, such as its patient. It is None if the pack was made without groups."""
         note_open(self, self._mapped)
         facts = list(self._mapped.facts())
         if all(rows.groups is None for rows in facts):
@@ -317,7 +336,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
     @cached_property
     def columns(self) -> dict[str, Tensor | list[Any]]:
-        """Those that `pack --column` kept, in row order: numbers as a tensor, and text as a list."""
+        """This holds the columns that `pack --column` kept, with numbers as a tensor and text as a list."""
         return read_columns(self._mapped, list(self._mapped.manifest.columns))
 
     @cached_property
@@ -326,7 +345,7 @@ class PackDataset(Dataset[tuple[Any, ...]]):
 
 
 def dataset_over(mapped: MappedSplit, like: PackDataset | None) -> PackDataset:
-    """A Loader's dataset: over the rows that it has mapped, and otherwise like the one that it had before."""
+    """Return a dataset of rows that are mapped already, with the transforms of `like` if that is given."""
     dataset = PackDataset.__new__(PackDataset)
     state = dict.fromkeys(("transform", "target_transform", "transforms")) if like is None else like.__getstate__()
     vars(dataset).update(state, _mapped=mapped, _copy=0)
@@ -334,4 +353,4 @@ def dataset_over(mapped: MappedSplit, like: PackDataset | None) -> PackDataset:
 
 
 class _NoLabelsError(UsageError, AttributeError):
-    """Also an AttributeError, so that `hasattr(dataset, "targets")` answers."""
+    """This is also an AttributeError, so that `hasattr(dataset, "targets")` answers."""

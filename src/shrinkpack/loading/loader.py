@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Generic, Literal, TypeVar
 
@@ -231,7 +231,7 @@ class Loader(InEpochs):
 
         self._opened = opened._replace(stored=self._agree(opened, options))
         self._pipeline = Pipeline(self._opened.to_read(options), options, self._opened.is_held_out(options))
-        self._states = SavedStates(options)
+        self._first_options = options
         self._mapped.checker.start()
         if not waits:
             self._pipeline.source(0)
@@ -366,6 +366,10 @@ class Loader(InEpochs):
         """This many processes share each epoch."""
         return self._group.ranks.world_size
 
+    @cached_property
+    def _states(self) -> SavedStates:
+        return SavedStates(self._first_options)
+
     @property
     def _options(self) -> LoaderOptions:
         return self._pipeline.options
@@ -408,7 +412,8 @@ class Loader(InEpochs):
         if self._given and (transforms := self._given.new_transforms()):
             self._change(self._opened, **transforms)
             self._given.note_transforms()
-        self._states.check_assignments(self._options)
+        if self._clock.was_restored:
+            self._states.check_assignments(self._options)
 
     def _sampler(self) -> Sampler:
         is_held_out = self._opened.is_held_out(self._options)

@@ -1,7 +1,7 @@
 """A Loader takes the kernel for its device wherever that can do the work, and torch otherwise."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import torch
 
 from shrinkpack import kernels
 from shrinkpack.errors import ShrinkpackWarning
+from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.compiling import KernelError
 from shrinkpack.kernels.cuda.launching import Module, load_module
 from shrinkpack.loading.backends import cuda
@@ -45,19 +46,20 @@ def torch_only() -> Iterator[None]:
         _TORCH_ONLY.reset(token)
 
 
-def choose_backend(target: Target, views: Views) -> BackendChoice:
+def choose_backend(target: Target, stored: Mapping[str, Field], views: Views) -> BackendChoice:
+    """Choose the back end that makes `target` of these views, or of the `stored` fields if nothing is augmented."""
     try:
-        return _kernel_backend(target, views)
+        return _kernel_backend(target, stored, views)
     except NoKernelError as error:
         return BackendChoice(TorchBackend(target), str(error))
 
 
-def _kernel_backend(target: Target, views: Views) -> BackendChoice:
+def _kernel_backend(target: Target, stored: Mapping[str, Field], views: Views) -> BackendChoice:
     device = target.device
     if _TORCH_ONLY.get():
         raise NoKernelError("it was asked for")
-    for view in views.each:
-        require_readable(view.batch.fields, target.casts)
+    for fields in [view.batch.fields for view in views.each] or [stored]:
+        require_readable(fields, target.casts)
     if device.type == "cpu" and kernels.setting() != "cuda-on-cpu":
         if not kernels.enabled:
             raise NoKernelError(f"the kernels are {kernels.description}")

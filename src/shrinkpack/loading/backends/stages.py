@@ -40,12 +40,18 @@ class Stages(Generic[Program]):
         self._load = load
         self._later: dict[tuple[object, ...], Stage[Program] | None] = {}
         is_cropped = isinstance(rows, Tensors) and rows.numbers is None
-        self.first = self._stage(rows.fields, self._augmentation.operations, None if is_cropped else draw.windows)
+        if self._augmentation is None:
+            wanted = {name: field for name, field in rows.fields.items() if name in target.names}
+            outputs = {name: field_output(field, (), field, target.casts.get(name)) for name, field in wanted.items()}
+            self.first = Stage(load(outputs), ())
+        else:
+            self.first = self._stage(rows.fields, self._augmentation.operations, None if is_cropped else draw.windows)
 
     def finish(self, block: Block, span: Span, run: Callable[[Program, Tensors], Block]) -> Block:
         """Take a block from the first stage to the end."""
         steps = self.first.rest
         while steps:
+            assert self._augmentation
             fields = {name: Field.of(self._fields[name].kind, x) for name, x in block.items()}
             if self._is_plain_data(block) and (stage := self._later_stage(fields, steps)):
                 block = run(stage.program, Tensors(fields, {name: x.contiguous() for name, x in block.items()}))

@@ -25,7 +25,7 @@ class TorchBackend:
     name: BackendName = "torch"
     draws_ahead = 0
 
-    def __init__(self, target: Target, *, is_plain: bool = False) -> None:
+    def __init__(self, target: Target) -> None:
         self._target = target
         self.block_values = _CPU_BLOCK if target.device.type == "cpu" else _ACCELERATOR_BLOCK
         keep_freed_memory()
@@ -58,7 +58,7 @@ def _augmented(read: Read, view: int) -> Block:
             for name, x in rows.columns.items()
         }
     augmentation = span.draw.views[view].augmentation
-    return augmentation.apply(block, span.start) if augmentation.operations else block
+    return augmentation.apply(block, span.start) if augmentation and augmentation.operations else block
 
 
 def select(column: Tensor, index: Tensor) -> Tensor:

@@ -33,7 +33,8 @@ class Batcher:
         self._stored = mapped.split.fields
         self.targets = choose_targets(mapped, options) if options.targets else None
         self.names = _checked_names(self.targets.names if self.targets else options.fields, mapped)
-        self._columns = read_columns(mapped, [name for name in column_names(mapped) if name in self.names])
+        columns = [name for name in self.names if name not in (*self._stored, "index")]
+        self._columns = read_columns(mapped, columns) if columns else {}
 
     def batches(self, blocks: Generator[Made, None, None]) -> Iterator[Batch]:
         with closing(blocks):

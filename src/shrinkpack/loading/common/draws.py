@@ -1,4 +1,4 @@
-"""The units in which an epoch is made: a draw covers many samples, and a span is some whole batches of it."""
+"""An epoch is made in draws, each of which covers many samples. A span is some whole batches of a draw."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ Indices = NDArray[np.integer[Any]]  # row numbers
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """The part of each sample to read. `corners` holds (top, left) for each."""
+    """Only this part of each sample is read. `corners` holds (top, left) for each."""
 
     size: Size
     corners: Tensor
@@ -33,17 +33,17 @@ class Windows:
 
 
 class DrawnView(NamedTuple):
-    """The random parameters of one view. They stay on the host until a stage takes them."""
+    """These are the random parameters of one view. They stay on the host until a stage takes them."""
 
-    augmentation: Augmentation
-    crops: Crops | None = None  # which bring encoded rows to one size, before the plan
+    augmentation: Augmentation | None = None
+    crops: Crops | None = None  # which bring encoded rows to one size, before the augmentation
     cropper: Cropper | None = None  # which drew those
-    boxes: Boxes | None = None  # as the plan leaves them
+    boxes: Boxes | None = None  # as the augmentation leaves them
 
 
 @dataclass(frozen=True, eq=False)
 class Draw:
-    """Consecutive samples of an epoch, in batches of one size, whose random parameters were drawn together."""
+    """These consecutive samples, in batches of one size, had their random parameters drawn together."""
 
     rows: Indices  # as int64
     later: Indices  # the rest of the pass's rows
@@ -57,15 +57,16 @@ class Draw:
 
     @cached_property
     def rows_on_device(self) -> Tensor:
-        return to_device(torch.from_numpy(self.rows), self.device)
+        rows = torch.from_numpy(self.rows)
+        return rows if self.device.type == "cpu" else to_device(rows, self.device)
 
     @property
     def croppers(self) -> list[Cropper]:
-        """Of encoded rows: one for each view."""
+        """List what brings encoded rows to the size of each view."""
         return [view.cropper for view in self.views if view.cropper]
 
     def whole_batches(self, samples: int) -> int:
-        """About that many samples."""
+        """Round a number of samples down to whole batches, but to one at least."""
         return max(samples // self.batch_size, 1) * self.batch_size
 
 
@@ -90,5 +91,5 @@ class Span(NamedTuple):
         return (Span(self.draw, start, min(start + size, self.stop)) for start in range(self.start, self.stop, size))
 
     def blocks(self, samples: int) -> Iterator["Span"]:
-        """Each of whole batches, and of about that many samples."""
+        """Split this span into whole batches, with about that many samples in each piece."""
         return self.split(self.draw.whole_batches(samples))

@@ -1,5 +1,6 @@
 """A Loader's arguments choose its sampler."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from shrinkpack.loading.common.memory import free_on_host
 from shrinkpack.loading.options import LoaderOptions, chosen_rows
 from shrinkpack.loading.rows.features import shape_numbers
 from shrinkpack.loading.rows.mapped import MappedSplit
-from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.sampling import weights
 from shrinkpack.loading.sampling.buckets import Buckets, fill_buckets
 from shrinkpack.loading.sampling.order import Order, Weights
@@ -25,7 +25,9 @@ _BYTES_BY_WEIGHT = 4
 _BYTES_OTHERWISE = 32
 
 
-def choose_sampler(mapped: MappedSplit, options: LoaderOptions, indices: Indices | None, sizes: RowSizes) -> Sampler:
+def choose_sampler(
+    mapped: MappedSplit, options: LoaderOptions, indices: Indices | None, sizes_of: Callable[[Indices], Indices]
+) -> Sampler:
     """Return the sampler of a whole epoch, as a single rank would get it. `indices` are the only rows to use."""
     common: dict[str, Any] = {name: getattr(options, name) for name in ("batch_size", "drop_last")}
     common["pad_ranks"] = options.pads_ranks
@@ -51,7 +53,7 @@ def choose_sampler(mapped: MappedSplit, options: LoaderOptions, indices: Indices
         return PerClass(rows, numbered(classes), options.per_class, options.num_samples or len(rows), **common)
     if options.buckets:
         rows = _rows(mapped, indices)
-        numbers = fill_buckets(sizes.of(rows), options.buckets)
+        numbers = fill_buckets(sizes_of(rows), options.buckets)
         return Buckets(rows, numbers, options.buckets, bool(options.shuffle), **common)
     drawn_by, is_appended = _weights(mapped, options, indices), bool(mapped.manifest.recipe.get("append"))
     return Order(mapped.offsets, options.shuffle, indices, drawn_by, options.num_samples, is_appended, **common)
