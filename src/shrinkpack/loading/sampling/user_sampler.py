@@ -1,12 +1,15 @@
 """A script's own `sampler` or `batch_sampler` is read a part at a time, since it may never end."""
 
+import random
 from array import array
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any
 
 import numpy as np
+import torch
 
 from shrinkpack.augment.arguments import plain
 from shrinkpack.augment.slow.seeding import seeded
@@ -18,6 +21,16 @@ from shrinkpack.loading.common.seeds import derive_seed
 from shrinkpack.loading.sampling.sampler import Batches, Run, Sampler, halved
 
 _AHEAD = 1 << 14  # samples for each rank that are read at once
+
+
+@contextmanager
+def _seeded_for_a_sampler(seed: int) -> Iterator[None]:
+    """Seed the global generators for a while. Saved states rely on exactly these seeds."""
+    with seeded(seed, CPU):
+        torch.default_generator.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed([seed % 2**32, 1])  # with the bare seed, numpy would repeat torch's stream
+        yield
 
 
 @dataclass(frozen=True)
@@ -49,7 +62,7 @@ class UserSampler(Sampler):
     def runs(self, seed: int, epoch: int) -> Iterator[Run]:
         first: Batches | None = None
         for number in count():
-            with seeded(derive_seed(seed, number), CPU):
+            with _seeded_for_a_sampler(derive_seed(seed, number)):
                 if not number:
                     items = self.given.start(epoch)
                 part, is_last = self._read_batches(items) if self.given.gives_batches else self._read_rows(items)
