@@ -1,4 +1,4 @@
-"""What every kind of source comes down to: an inventory of samples, and readers that fetch their files."""
+"""Defines what every kind of source comes down to: an inventory of samples, and readers that fetch their files."""
 
 import io
 import unicodedata
@@ -20,23 +20,24 @@ from shrinkpack.store.manifest import BoxSpec
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-MAX_FILE_BYTES = 4 << 30  # a file is decoded from memory
-IMAGE_ID = "image_id"  # the column with the ids that a COCO file gives its images
-BOX_AREAS = "box_areas"  # the column with the areas that it gives their objects
+MAX_FILE_BYTES = 4 << 30  # A file is decoded from memory.
+IMAGE_ID = "image_id"  # This column has the ids that a COCO file gives its images.
+BOX_AREAS = "box_areas"  # This column has the areas that it gives their objects.
 _NO_COLUMNS: Mapping[str, str] = MappingProxyType({})
 _USUAL_SPLITS = ("train", "val", "test")
 
-Cells = tuple[str, ...]  # a label as the source writes it: a folder's name, a table's cells or a part of a file's name
-Label = str | tuple[str, ...] | tuple[float, ...] | None  # a class, several classes, numeric targets, or none
+Cells = tuple[str, ...]  # Cells are a label as the source writes it, such as a folder's name or the cells of a table.
+# A label is a class, several classes, numeric targets, or nothing.
+Label = str | tuple[str, ...] | tuple[float, ...] | None
 
 
 class File(NamedTuple):
-    """A file, an archive's member or an array's row."""
+    """A file here may also be a member of an archive, or a row of an array."""
 
     path: str
     size: int
-    stamp: bytes  # with the file's name, tells this content from any other
-    locator: Any = None  # whatever else its reader needs
+    stamp: bytes  # With the file's name, this tells its content from any other.
+    locator: Any = None  # This is whatever else its reader needs.
 
 
 def read_failure(cause: str) -> Failure:
@@ -52,74 +53,78 @@ def too_large(file: File) -> Failure:
 
 
 class Reader(ABC):
-    """Fetches files. It is pickled and sent to the workers, unless it is `in_process`."""
+    """A reader fetches files. It is pickled and sent to the workers, unless it is `in_process`."""
 
     in_process = False
-    gives_arrays = False  # numpy arrays rather than encoded images
-    streams = False  # only reading in source order is quick
+    gives_arrays = False  # Otherwise it gives encoded images.
+    streams = False  # Only reading in the source's order is quick.
 
     @abstractmethod
     def read(self, files: Sequence[File]) -> Iterator[Any]:
-        """For each file in turn: its bytes, its array or a Failure."""
+        """Yield the bytes or the array of each file in turn, or a Failure."""
 
     def open(self, file: File) -> BinaryIO:
-        """An encoded file whose header is all that will be read. Raises OSError."""
+        """Open an encoded file whose header is all that will be read, or raise OSError."""
         (content,) = self.read([file])
         if isinstance(content, Failure):
             raise OSError(0, content.cause)
         return io.BytesIO(content)
 
     def is_visible(self) -> bool:
-        """Whether this process, perhaps on another machine, can reach the source."""
+        """Say whether this process, which may be on another machine, can reach the source."""
         return True
 
 
 class Annotation(NamedTuple):
-    """The boxes of one image, as its source gives them."""
+    """An annotation holds the boxes of one image, as its source gives them."""
 
     file: str
-    corners: "NDArray[Any]"  # for each box: left, top, right, bottom
+    corners: "NDArray[Any]"  # Each box has its left, top, right and bottom.
     classes: tuple[str, ...]
     ignored: tuple[bool, ...]
-    keypoints: "NDArray[Any] | None" = None  # for each box: x, y and the visibility of each
-    size: Size | None = None  # of the image, if that is stated
-    is_relative: bool = False  # coordinates are shares of the width and the height
-    to_source: "NDArray[Any] | None" = None  # if the image is a pack's own
+    keypoints: "NDArray[Any] | None" = None  # Each keypoint of each box has x, y and its visibility.
+    size: Size | None = None  # The source may state the size of the image.
+    is_relative: bool = False  # The coordinates are shares of the width and the height.
+    to_source: "NDArray[Any] | None" = None  # An image from a pack has this matrix.
     source_size: Size | None = None  # Such an image also knows the size of its original.
-    areas: tuple[float | None, ...] = ()  # of the objects themselves, where the source states them
+    areas: tuple[float | None, ...] = ()  # The source may state the areas of the objects themselves.
 
 
 @dataclass(slots=True)
 class Sample:
+    """A sample is one image with its masks and pairs, and all that the source says of it."""
+
     id: str
-    files: tuple[File, ...]  # one for each field
-    label: Label = None  # set once, when the cells of all the samples are known
+    files: tuple[File, ...]  # There is one for each field.
+    label: Label = None  # This is set once the cells of all the samples are known.
     split: str = "train"
     group: str | None = None
-    origin: str | None = None  # the id before `shrink` renamed the file
-    below: int = 0  # where the path below the split and class folders begins
-    key: bytes = b""  # set by packing/keys.py: equal keys mean equal pixels
+    origin: str | None = None  # This was the id before `shrink` renamed the file.
+    below: int = 0  # The path below the split and class folders begins here in the id.
+    key: bytes = b""  # packing/keys.py sets this. Equal keys mean equal pixels.
     cells: Cells = ("",)
-    columns: Mapping[str, str] = field(default_factory=lambda: _NO_COLUMNS)  # the cells that --column keeps
-    split_by: str = ""  # what --split goes by, where the id is a row number that may change
-    annotation: Annotation | None = None  # None in a split that has no boxes
+    columns: Mapping[str, str] = field(default_factory=lambda: _NO_COLUMNS)  # --column keeps these cells.
+    split_by: str = ""  # --split goes by this where the id is a row number that may change.
+    annotation: Annotation | None = None  # A split without boxes has none.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Several times quicker than the default for slots, which shows when images are tiny.
+        # This is several times quicker than the default for slots, which shows when images are tiny.
         files = [tuple(file) for file in self.files]
         return _sample, (self.id, files, self.label, self.split, self.group, self.origin, self.below, self.key)
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """Those that its label names, or that of each of its boxes."""
+        """Return the classes that the label names, or the class of each box."""
         return self.annotation.classes if self.annotation else classes_of(self.label)
 
     @property
     def order_key(self) -> str:
+        """Return the name whose hash gives the sample its shard and its position."""
         return stem(nfc(self.origin or self.id))
 
     @property
     def split_key(self) -> str:
+        """Return the name whose hash gives the sample its split under --split."""
         if self.group is not None:
             return nfc(self.group)
         return self.split_by or stem(nfc((self.origin or self.id)[self.below :]))
@@ -139,30 +144,33 @@ def _sample(id: str, files: list[tuple[Any, ...]], *others: Any) -> Sample:
 
 @dataclass
 class Inventory:
-    samples: list[Sample]  # in the order that suits reading
-    readers: dict[str, Reader]  # by field, in batch order
+    """An inventory has all the samples of a source, and accounts for every other file in it."""
+
+    samples: list[Sample]  # Their order suits reading.
+    readers: dict[str, Reader]  # The fields are in the order of a batch.
     kinds: dict[str, Kind]
-    layout: str  # for people, such as "class folders"
-    seen: int  # the files or rows in the source, each of which must end as a sample, as skipped or as ignored
+    layout: str  # This is shown to people, as in "class folders".
+    seen: int  # The source has this many files or rows. Each must end as a sample, as skipped or as ignored.
     classes: list[str] = field(default_factory=list)
-    classes_are_fixed: bool = False  # the order is the user's own, not merely sorted
-    target: str = "none"  # "class", "multilabel", "numeric" or "none"
-    keeps_order: bool = False  # rows stay in source order
+    classes_are_fixed: bool = False  # The order is the user's own, and not merely sorted.
+    target: str = "none"  # It is "class", "multilabel", "numeric" or "none".
+    keeps_order: bool = False  # The rows stay in the source's order.
     mask_spec: MaskSpec = field(default_factory=MaskSpec)
-    history: tuple[PixelSpec, ...] = ()  # how the source itself was made from the originals
-    skipped: list[Skip] = field(default_factory=list)  # known to be bad before any decoding
+    history: tuple[PixelSpec, ...] = ()  # These made the source itself from the originals.
+    skipped: list[Skip] = field(default_factory=list)  # These are known to be bad before any decoding.
     warnings: list[Problem] = field(default_factory=list)
-    ignored: Counter[str] = field(default_factory=Counter)  # files that are no samples, by reason
-    beyond_folders: set[str] = field(default_factory=set)  # which of "label", "split" and "group" they do not give
-    unlabelled: set[str] = field(default_factory=set)  # the splits that have no labels, although others have
-    columns: dict[str, str] = field(default_factory=dict)  # the type of each that is kept: text, or a dtype
-    left_out: list[str] = field(default_factory=list)  # the ids that a filter took out
-    strangers: set[str] = field(default_factory=set)  # the lines of --files-from that name nothing in the source
+    ignored: Counter[str] = field(default_factory=Counter)  # This counts the other files, by reason.
+    # The folders do not give these of "label", "split" and "group".
+    beyond_folders: set[str] = field(default_factory=set)
+    unlabelled: set[str] = field(default_factory=set)  # These splits have no labels, although others have.
+    columns: dict[str, str] = field(default_factory=dict)  # Each kept column has its type: text, list or a dtype.
+    left_out: list[str] = field(default_factory=list)  # A filter took out these ids.
+    strangers: set[str] = field(default_factory=set)  # These lines of --files-from name nothing in the source.
     boxes: BoxSpec | None = None
 
     @property
     def is_numbered(self) -> bool:
-        """Whether the ids are row numbers, so that labels can go with the samples in order."""
+        """Say whether the ids are row numbers, so that labels can go with the samples in order."""
         return self.keeps_order and all(sample.id.isdecimal() for sample in self.samples[:1])
 
     @property
@@ -181,11 +189,11 @@ class Inventory:
         return samples[::step][:count]
 
     def all_ids(self) -> list[str]:
-        """Also of what was left out or skipped, since a table may name those too."""
+        """Return the ids of the samples and of what was left out or skipped, since a table may name those too."""
         return [*(sample.id for sample in self.samples), *self.left_out, *(skip.path for skip in self.skipped)]
 
     def add_missing(self, skips: Sequence[Skip]) -> None:
-        """What a table or a list names, and the source lacks."""
+        """Count as bad what a table or a list names, and the source lacks."""
         self.seen += len(skips)
         self.skipped += skips
 
@@ -212,6 +220,7 @@ class Inventory:
                 sample.label = renamed(sample.classes)[0] if self.target == "class" else renamed(sample.classes)
 
     def check_account(self) -> None:
+        """Stop unless every file is a sample, skipped or ignored."""
         counts = len(self.samples), len(self.skipped), self.ignored.total()
         if sum(counts) != self.seen:
             raise ShrinkpackError(
@@ -234,7 +243,7 @@ def nfc(text: str) -> str:
 
 
 def stem(path: str) -> str:
-    """A path without its extension. A number, as at the end of a DICOM file's name, is none."""
+    """Return a path without its extension. A number, as at the end of a DICOM file's name, is no extension."""
     dot = path.rfind(".")
     return path[:dot] if dot > path.rfind("/") + 1 and not path[dot + 1 :].isdigit() else path
 
@@ -254,7 +263,7 @@ def with_parents(folders: Iterable[str]) -> set[str]:
 
 
 def as_bytes(text: str) -> bytes:
-    """For hashing. Any text has an encoding, names that are not UTF-8 included."""
+    """Encode any text for hashing, even a name that is not UTF-8."""
     return text.encode("utf-8", "surrogatepass")
 
 

@@ -40,6 +40,7 @@ def test_partners_pair_by_the_whole_stem(src, out, tmp_path, suffix):
     ("image", "partner", "option"),
     [
         ("{split}/1.png", "{split}annot/1.png", "{split}annot"),
+        ("{split}_images/1.png", "{split}_masks/1_mask.png", "{split}_masks"),
         ("{split}/images/1.png", "{split}/masks/1.png", "{split}/masks"),
         ("images/{split}/1.png", "masks/{split}/1.png", "masks"),
         ("{split}/1.png", "{split}/1_mask.png", "SRC"),

@@ -248,6 +248,7 @@ def test_a_missing_or_empty_source_is_named(src, out):
     ("names", "options", "kind"),
     [
         (("train/a/1.png", "train/a/val/2.png", "test/a/3.png"), {}, "hidden_split"),
+        (("train/train/1.png", "train/test/2.png"), {}, "hidden_split"),
         (("train/a/1.png", "train/b/2.png", "val/images/3.png"), {}, "foreign_split"),
     ],
 )

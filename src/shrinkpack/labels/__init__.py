@@ -1,1 +1,1 @@
-"""The table of samples: facts about their labels, splits, groups and boxes, and how those are parsed and merged."""
+"""Parses what is said of the samples' labels, splits, groups and boxes, and merges it into one table."""

@@ -1,4 +1,4 @@
-"""The table of --mask-colours, which gives each colour of a mask its id."""
+"""Parses the table of --mask-colours, which gives each colour of a mask its id."""
 
 import re
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ _IDS = ("id", "index", "class", "label", "class_id", "value")
 
 class _Layout(NamedTuple):
     order: str = "rgb"
-    further_is_last: bool = False  # where a fourth number stands
-    further: str = ""  # the name of its column, if there is a header
+    further_is_last: bool = False  # A fourth number stands after the colour, and not before it.
+    further: str = ""  # A header gives the fourth number this name.
 
 
 class _Entry(NamedTuple):
@@ -27,7 +27,7 @@ class _Entry(NamedTuple):
 
 
 def read_colours(data: bytes, name: str, encoding: str | None = None) -> tuple[tuple[Colour, int], ...]:
-    """Lines of `red green blue` or `#rrggbb`, with any separator and perhaps a class name.
+    """Read lines of `red green blue` or `#rrggbb`, with any separator and perhaps a class name.
 
     The id is a further number, which comes first unless a header gives another order. Without one, lines count from 0.
     """
@@ -72,7 +72,7 @@ def _entry(line: int, values: list[int], layout: _Layout, name: str) -> _Entry:
 
 
 def _are_ids(numbers: Sequence[int | None], column: str, name: str) -> bool:
-    """Several colours may share an id, but only where that is plainly meant. The column may be a flag."""
+    """Say whether the fourth numbers are ids, and not flags. Colours share an id only where that is plainly meant."""
     distinct = set(numbers)
     if None in distinct or len(distinct) == len(numbers):
         return True

@@ -1,4 +1,4 @@
-"""The one recogniser of columns: which of a table's hold the files, labels, splits, groups and boxes."""
+"""Recognises which columns of any table hold the files, labels, splits, groups and boxes."""
 
 import re
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
@@ -13,7 +13,7 @@ from shrinkpack.labels.cells import MINUS, NO, YES, column_key
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
 
-# The usual names as column keys, the likeliest first.
+# These are the usual names as column keys, with the likeliest first.
 FILE_COLUMNS = (
     "filepath", "path", "imagepath", "imgpath", "relativepath", "relpath", "filename", "file", "fname", "imagefile",
     "imagefilename", "imagename", "imgname", "image", "img", "imageid", "imgid", "imageindex", "fileid", "filenames",
@@ -24,7 +24,7 @@ LABEL_COLUMNS = (
     "classid", "labelid", "categoryid", "classindex", "classidx", "classes", "categories", "targets", "findinglabels",
     "tags", "diagnosis", "species", "breed", "cls",
 )  # fmt: skip
-_OF_FILES = FILE_COLUMNS[: FILE_COLUMNS.index("image")]  # these can hardly mean anything else
+_OF_FILES = FILE_COLUMNS[: FILE_COLUMNS.index("image")]  # These can hardly mean anything else.
 SPLIT_COLUMNS = ("split", "subset", "set", "partition")
 # Samples that share one of these are too alike to lie in different splits. The first can mean nothing else.
 PATIENT_COLUMNS = ("patient", "patientid", "patientnumber", "subjectid", "participantid", "lesionid")
@@ -35,9 +35,10 @@ GROUP_COLUMNS = (
 # These may say which rows are held out, but by numbers or flags that name no split.
 FLAG_COLUMNS = ("partition", "subset", "istrain", "istraining", "istrainingimage", "isval", "isvalid", "istest")
 USUAL_COLUMNS = frozenset(FILE_COLUMNS + LABEL_COLUMNS + SPLIT_COLUMNS)
-OUR_COLUMNS = ("file", "split", "label", "group", "split_from", "label_from", "group_from")  # of `scan --table`
+# `scan --table` writes these.
+OUR_COLUMNS = ("file", "split", "label", "group", "split_from", "label_from", "group_from")
 
-# The ends of the names of a box's four columns, with the format that they settle.
+# The names of a box's four columns end in these ways, most of which settle its format.
 _CORNER_COLUMNS = {
     "xmin ymin xmax ymax": "xyxy", "x0 y0 x1 y1": "xyxy", "x1 y1 x2 y2": "xyxy", "left top right bottom": "xyxy",
     "minx miny maxx maxy": "xyxy", "xtl ytl xbr ybr": "xyxy",
@@ -50,7 +51,7 @@ _IGNORED_COLUMNS = ("iscrowd", "difficult", "isgroupof")
 
 @dataclass(frozen=True)
 class Asked:
-    """The columns that the options name. Each comes from whichever table has it."""
+    """The options name these columns. Each comes from whichever table has it."""
 
     file: str | None = None
     labels: tuple[str, ...] = ()
@@ -59,12 +60,15 @@ class Asked:
     kept: tuple[str, ...] = ()
     boxes: str | None = None
     wants_labels: bool = True
-    lacks_groups: bool = False  # so a column that looks like groups is read, to see if they would be torn
-    multi_hot: bool = False  # the labels may be all the other columns, if those hold only yes and no
+    lacks_groups: bool = False  # A column that looks like groups is then read, to see if they would be torn.
+    multi_hot: bool = False  # The labels may be all the other columns, if those hold only yes and no.
 
     @classmethod
     def of(cls, options: Options, folders: Container[str] = ()) -> "Asked":
-        """--boxes names a column if it is a plain word, and none of the source's `folders`."""
+        """Collect the names from the options.
+
+        --boxes names a column if it is a plain word, and none of the `folders`.
+        """
         boxes = options.boxes
         is_column = isinstance(boxes, str) and re.fullmatch(r"[\w -]+", boxes) and boxes not in folders
         return cls(
@@ -81,7 +85,7 @@ class Asked:
 
     @cached_property
     def flags(self) -> dict[str, str]:
-        """The flag that names each column, but for that of the files."""
+        """Return the flag that names each column, but for that of the files."""
         named = {"--split-column": [self.split], "--group-by": [self.group], "--boxes": [self.boxes]}
         named |= {"--column": list(self.kept), "--label-column": list(self.labels)}
         return {name: flag for flag, names in named.items() for name in names if name}
@@ -89,12 +93,8 @@ class Asked:
     def wants(self, column: str) -> bool:
         """Say whether a column of records must be read."""
         key = column_key(column)
-        is_usual = (
-            key in LABEL_COLUMNS
-            or key in (*SPLIT_COLUMNS, *FLAG_COLUMNS)
-            or (self.lacks_groups and key in GROUP_COLUMNS)
-        )
-        return is_usual or key in map(column_key, self.flags)
+        usual = LABEL_COLUMNS + SPLIT_COLUMNS + FLAG_COLUMNS + (GROUP_COLUMNS if self.lacks_groups else ())
+        return key in usual or key in map(column_key, self.flags)
 
     def rate_header(self, cells: Sequence[str]) -> int:
         """Count the wanted columns that a row names."""
@@ -110,12 +110,12 @@ def is_usual_label(column: str) -> bool:
 
 
 class Head:
-    """A table's header, which is empty if it has none, and the first cells of each column."""
+    """A head is a table's header, which is empty if it has none, and the first cells of each column."""
 
     def __init__(self, name: str, header: Sequence[str], first_cells: Sequence[Sequence[str]]) -> None:
         self.name, self.header, self.first_cells = name, header, first_cells
         self.keys = [column_key(cell) for cell in header]
-        self.is_ours = set(map(column_key, OUR_COLUMNS[4:])) <= set(self.keys)
+        self.is_ours = {"splitfrom", "labelfrom", "groupfrom"} <= set(self.keys)  # `scan --table` wrote it.
 
     def listing(self) -> str:
         if self.header:
@@ -152,7 +152,7 @@ class Head:
 
 
 class Columns(NamedTuple):
-    """The places of the columns in a row."""
+    """These are the places in a row of the columns that were found."""
 
     file: int | None
     labels: tuple[int, ...]
@@ -160,8 +160,8 @@ class Columns(NamedTuple):
     group: int | None
     kept: dict[str, int]
     boxes: int | None
-    named: set[str]  # those of the asked columns that the table has
-    suspects: Mapping[str, int] = {}  # by name, those that look like groups or splits
+    named: set[str]  # The table has these of the columns that options name.
+    suspects: Mapping[str, int] = {}  # These look like groups or splits, though no option says so.
 
     @property
     def short_places(self) -> list[int]:
@@ -207,8 +207,9 @@ def find_columns(
     elif not labels:
         spoken_for = {group, boxes, *kept.values()}
         labels = _label_columns(head, {file, split}, spoken_for, asked, has_files is False, with_classes)
-    suspects = head.usual(GROUP_COLUMNS, {file, split, *labels}) if asked.lacks_groups and group is None else []
-    suspects[1:] = head.usual(FLAG_COLUMNS, {file, *labels, *kept.values()}) if split is None else []
+    suspects = head.usual(GROUP_COLUMNS, {file, split, *labels})[:1] if asked.lacks_groups and group is None else []
+    if split is None:
+        suspects += head.usual(FLAG_COLUMNS, {file, *labels, *kept.values()})
     return Columns(file, labels, split, group, kept, boxes, named, {head.header[at]: at for at in suspects})
 
 
@@ -232,7 +233,7 @@ def _file_column(
 
 
 def _split_column(head: Head, taken: set[int | None]) -> int | None:
-    """A column called "set" may be about something else, so its values must speak for it too."""
+    """Find the column of splits. One called "set" may be about something else, so its values must fit too."""
     for at in head.usual(SPLIT_COLUMNS, taken):
         if head.keys[at] == "split" or any(cell.lower() in SPLIT_NAMES for cell in head.first_cells[at]):
             return at
@@ -278,8 +279,8 @@ def _one_to_one(head: Head, first: int, second: int) -> bool:
 
 
 class BoxColumns(NamedTuple):
-    numbers: tuple[str, ...]  # four columns, one with all four numbers, or none
-    format: str | None  # if the names settle it
+    numbers: tuple[str, ...]  # There are four columns, one with all four numbers, or none.
+    format: str | None  # The names of the columns may settle this.
     label: str | None
     ignored: str | None
 

@@ -1,4 +1,4 @@
-"""--relabel: a few corrections, laid over the labels of any source."""
+"""Lays the corrections of --relabel over the labels of any source."""
 
 import struct
 from dataclasses import replace
@@ -14,7 +14,7 @@ from shrinkpack.options import Options
 
 
 def relabel(inventory: Inventory, table: SampleTable, facts: Facts, options: Options) -> None:
-    """A row that cannot be followed is listed as bad, with its sample, whose old label is in doubt."""
+    """Apply the corrections. A row that cannot be followed makes its sample bad, since the old label is in doubt."""
     table.add(facts)
     column, present = table.columns[CORRECTED], {sample.id for sample in inventory.samples}
     named = [(at, s, cells) for at, (s, cells) in enumerate(zip(table.samples, column.values, strict=True)) if cells]
@@ -59,13 +59,14 @@ def _spells(cells: Cells, label: Label) -> bool:
 
 
 def _listed_names(cells: Cells) -> tuple[str, ...] | None:
-    is_list = isinstance(cell := cells[0], ListCell) and all(type(item) is str for item in cell.items)
-    return tuple(sorted({nfc(item.strip()) for item in cell.items} - {""})) if is_list else None  # type: ignore[attr-defined]
+    if isinstance(cell := cells[0], ListCell) and all(type(item) is str for item in cell.items):
+        return tuple(sorted({nfc(item.strip()) for item in cell.items} - {""}))
+    return None
 
 
 def _comparable(label: Label, target: str) -> object:
     if target == "numeric":
-        return [struct.pack("f", number) for number in label or ()]  # as it is stored
+        return [struct.pack("f", number) for number in label or ()]  # A pack stores float32.
     return set(classes_of(label))
 
 

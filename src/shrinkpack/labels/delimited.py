@@ -176,7 +176,8 @@ def _align(above: list[str], rows: list[list[str]]) -> None:
     """Join what follows each file into one label, such as "golden retriever", unless it makes regular columns."""
     widths = {len(row) for row in rows}
     has_numbers = len(widths) == 1 and all(is_number(row[-1]) for row in rows)
-    if has_numbers and 1 < len(above) == len(rows[0]) - 1 and column_key(above[0]) not in FILE_COLUMNS:
+    is_one_short = 1 < len(above) == len(rows[0]) - 1 and above[0] != "#"
+    if has_numbers and is_one_short and column_key(above[0]) not in FILE_COLUMNS:
         above.insert(0, "")  # The header has no name for the files, as in CelebA.
     if not (has_numbers or len(above) == max(widths) or all(row[-1].lower() in SPLIT_NAMES for row in rows)):
         for row in rows:

@@ -14,7 +14,7 @@ from shrinkpack.options.values import SPLIT_NAMES
 
 
 class _Object(dict[str, Any]):
-    """A JSON object that remembers repeated keys, so that a file with two labels is not silently given the last."""
+    """This JSON object remembers repeated keys, so that a file with two labels is not silently given the last."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)

@@ -1,4 +1,4 @@
-"""--column: further facts of each sample, kept as numbers where all of them are, as lists, or else as text."""
+"""Finds the types of the columns that --column keeps: numbers where all cells are, lists, or else text."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -9,7 +9,7 @@ from shrinkpack.inventory import Inventory, Sample
 from shrinkpack.labels.cells import MISSING, ListCell
 from shrinkpack.options.values import RESERVED_FIELDS
 
-# Only as a program writes a number, so that 0042, +49 and 563118e4 stay the ids that they are.
+# A number must be as a program writes it, so that 0042, +49 and 563118e4 stay the ids that they are.
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?|-?\d(\.\d+)?[eE][-+]\d\d", re.ASCII)
 _AS_SHOWN = re.compile(
@@ -22,7 +22,7 @@ def is_amount(cell: str) -> bool:
 
 
 def set_column_types(inventory: Inventory, names: Sequence[str]) -> None:
-    """Once every sample has its cells. A source that knows a column to be text has said so already."""
+    """Give each column its type, once every sample has its cells. A column that the source calls text stays so."""
     types = {}
     for name in names:
         if name in (*RESERVED_FIELDS, *inventory.kinds):
@@ -38,7 +38,7 @@ def set_column_types(inventory: Inventory, names: Sequence[str]) -> None:
 
 
 def _review_text(inventory: Inventory, name: str, cells: Sequence[str]) -> None:
-    """Numbers as a spreadsheet shows them are text, since 1,200 could be either of two."""
+    """Note numbers that are written as a spreadsheet shows them. They stay text, since 1,200 could mean two things."""
     odd = {cell for cell in set(cells) if not is_amount(cell) and cell.lower() not in MISSING}
     if odd and all(_AS_SHOWN.fullmatch(cell) and not cell.isdecimal() for cell in odd):
         sample, cell = next(pair for pair in zip(inventory.samples, cells, strict=True) if pair[1] in odd)
@@ -59,7 +59,7 @@ def _type(cells: Collection[str]) -> str:
 
 
 def column_values(samples: Sequence[Sample], types: dict[str, str]) -> dict[str, list[Any]]:
-    """As a shard's list of rows holds them. A missing number or list is None."""
+    """Return the columns as a shard's list of rows holds them. A missing number or list is None."""
     return {
         name: [column_value(sample.columns.get(name, ""), kind) for sample in samples] for name, kind in types.items()
     }

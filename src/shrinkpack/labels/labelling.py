@@ -1,4 +1,4 @@
-"""From the table's column of labels to their meaning: which splits have none, and what kind of target the rest are."""
+"""Finds what the table's column of labels means: which splits have none, and what kind of target the rest are."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -11,7 +11,7 @@ from shrinkpack.labels.resolve import SampleTable
 from shrinkpack.labels.targets import Targets, read_targets
 from shrinkpack.options import Options
 
-_NO_LABEL: Cells = ()  # nothing has said anything
+_NO_LABEL: Cells = ()  # Nothing has given the sample a label.
 
 
 def find_targets(inventory: Inventory, table: SampleTable, options: Options) -> Targets:
@@ -49,7 +49,7 @@ def find_targets(inventory: Inventory, table: SampleTable, options: Options) -> 
     if classes and target != "numeric":
         return _with_declared_classes({sample.cells for sample in labelled if sample.cells}, classes, target)
     targets = read_targets(inventory, replace(options, target=target, label_column=first.label_names))
-    return replace(targets, are_fixed=False) if first.restates_folders else targets  # a pack keeps their order
+    return replace(targets, are_fixed=False) if first.restates_folders else targets  # A pack keeps their order.
 
 
 def _with_declared_classes(distinct: set[Cells], classes: list[str], target: str) -> Targets:
@@ -65,7 +65,7 @@ def _with_declared_classes(distinct: set[Cells], classes: list[str], target: str
 def _find_unlabelled(
     inventory: Inventory, distinct: set[Cells], target: str, *, has_names: bool, minus_is_none: bool
 ) -> None:
-    """A test set often comes with its labels withheld: they are absent, blank or -1.
+    """Find the splits whose labels are withheld, as a test set's often are: they are absent, blank or -1.
 
     Among several labels, a blank means none of them. If train has -1, it is a class, unless classes are declared.
     """

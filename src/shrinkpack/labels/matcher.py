@@ -1,4 +1,4 @@
-"""The one way from a name to a file, or to a folder of files. Every step is a look-up, so the cost is linear."""
+"""Matches a name to a file, or to a folder of files. Every step is a look-up, so the cost is linear."""
 
 import re
 from collections import defaultdict
@@ -11,16 +11,16 @@ from shrinkpack.inventory import base_name, nfc, stem
 from shrinkpack.labels.cells import tidy
 from shrinkpack.labels.split_names import split_of_folders
 
-_CAPTION_NUMBER = re.compile(r"(?<=\w)#\d$")  # as in a.jpg#0
+_CAPTION_NUMBER = re.compile(r"(?<=\w)#\d$")  # Tables of captions number them, as in a.jpg#0.
 
 
 class Folder(NamedTuple):
     path: str
     places: list[int]
-    rivals: Sequence[str] = ()  # other folders that the name could mean
+    rivals: Sequence[str] = ()  # The name could also mean these folders.
 
 
-# The place of a file among the paths, the places of the several that a name could mean, a folder, or nothing.
+# A match is the place of a file among the paths, those of several that a name could mean, a folder, or nothing.
 Match = int | list[int] | Folder | None
 _Spelling = Callable[[str], str]
 
@@ -44,7 +44,7 @@ def _plain(name: str) -> str:
 
 
 class Matcher:
-    """Tries the exact path first, then ever looser spellings, and stops at the first that fits anything.
+    """A matcher tries the exact path first, then ever looser spellings, and stops at the first that fits anything.
 
     Paths are compared by whole parts, never as substrings.
     """
@@ -128,7 +128,10 @@ class Matcher:
         return Folder(path, [at for leaf in self._leaves[path] for at in leaf], rivals)
 
     def _by_names_alone(self, names: Sequence[str]) -> list[Match]:
-        """A tool may write the folders of its own storage. A name that is unique on both sides then does alone."""
+        """Match by the last part of each path, where that is unique.
+
+        A tool may write the folders of its own storage.
+        """
         paths = [nfc(_plain(name)) for name in names]
         by_name = self._index(nfc, 1)
         if len(set(map(base_name, paths))) < len(set(paths)):
@@ -165,7 +168,7 @@ class Matcher:
 
     @cached_property
     def _leaves(self) -> dict[str, list[list[int]]]:
-        """For each folder, the places of the files in it and in each folder below it."""
+        """Return for each folder the places of the files in it, and in each folder below it."""
         direct = defaultdict(list)
         for at, path in enumerate(self.paths):
             direct[path.rpartition("/")[0]].append(at)

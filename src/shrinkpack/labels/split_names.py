@@ -1,4 +1,4 @@
-"""Which split a cell, a file or a folder names, by the keywords of the `datasets` library."""
+"""Finds the split that a cell, a file or a folder names, by the keywords of the `datasets` library."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from shrinkpack.labels.cells import column_key
 from shrinkpack.options.values import SPLIT_NAMES
 
 KEYWORDS = SPLIT_NAMES | {"dev": "val", "eval": "test", "evaluation": "test"}
-TRAIN_OR_VAL = "train or val"  # what a list called trainval says. It is train unless another list says val
+TRAIN_OR_VAL = "train or val"  # A list called trainval says this. It is train unless another list says val.
 _BETWEEN_WORDS = re.compile(r"[\W\d_]+|(?<=[a-z])(?=[A-Z][a-z])")
 
 
@@ -30,6 +30,11 @@ def split_in(name: str) -> str | None:
     """Return the split of a name's keywords, as in train2017. It is None if there are none, or if they disagree."""
     splits = {KEYWORDS[word] for word in _words(name) if word in KEYWORDS}
     return splits.pop() if len(splits) == 1 else None
+
+
+def keyword_in(name: str) -> str:
+    """Return the first keyword in a name as it is written there, or else the whole name."""
+    return next((word for word in _BETWEEN_WORDS.split(name) if word.lower() in KEYWORDS), name)
 
 
 def split_of_folders(path: str) -> str | None:

@@ -1,4 +1,4 @@
-"""From the cells of a label to a class, several classes or numbers, and the order of the classes."""
+"""Turns the cells of a label into a class, several classes or numbers, and puts the classes in order."""
 
 import json
 import math
@@ -18,24 +18,25 @@ from shrinkpack.options import Options
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_WHOLE = re.compile(r"(0|[1-9]\d{0,17})(\.0+)?", re.ASCII)  # spreadsheets and pandas write 1 as 1.0
+_WHOLE = re.compile(r"(0|[1-9]\d{0,17})(\.0+)?", re.ASCII)  # Spreadsheets and pandas write 1 as 1.0.
 _SIGNED = re.compile(r"-?\d{1,18}", re.ASCII)
 _NOT_A_CLASS = re.compile(r".*\|.*|-?\d+\.\d+|\[.*,.*\]|[01]([,; ]+[01]){2,}")
+_QUOTED_NAMES = re.compile(r"""(?s)\[\s*(['"].*)?\]|""")  # This fits a list of them, and a blank cell.
 _FLOAT32_MAX = 3.4028234e38
 
 
 @dataclass(frozen=True)
 class Targets:
-    """What the cells of a source mean. Each distinct one is worked out once, and no sample is touched meanwhile."""
+    """Targets say what the cells of a source mean. Each distinct one is worked out once, without touching a sample."""
 
-    target: str = "none"  # "class", "multilabel", "numeric" or "none"
+    target: str = "none"  # It is "class", "multilabel", "numeric" or "none".
     classes: Sequence[str] = ()
-    are_fixed: bool = False  # the order is the user's own, not merely sorted
+    are_fixed: bool = False  # The order is the user's own, and not merely sorted.
     labels: Mapping[Cells, Any] = field(default_factory=dict)
-    faults: Mapping[Cells, str] = field(default_factory=dict)  # why the other cells give no label
+    faults: Mapping[Cells, str] = field(default_factory=dict)  # The other cells give no label, for these reasons.
 
     def converted(self, convert: Callable[[Any], Label]) -> "Targets":
-        """With each label converted. A ValueError makes it a fault, with its text as the reason."""
+        """Return the targets with each label converted. A ValueError makes it a fault, with its text as the reason."""
         labels, faults = {}, dict(self.faults)
         for cells, label in self.labels.items():
             try:
@@ -63,10 +64,10 @@ def _labelled(inventory: Inventory) -> Sequence[Sample]:
 
 
 def read_targets(inventory: Inventory, options: Options) -> Targets:
-    """The samples' cells as labels of the kind that --target names."""
+    """Read the samples' cells as labels of the kind that --target names."""
     targets = Targets(options.target, labels={sample.cells: sample.cells for sample in _labelled(inventory)})
     columns = list(options.label_column)
-    are_lists = all(re.fullmatch(r"""(?s)\[\s*(['"].*)?\]|""", cells[0]) for cells in targets.labels)  # of quoted names
+    are_lists = all(_QUOTED_NAMES.fullmatch(cells[0]) for cells in targets.labels)
     if options.target != "class" and len(columns) <= 1:
         targets, columns = _unfold_lists(targets)
     rows = targets.labels.values()
@@ -125,7 +126,7 @@ def impose_classes(targets: Targets, names: Sequence[str], origin: str, *, first
         raise DataError(f"{origin}: {some(twice)} is listed twice. List each class once.")
     if targets.target in ("class", "multilabel"):
         classes = _without_descriptions(classes, targets.classes)
-        known = {tidy(name): name for name in classes} | {name: name for name in classes}  # a table's cells are tidy
+        known = {tidy(name): name for name in classes} | {name: name for name in classes}  # A table's cells are tidy.
         if not any(map(_WHOLE.fullmatch, classes)) and all(map(_WHOLE.fullmatch, targets.classes)):
             first = _first_label(targets, classes, origin, first)
             known = {str(index): name for index, name in enumerate(classes, first)} | boolean_names(classes)
@@ -141,14 +142,14 @@ def impose_classes(targets: Targets, names: Sequence[str], origin: str, *, first
 
 
 def boolean_names(classes: Sequence[str]) -> dict[str, str]:
-    """A Boolean is read as 0 or 1. Where the classes are called false and true, return the name of each."""
+    """Return the class for 0 and for 1, where the classes are called false and true. A Boolean is read as 0 or 1."""
     numbers = {"false": "0", "true": "1"}
     are_booleans = all(name.lower() in numbers for name in classes)
     return {numbers[name.lower()]: name for name in classes} if are_booleans else {}
 
 
 def _without_descriptions(lines: list[str], used: Sequence[str]) -> list[str]:
-    """A list may pair each class's code with words, as ImageNet's does. The side that the labels use counts."""
+    """Return the codes or the words of a list that pairs them, as ImageNet's does, whichever the labels use."""
     if set(map(tidy, lines)).isdisjoint(map(tidy, used)) and not all(map(_WHOLE.fullmatch, used)):
         pairs = [re.split(r"[\s,;:]+", line, maxsplit=1) for line in lines]
         for side in ([pair[at].strip('"') for pair in pairs] for at in (0, -1)):
@@ -158,7 +159,7 @@ def _without_descriptions(lines: list[str], used: Sequence[str]) -> list[str]:
 
 
 def _first_label(targets: Targets, classes: Sequence[str], origin: str, first: int | None) -> int:
-    """Whether labels count from 0 or 1. To skip those that do not fit would leave the rest with wrong names."""
+    """Return 0 or 1, whichever the labels count from. To skip those that do not fit would give the rest wrong names."""
     used = {name for label in targets.labels.values() for name in classes_of(label)}
     are_columns = targets.target == "multilabel" and targets.are_fixed and len(targets.classes) == len(classes)
     if "0" in used or are_columns:
@@ -237,7 +238,7 @@ def _unfold_lists(targets: Targets) -> tuple[Targets, list[str]]:
 
 
 def _flags(rows: Iterable[Cells]) -> dict[Cells, Cells] | None:
-    """Each cell as a vector of yes and no, if taking those for names would make different cells equal."""
+    """Return each cell as a vector of yes and no, if taking those for names would make different cells equal."""
     vectors = {row: tuple(re.findall(r"[^\s|;,]+", row[0])) for row in rows}
     if all(re.fullmatch("[01]{3,}", row[0]) for row in vectors) and len({len(row[0]) for row in vectors}) == 1:
         return {row: tuple(row[0]) for row in vectors} if any(row[0][0] == "0" for row in vectors) else None
@@ -249,7 +250,7 @@ def _flags(rows: Iterable[Cells]) -> dict[Cells, Cells] | None:
 
 
 def _numeric(targets: Targets, inventory: Inventory) -> Targets:
-    """Among several numbers, one that is missing becomes NaN."""
+    """Convert the cells to numbers. Among several, one that is missing becomes NaN."""
     targets = targets.converted(
         lambda row: tuple(math.nan if len(row) > 1 and cell.lower() in MISSING else _number(cell) for cell in row)
     )

@@ -1,4 +1,4 @@
-"""Arrays whose rows can be read a few at a time, from a file or from memory, and which of their axes is which."""
+"""Opens arrays in files or in memory, reads their rows a few at a time, and finds which axis is which."""
 
 import os
 import zipfile
@@ -18,7 +18,7 @@ from shrinkpack.store.local import LocalStorage, is_same_file
 from shrinkpack.store.locations import redact
 from shrinkpack.store.storage import Storage
 
-_MOST_CHANNELS = 4  # an axis this short is taken for channels without being told
+_MOST_CHANNELS = 4  # An axis this short is taken for channels without being told.
 
 
 class Array(ABC):
@@ -26,8 +26,8 @@ class Array(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     in_process = True
-    _file: tuple[Storage, str, bytes] | None = None  # where it is, and its stamp when it was opened
-    _part = ""  # which array of that file it is
+    _file: tuple[Storage, str, bytes] | None = None  # This says where it is, and its stamp when it was opened.
+    _part = ""  # This says which array of that file it is.
 
     @abstractmethod
     def rows(self, start: int, stop: int) -> np.ndarray: ...
@@ -45,7 +45,7 @@ class Array(ABC):
 
 
 class InMemory(Array):
-    """An ndarray or a tensor, which may well be mapped."""
+    """This wraps an ndarray or a tensor, which may well be mapped."""
 
     def __init__(self, data: Any, label: str) -> None:
         self.label = label
@@ -61,12 +61,12 @@ class InMemory(Array):
 
 
 class Flat(Array):
-    """Rows one after another in a file. They are read, not mapped: a mapped file that shrinks kills the process."""
+    """These rows follow one another in a file. They are read, since a mapped file that shrinks kills the process."""
 
     def __init__(self, label: str, dtype: np.dtype[Any], shape: tuple[int, ...], offset: int, member: IO[bytes] | None):
         self.label, self.dtype, self.shape = label, dtype, shape
         self._offset = offset
-        self._member = member  # an open member of an .npz, which can only be read from its start
+        self._member = member  # A member of an .npz stays open, since it can only be read from its start.
         self.in_process = member is not None
 
     def rows(self, start: int, stop: int) -> np.ndarray:
@@ -83,7 +83,7 @@ def as_numpy(value: Any) -> np.ndarray:
 
 
 def open_array(source: Any, role: str, raw: str | None, storage_options: dict[str, Any] | None) -> Array:
-    """`role` names an array in memory. `raw` is the DTYPE:SHAPE of a file that has no header."""
+    """Open an array. `role` names one in memory, and `raw` is the DTYPE:SHAPE of a file that has no header."""
     if not isinstance(source, str):
         return _checked(InMemory(source, role))
     location, key = split_key(source)
@@ -95,7 +95,7 @@ def open_array(source: Any, role: str, raw: str | None, storage_options: dict[st
     try:
         with storage.open(name) as file:
             is_npy = file.read(6) == b"\x93NUMPY"
-        if raw and not is_npy and extension != ".npz":  # np.memmap files are often named .npy
+        if raw and not is_npy and extension != ".npz":  # Files of np.memmap are often named .npy.
             array = _raw(label, raw, found.size)
         elif extension == ".npy":
             array = _npy(label, storage.open(name), found.size, storage, name, in_archive=False)
@@ -153,7 +153,7 @@ def _tensor(label: str, storage: Storage, name: str, key: str | None) -> Array:
         else:
             with storage.open(name) as file:
                 content = torch.load(file, map_location="cpu", weights_only=True)
-    except Exception as error:  # torch raises many kinds for a damaged file
+    except Exception as error:  # torch raises many kinds for a damaged file.
         cause = str(error).partition("\n")[0][:100]
         raise DataError(
             f"{label}: it cannot be loaded as plain tensors ({cause}). Save a tensor with torch.save."
@@ -188,18 +188,18 @@ def _checked(array: Array) -> Array:
 
 
 def detect_layout(shape: tuple[int, ...], asked: str, label: str) -> str:
-    """One of "chw", "hwc", "hw" and "any" for a sample's shape."""
+    """Return "chw", "hwc", "hw" or "any" for the shape of a sample."""
     text = "x".join(map(str, shape))
     if asked in ("classes", "flat"):
         raise UsageError(f"--layout {asked} is for trees. An array takes chw, hwc, hw or any.")
-    if asked == "any" or len(shape) == len(asked) != len("auto"):
+    if asked == "any" or (asked in ("chw", "hwc", "hw") and len(shape) == len(asked)):
         return asked
     if len(shape) != 3:
         return "hw" if len(shape) == 2 else "any"
     first, middle, last = shape
     if (first <= _MOST_CHANNELS) != (last <= _MOST_CHANNELS):
         return "chw" if first <= _MOST_CHANNELS else "hwc"
-    if first > _MOST_CHANNELS and (first < middle == last or first == middle > last):  # many bands of a square
+    if first > _MOST_CHANNELS and (first < middle == last or first == middle > last):  # It is a square with many bands.
         return "chw" if middle == last else "hwc"
     raise UsageError(
         f"{label}: a sample of {text} could have its channels first or last. "
@@ -215,7 +215,7 @@ def to_stored(rows: np.ndarray, layout: str, *, leading: int = 0) -> np.ndarray:
 
 
 def mask_layout(shape: tuple[int, ...], dtype: np.dtype[Any], label: str) -> tuple[int, ...]:
-    """A mask's height and width, without the channel axis that it may have."""
+    """Return the height and width of a mask, without the channel axis that it may have."""
     sides = shape
     if len(shape) == 3 and 1 in (shape[0], shape[2]):
         sides = shape[1:] if shape[0] == 1 else shape[:2]

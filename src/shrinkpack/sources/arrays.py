@@ -1,9 +1,9 @@
-"""Arrays as a source. A sample's id is its row number, and the rows keep their order."""
+"""Reads arrays as a source. A sample's id is its row number, and the rows keep their order."""
 
 import os
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ _BLOCK_BYTES = 16 << 20
 
 
 class ArrayReader(Reader):
-    """One field, from one array or from several that are joined."""
+    """This reads one field, from one array or from several that are joined."""
 
     gives_arrays = True
     streams = True
@@ -52,12 +52,10 @@ class ArrayReader(Reader):
 
     def read(self, files: Sequence[File]) -> Iterator[np.ndarray | Failure]:
         numbers = [int(file.path) for file in files]
-        at = 0
+        at, most = 0, ceil(_BLOCK_BYTES / self.row_bytes)
         while at < len(numbers):
             count = 1
-            while (
-                numbers[at + count : at + count + 1] == [numbers[at] + count] and count * self.row_bytes < _BLOCK_BYTES
-            ):
+            while count < min(most, len(numbers) - at) and numbers[at + count] == numbers[at] + count:
                 count += 1
             block: Any
             try:

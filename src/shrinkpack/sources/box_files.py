@@ -1,4 +1,4 @@
-"""Where the files of --boxes are. No annotation is parsed here, so a `pack` with nothing to do stays quick."""
+"""Finds the files of --boxes. No annotation is parsed here, so a `pack` with nothing to do stays quick."""
 
 import os
 import posixpath
@@ -30,22 +30,22 @@ _LIST = rf"(?:{'|'.join(KEYWORDS)}|trainval)\.txt"
 
 
 class Entry(NamedTuple):
-    """One folder or list of a split."""
+    """An entry is one folder or list of a split."""
 
     split: str
     origin: str
-    path: str  # as it is written
-    places: Sequence[str] = ()  # where that folder may be in SRC, the likeliest first. "" is all of SRC
-    is_elsewhere: bool = False  # it is there, but outside SRC
-    content: bytes | None = None  # of a list, whose lines start in the first of the `places`
+    path: str  # This is as it is written.
+    places: Sequence[str] = ()  # The folder may be at these paths in SRC, the likeliest first. "" is all of SRC.
+    is_elsewhere: bool = False  # It exists, but outside SRC.
+    content: bytes | None = None  # A list has this. Its lines start in the first of the `places`.
 
 
 class BoxFolder(NamedTuple):
-    """A YOLO or VOC file for each image."""
+    """This folder has a YOLO or VOC file for each image."""
 
     label: str
     tree: Tree
-    files: dict[str, File]  # by the path below the folder of --boxes
+    files: dict[str, File]  # They go by their paths below the folder of --boxes.
     settings: YoloSettings
     entries: list[Entry]
 
@@ -69,7 +69,7 @@ def boxes_state(side: SideFiles, options: Options) -> str:
 
 
 def find_box_folder(side: SideFiles, options: Options) -> BoxFolder:
-    """It is looked for once in a run, so that the state and the inventory cannot see different files."""
+    """Find the folder of --boxes once in a run, so that the state and the inventory cannot see different files."""
     find = _by_settings if options.boxes.lower().endswith(_SETTINGS) else _by_folder
     folder = side.context.once(("boxes", side, options.boxes), lambda: find(options.boxes, side, options))
     if not folder.files:
@@ -82,7 +82,7 @@ def find_box_folder(side: SideFiles, options: Options) -> BoxFolder:
 
 
 def _by_settings(location: str, side: SideFiles, options: Options) -> BoxFolder:
-    """The labels are in SRC, or else where the settings say."""
+    """Find the labels of a data.yaml or .data file. They are in SRC, or else where the settings say."""
     settings, entries = _follow_settings(location, side, options)
     tree = side.tree
     if not (tree and any(not is_note(path) for path in _label_files(tree))):
@@ -137,11 +137,9 @@ def _by_folder(location: str, side: SideFiles, options: Options) -> BoxFolder:
 
 
 def _is_file(location: str, side: SideFiles) -> bool:
-    return (
-        os.path.isfile(location)
-        if os.path.isabs(location)
-        else bool(side.tree and not is_url(location) and side.has(location))
-    )
+    if os.path.isabs(location):
+        return os.path.isfile(location)
+    return bool(side.tree) and not is_url(location) and side.has(location)
 
 
 def _lie_beside_images(files: Iterable[File], tree: Tree) -> bool:
@@ -150,12 +148,9 @@ def _lie_beside_images(files: Iterable[File], tree: Tree) -> bool:
 
 
 def _lists_classes(content: bytes) -> bool:
-    """A file called labels.txt may also be a table, or the boxes of labels.jpg."""
-    return (
-        bool(content.strip())
-        and not re.match(rb"\W*\d+(\.0+)?([ \t]+[-\d.e]+){4}", content)
-        and not _has_images(content)
-    )
+    """Say whether a file lists classes. One called labels.txt may also be a table, or the boxes of labels.jpg."""
+    has_boxes = re.match(rb"\W*\d+(\.0+)?([ \t]+[-\d.e]+){4}", content)
+    return bool(content.strip()) and not has_boxes and not _has_images(content)
 
 
 def _has_images(content: bytes) -> bool:
@@ -173,7 +168,7 @@ def _nearby_files(tree: Tree, folders: set[str], side: SideFiles) -> list[str]:
     found = [_located(tree, path, side) for path in sorted(paths, key=lambda path: (-path.count("/"), path))]
     if tree.root and not (side.tree is tree and folders - {""}):
         parent = os.path.dirname(tree.root)
-        for folder in [parent, os.path.dirname(parent)][: 1 + (os.path.basename(parent) == "labels")]:
+        for folder in [parent, os.path.dirname(parent)] if os.path.basename(parent) == "labels" else [parent]:
             is_ours = side.tree and side.tree.root and f"{side.tree.root}/".startswith(f"{folder}/")
             names = sorted(filter(is_wanted, os.listdir(folder))) if is_ours and os.access(folder, os.R_OK) else []
             found += filter(os.path.isfile, (os.path.join(folder, name) for name in names))
@@ -237,19 +232,19 @@ def _roots(location: str, settings: YoloSettings, side: SideFiles) -> list[str]:
 
 
 def _local(path: str) -> str:
-    """Settings may come from anyone, so a URL in them is never fetched."""
+    """Return a path of the settings as a local one. They may come from anyone, so a URL in them is never fetched."""
     return os.path.expanduser(path.replace("\\", "/").replace("://", "/"))
 
 
 def _candidates(path: str, roots: Sequence[str]) -> list[str]:
-    """As Ultralytics does, a path that begins with ../ is also tried without that."""
+    """Return the path from each root. As in Ultralytics, one that begins with ../ is also tried without that."""
     path = _local(path)
     joined = (posixpath.join(root, each) for root in roots for each in (path, path.removeprefix("../")))
     return list(dict.fromkeys(each if is_url(each) else posixpath.normpath(each) for each in joined))
 
 
 def _endings(path: str) -> list[str]:
-    """Settings often have the paths of another machine, whose last parts still hold."""
+    """Return ever shorter endings of a path. Settings often have another machine's paths, whose last parts hold."""
     parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".", "..")]
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
@@ -273,12 +268,12 @@ def _find_folder(path: str, roots: Sequence[str], side: SideFiles, is_lone: bool
         above = f"/{tree.root or tree.listing.wrapper or tree.label}".rstrip("/") if tree else ""
         # Beside other entries, a last part such as images is too little to tell which of them SRC is.
         is_all = any(above.endswith(f"/{ending}") for ending in (endings if is_lone else endings[:-1] or endings))
-        places += endings + [""] * is_all
+        places += [*endings, ""] if is_all else endings
     return list(dict.fromkeys(places)), is_elsewhere
 
 
 def _list_entry(split: str, location: str, side: SideFiles, start: str | None = None) -> Entry:
-    """The lines start in the folder `start`, or else beside the list."""
+    """Return the entry for a list whose lines start in the folder `start`, or else beside the list."""
     folder = side.inside(posixpath.dirname(location) if start is None else start) or ""
     return Entry(split, base_name(redact(location)), location, [folder], content=side.read(location))
 
@@ -286,7 +281,7 @@ def _list_entry(split: str, location: str, side: SideFiles, start: str | None = 
 def _voc_lists(tree: Tree, side: SideFiles) -> Iterator[Entry]:
     trees = dict.fromkeys(filter(None, (tree, side.tree)))
     paths = [_located(each, path, side) for each in trees for path in each.listing.others if "ImageSets/" in path]
-    if not paths and tree.root:  # SRC is JPEGImages, and Annotations was named beside it
+    if not paths and tree.root:  # SRC is JPEGImages, and Annotations was named beside it.
         folders = (os.path.join(os.path.dirname(tree.root), "ImageSets", name) for name in ("Main", ""))
         paths = [os.path.join(each, name) for each in filter(os.path.isdir, folders) for name in os.listdir(each)]
     for path in sorted(paths):

@@ -1,4 +1,4 @@
-"""Pairing YOLO and VOC files with their images by path, as Ultralytics and Darknet do.
+"""Pairs YOLO and VOC files with their images by path, as Ultralytics and Darknet do.
 
 The two paths differ only in their endings, and in the folders that say what they hold, such as images and labels.
 """
@@ -50,7 +50,7 @@ def _images_of(folder: BoxFolder, ids: Sequence[str], source: Tree | None) -> It
 
     @cache
     def plain(path: str) -> str:
-        """The labels of valid may lie in val, and those of train_images in train_labels."""
+        """Return a folder as the images would spell it. The labels of valid may lie in val, for example."""
         names = (name for name in path.split("/") if name and name not in roles)
         return "".join(f"{name if name in known else by_split.get(split_in(name), name)}/" for name in names)
 
@@ -64,7 +64,7 @@ def _images_of(folder: BoxFolder, ids: Sequence[str], source: Tree | None) -> It
     # Where the labels have the subfolders of the images, one that lies elsewhere is no image's.
     is_mirror = any(found and "/" in name for name, found in zip(names, exact, strict=True))
     for file, found, in_place in zip(folder.files.values(), matches, exact, strict=True):
-        if len(found) > 1:  # the folders above that of --boxes may tell namesakes apart
+        if len(found) > 1:  # The folders above that of --boxes may tell namesakes apart.
             own = set(plain(posixpath.dirname(f"{folder.tree.label}/{file.path}")).split("/"))
             shared = [len(own.intersection(paths[at].split("/")[:-1])) for at in found]
             most = max(shared)

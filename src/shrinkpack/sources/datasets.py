@@ -1,4 +1,4 @@
-"""A Dataset as a source, be it map-style or iterable.
+"""Reads a Dataset as a source, be it map-style or iterable.
 
 Its labels are known only by reading it, and reading it twice would double the work and could give other samples. So
 each item is read once, shrunk at once, and set aside in a temporary file.
@@ -38,7 +38,7 @@ _END = object()
 
 
 class _Part(NamedTuple):
-    """One field of an item, once it is shrunk."""
+    """A part is one field of an item, once it is shrunk."""
 
     kind: Kind
     pixels: np.ndarray
@@ -51,7 +51,7 @@ class TemporaryRows(Reader):
     streams = True
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115  # lives as long as the inventory
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115  # It lives as long as the inventory.
 
     def add(self, id: str, array: np.ndarray) -> File:
         offset = self._file.seek(0, os.SEEK_END)
@@ -77,7 +77,7 @@ class DatasetSource(Source):
         self._dataset = options.src[0]
         is_subset = type(self._dataset).__name__ == "Subset"
         self._features = features_of(self._dataset.dataset if is_subset else self._dataset)
-        for name in image_features(self._dataset):  # so that they are decoded as the files of a tree are
+        for name in image_features(self._dataset):  # They are then decoded as the files of a tree are.
             self._dataset = self._dataset.cast_column(name, type(self._dataset.features[name])(decode=False))
         self._mask_spec = self.side.mask_spec()
         self._asked = self.side.asked(options)
@@ -127,7 +127,7 @@ class DatasetSource(Source):
         return own
 
     def _items(self) -> Iterator[Any]:
-        """The user's own code stands where a decoder would. But an iterator that has raised cannot go on."""
+        """Yield each item, or a Failure where the user's code raises. An iterator that has raised cannot go on."""
         dataset = self._dataset
         is_iterable = any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
         is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and not is_iterable
@@ -146,7 +146,7 @@ class DatasetSource(Source):
             yield item
 
     def _parts(self, item: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        """An item's parts by field name, in batch order, and its other columns."""
+        """Return an item's parts by field name, in the order of a batch, and its other columns."""
         if not isinstance(item, Mapping):
             image, *others = item if isinstance(item, tuple | list) else [item]
             parts = {"image": image}
@@ -197,7 +197,7 @@ class DatasetSource(Source):
 
 
 def _image(pixels: np.ndarray, notes: Notes, format: str = "array", frames: int = 1) -> _Part:
-    """What was odd about an image must be noted now, since the later stages see only these pixels."""
+    """Note what was odd about an image now, since the later stages see only these pixels."""
     bands, height, width = pixels.shape
     header = Header(format, height, width, pixels.dtype.name, 8 * pixels.itemsize, bands == 1, bands, frames)
     return _Part(Kind.IMAGE, pixels, find_oddities(header, notes, PixelSpec(dtype=pixels.dtype.name)))

@@ -1,4 +1,4 @@
-"""A tree of files, wherever it is, and the rules for what in it is an image."""
+"""Defines a tree of files, wherever it is, and the rules for what in it is an image."""
 
 import re
 from abc import ABC, abstractmethod
@@ -29,9 +29,9 @@ NOT_REGULAR = "not a regular file"
 OUR_OUTPUT = "shrinkpack output"
 DANGLING = "it is a dangling link"
 
-_SNIFFED_AT_ONCE = 16  # in object storage
+_SNIFFED_AT_ONCE = 16  # This many files in object storage are looked into at once.
 
-# Left by operating systems, notebooks, file servers and editors.
+# Operating systems, notebooks, file servers and editors leave these behind.
 _LITTER = frozenset({
     "__macosx", "__pycache__", "$recycle.bin", "recycler", "system volume information", "lost+found", "@eadir",
     "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "@tmp", "~snapshot", "network trash folder",
@@ -50,13 +50,13 @@ def is_hidden(path: str) -> bool:
 @dataclass
 class Listing:
     images: list[File] = field(default_factory=list)
-    others: dict[str, File] = field(default_factory=dict)  # regular files that are not named as images
+    others: dict[str, File] = field(default_factory=dict)  # These regular files are not named as images.
     folders: list[str] = field(default_factory=list)
     unreadable: list[Skip] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)
     warnings: list[Problem] = field(default_factory=list)
-    seen: int = 0  # all but folders, counted as they were met
-    wrapper: str = ""  # the folders round everything in an archive, which the paths lack
+    seen: int = 0  # This counts all but the folders, as they were met.
+    wrapper: str = ""  # These folders lie round everything in an archive, and the paths lack them.
 
     def add_all(self, files: Iterable[File], folders: Iterable[str] = ()) -> None:
         """Fill the listing from a flat list of paths, as archives and object stores give them."""
@@ -68,7 +68,8 @@ class Listing:
             elif is_image_name(file.path):
                 self.images.append(file)
             else:
-                self.ignored[NOT_IMAGE] += file.path in self.others  # one inside an archive's wrapping, one outside
+                # An archive may have one inside its wrapping and one outside.
+                self.ignored[NOT_IMAGE] += file.path in self.others
                 self.others[file.path] = file
         self.folders = sorted(folder for folder in with_parents(parents) if not is_hidden(folder))
 
@@ -89,7 +90,7 @@ class Listing:
         return len(self.images) + len(self.others) + len(self.unreadable)
 
     def paths(self) -> list[str]:
-        """Of the images, be they readable or not."""
+        """Return the paths of the images, be they readable or not."""
         return [file.path for file in self.images] + [skip.path for skip in self.unreadable]
 
     def keep(self, wanted: Callable[[str], bool]) -> "Listing":
@@ -106,9 +107,9 @@ class Listing:
 
 class Tree(ABC):
     label: str
-    root: str | None = None  # the real path, for a local folder
+    root: str | None = None  # A local folder has its real path here.
     is_archive = False
-    is_stamped = True  # its state changes whenever its content does
+    is_stamped = True  # Its state changes whenever its content does.
 
     @abstractmethod
     def _list(self) -> Listing: ...
@@ -157,7 +158,7 @@ class Tree(ABC):
         return digest.hexdigest()
 
     def read(self, path: str) -> bytes | None:
-        """A file that is not an image, such as a table. None if there is none."""
+        """Return the content of a file that is not an image, such as a table, or None if there is none."""
         if not (file := self.listing.others.get(path)):
             return None
         check_size(file.size, f"{self.label}/{path}")
@@ -168,7 +169,7 @@ class Tree(ABC):
 
 
 def is_our_output(names: Container[str]) -> bool:
-    """Whether a folder with these entries was written by `shrink` or `pack`."""
+    """Say whether a folder with these entries was written by `shrink` or `pack`."""
     return SHRINK_INDEX in names or WORK in names or (LOCK in names and MANIFEST in names)
 
 

@@ -1,4 +1,4 @@
-"""Another pack as a source: its clean rows, with their ids, labels, groups and splits."""
+"""Reads another pack as a source: its clean rows, with their ids, labels, groups and splits."""
 
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
@@ -33,7 +33,7 @@ _LABELS: dict[str, Callable[[Cells], Label]] = {
 
 
 class PackReader(Reader):
-    """Serves every field. A file's path is "FIELD.ROW", and its locator the shard's number."""
+    """This reader serves every field. A file's path is "FIELD.ROW", and its locator is the shard's number."""
 
     gives_arrays = True
     streams = True
@@ -52,7 +52,7 @@ class PackReader(Reader):
             yield self.arrays(file.locator)[name][int(row)]
 
     def encoded(self, file: File) -> bytes | None:
-        """The row's own file, if it is stored as one."""
+        """Return the row's own file, if it is stored as one."""
         name, _, row = file.path.partition(".")
         rows: Any = self.arrays(file.locator)[name]
         return bytes(rows.file(int(row))) if self._shards[file.locator][1][name].encoding else None
@@ -105,7 +105,7 @@ class PackSource(Source):
                 if arrays:
                     sample.annotation = self._annotation(arrays, rows, row)
                 samples.append(sample)
-        keeps_order = all(sample.id.isdigit() for sample in samples)  # it was made from arrays
+        keeps_order = all(sample.id.isdigit() for sample in samples)  # It was then made from arrays.
         inventory = Inventory(
             samples=sorted(samples, key=lambda sample: int(sample.id)) if keeps_order else samples,
             readers=dict.fromkeys(kinds, reader),
@@ -154,7 +154,7 @@ def _row_size(field: Field, rows: RowFacts, row: int) -> int:
 
 
 def _folders_length(id: str, class_name: Cells) -> int:
-    """The length of the split and class folders in an id, so that --split divides a pack as it would the tree."""
+    """Return the length of the split and class folders in an id, so --split divides a pack as it would the tree."""
     folders = id.split("/")[:-1]
     depth = int(bool(folders) and folders[0].lower() in SPLIT_NAMES)
     depth += bool(class_name) and tuple(map(nfc, folders[depth : depth + 1])) == class_name

@@ -61,14 +61,14 @@ def _exists(location: str, options: Options) -> bool:
 
 
 def _without_braces(source: str) -> Iterable[str]:
-    from braceexpand import UnbalancedBracesError, braceexpand
+    from braceexpand import braceexpand
 
     # The library spells out a whole range before it gives the first name.
     if any(abs(int(last) - int(first)) > _MOST for first, last in re.findall(r"\{(-?\d+)\.\.(-?\d+)", source)):
         raise _too_many(source)
     try:
         return braceexpand(source, escape=False)
-    except UnbalancedBracesError:
+    except ValueError:  # The braces do not pair up, so they are part of the name.
         return [source]
 
 

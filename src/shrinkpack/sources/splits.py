@@ -1,4 +1,4 @@
-"""--split: moving shares of train to other splits."""
+"""Moves shares of train to other splits, for --split."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from shrinkpack.errors import Problem, UsageError, some
 from shrinkpack.inventory import Inventory, Sample, as_bytes, split_order
 from shrinkpack.options import Options
 
-_FLOOD = 10  # more copies of one image than this, and than a twentieth of train, would swamp a held-out split
+_FLOOD = 10  # More copies of one image than this, and than a twentieth of train, would swamp a held-out split.
 
 
 def assign_splits(inventory: Inventory, options: Options) -> None:
@@ -39,7 +39,7 @@ def draw_splits(
     inventory: Inventory, options: Options, pins: Mapping[str, str], copies: Sequence[Sequence[Sample]]
 ) -> None:
     """Divide the source's train. Samples stay where `pins` has their ids, and groups and copies stay together."""
-    # In a fixed order, so that adding a share for test later moves nothing out of val.
+    # The order is fixed, so that adding a share for test later moves nothing out of val.
     shares = dict(sorted((options.split or {}).items(), key=lambda entry: split_order(entry[0])))
     pool = [sample for sample in inventory.samples if is_drawn(sample, shares)]
     copies = [drawn for alike in copies if (drawn := [sample for sample in alike if is_drawn(sample, shares)])]
@@ -82,7 +82,7 @@ def _units(pool: Sequence[Sample], copies: Sequence[Sequence[Sample]]) -> list[S
 
 
 def _pinned(unit: Sequence[Sample], pins: Mapping[str, str]) -> str | None:
-    """Where a unit has had several splits, a held-out one wins, so that nothing moves to train."""
+    """Return the split that a unit had before. Among several, a held-out one wins, so that nothing moves to train."""
     if len(unit) == 1:
         return pins.get(unit[0].id)
     votes = Counter(pins[sample.id] for sample in unit if sample.id in pins)
@@ -109,7 +109,7 @@ def _stratified(
     seed: int,
     pins: Mapping[str, str],
 ) -> None:
-    """Samples keep their earlier splits, and new ones join their units or fill the room that is left."""
+    """Give each class its shares. Samples keep their earlier splits, and new ones join their units or fill the rest."""
     strata = dict(zip((sample.id for sample in pool), _strata(pool), strict=True))
     quotas: dict[str, dict[Hashable, int]] = {name: {} for name in (*shares, "train")}
     for stratum, total in Counter(strata.values()).items():
@@ -121,7 +121,7 @@ def _stratified(
     room = {name: dict(quota) for name, quota in quotas.items()}
 
     def turn(entry: tuple[Sequence[Sample], str | None]) -> tuple[object, ...]:
-        """Large groups come first, while every split still has room for them."""
+        """Return a unit's place in the order. Large groups come first, while every split still has room for them."""
         unit, key = entry[0], entry[0][0].split_key
         return not entry[1], -len(unit), _draw(key, seed), key, unit[0].origin or unit[0].id
 
@@ -139,7 +139,7 @@ def _stratified(
 
 
 def _strata(pool: Sequence[Sample]) -> list[Hashable]:
-    """Each sample's class or, where it has several, the rarest of them."""
+    """Return each sample's class or, where it has several, the rarest of them."""
     frequency = Counter(name for sample in pool if isinstance(sample.label, tuple) for name in sample.label)
     return [
         min(sample.label, key=lambda name: (frequency[name], name), default=None)

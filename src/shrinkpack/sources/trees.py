@@ -1,4 +1,4 @@
-"""A tree of image files as an inventory."""
+"""Reads a tree of image files as a source."""
 
 from hashlib import sha256
 
@@ -33,16 +33,14 @@ class TreeSource(Source):
             raise UsageError(ONLY_TABLES)
         self._tree = tree
         super().__init__(options, context, tree)
-        self._partners = find_partners(tree, options, self.side)
+        self._partners = find_partners(tree, options, self.side) if options.mask is not None or options.pair else []
 
     def state(self) -> str | None:
         if not all(tree.is_stamped for tree in (self._tree, *(partner.tree for partner in self._partners))):
             return None
         parts = self.side.digests()
-        if not self._tree.is_archive:
-            parts += [
-                digest(file.path, file.stamp) for file in sidecars_with(self._tree, self.side.asked(self.options).flags)
-            ]
+        if (columns := self.side.asked(self.options).flags) and not self._tree.is_archive:
+            parts += [digest(file.path, file.stamp) for file in sidecars_with(self._tree, columns)]
         parts += [partner.tree.state() for partner in self._partners if partner.tree is not self._tree]
         return sha256(" ".join([self._tree.state(), *parts]).encode()).hexdigest()
 
@@ -76,7 +74,7 @@ class TreeSource(Source):
             inventory.left_out = [path for path in unfiltered.paths() if path not in taken]
         if not inventory.samples and not inventory.skipped:
             if unfiltered.images and (self.context.part or options.files_from):
-                return inventory  # another source may have some, and the list is judged afterwards
+                return inventory  # Another source may have some, and the list is judged afterwards.
             if tree.is_archive and self.context.part and not listing.seen:
                 inventory.warn("empty_files", (), "This archive is empty, and adds nothing.")
                 return inventory
@@ -88,7 +86,7 @@ class TreeSource(Source):
         columns = [partner.label for partner in self._partners if isinstance(partner, PartnerColumn)]
         table = self.resolve(inventory, options, listing=listing, partner_columns=columns)
         inventory.layout = inventory.layout or _layout(inventory, table)
-        del table
+        del table  # It is large, and nothing below needs it.
         review_tree(inventory, tree, listing, options, is_alone=not self.context.part)
         if "group_by" in index.defaults and "group" not in inventory.beyond_folders:
             message = "The groups that shrink recorded are not used beside --labels. Pass --group-by or --group-from."

@@ -1,1 +1,1 @@
-"""The formats of boxes and keypoints. Each reads bytes, and knows nothing of the images."""
+"""Parses the formats of boxes and keypoints, from bytes alone and without the images."""

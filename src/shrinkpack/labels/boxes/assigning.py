@@ -1,4 +1,4 @@
-"""From the table's column of boxes to each sample's annotation, and the classes that they count by."""
+"""Gives each sample its annotation from the table's column of boxes, and finds the classes of the boxes."""
 
 import glob
 import shlex
@@ -60,7 +60,7 @@ def _settle_lacking(inventory: Inventory, table: SampleTable, giving: Sequence[F
         for at, sample in enumerate(table.samples)
         if values[at] is None and sample.id in present and (sample.split in annotated or not found)
     }
-    if giving[0].names is not None:  # it lists the images
+    if giving[0].names is not None:  # The file lists the images.
         table.leave_out(list(lacking), "not in the annotation file", f"no entry in {where}")
         inventory.samples = [
             sample for sample in inventory.samples if sample.annotation or sample.split not in annotated
@@ -79,7 +79,7 @@ def _settle_lacking(inventory: Inventory, table: SampleTable, giving: Sequence[F
 
 
 def _refuse_masks(lacking: Sequence[Sample], found: Sequence[Sample], where: str) -> None:
-    """A top folder with no annotation, in which every image is named as one that has, is no set of empty scenes."""
+    """Stop if the images of a top folder have no annotations, but all have the names of images that do."""
     tops = {sample.id.partition("/")[0] for sample in found}
     if apart := [sample.id for sample in lacking if "/" in sample.id and sample.id.partition("/")[0] not in tops]:
         names = {stem(base_name(sample.id)) for sample in found}
@@ -106,7 +106,7 @@ def _one_spec(inventory: Inventory, giving: Sequence[Facts]) -> BoxSpec:
 
 
 def _spec_of_rows(inventory: Inventory, giving: Sequence[Facts], given: list[str] | None) -> BoxSpec:
-    """A table's classes are those that it declares, or else its names in order. Whole numbers are indices."""
+    """Return the classes that a table declares, or else its names in order. Whole numbers are indices."""
     classes = list(dict.fromkeys(name for facts in giving for name in facts.classes))
     used = {name for sample in inventory.samples for name in sample.classes}
     are_numbers = bool(used) and all(name.isdecimal() and name == str(int(name[:9])) for name in used)
@@ -128,7 +128,7 @@ def _spec_of_rows(inventory: Inventory, giving: Sequence[Facts], given: list[str
 
 
 def _keep_areas(inventory: Inventory) -> None:
-    """COCO scores by the area of an object's outline. Those are kept as a column, unless they are the boxes' own."""
+    """Keep the areas of the objects' outlines as a column, unless they are the boxes' own. COCO scores by them."""
     stated = [(sample, sample.annotation) for sample in inventory.samples if sample.annotation]
 
     def differ(annotation: Annotation) -> bool:
@@ -142,7 +142,7 @@ def _keep_areas(inventory: Inventory) -> None:
 
 
 def _refuse_shares(annotations: Sequence[Annotation]) -> None:
-    """Taken for pixels, shares of the image would be specks in its corner."""
+    """Stop if the numbers seem to be shares of the image, which as pixels would be specks in its corner."""
     in_pixels = [each for each in annotations if each.classes and not each.is_relative]
     if not in_pixels or any((each.corners > 1.5).any() for each in in_pixels):
         return

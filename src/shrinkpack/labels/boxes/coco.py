@@ -1,4 +1,4 @@
-"""COCO's JSON: a list of images, and one of annotations, each with a box as left, top, width and height."""
+"""Parses COCO's JSON, which lists images and annotations. A box there is its left, top, width and height."""
 
 import json
 from collections import defaultdict
@@ -26,7 +26,7 @@ class CocoImage(NamedTuple):
 class CocoFile(NamedTuple):
     spec: BoxSpec
     images: list[CocoImage]
-    strays: list[str]  # the image ids that annotations have, and no image has
+    strays: list[str]  # Annotations have these image ids, and no image has.
 
 
 def read_coco(data: bytes, name: str, encoding: str | None = None, format: str | None = None) -> CocoFile:
@@ -44,7 +44,7 @@ def read_coco(data: bytes, name: str, encoding: str | None = None, format: str |
 
 
 def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
-    """They are most of a file, and go as soon as they are parsed."""
+    """Drop the outlines as soon as they are parsed, since they are most of a file."""
     entry.pop("segmentation", None)
     return entry
 
@@ -75,18 +75,18 @@ def _read(document: Mapping[str, Any], name: str, format: str) -> CocoFile:
 
 
 def _key(id: object) -> str:
-    """Tools write one id as 7, 7.0 or "7"."""
+    """Return an id as text. Tools write the same one as 7, 7.0 or "7"."""
     return str(int(id) if isinstance(id, float) and id.is_integer() else id)
 
 
 def _path(image: Mapping[str, Any]) -> str:
-    """LVIS has only an address."""
+    """Return the path of an image, or else the end of its address."""
     is_addressed = "file_name" not in image and "coco_url" in image
     return "/".join(image["coco_url"].split("/")[-2:]) if is_addressed else str(image["file_name"])
 
 
 def _class_names(categories: Sequence[Mapping[str, Any]], used: set[str], file: str) -> dict[str, str]:
-    """By id. Roboflow adds a parent that may be named as its class, so a name goes first to a category in use."""
+    """Return the name of each category by its id. A name that repeats stays with the category that is in use."""
     names = {_key(category["id"]): _class_name(category) for category in categories}
     if len(names) < len(categories):
         raise DataError(f"{file}: two categories have one id. Give each its own.")
@@ -99,7 +99,7 @@ def _class_names(categories: Sequence[Mapping[str, Any]], used: set[str], file: 
 
 
 def _class_name(category: Mapping[str, Any]) -> str:
-    """A category with a blank name goes by its id."""
+    """Return the name of a category, or its id if the name is blank."""
     name = "" if category["name"] is None else str(category["name"]).strip()
     return nfc(name) or _key(category["id"])
 
@@ -107,7 +107,10 @@ def _class_name(category: Mapping[str, Any]) -> str:
 def _keypoints(
     categories: Sequence[Mapping[str, Any]], entries: Sequence[Mapping[str, Any]], file: str
 ) -> tuple[tuple[str, ...], tuple[int, ...] | None]:
-    """Where categories differ in theirs, they go by number."""
+    """Return the names of the keypoints and their mirror order.
+
+    Where categories differ in theirs, they go by number.
+    """
     posed = [category for category in categories if category.get("keypoints")]
     kinds = {tuple(map(str, category["keypoints"])) for category in posed}
     if len(kinds) == 1:
@@ -125,7 +128,7 @@ def _annotation(
     file: str,
     format: str,
 ) -> Annotation | Fault:
-    """`count` is that of the keypoints."""
+    """Return the boxes of one image, each of which has `count` keypoints."""
     corners, keypoints, faults = np.zeros((len(entries), 4)), np.zeros((len(entries), 3 * count)), []
     for at, entry in enumerate(entries):
         points = entry.get("keypoints") or ()
@@ -153,7 +156,7 @@ def _annotation(
         file,
         to_corners(corners, format),
         tuple(classes[_key(entry["category_id"])] for entry in entries),
-        tuple(to_cell(entry.get("iscrowd")).lower() in YES for entry in entries),  # pycocotools overwrites `ignore`
+        tuple(to_cell(entry.get("iscrowd")).lower() in YES for entry in entries),  # pycocotools overwrites `ignore`.
         keypoints.reshape(len(entries), count, 3) if count else None,
         size if all(size) else None,
         is_relative(format),

@@ -1,17 +1,17 @@
-"""Which keypoints change places in a mirror image."""
+"""Finds which keypoints change places in a mirror image."""
 
 import re
 from collections.abc import Sequence
 
 from shrinkpack.errors import DataError
 
-MOST_KEYPOINTS = 1000  # of one object
+MOST_KEYPOINTS = 1000  # One object may have this many.
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 _OTHER = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 def flip_indices(names: Sequence[str], stated: object, file: str) -> tuple[int, ...] | None:
-    """Those that the file states, or else by names such as left_eye and r_knee. None if neither says."""
+    """Return the order that the file states, or else that names such as left_eye and r_knee give, or else None."""
     if stated is not None:
         indices = [str(index) for index in stated] if isinstance(stated, list) else []
         if sorted(indices) != sorted(map(str, range(len(names)))):

@@ -1,4 +1,4 @@
-"""Boxes in a table: one on each row, or a cell with a list of objects, as the Hugging Face hub has them."""
+"""Parses boxes in a table, which has one on each row or a cell with a list of objects, as the hub has them."""
 
 import ast
 import json
@@ -15,13 +15,13 @@ from shrinkpack.labels.cells import MISSING, YES, to_cell
 from shrinkpack.labels.columns import Asked, find_box_columns
 from shrinkpack.labels.facts import SPLIT, Facts, Fault
 
-UNNAMED = "object"  # the class of boxes that have none
+UNNAMED = "object"  # Boxes that have no class get this one.
 _MOST_LITERAL_CHARACTERS = 1 << 20
 
 
 class Box(NamedTuple):
     numbers: list[float]
-    format: str | None  # if the names of its columns settle it
+    format: str | None  # The names of its columns may settle this.
     name: str
     is_ignored: bool
 
@@ -32,7 +32,7 @@ def boxes_of_rows(
     """Return the annotation for each row of these columns. The first row of a file gets the boxes of all its rows."""
     names, first_column = list(columns), next(iter(columns.values()))
     if asked.boxes and not any(map(has_objects, first_column)):
-        names[0] = "bbox"  # the column that --boxes names holds plain numbers
+        names[0] = "bbox"  # The column that --boxes names holds plain numbers.
     files = zip(facts.names, facts.values.get(SPLIT, facts.names), strict=True) if facts.names else count()
     firsts: dict[object, int] = {}
     found: dict[int, list[Box] | Fault] = {}
@@ -97,7 +97,7 @@ def _objects(cell: Any) -> list[dict[str, Any]]:
 
 
 def _parsed(value: Any) -> Any:
-    """A cell may hold a list or an object as JSON, or as Python prints it."""
+    """Return the list or object that a cell holds as JSON or as Python prints it, or else the cell itself."""
     if isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -133,7 +133,7 @@ def _class(value: Any, class_names: Sequence[str]) -> str:
 
 
 def _annotation(boxes: Sequence[Box] | Fault, origin: str, format: str | None) -> Annotation | Fault:
-    """`format` is that of --box-format."""
+    """Join the boxes of one image. `format` is that of --box-format."""
     if isinstance(boxes, Fault):
         return boxes
     if boxes and not (format := format or boxes[0].format):

@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file for each image. As in its devkit, pixels count from 1 and a box includes both its ends."""
+"""Parses Pascal VOC's XML files. As in its devkit, pixels count from 1 and a box includes both its ends."""
 
 from xml.etree import ElementTree
 
@@ -12,9 +12,9 @@ _CORNERS = "xmin", "ymin", "xmax", "ymax"
 
 
 def read_voc(data: bytes, name: str, encoding: str | None = None, format: str | None = None) -> Annotation | Fault:
-    """With a `format`, the numbers are taken as they are written."""
+    """Return the boxes of one file. With a `format`, the numbers are taken as they are written."""
     try:
-        # Without the file's name, a warning about its encoding comes once for all of them.
+        # The file goes unnamed, so that a guess at the encoding is noted once for all of them.
         root = ElementTree.fromstring(decode_text(data, "A Pascal VOC file", encoding).lstrip())
     except DataError:
         return Fault(f"{name} is not a text file, or it is damaged or mixes encodings")
@@ -26,7 +26,7 @@ def read_voc(data: bytes, name: str, encoding: str | None = None, format: str | 
     for number, entry in enumerate(root.iter("object"), 1):
         if not (label := nfc(entry.findtext("name", "").strip())):
             faults.append(f"object {number} of {name} has no name")
-        for box in entry.findall("bndbox") or [entry]:  # not the boxes of its parts
+        for box in entry.findall("bndbox") or [entry]:  # The boxes of its parts do not count.
             try:
                 numbers.append([float(box.findtext(corner, "")) for corner in _CORNERS])
             except ValueError:
@@ -42,6 +42,6 @@ def read_voc(data: bytes, name: str, encoding: str | None = None, format: str | 
     corners = to_corners(numbers, format or "xyxy")
     if not format:
         starts = corners[:, :2]
-        starts -= starts.clip(0, 1)  # a tool that counts from 0 writes 0 at the edge
+        starts -= starts.clip(0, 1)  # A tool that counts from 0 writes 0 at the edge.
     size = (height, width) if height and width else None
     return Annotation(name, corners, tuple(classes), tuple(ignored), size=size, is_relative=is_relative(format or ""))

@@ -1,4 +1,4 @@
-"""YOLO: a text file for each image. Each line has a class, and then a box, a polygon or a box with keypoints."""
+"""Parses YOLO's text files. Each line has a class, and then a box, a polygon or a box with keypoints."""
 
 from collections.abc import Sequence
 
@@ -13,15 +13,15 @@ from shrinkpack.text import decode_text
 
 
 class YoloFiles:
-    """Reads the files of one set. Whether its long lines are polygons shows only in all of them together."""
+    """This reads the files of one set. Whether its long lines are polygons shows only in all of them together."""
 
     def __init__(self, settings: YoloSettings, encoding: str | None = None, format: str | None = None) -> None:
         self._settings, self._encoding, self._format = settings, encoding, format or "cxcywh-relative"
         self._first_long_line = ""
-        self._readings: set[tuple[int, str]] = set()  # for each line: its length, and what else it could be
+        self._readings: set[tuple[int, str]] = set()  # Each line adds its length, and what else it could be.
 
     def read(self, data: bytes, name: str) -> Annotation | Fault:
-        """Without names in the settings, a class is its number."""
+        """Return the boxes of one file. Without names in the settings, a class is its number."""
         try:
             text = decode_text(data, name, self._encoding or "utf-8", "replace")  # Its numbers need no guess.
         except DataError:
@@ -68,7 +68,7 @@ class YoloFiles:
             raise ValueError(f"begins with '{word:.40}', which is not the number of a class")
         if settings.classes is None:
             return str(int(whole))
-        if int(whole) in settings.unnamed:  # to skip such files would leave the others with shifted names
+        if int(whole) in settings.unnamed:  # To skip such files would leave the others with shifted names.
             raise DataError(
                 f"{settings.name} has no name for the class {whole}, which is on {where}. Number its names as the "
                 "lines do, which usually count from 0."

@@ -1,4 +1,4 @@
-"""The settings of a YOLO set: Ultralytics' data.yaml, or Darknet's .data file."""
+"""Parses the settings of a YOLO set, which are Ultralytics' data.yaml or Darknet's .data file."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,19 +12,19 @@ from shrinkpack.labels.cells import repeated
 from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.text import decode_text
 
-MOST_CLASSES = 100_000  # where they are numbers
+MOST_CLASSES = 100_000  # This limits classes that are numbers.
 _MOST_BYTES = 4 << 20
 
 
 class YoloSettings(NamedTuple):
-    name: str = ""  # of the file
+    name: str = ""  # This is the name of the file.
     classes: Sequence[str] | None = None
-    unnamed: frozenset[int] = frozenset()  # the numbers that its names pass over
+    unnamed: frozenset[int] = frozenset()  # Its names pass over these numbers.
     keypoints: tuple[str, ...] = ()
-    visibilities: bool = True  # a keypoint has three numbers, and not two
+    visibilities: bool = True  # A keypoint has three numbers, and not two.
     flip_idx: tuple[int, ...] | None = None
-    has_polygons: bool = False  # that is stated
-    splits: Mapping[str, Sequence[str]] = {}  # the folders of each, or its lists of images
+    has_polygons: bool = False  # The file states that the lines are polygons.
+    splits: Mapping[str, Sequence[str]] = {}  # Each split has its folders, or its lists of images.
     root: str = ""
     names_file: str = ""
 
@@ -87,7 +87,7 @@ def _of_ultralytics(text: str, name: str) -> YoloSettings:
 
 
 def _names(names: Any) -> dict[int, str]:
-    """They are a list, a map from their numbers, or a list of such maps with one entry each."""
+    """Return the names by index, from a list, a map from numbers, or a list of such maps with one entry each."""
     if not isinstance(names, list | dict):
         raise ValueError("names must be a list")
     if isinstance(names, list) and not all(isinstance(name, dict) for name in names):

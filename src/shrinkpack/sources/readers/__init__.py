@@ -6,6 +6,7 @@ from shrinkpack.errors import DataError, UsageError, suggest
 from shrinkpack.labels.corrections import relabel
 from shrinkpack.labels.facts import BOXES, GROUP, LABEL, OWN_TABLE, SPLIT, Facts, Rank
 from shrinkpack.labels.labelling import find_targets
+from shrinkpack.labels.settling import settle
 from shrinkpack.labels.targets import assign_labels
 from shrinkpack.sources.listing import is_metadata
 from shrinkpack.sources.readers.corrections import read_corrections
@@ -62,7 +63,7 @@ def resolve(reading: Reading) -> None:
         unused = [f"{each.message}\n" for each in inventory.warnings if each.kind == "unused_table"]
         errors[0].args = ("".join(unused[:1]) + str(errors[0]),)
         raise errors[0]
-    table.settle()
+    settle(table)
     assign_labels(inventory, reading.side.with_classes(find_targets(inventory, table, options), options.classes))
     if table.giving(BOXES):
         from shrinkpack.labels.boxes.assigning import assign_boxes

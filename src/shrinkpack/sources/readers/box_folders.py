@@ -1,4 +1,4 @@
-"""Facts from a folder of YOLO or Pascal VOC files, and from the settings and lists that give its splits."""
+"""Reads a folder of YOLO or Pascal VOC files, and the settings and lists that give its splits."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -44,7 +44,7 @@ def read_box_folder(reading: Reading) -> Iterator[Facts]:
 
 
 def _with_classes(settings: YoloSettings, given: Sequence[str] | None) -> YoloSettings:
-    """Other names in --classes replace those of the settings, and the same ones merely put them in another order."""
+    """Apply --classes. Other names replace those of the settings, and the same ones merely get another order."""
     if twice := repeated(settings.classes or ()):
         raise DataError(
             f"{settings.name}: the class {some(twice)} is listed twice. Give each number a name of its own."
@@ -56,7 +56,7 @@ def _with_classes(settings: YoloSettings, given: Sequence[str] | None) -> YoloSe
 
 def _read_splits(reading: Reading, entries: Sequence[Entry]) -> Iterator[Facts]:
     matcher = reading.table.matcher
-    taken: dict[str, Entry] = {}  # by the folder or the list that it stands for
+    taken: dict[str, Entry] = {}  # Each goes by the folder or the list that it stands for.
     lost: list[Entry] = []
     for entry in sorted(entries, key=lambda entry: split_order(entry.split)):
         place = entry.path if entry.content else next((p for p in entry.places if not p or matcher.has_folder(p)), None)
@@ -83,8 +83,9 @@ def _read_splits(reading: Reading, entries: Sequence[Entry]) -> Iterator[Facts]:
             yield Facts(entry.origin, Rank.LAYOUT, {SPLIT: [entry.split] * len(reading.table.samples)})
     # Exporters declare a test folder whether or not there is one, and Ultralytics does not look for it.
     is_settled = SPLIT in reading.table.columns and None not in reading.table.columns[SPLIT].values
-    for entry in (entry for entry in lost if entry.split != "test" or entry.content is None):
-        if not (entry.split == "test" and is_settled and not entry.is_elsewhere and not entry.path.endswith(".txt")):
+    for entry in lost:
+        is_absent_folder = not entry.is_elsewhere and not entry.path.endswith(".txt")
+        if entry.split != "test" or (entry.content is None and not (is_settled and is_absent_folder)):
             cause = "lies outside SRC" if entry.is_elsewhere else "names no image of the source"
             remedy = "Name a folder that holds all the splits as SRC" if entry.is_elsewhere else "Correct the path"
             message = f"{entry.origin}: the split {entry.split} is '{entry.path}', which {cause}."
@@ -92,12 +93,12 @@ def _read_splits(reading: Reading, entries: Sequence[Entry]) -> Iterator[Facts]:
 
 
 def _read_list(reading: Reading, entry: Entry, content: bytes) -> Facts:
-    """A line has an image, and perhaps a flag or the image's annotation after it."""
+    """Read a list of one split. A line has an image, and perhaps a flag or the image's annotation after it."""
     lines = enumerate(map(tidy, decode_text(content, entry.origin, reading.options.encoding).split("\n")), 1)
     names = {number: line for number, line in lines if line and not line.startswith("# ")}
     folder = entry.places[0] and f"{entry.places[0]}/"
     if "ImageSets" in entry.path and reading.table.matcher.has_folder(f"{folder}JPEGImages"):
-        folder += "JPEGImages/"  # and not the masks beside it, which have the same names
+        folder += "JPEGImages/"  # The masks beside it have the same names.
     for number, line in names.items():
         if len(words := line.rsplit(None, 1)) > 1 and reading.table.matcher.find(line) is None:
             names[number] = words[0]

@@ -16,8 +16,6 @@ from shrinkpack.sources.sidecars import MOST_BYTES, Owners, add_columns, is_json
 
 def sidecars_with(tree: Tree, names: Collection[str]) -> list[File]:
     """Return the sidecars that may hold one of these columns."""
-    if not names:
-        return []
     files = [
         file
         for path, file in tree.listing.others.items()
@@ -32,7 +30,7 @@ def sidecars_with(tree: Tree, names: Collection[str]) -> list[File]:
 def read_sidecars(reading: Reading) -> Iterator[Facts]:
     tree, asked, samples = reading.side.tree, reading.still_asked(), reading.table.samples
     names = {name for name in asked.flags if name not in reading.answered and not name.isdecimal()}
-    if not tree or not (files := sidecars_with(tree, names)):
+    if not tree or not names or not (files := sidecars_with(tree, names)):
         return
     owners = Owners(file.path for file in tree.listing.images)
     values: dict[str, dict[str, Any]] = defaultdict(dict)

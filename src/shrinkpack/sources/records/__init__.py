@@ -1,1 +1,1 @@
-"""Sources in which each image comes with its own columns: Parquet files, WebDataset tars and Hugging Face Datasets."""
+"""Reads the sources in which each image comes with its columns: Parquet files, WebDataset tars and hub Datasets."""

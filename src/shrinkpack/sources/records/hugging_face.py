@@ -1,4 +1,4 @@
-"""A Dataset of the `datasets` library. Its image files go to the workers as they are, like those of a tree."""
+"""Reads a Dataset of the `datasets` library. Its image files go to the workers as they are, like a tree's."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,11 @@ from shrinkpack.sources.records.features import class_names_in
 from shrinkpack.sources.records.parquet import USUAL_IMAGES, image_name
 from shrinkpack.sources.records.source import Index, RecordSource, image_columns, only_image, stamp_of
 
-_BATCH = 32  # rows
+_BATCH = 32  # This many rows are fetched at once.
 
 
 def features_of(dataset: Any) -> dict[str, Any]:
-    """As JSON. Empty unless it is the library's, and gives its rows as they are stored."""
+    """Return the features as JSON. There are none unless the Dataset is the library's, and has no transform."""
     is_theirs = any(kind.__module__.partition(".")[0] == "datasets" for kind in type(dataset).__mro__)
     is_transformed = is_theirs and getattr(dataset, "format", {}).get("type") == "custom"
     return dataset.features.to_dict() if is_theirs and not is_transformed and getattr(dataset, "features", None) else {}
@@ -28,14 +28,14 @@ def _is_image(feature: Any) -> bool:
 
 
 def image_features(dataset: Any) -> list[str]:
-    """Lists of images count where there are no single ones."""
+    """Return the columns of images. Lists of images count where there are no single ones."""
     features = {name: each for name, each in features_of(dataset).items() if isinstance(each, dict)}
     single = [name for name, each in features.items() if _is_image(each)]
     return single or [name for name, each in features.items() if _is_image(each.get("feature"))]
 
 
 def file_of(image: Any) -> bytes | Failure:
-    """From an image that the library has not decoded."""
+    """Return the file of an image that the library has not decoded."""
     if isinstance(image := only_image(image), Failure):
         return image
     if not image or image["bytes"] or not image["path"]:
@@ -80,7 +80,7 @@ class HuggingFaceSource(RecordSource):
 class _RowReader(Reader):
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
-        self.in_process = not dataset.cache_files  # only a Dataset on disk is sent without its rows
+        self.in_process = not dataset.cache_files  # Only a Dataset on disk is sent without its rows.
 
     def read(self, files: Sequence[File]) -> Iterator[bytes | Failure]:
         for start in range(0, len(files), _BATCH):

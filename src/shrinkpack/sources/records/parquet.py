@@ -1,4 +1,4 @@
-"""Parquet files with a column of images, as the Hugging Face hub has them."""
+"""Reads Parquet files with a column of images, as the Hugging Face hub has them."""
 
 import json
 import re
@@ -21,10 +21,10 @@ from shrinkpack.store import open_parent
 from shrinkpack.store.local import LocalStorage
 
 USUAL_IMAGES = ("image", "img", "jpg", "png", "pixel_values")
-_AT_ONCE = 32  # images that are read between two looks at their file's stamp
-_BATCH_BYTES = 4 << 20  # of the rows that are in memory at once, however large their row group is
+_AT_ONCE = 32  # This many images are read between two looks at their file's stamp.
+_BATCH_BYTES = 4 << 20  # The rows in memory take about this much, however large their row group is.
 
-_held = threading.local()  # each thread's place in a row group, from which the next task usually goes on
+_held = threading.local()  # This has each thread's place in a row group, from which its next task usually goes on.
 
 
 class ParquetSource(RecordFileSource):
@@ -65,7 +65,7 @@ class ParquetSource(RecordFileSource):
 
 
 def holds_images(location: str, options: Options) -> bool:
-    """Otherwise the file is a table, or cannot be read."""
+    """Say whether a file can be read and has a column of images. Otherwise it may be a table of labels."""
     storage, name = open_parent(location, options.storage_options)
     file = RecordFile(storage, name, size=0, stamp=b"", prefix="", split="", class_names={})
     with suppress(UsageError, DataError), _blaming(file), _open(file) as parquet:
@@ -74,7 +74,7 @@ def holds_images(location: str, options: Options) -> bool:
 
 
 def record_names(images: Sequence[Any]) -> list[str]:
-    """A row's name is that of its image, or its number if that has none. Where names repeat, both are used."""
+    """Return for each row the name of its image, or else its number. Where names repeat, both are used."""
     names, seen = [], set()
     for row, image in enumerate(images):
         name = "" if isinstance(image, str) or image[0].isdecimal() else image[0]
@@ -85,7 +85,7 @@ def record_names(images: Sequence[Any]) -> list[str]:
 
 
 def image_name(path: str | None) -> str:
-    """The folders are often those of the machine that wrote the file."""
+    """Return the name in an image's path, whose folders are often those of the machine that wrote the file."""
     return base_name((path or "").replace("\\", "/").partition("::")[0]).lstrip(".")
 
 
@@ -94,7 +94,7 @@ def _as_text(value: Any) -> str:
 
 
 def _image_columns(schema: Any) -> list[str]:
-    """Lists of images count where there are no single ones."""
+    """Return the columns of images. Lists of images count where there are no single ones."""
     lists = [column for column in schema if re.match(r"\w*list<", str(column.type))]
     single = [column.name for column in schema if _is_image_type(column.type)]
     return single or [column.name for column in lists if _is_image_type(column.type.value_type)]
@@ -122,7 +122,7 @@ def _index_group(file: RecordFile, metadata: Any, column: str, group: int) -> li
 
 
 def _images(parquet: Any, column: str, group: int) -> Iterator[tuple[bytes | Failure | None, str | None]]:
-    """The bytes and the path of each."""
+    """Yield the bytes and the path of each image in a row group."""
     described = parquet.metadata.row_group(group)
     rows = min(max(_BATCH_BYTES * described.num_rows // max(described.total_byte_size, 1), 1), 1024)
     for batch in parquet.iter_batches(rows, [group], [column], use_threads=False):
@@ -148,7 +148,7 @@ def _blaming(file: RecordFile) -> Iterator[None]:
         yield
     except (ShrinkpackError, PermissionError, MemoryError):
         raise
-    except Exception as error:  # pyarrow has many kinds
+    except Exception as error:  # pyarrow raises many kinds.
         cause = f"the Parquet file is damaged or cut short ({' '.join(str(error).split())[:160]}). Fetch it again"
         if file.storage.read_range(file.name, 0, 23) == b"version https://git-lfs":
             cause = "this is a Git LFS pointer, not the file itself. Run git lfs pull"
@@ -176,21 +176,23 @@ class ParquetReader(Reader):
                     yield from [read_failure(str(error).rstrip("."))] * len(images)
                     continue
                 now = file.storage.is_local and file.storage.stat(file.name)
-                is_unchanged = now and now.stamp == file.stamp  # then no image need be checked by itself
+                is_unchanged = now and now.stamp == file.stamp  # No image then needs a check of its own.
                 for image, content in zip(images, contents, strict=True):
                     yield content if content and (is_unchanged or stamp_of(content) == image.stamp.hex()) else CHANGED
 
 
 def _content(file: RecordFile, column: str, group: int, row: int) -> bytes | None:
-    place, key = vars(_held).get(column), (file.storage.label, file.name, file.stamp, group)
-    if not place or place[0] != key or place[2] > row:
-        place = vars(_held)[column] = [key, _rows(file, column, group), 0]
-    skipped, place[2] = row - place[2], row + 1
-    return next(islice(place[1], skipped, None), None)
+    """Return one image. It is read on from this thread's last one, if that lies before it in the same row group."""
+    key = file.storage.label, file.name, file.stamp, group
+    held_key, rows, position = vars(_held).get(column, (None, None, 0))
+    if held_key != key or position > row:
+        rows, position = _rows(file, column, group), 0
+    vars(_held)[column] = key, rows, row + 1
+    return next(islice(rows, row - position, None), None)
 
 
 def _rows(file: RecordFile, column: str, group: int) -> Iterator[bytes | None]:
-    known, key = vars(_held).get("\0"), (file.label, file.stamp)  # parsing a file's footer may take long
+    known, key = vars(_held).get("\0"), (file.label, file.stamp)  # Parsing a file's footer may take long.
     with _open(file, known[1] if known and known[0] == key else None) as parquet:
         vars(_held)["\0"] = key, parquet.metadata
         yield from (content if isinstance(content, bytes) else None for content, _ in _images(parquet, column, group))

@@ -1,4 +1,4 @@
-"""What the sources of records share: each file of records is indexed once, and the indexes become an inventory.
+"""Indexes each file of records once, and makes an inventory of the indexes.
 
 An image's stamp is a digest of its bytes, so a file that was written again with other labels decodes nothing.
 """
@@ -37,7 +37,7 @@ from shrinkpack.store.storage import PRIVATE, Storage
 _INDEX_VERSION = 4
 _INDEX = f"{PRIVATE}index."
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_AT_ONCE = 8  # files at a URL that are indexed
+_AT_ONCE = 8  # This many files at a URL are indexed at once.
 
 
 def stamp_of(content: bytes | memoryview) -> str:
@@ -46,31 +46,31 @@ def stamp_of(content: bytes | memoryview) -> str:
 
 @dataclass
 class Index:
-    """All of one file but its images. It is plain JSON."""
+    """An index holds all of one file but its images, as plain JSON."""
 
-    names: list[str] = field(default_factory=list)  # of each record, within the file
-    # For each column of images and each record: why it has none, or its name, size, stamp and place.
+    names: list[str] = field(default_factory=list)  # Each record has this name within the file.
+    # In each column of images, a record has its image's name, size, stamp and place, or the reason why it has none.
     images: dict[str, list[Any]] = field(default_factory=dict)
-    values: dict[str, list[Any]] = field(default_factory=dict)  # of the other columns that are wanted
-    columns: list[str] = field(default_factory=list)  # all of those
+    values: dict[str, list[Any]] = field(default_factory=dict)  # Only the wanted columns are here.
+    columns: list[str] = field(default_factory=list)  # This names all the columns but those of images.
     class_names: dict[str, list[str]] = field(default_factory=dict)
-    image_columns: list[str] = field(default_factory=list)  # of a tar
-    unused_images: list[str] = field(default_factory=list)  # columns
+    image_columns: list[str] = field(default_factory=list)  # Only a tar has these.
+    unused_images: list[str] = field(default_factory=list)  # These columns of images are not packed.
     ignored: dict[str, int] = field(default_factory=dict)
-    doubt: str | None = None  # that the file is whole
+    doubt: str | None = None  # This says why the file may not be whole.
 
     def add(self, column: str, values: list[Any]) -> None:
-        """Unless the records have that column themselves."""
+        """Add a column, unless the records have it themselves."""
         if column not in self.columns:
             self.columns.append(column)
             self.values[column] = values
 
 
 def image_columns(found: Sequence[str], usual: Collection[str], options: Options, name: str) -> dict[str, str]:
-    """For each field, its column among those that were `found` to hold images."""
+    """Return the column of each field, among those that were `found` to hold images."""
 
     def named(value: object, flag: str) -> str:
-        if (column := os.path.basename(str(value))) not in found:  # it was taken for a path if one has that name
+        if (column := os.path.basename(str(value))) not in found:  # It was taken for a path if one has that name.
             listing = f"Those with images are {some(map(repr, found))}.{suggest(column, found)}"
             raise UsageError(f"{name} has no column of images called '{column}' for {flag}. {listing}")
         return column
@@ -87,7 +87,7 @@ def image_columns(found: Sequence[str], usual: Collection[str], options: Options
 
 
 def only_image(value: Any) -> Any:
-    """A cell may hold a list of one image. With several, this gives a Failure."""
+    """Return the image of a cell, which may hold a list of one. Several give a Failure."""
     if isinstance(value, list) and len(value) > 1:
         return Failure(f"it has {len(value)} images in one cell")
     return next(iter(value), None) if isinstance(value, list) else value
@@ -102,10 +102,13 @@ class RecordSource(Source):
 
     @abstractmethod
     def _reader(self, field: str) -> Reader:
-        """A file's locator is the number of its index, and then its place."""
+        """Return the reader of a field. A file's locator is the number of its index, and then its place."""
 
     def _inventory_of(self, indexes: Sequence[tuple[str, str, str, Index]], *, keeps_order: bool = False) -> Inventory:
-        """Each index comes with its name for messages, what its ids begin with, and its split."""
+        """Join the indexes.
+
+        Each comes with its name for messages, what its ids begin with, and its split if it has one.
+        """
         options, parts = self.options, []
         names = ["image"] if options.mask is None else ["image", "mask"]
         names += options.pair or ()
@@ -125,8 +128,8 @@ class RecordSource(Source):
                 if fault := next((image for image in images if isinstance(image, str)), None):
                     inventory.skipped.append(Skip(prefix + name, fault))
                     continue
-                files = tuple([File(i[0], i[1], bytes.fromhex(i[2]), (number, *i[3:])) for i in images])
-                below, split_by = self._below(prefix, name), images[0][2] if name.isdecimal() else ""
+                files = tuple([_file(number, *image) for image in images])
+                below, split_by = self._below(prefix, name), files[0].stamp.hex() if name.isdecimal() else ""
                 samples.append(Sample(prefix + name, files, split=split or "train", below=below, split_by=split_by))
                 rows.append(row)
             values = {column: [cells[row] for row in rows] for column, cells in index.values.items()}
@@ -149,12 +152,22 @@ class RecordSource(Source):
         return inventory
 
     def _below(self, prefix: str, name: str) -> int:
-        """--split goes by the name without the file's, or else by the image, so that new files move no sample."""
+        """Return where in an id the name begins that --split goes by.
+
+        It lacks the file's, so new files move no sample.
+        """
         return len(prefix)
 
 
+def _file(number: int, path: str, size: int, stamp: str, *place: Any) -> File:
+    return File(path, size, bytes.fromhex(stamp), (number, *place))
+
+
 def _identity(file: RecordFile) -> str:
-    """On a disk, a stamp tells files apart even after they have moved. A web server may give many the same."""
+    """Return what tells a file apart, with its stamp.
+
+    On a disk it may move, and a web server may give many one stamp.
+    """
     return base_name(file.name) if file.storage.is_local else file.label
 
 
@@ -163,7 +176,7 @@ def _pack_of(options: Options) -> Storage | None:
 
 
 def _index_start(context: Context, stamp: bytes | None = None) -> str:
-    """How the names of the indexes of this source begin, or of one of its files."""
+    """Return how the names of this source's indexes begin, or those of one of its files."""
     return f"{_INDEX}{digest(context.part)[:8]}-{'' if stamp is None else digest(stamp)[:16]}"
 
 
@@ -187,7 +200,7 @@ class RecordFileSource(RecordSource):
         """Find the faults that show only beside the other files."""
 
     def _add_path_columns(self, indexes: Sequence[Index]) -> None:
-        """Spark and pyarrow keep a column in the names of folders, as in split=test/part-0.parquet."""
+        """Add the columns that Spark and pyarrow keep in the names of folders, as in split=test/part-0.parquet."""
         for file, index in zip(self.files, indexes, strict=True):
             for column, value in re.findall(r"([^/=]+)=([^/]+)/", file.label):
                 index.add(column, [None if value == _NULL_PARTITION else unquote(value)] * len(index.names))

@@ -1,6 +1,6 @@
-"""WebDataset: tars in which the members of a sample share their name up to its first dot.
+"""Reads WebDataset tars, in which the members of a sample share their name up to its first dot.
 
-The rest of an image's name is its column, as in "jpg" or "seg.png". The other members are read as `beside.py` says.
+The rest of an image's name is its column, as in "jpg" or "seg.png". The other members are read as `sidecars.py` says.
 """
 
 import os
@@ -21,24 +21,24 @@ from shrinkpack.sources.context import Context
 from shrinkpack.sources.listing import HIDDEN, NOT_IMAGE, is_hidden
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, is_indexed
 from shrinkpack.sources.records.splits import RecordFile
-from shrinkpack.sources.sidecars import MOST_BYTES, Owners, add_columns, key_of, may_give, read_value
+from shrinkpack.sources.sidecars import MOST_BYTES, Owners, add_columns, is_json, key_of, may_give, read_value
 from shrinkpack.sources.tree.archive import Tar, open_archive
 from shrinkpack.sources.tree.members import Member, inside
 from shrinkpack.store import open_parent
 from shrinkpack.store.locations import redact
 
 _USUAL_IMAGES = ("jpg", "jpeg", "png", "webp")
-_LOOKED_AT = 12  # members of a tar, to tell what it is
+_LOOKED_AT = 12  # This many members of a tar tell what it is.
 
 
 def is_webdataset(location: str, options: Options, context: Context, *, is_lone: bool) -> bool:
-    """Otherwise the tar is a tree of files. Its first members decide, unless the pack has it indexed already."""
+    """Say whether a tar holds records, and is no tree. Its first members decide, unless the pack has indexed it."""
     storage, name = open_parent(location, options.storage_options)
     if not (found := storage.stat(name)) or is_indexed(found.stamp, options, context):
         return bool(found) or not is_lone
     tar = open_archive(storage, name, found.size, redact(location), options.name_encoding)
     columns: dict[str, set[str]] = defaultdict(set)
-    with suppress(DataError):  # whoever reads it will say what is wrong
+    with suppress(DataError):  # Whoever reads it will say what is wrong.
         for path, _, content in islice(tar.members(_is_value, 1 << 17), _LOOKED_AT) if isinstance(tar, Tar) else ():
             key, column = key_of(inside(path))
             seen = {column: None}
@@ -68,7 +68,7 @@ class WebDatasetSource(RecordFileSource):
         return _TarsReader(self.files, self.options.name_encoding)
 
     def _add_path_columns(self, indexes: Sequence[Index]) -> None:
-        """The folders within a tar are splits and classes, as in a tree, unless the records say otherwise."""
+        """Take the folders within a tar for splits and classes, as in a tree, unless the records say otherwise."""
         super()._add_path_columns(indexes)
         folders = [[name.split("/")[:-1] for name in index.names] for index in indexes]
         if all(parts and parts[0].lower() in SPLIT_NAMES for each in folders for parts in each):
@@ -90,7 +90,7 @@ class WebDatasetSource(RecordFileSource):
         return inventory
 
     def _index(self, file: RecordFile) -> Index:
-        images: dict[str, Any] = {}  # by path
+        images: dict[str, Any] = {}  # Both go by path.
         others: dict[str, Any] = {}
         ignored = Counter[str]()
         is_kept = cache(self.asked.wants)
@@ -104,16 +104,17 @@ class WebDatasetSource(RecordFileSource):
                 raise DataError(f"{file.label} has two members called {path}. Give each sample a key of its own.")
             elif is_image_name(path):
                 images[path] = _image(path, member)
+            elif content is not None and is_kept_whole(column):
+                others[path] = read_value(path, content, self.options.encoding)
             else:
-                value = None if content is None else read_value(path, content, self.options.encoding)
-                others[path] = value if is_kept_whole(column) else _pared(value, is_kept)
+                others[path] = _pared(read_value(path, content), is_kept) if content and is_json(path) else None
         index = Index(ignored=dict(ignored), doubt=tar.doubt)
         records = self._records(images, others)
         chosen = self._choose_images(index, records, file)
         mains = {key: record.get(chosen["image"]) or next(iter(record.values())) for key, record in records.items()}
 
         owners = Owners(mains.values())
-        values: dict[str, dict[str, Any]] = defaultdict(dict)  # by the main image's path, or else by key
+        values: dict[str, dict[str, Any]] = defaultdict(dict)  # These go by the main image's path, or else by key.
         columns: dict[str, None] = {}
         for path, value in others.items():
             for owner, column in owners.of(path) or [key_of(path)]:
@@ -138,7 +139,7 @@ class WebDatasetSource(RecordFileSource):
         return [os.path.basename(str(column)) for column in named if column]
 
     def _records(self, images: Collection[str], others: Collection[str]) -> dict[str, dict[str, str]]:
-        """By key and column, the path of each image.
+        """Return the path of each image, by key and column.
 
         A dot may also be part of a name. Then the ending is one that few keys have, and files beside it share it.
         """
@@ -158,7 +159,10 @@ class WebDatasetSource(RecordFileSource):
     def _choose_images(
         self, index: Index, records: Mapping[str, Mapping[str, str]], file: RecordFile
     ) -> dict[str, str]:
-        """Each field's column. One that the options name may be missing from this tar, so long as another has it."""
+        """Return each field's column.
+
+        One that the options name may be missing from this tar, so long as another has it.
+        """
         index.image_columns = list(dict.fromkeys(column for record in records.values() for column in record))
         # One column may go by several extensions, as when some samples are JPEG and others PNG.
         if not self._named_images and all(len(record) == 1 for record in records.values()):
@@ -171,7 +175,7 @@ class WebDatasetSource(RecordFileSource):
         return chosen
 
     def _compare(self, indexes: Sequence[Index]) -> None:
-        """A tar with one image to a sample may lack the one that the others were read for."""
+        """Fault the samples of a tar that has only the images which the other tars have beside their main ones."""
         found = list(dict.fromkeys(column for index in indexes for column in index.image_columns))
         if self._named_images and found:
             image_columns(found, [*_USUAL_IMAGES, *found], self.options, self.files[0].label)
@@ -186,7 +190,7 @@ class WebDatasetSource(RecordFileSource):
 
 
 def _pared(value: Any, is_kept: Callable[[str], bool]) -> Any:
-    """Without what is not wanted, since a tar's values wait in memory for their images."""
+    """Return an object without the values that are not wanted, since they wait in memory for their images."""
     return {key: item if is_kept(key) else None for key, item in value.items()} if isinstance(value, dict) else None
 
 

@@ -1,4 +1,4 @@
-"""Image files in a folder, an archive or a bucket, and which of those a path or a URL is."""
+"""Opens a path or a URL as a tree of image files, which is a folder, an archive or a bucket."""
 
 import os
 
@@ -35,7 +35,7 @@ def open_tree(location: str, options: Options) -> Tree:
 
 
 def open_above_split(location: str, options: Options) -> tuple[Tree, str]:
-    """The tree that a path names up to the folder with {split}, and the rest of the path."""
+    """Return the tree that a path names up to the folder with {split}, and the rest of the path."""
     if SPLIT_MARK not in location:
         return open_tree(location, options), ""
     cut = location.replace(os.sep, "/").rfind("/", 0, location.index(SPLIT_MARK))

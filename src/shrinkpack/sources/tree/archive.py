@@ -1,4 +1,4 @@
-"""A .zip or .tar[.gz] as a tree, read in place."""
+"""Reads a zip or a tar, which may be compressed, in place as a tree."""
 
 import bz2
 import gzip
@@ -25,9 +25,9 @@ from shrinkpack.sources.tree.members import MAX_EXPANSION, Member, Members
 from shrinkpack.store.storage import Storage
 from shrinkpack.text import detect_encoding
 
-_ALWAYS_ALLOWED = 256 << 20  # blank bitmaps expand further than that, harmlessly
-_MAX_HEADER_BYTES = 1 << 20  # of a long name, or of a member's attributes
-_RUN_BYTES, _GAP_BYTES = 8 << 20, 16 << 10  # members are fetched together, and so is this little between them
+_ALWAYS_ALLOWED = 256 << 20  # Blank bitmaps expand very far, and harmlessly.
+_MAX_HEADER_BYTES = 1 << 20  # This limits a long name, or a member's attributes.
+_RUN_BYTES, _GAP_BYTES = 8 << 20, 16 << 10  # Members are fetched together, with small gaps between them.
 _DAMAGE = (
     OSError, EOFError, ValueError, RuntimeError, struct.error, zlib.error, lzma.LZMAError, tarfile.TarError,
     zipfile.BadZipFile,
@@ -36,26 +36,26 @@ _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"
 _PLAIN_HEADER = re.compile(
     rb"(?s)(?=([ -~]{0,98}[ -.0-~])\0).{124}([0-7]{11})\0.{12}([0-7]{6})\0 0.{100}ustar.{83}\0{167}"
 )
-# The sizes of tar's records: the default, those of old tapes, and what people give --blocking-factor.
+# A tar's records have these sizes: the default, those of old tapes, and what people give --blocking-factor.
 _RECORDS = (10240, 20480, 51200, 64512, 102400, *(1 << bits for bits in range(14, 25)))
-_PAGE = 4096  # what disks and downloads lose at a time
+_PAGE = 4096  # Disks and downloads lose this much at a time.
 _JOINED = "other data follows its end"
 
 _Walked = tuple[tarfile.TarInfo | None, Member, bytes | None]
 
-_held = threading.local()  # each thread's open archives: reopening a compressed one starts it from the beginning
+_held = threading.local()  # Each thread keeps its archives open, since a compressed one would start from the beginning.
 
 
 def open_archive(storage: Storage, name: str, size: int, label: str, encoding: str | None) -> "Archive | None":
-    """None if the file is no archive. `encoding` is that of its names."""
+    """Open an archive whose names have this encoding. Return None if the file is no archive."""
     start = storage.read_range(name, 0, min(size, 512))
     is_empty_tar = start == bytes(512) and TAR.search(name)
-    if _is_tar(start) or is_empty_tar:  # first, since a tar starts with a name, which may be like any signature
+    if _is_tar(start) or is_empty_tar:  # A tar starts with a name, which may be like any signature.
         return Tar(storage, name, label, encoding, None)
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _Zip(storage, name, label, encoding, None)
     if expand := _COMPRESSIONS.get(start[:3]):
-        with suppress(*_DAMAGE):  # listing it will say what the damage is
+        with suppress(*_DAMAGE):  # Listing it will say what the damage is.
             inner = expand(io.BytesIO(storage.read_range(name, 0, min(size, 1 << 20)))).read(512)
             if not _is_tar(inner) and inner.strip(b"\0"):
                 return None
@@ -70,7 +70,7 @@ def _is_tar(start: bytes) -> bool:
 
 
 def _is_padding(zeros: int, length: int, records: Sequence[int], *, is_last: bool) -> bool:
-    """Whether a tar of this length can end in so many zeros: two blocks, and then enough to fill a record."""
+    """Say whether a tar of this length can end in so many zeros: two blocks, and then enough to fill a record."""
     filling = zeros - 1024
     fills_record = any(0 <= filling < record and length % record == 0 for record in records)
     return filling == 0 or fills_record or (is_last and filling <= _RECORDS[0])
@@ -134,12 +134,15 @@ class _Zip(Archive):
                 elif stat.S_ISLNK(member.external_attr >> 16) and size < 4096:
                     members.add(name, archive.read(member).decode())
                 else:
-                    end = min(ends[start], start + member.compress_size + (1 << 18))  # with room for its header
+                    end = min(ends[start], start + member.compress_size + (1 << 18))  # This leaves room for its header.
                     locator = start, end, member.compress_type, member.compress_size, member.CRC
                     members.add(name, File(name, size, as_bytes(f"{size}:{member.CRC}:{name}"), locator))
 
     def _names(self, listed: Sequence[zipfile.ZipInfo], members: Members) -> list[str]:
-        """With slashes. Many tools write UTF-8 without saying so, and older ones write their system's encoding."""
+        """Return the names, with slashes.
+
+        Many tools write UTF-8 without saying so, and older ones their own encoding.
+        """
         names = [member.orig_filename.partition("\0")[0] for member in listed]
         foreign = {}
         for at, member in enumerate(listed):
@@ -172,14 +175,14 @@ class _Zip(Archive):
 
 class _TarHeader(tarfile.TarInfo):
     def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
-        """tarfile's hook for subclasses. It would read a long name whole, however long."""
+        """Refuse a huge name, which tarfile would read whole. This is its hook for subclasses."""
         if self.type in b"LKxXg" and self.size > _MAX_HEADER_BYTES:
             raise OSError(f"a member's name or attributes take {self.size:,} bytes, and the limit is 1 MiB")
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def _plain_header(tar: Any, stream: BinaryIO) -> tarfile.TarInfo | None:
-    """The next one, if it is a regular file's with a short ASCII name. tarfile takes five times as long over those."""
+    """Return the next header if it is a regular file's with a short ASCII name. tarfile takes five times as long."""
     if tar.firstmember or tar.pax_headers:
         return None
     stream.seek(start := tar.offset)
@@ -194,7 +197,7 @@ def _plain_header(tar: Any, stream: BinaryIO) -> tarfile.TarInfo | None:
 
 
 class Tar(Archive):
-    doubt: str | None = None  # once it has been walked: damage that it may have, and that cannot be told for sure
+    doubt: str | None = None  # Once it has been walked, this names damage that cannot be told for sure.
 
     def reader(self) -> Reader:
         if self._expand:
@@ -204,7 +207,7 @@ class Tar(Archive):
     def members(
         self, is_wanted: Callable[[str, int], bool], read_ahead: int = 4 << 20
     ) -> Iterator[tuple[str, Member, bytes | None]]:
-        """All but the folders, in order, with the content of those whose name and size are wanted."""
+        """Yield all but the folders, in order, with the content of those whose name and size are wanted."""
         with self._opened(read_ahead) as file:
             for header, member, content in self._walk(file, is_wanted):
                 if header is None:
@@ -226,7 +229,7 @@ class Tar(Archive):
             members.warn("maybe_damaged", self.doubt)
 
     def _walk(self, file: BinaryIO, is_wanted: Callable[[str, int], bool]) -> Iterator[_Walked]:
-        """Tars that were joined with cat are read one after another, as `tar --ignore-zeros` reads them.
+        """Yield every member. Tars that were joined with cat are read one after another, as `tar --ignore-zeros` does.
 
         If anything else follows, the last entry has no header.
         """
@@ -236,15 +239,16 @@ class Tar(Archive):
             stream.seek(start)
             with tarfile.open(fileobj=stream, mode="r:", encoding=self._encoding or "utf-8", tarinfo=_TarHeader) as tar:
                 while header := (not self._expand and _plain_header(tar, stream)) or tar.next():
-                    tar.members.clear()  # type: ignore[attr-defined]  # else it keeps every header
+                    tar.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
                     yield header, *self._read(header, stream, is_wanted(header.name, header.size))
             stream.seek(tar.offset)
-            if stream.read(512) != bytes(512):  # tarfile stops quietly at a damaged or missing header
+            if stream.read(512) != bytes(512):  # tarfile stops quietly at a damaged or missing header.
                 raise EOFError("it has no end marker")
-            while (block := stream.read(512)) and not block.strip(b"\0"):  # and so to the compressor's checksum
+            # This also reaches the compressor's checksum.
+            while (block := stream.read(512)) and not block.strip(b"\0"):
                 self._check_expansion(stream.tell())
             end = stream.tell() - len(block)
-            if not self._expand:  # in a compressed tar the zeros were meant, as its checksum shows
+            if not self._expand:  # In a compressed tar the zeros were meant, as its checksum shows.
                 self._check_zeros(stream, start, range(tar.offset, end), is_last=not block)
             start = end if _is_tar(block) else None
         if block and not self._expand and any(map(_is_tar, iter(lambda: stream.read(512), b""))):
@@ -253,7 +257,7 @@ class Tar(Archive):
             yield None, None, None
 
     def _check_zeros(self, stream: BinaryIO, start: int, zeros: range, *, is_last: bool) -> None:
-        """Those that follow the members from `start` on must be a tar's padding, and not what a download left out."""
+        """Check that the zeros after the members from `start` on are a tar's padding, and no gap in a download."""
         ends_page = not is_last and zeros.stop % _PAGE == 0
         reaches_into_member = False
         if ends_page and len(zeros) < _PAGE:
@@ -298,7 +302,7 @@ class _ArchiveReader(Reader):
 
     def __init__(self, storage: Storage, name: str) -> None:
         self._storage, self._name = storage, name
-        self.streams = not storage.is_local  # so that neighbours come in one request
+        self.streams = not storage.is_local  # Neighbours then come in one request.
 
     def is_visible(self) -> bool:
         return self._storage.stat(self._name) is not None

@@ -1,4 +1,4 @@
-"""A tree of files at a URL."""
+"""Lists and reads a tree of files at a URL."""
 
 import io
 import re
@@ -16,7 +16,7 @@ from shrinkpack.store.blobs import OURS
 from shrinkpack.store.remote import ObjectRefusedError, RemoteStorage
 from shrinkpack.store.storage import PRIVATE, WORK, Stat
 
-_REQUESTS = 16  # in flight for each worker, so that latency does not starve decoding
+_REQUESTS = 16  # Each worker has this many under way, so that latency does not starve decoding.
 _BYTES_AHEAD = 128 << 20
 _OURS = re.compile(rf"(.+?/)(?:{re.escape(SHRINK_INDEX)}|{re.escape(WORK)}/.*|{OURS.pattern})", re.DOTALL)
 
@@ -57,7 +57,7 @@ class Bucket(Tree):
         return listing
 
     def _outputs(self, keys: Collection[str]) -> tuple[str, ...]:
-        """The folders that `pack` and `shrink` have written, with their slashes."""
+        """Return the folders that `pack` and `shrink` have written, with their slashes."""
         outputs = {match[1] for key in keys if (match := _OURS.fullmatch(key))}
         out = f"{self._out.removeprefix(f'{self.label}/')}/"
         if self._out.startswith(f"{self.label}/") and not out.startswith(tuple(outputs)):
@@ -85,11 +85,11 @@ class BucketReader(Reader):
         return self._storage.open(file.locator or file.path, size=file.size, read_ahead=8 * io.DEFAULT_BUFFER_SIZE)
 
     def is_visible(self) -> bool:
-        self._storage.stat(PRIVATE)  # raises if the server or the credentials are wrong
+        self._storage.stat(PRIVATE)  # This raises if the server or the credentials are wrong.
         return True
 
     def _fetch(self, file: File) -> bytes | Failure:
-        """A server that stays down raises StorageError: that is no fault of the file."""
+        """Fetch one file. A server that stays down raises StorageError, since that is no fault of the file."""
         if file.size > MAX_FILE_BYTES:
             return too_large(file)
         try:

@@ -1,4 +1,4 @@
-"""Recognising the layouts of COCO, YOLO and Pascal VOC, in order to suggest --boxes."""
+"""Recognises the layouts of COCO, YOLO and Pascal VOC, and finds the --boxes that reads them."""
 
 import os
 import re
@@ -19,12 +19,12 @@ PICTURES = re.compile(r"(?i)(jpeg|png|original_?)?(images?|imgs?)|leftimg8bit|ph
 _NO_BOXES = re.compile(r"captions|panoptic|stuff|image_info")
 _YOLO_LINE = re.compile(rb"\s*\d+(\.0+)?([ \t]+-?[\d.]+(e-?\d+)?){4,}\s*")
 _COCO_START = re.compile(rb'\W*"(info|licenses|images|annotations|categories|type)"')
-_LOOKED_AT = 20  # files of each ending
+_LOOKED_AT = 20  # This many files of each ending are looked into.
 
 
 class Detection(NamedTuple):
     name: str
-    options: dict[str, Any]  # that read it
+    options: dict[str, Any]  # These options read it.
 
     def applied_to(self, options: Options) -> Options:
         """Return the options as if these had been given too."""
@@ -33,7 +33,7 @@ class Detection(NamedTuple):
 
 
 def find_detection(tree: Tree, options: Options) -> Detection | None:
-    """None if the user has said what the labels are, or if the images lie in folders that may be classes."""
+    """Return the layout, or None if the user has said what the labels are or the images' folders may be classes."""
     if options.boxes or options.labels is not None or options.label_from or options.label_column or options.column:
         return None
     if options.mask is not None or options.target != "class" or options.layout != "auto" or not tree.listing.others:
@@ -69,7 +69,7 @@ def _of_one_file_each(tree: Tree) -> Detection | None:
 
 
 def _coco(tree: Tree) -> Detection | None:
-    """Of several kinds of file, that of the instances."""
+    """Find the COCO files. Of several kinds, those of the instances are taken."""
     paths = [path for path in tree.listing.others if path.endswith(".json") and not _NO_BOXES.search(base_name(path))]
     paths = [path for path in sorted(paths)[:_LOOKED_AT] if _COCO_START.match(_head(tree, path))]
     templates = Counter(_with_split_mark(path, tree) for path in paths)
@@ -96,5 +96,5 @@ def _folder_of(paths: Sequence[str], tree: Tree) -> str:
 
 
 def _located(path: str, tree: Tree) -> str:
-    """A folder's own files are named in full, so that no namesake in the working directory is taken for them."""
+    """Return a folder's own file by its full path, so that no namesake in the working directory is taken for it."""
     return f"{tree.label}/{path}" if tree.root else path

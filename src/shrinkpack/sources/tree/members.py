@@ -1,4 +1,4 @@
-"""An archive's members as the tree that unpacking it would give."""
+"""Turns the members of an archive into the tree that unpacking it would give."""
 
 import posixpath
 import re
@@ -12,13 +12,13 @@ from shrinkpack.inventory import File, base_name, with_parents
 from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.listing import DANGLING, NOT_REGULAR, Listing, is_hidden
 
-MAX_EXPANSION = 200  # times the compressed size; photographs reach about 3
+MAX_EXPANSION = 200  # An archive may expand to this many times its size. Photographs reach about 3.
 REPLACED = "replaced by a later member"
 
-_UNUSUAL = re.compile(r"^[./]|[:\\]|/[./]|/$")  # in a name that may not be a plain path
-_MOST_HOPS = 40  # from link to link, as in Linux
+_UNUSUAL = re.compile(r"^[./]|[:\\]|/[./]|/$")  # A name with one of these may not be a plain path.
+_MOST_HOPS = 40  # Linux follows as many links in a row.
 
-Member = File | Failure | str | None  # a file, why it is refused, a link's target, or something irregular
+Member = File | Failure | str | None  # It is a file, why one is refused, a link's target, or irregular.
 
 
 class Members:
@@ -45,7 +45,7 @@ class Members:
         self._folders.add(inside(name))
 
     def add_hard_link(self, name: str, target: str) -> None:
-        """It keeps the content that its target has now, whatever is appended later."""
+        """Add a hard link. It keeps the content that its target has now, whatever is appended later."""
         self.add(name, self._members.get(inside(target), Failure(DANGLING)))
 
     def warn(self, kind: str, message: str) -> None:
@@ -71,8 +71,9 @@ class Members:
         return listing
 
     def _follow_links(self) -> Iterator[tuple[str, Member]]:
-        """Every member but the links, and what those lead to under their own names."""
-        links: deque[tuple[str, str, tuple[str, ...]]]  # its name, the link that it is, and the folders on the way
+        """Yield every member but the links, and what those lead to under their own names."""
+        # Each has its name, the link that it is, and the folders on the way.
+        links: deque[tuple[str, str, tuple[str, ...]]]
         links = deque((path, path, ("",)) for path, member in self._members.items() if isinstance(member, str))
         yield from ((path, member) for path, member in self._members.items() if not isinstance(member, str))
         folders = with_parents([*self._folders, *map(posixpath.dirname, self._members)]) if links else set()
@@ -83,7 +84,7 @@ class Members:
             if real is None or (real and real not in folders):
                 yield path, self._members.get(real or "", Failure(DANGLING))
                 continue
-            self.listing.seen -= 1  # it stands for a folder
+            self.listing.seen -= 1  # It stands for a folder.
             if not real or any(f"{folder}/".startswith(f"{real}/") for folder in above):
                 self.listing.note_loop(path)
                 continue
@@ -104,7 +105,7 @@ class Members:
                 )
 
     def _resolve(self, link: str) -> str | None:
-        """The path without links, or None if it leaves the archive or never ends."""
+        """Return the path without links, or None if it leaves the archive or never ends."""
         done: list[str] = []
         left, hops = link.split("/")[::-1], 0
         while left:
@@ -122,7 +123,7 @@ class Members:
 
 
 def inside(name: str) -> str:
-    """Its path, or nothing if that leads outside the archive."""
+    """Return the path of a member, or "" if that leads outside the archive."""
     if not _UNUSUAL.search(name):
         return name
     parts = [part for part in name.split("/") if part not in ("", ".")]
@@ -131,7 +132,7 @@ def inside(name: str) -> str:
 
 
 def _wrapper(files: set[str]) -> str:
-    """The folders round everything, such as "cifar10/". A lone split or class folder is no wrapping."""
+    """Return the folders round everything, such as "cifar10/". A lone split or class folder is no wrapping."""
     shown = [path for path in files if not is_hidden(path)]
     paths = list(filter(is_image_name, shown)) or [path for path in shown if may_be_image(base_name(path))]
     shared = posixpath.commonpath([posixpath.dirname(path) for path in paths]) if paths else ""

@@ -1,4 +1,4 @@
-"""What to tell someone whose SRC holds data, but no image files."""
+"""Words the error for a SRC that holds no image files, with advice for what it holds instead."""
 
 import os
 import re
@@ -6,16 +6,19 @@ from collections import Counter
 from collections.abc import Collection
 
 from shrinkpack.errors import DataError, some
-from shrinkpack.inventory import base_name, stem
+from shrinkpack.inventory import stem
 from shrinkpack.sources.listing import Listing, Tree
 
 _DATASET = "From Python, pass shrinkpack.pack a Dataset"
-_MNIST, _CIFAR = "That is MNIST's format.", "That may be CIFAR's format."
 
-# By the end of a file's name.
+# torchvision looks for the files of each of these data sets in a folder of a certain name.
+_OF_TORCHVISION = {
+    r"-ubyte(\.gz)?": ("MNIST", "MNIST/raw"),
+    r"_batch(_\d+)?": ("CIFAR10", "cifar-10-batches-py"),
+    r"(^|/)(train|test)": ("CIFAR100", "cifar-100-python"),
+}
+# Each key is an expression for the end of a file's path.
 _WAYS = {
-    r"-ubyte(\.gz)?": _MNIST,
-    r"_batch(_\d+)?|/(train|test)": _CIFAR,
     r"_batch(_\d+)?\.bin": "That is the binary version of CIFAR. Fetch the Python version, and name that folder.",
     r"\.(pkl|pickle|p)":
         f"Pickles can run code, so they are never opened. If you trust them, load them. {_DATASET} or an array.",
@@ -24,7 +27,7 @@ _WAYS = {
     r"\.arrow": "From Python, pass shrinkpack.pack what datasets.load_from_disk gives for that folder.",
     r"\.zip": "Name those files as SRC, as in 'FOLDER/*.zip'.",
     r"\.(tar|tgz|tar\.\w+|parquet)": "Name those files as SRC, with a pattern such as 'FOLDER/*.tar'.",
-    r"/(data|dataset)\.ya?ml": "Name the folder of the images as SRC, and pass YOLO's file as --boxes.",
+    r"(^|/)(data|dataset)\.ya?ml": "Name the folder of the images as SRC, and pass YOLO's file as --boxes.",
     r"\.(7z|rar|zst)": "Unpack that kind of archive first.",
     r"\.(npy|npz|pt|pth)": "Name an array's file as SRC. If each holds one sample, stack them into one array first.",
     r"\.(mp4|avi|mov|mkv|webm)": "Save the frames as images first, as ffmpeg can.",
@@ -33,29 +36,19 @@ _WAYS = {
 
 
 def way_to_pack(folder: str, paths: Collection[str]) -> str:
-    """For the commonest kind among a folder's files. Empty if none is known."""
-    names = "".join(f"/{base_name(path)}\0" for path in paths)
-    counts = {way: len(re.findall(f"(?i)(?:{ending})\0", names)) for ending, way in _WAYS.items()}
-    way = max(counts, key=counts.__getitem__) if any(counts.values()) else ""
-    if way not in (_MNIST, _CIFAR):
-        return way
-    ending = next(ending for ending in _WAYS if _WAYS[ending] == way)
-    file = next(path for path in paths if re.search(f"(?i)(?:{ending})$", f"/{base_name(path)}"))
-    return f"{way} {_through_torchvision(os.path.dirname(os.path.abspath(f'{folder}/{file}')), file)}"
-
-
-def _through_torchvision(home: str, file: str) -> str:
-    """torchvision looks for the files in a folder of a certain name."""
-    if "ubyte" in file.lower():
-        name = next((name for name in ("FashionMNIST", "KMNIST") if f"/{name}/" in f"{home}/"), "MNIST")
-        inner = f"{name}/raw"
-    else:
-        name, inner = ("CIFAR10", "cifar-10-batches-py") if "batch" in file else ("CIFAR100", "cifar-100-python")
-    is_there = home.replace(os.sep, "/").endswith(f"/{inner}")
-    root = home[: -len(inner) - 1] if is_there else home
-    first = "" if is_there and not file.endswith(".gz") else f"Put the unpacked files in {root}/{inner}. "
+    """Return advice for the commonest kind among a folder's files, or "" if none is known."""
+    kinds = {end: list(filter(re.compile(f"(?i){end}$").search, paths)) for end in (*_OF_TORCHVISION, *_WAYS)}
+    ending = max(kinds, key=lambda ending: len(kinds[ending]))
+    if not kinds[ending] or ending in _WAYS:
+        return _WAYS[ending] if kinds[ending] else ""
+    (name, inner), file = _OF_TORCHVISION[ending], kinds[ending][0]
+    home = os.path.dirname(os.path.abspath(f"{folder}/{file}")).replace(os.sep, "/")
+    if variant := re.search(r"/(FashionMNIST|KMNIST)/raw$", home):
+        name, inner = variant[1], f"{variant[1]}/raw"
+    root = home.removesuffix(f"/{inner}")
+    first = "" if root != home and not file.endswith(".gz") else f"Put the unpacked files in {root}/{inner}. "
     return (
-        f"{first}Pack it through torchvision, from Python:\n"
+        f"That looks like {name}'s format. {first}Pack it through torchvision, from Python:\n"
         f"  import shrinkpack; from torchvision.datasets import {name}; "
         f"shrinkpack.pack({{'train': {name}({root!r}), 'test': {name}({root!r}, train=False)}}, 'data')"
     )

@@ -1,4 +1,4 @@
-"""The masks and pairs of a tree: where they are, and which of them belongs to each image."""
+"""Finds the masks and pairs of a tree, which are called partners, and matches them to the images."""
 
 import os
 import re
@@ -6,13 +6,14 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import File, base_name, nfc, stem
 from shrinkpack.labels.columns import Asked, Columns, find_columns
 from shrinkpack.labels.matcher import Matcher
+from shrinkpack.labels.split_names import keyword_in
 from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK, is_array
 from shrinkpack.sources.filters import Filters
@@ -29,11 +30,11 @@ class PartnerFolder:
     kind: Kind
     label: str
     tree: Tree
-    template: str  # the folder within the tree, perhaps with {split}; empty for the whole tree
-    among_images: frozenset[str] = frozenset()  # the partners, where they share the images' folders
+    template: str  # This is the folder within the tree, perhaps with {split}. It is empty for the whole tree.
+    among_images: frozenset[str] = frozenset()  # These are the partners, where they share the images' folders.
 
     def remove_from(self, listing: Listing, source: Tree, filters: Filters) -> Listing:
-        """A source's listing without these partners, if they lie inside it."""
+        """Return a source's listing without these partners, if they lie inside it."""
         if self.tree is not source:
             return listing
         if not self.template:
@@ -48,16 +49,17 @@ class PartnerFolder:
         return listing.keep(lambda path: not f"{path}/".startswith(folders))
 
     def pair(self, ids: Sequence[str], filters: Filters) -> tuple[dict[str, File | str], list[str]]:
-        """Each id's partner or the reason it has none, and the partners that no image has."""
+        """Return each id's partner or the reason it has none, and the partners that no image has."""
         if self.kind is Kind.MASK and any(step["filter"] != "nearest" for step in read_index(self.tree).pixels):
             raise DataError(
                 f"{self.label}: shrink has blended these masks as if they were pictures, which invents ids. "
                 "Pack the originals: pack --size resizes masks by nearest."
             )
         groups: dict[str, dict[str, str]] = {}
+        folder_of = cache(self._folder)
         for id in ids:
             top, _, rest = id.partition("/") if SPLIT_MARK in self.template else ("", "", id)
-            groups.setdefault(self._folder(top), {})[id] = rest
+            groups.setdefault(folder_of(top), {})[id] = rest
         paired: dict[str, File | str] = {}
         offered: list[str] = []
         for folder, images in groups.items():
@@ -76,19 +78,28 @@ class PartnerFolder:
         used = {found.path for found in paired.values() if not isinstance(found, str)}
         return paired, [path for path in offered if path not in used]
 
-    def _folder(self, split: str) -> str:
-        return f"{self.template.replace(SPLIT_MARK, split)}/".lstrip("/")
+    def _folder(self, top: str) -> str:
+        """Return the folder with the partners of a top folder's images.
+
+        {split} stands for that folder's name or, as for train_images beside train_masks, for the keyword in it.
+        """
+        whole, short = (self.template.replace(SPLIT_MARK, name) for name in (top, keyword_in(top)))
+        return f"{short if short in self._folders and whole not in self._folders else whole}/".lstrip("/")
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return set(self.tree.listing.folders)
 
 
 @dataclass
 class PartnerColumn:
-    """Partners that a table names, in the same tree as the images."""
+    """A table names these partners, which are in the same tree as the images."""
 
     name: str
     kind: Kind
     label: str
     tree: Tree
-    tables: Sequence[tuple[SideTable, Columns]]  # each keeps that column alone
+    tables: Sequence[tuple[SideTable, Columns]]  # Each keeps that column alone.
 
     @cached_property
     def _partners(self) -> dict[str, File | str]:
@@ -163,7 +174,7 @@ def _locate(location: str, source: Tree, options: Options) -> tuple[Tree, str]:
 
 
 def _pair_up(images: Mapping[str, str], partners: Mapping[str, File], label: str) -> dict[str, File | str]:
-    """For each image's id: its partner, or why it has none.
+    """Return the partner of each image, or why it has none.
 
     `images` maps each id to its path below the folder that is being paired, and `partners` is keyed likewise.
     """
@@ -172,7 +183,8 @@ def _pair_up(images: Mapping[str, str], partners: Mapping[str, File], label: str
     names = set(map(base_name, stems.values()))
     partner_names = list(map(base_name, partner_stems.values()))
     suffix = _suffix(names, partner_names, label)
-    if suffix is None and (own := _shared_ending(names)):  # city_leftImg8bit beside city_gtFine
+    # Both have an ending, as city_leftImg8bit and city_gtFine do.
+    if suffix is None and (own := _shared_ending(names)):
         stems = {id: path.removesuffix(own) for id, path in stems.items()}
         suffix = _suffix({name.removesuffix(own) for name in names}, partner_names, label)
     suffix = suffix or ""
@@ -189,7 +201,7 @@ def _pair_up(images: Mapping[str, str], partners: Mapping[str, File], label: str
     for id, path in stems.items():
         inner, name = path.partition("/")[2], base_name(path)
         found = by_path.get(path) or (uses[inner] == 1 and by_path.get(inner))
-        if not found and uses[name] == 1:  # the name alone will do only where one side has no folders
+        if not found and uses[name] == 1:  # The name alone will do only where one side has no folders.
             found = [other for other in by_name.get(name, ()) if "/" not in other or "/" not in path]
         if not found:
             paired[id] = f"it has no partner named {name}{suffix} in {label}"
@@ -201,17 +213,17 @@ def _pair_up(images: Mapping[str, str], partners: Mapping[str, File], label: str
 
 
 def _suffixed(paths: Sequence[str], label: str) -> set[str]:
-    """Where partners lie among the images: the paths that are another's stem plus the constant suffix."""
+    """Return the partners that lie among the images. They have another's stem and a constant suffix."""
     names = [base_name(stem(nfc(path))) for path in paths]
     suffix = _suffix(set(names), names, label, may_be_empty=False)
     return {path for path, name in zip(paths, names, strict=True) if suffix and name.endswith(suffix)}
 
 
 def _suffix(names: set[str], partner_names: Iterable[str], label: str, *, may_be_empty: bool = True) -> str | None:
-    """The ending that most partners add to an image's name. Digits never count: img10 is no partner of img1."""
+    """Return the ending that most partners add to an image's name. Digits never count: img10 is no partner of img1."""
     votes: Counter[str] = Counter()
     for name in partner_names:
-        for cut in range(1, len(name) + may_be_empty):
+        for cut in range(1, len(name) + 1 if may_be_empty else len(name)):
             ending = name[cut:]
             if name[:cut] in names and (not ending or (not ending[0].isdigit() and re.search(r"[^\W\d_]", ending))):
                 votes[ending] += 1

@@ -32,7 +32,7 @@ def check_split_folders(layout: Layout, tree: Tree, *, are_missed: bool, hold_cl
         kinds = " beside ".join(some(family) for family in families[:3])
         raise layout_error(
             f"{tree.label}: these folders look like splits of several kinds: {kinds}. Take one kind with --include, "
-            "or pass --layout classes if they are classes."
+            "name the masks as in --mask '{split}_masks', or pass --layout classes if they are classes."
         )
     splits = [name for name in names if f"{layout.base}{name}/" in layout.top_splits]
     others = [name for name in names if name not in splits]
@@ -109,7 +109,7 @@ def review_tree(inventory: Inventory, tree: Tree, listing: Listing, options: Opt
     # Unless a table speaks, one sample stands for all those of its folder.
     by_folder = {sample.id.rpartition("/")[0]: sample for sample in inventory.samples}
     if options.layout != "flat":
-        _review_splits(inventory, by_folder, by_folders=by_folders)
+        _review_splits(inventory, by_folder, options, by_folders=by_folders)
     if "label" not in inventory.beyond_folders:
         _review_nesting(inventory, by_folder)
     if not has_partners and (masks := _masks_among(inventory)):
@@ -187,13 +187,18 @@ def _review_nesting(inventory: Inventory, by_folder: Mapping[str, Sample]) -> No
         inventory.warn("nested_copy", (), f"The folders {some(sorted(doubled), 3)} lie inside a class. {advice}")
 
 
-def _review_splits(inventory: Inventory, by_folder: Mapping[str, Sample], *, by_folders: bool) -> None:
+def _review_splits(
+    inventory: Inventory, by_folder: Mapping[str, Sample], options: Options, *, by_folders: bool
+) -> None:
     """Doubt folders that look like splits but were not taken for them, and the other way round."""
+    # A class may be called test, but hardly beside one called train and only a few others.
+    is_guess = by_folders and options.layout == "auto"
+    are_splits = is_guess and len(inventory.classes) <= 8 and split_families(inventory.classes)
     held_out = {
         folder: name
         for folder, sample in by_folder.items()
         for name in reversed(folder.split("/"))
-        if sample.split == "train" and split_in(name) in ("val", "test") and name != sample.label
+        if sample.split == "train" and split_in(name) in ("val", "test") and (are_splits or name != sample.label)
     }
     if held_out and "split" not in inventory.beyond_folders:
         advice = f"If they are held out, move them to a folder called val or test, or pass --exclude. {OWN_TABLE}"
