@@ -67,6 +67,16 @@ def test_a_mosaic_is_made_in_the_kernel(on_kernel, tmp_path, monkeypatch, shape,
     assert_close(on_kernel(pack, **options), expected, atol=2e-4)
 
 
+def test_crops_that_are_chosen_at_random_stay_in_the_kernel(on_kernel, tmp_path, monkeypatch):
+    pack = write_pack(tmp_path, fields(np.random.default_rng(0), (3, 30, 40), count=12))
+    spec = "RandomApply([RandomZoomOut(90), RandomCrop(25)]), RandomChoice([Resize(35), Pad(5, 200)]), Resize((20, 25))"
+    expected = on_torch(pack, batch_size=12, seed=0, augment=spec)
+    on_kernel(pack)  # At its first use, the CUDA kernel checks itself against torch.
+    monkeypatch.setattr(Reframing, "__call__", None)
+    monkeypatch.setattr(Operation, "__call__", None)
+    assert_close(on_kernel(pack, batch_size=12, seed=0, augment=spec), expected)
+
+
 @pytest.mark.parametrize("shape", [(1, 21, 30), (3, 32, 32), (3, 67, 90), (4, 70, 65)])
 @pytest.mark.parametrize("spec", POLICIES)
 def test_policies_agree_with_torch(on_kernel, tmp_path, spec, shape):
