@@ -82,12 +82,19 @@ def test_a_sampler_made_for_a_part_counts_within_it(pack, data, part, way, batch
     assert sorted(visited(Loader(given, fields="index", **options))) == sorted(part.indices)
 
 
+def test_a_sampler_made_for_a_part_of_the_subset_stays_in_that(part):
+    inner = Subset(part, range(30, 38))
+    assert visited(Loader(part, sampler=SequentialSampler(inner), fields="index")) == part.indices[30:]
+    with pytest.raises(UsageError, match="made for 8 samples, and the Loader has 30"):
+        Loader(Subset(part, range(30)), sampler=SequentialSampler(inner))
+
+
 def test_indices_and_weights_count_within_a_subset(pack, part):
     assert visited(Loader(part, indices=[4, 0], fields="index")) == [part.indices[4], part.indices[0]]
     weights = np.arange(38) == 6
     assert set(visited(Loader(part, weights=weights, fields="index"))) == {part.indices[6]}
     assert set(visited(Loader(part, sampler=WeightedRandomSampler(weights, 9), fields="index"))) == {part.indices[6]}
-    with pytest.raises(UsageError, match="made for 38 samples, and the split has 50"):
+    with pytest.raises(UsageError, match="made for 38 samples, and the Loader has 50"):
         Loader(pack, sampler=WeightedRandomSampler(weights, 9))
 
 

@@ -139,7 +139,15 @@ class Reseeded:
         return iter(np.roll(np.arange(50), self.shift))
 
 
-@pytest.mark.parametrize("make", [lambda: DistributedSampler(range(50), 1, 0), Reseeded])
+class WithGenerator(RandomSampler):
+    def __init__(self):
+        super().__init__(range(50), generator=torch.Generator())
+
+    def set_epoch(self, epoch):
+        self.generator.manual_seed(epoch)
+
+
+@pytest.mark.parametrize("make", [lambda: DistributedSampler(range(50), 1, 0), Reseeded, WithGenerator])
 @pytest.mark.parametrize("epochs", [[5, 6], [0, 1, 1, 9], [None, None, 7, 7]])
 def test_the_epoch_that_a_script_gives_its_sampler_holds(pack, make, epochs):
     ours, theirs = make(), make()
@@ -155,7 +163,7 @@ def test_the_augmentation_follows_the_epoch_of_a_scripts_sampler(pack):
     ours, theirs = (DistributedSampler(range(50), 1, 0) for _ in range(2))
     ours.set_epoch(5)
     told = indexed(pack, sampler=theirs, batch_size=8, augment=AUGMENT)
-    told.set_epoch(5)
+    told.batch_sampler.set_epoch(5)
     assert same(indexed(pack, sampler=ours, batch_size=8, augment=AUGMENT), told)
 
 

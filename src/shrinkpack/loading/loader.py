@@ -27,8 +27,7 @@ from shrinkpack.loading.batching.cuda_streams import on_one_stream
 from shrinkpack.loading.common.devices import CPU, may_be_cuda, resolve_device
 from shrinkpack.loading.common.prefetch import across_forks, closed_at_exit
 from shrinkpack.loading.dataset import PackDataset, dataset_over
-from shrinkpack.loading.decode.decoder import Decode
-from shrinkpack.loading.options import LoaderOptions, Shuffle, Targets, parsed
+from shrinkpack.loading.options import Decode, LoaderOptions, Shuffle, Targets, parsed
 from shrinkpack.loading.pipeline import Pipeline
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.opening import open_split
@@ -70,7 +69,7 @@ class Loader(InEpochs):
     Args:
         pack: The pack's folder or URL, or a list of several to read as one, with their classes merged by name.
             Or a `PackDataset`, or a `Subset` of one, whose transforms then come before `augment`.
-        split: The split to read, or a list of several to read as one.
+        split: The split to read, or a list of several to read as one. After a dataset, a number is the batch size.
         batch_size: Samples in a batch, on each rank.
         shuffle: True, False, or "shards" to shuffle the shards and the rows within each, for slow disks.
         drop_last: Leave out a short last batch.
@@ -135,7 +134,7 @@ class Loader(InEpochs):
     def __init__(
         self,
         pack: Location | Sequence[Location] | Dataset[Any],
-        split: str | Sequence[str] = "train",
+        split: str | Sequence[str] | int = "train",
         batch_size: int = 1,
         *,
         shuffle: Shuffle = False,
@@ -175,7 +174,7 @@ class Loader(InEpochs):
         super().__init__()
         if dataloader_keywords:
             workers, seed = workers_and_seed(dataloader_keywords, workers, seed, inspect.signature(Loader).parameters)
-        if isinstance(pack, Dataset) and isinstance(split, int):  # a DataLoader's second argument
+        if isinstance(split, int) and isinstance(pack, Dataset):  # a DataLoader's second argument
             split, batch_size = "train", split
         waits = may_be_cuda(device)  # a GPU is chosen at first use, when a launcher has given this process its own
         options = LoaderOptions.of(
@@ -211,12 +210,12 @@ class Loader(InEpochs):
         self._given = GivenDataset(pack) if isinstance(pack, Dataset) else None
         self._dataset: PackDataset | None = None
 
-        numbers = next((each for each in (indices, sampler, batch_sampler) if each is not None), None)
+        numbers: object = next((each for each in (indices, sampler, batch_sampler) if each is not None), None)
         for_opening: dict[str, Any] = {"verify": verify, "cache_dir": cache_dir, "cache_size": cache_size}
         for_opening["storage_options"] = storage_options
         if self._given:
             self._given.check_arguments(split, generation, **for_opening)
-            options = replace(options, subset=self._given.rows, **self._given.new_transforms())  # type: ignore[arg-type]
+            options = replace(options, subset=self._given.rows, **self._given.new_transforms())
             self._given.note_transforms()
             numbers = numbers if self._given.rows is None else self._given.numbers
             opened = OpenSplit(self._given.whole._mapped, False, False)
@@ -224,8 +223,8 @@ class Loader(InEpochs):
         else:
             opening = partial(open_split, pack, split, streams=options.can_stream and not verify, **for_opening)  # type: ignore[arg-type]
             opened = OpenSplit.open(opening, generation, numbers, options)
-        is_whole = options.subset is None and indices is None
-        if options.own_sampler and is_whole and (part := part_behind(options.own_sampler, len(opened.stored))):
+        own, count = options.own_sampler, len(opened.stored)
+        if own and indices is None and (part := part_behind(own, count, options.subset)):
             options = replace(options, subset=part.rows)
             opened = opened.for_rows(part.numbers, _OPEN_THEIRS, is_shuffled=False)
 

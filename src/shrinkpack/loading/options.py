@@ -20,12 +20,12 @@ from shrinkpack.errors import UsageError, suggest, whole_number
 from shrinkpack.fields import Size
 from shrinkpack.loading.common.draws import Indices
 from shrinkpack.loading.common.script_sampler import ScriptSampler
-from shrinkpack.loading.decode.decoder import Decode
 from shrinkpack.loading.rows.placement import PLACEMENTS, Placement
 from shrinkpack.store.manifest import Stats
 
 _MOST_VIEWS = 4096
 
+Decode = Literal["auto", "cpu", "gpu"]  # where JPEG rows are decoded
 Shuffle = bool | Literal["shards"]
 Targets = Literal["torchvision", "transformers", "ultralytics"]
 

@@ -1,16 +1,15 @@
 """A Loader takes a PackDataset or a Subset of one, as a DataLoader does, with its rows and its transforms."""
 
-from collections.abc import Sized
 from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, Subset
+from torch.utils.data import Dataset, Subset, WeightedRandomSampler
 
 from shrinkpack.augment import Compose
 from shrinkpack.augment.translate import needs_translation
-from shrinkpack.errors import UsageError
+from shrinkpack.errors import UsageError, counted
 from shrinkpack.loading.common.draws import Indices
 from shrinkpack.loading.common.script_sampler import ScriptSampler
 from shrinkpack.loading.dataset import PackDataset, dataset_over
@@ -66,7 +65,7 @@ class GivenDataset:
         if given := [name for name, value in for_opening.items() if value]:
             raise UsageError(f"The dataset is open already, so give {given[0]} to PackDataset, and not to the Loader.")
 
-    def new_transforms(self) -> dict[str, object]:
+    def new_transforms(self) -> dict[str, Any]:
         """Return the Loader's options for the dataset's transforms, or nothing if those are as they last were."""
         data = self.whole
         current = data.transforms, data.transform, data.target_transform
@@ -95,24 +94,32 @@ class GivenDataset:
         return moved
 
 
-def part_behind(sampler: ScriptSampler, count: int) -> Unwrapped | None:
-    """Return the Subset that a sampler was made for, if it shows one. The split has `count` rows."""
+def part_behind(sampler: ScriptSampler, count: int, chosen: Indices | None) -> Unwrapped | None:
+    """Return the Subset that a sampler was made for, if it shows one that is smaller than the rows that were `chosen`.
+
+    The split has `count` rows. A sampler that was made for fewer samples, but does not show which, is refused.
+    """
+    available = count if chosen is None else len(chosen)
     for layer in sampler.layers:
         made_for = getattr(layer, "data_source", getattr(layer, "dataset", None))
-        if isinstance(made_for, Subset) and len((part := unwrap(made_for)).base) == count:
-            return part
-        length = made_for if isinstance(made_for, Subset) else getattr(layer, "weights", None)
-        is_for_a_part = isinstance(made_for, Subset) or isinstance(layer, torch.utils.data.WeightedRandomSampler)
-        if is_for_a_part and isinstance(length, Sized) and len(length) < count:
+        if isinstance(made_for, Subset):
+            part, length = unwrap(made_for), len(made_for)
+            is_within = chosen is None or (length < available and np.isin(part.rows, chosen).all())  # type: ignore[arg-type]
+            if len(part.base) == count and is_within:
+                return part
+        else:
+            length = len(layer.weights) if isinstance(layer, WeightedRandomSampler) else available
+        if length < available:
             raise UsageError(
-                f"This {type(layer).__name__} was made for {len(length):,} samples, and the split has {count:,}, so "
-                "it could draw held-out ones. Give the Loader the Subset that it was made for, or its rows as indices."
+                f"This {type(layer).__name__} was made for {counted(length, 'sample')}, and the Loader has "
+                f"{available:,}, so it could draw held-out ones. Give the Loader the Subset that it was made for, or "
+                "its rows as indices."
             )
     return None
 
 
-def _refuse_own_items(data: object, base: type[Dataset[Any]]) -> None:
-    if type(data).__getitem__ is not base.__getitem__:  # type: ignore[attr-defined]
+def _refuse_own_items(data: Any, base: type[Any]) -> None:
+    if type(data).__getitem__ is not base.__getitem__:
         raise UsageError(
             f"{type(data).__name__} has a __getitem__ of its own, which a Loader would never call. "
             f"Pass a plain {base.__name__}, with the work as its transform or as augment=, or use a DataLoader."

@@ -23,7 +23,7 @@ class TargetTransform:
 
     def __call__(self, made: Made) -> Made:
         """Replace a block's labels. The global generators are seeded for each batch, whatever the block's length."""
-        results = []
+        results: list[Any] = []
         for batch in made.span.split(made.span.draw.batch_size):
             labels = self._labels[batch.rows]
             is_index = labels.ndim == 1 and labels.dtype.kind == "i"

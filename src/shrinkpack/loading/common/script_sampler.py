@@ -6,6 +6,7 @@ from copy import deepcopy
 from itertools import tee
 from typing import Any
 
+from torch import Generator
 from torch.utils.data import Dataset
 
 from shrinkpack.augment.arguments import plain
@@ -95,12 +96,12 @@ class ScriptSampler:
             return self.source
 
     def _counters(self) -> dict[tuple[int, str], int]:
-        """Return the attributes in which `set_epoch` may keep its number: those named for it, or else all integers."""
+        """Return where `set_epoch` may keep its number: in an attribute named for it, or else any integer or seed."""
         numbers = {
-            (depth, name): value
+            (depth, name): value.initial_seed() if isinstance(value, Generator) else value
             for depth, layer in enumerate(self.layers)
             if hasattr(layer, "set_epoch")
             for name, value in getattr(layer, "__dict__", {}).items()
-            if isinstance(value, int)
+            if isinstance(value, int | Generator)
         }
         return {key: value for key, value in numbers.items() if key[1] in _EPOCH_NAMES} or numbers

@@ -13,10 +13,11 @@ from shrinkpack.kernels.cuda.launching import Module
 from shrinkpack.loading.backends.choosing import checked_module, cuda_kernel, require_cuda
 from shrinkpack.loading.backends.outputs import NoKernelError
 from shrinkpack.loading.decode import launches
-from shrinkpack.loading.decode.decoder import Decode, Decoder
+from shrinkpack.loading.decode.decoder import Decoder
 from shrinkpack.loading.decode.gpu import GpuDecoder
 from shrinkpack.loading.decode.self_check import check_decoder
 from shrinkpack.loading.decode.threads import ThreadDecoder
+from shrinkpack.loading.options import Decode
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.marking import KeptNotes
 from shrinkpack.loading.rows.photos import Marker, jpeg_fields

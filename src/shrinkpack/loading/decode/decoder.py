@@ -1,13 +1,11 @@
 """A decoder turns encoded rows into pixels of the batch's size."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, Protocol
+from typing import Protocol
 
 from shrinkpack.augment.batch_spec import Block
 from shrinkpack.loading.common.draws import Span
 from shrinkpack.loading.rows.source import Read, Reads, Tensors
-
-Decode = Literal["auto", "cpu", "gpu"]  # where JPEG rows are decoded
 
 
 class Decoder(Protocol):

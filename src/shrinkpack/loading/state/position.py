@@ -1,6 +1,6 @@
 """A loader's position in training is an epoch and a batch, and a saved state says where to go on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -51,7 +51,10 @@ class Clock:
 
 
 class _NoBatchSampler:
-    """Only code that builds a new DataLoader from a loader's parts would use this."""
+    """Only code that builds a new DataLoader from a loader's parts would iterate over this."""
+
+    def __init__(self, set_epoch: Callable[[int], None]) -> None:
+        self.set_epoch = set_epoch
 
     def __iter__(self) -> NoReturn:
         raise UsageError(
@@ -69,7 +72,6 @@ class _NoBatchSampler:
 class InEpochs:
     """Each pass over this iterable is a new epoch."""
 
-    batch_sampler = _NoBatchSampler()  # Lightning expects this of whatever has a `sampler`
     prefetch_factor = None  # or a rebuilt DataLoader would fail before the batch sampler can say why
 
     def __init__(self) -> None:
@@ -88,6 +90,11 @@ class InEpochs:
     def sampler(self) -> Any:
         """Lightning, and loops that were written for a DataLoader, name the epoch with `sampler.set_epoch`."""
         return self._clock
+
+    @property
+    def batch_sampler(self) -> _NoBatchSampler:
+        """This has only `set_epoch`. Lightning expects it of whatever has a `sampler`."""
+        return _NoBatchSampler(self.set_epoch)
 
 
 def saved_position(
