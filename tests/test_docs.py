@@ -65,8 +65,8 @@ def test_links_and_flags_exist(page):
 
 
 def test_every_option_and_page_is_listed():
-    reference = (ROOT / "docs/commands.md").read_text().replace("\\|", "|")
+    reference = (ROOT / "docs/commands.md").read_text()
     for name, option in OPTIONS.items():
-        assert not option.group or re.search(rf"`{flag(name)}[ `].*{re.escape(option.help)}", reference), name
+        assert not option.group or re.search(rf"`{flag(name)}[ `].*{re.escape(option.description)}", reference), name
     readme = PAGES[0].read_text()
     assert all(f"docs/{page.name}" in readme for page in PAGES[1:])

@@ -52,7 +52,6 @@ FINDINGS = {kind: Finding(*row) for kind, *row in (
         "Pass `--label-column`."),
     ("unused_table", STOP, "A metadata file is broken or has no usual columns, so it would go unread.",
         "Pass `--file-column` and `--label-column`."),
-    ("stray_quote", STOP, "A quotation mark leaves open where a row's cells end.", "Correct the row."),
     ("colour_ids", STOP, "The fourth numbers of a colour table may be ids.", "Call their column `id`, or remove it."),
     ("category_ids", STOP, "Two COCO files give one class different ids.", "Give both the same ids."),
     ("turned_image", STOP, "EXIF turns an image, and its mask, boxes or pairs may follow either way up.",

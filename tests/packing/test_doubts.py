@@ -15,7 +15,7 @@ from PIL import Image
 
 import shrinkpack
 from shrinkpack import UsageError
-from shrinkpack.findings import FINDINGS
+from shrinkpack.findings import FINDINGS, NOTE, RIGHT, STOP, STOP_ONCE, stops
 from tests.support import (
     ROOT,
     call,
@@ -485,11 +485,24 @@ def test_an_edited_category_id_makes_a_pack_stale(src, out):
 
 
 def test_the_manual_and_the_source_know_the_same_kinds():
-    rows = re.findall(r"^\| `(\w+)` \| (.*?) \| (.*?) \| (.*?) \|$", (ROOT / "docs/findings.md").read_text(), re.M)
-    assert rows == [(kind, found.outcome.capitalize(), *found[1:]) for kind, found in FINDINGS.items()]
+    sections = (ROOT / "docs/findings.md").read_text().split("\n## ")[-4:]
+    for outcome, section in zip((STOP, STOP_ONCE, RIGHT, NOTE), sections, strict=True):
+        found = {kind: each for kind, each in FINDINGS.items() if each.outcome == outcome}
+        lines = {kind: f"{each.meaning} {each.remedy}" if stops(kind) else each.meaning for kind, each in found.items()}
+        assert dict(re.findall(r"^- `(\w+)`: (.*)$", section, re.M)) == lines
 
     # The checks of scan and verify's faults are their results, and have their own pages.
-    folders = ("sources", "labels", "packing", "safeguards", "exporting", "commands", "workers", "oddities")
+    folders = (
+        "sources",
+        "labels",
+        "packing",
+        "precomputing",
+        "safeguards",
+        "exporting",
+        "commands",
+        "workers",
+        "oddities",
+    )
     paths = [path for folder in folders for path in (ROOT / "src/shrinkpack" / folder).rglob("*.py")]
     code = "".join(path.read_text() for path in [*paths, *(ROOT / "src/shrinkpack").glob("[!f]*.py")])
     raised = re.findall(r'(?:\.warn|Problem|doubt)\(\s*"(\w+)"|yield "(\w+_masks?|mask_ids)"|"(\w+)": _Oddity', code)
