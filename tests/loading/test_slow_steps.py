@@ -291,6 +291,7 @@ WITH_BOXES = {
     "v2": [Flip(), Crop(70), "RandomVerticalFlip(), Resize((90, 80))"],
     "choice": [v2.RandomChoice([Flip(1), v2.Resize(70, v2.InterpolationMode.BICUBIC)]), v2.JPEG(95), "Letterbox(99)"],
     "albumentations": ["RandomZoomOut(0, (1, 1.5))", slow(A.D4()), slow(A.RandomResizedCrop((90, 90), (0.5, 1)))],
+    "crops first": ["Letterbox(100), Mosaic(100, 0)", Flip(), slow(A.ColorJitter(0, 0, 0, 0))],
     "any sizes": [Flip(), "RandomShortestSize([70, 90])"],
 }
 
@@ -315,7 +316,7 @@ def test_boxes_and_keypoints_follow(painted, name):
 
 
 def test_albumentations_keeps_its_own_filter_of_boxes_whatever_their_format(painted):
-    theirs = A.Compose([A.RandomGridShuffle((1, 1))], A.BboxParams("yolo", label_fields=["classes"], min_area=700.5))
+    theirs = A.Compose([A.NoOp(p=1)], A.BboxParams("yolo", label_fields=["classes"], min_area=700.5))
     for (_, boxes, labels, *_), (_, all_boxes, all_labels, *_) in zip(
         PackDataset(painted[0], transform=theirs), PackDataset(painted[0]), strict=True
     ):
@@ -329,3 +330,14 @@ def test_the_error_of_a_step_reaches_the_caller_and_a_crash_is_named(plain):
     assert "Lambda" in raised.value.__notes__[0]
     with pytest.raises(ShrinkpackError, match="A worker died while it ran Lambda"):
         list(Loader(plain, augment=v1.Lambda(lambda image: os._exit(1)), workers=1))
+
+
+def test_the_first_crop_is_made_while_reading_or_decoding(encoded, tmp_path):
+    large = write_pack(tmp_path, labelled(4, (1, 128, 128)))
+    for data, first in ((encoded, "Resize(20), CenterCrop(18)"), (large, "CenterCrop(18)")):
+        expected = 255 - joined(Loader(data, augment=first, dtype=None))[0]
+        for placement in PLACEMENTS:
+            options = {"batch_size": 4, "dtype": None, "workers": 0, "placement": placement}
+            assert torch.equal(
+                joined(Loader(data, augment=[first, v1.Lambda(ImageOps.invert)], **options))[0], expected
+            )

@@ -69,6 +69,11 @@ class BatchSpec:
         """Return the stored value that becomes 1.0. Only uint8 and uint16 pixels are scaled."""
         return self.fields[name].white
 
+    def of_samples(self, samples: Numbers) -> "BatchSpec":
+        """Keep what is known of these samples, in this order."""
+        boxes = None if self.boxes is None else self.boxes.of_samples(samples)
+        return replace(self, boxes=boxes, contents=None if self.contents is None else self.contents[samples])
+
     def reshaped(self, shapes: Mapping[str, tuple[int, ...]]) -> "BatchSpec":
         fields = {name: field._replace(shape=shapes.get(name, field.shape)) for name, field in self.fields.items()}
         return replace(self, fields=fields)

@@ -1,12 +1,11 @@
-"""Bringing encoded samples of different sizes to one, by the transforms at the start of a pipeline.
+"""The first transforms of a pipeline bring encoded samples of different sizes to one.
 
-The usual ones crop and resize, and become crops. Any others are applied by torch, to one sample at a time.
+The usual ones crop and resize, which the decoders do themselves. torch applies any others to one sample at a time.
 """
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec
 from shrinkpack.augment.compose import Compose, OwnDraws, steps_to_one_size
-from shrinkpack.augment.crops import ANY_SIZES, FINAL, ResizedCrop, Table
+from shrinkpack.augment.crops import ANY_SIZES, ResizedCrop, Table
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.ops.crop import CenterCrop
 from shrinkpack.augment.ops.normalize import ToTensor
@@ -46,7 +45,7 @@ class SizeError(UsageError):
 
 
 class Cropper:
-    """Takes the transforms up to the first that gives all the `sizes` one size. `rest` is what remains to be done.
+    """Take the transforms up to the first that gives all the `sizes` one size. `rest` is what remains to be done.
 
     `fields` are the samples as it leaves them, which are still in their stored dtypes.
     """
@@ -81,7 +80,7 @@ class Cropper:
                 raise SizeError(str(error), size) from None
 
     def _made_steps(self, size: Size) -> Compose:
-        """Without a resize that a crop follows, of which a crop makes little more than the window."""
+        """Leave out a resize that a crop follows, since little more than the window of it is ever made."""
         steps = [step for step in self._leading.transforms if not step.keeps_pixels]
         is_pair = len(steps) == 2 and steps[0].resizes and steps[1].crops and not steps[1].resizes
         if self.only_crops and is_pair and not steps[0].varies:
@@ -93,44 +92,29 @@ class Cropper:
         return BatchSpec(fields, 1, torch.device("cpu"), ignore_index=self._ignore_index)
 
     def draw(self, sizes: Table, generator: Generator, batch: BatchSpec) -> tuple[Crops, BatchSpec]:
-        """For samples of these N x 2 sizes. `batch` has their boxes, and is returned as the crops leave those."""
+        """Draw for samples of these N x 2 sizes. `batch` has their boxes, and is returned as the crops leave those."""
         if self.only_crops:
             chain = draw_chain(self._leading.transforms, sizes, replace(self._before, boxes=batch.boxes), generator)
             return chain.crops, replace(batch, boxes=chain.batch.boxes, contents=chain.batch.contents)
         own_seeds = seeds(len(sizes), generator)
         if batch.boxes is None:
             return np.array(own_seeds), batch
-        augmentations = [
+        drawn = [
             self._augmentation((height, width), seed, batch.boxes.of_samples(np.array([at])))
             for at, ((height, width), seed) in enumerate(zip(sizes.tolist(), own_seeds, strict=True))
         ]
-        boxes = Boxes.end_to_end(
-            [boxes for augmentation in augmentations if (boxes := augmentation.result.boxes) is not None]
-        )
-        contents = [
-            augmentation.result.contents for augmentation in augmentations if augmentation.result.contents is not None
-        ]
+        results = [each.result for each in drawn]
+        boxes = Boxes.end_to_end([result.boxes for result in results if result.boxes is not None])
+        contents = [result.contents for result in results if result.contents is not None]
         batch = replace(batch, boxes=boxes, contents=np.concatenate(contents) if contents else None)
-        return np.array(augmentations, object), batch
+        return np.array(drawn, object), batch
 
     def _augmentation(self, size: Size, seed: int, boxes: Boxes | None = None) -> Augmentation:
         batch = replace(self._batch(size), boxes=boxes)
         return Augmentation(self._leading.prepare(1, batch, Generator().manual_seed(seed)), batch)
 
-    def apply(self, sample: Mapping[str, NDArray[Any]], crops: Crops, at: int) -> dict[str, NDArray[Any]]:
-        """Sample `at` of those drawn for, by torch."""
-        if not isinstance(crops, list):
-            return self.by_torch(sample, crops.item(at))
-        arrays = dict(sample)
-        for crop, name in product(crops, sample):
-            row, field = crop.table[at].tolist(), self._stored[name]
-            out = np.empty((*field.shape[:-2], *row[FINAL]), field.dtype)
-            apply_crop(arrays[name], row, str(crop.modes[at]), crop.antialias, crop.fields[name], out)
-            arrays[name] = out
-        return arrays
-
     def by_torch(self, sample: Mapping[str, NDArray[Any]], drawn: int | Augmentation) -> dict[str, NDArray[Any]]:
-        """One sample through transforms that are no crops, given its seed or its plan."""
+        """Take one sample through transforms that are not crops, given its seed or what was drawn for it."""
         block = {
             name: torch.from_numpy(np.array(x[None], self._stored[name].dtype, order="C")) for name, x in sample.items()
         }
@@ -145,7 +129,7 @@ class Cropper:
 def apply_crop(
     pixels: NDArray[Any], row: Sequence[int], mode: str, antialias: bool, field: FieldSpec, out: NDArray[Any]
 ) -> None:
-    """The reference for the kernel's `crop`."""
+    """This is the reference for the kernels' `resized_crop`."""
     x = torch.from_numpy(np.array(pixels[None], np.uint8 if out.dtype == np.uint8 else np.int32))
     x = crop_sample(planes(x), row, mode, antialias, field)
     out[...] = as_stored(x, getattr(torch, out.dtype.name), field.white).numpy().reshape(out.shape)
@@ -165,12 +149,12 @@ def _widened(field: Field, ignore_index: int) -> Field:
 
 
 def _leading(transforms: Sequence[Transform], sizes: set[Size]) -> int:
-    """How many it takes to leave one size. Where there is one already, a first resize is still quicker as a crop."""
+    """Return how many it takes to leave one size. Where there is one already, a first resize is quicker as a crop."""
     if len(sizes) == 1 and not (transforms and transforms[0].varies):
         return int(bool(transforms) and transforms[0].resizes and are_crops(transforms[:1]))
     if count := steps_to_one_size(transforms, sizes):
         return count
-    Compose(transforms).output_size(min(sizes))  # which has its own words for a size that varies to the end
+    Compose(transforms).output_size(min(sizes))  # This has its own message for a size that varies to the end.
     shown = some((f"{height}x{width}" for height, width in sorted(sizes)), 3)
     raise UsageError(
         f"The samples have different sizes ({shown}), so they cannot share a batch. Add RandomResizedCrop(224) to "

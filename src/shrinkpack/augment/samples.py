@@ -72,13 +72,8 @@ class Samples:
 
     def only(self, numbers: Numbers) -> "Samples":
         """Return these samples, in this order."""
-        boxes, contents = self.spec.boxes, self.spec.contents
-        spec = replace(
-            self.spec,
-            boxes=None if boxes is None else boxes.of_samples(numbers),
-            contents=None if contents is None else contents[numbers],
-        )
-        return Samples.of({name: [rows[at] for at in numbers.tolist()] for name, rows in self.tensors.items()}, spec)
+        tensors = {name: [rows[at] for at in numbers.tolist()] for name, rows in self.tensors.items()}
+        return Samples.of(tensors, self.spec.of_samples(numbers))
 
     def one_by_one(self) -> Iterator["Samples"]:
         return (self.only(np.array([at])) for at in range(len(self)))

@@ -23,9 +23,9 @@ from shrinkpack.loading.batching.target_transform import TargetTransform
 from shrinkpack.loading.casting import Cast, cast_for
 from shrinkpack.loading.common import mps
 from shrinkpack.loading.common.devices import CPU
+from shrinkpack.loading.common.ranks import share_of_cores
 from shrinkpack.loading.common.seeds import derive_seed
 from shrinkpack.loading.decode.choosing import DecoderChoice, choose_decoder
-from shrinkpack.loading.decode.threads import _share_of_cores
 from shrinkpack.loading.drawing.drawer import Drawer
 from shrinkpack.loading.options import LoaderOptions, describe
 from shrinkpack.loading.rows.annotations import read_boxes
@@ -35,7 +35,7 @@ from shrinkpack.loading.rows.placement import PlacementChoice, Placer
 from shrinkpack.loading.rows.source import Reads, RowSource
 from shrinkpack.loading.sampling.choosing import choose_sampler
 from shrinkpack.loading.sampling.sampler import Run, Sampler
-from shrinkpack.loading.slow.stage import SlowStage, SlowViews
+from shrinkpack.loading.slow.stage import SlowStage
 
 
 class Pipeline:
@@ -61,7 +61,6 @@ class Pipeline:
         gathered = {name: field for name, field in stored.items() if not field.is_of_boxes}
         self._fields = {name: field for name, field in gathered.items() if is_augmented or name in self.names}
         self._target = Target(self.names, self._casts(), self._device)
-        is_slow = any(compose.is_slow for compose in options.composes)
         self._drawer = Drawer(
             mapped,
             self._indices,
@@ -69,10 +68,9 @@ class Pipeline:
             self._read_boxes(is_held_out),
             options,
             takes_any_sizes=bool(self._batcher.targets and self._batcher.targets.takes_any_sizes),
-            slow_views=SlowViews if is_slow else None,
         )
         self.sampler = choose_sampler(mapped, options, self._indices, lambda rows: self._drawer.sizes.of(rows))
-        self.slow = self._slow_stage() if is_slow else None
+        self.slow = self._slow_stage() if self._drawer.is_slow else None
         self._kept_notes: KeptNotes | None = None
         self._placer: Placer | None = None
         self._earlier_placer: Placer | None = None
@@ -154,10 +152,11 @@ class Pipeline:
         return self.decoder.decoder.decode(reads, block_size) if self.decoder else reads
 
     def _slow_stage(self) -> SlowStage:
-        views = [each for each in self._drawer.views_by_size.values() if isinstance(each, SlowViews)]
-        views[0].refuse_what_cannot_follow(self._drawer.first_boxes)
-        workers = _share_of_cores() if self.options.workers is None else self.options.workers
-        stage = SlowStage(views, self.mapped, workers, may_keep_sizes=self._drawer.may_keep_sizes)
+        drawer, workers = self._drawer, share_of_cores() if self.options.workers is None else self.options.workers
+        stage = SlowStage(
+            drawer.views_by_size, self.mapped, drawer.sizes, workers, may_keep_sizes=drawer.may_keep_sizes
+        )
+        stage.refuse_what_cannot_follow(drawer.first_boxes)
         stage.warn()
         return stage
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.pixels import planes
 from shrinkpack.augment.slow.seeding import generators_in
-from shrinkpack.augment.slow.step import Sample, SlowStep, hand_over, name_of, within
+from shrinkpack.augment.slow.step import Sample, SlowStep, hand_over, leaves, name_of
 from shrinkpack.augment.slow.tracing import followed, tracers
 from shrinkpack.boxes import Boxes, Floats
 from shrinkpack.errors import UsageError
@@ -138,7 +138,7 @@ class AlbumentationsStep(SlowStep):
 
     @cached_property
     def _leaves(self) -> list[Any]:
-        return [each for each in within(self.code[0]) if not hasattr(each, "transforms")]
+        return leaves(self.code[0])
 
 
 def _key(name: str, batch: BatchSpec) -> str:

@@ -38,9 +38,19 @@ def within(transform: object) -> Iterator[Any]:
     """Yield another library's transform and all those inside it, but for those that never run."""
     if getattr(transform, "p", 1) != 0:
         yield transform
-        inner = getattr(transform, "transforms", ())
-        for each in inner if isinstance(inner, list | tuple | torch.nn.ModuleList) else ():
+        for each in transform.transforms if is_container(transform) else ():  # type: ignore[attr-defined]
             yield from within(each)
+
+
+def leaves(transform: object) -> list[Any]:
+    """Return the steps of another library's transform that hold no others."""
+    return [each for each in within(transform) if not is_container(each)]
+
+
+def is_container(transform: object) -> bool:
+    """Some single steps of Albumentations keep their own functions under the name that containers use."""
+    is_single = any(base.__name__ == "BasicTransform" for base in type(transform).__mro__)
+    return not is_single and isinstance(getattr(transform, "transforms", None), list | tuple | torch.nn.ModuleList)
 
 
 class SlowStep(Opaque):

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.pixels import as_pillow, has_pillow_mode
-from shrinkpack.augment.slow.step import Sample, SlowStep, hand_over, name_of, within
+from shrinkpack.augment.slow.step import Sample, SlowStep, hand_over, leaves, name_of
 from shrinkpack.augment.slow.tracing import followed, tracers
 from shrinkpack.augment.transform import Transform
 from shrinkpack.boxes import Boxes
@@ -103,7 +103,7 @@ class SampleStep(ImageStep):
             return []
         if name_of(transform) == "Lambda":
             return self._followers_of_lambda(transform, batch)
-        if all(_changes_only_values(each) for each in _leaves(transform)):  # a pair is a target, and keeps its values
+        if all(_changes_only_values(each) for each in leaves(transform)):  # a pair is a target, and keeps its values
             return [name for name in batch.partners if name == "boxes" or batch.fields[name].is_mask]
         return batch.partners
 
@@ -155,7 +155,7 @@ class SampleStep(ImageStep):
         has_keypoints = bool(keypoints.shape[1])
         target = as_target(corners, torch.tensor(boxes.labels), keypoints if has_keypoints else None, size)
         kinds, transform = import_module("torchvision.tv_tensors"), self.code[0]
-        is_safe = has_keypoints or all(_comes_from(each, f"{_V2}._geometry") for each in _leaves(transform))
+        is_safe = has_keypoints or all(_comes_from(each, f"{_V2}._geometry") for each in leaves(transform))
         if is_safe and _is_v2(transform) and hasattr(kinds, "KeyPoints"):
             target["tracers"] = kinds.KeyPoints(tracers(size), dtype=torch.float32, canvas_size=size)
         return target
@@ -256,10 +256,6 @@ def _is_v2(transform: object) -> bool:
 
 def _changes_only_values(transform: object) -> bool:
     return _comes_from(transform, _OF_VALUES) and name_of(transform) != "Lambda"
-
-
-def _leaves(transform: object) -> list[Any]:
-    return [each for each in within(transform) if not hasattr(each, "transforms")]
 
 
 def _padding_masks_with(ignore_index: int, transform: Any) -> Any:

@@ -20,7 +20,7 @@ from shrinkpack.loading.common.comparing import require_match
 from shrinkpack.loading.common.devices import CPU
 from shrinkpack.loading.common.draws import Draw, Span
 from shrinkpack.loading.common.torch_threads import one_thread
-from shrinkpack.loading.drawing.views import OneView
+from shrinkpack.loading.drawing.views import Views
 from shrinkpack.loading.rows.source import Read, Tensors
 from shrinkpack.store.manifest import Stats
 
@@ -59,8 +59,8 @@ def _batch(
         del arrays["label"]
     fields = {name: Field.of(name, rows) for name, rows in arrays.items()}
     order = rng.permutation(_SAMPLES).astype(np.int64)
-    views = OneView(Compose(spec), BatchSpec(fields, _SAMPLES, device, num_classes=_SAMPLES))
-    draw = views.draw(Draw(order, order[:0], _SAMPLES, device), seed=0)
+    views = Views([Compose(spec)], BatchSpec(fields, _SAMPLES, device, num_classes=_SAMPLES))
+    draw = views.draw(Draw(order, order[:0], _SAMPLES, device))
     rows = Tensors(fields, {name: torch.from_numpy(x).to(device) for name, x in arrays.items()}, draw.rows_on_device)
     cast = Cast("image", fields["image"], dtype, _STATS, dtype == torch.bfloat16, device)
     target = Target(list(fields), {"image": cast}, device)

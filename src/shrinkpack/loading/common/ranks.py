@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 from shrinkpack.errors import UsageError, whole_number
+from shrinkpack.resources import usable_cores
 
 T = TypeVar("T")
 
@@ -52,3 +53,9 @@ def ranks_here() -> int:
         if os.environ.get(name, "").isdecimal():
             return max(int(os.environ[name]), 1)
     return min(Ranks.find(None, None).world_size, torch.cuda.device_count() or 1 << 30)
+
+
+def share_of_cores() -> int:
+    """Return how many cores this rank may keep busy."""
+    has_own_cores = "SLURM_CPUS_PER_TASK" in os.environ and "LOCAL_WORLD_SIZE" not in os.environ
+    return max(usable_cores() // (1 if has_own_cores else ranks_here()), 1)

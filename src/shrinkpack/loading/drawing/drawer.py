@@ -1,6 +1,6 @@
 """An epoch's runs are cut into draws here, and each draw gets the random parameters of its samples."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -9,6 +9,8 @@ import numpy as np
 
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.cropper import Cropper, gives_one_size
+from shrinkpack.augment.crops import ANY_SIZES
 from shrinkpack.augment.ops.framing import Cover
 from shrinkpack.augment.ops.reframe import ends_with_any_size, for_one_sample
 from shrinkpack.boxes import Boxes
@@ -16,7 +18,7 @@ from shrinkpack.fields import Size
 from shrinkpack.loading.common.draws import Draw, DrawnView, Indices, Span
 from shrinkpack.loading.common.prefetch import InThread, prefetch
 from shrinkpack.loading.common.seeds import derive_seed
-from shrinkpack.loading.drawing.views import OneView, SeparateViews, Views
+from shrinkpack.loading.drawing.views import Views
 from shrinkpack.loading.options import LoaderOptions
 from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.rows.sizes import RowSizes
@@ -34,20 +36,17 @@ class _PlainViews(Views):
 
     def __init__(self, batch: BatchSpec) -> None:
         self.each = []
-        self._values = sum(field.numel for field in batch.fields.values())
+        self.window = None
+        self.most_values = sum(field.numel for field in batch.fields.values())
 
-    @property
-    def most_values(self) -> int:
-        return self._values
-
-    def draw(self, draw: Draw, seed: int, boxes: Boxes | None = None) -> Draw:
+    def draw(self, draw: Draw, boxes: Boxes | None = None) -> Draw:
         return replace(draw, views=(DrawnView(),))
 
 
 class Drawer:
     """This draws for the `rows` of a split, which `batch` describes as they are stored.
 
-    With `takes_any_sizes`, the batches can be lists of images. `slow_views` makes the views if a step is slow.
+    With `takes_any_sizes`, the batches can be lists of images.
     """
 
     def __init__(
@@ -59,14 +58,13 @@ class Drawer:
         options: LoaderOptions,
         *,
         takes_any_sizes: bool,
-        slow_views: Callable[..., Views] | None,
     ) -> None:
         self._mapped, self._rows, self._batch, self._boxes, self._options = mapped, rows, batch, boxes, options
-        self._slow_views = slow_views
+        self.is_slow = any(compose.is_slow for compose in options.composes)
         self._first_row = np.zeros(1, np.int64) if rows is None else rows[:1]
         self.is_encoded = any(field.encoding for field in batch.fields.values())
         self.may_keep_sizes = self._may_keep_sizes(takes_any_sizes)
-        self.keeps_sizes = not slow_views and self.may_keep_sizes and self._sizes_stay_different()
+        self.keeps_sizes = not self.is_slow and self.may_keep_sizes and self._sizes_stay_different()
         self.views_by_size: dict[Size | None, Views] = {}
         # These views are made and tried at once, so that whatever is wrong with them is said at once.
         first_sizes = [self._size_of(self._first_row)] if self.keeps_sizes else options.buckets or [None]
@@ -118,7 +116,7 @@ class Drawer:
             for start in starts:
                 stop = min(start + length, run.length)
                 rows, seed = run.onward[start:stop].astype(np.int64), derive_seed(*key, position + start)
-                draw = Draw(rows, run.onward[stop:], run.batch_size, self._batch.device, seed)
+                draw = Draw(rows, run.onward[stop:], run.batch_size, self._batch.device, seed, bucket=run.size)
                 size = run.size
                 if self.keeps_sizes:
                     draw = replace(draw, batch_size=1, ends_batch=stop % run.batch_size == 0 or stop == run.length)
@@ -129,7 +127,7 @@ class Drawer:
 
     def _drawn(self, views: Views, draw: Draw, start: int) -> Span:
         boxes = None if self._boxes is None else self._boxes.of_samples(draw.rows)
-        return Span(views.draw(draw, draw.seed, boxes), start, len(draw.rows))
+        return Span(views.draw(draw, boxes), start, len(draw.rows))
 
     def _size_of(self, row: Indices) -> Size:
         ((height, width),) = self.sizes.of(row).tolist()
@@ -166,13 +164,24 @@ class Drawer:
         if options.buckets and size:
             cover = Cover(size, at_random=bool(options.shuffle))
             composes = tuple(Compose([cover, compose]) for compose in composes)
-        if self._slow_views:
-            first = self._size_of(self._first_row) if self.is_encoded else None
-            fields = {name: f.resized(first) if first and f.encoding else f for name, f in batch.fields.items()}
-            return self._slow_views(composes, replace(batch, fields=fields), size, draw_alike=is_shared)
         if self.keeps_sizes:
             composes = tuple(Compose(for_one_sample(compose.transforms, size)) for compose in composes)
-        if not (options.views or self.is_encoded):
-            return OneView(composes[0], batch)
-        sizes = self.sizes if self.is_encoded else None
-        return SeparateViews(composes, batch, sizes, size if self.keeps_sizes else None, draw_alike=is_shared)
+        if not self.is_encoded:
+            return Views(composes, batch, draw_alike=is_shared)
+        if self.is_slow:
+            croppers = self._croppers_before_slow_steps(composes)
+            batch = self._as_first_row(batch)
+        else:
+            croppers = self.sizes.croppers(composes, batch.fields, size if self.keeps_sizes else None)
+        return Views(composes, batch, croppers, self.sizes, draw_alike=is_shared)
+
+    def _croppers_before_slow_steps(self, composes: Sequence[Compose]) -> list[Cropper]:
+        """Return none unless every view starts with crops to one size. The workers then take the samples whole."""
+        if not all(gives_one_size(compose, ANY_SIZES) for compose in composes):
+            return []
+        croppers = self.sizes.croppers(composes, self._batch.fields, None)
+        return croppers if all(cropper.only_crops for cropper in croppers) else []
+
+    def _as_first_row(self, batch: BatchSpec) -> BatchSpec:
+        size = self._size_of(self._first_row)
+        return replace(batch, fields={name: f.resized(size) if f.encoding else f for name, f in batch.fields.items()})

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from shrinkpack import kernels
 from shrinkpack.augment import Compose
-from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.ops.normalize import Normalize, ToTensor
+from shrinkpack.augment.ops.reframe import in_parts
 from shrinkpack.augment.slow.step import SlowStep
-from shrinkpack.augment.transform import Augmentation, Operations, Transform
+from shrinkpack.augment.transform import Augmentation, Transform
 from shrinkpack.boxes import Boxes
 from shrinkpack.encoded import EncodedRows
 from shrinkpack.errors import ShrinkpackError, ShrinkpackWarning
@@ -26,57 +26,48 @@ from shrinkpack.loading.common.devices import CPU
 from shrinkpack.loading.common.draws import Draw, DrawnView, Span
 from shrinkpack.loading.common.memory import keep_freed_memory
 from shrinkpack.loading.common.prefetch import Job, prefetch
-from shrinkpack.loading.common.seeds import derive_seed
 from shrinkpack.loading.common.torch_threads import one_thread
-from shrinkpack.loading.drawing.views import View, Views
+from shrinkpack.loading.drawing.views import Views
 from shrinkpack.loading.rows.mapped import MappedSplit, encoded, parts_of
+from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Read, Reads, Rows, Shards, Tensors
 from shrinkpack.loading.rows.transfer import gather, transfer_to
 from shrinkpack.loading.slow.pool import usable_workers, worker_pool
-from shrinkpack.loading.slow.worker import Damage, Piece, StoredBatch, Work
+from shrinkpack.loading.slow.worker import Damage, Piece, StoredBatch, ViewToMake, Work
 
 
-class SlowViews(Views):
-    """Nothing can be drawn ahead, since what follows a slow step depends on its result. `batch` has a first sample."""
+class SlowStage:
+    """`views` are those of each bucket. With `may_keep_sizes`, the samples of a batch may end with different sizes."""
 
-    def __init__(self, composes: Sequence[Compose], batch: BatchSpec, bucket: Size | None, *, draw_alike: bool) -> None:
-        super().__init__([_UnknownView(compose, batch) for compose in composes])
-        self.bucket = bucket
-        self.draw_alike = draw_alike
-
-    def draw(self, draw: Draw, seed: int, boxes: Boxes | None = None) -> Draw:
-        nothing = Augmentation(Operations(), self.each[0].batch)
-        return replace(draw, views=(DrawnView(nothing, boxes=boxes),), bucket=self.bucket)
+    def __init__(
+        self,
+        views: Mapping[Size | None, Views],
+        mapped: MappedSplit,
+        sizes: RowSizes,
+        workers: int,
+        *,
+        may_keep_sizes: bool,
+    ) -> None:
+        self._views = next(iter(views.values()))
+        self._mapped = mapped
+        self._sizes = sizes
+        self._workers = usable_workers(workers)
+        self._ahead = self._workers + max(self._workers // 2, 2) if self._workers else 0  # batches under way
+        self._device = self._views.each[0].batch.device
+        steps = {bucket: [in_parts(view.compose.transforms) for view in own.each] for bucket, own in views.items()}
+        self._work = Work(steps, kernels.enabled, may_keep_sizes)
+        every = (step for view in self._views.each for step in view.compose.walk())
+        self._slow_steps = [step for step in every if isinstance(step, SlowStep)]
 
     def refuse_what_cannot_follow(self, boxes: Boxes | None) -> None:
         """Try each slow step now, so that one which seldom runs does not stop an epoch later."""
-        for view in self.each:
+        for view in self._views.each:
             batch = replace(view.batch, device=CPU, boxes=boxes)
             for step in view.compose.walk():
                 if isinstance(step, SlowStep):
                     step.after(batch)
                 elif isinstance(step, ToTensor | Normalize):
                     batch = replace(batch, scaled=True)
-
-
-class _UnknownView(View):
-    def _most_values(self) -> None:
-        return None
-
-
-class SlowStage:
-    """`views` are those of each bucket. With `may_keep_sizes`, the samples of a batch may end with different sizes."""
-
-    def __init__(self, views: Sequence[SlowViews], mapped: MappedSplit, workers: int, *, may_keep_sizes: bool) -> None:
-        self._views = views[0]
-        self._mapped = mapped
-        self._workers = usable_workers(workers)
-        self._ahead = self._workers and self._workers + max(self._workers // 2, 2)  # These many batches are under way.
-        self._device = views[0].each[0].batch.device
-        steps = {each.bucket: Work.steps_of([view.compose for view in each.each]) for each in views}
-        self._work = Work(steps, replace(views[0].each[0].batch, device=CPU), kernels.enabled, may_keep_sizes)
-        every = (step for view in views[0].each for step in view.compose.walk())
-        self._slow_steps = [step for step in every if isinstance(step, SlowStep)]
 
     @property
     def reason(self) -> str:
@@ -115,14 +106,15 @@ class SlowStage:
             ) from error
 
     def _stored(self, span: Span, rows: Rows) -> StoredBatch:
-        boxes = span.draw.views[0].boxes
-        numbers = [0 if self._views.draw_alike else number for number in range(len(self._views.each))]
-        return StoredBatch(
-            _gathered(span, rows),
-            None if boxes is None else boxes.of_samples(np.arange(span.start, span.stop)),
-            span.draw.bucket,
-            [derive_seed(span.draw.seed, span.start, number) for number in numbers],
-        )
+        samples, views = np.arange(span.start, span.stop), []
+        for number, view in enumerate(span.draw.views):
+            assert view.augmentation
+            spec = replace(view.augmentation.batch.of_samples(samples), device=CPU)
+            crops = [crop.only(samples) for crop in view.crops] if isinstance(view.crops, list) else None
+            views.append(ViewToMake(spec, crops, self._views.seed(span.draw, number, span.start)))
+        is_encoded = any(field.encoding for field in rows.fields.values())
+        sizes = self._sizes.of(span.rows).tolist() if is_encoded else []
+        return StoredBatch(_gathered(span, rows), sizes, span.draw.bucket, views)
 
     def _reads(self, span: Span, views: Sequence[Sequence[Piece]]) -> Iterator[Read]:
         """Yield a read with a draw of its own for the batch, or for each sample if they differ in size."""
@@ -168,9 +160,15 @@ def _described(step: SlowStep) -> str:
 def _gathered(span: Span, rows: Rows) -> Mapping[str, NDArray[Any] | EncodedRows]:
     """Return the rows of a span. Encoded ones stay files, which are quicker to send."""
     if not isinstance(rows, Shards):
-        chosen = slice(None) if rows.numbers is None else rows.numbers[span.start : span.stop].numpy()
-        return {name: column.numpy()[chosen] for name, column in rows.columns.items()}
-    dense = {name: field.empty(span.length) for name, field in rows.fields.items() if not field.encoding}
+        assert rows.numbers is not None
+        columns = {name: x.numpy() for name, x in rows.columns.items()}
+        rows = Shards(rows.fields, [columns], np.zeros(1, np.int64), rows.numbers.numpy(), is_mapped=False)
+    windows = span.draw.windows
+    dense = {
+        name: (field.resized(windows.size) if windows else field).empty(span.length)
+        for name, field in rows.fields.items()
+        if not field.encoding
+    }
     gather(span, rows, dense)
     numbers = rows.numbers[span.start : span.stop]
     shards = parts_of(numbers, rows.offsets)

@@ -4,7 +4,7 @@ The batched steps on the way run in the CPU kernel. What a batch gets depends on
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +15,12 @@ from torch import Generator, Tensor
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec, Block
 from shrinkpack.augment.compose import runs_apart, steps_to_one_size
+from shrinkpack.augment.crops import ResizedCrop
 from shrinkpack.augment.draws import seeds
-from shrinkpack.augment.ops.reframe import ends_with_any_size, in_parts
+from shrinkpack.augment.ops.reframe import ends_with_any_size
 from shrinkpack.augment.pixels import holds
 from shrinkpack.augment.samples import Samples
 from shrinkpack.augment.transform import Augmentation, Opaque, Transform
-from shrinkpack.boxes import Boxes
 from shrinkpack.encoded import DamagedRowError, EncodedRows
 from shrinkpack.fields import Field, Size
 from shrinkpack.loading.backends.backend import Target
@@ -30,18 +30,25 @@ from shrinkpack.loading.casting import Cast
 from shrinkpack.loading.common.devices import CPU
 from shrinkpack.loading.common.draws import Draw, DrawnView, Span
 from shrinkpack.loading.common.torch_threads import one_thread
+from shrinkpack.loading.decode.cropping import ThreadMemory, ViewCrops
 from shrinkpack.loading.rows.source import Read, Tensors
 
 Arrays = Mapping[str, NDArray[Any]]
 
 
+class ViewToMake(NamedTuple):
+    spec: BatchSpec
+    crops: list[ResizedCrop] | None  # These bring encoded rows to one size, if the pipeline starts with such crops.
+    seed: int
+
+
 class StoredBatch(NamedTuple):
-    """This is one batch as it is stored, with a seed for each view."""
+    """`sizes` has the height and the width of each sample, if they are encoded."""
 
     rows: Mapping[str, NDArray[Any] | EncodedRows]
-    boxes: Boxes | None
+    sizes: list[list[int]]
     bucket: Size | None
-    seeds: Sequence[int]
+    views: Sequence[ViewToMake]
 
 
 class Piece(NamedTuple):
@@ -63,32 +70,16 @@ class Work:
     """This is all that a worker needs besides its jobs. `steps` has those of each view, for each bucket."""
 
     steps: Mapping[Size | None, Sequence[Sequence[Transform]]]
-    spec: BatchSpec
     uses_kernel: bool
     may_keep_sizes: bool
 
-    @staticmethod
-    def steps_of(composes: Sequence[Compose]) -> list[list[Transform]]:
-        return [in_parts(compose.transforms) for compose in composes]
-
-    def __call__(self, job: StoredBatch) -> list[list[Piece]] | Damage:
+    def __call__(self, batch: StoredBatch) -> list[list[Piece]] | Damage:
         """Return each view as one piece, or as a piece for each sample if they keep sizes of their own."""
-        rows: dict[str, Any] = {}
-        for name, stored in job.rows.items():
-            if not isinstance(stored, EncodedRows):
-                rows[name] = torch.from_numpy(stored)
-                continue
-            rows[name] = []
-            for at in range(len(stored)):
-                try:
-                    rows[name].append(torch.from_numpy(np.require(stored[at], requirements="W")))
-                except DamagedRowError as error:
-                    return Damage(at, error)
-        views = list(zip(self.steps[job.bucket], job.seeds, strict=True))
         with one_thread(), torch.no_grad():
-            samples = Samples.of(rows, replace(self.spec, boxes=job.boxes))
-            copies = [*(_copied(samples) for _ in views[1:]), samples]
-            return [self._view(copy, steps, seed) for copy, (steps, seed) in zip(copies, views, strict=True)]
+            if isinstance(decoded := _decoded(batch), Damage):
+                return decoded
+            views = zip(decoded, self.steps[batch.bucket], batch.views, strict=True)
+            return [self._view(samples, steps, view.seed) for samples, steps, view in views]
 
     def _view(self, samples: Samples, steps: Sequence[Transform], seed: int) -> list[Piece]:
         generator, done = Generator().manual_seed(seed), 0
@@ -133,11 +124,38 @@ def _contiguous(x: Tensor) -> Tensor:
     return x if x.is_contiguous() else torch.from_numpy(np.ascontiguousarray(x.numpy()))
 
 
-def _copied(samples: Samples) -> Samples:
-    copies = {
-        n: x.clone() if isinstance(x, Tensor) else [each.clone() for each in x] for n, x in samples.tensors.items()
-    }
-    return replace(samples, tensors=copies)
+def _decoded(batch: StoredBatch) -> list[Samples] | Damage:
+    """Return the samples of each view. The first has the batch's own arrays, and each further one has copies."""
+    files = {name: rows for name, rows in batch.rows.items() if isinstance(rows, EncodedRows)}
+    each: list[dict[str, Any]] = []
+    for number, view in enumerate(batch.views):
+        rows = {name: x.copy() if number else x for name, x in batch.rows.items() if name not in files}
+        each.append(
+            rows | {name: view.spec.fields[name].empty(len(batch.sizes)) if view.crops else [] for name in files}
+        )
+    croppings = [
+        ViewCrops(None, view.crops, slice(None), {name: rows[name] for name in files})
+        for view, rows in zip(batch.views, each, strict=True)
+    ]
+    memory, takes_rgbx = ThreadMemory(), all(cropping.takes_rgbx for cropping in croppings)
+    for at, size in enumerate(batch.sizes):
+        try:
+            sample = {name: memory.decode(rows, name, at, size, takes_rgbx) for name, rows in files.items()}
+        except DamagedRowError as error:
+            return Damage(at, error)
+        for view, rows, cropping in zip(batch.views, each, croppings, strict=True):
+            if view.crops:
+                cropping.apply(sample, at, memory)
+                continue
+            for name, pixels in sample.items():
+                is_own = rows is each[0] and pixels.flags.writeable
+                rows[name].append(torch.from_numpy(pixels if is_own else pixels.copy("K")))
+    return [_as_samples(rows, view.spec) for view, rows in zip(batch.views, each, strict=True)]
+
+
+def _as_samples(rows: Mapping[str, Any], spec: BatchSpec) -> Samples:
+    tensors = {name: torch.from_numpy(x) if isinstance(x, np.ndarray) else x for name, x in rows.items()}
+    return Samples.of({name: tensors[name] for name in spec.fields}, spec)
 
 
 def _to_send(samples: Samples) -> Arrays:
