@@ -492,20 +492,12 @@ def test_the_manual_and_the_source_know_the_same_kinds():
         assert dict(re.findall(r"^- `(\w+)`: (.*)$", section, re.M)) == lines
 
     # The checks of scan and verify's faults are their results, and have their own pages.
-    folders = (
-        "sources",
-        "labels",
-        "packing",
-        "precomputing",
-        "safeguards",
-        "exporting",
-        "commands",
-        "workers",
-        "oddities",
-    )
+    folders = ("sources", "labels", "packing", "safeguards", "exporting", "commands", "workers", "oddities")
     paths = [path for folder in folders for path in (ROOT / "src/shrinkpack" / folder).rglob("*.py")]
     code = "".join(path.read_text() for path in [*paths, *(ROOT / "src/shrinkpack").glob("[!f]*.py")])
     raised = re.findall(r'(?:\.warn|Problem|doubt)\(\s*"(\w+)"|yield "(\w+_masks?|mask_ids)"|"(\w+)": _Oddity', code)
     assert set(map("".join, raised)) <= FINDINGS.keys()
-    code += "".join(path.read_text() for path in (ROOT / "src/shrinkpack/scanning").glob("*.py"))
+    code += "".join(
+        path.read_text() for name in ("scanning", "precomputing") for path in ROOT.glob(f"src/*/{name}/*.py")
+    )
     assert not [kind for kind in FINDINGS if f'"{kind}"' not in code]

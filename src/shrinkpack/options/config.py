@@ -39,7 +39,7 @@ def _load(path: str) -> dict[str, Any]:
                 data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise UsageError(f"{path}: a config file may hold at most 1 MiB. Is this the right file?")
-        text = decode_text(data, path)
+        text = decode_text(data, path, "utf-8")
         if _DEEP_KEY.search(text):
             raise UsageError(f"{path}: a key has over 100 parts, and no option has over 3. Is this the right file?")
         return tomllib.loads(text)
