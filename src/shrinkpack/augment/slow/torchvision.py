@@ -132,7 +132,7 @@ class SampleStep(ImageStep):
         if not isinstance(results, list | tuple) or len(results) != len(arguments):
             raise UsageError(f"{self!r} was given {len(arguments)} arguments, and must return as many.")
         results = list(results)
-        target = None if sample.boxes is None else results.pop(1)
+        target = {} if sample.boxes is None else results.pop(1)
         tensors = {
             name: self.result(result, part, batch, name)
             for (name, part), result in zip(parts.items(), results, strict=False)

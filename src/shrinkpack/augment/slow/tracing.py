@@ -38,9 +38,9 @@ def followed(
         sizes: The size of the image before it, and after it.
     """
     before = boxes.only(kept)
+    matrix: Floats = np.eye(3)
     if traced is None:
-        is_still = sizes[0] == sizes[1] and np.allclose(corners, before.corners, atol=0.01)
-        matrix, is_exact = np.eye(3), is_still
+        is_exact = sizes[0] == sizes[1] and np.allclose(corners, before.corners, atol=0.01)
     else:
         matrix, is_exact = _fitted(tracers(sizes[0]), traced)
     keypoints = np.concatenate([points, before.keypoints[..., 2:]], 2)

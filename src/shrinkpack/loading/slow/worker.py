@@ -129,7 +129,7 @@ def _decoded(batch: StoredBatch) -> list[Samples] | Damage:
     files = {name: rows for name, rows in batch.rows.items() if isinstance(rows, EncodedRows)}
     each: list[dict[str, Any]] = []
     for number, view in enumerate(batch.views):
-        rows = {name: x.copy() if number else x for name, x in batch.rows.items() if name not in files}
+        rows: dict[str, Any] = {name: x.copy() if number else x for name, x in batch.rows.items() if name not in files}
         each.append(
             rows | {name: view.spec.fields[name].empty(len(batch.sizes)) if view.crops else [] for name in files}
         )
