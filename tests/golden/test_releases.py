@@ -40,10 +40,12 @@ def test_an_old_pack_opens_whole(stored, name):
 
 # An array's rows are known by its file's inode and times, which no copy has.
 @each_release_of({name: case for name, case in cases.PACKS.items() if name != "arrays"})
-def test_an_old_pack_decodes_only_what_was_added(stored, name, tmp_path):
+def test_an_old_pack_is_up_to_date_and_decodes_only_what_was_added(stored, name, tmp_path, monkeypatch):
+    monkeypatch.setattr("shrinkpack.packing.sharding.SHARD_ROWS", 4)  # The packs were recorded with small shards.
     for part in (name, "jpeg-files"):
         shutil.copytree(stored / part, tmp_path / part)
-    assert cases.pack(tmp_path, name).decoded == 0
+    unchanged = cases.pack(tmp_path, name)
+    assert (unchanged.decoded, unchanged.changed) == (0, False), unchanged.reasons
     assert cases.pack(tmp_path, name, count=cases.SAMPLES + 1).decoded == 1
     old_classes, old_samples = torch.load(stored / f"{name}.contents.pt")
     classes, samples = cases.contents(tmp_path / name)

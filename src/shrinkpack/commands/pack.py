@@ -115,9 +115,10 @@ def _open(
     settings = resolve_settings(options, previous, storage)
     source = open_source(settings.options)
     has_had_none = settings.reference is not None and not settings.reference.boxes
-    if has_had_none or options.given & {"boxes", "augment", "stratify"} or not source.side.tree:
+    if has_had_none or options.given & {"boxes", "augment", "stratify"}:
         return settings, source
-    if not (found := find_detection(source.side.tree, settings.options)):
+    tree = source.side.tree
+    if not (tree and tree.listing.others and (found := find_detection(tree, settings.options))):
         return settings, source
     if not previous:
         message = f"This is the {found.name} layout, so it is read with {shlex.join(flags(found.options))}."

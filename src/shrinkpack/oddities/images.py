@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from shrinkpack.errors import Problem, some
+from shrinkpack.fields import Kind
 from shrinkpack.findings import doubt
 from shrinkpack.imaging.spec import Header, MaskIds, Notes, PixelSpec
 from shrinkpack.inventory import Inventory
@@ -106,11 +108,15 @@ class DecodeWarnings:
     """This gathers the oddities of samples. With `is_partial`, it sees only a few of the samples."""
 
     def __init__(self, inventory: Inventory, *, is_partial: bool = False) -> None:
-        self.masks = MaskSummary(inventory, is_partial)
+        self._inventory, self._is_partial = inventory, is_partial
         self.count = 0
         self._paths: defaultdict[str, list[str]] = defaultdict(list)
         self._deep = 0
         self._bits = 8
+
+    @cached_property
+    def masks(self) -> MaskSummary:
+        return MaskSummary(self._inventory, self._is_partial)
 
     def add(self, path: str, oddities: Oddities | None) -> None:
         self.count += 1
@@ -134,5 +140,7 @@ class DecodeWarnings:
                 paths.sort()
                 message = f"{len(paths):,} of the images ({some(paths, 2)}) {words}."
                 problems.append(doubt(kind, paths, message, **remedy))
-        # JPEG explains whatever is odd about the ids.
-        return problems if "lossy_mask" in self._paths else [*problems, *self.masks.problems()]
+        has_masks = Kind.MASK in self._inventory.kinds.values()
+        if has_masks and "lossy_mask" not in self._paths:  # JPEG would explain whatever is odd about the ids.
+            problems += self.masks.problems()
+        return problems

@@ -102,7 +102,7 @@ def _task_for(plan: ShardPlan, cache: RowCache, encoder: LabelEncoder) -> ShardT
         forms=list(forms),
         form_of_row=form_of_row,
         moments={},
-        columns=column_values(plan.samples, encoder.columns) or None,
+        columns=column_values(plan.samples, encoder.columns) if encoder.columns else None,
         originals=encoder.originals(plan.samples),
     )
     labels = encoder.tensors(plan.samples)
