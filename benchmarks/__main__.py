@@ -1,7 +1,7 @@
 """The two main benchmarks, as `make bench` runs them: packing, then loading.
 
-The others are run by name: gpu, gpu_photos, traffic, recipes, photos, policies, sampling, detection, agreement,
-sources, streaming, checksums, copies, precompute, story, large, scale and accuracy. `python -m benchmarks.peers`
+The others are run by name: gpu, gpu_photos, traffic, recipes, photos, policies, sampling, detection, pasted,
+agreement, sources, streaming, checksums, copies, precompute, story, large, scale and accuracy. `python -m benchmarks.peers`
 installs the heavy peers.
 """
 

@@ -10,6 +10,8 @@ import pytest
 # The threads of torch and numpy otherwise wait by spinning, on the cores that the other test processes need.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Importing Albumentations otherwise asks the network for a newer version.
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
 import torch
 

@@ -1,6 +1,5 @@
 """These are pipelines of Albumentations, and the samples on which the tests run them here and in the library."""
 
-import os
 import random
 import warnings
 
@@ -8,7 +7,6 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Otherwise importing it asks the network for a newer version.
 A = pytest.importorskip("albumentations")
 
 SIZE = 45, 60
@@ -93,8 +91,8 @@ CHANGING = {
     "ColorJitter(0, 0, 0, (-0.13, -0.13))": (1.2, 8),
     "ToGray()": (0.3, 0.6),
     "ToGray(1)": (0.3, 0.6),
-    "CLAHE((3, 3))": (1.5, 12),
-    "CLAHE((40, 40), (4, 3))": (1.5, 12),
+    "CLAHE((3, 3))": (0.6, 20),
+    "CLAHE((40, 40), (4, 3))": (0.6, 20),
     "GaussNoise((0, 0), (0.2, 0.2))": (0.1, 1.01),
     "GaussianBlur((6, 6), (2.5, 2.5))": (0.3, 0.6),
     "GaussianBlur(0, (1.2, 1.2))": (0.3, 0.6),

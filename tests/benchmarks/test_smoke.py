@@ -18,6 +18,7 @@ from benchmarks import (
     large,
     loading,
     packing,
+    pasted,
     photos,
     policies,
     precompute,
@@ -83,6 +84,11 @@ def test_copies(tmp_path):
     copies.main(["--work", str(tmp_path), "--cases", "tiny", "--images", "40", "--repeats", "1"])
     first, idle = rows(tmp_path, "copies").values()
     assert first["value"] > idle["value"] == 0
+
+
+def test_pasted(tmp_path, inline):
+    pasted.main(["--work", str(tmp_path), "--images", "3", *BRIEFLY])
+    assert all(rows(tmp_path, f"pasted-{key}")["Albumentations"]["ratio"] > 0 for key in ("photos", "xrays"))
 
 
 def test_detection(tmp_path):

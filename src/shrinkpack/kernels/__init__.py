@@ -1,4 +1,4 @@
-"""The compiled kernels, whose source is in c/ and cuda/. This is the one place that says whether they may be used.
+"""The compiled kernels have their source in c/ and cuda/. This is the one place that says whether they may be used.
 
 They only make things faster. Each has a plain reference, which runs wherever they cannot.
 """
@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Literal
 
 
 def setting() -> Literal["on", "off", "cuda-on-cpu"]:
-    """What SHRINKPACK_KERNELS says."""
+    """Return what the environment variable SHRINKPACK_KERNELS asks for."""
     value = os.environ.get("SHRINKPACK_KERNELS", "").strip().lower()
-    return "off" if value in ("0", "false", "no", "off") else "cuda-on-cpu" if value == "cuda-on-cpu" else "on"
+    if value in ("0", "false", "no", "off"):
+        return "off"
+    return "cuda-on-cpu" if value == "cuda-on-cpu" else "on"
 
 
-# These three are about the C extension.
+# `enabled`, `description` and `native` are about the C extension alone.
 enabled = False
 if setting() == "off":
     description = "off, by SHRINKPACK_KERNELS"

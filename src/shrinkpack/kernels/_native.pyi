@@ -1,4 +1,4 @@
-"""The functions of c/module.c. Every array must be contiguous. Whatever does not fit raises ValueError."""
+"""These are the functions of c/module.c. Every array must be contiguous. Whatever does not fit raises ValueError."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ class Program: ...
 class Pool: ...
 
 def use(widest: bool, /) -> str:
-    """Choose the widest vectors that this processor has, or else those that all have. Returns their name."""
+    """Choose the widest vectors that this processor has, or else those that all have, and return their name."""
 
 def read_png(
     pieces: Iterable[bytes],
@@ -49,13 +49,13 @@ def program(
     conversion: Conversion | None,
     /,
 ) -> Program:
-    """What to make of each sample's int64 row, counted through the shards. With no conversion, a copy.
+    """Make a program for the samples at these int64 rows, counted through the shards. With no conversion, it copies.
 
     With no rows, row i of each job's output comes from row i of the shards.
     """
 
 def pool(helpers: int, /) -> Pool:
-    """A queue of jobs. Its threads start when they are needed, and end with it."""
+    """Make a queue of jobs. Its threads start when they are needed, and end with it."""
 
 def submit(pool: Pool, program: Program, first: int, out: NDArray[Any], /) -> None:
     """Queue the filling of `out` with the samples from `first` on."""

@@ -1,4 +1,4 @@
-/* The same vector code in 32 bytes. module.c calls it only on a processor that has AVX2 and FMA. */
+/* This file compiles the vector code for 32 bytes. module.c calls it only on a processor that has AVX2 and FMA. */
 
 #include "kernels.h"
 

@@ -1,4 +1,4 @@
-/* The vector code in 16 bytes: SSE2 on x86-64 and NEON on Arm, which every such processor has. */
+/* This file compiles the vector code for 16 bytes: SSE2 on x86-64 and NEON on Arm, which every such processor has. */
 
 #include "kernels.h"
 

@@ -1,9 +1,9 @@
-/* Gaussian blur, down and then across, two rows at a time. The reference is augment/ops/blur.py. */
+/* A Gaussian blur goes down and then across, two rows at a time. The reference is augment/ops/blur.py. */
 #pragma once
 
 #include "geometry.h"
 
-/* Each sample takes only the taps that its own sigma needs. Returns how many on either side of the middle. */
+/* Each sample takes only the taps that its own sigma needs. Returns how many lie on either side of the middle. */
 static Index weigh_taps(float sigma, Index most, float gain, float *weights) {
     float reach = sigma * BLUR_REACH;
     Index radius = reach < most ? (Index)reach : most;
@@ -16,7 +16,7 @@ static Index weigh_taps(float sigma, Index most, float gain, float *weights) {
 /* In both directions, taps k and -k have one weight, so their values are added first. Each loop reads and writes up to
  * a vector past the end of a row. */
 
-/* Two rows at once, since the values of one are those of the other a tap later. */
+/* Blurs two rows at once, since the values of one are those of the other a tap later. */
 INLINE void blur_down(const float *const *rows, const float *weights, Index radius, Index x, int count, float *out[2]) {
     Floats upper[2], lower[2], above[2], below[2];
     UNROLL for (int j = 0; j < count; j++) {

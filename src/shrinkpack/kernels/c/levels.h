@@ -1,5 +1,5 @@
-/* The steps of the augmentation policies, on values from 0 to 1. The references are levels.py and policies.py in
- * augment/ops/. */
+/* These are the steps of the augmentation policies, which take values from 0 to 1. The references are levels.py and
+ * policies.py in augment/ops/. */
 #pragma once
 
 #include "sample.h"
@@ -25,7 +25,7 @@ static Status permute(Sample *sample, const float *sources) {
     return DONE;
 }
 
-/* From 0 to `most`. NaN becomes 0. */
+/* Rounds down to a whole number from 0 to `most`. NaN becomes 0. */
 INLINE Ints step_of(Floats v, float most) { return truncated(lesser(all(most), where(v > 0, v, all(0)))); }
 
 /* `steps` is a gain and an offset that give the number of a value's step, the last number, and a step's height. */
@@ -68,12 +68,13 @@ static Status equalize(Sample *s) {
         for (int level = 0; level < 256; below += counts[0][level++])
             table[level] = (step ? MIN(below / step, 255) : (uint32_t)level) * (1.0f / 255);
         for (Index i = 0; i < count; i++) plane[i] = table[READ(int32_t, plane + i)];
-        store(plane + count, all(0)); /* whole numbers are denormal as floats, and would slow the next step */
+        store(plane + count, all(0)); /* Whole numbers are denormal floats, which would slow the next step. */
     }
     return DONE;
 }
 
-/* Away from, or towards, a mean of 3 x 3 pixels in which the middle counts five times. The border stays. */
+/* Moves each pixel away from, or towards, a mean of 3 x 3 pixels in which the middle counts five times. The border
+ * stays. */
 static Status sharpen(Sample *sample, float factor) {
     Index height = sample->height, width = sample->width;
     if (height < 3 || width < 3) return DONE;
@@ -98,8 +99,8 @@ static Status sharpen(Sample *sample, float factor) {
     return DONE;
 }
 
-/* For AugMix. KEEP sets the sample aside, and starts a weighted sum with it. Each MIX adds the sample to the sum, and
- * then goes back to the one that was kept or, if it is the last, on with the sum. */
+/* This serves AugMix. KEEP sets the sample aside, and starts a weighted sum with it. Each MIX adds the sample to the
+ * sum, and then goes back to the one that was kept or, if it is the last, on with the sum. */
 static Status mix(Sample *s, float weight, bool is_first, bool is_last) {
     TRY(make_upright(s));
     if (is_first) s->kept = (Shape){s->channels, s->height, s->width};

@@ -1,4 +1,4 @@
-/* Gaussian noise, and erasing, which may fill with it. The reference is augment/ops/noise.py. */
+/* This file has Gaussian noise, and erasing, which may fill with it. The reference is augment/ops/noise.py. */
 #pragma once
 
 #include "sample.h"
@@ -9,9 +9,9 @@ INLINE Bits scramble(Bits bits) {
     return bits ^ bits >> 16;
 }
 
-/* The sine of angles for which 2^32 is a whole turn. */
+/* Returns the sine of angles for which 2^32 is a whole turn. */
 INLINE Floats sine(Bits angle) {
-    Bits is_behind = (Bits)((Ints)(angle + (1u << 30)) >> 31); /* more than a quarter turn from 0, either way */
+    Bits is_behind = (Bits)((Ints)(angle + (1u << 30)) >> 31); /* It is over a quarter turn from 0. */
     Ints folded = (Ints)((angle & ~is_behind) | (((1u << 31) - angle) & is_behind));
     Floats x = to_floats(folded) * (3.14159265f * 0x1p-31f), square = x * x;
     static const float SERIES[] = {-1.0f / 39916800, 1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6, 1};
@@ -20,7 +20,7 @@ INLINE Floats sine(Bits angle) {
     return sum * x;
 }
 
-/* The values from `first` on of the standard normal noise that a key gives to a sample of `count` values. */
+/* Returns the values from `first` on of the standard normal noise that a key gives to a sample of `count` values. */
 INLINE Floats noise(uint32_t key, Index first, Index count) {
     int32_t half = (count + 1) / 2;
     Ints place = truncated(lane_numbers()) + (int32_t)first, is_cosine = place < half;

@@ -1,19 +1,18 @@
-/* From a PNG's inflated rows to its pixels, or straight to the means of boxes of them.
+/* This file turns a PNG's inflated rows into its pixels, or straight into the means of boxes of them.
  *
- * A filter predicts each byte from those to its left, above and above left, so one row cannot be vectorised. A band
- * of rows can, with one row in each lane: each row runs a little behind the one above, and so finds the byte above it
- * in the next lane of an earlier step. Each band is reduced while it is in the cache, and the whole image is never
- * held.
+ * A filter predicts each byte from those to its left, above and above left, so one row cannot be vectorised. A band of
+ * rows can, with one row in each lane: each row runs a little behind the one above, and so finds the byte above it in
+ * the next lane of an earlier step. Each band is reduced while it is in the cache, and the whole image is never held.
  *
- * The reference is imaging/decoders/png.py followed by Pillow's paste, convert and reduce. The bytes are the same.
- */
+ * The reference is imaging/decoders/png.py followed by Pillow's paste, convert and reduce. The bytes are the same. */
 #pragma once
 
 #include "vectors.h"
 
 enum { FILTER_SUB = 1, FILTER_UP, FILTER_AVERAGE, FILTER_PAETH };
 
-/* The bytes by which a row runs behind the one above. With only one, each step would wait for the change of lanes. */
+/* Returns the bytes by which a row runs behind the one above. With only one, each step would wait for the change of
+ * lanes. */
 INLINE Index lag(Index pixel) { return MAX(pixel, 2); }
 
 /* A band has WIDTH rows after the last row of the band before. Each has a margin on both sides for the lanes that
@@ -62,7 +61,7 @@ INLINE void unfilter_band(const Png *png, Index pixel, bool plain) {
 
 INLINE uint16_t big_endian(const uint8_t *row, Index i) { return __builtin_bswap16(READ(uint16_t, row + 2 * i)); }
 
-/* Each value / 257, rounded, without leaving 16 bits. Returns the largest value that is not alpha. */
+/* Divides each value by 257, rounded, without leaving 16 bits. Returns the largest value that is not alpha. */
 static uint16_t narrow_row(const uint8_t *row, uint8_t *levels, Index count, bool has_alpha) {
     Words peaks = {0}, is_colour = (Words)((Pairs){0} + (UINT64_MAX >> 16 * has_alpha)), places;
     for (int i = 0; i < WIDTH / 2; i++) places[i] = i;
@@ -71,7 +70,7 @@ static uint16_t narrow_row(const uint8_t *row, uint8_t *levels, Index count, boo
         values = values << 8 | values >> 8;
         if (i + WIDTH / 2 > count) values &= (Words)(places < (uint16_t)(count - i));
         peaks += word_excess(values & is_colour, peaks);
-        values = ~word_excess(~values, (Words){0} + 128); /* plus 128, but at most 65535 */
+        values = ~word_excess(~values, (Words){0} + 128); /* This adds 128, up to 65535. */
         HalfBytes narrowed = __builtin_convertvector((values - (values >> 8)) >> 8, HalfBytes);
         memcpy(levels + i, &narrowed, sizeof narrowed);
     }
@@ -123,7 +122,7 @@ static void convert_row(Png *png, uint8_t *row) {
     if (from != row) memcpy(row, from, count);
 }
 
-/* The sums that one row of pixels has. */
+/* Returns how many sums one row of pixels has. */
 static Index columns_of(const Png *png) { return png->width * (png->channels == 1 ? 1 : png->bands); }
 
 /* Adds some rows of the band to the sum of each column. A band's levels add up within 16 bits. */
@@ -161,7 +160,7 @@ static void write_means(Png *png, Index rows) {
             uint64_t total = 0;
             for (Index i = 0; i < columns; i++) {
                 total += sums[i * step];
-                __asm__("" : "+r"(total)); /* stops the compiler from vectorising a loop too short to gain by it */
+                __asm__("" : "+r"(total)); /* This keeps so short a loop from being vectorised. */
             }
             if (png->wide)
                 ((float *)png->out)[at] = total * (1.0 / area);
@@ -209,7 +208,7 @@ static void finish_band(Png *png) {
 /* Takes the next inflated bytes, in pieces of any length. The caller frees `band`, `levels` and `sums`. */
 static Status feed_png(Png *png, const uint8_t *data, Index length) {
     if (!png->band) {
-        /* An odd number of cache lines, so that the rows of a band do not compete for the same few. */
+        /* The stride is an odd number of cache lines, so that the rows of a band do not compete for the same few. */
         png->stride = ROUND_UP(row_bytes(png) + 2 * margin(png) + 16, 64) | 64;
         png->band = calloc(WIDTH + 1, png->stride);
         png->levels = malloc(row_bytes(png) + WIDTH);

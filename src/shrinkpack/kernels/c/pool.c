@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* The output that a thread claims at once: some 30 microseconds of the lightest work. */
+/* A thread claims this much output at once, which is some 30 microseconds of the lightest work. */
 #define CLAIM_BYTES (1 << 18)
 
 typedef struct {
@@ -25,11 +25,11 @@ struct Pool {
     pid_t process;
     pthread_mutex_t lock;
     pthread_cond_t has_work, has_finished;
-    Job *jobs; /* the oldest first */
+    Job *jobs; /* The oldest comes first. */
     bool closing;
     Scratch scratch;
     int started, most;
-    int avoided; /* the core that the helpers keep off, or -1 */
+    int avoided; /* The helpers keep off this core, unless it is -1. */
     Helper helpers[];
 };
 
@@ -40,7 +40,8 @@ static Index claim_size(const Job *job) {
     return MAX(CLAIM_BYTES / job->program->out_bytes, job->program->meeting ? LEAST_MIXED : 1);
 }
 
-/* Does some of the oldest job that has samples left, and says whether there was one. The lock is held on both ends. */
+/* Does some of the oldest job that has samples left, and says whether there was one. The lock is held before and
+ * after. */
 static bool work(Pool *pool, Scratch *scratch) {
     Job *job = pool->jobs;
     while (job && job->claimed == job->count) job = job->next;

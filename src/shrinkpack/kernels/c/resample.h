@@ -1,14 +1,14 @@
-/* Pillow's resize of an 8-bit image, to the bit: across and then down, with weights of 22 bits and rounding after each.
+/* This file resizes an 8-bit image exactly as Pillow does: across and then down, with weights of 22 bits and rounding
+ * after each.
  *
- * Blending whole rows fills every lane. So to blend columns, each strip of WIDTH rows is transposed, and back again.
- */
+ * Blending whole rows fills every lane. So to blend columns, each strip of WIDTH rows is transposed, and back again. */
 #pragma once
 
 #include "vectors.h"
 
 typedef uint32_t Unsigned __attribute__((vector_size(WIDTH)));
 
-/* One output vector. `taps` is a row of the table, and the vectors that it names are `step` bytes apart. */
+/* Makes one output vector. `taps` is a row of the table, and the vectors that it names are `step` bytes apart. */
 INLINE Bytes blend_lines(const uint8_t *lines, Index step, const int32_t *taps) {
     Unsigned sums[4], result = {0};
     UNROLL for (int byte = 0; byte < 4; byte++) sums[byte] = result + (1 << 21);

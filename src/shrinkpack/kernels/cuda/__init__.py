@@ -1,1 +1,1 @@
-"""The CUDA kernels: their source, and compiling and launching it, on a GPU or on the CPU."""
+"""This package has the source of the CUDA kernels, and compiles and launches it on a GPU or on the CPU."""

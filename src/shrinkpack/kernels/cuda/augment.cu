@@ -1,9 +1,9 @@
-/* Gathers, augments and casts one field of a block of samples. It runs the instructions that the CPU kernel runs.
+/* These kernels gather, augment and cast one field of a block of samples. They run the instructions that the CPU kernel
+ * runs.
  *
  * `plan` works out the passes of each sample, once for many batches. `augment` then makes the same pass of every
  * sample, each with several blocks. A sample that has fewer passes is done sooner. A small sample has one block, which
- * makes all its passes in one launch.
- */
+ * makes all its passes in one launch. */
 
 #include "plan.cuh"
 #include "steps.cuh"
@@ -41,8 +41,7 @@ template <int C> DEVICE void scale(const Target &target, float (&v)[C][ROWS]) {
 
 /* Casts the values for the batch, or else keeps them as they are in a scratch image. Only the first `rows` count. */
 template <int C> DEVICE void write_out(int y, int x, int rows, float (&v)[C][ROWS]) {
-    const Target target =
-        work().target; /* a copy, since a store might be to shared memory for all the compiler knows */
+    const Target target = work().target; /* This is a copy, since any store might be to shared memory. */
     int at = y * target.row + x * target.column, type = target.type;
     scale(target, v);
     u32 items[C][ROWS];
@@ -59,7 +58,7 @@ template <int C> DEVICE void write_out(int y, int x, int rows, float (&v)[C][ROW
     put<u16>(target, at, rows, items);
 }
 
-/* The block's tile of pass `number`, in the channels that `open_work` was given. */
+/* Makes the block's tile of pass `number`, in the channels that `open_work` was given. */
 template <int C> DEVICE void make_tile(int number) {
     const Work &own = work();
     const Pass &pass = own.pass;
@@ -81,7 +80,7 @@ template <int C> DEVICE void make_tile(int number) {
     if (pass.measures) write_notes<C>(pass, own.channel, own.tile, own.program->tiles, notes_of(number));
 }
 
-/* The weights of all the resizings of a sample. */
+/* Works out the weights of all the resizes of a sample. */
 DEVICE void weigh_passes() {
     ROLLED for (int number = 0; number < work().pass_count; number++) {
         const Pass &pass = work().passes[number];

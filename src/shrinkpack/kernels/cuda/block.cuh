@@ -1,4 +1,4 @@
-/* How the threads of a block work together. */
+/* The threads of a block work together through what this file has. */
 #pragma once
 
 #include "program.cuh"
@@ -9,15 +9,15 @@ enum { ROWS = PIXEL_ROWS };
 
 #define EACH_VALUE(c, j) UNROLL for (int c = 0; c < C; c++) UNROLL for (int j = 0; j < ROWS; j++)
 
-/* The start of a block's shared memory. */
+/* A block's shared memory starts with this. */
 struct alignas(16) Shared {
-    float values[THREADS], parts[16]; /* for `over_block` */
+    float values[THREADS], parts[16]; /* `over_block` uses these. */
     union {
-        float seen[6][THREADS]; /* by each thread: a sum, or the least and the greatest value of each channel */
-        u32 counts[3][256];     /* of the levels in this tile */
+        float seen[6][THREADS]; /* Each thread keeps a sum, or each channel's least and greatest value. */
+        u32 counts[3][256];     /* These count the levels in this tile. */
     };
-    u32 tables[3][256]; /* what each level becomes */
-    u32 steps[4];       /* the count that raises a level by one */
+    u32 tables[3][256]; /* These say what each level becomes. */
+    u32 steps[4];       /* This count raises a level by one. */
     float low[4], gain[4];
 };
 

@@ -1,4 +1,4 @@
-"""Compiling a CUDA source, by NVRTC for a GPU or by a C++ compiler for the CPU. Results are kept on disk."""
+"""A CUDA source is compiled by NVRTC for a GPU, or by a C++ compiler for the CPU. The results are kept on disk."""
 
 import os
 import platform
@@ -32,7 +32,7 @@ class KernelError(RuntimeError):
 
 
 def checked(result: tuple[Any, ...]) -> Any:
-    """The value of a call to cuda-bindings, which returns its status first."""
+    """Return the value of a call to cuda-bindings, or raise if the status before it is an error."""
     status, *values = result
     if status:
         raise KernelError(f"CUDA reports {status.name}")
@@ -40,7 +40,7 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 
 def cubin(source: str, capability: tuple[int, int]) -> bytes:
-    """Machine code, which unlike PTX also loads under a driver that is older than NVRTC. This needs no GPU."""
+    """Compile to machine code, which unlike PTX also loads under a driver older than NVRTC. This needs no GPU."""
     try:
         from cuda.bindings import nvrtc
 
@@ -53,7 +53,7 @@ def cubin(source: str, capability: tuple[int, int]) -> bytes:
 
 
 def _how_to_get_nvrtc() -> str:
-    """torch brings cuda-bindings only on Linux, and only for some versions of itself and of Python."""
+    """Return the remedy. torch brings cuda-bindings only on Linux, and only in some versions."""
     import torch
 
     cuda = torch.version.cuda or "0"
@@ -65,7 +65,7 @@ def _how_to_get_nvrtc() -> str:
 
 
 def run_nvrtc(source: str, options: Sequence[str]) -> tuple[bytes, str]:
-    """The code, and what the compiler had to say."""
+    """Return the machine code, and what the compiler had to say."""
     from cuda.bindings import nvrtc
 
     texts, names = [path.read_bytes() for path in _HEADERS], [path.name.encode() for path in _HEADERS]
@@ -85,7 +85,7 @@ def run_nvrtc(source: str, options: Sequence[str]) -> tuple[bytes, str]:
 
 
 def cpu_library(source: str) -> bytes:
-    """A shared library whose `launch` runs the kernels. on_cpu.cuh describes it."""
+    """Compile to a shared library whose `launch` runs the kernels, as on_cpu.cuh describes."""
     options = [*CPU_OPTIONS, "-O2", "-shared", "-fPIC", "-fvisibility=hidden"]
 
     def build() -> bytes:
@@ -107,7 +107,10 @@ def run_cxx(arguments: Sequence[str | Path]) -> None:
 
 
 def _cached(source: str, settings: Sequence[object], build: Callable[[], bytes]) -> bytes:
-    """A file ends with its own digest, so that a damaged one is built again. The cache need not be writable."""
+    """Return a build from the cache, or make it and store it there if that can be written.
+
+    A file ends with its own digest, so that a damaged one is built again.
+    """
     texts = [path.read_bytes() for path in (FOLDER / source, *_HEADERS)]
     key = sha256(repr((texts, settings)).encode()).hexdigest()[:32]
     path = cache_folder() / "kernels" / f"{Path(source).stem}-{key}"

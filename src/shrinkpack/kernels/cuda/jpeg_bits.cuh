@@ -1,13 +1,13 @@
-/* Reading the Huffman codes of a JPEG file, from 32-bit words that have lost the file's stuffed zeros. */
+/* This file reads the Huffman codes of a JPEG file, from 32-bit words that have lost the file's stuffed zeros. */
 #pragma once
 
 #include "jpeg_header.cuh"
 
-/* The lookup for one table, which is built where it is used. It has the codes of up to QUICK bits ready. */
+/* The lookup for one table is built where it is used. It has the codes of up to QUICK bits ready. */
 template <int QUICK> struct Huffman {
-    u16 ready[1 << QUICK]; /* by the next bits: a code's length x 256 + its symbol, or 0 */
-    u16 ends[16];          /* for each length less 1, the first 16 bits that start a longer code */
-    u16 shifts[16];        /* what takes a code of that length to its place among the symbols */
+    u16 ready[1 << QUICK]; /* The next bits lead to a code's length x 256 + its symbol, or to 0. */
+    u16 ends[16];          /* For each length less 1, these 16 bits are the first to start a longer code. */
+    u16 shifts[16];        /* Each takes a code of that length to its place among the symbols. */
     u8 symbols[256];
 };
 
@@ -22,7 +22,7 @@ template <int QUICK> DEVICE void read_lengths(const u8 *counts, Huffman<QUICK> &
     ROLLED for (int i = 0; i < symbols; i++) table.symbols[i] = counts[16 + i];
 }
 
-/* The code that 16 bits start with, as in `ready`, if its length is from `shortest` to `longest`. */
+/* Returns the code that 16 bits start with, as in `ready`, if its length is from `shortest` to `longest`. */
 template <int QUICK> DEVICE int search(const Huffman<QUICK> &table, int bits, int shortest, int longest) {
     int length = shortest;
     UNROLL for (int i = shortest - 1; i < longest; i++) length += bits >= table.ends[i];
@@ -34,7 +34,7 @@ template <int QUICK> DEVICE void make_ready(Huffman<QUICK> &table, int entry) {
     table.ready[entry] = search(table, entry << (16 - QUICK), 1, QUICK);
 }
 
-/* It holds the word that it is in, and the next. */
+/* A reader holds the word that it is in, and the next. */
 struct BitReader {
     const u32 *words;
     u32 position, now, next;
@@ -54,7 +54,7 @@ DEVICE void skip(BitReader &bits, int count, u32 later) {
     bits.now = leaves_word ? bits.next : bits.now, bits.next = leaves_word ? later : bits.next;
 }
 
-/* A code, with the number that follows it. */
+/* This is a code, with the number that follows it. */
 struct Coded {
     int zeros, size, value;
     bool is_known;
@@ -73,10 +73,11 @@ template <int QUICK> DEVICE Coded read_coded(BitReader &bits, const Huffman<QUIC
 
 DEVICE bool ends_block(Coded coded) { return !coded.size && coded.zeros != 15; }
 
-/* The plane of an MCU's block. */
+/* Returns the plane of an MCU's block. */
 DEVICE int plane_of(int block, int luma_blocks) { return max(block + 1 - luma_blocks, 0); }
 
-/* All that is needed to start decoding at an MCU: the position of its first bit, and the DC value of each plane. */
+/* A mark has all that is needed to start decoding at an MCU: the position of its first bit, and the DC value of each
+ * plane. */
 struct Mark {
     u64 position : 28;
     i64 luma : 12, blue : 12, red : 12;
@@ -84,5 +85,6 @@ struct Mark {
 
 static_assert(sizeof(Mark) == 8, "see program.py");
 
-/* Where a file's coded bits are, once they are words. They start in the scan's header, before their old place. */
+/* Returns where a file's coded bits are, once they are words. They start in the scan's header, before their old
+ * place. */
 DEVICE i64 words_place(const Photo &photo) { return (photo.start + photo.scan - 4) & ~3; }

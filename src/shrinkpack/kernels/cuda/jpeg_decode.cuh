@@ -1,30 +1,30 @@
-/* Decoding a box of a marked file, with libjpeg-turbo's arithmetic, and so to Pillow's very pixels. */
+/* This file decodes a box of a marked file, with libjpeg-turbo's arithmetic, and so to Pillow's very pixels. */
 #pragma once
 
 #include "jpeg_bits.cuh"
 
-/* A box of one photo. loading/decode/cutting.py writes these. Places are in the scratch memory.
+/* This is a box of one photo. loading/decode/launches.py writes these. Places are in the scratch memory.
  *
  * Its left and its width are multiples of 4, so it may reach into the padding of the last MCU. */
 struct Box {
     i64 top, left, height, width;
     /* Luma and chroma go to three planes, which cover whole MCUs round the box and a pixel beyond it. */
     i64 planes, planes_top, planes_left, planes_height, planes_width;
-    i64 pixels; /* the box itself, channel by channel */
+    i64 pixels; /* The box itself lies here, channel by channel. */
 };
 
 struct DecodingTables {
     short coefficients[64][THREADS];
     Huffman<10> huffman[4];
     u8 quantisers[3][64];
-    u8 places[64]; /* of the coefficients in a block, in the order in which they are coded */
+    u8 places[64]; /* The coefficients go to these places in a block, in the order of their codes. */
 };
 
 static_assert(sizeof(DecodingTables) == DECODING_SHARED_BYTES, "see program.py");
 
 /* Coefficients are coded along the diagonals, up and down in turn. */
 DEVICE int zigzag_number(int y, int x) {
-    bool is_late = y + x > 7; /* and so the mirror image of an early one */
+    bool is_late = y + x > 7; /* A late diagonal is the mirror image of an early one. */
     if (is_late) y = 7 - y, x = 7 - x;
     int diagonal = y + x, number = diagonal * (diagonal + 1) / 2 + (diagonal % 2 ? y : x);
     return is_late ? 63 - number : number;
@@ -43,8 +43,8 @@ DEVICE void build_tables(const u8 *file, const Photo &photo, DecodingTables &tab
     __syncthreads();
 }
 
-/* The inverse DCT of Loeffler, Ligtenberg and Moschytz, with libjpeg's constants of 13 bits and its rounding. The sums
- * are unsigned, since they may wrap on their way to a result that fits. */
+/* This is the inverse DCT of Loeffler, Ligtenberg and Moschytz, with libjpeg's constants of 13 bits and its rounding.
+ * The sums are unsigned, since they may wrap on their way to a result that fits. */
 template <int STEP, int SHIFT> DEVICE void inverse_dct(int *values) {
     u32 in[8];
     UNROLL for (int i = 0; i < 8; i++) in[i] = values[i * STEP];
@@ -112,8 +112,8 @@ DEVICE void decode_run(const u8 *data, const Photo &photo, int number, int first
     }
 }
 
-/* Chroma less 128 at four pixels from (y, x) on, by libjpeg's "fancy" upsampling, which it leaves out where a plane is
- * under 3 wide. */
+/* Finds the chroma less 128 at four pixels from (y, x) on, by libjpeg's "fancy" upsampling, which it leaves out where a
+ * plane is under 3 wide. */
 DEVICE void chroma_of_four(const Photo &photo, const Box &box, const u8 *plane, int y, int x, int (&chroma)[4]) {
     int pitch = box.planes_width, halves_rows = photo.down - 1, across = x - (int)box.planes_left;
     int row = ((y - (int)box.planes_top) >> halves_rows) * pitch;
@@ -128,12 +128,12 @@ DEVICE void chroma_of_four(const Photo &photo, const Box &box, const u8 *plane, 
     if (to_last < 1) sums[2] = sums[1];
     sums[0] = x ? 3 * own[-1] + other[-1] : sums[1];
     sums[3] = to_last > 1 ? 3 * own[2] + other[2] : sums[2];
-    int even = (halves_rows ? 8 : 4) - 16 * 128, odd = (halves_rows ? 7 : 8) - 16 * 128; /* libjpeg's rounding */
+    int even = (halves_rows ? 8 : 4) - 16 * 128, odd = (halves_rows ? 7 : 8) - 16 * 128; /* libjpeg rounds so. */
     UNROLL for (int k = 0; k < 4; k++) chroma[k] =
         (3 * sums[1 + k / 2] + sums[k / 2 + k % 2 * 2] + (k % 2 ? odd : even)) >> 4;
 }
 
-/* Four pixels from (y, x) on, as a word for each channel. */
+/* Makes four pixels from (y, x) on, as a word for each channel. */
 DEVICE void colour_four(const Photo &photo, const Box &box, const u8 *planes, int y, int x, u32 (&pixels)[3]) {
     int pitch = box.planes_width, blue[4], red[4];
     u32 lumas = *(const u32 *)(planes + (u32)((y - (int)box.planes_top) * pitch + x - (int)box.planes_left));

@@ -1,31 +1,32 @@
-/* The header of a JPEG file. Only a baseline file that is regular in every way is taken. The CPU decodes all others,
- * and so it alone judges what is damaged. */
+/* This file reads the header of a JPEG file. Only a baseline file that is regular in every way is taken. The CPU
+ * decodes all others, and so it alone judges what is damaged. */
 #pragma once
 
 #include "platform.cuh"
 
-/* Where a file lies, where its notes go, and the size that its picture must have. loading/rows/photos.py writes these.
- */
+/* This says where a file lies, where its notes go, and the size that its picture must have. loading/rows/photos.py
+ * writes these. */
 struct File {
     i64 start, length, notes, height, width;
 };
 
-/* The start of a file's notes, which its marks follow. The tables stay in the file, and places count from its start. */
+/* A file's notes start with this, and its marks follow. The tables stay in the file, and places count from its
+ * start. */
 struct Photo {
     i64 start;
-    u64 digest;                    /* of the file as it was stored */
-    u32 scan;                      /* where its coded bits were */
-    u32 quantisers[3], huffman[4]; /* the latter by 2 x is AC + number */
-    int run;                       /* the MCUs from one mark to the next */
+    u64 digest;                    /* It is of the file as it was stored. */
+    u32 scan;                      /* Its coded bits started here. */
+    u32 quantisers[3], huffman[4]; /* The two DC tables come before the two AC tables. */
+    int run;                       /* There are this many MCUs from one mark to the next. */
     u16 height, width, restart_interval;
-    u8 planes, across, down; /* the last two count the blocks of luma in an MCU */
+    u8 planes, across, down; /* The last two count the blocks of luma in an MCU. */
     u8 dc_tables[3], ac_tables[3];
     bool is_taken;
 };
 
 static_assert(sizeof(Photo) == PHOTO_BYTES, "see program.py");
 
-enum { MOST_FILE_BYTES = 1 << 23 }; /* which one thread walks through in under a second */
+enum { MOST_FILE_BYTES = 1 << 23 }; /* One thread walks through this many in under a second. */
 
 DEVICE int mcu_columns(const Photo &photo) { return (photo.width + 8 * photo.across - 1) / (8 * photo.across); }
 DEVICE int mcu_rows(const Photo &photo) { return (photo.height + 8 * photo.down - 1) / (8 * photo.down); }
@@ -46,13 +47,13 @@ enum Marker {
 
 DEVICE int number_at(const u8 *bytes) { return bytes[0] << 8 | bytes[1]; }
 
-/* The body of a marker: `length` bytes from place `at`. */
+/* The body of a marker is `length` bytes from place `at`. */
 struct Segment {
     const u8 *bytes;
     int at, length;
 };
 
-/* The 16 counts of codes by length, and then their symbols. As libjpeg does, it refuses a code of all ones. */
+/* Reads the 16 counts of codes by length, and then their symbols. As libjpeg does, it refuses a code of all ones. */
 DEVICE bool read_huffman_tables(Segment body, Photo &photo) {
     for (int at = 0; at < body.length;) {
         int kind = body.bytes[at], symbols = 0, code = 0;
@@ -75,7 +76,7 @@ DEVICE bool read_frame(Segment body, Photo &photo) {
     if (body.length < 9 || bytes[0] != 8 || body.length != 6 + 3 * bytes[5]) return false;
     photo.height = number_at(bytes + 1), photo.width = number_at(bytes + 3), photo.planes = bytes[5];
     int across = bytes[7] >> 4, down = bytes[7] & 15;
-    if (photo.planes == 1) { /* whose blocks come one by one, whatever it says */
+    if (photo.planes == 1) { /* A single plane's blocks come one by one, whatever the header says. */
         photo.across = photo.down = 1;
         return is_below(across - 1, 2) && is_below(down - 1, 2);
     }

@@ -1,16 +1,16 @@
-/* One walk through a whole file, which checks every code and writes the marks. Decoding then trusts the file. */
+/* One walk through a whole file checks every code and writes the marks. Decoding then trusts the file. */
 #pragma once
 
 #include "jpeg_bits.cuh"
 
-/* Of a block's coefficients. No picture gives much more than 1,024. Up to this, libjpeg's 16-bit sums cannot overflow,
- * and so any processor gives the same pixels. */
+/* This bounds the norm of a block's coefficients. No picture gives much more than 1,024. Up to this, libjpeg's 16-bit
+ * sums cannot overflow, and so any processor gives the same pixels. */
 enum { MOST_NORM = 2000 };
 
 struct MarkingTables {
     Huffman<8> huffman[4];
     u8 quantisers[3][64];
-    u32 spacing; /* so that neighbouring threads use other banks */
+    u32 spacing; /* This makes neighbouring threads use other banks. */
 };
 
 static_assert(MARKED_AT_ONCE * sizeof(MarkingTables) == MARKING_SHARED_BYTES, "see program.py");
@@ -23,7 +23,7 @@ struct Unstuffer {
     u32 bytes, word;
 };
 
-/* Up to the next marker, which it returns. */
+/* Unstuffs up to the next marker, and returns that. */
 DEVICE int unstuff(Unstuffer &u) {
     int marker = 0;
     while (!marker && u.end - u.from >= 2) {
@@ -36,12 +36,12 @@ DEVICE int unstuff(Unstuffer &u) {
     return marker;
 }
 
-/* The MCUs from `first` to `end`, which have no restart among them. It is one flat loop, so that the threads of a warp,
- * which each have a file of their own, stay in step. */
+/* Marks the MCUs from `first` to `end`, which have no restart among them. It is one flat loop, so that the threads of a
+ * warp, which each have a file of their own, stay in step. */
 DEVICE bool mark_interval(const Photo &photo, const MarkingTables &tables, BitReader bits, u32 end_position, int first,
                           int end, Mark *marks) {
     int luma_blocks = photo.across * photo.down, blocks = luma_blocks + photo.planes - 1, run = photo.run;
-    int dc_tables = 0, ac_tables = 0; /* two bits for each plane */
+    int dc_tables = 0, ac_tables = 0; /* Each plane has two bits of these. */
     for (int plane = 0; plane < photo.planes; plane++)
         dc_tables |= photo.dc_tables[plane] << 2 * plane, ac_tables |= photo.ac_tables[plane] << 2 * plane;
     int luma = 0, blue = 0, red = 0, block = 0, k = 0, marked = (first + run - 1) / run;
@@ -64,7 +64,7 @@ DEVICE bool mark_interval(const Photo &photo, const MarkingTables &tables, BitRe
     return end_position - bits.position < 8;
 }
 
-/* Whether the file can be decoded here, and has its stated size and no more planes than `channels`. */
+/* Says whether the file can be decoded here, and has its stated size and no more planes than `channels`. */
 DEVICE bool mark_photo(u8 *data, const File &own, int channels, MarkingTables &tables, Photo &photo) {
     photo = {own.start, photo.digest};
     u8 *file = data + own.start;
@@ -82,7 +82,7 @@ DEVICE bool mark_photo(u8 *data, const File &own, int channels, MarkingTables &t
         file[photo.quantisers[i / 64] + i % 64];
 
     int mcus = mcu_columns(photo) * mcu_rows(photo), interval = photo.restart_interval ? photo.restart_interval : mcus;
-    int room = (int)own.length / BYTES_FOR_A_MARK; /* so the marks never take more than their share */
+    int room = (int)own.length / BYTES_FOR_A_MARK; /* The marks never take more than their share. */
     photo.run = (mcus + room - 1) / room;
     Unstuffer coded = {file + photo.scan, file + own.length, (u32 *)(data + words_place(photo))};
     for (int first = 0; first < mcus; first += interval) {

@@ -1,17 +1,17 @@
-/* Readying a file that was marked before, from the notes that were kept of it. A whole block shares the work.
+/* A file that was marked before is made ready from the notes that were kept of it. A whole block shares the work.
  *
- * Decoding trusts the marks, so they serve only for the very bytes that they were made from. A digest tells.
- */
+ * Decoding trusts the marks, so they serve only for the very bytes that they were made from. A digest shows whether the
+ * bytes are the same. */
 #pragma once
 
 #include "jpeg_bits.cuh"
 
-enum { BYTES_AT_ONCE = 16 }; /* that a thread unstuffs */
+enum { BYTES_AT_ONCE = 16 }; /* A thread unstuffs this many. */
 
 /* Shared memory has a word for each thread. */
 DEVICE u32 *totals() { return (u32 *)shared_bytes; }
 
-/* The sum of this thread's number and of those before it. The whole block must call this. */
+/* Returns the sum of this thread's number and of those before it. The whole block must call this. */
 CALLED u32 running_total(u32 number) {
     ROLLED for (u32 gap = 1;; gap *= 2) {
         __syncthreads();
@@ -22,7 +22,7 @@ CALLED u32 running_total(u32 number) {
     }
 }
 
-/* Of the last `running_total`, over all threads. */
+/* Returns the sum over all threads of the last `running_total`. */
 DEVICE u32 whole_total() { return totals()[blockDim.x - 1]; }
 
 DEVICE u64 digest_of(const u8 *bytes, int length) {
@@ -54,7 +54,8 @@ DEVICE void unstuff_together(const u8 *coded, int length, u8 *words) {
     }
 }
 
-/* Whether the notes are those of this file, which is then ready. Otherwise they get its digest, for the next time. */
+/* Says whether the notes are those of this file, which is then ready. Otherwise they get its digest, for the next
+ * time. */
 DEVICE bool restore_photo(u8 *data, const File &file, Photo &photo) {
     if (file.length >= MOST_FILE_BYTES) return false;
     Photo kept = photo;

@@ -1,4 +1,4 @@
-"""Launching the kernels of a CUDA source: on torch's current stream, or on the CPU in a GPU's place."""
+"""The kernels of a CUDA source are launched on torch's current stream, or on the CPU in a GPU's place."""
 
 import ctypes
 import tempfile
@@ -16,14 +16,14 @@ Argument = Tensor | int | None
 
 
 class Module(Protocol):
-    """The kernels of one source, on one device."""
+    """A module has the kernels of one source, loaded on one device."""
 
     def launch(self, kernel: str, blocks: int, shared_bytes: int, *arguments: Argument) -> None:
-        """A tensor is passed as its address, and None as a null pointer. On a GPU, this only queues the work."""
+        """Start a kernel. A tensor is passed as its address, and None as a null pointer. A GPU only queues it."""
 
 
 class Arguments:
-    """An array of pointers to values of 64 bits, as a launch takes it."""
+    """This holds a launch's arguments as the driver takes them: an array of pointers to values of 64 bits."""
 
     def __init__(self, arguments: tuple[Argument, ...]) -> None:
         self._values = array("q", [x if isinstance(x, int) else 0 if x is None else x.data_ptr() for x in arguments])
@@ -67,7 +67,7 @@ class GpuModule:
 
 
 class CpuModule:
-    """A block has one thread, and as many blocks run at once as torch has threads."""
+    """This runs the kernels on the CPU. A block has one thread, and as many run at once as torch has threads."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._launch = library.launch

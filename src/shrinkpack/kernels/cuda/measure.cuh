@@ -1,24 +1,25 @@
-/* What contrast, autocontrast and equalising need to know of a whole image. The reference is augment/ops/levels.py.
+/* This file measures what contrast, autocontrast and equalising need to know of a whole image. The reference is
+ * augment/ops/levels.py.
  *
- * Each tile of one pass writes down what it has seen. Each tile of the next joins all those notes, in a fixed order.
- */
+ * Each tile of one pass writes down what it has seen. Each tile of the next joins all those notes, in a fixed order. */
 #pragma once
 
 #include "work.cuh"
 
 DEVICE float luma(float red, float green, float blue) { return fmaf(blue, 0.114f, fmaf(green, 0.587f, red * 0.2989f)); }
 
-/* From 0 to `most`. NaN becomes 0. */
+/* Rounds down to a whole number from 0 to `most`. NaN becomes 0. */
 DEVICE int step_of(float x, float most) { return fminf(fmaxf(x, 0), most); }
 
 DEVICE int level_of(float x) { return step_of(x * 255.999f, 255); }
 
-/* The place of a tile's notes on a channel. */
+/* Returns the place of a tile's notes on a channel. */
 DEVICE i64 notes_at(int measure, int channel, int tile, int tiles) {
     return ((i64)channel * tiles + tile) * (measure == COUNTS ? 256 : 2);
 }
 
-/* What this thread has seen: the least and the greatest value of a channel, or else one sum for all channels. */
+/* These hold what this thread has seen: the least and the greatest value of a channel, or else one sum for all
+ * channels. */
 DEVICE float &least_seen(int c) { return shared().seen[2 * c][threadIdx.x]; }
 DEVICE float &most_seen(int c) { return shared().seen[2 * c + 1][threadIdx.x]; }
 DEVICE float &sum_seen() { return shared().seen[0][threadIdx.x]; }
@@ -95,7 +96,7 @@ DEVICE void join_extremes(const float *notes, int tiles, int c) {
     shared().gain[c] = high > low ? 1 / (high - low) : 1;
 }
 
-/* Pillow's method: spread the levels by their counts, leaving out the count of the brightest. */
+/* As Pillow does, this spreads the levels by their counts, leaving out the count of the brightest. */
 template <int C> DEVICE void join_counts(const float *notes, int channel, int last_channel, int tiles) {
     EACH(i, C * 256) {
         const float *own = notes + notes_at(COUNTS, min(channel + i / 256, last_channel), 0, tiles) + i % 256;

@@ -1,7 +1,6 @@
-/* As much of CUDA as the kernels use, so that a C++ compiler can build them for the CPU.
+/* This file has as much of CUDA as the kernels use, so that a C++ compiler can build them for the CPU.
  *
- * Each thread of a block is a real thread, and `__syncthreads` is a real barrier, so the sanitizers can find a race.
- */
+ * Each thread of a block is a real thread, and `__syncthreads` is a real barrier, so the sanitizers can find a race. */
 #pragma once
 
 #include <math.h>
@@ -28,7 +27,7 @@
 
 namespace on_cpu {
 
-/* The threads of one block at a time, and its shared memory. */
+/* A team has the threads and the shared memory of one block at a time. */
 class Team {
   public:
     /* Shared memory starts with whatever it holds, here NaN. */
@@ -100,7 +99,7 @@ DEVICE unsigned short to_float16(float x) {
     return on_cpu::read<unsigned short>(&half);
 }
 
-/* As cuLaunchKernel, but it returns when all is done. `teams` blocks run at once. */
+/* Works as cuLaunchKernel does, but returns when all is done. `teams` blocks run at once. */
 extern "C" __attribute__((visibility("default"))) void launch(const char *name, unsigned blocks, unsigned threads,
                                                               unsigned teams, size_t shared, void **arguments) {
     const on_cpu::Kernel &kernel = on_cpu::kernels().at(name);

@@ -1,4 +1,4 @@
-/* Decodes crops of JPEG files on the GPU, and resizes them.
+/* These kernels decode crops of JPEG files on the GPU, and resize them.
  *
  * Huffman codes can only be read in order. But training reads the same files many times, so `mark` walks through each
  * once, and notes where every few MCUs start. `restore` readies a file that comes again with those notes. `decode`
@@ -6,9 +6,8 @@
  * `weigh_crops` and `resized_crop` bring those to the batch's size.
  *
  * The boxes and the crops are `count` of many batches, and a launch takes the ones from `first` on. Their places in the
- * scratch memory are counted as if it held them all, so it really starts at `origin`. In the kernels that take
- * `parts`, that many blocks share a sample.
- */
+ * scratch memory are counted as if it held them all, so it really starts at `origin`. In the kernels that take `parts`,
+ * that many blocks share a sample. */
 
 #include "jpeg_decode.cuh"
 #include "jpeg_mark.cuh"
@@ -20,14 +19,15 @@
     ROLLED for (u32 i = blockIdx.x % (u32)parts * blockDim.x + threadIdx.x; i < (u32)(count);                          \
                 i += (u32)parts * blockDim.x)
 
-/* Record `i` of `count`. The host writes one member of all the records after another, which is quickest for it. */
+/* Reads record `i` of `count`. The host writes one member of all the records after another, which is quickest for
+ * it. */
 template <class Record> DEVICE Record record_of(const i64 *members, i64 count, i64 i) {
     Record record;
     UNROLL for (int k = 0; k < (int)sizeof(Record) / 8; k++)((i64 *)&record)[k] = members[k * count + i];
     return record;
 }
 
-/* A file has a block. */
+/* Each file gets one block. */
 KERNEL(4) restore(u8 *data, const File *files, i64 *notes, u8 *is_taken) {
     const File &file = files[blockIdx.x];
     bool is_ready = restore_photo(data, file, *(Photo *)(notes + file.notes));
@@ -35,7 +35,8 @@ KERNEL(4) restore(u8 *data, const File *files, i64 *notes, u8 *is_taken) {
 }
 EXPORT(restore)
 
-/* Marks those that are not taken yet. A file has a thread, and a block as many as its shared memory has tables for. */
+/* Marks the files that are not taken yet. Each gets one thread, and a block has as many as its shared memory has tables
+ * for. */
 KERNEL(1) mark(u8 *data, const File *files, i64 first, i64 end, i64 channels, i64 *notes, u8 *is_taken) {
     EACH(lane, MARKED_AT_ONCE) {
         i64 i = first + (i64)blockIdx.x * MARKED_AT_ONCE + lane;
@@ -59,7 +60,7 @@ decode(const u8 *__restrict__ data, const i64 *__restrict__ notes, const i64 *__
     int bottom = min((int)(box.top + box.height), photo.height - 1) / (8 * photo.down);
     int right = min((int)(box.left + box.width), photo.width - 1) / (8 * photo.across);
     int runs_in_row = (right - left + photo.run - 1) / photo.run + 1,
-        runs = (bottom - top + 1) * runs_in_row; /* at most */
+        runs = (bottom - top + 1) * runs_in_row; /* This is an upper bound. */
     if (blockIdx.x % (u32)parts * blockDim.x >= (u32)runs) return;
     DecodingTables &tables = *(DecodingTables *)shared_bytes;
     build_tables(data + photo.start, photo, tables);
@@ -89,20 +90,20 @@ KERNEL(4) colour(const i64 *__restrict__ notes, const i64 *__restrict__ places, 
 }
 EXPORT(colour)
 
-/* A crop of one sample, as augment/crops.py describes it: a box, the size that it is resized to, and a window of that.
- * loading/decode/cutting.py writes these.
+/* This is a crop of one sample, as augment/crops.py describes it: a box, the size that it is resized to, and a window
+ * of that. loading/decode/launches.py writes these.
  *
  * For a photo that is not taken, it resizes whatever the scratch memory holds, and the CPU's pixels replace that. */
 struct ResizedCrop {
-    i64 from, from_plane, from_row; /* the place of the box in the scratch memory, and the steps to its neighbours */
+    i64 from, from_plane, from_row; /* These place the box in the scratch memory. */
     i64 box_height, box_width, resized_height, resized_width;
     i64 top, left, height, width;
-    i64 filter, weights, to; /* the last two are places in the scratch memory and in the output */
+    i64 filter, weights, to; /* The last two are places in the scratch memory and in the output. */
 };
 
-/* A block has a sample. */
-KERNEL(2) weigh_crops(const i64 *__restrict__ crops, i64 count, i64 first, u8 *scratch, i64 origin,
-                                           i64 flags) {
+/* Each sample gets one block. */
+KERNEL(2) weigh_crops(const i64 *__restrict__ crops, i64 count, i64 first, u8 *scratch,
+                                                  i64 origin, i64 flags) {
     const ResizedCrop own = record_of<ResizedCrop>(crops, count, first + blockIdx.x);
     Stretch rows = {(int)own.box_height, (int)own.resized_height, {(int)own.top, 1}, (int)own.height};
     Stretch columns = {(int)own.box_width, (int)own.resized_width, {(int)own.left, 1}, (int)own.width};
@@ -110,7 +111,8 @@ KERNEL(2) weigh_crops(const i64 *__restrict__ crops, i64 count, i64 first, u8 *s
 }
 EXPORT(weigh_crops)
 
-template <int C> DEVICE void crop_sample(const ResizedCrop &crop, const u8 *box, const int *words, u8 *out, int fill, i64 parts) {
+template <int C>
+DEVICE void crop_sample(const ResizedCrop &crop, const u8 *box, const int *words, u8 *out, int fill, i64 parts) {
     int height = crop.height, width = crop.width, top = crop.top, left = crop.left, filter = crop.filter;
     int rows = crop.resized_height, columns = crop.resized_width;
     bool is_padded = top < 0 || left < 0 || top + height > rows || left + width > columns;
@@ -129,8 +131,8 @@ template <int C> DEVICE void crop_sample(const ResizedCrop &crop, const u8 *box,
 
 /* `fill` has a byte for each channel. `out` is a batch or, for a crop that another follows, the scratch memory. */
 KERNEL(3)
-resized_crop(const i64 *__restrict__ crops, i64 count, i64 first, const u8 *scratch, i64 origin, u8 *out, i64 out_origin,
-    i64 channels, i64 fill, i64 parts) {
+resized_crop(const i64 *__restrict__ crops, i64 count, i64 first, const u8 *scratch, i64 origin, u8 *out,
+             i64 out_origin, i64 channels, i64 fill, i64 parts) {
     const ResizedCrop own = record_of<ResizedCrop>(crops, count, first + blockIdx.x / (u32)parts);
     const u8 *box = scratch + (own.from - origin);
     const int *words = (const int *)(scratch + (own.weights - origin));

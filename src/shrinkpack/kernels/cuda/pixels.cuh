@@ -1,12 +1,12 @@
-/* Finding and reading the pixels of an image in memory, of any type and in any layout. */
+/* This file finds and reads the pixels of an image in memory, of any type and in any layout. */
 #pragma once
 
 #include "block.cuh"
 
-/* The addresses of the channels that a thread holds.
+/* These are the addresses of the channels that a thread holds.
  *
- * The size of an item is there once for each. An address then takes one instruction, where the compiler would
- * otherwise share the product among the channels and take two for the sum. */
+ * The size of an item is there once for each. An address then takes one instruction, where the compiler would otherwise
+ * share the product among the channels and take two for the sum. */
 struct Planes {
     char *starts[3];
     u32 item_bytes[3];
@@ -24,7 +24,7 @@ template <class Item> DEVICE Item *item_at(const Planes &planes, int c, u32 plac
     return (Item *)(planes.starts[c] + (u64)place * planes.item_bytes[c]);
 }
 
-/* A view, ready to be read. */
+/* This is a view that is ready to be read. */
 struct alignas(16) Pixels : Planes {
     int start, row, column, height, width;
     float gain;
@@ -54,7 +54,7 @@ DEVICE int fold(int place, int side, int mode) {
     return is_below(place, side) ? place : fold_outside(place, side, mode);
 }
 
-/* The items at these places, as floats. A mask's ids travel as the bits of those, and are never computed with. */
+/* Reads the items at these places as floats. A mask's ids travel as the bits of those, and are never computed with. */
 template <int C> DEVICE void fetch_as_stored(const Pixels &from, const int (&at)[ROWS], float (&v)[C][ROWS]) {
     if (from.type == FLOAT32) {
         EACH_VALUE(c, j) v[c][j] = *item_at<float>(from, c, at[j]);
@@ -63,7 +63,7 @@ template <int C> DEVICE void fetch_as_stored(const Pixels &from, const int (&at)
     } else if (from.type == UINT16) {
         EACH_VALUE(c, j) v[c][j] = *item_at<u16>(from, c, at[j]);
     } else {
-        EACH_VALUE(c, j) { /* the low bytes of an id come first */
+        EACH_VALUE(c, j) { /* The low bytes of an id come first. */
             const u8 *id = item_at<u8>(from, c, at[j]);
             v[c][j] = __uint_as_float(from.type == ID8 ? *id : from.type == ID16 ? *(const u16 *)id : *(const u32 *)id);
         }

@@ -1,11 +1,12 @@
-/* What differs between a GPU and the CPU. The source includes no header of CUDA's, so it needs no toolkit. */
+/* This file has all that differs between a GPU and the CPU. The source includes no header of CUDA's, so it needs no
+ * toolkit. */
 #pragma once
 
 #ifdef __CUDACC__
 #define KERNEL(blocks_at_once) extern "C" __global__ void __launch_bounds__(THREADS, blocks_at_once)
 #define EXPORT(kernel)
 #define DEVICE __device__ __forceinline__
-#define CALLED __device__ __noinline__ /* for what is long, and either rare or used in many places */
+#define CALLED __device__ __noinline__ /* This is for long code that is rare or much reused. */
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
@@ -31,7 +32,7 @@ typedef long long i64;
 
 DEVICE int clamp(int x, int low, int high) { return min(max(x, low), high); }
 
-/* Between 0 and 1. NaN stays, as in torch. For a number that IS_FINITE, it is part of the instruction before it. */
+/* Holds a number between 0 and 1. NaN stays, as in torch. If it IS_FINITE, this costs no instruction of its own. */
 template <bool IS_FINITE = false> DEVICE float unit(float x) {
     if (IS_FINITE) return __saturatef(x);
 #if __CUDA_ARCH__ >= 800
@@ -44,7 +45,7 @@ template <bool IS_FINITE = false> DEVICE float unit(float x) {
 
 DEVICE bool is_below(int x, int end) { return (u32)x < (u32)end; }
 
-/* MurmurHash3's finaliser. */
+/* This is MurmurHash3's finaliser. */
 DEVICE u32 scramble(u32 bits) {
     bits = (bits ^ bits >> 16) * 0x85ebca6b;
     bits = (bits ^ bits >> 13) * 0xc2b2ae35;

@@ -1,5 +1,5 @@
-/* Resizing by a table of weights: across, and then down. With LEVELS, the sums are integers that are rounded to a
- * level after each axis, which is how torch resizes uint8. */
+/* This file resizes by a table of weights: across, and then down. With LEVELS, the sums are integers that are rounded
+ * to a level after each axis, which is how torch resizes uint8. */
 #pragma once
 
 #include "pixels.cuh"
@@ -44,14 +44,14 @@ DEVICE void filter_band(const Pixels &from, const Weights &table, const int *wor
         }
         RowWeights<Sum> weights = *down++;
         UNROLL for (int c = 0; c < C; c++) line[c] = finished<TAPS != 0>(line[c], table.across_bits);
-        EACH_VALUE(c, j) { /* a NaN must not reach the rows that do not use it */
+        EACH_VALUE(c, j) { /* A NaN must not reach the rows that do not use it. */
             if (sizeof(Item) < 4 || weights.of_row[j]) sums[c][j] = add_product(sums[c][j], line[c], weights.of_row[j]);
         }
     }
     EACH_VALUE(c, j) v[c][j] = finished<TAPS != 0>(sums[c][j], table.down_bits);
 }
 
-/* For uint8 with LEVELS. */
+/* Filters uint8 with LEVELS. */
 template <int C, class Value>
 DEVICE void filter_levels(const Pixels &from, const Weights &table, const int *words, int filter, int y, int x,
                           Value (&v)[C][ROWS]) {

@@ -1,18 +1,17 @@
-/* The instructions that need no pixel but their own. Their references are the transforms in augment/ops/.
+/* These instructions need no pixel but their own. Their references are the transforms in augment/ops/.
  *
- * A sample of one channel that will have three later in the pass has the same value in all three all along.
- */
+ * A sample of one channel that will have three later in the pass has the same value in all three all along. */
 #pragma once
 
 #include "gather.cuh"
 #include "measure.cuh"
 
-/* For channel `c` of those that a thread holds. */
+/* Returns the value for channel `c` of those that a thread holds. */
 DEVICE float of_own_channel(PerChannel values, int c) {
     return of_channel(*work().program, values, work().channel + c);
 }
 
-/* Of the standard normal noise that a key gives to a sample of this shape. */
+/* Returns one value of the standard normal noise that a key gives to a sample of this shape. */
 CALLED float noise(float key_bits, Shape shape, int channel, int y, int x) {
     u32 key = __float_as_uint(key_bits), half = (shape.channels * shape.height * shape.width + 1) / 2;
     u32 place = ((u32)min(channel, shape.channels - 1) * shape.height + y) * shape.width + x;
@@ -47,7 +46,7 @@ DEVICE bool is_in(const float *box, int y, int x) {
     return is_below(y - (int)box[0], box[2]) && is_below(x - (int)box[1], box[3]);
 }
 
-/* The steps that mix in the same pixel of another image: the partner's, or one of AugMix's. */
+/* Takes a step that mixes in the same pixel of another image: the partner's, or one of AugMix's. */
 template <int C> DEVICE void mix(const Step &step, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
     const float *arguments = step.arguments;
     View view = step.code == MIX ? whole_view(step.flags, FLOAT32, step.shape)
@@ -70,7 +69,7 @@ template <int C> DEVICE void mix(const Step &step, const int (&y)[ROWS], int x, 
     }
 }
 
-/* The steps that need to know where a pixel is. In padding that a later step adds, that is outside the sample. */
+/* Takes a step that needs to know where a pixel is. In padding that a later step adds, that is outside the sample. */
 template <int C> DEVICE void take_placed_step(const Step &step, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
     if (step.code == MIX || step.code == BLEND || step.code == PASTE) return mix(step, y, x, v);
     bool is_noise = step.code == ADD_NOISE;
@@ -97,7 +96,7 @@ template <int C> DEVICE void take_placed_step(const Step &step, const int (&y)[R
     }
 }
 
-/* The steps that clamp their result, and are quicker where no value can be NaN. */
+/* Takes a step that clamps its result, which is quicker where no value can be NaN. */
 template <bool IS_FINITE, int C>
 DEVICE void take_colour_step(int code, int flags, float first, float second, float (&v)[C][ROWS]) {
     float(&red)[ROWS] = v[0], (&green)[ROWS] = v[C / 2], (&blue)[ROWS] = v[C - 1];
@@ -119,7 +118,7 @@ DEVICE void take_colour_step(int code, int flags, float first, float second, flo
     }
 }
 
-/* For the pixels of the pass's result in column `x`, and in the rows from `y` on. */
+/* Takes one step for the pixels of the pass's result in column `x`, and in the rows from `y` on. */
 template <int C> DEVICE void take_step(const Step &step, int y, int x, float (&v)[C][ROWS]) {
     int code = step.code, flags = step.flags;
     float first = step.arguments[0], second = step.arguments[1];

@@ -1,20 +1,20 @@
-/* The table of a resizing. It has the weights of the CPU kernel's resize.h, which works them out in float64.
+/* The table of a resize has the weights of the CPU kernel's resize.h, which works them out in float64.
  *
- * Most GPUs are slow at float64. But every weight is a ratio of whole numbers, so 64-bit integers give it exactly.
- */
+ * Most GPUs are slow at float64. But every weight is a ratio of whole numbers, so 64-bit integers give it exactly. */
 #pragma once
 
 #include "block.cuh"
 
-/* The start of a table. An entry for each band of ROWS rows follows, and then one for each column. Entries leave out
- * the padding round the resized image, so the first one is for band `first_band` or for column `first_column`. */
+/* A table starts with this. An entry for each band of ROWS rows follows, and then one for each column. Entries leave
+ * out the padding round the resized image, so the first one is for band `first_band` or for column `first_column`. */
 struct alignas(16) Weights {
     int first_band, bands, band_words;
-    int down_bits; /* With LEVELS, the weights are integers that add up to 2 to this power. Otherwise they are floats */
+    int down_bits; /* With LEVELS, the weights are integers that add up to 2 to this power. Otherwise they are floats.
+                    */
     int first_column, columns, taps, across_bits;
 };
 
-/* The source rows under a band. For each of them, `RowWeights` follow. */
+/* These source rows lie under a band. For each of them, `RowWeights` follow. */
 struct alignas(16) Band {
     int first_row, rows;
 };
@@ -27,18 +27,18 @@ static_assert(sizeof(Band) == sizeof(RowWeights<int>), "a band's entry is counte
 
 DEVICE int band_place(const Weights &table, int band) { return sizeof(Weights) / 4 + band * table.band_words; }
 
-/* The place of the columns' first source pixels. A row of weights for each tap follows. */
+/* Returns the place of the columns' first source pixels. A row of weights for each tap follows. */
 DEVICE int columns_place(const Weights &table) { return band_place(table, table.bands); }
 
-/* The source pixels under one result, unless the image shrinks. */
+/* Returns how many source pixels lie under one result, unless the image shrinks. */
 DEVICE int filter_width(int filter) { return filter == BICUBIC ? 4 : filter == BILINEAR ? 2 : 1; }
 
-/* What any table of this resizing fits in. `weight_words` in program.py has the same sum. */
+/* Returns the words that any table of this resize fits in. `table_words` in program.py has the same sum. */
 DEVICE int table_words(int from_height, int from_width, int height, int width, int filter) {
     return ((filter_width(filter) + 3) * (from_height + from_width + height + width) + 8 * from_height + 19) / 4 * 4;
 }
 
-/* In float32, as torch has it. */
+/* Finds the nearest source pixel in float32, as torch does. */
 DEVICE int nearest_place(int i, int side, int count, int filter) {
     return min((int)((i + (filter == NEAREST_EXACT ? 0.5f : 0)) * ((float)side / count)), side - 1);
 }
@@ -58,9 +58,9 @@ DEVICE int quotient(u64 dividend, i64 divisor, float estimate) {
 /* Resizes `side` pixels to `count`. Distances are in units of which a source pixel has 2 x count. */
 struct Filter1D {
     int side, count, filter, taps;
-    int unit;          /* the distance at which a bilinear weight ends */
-    int shift;         /* the bits that a cubic drops so that its sums fit, which is none below some 20,000 pixels */
-    bool repeats_edge; /* plain bicubic alone does, where the others drop the taps outside */
+    int unit;          /* A bilinear weight ends at this distance. */
+    int shift;         /* A cubic drops these bits so that its sums fit, and none below some 20,000 pixels. */
+    bool repeats_edge; /* Only plain bicubic does. The other filters drop the taps outside. */
 };
 
 DEVICE Filter1D filter_for(int side, int count, int filter, int flags) {
@@ -70,7 +70,7 @@ DEVICE Filter1D filter_for(int side, int count, int filter, int flags) {
     return {side, count, filter, taps, 2 * longer, max(power - 57, 0), filter == BICUBIC && !(flags & ANTIALIAS)};
 }
 
-/* The first source pixel of result `i`. */
+/* Returns the first source pixel of result `i`. */
 DEVICE int first_tap(const Filter1D &axis, int i) {
     if (axis.filter < BILINEAR) return nearest_place(i, axis.side, axis.count, axis.filter);
     i64 edge = (i64)(2 * i + 1) * axis.side - filter_width(axis.filter) / 2 * axis.unit + axis.count;
@@ -78,7 +78,7 @@ DEVICE int first_tap(const Filter1D &axis, int i) {
     return min(quotient(edge, 2 * axis.count, roughly(edge) / (2 * axis.count)), axis.side - axis.taps);
 }
 
-/* Keys's cubic times 4 x unit^3. It is torch's, with a = -0.75, or else Pillow's, with a = -0.5. */
+/* Returns Keys's cubic times 4 x unit^3. It is torch's, with a = -0.75, or else Pillow's, with a = -0.5. */
 DEVICE i64 cubic(const Filter1D &axis, int distance) {
     int quarters = axis.repeats_edge ? 3 : 2, unit = axis.unit, left = 2 * unit - distance;
     if (left <= 0) return 0;
@@ -86,9 +86,9 @@ DEVICE i64 cubic(const Filter1D &axis, int distance) {
     return ((distance < unit ? near : (i64)quarters * left * left) >> axis.shift) * (unit - distance);
 }
 
-/* The taps of one result. Their weights are whole numbers, to be divided by their total. */
+/* The taps of one result have weights that are whole numbers, to be divided by their total. */
 struct Taps {
-    int first, distance; /* of the first from the result's middle */
+    int first, distance; /* The first tap lies this far from the result's middle. */
     i64 total, largest;
 };
 
@@ -140,7 +140,7 @@ DEVICE void write_taps(const Filter1D &axis, const Taps &taps, int bits, float g
     }
 }
 
-/* One axis of what is wanted: `length` places of a resizing from `side` pixels to `count`. They may reach outside. */
+/* Along one axis, `length` places are wanted of a resize from `side` pixels to `count`. They may reach outside. */
 struct Stretch {
     int side, count;
     Axis places;
@@ -149,7 +149,7 @@ struct Stretch {
 
 DEVICE int resized_place(const Stretch &axis, int i) { return clamp(gathered(axis.places, i), 0, axis.count - 1); }
 
-/* How many places are padding before the first that shows the image. */
+/* Returns how many places are padding before the first that shows the image. */
 DEVICE int padding_before(const Stretch &axis) {
     return clamp(axis.places.step > 0 ? -axis.places.start : axis.places.start - axis.count + 1, 0, axis.length - 1);
 }

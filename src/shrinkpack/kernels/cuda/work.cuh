@@ -1,23 +1,22 @@
-/* What a block needs for the pass that it is making, with every address worked out.
+/* `Work` has what a block needs for the pass that it is making, with every address worked out.
  *
- * One thread writes it to shared memory. From there a value takes one instruction to read, and holds no register.
- */
+ * One thread writes it to shared memory. From there a value takes one instruction to read, and holds no register. */
 #pragma once
 
 #include "pixels.cuh"
 #include "weights.cuh"
 
-/* Where the values of a pass go, and how they are scaled on the way. */
+/* This says where the values of a pass go, and how they are scaled on the way. */
 struct alignas(16) Target : Planes {
     int row, column, channels, scaling;
-    alignas(16) float gain[4], offset[4]; /* For DIVIDE, the offset is 1 / gain */
+    alignas(16) float gain[4], offset[4]; /* For DIVIDE, the offset is 1 / gain. */
 };
 
 struct Work {
     const Program *program;
     const Pass *passes;
-    char *images[NOWHERE]; /* the sample's, by Image */
-    float *notes;          /* of the even passes, and then of the odd ones. Its weights follow */
+    char *images[NOWHERE]; /* These are the sample's, by Image. */
+    float *notes;          /* The even passes' come first, then the odd ones', and then the weights. */
     int tile, pass_count;
 
     Pass pass;
@@ -28,9 +27,9 @@ struct Work {
     const Step *steps, *steps_end;
     float fill[3];
     int channel;
-    int first, end;            /* the block's share of the pass, in columns of ROWS pixels */
-    int down_step, right_step; /* from a thread's column to its next */
-    bool is_finite;            /* The row holds integers, so no value is NaN */
+    int first, end;            /* These bound the block's share, in columns of ROWS pixels. */
+    int down_step, right_step; /* These lead from a thread's column to its next. */
+    bool is_finite;            /* The row holds integers, so no value is NaN. */
 };
 
 static_assert(sizeof(Shared) + sizeof(Work) == SHARED_BYTES && SHARED_BYTES % 16 == 0, "see program.py");
@@ -60,7 +59,7 @@ DEVICE Target target_of(const Program &program, const Pass &pass, int channel) {
     return target;
 }
 
-/* For pass `number`, and the channels from `channel` on. The whole block must call this. */
+/* Prepares pass `number`, for the channels from `channel` on. The whole block must call this. */
 DEVICE void open_work(int number, int channel) {
     Work &own = work();
     __syncthreads();
