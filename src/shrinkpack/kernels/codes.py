@@ -18,7 +18,7 @@ class Code(IntEnum):
     FLIP_DOWN = 2
     TRANSPOSE = 3
     RESIZE = 4  # top, left, height, width; shape, a mode of FILTERS, ANTIALIAS, LEVELS, CLAMP, gain
-    WARP = 5  # a 2 x 3 matrix; a mode of FILTERS, gain, offset as the fill, UNFADED, AS_PILLOW, CLAMP, `border_flags`
+    WARP = 5  # a 2 x 3 matrix; a mode of FILTERS, gain, offset as the fill, a border, UNFADED, AS_PILLOW, CLAMP, LEVELS
     LINEAR = 6  # none; gain, offset
     TONE = 7  # brightness, contrast; CLAMP after the brightness, CONTRAST, gain
     SATURATE = 8  # factor
@@ -55,7 +55,7 @@ class Code(IntEnum):
 
 class Flag(IntFlag):
     ANTIALIAS = 1
-    LEVELS = 2  # Values are rounded to uint8 levels, as torch does it.
+    LEVELS = 2  # The values are uint8 levels. A resize rounds to them as torch does, and a warp reads them faster.
     CLAMP = 4  # Values are held between 0 and 1.
     CONTRAST = 8
     NOISE = 16

@@ -1,4 +1,5 @@
-/* The numbers that kernels/codes.py and kernels/program.py use. Both the CPU kernel and the CUDA kernel read them. */
+/* These are the numbers that kernels/codes.py and kernels/program.py use. Both the CPU kernel and the CUDA kernel read
+ * them. */
 #pragma once
 
 /* RGBX is a decoded JPEG: four bytes for each pixel, of which the first three are its channels. */

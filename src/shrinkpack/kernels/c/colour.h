@@ -1,11 +1,11 @@
-/* Steps that change values in place. The reference is augment/ops/colour.py. */
+/* These steps change values in place. The reference is augment/ops/colour.py. */
 #pragma once
 
 #include "sample.h"
 
 static const float LUMA[3] = {0.2989f, 0.587f, 0.114f};
 
-/* The mean of the values, each held between low and high. Short runs are added as doubles, to lose no bits. */
+/* Returns the mean of the values, each held between low and high. Short runs are added as doubles, to lose no bits. */
 static double mean_of(const float *plane, Index count, float low, float high) {
     double total = 0;
     for (Index i = 0; i < count;) {
@@ -32,19 +32,19 @@ static float gray_of(const Sample *s, float gain, bool clamps) {
     return gray;
 }
 
-/* Brightness, as `gain`, and then contrast. Neither is negative, so their two clamps come to one. */
+/* Changes the brightness by `gain`, and then the contrast. Neither is negative, so their two clamps come to one. */
 static Status change_tone(Sample *s, float gain, float contrast, int flags) {
     TRY(make_own(s));
     bool clamps = flags & CLAMP;
     float gray = 0;
     if (flags & CONTRAST) gray = s->gray ? *s->gray : gray_of(s, gain, clamps);
     float offset = gray * (1 - contrast);
-    Floats ends = clamps ? clamp(lane_numbers() * contrast + offset, 0, 1) : lane_numbers(); /* what 0 and 1 become */
+    Floats ends = clamps ? clamp(lane_numbers() * contrast + offset, 0, 1) : lane_numbers(); /* 0 and 1 become these. */
     s->tone = (Tone){gain * contrast, offset, ends[0], ends[1]}, s->type = TONED, s->own = NULL;
     return DONE;
 }
 
-/* Luma for three channels, and the mean for any other number. */
+/* Returns the luma for three channels, and the mean for any other number. */
 INLINE Floats gray_at(const float *p, Index channels, Index plane) {
     if (channels == 3)
         return multiply_add(load(p + 2 * plane), all(LUMA[2]),
@@ -63,7 +63,7 @@ INLINE void saturate(Sample *s, Index channels, float factor) {
     }
 }
 
-/* The arguments are a gain and an offset, whose result is held between 0 and 1, and then a power. */
+/* Applies a gain and an offset, holds the result between 0 and 1, and raises that to a power. */
 static Status apply_curve(Sample *s, float gain, float offset, float power) {
     TRY(make_own(s));
     if (power == 1) {
@@ -97,7 +97,7 @@ INLINE void shift_hsv(Sample *s, const float *arguments, bool shifts_all) {
     }
 }
 
-/* One gray plane, which the view then shows as each of `channels`. */
+/* Makes one gray plane, which the view then shows as each of `channels`. */
 static Status make_gray(Sample *s, Index channels) {
     if (s->channels > 1) {
         TRY(make_own(s));

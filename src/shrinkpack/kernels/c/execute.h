@@ -1,4 +1,4 @@
-/* Runs one instruction on one sample. */
+/* This file runs one instruction on one sample. */
 #pragma once
 
 #include "blur.h"
@@ -9,6 +9,7 @@
 #include "mixing.h"
 #include "noise.h"
 #include "resize.h"
+#include "warp.h"
 
 INLINE bool fits(PerChannel values, Index channels) { return values.count == 1 || values.count == channels; }
 
@@ -47,12 +48,10 @@ static Status execute(const Instruction *step, const float *arguments, Sample *s
     }
     case WARP:
     case PERSPECTIVE: {
-        bool has_depth = step->code == PERSPECTIVE;
         if (step->flags & AS_PILLOW)
             return step->mode == BICUBIC ? warp_as_pillow(s, arguments, true, step->flags & CLAMP, step->offset)
                                          : warp_as_pillow(s, arguments, false, false, step->offset);
-        if (step->mode == BILINEAR) return warp(s, arguments, has_depth, true, step->flags, gain, step->offset);
-        return warp(s, arguments, has_depth, false, step->flags, gain, step->offset);
+        return warp(s, arguments, step->code == PERSPECTIVE, step->mode == BILINEAR, step->flags, gain, step->offset);
     }
     case LINEAR: return rescale(s, AFFINE, step->gain, step->offset);
     case TONE: return change_tone(s, arguments[0] * gain, arguments[1], step->flags);

@@ -1,4 +1,4 @@
-/* What the binding, the threads and the vector code share. Only module.c knows about Python. */
+/* This file has what the binding, the threads and the vector code share. Only module.c knows about Python. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,24 +26,24 @@ typedef enum { DONE, NO_MEMORY, BAD_SHAPE, BAD_FILTER } Status;
 /* PNG */
 
 typedef struct {
-    Index height, width, bands, depth; /* depth: the bytes of one value */
+    Index height, width, bands, depth; /* The depth is the bytes of one value. */
     void *out;
 
     /* With `down` above 0, `out` gets the mean of each box of down x across pixels, in `channels` channels. */
     Index down, across, channels;
-    bool wide;            /* keep 16 bits, and write floats */
-    const uint8_t *table; /* the 8-bit level of each stored value, or NULL */
+    bool wide;            /* It then keeps 16 bits, and writes floats. */
+    const uint8_t *table; /* This has the 8-bit level of each stored value, or is NULL. */
     uint8_t background[3];
 
-    Index row;     /* the rows finished so far */
-    uint16_t peak; /* the largest 16-bit colour value among them */
+    Index row;     /* This many rows are finished. */
+    uint16_t peak; /* This is the largest 16-bit colour value among them. */
 
     uint8_t *band, *levels, filters[32];
     uint32_t *sums;
     Index stride, band_rows, filled;
 } Png;
 
-/* Augmentation. kernels/codes.py says what each instruction takes. */
+/* The rest is for augmentation. kernels/codes.py says what each instruction takes. */
 
 static const int ITEM_BYTES[TYPES] = {1, 2, 4, 1, 2, 4, 8, 2, 2, 4, 4};
 static const int ARGUMENTS[CODES] = {
@@ -56,7 +56,7 @@ typedef struct {
     Index channels, height, width;
 } Shape;
 
-/* One number for all channels, or one for each. */
+/* This has one number for all channels, or one for each. */
 typedef struct {
     const float *values;
     Index count;
@@ -64,30 +64,30 @@ typedef struct {
 
 typedef struct {
     int code, mode, flags;
-    Shape shape;         /* of its result, as far as the instruction changes it */
-    const uint8_t *when; /* for each sample, whether it applies; or NULL for all */
+    Shape shape;         /* This is that of its result, as far as it changes that. */
+    const uint8_t *when; /* This says which samples get it. With NULL, all do. */
     const float *arguments;
-    Index step; /* from one sample's arguments to the next: 0 if all have the same */
+    Index step; /* This leads to the next sample's arguments, and is 0 if all share them. */
     PerChannel gain, offset;
 } Instruction;
 
 typedef struct {
     const char *data;
-    Index first; /* the number of its first row */
+    Index first; /* This is the number of its first row. */
 } Shard;
 
-/* Makes one field of a batch: find the sample's row, take it through the instructions, and write it out. */
+/* A program makes one field of a batch. It takes each sample's row through the instructions, and writes it out. */
 typedef struct {
     Shard *shards;
     Index shard_count, row_bytes;
-    const int64_t *rows; /* each sample's row; or NULL, and then the output's rows are the source's */
-    bool raw;            /* copy the row's bytes, and use nothing below */
+    const int64_t *rows; /* This has each sample's row. With NULL, the rows keep their order. */
+    bool raw;            /* It then copies the row's bytes, and uses nothing below. */
     int type;
     Shape shape;
 
     Instruction *instructions;
     Index instruction_count;
-    const Instruction *meeting; /* its MEET, if it has one */
+    const Instruction *meeting; /* This is its MEET, if it has one. */
 
     int out_type, scaling;
     bool channels_last;
@@ -96,7 +96,7 @@ typedef struct {
     Index out_bytes;
 } Program;
 
-/* One thread's working memory. It grows as needed. A sample moves to and fro between the first two areas. */
+/* Each thread's working memory grows as needed. A sample moves to and fro between the first two areas. */
 enum {
     BAND_AREAS = 2,
     STRIP_AREA = BAND_AREAS + 2,
@@ -113,7 +113,7 @@ typedef struct {
     } areas[AREAS];
 } Scratch;
 
-/* For each of `count` output pixels, a row of `step` numbers: its first source pixel, how many, and their weights. */
+/* Each of `count` output pixels has a row of `step` numbers: its first source pixel, how many, and their weights. */
 typedef struct {
     const int32_t *table;
     Index count, step;

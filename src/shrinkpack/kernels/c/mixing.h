@@ -1,4 +1,4 @@
-/* MixUp and CutMix. The reference is augment/ops/mixing.py. */
+/* These are the steps of MixUp and CutMix. The reference is augment/ops/mixing.py. */
 #pragma once
 
 #include "sample.h"
@@ -25,7 +25,7 @@ static Status set_aside(Sample *s, int area) {
     return DONE;
 }
 
-/* Whether the sample has the shape of its partner. */
+/* Says whether the sample has the shape of its partner. */
 INLINE bool can_mix(const Sample *s) {
     const Sample *other = s->partner;
     return other && other->channels == s->channels && other->height == s->height && other->width == s->width;

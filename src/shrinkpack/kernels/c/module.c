@@ -1,8 +1,7 @@
-/* The binding to Python, on the stable ABI. _native.pyi describes each function.
+/* This is the binding to Python, on the stable ABI. _native.pyi describes each function.
  *
- * Every size, type and alignment is checked here. What depends on a sample's own arguments is checked where they
- * are used, so no call can make a kernel touch memory outside its buffers.
- */
+ * Every size, type and alignment is checked here. What depends on a sample's own arguments is checked where they are
+ * used, so no call can make a kernel touch memory outside its buffers. */
 
 #define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030b0000
@@ -56,7 +55,7 @@ static bool check_png(const Png *png, const Py_buffer *out, const Py_buffer *tab
         return false;
     Index item = png->depth, count = png->height * png->width * png->bands;
     if (png->down) {
-        /* So that a column's sum of 16-bit values, and a box's sum of levels, fit in 32 bits. */
+        /* These limits keep a column's sum of 16-bit values, and a box's sum of levels, in 32 bits. */
         bool boxes = png->down >= 1 && png->down <= 65536 && png->across >= 1 && png->across <= MAX_SIDE &&
                      png->down * png->across < 1 << 24;
         bool colours = png->bands != 2 && (png->channels == 1 || (png->channels == 3 && png->bands > 1));
@@ -141,10 +140,10 @@ static PyObject *resample(PyObject *module, PyObject *arguments) {
 
 /* Programs */
 
-/* A program, with the Python buffers that it reads. */
+/* This holds a program with the Python buffers that it reads. */
 typedef struct {
     Program program;
-    Index samples; /* that it has rows and arguments for */
+    Index samples; /* It has rows and arguments for this many. */
     Index held;
     Py_buffer buffers[];
 } HeldProgram;
@@ -169,7 +168,7 @@ static bool hold_per_channel(HeldProgram *held, PyObject *object, PerChannel *va
     return values->count >= 0 && require(values->count > 0, "a value for each channel is missing");
 }
 
-/* None, or an item for each sample. */
+/* Holds an item for each sample, unless the object is None. */
 static bool hold_per_sample(HeldProgram *held, PyObject *object, Index item, void *pointer) {
     Index count = object == Py_None ? held->samples : hold(held, object, item, pointer);
     held->samples = MIN(held->samples, count);
@@ -259,7 +258,7 @@ static PyObject *new_program(PyObject *module, PyObject *arguments) {
 
 /* Threads */
 
-/* A job, with what must outlive it. */
+/* This holds a job with what must outlive it. */
 typedef struct {
     Job job;
     PyObject *program;
@@ -336,7 +335,7 @@ static PyObject *finish(PyObject *module, PyObject *arguments) {
     return succeeded(status) ? Py_NewRef(Py_True) : NULL;
 }
 
-/* One decoded sample through a program of two steps, which is too short-lived to be worth Python objects. */
+/* Takes one decoded sample through a program of two steps, which is too short-lived to be worth Python objects. */
 static PyObject *resized_crop(PyObject *module, PyObject *arguments) {
     PyObject *capsule;
     Py_buffer in, out, fill;

@@ -58,7 +58,7 @@ static void prefetch(const Program *p, const char *row, Index from) {
     for (Index at = from; row && at < MIN(p->row_bytes, PREFETCH_BYTES); at += 64) __builtin_prefetch(row + at);
 }
 
-/* Some rows of a sample, or all. Meanwhile, the row `ahead` is asked for. */
+/* Writes some rows of a sample, or all. Meanwhile, the row `ahead` is asked for. */
 static Status write_rows(const Program *p, Sample *s, char *out, const char *ahead) {
     Index channels = s->channels, count = s->height * s->width;
     Index plane_bytes = p->out_shape.height * p->out_shape.width * ITEM_BYTES[p->out_type];

@@ -1,4 +1,4 @@
-/* Runs a program: each sample goes from its stored row to its place in the batch while it is in the cache. */
+/* This file runs a program. Each sample goes from its stored row to its place in the batch while it is in the cache. */
 #pragma once
 
 #include "execute.h"
@@ -6,13 +6,13 @@
 
 /* A large sample does not stay in a core's own cache as floats, but one plane of a band stays in the nearest. */
 #ifndef LARGE_VALUES
-#define LARGE_VALUES (1 << 18) /* the fuzzer lowers it */
+#define LARGE_VALUES (1 << 18) /* The fuzzer lowers it. */
 #endif
 enum { BAND_VALUES = 2048 };
 /* A strip is some bands. It is made by the last step that moves pixels, and stays in the core's own cache. */
 enum { STRIP_VALUES = LARGE_VALUES / 16 };
 
-/* The stored row of a sample, or NULL if there is no such row. `shards` ends with an entry for the total. */
+/* Returns the stored row of a sample, or NULL if there is no such row. `shards` ends with an entry for the total. */
 static const char *locate(const Program *p, Index first, Index i) {
     int64_t row = p->rows ? p->rows[first + i] : i;
     const Shard *shard = p->shards;
@@ -22,7 +22,7 @@ static const char *locate(const Program *p, Index first, Index i) {
     return shard->data + (row - shard->first) * p->row_bytes;
 }
 
-/* Whether a step makes each row from that row alone. */
+/* Says whether a step makes each row from that row alone. */
 INLINE bool is_rowwise(const Instruction *step) {
     int code = step->code;
     return code == SATURATE || code == HUE || code == SHIFT_HSV || code == LINEAR || code == CURVE ||
@@ -36,10 +36,10 @@ INLINE Status advance(Sample *sample, Index number, const Instruction *step, con
     return DONE;
 }
 
-/* The last two samples that have reached the MEET. */
+/* These are the last two samples that have reached the MEET. */
 typedef struct {
     Sample samples[2];
-    Index places[2]; /* in the output, or -1 */
+    Index places[2]; /* These are their places in the output, or -1. */
     int newer;
 } Met;
 
@@ -120,7 +120,7 @@ static Status finish_in_bands(const Program *p, const Sample *s, Index number, c
     return DONE;
 }
 
-/* Whether a step makes a result of this height, and can make any rows of it by themselves. */
+/* Says whether a step makes a result of this height, and can make any rows of it by themselves. */
 INLINE bool makes_strips(const Instruction *step, const float *arguments, const Sample *s, Index height) {
     if (is_upright_warp(step, arguments)) return s->height == height;
     bool is_smooth = step->code == RESIZE && (step->mode == BILINEAR || step->mode == BICUBIC);

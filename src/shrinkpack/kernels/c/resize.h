@@ -1,8 +1,7 @@
-/* Resizing, across and then down. The reference is augment/ops/resize.py.
+/* A resize goes across and then down. The reference is augment/ops/resize.py.
  *
- * Going down, an output row is a weighted sum of whole rows, which vectorises as it is. To go across in the same
- * way, LANES rows at a time are transposed, so that each vector holds one column of them.
- */
+ * Going down, an output row is a weighted sum of whole rows, which vectorises as it is. To go across in the same way,
+ * LANES rows at a time are transposed, so that each vector holds one column of them. */
 #pragma once
 
 #include "geometry.h"
@@ -70,7 +69,7 @@ static void weigh(const Axis *axis, int filter, int flags, double gain, double *
         axis->weights[i] = (int)(exact[i] * unit + (exact[i] < 0 ? -0.5 : 0.5)) * (float)(1 / unit);
 }
 
-/* The weighted sum of `taps` vectors. With LEVELS it is rounded to a level, as torch does after each pass. */
+/* Returns the weighted sum of `taps` vectors. With LEVELS it is rounded to a level, as torch does after each pass. */
 INLINE Floats weighted(const float *in, Index in_step, const float *weights, Index step, Index taps, int flags) {
     Floats sum = load(in) * weights[0];
     for (Index k = 1; k < taps; k++) sum = multiply_add(load(in + k * in_step), all(weights[k * step]), sum);
@@ -156,7 +155,7 @@ static Status resize_smoothly(Sample *sample, Index height, Index width, int fil
     return DONE;
 }
 
-/* In float32, as torch has it. */
+/* Finds the nearest source pixels in float32, as torch does. */
 static void nearest_places(int32_t *places, Index side, Index count, int filter) {
     float scale = (float)side / count, half = filter == NEAREST_EXACT ? 0.5f : 0;
     for (int i = 0; i < count; i++) places[i] = MIN((int32_t)((i + half) * scale), (int32_t)side - 1);

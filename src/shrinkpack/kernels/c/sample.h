@@ -1,14 +1,13 @@
-/* One sample on its way through a program.
+/* This file describes one sample on its way through a program.
  *
- * It starts as a view of its stored row. Flips, and crops without padding, only change the view. Any other step
- * writes floats to one of two scratch areas in turn, which stay in the cache. A mask's ids travel as the bits of
- * those floats: they are moved, and never computed with.
- */
+ * It starts as a view of its stored row. Flips, and crops without padding, only change the view. Any other step writes
+ * floats to one of two scratch areas in turn, which stay in the cache. A mask's ids travel as the bits of those floats:
+ * they are moved, and never computed with. */
 #pragma once
 
 #include "vectors.h"
 
-/* x * gain + offset, held between low and high. */
+/* A tone turns x into x * gain + offset, held between low and high. */
 typedef struct {
     float gain, offset, low, high;
 } Tone;
@@ -21,27 +20,27 @@ typedef struct Sample {
     const char *data;
     int type;
     Index channels, height, width;
-    Index plane, row; /* in items, and perhaps negative or zero */
-    bool backwards;   /* whether the columns run from right to left */
-    float *own;       /* the planes that it shows, if they are whole and in scratch memory, and so may be changed */
-    Tone tone;        /* for the type TONED: floats whose tone changes when they are next read, which saves a pass */
-    int shift;        /* for the type RGBX, while it is read: the bits below the channel */
+    Index plane, row; /* These steps count items, and may be negative or zero. */
+    bool backwards;   /* The columns then run from right to left. */
+    float *own;       /* If it shows whole planes in scratch memory, these are they, and may be changed. */
+    Tone tone;        /* TONED floats take this when they are next read, which saves a pass. */
+    int shift;        /* While RGBX is read, this many bits lie below the channel. */
 
-    Shape kept;                   /* of the copy that KEEP has made */
-    const struct Sample *partner; /* as it was at the MEET */
+    Shape kept;                   /* The copy that KEEP has made has this shape. */
+    const struct Sample *partner; /* The partner stays as it was at the MEET. */
     const struct Tiles *tiles;    /* A mosaic has these in place of `data`, until `lay_tiles` or a warp reads them. */
     Rows wanted;                  /* Unless their count is 0, the next step need make only these rows of its result. */
     const float *gray;            /* A band of a sample gets this from the whole, for a change of contrast. */
     Scratch *scratch;
-    int spare; /* the area that `data` is not in */
+    int spare; /* This is the area that `data` is not in. */
 } Sample;
 
 INLINE float of_channel(PerChannel values, Index channel) { return values.values[values.count > 1 ? channel : 0]; }
 
-/* A whole number from an argument, whatever it holds. */
+/* Makes a whole number of an argument, whatever it holds. */
 INLINE Index whole(float x) { return x > -4 * MAX_SIDE && x < 4 * MAX_SIDE ? (Index)x : 4 * MAX_SIDE; }
 
-/* The floats between two planes in scratch memory. The gap lets a loop run a vector past the end of a plane. */
+/* Returns the floats between two planes in scratch memory. The gap lets a loop run a vector past the end of a plane. */
 INLINE Index plane_floats(Index height, Index width) { return ROUND_UP(height * width, 16) + 16; }
 
 /* Loops over a sample's own planes. It runs a vector past the end of each, into the gap behind it. */
@@ -54,7 +53,7 @@ static float *reserve(Scratch *scratch, int area, Index count) {
         Index bytes = ROUND_UP(count * (Index)sizeof(float), 64);
         free(scratch->areas[area].data);
         void *data = NULL;
-        /* Zeroed, since stray bits in the gaps could be denormal numbers, which are slow. */
+        /* It is zeroed, since stray bits in the gaps could be denormal numbers, which are slow. */
         scratch->areas[area].data = posix_memalign(&data, 64, bytes) ? NULL : memset(data, 0, bytes);
         scratch->areas[area].capacity = scratch->areas[area].data ? count : 0;
     }
@@ -106,11 +105,12 @@ INLINE bool is_within(const Sample *s, Index top, Index left, Index height, Inde
     return top >= 0 && left >= 0 && height > 0 && width > 0 && top + height <= s->height && left + width <= s->width;
 }
 
-/* How values change as they are read. */
+/* This says how values change as they are read. */
 typedef struct {
-    int kind; /* a Scaling */
+    int kind; /* This is a Scaling. */
     float gain, offset;
-    /* Memory to ask for meanwhile, a byte for each value. Asking for a whole row at once would stall the processor. */
+    /* This memory is asked for meanwhile, a byte for each value. Asking for a whole row at once would stall the
+     * processor. */
     const char *wanted;
 } Reading;
 
@@ -204,7 +204,7 @@ static Status rescale(Sample *sample, int kind, PerChannel gain, PerChannel offs
     return DONE;
 }
 
-/* For a step that treats every place alike, to which a flip makes no difference. */
+/* Gives the sample planes that it may change. They may be flipped, so the step must treat every place alike. */
 static Status make_own(Sample *sample) {
     return sample->own ? DONE : rescale(sample, COPY, (PerChannel){0}, (PerChannel){0});
 }

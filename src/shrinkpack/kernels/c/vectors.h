@@ -1,8 +1,7 @@
-/* Vectors of WIDTH bytes, in the portable types of gcc and clang.
+/* This file has vectors of WIDTH bytes, in the portable types of gcc and clang.
  *
- * The kernels are written once, with C's own operators on these types. The few steps for which C has no operator
- * are named here, each with its instruction for AVX2, SSE2 and NEON. A 32-byte vector acts as two halves of 16.
- */
+ * The kernels are written once, with C's own operators on these types. The few steps for which C has no operator are
+ * named here, each with its instruction for AVX2, SSE2 and NEON. A 32-byte vector acts as two halves of 16. */
 #pragma once
 
 #include <math.h>
@@ -49,9 +48,9 @@ typedef float Floats __attribute__((vector_size(WIDTH)));
 
 ON_BYTES(min_bytes, _mm256_min_epu8, _mm_min_epu8, vminq_u8)
 ON_BYTES(max_bytes, _mm256_max_epu8, _mm_max_epu8, vmaxq_u8)
-ON_BYTES(excess, _mm256_subs_epu8, _mm_subs_epu8, vqsubq_u8) /* a - b, or 0 */
+ON_BYTES(excess, _mm256_subs_epu8, _mm_subs_epu8, vqsubq_u8) /* This gives a - b, or 0. */
 ON_BYTES(mean_rounded_up, _mm256_avg_epu8, _mm_avg_epu8, vrhaddq_u8)
-/* Interleave the first, or the last, items of each half of two vectors. */
+/* These interleave the first, or the last, items of each half of two vectors. */
 ON_BYTES(zip_first_bytes, _mm256_unpacklo_epi8, _mm_unpacklo_epi8, vzip1q_u8)
 ON_BYTES(zip_last_bytes, _mm256_unpackhi_epi8, _mm_unpackhi_epi8, vzip2q_u8)
 ON_FLOATS(zip_first, _mm256_unpacklo_ps, _mm_unpacklo_ps, vzip1q_f32)
@@ -65,7 +64,7 @@ INLINE Words word_excess(Words a, Words b) {
                          vqsubq_u16(a, b));
 }
 
-/* a * b + c, rounded once where the processor can, as torch does. The compiler never fuses by itself. */
+/* Returns a * b + c, rounded once where the processor can, as torch does. The compiler never fuses by itself. */
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
     return NATIVE(_mm256_fmadd_ps(a, b, c), a * b + c, vfmaq_f32(c, a, b));
 }
@@ -79,7 +78,7 @@ INLINE Floats reversed(Floats v) {
                   vrev64q_f32(vextq_f32(v, v, 2)));
 }
 
-/* The items at even, or odd, places: in each half, those of a and then those of b. */
+/* These return the items at even, or odd, places: in each half, those of a and then those of b. */
 INLINE Floats evens(Floats a, Floats b) {
     return NATIVE(_mm256_shuffle_ps(a, b, 0x88), _mm_shuffle_ps(a, b, 0x88), vuzp1q_f32(a, b));
 }
@@ -161,7 +160,7 @@ INLINE Ints truncated(Floats v) { return __builtin_convertvector(v, Ints); }
 INLINE Floats where(Ints chosen, Floats a, Floats b) { return (Floats)((chosen & (Ints)a) | (~chosen & (Ints)b)); }
 INLINE Floats magnitude(Floats v) { return (Floats)((Ints)v & INT32_MAX); }
 INLINE Floats clamp(Floats v, float low, float high) { return lesser(all(high), greater(all(low), v)); }
-/* Half to even, below 2^22: the sum has no bits left for a fraction. */
+/* Rounds half to even, below 2^22, since the sum has no bits left for a fraction. */
 INLINE Floats rounded(Floats v) { return v + 0x1.8p23f - 0x1.8p23f; }
 INLINE Floats lane_numbers(void) { return load((const float[]){0, 1, 2, 3, 4, 5, 6, 7}); }
 

@@ -1,14 +1,13 @@
-/* The start of a pass: the instructions that need other pixels than their own.
+/* A pass starts with an instruction that needs other pixels than its own.
  *
- * The references are the CPU kernel's geometry.h, levels.h and blur.h, and the transforms that those name.
- */
+ * The references are the CPU kernel's geometry.h, warp.h, levels.h and blur.h, and the transforms that those name. */
 #pragma once
 
 #include "clahe.cuh"
 #include "resize.cuh"
 #include "work.cuh"
 
-/* For the gathers that take whole rows and columns. */
+/* Returns the source of a row or a column, for the gathers that take them whole. */
 DEVICE int source_of(const Pass &pass, int place, int side, int count, float corner) {
     return pass.gather == FOLD ? fold((int)corner + place, side, pass.mode)
                                : nearest_place(place, side, count, pass.mode);
@@ -42,7 +41,7 @@ DEVICE float fold_source(float source, float middle, int border) {
     return fminf(fmaxf(source, -middle), middle);
 }
 
-/* Where a pixel of a warp comes from, in pixels from the middle. */
+/* Finds where a pixel of a warp comes from, in pixels from the middle. */
 DEVICE void warp_source(const Pass &pass, int y, int x, float &source_y, float &source_x) {
     const float *m = pass.arguments;
     float down = y - (pass.height - 1) / 2.0f, across = x - (pass.width - 1) / 2.0f;
@@ -60,7 +59,7 @@ DEVICE void warp_source(const Pass &pass, int y, int x, float &source_y, float &
     }
 }
 
-/* A coordinate from -1 to `side`, which stand for all that lies outside. NaN goes there too. */
+/* Returns a coordinate from -1 to `side`, which stand for all that lies outside. NaN goes there too. */
 DEVICE float into_frame(float from_middle, int side) { return fminf(fmaxf(from_middle + (side - 1) / 2.0f, -1), side); }
 
 template <int C>
@@ -112,7 +111,7 @@ DEVICE void warp_smoothly(const Pass &pass, const Pixels &from, const int (&y)[R
     }
 }
 
-/* The weight of a pixel this far from a place. Pillow's cubic is the one with a = -1. */
+/* Returns the weight of a pixel this far from a place. Pillow's cubic is the one with a = -1. */
 DEVICE float pillow_weight(float distance, bool is_bicubic) {
     float d = fabsf(distance);
     if (!is_bicubic) return 1 - d;
@@ -148,11 +147,12 @@ DEVICE void warp_as_pillow(const Pass &pass, const Pixels &from, const int (&y)[
     }
 }
 
-/* Away from, or towards, a mean of 3 x 3 pixels in which the middle counts five times. The border stays. */
+/* Moves each pixel away from, or towards, a mean of 3 x 3 pixels in which the middle counts five times. The border
+ * stays. */
 template <int C>
 DEVICE void sharpen(const Pass &pass, const Pixels &from, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
     float sums[C][ROWS] = {};
-    ROLLED for (int k = 5; k < 14; k++) { /* the middle comes last, and so stays in v */
+    ROLLED for (int k = 5; k < 14; k++) { /* The middle comes last, and so stays in v. */
         int at[ROWS];
         UNROLL for (int j = 0; j < ROWS; j++) at[j] = place_nearest(from, y[j] + k / 3 % 3 - 1, x + k % 3 - 1);
         fetch(from, at, v);
@@ -165,11 +165,11 @@ DEVICE void sharpen(const Pass &pass, const Pixels &from, const int (&y)[ROWS], 
     }
 }
 
-/* Along one axis. The pass's mode is the radius that this sample's sigma needs. */
+/* Blurs along one axis. The pass's mode is the radius that this sample's sigma needs. */
 template <int C>
 DEVICE void blur(const Pass &pass, const Pixels &pixels, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
     const float LOG2_E = 1.44269504f;
-    const Pixels from = pixels; /* in registers, for all the taps */
+    const Pixels from = pixels; /* The copy stays in registers for all the taps. */
     float total = 0, falloff = -0.5f * LOG2_E / (pass.arguments[0] * pass.arguments[0]);
     bool goes_down = pass.gather == BLUR_DOWN;
     EACH_VALUE(c, j) v[c][j] = 0;
@@ -196,7 +196,8 @@ DEVICE void blur(const Pass &pass, const Pixels &pixels, const int (&y)[ROWS], i
     EACH_VALUE(c, j) v[c][j] *= total;
 }
 
-/* Saturation and gray, for a number of channels that a thread does not hold at once. Gray is then their mean. */
+/* Changes the saturation, or makes gray, for a number of channels that a thread does not hold at once. Gray is then
+ * their mean. */
 template <int C> DEVICE void blend_with_mean(const Pass &pass, const int (&y)[ROWS], int x, float (&v)[C][ROWS]) {
     int channels = pass.from.shape.channels, channel = work().channel, at[ROWS];
     UNROLL for (int j = 0; j < ROWS; j++) at[j] = place_of(work().from, y[j], x);

@@ -1,9 +1,8 @@
-/* Turns the instructions that one sample gets into its passes.
+/* This file turns the instructions that one sample gets into its passes.
  *
  * Flips and crops only change how places are counted. An instruction that needs other pixels than its own starts a
- * pass, and so does one that needs a measure of the whole image. `needs_of` in program.py gives an upper bound of
- * what this makes, without looking at each sample.
- */
+ * pass, and so does one that needs a measure of the whole image. `needs_of` in program.py gives an upper bound of what
+ * this makes, without looking at each sample. */
 #pragma once
 
 #include "weights.cuh"
@@ -14,12 +13,12 @@ struct Planner {
     Step *steps;
     int pass_count, step_count, weight_words;
     Pass open;
-    int scratch_type; /* ids keep their bits */
+    int scratch_type; /* Ids keep their bits. */
 
-    /* For AugMix. */
+    /* AugMix uses these. */
     Shape kept;
     float kept_share;
-    int sum_so_far; /* an Image */
+    int sum_so_far; /* This is an Image. */
 };
 
 DEVICE void open_pass(Planner &p, View from) {
@@ -176,8 +175,8 @@ DEVICE void plan_gray(Planner &p, const Instruction &step, const float *argument
     if (step.code == GRAY) set_channels(p, step.shape.channels);
 }
 
-/* For AugMix. Each MIX adds the sample to a sum, and goes back to the one that was kept or, at last, on with the sum.
- */
+/* This serves AugMix. Each MIX adds the sample to a sum, and goes back to the one that was kept or, at last, on with
+ * the sum. */
 DEVICE void plan_mix(Planner &p, const Instruction &step, const float *share) {
     Step &added = add_step(p, step, share);
     added.arguments[1] = p.sum_so_far == KEPT ? p.kept_share : 1;
@@ -187,7 +186,7 @@ DEVICE void plan_mix(Planner &p, const Instruction &step, const float *share) {
     open_pass(p, whole_view(KEPT, FLOAT32, p.kept));
 }
 
-/* Where it cannot be part of the reading, it is a change of brightness. */
+/* A gain becomes part of the reading where it can, and otherwise a change of brightness. */
 DEVICE void plan_gain(Planner &p, const Instruction &step) {
     float gain = of_channel(p.program, step.gain, 0);
     if (is_plain(p.open)) {

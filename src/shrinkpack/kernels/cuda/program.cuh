@@ -1,16 +1,16 @@
-/* What the host tells the kernels, and what `plan` works out from that for each sample. */
+/* This file has what the host tells the kernels, and what `plan` works out from that for each sample. */
 #pragma once
 
 #include "codes.h"
 #include "platform.cuh"
 
-/* From the host. program.py writes these three, as 32-bit words in this order. Places are words from the start. */
+/* The host's program.py writes the next structs, as 32-bit words in this order. Places are words from the start. */
 
 struct Shape {
     int channels, height, width;
 };
 
-/* A number for each channel. `count` is 1 if they are all one number. */
+/* This places a number for each channel. `count` is 1 if they are all one number. */
 struct PerChannel {
     int place, count;
 };
@@ -18,8 +18,8 @@ struct PerChannel {
 struct Instruction {
     int code, mode, flags;
     Shape shape;
-    int when;            /* the place of a byte for each sample, or 0 if all get it */
-    int arguments, step; /* the place of the first sample's, and how far on the next one's are */
+    int when;            /* This places a byte for each sample, or is 0 if all get it. */
+    int arguments, step; /* These place the first sample's, and lead to the next one's. */
     int argument_count;
     PerChannel gain, offset;
 };
@@ -33,11 +33,12 @@ struct Program {
     PerChannel gain, offset;
     int channels_last;
 
-    int tiles;                   /* the blocks that share a sample */
-    int most_passes, most_steps; /* of any sample */
-    /* A sample's scratch memory, in words: its images, two sets of what the tiles have measured, and its weights. */
+    int tiles;                   /* This many blocks share a sample. */
+    int most_passes, most_steps; /* No sample has more. */
+    /* A sample's scratch memory is counted in words. It has its images, two sets of what the tiles have measured, and
+     * its weights. */
     int image_words, images, measure_words, weight_words;
-    int instruction_count; /* which follow */
+    int instruction_count; /* The instructions follow. */
 };
 
 DEVICE const float *floats_at(const Program &program, int place) { return (const float *)&program + place; }
@@ -46,15 +47,15 @@ DEVICE float of_channel(const Program &program, PerChannel values, int channel) 
     return floats_at(program, values.place)[channel];
 }
 
-/* A sample's plan. It goes from its row to the batch in a few passes. Each gathers pixels from an image in memory,
- * takes them through some steps in registers, and stores them, measures them, or both. */
+/* The rest is a sample's plan. The sample goes from its row to the batch in a few passes. Each gathers pixels from an
+ * image in memory, takes them through some steps in registers, and stores them, measures them, or both. */
 
 enum Image { PING, PONG, KEPT, SUM, ROW, PARTNERS_ROW, BATCH, NOWHERE };
 
-/* An image as flips, turns and crops have left it. All is counted in items. */
+/* A view is an image as flips, turns and crops have left it. All is counted in items. */
 struct View {
     int image, type;
-    int start, plane, row, column; /* the plane may be 0, and the row and the column negative */
+    int start, plane, row, column; /* The plane may be 0, and the row and the column negative. */
     Shape shape;
     float gain;
 };
@@ -66,7 +67,7 @@ struct Axis {
 
 DEVICE int gathered(Axis axis, int i) { return axis.start + axis.step * i; }
 
-/* An instruction that needs no pixel but its own. */
+/* A step is an instruction that needs no pixel but its own. */
 struct alignas(16) Step {
     int code, flags;
     float arguments[5];
@@ -96,13 +97,13 @@ enum Measure { NOTHING, GRAY_SUM, EXTREMES, COUNTS };
 
 struct alignas(16) Pass {
     Axis y, x;
-    int least_y, most_y; /* of the gathered rows that it shows */
-    int height, width;   /* of what it gathers */
-    Shape shape;         /* of its result */
+    int least_y, most_y; /* These bound the gathered rows that it shows. */
+    int height, width;   /* It gathers an image of this size. */
+    Shape shape;         /* Its result has this shape. */
     int gather, mode, flags;
     int measures;
-    float brightness; /* for GRAY_SUM, which is of the values times this, */
-    int clamps;       /* and perhaps held between 0 and 1 */
+    float brightness; /* GRAY_SUM multiplies the values by this. */
+    int clamps;       /* It may then hold them between 0 and 1. */
     float gain, arguments[9];
     PerChannel fill;
     int weights; /* FILTER and CLAHE have their tables at this place among the sample's. */
@@ -111,12 +112,12 @@ struct alignas(16) Pass {
 
     View from;
     int first_step, step_count;
-    int uses;  /* the Measure of the pass before, if a step needs it */
-    int group; /* the channels that a thread holds at once: 3, or else 1 */
-    int to;    /* an Image */
+    int uses;  /* This is the Measure of the pass before, if a step needs it. */
+    int group; /* A thread holds this many channels at once: 3, or else 1. */
+    int to;    /* This is an Image. */
 };
 
-/* Its passes follow, and then its steps. */
+/* A plan's passes follow it, and then its steps. */
 struct alignas(16) Plan {
     int pass_count;
     int to_partner;
@@ -129,7 +130,7 @@ DEVICE i64 plan_bytes(const Program &program) {
     return sizeof(Plan) + (i64)program.most_passes * sizeof(Pass) + (i64)program.most_steps * sizeof(Step);
 }
 
-/* A hexadecimal digit for each Type, from the right. */
+/* The number has a hexadecimal digit for each Type, from the right. */
 DEVICE int item_bytes(int type) { return 0x228421421 >> 4 * type & 15; }
 
 /* Given the arguments of TILES, returns how many samples further on the first of its four is. */

@@ -1,4 +1,4 @@
-"""Instructions in the form that the CUDA kernel reads, and the memory and the launches that they need."""
+"""This module packs instructions as the CUDA kernel reads them, and finds the memory and the launches that they need."""
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
@@ -11,35 +11,36 @@ from numpy.typing import NDArray
 from shrinkpack.kernels.codes import FILTERS, Code, Flag
 from shrinkpack.kernels.program import Conversion, Floats, Instruction
 
-THREADS = 256  # of a block
-PIXEL_ROWS = 4  # that a thread holds
+THREADS = 256  # A block has this many.
+PIXEL_ROWS = 4  # A thread holds this many pixels of a column.
 
-# The sizes of the structs in program.cuh and block.cuh. The compiler checks them.
+# These are the sizes of the structs in program.cuh and block.cuh. The compiler checks them.
 PROGRAM_BYTES, INSTRUCTION_BYTES = 88, 56
 PLAN_BYTES, PASS_BYTES, STEP_BYTES = 16, 192, 80
 SHARED_BYTES = 10896
 
-# For photos.cu, likewise.
+# photos.cu shares these numbers in the same way.
 PHOTO_BYTES = 72
-MOST_PIXELS = 1 << 25  # of a photo, which bounds the scratch memory
-BYTES_FOR_A_MARK = 96  # of a file. A mark takes 8
-MARKED_AT_ONCE = 13  # by a block: as many as have room for their tables
+MOST_PIXELS = 1 << 25  # A photo has at most this many, which bounds the scratch memory.
+BYTES_FOR_A_MARK = 96  # A file gets at most one mark, of 8 bytes, for this many of its own.
+MARKED_AT_ONCE = 13  # A block marks as many files as have room for their tables.
 MARKING_SHARED_BYTES, DECODING_SHARED_BYTES = MARKED_AT_ONCE * 3524, 42496
 
-TILE_PIXELS = 7 * THREADS * PIXEL_ROWS  # in a block's share of a sample
-_MOST_TILES = 64  # enough for eight large samples to fill a GPU. Each tile reads what all the others have measured
+TILE_PIXELS = 7 * THREADS * PIXEL_ROWS  # A block's share of a sample has this many.
+_MOST_TILES = 64  # Eight large samples then fill a GPU. More would cost, since each reads what all have measured.
 
 _RESIZES, _CROPS = {Code.RESIZE, Code.SCALE}, {Code.CROP, Code.WINDOW}
 _WARPS = {Code.WARP, Code.PERSPECTIVE}
 _ALWAYS_GATHER = {*_RESIZES, *_WARPS, Code.TRANSPOSE, Code.SHARPEN, Code.BLUR, Code.CLAHE, Code.ONE_HOT, Code.TILES}
 _MOVE_NO_VALUE = {Code.FLIP_ACROSS, Code.FLIP_DOWN, Code.MEET}
-_NOTES = {Code.TONE: 1, Code.AUTOCONTRAST: 2, Code.EQUALIZE: 256}  # the words that a tile writes for each channel
+# A tile writes this many words for each channel that it measures.
+_NOTES = {Code.TONE: 1, Code.AUTOCONTRAST: 2, Code.EQUALIZE: 256}
 
-Count = TypeVar("Count", int, NDArray[np.int64])  # of one sample, or of each
+Count = TypeVar("Count", int, NDArray[np.int64])  # This is for one sample, or for each.
 
 
 class Needs(NamedTuple):
-    """What suffices for any sample. The fields are those of `Program` in program.cuh."""
+    """These amounts suffice for any sample. The fields are those of `Program` in program.cuh."""
 
     tiles: int
     most_passes: int
@@ -59,13 +60,14 @@ class Needs(NamedTuple):
 
 
 def needs_of(instructions: Sequence[Instruction], conversion: Conversion) -> Needs:
-    """An upper bound of what plan.cuh makes. The tiles follow the shapes alone, so that sums keep their order."""
+    """Return an upper bound of what plan.cuh makes. The tiles follow the shapes alone, so sums keep their order."""
     channels, *size = conversion.shape
-    has_mean = channels not in (1, 3)  # gray is then gathered
-    pixels = size[0] * size[1]  # at most, at this point
+    has_mean = channels not in (1, 3)  # Gray is then gathered.
+    pixels = size[0] * size[1]  # A sample has at most this many at each point.
     stored = stores = notes = weight_words = 0
     passes, steps = _Most(1), _Most(0)
-    is_plain = is_cheap = True  # nothing but flips so far; and nothing that was gathered or measured
+    is_plain = True  # There have been only flips so far.
+    is_cheap = True  # Nothing has been gathered or measured so far.
     for before, step in pairwise([None, *instructions]):
         code = Code(step.code)
         is_plain |= before is not None and before.code == Code.TILES and _is_smooth_warp(step)
@@ -101,7 +103,10 @@ def needs_of(instructions: Sequence[Instruction], conversion: Conversion) -> Nee
 
 
 class _Most:
-    """The greatest count that any sample reaches. Past 255 additions it may be more, since it counts in bytes."""
+    """This finds the greatest count that any sample reaches.
+
+    Past 255 additions it may say more, since it counts in bytes.
+    """
 
     def __init__(self, start: int) -> None:
         self._all = start
@@ -134,7 +139,7 @@ def _is_gain(step: Instruction) -> bool:
 
 
 def _tiles(instructions: Sequence[Instruction], conversion: Conversion) -> int:
-    """By the largest size that is made, which leaves out a source that is cropped or resized at once."""
+    """Count the tiles by the largest size that is made, which leaves out a source that is cropped or resized at once."""
     sizing = [step for step in instructions if step.code in _CROPS | _RESIZES]
     shapes = [conversion.out_shape, *(step.shape for step in sizing)]
     first = next((step for step in instructions if step.code not in _MOVE_NO_VALUE), None)
@@ -166,13 +171,13 @@ def _aligned(words: Count) -> Count:
 
 
 class PackedProgram:
-    """A `Program`, its instructions, and then the arrays that they refer to."""
+    """This lays out a `Program`, its instructions, and then the arrays that they refer to."""
 
     def __init__(self, instructions: Sequence[Instruction], conversion: Conversion, needs: Needs) -> None:
         self.words = (PROGRAM_BYTES + INSTRUCTION_BYTES * len(instructions)) // 4
         self._channels = max(conversion.shape[0], 3)
-        self._arrays: dict[int, tuple[int, NDArray[np.generic]]] = {}  # with their places, by their ids
-        self._repeated: dict[int, Floats] = {}  # for each channel, by the id of the one value
+        self._arrays: dict[int, tuple[int, NDArray[np.generic]]] = {}  # Each id leads to a place and an array.
+        self._repeated: dict[int, Floats] = {}  # The id of a single value leads to a copy for each channel.
         head = [conversion.type, *conversion.shape, conversion.out_type, *conversion.out_shape, conversion.scaling]
         head += [*self._per_channel(conversion.gain), *self._per_channel(conversion.offset), conversion.channels_last]
         head += [*needs, len(instructions)]

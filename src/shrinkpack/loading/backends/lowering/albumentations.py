@@ -17,8 +17,7 @@ from shrinkpack.augment.libraries.albumentations.colour import (
 )
 from shrinkpack.augment.libraries.albumentations.degrading import Blur, Holes, Noise
 from shrinkpack.augment.libraries.albumentations.warps import AffineWarp, BorderedWarp, PerspectiveWarp
-from shrinkpack.kernels.codes import FILTERS, Code, Flag, border_flags
-from shrinkpack.kernels.program import ONE
+from shrinkpack.kernels.codes import Code, Flag, border_flags
 from shrinkpack.loading.backends.lowering.colour import add_normalize
 from shrinkpack.loading.backends.lowering.geometry import add_crop, add_resize
 from shrinkpack.loading.backends.lowering.policies import add_steps
@@ -30,15 +29,8 @@ def _transpose(program: FieldProgram, *_: object) -> None:
 
 
 def _warp(program: FieldProgram, warp: BorderedWarp, params: Params, batch: BatchSpec) -> None:
-    mode = "nearest" if batch.fields[program.name].is_mask else warp.interpolation
-    program.add(
-        Code.PERSPECTIVE if isinstance(warp, PerspectiveWarp) else Code.WARP,
-        params["matrix"],
-        mode=FILTERS.index(mode),
-        flags=Flag.UNFADED | border_flags(warp.border),
-        gain=program.leave_levels() if mode == "bilinear" else ONE,
-        offset=program.fill(batch, warp.fill),
-    )
+    code = Code.PERSPECTIVE if isinstance(warp, PerspectiveWarp) else Code.WARP
+    program.warp(code, params["matrix"], warp.interpolation, warp.fill, batch, Flag.UNFADED | border_flags(warp.border))
 
 
 def _curve(program: FieldProgram, _: Curve, params: Params, batch: BatchSpec) -> None:

@@ -97,10 +97,7 @@ def add_reframe(program: FieldProgram, reframing: Reframing) -> None:
 
 
 def _warp(program: FieldProgram, warp: Warp, params: Params, batch: BatchSpec) -> None:
-    settings: dict[str, Any] = {}
-    if warp.interpolation == "bilinear" and not batch.fields[program.name].is_mask:
-        settings = {"mode": FILTERS.index("bilinear"), "gain": program.leave_levels()}
-    program.add(Code.WARP, params["matrix"], offset=program.fill(batch, warp.fill), **settings)
+    program.warp(Code.WARP, params["matrix"], warp.interpolation, warp.fill, batch)
 
 
 def _perspective(program: FieldProgram, warp: RandomPerspective, params: Params, batch: BatchSpec) -> None:

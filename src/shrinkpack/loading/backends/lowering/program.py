@@ -10,7 +10,7 @@ from torch import Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec, Fill, Params
 from shrinkpack.fields import WHITE, Size
-from shrinkpack.kernels.codes import PADDINGS, Code
+from shrinkpack.kernels.codes import FILTERS, PADDINGS, Code, Flag
 from shrinkpack.kernels.program import (
     ZERO,
     Floats,
@@ -57,6 +57,16 @@ class FieldProgram:
         """Return the gain with which the next instruction must turn stored levels into floats from 0 to 1."""
         white, self.dtype = WHITE.get(self.dtype, 1), "float32"
         return floats([1 / white])
+
+    def warp(
+        self, code: Code, matrices: Tensor, mode: str, fill: Colour | Fill, batch: BatchSpec, flags: int = 0
+    ) -> None:
+        """Add a warp of all samples. A mask takes the nearest pixel in any mode, and a smooth warp leaves floats."""
+        settings: dict[str, Any] = {"flags": flags}
+        if mode == "bilinear" and not batch.fields[self.name].is_mask:
+            flags |= Flag.LEVELS * (self.dtype == "uint8")
+            settings = {"mode": FILTERS.index(mode), "flags": flags, "gain": self.leave_levels()}
+        self.add(code, matrices, offset=self.fill(batch, fill), **settings)
 
     def to_float(self) -> None:
         if self.dtype != "float32":
