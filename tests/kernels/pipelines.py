@@ -169,3 +169,25 @@ def check_policy(on_kernel, tmp_path, spec, shape):
         errors = (got - expected).abs().reshape(14, -1)
         assert got.shape == expected.shape and (errors > 1e-4).float().mean() < 0.01
         assert (errors > 0.01).float().mean(1).max() < 0.02
+
+
+ODD_SHAPES = [(1, 1, 1), (3, 2, 5), (1, 7, 3), (3, 33, 17), (3, 90, 101)]
+PASTED = (
+    "HorizontalFlip(p=0.5), CLAHE(p=0.7), VerticalFlip(p=0.5), CLAHE(tile_grid_size=(3, 5), p=0.7), ToGray(1)",
+    "Transpose(), Affine((0.2, 1.3), rotate=(-30, 30), border_mode=REFLECT, p=0.8), Perspective(border_mode=SYMMETRIC)",
+    "RandomResizedCrop((70, 67)), Rotate(fill=99, fill_mask=3), ColorJitter(p=0.7), CLAHE(p=0.5), Normalize(0, 1)",
+    "HueSaturationValue(), RandomGamma(p=0.5), GaussianBlur(p=0.5), GaussNoise(p=0.5), CoarseDropout(fill_mask=0)",
+)
+
+
+def check_pasted(on_kernel, tmp_path, shape):
+    """CLAHE magnifies a value that is rounded the other way, so only the mean error is small."""
+    from tests.augment.pasted import made
+
+    arrays = fields(np.random.default_rng(0), shape)
+    pack = write_pack(tmp_path, {"image": arrays["image"], "mask": arrays["mask"]})
+    for text in PASTED:
+        options = {"batch_size": 6, "seed": 0, "augment": made(text)}
+        (images, masks), (expected, expected_masks) = on_kernel(pack, **options), on_torch(pack, **options)
+        assert images.shape == expected.shape and (images - expected).abs().mean() < 0.003, text
+        assert (masks != expected_masks).float().mean() < 0.001, text

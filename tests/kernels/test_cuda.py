@@ -22,7 +22,16 @@ from shrinkpack.kernels.cuda.program import THREADS
 from shrinkpack.loading.backends import choosing, cuda
 from shrinkpack.loading.backends.self_check import check_kernel
 from shrinkpack.loading.decode import launches
-from tests.kernels.pipelines import POLICIES, Kernel, assert_close, check_policy, check_random_pipelines, on_torch
+from tests.kernels.pipelines import (
+    ODD_SHAPES,
+    POLICIES,
+    Kernel,
+    assert_close,
+    check_pasted,
+    check_policy,
+    check_random_pipelines,
+    on_torch,
+)
 from tests.kernels.sanitized import SANITIZERS, SanitizedModule
 from tests.loading.handmade import AUGMENT, joined, labelled, write_pack
 
@@ -54,6 +63,12 @@ def test_the_sanitizers_find_nothing(sanitized, cuda_on_cpu, poisoned, tmp_path,
     monkeypatch.setattr(sanitized, "threads", THREADS)
     monkeypatch.setattr(sanitized, "blocks_at_once", 1)
     check_kernel(sanitized, torch.device("cpu"))
+
+
+def test_the_sanitizers_find_nothing_in_pasted_pipelines(sanitized, cuda_on_cpu, poisoned, tmp_path, monkeypatch):
+    monkeypatch.setattr(choosing, "cuda_kernel", lambda device: sanitized)
+    for number, shape in enumerate(ODD_SHAPES):
+        check_pasted(Kernel("cuda"), tmp_path / str(number), shape)
 
 
 def quick_options():

@@ -6,15 +6,10 @@ from shrinkpack.augment.ops.reframe import Reframing
 from shrinkpack.augment.ops.steps import Steps
 from shrinkpack.augment.transform import Operation
 from tests.augment.pasted import CHANGING, MOVING, RANDOM, arrays, made
-from tests.kernels.pipelines import on_torch
+from tests.kernels.pipelines import ODD_SHAPES, check_pasted, on_torch
 from tests.loading.handmade import write_pack
 
 IN_KERNELS = [text for text in (*MOVING, *CHANGING, *RANDOM) if not text.startswith("RandomRotate90(), Transpose")]
-LONG = (
-    "RandomResizedCrop((130, 150)), HorizontalFlip(p=0.5), CLAHE(p=0.7), Affine((0.7, 1.3), rotate=(-30, 30)), "
-    "VerticalFlip(p=0.5), CLAHE(tile_grid_size=(3, 5), p=0.7), ColorJitter(p=0.7), HueSaturationValue(p=0.7), "
-    "RandomGamma(p=0.5), GaussianBlur(p=0.5), GaussNoise(p=0.3), CoarseDropout(fill_mask=0), Normalize()"
-)
 
 
 @pytest.fixture(scope="module", params=[1, 3])
@@ -45,7 +40,6 @@ def test_each_step_agrees_with_torch(on_kernel, monkeypatch, packed):
             assert ((got - expected).abs() > limit).float().mean() < (0.05 if "CLAHE" in text else 0.001), text
 
 
-def test_a_long_pipeline_agrees_with_torch(on_kernel, monkeypatch, tmp_path):
-    pack = write_pack(tmp_path, arrays(3, (140, 170), count=6))
-    for got, expected in both(on_kernel, monkeypatch, (pack, {}), LONG):
-        assert (got - expected).abs().float().mean() < 0.005
+@pytest.mark.parametrize("shape", ODD_SHAPES)
+def test_steps_in_a_row_agree_with_torch_at_any_size(on_kernel, tmp_path, shape):
+    check_pasted(on_kernel, tmp_path, shape)

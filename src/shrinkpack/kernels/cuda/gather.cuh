@@ -129,7 +129,7 @@ DEVICE void warp_as_pillow(const Pass &pass, const Pixels &from, const int (&y)[
         rows[j] = into_frame(source_y, pass.height), columns[j] = into_frame(source_x, pass.width);
     }
     EACH_VALUE(c, j) v[c][j] = 0;
-    int bits = 1 + is_bicubic; /* of the number of taps along an axis */
+    int bits = 1 + is_bicubic; /* An axis has 2 to this power of taps. */
     ROLLED for (int k = 0; k < 1 << 2 * bits; k++) {
         int at[ROWS], down = (k >> bits) - is_bicubic, across = (k & ((1 << bits) - 1)) - is_bicubic;
         float weights[ROWS], tap[C][ROWS];

@@ -8,10 +8,7 @@ from shrinkpack.augment.ops.colour import ColorJitter, Grayscale, RandomGrayscal
 from shrinkpack.augment.ops.noise import GaussianNoise, RandomErasing
 from shrinkpack.augment.ops.normalize import Normalize
 from shrinkpack.kernels.codes import Code, Flag
-from shrinkpack.kernels.program import (
-    Shape,
-    floats,
-)
+from shrinkpack.kernels.program import Shape, floats
 from shrinkpack.loading.backends.lowering.program import FieldProgram, Translators
 
 

@@ -20,9 +20,7 @@ from shrinkpack.augment.ops.resize import RANDOM_MODES, SMALL, RandomResizedCrop
 from shrinkpack.augment.transform import Geometric
 from shrinkpack.fields import Size
 from shrinkpack.kernels.codes import FILTERS, Code, Flag
-from shrinkpack.kernels.program import (
-    ONE,
-)
+from shrinkpack.kernels.program import ONE
 from shrinkpack.loading.backends.lowering.program import Choice, FieldProgram, Translators
 
 

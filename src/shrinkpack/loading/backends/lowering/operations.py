@@ -12,17 +12,11 @@ from shrinkpack.augment.ops.mosaic import Tiling
 from shrinkpack.augment.ops.normalize import ToTensor
 from shrinkpack.augment.ops.reframe import Reframe, Reframing
 from shrinkpack.augment.ops.resize import RandomResizedCrop, Resize
-from shrinkpack.augment.ops.steps import (
-    Stepwise,
-)
+from shrinkpack.augment.ops.steps import Stepwise
 from shrinkpack.augment.transform import Operation, Operations, Photometric
 from shrinkpack.fields import Field
 from shrinkpack.kernels.codes import Code
-from shrinkpack.kernels.program import (
-    MAX_VALUES,
-    as_planes,
-    fits_kernel,
-)
+from shrinkpack.kernels.program import MAX_VALUES, as_planes, fits_kernel
 from shrinkpack.loading.backends.lowering import albumentations, colour, geometry, policies
 from shrinkpack.loading.backends.lowering.program import FieldProgram, Translators
 

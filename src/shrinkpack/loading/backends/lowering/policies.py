@@ -19,10 +19,7 @@ from shrinkpack.augment.ops.steps import (
 )
 from shrinkpack.augment.ops.timm_policy import TimmRandAugment
 from shrinkpack.kernels.codes import FILTERS, Code, Flag
-from shrinkpack.kernels.program import (
-    NO_ARGUMENTS,
-    Floats,
-)
+from shrinkpack.kernels.program import NO_ARGUMENTS, Floats
 from shrinkpack.loading.backends.lowering.program import Choice, FieldProgram, Translators
 
 

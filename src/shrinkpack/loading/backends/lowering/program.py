@@ -11,12 +11,7 @@ from torch import Tensor
 from shrinkpack.augment.batch_spec import BatchSpec, Colour, FieldSpec, Fill, Params
 from shrinkpack.fields import WHITE, Size
 from shrinkpack.kernels.codes import FILTERS, PADDINGS, Code, Flag
-from shrinkpack.kernels.program import (
-    ZERO,
-    Floats,
-    Instruction,
-    floats,
-)
+from shrinkpack.kernels.program import ZERO, Floats, Instruction, floats
 
 Choice = Tensor | NDArray[np.bool_]  # It picks the samples for which it is not 0.
 
