@@ -1,4 +1,4 @@
-"""This module packs instructions as the CUDA kernel reads them, and finds the memory and the launches that they need."""
+"""This module packs instructions as the CUDA kernel reads them, and finds the memory and launches that they need."""
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
@@ -139,7 +139,7 @@ def _is_gain(step: Instruction) -> bool:
 
 
 def _tiles(instructions: Sequence[Instruction], conversion: Conversion) -> int:
-    """Count the tiles by the largest size that is made, which leaves out a source that is cropped or resized at once."""
+    """Count the tiles by the largest size that is made, leaving out a source that is cropped or resized at once."""
     sizing = [step for step in instructions if step.code in _CROPS | _RESIZES]
     shapes = [conversion.out_shape, *(step.shape for step in sizing)]
     first = next((step for step in instructions if step.code not in _MOVE_NO_VALUE), None)
