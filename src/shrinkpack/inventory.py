@@ -165,7 +165,7 @@ class Inventory:
     unlabelled: set[str] = field(default_factory=set)  # These splits have no labels, although others have.
     columns: dict[str, str] = field(default_factory=dict)  # Each kept column has its type: text, list or a dtype.
     left_out: list[str] = field(default_factory=list)  # A filter took out these ids.
-    strangers: set[str] = field(default_factory=set)  # These lines of --files-from name nothing in the source.
+    unmatched: set[str] = field(default_factory=set)  # These lines of --files-from name nothing in the source.
     boxes: BoxSpec | None = None
 
     @property

@@ -1,13 +1,14 @@
 """Label files in the shapes of well-known public sets, and guesses that must not make distinct labels equal."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import shrinkpack
 from shrinkpack import DataError, UsageError
-from tests.support import column, draw, kinds, pack, run
+from tests.support import column, draw, kinds, pack
 
 pytestmark = [pytest.mark.usefixtures("inline"), pytest.mark.filterwarnings("ignore::shrinkpack.ShrinkpackWarning")]
 
@@ -142,6 +143,6 @@ def test_odd_names_come_through_shrinks_own_table(src, out, tmp_path):
     assert column(out, "class") == {name: "cat" if "cat" in name else "dog" for name in names}
 
 
-def test_an_expression_that_would_never_end(src, out):
-    done = run("pack", draw(src, "a" * 60 + ".png"), out, "--label-from", r"^(a|aa)+$")
-    assert done.returncode == 2 and "a" * 60 in done.stderr
+def test_an_expression_that_would_never_end_is_stopped_in_any_thread(src, out):
+    with ThreadPoolExecutor(1) as thread, pytest.raises(UsageError, match="a" * 60):
+        thread.submit(pack, draw(src, "a" * 60 + ".png"), out, label_from=r"^(a|aa)+$").result()

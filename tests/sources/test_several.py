@@ -3,12 +3,15 @@
 import os
 import shutil
 
+import fsspec
 import numpy as np
 import pytest
 
 import shrinkpack
 from shrinkpack import DataError, UsageError
 from shrinkpack.cli.app import _run
+from shrinkpack.options import resolve
+from shrinkpack.sources.patterns import with_each_source
 from tests.support import classed, column, draw, expected, kinds, manifest_of, pack, read, run
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -29,6 +32,23 @@ def test_classes_merge_by_name_and_ids_do_not_collide(two, out, tmp_path):
             assert sample["class"] == id.split("/")[1]
             np.testing.assert_array_equal(sample["image"], expected(tmp_path / id))
     assert _run(["verify", str(out), "--source", str(two[0]), "--source", str(two[1])]) == 0
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [("*", "a b"), ("{a,b}/*.zip", "0 1 2"), ("**/*.zip", "0 1 2 3"), ("b/*/*", "3"), ("a/{0..1}.zip", "0 1")],
+)
+def test_patterns_mean_the_same_at_a_url_and_on_a_disk(pattern, names, tmp_path):
+    for root in (str(tmp_path), f"memory://{tmp_path.name}"):
+        for name in ("a/0.zip", "a/1.zip", "b/2.zip", "b/deep/3.zip"):
+            with fsspec.open(f"{root}/{name}", "wb"):
+                pass
+        assert with_each_source(resolve("scan", {"src": f"{root}/{pattern}"}))[1].names == tuple(names.split())
+
+
+def test_a_range_beyond_the_limit_is_refused_before_it_is_spelled_out(out, tmp_path):
+    with pytest.raises(UsageError, match="which is the limit"):
+        pack(f"{tmp_path}/t-{{0..99999999999}}.tar", out)
 
 
 def test_a_further_source_decodes_only_itself_and_moves_no_sample(two, out, tmp_path):
@@ -138,6 +158,13 @@ def test_a_list_in_a_file_is_remembered_and_never_dropped_in_silence(src, out, t
     with pytest.raises(UsageError, match="no such file"):
         pack(src, out)
     assert len(read(out)) == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_list_as_an_editor_saves_it(encoding, src, out, tmp_path):
+    (tmp_path / "list.txt").write_text("cat/café crème.png\r\n", encoding)
+    assert pack(draw(classed(src, 1), "cat/café crème.png"), out, exclude=tmp_path / "list.txt").samples == 2
 
 
 def test_a_list_over_several_sources(two, out):

@@ -14,14 +14,14 @@ from shrinkpack.labels.split_names import split_of_folders
 _CAPTION_NUMBER = re.compile(r"(?<=\w)#\d$")  # Tables of captions number them, as in a.jpg#0.
 
 
-class Folder(NamedTuple):
+class FolderMatch(NamedTuple):
     path: str
     places: list[int]
     rivals: Sequence[str] = ()  # The name could also mean these folders.
 
 
 # A match is the place of a file among the paths, those of several that a name could mean, a folder, or nothing.
-Match = int | list[int] | Folder | None
+Match = int | list[int] | FolderMatch | None
 _Spelling = Callable[[str], str]
 
 
@@ -116,7 +116,7 @@ class Matcher:
         inside = [at for at in _several(found) if spell(self.paths[at]).startswith(folder)]
         return inside[0] if len(inside) == 1 else inside or None
 
-    def _find_folder(self, name: str, split: object) -> Folder | None:
+    def _find_folder(self, name: str, split: object) -> FolderMatch | None:
         folders = self._folder_matcher
         found = folders._by_ending(nfc, nfc(name), "", False)
         if found is None:
@@ -125,7 +125,7 @@ class Matcher:
             return None
         paths = [folders.paths[at] for at in _several(found)]
         path, *rivals = [path for path in paths if split and split_of_folders(f"{path}/") == split] or paths
-        return Folder(path, [at for leaf in self._leaves[path] for at in leaf], rivals)
+        return FolderMatch(path, [at for leaf in self._leaves[path] for at in leaf], rivals)
 
     def _by_names_alone(self, names: Sequence[str]) -> list[Match]:
         """Match by the last part of each path, where that is unique.

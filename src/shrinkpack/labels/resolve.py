@@ -23,7 +23,7 @@ from shrinkpack.labels.facts import (
     layout_error,
 )
 from shrinkpack.labels.kept_columns import is_amount
-from shrinkpack.labels.matcher import Folder, Matcher
+from shrinkpack.labels.matcher import FolderMatch, Matcher
 from shrinkpack.labels.split_names import TRAIN_OR_VAL
 from shrinkpack.options import Options
 
@@ -112,7 +112,7 @@ class SampleTable:
                 if match < count:
                     rows.append(row)
                     places.append(match)
-            elif isinstance(match, Folder):
+            elif isinstance(match, FolderMatch):
                 if match.rivals:
                     raise _ambiguous(facts, row, [match.path, *match.rivals])
                 inside = [at for at in match.places if at < count]

@@ -21,7 +21,7 @@ from shrinkpack.options.paths import SPLIT_MARK, YAML
 from shrinkpack.options.values import TABLE_NAME, Rows
 from shrinkpack.sources.listing import FILE_ENDING, Tree
 from shrinkpack.sources.side_files import SideFiles, is_relative
-from shrinkpack.sources.tree import open_above_split
+from shrinkpack.sources.tree import open_folder
 from shrinkpack.store.locations import is_url, redact
 
 _SETTINGS = (*YAML, ".data")
@@ -87,7 +87,7 @@ def _by_settings(location: str, side: SideFiles, options: Options) -> BoxFolder:
     tree = side.tree
     if not (tree and any(not is_note(path) for path in _label_files(tree))):
         roots = [root for root in _roots(location, settings, side) if os.path.isabs(root) and os.path.isdir(root)]
-        tree, _ = _tree_of(roots[0] if roots else posixpath.dirname(location), side, options)
+        tree, _ = open_folder(roots[0] if roots else posixpath.dirname(location), side, options)
     files = {path: tree.listing.others[path] for path in _label_files(tree)}
     return BoxFolder(redact(location), tree, files, settings, entries)
 
@@ -107,7 +107,7 @@ def _by_folder(location: str, side: SideFiles, options: Options) -> BoxFolder:
     if _is_file(location, side) and not FILE_ENDING.search(redact(location)):
         message = f"{redact(location)}: this file is no COCO .json, table or data.yaml."
         raise layout_error(f"{message} For YOLO and Pascal VOC, name the folder with a file for each image.", OWN_BOXES)
-    tree, inside = _tree_of(location, side, options)
+    tree, inside = open_folder(location, side, options)
     pattern = re.compile("([^/]+)".join(map(re.escape, f"{inside}/".lstrip("/").split(SPLIT_MARK))))
     matches = filter(None, map(pattern.match, sorted(tree.listing.others)))
     # What {split} stands for stays in the path, since it tells namesakes apart.
@@ -188,19 +188,6 @@ def _find_settings(nearby: Sequence[str], side: SideFiles, options: Options) -> 
     if len({side.read(path) for path in found}) > 1:
         raise UsageError(f"{some(map(redact, found))} could each be the settings of these labels. Name one as --boxes.")
     return _follow_settings(found[0], side, options) if found else (YoloSettings(), [])
-
-
-def _tree_of(location: str, side: SideFiles, options: Options) -> tuple[Tree, str]:
-    """Return the tree that holds a folder, and its path there, which may have {split}."""
-    tree = side.tree
-    if tree and is_relative(location):
-        inside = location.strip("/").removeprefix(".")
-        top, _, rest = inside.partition("/")
-        is_wrapped = tree.is_archive and top not in tree.listing.folders and SPLIT_MARK not in inside
-        return tree, rest if is_wrapped else inside
-    if tree and (place := side.inside(location)) is not None:
-        return tree, place
-    return open_above_split(location, options)
 
 
 def _follow_settings(location: str, side: SideFiles, options: Options) -> tuple[YoloSettings, list[Entry]]:

@@ -57,13 +57,13 @@ def listed_ids(
         text = decode_text(data, name, "utf-8" if has_raw_names else encoding, "surrogateescape")
         lines = [line for line in text.split("\n") if line.strip() and not line.startswith("# ")]
     found: dict[str, None] = {}
-    strangers = set()
+    unmatched = set()
     for line in lines:
         if (id := next((known[key] for key in map(nfc, spellings(line)) if key in known), None)) is not None:
             found[id] = None
         elif not line.startswith("#"):
-            strangers.add(line)
-    return found, strangers
+            unmatched.add(line)
+    return found, unmatched
 
 
 def _folders_above(path: str) -> Iterator[str]:

@@ -46,17 +46,17 @@ class Filters:
             for name in self._names(spell(id))
         }
         for name in lists:
-            found, strangers = listed_ids(data := side.read(name), name, known, root, encoding=options.encoding)
+            found, unmatched = listed_ids(data := side.read(name), name, known, root, encoding=options.encoding)
             self._listed |= found.keys()
-            if not found and (strangers or not data.strip()):
-                self._unused_lists.append((name, min(strangers, default="")))
+            if not found and (unmatched or not data.strip()):
+                self._unused_lists.append((name, min(unmatched, default="")))
         self._only: set[str] | None = None
-        self.strangers: set[str] = set()  # These lines of --files-from should name an image, and do not.
+        self.unmatched: set[str] = set()  # These lines of --files-from should name an image, and do not.
         if name := options.files_from or "":
             data = side.read(name)
-            only, strangers = listed_ids(data, name, known, root, is_null=options.null, encoding=options.encoding)
+            only, unmatched = listed_ids(data, name, known, root, is_null=options.null, encoding=options.encoding)
             self._only = set(only)
-            self.strangers = {line for line in strangers if _should_be_there(line, root)}
+            self.unmatched = {line for line in unmatched if _should_be_there(line, root)}
         self._is_idle = not (self._include or self._exclude or self._listed or options.files_from)
 
     def _names(self, path: str) -> tuple[str, ...]:
@@ -79,7 +79,7 @@ class Filters:
         """Filter a source that is no tree, where an id is all there is to match."""
         if not self._is_idle:
             inventory.left_out += [sample.id for sample in inventory.samples if not self.takes(sample.id)]
-            inventory.strangers = self.strangers
+            inventory.unmatched = self.unmatched
             kept = [sample for sample in inventory.samples if self.takes(sample.id)]
             skipped = [skip for skip in inventory.skipped if self.takes(skip.path)]
             gone = len(inventory.samples) + len(inventory.skipped) - len(kept) - len(skipped)
@@ -137,12 +137,12 @@ def account_for_list(inventory: Inventory, location: str) -> None:
     """Count what the list of --files-from names, and the source lacks, as bad samples."""
     name = "on standard input" if location == STDIN else redact(location)
     if not inventory.samples and not inventory.skipped:
-        cause = f"names no image of SRC: it has {min(inventory.strangers)!r}" if inventory.strangers else "has no image"
+        cause = f"names no image of SRC: it has {min(inventory.unmatched)!r}" if inventory.unmatched else "has no image"
         raise DataError(
             f"The list {name} for --files-from {cause}, so nothing was done. Give paths from SRC or from the current "
             "folder, or absolute ones."
         )
-    inventory.add_missing([Skip(line, "the list names it, but it is no image of SRC") for line in inventory.strangers])
+    inventory.add_missing([Skip(line, "the list names it, but it is no image of SRC") for line in inventory.unmatched])
 
 
 def _compile(glob: str) -> Callable[[str], object]:

@@ -93,7 +93,7 @@ class MergedSource(Source):
             merged.warn("own_split", list(own_splits), f"{message} To choose, put train, val or test in the name.")
         for name, part in parts.items():
             self._add(merged, name, part, list(filled).index(name) if name in filled else 0, stamps)
-        merged.strangers = set.intersection(*(part.strangers for part in parts.values()))
+        merged.unmatched = set.intersection(*(part.unmatched for part in parts.values()))
         unused = [{w for w in part.warnings if w.kind in ("unused_pattern", "unused_list")} for part in parts.values()]
         merged.warnings += sorted(set.intersection(*unused))
         own = _merged_targets(merged, filled)

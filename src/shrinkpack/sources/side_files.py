@@ -146,8 +146,9 @@ class SideFiles:
             return "" if path == "." else None if path.partition("/")[0] == ".." else path
         root = f"{self.tree.root or self.tree.label}/"
         # The folder itself may be a link inside SRC that leads elsewhere.
-        paths = [location] if is_url(location) else [os.path.abspath(location), os.path.realpath(location)]
-        found = (f"{path}/".replace(os.sep, "/") for path in paths)
+        above, name = os.path.split(os.path.abspath(location))
+        paths = [os.path.join(above, name), os.path.realpath(location), os.path.join(os.path.realpath(above), name)]
+        found = (f"{path}/".replace(os.sep, "/") for path in ([location.rstrip("/")] if is_url(location) else paths))
         return next((path[len(root) : -1] for path in found if path.startswith(root.replace(os.sep, "/"))), None)
 
     def has(self, location: str) -> bool:

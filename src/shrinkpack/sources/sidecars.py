@@ -52,7 +52,7 @@ class Owners:
         return whole if start == key else [(image, path[len(start) + 1 :].lower()) for image in nearest] + whole
 
 
-def is_json(path: str) -> bool:
+def has_json_name(path: str) -> bool:
     return path.lower().removesuffix(".gz").endswith((".json", ".jsn"))
 
 
@@ -70,7 +70,7 @@ def read_value(path: str, content: bytes, encoding: str | None = None) -> Any:
         is_prose = name.endswith(("txt", ".caption", ".text"))  # Only programs write the others.
         # The file goes unnamed, so that a guess at the encoding is noted once for all of them.
         text = decode_text(content, "A text file beside an image", encoding if is_prose else "utf-8")
-        if is_json(name):
+        if has_json_name(name):
             return json.loads(text)
         is_index = "cls" in key_of(name)[1] and _INDEX.fullmatch(text.encode())
         return int(text) if is_index else text.strip()

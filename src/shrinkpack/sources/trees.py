@@ -65,7 +65,7 @@ class TreeSource(Source):
             skipped=list(listing.unreadable),
             warnings=[*listing.warnings, *filters.unused(p.tree.listing for p in self._partners)],
             ignored=listing.ignored.copy(),
-            strangers=filters.strangers,
+            unmatched=filters.unmatched,
         )
         inventory.ignored[NOT_IMAGE] += len(listing.others.keys() - {SHRINK_INDEX})
         inventory.ignored = +inventory.ignored

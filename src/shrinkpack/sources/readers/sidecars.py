@@ -11,7 +11,7 @@ from shrinkpack.labels.facts import Facts, Fault
 from shrinkpack.sources.listing import Tree
 from shrinkpack.sources.readers.reading import Reading, Records
 from shrinkpack.sources.readers.records import record_facts
-from shrinkpack.sources.sidecars import MOST_BYTES, Owners, add_columns, is_json, key_of, may_give, read_value
+from shrinkpack.sources.sidecars import MOST_BYTES, Owners, add_columns, has_json_name, key_of, may_give, read_value
 
 
 def sidecars_with(tree: Tree, names: Collection[str]) -> list[File]:
@@ -19,7 +19,7 @@ def sidecars_with(tree: Tree, names: Collection[str]) -> list[File]:
     files = [
         file
         for path, file in tree.listing.others.items()
-        if is_json(path) or may_give(key_of(path)[1], names.__contains__)
+        if has_json_name(path) or may_give(key_of(path)[1], names.__contains__)
     ]
     if not files:
         return []

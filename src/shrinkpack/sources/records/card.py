@@ -51,7 +51,7 @@ class Configuration(NamedTuple):
 
 def read_card(readme: bytes, own_file: bytes, label: str) -> list[Configuration]:
     """Return the configurations. As in `datasets`, the keys of .huggingface.yaml replace those of the README."""
-    front = _FRONT_MATTER.match(decode_text(readme, label)) if readme else None
+    front = _FRONT_MATTER.match(decode_text(readme, label, "utf-8", "replace")) if readme else None
     if not front and not own_file:
         return []
     import yaml

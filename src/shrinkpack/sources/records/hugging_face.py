@@ -11,7 +11,7 @@ from shrinkpack.options import Options
 from shrinkpack.sources.context import Context
 from shrinkpack.sources.records.features import class_names_in
 from shrinkpack.sources.records.parquet import USUAL_IMAGES, image_name
-from shrinkpack.sources.records.source import Index, RecordSource, image_columns, only_image, stamp_of
+from shrinkpack.sources.records.source import Index, RecordSource, content_stamp, image_columns, only_image
 
 _BATCH = 32  # This many rows are fetched at once.
 
@@ -71,7 +71,7 @@ class HuggingFaceSource(RecordSource):
             index.images[field] = [
                 file.cause
                 if isinstance(file := file_of(image), Failure)
-                else [image_name(only_image(image)["path"]), len(file), stamp_of(file), row]
+                else [image_name(only_image(image)["path"]), len(file), content_stamp(file), row]
                 for row, image in enumerate(rows)
             ]
         return self._inventory_of([("The Dataset", "", "", index)], keeps_order=True)
@@ -87,4 +87,4 @@ class _RowReader(Reader):
             some = files[start : start + _BATCH]
             images = self._dataset[[file.locator[1] for file in some]][0].to_pylist()
             for file, content in zip(some, map(file_of, images), strict=True):
-                yield content if isinstance(content, Failure) or stamp_of(content) == file.stamp.hex() else CHANGED
+                yield content if isinstance(content, Failure) or content_stamp(content) == file.stamp.hex() else CHANGED

@@ -15,7 +15,7 @@ from shrinkpack.inventory import CHANGED, File, Reader, base_name, read_failure
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
 from shrinkpack.sources.records.features import class_names_in
-from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, only_image, stamp_of
+from shrinkpack.sources.records.source import Index, RecordFileSource, content_stamp, image_columns, only_image
 from shrinkpack.sources.records.splits import RecordFile
 from shrinkpack.store import open_parent
 from shrinkpack.store.local import LocalStorage
@@ -113,7 +113,7 @@ def _index_group(file: RecordFile, metadata: Any, column: str, group: int) -> li
             if isinstance(content, Failure):
                 images.append(content.cause)
             elif isinstance(content, bytes) and content:
-                images.append([image_name(path), len(content), stamp_of(content), column, group, row])
+                images.append([image_name(path), len(content), content_stamp(content), column, group, row])
             elif path:
                 images.append(f"its '{column}' is only the path {path}. Pack the folder of images")
             else:
@@ -178,7 +178,11 @@ class ParquetReader(Reader):
                 now = file.storage.is_local and file.storage.stat(file.name)
                 is_unchanged = now and now.stamp == file.stamp  # No image then needs a check of its own.
                 for image, content in zip(images, contents, strict=True):
-                    yield content if content and (is_unchanged or stamp_of(content) == image.stamp.hex()) else CHANGED
+                    yield (
+                        content
+                        if content and (is_unchanged or content_stamp(content) == image.stamp.hex())
+                        else CHANGED
+                    )
 
 
 def _content(file: RecordFile, column: str, group: int, row: int) -> bytes | None:

@@ -40,7 +40,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _AT_ONCE = 8  # This many files at a URL are indexed at once.
 
 
-def stamp_of(content: bytes | memoryview) -> str:
+def content_stamp(content: bytes | memoryview) -> str:
     return sha256(content).hexdigest()[:32]
 
 

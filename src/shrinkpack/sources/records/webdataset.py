@@ -21,7 +21,7 @@ from shrinkpack.sources.context import Context
 from shrinkpack.sources.listing import HIDDEN, NOT_IMAGE, is_hidden
 from shrinkpack.sources.records.source import Index, RecordFileSource, image_columns, is_indexed
 from shrinkpack.sources.records.splits import RecordFile
-from shrinkpack.sources.sidecars import MOST_BYTES, Owners, add_columns, is_json, key_of, may_give, read_value
+from shrinkpack.sources.sidecars import MOST_BYTES, Owners, add_columns, has_json_name, key_of, may_give, read_value
 from shrinkpack.sources.tree.archive import Tar, open_archive
 from shrinkpack.sources.tree.members import Member, inside
 from shrinkpack.store import open_parent
@@ -45,8 +45,9 @@ def is_webdataset(location: str, options: Options, context: Context, *, is_lone:
             add_columns({}, seen, column, read_value(path, content, options.encoding) if content else None, bool)
             columns[key] |= seen.keys()
     records = {key: names for key, names in columns.items() if any(is_image_name(f".{name}") for name in names)}
-    asked = {"cls", *Asked.of(options).flags, *map(str, (options.mask, *(options.pair or {}).values()))}
-    if "cls" in Asked.of(options).flags or any(names & asked for names in records.values()):
+    named = Asked.of(options).flags
+    asked = {"cls", *named, *map(str, (options.mask, *(options.pair or {}).values()))}
+    if "cls" in named or any(names & asked for names in records.values()):
         return True
     if is_lone and (options.labels is not None or options.label_from or "metadata" in columns):
         return False
@@ -107,7 +108,7 @@ class WebDatasetSource(RecordFileSource):
             elif content is not None and is_kept_whole(column):
                 others[path] = read_value(path, content, self.options.encoding)
             else:
-                others[path] = _pared(read_value(path, content), is_kept) if content and is_json(path) else None
+                others[path] = _pared(read_value(path, content), is_kept) if content and has_json_name(path) else None
         index = Index(ignored=dict(ignored), doubt=tar.doubt)
         records = self._records(images, others)
         chosen = self._choose_images(index, records, file)

@@ -6,6 +6,7 @@ from shrinkpack.errors import DataError
 from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK
 from shrinkpack.sources.listing import Tree
+from shrinkpack.sources.side_files import SideFiles
 from shrinkpack.sources.tree.folder import Folder
 from shrinkpack.sources.tree.no_images import way_to_pack
 from shrinkpack.store import open_parent
@@ -34,8 +35,15 @@ def open_tree(location: str, options: Options) -> Tree:
     return Bucket(RemoteStorage(location, options.storage_options or {}), out=redact(options.out))
 
 
-def open_above_split(location: str, options: Options) -> tuple[Tree, str]:
-    """Return the tree that a path names up to the folder with {split}, and the rest of the path."""
+def open_folder(location: str, side: SideFiles, options: Options) -> tuple[Tree, str]:
+    """Return the tree that holds a folder of masks, pairs or boxes, and its path there, which may have {split}."""
+    tree = side.tree
+    if tree and tree.is_archive and os.path.realpath(location) == os.path.realpath(options.src[0]):
+        return tree, ""
+    if tree and (path := side.inside(location)) is not None:
+        top, _, rest = path.partition("/")
+        is_wrapping = top in tree.listing.wrapper.split("/") and top not in tree.listing.folders
+        return tree, rest if is_wrapping else path
     if SPLIT_MARK not in location:
         return open_tree(location, options), ""
     cut = location.replace(os.sep, "/").rfind("/", 0, location.index(SPLIT_MARK))

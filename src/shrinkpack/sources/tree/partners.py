@@ -1,6 +1,5 @@
 """Finds the masks and pairs of a tree, which are called partners, and matches them to the images."""
 
-import os
 import re
 import shlex
 from collections import Counter, defaultdict
@@ -19,9 +18,9 @@ from shrinkpack.options.paths import SPLIT_MARK, is_array
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import Listing, Tree
 from shrinkpack.sources.side_files import SideFiles, SideTable
-from shrinkpack.sources.tree import open_above_split
+from shrinkpack.sources.tree import open_folder
 from shrinkpack.sources.tree.output_index import read_index
-from shrinkpack.store.locations import is_url, redact
+from shrinkpack.store.locations import redact
 
 
 @dataclass
@@ -151,26 +150,9 @@ def find_partners(source: Tree, options: Options, side: SideFiles) -> list[Partn
         if may_be_column and (tables := _tables_with(location, side, options)):
             partners.append(PartnerColumn(name, kind, location, source, tables))
         else:
-            tree, template = _locate(location.rstrip("/"), source, options)
+            tree, template = open_folder(location.rstrip("/"), side, options)
             partners.append(PartnerFolder(name, kind, redact(location), tree, template))
     return partners
-
-
-def _locate(location: str, source: Tree, options: Options) -> tuple[Tree, str]:
-    if source.is_archive and os.path.realpath(location) == os.path.realpath(options.src[0]):
-        return source, ""
-    if is_url(location):
-        if f"{location}/".startswith(f"{source.label}/"):
-            return source, location[len(source.label) + 1 :]
-    elif not os.path.isabs(location):
-        return source, location
-    elif source.root:
-        real = os.path.realpath(location)
-        linked_in = os.path.join(os.path.realpath(os.path.dirname(location)), os.path.basename(location))
-        for path in (real, linked_in):
-            if f"{path}{os.sep}".startswith(os.path.join(source.root, "")):
-                return source, path[len(source.root) + 1 :].replace(os.sep, "/")
-    return open_above_split(location, options)
 
 
 def _pair_up(images: Mapping[str, str], partners: Mapping[str, File], label: str) -> dict[str, File | str]:
