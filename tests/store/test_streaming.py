@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import torch
 
 import shrinkpack
 from shrinkpack import GenerationGoneError, Loader, PackError, StorageError, kernels
@@ -88,7 +89,8 @@ def test_streamed_photos_are_decoded_on_the_gpu(bucket, src, out, cuda_on_cpu):
     pack(photos(src, 40), out, encode="jpeg")
     bucket.upload()
     remote = loader(bucket.pack, cache_size=3 * bucket.largest, augment="RandomResizedCrop(8)", decode="gpu")
-    assert same(remote, loader(out, augment="RandomResizedCrop(8)", decode="cpu"))
+    on_the_cpu = loader(out, augment="RandomResizedCrop(8)", decode="cpu")
+    torch.testing.assert_close(list(remote), list(on_the_cpu), rtol=0, atol=1.01 / 255)  # a rare value is a level away
     assert "decoded on the GPU" in remote.backend_reason and bucket.peak <= 3 * bucket.largest
 
 
