@@ -175,7 +175,8 @@ class Loader(InEpochs):
         if dataloader_keywords:
             workers, seed = workers_and_seed(dataloader_keywords, workers, seed, inspect.signature(Loader).parameters)
         if isinstance(split, int) and isinstance(pack, Dataset):  # a DataLoader's second argument
-            split, batch_size = "train", split
+            batch_size = split
+            split = "train"
         waits = may_be_cuda(device)  # a GPU is chosen at first use, when a launcher has given this process its own
         options = LoaderOptions.of(
             batch_size=batch_size,
