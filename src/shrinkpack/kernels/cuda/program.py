@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
-from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -68,9 +67,9 @@ def needs_of(instructions: Sequence[Instruction], conversion: Conversion) -> Nee
     passes, steps = _Most(1), _Most(0)
     is_plain = True  # There have been only flips so far.
     is_cheap = True  # Nothing has been gathered or measured so far.
-    for before, step in pairwise([None, *instructions]):
+    for at, step in enumerate(instructions):
         code = Code(step.code)
-        is_plain |= before is not None and before.code == Code.TILES and _is_smooth_warp(step)
+        is_plain |= at > 0 and instructions[at - 1].code == Code.TILES and _is_smooth_warp(step)
         gathers = code in _ALWAYS_GATHER or (has_mean and code in (Code.SATURATE, Code.GRAY))
         gathers |= code in _CROPS and step.mode != 0
         measures = code in _NOTES and (code != Code.TONE or bool(step.flags & Flag.CONTRAST))

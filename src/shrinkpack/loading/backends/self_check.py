@@ -9,7 +9,10 @@ import numpy as np
 import torch
 
 from shrinkpack.augment import Compose
-from shrinkpack.augment.batch_spec import BatchSpec, Block
+from shrinkpack.augment.batch_spec import BatchSpec, Block, Fill
+from shrinkpack.augment.libraries.albumentations.clahe import Clahe
+from shrinkpack.augment.libraries.albumentations.colour import Gamma
+from shrinkpack.augment.libraries.albumentations.warps import AffineWarp
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module
 from shrinkpack.loading.backends.backend import Backend, Target
@@ -26,12 +29,14 @@ from shrinkpack.store.manifest import Stats
 
 _SAMPLES = 6
 _STATS = Stats((0.4, 0.5, 0.6), (0.5, 1.0, 2.0))
+_MIRRORED_WARP = AffineWarp(interpolation="bilinear", border="reflect", fill=Fill((0,), 0), degrees=(-30, 30))
 # Between them they have every kind of pass, and samples of one tile and of several. Each has its side and its dtype.
 _CASES = (
     ("RandomResizedCrop(68), RandomEqualize(), ColorJitter(0.4, 0.4, 0.4, 0.1), CutMix()", 72, torch.float32),
     ("RandomCrop(12, 2), RandomHorizontalFlip(), RandomAutocontrast(), GaussianBlur(5)", 12, torch.float16),
     ("RandomRotation(30, 'bilinear'), RandomAdjustSharpness(2), GaussianNoise(), RandomErasing()", 12, torch.bfloat16),
     ("Mosaic(12), RandomAffine(20, interpolation='bilinear')", 12, torch.float32),
+    (["Grayscale()", Clahe((1, 4), (2, 3)), "Grayscale(3)", _MIRRORED_WARP, Gamma((0.5, 2))], 12, torch.float32),
 )
 
 
@@ -47,7 +52,7 @@ def check_kernel(module: Module, device: torch.device) -> None:
 
 
 def _batch(
-    spec: str, side: int, dtype: torch.dtype, device: torch.device, backend: Callable[[Target], Backend]
+    spec: object, side: int, dtype: torch.dtype, device: torch.device, backend: Callable[[Target], Backend]
 ) -> Block:
     rng = np.random.default_rng(0)
     arrays = {
@@ -55,7 +60,7 @@ def _batch(
         "mask": rng.integers(0, 9, (_SAMPLES, side, side), np.uint8),
         "label": np.arange(_SAMPLES, dtype=np.int64),
     }
-    if "Mosaic" in spec:  # A mosaic has no one label.
+    if "Mosaic" in str(spec):  # A mosaic has no one label.
         del arrays["label"]
     fields = {name: Field.of(name, rows) for name, rows in arrays.items()}
     order = rng.permutation(_SAMPLES).astype(np.int64)

@@ -45,7 +45,7 @@ class _Translation:
 
     def whole(self) -> Steps:
         reason = self._obstacle()
-        steps = [AlbumentationsStep(self._outer, self._outer, reason)] if reason else self._steps(self._outer)
+        steps: Steps = [AlbumentationsStep(self._outer, self._outer, reason)] if reason else self._steps(self._outer)
         if (box_format := getattr(self._params.get("bboxes"), "format", "")) in ALBUMENTATIONS_FORMATS:
             steps.append(FormatBoxes(box_format))
         return steps

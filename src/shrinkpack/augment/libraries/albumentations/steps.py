@@ -204,7 +204,8 @@ def _perspective(scale: Interval, keep_size: bool, fit_output: bool, **warping: 
     _need(keep_size and not fit_output, keep_size=keep_size, fit_output=fit_output)
     arguments = _warping(**warping)
     fill = arguments["fill"]  # Unlike the other warps, this one gives a single number to the first channel alone.
-    return [PerspectiveWarp(scale=_interval(scale), **arguments | {"fill": Fill((*fill.image, 0.0), fill.mask)})]
+    arguments["fill"] = Fill((*fill.image, 0.0), fill.mask)
+    return [PerspectiveWarp(scale=_interval(scale), **arguments)]
 
 
 def _brightness_contrast(
