@@ -27,7 +27,7 @@ from benchmarks.trees import SCENE, TINY
 PLAIN = f"Resize(({SIDE}, {SIDE})), RandomHorizontalFlip(), ColorJitter(0.4, 0.4, 0.4)"
 MOSAIC = (  # the amounts are Ultralytics' defaults
     f"Mosaic({SIDE}), RandomAffine(0, (0.1, 0.1), (0.5, 1.5), interpolation='bilinear', fill=114), "
-    "ColorJitter(0.4, 0, 0.7, 0.015), RandomHorizontalFlip(), SanitizeBoundingBoxes(2)"
+    "ColorJitter(0.4, 0, 0.7, 0.015), RandomHorizontalFlip(), SanitizeBoundingBoxes(2, min_visibility=0.1)"
 )
 ULTRALYTICS = Contender("ultralytics", "Ultralytics")
 _BOXES_AN_IMAGE = 7.27  # as in COCO's train2017
@@ -57,7 +57,7 @@ def _epoch(title: str, opener: Opener, seconds: float, threads: int = CORES) -> 
 
 
 def _ultralytics(root: Path, cache: str, seconds: float, python: Path) -> Row:
-    settings = {"YOLO_CONFIG_DIR": str(root)}
+    settings = {"YOLO_CONFIG_DIR": str(root), "YOLO_OFFLINE": "1", "NO_ALBUMENTATIONS_UPDATE": "1"}
     done = run(python, "-m", "benchmarks.box_loaders.ultralytics", root, cache, seconds, environment=settings)
     return _row(ULTRALYTICS.title, Timing(*json.loads(done.stdout.splitlines()[-1])))
 

@@ -18,7 +18,8 @@ from benchmarks.loaders.job import Epochs
 
 
 def open_loader(root: Path, cache: str) -> Batches:
-    settings = get_cfg(overrides={"imgsz": SIDE, "cache": cache == "ram" and cache})
+    # Where Albumentations is installed it would add some of that library's steps, which our pipeline does not have.
+    settings = get_cfg(overrides={"imgsz": SIDE, "cache": cache == "ram" and cache, "augmentations": []})
     about = {"names": {number: str(number) for number in range(CLASSES)}, "nc": CLASSES, "channels": 3}
     data = build_yolo_dataset(settings, str(root / "images/train"), BATCH, about)
     loader = build_dataloader(data, BATCH, CORES, device="cpu")

@@ -190,7 +190,7 @@ def test_the_ground_truth_of_a_coco_pack_is_its_file(root, document, tmp_path, i
     for name in "ab":
         ours = PackDataset(tmp_path / name).coco()
         assert sorted(ours["images"], key=lambda image: image["id"]) == document["images"]
-        assert ours["categories"] == document["categories"][::-1]
+        assert ours["categories"] == [each | {"flip_idx": [1, 0]} for each in document["categories"][::-1]]
         np.testing.assert_allclose(entries(ours), entries(document), atol=2e-3)
     with pytest.raises(UsageError, match="several images of split 'train' have the image_id"):
         PackDataset([tmp_path / "a", tmp_path / "a"]).coco()

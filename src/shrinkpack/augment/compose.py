@@ -11,7 +11,8 @@ from torch import Generator
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Step
 from shrinkpack.augment.crops import ANY_SIZES, CropChain, CropRange
 from shrinkpack.augment.draws import seeds
-from shrinkpack.augment.ops.reframe import DifferentSizesError, ends_with_any_size, for_one_sample, grouped, in_parts
+from shrinkpack.augment.grouping import ends_with_any_size, for_one_sample, grouped, in_parts
+from shrinkpack.augment.ops.reframe import DifferentSizesError
 from shrinkpack.augment.samples import Samples
 from shrinkpack.augment.slow.torchvision import Form
 from shrinkpack.augment.transform import Apply, Opaque, Operations, Transform

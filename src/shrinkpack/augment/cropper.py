@@ -17,15 +17,10 @@ from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec
 from shrinkpack.augment.compose import Compose, OwnDraws, steps_to_one_size
 from shrinkpack.augment.crops import ANY_SIZES, ResizedCrop, Table
 from shrinkpack.augment.draws import seeds
+from shrinkpack.augment.grouping import in_parts
 from shrinkpack.augment.ops.crop import CenterCrop
 from shrinkpack.augment.ops.normalize import ToTensor
-from shrinkpack.augment.ops.reframe import (
-    are_crops,
-    crop_sample,
-    draw_chain,
-    in_parts,
-    waiting,
-)
+from shrinkpack.augment.ops.reframe import are_crops, crop_sample, draw_chain, waiting
 from shrinkpack.augment.pixels import as_stored, planes
 from shrinkpack.augment.transform import Augmentation, Transform
 from shrinkpack.boxes import Boxes

@@ -2,9 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
-from shrinkpack.inventory import BOX_AREAS, IMAGE_ID, Annotation, Inventory, Sample
+import numpy as np
+
+from shrinkpack.coco import CocoImage, coco_document
+from shrinkpack.inventory import Inventory, Sample
+from shrinkpack.packing.boxes import as_boxes
+from shrinkpack.store.blobs import BOX_AREAS, IMAGE_ID
 
 COCO_FILE = "annotations.json"
 
@@ -21,24 +26,12 @@ def coco_file(inventory: Inventory, names: Mapping[str, str]) -> bytes:
     categories = _distinct([spec.category_ids.get(name, -1) for name in inventory.classes])
     own = [sample.columns.get(IMAGE_ID, "") for sample in samples]
     image_ids = _distinct([int(id) if id.isdecimal() else -1 for id in own])
-    images, entries = [], []
-    for sample, image_id in zip(samples, image_ids, strict=True):
-        assert sample.annotation and sample.annotation.size
-        height, width = sample.annotation.size
-        images.append({"id": image_id, "file_name": names[sample.id], "height": height, "width": width})
-        entries += _entries(
-            sample.annotation, _areas(sample), image_id, dict(zip(inventory.classes, categories, strict=True))
-        )
-    pose = {"keypoints": spec.keypoints, **({"flip_idx": spec.flip_idx} if spec.flip_idx else {})}
-    document = {
-        "info": {},
-        "images": images,
-        "annotations": [{"id": number, **entry} for number, entry in enumerate(entries, 1)],
-        "categories": [
-            {"id": id, "name": name, **(pose if spec.keypoints else {})}
-            for id, name in zip(categories, inventory.classes, strict=True)
-        ],
-    }
+    annotations = [sample.annotation for sample in samples if sample.annotation]
+    boxes = as_boxes(annotations, inventory.classes, len(spec.keypoints), spec.flip_idx)
+    boxes = replace(boxes, areas=np.array([area for sample in samples for area in _areas(sample)], np.float64))
+    sizes = [annotation.size for annotation in annotations if annotation.size]
+    images = [CocoImage(id, names[each.id], *size) for id, each, size in zip(image_ids, samples, sizes, strict=True)]
+    document = coco_document(boxes, images, list(zip(categories, inventory.classes, strict=True)), spec.keypoints)
     return json.dumps(document).encode()
 
 
@@ -51,24 +44,4 @@ def _areas(sample: Sample) -> list[float | None]:
     assert sample.annotation and sample.annotation.to_source is not None
     (across, _, _), (_, down, _), _ = sample.annotation.to_source.tolist()
     stated = getattr(sample.columns.get(BOX_AREAS), "items", None) or [None] * len(sample.classes)
-    return [area and area / (across * down) for area in stated]
-
-
-def _entries(
-    annotation: Annotation, areas: list[float | None], image_id: int, categories: Mapping[str, int]
-) -> list[dict[str, Any]]:
-    entries = []
-    for at, (left, top, right, bottom) in enumerate(annotation.corners.tolist()):
-        entry = {
-            "image_id": image_id,
-            "category_id": categories[annotation.classes[at]],
-            "bbox": [left, top, right - left, bottom - top],
-            "area": areas[at] or (right - left) * (bottom - top),
-            "iscrowd": int(annotation.ignored[at]),
-        }
-        if annotation.keypoints is not None:
-            points = annotation.keypoints[at].tolist()
-            entry["keypoints"] = [number for x, y, seen in points for number in (x, y, int(seen))]
-            entry["num_keypoints"] = sum(seen > 0 for *_, seen in points)
-        entries.append(entry)
-    return entries
+    return [area / (across * down) if area else None for area in stated]

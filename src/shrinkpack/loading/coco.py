@@ -1,12 +1,12 @@
 """This module gives the boxes of a split as COCO's ground truth, against which predictions are scored."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
-from shrinkpack.boxes import Boxes
+from shrinkpack.coco import CocoImage, coco_document
 from shrinkpack.errors import UsageError, some
 from shrinkpack.loading.rows.annotations import read_boxes, read_columns, read_original_sizes
 from shrinkpack.loading.rows.mapped import MappedSplit
@@ -28,29 +28,6 @@ def ground_truth(mapped: MappedSplit, category_ids: Sequence[int]) -> dict[str, 
             "boxes would be scored as one image's. Open each split and each pack by itself, or renumber the images."
         )
     images = zip(image_ids, mapped.ids(), read_original_sizes(mapped).tolist(), strict=True)
-    pose = {"keypoints": list(spec.keypoints)} if spec.keypoints else {}
-    categories = zip(category_ids, mapped.manifest.classes, strict=True)
-    return {
-        "info": {},
-        "images": [{"id": id, "file_name": name, "height": size[0], "width": size[1]} for id, name, size in images],
-        "annotations": list(_annotations(boxes.in_the_originals(), image_ids, category_ids)),
-        "categories": [{"id": id, "name": name, **pose} for id, name in categories if id != -1],
-    }
-
-
-def _annotations(boxes: Boxes, image_ids: Sequence[Any], category_ids: Sequence[int]) -> Iterator[dict[str, Any]]:
-    numbers = boxes.in_format("xywh").round(_DECIMALS).tolist()
-    areas = boxes.object_areas.round(_DECIMALS).tolist()
-    for at, (owner, label) in enumerate(zip(boxes.owners.tolist(), boxes.labels.tolist(), strict=True)):
-        entry = {
-            "id": at + 1,  # pycocotools takes the id 0 for a miss.
-            "image_id": image_ids[owner],
-            "category_id": category_ids[label],
-            "bbox": numbers[at],
-            "area": areas[at],
-            "iscrowd": int(boxes.ignored[at]),
-        }
-        if points := boxes.keypoints[at].round(_DECIMALS).tolist():
-            entry["keypoints"] = [n for x, y, seen in points for n in ((x, y, int(seen)) if seen else (0, 0, 0))]
-            entry["num_keypoints"] = sum(seen > 0 for _, _, seen in points)
-        yield entry
+    categories = list(zip(category_ids, mapped.manifest.classes, strict=True))
+    described = [CocoImage(id, name, *size) for id, name, size in images]
+    return coco_document(boxes.in_the_originals(), described, categories, spec.keypoints, _DECIMALS)

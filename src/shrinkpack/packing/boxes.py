@@ -85,7 +85,7 @@ def place_boxes(
         _to_upright(image, bool(turn), each.is_relative)
         for each, image, turn in zip(annotations, images, turns, strict=True)
     ]
-    given = _as_given(annotations, classes, len(inventory.boxes.keypoints), inventory.boxes.flip_idx)
+    given = as_boxes(annotations, classes, len(inventory.boxes.keypoints), inventory.boxes.flip_idx)
     with np.errstate(invalid="ignore", over="ignore"):
         upright = given.moved(np.array(matrices).reshape(-1, 3, 3))
         inside = replace(upright, corners=upright.corners.clip(0, np.tile(sizes[upright.owners, ::-1], 2)))
@@ -150,7 +150,7 @@ def _drop_areas(inventory: Inventory, ids: Sequence[str], given: Boxes, kept: Nu
             sample.columns = {**sample.columns, BOX_AREAS: ListCell(list(compress(areas.items, flags)))}
 
 
-def _as_given(
+def as_boxes(
     annotations: Sequence[Annotation], classes: Sequence[str], count: int, flip_idx: Sequence[int] | None
 ) -> Boxes:
     """Join the annotations into one set of boxes, each with `count` keypoints."""

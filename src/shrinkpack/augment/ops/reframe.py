@@ -1,13 +1,9 @@
-"""Steps between which the samples of a batch differ in size are run here as one step.
-
-If they are all crops and resizes, `Reframe` draws them for all samples together, and the kernels apply them. Any others
-are drawn and applied for one sample at a time, by `OneByOne`.
-"""
+"""Crops and resizes between which the samples of a batch differ in size are drawn as one step, a `Reframe`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from itertools import accumulate, groupby
+from functools import reduce
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -18,13 +14,12 @@ from shrinkpack.augment.crops import ANY_SIZES, BOX, RESIZED, WINDOW, CropChain,
 from shrinkpack.augment.draws import uniform
 from shrinkpack.augment.ops.crop import Pad, RandomCrop, sides
 from shrinkpack.augment.ops.resize import mode_for, resizable, resize
-from shrinkpack.augment.pixels import as_float, planes
-from shrinkpack.augment.transform import Geometric, Operation, Operations, Transform
-from shrinkpack.boxes import Boxes
+from shrinkpack.augment.pixels import planes
+from shrinkpack.augment.transform import Geometric, Operation, Transform
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size
 
-_THIN_SIZES = [(200_000, 9_001), (9_001, 200_000)]
+_THIN_SIZES = [(200_000, 9_001), (9_001, 200_000)]  # Between them, these are as high and as wide as any sample.
 
 
 class DifferentSizesError(UsageError):
@@ -64,59 +59,16 @@ class Choosing(Transform):
                         step.draw_crops(own, generator)
 
 
-def in_parts(transforms: Sequence[Transform]) -> list[Transform]:
-    return [part for transform in transforms for part in transform.parts()]
-
-
-def grouped(transforms: Sequence[Transform], size: Size | None = None) -> list[Transform]:
-    """Make one step of all from a step that varies the sizes up to the one that makes them alike again.
-
-    `size` is that of the samples, if it is known. Steps that nothing makes alike again stay as they are.
-    """
-    stages, unfinished = _grouped(in_parts(transforms), size)
-    return stages + unfinished
-
-
-def for_one_sample(transforms: Sequence[Transform], size: Size | None) -> list[Transform]:
-    """Return steps that a sample of this size can take by itself, even if they end with a size that varies."""
-    parts = in_parts(transforms)
-    _, unfinished = _grouped(parts, size)
-    return [*parts[: -len(unfinished)], OneByOne(unfinished)] if unfinished else list(transforms)
-
-
-def ends_with_any_size(transforms: Sequence[Transform], size: Size | None) -> bool:
-    return bool(_grouped(in_parts(transforms), size)[1])
-
-
-def _grouped(transforms: Sequence[Transform], size: Size | None) -> tuple[list[Transform], list[Transform]]:
-    """Return the stages, and the last steps if those leave the samples with different sizes."""
-    stages: list[Transform] = []
-    run: list[Transform] = []
-    for transform in transforms:
-        if not (run or transform.varies):
-            try:
-                size = size and transform.output_size(size)
-                stages.append(transform)
-                continue
-            except DifferentSizesError:
-                pass
-        run.append(transform)
-        if size := fixed_size(run):
-            stages += [Reframe(run), *waiting(run)] if are_crops(run) else [OneByOne(run)]
-            run = []
-    return stages, run
-
-
 def fixed_size(steps: Sequence[Transform]) -> Size | None:
     """Return the size that the last step gives to samples of any size, if there is one.
 
     Padding does so too if the steps before it leave no sample larger than its result.
     """
     *earlier, last = steps
+    given = ANY_SIZES
     try:
-        given = (
-            [(1, 1), *(_largest(earlier, size) for size in _THIN_SIZES)] if last.pads and not last.crops else ANY_SIZES
-        )
+        if last.pads and not last.crops:
+            given = [(1, 1), *(_largest(earlier, size) for size in _THIN_SIZES)]
         sizes = set(map(last.output_size, given))
     except DifferentSizesError:
         return None
@@ -136,19 +88,20 @@ def are_crops(transforms: Sequence[Transform]) -> bool:
     """Say whether the steps can be drawn as one chain of crops, after which any flips among them follow."""
     is_mirrored = False
     for transform in transforms:
-        if not _is_crop(transform) or (is_mirrored and not _is_symmetric(transform)):
+        if not is_crop(transform) or (is_mirrored and not _is_symmetric(transform)):
             return False
         is_mirrored |= transform.mirrors
     return True
 
 
-def _is_crop(transform: Transform) -> bool:
+def is_crop(transform: Transform) -> bool:
+    """Say whether it can be drawn for samples of different sizes together, or can wait until they are alike."""
     kind = type(transform)
     if not kind.__module__.startswith("shrinkpack."):  # A subclass of the user's may do anything.
         return False
     if isinstance(transform, Choosing):
         inner = [step for _, steps in transform.alternatives() for step in steps]
-        return bool(inner) and all(_is_crop(step) and not step.keeps_pixels for step in inner)
+        return bool(inner) and all(is_crop(step) and not step.keeps_pixels for step in inner)
     if getattr(transform, "padding_mode", "constant") != "constant":
         return False
     return transform.keeps_pixels or kind.draw_crops is not Transform.draw_crops
@@ -173,7 +126,7 @@ def draw_chain(transforms: Sequence[Transform], sizes: Table, batch: BatchSpec, 
     return chain
 
 
-class _Group(Geometric):
+class Group(Geometric):
     """Run several steps as one. If the last does not fix the size, `output_size` gives the largest that is possible."""
 
     def __init__(self, transforms: Sequence[Transform], size: Size | None = None) -> None:
@@ -191,7 +144,7 @@ class _Group(Geometric):
             yield (size := transform.largest(size))
 
 
-class Reframe(_Group):
+class Reframe(Group):
     """Run crops and resizes as one step, of which the last gives all samples one size."""
 
     def after(self, batch: BatchSpec) -> BatchSpec:
@@ -203,115 +156,6 @@ class Reframe(_Group):
     def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
         chain = draw_chain(self.transforms, np.tile(batch.size, (count, 1)), batch, generator)
         return Reframing(self, {}, batch, chain.crops, chain.batch)
-
-
-class OneByOne(_Group):
-    """Draw and apply any steps for each sample by itself. Only a single sample may end with any size."""
-
-    def walk(self) -> Iterator[Transform]:
-        yield self
-        for transform in self.transforms:
-            yield from transform.walk()
-
-    def after(self, batch: BatchSpec) -> BatchSpec:
-        self.transforms[0].need_one_size(batch)
-        for inner in self.walk():
-            if inner.mixes or not _has_known_size(inner):
-                raise self.transforms[0].refusal(
-                    f"it gives each sample another size, so {inner!r} cannot come before the crop or the resize that "
-                    "makes them alike again. Move it after that."
-                )
-        return _resized(_after_any(self.transforms, batch), self.output_size(batch.size))
-
-    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
-        if count == 1:
-            return draw_alone(self.transforms, batch, generator)
-        alone, boxes = replace(batch, batch_size=1, contents=None), batch.boxes
-        each = [
-            alone if boxes is None else replace(alone, boxes=boxes.of_samples(at)) for at in np.arange(count)[:, None]
-        ]
-        return _EachAlone(self, {}, batch, [(own, draw_alone(self.transforms, own, generator)) for own in each])
-
-
-def _has_known_size(transform: Transform) -> bool:
-    try:
-        return transform.output_size(ANY_SIZES[0]) is not None
-    except DifferentSizesError:
-        return True
-
-
-def _resized(batch: BatchSpec, size: Size) -> BatchSpec:
-    return batch.reshaped({name: batch.fields[name].resized(size).shape for name in batch.aligned})
-
-
-def _after_any(transforms: Sequence[Transform], batch: BatchSpec) -> BatchSpec:
-    """Return the fields as the steps leave the largest sample, so that what they cannot take is refused."""
-    for transform in transforms:
-        size = transform.largest(batch.size)
-        try:
-            batch = transform.after(batch)
-        except DifferentSizesError:
-            if isinstance(transform, Choosing):
-                batch, *others = (_resized(_after_any(steps, batch), size) for _, steps in transform.alternatives())
-                if any(other.fields != batch.fields for other in others):
-                    raise
-            batch = _resized(batch, size)
-    return batch
-
-
-def draw_alone(transforms: Sequence[Transform], batch: BatchSpec, generator: Generator) -> Operations:
-    """Draw any steps for one sample. Its size is then known at every step, so the operations are ordinary ones."""
-    operations: list[Step] = []
-    for is_crop, group in groupby(
-        _chosen(transforms, generator), lambda step: _is_crop(step) and not step.keeps_pixels
-    ):
-        steps = list(group)
-        if is_crop and any(step.varies for step in steps):  # As one chain, they make only the pixels that are kept.
-            chain = draw_chain(steps, np.array([batch.size]), batch, generator)
-            height, width = chain.sizes[0].tolist()
-            operations.append(Reframing(Reframe(steps, (height, width)), {}, batch, chain.crops, chain.batch))
-            batch = _resized(chain.batch, (height, width))
-            continue
-        for step in steps:
-            following = step.after(batch)
-            own = Operations.of(step.prepare(1, batch, generator))
-            operations += own
-            batch = own.carried(following)
-    return Operations(operations)
-
-
-def _chosen(transforms: Sequence[Transform], generator: Generator) -> Iterator[Transform]:
-    """Yield the steps that one sample gets, with every choice made."""
-    for transform in in_parts(transforms):
-        if isinstance(transform, Choosing) and (alternatives := transform.alternatives()):
-            yield from _chosen(alternatives[transform.choices(1, generator)[0]][1], generator)
-        else:
-            yield transform
-
-
-@dataclass(frozen=True)
-class _EachAlone(Operation):
-    each: Sequence[tuple[BatchSpec, Operations]]  # These are each sample as it arrives, and what is done to it.
-
-    @cached_property
-    def boxes(self) -> Boxes | None:
-        parts = [boxes for own, operations in self.each if (boxes := operations.carried(own).boxes) is not None]
-        return Boxes.end_to_end(parts) if parts else None
-
-    def carried(self, batch: BatchSpec) -> BatchSpec:
-        return replace(batch, boxes=self.boxes, contents=None)
-
-    def __call__(self, block: Block, start: int) -> Block:
-        batch = self.batch
-        samples = [
-            operations({name: block[name][at : at + 1].clone() for name in batch.aligned}, 0)
-            for at, (_, operations) in enumerate(self.each[start : start + len(block[batch.main])])
-        ]
-        result = dict(block)
-        for name in batch.aligned:
-            has_values = batch.fields[name].has_values  # Some samples may have become floats, so all do.
-            result[name] = torch.cat([as_float(x[name], batch.white(name)) if has_values else x[name] for x in samples])
-        return result
 
 
 @dataclass(frozen=True)

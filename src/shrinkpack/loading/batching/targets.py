@@ -123,6 +123,7 @@ class TransformersBoxes(Targets):
     def __init__(self, mapped: MappedSplit, options: LoaderOptions) -> None:
         super().__init__(mapped, options)
         self._original_sizes = read_original_sizes(mapped)
+        self._layout = torch.channels_last if options.channels_last else torch.contiguous_format
 
     def needs(self, mapped: MappedSplit) -> Sequence[str]:
         has_text_ids = mapped.manifest.columns.get(IMAGE_ID) == "text"  # Trainer gathers only tensors.
@@ -142,6 +143,7 @@ class TransformersBoxes(Targets):
         parts["size"] = as_tensor(sizes, self._device)
         parts["orig_size"] = as_tensor(self._original_sizes[rows], self._device)
         pixels, mask = _padded(images)
+        pixels = pixels.contiguous(memory_format=self._layout)
         return {"pixel_values": pixels, "pixel_mask": mask, "labels": self._for_each_sample(boxes, arrays, parts)}
 
 

@@ -11,8 +11,8 @@ from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.cropper import Cropper, gives_one_size
 from shrinkpack.augment.crops import ANY_SIZES
+from shrinkpack.augment.grouping import ends_with_any_size, for_one_sample
 from shrinkpack.augment.ops.framing import Cover
-from shrinkpack.augment.ops.reframe import ends_with_any_size, for_one_sample
 from shrinkpack.boxes import Boxes
 from shrinkpack.fields import Size
 from shrinkpack.loading.common.draws import Draw, DrawnView, Indices, Span

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from shrinkpack import kernels
 from shrinkpack.augment import Compose
+from shrinkpack.augment.grouping import in_parts
 from shrinkpack.augment.ops.normalize import Normalize, ToTensor
-from shrinkpack.augment.ops.reframe import in_parts
 from shrinkpack.augment.slow.step import SlowStep
 from shrinkpack.augment.transform import Augmentation, Transform
 from shrinkpack.boxes import Boxes

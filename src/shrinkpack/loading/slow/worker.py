@@ -17,7 +17,7 @@ from shrinkpack.augment.batch_spec import BatchSpec, Block
 from shrinkpack.augment.compose import runs_apart, steps_to_one_size
 from shrinkpack.augment.crops import ResizedCrop
 from shrinkpack.augment.draws import seeds
-from shrinkpack.augment.ops.reframe import ends_with_any_size
+from shrinkpack.augment.grouping import ends_with_any_size
 from shrinkpack.augment.pixels import holds
 from shrinkpack.augment.samples import Samples
 from shrinkpack.augment.transform import Augmentation, Opaque, Transform
