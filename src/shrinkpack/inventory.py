@@ -167,6 +167,7 @@ class Inventory:
     left_out: list[str] = field(default_factory=list)  # A filter took out these ids.
     unmatched: set[str] = field(default_factory=set)  # These lines of --files-from name nothing in the source.
     boxes: BoxSpec | None = None
+    is_pack: bool = False  # The source is another pack.
 
     @property
     def is_numbered(self) -> bool:
@@ -187,10 +188,6 @@ class Inventory:
         """Return at most `count` of these samples, from all over the source where reading them is quick."""
         step = 1 if self.streams else max(ceil(len(samples) / count), 1)
         return samples[::step][:count]
-
-    def all_ids(self) -> list[str]:
-        """Return the ids of the samples and of what was left out or skipped, since a table may name those too."""
-        return [*(sample.id for sample in self.samples), *self.left_out, *(skip.path for skip in self.skipped)]
 
     def add_missing(self, skips: Sequence[Skip]) -> None:
         """Count as bad what a table or a list names, and the source lacks."""

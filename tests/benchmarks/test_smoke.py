@@ -162,6 +162,7 @@ def test_large(tmp_path):
 def test_scale(tmp_path):
     scale.main(["--work", str(tmp_path), "--images", "40", "--repeats", "1", "--peers"])
     assert 0 < rows(tmp_path, "scale-packing")["Manifest at 40"]["value"] < 10
+    assert rows(tmp_path, "scale-listing")["A table, time: shrinkpack"]["value"] > 0
 
 
 def test_accuracy(tmp_path):

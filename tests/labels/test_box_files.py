@@ -6,7 +6,8 @@ import pytest
 from shrinkpack import DataError
 from shrinkpack.labels.boxes.coco import read_coco
 from shrinkpack.labels.boxes.voc import read_voc
-from shrinkpack.labels.boxes.yolo_settings import read_settings
+from shrinkpack.labels.boxes.yolo import YoloFiles
+from shrinkpack.labels.boxes.yolo_settings import YoloSettings, read_settings
 from tests.support import draw, pack
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -40,3 +41,8 @@ def test_a_count_of_one_is_singular(src, out):
     messages = {warning.kind: warning.message for warning in pack(src, out, boxes="labels").warnings}
     assert messages["no_objects"] == "There are no objects, and so no boxes, in 1 image: images/b.png."
     assert messages["orphan"].startswith("There is no image for 1 file in ")
+
+
+def test_a_yolo_line_that_comes_again_is_one_box():
+    text = b"0 0.5 0.5 0.2 0.2\n1 0.5 0.5 0.2 0.2\n0  0.5 0.5 0.2 0.2\n"
+    assert YoloFiles(YoloSettings()).read(text, "a.txt").classes == ("0", "1")

@@ -116,7 +116,7 @@ def test_an_image_in_two_lists_is_bad(src, out):
 
 def test_one_split_of_a_set_may_be_the_source(src, out):
     write(src, FOLDS | {"data.yaml": "train: images/fold0\nval: images/fold1\nnames: [a]"})
-    write(src, {"labels/fold0/0.txt": BOX * 2})
+    write(src, {"labels/fold0/0.txt": BOX + BOX.replace("0.2 ", "0.1 ")})
     result = pack(src / "images/fold1", out, boxes=src / "data.yaml")
     assert boxes(out) == {"0.png": [("a", CORNERS)]} and "part_of_set" in kinds(result.warnings)
 

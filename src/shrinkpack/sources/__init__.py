@@ -1,5 +1,6 @@
 """Recognises the kind of a source, and makes an inventory of it."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -100,6 +101,8 @@ def open_source(options: Options) -> Source:
         options = replace(options, target="none")
     elif options.box_format and "box_format" in options.given:
         raise UsageError("--box-format needs --boxes.")
+    if len(options.src) == 1 and isinstance(options.src[0], str) and os.path.lexists(options.src[0]):
+        return _open(options, Context())
     return _open(*with_each_source(options))
 
 
@@ -107,7 +110,7 @@ def _open(options: Options, context: Context, among: Sequence[SourceKind] = SOUR
     kinds = [next(kind for kind in among if kind.recognises(source, options, context)) for source in options.src]
     kind = kinds[0]
     if context.names and (context.are_splits or len(set(kinds)) > 1 or not kind.takes_several):
-        if not context.are_splits and any(each.name == "arrays" for each in kinds):
+        if not context.are_splits and any(each.recognises is _is_array for each in kinds):
             raise UsageError("Arrays can be stacked with other arrays, but not merged with files. Pack them apart.")
         from shrinkpack.sources.merging import MergedSource
 
@@ -133,6 +136,7 @@ def build_inventory(options: Options, source: Source | None = None) -> Inventory
         kept = (IMAGE_ID, BOX_AREAS) if options.boxes else ()
         own = [name for name in inventory.columns if not options.column or name in kept]
         set_column_types(inventory, list(dict.fromkeys([*(options.column or ()), *own])))
-    assign_splits(inventory, options)
+    if options.split or options.stratify or any(sample.group is not None for sample in inventory.samples):
+        assign_splits(inventory, options)
     inventory.check_account()
     return inventory

@@ -206,7 +206,7 @@ def _merged_targets(merged: Inventory, parts: dict[str, Inventory]) -> Targets:
         numbered = next(name for name in are_numbers if are_numbers[name])
         merged.warn("odd_labels", (), f"{numbered} has numbers for classes, and others have names. {advice}")
     classes = list(dict.fromkeys(name for part in labelled.values() for name in part.classes))
-    are_fixed = any(part.classes_are_fixed or part.layout == "pack" for part in labelled.values())
+    are_fixed = any(part.classes_are_fixed or part.is_pack for part in labelled.values())
     labels: dict[Cells, Any] = {}
     for sample in (sample for sample in merged.samples if sample.label is not None):
         sample.cells = cells_of(sample.label)

@@ -111,6 +111,7 @@ class PackSource(Source):
             readers=dict.fromkeys(kinds, reader),
             kinds=kinds,
             layout="pack",
+            is_pack=True,
             seen=manifest.count,
             keeps_order=keeps_order,
             mask_spec=MaskSpec(manifest.ignore_index),

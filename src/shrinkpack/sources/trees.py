@@ -19,7 +19,7 @@ from shrinkpack.sources.readers.sidecars import sidecars_with
 from shrinkpack.sources.source import ONLY_TABLES, Source
 from shrinkpack.sources.tree import open_tree
 from shrinkpack.sources.tree.no_images import no_images
-from shrinkpack.sources.tree.output_index import read_index
+from shrinkpack.sources.tree.output_index import OutputIndex, read_index
 from shrinkpack.sources.tree.partners import Partner, PartnerColumn, find_partners
 from shrinkpack.sources.tree.review import review_tree
 
@@ -46,13 +46,16 @@ class TreeSource(Source):
 
     def inventory(self) -> Inventory:
         tree = self._tree
-        index = read_index(tree)
-        options = index.adapt(self.options, tree)
-        filters = Filters(options, self.side, tree.listing.paths, tree.root, index.origin)
-        listing = tree.listing
-        for partner in self._partners:
-            listing = partner.remove_from(listing, tree, filters)
-        unfiltered, listing = listing, filters.apply(listing)
+        options, index, filters = self.options, OutputIndex(), None
+        listing = unfiltered = tree.listing
+        if SHRINK_INDEX in listing.others:
+            index = read_index(tree)
+            options = index.adapt(options, tree)
+        if options.include or options.exclude or options.files_from or self._partners:
+            filters = Filters(options, self.side, tree.listing.paths, tree.root, index.origin)
+            for partner in self._partners:
+                unfiltered = partner.remove_from(unfiltered, tree, filters)
+            listing = filters.apply(unfiltered)
 
         inventory = Inventory(
             samples=[Sample(file.path, (file,)) for file in listing.images],
@@ -63,10 +66,12 @@ class TreeSource(Source):
             seen=listing.seen - (len(tree.listing) - len(unfiltered)) - (SHRINK_INDEX in listing.others),
             history=tuple(map(pixel_spec_from_json, index.pixels)),
             skipped=list(listing.unreadable),
-            warnings=[*listing.warnings, *filters.unused(p.tree.listing for p in self._partners)],
+            warnings=list(listing.warnings),
             ignored=listing.ignored.copy(),
-            unmatched=filters.unmatched,
         )
+        if filters:
+            inventory.warnings += filters.unused(partner.tree.listing for partner in self._partners)
+            inventory.unmatched = filters.unmatched
         inventory.ignored[NOT_IMAGE] += len(listing.others.keys() - {SHRINK_INDEX})
         inventory.ignored = +inventory.ignored
         if unfiltered is not listing or listing.unreadable:
@@ -92,6 +97,7 @@ class TreeSource(Source):
             message = "The groups that shrink recorded are not used beside --labels. Pass --group-by or --group-from."
             inventory.warn("no_groups", (), message)
         for partner in self._partners:
+            assert filters
             self._attach(inventory, partner, filters, unfiltered)
         inventory.mask_spec = self.side.mask_spec()
         review_classes(inventory)

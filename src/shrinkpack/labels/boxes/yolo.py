@@ -28,9 +28,11 @@ class YoloFiles:
             return Fault(f"{name} is not a text file")
         boxes: list[list[float]] = []
         classes, keypoints, polygons, faults = [], [], {}, []
+        seen: set[tuple[str, ...]] = {()}  # As in Ultralytics, a line that comes again is dropped.
         for number, line in enumerate(text.split("\n"), 1):
-            if not (words := line.partition("#")[0].split()):
+            if (words := tuple(line.partition("#")[0].split())) in seen:
                 continue
+            seen.add(words)
             try:
                 classes.append(self._class(words[0], f"line {number} of {name}"))
                 numbers = self._numbers(words[1:], f"line {number} of {name}")

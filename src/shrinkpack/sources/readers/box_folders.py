@@ -1,6 +1,7 @@
 """Reads a folder of YOLO or Pascal VOC files, and the settings and lists that give its splits."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -97,7 +98,7 @@ def _read_list(reading: Reading, entry: Entry, content: bytes) -> Facts:
     lines = enumerate(map(tidy, decode_text(content, entry.origin, reading.options.encoding).split("\n")), 1)
     names = {number: line for number, line in lines if line and not line.startswith("# ")}
     folder = entry.places[0] and f"{entry.places[0]}/"
-    if "ImageSets" in entry.path and reading.table.matcher.has_folder(f"{folder}JPEGImages"):
+    if "ImageSets" in re.split(r"[/\\]", entry.path) and reading.table.matcher.has_folder(f"{folder}JPEGImages"):
         folder += "JPEGImages/"  # The masks beside it have the same names.
     for number, line in names.items():
         if len(words := line.rsplit(None, 1)) > 1 and reading.table.matcher.find(line) is None:
