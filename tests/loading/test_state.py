@@ -6,6 +6,8 @@ import torch
 
 from shrinkpack import Loader, UsageError
 from tests.loading.handmade import AUGMENT, PLACEMENTS, labelled, same, write_pack
+from tests.support import pack as pack_images
+from tests.support import photos
 
 OPTIONS = {"batch_size": 4, "shuffle": True, "seed": 5, "augment": AUGMENT}
 
@@ -113,3 +115,29 @@ def test_lightning_resumes_within_and_between_epochs(pack, tmp_path):
     fit("epochs")
     for folder, step in [("steps", 4), ("steps", 6), ("epochs", 4)]:
         assert same(fit("resumed", tmp_path / folder / f"step={step}.ckpt"), whole[step:])
+
+
+@pytest.mark.parametrize("saved_under_accelerate", [False, True])
+def test_an_epoch_of_buckets_ends_in_the_batches_that_it_began_with(tmp_path, inline, saved_under_accelerate):
+    """A state of 1.2.0 is like one that is saved without Accelerate."""
+    photos(tmp_path / "raw", 23)
+    pack_images(tmp_path / "raw", tmp_path / "data", encode="jpeg")
+
+    def opened(under_accelerate):
+        buckets = [(12, 8), (8, 8), (8, 12)]
+        loader = Loader(tmp_path / "data", batch_size=4, fields=["index"], buckets=buckets, rank=1, world_size=3)
+        if under_accelerate:
+            loader._use_accelerate(torch.device("cpu"), 1)
+        return loader
+
+    def rows(batches):
+        return [index.tolist() for (index,) in batches]
+
+    assert rows(opened(True))[1:] != rows(opened(False))[1:]
+    first, resumed = opened(saved_under_accelerate), opened(True)
+    batches = iter(first)
+    next(batches)
+    resumed.load_state_dict(saved(first.state_dict()))
+    resumed.load_state_dict(saved(resumed.state_dict()))
+    assert rows(resumed) == rows(batches)
+    assert rows(resumed) == rows(opened(True))

@@ -417,7 +417,10 @@ class Loader(InEpochs):
 
     def _sampler(self) -> Sampler:
         is_held_out = self._opened.is_held_out(self._options)
-        return self._group.own_part(self._pipeline.sampler, self._options, is_held_out=is_held_out)
+        sampler = self._group.own_part(self._pipeline.sampler, self._options, is_held_out=is_held_out)
+        if self._clock.was_restored and self._clock.upcoming.epoch == self._states.ungathered_epoch:
+            return replace(sampler, is_gathered=False)
+        return sampler
 
     def _exact_length(self) -> int | None:
         sampler = self._sampler()

@@ -19,12 +19,16 @@ class SavedStates:
     def __init__(self, options: LoaderOptions) -> None:
         self._first = options.settings()
         self.awaited: dict[str, Any] = {}
+        # Buckets are cut into other batches for Accelerate to gather. An epoch that began without that ends without.
+        self.ungathered_epoch: int | None = None
 
     def save(self, position: Position, mapped: MappedSplit, group: Group, options: LoaderOptions) -> dict[str, Any]:
         settings = _settings(mapped, group, options)
         first = {f"first_{name}": value for name, value in self._first.items() if value != settings[name]}
         if settings["sampling"] is None:
             del settings["sampling"]
+        if options.buckets and group.is_gathered and position.epoch != self.ungathered_epoch:
+            settings["gathered"] = True
         generation = mapped.generation_number
         generation = list(generation) if isinstance(generation, list) else generation
         return {"epoch": position.epoch, "batch": position.batch, "generation": generation, **settings, **first}
@@ -53,6 +57,8 @@ class SavedStates:
         length_will_change = bool(awaited.keys() - {"augment"})
         position = saved_position(state, expected, None if length_will_change else exact_length(), remedy)
         group.seed, self.awaited = state["seed"], awaited
+        began_ungathered = options.buckets and position.batch and not state.get("gathered")
+        self.ungathered_epoch = position.epoch if began_ungathered else None
         return position
 
     def note_assignment(self, name: str) -> None:
