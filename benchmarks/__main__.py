@@ -1,8 +1,8 @@
 """The two main benchmarks, as `make bench` runs them: packing, then loading.
 
-The others are run by name: gpu, gpu_photos, traffic, recipes, photos, policies, sampling, detection, pasted,
-agreement, sources, streaming, checksums, copies, precompute, story, large, scale and accuracy.
-`python -m benchmarks.peers` installs the heavy peers.
+The others are run by name: gpu, gpu_photos, traffic, recipes, photos, policies, slow_steps, sampling, detection,
+pasted, agreement, sources, streaming, checksums, copies, precompute, story, large, scale and accuracy. `python -m
+benchmarks.peers` installs the heavy peers.
 """
 
 from benchmarks import loading, packing

@@ -3,6 +3,7 @@
 import os
 import pickle
 import random
+import re
 import threading
 
 import numpy as np
@@ -16,7 +17,8 @@ from torchvision.transforms import v2
 import shrinkpack
 from shrinkpack import Loader, PackDataset, UsageError
 from shrinkpack.augment.slow.albumentations import AlbumentationsStep
-from shrinkpack.errors import ShrinkpackError, ShrinkpackWarning
+from shrinkpack.encoded import EncodedField
+from shrinkpack.errors import DataError, ShrinkpackError, ShrinkpackWarning
 from tests.boxes.painted import coco, keypoints_of, paint, save
 from tests.loading.handmade import PLACEMENTS, joined, labelled, same, write_pack
 from tests.support import pack, photos
@@ -144,6 +146,20 @@ def test_batches_depend_on_the_seed_and_the_epoch_alone(plain):
     assert all(len(images[:, 0, row, 0].unique()) > 20 for row in range(4))
 
 
+class Stamp(A.ImageOnlyTransform):
+    def __init__(self):
+        super().__init__(p=1)
+        self.own = np.random.default_rng()
+
+    def apply(self, image, **_):
+        return np.full_like(image, self.own.integers(128) + self.py_random.randrange(128))
+
+
+def test_a_subclass_of_albumentations_is_seeded_with_its_own_generator(plain):
+    first, again = (list(Loader(plain, batch_size=2, seed=1, augment=Stamp(), workers=n)) for n in (0, 2))
+    assert same(first, again) and len(joined(first)[0].unique()) > 7
+
+
 def test_an_epoch_resumes(plain):
     def loader():
         return Loader(plain, batch_size=2, shuffle=True, seed=1, augment=v1.Compose([drawing]), workers=2)
@@ -249,7 +265,7 @@ def test_a_function_of_an_image_and_a_mask_gets_both(tmp_path):
 
 @pytest.mark.parametrize(
     "augment",
-    [v2.JPEG(10), v2.Lambda(lambda x: x // 2), ImageFilter.BLUR, v1.Lambda(ImageOps.invert), slow(A.InvertImg(p=1))],
+    [v2.JPEG(10), v2.Lambda(lambda x: x // 2), ImageFilter.BLUR, v1.Lambda(ImageOps.invert), A.GlassBlur(p=1)],
 )
 def test_a_step_for_values_changes_the_image_alone(masked, augment):
     found, stored = joined(Loader(masked, augment=augment, dtype=None, workers=0)), PackDataset(masked).tensors()
@@ -341,3 +357,21 @@ def test_the_first_crop_is_made_while_reading_or_decoding(encoded, tmp_path):
             assert torch.equal(
                 joined(Loader(data, augment=[first, v1.Lambda(ImageOps.invert)], **options))[0], expected
             )
+
+
+def test_photos_may_be_normalised_before_they_have_one_size(encoded):
+    theirs = v1.Compose([v1.ToTensor(), v1.Normalize(0.5, 0.1), v1.Resize((12, 14))])
+    expected = torch.stack([image for image, _ in PackDataset(encoded, transform=theirs)])
+    with pytest.warns(ShrinkpackWarning, match="Normalize comes before"):
+        loader = Loader(encoded, batch_size=4, augment=theirs, workers=0)
+    torch.testing.assert_close(joined(loader)[0], expected, atol=1e-4, rtol=0)
+
+
+def test_a_damaged_row_is_named(encoded, monkeypatch):
+    def decode(self, file):
+        raise DataError("it ends early")
+
+    loader = Loader(encoded, augment=[v2.JPEG(50), "Resize((8, 8))"], workers=0)
+    monkeypatch.setattr(EncodedField, "decode", decode)
+    with pytest.raises(ShrinkpackError, match=re.escape(loader.dataset.ids[0])):
+        list(loader)

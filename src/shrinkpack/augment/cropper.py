@@ -39,6 +39,10 @@ class SizeError(UsageError):
         self.size = size
 
 
+class NormalizesFirstError(UsageError):
+    """A step normalises samples that still differ in size, and a Cropper can give only stored levels."""
+
+
 class Cropper:
     """Take the transforms up to the first that gives all the `sizes` one size. `rest` is what remains to be done.
 
@@ -134,7 +138,9 @@ def _refuse_what_needs_a_batch(leading: Sequence[Transform]) -> None:
     for transform in leading:
         for inner in transform.walk():
             if inner.mixes or inner.normalizes:
-                raise UsageError(f"{type(inner).__name__} needs samples of one size. Put it after {leading[-1]!r}.")
+                raise (UsageError if inner.mixes else NormalizesFirstError)(
+                    f"{type(inner).__name__} needs samples of one size. Put it after {leading[-1]!r}."
+                )
 
 
 def _widened(field: Field, ignore_index: int) -> Field:

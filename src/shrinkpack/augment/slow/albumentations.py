@@ -51,6 +51,10 @@ class AlbumentationsStep(SlowStep):
             return batch.partners
         return [name for name in batch.aligned[1:] if self.targets.get(name) == "image"]
 
+    def moves_pixels(self, batch: BatchSpec, *, may_resize: bool) -> bool:
+        """The library's own steps for images alone are trusted, though some, such as GlassBlur, jostle pixels."""
+        return not all(map(_is_librarys_own, self._leaves)) and super().moves_pixels(batch, may_resize=may_resize)
+
     def after(self, batch: BatchSpec) -> BatchSpec:
         self.need_planes(batch)
         return super().after(batch)
@@ -112,7 +116,8 @@ class AlbumentationsStep(SlowStep):
         """Return a Compose of the step for these targets. The formats of the user's own are of no use here."""
         key = *kinds.items(), has_boxes, has_keypoints
         if key not in self._composes:
-            library, step = import_module("albumentations"), deepcopy(self.code[0])
+            library = import_module("albumentations")
+            step = deepcopy(self.code[0], {id(generator): generator for generator in self._generators})
             boxes = library.BboxParams("pascal_voc", clip=True, filter_invalid_bboxes=True, **self.box_filters)
             is_whole = type(step) in (library.Compose, library.ReplayCompose)
             compose = library.Compose(
@@ -133,8 +138,9 @@ class AlbumentationsStep(SlowStep):
 
     @cached_property
     def _generators(self) -> list[Any]:
-        """The copies of the step draw from the first two."""
-        return [np.random.default_rng(0), Random(0), *generators_in(self.code)]
+        """The copies of the step draw from the first two, and the user's own steps may keep further ones."""
+        users = [leaf for leaf in self._leaves if not _is_librarys_own(leaf)]
+        return [np.random.default_rng(0), Random(0), *generators_in(users)]
 
     @cached_property
     def _leaves(self) -> list[Any]:
@@ -159,5 +165,8 @@ def _takes_keypoints(leaf: Any) -> bool:
     """Only the library's own classes can be trusted to list their targets."""
     if not any(base.__name__ == "DualTransform" for base in type(leaf).__mro__):
         return True
-    is_own = type(leaf).__module__.startswith("albumentations.") and name_of(leaf) != "Lambda"
-    return is_own and "KEYPOINTS" in repr(getattr(leaf, "_targets", ())).upper()
+    return _is_librarys_own(leaf) and "KEYPOINTS" in repr(getattr(leaf, "_targets", ())).upper()
+
+
+def _is_librarys_own(leaf: Any) -> bool:
+    return type(leaf).__module__.startswith("albumentations.") and name_of(leaf) != "Lambda"

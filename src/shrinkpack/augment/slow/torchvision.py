@@ -131,6 +131,8 @@ class SampleStep(ImageStep):
         results = _padding_masks_with(batch.ignore_index, transform)(*arguments)
         if not isinstance(results, list | tuple) or len(results) != len(arguments):
             raise UsageError(f"{self!r} was given {len(arguments)} arguments, and must return as many.")
+        if arguments[1] is None and results[1] is not None:
+            raise UsageError(f"{self!r} returns a target, and these samples have no mask or boxes for it to replace.")
         results = list(results)
         target = {} if sample.boxes is None else results.pop(1)
         tensors = {

@@ -1,6 +1,7 @@
 """An epoch's runs are cut into draws here, and each draw gets the random parameters of its samples."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -9,7 +10,7 @@ import numpy as np
 
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
-from shrinkpack.augment.cropper import Cropper, gives_one_size
+from shrinkpack.augment.cropper import Cropper, NormalizesFirstError, gives_one_size
 from shrinkpack.augment.crops import ANY_SIZES
 from shrinkpack.augment.grouping import ends_with_any_size, for_one_sample
 from shrinkpack.augment.ops.framing import Cover
@@ -68,7 +69,11 @@ class Drawer:
         self.views_by_size: dict[Size | None, Views] = {}
         # These views are made and tried at once, so that whatever is wrong with them is said at once.
         first_sizes = [self._size_of(self._first_row)] if self.keeps_sizes else options.buckets or [None]
-        self.views, *_ = map(self._views_for, first_sizes)
+        try:
+            self.views, *_ = map(self._views_for, first_sizes)
+        except NormalizesFirstError:  # The workers for slow steps can hold floats of any sizes.
+            self.is_slow = True
+            self.views, *_ = map(self._views_for, first_sizes)
         if boxes is not None:
             self._drawn(self.views, Draw(self._first_row, self._first_row[:0], 1, batch.device), 0)
 
@@ -167,20 +172,23 @@ class Drawer:
         if self.keeps_sizes:
             composes = tuple(Compose(for_one_sample(compose.transforms, size)) for compose in composes)
         if not self.is_encoded:
-            return Views(composes, batch, draw_alike=is_shared)
+            return Views(composes, batch, draw_alike=is_shared, is_slow=self.is_slow)
         if self.is_slow:
             croppers = self._croppers_before_slow_steps(composes)
             batch = self._as_first_row(batch)
         else:
             croppers = self.sizes.croppers(composes, batch.fields, size if self.keeps_sizes else None)
-        return Views(composes, batch, croppers, self.sizes, draw_alike=is_shared)
+        return Views(composes, batch, croppers, self.sizes, draw_alike=is_shared, is_slow=self.is_slow)
 
     def _croppers_before_slow_steps(self, composes: Sequence[Compose]) -> list[Cropper]:
         """Return none unless every view starts with crops to one size. The workers then take the samples whole."""
         if not all(gives_one_size(compose, ANY_SIZES) for compose in composes):
             return []
-        croppers = self.sizes.croppers(composes, self._batch.fields, None)
-        return croppers if all(cropper.only_crops for cropper in croppers) else []
+        with suppress(NormalizesFirstError):
+            croppers = self.sizes.croppers(composes, self._batch.fields, None)
+            if all(cropper.only_crops for cropper in croppers):
+                return croppers
+        return []
 
     def _as_first_row(self, batch: BatchSpec) -> BatchSpec:
         size = self._size_of(self._first_row)

@@ -33,8 +33,6 @@ class View(NamedTuple):
     def most_values(self) -> int | None:
         """Return the values of a sample at its largest step, or None if the user's code may make anything of it."""
         compose, fields = self.compose, self.batch.fields.values()
-        if compose.is_slow:
-            return None
         values = sum(f.planes * compose.most_pixels(f.size, f.planes) if f.has_size else f.numel for f in fields)
         return values if all(compose.output_size(f.size) for f in fields if f.has_size) else None
 
@@ -48,6 +46,7 @@ class Views:
         croppers: For encoded rows, what brings them to one size in each view.
         sizes: The sizes of those rows.
         draw_alike: Start all views from one seed, since they begin with the same steps.
+        is_slow: Leave the steps to the workers for slow steps, which draw as they go.
     """
 
     def __init__(
@@ -58,10 +57,11 @@ class Views:
         sizes: RowSizes | None = None,
         *,
         draw_alike: bool = False,
+        is_slow: bool = False,
     ) -> None:
         self._sizes = sizes
         self._draw_alike = draw_alike
-        self._is_slow = any(compose.is_slow for compose in composes)
+        self._is_slow = is_slow
         self.window: CropRange | None = None
         self.each = [View(compose, batch) for compose in composes]
         if croppers:

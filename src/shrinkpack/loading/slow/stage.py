@@ -71,13 +71,20 @@ class SlowStage:
 
     @property
     def reason(self) -> str:
-        names = ", ".join(dict.fromkeys(map(_described, self._slow_steps)))
         where = f"{self._workers} worker process{'es' * (self._workers > 1)}" if self._workers else "this process"
-        return f"there is no batched equivalent of {names}, so that runs on one sample at a time in {where}"
+        if not self._slow_steps:
+            return f"Normalize comes before the samples have one size, so each runs alone until they do, in {where}"
+        return f"there is no batched equivalent of {self._names}, so that runs on one sample at a time in {where}"
+
+    @property
+    def _names(self) -> str:
+        return ", ".join(dict.fromkeys(map(_described, self._slow_steps)))
 
     def warn(self) -> None:
         """Name the slow steps once, however often the Loader makes its pipeline anew."""
-        if not all(step.is_reported for step in self._slow_steps):
+        if not self._slow_steps:
+            warnings.warn(f"{self.reason}. It would be quicker after the crop.", ShrinkpackWarning, stacklevel=2)
+        elif not all(step.is_reported for step in self._slow_steps):
             message = f"T{self.reason[1:]}. The other steps stay batched, and the Loader would be quicker without it."
             warnings.warn(message, ShrinkpackWarning, stacklevel=2)
         for step in self._slow_steps:
@@ -101,8 +108,8 @@ class SlowStage:
                     yield from self._reads(span, views)
         except BrokenExecutor as error:
             raise ShrinkpackError(
-                f"A worker died while it ran {self._slow_steps[0]!r} or another slow step. It may have lacked memory, "
-                "or the step may have crashed. Try fewer workers, or workers=0 to run the step in this process."
+                f"A worker died while it ran {self._names or 'the augmentation'}. It may have lacked memory, or the "
+                "step may have crashed. Try fewer workers, or workers=0 to run the step in this process."
             ) from error
 
     def _stored(self, span: Span, rows: Rows) -> StoredBatch:
