@@ -24,7 +24,7 @@ MODELS = ("Beit", "Bit", "CLIP", "ConvNext", "DeiT", "Segformer", "Siglip", "ViT
 
 _SWITCHES = {"do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_pad", "do_convert_rgb"}
 _SWITCHES |= {"do_convert_annotations"}  # The Loader's `targets` does that.
-_FILTERS = {0: "nearest-exact", 2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
+_FILTERS = {0: "nearest-exact", 2: "bilinear", 3: "bicubic"}  # These are Pillow's numbers.
 _CONVNEXT_CROPS_BELOW = 384
 
 
@@ -94,7 +94,7 @@ def _scaling(settings: Mapping[str, Any]) -> list[Transform]:
 
 @dataclass(eq=False, repr=False)
 class ResizeShortest(Resize):
-    """Resizes the shorter side to `shortest`, or to less if the longer would pass `longest`, rounding as DETR does."""
+    """Resize the shorter side to `shortest`, or to less if the longer would pass `longest`, rounding as DETR does."""
 
     shortest: int
     longest: int
@@ -112,7 +112,7 @@ class ResizeShortest(Resize):
 
 @dataclass(eq=False, repr=False)
 class ResizeWithin(Resize):
-    """Scales each sample until it just fits in `frame`, rounding its sides down."""
+    """Scale each sample until it just fits in `frame`, rounding its sides down."""
 
     frame: Size
     interpolation: str
@@ -126,7 +126,7 @@ class ResizeWithin(Resize):
 
 @dataclass(eq=False, repr=False)
 class CentreWindow(Crop):
-    """Cuts out the middle, and pads a side that is too short. Processors differ in how they split odd padding."""
+    """Cut out the middle, and pad a side that is too short. Processors differ in how they split odd padding."""
 
     size: Size
     pads_more_before: bool
@@ -140,7 +140,7 @@ class CentreWindow(Crop):
 
 
 class AsColour(Transform):
-    """Gives gray images three equal channels, and leaves others as they are."""
+    """Give gray images three equal channels, and leave others as they are."""
 
     def after(self, batch: BatchSpec) -> BatchSpec:
         return Grayscale(3).after(batch) if batch.channels == 1 else batch
@@ -150,7 +150,7 @@ class AsColour(Transform):
 
 
 class PixelValues:
-    """Calls an image processor on one image. Unlike a closure, it can be pickled."""
+    """Call an image processor on one image. Unlike a closure, it can be pickled."""
 
     def __init__(self, processor: Any) -> None:
         self.processor = processor

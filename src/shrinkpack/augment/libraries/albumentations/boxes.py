@@ -20,7 +20,7 @@ _MOST_MIRRORS = 16  # Boxes are repeated at most this many times towards each si
 
 @dataclass(eq=False, repr=False)
 class FilterBoxes(OnBoxes):
-    """Drops the boxes that are too small or too thin. Visibility is the share that the latest step has left."""
+    """Drop the boxes that are too small or too thin. Visibility is the share that the latest step has left."""
 
     min_area: float = 0.0
     min_visibility: float = 0.0
@@ -39,7 +39,7 @@ class FilterBoxes(OnBoxes):
 
 @dataclass(eq=False, repr=False)
 class FormatBoxes(OnBoxes):
-    """Has the batches give their boxes in one of Albumentations' formats, of which two need each sample's size."""
+    """Have the batches give their boxes in one of Albumentations' formats, of which two need each sample's size."""
 
     format: str
 

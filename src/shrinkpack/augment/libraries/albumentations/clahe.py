@@ -19,7 +19,7 @@ _LIGHT_STEPS = 8 * 255
 
 @dataclass(eq=False, repr=False)
 class Clahe(GrayOrColour):
-    """Equalises each tile of a `grid` of rows and columns, and blends the results. Colour keeps its a and b of Lab.
+    """Equalise each tile of a `grid` of rows and columns, and blend the results. Colour keeps its a and b of Lab.
 
     No level counts for more than `clip_limit` times the mean.
     """

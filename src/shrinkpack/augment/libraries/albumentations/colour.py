@@ -26,7 +26,7 @@ def _need_gray_or_colour(transform: Transform, batch: BatchSpec) -> None:
 
 
 class GrayOrColour(Photometric):
-    """Takes images of one channel or three, with values from black to white."""
+    """Take images of one channel or three, with values from black to white."""
 
     clamps = True
 
@@ -47,7 +47,7 @@ class Curve(Photometric):
 
 @dataclass(eq=False, repr=False)
 class BrightnessContrast(Curve):
-    """Multiplies each sample by 1 plus its `contrast`, and adds its `brightness`.
+    """Multiply each sample by 1 plus its `contrast`, and add its `brightness`.
 
     With `stays_in_range`, both are cut back until no value can pass black or white.
     """
@@ -66,7 +66,7 @@ class BrightnessContrast(Curve):
 
 @dataclass(eq=False, repr=False)
 class Gamma(Curve):
-    """Raises each sample to its own `power`."""
+    """Raise each sample to its own `power`."""
 
     power: Interval
 
@@ -80,7 +80,7 @@ class Gamma(Curve):
 
 @dataclass(eq=False, repr=False)
 class ShiftHsv(GrayOrColour):
-    """Adds to each sample's hue, of 180 to the turn, and to its saturation and value, of 255. Gray has only a value."""
+    """Add to each sample's hue, of 180 to the turn, and to its saturation and value, of 255. Gray has only a value."""
 
     hue: Interval
     saturation: Interval
@@ -105,7 +105,7 @@ class ShiftHsv(GrayOrColour):
 
 @dataclass(eq=False, repr=False)
 class ShuffledJitter(Stepwise):
-    """Changes each sample's brightness, contrast, saturation and hue by its own amounts, and in its own order."""
+    """Change each sample's brightness, contrast, saturation and hue by its own amounts, and in its own order."""
 
     brightness: Interval
     contrast: Interval
@@ -129,7 +129,7 @@ class ShuffledJitter(Stepwise):
 
 @dataclass(eq=False, repr=False)
 class NormalizeLevels(Normalize):
-    """Normalises with a `mean` and a `std` that are shares of the stored value `white`, whatever the dtype."""
+    """Normalise with a `mean` and a `std` that are shares of the stored value `white`, whatever the dtype."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]

@@ -19,7 +19,7 @@ _BLUR_REACH = 3.5  # A kernel that has no size of its own reaches this many sigm
 
 @dataclass(eq=False, repr=False)
 class Noise(Photometric):
-    """Adds normal noise, whose `mean` and `std` each sample draws. If it `is_colourless`, all channels get the same."""
+    """Add normal noise, whose `mean` and `std` each sample draws. If it `is_colourless`, all channels get the same."""
 
     mean: Interval
     std: Interval
@@ -39,7 +39,7 @@ class Noise(Photometric):
 
 @dataclass(eq=False, repr=False)
 class Blur(Photometric):
-    """Blurs each sample with its own sigma and `kernel_size`. An even size grows by one, and 0 follows the sigma."""
+    """Blur each sample with its own sigma and `kernel_size`. An even size grows by one, and 0 follows the sigma."""
 
     sigma: Interval
     kernel_size: tuple[int, int]
@@ -61,7 +61,7 @@ class Blur(Photometric):
 
 @dataclass(eq=False, repr=False)
 class Holes(Photometric):
-    """Fills a `number` of boxes in each sample. Their sides are shares of the sample's, if all heights are below 1."""
+    """Fill a `number` of boxes in each sample. Their sides are shares of the sample's, if all heights are below 1."""
 
     number: tuple[int, int]
     height: Interval

@@ -11,7 +11,7 @@ from shrinkpack.augment.transform import Operation, Operations, Transform
 
 @dataclass(eq=False, repr=False)
 class OnFields(Transform):
-    """Applies a transform to the main image, and to each of the fields in `names` that the samples have."""
+    """Apply a transform to the main image, and to each of the fields in `names` that the samples have."""
 
     transform: Transform
     names: tuple[str, ...]

@@ -35,7 +35,7 @@ def from_albumentations(item: Any) -> Steps:
 
 
 class _Translation:
-    """Translates all that stands in one `outer` object, whose settings for boxes and other targets hold throughout."""
+    """Translate all that stands in one `outer` object, whose settings for boxes and other targets hold throughout."""
 
     def __init__(self, outer: Any) -> None:
         self._outer = outer

@@ -23,7 +23,7 @@ Interval = tuple[float, float]
 
 
 class Transposing(Geometric):
-    """Swaps the rows and the columns of every sample."""
+    """Swap the rows and the columns of every sample."""
 
     def output_size(self, size: Size) -> Size:
         return size[1], size[0]
@@ -37,7 +37,7 @@ class Transposing(Geometric):
 
 @dataclass(eq=False, repr=False)
 class FixedCrop(Crop):
-    """Keeps the window whose top left is `corner`, or else the one in the middle. It must lie within the sample."""
+    """Keep the window whose top left is `corner`, or else the one in the middle. It must lie within the sample."""
 
     size: Size
     corner: tuple[int, int] | None = None
@@ -61,7 +61,7 @@ class FixedCrop(Crop):
 
 @dataclass(eq=False, repr=False)
 class Padding(Crop):
-    """Adds `margins` (left, top, right and bottom), or what brings the sides to `least` and to a `multiple`.
+    """Add `margins` (left, top, right and bottom), or what brings the sides to `least` and to a `multiple`.
 
     `position` says where the sample then lies: "center", "random" or a corner such as "top_left".
     """
@@ -119,7 +119,7 @@ def _up_to_each(most: Table, generator: Generator) -> Table:
 
 @dataclass(eq=False, repr=False)
 class PlainResize(Resize):
-    """Resizes every sample to `size`."""
+    """Resize every sample to `size`."""
 
     size: Size
     interpolation: str
@@ -139,7 +139,7 @@ def _fitted(sizes: ArrayLike, frames: ArrayLike, covers: bool) -> NDArray[np.int
 
 @dataclass(eq=False, repr=False)
 class ResizeToFit(Resize):
-    """Scales each sample until it just fits in `frame`, or just `covers` it. A side of None is open."""
+    """Scale each sample until it just fits in `frame`, or just `covers` it. A side of None is open."""
 
     frame: tuple[int | None, int | None]
     covers: bool
@@ -155,7 +155,7 @@ class ResizeToFit(Resize):
 
 @dataclass(eq=False, repr=False)
 class ResizeToAnyFit(Varying):
-    """Scales each sample until it just fits in a square of one of the `sides`, or just `covers` it."""
+    """Scale each sample until it just fits in a square of one of the `sides`, or just `covers` it."""
 
     sides: tuple[int, ...]
     covers: bool
@@ -176,7 +176,7 @@ class ResizeToAnyFit(Varying):
 
 @dataclass(eq=False, repr=False)
 class Rescale(Varying):
-    """Multiplies the sides of each sample by its own factor."""
+    """Multiply the sides of each sample by its own factor."""
 
     factor: Interval
     interpolation: str
@@ -195,7 +195,7 @@ class Rescale(Varying):
 
 @dataclass(eq=False, repr=False)
 class CropByArea(RandomResizedCrop):
-    """Cuts from each sample a box of random area and shape, and resizes it."""
+    """Cut from each sample a box of random area and shape, and resize it."""
 
     size: Size
     scale: Interval
@@ -208,7 +208,7 @@ class CropByArea(RandomResizedCrop):
 
 @dataclass(eq=False, repr=False)
 class CropByHeight(RandomResizedCrop):
-    """Cuts from each sample a box of random height, whose width is `width_ratio` times that, and resizes it."""
+    """Cut from each sample a box of random height, whose width is `width_ratio` times that, and resize it."""
 
     size: Size
     heights: tuple[int, int]

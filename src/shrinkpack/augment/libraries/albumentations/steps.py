@@ -29,8 +29,8 @@ _BORDERS = {0: "constant", 1: "edge", 2: "symmetric", 4: "reflect"}
 _WARPING = {0: "nearest", 1: "bilinear"}
 _RESIZING = {**_WARPING, 2: "bicubic", 5: "bilinear", 6: "nearest-exact"}
 
-_MOST_TILES = 1024  # of CLAHE
-_MOST_HOLES = 256
+_MOST_TILES = 1024  # CLAHE's tables are kept for at most this many tiles.
+_MOST_HOLES = 256  # Each hole is an instruction of its own.
 
 
 class NoEquivalentError(Exception):

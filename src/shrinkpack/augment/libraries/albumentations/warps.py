@@ -25,7 +25,7 @@ _MOST_INWARDS = 0.32  # A perspective moves a corner by less than this share of 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class BorderedWarp(Geometric):
-    """Maps each pixel to its source by a matrix, in pixels from the middle. `border` is one of the padding modes."""
+    """Map each pixel to its source by a matrix, in pixels from the middle. `border` is one of the padding modes."""
 
     interpolation: str
     border: str
@@ -56,7 +56,7 @@ def _fold(places: Tensor, side: int, border: str) -> Tensor:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class AffineWarp(BorderedWarp):
-    """Scales, turns anticlockwise, shears and shifts each sample about its middle, in that order.
+    """Scale, turn anticlockwise, shear and shift each sample about its middle, in that order.
 
     `shift` is in whole pixels, or in shares of the sides with `is_shift_relative`. With `is_balanced`, a scale is as
     likely to be below 1 as above. With `are_boxes_round`, a box becomes the bounds of the ellipse within it.
@@ -122,7 +122,7 @@ def _matrices(*entries: NDArray[np.float64]) -> NDArray[np.float64]:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class PerspectiveWarp(BorderedWarp):
-    """Stretches four points to the corners. They lie inwards by normal amounts, whose spread is drawn from `scale`."""
+    """Stretch four points to the corners. They lie inwards by normal amounts, whose spread is drawn from `scale`."""
 
     scale: Interval
 

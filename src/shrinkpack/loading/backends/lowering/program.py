@@ -17,7 +17,7 @@ Choice = Tensor | NDArray[np.bool_]  # It picks the samples for which it is not 
 
 
 class FieldProgram:
-    """Holds the instructions for one field, and the dtype and shape that torch would leave it with.
+    """Hold the instructions for one field, and the dtype and shape that torch would leave it with.
 
     In a branch, `when` says which samples take it.
     """
