@@ -11,6 +11,7 @@ from shrinkpack.errors import ShrinkpackError, StorageError
 from shrinkpack.findings import reporting_to
 from shrinkpack.options import Options
 from shrinkpack.results import Progress
+from shrinkpack.sources import find_export
 from shrinkpack.sources.tree.exported import with_exported_options
 from shrinkpack.store.locations import pack_folder
 
@@ -121,7 +122,9 @@ def run(*arguments: Any, options: Options, progress: Progress) -> Any:
         if arguments:
             pack, *others = arguments
             return function(os.fspath(pack_folder(pack)), *others, options, progress)
-        return function(with_exported_options(options), progress)
+        if export := find_export(options):
+            options = with_exported_options(options, export)
+        return function(options, progress)
 
 
 @contextmanager

@@ -24,8 +24,8 @@ from shrinkpack.options import Options
 from shrinkpack.results import ExportResult, Progress
 from shrinkpack.safeguards.doubts import stop_on
 from shrinkpack.safeguards.overlap import refuse_overlap
+from shrinkpack.sources.listing import EXPORT_INDEX
 from shrinkpack.sources.packs import PackReader, PackSource
-from shrinkpack.sources.tree.exported import EXPORT_INDEX
 from shrinkpack.sources.tree.output_index import TABLE, OutputFile, OutputIndex
 from shrinkpack.store import open_storage
 from shrinkpack.store.local import LocalStorage

@@ -33,8 +33,12 @@ def to_recipe(options: Options) -> dict[str, Any]:
 
     Paths are kept relative to the pack, so that a project can be moved whole and cron needs no cd.
     """
-    relative = partial(_relative, out=options.out)
-    recipe = {name: map_paths(name, getattr(options, name), relative) for name in DEFAULT_RECIPE}
+
+    def remembered(path: str) -> str:
+        is_piped = path == STDIN or (os.path.isabs(path) and is_pipe(path))
+        return _PIPED if is_piped else _relative(path, options.out)
+
+    recipe = {name: map_paths(name, getattr(options, name), remembered) for name in DEFAULT_RECIPE}
     recipe["allow"] = [kind for kind in options.allowed if FINDINGS[kind].outcome != STOP_ONCE]
     for name in ("labels", "mask", "boxes", "augment"):
         if not isinstance(recipe[name], str | Tables | None):
@@ -57,8 +61,6 @@ def source_names(options: Options) -> list[str]:
 
 
 def _relative(path: str, out: str) -> str:
-    if path == STDIN or (os.path.isabs(path) and is_pipe(path)):
-        return _PIPED
     if os.path.isabs(path) and not is_url(out):
         with suppress(ValueError):  # It lies on another drive.
             path = os.path.relpath(path, os.path.realpath(out)).replace(os.sep, "/")

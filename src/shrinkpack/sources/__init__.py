@@ -1,6 +1,7 @@
 """Recognises the kind of a source, and makes an inventory of it."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,13 +15,16 @@ from shrinkpack.options import Options, flag
 from shrinkpack.options.paths import is_array
 from shrinkpack.sources.context import Context
 from shrinkpack.sources.filters import account_for_list
-from shrinkpack.sources.listing import PARQUET, TAR
+from shrinkpack.sources.listing import EXPORT_INDEX, PARQUET, TAR
 from shrinkpack.sources.patterns import with_each_source
 from shrinkpack.sources.records.files import first_file, has_pictures, is_file
 from shrinkpack.sources.source import Source
 from shrinkpack.sources.splits import assign_splits
 from shrinkpack.store import open_storage
-from shrinkpack.store.locations import MANIFEST
+from shrinkpack.store.locations import MANIFEST, is_url
+from shrinkpack.store.storage import Storage
+
+_PATTERN_OR_FILE = re.compile(r"[*{?]|//.*/.*\.\w+$")  # A URL that matches is no folder.
 
 
 class SourceKind(NamedTuple):
@@ -91,6 +95,20 @@ SOURCE_KINDS = (
     SourceKind("WebDataset", "records.webdataset:WebDatasetSource", _is_webdataset, takes_several=True),
     SourceKind("a tree", "trees:TreeSource", lambda source, options, context: True),
 )
+
+
+def find_export(options: Options) -> Storage | None:
+    """Return the storage of SRC, if it is one folder that `export` wrote."""
+    source, *others = options.src
+    if others or not isinstance(source, str):
+        return None
+    if not (os.path.isdir(source) or (is_url(source) and not _PATTERN_OR_FILE.search(source))):
+        return None
+    storage = open_storage(source, options.storage_options)
+    try:
+        return storage if storage.stat(EXPORT_INDEX) else None
+    except PermissionError:
+        return None
 
 
 def open_source(options: Options) -> Source:

@@ -18,6 +18,7 @@ from shrinkpack.store.locations import MANIFEST
 from shrinkpack.store.storage import LOCK, PRIVATE, WORK
 
 SHRINK_INDEX = f"{PRIVATE}json"
+EXPORT_INDEX = f"{PRIVATE}export"
 
 PARQUET = re.compile(r"(?i)\.(parquet|pq)$")
 TAR = re.compile(r"(?i)\.(tar|tgz|tar\.(gz|bz2|xz))$")
