@@ -25,6 +25,7 @@ from benchmarks import (
     recipes,
     sampling,
     scale,
+    slow_steps,
     sources,
     story,
     streaming,
@@ -129,6 +130,12 @@ def test_photos(tmp_path):
     photos.main(["--work", str(tmp_path), "--images", "10", *BRIEFLY, "--peers", "floor"])
     assert rows(tmp_path, "photos-loading")[photos.FLOOR.title]["ratio"] > 0
     assert rows(tmp_path, "photos-memory")["Training"]["value"] > 10
+
+
+@pytest.mark.parametrize("case", ["albumentations", "photos"])
+def test_slow_steps(tmp_path, case):
+    slow_steps.main(["--work", str(tmp_path), "--images", "4", "--cases", case, *BRIEFLY])
+    assert rows(tmp_path, f"slow-steps-{case}")[slow_steps.PEER]["ratio"] > 0
 
 
 def test_policies(tmp_path, monkeypatch):
