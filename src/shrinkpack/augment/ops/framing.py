@@ -32,8 +32,8 @@ class Varying(Geometric):
         raise DifferentSizesError.of(
             self,
             "it gives each sample another size, and those cannot share a batch. Follow it with a crop or a resize to "
-            "one size, such as RandomCrop(512, pad_if_needed=True). For detectors, targets='torchvision' and "
-            "targets='transformers' take any sizes.",
+            "one size, such as RandomCrop(512, pad_if_needed=True). With boxes, and without Mosaic or MixUp, "
+            "targets='torchvision' and targets='transformers' take any sizes.",
         )
 
 
