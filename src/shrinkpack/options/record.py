@@ -29,8 +29,8 @@ class Option(NamedTuple):
         """Return the help, with the default if there is one to show."""
         default = self.unset
         if not default and not self.is_switch and isinstance(self.default, str | int | float):
-            default = self.default
-        return f"{self.help} Default: {default}." if default != "" else self.help
+            default = str(self.default)
+        return f"{self.help} Default: {default}." if default else self.help
 
 
 ALL = ("scan", "shrink", "pack", "precompute", "verify", "info", "preview", "ls", "export", "pin")
