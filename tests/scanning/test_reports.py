@@ -112,6 +112,9 @@ def test_a_detection_set_is_shown_with_its_boxes_and_their_sizes(tmp_path, inlin
         "categories": [{"id": id, "name": name} for id, name in enumerate(boxes)],
         "annotations": [{"image_id": 1, "category_id": id, "bbox": box} for id, box in enumerate(boxes.values())],
     }
+    for category, annotation in zip(document["categories"], document["annotations"], strict=True):
+        category["keypoints"] = ["seen", "unmarked"]
+        annotation["keypoints"] = [annotation["bbox"][0] + 3, 30, 2, 0, 0, 0]
     files = {"a.png": encoded(scene(0, (320, 120))), "boxes.json": json.dumps(document).encode()}
     root = write_tree(tmp_path / "raw", files)
     result = scan(root, boxes=root / "boxes.json", size=size, html=tmp_path / "page.html")
@@ -121,5 +124,6 @@ def test_a_detection_set_is_shown_with_its_boxes_and_their_sizes(tmp_path, inlin
     overlay = page.tags[page.tags.index(("svg", {"viewbox": "0 0 320 120"})) :]
     drawn = [[float(at[key]) for key in ("x", "y", "width", "height")] for tag, at in overlay if tag == "rect"]
     assert drawn == [*boxes.values()] * 2
+    assert [at["d"] for tag, at in overlay if tag == "path"] == ["M13.0 30.0h0", "M53.0 30.0h0"] * 2
     assert "Sizes of boxes" in page.text and "20x30: 1" in page.text and f"{MARKUP}, 100x120" in page.text
     assert [tag for tag, _ in page.tags if tag in ("script", "b")] == ["script"]
