@@ -1,4 +1,4 @@
-"""Dividing a drawn augmentation between a kernel and torch.
+"""A drawn augmentation is divided here between a kernel and torch.
 
 An operation that the kernels lack is applied by torch, to a block that the kernel has brought that far, and the kernel
 then goes on from the result.
@@ -20,18 +20,18 @@ from shrinkpack.loading.common.draws import Draw, Span, Windows
 from shrinkpack.loading.rows.source import Rows, Tensors
 
 Outputs = Mapping[str, FieldOutput]
-Program = TypeVar("Program")  # a back end's own form of some outputs
+Program = TypeVar("Program")  # This is a back end's own form of some outputs.
 
 
 class Stage(NamedTuple, Generic[Program]):
-    """As many operations in a row as the kernel has."""
+    """`program` runs as many operations in a row as the kernel has, and `rest` are those after them."""
 
     program: Program
     rest: tuple[Step, ...]
 
 
 class Stages(Generic[Program]):
-    """Those of one view of one draw. `load` is called once for each."""
+    """Hold the stages of one view of one draw. `load` is called once for each."""
 
     def __init__(self, draw: Draw, view: int, rows: Rows, target: Target, load: Callable[[Outputs], Program]) -> None:
         self._augmentation = draw.views[view].augmentation
@@ -61,7 +61,7 @@ class Stages(Generic[Program]):
             else:
                 block = self._augmentation.only(steps[0]).apply(block, span.start)
                 steps = steps[1:]
-                if not steps:  # torch casts in place, while its result is still in the cache
+                if not steps:  # torch casts in place, while its result is still in the cache.
                     block = self._target.finish(block, fields)
         return block
 
@@ -71,7 +71,7 @@ class Stages(Generic[Program]):
         return all(type(x) is Tensor and x.device == device and not x.requires_grad for x in block.values())
 
     def _later_stage(self, fields: Mapping[str, Field], steps: tuple[Step, ...]) -> Stage[Program] | None:
-        key = (id(steps[0]), *fields.values())  # the draw's plan keeps every step alive
+        key = (id(steps[0]), *fields.values())  # The draw keeps every step alive.
         if key not in self._later:
             fits = all(map(can_read, fields.values())) and kernel_run(steps, fields)
             self._later[key] = self._stage(fields, steps, None) if fits else None
