@@ -1,8 +1,10 @@
 """Defines facts, which are what one file, option or layout says about the samples. Readers yield them."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import accumulate, chain, repeat
 from typing import Any
 
 from shrinkpack.errors import DataError
@@ -39,6 +41,22 @@ class Fault(str):
 
     def __init__(self, reason: str) -> None:
         self.reason = reason  # It keeps its type, since it may be Curable.
+
+
+class Runs(Sequence[Any]):
+    """A column in which each value stands for a run of samples, such as a folder's, takes no memory per sample."""
+
+    def __init__(self, values: Iterable[Any], lengths: Sequence[int]) -> None:
+        self._values, self._lengths, self._ends = list(values), lengths, list(accumulate(lengths))
+
+    def __len__(self) -> int:
+        return sum(self._ends[-1:])
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(map(repeat, self._values, self._lengths))
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._values[bisect_right(self._ends, at)]
 
 
 @dataclass

@@ -40,7 +40,7 @@ class Claim(NamedTuple):
 class Column:
     """A column has for each sample the value that stands, and the claim and the row that it came from."""
 
-    def __init__(self, values: list[Any], first: Claim | None = None) -> None:
+    def __init__(self, values: Sequence[Any], first: Claim | None = None) -> None:
         self.values = values
         self._first = first  # It has given all the values, until another is merged.
 
@@ -51,6 +51,12 @@ class Column:
     @cached_property
     def rows(self) -> "array[int]":
         return array("I", bytes(4 * len(self.values)))
+
+    def editable(self) -> list[Any]:
+        """Return the values as a list that may be changed in place."""
+        if not isinstance(self.values, list):
+            self.values = list(self.values)
+        return self.values
 
     def origin(self, at: int) -> str:
         claim = self.claims[at]
@@ -90,7 +96,7 @@ class SampleTable:
         batches = list(self._match(facts))
         for name, values in facts.values.items():
             if name not in self.columns and facts.names is None:
-                self.columns[name] = Column(values if isinstance(values, list) else list(values), batches[0][0])
+                self.columns[name] = Column(values, batches[0][0])
                 continue
             column = self.columns.get(name) or self.columns.setdefault(name, Column([None] * len(self.samples)))
             for claim, rows, places in batches:
@@ -151,7 +157,7 @@ class SampleTable:
     def _merge(
         self, name: str, column: Column, values: Sequence[Any], claim: Claim, pairs: Iterable[tuple[int, int]]
     ) -> None:
-        merged, claims, rows = column.values, column.claims, column.rows
+        merged, claims, rows = column.editable(), column.claims, column.rows
         for row, at in pairs:
             if (value := values[row]) is None:
                 continue

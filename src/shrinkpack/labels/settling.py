@@ -74,17 +74,17 @@ def _review_flags(table: SampleTable, name: str) -> None:
 
 def _settle_splits(table: SampleTable, column: Column) -> None:
     """Give each sample its split. Once anything gives one, a sample is in train only if something says so."""
-    splits = column.values
     stating = [facts for facts in table.giving(SPLIT) if facts.rank > Rank.LAYOUT]
+    splits = column.editable() if stating else []
     stated = {"train" if split == TRAIN_OR_VAL else split for f in stating for split in set(f.values[SPLIT])}
     for at, claim in enumerate(column.claims) if stating else ():
         if splits[at] == TRAIN_OR_VAL:
             splits[at] = "train"
         elif claim and claim.facts.rank == Rank.LAYOUT and splits[at] in stated:
             splits[at] = None  # The list of that split does not have it.
-    if None in splits:
+    if None in column.values:
         _place_the_rest(table, column)
-    for sample, split in zip(table.samples, splits, strict=True):
+    for sample, split in zip(table.samples, column.values, strict=True):
         if split is not None:
             sample.split = split
     if stating:
@@ -93,7 +93,7 @@ def _settle_splits(table: SampleTable, column: Column) -> None:
 
 def _place_the_rest(table: SampleTable, column: Column) -> None:
     """Leave out what no list names. Where only folders are named, each other folder is a split of its own."""
-    splits, own_folder = column.values, Claim(Facts("a folder that nothing names", Rank.LAYOUT), (Rank.LAYOUT, 0))
+    splits, own_folder = column.editable(), Claim(Facts("a folder that nothing names", Rank.LAYOUT), (Rank.LAYOUT, 0))
     rest = [at for at, split in enumerate(splits) if split is None and at not in table.left_out]
     if table.split_lists:
         table.leave_out(rest, "in no split", f"no split in {some(dict.fromkeys(table.split_lists))}")

@@ -3,10 +3,11 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from itertools import groupby
 
 from shrinkpack.errors import UsageError
 from shrinkpack.inventory import nfc
-from shrinkpack.labels.facts import FOLDERS, LABEL, SPLIT, Facts, Rank
+from shrinkpack.labels.facts import FOLDERS, LABEL, SPLIT, Facts, Rank, Runs
 from shrinkpack.labels.targets import Targets
 from shrinkpack.sources.listing import SHRINK_INDEX, Listing
 from shrinkpack.sources.readers.reading import Reading
@@ -18,9 +19,12 @@ def read_folders(reading: Reading) -> Iterator[Facts]:
     """Yield the facts first and check the layout afterwards, so that `scan --table` can show a doubtful one."""
     tree, listing, options, table = reading.side.tree, reading.listing, reading.options, reading.table
     assert tree and listing
-    distinct: dict[str, str] = {}  # A million samples then share a few strings.
-    folders = [distinct.setdefault(folder := s.id[: s.id.rfind("/") + 1], folder) for s in table.samples]
-    images = dict(zip(folders, (sample.id for sample in table.samples), strict=True))
+    folders, lengths, images, start = [], [], {}, 0
+    for folder, run in groupby(table.samples, lambda sample: sample.id[: sample.id.rfind("/") + 1]):
+        images[folder] = table.samples[start].id
+        folders.append(folder)
+        lengths.append(sum(1 for _ in run))
+        start += lengths[-1]
     wants_labels, has_partners = reading.still_asked().wants_labels, len(reading.inventory.kinds) > 1
     # Folders whose labels come back in a table still count as classes, so that --split moves no sample.
     may_be_classes = wants_labels or any(facts.restates_folders for facts in table.giving(LABEL))
@@ -37,13 +41,13 @@ def read_folders(reading: Reading) -> Iterator[Facts]:
         parent, name = layout.class_of(folder)
         splits[folder], labels[folder] = layout.split_of(folder), (nfc(name),) if name else None
         below[folder] = len(f"{parent}{name}/" if has_classes and name else parent)
-    for sample, folder in zip(table.samples, folders, strict=True):
-        sample.below = below[folder]
+    for sample, length in zip(table.samples, Runs(map(below.get, folders), lengths), strict=True):
+        sample.below = length
     if layout.splits:
-        yield Facts(FOLDERS, Rank.LAYOUT, {SPLIT: list(map(splits.get, folders))})
+        yield Facts(FOLDERS, Rank.LAYOUT, {SPLIT: Runs(map(splits.get, folders), lengths)})
     if wants_labels and has_classes:
         targets = _classes(reading, layout, listing)
-        yield Facts(FOLDERS, Rank.LAYOUT, {LABEL: list(map(labels.get, folders))}, targets=targets)
+        yield Facts(FOLDERS, Rank.LAYOUT, {LABEL: Runs(map(labels.get, folders), lengths)}, targets=targets)
 
     check_split_folders(layout, tree, are_missed=is_auto and not table.giving(SPLIT), hold_classes=wants_labels)
     if wants_labels and has_classes:
