@@ -315,6 +315,7 @@ def photos(tmp_path_factory):
         "SmallestMaxSize(37), CenterCrop(32, 32)",
         "Transpose(), Affine(rotate=20), PadIfNeeded(64, 64), CenterCrop(64, 64)",
         "RandomScale((0.32, 0.32)), LongestMaxSize(53), PadIfNeeded(53, 53)",
+        "Normalize(0, 1), Rotate((9, 9)), CenterCrop(40, 40)",
     ],
 )
 def test_encoded_samples_of_different_sizes(photos, text):
@@ -328,8 +329,9 @@ def test_encoded_samples_of_different_sizes(photos, text):
         sample = samples[int(ids[row][0])]
         frame = np.tile(sample["mask"].shape[::-1], 2)
         result = pipeline(image=as_cv2(sample["image"]), mask=sample["mask"], bboxes=CORNERS / frame)
+        scale = 255 if result["image"].dtype.kind == "f" else 1
         got = {"image": batch["image"][at].numpy() * 255, "mask": batch["mask"][at].numpy()}
-        assert_moved_alike(got, {"image": from_cv2(result["image"]), "mask": result["mask"]})
+        assert_moved_alike(got, {"image": from_cv2(result["image"]) * scale, "mask": result["mask"]})
         boxes = batch["boxes"][at][: len(result["bboxes"])].numpy()
         np.testing.assert_allclose(np.sort(boxes, 0), np.sort(result["bboxes"], 0), atol=1e-4)
 

@@ -362,8 +362,8 @@ def test_the_first_crop_is_made_while_reading_or_decoding(encoded, tmp_path):
 def test_photos_may_be_normalised_before_they_have_one_size(encoded):
     theirs = v1.Compose([v1.ToTensor(), v1.Normalize(0.5, 0.1), v1.Resize((12, 14))])
     expected = torch.stack([image for image, _ in PackDataset(encoded, transform=theirs)])
-    with pytest.warns(ShrinkpackWarning, match="Normalize comes before"):
-        loader = Loader(encoded, batch_size=4, augment=theirs, workers=0)
+    loader = Loader(encoded, batch_size=4, augment=theirs, workers=0)
+    assert "before the samples have one size" in loader.backend_reason
     torch.testing.assert_close(joined(loader)[0], expected, atol=1e-4, rtol=0)
 
 

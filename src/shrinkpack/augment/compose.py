@@ -11,7 +11,7 @@ from torch import Generator
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Step
 from shrinkpack.augment.crops import ANY_SIZES, CropChain, CropRange
 from shrinkpack.augment.draws import seeds
-from shrinkpack.augment.grouping import ends_with_any_size, for_one_sample, grouped, in_parts
+from shrinkpack.augment.grouping import chosen_steps, ends_with_any_size, for_one_sample, grouped, in_parts
 from shrinkpack.augment.ops.reframe import DifferentSizesError
 from shrinkpack.augment.samples import Samples
 from shrinkpack.augment.slow.torchvision import Form
@@ -262,7 +262,7 @@ def _run_each_alone(steps: Sequence[Transform], samples: Samples, generator: Gen
         raise mixing[0].refusal("it needs samples of one size. Put it after a crop or a resize to a fixed size.")
     results = []
     for sample in samples.one_by_one():
-        compose = Compose(for_one_sample(steps, _size_of(sample.spec)))
+        compose = Compose(for_one_sample(list(chosen_steps(steps, generator)), _size_of(sample.spec)))
         results.append(Transform.run(compose, sample, generator, apply))
     return Samples.joined(results)
 

@@ -1,6 +1,6 @@
 """The first transforms of a pipeline bring encoded samples of different sizes to one.
 
-The usual ones crop and resize, which the decoders do themselves. torch applies any others to one sample at a time.
+The usual ones crop and resize, which the decoders do themselves. Any others are left to the workers for slow steps.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,21 +14,15 @@ from numpy.typing import NDArray
 from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec, FieldSpec
-from shrinkpack.augment.compose import Compose, OwnDraws, steps_to_one_size
+from shrinkpack.augment.compose import Compose, steps_to_one_size
 from shrinkpack.augment.crops import ANY_SIZES, ResizedCrop, Table
-from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.grouping import in_parts
 from shrinkpack.augment.ops.crop import CenterCrop
-from shrinkpack.augment.ops.normalize import ToTensor
 from shrinkpack.augment.ops.reframe import are_crops, crop_sample, draw_chain, waiting
 from shrinkpack.augment.pixels import as_stored, planes
-from shrinkpack.augment.transform import Augmentation, Transform
-from shrinkpack.boxes import Boxes
+from shrinkpack.augment.transform import Transform
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size
-
-# Where the transforms are not crops, each sample has a seed instead, or the augmentation that its boxes followed.
-Crops = list[ResizedCrop] | NDArray[Any]
 
 
 class SizeError(UsageError):
@@ -39,8 +33,8 @@ class SizeError(UsageError):
         self.size = size
 
 
-class NormalizesFirstError(UsageError):
-    """A step normalises samples that still differ in size, and a Cropper can give only stored levels."""
+class NotCropsError(UsageError):
+    """A step that is no crop or resize comes before the samples have one size."""
 
 
 class Cropper:
@@ -56,17 +50,15 @@ class Cropper:
         count = _leading(transforms, set(sizes))
         leading, rest = transforms[:count], transforms[count:]
         self._leading = Compose(leading)
-        self.only_crops = are_crops(leading)
-        _refuse_what_needs_a_batch(leading)
+        if mixing := [inner for inner in self._leading.walk() if inner.mixes]:
+            raise UsageError(f"{type(mixing[0]).__name__} needs samples of one size. Put it after {leading[-1]!r}.")
         self._refuse_enlarging_too_far(sizes)
         self._before = self._batch(sizes[0])
         after = self._leading.after(self._before)
+        if not are_crops(leading):
+            raise NotCropsError(f"The decoders cannot apply all of {self._leading!r}.")
         self.fields = {name: after.fields.get(name, field) for name, field in fields.items()}
-        if self.only_crops:
-            self.rest = Compose([*waiting(leading), *rest])
-        else:
-            scaling = [ToTensor()] if after.scaled else []
-            self.rest = Compose([*scaling, *(t for t in leading if type(t) is OwnDraws), *rest])
+        self.rest = Compose([*waiting(leading), *rest])
 
     def _refuse_enlarging_too_far(self, sizes: Sequence[Size]) -> None:
         """The smallest, the largest and the thinnest stand for all."""
@@ -82,7 +74,7 @@ class Cropper:
         """Leave out a resize that a crop follows, since little more than the window of it is ever made."""
         steps = [step for step in self._leading.transforms if not step.keeps_pixels]
         is_pair = len(steps) == 2 and steps[0].resizes and steps[1].crops and not steps[1].resizes
-        if self.only_crops and is_pair and not steps[0].varies:
+        if is_pair and are_crops(steps) and not steps[0].varies:
             return Compose([CenterCrop(self._leading.output_size(size) or size)])
         return self._leading
 
@@ -90,39 +82,10 @@ class Cropper:
         fields = {name: field.resized(size) for name, field in self._stored.items()}
         return BatchSpec(fields, 1, torch.device("cpu"), ignore_index=self._ignore_index)
 
-    def draw(self, sizes: Table, generator: Generator, batch: BatchSpec) -> tuple[Crops, BatchSpec]:
+    def draw(self, sizes: Table, generator: Generator, batch: BatchSpec) -> tuple[list[ResizedCrop], BatchSpec]:
         """Draw for samples of these N x 2 sizes. `batch` has their boxes, and is returned as the crops leave those."""
-        if self.only_crops:
-            chain = draw_chain(self._leading.transforms, sizes, replace(self._before, boxes=batch.boxes), generator)
-            return chain.crops, replace(batch, boxes=chain.batch.boxes, contents=chain.batch.contents)
-        own_seeds = seeds(len(sizes), generator)
-        if batch.boxes is None:
-            return np.array(own_seeds), batch
-        drawn = [
-            self._augmentation((height, width), seed, batch.boxes.of_samples(np.array([at])))
-            for at, ((height, width), seed) in enumerate(zip(sizes.tolist(), own_seeds, strict=True))
-        ]
-        results = [each.result for each in drawn]
-        boxes = Boxes.end_to_end([result.boxes for result in results if result.boxes is not None])
-        contents = [result.contents for result in results if result.contents is not None]
-        batch = replace(batch, boxes=boxes, contents=np.concatenate(contents) if contents else None)
-        return np.array(drawn, object), batch
-
-    def _augmentation(self, size: Size, seed: int, boxes: Boxes | None = None) -> Augmentation:
-        batch = replace(self._batch(size), boxes=boxes)
-        return Augmentation(self._leading.prepare(1, batch, Generator().manual_seed(seed)), batch)
-
-    def by_torch(self, sample: Mapping[str, NDArray[Any]], drawn: int | Augmentation) -> dict[str, NDArray[Any]]:
-        """Take one sample through transforms that are not crops, given its seed or what was drawn for it."""
-        block = {
-            name: torch.from_numpy(np.array(x[None], self._stored[name].dtype, order="C")) for name, x in sample.items()
-        }
-        batch = self._batch(next(iter(sample.values())).shape[-2:])
-        augmentation = drawn if isinstance(drawn, Augmentation) else self._augmentation(batch.size, drawn)
-        return {
-            n: as_stored(x, block[n].dtype, batch.white(n))[0].numpy()
-            for n, x in augmentation.apply(dict(block), 0).items()
-        }
+        chain = draw_chain(self._leading.transforms, sizes, replace(self._before, boxes=batch.boxes), generator)
+        return chain.crops, replace(batch, boxes=chain.batch.boxes, contents=chain.batch.contents)
 
 
 def apply_crop(
@@ -132,15 +95,6 @@ def apply_crop(
     x = torch.from_numpy(np.array(pixels[None], np.uint8 if out.dtype == np.uint8 else np.int32))
     x = crop_sample(planes(x), row, mode, antialias, field)
     out[...] = as_stored(x, getattr(torch, out.dtype.name), field.white).numpy().reshape(out.shape)
-
-
-def _refuse_what_needs_a_batch(leading: Sequence[Transform]) -> None:
-    for transform in leading:
-        for inner in transform.walk():
-            if inner.mixes or inner.normalizes:
-                raise (UsageError if inner.mixes else NormalizesFirstError)(
-                    f"{type(inner).__name__} needs samples of one size. Put it after {leading[-1]!r}."
-                )
 
 
 def _widened(field: Field, ignore_index: int) -> Field:

@@ -134,7 +134,7 @@ def draw_alone(transforms: Sequence[Transform], batch: BatchSpec, generator: Gen
     """Draw any steps for one sample. Its size is then known at every step, so the operations are ordinary ones."""
     operations: list[Step] = []
     for are_cropping, group in groupby(
-        _chosen(transforms, generator), lambda step: is_crop(step) and not step.keeps_pixels
+        chosen_steps(transforms, generator), lambda step: is_crop(step) and not step.keeps_pixels
     ):
         steps = list(group)
         if are_cropping and any(step.varies for step in steps):  # One chain makes only the pixels that are kept.
@@ -151,11 +151,11 @@ def draw_alone(transforms: Sequence[Transform], batch: BatchSpec, generator: Gen
     return Operations(operations)
 
 
-def _chosen(transforms: Sequence[Transform], generator: Generator) -> Iterator[Transform]:
+def chosen_steps(transforms: Sequence[Transform], generator: Generator) -> Iterator[Transform]:
     """Yield the steps that one sample gets, with every choice made."""
     for transform in in_parts(transforms):
         if isinstance(transform, Choosing) and (alternatives := transform.alternatives()):
-            yield from _chosen(alternatives[transform.choices(1, generator)[0]][1], generator)
+            yield from chosen_steps(alternatives[transform.choices(1, generator)[0]][1], generator)
         else:
             yield transform
 

@@ -305,7 +305,8 @@ class Geometric(Transform):
     def after(self, batch: BatchSpec) -> BatchSpec:
         self.need_one_size(batch)
         self.need_channels("fill", self.fill, batch.channels)
-        size = self.output_size(batch.size)
+        if (size := self.output_size(batch.size)) == batch.size:
+            return batch
         return batch.reshaped({name: batch.fields[name].resized(size).shape for name in batch.aligned})
 
     def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:

@@ -3,6 +3,7 @@
 Sampler -> Drawer -> RowSource -> Decoder or SlowStage -> Backend -> Batcher
 """
 
+import warnings
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, nullcontext
 from functools import cached_property, partial
@@ -13,7 +14,7 @@ import torch
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.value_range import check_value_range
 from shrinkpack.boxes import Boxes
-from shrinkpack.errors import UsageError
+from shrinkpack.errors import ShrinkpackWarning, UsageError
 from shrinkpack.fields import dtype_name
 from shrinkpack.loading.backends.backend import Made, Target
 from shrinkpack.loading.backends.choosing import BackendChoice, choose_backend
@@ -106,11 +107,10 @@ class Pipeline:
     def decoder(self) -> DecoderChoice | None:
         if not self._drawer.is_encoded or self.slow:
             return None
-        croppers = [view.cropper for view in self._drawer.views.each if view.cropper]
         asked, workers = self.options.decode, self.options.workers
         self._kept_notes = self._kept_notes or KeptNotes(len(self.mapped))
         return choose_decoder(
-            asked, self.mapped, self._drawer.sizes, self._fields, croppers, self._device, workers, self._kept_notes
+            asked, self.mapped, self._drawer.sizes, self._fields, self._device, workers, self._kept_notes
         )
 
     def source(self, epoch: int) -> RowSource:
@@ -158,6 +158,9 @@ class Pipeline:
         )
         stage.refuse_what_cannot_follow(drawer.first_boxes)
         stage.warn()
+        if self.options.decode == "gpu" and drawer.is_encoded:
+            message = f"The CPU decodes these photos, since {stage.reason}. Put RandomResizedCrop or the like first."
+            warnings.warn(message, ShrinkpackWarning, stacklevel=2)
         return stage
 
     def _block_size(self) -> int:
@@ -199,7 +202,7 @@ class Pipeline:
     def _new_placer(self) -> Placer:
         kept = None if self._indices is None else np.unique(self._indices)
         refusal = None
-        if self.slow and self._device.type != "cpu":
+        if any(compose.is_slow for compose in self.options.composes) and self._device.type != "cpu":
             refusal = "a slow step needs the rows on the host"
         elif self._drawer.is_encoded and self._device.type != "cpu" and self.options.decode == "cpu":
             refusal = "decode='cpu' needs the rows on the host"

@@ -1,6 +1,6 @@
 """An epoch is made in draws, each of which covers many samples. A span is some whole batches of a draw."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from shrinkpack.augment.cropper import Cropper, Crops
+from shrinkpack.augment.cropper import Cropper
+from shrinkpack.augment.crops import ResizedCrop
 from shrinkpack.augment.pixels import to_device
 from shrinkpack.augment.transform import Augmentation
 from shrinkpack.boxes import Boxes
@@ -36,8 +37,8 @@ class DrawnView(NamedTuple):
     """These are the random parameters of one view. They stay on the host until a stage takes them."""
 
     augmentation: Augmentation | None = None
-    crops: Crops | None = None  # which bring encoded rows to one size, before the augmentation
-    cropper: Cropper | None = None  # which drew those
+    crops: Sequence[ResizedCrop] = ()  # These bring encoded rows to one size, before the augmentation.
+    cropper: Cropper | None = None  # This drew the crops.
     boxes: Boxes | None = None  # as the augmentation leaves them
 
 

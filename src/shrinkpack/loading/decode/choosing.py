@@ -1,13 +1,11 @@
 """A Loader decodes JPEG rows on the GPU where it can, and on the CPU otherwise."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 
-from shrinkpack.augment.cropper import Cropper
-from shrinkpack.errors import ShrinkpackWarning, UsageError
+from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field
 from shrinkpack.kernels.cuda.launching import Module
 from shrinkpack.loading.backends.choosing import checked_module, cuda_kernel, require_cuda
@@ -23,8 +21,6 @@ from shrinkpack.loading.rows.marking import KeptNotes
 from shrinkpack.loading.rows.photos import Marker, jpeg_fields
 from shrinkpack.loading.rows.sizes import RowSizes
 
-_NOT_CROPS = "a transform that is no crop or resize comes before the samples have one size"
-
 
 class DecoderChoice(NamedTuple):
     decoder: Decoder
@@ -37,14 +33,13 @@ def choose_decoder(
     mapped: MappedSplit,
     sizes: RowSizes,
     fields: Mapping[str, Field],
-    croppers: Sequence[Cropper],
     device: torch.device,
     workers: int | None,
     kept: KeptNotes,
 ) -> DecoderChoice:
     threads = ThreadDecoder(mapped, sizes, device, workers)
     try:
-        module = _gpu_kernels(asked, fields, croppers, device)
+        module = _gpu_kernels(asked, fields, device)
     except NoKernelError as error:
         return DecoderChoice(threads, None, f"the rows are decoded on the CPU, since {error}")
     marker = Marker(module, device, sizes, kept)
@@ -52,9 +47,7 @@ def choose_decoder(
     return DecoderChoice(decoder, marker, "JPEG rows are decoded on the GPU")
 
 
-def _gpu_kernels(
-    asked: Decode, fields: Mapping[str, Field], croppers: Sequence[Cropper], device: torch.device
-) -> Module:
+def _gpu_kernels(asked: Decode, fields: Mapping[str, Field], device: torch.device) -> Module:
     """Return the kernels that decode on the GPU, or raise NoKernelError with the reason that the CPU decodes."""
     if asked == "cpu":
         raise NoKernelError("that was asked for")
@@ -66,10 +59,5 @@ def _gpu_kernels(
         raise
     if not jpeg_fields(fields):
         raise NoKernelError("they are PNG files")
-    if not all(cropper.only_crops for cropper in croppers):
-        if asked == "gpu":
-            message = f"The CPU decodes these photos, since {_NOT_CROPS}. Put RandomResizedCrop or the like first."
-            warnings.warn(message, ShrinkpackWarning, stacklevel=2)
-        raise NoKernelError(_NOT_CROPS)
     cuda_kernel(device)  # a GPU whose other kernel fails is not trusted to decode
     return checked_module(launches.SOURCE, device, check_decoder, "decoder")

@@ -1,7 +1,7 @@
 """The CPU decodes one row into a buffer that it uses again, and crops it straight into its place in a batch."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,10 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from shrinkpack import kernels
-from shrinkpack.augment.cropper import Cropper, Crops, apply_crop
+from shrinkpack.augment.cropper import apply_crop
 from shrinkpack.augment.crops import FINAL, ResizedCrop
 from shrinkpack.augment.ops.resize import mode_for
-from shrinkpack.augment.transform import Augmentation
 from shrinkpack.encoded import DamagedRowError, EncodedRows, jpeg_decoder
 from shrinkpack.kernels.codes import FILTERS, RGBX, Flag
 from shrinkpack.kernels.program import NUMBERS_IN, as_planes, fits_kernel, floats
@@ -32,7 +31,7 @@ class ThreadMemory(threading.local):
         """With `takes_rgbx`, a colour JPEG comes as H x W of uint32, which the kernel reads as it is."""
         height, width = size
         if takes_rgbx and files.field.encoding == "jpeg" and files.field.planes == 3 and (decode := jpeg_decoder()):
-            with suppress(ValueError):  # the way below says what is wrong
+            with suppress(ValueError):  # The way below says what is wrong.
                 pixels = decode(files.file(row), "RGBX", buffer=self._at_least(name, 4 * height * width))
                 if pixels.shape == (height, width, 4):
                     return pixels.view(np.uint32)[..., 0]
@@ -49,24 +48,15 @@ class ThreadMemory(threading.local):
 class ViewCrops:
     """This brings the `drawn` samples to one view's size, and writes them to `targets`."""
 
-    def __init__(self, cropper: Cropper | None, crops: Crops | None, drawn: slice, targets: Arrays) -> None:
-        self._cropper = cropper
+    def __init__(self, crops: Sequence[ResizedCrop], drawn: slice, targets: Arrays) -> None:
         self._targets = targets
-        self._chains: dict[str, list[_FieldCrop]] = {}
-        self._drawn: list[int | Augmentation] = []
-        if isinstance(crops, list):
-            self._chains = {name: [_FieldCrop(crop, name, x, drawn) for crop in crops] for name, x in targets.items()}
-        elif crops is not None:
-            self._drawn = crops[drawn].tolist()
+        self._chains = {name: [_FieldCrop(crop, name, x, drawn) for crop in crops] for name, x in targets.items()}
 
     @property
     def takes_rgbx(self) -> bool:
-        return bool(self._chains) and all(chain[0].by_kernel for chain in self._chains.values())
+        return all(chain and chain[0].by_kernel for chain in self._chains.values())
 
     def apply(self, sample: Arrays, at: int, memory: ThreadMemory) -> None:
-        if self._drawn and self._cropper:
-            for name, pixels in self._cropper.by_torch(sample, self._drawn[at]).items():
-                self._targets[name][at] = pixels
         for name, chain in self._chains.items():
             pixels = sample[name]
             for crop in chain:

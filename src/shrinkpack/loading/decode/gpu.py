@@ -171,7 +171,6 @@ class _Decoding:
 
 
 def _crops_of(view: DrawnView, samples: Indices | slice) -> list[ResizedCrop]:
-    assert isinstance(view.crops, list)
     return [crop.only(samples) for crop in view.crops]
 
 

@@ -85,7 +85,7 @@ class ThreadDecoder:
         names = [name for name, field in rows.fields.items() if field.encoding]
         drawn = slice(chunk.start, chunk.stop)
         views = [
-            ViewCrops(view.cropper, view.crops, drawn, {name: out[name][first:] for name in names})
+            ViewCrops(view.crops, drawn, {name: out[name][first:] for name in names})
             for view, out in zip(chunk.draw.views, outs, strict=True)
         ]
         takes_rgbx = all(view.takes_rgbx for view in views)

@@ -10,7 +10,7 @@ import numpy as np
 
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
-from shrinkpack.augment.cropper import Cropper, NormalizesFirstError, gives_one_size
+from shrinkpack.augment.cropper import Cropper, NotCropsError, gives_one_size
 from shrinkpack.augment.crops import ANY_SIZES
 from shrinkpack.augment.grouping import ends_with_any_size, for_one_sample
 from shrinkpack.augment.ops.framing import Cover
@@ -71,9 +71,10 @@ class Drawer:
         first_sizes = [self._size_of(self._first_row)] if self.keeps_sizes else options.buckets or [None]
         try:
             self.views, *_ = map(self._views_for, first_sizes)
-        except NormalizesFirstError:  # The workers for slow steps can hold floats of any sizes.
-            self.is_slow = True
-            self.views, *_ = map(self._views_for, first_sizes)
+        except NotCropsError:  # Each sample must then take some steps alone, which processes do without the GIL.
+            self.is_slow, self.keeps_sizes = True, False
+            self.views_by_size.clear()
+            self.views, *_ = map(self._views_for, options.buckets or [None])
         if boxes is not None:
             self._drawn(self.views, Draw(self._first_row, self._first_row[:0], 1, batch.device), 0)
 
@@ -184,10 +185,8 @@ class Drawer:
         """Return none unless every view starts with crops to one size. The workers then take the samples whole."""
         if not all(gives_one_size(compose, ANY_SIZES) for compose in composes):
             return []
-        with suppress(NormalizesFirstError):
-            croppers = self.sizes.croppers(composes, self._batch.fields, None)
-            if all(cropper.only_crops for cropper in croppers):
-                return croppers
+        with suppress(NotCropsError):
+            return self.sizes.croppers(composes, self._batch.fields, None)
         return []
 
     def _as_first_row(self, batch: BatchSpec) -> BatchSpec:

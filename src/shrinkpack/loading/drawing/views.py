@@ -10,10 +10,9 @@ import torch
 from shrinkpack.augment import Compose
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.cropper import Cropper
-from shrinkpack.augment.crops import CropRange
+from shrinkpack.augment.crops import CropRange, ResizedCrop
 from shrinkpack.augment.transform import Augmentation, Operations
 from shrinkpack.boxes import Boxes, scaling
-from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field
 from shrinkpack.loading.common.draws import Draw, DrawnView, Windows
 from shrinkpack.loading.common.seeds import derive_seed
@@ -65,8 +64,6 @@ class Views:
         self.window: CropRange | None = None
         self.each = [View(compose, batch) for compose in composes]
         if croppers:
-            if draw_alike and len({cropper.only_crops for cropper in croppers}) > 1:
-                raise UsageError("These views cannot share one augment. Let augment bring the samples to one size.")
             self.each = [View(cropper.rest, replace(batch, fields=cropper.fields), cropper) for cropper in croppers]
         elif sizes is None and len(composes) == 1 and (found := _first_window(composes[0], batch.fields)):
             self.window, rest = found
@@ -91,7 +88,7 @@ class Views:
     def _drawn(self, number: int, draw: Draw, boxes: Boxes | None) -> DrawnView:
         """With a slow step only the first crops can be drawn ahead, since the rest depends on its result."""
         compose, batch, cropper = self.each[number]
-        crops = None
+        crops: list[ResizedCrop] = []
         if draw.batch_size != batch.batch_size or boxes is not None:
             batch = replace(batch, batch_size=draw.batch_size, boxes=boxes)
         if cropper and self._sizes:

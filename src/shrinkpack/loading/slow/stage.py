@@ -73,7 +73,7 @@ class SlowStage:
     def reason(self) -> str:
         where = f"{self._workers} worker process{'es' * (self._workers > 1)}" if self._workers else "this process"
         if not self._slow_steps:
-            return f"Normalize comes before the samples have one size, so each runs alone until they do, in {where}"
+            return f"steps that are no crops come before the samples have one size, so each runs on the CPU in {where}"
         return f"there is no batched equivalent of {self._names}, so that runs on one sample at a time in {where}"
 
     @property
@@ -82,9 +82,7 @@ class SlowStage:
 
     def warn(self) -> None:
         """Name the slow steps once, however often the Loader makes its pipeline anew."""
-        if not self._slow_steps:
-            warnings.warn(f"{self.reason}. It would be quicker after the crop.", ShrinkpackWarning, stacklevel=2)
-        elif not all(step.is_reported for step in self._slow_steps):
+        if not all(step.is_reported for step in self._slow_steps):
             message = f"T{self.reason[1:]}. The other steps stay batched, and the Loader would be quicker without it."
             warnings.warn(message, ShrinkpackWarning, stacklevel=2)
         for step in self._slow_steps:
@@ -117,7 +115,7 @@ class SlowStage:
         for number, view in enumerate(span.draw.views):
             assert view.augmentation
             spec = replace(view.augmentation.batch.of_samples(samples), device=CPU)
-            crops = [crop.only(samples) for crop in view.crops] if isinstance(view.crops, list) else None
+            crops = [crop.only(samples) for crop in view.crops]
             views.append(ViewToMake(spec, crops, self._views.seed(span.draw, number, span.start)))
         is_encoded = any(field.encoding for field in rows.fields.values())
         sizes = self._sizes.of(span.rows).tolist() if is_encoded else []

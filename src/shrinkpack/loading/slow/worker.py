@@ -38,7 +38,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 class ViewToMake(NamedTuple):
     spec: BatchSpec
-    crops: list[ResizedCrop] | None  # These bring encoded rows to one size, if the pipeline starts with such crops.
+    crops: list[ResizedCrop]  # These bring encoded rows to one size, if the pipeline starts with such crops.
     seed: int
 
 
@@ -134,7 +134,7 @@ def _decoded(batch: StoredBatch) -> list[Samples] | Damage:
             rows | {name: view.spec.fields[name].empty(len(batch.sizes)) if view.crops else [] for name in files}
         )
     croppings = [
-        ViewCrops(None, view.crops, slice(None), {name: rows[name] for name in files})
+        ViewCrops(view.crops, slice(None), {name: rows[name] for name in files})
         for view, rows in zip(batch.views, each, strict=True)
     ]
     memory, takes_rgbx = ThreadMemory(), all(cropping.takes_rgbx for cropping in croppings)
