@@ -124,6 +124,17 @@ def test_a_fixed_size_crop_pads_at_the_bottom_and_the_right(root):
         assert torch.equal(image, functional.pad(original, [0, 0, 99, 99], 120)[:, top : top + 110, left : left + 100])
 
 
+def test_a_large_photo_that_needs_no_resizing_is_only_padded(tmp_path, inline):
+    paint(tmp_path / "raw", ["1.jpg", "2.jpg"], [(210, 320), (320, 251)])
+    pack(tmp_path / "raw", tmp_path / "pack", encode="jpeg")
+    loader = Loader(tmp_path / "pack", batch_size=2, augment="Letterbox(320, (1, 2, 3))", dtype=None, fields="image")
+    ((images,),) = loader
+    for image, (original, *_) in zip(images, loader.dataset, strict=True):
+        down, across = (320 - side for side in original.shape[1:])
+        padding = [across // 2, down // 2, across - across // 2, down - down // 2]
+        assert torch.equal(image, functional.pad(original, padding, [1, 2, 3]))
+
+
 @pytest.mark.parametrize("kind", ["dense", "encoded"])
 @pytest.mark.parametrize(
     "steps",

@@ -34,6 +34,7 @@ def test_random_pipelines_agree_with_torch(on_kernel, tmp_path, seed):
         "RandomHorizontalFlip(), RandomApply([ColorJitter(0.4, 0, 0.4, 0.1)]), RandomInvert()",
         "RandomCrop(301, 9), ColorJitter(0.4, 0.4, 0.4)",
         "RandomCrop(301, 9), RandomHorizontalFlip()",
+        "RandomVerticalFlip(), RandomCrop(301, 40, fill=(9, 90, 200))",
         "RandomHorizontalFlip(), RandomApply([ColorJitter(0.4, 0.4)]), RandomHorizontalFlip()",
         "ToTensor(), RandomResizedCrop((290, 333), interpolation='bicubic'), RandomHorizontalFlip()",
         "RandomAffine(0, (0.1, 0.1), (0.6, 1.4), interpolation='bilinear', fill=9), ColorJitter(0.4, 0, 0.4)",

@@ -34,10 +34,10 @@ static float gray_of(const Sample *s, float gain, bool clamps) {
 
 /* Changes the brightness by `gain`, and then the contrast. Neither is negative, so their two clamps come to one. */
 static Status change_tone(Sample *s, float gain, float contrast, int flags) {
-    TRY(make_own(s));
-    bool clamps = flags & CLAMP;
+    bool clamps = flags & CLAMP, measures = flags & CONTRAST && !s->gray;
+    if (measures || s->type != FLOAT32) TRY(make_own(s));
     float gray = 0;
-    if (flags & CONTRAST) gray = s->gray ? *s->gray : gray_of(s, gain, clamps);
+    if (flags & CONTRAST) gray = measures ? gray_of(s, gain, clamps) : *s->gray;
     float offset = gray * (1 - contrast);
     Floats ends = clamps ? clamp(lane_numbers() * contrast + offset, 0, 1) : lane_numbers(); /* 0 and 1 become these. */
     s->tone = (Tone){gain * contrast, offset, ends[0], ends[1]}, s->type = TONED, s->own = NULL;

@@ -58,6 +58,39 @@ static void prefetch(const Program *p, const char *row, Index from) {
     for (Index at = from; row && at < MIN(p->row_bytes, PREFETCH_BYTES); at += 64) __builtin_prefetch(row + at);
 }
 
+/* Says whether a sample is still bytes, which the batch takes as they are. */
+INLINE bool keeps_bytes(const Program *p, const Sample *s) {
+    bool is_bytes = (s->type == UINT8 || s->type == RGBX) && !s->backwards && !s->tiles;
+    return is_bytes && p->out_type == UINT8 && p->scaling == COPY && !(p->channels_last && s->channels > 1);
+}
+
+/* Writes such a sample into the planes of the batch's. `out` is the place of its first pixel. */
+static void copy_bytes(const Program *p, const Sample *s, uint8_t *out) {
+    Index width = s->width, row = p->out_shape.width, plane = p->out_shape.height * row;
+    for (Index y = 0; y < s->height; y++)
+        for (Index c = 0; c < s->channels; c++) {
+            const char *restrict from = address(s, c, y, 0);
+            uint8_t *restrict to = out + c * plane + y * row;
+            if (s->type == UINT8)
+                memcpy(to, from, width);
+            else
+                for (Index x = 0, shift = 8 * (c & 3); x < width; x++)
+                    to[x] = READ(uint32_t, from + 4 * x) >> (int)shift;
+        }
+}
+
+/* Writes a window of such a sample, which may reach outside it, as the whole of the batch's sample. */
+static void copy_window(const Program *p, Sample s, Index top, Index left, PerChannel fill, uint8_t *out) {
+    Index height = p->out_shape.height, width = p->out_shape.width;
+    Index y = MAX(-top, 0), rows = MIN(height, s.height - top) - y;
+    Index x = MAX(-left, 0), columns = MIN(width, s.width - left) - x;
+    for (Index c = 0; c < s.channels && (rows < height || columns < width); c++)
+        memset(out + c * height * width, to_level(of_channel(fill, c), 255), height * width);
+    if (rows <= 0 || columns <= 0) return;
+    narrow_to(&s, top + y, left + x, rows, columns);
+    copy_bytes(p, &s, out + y * width + x);
+}
+
 /* Writes some rows of a sample, or all. Meanwhile, the row `ahead` is asked for. */
 static Status write_rows(const Program *p, Sample *s, char *out, const char *ahead) {
     Index channels = s->channels, count = s->height * s->width;
@@ -74,12 +107,7 @@ static Status write_rows(const Program *p, Sample *s, char *out, const char *ahe
         return prefetch(p, ahead, asked), DONE;
     }
     prefetch(p, ahead, 0);
-    if (s->type == UINT8 && p->out_type == UINT8 && p->scaling == COPY && !s->backwards && !interleaved) {
-        for (Index c = 0; c < channels; c++)
-            for (Index y = 0; y < s->height; y++)
-                memcpy(out + c * plane_bytes + y * s->width, address(s, c, y, 0), s->width);
-        return DONE;
-    }
+    if (keeps_bytes(p, s)) return copy_bytes(p, s, (uint8_t *)out), DONE;
     TRY(p->scaling == COPY ? make_upright(s) : rescale(s, p->scaling, p->gain, p->offset));
     if (!interleaved) {
         for (Index c = 0; c < channels; c++) convert(s->own + c * s->plane, count, p->out_type, out + c * plane_bytes);

@@ -147,6 +147,15 @@ INLINE bool has_shape(const Sample *s, Shape shape) {
     return s->channels == shape.channels && s->height == shape.height && s->width == shape.width;
 }
 
+/* Says whether a step is a crop that finishes a sample of bytes, so that no floats are needed. */
+INLINE bool only_crops(const Program *p, const Instruction *step, const Sample *s) {
+    Shape made = p->out_shape;
+    bool finishes =
+        s->channels == made.channels && step->shape.height == made.height && step->shape.width == made.width;
+    return step->code == CROP && step->mode == CONSTANT && finishes && fits(step->offset, s->channels) &&
+           keeps_bytes(p, s);
+}
+
 /* Takes a whole sample through the instructions from `step` on, and writes it out. */
 INLINE Status finish_whole(const Program *p, Sample *s, Index number, const Instruction *step, char *out,
                            const char *ahead) {
@@ -165,6 +174,8 @@ static Status finish_large(const Program *p, Sample *s, Index number, const Inst
     float gray;
     if (last < rowwise && (!last->when || last->when[number])) {
         const float *arguments = last->arguments + number * last->step;
+        if (last + 1 == end && only_crops(p, last, s))
+            return copy_window(p, *s, whole(arguments[0]), whole(arguments[1]), last->offset, (uint8_t *)out), DONE;
         if (makes_strips(last, arguments, s, p->out_shape.height)) return finish_in_strips(p, s, number, last, out);
         if (last->code == TONE) {
             TRY(measure_in_bands(s, arguments[0] * last->gain.values[0], last->flags & CLAMP, &gray));
