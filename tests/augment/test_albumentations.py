@@ -23,6 +23,7 @@ from shrinkpack.augment.samples import Samples
 from shrinkpack.boxes import Boxes
 from shrinkpack.fields import Field
 from tests.augment.pasted import CHANGING, CORNERS, MOVING, RANDOM, SIZE, A, arrays, as_cv2, from_cv2, made
+from tests.loading.handmade import write_pack
 from tests.support import pack
 
 pytestmark = pytest.mark.filterwarnings("ignore:HueSaturationValue. hue_shift|The image is already gray")
@@ -177,6 +178,13 @@ def test_additional_images_change_with_the_image():
     given = arrays(count=9) | {"other": arrays(count=9)["image"], "undeclared": arrays(count=9)["image"]}
     got = ours(made(text, additional_targets={"other": "image"}), given)[0]
     assert np.array_equal(got["image"], got["other"]) and np.array_equal(got["undeclared"], given["image"])
+
+
+def test_torch_reads_no_value_on_the_host(tmp_path):
+    """The meta device has no values, so this shows that no step would make a GPU wait."""
+    data = write_pack(tmp_path, arrays(count=3))
+    for text in (*MOVING, *CHANGING, *RANDOM):
+        assert next(iter(Loader(data, device="meta", augment=made(text))))[0].is_meta
 
 
 def measures(result):
