@@ -1,4 +1,4 @@
-"""Detection at 640 pixels: epochs with boxes beside torchvision and Ultralytics, and packing a file of COCO's size.
+"""Time epochs with boxes at 640 pixels beside torchvision and Ultralytics, and the packing of a file of COCO's size.
 
 The photos are drawn, of 640x480 or 480x640, with seven boxes each on average. Everybody gives shuffled uint8 batches of
 16. Each peer's set-up is the docstring of its file in benchmarks/box_loaders, and the peers always work on the CPU.
@@ -25,13 +25,13 @@ from benchmarks.harness.threads import torch_threads
 from benchmarks.trees import SCENE, TINY
 
 PLAIN = f"Resize(({SIDE}, {SIDE})), RandomHorizontalFlip(), ColorJitter(0.4, 0.4, 0.4)"
-MOSAIC = (  # the amounts are Ultralytics' defaults
+MOSAIC = (  # The amounts are Ultralytics' defaults.
     f"Mosaic({SIDE}), RandomAffine(0, (0.1, 0.1), (0.5, 1.5), interpolation='bilinear', fill=114), "
     "ColorJitter(0.4, 0, 0.7, 0.015), RandomHorizontalFlip(), SanitizeBoundingBoxes(2, min_visibility=0.1)"
 )
 ULTRALYTICS = Contender("ultralytics", "Ultralytics")
-_BOXES_AN_IMAGE = 7.27  # as in COCO's train2017
-_OUTLINE = 58  # numbers for each box, which makes the file as large as COCO's
+_BOXES_AN_IMAGE = 7.27  # COCO's train2017 has as many.
+_OUTLINE = 58  # With this many numbers for each box, the file is as large as COCO's.
 
 
 def _yolo_set(photos: Path, root: Path) -> Path:
@@ -63,7 +63,7 @@ def _ultralytics(root: Path, cache: str, seconds: float, python: Path) -> Row:
 
 
 def _coco_file(tree: Path, path: Path) -> int:
-    """Writes it a record at a time, and returns the number of boxes."""
+    """Write a COCO file a record at a time, and return the number of its boxes."""
     rng, names = np.random.default_rng(0), sorted(file.relative_to(tree).as_posix() for file in tree.glob("*/*"))
     images = [{"id": at, "file_name": name, "height": 32, "width": 32} for at, name in enumerate(names)]
     categories = [{"id": number + 1, "name": f"class{number}"} for number in range(CLASSES)]

@@ -18,7 +18,7 @@ AUGMENT = "Mosaic(320, p=0.5), RandomHorizontalFlip(), ColorJitter(0.3, 0.3, 0.3
 
 
 def in_the_original(boxes: torch.Tensor, to_source: torch.Tensor) -> torch.Tensor:
-    """For an evaluation transform, which neither mirrors nor turns."""
+    """Map boxes back to the original photo, after a transform that neither mirrors nor turns."""
     return (boxes.view(-1, 2) @ to_source[:2, :2].T + to_source[:2, 2]).view(-1, 4)
 
 

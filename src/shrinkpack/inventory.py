@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MAX_FILE_BYTES = 4 << 30  # A file is decoded from memory.
-IMAGE_ID = "image_id"  # This column has the ids that a COCO file gives its images.
-BOX_AREAS = "box_areas"  # This column has the areas that it gives their objects.
 _NO_COLUMNS: Mapping[str, str] = MappingProxyType({})
 _USUAL_SPLITS = ("train", "val", "test")
 

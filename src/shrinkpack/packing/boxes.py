@@ -12,10 +12,11 @@ from shrinkpack.boxes import Boxes, Floats, Numbers, cropping, scaling
 from shrinkpack.errors import Failure, counted, some
 from shrinkpack.imaging.resize import shown_window
 from shrinkpack.imaging.spec import PixelSpec
-from shrinkpack.inventory import BOX_AREAS, Annotation, Inventory, Sample
+from shrinkpack.inventory import Annotation, Inventory, Sample
 from shrinkpack.labels.cells import ListCell
 from shrinkpack.options import Options
 from shrinkpack.results import Progress
+from shrinkpack.store.blobs import BOX_AREAS
 from shrinkpack.workers.executor import Executor
 from shrinkpack.workers.jobs import HeaderJob
 

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from shrinkpack.errors import UsageError
-from shrinkpack.inventory import BOX_AREAS, IMAGE_ID, Inventory
+from shrinkpack.inventory import Inventory
 from shrinkpack.labels.kept_columns import set_column_types
 from shrinkpack.options import Options, flag
 from shrinkpack.options.paths import is_array
@@ -21,6 +21,7 @@ from shrinkpack.sources.records.files import first_file, has_pictures, is_file
 from shrinkpack.sources.source import Source
 from shrinkpack.sources.splits import assign_splits
 from shrinkpack.store import open_storage
+from shrinkpack.store.blobs import BOX_AREAS, IMAGE_ID
 from shrinkpack.store.locations import MANIFEST, is_url
 from shrinkpack.store.storage import Storage
 

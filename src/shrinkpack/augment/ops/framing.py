@@ -54,7 +54,14 @@ class _Rescaling(Varying):
 
 
 class ScaleJitter(_Rescaling):
-    """Resize each sample to fit in `target_size`, which is (width, height), times a scale from `scale_range`."""
+    """Resize each sample to fit in `target_size`, times a scale of its own.
+
+    Args:
+        target_size: One number, or (width, height), which is how torchvision applies it.
+        scale_range: The (min, max) of the scale.
+        interpolation: One of Resize's.
+        antialias: Smooth an image before it is made smaller.
+    """
 
     def __init__(
         self,
@@ -78,7 +85,14 @@ class ScaleJitter(_Rescaling):
 
 
 class RandomResize(_Rescaling):
-    """Resize each sample's shorter side to its own length, from `min_size` up to but not including `max_size`."""
+    """Resize each sample's shorter side to a length of its own.
+
+    Args:
+        min_size: The least length.
+        max_size: One more than the greatest.
+        interpolation: One of Resize's.
+        antialias: Smooth an image before it is made smaller.
+    """
 
     def __init__(
         self, min_size: int, max_size: int, interpolation: object = "bilinear", antialias: bool | None = True
@@ -97,7 +111,14 @@ class RandomResize(_Rescaling):
 
 
 class RandomShortestSize(_Rescaling):
-    """Resize each sample's shorter side to one of `min_size`, or to less if the longer would pass `max_size`."""
+    """Resize each sample's shorter side to one of several lengths.
+
+    Args:
+        min_size: One length, or a list of them.
+        max_size: The most that the longer side may have.
+        interpolation: One of Resize's.
+        antialias: Smooth an image before it is made smaller.
+    """
 
     def __init__(
         self,
@@ -123,7 +144,13 @@ class RandomShortestSize(_Rescaling):
 
 
 class RandomZoomOut(Varying):
-    """With probability p, put a sample at a random place in a frame of `fill` that is `side_range` times as large."""
+    """Put a sample at a random place in a larger frame.
+
+    Args:
+        fill: The level of the padding, or one for each channel.
+        side_range: The (min, max) of how many times as large the frame's sides are.
+        p: The probability that a sample gets a frame.
+    """
 
     pads = True
 
@@ -161,7 +188,12 @@ class Fitting(Geometric):
 
 
 class Letterbox(Fitting):
-    """Resize each sample to fit in `size`, and pad it evenly with `fill`."""
+    """Resize each sample to fit in `size`, and pad it evenly.
+
+    Args:
+        size: One number, or (height, width).
+        fill: The level of the padding, or one for each channel.
+    """
 
     pads = True
 
@@ -178,9 +210,13 @@ class Letterbox(Fitting):
 
 
 class FixedSizeCrop(Fitting):
-    """Crop each sample to `size` at a random place, and pad a smaller one at its bottom and its right.
+    """Crop each sample at a random place, and pad a smaller one at its bottom and its right.
 
     This is the crop of large-scale jitter in torchvision's references, which draws one share for both axes.
+
+    Args:
+        size: One number, or (height, width).
+        fill: The level of the padding, or one for each channel.
     """
 
     resizes = is_symmetric = False

@@ -24,10 +24,13 @@ _SIDES = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])  # Each tile is below the ce
 
 
 class Mosaic(Transform):
-    """With probability p, a sample and the three before it in its batch meet at a random point near the middle.
+    """Have a sample and the three before it in its batch meet at a random point near the middle of one canvas.
 
-    Each has the scale that `Letterbox(size)` would give it, and a sample that is not chosen gets just that. A box of
-    which less than a tenth is left is dropped.
+    Each has the scale that `Letterbox(size)` would give it. A box of which less than a tenth is left is dropped.
+
+    Args:
+        size: One number, or (height, width).
+        p: The probability that a sample becomes a mosaic. Otherwise it gets only `Letterbox(size)`.
     """
 
     moves = resizes = pads = mixes = True

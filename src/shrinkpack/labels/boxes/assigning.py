@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shrinkpack.errors import DataError, UsageError, counted, some
-from shrinkpack.inventory import BOX_AREAS, IMAGE_ID, Annotation, Inventory, Sample, base_name, stem
+from shrinkpack.inventory import Annotation, Inventory, Sample, base_name, stem
 from shrinkpack.labels.boxes.objects import UNNAMED
 from shrinkpack.labels.boxes.yolo_settings import MOST_CLASSES
 from shrinkpack.labels.cells import ListCell
@@ -15,6 +15,7 @@ from shrinkpack.labels.facts import BOXES, OWN_BOXES, Facts, Fault, layout_error
 from shrinkpack.labels.resolve import SampleTable
 from shrinkpack.labels.targets import review_spellings
 from shrinkpack.options import Options
+from shrinkpack.store.blobs import BOX_AREAS, IMAGE_ID
 from shrinkpack.store.manifest import BoxSpec
 
 

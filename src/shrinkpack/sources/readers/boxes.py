@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from shrinkpack.errors import Skip, UsageError, some
-from shrinkpack.inventory import IMAGE_ID
 from shrinkpack.labels.boxes.coco import read_coco
 from shrinkpack.labels.boxes.objects import has_objects
 from shrinkpack.labels.cells import is_number
@@ -22,6 +21,7 @@ from shrinkpack.sources.readers.reading import Reading
 from shrinkpack.sources.readers.rows import table_facts
 from shrinkpack.sources.readers.tables import columns_of
 from shrinkpack.sources.side_files import SideFile
+from shrinkpack.store.blobs import IMAGE_ID
 
 _LIST_OF_ROWS = re.compile(rb"\W{0,8}?\[\W*\{")
 
