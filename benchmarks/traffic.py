@@ -96,7 +96,7 @@ def launches_of(pack: str, batch_size: int, **options: object) -> float:
     idle, rows = Idle(), [0] * (64 * batch_size)
     loader = shrinkpack.Loader(pack, "train", batch_size, indices=rows, device="meta", placement="device", **options)
     with (
-        patch.object(pipeline, "choose_backend", lambda target, _: BackendChoice(cuda.CudaBackend(target, idle), "")),
+        patch.object(pipeline, "choose_backend", lambda target, *_: BackendChoice(cuda.CudaBackend(target, idle), "")),
         Counter("meta") as counter,
     ):
         batches = sum(1 for _ in loader)

@@ -57,10 +57,11 @@ def test_preprocess_refuses_what_is_no_image(lossless):
         shrinkpack.preprocess(lossless)(None)
 
 
-def test_what_cannot_be_translated_gets_advice_that_works(lossless, src):
+def test_what_cannot_be_translated_runs_on_pillow_images(lossless, src):
     theirs = timm.data.create_transform(24, is_training=True, auto_augment="original", re_prob=0.25)
-    with pytest.raises(UsageError, match="pil=True"):
-        Loader(lossless, augment=theirs)
+    with pytest.warns(shrinkpack.ShrinkpackWarning, match="AutoAugment"):
+        loader = Loader(lossless, batch_size=12, augment=theirs, workers=0)
+    assert next(iter(loader))[0].shape == (12, 3, 24, 24)
     images, _ = next(iter(torch.utils.data.DataLoader(PackDataset(lossless, transform=theirs, pil=True), 12)))
     assert images.shape == (12, 3, 24, 24)
     data = PackDataset(lossless, pil=True)
