@@ -1,4 +1,4 @@
-"""Fields whose rows are JPEG or PNG files, each of its own size. A pack that has any is of format 2.
+"""The rows of an encoded field are JPEG or PNG files, each of its own size. A pack that has any is of format 2.
 
 A shard holds the bytes of all the files in one tensor, and where each starts in another.
 """
@@ -30,7 +30,7 @@ class EncodedField(Field):
 
     @classmethod
     def like(cls, field: Field, encoding: str, usual: Size = (256, 256)) -> "EncodedField":
-        """`usual` is the size of a typical row."""
+        """Return a field as an encoded one. `usual` is the size of a typical row."""
         made = cls(*field)
         made._encoding = encoding
         made._nbytes = int(made.resized(usual).nbytes * _USUAL_SHARE[encoding]) + 512
@@ -49,7 +49,7 @@ class EncodedField(Field):
 
     @property
     def nbytes(self) -> int:
-        """Of a typical row, roughly."""
+        """Return roughly how many bytes a typical row takes."""
         return self._nbytes
 
     def resized(self, size: Size) -> Field:
@@ -71,10 +71,10 @@ class EncodedField(Field):
         return rows[row].astype("int64" if self.is_mask else self.dtype, order="C")
 
     def decode(self, file: Any) -> NDArray[Any]:
-        """The pixels of one row, in any layout. Raises DataError if it is damaged."""
+        """Return the pixels of one row, in any layout, or raise DataError if it is damaged."""
         channels = self.planes
         if self._encoding == "jpeg" and (decode_strictly := jpeg_decoder()):
-            with suppress(ValueError):  # libjpeg had something to say about it, and the way below judges what
+            with suppress(ValueError):  # libjpeg complained, and the code below judges whether that matters
                 return decode_strictly(file, "RGB" if channels == 3 else "GRAY").transpose(2, 0, 1)
         from shrinkpack.imaging import decode as decoding  # which brings Pillow
 
@@ -85,7 +85,7 @@ class EncodedField(Field):
 
 
 def as_jpeg(pixels: NDArray[np.uint8], subsampling: int) -> bytes:
-    """A file with which a decoder can be tried."""
+    """Return a file with which a decoder can be tried."""
     from shrinkpack.imaging.encode import encode  # which brings Pillow
 
     return encode(pixels, "jpeg", 90, subsampling)
@@ -93,7 +93,7 @@ def as_jpeg(pixels: NDArray[np.uint8], subsampling: int) -> bytes:
 
 @cache
 def jpeg_decoder() -> Callable[..., NDArray[np.uint8]] | None:
-    """simplejpeg's, which releases the GIL and gives Pillow's pixels, where it is installed."""
+    """Return simplejpeg's decoder if it is installed. It releases the GIL and gives Pillow's pixels."""
     with suppress(ImportError):
         return import_module("simplejpeg").decode_jpeg
     return None
@@ -104,7 +104,7 @@ class DamagedRowError(DataError):
 
 
 class EncodedRows:
-    """One field of a shard. Indexing decodes a row."""
+    """This is one encoded field of a shard. Indexing it decodes a row."""
 
     def __init__(self, field: EncodedField, data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> None:
         self.field, self.data, self.offsets = field, data, offsets
@@ -130,21 +130,21 @@ class EncodedRows:
         return EncodedRows(self.field, self.data.copy(), self.offsets.copy())
 
     def files(self, rows: NDArray[Any]) -> list[NDArray[np.uint8]]:
-        """The bytes of each of these rows, not copied."""
+        """Return the bytes of each of these rows, without copying them."""
         ends = zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
         return [self.data[start:stop] for start, stop in ends]
 
     def tensors(self, name: str) -> dict[str, NDArray[Any]]:
         return {name: self.data, name + OFFSETS: self.offsets}
 
-    def strangers(self) -> list[int]:
-        """The rows that do not begin as a file of the field's format does."""
+    def foreign_rows(self) -> list[int]:
+        """Return the rows that do not begin as a file of the field's format does."""
         starts = self.data[self.offsets[:-1, None] + np.arange(2)]
         return np.flatnonzero((starts != list(_SIGNATURES[self.field.encoding])).any(1)).tolist()
 
 
 class EncodedRow(NamedTuple):
-    """A file on its way to a shard. To the spool it looks like the array that it decodes to."""
+    """This is a file on its way to a shard. To the spool it looks like the array that it decodes to."""
 
     file: bytes
     dtype: np.dtype[Any]
@@ -155,7 +155,7 @@ class EncodedRow(NamedTuple):
 
 
 def spooled_files(content: memoryview) -> Iterator[memoryview]:
-    """The inverse of joining the `tobytes` of a sample's rows."""
+    """Yield the files of a sample again, from the joined `tobytes` of its rows."""
     while content:
         end = 8 + int.from_bytes(content[:8], "little")
         yield content[8:end]

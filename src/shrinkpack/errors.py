@@ -8,15 +8,15 @@ from types import ModuleType
 from typing import NamedTuple
 
 
-class Curable(str):
+class WithRemedy(str):
     """This reason for leaving a sample out goes on to name the option that would save it."""
 
 
 def with_prefix(prefix: str, reason: object) -> str:
-    """Return a reason, or an error's, after some words. One that was `Curable` stays so."""
+    """Return a reason, or an error's, after some words. One that was `WithRemedy` stays so."""
     text = f"{prefix}{reason}".rstrip(".")
     first = reason.args[0] if isinstance(reason, Exception) and reason.args else reason
-    return Curable(text) if isinstance(first, Curable) else text
+    return WithRemedy(text) if isinstance(first, WithRemedy) else text
 
 
 class Skip(NamedTuple):

@@ -1,4 +1,4 @@
-"""Defines what every kind of source comes down to: an inventory of samples, and readers that fetch their files."""
+"""Every kind of source comes down to an inventory of samples, and to fetchers that get their files."""
 
 import io
 import unicodedata
@@ -35,7 +35,7 @@ class File(NamedTuple):
     path: str
     size: int
     stamp: bytes  # With the file's name, this tells its content from any other.
-    locator: Any = None  # This is whatever else its reader needs.
+    locator: Any = None  # This is whatever else its fetcher needs.
 
 
 def read_failure(cause: str) -> Failure:
@@ -50,8 +50,8 @@ def too_large(file: File) -> Failure:
     return read_failure(f"the file has {file.size:,} bytes, and the limit is {MAX_FILE_BYTES >> 30} GiB")
 
 
-class Reader(ABC):
-    """A reader fetches files. It is pickled and sent to the workers, unless it is `in_process`."""
+class Fetcher(ABC):
+    """A fetcher gets the content of files. It is pickled and sent to the workers, unless it is `in_process`."""
 
     in_process = False
     gives_arrays = False  # Otherwise it gives encoded images.
@@ -145,7 +145,7 @@ class Inventory:
     """An inventory has all the samples of a source, and accounts for every other file in it."""
 
     samples: list[Sample]  # Their order suits reading.
-    readers: dict[str, Reader]  # The fields are in the order of a batch.
+    fetchers: dict[str, Fetcher]  # The fields are in the order of a batch.
     kinds: dict[str, Kind]
     layout: str  # This is shown to people, as in "class folders".
     seen: int  # The source has this many files or rows. Each must end as a sample, as skipped or as ignored.
@@ -174,7 +174,7 @@ class Inventory:
 
     @property
     def streams(self) -> bool:
-        return any(reader.streams for reader in self.readers.values())
+        return any(fetcher.streams for fetcher in self.fetchers.values())
 
     def by_split(self) -> dict[str, list[Sample]]:
         splits: dict[str, list[Sample]] = {}

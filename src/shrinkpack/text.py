@@ -1,4 +1,4 @@
-"""Decodes the text files of users, and makes any text safe to show."""
+"""This module decodes the text files of users, and makes any text safe to show."""
 
 import codecs
 import re

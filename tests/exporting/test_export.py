@@ -137,9 +137,9 @@ def test_nothing_is_written_outside(src, out, tmp_path, monkeypatch):
         shrinkpack.export(out, tmp_path / "linked")
     with pytest.raises(UsageError, match="same as OUT"):
         shrinkpack.export(out, out)
-    read_facts, ids = packs.read_facts, ["../up.png", f"{tmp_path}/abs.png", "A.jpg", "a.png"]
+    read_row_list, ids = packs.read_row_list, ["../up.png", f"{tmp_path}/abs.png", "A.jpg", "a.png"]
     monkeypatch.setattr(
-        packs, "read_facts", lambda *a: (facts := read_facts(*a)).ids.__setitem__(slice(None), ids) or facts
+        packs, "read_row_list", lambda *a: (facts := read_row_list(*a)).ids.__setitem__(slice(None), ids) or facts
     )
     shrinkpack.export(out, tmp_path / "images")
     assert not list(tmp_path.glob("*.png")) and pack(tmp_path / "images", tmp_path / "again").samples == 4

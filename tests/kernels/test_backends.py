@@ -106,7 +106,7 @@ def test_each_transform_is_in_the_kernel_or_known_not_to_be(on_kernel, tmp_path,
 
 
 @pytest.mark.parametrize("middle", ["ElasticTransform(9, 2, 'nearest')", lambda x: x[:, :1, 1:] * 0.5])
-def test_the_kernel_goes_on_after_a_step_that_it_lacks(on_kernel, tmp_path, monkeypatch, middle):
+def test_the_kernel_should_continue_after_a_step_that_it_lacks(on_kernel, tmp_path, monkeypatch, middle):
     pack, options = write_pack(tmp_path, labelled()), {"batch_size": 8, "seed": 0}
     options["augment"] = ["RandomCrop(8, 2)", middle, "RandomRotation(30), ColorJitter(0.3, 0.3)"]
     expected = on_torch(pack, **options)

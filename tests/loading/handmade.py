@@ -7,7 +7,7 @@ import torch
 
 from shrinkpack.fields import Field
 from shrinkpack.store import open_storage
-from shrinkpack.store.blobs import RowFacts, write_blob
+from shrinkpack.store.blobs import RowList, write_blob
 from shrinkpack.store.manifest import Manifest, Shard, Split, Stats
 from shrinkpack.store.publish import next_generation, prune, publish, read_head
 from shrinkpack.store.shard import shard_parts
@@ -40,10 +40,10 @@ def write_pack(path, *copies, shards=3, keep=None, groups=None, classes=("a", "b
     written = []
     for start, stop in pairwise(np.linspace(0, len(arrays["image"]), shards + 1).astype(int).tolist()):
         parts = [shard_parts({name: a[start:stop] for name, a in copy.items()}) for copy in copies]
-        facts = dict.fromkeys(RowFacts.__dataclass_fields__)  # the rest serves only the next `pack`
+        facts = dict.fromkeys(RowList.__dataclass_fields__)  # the rest serves only the next `pack`
         facts.update(ids=[f"{row}.png" for row in range(start, stop)], groups=groups and groups[start:stop])
         variants = tuple(write_blob(storage, "shard", part) for part in parts)
-        written.append(Shard(stop - start, variants, write_blob(storage, "rows", [RowFacts(**facts).to_bytes()])))
+        written.append(Shard(stop - start, variants, write_blob(storage, "rows", [RowList(**facts).to_bytes()])))
     stats = {name: stats_of(arrays[name]) for name, field in fields.items() if field.kind in ("image", "array")}
     head = read_head(storage)
     splits = dict.fromkeys(splits, Split(fields, tuple(written)))

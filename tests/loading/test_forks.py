@@ -26,7 +26,7 @@ def holds_in_a_fork(check):
 
 
 @pytest.mark.parametrize("options", [{"encode": "jpeg"}, {"size": 16}])
-def test_a_pass_that_has_begun_goes_on_in_both_processes(options, src, out, monkeypatch):
+def test_a_pass_that_has_begun_should_continue_in_both_processes(options, src, out, monkeypatch):
     set_blocks(monkeypatch, 1)
     pack(photos(src, 30), out, **options)
     arguments = {"batch_size": 2, "seed": 0, "augment": "RandomResizedCrop(8), ElasticTransform(9, 1)", "device": "cpu"}

@@ -60,7 +60,7 @@ def test_auto_takes_a_gpu_only_if_it_has_room(standin, src, out, inline, encode,
 
 
 @pytest.mark.gpu
-def test_auto_goes_on_if_another_process_fills_the_gpu_meanwhile(standin, tmp_path, monkeypatch):
+def test_auto_should_continue_if_another_process_fills_the_gpu_meanwhile(standin, tmp_path, monkeypatch):
     data = write_pack(tmp_path, labelled(40, (1, 1024, 1024)))
     monkeypatch.setattr(placing, "free_on_device", lambda _: GB)
     standin.set_free_memory(30 * MB)

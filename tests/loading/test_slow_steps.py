@@ -190,7 +190,7 @@ def test_loaders_on_several_threads_take_turns_with_the_generators(plain):
 
 
 @pytest.mark.parametrize("backend", ["cuda_on_cpu", "no_kernels"])
-def test_every_back_end_goes_on_from_a_slow_step(masked, backend, request):
+def test_every_back_end_should_continue_from_a_slow_step(masked, backend, request):
     augment = ["RandomCrop(12)", Flip(), "ColorJitter(0.3), RandomVerticalFlip(), Normalize(0.5, 0.2)"]
     expected = joined(Loader(masked, batch_size=4, seed=0, augment=augment, workers=0))
     request.getfixturevalue(backend)
@@ -198,7 +198,7 @@ def test_every_back_end_goes_on_from_a_slow_step(masked, backend, request):
 
 
 @pytest.mark.gpu
-def test_a_gpu_goes_on_from_a_slow_step(masked):
+def test_a_gpu_should_continue_from_a_slow_step(masked):
     options = {"batch_size": 4, "seed": 0, "augment": [Flip(), "ColorJitter(0.3), RandomCrop(12)"], "workers": 2}
     loader = Loader(masked, device="cuda", **options)
     found = [x.cpu() for x in joined(loader)]

@@ -61,7 +61,7 @@ def make(tmp_path):
     )
 
 
-def test_accelerates_state_goes_on_with_the_next_epoch(make, tmp_path):
+def test_accelerates_state_should_continue_with_the_next_epoch(make, tmp_path):
     first = Accelerator(cpu=True)
     loader = first.prepare(make().as_dataloader())
     list(loader)
@@ -76,7 +76,7 @@ def test_accelerates_state_goes_on_with_the_next_epoch(make, tmp_path):
     assert larger.epoch == 1
 
 
-def test_skipping_batches_goes_on_where_a_run_stopped(make, tmp_path):
+def test_skipping_batches_should_continue_where_a_run_stopped(make, tmp_path):
     reference, accelerator = make(), Accelerator(cpu=True)
     epochs = [list(reference) for _ in range(3)]
     loader = accelerator.prepare_data_loader(make().as_dataloader())

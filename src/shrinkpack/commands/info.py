@@ -8,10 +8,10 @@ from shrinkpack.options.recipe import absolute_path
 from shrinkpack.results import InfoResult, Progress
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import read_sound
+from shrinkpack.store.last_run import read_last_run
 from shrinkpack.store.manifest import Manifest, Split, read_manifest
 from shrinkpack.store.publish import pins, readable_records
 from shrinkpack.store.storage import Storage
-from shrinkpack.store.upkeep import read_upkeep
 
 # So much of a split's masks is counted. Shards are random samples, so the first ones speak for the rest.
 _MOST_BYTES, _MOST_FETCHED_BYTES, _MOST_DECODED = 2 << 30, 256 << 20, 5000
@@ -24,7 +24,7 @@ def info(pack: str, options: Options, progress: Progress) -> InfoResult:
     behind = sorted(readable_records(storage).items(), reverse=True)
     kept = [newest, *(old for number, old in behind if number < newest.generation)]
     pinned = pins(storage)
-    upkeep = read_upkeep(storage, manifest)
+    last_run = read_last_run(storage, manifest)
     return InfoResult(
         pack=storage.label,
         format_version=manifest.format_version,
@@ -40,9 +40,9 @@ def info(pack: str, options: Options, progress: Progress) -> InfoResult:
         columns=manifest.columns,
         boxes=manifest.boxes and manifest.boxes._asdict(),
         precomputed=manifest.precomputed.arguments if manifest.precomputed else None,
-        source=[absolute_path(name, storage.label) for name in upkeep.source],
-        recipe=upkeep.recipe,
-        skipped=upkeep.skipped.samples,
+        source=[absolute_path(name, storage.label) for name in last_run.source],
+        recipe=last_run.recipe,
+        skipped=last_run.skipped.samples,
         generations=[
             {
                 "generation": entry.generation,

@@ -7,7 +7,7 @@ from shrinkpack.exporting.selection import chosen_splits, listed_places
 from shrinkpack.options import Options
 from shrinkpack.results import LsResult, Progress
 from shrinkpack.store import open_storage
-from shrinkpack.store.blobs import read_facts
+from shrinkpack.store.blobs import read_row_list
 from shrinkpack.store.labels import box_classes_of, labels_of
 from shrinkpack.store.manifest import read_sound_manifest
 
@@ -21,7 +21,7 @@ def ls(pack: str, options: Options, progress: Progress) -> LsResult:
     def samples(name: str, number: int) -> Iterator[dict[str, Any]]:
         split = splits[name]
         shard = split.shards[number]
-        rows = read_facts(storage, shard.rows)
+        rows = read_row_list(storage, shard.rows)
         has_boxes = manifest.boxes is not None and "box_labels" in split.fields
         if has_boxes:
             labels = box_classes_of(storage, manifest, split, shard)

@@ -17,10 +17,10 @@ from shrinkpack.sources import build_inventory, open_source
 from shrinkpack.sources.source import Source
 from shrinkpack.sources.tree.detection import find_detection
 from shrinkpack.store import open_storage
+from shrinkpack.store.last_run import LastRun
 from shrinkpack.store.manifest import Manifest, alteration
 from shrinkpack.store.publish import Head, clear_work, next_generation, prune, read_head
 from shrinkpack.store.storage import Storage
-from shrinkpack.store.upkeep import Upkeep
 from shrinkpack.workers import open_executor
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def pack(options: Options, progress: Progress) -> PackResult:
         # List the samples.
         inventory = build_inventory(options, source)
         executor = stack.enter_context(open_executor(options))
-        if not previous and not any(reader.in_process for reader in inventory.readers.values()):
+        if not previous and not any(fetcher.in_process for fetcher in inventory.fetchers.values()):
             executor.warm(len(inventory.samples))
 
         # These import numpy and Pillow, which a run with nothing to do is spared. The workers do the same meanwhile.
@@ -85,8 +85,8 @@ def pack(options: Options, progress: Progress) -> PackResult:
             if touched := touched_keys(plan, cache, manifest):
                 manifest, written = previous, 0
             cache.touched.save(touched)
-        upkeep = Upkeep(state, settings.recipe, list_skipped(plan, update.failures), source_names(options))
-        manifest = publish_manifest(storage, head, manifest, upkeep)
+        last_run = LastRun(state, settings.recipe, list_skipped(plan, update.failures), source_names(options))
+        manifest = publish_manifest(storage, head, manifest, last_run)
         update.splits.remember()
         show_new_warnings(storage, progress, inventory.skipped)
         prune(storage, options.keep)

@@ -19,7 +19,7 @@ from shrinkpack.fields import Field, RaggedRows
 from shrinkpack.options import Options
 from shrinkpack.results import PreviewResult, Progress
 from shrinkpack.store import open_storage
-from shrinkpack.store.blobs import parse_facts
+from shrinkpack.store.blobs import parse_row_list
 from shrinkpack.store.generation import Generation, open_generation
 from shrinkpack.store.manifest import Manifest, refuse_features
 from shrinkpack.store.shard import shard_arrays
@@ -78,7 +78,7 @@ class _Shards:
         shard = split.shards[number]
         rows, *paths = self._generation.files([shard.rows, *shard.variants[: self._copies]], verify=True)
         copies = [shard_arrays(open_storage(path.parent).view(path.name), split.fields, shard.count) for path in paths]
-        return parse_facts(rows.read_bytes(), shard.rows, self._generation.storage.label).ids, copies
+        return parse_row_list(rows.read_bytes(), shard.rows, self._generation.storage.label).ids, copies
 
     def sample(self, place: Place) -> _Shown:
         ids, copies = self.opened(place.split, place.shard)

@@ -25,7 +25,7 @@ from shrinkpack.results import ExportResult, Progress
 from shrinkpack.safeguards.doubts import stop_on
 from shrinkpack.safeguards.overlap import refuse_overlap
 from shrinkpack.sources.listing import EXPORT_INDEX
-from shrinkpack.sources.packs import PackReader, PackSource
+from shrinkpack.sources.packs import PackFetcher, PackSource
 from shrinkpack.sources.tree.output_index import TABLE, OutputFile, OutputIndex
 from shrinkpack.store import open_storage
 from shrinkpack.store.local import LocalStorage
@@ -70,9 +70,9 @@ def export(pack: str, out: str, options: Options, progress: Progress) -> ExportR
     storage = open_storage(out, options.storage_options)
     with storage.lock():
         folder = _take_folder(storage, needed, options, progress)
-        reader = inventory.readers["image"]
-        assert isinstance(reader, PackReader)
-        digests = _write_images(_ExportJob(reader, fields, formats, storage), tasks, options, progress)
+        fetcher = inventory.fetchers["image"]
+        assert isinstance(fetcher, PackFetcher)
+        digests = _write_images(_ExportJob(fetcher, fields, formats, storage), tasks, options, progress)
         for link, name in by_split.links.items():
             storage.link(name, link)
             digests[link] = digests[name]
@@ -175,9 +175,9 @@ class _ExportJob(Job):
     """This job writes each sample's files, and gives their digests."""
 
     def __init__(
-        self, reader: PackReader, fields: Mapping[str, Field], formats: Mapping[str, str], storage: Storage
+        self, fetcher: PackFetcher, fields: Mapping[str, Field], formats: Mapping[str, str], storage: Storage
     ) -> None:
-        self._reader = reader
+        self._fetcher = fetcher
         self._storage = storage
         self._fields = [(field.is_mask, formats[name]) for name, field in fields.items()]
 
@@ -187,7 +187,7 @@ class _ExportJob(Job):
             heartbeat.at(index)
             digests = []
             for file, name, (is_mask, format) in zip(sample.files, names, self._fields, strict=True):
-                data = self._reader.encoded(file) or _as_file(next(self._reader.read([file])), is_mask, format)
+                data = self._fetcher.encoded(file) or _as_file(next(self._fetcher.read([file])), is_mask, format)
                 self._storage.write(name, [data], durable=False)
                 digests.append(digest(data))
             results.append(digests)

@@ -8,7 +8,7 @@ from shrinkpack.inventory import nfc
 from shrinkpack.options import Options
 from shrinkpack.sources.file_lists import listed_ids
 from shrinkpack.sources.side_files import SideFiles
-from shrinkpack.store.blobs import read_facts
+from shrinkpack.store.blobs import read_row_list
 from shrinkpack.store.joined import named_splits
 from shrinkpack.store.locations import redact
 from shrinkpack.store.manifest import Manifest, Split
@@ -31,17 +31,17 @@ def listed_places(storage: Storage, manifest: Manifest, options: Options) -> dic
         id: Place(name, number, row)
         for name, split in chosen_splits(storage, manifest, options).items()
         for number, shard in enumerate(split.shards)
-        for row, id in enumerate(read_facts(storage, shard.rows).ids)
+        for row, id in enumerate(read_row_list(storage, shard.rows).ids)
     }
     known = {nfc(id): id for id in places}
     if isinstance(options.ids, str):
-        ids, strangers = listed_ids(SideFiles(options).read(options.ids), redact(options.ids), known, None)
+        ids, unknown = listed_ids(SideFiles(options).read(options.ids), redact(options.ids), known, None)
     else:
-        ids, strangers = _given_ids(options.ids, known)
-    if strangers:
+        ids, unknown = _given_ids(options.ids, known)
+    if unknown:
         where = f"split '{options.from_split}' of {storage.label}" if options.from_split else storage.label
-        hint = suggest(min(strangers), list(places)[:20_000]) or " shrinkpack ls lists the ids."
-        raise UsageError(f"--ids: {where} has no sample {some(map(repr, sorted(strangers)))}.{hint}")
+        hint = suggest(min(unknown), list(places)[:20_000]) or " shrinkpack ls lists the ids."
+        raise UsageError(f"--ids: {where} has no sample {some(map(repr, sorted(unknown)))}.{hint}")
     return {id: places[id] for id in ids}
 
 

@@ -49,7 +49,7 @@ def shrink(options: Options, progress: Progress) -> ShrinkResult:
     storage = open_storage(options.out, options.storage_options)
     with storage.lock(options.wait):
         inventory = build_inventory(options)
-        if inventory.readers["image"].gives_arrays:
+        if inventory.fetchers["image"].gives_arrays:
             raise UsageError("shrink takes a tree or an archive of image files. For arrays and packs, use pack --size.")
         progress.warn(*inventory.warnings)
         tree = _ShrunkTree(storage, options, inventory, progress)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from shrinkpack.errors import Curable
+from shrinkpack.errors import WithRemedy
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.raster import (
     ALPHA_MODES,
@@ -49,7 +49,7 @@ def convert_array(pixels: Array, spec: PixelSpec) -> tuple[Array, Notes]:
         spec = spec._replace(channels="keep")
     if spec.channels != "keep" and channels not in MODE_OF_BANDS:
         raise ImageError(
-            Curable(f"its {channels} channels cannot become {spec.channels}. Leave out --channels"), "unsupported"
+            WithRemedy(f"its {channels} channels cannot become {spec.channels}. Leave out --channels"), "unsupported"
         )
     # Nothing says that the last of an array's kept bands is alpha.
     mode = "gray" if spec.channels == "keep" else MODE_OF_BANDS[channels]

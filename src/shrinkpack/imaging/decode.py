@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple, NoReturn
 
 import numpy as np
 
-from shrinkpack.errors import Curable
+from shrinkpack.errors import WithRemedy
 from shrinkpack.imaging.convert import convert_raster, has_hidden_ink
 from shrinkpack.imaging.decoders import PREFIX_BYTES, find_decoder
 from shrinkpack.imaging.errors import ImageError, ends_early
@@ -134,7 +134,7 @@ def check_pixels(header: Header, max_pixels: int) -> int:
         size = f"{header.height}x{header.width}"
         size += f" with {header.bands} bands of {header.bits} bits, which counts as" if weight > 1 else ","
         raise ImageError(
-            Curable(
+            WithRemedy(
                 f"the image is {size} {count:,} pixels, over the limit of {max_pixels:,}. Raise --max-pixels to read it"
             ),
             "too_large",

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from shrinkpack.errors import Curable, UsageError
+from shrinkpack.errors import UsageError, WithRemedy
 from shrinkpack.imaging.decoders.jpeg_markers import without_metadata
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.raster import Array, array_to_image
@@ -47,12 +47,12 @@ def encode_row(pixels: Array, encoding: Encoding, source: object, header: Header
             return without_metadata(source)
     if pixels.dtype not in (np.uint8, np.uint16) or len(pixels) not in (1, 3):
         raise ImageError(
-            Curable(f"{len(pixels)} channels of {pixels.dtype} cannot be encoded. Pass --dtype and --channels"),
+            WithRemedy(f"{len(pixels)} channels of {pixels.dtype} cannot be encoded. Pass --dtype and --channels"),
             "unsupported",
         )
     if encoding.format == "jpeg" and (pixels.dtype != np.uint8 or max(pixels.shape) > _MAX_JPEG_SIDE):
         raise ImageError(
-            Curable(f"JPEG holds 8 bits and {_MAX_JPEG_SIDE:,} pixels a side. Pass --encode png"), "unsupported"
+            WithRemedy(f"JPEG holds 8 bits and {_MAX_JPEG_SIDE:,} pixels a side. Pass --encode png"), "unsupported"
         )
     return encode(pixels, encoding.format, encoding.quality, subsampling=2)  # 4:2:0
 
@@ -60,7 +60,7 @@ def encode_row(pixels: Array, encoding: Encoding, source: object, header: Header
 def encode_mask(ids: Array) -> bytes:
     if ids.min() < 0 or ids.max() > 65535:
         raise ImageError(
-            Curable("an encoded mask holds ids from 0 to 65535. Renumber them, or pass --encode none"), "range"
+            WithRemedy("an encoded mask holds ids from 0 to 65535. Renumber them, or pass --encode none"), "range"
         )
     return encode(ids[None] if ids.dtype == np.uint8 else ids[None].astype(np.uint16), "png")
 

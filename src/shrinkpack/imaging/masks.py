@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image
 
-from shrinkpack.errors import Curable, some
+from shrinkpack.errors import WithRemedy, some
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.raster import ALPHA_MODES, Array, Raster, array_to_image, as_array, upright
 from shrinkpack.imaging.resize import fit_geometry, pad, pick_nearest
@@ -34,7 +34,7 @@ def read_ids(raster: Raster, bits: int, mask: MaskSpec) -> Array:
         ids = _look_up(stretch(values, 0, raster.maximum or white(values.dtype), np.dtype(np.uint8)), mask)
     elif (values[..., 1:] != values[..., :1]).any():
         raise ImageError(
-            Curable("the mask is in colour. Pass --mask-colours FILE to give each colour an id"), "unsupported"
+            WithRemedy("the mask is in colour. Pass --mask-colours FILE to give each colour an id"), "unsupported"
         )
     elif isinstance(pixels, Image.Image) and bits < 8:
         ids = values[..., 0] // (255 // (2**bits - 1))  # Pillow has spread them over 0..255

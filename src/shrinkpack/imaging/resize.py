@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from shrinkpack.errors import Curable
+from shrinkpack.errors import WithRemedy
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.raster import FULL_SIZE, Array, Scale, array_to_image, image_to_array
 from shrinkpack.imaging.resize_kernel import resize_by_kernel
@@ -131,7 +131,7 @@ def resize_array(values: Array, geometry: Geometry, spec: PixelSpec, extent: tup
     if spec.filter == "nearest":
         return pick_nearest(values, geometry)
     if values.dtype.kind not in "biuf":
-        raise ImageError(Curable(f"{values.dtype} values cannot be blended. Pass --filter nearest"), "unsupported")
+        raise ImageError(WithRemedy(f"{values.dtype} values cannot be blended. Pass --filter nearest"), "unsupported")
     mode, working = ("L", np.uint8) if values.dtype == np.uint8 else ("F", np.float32)
     bands = (array_to_image(values[..., band].astype(working), mode) for band in range(values.shape[2]))
     small = np.dstack([resize_image(band, geometry, spec, extent, scale) for band in bands])

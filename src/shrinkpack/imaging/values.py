@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shrinkpack.errors import Curable
+from shrinkpack.errors import WithRemedy
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.raster import ALPHA_MODES, Array, plain_pillow
 from shrinkpack.imaging.spec import Notes, PixelSpec
@@ -71,7 +71,7 @@ def map_values(values: Array, maximum: int | None, spec: PixelSpec) -> tuple[Arr
     low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
     if low < -_SLACK or high > 1 + _SLACK:
         raise ImageError(
-            Curable(
+            WithRemedy(
                 f"its {source} values run from {low:g} to {high:g}, not within 0..1. "
                 "Pass --range LO,HI to say which are black and white, or --dtype float32 to keep them"
             ),

@@ -1,4 +1,4 @@
-"""Turns any value into the text of a table's cell, and escapes the cells that we write."""
+"""This module turns any value into the text of a table's cell, and escapes the cells that we write."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Reads the list of class names for --classes."""
+"""This module reads the list of class names for --classes."""
 
 import re
 from collections.abc import Sequence

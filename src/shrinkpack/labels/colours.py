@@ -1,4 +1,4 @@
-"""Parses the table of --mask-colours, which gives each colour of a mask its id."""
+"""This module parses the table of --mask-colours, which gives each colour of a mask its id."""
 
 import re
 from collections.abc import Sequence

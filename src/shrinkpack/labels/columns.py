@@ -1,4 +1,4 @@
-"""Recognises which columns of any table hold the files, labels, splits, groups and boxes."""
+"""This module recognises which columns of any table hold the files, labels, splits, groups and boxes."""
 
 import re
 from collections.abc import Callable, Collection, Container, Mapping, Sequence

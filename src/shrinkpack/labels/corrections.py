@@ -1,4 +1,4 @@
-"""Lays the corrections of --relabel over the labels of any source."""
+"""This module lays the corrections of --relabel over the labels of any source."""
 
 import struct
 from dataclasses import replace

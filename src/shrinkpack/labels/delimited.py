@@ -1,4 +1,6 @@
-"""Reads tables that are plain text: CSV with any usual separator, and lists whose cells have spaces between them."""
+"""This module reads tables that are plain text: CSV with any usual separator, and lists whose cells have spaces between
+them.
+"""
 
 import csv
 import re

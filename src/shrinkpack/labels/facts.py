@@ -1,4 +1,4 @@
-"""Defines facts, which are what one file, option or layout says about the samples. Readers yield them."""
+"""This module defines facts, which are what one file, option or layout says about the samples. Readers yield them."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,7 +40,7 @@ class Fault(str):
     """A fault stands in place of a value that could not be read, and says why. Its sample counts as a bad file."""
 
     def __init__(self, reason: str) -> None:
-        self.reason = reason  # It keeps its type, since it may be Curable.
+        self.reason = reason  # It keeps its type, since it may be WithRemedy.
 
 
 class Runs(Sequence[Any]):

@@ -1,4 +1,6 @@
-"""Tells the formats of tables apart by their content, and reads those that are not text: gzip, Parquet and Excel."""
+"""This module tells the formats of tables apart by their content, and reads those that are not text: gzip, Parquet and
+Excel.
+"""
 
 import datetime
 import gzip

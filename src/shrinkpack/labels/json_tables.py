@@ -1,4 +1,4 @@
-"""Reads tables in JSON or JSON Lines, in the shapes that scripts and pandas write."""
+"""This module reads tables in JSON or JSON Lines, in the shapes that scripts and pandas write."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Finds the types of the columns that --column keeps: numbers where all cells are, lists, or else text."""
+"""This module finds the types of the columns that --column keeps: numbers where all cells are, lists, or else text."""
 
 import re
 from collections.abc import Collection, Sequence

@@ -1,4 +1,6 @@
-"""Finds what the table's column of labels means: which splits have none, and what kind of target the rest are."""
+"""This module finds what the table's column of labels means: which splits have none, and what kind of target the rest
+are.
+"""
 
 from collections import defaultdict
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Matches a name to a file, or to a folder of files. Every step is a look-up, so the cost is linear."""
+"""This module matches a name to a file, or to a folder of files. Every step is a look-up, so the cost is linear."""
 
 import re
 from collections import defaultdict

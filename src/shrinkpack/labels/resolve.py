@@ -1,4 +1,4 @@
-"""Merges the facts of all readers into one table, with a row for each sample."""
+"""This module merges the facts of all readers into one table, with a row for each sample."""
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Gives the samples the splits, groups and kept columns that stand in the table once all facts are merged."""
+"""This module gives the samples their splits, groups and kept columns, once all facts are merged."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
-"""Finds the split that a cell, a file or a folder names, by the keywords of the `datasets` library."""
+"""This module finds the split that a cell, a file or a folder names, by the keywords of the `datasets` library."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Opens a table in any format, finds its header, and reads some of its columns."""
+"""This module opens a table in any format, finds its header, and reads some of its columns."""
 
 import re
 from array import array

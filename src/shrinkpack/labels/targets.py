@@ -1,4 +1,4 @@
-"""Turns the cells of a label into a class, several classes or numbers, and puts the classes in order."""
+"""This module turns the cells of a label into a class, several classes or numbers, and puts the classes in order."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from shrinkpack.errors import Curable, DataError, UsageError, counted, some, with_prefix
+from shrinkpack.errors import DataError, UsageError, WithRemedy, counted, some, with_prefix
 from shrinkpack.inventory import Cells, Inventory, Label, Sample, classes_of, nfc
 from shrinkpack.labels.cells import MINUS, MISSING, NO, YES, repeated, tidy, to_cell
 from shrinkpack.options import Options
@@ -286,7 +286,7 @@ def _names(cell: str, separator: str | None) -> tuple[str, ...]:
 def _is_set(cell: str, minus: int | None) -> bool:
     if cell in MINUS and minus is None:
         raise ValueError(
-            Curable(
+            WithRemedy(
                 "it has a label of -1. Pass --uncertain 0 or --uncertain 1 to say what that counts as, "
                 "or --target numeric to keep it"
             )

@@ -329,10 +329,10 @@ class PackDataset(Dataset[tuple[Any, ...]]):
     def groups(self) -> list[str | None] | None:
         """This lists each sample's group, such as its patient. It is None if the pack was made without groups."""
         note_open(self, self._mapped)
-        facts = list(self._mapped.facts())
-        if all(rows.groups is None for rows in facts):
+        row_lists = list(self._mapped.row_lists())
+        if all(rows.groups is None for rows in row_lists):
             return None
-        return [group for rows in facts for group in rows.groups or [None] * len(rows.ids)]
+        return [group for rows in row_lists for group in rows.groups or [None] * len(rows.ids)]
 
     @cached_property
     def columns(self) -> dict[str, Tensor | list[Any]]:

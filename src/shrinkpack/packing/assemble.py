@@ -21,7 +21,7 @@ from shrinkpack.packing.sharding import ShardPlan
 from shrinkpack.packing.spec import RowSpecs
 from shrinkpack.packing.statistics import moments_of
 from shrinkpack.results import Progress
-from shrinkpack.store.blobs import RowFacts, write_blob
+from shrinkpack.store.blobs import RowList, write_blob
 from shrinkpack.store.manifest import Blob, Shard
 from shrinkpack.store.shard import shard_parts
 from shrinkpack.store.storage import Storage
@@ -50,7 +50,7 @@ class ShardTask(NamedTuple):
     fields: dict[str, Field]
     origins: list[RowOrigin]
     labels: dict[str, np.ndarray]  # the tensors that are not decoded
-    facts: RowFacts  # without the moments
+    row_list: RowList  # without the moments
     seed_name: str
 
 
@@ -94,7 +94,7 @@ def _task_for(plan: ShardPlan, cache: RowCache, encoder: LabelEncoder) -> ShardT
         origin.positions.append(position)
         form_of_row.append(forms.setdefault(shapes, len(forms)))
     groups = [sample.group for sample in plan.samples]
-    facts = RowFacts(
+    row_list = RowList(
         ids=[sample.id for sample in plan.samples],
         groups=groups if any(group is not None for group in groups) else None,
         keys=b"".join([sample.key for sample in plan.samples]).hex(),
@@ -107,7 +107,7 @@ def _task_for(plan: ShardPlan, cache: RowCache, encoder: LabelEncoder) -> ShardT
     )
     labels = encoder.tensors(plan.samples)
     return ShardTask(
-        plan.split, plan.key, plan.fields, list(origins.values()), labels, facts, plan.samples[0].order_key
+        plan.split, plan.key, plan.fields, list(origins.values()), labels, row_list, plan.samples[0].order_key
     )
 
 
@@ -143,8 +143,8 @@ class AssembleJob(Job):
             return write_blob(self.output, "shard", shard_parts(stored | task.labels), sound)
 
         moments = {name: moments_of(copies[0][name], field) for name, field in pixels.items() if field.has_values}
-        rows = write_blob(self.output, "rows", [replace(task.facts, moments=moments).to_bytes()], sound)
-        count = len(task.facts.ids)
+        rows = write_blob(self.output, "rows", [replace(task.row_list, moments=moments).to_bytes()], sound)
+        count = len(task.row_list.ids)
         base = tuple(map(write, copies))
         cached = CachedShard(Shard(count, base, rows, None, task.key), task.fields, None, moments)
         if baking := row_spec.bake_at_assembly:
@@ -153,7 +153,7 @@ class AssembleJob(Job):
             variants = []
             for copy in range(baking.copies):
                 if row_spec.encoding:
-                    baked = baking.bake_encoded(copies[0], kinds, copy, task.facts.ids, beat)
+                    baked = baking.bake_encoded(copies[0], kinds, copy, task.row_list.ids, beat)
                 else:
                     baked = baking.bake(copies[0], kinds, copy, task.seed_name)
                 fields |= {name: Field.of(kinds[name], a) for name, a in baked.items()}
@@ -164,8 +164,8 @@ class AssembleJob(Job):
         return cached
 
     def _gather_encoded(self, task: ShardTask, fields: Mapping[str, Any], beat: Beat) -> Tensors:
-        files: list[Any] = [None] * len(task.facts.ids)  # of each row, by field
-        keys = task.facts.row_keys()
+        files: list[Any] = [None] * len(task.row_list.ids)  # of each row, by field
+        keys = task.row_list.row_keys()
         for holder, rows, positions in task.origins:
             beat()
             if isinstance(holder, CachedShard):
@@ -181,7 +181,7 @@ class AssembleJob(Job):
         }
 
     def _gather(self, task: ShardTask, fields: Mapping[str, Field], copy_count: int, beat: Beat) -> list[Tensors]:
-        keys = task.facts.row_keys()
+        keys = task.row_list.row_keys()
         copies = [{name: field.empty(len(keys)) for name, field in fields.items()} for _ in range(copy_count)]
         final = tuple((field.dtype, field.shape) for field in fields.values())
         as_bytes = [(new.reshape(-1).view(np.uint8).data, new[0].nbytes) for each in copies for new in each.values()]

@@ -16,7 +16,7 @@ from shrinkpack.packing.labels import LabelEncoder
 from shrinkpack.packing.settings import PackSettings
 from shrinkpack.packing.sharding import ShardPlan
 from shrinkpack.packing.touched_files import TouchedFiles
-from shrinkpack.store.blobs import RowFacts, damaged_files, read_facts, read_sound
+from shrinkpack.store.blobs import RowList, damaged_files, read_row_list, read_sound
 from shrinkpack.store.manifest import Blob, Shard, fields_from_json, fields_to_json, shard_to_json
 from shrinkpack.store.shard import shard_arrays
 from shrinkpack.store.storage import WORK, Storage
@@ -68,7 +68,7 @@ class RowCache:
         self.unpublished: set[str] = set()  # keys of those that a crash may have left incomplete
         self.spools: set[str] = set()
         self.originals: dict[bytes, Original] = {}  # by key, for rows that have boxes
-        self.packed: list[tuple[str, RowFacts]] = []  # the split and the facts of each of the pack's shards
+        self.packed: list[tuple[str, RowList]] = []  # the split and the row list of each of the pack's shards
         self.changes: dict[str, list[str]] = {}  # how the samples differ from the pack's
         self.places: dict[str, dict[str, tuple[int, int]]] = {}  # for --append: by split and id, the shard and the row
         self.old_keys: dict[str, bytes] = {}  # by id, of the samples that changed or were removed
@@ -86,7 +86,7 @@ class RowCache:
         is_appending = settings.options.append and not settings.options.fresh
         for name, split in manifest.splits.items():
             for number, shard in enumerate(split.shards):
-                with suppress(PackError):  # A shard whose facts are damaged is of no use.
+                with suppress(PackError):  # A shard whose row list is damaged is of no use.
                     rows = self._take(shard, split.fields_of(shard), split.clean_fields)
                     self.packed.append((name, rows))
                     if is_appending:
@@ -166,8 +166,8 @@ class RowCache:
             self._take(shard, fields_from_json(entry["fields"]), clean_fields)
             self.unpublished.add(shard.key)
 
-    def _take(self, shard: Shard, fields: dict[str, Field], clean_fields: dict[str, Field] | None) -> RowFacts:
-        rows = read_facts(self._storage, shard.rows)
+    def _take(self, shard: Shard, fields: dict[str, Field], clean_fields: dict[str, Field] | None) -> RowList:
+        rows = read_row_list(self._storage, shard.rows)
         cached = self.shards[shard.key] = CachedShard(shard, fields, clean_fields, rows.moments)
         keys = rows.row_keys()
         forms = list(map(spool.shapes_from_json, rows.forms))

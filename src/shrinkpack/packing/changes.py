@@ -7,9 +7,9 @@ from typing import NamedTuple
 from shrinkpack.inventory import Sample, base_name, stem
 from shrinkpack.labels.kept_columns import column_values
 from shrinkpack.packing.labels import LabelEncoder
-from shrinkpack.store.blobs import RowFacts
+from shrinkpack.store.blobs import RowList
 
-Packed = Iterable[tuple[str, RowFacts]]  # the split and the facts of each shard
+Packed = Iterable[tuple[str, RowList]]  # the split and the row list of each shard
 
 
 class Row(NamedTuple):
@@ -32,8 +32,8 @@ class Match(NamedTuple):
 def rows_of(packed: Packed) -> list[Row]:
     return [
         Row(id, key, split, label)
-        for split, facts in packed
-        for id, key, label in zip(facts.ids, facts.row_keys(), facts.labels, strict=True)
+        for split, row_list in packed
+        for id, key, label in zip(row_list.ids, row_list.row_keys(), row_list.labels, strict=True)
     ]
 
 

@@ -7,24 +7,24 @@ from shrinkpack.errors import LockedError, Skip, StorageError
 from shrinkpack.options.recipe import source_names
 from shrinkpack.packing.settings import PackSettings
 from shrinkpack.results import PackResult
+from shrinkpack.store.last_run import note_last_run
 from shrinkpack.store.manifest import Manifest
 from shrinkpack.store.publish import Head, clear_work, prune, read_head
 from shrinkpack.store.storage import WORK, Storage, overtaken
-from shrinkpack.store.upkeep import note_upkeep
 
 
 def leave_as_it_is(storage: Storage, settings: PackSettings) -> PackResult:
     """End a run that has nothing to do. It still prunes, and notes where a source that has moved now lies."""
-    options, manifest, upkeep = settings.options, settings.previous, settings.upkeep
-    assert manifest and upkeep
+    options, manifest, last_run = settings.options, settings.previous, settings.last_run
+    assert manifest and last_run
     if not options.dry_run:
-        if (names := source_names(options)) != upkeep.source:
-            note_upkeep(storage, manifest, upkeep._replace(source=names))
+        if (names := source_names(options)) != last_run.source:
+            note_last_run(storage, manifest, last_run._replace(source=names))
         died_after_publishing = storage.is_local and bool(storage.list(WORK))
         prune(storage, options.keep, orphans=died_after_publishing)
         if died_after_publishing:
             clear_work(storage)
-    return unchanged_result(storage, manifest, settings, upkeep.skipped.samples)
+    return unchanged_result(storage, manifest, settings, last_run.skipped.samples)
 
 
 @contextmanager

@@ -18,10 +18,10 @@ from shrinkpack.packing.sharding import position
 from shrinkpack.packing.statistics import Moments, MomentsJob, combine_moments
 from shrinkpack.results import Progress
 from shrinkpack.store.blobs import Skipped, read_sound, write_blob
+from shrinkpack.store.last_run import LastRun, note_last_run
 from shrinkpack.store.manifest import Manifest, Split, Stats, manifest_bytes
 from shrinkpack.store.publish import Head, next_generation, publish
 from shrinkpack.store.storage import Storage
-from shrinkpack.store.upkeep import Upkeep, note_upkeep
 from shrinkpack.workers.executor import Executor
 
 _MEASURED = 256  # images, where the statistics need decoding of their own
@@ -185,16 +185,16 @@ def _trains_alike(old: Manifest, new: Manifest) -> bool:
     return _as_read(new) == _as_read(old) and manifest_bytes(with_old_notes) == manifest_bytes(old)
 
 
-def publish_manifest(storage: Storage, head: Head, manifest: Manifest, upkeep: Upkeep) -> Manifest:
+def publish_manifest(storage: Storage, head: Head, manifest: Manifest, last_run: LastRun) -> Manifest:
     """Publish a manifest and return it. If training would see no difference, keep and return the old one."""
     old = head.manifest
     sound = [old.skipped] if old and old.skipped and read_sound(storage, old.skipped) is not None else []
     if old and not old.is_altered and (sound or not old.skipped) and _trains_alike(old, manifest):
-        note_upkeep(storage, old, upkeep)
+        note_last_run(storage, old, last_run)
         return old
-    skipped = write_blob(storage, "skipped", [upkeep.skipped.to_bytes()], sound) if upkeep.skipped.samples else None
+    skipped = write_blob(storage, "skipped", [last_run.skipped.to_bytes()], sound) if last_run.skipped.samples else None
     generation = next_generation(storage, head)
-    manifest = replace(manifest, generation=generation, state=upkeep.state, recipe=upkeep.recipe, skipped=skipped)
+    manifest = replace(manifest, generation=generation, state=last_run.state, recipe=last_run.recipe, skipped=skipped)
     publish(storage, head, manifest)
-    note_upkeep(storage, manifest, upkeep)  # This keeps the source's path, which must not travel with the pack.
+    note_last_run(storage, manifest, last_run)  # This keeps the source's path, which must not travel with the pack.
     return manifest

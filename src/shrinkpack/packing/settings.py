@@ -29,10 +29,10 @@ from shrinkpack.sources.source import Source
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import damaged_files
 from shrinkpack.store.labels import target_of
+from shrinkpack.store.last_run import LastRun, read_last_run
 from shrinkpack.store.locations import pack_folder, redact
 from shrinkpack.store.manifest import Manifest, read_sound_manifest, refuse_features
 from shrinkpack.store.storage import WORK, Storage
-from shrinkpack.store.upkeep import Upkeep, read_upkeep
 
 _SEED_FILE = f"{WORK}/seed"
 # Raise this when the same source would give other samples or labels, so that packs are planned anew.
@@ -64,7 +64,7 @@ class PackSettings:
     previous: Manifest | None  # the pack as it is, whose rows may be copied
     reference: Manifest | None  # whose classes, channel count and statistics carry over
     recipe: dict[str, Any]
-    upkeep: Upkeep | None  # that of `previous`
+    last_run: LastRun | None  # that of `previous`
 
     @property
     def fresh_flags(self) -> str:
@@ -74,14 +74,14 @@ class PackSettings:
     @property
     def old_recipe(self) -> Mapping[str, Any]:
         """Return the options that the pack remembers, or none if there is no pack yet."""
-        return self.upkeep.recipe if self.upkeep else {}
+        return self.last_run.recipe if self.last_run else {}
 
     def has_changed(self, name: str) -> bool:
         """Say whether the pack remembers another value of this option."""
-        if self.upkeep is None or name not in DEFAULT_RECIPE:
+        if self.last_run is None or name not in DEFAULT_RECIPE:
             return False
         default = DEFAULT_RECIPE[name]
-        return self.upkeep.recipe.get(name, default) != self.recipe.get(name, default)
+        return self.last_run.recipe.get(name, default) != self.recipe.get(name, default)
 
     def overrides(self, name: str) -> bool:
         """Say whether this very run gives the option, and gives it another value than the pack remembers."""
@@ -131,12 +131,12 @@ class PackSettings:
 def resolve_settings(options: Options, previous: Manifest | None, storage: Storage) -> PackSettings:
     """Complete the given options from --like, from what the pack remembers and from the defaults."""
     reference = None if options.fresh else previous
-    upkeep = read_upkeep(storage, previous) if previous else None
-    if previous and upkeep and not options.fresh and not options.config:
-        options = _with_remembered(options, from_recipe(upkeep.recipe, options.out))
+    last_run = read_last_run(storage, previous) if previous else None
+    if previous and last_run and not options.fresh and not options.config:
+        options = _with_remembered(options, from_recipe(last_run.recipe, options.out))
         if target_of(previous) == options.target == "class":  # It stays a class, even if a label is now 0.5.
             options = replace(options, given=options.given | {"target"})
-    elif upkeep and upkeep.recipe.get("files_from") and "files_from" not in options.given:
+    elif last_run and last_run.recipe.get("files_from") and "files_from" not in options.given:
         raise UsageError(
             f"{storage.label} holds only the files of a list, and with --config or --fresh that is not inherited. "
             "Pass --files-from again, or --files-from none to pack all of SRC."
@@ -152,7 +152,7 @@ def resolve_settings(options: Options, previous: Manifest | None, storage: Stora
         options = replace(options, quality=None)  # A config file may have one for `shrink`.
     if options.seed == "auto":
         options = replace(options, seed=resolve_seed(storage, options))
-    settings = PackSettings(options, previous, reference, to_recipe(options), upkeep)
+    settings = PackSettings(options, previous, reference, to_recipe(options), last_run)
     return settings.with_binary_masks() if _inherits_binary_masks(settings) else settings
 
 
@@ -186,13 +186,13 @@ def with_encoding_defaults(options: Options, old: Mapping[str, Any]) -> Options:
     return inherit(options, {"fit": fit, "filter": "lanczos"})
 
 
-def settings_of_pack(manifest: Manifest, upkeep: Upkeep, options: Options) -> PackSettings:
+def settings_of_pack(manifest: Manifest, last_run: LastRun, options: Options) -> PackSettings:
     """Return the settings that the pack at `options.out` was made with, to compare it with `options.src`."""
-    remembered = from_recipe(upkeep.recipe, options.out)
+    remembered = from_recipe(last_run.recipe, options.out)
     if remembered.get("augment") == IN_MEMORY:
         del remembered["augment"]
         options = replace(options, augment=IN_MEMORY)
-    return PackSettings(inherit(options, remembered), manifest, manifest, upkeep.recipe, upkeep)
+    return PackSettings(inherit(options, remembered), manifest, manifest, last_run.recipe, last_run)
 
 
 def _options_like(reference: Manifest) -> dict[str, Any]:
@@ -259,7 +259,9 @@ def _unpublished_seed(storage: Storage) -> int | None:
 
 def is_up_to_date(storage: Storage, settings: PackSettings, state: str) -> bool:
     """Say whether the pack is whole, and was made from a source and a recipe in this very state."""
-    manifest, upkeep, options = settings.previous, settings.upkeep, settings.options
-    if not manifest or not upkeep or options.repair or options.fresh:
+    manifest, last_run, options = settings.previous, settings.last_run, settings.options
+    if not manifest or not last_run or options.repair or options.fresh:
         return False
-    return bool(state) and state == upkeep.state and not upkeep.skipped.retry and not damaged_files(storage, manifest)
+    return (
+        bool(state) and state == last_run.state and not last_run.skipped.retry and not damaged_files(storage, manifest)
+    )

@@ -108,7 +108,7 @@ def _channels(name: str, counts: Mapping[int, str], inventory: Inventory, settin
     before = next(iter(reference.splits.values())).fields.get(name) if reference else None
     if not before or not before.is_image or before.channels == count or options.channels != "auto":
         return count
-    if can_repeat and before.channels == 3 and not inventory.readers[name].gives_arrays:
+    if can_repeat and before.channels == 3 and not inventory.fetchers[name].gives_arrays:
         return 3
     raise DataError(
         f"{counts[count]} has {counted(count, 'channel')}, but the pack's '{name}' has {before.channels}, and "

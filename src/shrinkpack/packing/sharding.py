@@ -80,14 +80,14 @@ def _capacity(fields: dict[str, Field], row_spec: RowSpec) -> int:
 
 def _shard_key(rows: Sequence[Sample], fields: dict[str, Field], row_spec: RowSpec, encoder: LabelEncoder) -> str:
     """Return a digest of all that a shard holds. Packs have these keys, so what enters them is fixed."""
-    facts: tuple[object, ...] = [sample.id for sample in rows], [sample.group for sample in rows]
+    listed: tuple[object, ...] = [sample.id for sample in rows], [sample.group for sample in rows]
     if encoder.columns:
-        facts += (column_values(rows, encoder.columns),)
+        listed += (column_values(rows, encoder.columns),)
     tensors = encoder.tensors(rows).values()
     labels = blake2b(b"".join(tensor.tobytes() for tensor in tensors)).digest() if tensors else None
     pixels = blake2b(b"".join([sample.key for sample in rows])).digest()
     baking = row_spec.bake_at_assembly
-    return digest(pixels, labels, facts, field_records(fields), baking.key if baking else None)
+    return digest(pixels, labels, listed, field_records(fields), baking.key if baking else None)
 
 
 def _buckets(samples: Sequence[Sample], capacity: int) -> Iterator[Sequence[Sample]]:

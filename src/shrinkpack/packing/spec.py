@@ -158,7 +158,7 @@ def choose_row_specs(options: Options, pixels: PixelSpec, ignore_index: int) -> 
 def pixel_spec(options: Options, inventory: Inventory) -> PixelSpec:
     """Return what is left to do to the source's pixels. A source that `shrink` or `pack` wrote has had some done."""
     done = inventory.history[-1] if inventory.history else None
-    if all(reader.gives_arrays for reader in inventory.readers.values()):
+    if all(fetcher.gives_arrays for fetcher in inventory.fetchers.values()):
         pixels = options.pixel_spec("keep")
     else:
         pixels = options.pixel_spec(done.dtype if done else "uint8")

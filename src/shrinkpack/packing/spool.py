@@ -22,7 +22,7 @@ except ImportError:
 RowShapes = tuple[tuple[str, tuple[int, ...]], ...]  # the dtype and shape of each field, as decoded
 
 SUFFIX = ".spool"
-_HEADER = struct.Struct(f"<{KEY_BYTES}sIIQ")  # key, CRC of the body, length of the facts, length of the body
+_HEADER = struct.Struct(f"<{KEY_BYTES}sIIQ")  # key, CRC of the body, length of the description, length of the body
 _FLUSH_SECONDS = 0.5  # the most decoding that a kill can lose
 
 
@@ -45,17 +45,17 @@ class SpoolWriter:
         self._file = file
         self._offset = 0
         self._flushed = time.monotonic()
-        self._facts: dict[Any, tuple[RowShapes, bytes]] = {}
+        self._description: dict[Any, tuple[RowShapes, bytes]] = {}
 
     def add(self, key: bytes, copies: Sequence[Sequence[Any]], oddities: Oddities | None) -> tuple[int, RowShapes]:
         """Append a sample, given each field's array for each of its copies. Return its offset and its shapes."""
         kind = (*[(array.dtype, array.shape) for array in copies[0]], oddities)
-        if not (known := self._facts.get(kind)):
+        if not (known := self._description.get(kind)):
             shapes = tuple((dtype_name(array.dtype), array.shape) for array in copies[0])
-            known = self._facts[kind] = shapes, json.dumps([shapes, oddities]).encode()
-        shapes, facts = known
-        body = b"".join([facts, *[array.tobytes() for arrays in copies for array in arrays]])
-        self._file.write(_HEADER.pack(key, crc32(body), len(facts), len(body)))
+            known = self._description[kind] = shapes, json.dumps([shapes, oddities]).encode()
+        shapes, description = known
+        body = b"".join([description, *[array.tobytes() for arrays in copies for array in arrays]])
+        self._file.write(_HEADER.pack(key, crc32(body), len(description), len(body)))
         self._file.write(body)
         offset = self._offset
         self._offset += _HEADER.size + len(body)
@@ -70,9 +70,9 @@ def scan_spool(storage: Storage, name: str) -> Iterator[tuple[bytes, Record]]:
     content = memoryview(storage.view(name))
     offset = 0
     while parts := _record_at(content, offset):
-        key, facts, pixels = parts
-        yield key, Record(offset, *_parse_facts(bytes(facts)))
-        offset += _HEADER.size + len(facts) + len(pixels)
+        key, description, pixels = parts
+        yield key, Record(offset, *_parse_description(bytes(description)))
+        offset += _HEADER.size + len(description) + len(pixels)
 
 
 def read_records(
@@ -84,21 +84,21 @@ def read_records(
         parts = _record_at(content, offset)
         if not parts or parts[0] != key:
             raise StorageError(f"{storage.label}/{name}: it does not hold what was just written. Check the disk.")
-        yield _parse_facts(bytes(parts[1]))[0], parts[2]
+        yield _parse_description(bytes(parts[1]))[0], parts[2]
 
 
 def _record_at(content: memoryview, offset: int) -> tuple[bytes, memoryview, memoryview] | None:
-    """Return the key, the facts and the pixels of a record, or None if it is not sound."""
+    """Return the key, the description and the pixels of a record, or None if it is not sound."""
     if offset + _HEADER.size > len(content):
         return None
-    key, crc, facts_length, length = _HEADER.unpack_from(content, offset)
+    key, crc, description_length, length = _HEADER.unpack_from(content, offset)
     body = content[offset + _HEADER.size : offset + _HEADER.size + length]
-    if not 0 < facts_length < length == len(body) or crc32(body) != crc:
+    if not 0 < description_length < length == len(body) or crc32(body) != crc:
         return None
-    return key, body[:facts_length], body[facts_length:]
+    return key, body[:description_length], body[description_length:]
 
 
 @lru_cache(1024)
-def _parse_facts(facts: bytes) -> tuple[RowShapes, Oddities | None]:
-    shapes, oddities = json.loads(facts)
+def _parse_description(description: bytes) -> tuple[RowShapes, Oddities | None]:
+    shapes, oddities = json.loads(description)
     return shapes_from_json(shapes), Oddities.from_json(oddities) if oddities else None

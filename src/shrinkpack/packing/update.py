@@ -105,10 +105,10 @@ class Update:
 
     def _skip_as_before(self) -> None:
         """Skip what the pack skipped and has not changed since, as it would fail again."""
-        if upkeep := self.settings.upkeep:
-            keys = set(map(bytes.fromhex, upkeep.skipped.keys))
+        if last_run := self.settings.last_run:
+            keys = set(map(bytes.fromhex, last_run.skipped.keys))
             ids = {sample.id for sample in self._inventory.samples if sample.key in keys}
-            self._inventory.skip({path: reason for path, reason in upkeep.skipped.samples if path in ids})
+            self._inventory.skip({path: reason for path, reason in last_run.skipped.samples if path in ids})
 
     def _place_boxes(self) -> None:
         inventory, spec = self._inventory, self.spec

@@ -30,11 +30,11 @@ from shrinkpack.safeguards.new_warnings import show_new_warnings
 from shrinkpack.safeguards.overlap import refuse_overlap
 from shrinkpack.store import open_storage
 from shrinkpack.store.blobs import Skipped
+from shrinkpack.store.last_run import LastRun, read_last_run
 from shrinkpack.store.locations import MANIFEST
 from shrinkpack.store.manifest import Manifest, Precomputed
 from shrinkpack.store.publish import clear_work, prune, read_head
 from shrinkpack.store.storage import Storage
-from shrinkpack.store.upkeep import Upkeep, read_upkeep
 from shrinkpack.workers.executor import Inline
 
 
@@ -149,8 +149,8 @@ class _Run:
     def _publish(self, plan: FeaturePlan, cache: RowCache) -> Manifest:
         storage, settings = self._storage, self._settings
         assemble_shards(plan, cache, storage, Inline(), self._progress)
-        upkeep = Upkeep(self._state, settings.recipe, Skipped([], False, []), source_names(settings.options))
-        manifest = publish_manifest(storage, self._head, plan.manifest(self._made), upkeep)
+        last_run = LastRun(self._state, settings.recipe, Skipped([], False, []), source_names(settings.options))
+        manifest = publish_manifest(storage, self._head, plan.manifest(self._made), last_run)
         show_new_warnings(storage, self._progress, [])
         prune(storage, settings.options.keep)
         clear_work(storage, cache.spools)
@@ -176,10 +176,10 @@ def _settings(storage: Storage, previous: Manifest | None, options: Options, sou
         raise UsageError(f"{storage.label} is a pack of images, which this would replace. Name another OUT.")
     if previous and previous.is_altered:
         raise PackError(f"{storage.label}/{MANIFEST} has been altered. Undo the edit, or name another OUT.")
-    upkeep = read_upkeep(storage, previous) if previous else None
-    options = replace(options, keep=options.keep or (upkeep.recipe.get("keep") if upkeep else None))
+    last_run = read_last_run(storage, previous) if previous else None
+    options = replace(options, keep=options.keep or (last_run.recipe.get("keep") if last_run else None))
     recipe = {"label_column": source.recipe.get("label_column", []), "keep": options.keep}
-    return PackSettings(options, previous, None, recipe, upkeep)
+    return PackSettings(options, previous, None, recipe, last_run)
 
 
 def _arguments(options: Options, variants: Variants) -> dict[str, Any]:

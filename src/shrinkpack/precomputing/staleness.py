@@ -9,13 +9,13 @@ from shrinkpack.packing.settings import PackSettings
 from shrinkpack.precomputing.plan import find_rows
 from shrinkpack.precomputing.source import SourcePack
 from shrinkpack.store import open_storage
+from shrinkpack.store.last_run import LastRun
 from shrinkpack.store.locations import MANIFEST, pack_folder
 from shrinkpack.store.manifest import Manifest
 from shrinkpack.store.storage import Storage
-from shrinkpack.store.upkeep import Upkeep
 
 
-def find_staleness(storage: Storage, manifest: Manifest, upkeep: Upkeep, options: Options) -> list[Problem]:
+def find_staleness(storage: Storage, manifest: Manifest, last_run: LastRun, options: Options) -> list[Problem]:
     """Return a problem if `precompute` would change the pack, given the same function and arguments."""
     made = manifest.precomputed
     assert made
@@ -27,7 +27,7 @@ def find_staleness(storage: Storage, manifest: Manifest, upkeep: Upkeep, options
     buckets = tuple((height, width) for height, width in made.arguments["buckets"])
     options = replace(options, src=options.source, normalize=made.arguments["normalize"], buckets=buckets)
     inventory = SourcePack(options).inventory()
-    spec, cache = find_rows(storage, PackSettings(options, manifest, None, upkeep.recipe, upkeep), inventory, made)
+    spec, cache = find_rows(storage, PackSettings(options, manifest, None, last_run.recipe, last_run), inventory, made)
     plan = make_plan(inventory, spec, cache)
     if not (words := "; ".join(plan.differences())):
         return []

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from shrinkpack.errors import Curable, DataError, Problem, Skip, counted, some
+from shrinkpack.errors import DataError, Problem, Skip, WithRemedy, counted, some
 from shrinkpack.findings import FINDINGS, STOP_ONCE
 from shrinkpack.inventory import Inventory
 from shrinkpack.options import Options
@@ -57,7 +57,7 @@ def _remedy(skipped: Sequence[Skip], good: int, options: Options) -> str | None:
         return "That leaves nothing to write. Put them right."
     total = good + len(skipped)
     if options.on_error == "fail":
-        if len(skipped) > total / 100 and all(isinstance(skip.reason, Curable) for skip in skipped):
+        if len(skipped) > total / 100 and all(isinstance(skip.reason, WithRemedy) for skip in skipped):
             return "Nothing was written."  # Skipping so many would lose what an option can save, perhaps a whole class.
         return f"Correct or remove {'it' if len(skipped) == 1 else 'them'}, or pass --on-error skip."
     budget = options.max_errors
@@ -70,7 +70,7 @@ def _remedy(skipped: Sequence[Skip], good: int, options: Options) -> str | None:
 def _list_skipped(skipped: Sequence[Skip], total: int) -> list[str]:
     alike = defaultdict(list)  # Those that one option would mend share a line.
     for path, reason in skipped:
-        alike[reason, "" if isinstance(reason, Curable) else path].append(path)
+        alike[reason, "" if isinstance(reason, WithRemedy) else path].append(path)
     lines = [printable(f"  {some(paths)}: {reason}.") for (reason, _), paths in alike.items()]
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"  ... and {len(lines) - _MOST_LINES:,} more, which --json lists."]

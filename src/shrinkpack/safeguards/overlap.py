@@ -8,9 +8,9 @@ from shrinkpack.options import Options
 from shrinkpack.options.paths import is_array
 from shrinkpack.options.recipe import absolute_path
 from shrinkpack.store import open_storage
+from shrinkpack.store.last_run import read_last_run
 from shrinkpack.store.locations import MANIFEST, is_url, redact
 from shrinkpack.store.manifest import read_manifest
-from shrinkpack.store.upkeep import read_upkeep
 
 
 def refuse_overlap(options: Options) -> None:
@@ -38,7 +38,7 @@ def _sources_of_pack(folder: str) -> list[str]:
         manifest = read_manifest(storage)
     except PackError:  # Data sets often have a manifest.json of their own.
         return []
-    return [_resolved(absolute_path(name, folder)) for name in read_upkeep(storage, manifest).source]
+    return [_resolved(absolute_path(name, folder)) for name in read_last_run(storage, manifest).source]
 
 
 def _holds_loose_images(folder: str) -> bool:

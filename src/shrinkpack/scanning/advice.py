@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import median
 from typing import Any, NamedTuple
 
-from shrinkpack.errors import Curable
+from shrinkpack.errors import WithRemedy
 from shrinkpack.imaging.spec import Encoding, PixelSpec
 from shrinkpack.inventory import Inventory
 from shrinkpack.options import Options, command_line
@@ -78,7 +78,7 @@ def _for_problems(
         changes["exclude"] = tuple(dict.fromkeys((*excluded, options.findings)))
     # A row with no file is no sample, so it cannot be excluded.
     must_skip = inventory.skipped or ("unreadable" in problems and not options.findings)
-    can_be_saved = any(isinstance(skip.reason, Curable) for skip in inventory.skipped)
+    can_be_saved = any(isinstance(skip.reason, WithRemedy) for skip in inventory.skipped)
     if must_skip and not can_be_saved:
         changes["on_error"] = "skip"
     if "gray_in_colour" in problems:
@@ -98,7 +98,12 @@ def _for_photos(census: Census, inventory: Inventory, options: Options) -> Chang
 
 def _for_encoding(census: Census, inventory: Inventory, options: Options, spec: PixelSpec) -> Changes:
     """Return the options of an encoded pack that would serve in place of this dense one, if any could."""
-    if inventory.readers["image"].gives_arrays or spec.channels == "keep" or spec.dtype == "float32" or options.augment:
+    if (
+        inventory.fetchers["image"].gives_arrays
+        or spec.channels == "keep"
+        or spec.dtype == "float32"
+        or options.augment
+    ):
         return {}
     are_photos = 2 * sum(entry.header.format == "JPEG" for entry in census.entries) > len(census.entries)
     changes: Changes = {"encode": "jpeg" if are_photos and spec.dtype != "uint16" else "png"}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shrinkpack.errors import Curable, DataError, Problem, UsageError
+from shrinkpack.errors import DataError, Problem, UsageError, WithRemedy
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.spec import PixelSpec
 from shrinkpack.inventory import Inventory, split_order
@@ -144,7 +144,7 @@ def _read_inventory(options: Options, source: Source) -> Inventory:
 
 def _header_problems(census: Census, spec: PixelSpec) -> Iterator[Problem]:
     for path, reason in census.unreadable:
-        remedy = "" if isinstance(reason, Curable) else " Put it right, or pass --on-error skip."
+        remedy = "" if isinstance(reason, WithRemedy) else " Put it right, or pass --on-error skip."
         yield Problem("unreadable", (path,), printable(f"{path}: {reason}.{remedy}"))
     yield from checks.shortcut_problems(census.entries)
     yield from checks.imbalance_problems(census.entries)

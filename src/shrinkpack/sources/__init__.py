@@ -1,4 +1,4 @@
-"""Recognises the kind of a source, and makes an inventory of it."""
+"""This package recognises the kind of a source, and makes an inventory of it."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Opens arrays in files or in memory, reads their rows a few at a time, and finds which axis is which."""
+"""This module opens arrays in files or in memory, reads their rows a few at a time, and finds which axis is which."""
 
 import os
 import zipfile

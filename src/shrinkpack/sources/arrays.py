@@ -1,4 +1,4 @@
-"""Reads arrays as a source. A sample's id is its row number, and the rows keep their order."""
+"""This module reads arrays as a source. A sample's id is its row number, and the rows keep their order."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from shrinkpack.digests import written
 from shrinkpack.errors import DataError, Failure, UsageError
 from shrinkpack.fields import Kind
-from shrinkpack.inventory import CHANGED, File, Inventory, Reader, Sample
+from shrinkpack.inventory import CHANGED, Fetcher, File, Inventory, Sample
 from shrinkpack.labels.targets import check_count, review_classes
 from shrinkpack.options import Options
 from shrinkpack.options.paths import is_array
@@ -22,7 +22,7 @@ from shrinkpack.sources.source import Source
 _BLOCK_BYTES = 16 << 20
 
 
-class ArrayReader(Reader):
+class ArrayFetcher(Fetcher):
     """This reads one field, from one array or from several that are joined."""
 
     gives_arrays = True
@@ -89,12 +89,12 @@ class ArraySource(Source):
             )
         super().__init__(options, context)
         images = [self._open(source, "the array") for source in options.src]
-        self._readers = {"image": ArrayReader(images, options)}
+        self._fetchers = {"image": ArrayFetcher(images, options)}
         if options.mask is not None:
-            self._readers["mask"] = ArrayReader([self._open(options.mask, "mask=")], options, is_mask=True)
+            self._fetchers["mask"] = ArrayFetcher([self._open(options.mask, "mask=")], options, is_mask=True)
         for name, source in (options.pair or {}).items():
-            self._readers[name] = ArrayReader([self._open(source, f"the pair '{name}'")], options)
-        self._arrays = [array for reader in self._readers.values() for array in reader.arrays]
+            self._fetchers[name] = ArrayFetcher([self._open(source, f"the pair '{name}'")], options)
+        self._arrays = [array for fetcher in self._fetchers.values() for array in fetcher.arrays]
         for array in self._arrays:
             check_count(array.shape[0], images[0].shape[0], array.label)
 
@@ -103,16 +103,16 @@ class ArraySource(Source):
         return None if None in stamps else sha256(written((stamps, self.side.digests())).encode()).hexdigest()
 
     def inventory(self) -> Inventory:
-        stamps = [self._stamp(reader) for reader in self._readers.values()]
-        sizes = [reader.row_bytes for reader in self._readers.values()]
+        stamps = [self._stamp(fetcher) for fetcher in self._fetchers.values()]
+        sizes = [fetcher.row_bytes for fetcher in self._fetchers.values()]
         count = self._arrays[0].shape[0]
         inventory = Inventory(
             samples=[
                 Sample(id, tuple(File(id, size, stamp) for size, stamp in zip(sizes, stamps, strict=True)))
                 for id in map(str, range(count))
             ],
-            readers=dict(self._readers),
-            kinds={name: reader.kind for name, reader in self._readers.items()},
+            fetchers=dict(self._fetchers),
+            kinds={name: fetcher.kind for name, fetcher in self._fetchers.items()},
             layout="array",
             seen=count,
             keeps_order=True,
@@ -121,8 +121,8 @@ class ArraySource(Source):
         review_classes(self.resolve_and_filter(inventory))
         return inventory
 
-    def _stamp(self, reader: ArrayReader) -> bytes:
-        stamps = [array.stamp or os.urandom(16) for array in reader.arrays]
+    def _stamp(self, fetcher: ArrayFetcher) -> bytes:
+        stamps = [array.stamp or os.urandom(16) for array in fetcher.arrays]
         return sha256(written((stamps, self.options.layout, self.options.stack)).encode()).digest()
 
     def _open(self, source: Any, role: str) -> Array:

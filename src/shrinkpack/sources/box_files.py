@@ -1,4 +1,4 @@
-"""Finds the files of --boxes. No annotation is parsed here, so a `pack` with nothing to do stays quick."""
+"""This module finds the files of --boxes. No annotation is parsed here, so a `pack` with nothing to do stays quick."""
 
 import os
 import posixpath

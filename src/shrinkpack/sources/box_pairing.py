@@ -1,4 +1,4 @@
-"""Pairs YOLO and VOC files with their images by path, as Ultralytics and Darknet do.
+"""This module pairs YOLO and VOC files with their images by path, as Ultralytics and Darknet do.
 
 The two paths differ only in their endings, and in the folders that say what they hold, such as images and labels.
 """

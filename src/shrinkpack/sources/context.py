@@ -1,4 +1,4 @@
-"""Holds what a source needs to know of the other sources of its run."""
+"""This module holds what a source needs to know of the other sources of its run."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field

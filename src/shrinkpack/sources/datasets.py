@@ -1,4 +1,4 @@
-"""Reads a Dataset as a source, be it map-style or iterable.
+"""This module reads a Dataset as a source, be it map-style or iterable.
 
 Its labels are known only by reading it, and reading it twice would double the work and could give other samples. So
 each item is read once, shrunk at once, and set aside in a temporary file.
@@ -22,7 +22,7 @@ from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.masks import convert_mask
 from shrinkpack.imaging.spec import Header, Notes, PixelSpec
-from shrinkpack.inventory import File, Inventory, Reader, Sample
+from shrinkpack.inventory import Fetcher, File, Inventory, Sample
 from shrinkpack.labels.facts import Rank
 from shrinkpack.labels.targets import Targets, read_values, review_classes
 from shrinkpack.oddities.images import DecodeWarnings, Oddities, find_oddities
@@ -45,7 +45,7 @@ class _Part(NamedTuple):
     oddities: Oddities | None = None
 
 
-class TemporaryRows(Reader):
+class TemporaryRows(Fetcher):
     in_process = True
     gives_arrays = True
     streams = True
@@ -107,7 +107,7 @@ class DatasetSource(Source):
             oddities.add(str(index), next((part.oddities for part in shrunk.values() if part.oddities), None))
             records.append(record)
         inventory.warnings += oddities.problems()
-        inventory.readers = dict.fromkeys(inventory.kinds, rows)
+        inventory.fetchers = dict.fromkeys(inventory.kinds, rows)
         inventory.history = (options.pixel_spec("keep"),)
         columns = list(dict.fromkeys(name for record in records for name in record))
         values = {name: [record.get(name) for record in records] for name in columns}

@@ -1,4 +1,4 @@
-"""Reads and writes lists with one file on each line, such as those of `find` and `scan --findings`."""
+"""This module reads and writes lists with one file on each line, such as those of `find` and `scan --findings`."""
 
 import json
 import os

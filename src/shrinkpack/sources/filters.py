@@ -1,4 +1,4 @@
-"""Applies --include, --exclude and --files-from."""
+"""This module applies --include, --exclude and --files-from."""
 
 import fnmatch
 import os

@@ -1,4 +1,4 @@
-"""Defines a tree of files, wherever it is, and the rules for what in it is an image."""
+"""This module defines a tree of files, wherever it is, and the rules for what in it is an image."""
 
 import re
 from abc import ABC, abstractmethod
@@ -12,7 +12,7 @@ from itertools import compress
 from shrinkpack.digests import record, written
 from shrinkpack.errors import DataError, Failure, Problem, Skip, StorageError, UsageError, some
 from shrinkpack.imaging.decoders import PREFIX_BYTES, is_image_content, is_image_name, may_be_image
-from shrinkpack.inventory import File, Reader, as_bytes, base_name, with_parents
+from shrinkpack.inventory import Fetcher, File, as_bytes, base_name, with_parents
 from shrinkpack.labels.formats import check_size
 from shrinkpack.store.locations import MANIFEST
 from shrinkpack.store.storage import LOCK, PRIVATE, WORK
@@ -116,7 +116,7 @@ class Tree(ABC):
     def _list(self) -> Listing: ...
 
     @abstractmethod
-    def reader(self) -> Reader: ...
+    def fetcher(self) -> Fetcher: ...
 
     @cached_property
     def listing(self) -> Listing:
@@ -128,11 +128,11 @@ class Tree(ABC):
         return listing
 
     def _unnamed_images(self, listing: Listing) -> list[File]:
-        reader = self.reader()
+        fetcher = self.fetcher()
 
         def is_image(file: File) -> bool:
             try:
-                with reader.open(file) as opened:
+                with fetcher.open(file) as opened:
                     return is_image_content(base_name(file.path), opened.read(PREFIX_BYTES))
             except StorageError:
                 raise
@@ -163,7 +163,7 @@ class Tree(ABC):
         if not (file := self.listing.others.get(path)):
             return None
         check_size(file.size, f"{self.label}/{path}")
-        (content,) = self.reader().read([file])
+        (content,) = self.fetcher().read([file])
         if isinstance(content, Failure):
             raise DataError(f"{self.label}/{path}: {content.cause}. Put that right and run the command again.")
         return content

@@ -1,4 +1,7 @@
-"""Reads several sources as one. Each is read as if it stood alone, and then the classes are merged by name."""
+"""This module reads several sources as one.
+
+Each is read as if it stood alone, and then the classes are merged by name.
+"""
 
 import os
 import re
@@ -9,7 +12,7 @@ from typing import Any, BinaryIO
 
 from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Skip, UsageError, some
-from shrinkpack.inventory import Cells, File, Inventory, Reader, as_bytes, base_name, cells_of
+from shrinkpack.inventory import Cells, Fetcher, File, Inventory, as_bytes, base_name, cells_of
 from shrinkpack.labels.columns import find_columns
 from shrinkpack.labels.facts import SPLIT, Facts, Rank
 from shrinkpack.labels.resolve import SampleTable
@@ -77,7 +80,7 @@ class MergedSource(Source):
                 )
         merged = Inventory(
             samples=[],
-            readers={f: _MergedReader([part.readers[f] for part in filled.values()]) for f in first.kinds},
+            fetchers={f: _MergedFetcher([part.fetchers[f] for part in filled.values()]) for f in first.kinds},
             kinds=first.kinds,
             layout=f"{len(parts)} sources: {', '.join(dict.fromkeys(part.layout for part in parts.values()))}",
             seen=sum(part.seen for part in parts.values()),
@@ -214,25 +217,25 @@ def _merged_targets(merged: Inventory, parts: dict[str, Inventory]) -> Targets:
     return Targets(next(iter(targets)), classes if are_fixed else sorted(classes), are_fixed, labels)
 
 
-class _MergedReader(Reader):
+class _MergedFetcher(Fetcher):
     """A file's locator is the number of its source, and its stamp and locator there."""
 
-    def __init__(self, readers: Sequence[Reader]) -> None:
-        if len({reader.gives_arrays for reader in readers}) > 1:
+    def __init__(self, fetchers: Sequence[Fetcher]) -> None:
+        if len({fetcher.gives_arrays for fetcher in fetchers}) > 1:
             raise UsageError(
                 "Image files cannot be merged with arrays or packs. Pack the files first, and merge packs."
             )
-        self._readers = readers
-        self.in_process = any(reader.in_process for reader in readers)
-        self.gives_arrays = any(reader.gives_arrays for reader in readers)
-        self.streams = any(reader.streams for reader in readers)
+        self._fetchers = fetchers
+        self.in_process = any(fetcher.in_process for fetcher in fetchers)
+        self.gives_arrays = any(fetcher.gives_arrays for fetcher in fetchers)
+        self.streams = any(fetcher.streams for fetcher in fetchers)
 
     def read(self, files: Sequence[File]) -> Iterator[Any]:
         for number, run in groupby(files, lambda file: file.locator[0]):
-            yield from self._readers[number].read([File(*file[:2], *file.locator[1:]) for file in run])
+            yield from self._fetchers[number].read([File(*file[:2], *file.locator[1:]) for file in run])
 
     def open(self, file: File) -> BinaryIO:
-        return self._readers[file.locator[0]].open(File(*file[:2], *file.locator[1:]))
+        return self._fetchers[file.locator[0]].open(File(*file[:2], *file.locator[1:]))
 
     def is_visible(self) -> bool:
-        return all(reader.is_visible() for reader in self._readers)
+        return all(fetcher.is_visible() for fetcher in self._fetchers)

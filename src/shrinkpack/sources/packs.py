@@ -1,4 +1,4 @@
-"""Reads another pack as a source: its clean rows, with their ids, labels, groups and splits."""
+"""This module reads another pack as a source: its clean rows, with their ids, labels, groups and splits."""
 
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
@@ -9,7 +9,7 @@ import numpy as np
 from shrinkpack.digests import record, written
 from shrinkpack.fields import Field, Kind
 from shrinkpack.imaging.spec import MaskSpec
-from shrinkpack.inventory import Annotation, Cells, File, Inventory, Label, Reader, Sample, cells_of, nfc
+from shrinkpack.inventory import Annotation, Cells, Fetcher, File, Inventory, Label, Sample, cells_of, nfc
 from shrinkpack.labels.cells import to_cell
 from shrinkpack.labels.facts import SPLIT, Facts, Rank
 from shrinkpack.labels.targets import Targets
@@ -19,7 +19,7 @@ from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.context import Context
 from shrinkpack.sources.source import Source, own_labels
 from shrinkpack.store import open_storage
-from shrinkpack.store.blobs import RowFacts, read_facts, sound_content
+from shrinkpack.store.blobs import RowList, read_row_list, sound_content
 from shrinkpack.store.labels import labels_of, target_of
 from shrinkpack.store.locations import MANIFEST
 from shrinkpack.store.manifest import Blob, read_sound_manifest, refuse_features
@@ -32,8 +32,8 @@ _LABELS: dict[str, Callable[[Cells], Label]] = {
 }
 
 
-class PackReader(Reader):
-    """This reader serves every field. A file's path is "FIELD.ROW", and its locator is the shard's number."""
+class PackFetcher(Fetcher):
+    """This fetcher serves every field. A file's path is "FIELD.ROW", and its locator is the shard's number."""
 
     gives_arrays = True
     streams = True
@@ -44,7 +44,7 @@ class PackReader(Reader):
         self._held: tuple[int, dict[str, np.ndarray]] | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
-        return PackReader, (self._storage, self._shards)
+        return PackFetcher, (self._storage, self._shards)
 
     def read(self, files: Sequence[File]) -> Iterator[np.ndarray]:
         for file in files:
@@ -85,16 +85,16 @@ class PackSource(Source):
         manifest, options = self._manifest, self.options
         parts = [(name, split, shard) for name, split in manifest.splits.items() for shard in split.shards]
         shards = [(s.clean or s.variants[0], split.clean_fields or split.fields, s.count) for _, split, s in parts]
-        reader = PackReader(self._storage, shards)
+        fetcher = PackFetcher(self._storage, shards)
         kinds = {name: Kind(field.kind) for name, field in shards[0][1].items() if field.is_decoded}
         stored = target_of(manifest)
         target = stored if options.target != "none" else "none"
         samples = []
         for number, ((split, _, shard), (blob, fields, _)) in enumerate(zip(parts, shards, strict=True)):
-            rows, stamp = read_facts(self._storage, shard.rows), bytes.fromhex(blob.sha256)
+            rows, stamp = read_row_list(self._storage, shard.rows), bytes.fromhex(blob.sha256)
             labels = labels_of(self._storage, manifest, manifest.splits[split], shard, rows)
             columns = {name: list(map(to_cell, values)) for name, values in (rows.columns or {}).items()}
-            arrays = reader.arrays(number) if "boxes" in fields else None
+            arrays = fetcher.arrays(number) if "boxes" in fields else None
             for row, (id, label) in enumerate(zip(rows.ids, labels, strict=True)):
                 files = tuple(File(f"{n}.{row}", _row_size(fields[n], rows, row), stamp, number) for n in kinds)
                 group = rows.groups[row] if rows.groups else None
@@ -108,7 +108,7 @@ class PackSource(Source):
         keeps_order = all(sample.id.isdigit() for sample in samples)  # It was then made from arrays.
         inventory = Inventory(
             samples=sorted(samples, key=lambda sample: int(sample.id)) if keeps_order else samples,
-            readers=dict.fromkeys(kinds, reader),
+            fetchers=dict.fromkeys(kinds, fetcher),
             kinds=kinds,
             layout="pack",
             is_pack=True,
@@ -132,7 +132,7 @@ class PackSource(Source):
         splits = Facts("the pack", Rank.LAYOUT, {SPLIT: [sample.split for sample in inventory.samples]})
         return self.resolve_and_filter(inventory, [labelling, splits])
 
-    def _annotation(self, arrays: dict[str, np.ndarray], rows: RowFacts, row: int) -> Annotation:
+    def _annotation(self, arrays: dict[str, np.ndarray], rows: RowList, row: int) -> Annotation:
         height, width = rows.forms[rows.form_of_row[row]][0][1][-2:]
         return Annotation(
             self._storage.label,
@@ -146,7 +146,7 @@ class PackSource(Source):
         )
 
 
-def _row_size(field: Field, rows: RowFacts, row: int) -> int:
+def _row_size(field: Field, rows: RowList, row: int) -> int:
     if not field.encoding:
         return field.nbytes
     # Rows of one size are taken to be alike, so an upright one counts a byte more than a lying one.

@@ -1,4 +1,4 @@
-"""Expands the globs and braces in SRC, and gives each of several sources a name for its ids to begin with."""
+"""This module expands the globs and braces in SRC, and names each of several sources for its ids."""
 
 import glob
 import os

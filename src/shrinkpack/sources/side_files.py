@@ -1,4 +1,4 @@
-"""Fetches the files that options name beside a source: tables, lists and annotations."""
+"""This module fetches the files that options name beside a source: tables, lists and annotations."""
 
 import os
 import posixpath

@@ -1,4 +1,4 @@
-"""Reads sidecar files, which are the columns of the image beside them, in folders, archives and tars alike.
+"""This module reads sidecar files, which are the columns of the image beside them, in folders, archives and tars alike.
 
 Such a file has the image's name, with or without its extension, then a dot and the column: a.txt, a.png.txt or
 a.meta.json. Each key of a JSON object is a column too.

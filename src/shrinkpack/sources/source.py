@@ -1,4 +1,6 @@
-"""Defines what every kind of source must do, and gives it tables, lists, labels, boxes and filters in return."""
+"""This module defines what every kind of source must do, and gives it tables, lists, labels, boxes and filters in
+return.
+"""
 
 import os
 from abc import ABC, abstractmethod

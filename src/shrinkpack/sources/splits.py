@@ -1,4 +1,4 @@
-"""Moves shares of train to other splits, for --split."""
+"""This module moves shares of train to other splits, for --split."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Reads a tree of image files as a source."""
+"""This module reads a tree of image files as a source."""
 
 from hashlib import sha256
 
@@ -59,7 +59,7 @@ class TreeSource(Source):
 
         inventory = Inventory(
             samples=[Sample(file.path, (file,)) for file in listing.images],
-            readers={"image": tree.reader()} | {partner.name: partner.tree.reader() for partner in self._partners},
+            fetchers={"image": tree.fetcher()} | {partner.name: partner.tree.fetcher() for partner in self._partners},
             kinds={"image": Kind.IMAGE, **{partner.name: partner.kind for partner in self._partners}},
             layout="",
             # Partners that lie inside the tree are paired, or else reported as orphans.

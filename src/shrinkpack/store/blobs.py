@@ -94,7 +94,7 @@ def _is_sound_object(storage: Storage, blob: Blob, stamp: bytes) -> bool:
 
 
 @dataclass(frozen=True)
-class RowFacts:
+class RowList:
     """This is the list of a shard's rows, with their ids, groups and columns."""
 
     ids: list[str]
@@ -113,21 +113,21 @@ class RowFacts:
         return [joined[start : start + KEY_BYTES] for start in range(0, len(joined), KEY_BYTES)]
 
     def to_bytes(self) -> bytes:
-        facts = {name: value for name, value in vars(self).items() if name not in ("columns", "originals") or value}
-        return json.dumps(facts, separators=(",", ":")).encode()
+        document = {name: value for name, value in vars(self).items() if name not in ("columns", "originals") or value}
+        return json.dumps(document, separators=(",", ":")).encode()
 
 
-def parse_facts(data: bytes, blob: Blob, label: str) -> RowFacts:
+def parse_row_list(data: bytes, blob: Blob, label: str) -> RowList:
     """Check and parse a list of rows. `label` names the pack in messages."""
     if sha256(data).hexdigest() != blob.sha256:
         raise PackError(damage(label, blob, "its checksum does not match the manifest"))
     document = json.loads(data)
-    return RowFacts(**{name: document[name] for name in RowFacts.__dataclass_fields__ if name in document})
+    return RowList(**{name: document[name] for name in RowList.__dataclass_fields__ if name in document})
 
 
-def read_facts(storage: Storage, blob: Blob) -> RowFacts:
+def read_row_list(storage: Storage, blob: Blob) -> RowList:
     try:
-        return parse_facts(storage.read(blob.path), blob, storage.label)
+        return parse_row_list(storage.read(blob.path), blob, storage.label)
     except FileNotFoundError:
         raise PackError(damage(storage.label, blob, "the file is missing")) from None
 

@@ -37,23 +37,23 @@ def note_written(blob: Blob, path: Path) -> None:
 
 
 def is_sound(
-    blob: Blob, path: Path, *, trusts_writer: bool = False, goes_on: Callable[[], bool] = lambda: True
+    blob: Blob, path: Path, *, trusts_writer: bool = False, should_continue: Callable[[], bool] = lambda: True
 ) -> bool:
     """Say whether a file passes its checksum. It is read only if it has no note."""
     stamp = stamp_of(path.stat())
     if is_noted(blob, path, stamp) or (trusts_writer and _note_of(path) == _WRITTEN + blob.sha256.encode() + stamp):
         return True
-    return check(blob, path, goes_on)
+    return check(blob, path, should_continue)
 
 
-def check(blob: Blob, path: Path, goes_on: Callable[[], bool] = lambda: True) -> bool:
-    """Read a file, and say and note whether it passes its checksum. It does not if `goes_on` ends the reading."""
+def check(blob: Blob, path: Path, should_continue: Callable[[], bool] = lambda: True) -> bool:
+    """Read a file, and say and note whether it passes its checksum. It fails if `should_continue` says no."""
     digest = sha256()
     with path.open("rb", buffering=0) as file:
         stamp = stamp_of(os.fstat(file.fileno()))
         buffer = memoryview(bytearray(min(_PIECE, blob.bytes)))
         while size := file.readinto(buffer):
-            if not goes_on():
+            if not should_continue():
                 return False
             digest.update(buffer[:size])
     passes = digest.hexdigest() == blob.sha256

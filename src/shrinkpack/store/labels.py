@@ -3,7 +3,7 @@
 from itertools import compress
 from typing import Any
 
-from shrinkpack.store.blobs import RowFacts, sound_content
+from shrinkpack.store.blobs import RowList, sound_content
 from shrinkpack.store.manifest import Manifest, Shard, Split
 from shrinkpack.store.storage import Storage
 
@@ -18,7 +18,7 @@ def target_of(manifest: Manifest) -> str:
     return "multilabel" if manifest.classes else "numeric"
 
 
-def labels_of(storage: Storage, manifest: Manifest, split: Split, shard: Shard, rows: RowFacts) -> list[Any]:
+def labels_of(storage: Storage, manifest: Manifest, split: Split, shard: Shard, rows: RowList) -> list[Any]:
     """Return for each row a class, a list of classes, a list of numbers, or None. Only lists need the shard."""
     if "label" not in split.fields:
         return [None] * shard.count

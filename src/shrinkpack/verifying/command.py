@@ -11,10 +11,10 @@ from shrinkpack.packing.settings import PackSettings, settings_of_pack
 from shrinkpack.results import Progress, VerifyResult
 from shrinkpack.sources import build_inventory
 from shrinkpack.store import open_storage
+from shrinkpack.store.last_run import LastRun, read_last_run
 from shrinkpack.store.locations import MANIFEST
 from shrinkpack.store.manifest import Manifest, alteration, read_manifest
 from shrinkpack.store.publish import records
-from shrinkpack.store.upkeep import Upkeep, read_upkeep
 from shrinkpack.verifying.damage import check_files
 from shrinkpack.verifying.staleness import compare_with_source
 
@@ -35,23 +35,23 @@ def verify(pack: str, options: Options, progress: Progress) -> VerifyResult:
             break
     if manifest.is_altered and not problems:
         problems = [Problem("manifest", (MANIFEST,), alteration(storage.label))]
-    upkeep = read_upkeep(storage, manifest)
+    last_run = read_last_run(storage, manifest)
     result = VerifyResult(
         pack=storage.label,
         generation=manifest.generation,
         samples=manifest.count,
         files=len(set(manifest.blobs())),
         problems=problems,
-        skipped=upkeep.skipped.samples,
+        skipped=last_run.skipped.samples,
     )
     if options.source and manifest.precomputed:
         from shrinkpack.precomputing.staleness import find_staleness
 
-        stale = find_staleness(storage, manifest, upkeep, options)
+        stale = find_staleness(storage, manifest, last_run, options)
         result.stale = bool(stale)
         result.problems += stale
     elif options.source:
-        settings = _settings_for_source(pack, manifest, upkeep, options)
+        settings = _settings_for_source(pack, manifest, last_run, options)
         inventory = build_inventory(settings.options)
         found, result.compared = compare_with_source(storage, settings, inventory)
         progress.warn(*(warning for warning in inventory.warnings if warning.paths))
@@ -83,8 +83,8 @@ def _device_problems(device: str, checks: Sequence[dict[str, Any]], failed_kerne
         yield Problem("device", (), f"Nothing could be tried on {device}: {checks[-1]['skipped']}")
 
 
-def _settings_for_source(pack: str, manifest: Manifest, upkeep: Upkeep, given: Options) -> PackSettings:
+def _settings_for_source(pack: str, manifest: Manifest, last_run: LastRun, given: Options) -> PackSettings:
     is_callable = manifest.recipe.get("augment") == IN_MEMORY
     if not all(isinstance(s, str) for s in given.source) or (is_callable and not manifest.splits["train"].clean_fields):
         raise UsageError("What only Python had cannot be compared with a pack. Verify without a source.")
-    return settings_of_pack(manifest, upkeep, replace(given, src=given.source, out=pack))
+    return settings_of_pack(manifest, last_run, replace(given, src=given.source, out=pack))

@@ -12,7 +12,7 @@ import numpy as np
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import Problem, is_out_of_memory, some
 from shrinkpack.fields import Field, RaggedRows, as_array
-from shrinkpack.store.blobs import parse_facts, read_facts, read_sound
+from shrinkpack.store.blobs import parse_row_list, read_row_list, read_sound
 from shrinkpack.store.local import LocalStorage
 from shrinkpack.store.locations import MANIFEST
 from shrinkpack.store.manifest import Blob, Manifest, Shard, damage
@@ -45,7 +45,7 @@ def check_files(storage: Storage, manifest: Manifest) -> Iterator[Problem | None
             _check_boxes(rows, storage, shard)
 
     def inspect_rows(shard: Shard, blob: Blob, content: Any) -> None:
-        if (ids := len(parse_facts(bytes(content), blob, storage.label).ids)) != shard.count:
+        if (ids := len(parse_row_list(bytes(content), blob, storage.label).ids)) != shard.count:
             raise _Damage("count", f"it lists {ids:,} samples, and the manifest says {shard.count:,}")
 
     for name, split in manifest.splits.items():
@@ -108,8 +108,8 @@ def _check_tensors(tensors: Any, fields: dict[str, Field], count: int) -> dict[s
         )
         raise _Damage("count" if is_count else "shape", str(error)) from None
     for name, field in fields.items():
-        if field.encoding and (strangers := rows[name].strangers()):
-            raise _Damage("unreadable", f"the rows {some(strangers)} of '{name}' are not {field.encoding} files")
+        if field.encoding and (foreign := rows[name].foreign_rows()):
+            raise _Damage("unreadable", f"the rows {some(foreign)} of '{name}' are not {field.encoding} files")
     return rows
 
 
@@ -130,7 +130,7 @@ def _check_boxes(rows: dict[str, Any], storage: Storage, shard: Shard) -> None:
         raise _Damage("boxes", "its boxes, their labels and their keypoints differ in number")
     if read_sound(storage, shard.rows) is None:
         return  # That is reported as damage of its own.
-    facts = read_facts(storage, shard.rows)
+    facts = read_row_list(storage, shard.rows)
     boxes = Boxes.stored(rows, None)
     sizes = np.array([form[0][1][-2:] for form in facts.forms])[facts.form_of_row]
     limits = np.tile(sizes[boxes.owners, ::-1], 2)

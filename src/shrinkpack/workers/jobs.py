@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shrinkpack.encoded import EncodedRow
-from shrinkpack.errors import Curable, DataError, Failure, with_prefix
+from shrinkpack.errors import DataError, Failure, WithRemedy, with_prefix
 from shrinkpack.fields import Kind
 from shrinkpack.imaging.convert import convert_array
 from shrinkpack.imaging.decode import Decoded, check_pixels, decode, decode_mask, probe, turned
@@ -39,7 +39,7 @@ class SampleJob(Job):
     """This is the base of the jobs that read a source."""
 
     def __init__(self, inventory: Inventory, options: Options) -> None:
-        self.readers = inventory.readers
+        self.fetchers = inventory.fetchers
         self.kinds = inventory.kinds
         self.mask_spec = inventory.mask_spec
         self.max_pixels = options.max_pixels
@@ -48,14 +48,14 @@ class SampleJob(Job):
 
     @property
     def in_process(self) -> bool:
-        return any(reader.in_process for reader in self.readers.values())
+        return any(fetcher.in_process for fetcher in self.fetchers.values())
 
     def unreachable(self) -> str | None:
-        return None if all(reader.is_visible() for reader in self.readers.values()) else self._source
+        return None if all(fetcher.is_visible() for fetcher in self.fetchers.values()) else self._source
 
     def contents(self, samples: Sequence[Sequence[File]], heartbeat: Heartbeat) -> Iterator[tuple[Any, ...]]:
         """Yield for each sample the bytes, array or Failure of each of its files."""
-        streams = [reader.read([files[i] for files in samples]) for i, reader in enumerate(self.readers.values())]
+        streams = [fetcher.read([files[i] for files in samples]) for i, fetcher in enumerate(self.fetchers.values())]
         for index in range(len(samples)):
             heartbeat.at(index)
             yield tuple([next(stream) for stream in streams])
@@ -112,12 +112,12 @@ class SampleJob(Job):
 
     def header(self, name: str, file: File) -> Header | Failure:
         """Return what one file says of itself, without decoding it."""
-        reader = self.readers[name]
-        if reader.gives_arrays:
-            (content,) = reader.read([file])
+        fetcher = self.fetchers[name]
+        if fetcher.gives_arrays:
+            (content,) = fetcher.read([file])
             return content if isinstance(content, Failure) else array_header(content)
         try:
-            with reader.open(file) as opened:
+            with fetcher.open(file) as opened:
                 return probe(opened)
         except Exception as error:
             return failure_of(error)
@@ -132,7 +132,7 @@ class SampleJob(Job):
         cause = f"it is {partner.height}x{partner.width}, but the image is {image.height}x{image.width}"
         if (partner.width, partner.height) == image.size and image.orientation > 4:
             is_stored = self._mask_orientation == "stored"
-            cause = Curable(
+            cause = WithRemedy(
                 f"{cause} once turned by its EXIF orientation {image.orientation}. If the masks follow the pixels as "
                 f"{'shown' if is_stored else 'stored'}, pass --mask-orientation {'upright' if is_stored else 'stored'}"
             )
@@ -202,8 +202,8 @@ class HeaderJob(SampleJob):
 
     def _headers(self, files: Sequence[File]) -> list[Header] | Failure:
         headers: list[Header] = []
-        for (name, reader), file in zip(self.readers.items(), files, strict=True):
-            if not reader.gives_arrays:
+        for (name, fetcher), file in zip(self.fetchers.items(), files, strict=True):
+            if not fetcher.gives_arrays:
                 header = self._checked(self.header(name, file), next(iter(headers), None))
             elif (header := self._row_headers.get((name, file.size))) is None:  # type: ignore[assignment]
                 # The rows of an array are alike, so one speaks for all and the rest need not be read.

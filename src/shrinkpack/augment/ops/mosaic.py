@@ -18,7 +18,7 @@ from shrinkpack.fields import Size
 
 _FILL = 114
 _LEAST_VISIBLE = 0.1  # A box of which a smaller share is left shows too little of its object to learn from.
-# A tile's columns say how many samples further on its own is, where it lies on the canvas, and how far its pixels move.
+# A tile's columns say how many samples further on its own is, where it lies on the frame, and how far its pixels move.
 _STEP, _CORNER, _SIZE, _SHIFT = 0, slice(1, 3), slice(3, 5), slice(5, 7)
 _SIDES = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])  # Each tile is below the centre or not, and right of it or not.
 
@@ -77,16 +77,16 @@ class Tiling(Transform):
         return params  # They say what to copy, which the host must know.
 
     def draw(self, count: int, batch: BatchSpec, generator: Generator) -> Params:
-        canvas, samples = np.array(batch.size), np.arange(count)[:, None]
+        frame, samples = np.array(batch.size), np.arange(count)[:, None]
         firsts = samples - samples % batch.batch_size
         partners = firsts + (samples - firsts - np.arange(4)) % np.minimum(count - firsts, batch.batch_size)
         centres = np.stack([up_to(count, side // 2, generator).numpy() + side // 4 for side in batch.size], 1)[:, None]
-        contents = (np.tile(canvas, (count, 1)) if batch.contents is None else batch.contents)[partners]
-        meeting = (canvas - contents) // 2 + contents * (1 - _SIDES)  # This corner of each lies at the centre.
-        sizes = np.where(_SIDES, canvas - centres, centres)
+        contents = (np.tile(frame, (count, 1)) if batch.contents is None else batch.contents)[partners]
+        meeting = (frame - contents) // 2 + contents * (1 - _SIDES)  # This corner of each lies at the centre.
+        sizes = np.where(_SIDES, frame - centres, centres)
         tiles = np.concatenate([(partners - samples)[..., None], centres * _SIDES, sizes, centres - meeting], 2)
         whole = np.zeros((4, 7), np.int64)
-        whole[0, _SIZE] = canvas
+        whole[0, _SIZE] = frame
         is_chosen = chance(count, self.p, generator).numpy()[:, None, None]
         return {"tiles": torch.from_numpy(np.where(is_chosen, tiles, whole))}
 
@@ -116,7 +116,7 @@ class Tiling(Transform):
 
 def _tiled(x: Tensor, tiles: np.ndarray, field: FieldSpec) -> Tensor:
     """Copy the tiles of each sample onto a canvas of the fill. This is the reference for the kernels."""
-    canvas = torch.empty_like(x, memory_format=torch.contiguous_format).copy_(field.paint(x))
+    mosaic = torch.empty_like(x, memory_format=torch.contiguous_format).copy_(field.paint(x))
     shifts = tiles[..., _SHIFT]
     starts = np.maximum(tiles[..., _CORNER], shifts)
     ends = np.minimum(tiles[..., _CORNER] + tiles[..., _SIZE], shifts + x.shape[2:])
@@ -125,5 +125,5 @@ def _tiled(x: Tensor, tiles: np.ndarray, field: FieldSpec) -> Tensor:
         for step, top, left, bottom, right, down, across in own:
             if top < bottom and left < right:
                 rows, columns = slice(top - down, bottom - down), slice(left - across, right - across)
-                canvas[at, :, top:bottom, left:right] = x[at + step, :, rows, columns]
-    return canvas
+                mosaic[at, :, top:bottom, left:right] = x[at + step, :, rows, columns]
+    return mosaic

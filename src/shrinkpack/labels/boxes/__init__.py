@@ -1,1 +1,1 @@
-"""Parses the formats of boxes and keypoints, from bytes alone and without the images."""
+"""This package parses the formats of boxes and keypoints, from bytes alone and without the images."""

@@ -1,4 +1,4 @@
-"""Gives each sample its annotation from the table's column of boxes, and finds the classes of the boxes."""
+"""This module gives each sample its annotation from the table's column of boxes, and finds the classes of the boxes."""
 
 import glob
 import shlex

@@ -1,4 +1,7 @@
-"""Parses COCO's JSON, which lists images and annotations. A box there is its left, top, width and height."""
+"""This module parses COCO's JSON, which lists images and annotations.
+
+A box there is its left, top, width and height.
+"""
 
 import json
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Turns the four numbers of a box into its corners, as --box-format says."""
+"""This module turns the four numbers of a box into its corners, as --box-format says."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray

@@ -1,4 +1,4 @@
-"""Finds which keypoints change places in a mirror image."""
+"""This module finds which keypoints change places in a mirror image."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Parses boxes in a table, which has one on each row or a cell with a list of objects, as the hub has them."""
+"""This module parses boxes in a table, which has one on each row or, as on the hub, a cell with a list of them."""
 
 import ast
 import json

@@ -1,4 +1,4 @@
-"""Parses Pascal VOC's XML files. As in its devkit, pixels count from 1 and a box includes both its ends."""
+"""This module parses Pascal VOC's XML files. As in its devkit, pixels count from 1 and a box includes both its ends."""
 
 from xml.etree import ElementTree
 

@@ -1,4 +1,4 @@
-"""Parses YOLO's text files. Each line has a class, and then a box, a polygon or a box with keypoints."""
+"""This module parses YOLO's text files. Each line has a class, and then a box, a polygon or a box with keypoints."""
 
 from collections.abc import Sequence
 

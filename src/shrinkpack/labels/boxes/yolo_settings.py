@@ -1,4 +1,4 @@
-"""Parses the settings of a YOLO set, which are Ultralytics' data.yaml or Darknet's .data file."""
+"""This module parses the settings of a YOLO set, which are Ultralytics' data.yaml or Darknet's .data file."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

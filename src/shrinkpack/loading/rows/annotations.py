@@ -34,7 +34,11 @@ def read_boxes(mapped: MappedSplit, *, with_areas: bool = False) -> Boxes | None
 
 
 def _with_stated_areas(boxes: Boxes, mapped: MappedSplit) -> Boxes:
-    rows = (row for facts in mapped.facts() for row in (facts.columns or {}).get(BOX_AREAS, [None] * len(facts.ids)))
+    rows = (
+        row
+        for row_list in mapped.row_lists()
+        for row in (row_list.columns or {}).get(BOX_AREAS, [None] * len(row_list.ids))
+    )
     stated: list[float | None] = []
     for row, count in zip(rows, np.diff(boxes.offsets).tolist(), strict=True):
         stated += row if isinstance(row, list) and len(row) == count else [None] * count
@@ -44,7 +48,9 @@ def _with_stated_areas(boxes: Boxes, mapped: MappedSplit) -> Boxes:
 
 def read_original_sizes(mapped: MappedSplit) -> Numbers:
     """Return the height and the width of each row's upright original. Only a split with boxes records them."""
-    return np.array([original[:2] for facts in mapped.facts() for original in facts.originals or ()], np.int64)
+    return np.array(
+        [original[:2] for row_list in mapped.row_lists() for original in row_list.originals or ()], np.int64
+    )
 
 
 def column_names(mapped: MappedSplit) -> list[str]:
@@ -57,9 +63,9 @@ def read_columns(mapped: MappedSplit, names: Sequence[str]) -> dict[str, Tensor 
     """Return some of the `column_names`, with numbers as a tensor and with texts or lists as a list."""
     kinds = mapped.manifest.columns
     values: dict[str, list[Any]] = {name: [] for name in names if name in kinds}
-    for facts in mapped.facts() if values else ():
+    for row_list in mapped.row_lists() if values else ():
         for name, column in values.items():
-            column += (facts.columns or {})[name]
+            column += (row_list.columns or {})[name]
     columns = {name: _typed(column, kinds[name]) for name, column in values.items()}
     if IMAGE_ID in names and IMAGE_ID not in kinds:
         columns[IMAGE_ID] = _typed(_image_ids(mapped.ids()), "int64")

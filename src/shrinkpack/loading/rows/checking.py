@@ -98,7 +98,7 @@ def _check_all(owner: "weakref.ref[Checker]", files: Sequence[MappedFile]) -> No
         cause = None
         try:
             stamp = stamp_of(file.path.stat())
-            if not is_sound(file.blob, file.path, goes_on=lambda: owner() is not None):
+            if not is_sound(file.blob, file.path, should_continue=lambda: owner() is not None):
                 cause = "its checksum does not match the manifest"
         except FileNotFoundError:
             continue

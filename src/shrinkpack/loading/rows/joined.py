@@ -12,7 +12,7 @@ from shrinkpack.fields import Field, RaggedRows
 from shrinkpack.loading.rows.checking import MappedFile
 from shrinkpack.loading.rows.compatibility import difference_in_meaning, numeric_columns
 from shrinkpack.loading.rows.mapped import Columns, MappedSplit, dense, parts_of
-from shrinkpack.store.blobs import RowFacts
+from shrinkpack.store.blobs import RowList
 from shrinkpack.store.joined import join_splits
 from shrinkpack.store.manifest import Manifest, Split, Stats
 
@@ -55,10 +55,10 @@ class JoinedPacks(MappedSplit):
     def shards(self, copy: int = 0) -> list[Columns]:
         return self._copies[copy]
 
-    def facts(self, numbers: Iterable[int] | None = None) -> Iterator[RowFacts]:
+    def row_lists(self, numbers: Iterable[int] | None = None) -> Iterator[RowList]:
         places = [(part, number) for part in self._parts for number in range(len(part.split.shards))]
         for part, own in groupby(places if numbers is None else (places[at] for at in numbers), lambda p: p[0]):
-            yield from part.facts(number for _, number in own)
+            yield from part.row_lists(number for _, number in own)
 
     def damaged_row(self, row: int, error: Exception) -> PackError:
         number = int(parts_of(row, self.pack_offsets))

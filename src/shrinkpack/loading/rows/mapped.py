@@ -25,7 +25,7 @@ from shrinkpack.errors import (
 )
 from shrinkpack.fields import RaggedRows
 from shrinkpack.loading.rows.checking import Checker, MappedFile
-from shrinkpack.store.blobs import RowFacts, parse_facts
+from shrinkpack.store.blobs import RowList, parse_row_list
 from shrinkpack.store.generation import Generation
 from shrinkpack.store.joined import named_splits
 from shrinkpack.store.locations import LocalFolder
@@ -136,14 +136,14 @@ class MappedSplit:
         """Return one dense field of every row, in new memory."""
         return np.concatenate([dense(shard[name]) for shard in self.shards(copy)])
 
-    def facts(self, numbers: Iterable[int] | None = None) -> Iterator[RowFacts]:
+    def row_lists(self, numbers: Iterable[int] | None = None) -> Iterator[RowList]:
         """Yield the ids, groups and columns of these shards, or of all."""
         shards, label = self.split.shards, self.label
         for number in range(len(shards)) if numbers is None else numbers:
-            yield parse_facts(self._files.rows[number].tobytes(), shards[number].rows, label)
+            yield parse_row_list(self._files.rows[number].tobytes(), shards[number].rows, label)
 
     def ids(self) -> list[str]:
-        return [id for facts in self.facts() for id in facts.ids]
+        return [id for row_list in self.row_lists() for id in row_list.ids]
 
     @property
     def place(self) -> str:
@@ -164,11 +164,11 @@ class MappedSplit:
     @cached_property
     def has_numbers_for_ids(self) -> bool:
         """Say whether it was made from arrays, so that an id tells only where a sample was in those."""
-        return all(map(str.isdigit, next(self.facts([0])).ids))
+        return all(map(str.isdigit, next(self.row_lists([0])).ids))
 
     def damaged_row(self, row: int, error: Exception) -> PackError:
         shard = int(parts_of(row, self.offsets))
-        id = next(self.facts([shard])).ids[row - self.offsets[shard]]
+        id = next(self.row_lists([shard])).ids[row - self.offsets[shard]]
         cause = f"the row of {id} is damaged: {error}"
         return PackError(damage(self.label, self.split.shards[shard].variants[0], cause))
 

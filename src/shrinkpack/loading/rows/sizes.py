@@ -15,7 +15,7 @@ from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size
 from shrinkpack.loading.common.draws import Indices
 from shrinkpack.loading.rows.mapped import MappedSplit, parts_of
-from shrinkpack.store.blobs import RowFacts
+from shrinkpack.store.blobs import RowList
 
 
 class RowSizes:
@@ -38,9 +38,9 @@ class RowSizes:
         if not self._is_known.all():
             numbers = np.unique(parts_of(rows, offsets))
             unknown = numbers[~self._is_known[numbers]].tolist()
-            each_facts = self._mapped.facts(unknown) if VARIES in self._stated else repeat(None)
-            for number, facts in zip(unknown, each_facts, strict=False):
-                self._sizes[offsets[number] : offsets[number + 1]] = self._in_shard(facts)
+            row_lists = self._mapped.row_lists(unknown) if VARIES in self._stated else repeat(None)
+            for number, row_list in zip(unknown, row_lists, strict=False):
+                self._sizes[offsets[number] : offsets[number + 1]] = self._in_shard(row_list)
                 self._is_known[number] = True
         return self._sizes[rows]
 
@@ -76,10 +76,12 @@ class RowSizes:
         sizes = self.of(np.arange(len(self._mapped)) if self._used is None else self._used).astype(np.int64)
         return [divmod(size, 1 << 32) for size in np.unique(sizes[:, 0] << 32 | sizes[:, 1]).tolist()]
 
-    def _in_shard(self, facts: RowFacts | None) -> NDArray[np.int64]:
-        forms = [{(shape[-2], shape[-1]) for _, shape in form} for form in facts.forms] if facts else [self._stated]
+    def _in_shard(self, row_list: RowList | None) -> NDArray[np.int64]:
+        forms = (
+            [{(shape[-2], shape[-1]) for _, shape in form} for form in row_list.forms] if row_list else [self._stated]
+        )
         if any(len(form) > 1 for form in forms):
             raise UsageError(
                 "The fields of these encoded samples differ in size. Pack them with one --size, or use PackDataset."
             )
-        return np.array([min(form) for form in forms])[facts.form_of_row if facts else 0]
+        return np.array([min(form) for form in forms])[row_list.form_of_row if row_list else 0]

@@ -23,7 +23,7 @@ from shrinkpack.loading.rows.checking import Checker
 from shrinkpack.loading.rows.host import HostRows, Paging
 from shrinkpack.loading.rows.mapped import Columns, MappedSplit, parts_of
 from shrinkpack.loading.rows.source import Reads
-from shrinkpack.store.blobs import RowFacts, parse_facts
+from shrinkpack.store.blobs import RowList, parse_row_list
 from shrinkpack.store.downloads import DownloadCache
 from shrinkpack.store.manifest import Blob
 
@@ -56,16 +56,16 @@ class RemoteSplit(MappedSplit):
         """A stream's shards are checked as each is taken from the cache."""
         return super().checker if "_files" in vars(self) else Checker([])
 
-    def facts(self, numbers: Iterable[int] | None = None) -> Iterator[RowFacts]:
+    def row_lists(self, numbers: Iterable[int] | None = None) -> Iterator[RowList]:
         if "_files" in vars(self):
-            yield from super().facts(numbers)
+            yield from super().row_lists(numbers)
             return
         shards = self.split.shards
         blobs = (shard.rows for shard in (shards if numbers is None else map(shards.__getitem__, numbers)))
         while some := list(islice(blobs, _LISTS_AT_ONCE)):
             with closing(self.cache.renewed()) as lease:
                 contents = [path.read_bytes() for path in lease.fetch(some, self.generation.missing)]
-            yield from map(parse_facts, contents, some, repeat(self.label))
+            yield from map(parse_row_list, contents, some, repeat(self.label))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Runs the readers, each of which turns one thing into facts, and resolves what they say."""
+"""This package runs the readers, each of which turns one thing into facts, and resolves what they say."""
 
 from collections.abc import Callable, Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""Reads a folder of YOLO or Pascal VOC files, and the settings and lists that give its splits."""
+"""This module reads a folder of YOLO or Pascal VOC files, and the settings and lists that give its splits."""
 
 import posixpath
 import re
@@ -33,7 +33,7 @@ def read_box_folder(reading: Reading) -> Iterator[Facts]:
     read = partial(read_voc, encoding=options.encoding, format=options.box_format) if is_voc else yolo.read
     paired = pair_files(folder, reading.side.tree, reading.inventory, reading.table.matcher.paths)
     annotations: list[Any] = [None] * len(reading.table.samples)
-    for (at, file), content in zip(paired.items(), folder.tree.reader().read(list(paired.values())), strict=True):
+    for (at, file), content in zip(paired.items(), folder.tree.fetcher().read(list(paired.values())), strict=True):
         if isinstance(content, Failure):
             raise DataError(f"{folder.tree.label}/{file.path}: {content.cause}. Put that right and run it again.")
         annotations[at] = read(content, file.path)

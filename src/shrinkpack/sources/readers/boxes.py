@@ -1,4 +1,4 @@
-"""Reads --boxes where it names a COCO file or a table.
+"""This module reads --boxes where it names a COCO file or a table.
 
 `box_folders.py` reads the formats with a file for each image.
 """

@@ -1,4 +1,4 @@
-"""Reads the corrections of --relabel, which are a table or the lines of `ls`."""
+"""This module reads the corrections of --relabel, which are a table or the lines of `ls`."""
 
 import os
 from dataclasses import replace

@@ -1,10 +1,10 @@
-"""Reads labels and groups from the names of files, by --label-from and --group-from."""
+"""This module reads labels and groups from the names of files, by --label-from and --group-from."""
 
 from collections.abc import Iterator, Sequence
 
 import regex
 
-from shrinkpack.errors import Curable, UsageError
+from shrinkpack.errors import UsageError, WithRemedy
 from shrinkpack.inventory import Sample, base_name, nfc
 from shrinkpack.labels.facts import GROUP, LABEL, Facts, Fault, Rank
 from shrinkpack.sources.readers.reading import Reading
@@ -12,7 +12,7 @@ from shrinkpack.sources.readers.reading import Reading
 _MATCH_SECONDS = 1  # One name may take this long.
 
 _NO_LABEL = "its name does not match --label-from"
-_NO_GROUP = Curable(
+_NO_GROUP = WithRemedy(
     "its name does not match --group-from. To leave such files ungrouped, add |$ to the end of the expression"
 )
 

@@ -1,4 +1,4 @@
-"""Reads the splits and the classes that the folders of a tree give."""
+"""This module reads the splits and the classes that the folders of a tree give."""
 
 import posixpath
 import re

@@ -1,4 +1,4 @@
-"""Reads the tables that a tree has under their usual names, such as metadata.csv."""
+"""This module reads the tables that a tree has under their usual names, such as metadata.csv."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Defines what a reader is given."""
+"""This module defines what a reader is given."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

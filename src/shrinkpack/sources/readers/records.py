@@ -1,4 +1,4 @@
-"""Reads the columns that come with the samples, as in Parquet files, tars and Datasets."""
+"""This module reads the columns that come with the samples, as in Parquet files, tars and Datasets."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate

@@ -1,4 +1,7 @@
-"""Turns the rows of any table or records into facts. The readers of everything that has columns share this."""
+"""This module turns the rows of any table or records into facts.
+
+The readers of everything that has columns share this.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

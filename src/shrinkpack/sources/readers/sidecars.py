@@ -1,4 +1,4 @@
-"""Reads the sidecar files of a tree, but only for a named column that no table has."""
+"""This module reads the sidecar files of a tree, but only for a named column that no table has."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -36,7 +36,7 @@ def read_sidecars(reading: Reading) -> Iterator[Facts]:
     values: dict[str, dict[str, Any]] = defaultdict(dict)
     columns: dict[str, None] = {}
     faults = {}
-    for file, content in zip(files, tree.reader().read(files), strict=True):
+    for file, content in zip(files, tree.fetcher().read(files), strict=True):
         value = None if isinstance(content, Failure) else read_value(file.path, content, reading.options.encoding)
         for image, column in owners.of(file.path):
             add_columns(values[image], columns, column, value, names.__contains__)

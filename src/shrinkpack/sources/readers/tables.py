@@ -1,4 +1,4 @@
-"""Reads the tables and lists of --labels."""
+"""This module reads the tables and lists of --labels."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,6 @@
-"""Reads the files, splits and classes of a hub data set from its card, the YAML at the top of its README.md."""
+"""This module reads the files, splits and classes of a hub data set from its card, the YAML at the top of its
+README.md.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Finds the names of the classes in the features of the `datasets` library."""
+"""This module finds the names of the classes in the features of the `datasets` library."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Finds the Parquet files or tars that a SRC stands for."""
+"""This module finds the Parquet files or tars that a SRC stands for."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Gives Parquet files and tars their splits by their names, with the rules of the `datasets` library.
+"""This module gives Parquet files and tars their splits by their names, with the rules of the `datasets` library.
 
 Each split that the library finds has the same files here. Where it would drop a file, the file gets a split of its
 own, or else a warning.

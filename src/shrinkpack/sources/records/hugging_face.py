@@ -1,4 +1,7 @@
-"""Reads a Dataset of the `datasets` library. Its image files go to the workers as they are, like a tree's."""
+"""This module reads a Dataset of the `datasets` library.
+
+Its image files go to the workers as they are, like a tree's.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -6,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from shrinkpack.errors import Failure
-from shrinkpack.inventory import CHANGED, File, Inventory, Reader
+from shrinkpack.inventory import CHANGED, Fetcher, File, Inventory
 from shrinkpack.options import Options
 from shrinkpack.sources.context import Context
 from shrinkpack.sources.records.features import class_names_in
@@ -56,8 +59,8 @@ class HuggingFaceSource(RecordSource):
         self._dataset = options.src[0].with_format("arrow", output_all_columns=True)
         self._chosen = image_columns(image_features(self._dataset), USUAL_IMAGES, options, "The Dataset")
 
-    def _reader(self, field: str) -> Reader:
-        return _RowReader(self._dataset.select_columns([self._chosen[field]]))
+    def _fetcher(self, field: str) -> Fetcher:
+        return _RowFetcher(self._dataset.select_columns([self._chosen[field]]))
 
     def inventory(self) -> Inventory:
         dataset, features, images = self._dataset, features_of(self._dataset), image_features(self._dataset)
@@ -77,7 +80,7 @@ class HuggingFaceSource(RecordSource):
         return self._inventory_of([("The Dataset", "", "", index)], keeps_order=True)
 
 
-class _RowReader(Reader):
+class _RowFetcher(Fetcher):
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
         self.in_process = not dataset.cache_files  # Only a Dataset on disk is sent without its rows.

@@ -1,4 +1,4 @@
-"""Reads Parquet files with a column of images, as the Hugging Face hub has them."""
+"""This module reads Parquet files with a column of images, as the Hugging Face hub has them."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from itertools import groupby, islice
 from typing import Any
 
 from shrinkpack.errors import DataError, Failure, ShrinkpackError, UsageError, import_extra, some
-from shrinkpack.inventory import CHANGED, File, Reader, base_name, read_failure
+from shrinkpack.inventory import CHANGED, Fetcher, File, base_name, read_failure
 from shrinkpack.options import Options
 from shrinkpack.resources import usable_cores
 from shrinkpack.sources.records.features import class_names_in
@@ -30,8 +30,8 @@ _held = threading.local()  # This has each thread's place in a row group, from w
 class ParquetSource(RecordFileSource):
     layout = "Parquet"
 
-    def _reader(self, field: str) -> Reader:
-        return ParquetReader(self.files)
+    def _fetcher(self, field: str) -> Fetcher:
+        return ParquetFetcher(self.files)
 
     def _below(self, prefix: str, name: str) -> int:
         return len(prefix) + name.rfind("/") + 1
@@ -155,7 +155,7 @@ def _blaming(file: RecordFile) -> Iterator[None]:
         raise DataError(f"{file.label}: {cause}.") from None
 
 
-class ParquetReader(Reader):
+class ParquetFetcher(Fetcher):
     streams = True
 
     def __init__(self, files: Sequence[RecordFile]) -> None:

@@ -1,4 +1,4 @@
-"""Indexes each file of records once, and makes an inventory of the indexes.
+"""This module indexes each file of records once, and makes an inventory of the indexes.
 
 An image's stamp is a digest of its bytes, so a file that was written again with other labels decodes nothing.
 """
@@ -21,7 +21,7 @@ from urllib.parse import unquote
 from shrinkpack.digests import digest
 from shrinkpack.errors import DataError, Failure, Skip, UsageError, some, suggest
 from shrinkpack.fields import Kind
-from shrinkpack.inventory import File, Inventory, Reader, Sample, base_name
+from shrinkpack.inventory import Fetcher, File, Inventory, Sample, base_name
 from shrinkpack.labels.columns import Asked
 from shrinkpack.labels.facts import SPLIT, Facts, Rank
 from shrinkpack.labels.targets import review_classes
@@ -101,8 +101,8 @@ class RecordSource(Source):
         return self.side.asked(self.options)
 
     @abstractmethod
-    def _reader(self, field: str) -> Reader:
-        """Return the reader of a field. A file's locator is the number of its index, and then its place."""
+    def _fetcher(self, field: str) -> Fetcher:
+        """Return the fetcher of a field. A file's locator is the number of its index, and then its place."""
 
     def _inventory_of(self, indexes: Sequence[tuple[str, str, str, Index]], *, keeps_order: bool = False) -> Inventory:
         """Join the indexes.
@@ -114,7 +114,7 @@ class RecordSource(Source):
         names += options.pair or ()
         inventory = Inventory(
             samples=[],
-            readers={name: self._reader(name) for name in names},
+            fetchers={name: self._fetcher(name) for name in names},
             kinds={name: Kind.MASK if name == "mask" else Kind.IMAGE for name in names},
             layout=self.layout,
             seen=0,

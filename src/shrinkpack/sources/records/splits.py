@@ -1,4 +1,6 @@
-"""Lists the Parquet files or tars of every SRC, and gives each its split: by the card, by its name, or its own."""
+"""This module lists the Parquet files or tars of every SRC, and gives each its split: by the card, by its name, or its
+own.
+"""
 
 import os
 import posixpath

@@ -1,4 +1,4 @@
-"""Reads WebDataset tars, in which the members of a sample share their name up to its first dot.
+"""This module reads WebDataset tars, in which the members of a sample share their name up to its first dot.
 
 The rest of an image's name is its column, as in "jpg" or "seg.png". The other members are read as `sidecars.py` says.
 """
@@ -13,7 +13,7 @@ from typing import Any
 
 from shrinkpack.errors import DataError, Failure
 from shrinkpack.imaging.decoders import is_image_name
-from shrinkpack.inventory import CHANGED, File, Inventory, Reader
+from shrinkpack.inventory import CHANGED, Fetcher, File, Inventory
 from shrinkpack.labels.columns import Asked, is_usual_label
 from shrinkpack.options import Options
 from shrinkpack.options.values import SPLIT_NAMES
@@ -65,8 +65,8 @@ class WebDatasetSource(RecordFileSource):
     layout = "WebDataset"
     _has_only_images = False
 
-    def _reader(self, field: str) -> Reader:
-        return _TarsReader(self.files, self.options.name_encoding)
+    def _fetcher(self, field: str) -> Fetcher:
+        return _TarsFetcher(self.files, self.options.name_encoding)
 
     def _add_path_columns(self, indexes: Sequence[Index]) -> None:
         """Take the folders within a tar for splits and classes, as in a tree, unless the records say otherwise."""
@@ -207,12 +207,12 @@ def _open(file: RecordFile, encoding: str | None) -> Tar:
     return tar
 
 
-class _TarsReader(Reader):
+class _TarsFetcher(Fetcher):
     streams = True
 
     def __init__(self, files: Sequence[RecordFile], encoding: str | None) -> None:
         self._files, self._encoding = files, encoding
-        self._readers: dict[int, Reader] = {}
+        self._fetchers: dict[int, Fetcher] = {}
 
     def is_visible(self) -> bool:
         return self._files[0].storage.stat(self._files[0].name) is not None
@@ -221,6 +221,6 @@ class _TarsReader(Reader):
         for number, run in groupby(files, lambda file: file.locator[0]):
             members = [File(file.path, file.size, file.stamp, file.locator[1:]) for file in run]
             with suppress(DataError, FileNotFoundError):
-                if number not in self._readers:
-                    self._readers[number] = _open(self._files[number], self._encoding).reader()
-            yield from self._readers[number].read(members) if number in self._readers else [CHANGED] * len(members)
+                if number not in self._fetchers:
+                    self._fetchers[number] = _open(self._files[number], self._encoding).fetcher()
+            yield from self._fetchers[number].read(members) if number in self._fetchers else [CHANGED] * len(members)

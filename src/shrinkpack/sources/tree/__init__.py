@@ -1,4 +1,4 @@
-"""Opens a path or a URL as a tree of image files, which is a folder, an archive or a bucket."""
+"""This package opens a path or a URL as a tree of image files, which is a folder, an archive or a bucket."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Reads a zip or a tar, which may be compressed, in place as a tree."""
+"""This module reads a zip or a tar, which may be compressed, in place as a tree."""
 
 import bz2
 import gzip
@@ -19,7 +19,7 @@ from itertools import pairwise
 from typing import Any, BinaryIO
 
 from shrinkpack.errors import DataError, Failure, StorageError
-from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, File, Reader, as_bytes, read_failure
+from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, Fetcher, File, as_bytes, read_failure
 from shrinkpack.sources.listing import TAR, Listing, Tree, no_stamps
 from shrinkpack.sources.tree.members import MAX_EXPANSION, Member, Members
 from shrinkpack.store.storage import Storage
@@ -112,8 +112,8 @@ class Archive(Tree):
 
 
 class _Zip(Archive):
-    def reader(self) -> Reader:
-        return _ZipReader(self._storage, self._name)
+    def fetcher(self) -> Fetcher:
+        return _ZipFetcher(self._storage, self._name)
 
     def _collect(self, file: BinaryIO, members: Members) -> None:
         with zipfile.ZipFile(file) as archive:
@@ -199,10 +199,10 @@ def _plain_header(tar: Any, stream: BinaryIO) -> tarfile.TarInfo | None:
 class Tar(Archive):
     doubt: str | None = None  # Once it has been walked, this names damage that cannot be told for sure.
 
-    def reader(self) -> Reader:
+    def fetcher(self) -> Fetcher:
         if self._expand:
-            return _CompressedTarReader(self._storage, self._name, self._stamp, self._expand)
-        return _TarReader(self._storage, self._name)
+            return _CompressedTarFetcher(self._storage, self._name, self._stamp, self._expand)
+        return _TarFetcher(self._storage, self._name)
 
     def members(
         self, is_wanted: Callable[[str, int], bool], read_ahead: int = 4 << 20
@@ -297,7 +297,7 @@ class Tar(Archive):
             )
 
 
-class _ArchiveReader(Reader):
+class _ArchiveFetcher(Fetcher):
     """A file's locator begins with where its member starts and ends."""
 
     def __init__(self, storage: Storage, name: str) -> None:
@@ -336,7 +336,7 @@ def _end_of_run(files: Sequence[File], first: int) -> int:
     return end
 
 
-class _ZipReader(_ArchiveReader):
+class _ZipFetcher(_ArchiveFetcher):
     def _unpack(self, file: File, stored: memoryview) -> bytes | Failure:
         if bytes(stored[:4]) != b"PK\x03\x04":
             raise zipfile.BadZipFile("its header is not where the index says")
@@ -347,12 +347,12 @@ class _ZipReader(_ArchiveReader):
             return opened.read(file.size + 1)
 
 
-class _TarReader(_ArchiveReader):
+class _TarFetcher(_ArchiveFetcher):
     def _unpack(self, file: File, stored: memoryview) -> bytes | Failure:
         return bytes(stored) if sha256(stored).digest() == file.stamp else CHANGED
 
 
-class _CompressedTarReader(_TarReader):
+class _CompressedTarFetcher(_TarFetcher):
     """Each worker keeps its own stream and only moves it forward, as long as tasks come in the archive's order."""
 
     def __init__(self, storage: Storage, name: str, stamp: bytes, expand: Callable[..., Any]) -> None:

@@ -1,4 +1,4 @@
-"""Lists and reads a tree of files at a URL."""
+"""This module lists and reads a tree of files at a URL."""
 
 import io
 import re
@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from shrinkpack.errors import DataError, Failure
 from shrinkpack.imaging.decoders import is_image_name
-from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, VANISHED, File, Reader, as_bytes, read_failure, too_large
+from shrinkpack.inventory import CHANGED, MAX_FILE_BYTES, VANISHED, Fetcher, File, as_bytes, read_failure, too_large
 from shrinkpack.sources.listing import OUR_OUTPUT, SHRINK_INDEX, Listing, Tree, holds_images, no_stamps
 from shrinkpack.store.blobs import OURS
 from shrinkpack.store.remote import ObjectRefusedError, RemoteStorage
@@ -27,8 +27,8 @@ class Bucket(Tree):
         self._storage = storage
         self._out = out.rstrip("/")
 
-    def reader(self) -> Reader:
-        return BucketReader(self._storage)
+    def fetcher(self) -> Fetcher:
+        return BucketFetcher(self._storage)
 
     def _list(self) -> Listing:
         found = self._storage.find()
@@ -67,7 +67,7 @@ class Bucket(Tree):
         return tuple(outputs)
 
 
-class BucketReader(Reader):
+class BucketFetcher(Fetcher):
     def __init__(self, storage: RemoteStorage) -> None:
         self._storage = storage
 

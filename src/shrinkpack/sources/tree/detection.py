@@ -1,4 +1,4 @@
-"""Recognises the layouts of COCO, YOLO and Pascal VOC, and finds the --boxes that reads them."""
+"""This module recognises the layouts of COCO, YOLO and Pascal VOC, and finds the --boxes that reads them."""
 
 import os
 import re
@@ -50,7 +50,7 @@ def find_detection(tree: Tree, options: Options) -> Detection | None:
 
 
 def _head(tree: Tree, path: str) -> bytes:
-    with suppress(OSError), tree.reader().open(tree.listing.others[path]) as file:
+    with suppress(OSError), tree.fetcher().open(tree.listing.others[path]) as file:
         return file.read(1 << 16).removeprefix(b"\xef\xbb\xbf")
     return b""
 

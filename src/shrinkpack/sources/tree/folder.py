@@ -1,4 +1,4 @@
-"""Lists and reads a folder on a local or mounted disk."""
+"""This module lists and reads a folder on a local or mounted disk."""
 
 import errno
 import os
@@ -17,8 +17,8 @@ from shrinkpack.inventory import (
     CHANGED,
     MAX_FILE_BYTES,
     VANISHED,
+    Fetcher,
     File,
-    Reader,
     as_bytes,
     base_name,
     read_failure,
@@ -58,8 +58,8 @@ class Folder(Tree):
         self._out = os.path.realpath(out) if out else None
         self._checksum, self._by_inode = checksum, by_inode
 
-    def reader(self) -> Reader:
-        return FolderReader(self.root, self._by_inode)
+    def fetcher(self) -> Fetcher:
+        return FolderFetcher(self.root, self._by_inode)
 
     def _list(self) -> Listing:
         listing = Listing()
@@ -169,7 +169,7 @@ class Folder(Tree):
         return file._replace(stamp=digest.digest(), locator=_BY_CONTENT)
 
 
-class FolderReader(Reader):
+class FolderFetcher(Fetcher):
     def __init__(self, root: str, by_inode: bool) -> None:
         self._root, self._by_inode = root, by_inode
 

@@ -1,4 +1,4 @@
-"""Works out which folders of a tree are splits, and which are classes."""
+"""This module works out which folders of a tree are splits, and which are classes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

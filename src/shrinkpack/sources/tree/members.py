@@ -1,4 +1,4 @@
-"""Turns the members of an archive into the tree that unpacking it would give."""
+"""This module turns the members of an archive into the tree that unpacking it would give."""
 
 import posixpath
 import re

@@ -1,4 +1,4 @@
-"""Words the error for a SRC that holds no image files, with advice for what it holds instead."""
+"""This module words the error for a SRC that holds no image files, with advice for what it holds instead."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Finds the masks and pairs of a tree, which are called partners, and matches them to the images."""
+"""This module finds the masks and pairs of a tree, which are called partners, and matches them to the images."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
-"""Stops at trees whose folders or files are probably not what they were taken for."""
+"""This module stops at trees whose folders or files are probably not what they were taken for."""
 
 import glob
 import re

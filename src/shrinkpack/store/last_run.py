@@ -17,25 +17,29 @@ from shrinkpack.store.storage import PRIVATE, Storage
 _FILE = f"{PRIVATE}settled"
 
 
-class Upkeep(NamedTuple):
+class LastRun(NamedTuple):
     state: str
     recipe: dict[str, Any]
     skipped: Skipped
     source: list[str]
 
 
-def read_upkeep(storage: Storage, manifest: Manifest) -> Upkeep:
+def read_last_run(storage: Storage, manifest: Manifest) -> LastRun:
     with suppress(FileNotFoundError, PermissionError, ValueError, KeyError, TypeError):
         noted = json.loads(storage.read(_FILE))
         if noted["manifest"] == digest(manifest_bytes(manifest)):
-            return Upkeep(noted["state"], noted["recipe"], Skipped.from_json(noted["skipped"]), noted["source"])
+            return LastRun(noted["state"], noted["recipe"], Skipped.from_json(noted["skipped"]), noted["source"])
     try:
-        return Upkeep(manifest.state, manifest.recipe, read_skipped(storage, manifest.skipped), manifest.source)
+        return LastRun(manifest.state, manifest.recipe, read_skipped(storage, manifest.skipped), manifest.source)
     except PackError:  # `verify` reports the damage, and the next `pack` mends it
-        return Upkeep("", manifest.recipe, Skipped([], True, []), manifest.source)
+        return LastRun("", manifest.recipe, Skipped([], True, []), manifest.source)
 
 
-def note_upkeep(storage: Storage, manifest: Manifest, upkeep: Upkeep) -> None:
-    if upkeep != read_upkeep(storage, manifest):
-        noted = {"manifest": digest(manifest_bytes(manifest)), **upkeep._asdict(), "skipped": upkeep.skipped.to_json()}
+def note_last_run(storage: Storage, manifest: Manifest, last_run: LastRun) -> None:
+    if last_run != read_last_run(storage, manifest):
+        noted = {
+            "manifest": digest(manifest_bytes(manifest)),
+            **last_run._asdict(),
+            "skipped": last_run.skipped.to_json(),
+        }
         storage.write(_FILE, [json.dumps(noted).encode()])
