@@ -109,6 +109,15 @@ def test_help_has_examples_and_every_option(name, monkeypatch):
     assert all(flag(key) in text for key, option in OPTIONS.items() if option.group and name in option.commands)
 
 
+@pytest.mark.parametrize(
+    ("words", "usage"), [((), "COMMAND [ARGS]..."), (("pack",), "SRC... OUT"), (("precompute",), "PACK OUT")]
+)
+def test_help_shows_no_python_types(words, usage):
+    text = call(*words, "--help").stdout
+    assert re.search(r"\[OPTIONS\] (.*\S)", text)[1] == usage
+    assert not re.search(r"<(bool|str|list)", text)
+
+
 def test_the_options_name_the_commands_of_the_table():
     assert tuple(COMMANDS) == ALL
 

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from shrinkpack.cli.commands import register, with_examples
+from shrinkpack.cli.commands import Group, register, with_examples
 from shrinkpack.cli.terminal import prepare_streams, report_failure
 from shrinkpack.commands import COMMANDS, running
 from shrinkpack.errors import LockedError, ShrinkpackError, StorageError, UsageError
@@ -24,6 +24,7 @@ _EPILOG = (
 
 app = typer.Typer(
     name="shrinkpack",
+    cls=Group,
     help=with_examples(_HELP, "scan raw", "pack raw data --size 32 --split val=0.1", "pack --help"),
     epilog=_EPILOG,
     rich_markup_mode="rich",
@@ -42,7 +43,7 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-_VERSION = typer.Option("--version", metavar="", callback=_show_version, is_eager=True, help="Show the version.")
+_VERSION = typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
 
 
 @app.callback()

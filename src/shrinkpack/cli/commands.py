@@ -4,11 +4,34 @@ import inspect
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from shrinkpack import commands
 from shrinkpack.cli.terminal import TerminalProgress, show
 from shrinkpack.options import OPTIONS, flag, negated_flag, options_of, resolve
 from shrinkpack.options.values import Tables
+
+
+class _UntypedSwitches:
+    """Typer writes `<bool>` after its own switches, such as --help, unless they have an empty metavar."""
+
+    def get_params(self, ctx: Any) -> Any:
+        parameters = super().get_params(ctx)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
+
+
+class Group(_UntypedSwitches, TyperGroup):
+    """This is the application's own page of help."""
+
+
+class _Command(_UntypedSwitches, TyperCommand):
+    """A command's line of usage names its arguments as the manual does, without brackets."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(str(each.metavar) for each in self.params if each.param_type_name == "argument")]
 
 
 def register(app: typer.Typer, name: str, command: commands.Command) -> None:
@@ -25,13 +48,16 @@ def register(app: typer.Typer, name: str, command: commands.Command) -> None:
     # Typer reads the parameters from the signature, and shows the panel of options that have none first.
     others = [option for option in options_of(name) if option not in command.usual]
     parameters = [
-        *(_argument(argument, help, name) for argument, help in command.arguments.items()),
+        *(_argument(argument, name) for argument in command.arguments),
         *(_option(option, panel=None) for option in command.usual),
         *(_option(option, panel=OPTIONS[option].group) for option in others),
     ]
     invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(name, help=with_examples(command.help, *(f"{name} {example}" for example in command.examples)))(invoke)
+    # The text describes the arguments, because Typer's panel for them would show their Python types.
+    described = (f"{_metavar(argument, name)}: {help}" for argument, help in command.arguments.items())
+    help = with_examples("\n\n".join([command.help, *described]), *(f"{name} {each}" for each in command.examples))
+    app.command(name, cls=_Command, help=help)(invoke)
 
 
 def with_examples(help: str, *examples: str) -> str:
@@ -53,12 +79,16 @@ def _source_and_out(command: str, paths: list[str]) -> dict[str, Any]:
     return {"src": paths} if paths else {}
 
 
-def _argument(name: str, help: str, command: str) -> inspect.Parameter:
+def _metavar(argument: str, command: str) -> str:
+    if argument != "paths":
+        return argument.upper()
+    return "SRC... OUT" if command in OPTIONS["out"].commands else "SRC..."
+
+
+def _argument(name: str, command: str) -> inspect.Parameter:
+    info = typer.Argument(metavar=_metavar(name, command), hidden=True)
     if name != "paths":
-        info = typer.Argument(metavar=name.upper(), help=help, show_default=False)
         return _parameter(name, Annotated[str, info], inspect.Parameter.empty)
-    metavar = "SRC... OUT" if command in OPTIONS["out"].commands else "SRC..."
-    info = typer.Argument(metavar=metavar, help=help, show_default=False)
     return _parameter(name, Annotated[list[str] | None, info], None)
 
 
