@@ -54,7 +54,7 @@ def undoing(sources: Floats, size: Size) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """Every array but `to_source` has a row for each box, and the boxes are in the order of their samples.
+    """Every array but `to_source` and `unpadded` has a row for each box, in the order of their samples.
 
     Attributes:
         owners: The number of the box's sample.
@@ -69,6 +69,9 @@ class Boxes:
         last_share: The share that the latest clipping left of the box as it then was.
         frames: The width and the height of the frame that it was last clipped to.
         format: The format in which a batch is to give the boxes. `corners` are corners in any case.
+        keypoint_format: "yx" if a batch is to give the y of a keypoint first. `keypoints` have x first in any case.
+        keeps_outside: Whether a keypoint that leaves the frame keeps its place and its visibility.
+        unpadded: For each sample, the corners of the part that an image processor has padded, if one has.
     """
 
     owners: Numbers
@@ -83,6 +86,9 @@ class Boxes:
     last_share: Floats = field(default_factory=lambda: np.zeros(0))
     frames: Floats = field(default_factory=lambda: np.zeros(0))
     format: str = "xyxy"
+    keypoint_format: str = "xy"
+    keeps_outside: bool = False
+    unpadded: Floats | None = None
 
     def __post_init__(self) -> None:
         for name, default in (("areas", np.nan), ("visibility", 1), ("last_share", 1), ("frames", (np.nan, np.nan))):
@@ -143,7 +149,9 @@ class Boxes:
         counts = self.offsets[samples + 1] - starts
         new_starts = counts.cumsum() - counts
         chosen = self.only(np.repeat(starts - new_starts, counts) + np.arange(counts.sum()))
-        return replace(chosen, owners=np.repeat(np.arange(len(samples)), counts), to_source=self.to_source[samples])
+        owners = np.repeat(np.arange(len(samples)), counts)
+        unpadded = None if self.unpadded is None else self.unpadded[samples]
+        return replace(chosen, owners=owners, to_source=self.to_source[samples], unpadded=unpadded)
 
     def joined(self, *others: "Boxes") -> "Boxes":
         """Give each sample the boxes that it has in the others too, after its own."""
@@ -155,14 +163,17 @@ class Boxes:
         """Return the samples of the first part, then those of the second, and so on."""
         firsts = np.cumsum([0, *map(len, parts[:-1])])
         owners = np.concatenate([part.owners + first for part, first in zip(parts, firsts, strict=True)])
-        return replace(_concatenated(parts), owners=owners, to_source=np.concatenate([p.to_source for p in parts]))
+        to_source = np.concatenate([part.to_source for part in parts])
+        known = [part.unpadded for part in parts if part.unpadded is not None]
+        unpadded = np.concatenate(known) if len(known) == len(parts) else None
+        return replace(_concatenated(parts), owners=owners, to_source=to_source, unpadded=unpadded)
 
     def moved(self, matrices: Floats) -> "Boxes":
         """Apply one matrix, or one for each sample. A box becomes the bounds of its four corners."""
         matrices = np.broadcast_to(matrices, (len(self), 3, 3))
         own = matrices[self.owners]
-        x, y = _mapped(own, self.corners[:, [0, 2, 2, 0]], self.corners[:, [1, 1, 3, 3]])
-        corners = np.stack([x.min(1), y.min(1), x.max(1), y.max(1)], 1)
+        x, y = _mapped_corners(own, self.corners)
+        unpadded = None if self.unpadded is None else _bounds(*_mapped_corners(matrices, self.unpadded))
         keypoints = np.stack([*_mapped(own, self.keypoints[..., 0], self.keypoints[..., 1]), self.keypoints[..., 2]], 2)
         if self.flip_idx:
             is_mirrored = own[:, 0, 0] * own[:, 1, 1] < own[:, 0, 1] * own[:, 1, 0]
@@ -171,18 +182,21 @@ class Boxes:
         crossed = (x[:, 2] - x[:, 0]) * (y[:, 3] - y[:, 1]) - (x[:, 3] - x[:, 1]) * (y[:, 2] - y[:, 0])
         areas = self.areas * _share(np.abs(crossed) / 2, self.sides.prod(1))
         to_source = self.to_source @ np.linalg.inv(matrices)
-        return replace(self, corners=corners, keypoints=keypoints, areas=areas, to_source=to_source)
+        return replace(
+            self, corners=_bounds(x, y), keypoints=keypoints, areas=areas, to_source=to_source, unpadded=unpadded
+        )
 
     def clipped(self, sizes: ArrayLike, corners: ArrayLike = 0) -> "Boxes":
         """Clip the boxes to frames of these sizes, whose (top, left) are `corners`.
 
-        A box with nothing left is dropped, and a keypoint outside its frame becomes zeros.
+        A box with nothing left is dropped, and a keypoint outside its frame becomes zeros unless `keeps_outside`.
         """
         low, high = (
             np.broadcast_to(each, (len(self), 2))[self.owners, ::-1] for each in (corners, np.add(corners, sizes))
         )
         places = self.keypoints[..., :2]
-        is_seen = ((places >= low[:, None]) & (places <= high[:, None])).all(2) & (self.keypoints[..., 2] > 0)
+        is_kept = np.isfinite(places) if self.keeps_outside else (places >= low[:, None]) & (places <= high[:, None])
+        is_seen = is_kept.all(2) & (self.keypoints[..., 2] > 0)
         inside = self.corners.clip(np.tile(low, 2), np.tile(high, 2))
         sides = inside[:, 2:] - inside[:, :2]
         left = _share(sides.prod(1), self.sides.prod(1))
@@ -203,14 +217,15 @@ class Boxes:
         boxes = self.in_format(self.format).astype(np.float32)
         arrays = {"boxes": boxes, "box_labels": self.labels, "box_ignored": self.ignored}
         if self.keypoints.shape[1]:
-            arrays["keypoints"] = self.keypoints.astype(np.float32)
+            order = [1, 0, 2] if self.keypoint_format == "yx" else [0, 1, 2]
+            arrays["keypoints"] = self.keypoints.take(order, 2).astype(np.float32)
         to_source = self.to_source / self.to_source[:, 2:, 2:] + 0.0  # Adding 0 takes the sign off a negative zero.
         return arrays | {"to_source": to_source.astype(np.float32)}
 
     def tensors(self) -> dict[str, NDArray[Any]]:
         """Return the tensors that a shard holds for these samples."""
         tensors: dict[str, NDArray[Any]] = {}
-        for name, values in replace(self, format="xyxy").by_field.items():
+        for name, values in replace(self, format="xyxy", keypoint_format="xy").by_field.items():
             tensors |= {name: values} if name == "to_source" else RaggedRows(values, self.offsets).tensors(name)
         return tensors
 
@@ -236,6 +251,14 @@ def _mapped(matrices: Floats, x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """Apply each matrix to its own row of points. This avoids `@`, whose rounding differs between processors."""
     across, down, depth = (line[:, :1] * x + line[:, 1:2] * y + line[:, 2:] for line in matrices.swapaxes(0, 1))
     return across / depth, down / depth
+
+
+def _mapped_corners(matrices: Floats, corners: Floats) -> tuple[Floats, Floats]:
+    return _mapped(matrices, corners[:, [0, 2, 2, 0]], corners[:, [1, 1, 3, 3]])
+
+
+def _bounds(x: Floats, y: Floats) -> Floats:
+    return np.stack([x.min(1), y.min(1), x.max(1), y.max(1)], 1)
 
 
 def _share(parts: Floats, wholes: Floats) -> Floats:

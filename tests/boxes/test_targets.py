@@ -142,6 +142,24 @@ def test_transformers_gets_what_detrs_processor_gives(root, data, document, size
         torch.testing.assert_close(pixels, theirs["pixel_values"][0], atol=0.02, rtol=0)
 
 
+@pytest.mark.parametrize("before", ["", "RandomHorizontalFlip(0), ColorJitter()"])
+@pytest.mark.parametrize("model", ["Detr", "RTDetr"])
+def test_a_processors_padding_is_not_in_the_pixel_mask(root, data, document, model, before):
+    import transformers
+
+    sizes = {"size": {"max_height": 48, "max_width": 56}, "pad_size": {"height": 52, "width": 64}}
+    processor = getattr(transformers, f"{model}ImageProcessor")(**sizes, do_pad=True)
+    (batch,) = Loader(data, "val", 8, augment=[before, processor], targets="transformers", workers=0)
+    for pixels, mask, ours in zip(*batch.values(), strict=True):
+        id = int(ours["image_id"])
+        annotations = {"image_id": id, "annotations": [e for e in document["annotations"] if e["image_id"] == id]}
+        theirs = processor(Image.open(root / f"raw/val/{id - 700}.png"), annotations=annotations, return_tensors="pt")
+        assert torch.equal(mask, theirs["pixel_mask"][0]) and not mask.all() and not pixels[:, mask == 0].any()
+        torch.testing.assert_close(pixels, theirs["pixel_values"][0], atol=0.04, rtol=0)
+        for name in ("boxes", "area", "size", "orig_size"):
+            torch.testing.assert_close(ours[name], theirs["labels"][0][name])
+
+
 def test_transformers_gets_a_label_or_a_mask_as_its_labels(tmp_path, inline):
     photos(tmp_path / "raw", masks=tmp_path / "masks")
     pack(tmp_path / "raw", tmp_path / "both", size=8, mask=tmp_path / "masks", target="class")

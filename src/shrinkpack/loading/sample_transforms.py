@@ -13,9 +13,10 @@ from torch import Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.compose import Compose, for_one_image
+from shrinkpack.augment.libraries.albumentations.pipelines import from_albumentations
 from shrinkpack.augment.pixels import as_float, as_pillow, as_stored, has_pillow_mode
 from shrinkpack.augment.samples import Samples
-from shrinkpack.augment.slow.albumentations import AlbumentationsStep, is_from_albumentations
+from shrinkpack.augment.slow.albumentations import is_from_albumentations
 from shrinkpack.augment.slow.step import name_of, within
 from shrinkpack.augment.slow.torchvision import Form, ImageStep, as_target, kept_boxes, kept_keypoints
 from shrinkpack.augment.translate import needs_translation
@@ -41,8 +42,7 @@ class SampleTransforms:
         given = [each for each in (transforms, transform) if each is not None]
         self._compose = None
         if any(map(needs_translation, given)):
-            # One sample at a time, Albumentations' own code is quicker than its translation.
-            steps = [AlbumentationsStep(each, each) if is_from_albumentations(each) else each for each in given]
+            steps = [_for_one_sample(each, mapped.split.fields) for each in given]
             self._compose = as_dataset_pipeline(steps, pil=pil)
         self._may_need_pillow = not pil and _converts_from_pillow(given)
 
@@ -90,6 +90,18 @@ class SampleTransforms:
         keypoints = sample["keypoints"].numpy() if "keypoints" in sample else np.zeros((len(labels), 0, 3))
         owners, flip_idx = np.zeros(len(labels), np.int64), self._manifest.boxes.whole_flip_idx
         return Boxes(owners, corners, labels, ignored, keypoints, np.eye(3)[None], flip_idx)
+
+
+def _for_one_sample(transform: Any, fields: Fields) -> object:
+    """Leave a pipeline of Albumentations to the library, whose own code is quicker on a single sample.
+
+    Keypoints must be looked at after each step, and a Lambda that puts the channels first makes it misplace boxes.
+    """
+    if not is_from_albumentations(transform):
+        return transform
+    has_lambda = any(name_of(each) == "Lambda" for each in within(transform))
+    needs_steps = _has_boxes(fields) and ("keypoints" in fields or has_lambda)
+    return from_albumentations(transform, by_library=not needs_steps)
 
 
 def as_dataset_pipeline(transform: object, *, pil: bool) -> Compose:

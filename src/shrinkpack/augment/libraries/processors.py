@@ -1,22 +1,25 @@
 """Hugging Face's image processors are translated here. They are known by name, so transformers is never imported."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Generator, Tensor
 
-from shrinkpack.augment.batch_spec import BatchSpec, Fill, Step
-from shrinkpack.augment.crops import CropRange
+from shrinkpack.augment.batch_spec import BatchSpec, Fill, Params, Step
+from shrinkpack.augment.crops import CropChain, CropRange
 from shrinkpack.augment.libraries.albumentations.colour import NormalizeLevels
 from shrinkpack.augment.libraries.albumentations.sizes import Padding
 from shrinkpack.augment.ops.colour import Grayscale
 from shrinkpack.augment.ops.crop import Crop
+from shrinkpack.augment.ops.detection import OnBoxes
 from shrinkpack.augment.ops.normalize import ToTensor
 from shrinkpack.augment.ops.resize import Resize
 from shrinkpack.augment.slow.torchvision import Form, slow_step
 from shrinkpack.augment.transform import Operations, Transform
+from shrinkpack.boxes import Boxes
 from shrinkpack.fields import Size
 
 _DETECTORS = ("ConditionalDetr", "DeformableDetr", "Detr", "RTDetr")
@@ -87,7 +90,7 @@ def _scaling(settings: Mapping[str, Any]) -> list[Transform]:
     steps: list[Transform] = [AsColour()] if settings.get("do_convert_rgb") or len(mean) == 3 else []
     if settings.get("do_pad") and "pad_size" in settings:
         sides, fill = _sides(settings["pad_size"]), Fill(tuple(value * white for value in mean), None)
-        steps.append(Padding(fill, least=(sides["height"], sides["width"]), position="top_left"))
+        steps += [NoteUnpadded(), Padding(fill, least=(sides["height"], sides["width"]), position="top_left")]
     is_plain = not settings.get("do_normalize") and white == 255
     return [*steps, ToTensor() if is_plain else NormalizeLevels(mean, std, white)]
 
@@ -137,6 +140,23 @@ class CentreWindow(Crop):
         margins = (side - kept for side, kept in zip(size, self.size, strict=True))
         top, left = (margin // 2 if self.pads_more_before else int(margin / 2) for margin in margins)
         return CropRange(self.size, (top, left), (top, left))
+
+
+class NoteUnpadded(OnBoxes):
+    """Note the size that each sample has before its padding, from which its `pixel_mask` is made."""
+
+    def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
+        return _with_unpadded(boxes, batch.size)
+
+    def draw_crops(self, chain: CropChain, generator: Generator) -> None:
+        if chain.batch.boxes is not None:
+            chain.batch = replace(chain.batch, boxes=_with_unpadded(chain.batch.boxes, chain.sizes))
+
+
+def _with_unpadded(boxes: Boxes, sizes: ArrayLike) -> Boxes:
+    corners = np.zeros((len(boxes), 4))
+    corners[:, 2:] = np.flip(sizes, -1)
+    return replace(boxes, unpadded=corners)
 
 
 class AsColour(Transform):

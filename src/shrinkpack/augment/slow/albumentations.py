@@ -1,5 +1,6 @@
 """This slow step runs any transform of Albumentations, on arrays of H x W x C."""
 
+from collections.abc import Iterable
 from copy import deepcopy
 from functools import cached_property
 from importlib import import_module
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.pixels import planes
@@ -16,9 +18,10 @@ from shrinkpack.augment.slow.step import Sample, SlowStep, hand_over, leaves, na
 from shrinkpack.augment.slow.tracing import followed, tracers
 from shrinkpack.boxes import Boxes, Floats
 from shrinkpack.errors import UsageError
-from shrinkpack.fields import Size
+from shrinkpack.fields import Field, Size
 
 _BOX_FILTERS = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio", "check_each_transform")
+_MOST_CHANNELS = 4  # An axis that is longer than this, and than the stored channels, is a side of the image.
 
 
 def is_from_albumentations(item: object) -> bool:
@@ -49,7 +52,9 @@ class AlbumentationsStep(SlowStep):
         """A step that is made for images alone gets no mask or boxes, and only a pair that the Compose names."""
         if any(_is_dual(leaf, batch) for leaf in self._leaves):
             return batch.partners
-        return [name for name in batch.aligned[1:] if self.targets.get(name) == "image"]
+        kinds = {"image", "mask"} if any(_has_function(leaf, "mask") for leaf in self._leaves) else {"image"}
+        named = {name: "mask" for name, field in batch.fields.items() if field.is_mask} | self.targets
+        return [name for name in batch.aligned[1:] if named.get(name) in kinds]
 
     def moves_pixels(self, batch: BatchSpec, *, may_resize: bool) -> bool:
         """The library's own steps for images alone are trusted, though some, such as GlassBlur, jostle pixels."""
@@ -67,16 +72,40 @@ class AlbumentationsStep(SlowStep):
             data |= self._annotations(sample.boxes, size)
         kinds = {key: self._kind(name, batch) for name, key in keys.items() if key not in ("image", "mask")}
         try:
-            result = self._compose(kinds, "bboxes" in data, "keypoints" in data)(**data)
+            result = self._called(self._compose(kinds, "bboxes" in data, "keypoints" in data), data, keys.values())
         except NotImplementedError as error:
             raise UsageError(
                 f"{self!r}: the boxes or the keypoints cannot follow it ({error}). Leave it out."
             ) from None
-        tensors = {name: self.take_back(result[key], batch.fields[name]) for name, key in keys.items()}
+        tensors = {name: self._tensor(result[key], batch.fields[name]) for name, key in keys.items()}
         if sample.boxes is None:
             return Sample(tensors)
         height, width = tensors[batch.main].shape[-2:]
         return Sample(tensors, self._boxes(sample.boxes, result, (size, (height, width))))
+
+    def _called(self, compose: Any, data: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+        """Call it. A user's own code may have been written for masks and gray images that have an axis of channels."""
+        if all(map(_is_librarys_own, self._leaves)):
+            return compose(**data)
+        deeper = {key: data[key][..., None].copy() for key in keys if data[key].ndim == 2}
+        try:
+            return compose(**data)
+        except (ValueError, IndexError):
+            if not deeper:
+                raise
+        return compose(**data | deeper)
+
+    def _tensor(self, result: Any, field: Field) -> Tensor:
+        """Take back a field, whose channels a user's own code may have put first."""
+        shape, most = np.shape(result), max(field.planes, _MOST_CHANNELS)
+        if field.is_mask and len(shape) == 3:
+            if 1 not in (shape[0], shape[2]):
+                raise UsageError(
+                    f"{self!r} returned a mask of the shape {tuple(shape)}, and a mask has one id for each pixel. "
+                    "Leave that step out, and call torch.nn.functional.one_hot on the batch."
+                )
+            result = result[..., 0] if shape[2] == 1 else result[0]
+        return self.take_back(result, field, channels_last=not (len(shape) == 3 and shape[0] <= most < shape[2]))
 
     def _kind(self, name: str, batch: BatchSpec) -> str:
         return self.targets.get(name) or ("mask" if batch.fields[name].is_mask else "image")
@@ -118,6 +147,7 @@ class AlbumentationsStep(SlowStep):
         if key not in self._composes:
             library = import_module("albumentations")
             step = deepcopy(self.code[0], {id(generator): generator for generator in self._generators})
+            step.set_deterministic(False)  # Otherwise a step of a ReplayCompose looks for its record.
             boxes = library.BboxParams("pascal_voc", clip=True, filter_invalid_bboxes=True, **self.box_filters)
             is_whole = type(step) in (library.Compose, library.ReplayCompose)
             compose = library.Compose(
@@ -154,11 +184,16 @@ def _key(name: str, batch: BatchSpec) -> str:
 
 def _is_dual(leaf: Any, batch: BatchSpec) -> bool:
     """Say whether a transform moves what belongs to the image. A Lambda does only if it has a function for each."""
-    if functions := getattr(leaf, "custom_apply_fns", None):
+    if hasattr(leaf, "custom_apply_fns"):
         needed = ["mask"] * any(field.is_mask for field in batch.fields.values())
         needed += ["bboxes"] * (batch.boxes is not None)
-        return bool(needed) and all(name_of(functions[kind]) != "noop" for kind in needed)
+        return bool(needed) and all(_has_function(leaf, kind) for kind in needed)
     return any(base.__name__ == "DualTransform" for base in type(leaf).__mro__)
+
+
+def _has_function(leaf: Any, kind: str) -> bool:
+    """Say whether a transform is a Lambda with a function for this kind of target."""
+    return hasattr(leaf, "custom_apply_fns") and name_of(leaf.custom_apply_fns[kind]) != "noop"
 
 
 def _takes_keypoints(leaf: Any) -> bool:

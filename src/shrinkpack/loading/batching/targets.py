@@ -115,7 +115,8 @@ class TransformersBoxes(Targets):
     """A batch is the keywords of a detector of Hugging Face's, such as DETR.
 
     Smaller images are padded at the bottom and the right. A box is given in shares of its own image without that
-    padding, since a model that gets `pixel_mask` measures its predictions so.
+    padding, since a model that gets `pixel_mask` measures its predictions so. After a processor's `pad_size` it is in
+    shares of the whole frame, as the processor gives it.
     """
 
     takes_any_sizes = True
@@ -143,6 +144,9 @@ class TransformersBoxes(Targets):
         parts["size"] = as_tensor(sizes, self._device)
         parts["orig_size"] = as_tensor(self._original_sizes[rows], self._device)
         pixels, mask = _padded(images)
+        if boxes.unpadded is not None:
+            is_inside = _inside(as_tensor(boxes.unpadded.astype(np.float32), self._device), *mask.shape[1:])
+            pixels, mask = pixels.masked_fill_(~is_inside[:, None], 0), mask.mul_(is_inside)
         pixels = pixels.contiguous(memory_format=self._layout)
         return {"pixel_values": pixels, "pixel_mask": mask, "labels": self._for_each_sample(boxes, arrays, parts)}
 
@@ -164,6 +168,13 @@ def _for_transformers(mapped: MappedSplit, options: LoaderOptions) -> Targets:
     if target == "boxes" and has_boxes(mapped):
         return TransformersBoxes(mapped, options)
     return TransformersLabels(mapped, options, target)
+
+
+def _inside(corners: Tensor, height: int, width: int) -> Tensor:
+    """Return a mask for each row of corners, which is true for the pixels within them."""
+    left, top, right, bottom = corners[:, :, None, None].unbind(1)
+    y, x = (torch.arange(side, device=corners.device) + 0.5 for side in (height, width))
+    return ((top < y[:, None]) & (y[:, None] < bottom)) & ((left < x) & (x < right))
 
 
 def _padded(images: Tensor | list[Tensor]) -> tuple[Tensor, Tensor]:

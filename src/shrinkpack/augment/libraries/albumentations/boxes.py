@@ -10,6 +10,7 @@ from shrinkpack.augment.batch_spec import BatchSpec, Params
 from shrinkpack.augment.crops import CropChain
 from shrinkpack.augment.ops.detection import OnBoxes
 from shrinkpack.boxes import Boxes, Floats, scaling
+from shrinkpack.errors import UsageError
 from shrinkpack.fields import Size
 
 MIRRORS = ("reflect", "symmetric")
@@ -51,6 +52,29 @@ class FormatBoxes(OnBoxes):
             chain.batch = replace(
                 chain.batch, boxes=replace(chain.batch.boxes.clipped(chain.sizes), format=self.format)
             )
+
+
+@dataclass(eq=False, repr=False)
+class KeepOutsideKeypoints(OnBoxes):
+    """Have the later steps keep the keypoints that leave the image."""
+
+    def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
+        return replace(boxes, keeps_outside=True)
+
+
+@dataclass(eq=False, repr=False)
+class FormatKeypoints(OnBoxes):
+    """Have the batches give their keypoints in one of Albumentations' formats."""
+
+    format: str
+
+    def follow(self, boxes: Boxes, params: Params, batch: BatchSpec) -> Boxes:
+        if self.format != "yx" and boxes.keypoints.shape[1]:
+            raise UsageError(
+                f"KeypointParams(format={self.format!r}) needs an angle, a scale or a depth, and a pack's keypoints "
+                "have only x, y and visibility. Use 'xy' or 'yx', which are followed by the visibility."
+            )
+        return replace(boxes, keypoint_format=self.format)
 
 
 def with_mirror_images(boxes: Boxes, matrices: Floats, size: Size, frame: Size) -> Boxes:

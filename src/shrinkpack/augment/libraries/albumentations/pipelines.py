@@ -4,7 +4,12 @@ import sys
 from copy import deepcopy
 from typing import Any
 
-from shrinkpack.augment.libraries.albumentations.boxes import FilterBoxes, FormatBoxes
+from shrinkpack.augment.libraries.albumentations.boxes import (
+    FilterBoxes,
+    FormatBoxes,
+    FormatKeypoints,
+    KeepOutsideKeypoints,
+)
 from shrinkpack.augment.libraries.albumentations.fields import OnFields
 from shrinkpack.augment.libraries.albumentations.steps import EQUIVALENTS, NoEquivalentError, Steps
 from shrinkpack.augment.ops.colour import RandomGrayscale
@@ -18,6 +23,7 @@ VERSION = "2.0.8"  # Other versions keep some of the same attributes, and mean o
 
 # These attributes change no pixel, or are read here. The Loader's own seed takes the place of the generators.
 _OF_ALL = {"p", "seed", "random_generator", "py_random", "processors", "_additional_targets", "_available_keys"}
+_OF_ALL |= {"deterministic", "save_key"}  # With these a ReplayCompose records its draws, which no batch holds.
 _OF_STEPS = _OF_ALL | {"params", "invalid_args", "_key2func", "_strict"}
 _OF_CONTAINERS = _OF_ALL | {
     *("transforms", "transforms_ps", "mask_interpolation", "check_each_transform", "replay_mode", "main_compose"),
@@ -29,9 +35,9 @@ _OF_PARAMS = {*_BOX_LIMITS, "format", "label_fields", "check_each_transform", "c
 _OF_PARAMS |= {"remove_invisible", "angle_in_degrees"}
 
 
-def from_albumentations(item: Any) -> Steps:
-    """Return the transforms that do what a pipeline or a step of Albumentations does."""
-    return _Translation(item).whole()
+def from_albumentations(item: Any, *, by_library: bool = False) -> Steps:
+    """Return the transforms that do what a pipeline or a step of Albumentations does, or `by_library` call it."""
+    return _Translation(item).whole(by_library)
 
 
 class _Translation:
@@ -43,9 +49,14 @@ class _Translation:
         self._targets: dict[str, str] = getattr(outer, "_additional_targets", {})
         self._limits = {name: getattr(self._params.get("bboxes"), name, None) for name in _BOX_LIMITS}
 
-    def whole(self) -> Steps:
-        reason = self._obstacle()
-        steps: Steps = [AlbumentationsStep(self._outer, self._outer, reason)] if reason else self._steps(self._outer)
+    def whole(self, by_library: bool) -> Steps:
+        outer, reason = self._outer, "" if by_library else self._obstacle()
+        steps: Steps = self._steps(outer) if reason is None else [AlbumentationsStep(outer, outer, reason)]
+        if keypoints := self._params.get("keypoints"):
+            if not keypoints.remove_invisible:
+                steps.insert(0, KeepOutsideKeypoints())
+            if keypoints.format != "xy":
+                steps.append(FormatKeypoints(keypoints.format))
         if (box_format := getattr(self._params.get("bboxes"), "format", "")) in ALBUMENTATIONS_FORMATS:
             steps.append(FormatBoxes(box_format))
         return steps
@@ -76,7 +87,7 @@ class _Translation:
         name = type(item).__name__ if type(item).__module__.startswith("albumentations.") else None
         if name in EQUIVALENTS:
             return self._leaf(item, name)
-        if name not in ("Compose", "OneOf", "Sequential") or item.replay_mode:
+        if name not in ("Compose", "OneOf", "ReplayCompose", "Sequential") or item.replay_mode:
             raise NoEquivalentError
         if unknown := vars(item).keys() - _OF_CONTAINERS:
             raise NoEquivalentError(f"its attribute {min(unknown)} is unknown")

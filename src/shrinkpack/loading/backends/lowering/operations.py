@@ -4,7 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from shrinkpack.augment.batch_spec import BatchSpec, Params, Step
 from shrinkpack.augment.choice import Branches, RandomApply, RandomChoice
-from shrinkpack.augment.libraries.albumentations.boxes import FilterBoxes, FormatBoxes
+from shrinkpack.augment.libraries.albumentations.boxes import (
+    FilterBoxes,
+    FormatBoxes,
+    FormatKeypoints,
+    KeepOutsideKeypoints,
+)
+from shrinkpack.augment.libraries.processors import NoteUnpadded
 from shrinkpack.augment.ops.blur import GaussianBlur
 from shrinkpack.augment.ops.detection import ClampBoundingBoxes, ConvertBoundingBoxFormat, SanitizeBoundingBoxes
 from shrinkpack.augment.ops.mixing import CutMix, Mix, MixUp
@@ -150,5 +156,5 @@ TRANSLATORS: Translators = {
     **dict.fromkeys((CutMix, MixUp), _mix),
     **dict.fromkeys((RandomApply, RandomChoice, Reframe, ToTensor), _nothing),
     **dict.fromkeys((ClampBoundingBoxes, ConvertBoundingBoxFormat, SanitizeBoundingBoxes), _nothing),
-    **dict.fromkeys((FilterBoxes, FormatBoxes), _nothing),
+    **dict.fromkeys((FilterBoxes, FormatBoxes, FormatKeypoints, KeepOutsideKeypoints, NoteUnpadded), _nothing),
 }
