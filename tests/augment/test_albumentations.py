@@ -262,7 +262,6 @@ def with_attribute(step, **attributes):
         (with_attribute(A.HorizontalFlip(), axis=0), "its attributes are not those"),
         (with_attribute(A.Compose([A.HorizontalFlip()]), telemetry=True), "its attribute telemetry is unknown"),
         (Darker(), ""),
-        (A.ReplayCompose([A.HorizontalFlip()]), ""),
         (A.Resize(9, 9, interpolation=3), "the kernels lack interpolation=3"),
         (A.Rotate(border_mode=3), "the kernels lack border_mode=3"),
         (A.CoarseDropout(fill="random"), "the kernels lack fill='random'"),

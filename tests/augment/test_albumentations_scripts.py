@@ -1,6 +1,7 @@
 """Pipelines as scripts have them give what Albumentations gives, in a Loader and in a PackDataset alike."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tests.support import pack
 pytestmark = pytest.mark.filterwarnings("ignore::shrinkpack.ShrinkpackWarning")
 
 SAMPLE = {name: x[0] for name, x in arrays(3, (45, 60)).items()}
+IMAGE = as_cv2(SAMPLE["image"])
 BOX, POINTS = [4, 6, 50, 30], np.array([[20, 15, 2], [52, 33, 1], [0, 0, 0]])
 WAYS = {
     "augment": lambda data, steps: Loader(data, batch_size=1, augment=steps, workers=0),
@@ -26,7 +28,7 @@ WAYS = {
 def packs(tmp_path_factory):
     """Return a folder with packs of one image, its mask and a box. Those named for keypoints have them too."""
     root = tmp_path_factory.mktemp("scripts")
-    for folder, array in (("images", as_cv2(SAMPLE["image"])), ("masks", SAMPLE["mask"])):
+    for folder, array in (("images", IMAGE), ("copies", IMAGE), ("masks", SAMPLE["mask"])):
         (root / folder).mkdir()
         Image.fromarray(array).save(root / folder / "0.png")
     for name, options in (("boxes", {}), ("keypoints", {}), ("encoded keypoints", {"encode": "png"})):
@@ -38,6 +40,7 @@ def packs(tmp_path_factory):
             json.dumps({"images": images, "annotations": [entry], "categories": [category]})
         )
         pack(root / "images", root / name, mask=str(root / "masks"), boxes=str(root / "coco.json"), **options)
+    pack(root / "images", root / "pairs", pair={"target": str(root / "copies")})
     return root
 
 
@@ -54,6 +57,12 @@ def halved(x, **_):
     return x // 2
 
 
+class Binary(A.BasicTransform):
+    @property
+    def targets(self):
+        return {"image": lambda x, **_: x, "mask": lambda x, **_: x % 2}
+
+
 def one_hot(x, **_):
     return np.stack([x == 0, x == 1], -1)
 
@@ -65,19 +74,32 @@ def one_hot(x, **_):
         (A.Compose, A.Normalize(0, 1, 1)),
         (A.Compose, A.Lambda(mask=halved)),
         (A.Compose, A.Lambda(image=channels_first, mask=channels_first)),
+        (A.Compose, Binary(p=1)),
         (A.ReplayCompose, A.InvertImg(p=1)),
     ],
-    ids=["translated", "a function of masks", "channels first", "replay"],
+    ids=["translated", "a function of masks", "channels first", "a class for masks", "replay"],
 )
 def test_masks_and_boxes_follow(packs, way, container, last):
     steps = container([A.HorizontalFlip(p=1), A.Crop(9, 3, 49, 33), last], bbox_params=A.BboxParams("coco"))
     got = first(way, packs / "boxes", steps)
-    expected = steps(image=as_cv2(SAMPLE["image"]), mask=SAMPLE["mask"][..., None], bboxes=np.array([BOX], float))
+    expected = steps(image=IMAGE, mask=SAMPLE["mask"][..., None], bboxes=np.array([BOX], float))
     image = expected["image"] if len(expected["image"]) == 3 else from_cv2(expected["image"])
     scale = 255 if image.dtype == np.uint8 and way != "DataLoader" else 1
     np.testing.assert_allclose(got["image"] * scale, image, atol=1e-3)
     np.testing.assert_array_equal(got["mask"], expected["mask"].squeeze())
     np.testing.assert_allclose(got["boxes"], [[0, 3, 40, 27]], atol=1e-3)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("named", [None, "target", "image0"])
+@pytest.mark.parametrize("container", [A.Sequential, partial(A.SomeOf, n=2)], ids=["translated", "slow"])
+def test_a_pair_changes_colour_only_as_an_additional_image(packs, way, named, container):
+    both = container([A.VerticalFlip(p=1), A.RandomGamma((50, 50), p=1)], p=1)
+    scaling = A.Normalize(normalization="min_max")
+    got = first(way, packs / "pairs", A.Compose([both, scaling], additional_targets={named: "image"} if named else {}))
+    changed, moved = (from_cv2(scaling(image=x)["image"]) for x in (both(image=IMAGE)["image"], IMAGE[::-1].copy()))
+    np.testing.assert_allclose(got["image"], changed, atol=0.01)
+    np.testing.assert_allclose(got["target"], changed if named else moved, atol=0.01)
 
 
 def test_a_mask_of_several_channels_is_refused(packs):
@@ -94,7 +116,7 @@ def test_keypoints_are_as_their_parameters_say(packs, way, name, interpolation, 
     steps = A.Compose([A.Crop(9, 3, 49, 31), A.Resize(56, 60, interpolation), A.Pad(5)], keypoint_params=params)
     got = first(way, packs / name, steps)["keypoints"][0]
     places = POINTS[:2, :2] if order == "xy" else POINTS[:2, 1::-1]
-    expected = steps(image=as_cv2(SAMPLE["image"]), keypoints=places.astype(np.float32))["keypoints"]
+    expected = steps(image=IMAGE, keypoints=places.astype(np.float32))["keypoints"]
     assert len(expected) == 2 - removes and not got[len(expected) :].any()
     np.testing.assert_allclose(got[: len(expected)], np.c_[expected, POINTS[: len(expected), 2]], atol=1e-3)
 

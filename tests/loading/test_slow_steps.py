@@ -331,13 +331,15 @@ def test_boxes_and_keypoints_follow(painted, name):
     assert seen > 5
 
 
-def test_albumentations_keeps_its_own_filter_of_boxes_whatever_their_format(painted):
+def test_albumentations_keeps_its_own_filter_and_format_of_boxes(painted):
     theirs = A.Compose([A.NoOp(p=1)], A.BboxParams("yolo", label_fields=["classes"], min_area=700.5))
-    for (_, boxes, labels, *_), (_, all_boxes, all_labels, *_) in zip(
+    for (image, boxes, labels, *_), (_, all_boxes, all_labels, *_) in zip(
         PackDataset(painted[0], transform=theirs), PackDataset(painted[0]), strict=True
     ):
         is_large = (all_boxes[:, 2:] - all_boxes[:, :2]).prod(1) > 700.5
-        assert torch.allclose(boxes, all_boxes[is_large], atol=0.01) and torch.equal(labels, all_labels[is_large])
+        starts, ends = all_boxes[is_large].split(2, 1)
+        expected = torch.cat([(starts + ends) / 2, ends - starts], 1) / torch.tensor(image.shape[:0:-1] * 2)
+        assert torch.allclose(boxes, expected, atol=1e-4) and torch.equal(labels, all_labels[is_large])
 
 
 def test_the_error_of_a_step_reaches_the_caller_and_a_crash_is_named(plain):

@@ -1,6 +1,6 @@
 """This slow step runs any transform of Albumentations, on arrays of H x W x C."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from functools import cached_property
 from importlib import import_module
@@ -21,12 +21,23 @@ from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field, Size
 
 _BOX_FILTERS = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio", "check_each_transform")
+_UNNAMED = "pair"  # This is the kind of a pair that `additional_targets` does not name.
 _MOST_CHANNELS = 4  # An axis that is longer than this, and than the stored channels, is a side of the image.
 
 
 def is_from_albumentations(item: object) -> bool:
     """Say whether an object is one of that library's transforms or pipelines, or of a subclass."""
     return any(base.__module__.startswith("albumentations.core.") for base in type(item).__mro__)
+
+
+def target_kinds(targets: Mapping[str, str], batch: BatchSpec) -> Mapping[str, str]:
+    """Return `additional_targets` by the names of the fields.
+
+    A script has names of its own, such as "image0". If it has as many images as there are pairs, it means those.
+    """
+    pairs = [name for name in batch.aligned[1:] if not batch.fields[name].is_mask and name not in targets]
+    unknown = [kind for name, kind in targets.items() if name not in batch.fields and name not in ("image", "mask")]
+    return {**targets, **dict.fromkeys(pairs, "image")} if unknown.count("image") == len(pairs) else targets
 
 
 class AlbumentationsStep(SlowStep):
@@ -49,12 +60,15 @@ class AlbumentationsStep(SlowStep):
         return ", ".join(map(name_of, self._leaves)) or name_of(self.code[0])
 
     def followers(self, batch: BatchSpec) -> list[str]:
-        """A step that is made for images alone gets no mask or boxes, and only a pair that the Compose names."""
+        """A step that is made for images alone gets no boxes, and only a pair that the Compose names or it scales."""
         if any(_is_dual(leaf, batch) for leaf in self._leaves):
             return batch.partners
-        kinds = {"image", "mask"} if any(_has_function(leaf, "mask") for leaf in self._leaves) else {"image"}
-        named = {name: "mask" for name, field in batch.fields.items() if field.is_mask} | self.targets
-        return [name for name in batch.aligned[1:] if named.get(name) in kinds]
+        kinds = {"image"}
+        if any(_has_function(leaf, "mask") for leaf in self._leaves):
+            kinds.add("mask")
+        if any(map(_scales, self._leaves)):
+            kinds.add(_UNNAMED)
+        return [name for name in batch.aligned[1:] if self._kind(name, batch) in kinds]
 
     def moves_pixels(self, batch: BatchSpec, *, may_resize: bool) -> bool:
         """The library's own steps for images alone are trusted, though some, such as GlassBlur, jostle pixels."""
@@ -108,7 +122,7 @@ class AlbumentationsStep(SlowStep):
         return self.take_back(result, field, channels_last=not (len(shape) == 3 and shape[0] <= most < shape[2]))
 
     def _kind(self, name: str, batch: BatchSpec) -> str:
-        return self.targets.get(name) or ("mask" if batch.fields[name].is_mask else "image")
+        return target_kinds(self.targets, batch).get(name) or ("mask" if batch.fields[name].is_mask else _UNNAMED)
 
     def _array(self, sample: Sample, batch: BatchSpec, name: str) -> NDArray[Any]:
         """Return a field with its channels last. With one channel it has two axes, as OpenCV reads it."""
@@ -154,10 +168,13 @@ class AlbumentationsStep(SlowStep):
                 step.transforms if is_whole else [step],
                 bbox_params=boxes if has_boxes else None,
                 keypoint_params=library.KeypointParams("xy", remove_invisible=False) if has_keypoints else None,
-                additional_targets=kinds,
+                additional_targets={key: "image" if kind == _UNNAMED else kind for key, kind in kinds.items()},
                 p=step.p if is_whole else 1,
                 is_check_shapes=False,
             )
+            for leaf in filter(_changes_only_values, leaves(compose)):
+                for pair in (key for key, kind in kinds.items() if kind == _UNNAMED):
+                    leaf._key2func.pop(pair, None)
             compose.set_random_state(*self._generators[:2])
             self._composes[key] = compose
         return self._composes[key]
@@ -188,17 +205,32 @@ def _is_dual(leaf: Any, batch: BatchSpec) -> bool:
         needed = ["mask"] * any(field.is_mask for field in batch.fields.values())
         needed += ["bboxes"] * (batch.boxes is not None)
         return bool(needed) and all(_has_function(leaf, kind) for kind in needed)
-    return any(base.__name__ == "DualTransform" for base in type(leaf).__mro__)
+    return _is_a(leaf, "DualTransform")
 
 
 def _has_function(leaf: Any, kind: str) -> bool:
-    """Say whether a transform is a Lambda with a function for this kind of target."""
-    return hasattr(leaf, "custom_apply_fns") and name_of(leaf.custom_apply_fns[kind]) != "noop"
+    """Say whether a transform has a function of the user's own for this kind of target."""
+    if hasattr(leaf, "custom_apply_fns"):
+        return name_of(leaf.custom_apply_fns[kind]) != "noop"
+    return not _is_librarys_own(leaf) and kind in getattr(leaf, "targets", ())
+
+
+def _is_a(leaf: Any, *names: str) -> bool:
+    return any(base.__name__ in names for base in type(leaf).__mro__)
+
+
+def _scales(leaf: Any) -> bool:
+    return _is_a(leaf, "Normalize", "ToFloat", "FromFloat")
+
+
+def _changes_only_values(leaf: Any) -> bool:
+    """Say whether a transform changes colours or hides pixels, which must not happen to a pair that is a target."""
+    return _is_a(leaf, "ImageOnlyTransform", "BaseDropout", "PixelDropout") and not _scales(leaf)
 
 
 def _takes_keypoints(leaf: Any) -> bool:
     """Only the library's own classes can be trusted to list their targets."""
-    if not any(base.__name__ == "DualTransform" for base in type(leaf).__mro__):
+    if not _is_a(leaf, "DualTransform"):
         return True
     return _is_librarys_own(leaf) and "KEYPOINTS" in repr(getattr(leaf, "_targets", ())).upper()
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from torch import Generator
 
 from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.slow.albumentations import target_kinds
 from shrinkpack.augment.transform import Operation, Operations, Transform
 
 
@@ -34,7 +35,8 @@ class OnFields(Transform):
         return Operations(operations)
 
     def _targets(self, batch: BatchSpec) -> list[str]:
-        return [name for name in batch.aligned if name == batch.main or name in self.names]
+        names = target_kinds(dict.fromkeys(self.names, "image"), batch)
+        return [name for name in batch.aligned if name == batch.main or name in names]
 
     def _after(self, batch: BatchSpec, name: str) -> BatchSpec:
         return batch.reshaped({name: self.transform.after(_led_by(batch, name)).fields[name].shape})
