@@ -205,6 +205,18 @@ def test_a_held_out_fold_of_a_baked_pack_is_clean(src, out):
     assert torch.equal(joined(pickle.loads(pickle.dumps(loader)))[0], clean(held_out))
 
 
+def test_a_subset_of_a_baked_pack_is_clean_if_it_is_read_in_order(src, out):
+    pack(classed(src), out, augment="RandomInvert(1)", copies=2)
+    data = PackDataset(out)
+    part, _ = torch.utils.data.random_split(data, [0.5, 0.5])
+    clean = torch.from_numpy(np.stack([expected(src / data.ids[row]) for row in part.indices]))
+    in_order = torch.utils.data.DistributedSampler(part, 1, 0, shuffle=False)
+    for loader in (Loader(part, dtype=None), Loader(part, sampler=in_order, dtype=None)):
+        assert torch.equal(joined(loader)[0], clean)
+    images, index = joined(Loader(part, shuffle=True, dtype=None, fields=["image", "index"]))
+    assert torch.equal(images, 255 - clean[[part.indices.index(row) for row in index.tolist()]])
+
+
 def test_a_baked_pack_that_cannot_give_clean_rows_of_its_size_says_so(src, out, tmp_path):
     pack(classed(src), out, size=8, clean_size=10, augment="RandomCrop(8)")
     _, held_out = PackDataset(out).folds(3)[0]

@@ -7,7 +7,7 @@ from itertools import tee
 from typing import Any
 
 from torch import Generator
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, SequentialSampler
 
 from shrinkpack.augment.arguments import plain
 from shrinkpack.augment.slow.seeding import seeded
@@ -42,6 +42,12 @@ class ScriptSampler:
         while (inner := getattr(layers[-1], "sampler", None)) is not None and all(inner is not x for x in layers):
             layers.append(inner)
         return layers
+
+    @property
+    def is_in_order(self) -> bool:
+        """Say whether it is known to go through the samples in order, as a DistributedSampler can."""
+        innermost = self.layers[-1]
+        return isinstance(innermost, SequentialSampler | range) or getattr(innermost, "shuffle", None) is False
 
     @property
     def names_several_ranks(self) -> bool:

@@ -180,14 +180,14 @@ def for_scoring(mapped: MappedSplit, *, may_differ: bool) -> MappedSplit:
         if mapped.split.has_features:
             remedy = "Precompute it with None among the variants."
         raise UsageError(
-            f"{mapped.label}: split '{mapped.name}' keeps only augmented rows, and a held-out fold must not be scored "
-            f"on those. {remedy}"
+            f"{mapped.label}: split '{mapped.name}' keeps only augmented rows, and a held-out fold, or a Subset that "
+            f"is read in order, must not be scored on those. {remedy}"
         )
     baked, before = (each.split.fields[each.split.main].shape for each in (mapped, clean))
     if baked != before and not may_differ:
         size = baked[-2:]
         raise UsageError(
-            f"{mapped.label}: a held-out fold is read as it was before baking, which also gave the rows their size. "
-            f"Bring it to that size, as with augment='Resize({size})' or 'CenterCrop({size})'."
+            f"{mapped.label}: held-out samples are read as they were before baking, which also gave them their size. "
+            f"Bring them to that size, as with augment='Resize({size})' or 'CenterCrop({size})'."
         )
     return clean

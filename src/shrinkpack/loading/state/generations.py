@@ -40,14 +40,18 @@ class OpenSplit(NamedTuple):
         return self._replace(is_held_out_fold=bool(origin and origin.is_held_out))
 
     def is_held_out(self, options: LoaderOptions) -> bool:
-        """Say whether the samples are there to be scored. A Subset is taken to be, if it is read in order."""
-        is_in_order = not (options.shuffle or options.own_sampler)
-        is_scored_subset = options.subset is not None and is_in_order
-        return self.is_held_out_fold or is_scored_subset or "train" not in self.stored.name.lower()
+        """Say whether the samples are there to be scored."""
+        return self._is_held_out_part(options) or "train" not in self.stored.name.lower()
+
+    def _is_held_out_part(self, options: LoaderOptions) -> bool:
+        """A Subset is taken to be held out, as such a fold is, if it is read in order."""
+        own = options.own_sampler
+        is_in_order = own.is_in_order if own else not (options.shuffle or options.is_drawn)
+        return self.is_held_out_fold or (options.subset is not None and is_in_order)
 
     def to_read(self, options: LoaderOptions) -> MappedSplit:
-        """Return the rows to make batches of, which for a held-out fold are those from before baking."""
-        if self.is_held_out_fold:
+        """Return the rows to make batches of, which for a held-out part are those from before baking."""
+        if self._is_held_out_part(options):
             return for_scoring(self.stored, may_differ=bool(options.composes or options.buckets))
         return self.stored
 
