@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from io import BytesIO
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from PIL import Image
+from torch.utils.data import default_collate
 
 from shrinkpack.augment import Compose, as_compose
 from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.layouts import filled
 from shrinkpack.augment.samples import Samples
 from shrinkpack.augment.value_range import check_value_range
 from shrinkpack.boxes import Boxes, cropping
@@ -114,15 +117,15 @@ class Preprocessor:
         if not image:
             raise UsageError("The list of images is empty, and a batch needs at least one.")
         samples, each_boxes = zip(*map(self._one, image), strict=True)
-        if len(shapes := {tuple(sample.shape) for sample in samples}) > 1:
+        if len(shapes := {tuple(sample.shape) for sample in samples if isinstance(sample, torch.Tensor)}) > 1:
             raise UsageError(
                 f"These images come out with the shapes {some(sorted(shapes))}, so they cannot share a batch. Pass "
                 "augment='Resize(256), CenterCrop(224)' or the like, or give them one at a time."
             )
-        batch = torch.stack(samples)
+        batch = default_collate(list(samples))
         return (batch, _matrices(each_boxes)) if self._to_source else batch
 
-    def _one(self, image: object) -> tuple[torch.Tensor, Boxes | None]:
+    def _one(self, image: object) -> tuple[Any, Boxes | None]:
         """The boxes are there only for their `to_source`."""
         name = os.fspath(image) if isinstance(image, str | os.PathLike) else "the image"
         try:
@@ -139,7 +142,8 @@ class Preprocessor:
             fields = {"image": Field.of(self._cast.field.kind, batch)}
             spec = BatchSpec(fields, 1, CPU, stats=self._cast.stats or BatchSpec.stats, boxes=boxes)
             result = self._compose.run(Samples({"image": batch}, spec), torch.default_generator)
-            batch, boxes = result.block["image"], result.spec.boxes
+            images = (self._cast(view.block["image"])[0] for view in result.views)
+            return filled(result.layout, images, itemgetter(0)), result.spec.boxes
         return self._cast(batch)[0], boxes
 
     def _in_stored_dtype(self, array: np.ndarray) -> np.ndarray:

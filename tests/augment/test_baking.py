@@ -120,7 +120,7 @@ def test_v2_transforms_keep_masks_in_line():
         ([v2.RandAugment(), 7], {}, "7 is none of those"),
         (ImageOps.mirror, {"mask": pictures(shape=(16, 16))}, "mask would no longer line up"),
         (v1.RandomRotation(45, expand=True), {}, "End it with a fixed size"),
-        (v1.FiveCrop(4), {}, "returned tuple"),
+        (v1.FiveCrop(4), {}, "returns several images"),
         (lambda image: image.convert("RGBA"), {}, "keeps its channels"),
         ("Pad(1)", {"mask": pictures(shape=(16, 16)), "ignore_index": -1}, "cannot hold the ignore index -1"),
     ],

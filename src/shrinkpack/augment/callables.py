@@ -14,6 +14,7 @@ from shrinkpack.augment.slow.seeding import seeded
 from shrinkpack.augment.slow.step import name_of
 from shrinkpack.augment.transform import Opaque, Transform
 from shrinkpack.errors import UsageError, some
+from shrinkpack.fields import Size
 
 
 class OnBatch(Opaque):
@@ -21,11 +22,11 @@ class OnBatch(Opaque):
 
     _stays_in_place = False  # It has been tried, and moves no pixel.
 
-    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is OnBatch and other.function == self.function
+        return isinstance(other, OnBatch) and other.function == self.function
 
     __hash__ = Transform.__hash__
 
@@ -73,7 +74,40 @@ class OnBatch(Opaque):
             found = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
             raise UsageError(
                 f"The callable {self!r} got a batch of shape {tuple(batch.shape)} and returned {found}. "
-                "It must return a tensor with one row for each sample."
+                "It must return a tensor with one row for each sample. For several views of each, use views=."
             )
         # Integers would be taken for stored levels, and scaled again.
         return result if result.is_floating_point() or result.is_complex() else result.float()
+
+
+class MixesBatch(OnBatch):
+    """Call a function with the images of each batch, as floats, and with their labels. It returns both."""
+
+    mixes = True
+
+    def output_size(self, size: Size) -> Size:  # type: ignore[override]
+        return size
+
+    def after(self, batch: BatchSpec) -> BatchSpec:
+        if batch.partners:
+            raise UsageError(
+                f"{self!r} mixes only images and labels, so {some(batch.partners)} would no longer line up. "
+                "Use shrinkpack's MixUp or CutMix."
+            )
+        if not any(field.is_label for field in batch.fields.values()):
+            raise UsageError(f"{self!r} needs a batch with its labels. Give it to a Loader of a pack that has labels.")
+        return batch
+
+    def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:
+        name = next(name for name, field in batch.fields.items() if field.is_label)
+        images = as_float(block[batch.main], batch.white(batch.main)).split(batch.batch_size)
+        labels = batch.fields[name].collate(block[name]).split(batch.batch_size)
+        results = []
+        for x, y, seed in zip(images, labels, params["seed"][:: batch.batch_size].tolist(), strict=True):
+            with seeded(seed, x.device):
+                result = self.function(x, y)
+            if not (isinstance(result, list | tuple) and [type(part) for part in result] == [Tensor, Tensor]):
+                raise UsageError(f"{self!r} got images and labels, and must return just those two tensors.")
+            results.append(result)
+        mixed_images, mixed_labels = map(torch.cat, zip(*results, strict=True))
+        return {**block, batch.main: mixed_images, name: mixed_labels}

@@ -125,17 +125,17 @@ class Compose(Transform):
         for is_apart, group in groupby(in_parts(self.transforms), runs_apart):
             steps = list(group)
             if are_floats and any(step.is_slow for step in steps):
-                samples = replace(samples, spec=replace(samples.spec, scaled=True))
+                samples = samples.with_views([replace(v, spec=replace(v.spec, scaled=True)) for v in samples.views])
             are_floats = not is_apart and Compose(steps)._is_opaque
-            while steps:
-                if is_apart:
-                    count, samples = 1, steps[0].run(samples, generator, apply)
-                elif count := _steps_together(steps, samples):
-                    samples = Transform.run(Compose(steps[:count]), samples, generator, apply)
-                else:
-                    count = steps_to_one_size(steps, samples.sizes) or len(steps)
-                    samples = _run_each_alone(steps[:count], samples, generator, apply)
-                del steps[:count]
+            if is_apart:
+                for step in steps:
+                    samples = step.run(samples, generator, apply)
+            elif samples.layout is ...:
+                samples = _run_batched(steps, samples, generator, apply)
+            else:  # All the images of a sample get one draw, as they do from a v2 transform.
+                (seed,) = seeds(1, generator)
+                views = [_run_batched(steps, view, Generator().manual_seed(seed), apply) for view in samples.views]
+                samples = samples.with_views(views)
         return samples
 
     def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Operations:
@@ -225,7 +225,7 @@ def for_one_image(transform: object, *, pil: bool | None = None) -> Compose:
 
     `pil` says whether the pipeline starts from a Pillow image or from a tensor, if that is known.
     """
-    form = {True: Form.UNCONVERTED, False: Form.TENSOR, None: Form.UNKNOWN}[pil]
+    form = {True: Form.UNCONVERTED, False: Form.STORED, None: Form.UNKNOWN}[pil]
     return Compose(translate(transform, for_one_image=True, form=form))
 
 
@@ -247,6 +247,17 @@ def steps_to_one_size(steps: Sequence[Transform], sizes: Iterable[Size]) -> int 
         if len(left := {size for size in following if size}) == 1:
             return count
     return None
+
+
+def _run_batched(steps: Sequence[Transform], samples: Samples, generator: Generator, apply: Apply | None) -> Samples:
+    while steps:
+        if count := _steps_together(steps, samples):
+            samples = Transform.run(Compose(steps[:count]), samples, generator, apply)
+        else:
+            count = steps_to_one_size(steps, samples.sizes) or len(steps)
+            samples = _run_each_alone(steps[:count], samples, generator, apply)
+        steps = steps[count:]
+    return samples
 
 
 def _steps_together(steps: Sequence[Transform], samples: Samples) -> int:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block
+from shrinkpack.augment.layouts import Layout
 from shrinkpack.augment.pixels import as_float, one_hot
 from shrinkpack.boxes import Boxes, Numbers
 from shrinkpack.errors import UsageError, some
@@ -20,6 +21,9 @@ class Samples:
 
     tensors: Mapping[str, Tensor | list[Tensor]]
     spec: BatchSpec
+    # Where a step has returned several images, these samples have the first, and `further` have the others.
+    layout: Layout = ...
+    further: tuple["Samples", ...] = ()
 
     @classmethod
     def of(cls, tensors: Mapping[str, Tensor | Sequence[Tensor]], spec: BatchSpec) -> "Samples":
@@ -33,6 +37,8 @@ class Samples:
         """Return the samples of the first part, then those of the second, and so on."""
         if len(parts) == 1:
             return parts[0]
+        for part in parts:
+            part._refuse_several()
         specs = [part.spec for part in parts]
         boxes = [spec.boxes for spec in specs if spec.boxes is not None]
         contents = [spec.contents for spec in specs if spec.contents is not None]
@@ -49,6 +55,21 @@ class Samples:
         return len(self.tensors[self.spec.main])
 
     @property
+    def views(self) -> list["Samples"]:
+        """Return the samples once for each image that a step has returned."""
+        return [Samples(self.tensors, self.spec), *self.further]
+
+    def with_views(self, views: Sequence["Samples"]) -> "Samples":
+        return views[0] if self.layout is ... else replace(views[0], layout=self.layout, further=tuple(views[1:]))
+
+    def _refuse_several(self) -> None:
+        if self.layout is not ...:
+            raise UsageError(
+                "A step returns several images, and there is room for only one here. Such a step can stand in the "
+                "pipeline of a Loader, a PackDataset or preprocess, outside any random choice."
+            )
+
+    @property
     def are_alike(self) -> bool:
         """Say whether all samples have one shape, so that they can share a batch."""
         return all(isinstance(rows, Tensor) for rows in self.tensors.values())
@@ -61,6 +82,7 @@ class Samples:
     @property
     def block(self) -> Block:
         """Return one tensor for each field, or refuse samples that differ in shape."""
+        self._refuse_several()
         for rows in self.tensors.values():
             if not isinstance(rows, Tensor):
                 shapes = sorted({"x".join(map(str, x.shape)) for x in rows})
@@ -72,6 +94,7 @@ class Samples:
 
     def only(self, numbers: Numbers) -> "Samples":
         """Return these samples, in this order."""
+        self._refuse_several()
         tensors = {name: [rows[at] for at in numbers.tolist()] for name, rows in self.tensors.items()}
         return Samples.of(tensors, self.spec.of_samples(numbers))
 

@@ -9,16 +9,23 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from shrinkpack.augment.callables import OnBatch
+from shrinkpack.augment.callables import MixesBatch, OnBatch
 from shrinkpack.augment.libraries import timm, torchvision
 from shrinkpack.augment.libraries.albumentations.pipelines import from_albumentations
 from shrinkpack.augment.libraries.pillow import TO_TENSOR, as_written
 from shrinkpack.augment.libraries.processors import from_processor, is_image_processor
 from shrinkpack.augment.slow.albumentations import is_from_albumentations
 from shrinkpack.augment.slow.step import name_of
-from shrinkpack.augment.slow.torchvision import Form, chained, is_pillow_filter, slow_step, takes_a_target
+from shrinkpack.augment.slow.torchvision import (
+    Form,
+    chained,
+    is_pillow_filter,
+    slow_step,
+    takes_a_target,
+)
 from shrinkpack.augment.spec import parse
 from shrinkpack.augment.transform import Transform
+from shrinkpack.augment.wrappers import is_for_one_image
 from shrinkpack.errors import UsageError
 
 _NEED_TENSORS = ("ConvertImageDtype", "Normalize", "ToDtype", "ToPILImage")
@@ -38,6 +45,7 @@ def translate(augment: object, *, for_one_image: bool = False, form: Form = Form
     written = ["" if isinstance(leaf.item, Transform) else name_of(leaf.item) for leaf in leaves]
     names: list[str | None] = []
     steps: list[Transform | None] = []
+    may_be_stacked = False  # A function may have stacked several crops, which only their own library's steps expect.
     for at, (leaf, name) in enumerate(zip(leaves, written, strict=True)):
         if (own := _as_a_whole(leaf.item)) is not None:
             names += [None] * len(own)
@@ -46,6 +54,10 @@ def translate(augment: object, *, for_one_image: bool = False, form: Form = Form
         if form is Form.UNKNOWN and any(later in TO_TENSOR for later in written[at:]):
             form = Form.UNCONVERTED
         step = _translated(leaf, Form.TENSOR if name in _NEED_TENSORS and form is not Form.LEVELS else form)
+        if may_be_stacked and torchvision.has_equivalent(leaf.item):
+            step = slow_step(leaf.item, form)
+        elif step is not None and step.is_slow and {"FiveCrop", "TenCrop"} & set(written[:at]):
+            may_be_stacked = True
         names.append(name)
         steps.append(step)
         form = _form_after(leaf.item, step, form)
@@ -101,9 +113,19 @@ def _translated(leaf: _Leaf, form: Form) -> Transform | None:
         if hasattr(item, "transforms"):  # A container is always translated, so the fault lies with a step inside it.
             raise
         return slow_step(item, form, str(error).removeprefix(f"{name}: "))
+    if _mixes(item):
+        return MixesBatch(item)
     if leaf.is_for_one_image or is_timms or torchvision.is_part_of(item) or takes_a_target(item):
         return slow_step(item, form)
-    return OnBatch(item)
+    return slow_step(item, form) if not timm.is_its_own(item) and is_for_one_image(item) else OnBatch(item)
+
+
+def _mixes(item: Any) -> bool:
+    """Know a subclass of torchvision's MixUp or CutMix, and the likes of them in timm, kornia and scripts."""
+    names = " ".join(base.__name__ for base in type(item).__mro__).lower()
+    if "mixup" not in names and "cutmix" not in names:
+        return False
+    return "_basemixupcutmix" in names or takes_a_target(item) or len(getattr(item, "data_keys", ())) > 1
 
 
 def _form_after(item: Any, step: Transform | None, form: Form) -> Form:

@@ -5,6 +5,7 @@ A callable gets the sample as torchvision's data sets would give it. Any other p
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,15 @@ from torch import Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.compose import Compose, for_one_image
+from shrinkpack.augment.layouts import filled
 from shrinkpack.augment.libraries.albumentations.pipelines import from_albumentations
 from shrinkpack.augment.pixels import as_float, as_pillow, as_stored, has_pillow_mode
 from shrinkpack.augment.samples import Samples
 from shrinkpack.augment.slow.albumentations import is_from_albumentations
-from shrinkpack.augment.slow.step import name_of, within
-from shrinkpack.augment.slow.torchvision import Form, ImageStep, as_target, kept_boxes, kept_keypoints
+from shrinkpack.augment.slow.step import held_by, name_of, within
+from shrinkpack.augment.slow.torchvision import Form, ImageStep, as_target, holds_v2, kept_boxes, kept_keypoints
 from shrinkpack.augment.translate import needs_translation
+from shrinkpack.augment.wrappers import calls_a_library_of_arrays
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size
@@ -27,6 +30,7 @@ from shrinkpack.loading.common.devices import CPU
 from shrinkpack.loading.rows.mapped import MappedSplit
 
 _PROBED_SIZE = 256, 256  # Where the rows differ in size, a function is tried on a picture of this size.
+_OF_ANOTHER_FORM = TypeError, AttributeError, ValueError  # Code raises these for a tensor in place of a Pillow image.
 _OF_BOXES = ("boxes", "box_labels", "box_ignored", "keypoints")
 
 Sample = dict[str, Any]
@@ -37,29 +41,40 @@ class SampleTransforms:
     """Apply a dataset's `transforms` and then its `transform`, to Pillow images with `pil`."""
 
     def __init__(self, transforms: Any, transform: Any, mapped: MappedSplit, *, pil: bool) -> None:
-        self._transforms, self._transform, self._pil = transforms, transform, pil
+        self._transforms, self._transform = transforms, transform
         self._main, self._manifest = mapped.split.main, mapped.manifest
         given = [each for each in (transforms, transform) if each is not None]
         self._compose = None
         if any(map(needs_translation, given)):
             steps = [_for_one_sample(each, mapped.split.fields) for each in given]
             self._compose = as_dataset_pipeline(steps, pil=pil)
-        self._may_need_pillow = not pil and _converts_from_pillow(given)
+        # A callable is tried with each of these sets of fields as Pillow images, and keeps the first that it needs.
+        fields = mapped.split.fields
+        images = {name for name, f in fields.items() if f.is_image and has_pillow_mode(f.dtype, f.channels)}
+        self._forms = [images] if pil else [set(), images]
+        if any(map(_misreads_tensors, given)):
+            self._forms.reverse()
+        masks = {name for name, field in fields.items() if field.is_mask}
+        if images and masks and transforms is not None and not holds_v2(transforms):
+            self._forms.append(images | masks)
+        self._shows_last_error = _converts_from_pillow(given)
 
     def __call__(self, sample: Sample, fields: Fields) -> Sample:
         if self._compose:
             return sample | self._run(self._compose, sample, fields)
-        try:
-            return self._call(sample, fields, pil=self._pil)
-        except (TypeError, AttributeError, ValueError):
-            if self._pil or not self._may_need_pillow:
-                raise
-        result = self._call(sample, fields, pil=True)
-        self._pil = True
-        return result
+        errors: list[Exception] = []
+        for form in self._forms:
+            try:
+                result = self._call(sample, fields, form)
+            except _OF_ANOTHER_FORM as error:
+                errors.append(error)
+                continue
+            self._forms = [form] if form else self._forms
+            return result
+        raise errors[-1 if self._shows_last_error else 0]
 
-    def _call(self, sample: Sample, fields: Fields, *, pil: bool) -> Sample:
-        sample = {name: as_pillow(x.numpy()) if pil and fields[name].is_image else x for name, x in sample.items()}
+    def _call(self, sample: Sample, fields: Fields, as_images: set[str]) -> Sample:
+        sample = {name: _as_image(x, fields[name]) if name in as_images else x for name, x in sample.items()}
         if self._transforms is not None:
             sample |= _transformed_together(sample, fields, self._transforms)
         if self._transform is not None:
@@ -71,14 +86,18 @@ class SampleTransforms:
         own = {name: field for name, field in fields.items() if field.is_decoded}
         spec = BatchSpec(own, 1, CPU, ignore_index=self._manifest.ignore_index, boxes=self._boxes(sample, fields))
         result = compose.run(Samples.of({name: [sample[name]] for name in own}, spec), torch.default_generator)
-        changed, are_floats = {}, result.spec.scaled or compose.normalizes
-        for name, (x,) in result.block.items():
+
+        def finished(view: Samples, name: str) -> Tensor:
+            (x,) = view.block[name]
             if own[name].is_mask:
-                changed[name] = x.long()
-            elif are_floats and not x.is_complex():
-                changed[name] = as_float(x, own[name].white)
-            else:
-                changed[name] = as_stored(x, sample[name].dtype, own[name].white)
+                return x.long()
+            if (view.spec.scaled or compose.normalizes) and not x.is_complex():
+                return as_float(x, own[name].white)
+            return as_stored(x, sample[name].dtype, own[name].white)
+
+        views = result.views
+        changed = {name: finished(views[0], name) for name in own if name != spec.main}
+        changed[spec.main] = filled(result.layout, (finished(view, spec.main) for view in views), itemgetter(0))
         if (boxes := result.spec.boxes) is not None:
             changed |= {name: torch.tensor(boxes.by_field[name]) for name in _OF_BOXES if name in sample}
         return changed
@@ -133,7 +152,7 @@ def check_transform(argument: str, transform: Any, mapped: MappedSplit, *, pil: 
         _refuse_flipping_keypoints(transform, mapped)
     elif partners and fields["image"].has_size:
         image = fields["image"] if fields["image"].numel else fields["image"].resized(_PROBED_SIZE)
-        form = Form.PILLOW if pil else Form.UNCONVERTED if _converts_from_pillow(transform) else Form.TENSOR
+        form = Form.PILLOW if pil else Form.UNCONVERTED if _converts_from_pillow(transform) else Form.STORED
         only_pairs = all(fields[name].has_values for name in partners)
         if ImageStep([transform], form).moves_pixels(BatchSpec({"image": image}, 1, CPU), may_resize=only_pairs):
             raise UsageError(
@@ -156,7 +175,18 @@ def _converts_from_pillow(transform: object) -> bool:
     """Say whether a pipeline holds a conversion that takes no tensor, and so was written for Pillow images."""
     if isinstance(transform, list | tuple):
         return any(map(_converts_from_pillow, transform))
-    return any(name_of(each) in ("ToTensor", "PILToTensor") for each in within(transform))
+    names = map(name_of, held_by(transform))
+    return any(name in ("ToTensor", "PILToTensor") for name in names) or _misreads_tensors(transform)
+
+
+def _misreads_tensors(transform: object) -> bool:
+    return not needs_translation(transform) and calls_a_library_of_arrays(transform)
+
+
+def _as_image(x: Tensor, field: Field) -> Any:
+    if field.is_mask:
+        x = x[None].to(torch.uint8 if 0 <= x.min() <= x.max() <= 255 else torch.int32)
+    return as_pillow(x.numpy())
 
 
 def _has_boxes(fields: Fields) -> bool:

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -45,23 +45,31 @@ def generators_in(code: object) -> list[Any]:
 
     Unseeded, they would repeat the same numbers in every worker and every epoch.
     """
-    found, seen, queue = [], {id(code)}, deque([code])
+    kinds = (item for item in reachable(code) if issubclass(type(item), _KINDS))
+    return [item for item in kinds if not isinstance(item, random.SystemRandom)]
+
+
+def reachable(code: object) -> Iterator[Any]:
+    """Yield some code, and the objects that it holds or names, nearest first."""
+    seen, queue = {id(code)}, deque([code])
     while queue and len(seen) < _MOST_OBJECTS:
-        item = queue.popleft()
-        if issubclass(type(item), _KINDS):
-            found += [] if isinstance(item, random.SystemRandom) else [item]
-            continue
-        for part in _parts(item):
+        yield (item := queue.popleft())
+        for part in () if issubclass(type(item), _KINDS) else _parts(item):
             if id(part) not in seen:
                 seen.add(id(part))
                 queue.append(part)
-    return found
+
+
+def names_in(code: CodeType) -> list[str]:
+    """List the globals and attributes that a function names, in its comprehensions and lambdas too."""
+    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in names_in(each))
+    return [*code.co_names, *inner]
 
 
 def _parts(item: Any) -> Iterable[object]:
     kind = type(item)
     if kind is FunctionType:
-        named = [item.__globals__[name] for name in item.__code__.co_names if name in item.__globals__]
+        named = [item.__globals__[name] for name in names_in(item.__code__) if name in item.__globals__]
         return [*named, item.__closure__, item.__defaults__, item.__kwdefaults__]
     if issubclass(kind, type | ModuleType) or (kind in (list, tuple, dict, set) and len(item) > _MOST_ITEMS):
         return ()

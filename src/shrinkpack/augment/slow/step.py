@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +13,11 @@ from torch import Generator, Tensor
 
 from shrinkpack.augment.batch_spec import BatchSpec, Block, Step
 from shrinkpack.augment.draws import seeds
+from shrinkpack.augment.layouts import Layout, collated, filled
 from shrinkpack.augment.pixels import as_float, as_stored, holds
 from shrinkpack.augment.samples import Samples
 from shrinkpack.augment.slow.probing import moves_pixels
-from shrinkpack.augment.slow.seeding import generators_in, seeded
+from shrinkpack.augment.slow.seeding import generators_in, reachable, seeded
 from shrinkpack.augment.transform import TRANSFORMS, Apply, Opaque
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, some
@@ -28,6 +31,11 @@ class Sample(NamedTuple):
 
     tensors: Block
     boxes: Boxes | None = None
+    layout: Layout = ...
+    further: Sequence[Tensor] = ()  # Of several images, `tensors` has the first, and these are the others.
+
+    def images(self, name: str) -> list[Tensor]:
+        return [self.tensors[name], *self.further]
 
 
 def name_of(function: object) -> str:
@@ -40,6 +48,23 @@ def within(transform: object) -> Iterator[Any]:
         yield transform
         for each in transform.transforms if is_container(transform) else ():  # type: ignore[attr-defined]
             yield from within(each)
+
+
+def held_by(transform: object) -> Iterator[Any]:
+    """Yield the steps `within` a transform, and those of other libraries that the user's own code among them holds."""
+    for each in within(transform):
+        yield each
+        if not (_is_of_a_library(each) or is_container(each)):
+            yield from (held for held in reachable(each) if _is_of_a_library(held) or _is_telling(held))
+
+
+def _is_telling(item: object) -> bool:
+    """Scripts have classes of their own by these names, as torchvision's references do."""
+    return type(item).__name__ in ("ToTensor", "PILToTensor", "Normalize")
+
+
+def _is_of_a_library(item: object) -> bool:
+    return str(type(item).__module__).startswith(("torchvision.transforms", "albumentations.", "timm.data"))
 
 
 def leaves(transform: object) -> list[Any]:
@@ -81,7 +106,11 @@ class SlowStep(Opaque):
 
     @property
     def normalizes(self) -> bool:  # type: ignore[override]
-        kinds = (base for code in self.code for each in within(code) for base in type(each).__mro__)
+        return self._holds_normalize
+
+    @cached_property
+    def _holds_normalize(self) -> bool:
+        kinds = (base for code in self.code for each in held_by(code) for base in type(each).__mro__)
         return any(kind.__name__ == "Normalize" for kind in kinds)
 
     def followers(self, batch: BatchSpec) -> list[str]:
@@ -108,18 +137,40 @@ class SlowStep(Opaque):
     def run(self, samples: Samples, generator: Generator, apply: Apply | None = None) -> Samples:
         batch = self.after(samples.spec)
         given = self._each(samples)
+        if samples.layout is not ... and not self.takes_several(batch):
+            raise UsageError(f"{self!r} takes one image, and a step before it returns several. Put it before that.")
         try:
             results = self.call_each(given, batch, seeds(1, generator)[0])
         except Exception as error:
             error.add_note(f"This was raised by {self!r}, which shrinkpack runs on one sample at a time.")
             raise
-        images = [result.tensors[batch.main] for result in results]
+        layout = ... if all(result.layout is ... for result in results) else collated([r.layout for r in results])
+        views = []
+        for number, images in enumerate(zip(*(result.images(batch.main) for result in results), strict=True)):
+            view = self._gathered(samples, given, results, images, batch)
+            views.append(_with_own_tensors(view) if number else view)
+        return replace(views[0], layout=layout, further=tuple(views[1:]))
+
+    def takes_several(self, batch: BatchSpec) -> bool:
+        """Say whether it can be given all the images that a step before it has returned."""
+        return False
+
+    def _gathered(
+        self,
+        samples: Samples,
+        given: Sequence[Sample],
+        results: Sequence[Sample],
+        images: Sequence[Tensor],
+        batch: BatchSpec,
+    ) -> Samples:
+        """Return the samples with their results, and with one of the images that each has become."""
         is_resized = any(
             x.shape[-2:] != old.tensors[batch.main].shape[-2:] for x, old in zip(images, given, strict=True)
         )
         if is_resized and not _are_pairs(left := self._left_behind(batch), batch):
             raise self._parting(left)
         tensors = {name: [result.tensors[name].to(batch.device) for result in results] for name in given[0].tensors}
+        tensors[batch.main] = [x.to(batch.device) for x in images]
         if boxes := [result.boxes for result in results if result.boxes is not None]:
             batch = replace(batch, boxes=Boxes.end_to_end(boxes))
         batch = replace(batch, contents=None if is_resized else batch.contents)
@@ -135,7 +186,8 @@ class SlowStep(Opaque):
             def run(picture: Tensor, seed: int) -> Tensor:
                 is_whole = field.white == 1 and not getattr(torch, field.dtype).is_floating_point
                 sample = Sample({batch.main: picture * 100 if is_whole else picture})
-                return as_float(self.call_each([sample], alone, seed)[0].tensors[batch.main], field.white)
+                images = self.call_each([sample], alone, seed)[0].images(batch.main)
+                return as_float(images[seed % len(images)], field.white)
 
             is_known = any(_is_known_to_move(each) for code in self.code for each in within(code))
             self._probed[key] = is_known or moves_pixels(run, field.shape, _CPU, may_resize=may_resize)
@@ -158,10 +210,7 @@ class SlowStep(Opaque):
             x = torch.from_numpy(array)
             x = as_float(x, field.white) if mode == "I" and not field.is_mask else x
         else:
-            raise UsageError(
-                f"{self!r} returned {type(result).__name__}, and must return one image, array or tensor. "
-                "For several views of each sample, use Loader(views=...)."
-            )
+            raise UsageError(f"{self!r} returned {type(result).__name__}, and must return an image, array or tensor.")
         if field.is_mask:
             x = x.reshape(x.shape[-2:])
             return x.round().long() if x.is_floating_point() else x
@@ -179,6 +228,8 @@ class SlowStep(Opaque):
             Sample(
                 {name: samples.tensors[name][at].cpu() for name in names},
                 None if boxes is None else boxes.of_samples(np.array([at])),
+                filled(samples.layout, repeat(...), itemgetter(at)),
+                [view.tensors[batch.main][at].cpu() for view in samples.further],
             )
             for at in range(len(samples))
         ]
@@ -212,6 +263,13 @@ def hand_over(x: Tensor, batch: BatchSpec, name: str, *, as_floats: bool) -> Ten
     if as_floats:
         return as_float(x, field.white)
     return as_stored(x.clone() if x.is_floating_point() else x, dtype, field.white)
+
+
+def _with_own_tensors(samples: Samples) -> Samples:
+    """Later steps may overwrite tensors, so two views must not share any."""
+    tensors = samples.tensors.items()
+    copies = {name: x.clone() if isinstance(x, Tensor) else [row.clone() for row in x] for name, x in tensors}
+    return Samples(copies, samples.spec)
 
 
 def _are_pairs(names: Sequence[str], batch: BatchSpec) -> bool:

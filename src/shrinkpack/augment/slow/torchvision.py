@@ -15,8 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.layouts import are_several, filled, taken_apart
 from shrinkpack.augment.pixels import as_pillow, has_pillow_mode
-from shrinkpack.augment.slow.step import Sample, SlowStep, hand_over, leaves, name_of
+from shrinkpack.augment.slow.step import Sample, SlowStep, hand_over, held_by, leaves, name_of
 from shrinkpack.augment.slow.tracing import followed, tracers
 from shrinkpack.augment.transform import Transform
 from shrinkpack.boxes import Boxes
@@ -33,6 +34,7 @@ class Form(Enum):
 
     UNKNOWN = auto()  # The pipeline has no conversion. Only a v2 transform is tried on a tensor first.
     UNCONVERTED = auto()  # A conversion is still to come. A Pillow image is tried first, and then a tensor.
+    STORED = auto()  # A dataset's pipeline has no conversion. A tensor is tried first, and then a Pillow image.
     PILLOW = auto()
     TENSOR = auto()  # It has the stored dtype, until a step makes floats of it.
     LEVELS = auto()  # It is a tensor that has been brought back to the stored dtype.
@@ -46,7 +48,7 @@ class ImageStep(SlowStep):
         self.form = form
 
     def call_each(self, samples: Sequence[Sample], batch: BatchSpec, seed: int) -> list[Sample]:
-        if self.form not in (Form.UNKNOWN, Form.UNCONVERTED):
+        if self.form not in (Form.UNKNOWN, Form.UNCONVERTED, Form.STORED):
             return super().call_each(samples, batch, seed)
         first, second = self._in_both_forms
         if batch.scaled:
@@ -59,13 +61,20 @@ class ImageStep(SlowStep):
             return second.call_each(samples, batch, seed)
 
     def call(self, sample: Sample, batch: BatchSpec) -> Sample:
-        image = given = self.image(sample, batch, batch.main)
+        main = batch.main
+        given = [self.image(Sample({main: x}), batch, main) for x in sample.images(main)]
+        image = filled(sample.layout, map(_as_v2_image, given) if _is_v2(self.code[0]) else iter(given), Tensor.clone)
         for function in self.code:
             if is_pillow_filter(function):
                 image = image.filter(function)
             else:
                 image = function(_as_v2_image(image) if _is_v2(function) else image)
-        return Sample({batch.main: self.result(image, given, batch, batch.main)})
+        images, layout = taken_apart(image) if are_several(image) else ([image], ...)
+        first, *further = (self.result(each, given[0], batch, main) for each in images or [image])
+        return Sample({main: first}, None, layout, further)
+
+    def takes_several(self, batch: BatchSpec) -> bool:
+        return not self.followers(batch) and not takes_a_target(self.code[0])
 
     def moves_pixels(self, batch: BatchSpec, *, may_resize: bool) -> bool:
         return not all(map(is_pillow_filter, self.code)) and super().moves_pixels(batch, may_resize=may_resize)
@@ -89,7 +98,7 @@ class ImageStep(SlowStep):
         """Return the step for a Pillow image and for a tensor, the more likely first."""
         first = self.code[0]
         names_tensors = _is_v2(first) and all(issubclass(kind, Tensor) for kind in getattr(first, "types", [object]))
-        is_for_tensors = names_tensors or (self.form is Form.UNKNOWN and _is_v2(first))
+        is_for_tensors = names_tensors or self.form is Form.STORED or (self.form is Form.UNKNOWN and _is_v2(first))
         forms = (Form.TENSOR, Form.PILLOW) if is_for_tensors else (Form.PILLOW, Form.TENSOR)
         return [type(self)(self.code, form) for form in forms]
 
@@ -148,9 +157,13 @@ class SampleStep(ImageStep):
         if not batch.fields[name].is_mask:
             return self.image(sample, batch, name)
         mask = hand_over(sample.tensors[name], batch, name, as_floats=False)
-        if self.form is Form.PILLOW and not _is_v2(self.code[0]):
+        if self.form is Form.PILLOW and not self._holds_v2:
             return as_pillow(mask[None].numpy())
         return import_module("torchvision.tv_tensors").Mask(mask)
+
+    @cached_property
+    def _holds_v2(self) -> bool:
+        return holds_v2(self.code[0])
 
     def _target(self, boxes: Boxes, size: Size) -> dict[str, Any]:
         corners, keypoints = (torch.tensor(x, dtype=torch.float32) for x in (boxes.corners, boxes.keypoints))
@@ -250,6 +263,11 @@ def kept_keypoints(target: dict[str, Any], kept: Tensor) -> Tensor:
 
 def _comes_from(transform: object, modules: str | tuple[str, ...]) -> bool:
     return any(base.__module__.startswith(modules) for base in type(transform).__mro__)
+
+
+def holds_v2(transform: object) -> bool:
+    """Say whether a v2 transform may get the sample. It would take a mask that is a Pillow image for a picture."""
+    return any(map(_is_v2, held_by(transform)))
 
 
 def _is_v2(transform: object) -> bool:

@@ -3,12 +3,13 @@
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from copy import copy
-from itertools import chain
-from typing import Any
+from itertools import accumulate, chain
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
 
+from shrinkpack.augment.layouts import filled, image_count
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, suggest
 from shrinkpack.fields import Kind
@@ -22,6 +23,7 @@ from shrinkpack.loading.rows.mapped import MappedSplit
 
 Part = Tensor | tuple[Tensor, ...] | list[Any]  # A part of a batch is a field, its views, or a column of text.
 Batch = tuple[Any, ...] | dict[str, Any]
+View = TypeVar("View")
 
 
 class Batcher:
@@ -56,6 +58,8 @@ class Batcher:
         spans: list[Span] = []
         pieces: list[tuple[Part, ...]] = []
         for made in blocks:
+            if made.span.draw.layouts:
+                raise UsageError("A step returns several images, and a batch for targets= has room for only one.")
             for span, piece in zip(made.span.split(made.span.draw.batch_size), self._split_up(made), strict=True):
                 spans.append(span)
                 pieces.append(piece)
@@ -69,14 +73,23 @@ class Batcher:
         """Return one field of a block, for each of its batches."""
         size = made.span.draw.batch_size
         if name in made.views[0]:
+            if made.span.draw.layouts and name == "image":
+                return [self._laid_out(made)]
             if self._options.views and not self._stored[name].is_label:
-                return zip(*(self._split(view[name], size) for view in made.views), strict=True)
+                return zip(*(self._split(view[name], size) for view in _asked(made.views, made.span)), strict=True)
             return self._split(made.views[0][name], size)
         if name in self._stored:
             return (self._padded(name, span) for span in made.span.split(size))
         if name == "index":
             return self._split(made.span.rows_on_device.clone(), size)
         return self._column(name, made.span)
+
+    def _laid_out(self, made: Made) -> Part:
+        """Return the images of a batch in the lists and dicts in which a step has returned them."""
+        draw = made.span.draw
+        images = (self._split(view["image"], draw.batch_size)[0] for view in made.views)
+        parts = tuple(filled(layout, images, lambda x: x.to(self._options.device)) for layout in draw.layouts)
+        return parts if self._options.views else parts[0]
 
     def _column(self, name: str, whole: Span) -> Iterable[Part]:
         column, size = self._columns[name], whole.draw.batch_size
@@ -93,9 +106,15 @@ class Batcher:
 
     def _padded(self, name: str, span: Span) -> Part:
         """Return one field of the boxes of a batch, or a tuple with that of each view."""
-        each_view = (view.boxes for view in span.draw.views if view.boxes is not None)
+        each_view = (view.boxes for view in _asked(span.draw.views, span) if view.boxes is not None)
         parts = tuple(as_tensor(boxes.padded(name, span.start, span.stop), self._options.device) for boxes in each_view)
         return parts if self._options.views else parts[0]
+
+
+def _asked(views: Sequence[View], span: Span) -> Sequence[View]:
+    """Where a step has made several views out of one, the first of them stands for all that is not the image."""
+    layouts = span.draw.layouts
+    return [views[first] for first in accumulate(map(image_count, layouts[:-1]), initial=0)] if layouts else views
 
 
 def _boxes_of(spans: Sequence[Span]) -> Boxes | None:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from shrinkpack.augment.cropper import Cropper
 from shrinkpack.augment.crops import ResizedCrop
+from shrinkpack.augment.layouts import Layout
 from shrinkpack.augment.pixels import to_device
 from shrinkpack.augment.transform import Augmentation
 from shrinkpack.boxes import Boxes
@@ -55,6 +56,7 @@ class Draw:
     windows: Windows | None = None
     bucket: Size | None = None  # Only slow steps need it, since nothing is drawn for them yet.
     ends_batch: bool = True  # Where the samples of a batch differ in size, each is a draw, and only the last ends it.
+    layouts: tuple[Layout, ...] = ()  # If a slow step has made several of `views` out of one, each of those has one.
 
     @cached_property
     def rows_on_device(self) -> Tensor:

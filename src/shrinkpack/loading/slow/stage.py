@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from shrinkpack import kernels
 from shrinkpack.augment import Compose
 from shrinkpack.augment.grouping import in_parts
+from shrinkpack.augment.layouts import image_count
 from shrinkpack.augment.ops.normalize import Normalize, ToTensor
 from shrinkpack.augment.slow.step import SlowStep
 from shrinkpack.augment.transform import Augmentation, Transform
@@ -33,7 +34,7 @@ from shrinkpack.loading.rows.sizes import RowSizes
 from shrinkpack.loading.rows.source import Read, Reads, Rows, Shards, Tensors
 from shrinkpack.loading.rows.transfer import gather, transfer_to
 from shrinkpack.loading.slow.pool import usable_workers, worker_pool
-from shrinkpack.loading.slow.worker import Damage, Piece, StoredBatch, ViewToMake, Work
+from shrinkpack.loading.slow.worker import Damage, Finished, Piece, StoredBatch, ViewToMake, Work
 
 
 class SlowStage:
@@ -121,13 +122,17 @@ class SlowStage:
         sizes = self._sizes.of(span.rows).tolist() if is_encoded else []
         return StoredBatch(_gathered(span, rows), sizes, span.draw.bucket, views)
 
-    def _reads(self, span: Span, views: Sequence[Sequence[Piece]]) -> Iterator[Read]:
+    def _reads(self, span: Span, finished: Finished) -> Iterator[Read]:
         """Yield a read with a draw of its own for the batch, or for each sample if they differ in size."""
-        steps, transfer = self._work.steps[span.draw.bucket], transfer_to(self._device)
+        (views, layouts), transfer = finished, transfer_to(self._device)
+        asked = zip(self._work.steps[span.draw.bucket], layouts, strict=True)
+        steps = [own for own, layout in asked for _ in range(image_count(layout))]
         for part, pieces in zip(span.split(span.length // len(views[0])), zip(*views, strict=True), strict=True):
             with one_thread():
                 drawn = tuple(map(self._drawn, pieces, steps))
             draw = Draw(part.rows, part.rows[:0], part.length, self._device, span.draw.seed, drawn)
+            if any(layout is not ... for layout in layouts):
+                draw = replace(draw, layouts=layouts)
             rows = []
             for piece in pieces:
                 block = {name: torch.from_numpy(array) for name, array in piece.arrays.items()}
@@ -146,12 +151,12 @@ class SlowStage:
 @dataclass(frozen=True)
 class _Running:
     span: Span
-    future: Job[list[list[Piece]] | Damage]
+    future: Job[Finished | Damage]
 
     def done(self) -> bool:
         return self.future.done()
 
-    def result(self) -> tuple[Span, list[list[Piece]] | Damage]:
+    def result(self) -> tuple[Span, Finished | Damage]:
         return self.span, self.future.result()
 
     def cancel(self) -> None:

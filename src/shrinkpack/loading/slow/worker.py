@@ -18,6 +18,7 @@ from shrinkpack.augment.compose import runs_apart, steps_to_one_size
 from shrinkpack.augment.crops import ResizedCrop
 from shrinkpack.augment.draws import seeds
 from shrinkpack.augment.grouping import ends_with_any_size
+from shrinkpack.augment.layouts import Layout
 from shrinkpack.augment.pixels import holds
 from shrinkpack.augment.samples import Samples
 from shrinkpack.augment.transform import Augmentation, Opaque, Transform
@@ -60,6 +61,16 @@ class Piece(NamedTuple):
     seed: int  # The remaining steps draw from this.
 
 
+class Finished(NamedTuple):
+    """Each view is one piece, or a piece for each sample if they keep sizes of their own.
+
+    There is a layout for each view that was asked for, of which a step may have made several.
+    """
+
+    views: list[list[Piece]]
+    layouts: tuple[Layout, ...]
+
+
 class Damage(NamedTuple):
     at: int  # This is the sample's place in its batch.
     error: DamagedRowError
@@ -73,22 +84,25 @@ class Work:
     uses_kernel: bool
     may_keep_sizes: bool
 
-    def __call__(self, batch: StoredBatch) -> list[list[Piece]] | Damage:
-        """Return each view as one piece, or as a piece for each sample if they keep sizes of their own."""
+    def __call__(self, batch: StoredBatch) -> Finished | Damage:
         with one_thread(), torch.no_grad():
             if isinstance(decoded := _decoded(batch), Damage):
                 return decoded
             views = zip(decoded, self.steps[batch.bucket], batch.views, strict=True)
-            return [self._view(samples, steps, view.seed) for samples, steps, view in views]
+            each, layouts = zip(*(self._view(samples, steps, view.seed) for samples, steps, view in views), strict=True)
+            return Finished([pieces for several in each for pieces in several], layouts)
 
-    def _view(self, samples: Samples, steps: Sequence[Transform], seed: int) -> list[Piece]:
+    def _view(self, samples: Samples, steps: Sequence[Transform], seed: int) -> tuple[list[list[Piece]], Layout]:
         generator, done = Generator().manual_seed(seed), 0
-        while count := _steps_for_worker(steps[done:], samples):
+        while count := max(_steps_for_worker(steps[done:], view) for view in samples.views):
             apply = self._by_kernel if self.uses_kernel else None
             samples = Compose(steps[done : done + count]).run(samples, generator, apply)
             done += count
+        if samples.layout is not ...:
+            (shared,) = seeds(1, generator)
+            return [[Piece(_to_send(view), view.spec, done, shared)] for view in samples.views], samples.layout
         parts = samples.one_by_one() if self.may_keep_sizes and not samples.are_alike else [samples]
-        return [Piece(_to_send(part), part.spec, done, seeds(1, generator)[0]) for part in parts]
+        return [[Piece(_to_send(part), part.spec, done, seeds(1, generator)[0]) for part in parts]], ...
 
     def _by_kernel(self, augmentation: Augmentation, block: Block) -> Block:
         """Apply some steps. Pixels that are still levels are rounded, as the pasted pipeline's would have been."""
