@@ -94,5 +94,28 @@ def test_a_loader_and_preprocess_take_a_processor(src, out, inline, processor, m
 
 
 def test_a_switch_that_is_not_known_is_left_to_the_processor():
-    (step,) = Compose(transformers.SegformerImageProcessor(do_reduce_labels=True)).transforms
-    assert step.is_slow and step.reason == "the kernels lack do_reduce_labels=True"
+    processor = transformers.SegformerImageProcessor()
+    processor.do_flip_channel_order = True
+    (step,) = Compose(processor).transforms
+    assert step.is_slow and step.reason == "the kernels lack do_flip_channel_order=True"
+
+
+@pytest.mark.parametrize("reduces", [False, True])
+def test_masks_are_the_processors_labels(src, out, tmp_path, inline, reduces):
+    masks = tmp_path / "masks"
+    src.mkdir()
+    masks.mkdir()
+    for number, size in enumerate([(45, 61), (71, 39)]):
+        picture(size).save(src / f"{number}.png")
+        ids = np.array([0, 1, 2, 255], np.uint8)[np.array(picture(size, "L")) // 64]
+        Image.fromarray(ids).save(masks / f"{number}.png")
+    pack(src, out, mask=str(masks), encode="png")
+    processor = transformers.SegformerImageProcessor(size=SQUARE, do_reduce_labels=reduces)
+    (batch,) = Loader(out, batch_size=2, shuffle=False, augment=processor, targets="transformers")
+    data = shrinkpack.PackDataset(out, transform=processor)
+    for at, name in enumerate(data.ids):
+        expected = processor(Image.open(src / name), Image.open(masks / name), return_tensors="pt")
+        assert torch.equal(batch["labels"][at], expected["labels"][0]) and torch.equal(
+            data[at][1], expected["labels"][0]
+        )
+        assert_within_a_level(batch["pixel_values"][at], expected["pixel_values"][0], processor)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Generator, Tensor
 
-from shrinkpack.augment.batch_spec import BatchSpec, Fill, Params, Step
+from shrinkpack.augment.batch_spec import BatchSpec, Block, Fill, Params, Step
 from shrinkpack.augment.crops import CropChain, CropRange
 from shrinkpack.augment.libraries.albumentations.colour import NormalizeLevels
 from shrinkpack.augment.libraries.albumentations.sizes import Padding
@@ -26,9 +26,11 @@ _DETECTORS = ("ConditionalDetr", "DeformableDetr", "Detr", "RTDetr")
 MODELS = ("Beit", "Bit", "CLIP", "ConvNext", "DeiT", "Segformer", "Siglip", "ViT", *_DETECTORS)
 
 _SWITCHES = {"do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_pad", "do_convert_rgb"}
+_SWITCHES |= {"do_reduce_labels"}
 _SWITCHES |= {"do_convert_annotations"}  # The Loader's `targets` does that.
 _FILTERS = {0: "nearest-exact", 2: "bilinear", 3: "bicubic"}  # These are Pillow's numbers.
 _CONVNEXT_CROPS_BELOW = 384
+_IGNORED = 255  # The losses of its models leave out this id.
 
 
 def is_image_processor(item: object) -> bool:
@@ -49,7 +51,8 @@ def from_processor(processor: Any) -> list[Transform]:
         reason = f"the kernels lack {obstacles[0]}={settings[obstacles[0]]!r}" if model in MODELS else ""
         return [slow_step(PixelValues(processor), Form.PILLOW, reason)]
     uses_pillow = not {"TorchvisionBackend", "BaseImageProcessorFast"} & {base.__name__ for base in kind.__mro__}
-    return [*_sizing(model, settings, uses_pillow), *_scaling(settings)]
+    steps = [*_sizing(model, settings, uses_pillow), *_scaling(settings)]
+    return [*steps, ReduceLabels()] if settings.get("do_reduce_labels") else steps
 
 
 def _sides(size: Any) -> dict[str, int]:
@@ -157,6 +160,22 @@ def _with_unpadded(boxes: Boxes, sizes: ArrayLike) -> Boxes:
     corners = np.zeros((len(boxes), 4))
     corners[:, 2:] = np.flip(sizes, -1)
     return replace(boxes, unpadded=corners)
+
+
+class ReduceLabels(Transform):
+    """Lower the ids of a mask by one, and have the background, which was 0, ignored."""
+
+    def prepare(self, count: int, batch: BatchSpec, generator: Generator) -> Step:
+        has_masks = any(field.is_mask for field in batch.fields.values())
+        return super().prepare(count, batch, generator) if has_masks else Operations()
+
+    def apply(self, block: Block, params: Params, batch: BatchSpec) -> Block:
+        reduced = dict(block)
+        for name in (name for name, field in batch.fields.items() if field.is_mask):
+            ids = block[name].long()
+            is_ignored = (ids == 0) | (ids == _IGNORED) | (ids == batch.ignore_index)
+            reduced[name] = (ids - 1).masked_fill_(is_ignored, _IGNORED)
+        return reduced
 
 
 class AsColour(Transform):
