@@ -47,6 +47,8 @@ def test_equal_pipelines_have_one_spec():
         ("RandomCrop(3", "brackets do not match"),
         ("RandomCrop(3) Pad(1)", "commas between them"),
         ("Pad(1)] + [Pad(1)", "not a list of transforms"),
+        ("A.RandomCrop(32, 32)", "A.RandomCrop looks like a step of Albumentations"),
+        ("Compose([albumentations.augmentations.Pad(2)])", "Pass the pipeline itself"),
         ("32", "32 is not a transform"),
         ("RandomCrop(SIZE)", "SIZE is not a plain value"),
         ("RandomCrop(2 ** 5)", "not a plain value"),

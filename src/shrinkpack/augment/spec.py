@@ -20,6 +20,8 @@ _EXAMPLE = 'Write calls with commas between them, as in "RandomCrop(32, padding=
 _ASSIGNMENT = re.compile(r"\A\s*[\w.]+\s*=")
 # The last name before a constant, as in InterpolationMode.BILINEAR, Image.BICUBIC and torch.float32.
 _NAMESPACES = ("InterpolationMode", "Image", "Resampling", "AutoAugmentPolicy", "BoundingBoxFormat", "torch")
+# Albumentations gives some of torchvision's names other arguments, so that `A.RandomCrop(32, 32)` would pad by 32.
+_ALBUMENTATIONS = ("A", "alb", "albu", "albumentations")
 # Real transforms of torchvision and timm. They are no slips of the pen, so no similar name is suggested.
 _UNBATCHED = (
     "FiveCrop", "JPEG", "Lambda", "LinearTransformation", "RGB", "RandomChannelPermutation", "RandomOrder", "TenCrop",
@@ -100,6 +102,11 @@ def _call(node: ast.Call) -> Transform | None:
     name = _last_name(node.func)
     if name is None:
         raise UsageError(f"{_shown(node)} is not a transform. {_EXAMPLE}")
+    if isinstance(node.func, ast.Attribute) and ast.unparse(node.func).partition(".")[0] in _ALBUMENTATIONS:
+        raise UsageError(
+            f"{_shown(node.func)} looks like a step of Albumentations, and a SPEC takes torchvision's names and "
+            "arguments. Pass the pipeline itself from Python, without quotes."
+        )
     maker = _maker(name)
     parameters = signature(maker).parameters
     keywords = {keyword.arg or "**": keyword.value for keyword in node.keywords}
