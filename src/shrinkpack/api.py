@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, Unpack, get_args
 
 from shrinkpack import commands
-from shrinkpack.errors import ShrinkpackWarning
+from shrinkpack.errors import ShrinkpackWarning, UsageError
 from shrinkpack.options import OPTIONS, keywords, resolve
 from shrinkpack.results import (
     ExportResult,
@@ -145,6 +145,8 @@ def precompute(
     Raises:
         DataError: The function failed, or gave a wrong output. It names the samples, and `out` stays as it was.
     """
+    if not callable(function) and any(map(callable, (pack, out))):
+        raise UsageError("The function comes first, as in precompute(function, pack, out).")
     named = {"batch_size": batch_size, "augment": augment, "normalize": normalize, "buckets": buckets}
     named |= {"variants": variants, "seed": seed, "version": version, "device": device}
     return _run("precompute", os.fspath(pack), os.fspath(out), model=function, **named, **options)

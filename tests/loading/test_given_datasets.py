@@ -152,6 +152,7 @@ class Doubled(PackDataset):
         (lambda pack, data: Loader(data, "val"), "give split to PackDataset"),
         (lambda pack, data: Loader(data, sampler=SequentialSampler(Subset(range(9), [1]))), "made for 1 sample"),
         (lambda pack, data: Loader(pack, transform=FLIPPED), "Write augment= instead"),
+        (lambda pack, data: Loader(pack, 32), "write batch_size=32"),
         (lambda pack, data: Loader(pack, collate_fn=list), "targets="),
         (lambda pack, data: Loader(pack, shufle=True), "shuffle"),
         (lambda pack, data: Loader(PackDataset(pack, target_transform=int), augment="MixUp()"), "new labels"),

@@ -176,6 +176,15 @@ def test_wrong_arguments_are_refused_before_the_function_runs(data, features, op
     assert not function.seen
 
 
+def test_the_usual_slips_with_the_function_are_named(data, features):
+    with pytest.raises(UsageError, match="The function comes first"):
+        shrinkpack.precompute(data, features, Net())
+    with pytest.raises(UsageError, match="Net is a class"):
+        precompute(Net, data, features)
+    with pytest.raises(DataError, match="gray, so make the pack with --channels 3"):
+        precompute(torch.nn.Conv2d(3, 4, 1), data, features)
+
+
 def test_no_pack_of_images_is_ever_replaced(src, data, tmp_path):
     other = tmp_path / "other"
     pack(src, other)
@@ -223,4 +232,4 @@ def test_the_command_takes_a_model_and_the_pack_does_not_name_it(src, data, feat
     assert manifest_of(features)["precomputed"]["arguments"]["variants"] == ["none", MIRROR.replace("=1", "=1.0")]
     for model in ("own_nets:missing", "no_such_module:flatten", "own_nets"):
         done = call(*words[:-1], model)
-        assert done.returncode == 2 and "MODULE:NAME" in done.stderr
+        assert done.returncode == 2 and "MODULE:NAME" in done.stderr and "<frozen" not in done.stderr

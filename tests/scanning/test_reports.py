@@ -127,3 +127,11 @@ def test_a_detection_set_is_shown_with_its_boxes_and_their_sizes(tmp_path, inlin
     assert [at["d"] for tag, at in overlay if tag == "path"] == ["M13.0 30.0h0", "M53.0 30.0h0"] * 2
     assert "Sizes of boxes" in page.text and "20x30: 1" in page.text and f"{MARKUP}, 100x120" in page.text
     assert [tag for tag, _ in page.tags if tag in ("script", "b")] == ["script"]
+
+
+def test_a_side_that_never_differs_is_given_once(tmp_path):
+    for height in range(20, 24):
+        Image.new("L", (16, height), height).save(tmp_path / f"{height}.png")
+    console = Console(file=io.StringIO(), width=200)
+    console.print(*for_terminal(scan(tmp_path)))
+    assert "heights 20 to 23, widths all 16" in console.file.getvalue()

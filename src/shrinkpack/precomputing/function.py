@@ -26,9 +26,8 @@ def load_function(model: str) -> Callable[..., Any]:
     try:
         function = resolve_name(model)()
     except Exception as error:
-        raise UsageError(
-            f"--model {model} failed with {_explain(error)}. Give MODULE:NAME, where NAME() returns the function."
-        ) from error
+        remedy = "Give MODULE:NAME, such as nets:backbone where backbone() in nets.py returns the function"
+        raise UsageError(f"--model {model} failed with {_explain(error)}. {remedy}.") from error
     if not callable(function):
         raise UsageError(f"--model {model}: it returned {type(function).__name__}. Have it return the function.")
     return function
@@ -41,6 +40,8 @@ class Function:
     """
 
     def __init__(self, function: Callable[..., Any], device: str | int | torch.device | None) -> None:
+        if isinstance(function, type):
+            raise UsageError(f"{function.__name__} is a class. Pass an instance of it: {function.__name__}(...).")
         if isinstance(function, nn.parallel.DistributedDataParallel):  # whose ranks would wait for each other
             function = function.module
         self._function = function
@@ -85,7 +86,9 @@ class Function:
             if is_out_of_memory(error):
                 cause = f"ran out of memory on a batch of shape {tuple(images.shape)}"
                 raise refusal(ids, cause, "Lower batch_size") from error
-            raise refusal(ids, f"raised {_explain(error)}", "Put that right") from error
+            is_gray = images.ndim == 4 and images.shape[1] == 1 and "channel" in str(error)
+            remedy = "The images are gray, so make the pack with --channels 3" if is_gray else "Put that right"
+            raise refusal(ids, f"raised {_explain(error)}", remedy) from error
         if not outputs:
             raise refusal(ids, "returned an empty dict", _RETURN_TENSORS)
         for name, output in outputs.items():
@@ -122,7 +125,8 @@ def _check_output(name: str, output: object, ids: Sequence[str]) -> None:
 def _explain(error: Exception) -> str:
     """Return an exception's type, text and place, since the command line shows no traceback."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {str(error).strip().rstrip('.')} ({frame.filename}, line {frame.lineno})"
+    place = "" if frame.filename.startswith("<frozen") else f" ({frame.filename}, line {frame.lineno})"
+    return f"{type(error).__name__}: {str(error).strip().rstrip('.')}{place}"
 
 
 def _modules_used_by(function: Callable[..., Any]) -> list[nn.Module]:

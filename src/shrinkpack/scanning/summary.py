@@ -62,8 +62,11 @@ def _sizes(sizes: Mapping[tuple[int, int], int]) -> str:
     commonest = _shares({f"{height}x{width}": count for (height, width), count in sizes.items()}, 3)
     if len(sizes) <= 3:
         return commonest
-    heights, widths = zip(*sizes, strict=True)
-    return f"{commonest}; heights {min(heights)} to {max(heights)}, widths {min(widths)} to {max(widths)}"
+    heights, widths = (
+        f"{min(sides)} to {max(sides)}" if len(set(sides)) > 1 else f"all {sides[0]}"
+        for sides in zip(*sizes, strict=True)
+    )
+    return f"{commonest}; heights {heights}, widths {widths}"
 
 
 def _packed(result: ScanResult) -> str:

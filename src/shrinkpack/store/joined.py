@@ -16,6 +16,8 @@ def named_splits(manifest: Manifest, name: str, label: str) -> dict[str, Split]:
     for part in names:
         if part not in splits:
             remedy = " Name the split that you want." if part == "train" else " Make one with pack --split."
+            if str(part).isdecimal():
+                remedy = f" For a Loader's batch size, write batch_size={part}."
             hint = suggest(str(part), splits) or remedy
             raise UsageError(f"{label}: there is no split {part!r}; it has {', '.join(splits)}.{hint}")
     return {part: splits[part] for part in names}

@@ -441,7 +441,7 @@ def read_manifest(storage: Readable, generation: int | None = None) -> Manifest:
     try:
         current = parse_manifest(storage.read(MANIFEST), f"{storage.label}/{MANIFEST}")
     except FileNotFoundError:
-        remedy = f"Make one with: shrinkpack pack SRC {storage.label}"
+        remedy = "Check the path. Images must be packed first, with: shrinkpack pack SRC OUT"
         raise PackError(f"{storage.label}: there is no pack here (no {MANIFEST}). {remedy}") from None
     if generation is None or generation == current.generation:
         return current
