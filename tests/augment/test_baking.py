@@ -117,6 +117,7 @@ def test_v2_transforms_keep_masks_in_line():
         ("Normalize(0, 1)", {}, r"Normalize cannot be baked.*normalize=True"),
         ("RandomApply([MixUp()])", {}, "MixUp cannot be baked"),
         (v2.Compose([v2.RandAugment(), v2.RandomOrder([v2.CutMix()])]), {}, "CutMix cannot be baked"),
+        (type("Own", (v2.MixUp,), {})(num_classes=2), {}, "Own cannot be baked"),
         ([v2.RandAugment(), 7], {}, "7 is none of those"),
         (ImageOps.mirror, {"mask": pictures(shape=(16, 16))}, "mask would no longer line up"),
         (v1.RandomRotation(45, expand=True), {}, "End it with a fixed size"),

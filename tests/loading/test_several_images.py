@@ -133,6 +133,8 @@ def test_a_datasets_function_that_calls_albumentations_gets_a_pillow_image(plain
     assert np.array_equal(data[0][0][1], expected)
     (_, second), _ = next(iter(Loader(data, dtype=None, workers=0)))
     assert np.array_equal(second[0].permute(1, 2, 0), expected)
+    data.transform = lambda x: flip(image=np.transpose(np.asarray(x), (1, 2, 0)))["image"]  # this one wants a tensor
+    assert np.array_equal(data[0][0], expected)
 
 
 def test_a_function_of_image_and_target_gets_the_mask_that_it_was_written_for(tmp_path):
@@ -174,3 +176,15 @@ def test_a_subclass_of_mixup_gets_the_batch_and_its_labels(tmp_path, kind, form)
     expected = [augment(x, y) for x, y in zip(images.split(4), labels.split(4), strict=True)]
     found = list(Loader(write_pack(tmp_path, ROWS), batch_size=4, augment=augment, workers=0))
     torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("backend", ["cuda_on_cpu", "no_kernels", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_every_back_end_goes_on_from_several_images(tmp_path, backend, request):
+    if backend != "gpu":
+        request.getfixturevalue(backend)
+    mix, device = Quarter(num_classes=int(ROWS["label"].max()) + 1), "cuda" if backend == "gpu" else "cpu"
+    augment = [MultiCrop(), "RandomVerticalFlip(1)", mix]
+    (found,) = Loader(write_pack(tmp_path, ROWS), batch_size=6, augment=augment, device=device, workers=0)
+    views = default_collate(list(map(MultiCrop(), PICTURES)))
+    images, labels = zip(*(mix(x.flip(2), torch.tensor(ROWS["label"])) for x in views), strict=True)
+    torch.testing.assert_close(found, (images, labels[0]), check_device=False)

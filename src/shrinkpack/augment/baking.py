@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from shrinkpack.augment.batch_spec import BatchSpec
+from shrinkpack.augment.callables import MixesBatch
 from shrinkpack.augment.compose import Compose, for_one_image
 from shrinkpack.augment.ops.resize import Resize
 from shrinkpack.augment.pixels import as_stored
@@ -34,6 +35,8 @@ def for_baking(augment: object) -> Compose:
     compose = for_one_image(augment, pil=True)
     for step in compose.walk():
         held = [inner for code in step.code for inner in within(code)] if isinstance(step, SlowStep) else [step]
+        if isinstance(step, MixesBatch):
+            raise UsageError(f"{step!r} cannot be baked into a pack: {_UNBAKEABLE['MixUp']}.")
         for name in ["Normalize"] if step.normalizes else [type(item).__name__ for item in held]:
             if name in _UNBAKEABLE:
                 raise UsageError(f"{name} cannot be baked into a pack: {_UNBAKEABLE[name]}.")

@@ -4,9 +4,10 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 
-from shrinkpack.augment.layouts import are_several
+from shrinkpack.augment.layouts import are_several, taken_apart
 from shrinkpack.augment.libraries.pillow import TO_TENSOR
 from shrinkpack.augment.pixels import as_pillow
 from shrinkpack.augment.slow.seeding import names_in, reachable, seeded
@@ -22,7 +23,7 @@ def is_for_one_image(code: Any) -> bool:
     It was if it takes a Pillow image and converts that, or if it holds transforms and returns several images.
     """
     held = [each for each in held_by(code) if each is not code]
-    converts = calls_a_library_of_arrays(code) or not _CONVERSIONS.isdisjoint([*map(name_of, held), *_names(code)])
+    converts = _calls_a_library_of_arrays(code) or not _CONVERSIONS.isdisjoint([*map(name_of, held), *_names(code)])
     if not (held or converts):
         return False
     picture = torch.full(_TRIAL_SHAPE, 128, dtype=torch.uint8, device="cpu")
@@ -40,8 +41,23 @@ def is_for_one_image(code: Any) -> bool:
             return converts
 
 
-def calls_a_library_of_arrays(code: object) -> bool:
-    """Say whether some code calls Albumentations or timm, which may misread a tensor without any error."""
+def needs_channels_last(code: Any) -> bool:
+    """Say whether some code hands its image as it is to Albumentations or timm, which may misread a tensor in silence.
+
+    Code that moves the channels itself fails on a Pillow image, or leaves them at neither end.
+    """
+    if not _calls_a_library_of_arrays(code):
+        return False
+    picture = torch.full(_TRIAL_SHAPE, 128, dtype=torch.uint8, device="cpu")
+    for image in (as_pillow(picture.numpy()), picture):
+        with seeded(0, picture.device), suppress(Exception):
+            shapes = map(np.shape, taken_apart(code(image))[0])
+            if not any(len(shape) == 3 and min(shape[0], shape[2]) > 4 for shape in shapes):
+                return image is not picture
+    return True
+
+
+def _calls_a_library_of_arrays(code: object) -> bool:
     return any(str(type(each).__module__).startswith(("albumentations.", "timm.")) for each in held_by(code))
 
 

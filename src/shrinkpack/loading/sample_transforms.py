@@ -22,7 +22,7 @@ from shrinkpack.augment.slow.albumentations import is_from_albumentations
 from shrinkpack.augment.slow.step import held_by, name_of, within
 from shrinkpack.augment.slow.torchvision import Form, ImageStep, as_target, holds_v2, kept_boxes, kept_keypoints
 from shrinkpack.augment.translate import needs_translation
-from shrinkpack.augment.wrappers import calls_a_library_of_arrays
+from shrinkpack.augment.wrappers import needs_channels_last
 from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, some
 from shrinkpack.fields import Field, Size
@@ -163,7 +163,7 @@ def check_transform(argument: str, transform: Any, mapped: MappedSplit, *, pil: 
 
 def _refuse_flipping_keypoints(transform: Any, mapped: MappedSplit) -> None:
     spec = mapped.manifest.boxes
-    flips = [name for name in map(name_of, within(transform)) if name.endswith("Flip")]
+    flips = [name for name in map(name_of, held_by(transform)) if name.endswith("Flip")]
     if flips and spec and len(spec.keypoints) > 1 and spec.flip_idx != tuple(range(len(spec.keypoints))):
         raise UsageError(
             f"torchvision's {flips[0]} does not swap left and right keypoints. Leave it out, or give it to a "
@@ -180,7 +180,7 @@ def _converts_from_pillow(transform: object) -> bool:
 
 
 def _misreads_tensors(transform: object) -> bool:
-    return not needs_translation(transform) and calls_a_library_of_arrays(transform)
+    return not needs_translation(transform) and needs_channels_last(transform)
 
 
 def _as_image(x: Tensor, field: Field) -> Any:

@@ -9,7 +9,7 @@ import torch
 from shrinkpack.augment import Compose, as_compose
 from shrinkpack.augment.batch_spec import BatchSpec
 from shrinkpack.augment.samples import Samples
-from shrinkpack.augment.slow.step import SlowStep, within
+from shrinkpack.augment.slow.step import SlowStep, held_by
 from shrinkpack.digests import digest
 from shrinkpack.errors import UsageError
 from shrinkpack.fields import Field
@@ -90,7 +90,7 @@ def _words(compose: Compose) -> str:
 def _is_random(compose: Compose, image: Field) -> bool:
     """Say whether it treats one image in several ways. A flip with p=1 does not."""
     foreign = (each for step in compose.walk() if isinstance(step, SlowStep) for each in step.code)
-    chances = (getattr(step, "p", None) for step in chain(compose.walk(), *map(within, foreign)))
+    chances = (getattr(step, "p", None) for step in chain(compose.walk(), *map(held_by, foreign)))
     if any(isinstance(chance, float) and 0 < chance < 1 for chance in chances):
         return True
     if not compose.transforms:
@@ -102,7 +102,7 @@ def _is_random(compose: Compose, image: Field) -> bool:
     batch, state = BatchSpec({"image": image}, 1, CPU), generator.get_state()
 
     def result() -> torch.Tensor:
-        return compose.run(Samples.of({"image": [noise.clone()]}, batch), generator).tensors["image"][0]
+        return compose.run(Samples.of({"image": [noise.clone()]}, batch), generator).block["image"][0]
 
     first = result()
     has_drawn = not torch.equal(state, generator.get_state())

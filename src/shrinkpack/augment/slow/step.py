@@ -189,7 +189,7 @@ class SlowStep(Opaque):
                 images = self.call_each([sample], alone, seed)[0].images(batch.main)
                 return as_float(images[seed % len(images)], field.white)
 
-            is_known = any(_is_known_to_move(each) for code in self.code for each in within(code))
+            is_known = any(_is_known_to_move(each) for code in self.code for each in held_by(code))
             self._probed[key] = is_known or moves_pixels(run, field.shape, _CPU, may_resize=may_resize)
         return bool(self._probed[key])
 
