@@ -120,6 +120,11 @@ def test_a_function_of_a_batch_may_still_hold_torchvisions_transforms(plain):
         Loader(plain, augment=TwoCrops(FLOATS), normalize=True)
 
 
+def test_views_may_be_those_of_a_datasets_transform(plain):
+    views, _ = next(iter(Loader(PackDataset(plain, transform=FLOATS), 6, views=2)))
+    torch.testing.assert_close(views, [torch.stack(list(map(FLOATS, in_order(plain))))] * 2)
+
+
 def test_a_list_of_steps_in_a_dataset_may_return_several_images(plain):
     expected = SEVERAL["sizes"](in_order(plain)[0])
     torch.testing.assert_close(PackDataset(plain, transform=[MultiCrop()])[0][0], expected)

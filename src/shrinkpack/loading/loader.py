@@ -183,7 +183,7 @@ class Loader(InEpochs):
             shuffle=shuffle,
             drop_last=drop_last,
             augment=augment,
-            views=views,
+            views=None if isinstance(pack, Dataset) else views,  # They may be views of the dataset's transform.
             decode=decode,
             workers=workers,
             normalize=normalize,
@@ -216,7 +216,8 @@ class Loader(InEpochs):
         for_opening["storage_options"] = storage_options
         if self._given:
             self._given.check_arguments(split, generation, **for_opening)
-            options = replace(options, subset=self._given.rows, **self._given.new_transforms())
+            transforms = self._given.new_transforms()
+            options = replace(options, subset=self._given.rows, views=parsed("views", views), **transforms)
             self._given.note_transforms()
             numbers = numbers if self._given.rows is None else self._given.numbers
             opened = OpenSplit(self._given.whole._mapped, False, False)
