@@ -127,3 +127,8 @@ def test_a_format_that_needs_more_than_places_is_refused(packs, way):
     with pytest.raises(UsageError, match=r"'xya'.*only x, y and visibility"):
         first(way, packs / "keypoints", steps)
     assert first(way, packs / "boxes", steps)["image"].shape == (3, 20, 20)
+
+
+def test_a_class_in_the_place_of_a_step_is_named(packs):
+    with pytest.raises(UsageError, match=r"is a class.*HorizontalFlip\(\.\.\.\)"):
+        Loader(packs / "boxes", augment=[A.HorizontalFlip])

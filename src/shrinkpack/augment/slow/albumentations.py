@@ -27,7 +27,8 @@ _MOST_CHANNELS = 4  # An axis that is longer than this, and than the stored chan
 
 def is_from_albumentations(item: object) -> bool:
     """Say whether an object is one of that library's transforms or pipelines, or of a subclass."""
-    return any(base.__module__.startswith("albumentations.core.") for base in type(item).__mro__)
+    bases = () if isinstance(item, type) else type(item).__mro__  # Its classes have a metaclass from there too.
+    return any(base.__module__.startswith("albumentations.core.") for base in bases)
 
 
 def target_kinds(targets: Mapping[str, str], batch: BatchSpec) -> Mapping[str, str]:
