@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.transforms import v2
 
 import shrinkpack
 from shrinkpack import DataError, PackDataset, UsageError
@@ -166,6 +167,7 @@ def test_a_wrong_output_names_the_samples_and_leaves_the_pack_whole(data, featur
         ({"augment": "TrivialAugmentWide()"}, "augment is random"),
         ({"augment": lambda x: x.flip(-1) if torch.rand(()) < 0.5 else x}, "augment is random"),
         ({"augment": ["RandomInvert(p=0.001)", lambda x: x]}, "augment is random"),
+        ({"variants": [["RandomInvert()", v2.FiveCrop(4)]]}, "returns several images"),
         ({"variants": ["MixUp()"]}, "mixes samples"),
         ({"buckets": [(8, 16), (16, 8)]}, "all have one shape"),
     ],

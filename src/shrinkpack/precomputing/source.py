@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from shrinkpack.augment.layouts import are_several
 from shrinkpack.digests import KEY_BYTES, digest
 from shrinkpack.errors import Problem, UsageError, some
 from shrinkpack.fields import Field, Size
@@ -130,7 +131,7 @@ class SourcePack:
     ) -> Iterator[Mapping[str, tuple[Tensor, ...]]]:
         """Yield in order the images and any masks of samples of one split and bucket, in a tensor for each variant."""
         options, bucket = self._options, place_of(samples[0]).bucket
-        yield from Loader(
+        loader = Loader(
             dataset_over(self._splits[samples[0].split], None),
             batch_size=options.batch_size,
             indices=[place_of(sample).row for sample in samples],
@@ -144,6 +145,10 @@ class SourcePack:
             world_size=1,
             **arguments,
         )
+        for batch in loader:
+            if any(map(are_several, batch["image"])):
+                raise UsageError("A step returns several images. Give precompute a variant for each of them instead.")
+            yield batch
 
     @property
     def mask_dtype(self) -> str:
