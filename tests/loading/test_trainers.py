@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from PIL import Image
 from torch.utils.data import DataLoader, RandomSampler, Subset
 
@@ -59,6 +60,21 @@ def make(tmp_path):
     return lambda **options: Loader(
         path, **{"batch_size": 4, "shuffle": True, "augment": AUGMENT, "seed": 0, **options}
     )
+
+
+@pytest.fixture(autouse=True)
+def no_accelerator_is_left():
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)
+
+
+@pytest.mark.filterwarnings("error::shrinkpack.ShrinkpackWarning")
+def test_a_bare_loader_beside_an_accelerator_says_what_is_lost(make):
+    expected = list(make())
+    accelerator = Accelerator(cpu=True)
+    with pytest.warns(ShrinkpackWarning, match=r"save_state would lose its position.*as_dataloader\(\)"):
+        assert same(accelerator.prepare(make()), expected)
+    assert same(make(rank=0, world_size=1), expected)
 
 
 def test_accelerates_state_should_continue_with_the_next_epoch(make, tmp_path):

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -18,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from shrinkpack.augment import Compose
 from shrinkpack.errors import ShrinkpackWarning, UsageError
-from shrinkpack.loading.adapters.accelerate import refuse_a_bare_loader
+from shrinkpack.loading.adapters.accelerate import check_bare_loader
 from shrinkpack.loading.adapters.dataloader import AsDataLoader
 from shrinkpack.loading.adapters.datasets import GivenDataset, part_behind
 from shrinkpack.loading.adapters.keywords import workers_and_seed
@@ -243,8 +244,8 @@ class Loader(InEpochs):
 
     def __iter__(self) -> Iterator[Any]:
         # This is a generator, so a framework that calls iter() only to check that it can does not use up an epoch.
-        if self.world_size > 1 and not self._group.is_given:
-            refuse_a_bare_loader()
+        if "accelerate" in sys.modules and not self._group.is_given:
+            check_bare_loader(self.world_size)
         with closing(self._pass()) as batches:
             for batch, _ in batches:
                 yield batch

@@ -1,6 +1,7 @@
 """Accelerate must know when a pass ends and how many of its last samples are repeats."""
 
 import sys
+import warnings
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from math import prod
@@ -8,21 +9,29 @@ from typing import TypeVar
 
 import torch
 
-from shrinkpack.errors import UsageError
+from shrinkpack.errors import ShrinkpackWarning, UsageError
 from shrinkpack.loading.sampling.sampler import Run
 
 Batch = TypeVar("Batch")
 
 
-def refuse_a_bare_loader() -> None:
-    """Raise if an Accelerator is at work, since its `prepare` passes over all but DataLoaders in silence."""
+def check_bare_loader(world_size: int) -> None:
+    """Object if an Accelerator is at work, since its `prepare` passes over all but DataLoaders in silence.
+
+    With several processes, scores would be wrong. With one, the batches are right, so a warning will do.
+    """
     state = sys.modules.get("accelerate.state")
-    if state and state.AcceleratorState._shared_state:
-        raise UsageError(
-            "Accelerate knows nothing of a bare Loader, so gather_for_metrics would score repeats, and save_state "
-            "would lose its position. Iterate over accelerator.prepare(loader.as_dataloader()). To use it without "
-            "Accelerate's help, pass rank=accelerator.process_index and world_size=accelerator.num_processes."
-        )
+    if not (state and state.AcceleratorState._shared_state):
+        return
+    repeats = "gather_for_metrics would score repeats, and " if world_size > 1 else ""
+    message = (
+        f"Accelerate knows nothing of a bare Loader, so {repeats}save_state would lose its position. "
+        "Iterate over accelerator.prepare(loader.as_dataloader()). To use it without Accelerate's help, "
+        "pass rank=accelerator.process_index and world_size=accelerator.num_processes."
+    )
+    if world_size > 1:
+        raise UsageError(message)
+    warnings.warn(message, ShrinkpackWarning, stacklevel=3)
 
 
 def device_of_process() -> torch.device:
