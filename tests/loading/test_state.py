@@ -3,6 +3,7 @@ from itertools import islice
 
 import pytest
 import torch
+from torchvision.transforms import v2
 
 from shrinkpack import Loader, UsageError
 from tests.loading.handmade import AUGMENT, PLACEMENTS, labelled, same, write_pack
@@ -141,3 +142,18 @@ def test_an_epoch_of_buckets_ends_in_the_batches_that_it_began_with(tmp_path, in
     resumed.load_state_dict(saved(resumed.state_dict()))
     assert rows(resumed) == rows(batches)
     assert rows(resumed) == rows(opened(True))
+
+
+def test_a_released_state_resumes_although_its_pipeline_is_now_translated_otherwise(pack):
+    """Version 1.2.0 did not see that this resize is Pillow's, and its states say so."""
+    choice = v2.RandomChoice([v2.Resize((4, 4), v2.InterpolationMode.NEAREST), v2.RandomCrop(4)])
+    first, resumed = (Loader(pack, **OPTIONS | {"augment": v2.Compose([choice, v2.ToImage()])}) for _ in range(2))
+    batches = iter(first)
+    next(batches)
+    state = first.state_dict()
+    state["augment"] = state["augment"].replace("nearest-exact", "nearest")
+    with pytest.raises(UsageError, match="comes from another loader"):
+        resumed.load_state_dict(state)
+    del state["descriptions"]
+    resumed.load_state_dict(state)
+    assert same(resumed, batches)

@@ -9,6 +9,9 @@ from shrinkpack.loading.rows.mapped import MappedSplit
 from shrinkpack.loading.state.group import Group
 from shrinkpack.loading.state.position import Position, saved_position
 
+# Raise this when the same pipeline is described otherwise, as when its translation is corrected.
+_DESCRIPTIONS = 1
+
 
 class SavedStates:
     """A script may assign arguments as training goes on, so a state also records those that the Loader began with.
@@ -27,6 +30,8 @@ class SavedStates:
         first = {f"first_{name}": value for name, value in self._first.items() if value != settings[name]}
         if settings["sampling"] is None:
             del settings["sampling"]
+        if settings["augment"]:
+            settings["descriptions"] = _DESCRIPTIONS
         if options.buckets and group.is_gathered and position.epoch != self.ungathered_epoch:
             settings["gathered"] = True
         generation = mapped.generation_number
@@ -51,6 +56,10 @@ class SavedStates:
                 theirs = state[name], state.get(f"first_{name}", state[name])
                 if first in theirs or expected[name] in theirs:
                     awaited[name] = expected[name] = state[name]
+        # The rows do not depend on the transforms, so a description that cannot be compared need not stop a resume.
+        is_older = "augment" in state and state.get("descriptions") != _DESCRIPTIONS
+        if is_older and state["augment"] and expected["augment"]:
+            expected["augment"] = state["augment"]
         remedy = "Use the same arguments, or start at an epoch with set_epoch."
         if "data" in state and state["data"] != expected["data"]:
             remedy += f" If the pack has been packed again since, pass generation={state.get('generation')}."
