@@ -9,7 +9,8 @@ from shrinkpack import Loader
 FEATURES = "augment boxes encoded adapters decode slow lowering views annotations marking photos sizes saved agreement"
 
 
-def test_a_plain_batch_runs_no_code_of_other_features(pack):
+def test_a_plain_batch_runs_no_code_of_other_features(pack, monkeypatch):
+    monkeypatch.delitem(sys.modules, "accelerate", raising=False)  # Other tests import it.
     root, entered = str(Path(shrinkpack.__file__).parent), set()
 
     def note(frame, event, _):
