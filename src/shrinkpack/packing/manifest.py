@@ -47,7 +47,7 @@ _UNREAD = (
 
 
 def make_manifest(plan: PackPlan, cache: RowCache, executor: Executor, progress: Progress) -> Manifest:
-    """Build the manifest. Its generation, state and skipped samples are left for `publish_manifest`."""
+    """Build the manifest. Its generation, time, state and skipped samples are left for `publish_manifest`."""
     cached: dict[str, list[CachedShard]] = {}
     for shard in plan.shards:
         cached.setdefault(shard.split, []).append(cache.shards[shard.key])
@@ -76,7 +76,6 @@ def make_manifest(plan: PackPlan, cache: RowCache, executor: Executor, progress:
         pixels=tuple(step._asdict() for step in pixels),
         columns=plan.inventory.columns,
         boxes=plan.inventory.boxes,
-        created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
     )
 
 
@@ -193,8 +192,14 @@ def publish_manifest(storage: Storage, head: Head, manifest: Manifest, last_run:
         note_last_run(storage, old, last_run)
         return old
     skipped = write_blob(storage, "skipped", [last_run.skipped.to_bytes()], sound) if last_run.skipped.samples else None
-    generation = next_generation(storage, head)
-    manifest = replace(manifest, generation=generation, state=last_run.state, recipe=last_run.recipe, skipped=skipped)
+    manifest = replace(
+        manifest,
+        generation=next_generation(storage, head),
+        created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        state=last_run.state,
+        recipe=last_run.recipe,
+        skipped=skipped,
+    )
     publish(storage, head, manifest)
     note_last_run(storage, manifest, last_run)  # This keeps the source's path, which must not travel with the pack.
     return manifest

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cached_property
 
 from shrinkpack.fields import VARYING, Field, Kind
@@ -61,7 +60,7 @@ class FeaturePlan(PackPlan):
         return shards
 
     def manifest(self, made: Precomputed) -> Manifest:
-        """Build the manifest once the shards are written. `publish_manifest` gives it its generation."""
+        """Build the manifest once the shards are written. `publish_manifest` gives it its generation and time."""
         varying = self._varying_fields()
         splits = {}
         for name, samples in self.splits.items():
@@ -86,7 +85,6 @@ class FeaturePlan(PackPlan):
             recipe=self.spec.settings.recipe,
             columns=self.inventory.columns,
             precomputed=made,
-            created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         )
 
     def _varying_fields(self) -> dict[str, Field]:

@@ -14,7 +14,7 @@ from shrinkpack.boxes import Boxes
 from shrinkpack.errors import UsageError, suggest
 from shrinkpack.fields import Kind
 from shrinkpack.loading.backends.backend import Made
-from shrinkpack.loading.batching.targets import Targets, as_tensor, choose_targets
+from shrinkpack.loading.batching.targets import Targets, choose_targets, to_device
 from shrinkpack.loading.common import mps
 from shrinkpack.loading.common.draws import Span
 from shrinkpack.loading.options import LoaderOptions
@@ -107,7 +107,7 @@ class Batcher:
     def _padded(self, name: str, span: Span) -> Part:
         """Return one field of the boxes of a batch, or a tuple with that of each view."""
         each_view = (view.boxes for view in _asked(span.draw.views, span) if view.boxes is not None)
-        parts = tuple(as_tensor(boxes.padded(name, span.start, span.stop), self._options.device) for boxes in each_view)
+        parts = tuple(to_device(boxes.padded(name, span.start, span.stop), self._options.device) for boxes in each_view)
         return parts if self._options.views else parts[0]
 
 

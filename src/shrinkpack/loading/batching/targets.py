@@ -24,7 +24,7 @@ from shrinkpack.store.blobs import IMAGE_ID
 Parts = dict[str, Any]
 
 
-def as_tensor(array: NDArray[Any], device: torch.device) -> Tensor:
+def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
     """Bring an array to the device. On the CPU the tensor shares its memory, so nothing else may refer to it."""
     return torch.from_numpy(array) if device.type == "cpu" else upload_array(array, device)
 
@@ -51,7 +51,7 @@ class Targets:
     def _for_each_sample(self, boxes: Boxes, arrays: Mapping[str, NDArray[Any]], parts: Parts) -> list[Parts]:
         """Return a dict for each sample. The arrays have a row for each box, and the parts one for each sample."""
         counts = np.diff(boxes.offsets).tolist()
-        columns = {name: as_tensor(array, self._device).split(counts) for name, array in arrays.items()} | parts
+        columns = {name: to_device(array, self._device).split(counts) for name, array in arrays.items()} | parts
         return [{name: values[at] for name, values in columns.items()} for at in range(len(boxes))]
 
 
@@ -92,7 +92,7 @@ class Ultralytics(Targets):
         }
         if boxes.keypoints.shape[1]:
             arrays["keypoints"] = boxes.keypoints / [width, height, 1]
-        tensors = {name: as_tensor(array.astype(np.float32), self._device) for name, array in arrays.items()}
+        tensors = {name: to_device(array.astype(np.float32), self._device) for name, array in arrays.items()}
         return {"img": images, **tensors, **parts}
 
 
@@ -141,11 +141,11 @@ class TransformersBoxes(Targets):
         }
         if IMAGE_ID in parts:
             parts[IMAGE_ID] = [id[None] if isinstance(id, Tensor) else id for id in parts[IMAGE_ID]]
-        parts["size"] = as_tensor(sizes, self._device)
-        parts["orig_size"] = as_tensor(self._original_sizes[rows], self._device)
+        parts["size"] = to_device(sizes, self._device)
+        parts["orig_size"] = to_device(self._original_sizes[rows], self._device)
         pixels, mask = _padded(images)
         if boxes.unpadded is not None:
-            is_inside = _inside(as_tensor(boxes.unpadded.astype(np.float32), self._device), *mask.shape[1:])
+            is_inside = _inside(to_device(boxes.unpadded.astype(np.float32), self._device), *mask.shape[1:])
             pixels, mask = pixels.masked_fill_(~is_inside[:, None], 0), mask.mul_(is_inside)
         pixels = pixels.contiguous(memory_format=self._layout)
         return {"pixel_values": pixels, "pixel_mask": mask, "labels": self._for_each_sample(boxes, arrays, parts)}
