@@ -24,7 +24,7 @@ from shrinkpack.imaging.raster import (
     upright,
 )
 from shrinkpack.imaging.resize import fit_geometry, pad, resize_array, resize_image
-from shrinkpack.imaging.spec import Notes, PixelSpec
+from shrinkpack.imaging.spec import NO_NOTES, Notes, PixelSpec
 from shrinkpack.imaging.values import (
     background_values,
     cast,
@@ -36,7 +36,6 @@ from shrinkpack.imaging.values import (
     white,
 )
 
-_NO_NOTES = Notes()
 _FAINT = 1 / 6  # of the way from black to white
 _UINT8 = np.dtype(np.uint8)
 _CHANNELS: dict[object, str] = {"L": "1", "RGB": "3", ("gray", 1): "1", ("RGB", 3): "3"}
@@ -99,7 +98,7 @@ def convert_raster(raster: Raster, height: int, width: int, spec: PixelSpec) -> 
     spec = spec.for_image(height, width)
     if _is_final(raster, height, width, spec):  # with tiny files, every call counts
         values = image_to_array(raster.pixels) if isinstance(raster.pixels, Image.Image) else raster.pixels
-        return values.transpose(2, 0, 1).copy(), _NO_NOTES
+        return values.transpose(2, 0, 1).copy(), NO_NOTES
     pixels, notes = _to_channels(raster, spec) if raster.notes is None else (raster.pixels, raster.notes)
     if raster.scale == FULL_SIZE:
         values = _to_size(upright(pixels, raster.orientation), height, width, spec, FULL_SIZE)
@@ -141,7 +140,7 @@ def _to_channels(raster: Raster, spec: PixelSpec) -> tuple[Image.Image | Array, 
     """Return the pixels in the pack's dtype, as gray or RGB unless every band is kept. 8-bit ones stay in Pillow."""
     keep = spec.channels == "keep"
     if isinstance(raster.pixels, Image.Image) and spec.dtype in ("uint8", "keep") and not (spec.range or keep):
-        return flatten_image(raster.pixels, spec), _NO_NOTES
+        return flatten_image(raster.pixels, spec), NO_NOTES
     values, mode = as_array(raster)
     bands = len(PILLOW_MODES[mode])
     dropped = 0 if keep else values.shape[2] - bands

@@ -99,3 +99,6 @@ class Notes(NamedTuple):
     has_false_alpha: bool = False  # the band that was taken for alpha looks like a picture
     has_hidden_ink: bool = False  # what is drawn on its transparency has the colour of the background
     mask: MaskIds | None = None
+
+
+NO_NOTES = Notes()

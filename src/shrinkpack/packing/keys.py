@@ -11,7 +11,7 @@ from shrinkpack.digests import KEY_BYTES, digest, record
 from shrinkpack.fields import Field
 from shrinkpack.imaging.decoders import REVISIONS
 from shrinkpack.imaging.spec import DECODER_VERSION, MaskSpec, PixelSpec
-from shrinkpack.inventory import Sample, as_bytes, base_name
+from shrinkpack.inventory import File, Sample, as_bytes, base_name
 
 
 def set_keys(samples: Iterable[Sample], work: object, *, by_id: bool = False) -> None:
@@ -21,16 +21,15 @@ def set_keys(samples: Iterable[Sample], work: object, *, by_id: bool = False) ->
     """
     start = digest(DECODER_VERSION, work).encode()
     for sample in samples:
-        files = b"\0".join(
-            [as_bytes(base_name(file.path)) + b"\0" + file.stamp + _revision(file.path) for file in sample.files]
-        )
+        files = b"\0".join(map(_file_key, sample.files))
         sample.key = blake2b(start + files + (as_bytes(sample.id) if by_id else b""), digest_size=KEY_BYTES).digest()
 
 
-def _revision(path: str) -> bytes:
-    """Return the revision of the decoder that a file's extension stands for, since planning opens no file."""
-    revision = REVISIONS.get(path[path.rfind(".") :].lower())
-    return b"revision %d" % revision if revision else b""
+def _file_key(file: File) -> bytes:
+    """Join a file's name, its stamp and its decoder's revision. That goes by the extension, as no file is opened."""
+    name = base_name(file.path)
+    revision = REVISIONS.get(name[name.rfind(".") :].lower())
+    return b"%b\0%b%b" % (as_bytes(name), file.stamp, b"revision %d" % revision if revision else b"")
 
 
 def pixels_record(spec: PixelSpec) -> str:

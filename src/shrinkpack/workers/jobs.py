@@ -13,7 +13,7 @@ from shrinkpack.imaging.decode import Decoded, check_pixels, decode, decode_mask
 from shrinkpack.imaging.encode import encode_mask, encode_row
 from shrinkpack.imaging.errors import ImageError
 from shrinkpack.imaging.masks import fit_mask
-from shrinkpack.imaging.spec import Encoding, Header, Notes, PixelSpec
+from shrinkpack.imaging.spec import NO_NOTES, Encoding, Header, Notes, PixelSpec
 from shrinkpack.inventory import File, Inventory, read_failure
 from shrinkpack.oddities.images import Oddities, find_oddities, kind_of_frames
 from shrinkpack.options import Options
@@ -74,7 +74,7 @@ class SampleJob(Job):
         arrays = {}
         image: Decoded | None = None
         oddities: tuple[str, ...] = ()
-        notes = Notes()
+        notes = NO_NOTES
         headers = []
         for name, file, content in zip(self.kinds, files, contents, strict=True):
             whose = f"its {name} {file.path}: " if image else ""
@@ -164,7 +164,7 @@ class SampleJob(Job):
             ids, summary = fit_mask(content, spec, self.mask_spec, {})
             return Decoded(ids, header, Notes(mask=summary))
         if kind is Kind.ARRAY or (spec.size, spec.channels, spec.dtype, spec.range) == (None, "auto", "keep", None):
-            return Decoded(content, header, Notes())
+            return Decoded(content, header, NO_NOTES)
         pixels, notes = convert_array(content, spec)
         return Decoded(pixels, header, notes)
 

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import groupby, islice
 from typing import Any
@@ -24,7 +24,7 @@ USUAL_IMAGES = ("image", "img", "jpg", "png", "pixel_values")
 _AT_ONCE = 32  # This many images are read between two looks at their file's stamp.
 _BATCH_BYTES = 4 << 20  # The rows in memory take about this much, however large their row group is.
 
-_held = threading.local()  # This has each thread's place in a row group, from which its next task usually goes on.
+_cursors = threading.local()  # Each thread has one for each column, from which its next task usually goes on.
 
 
 class ParquetSource(RecordFileSource):
@@ -56,9 +56,11 @@ class ParquetSource(RecordFileSource):
             typed = {*index.class_names, *file.class_names}
             wanted = [name for name in index.columns if name in typed or self.asked.wants(name)]
             index.values = json.loads(json.dumps(parquet.read(wanted).to_pydict() if wanted else {}, default=_as_text))
-            with ThreadPoolExecutor(max(usable_cores() // len(self.files), 1)) as threads:
+            width = max(usable_cores() // len(self.files), 1)
+            shares = [groups[len(groups) * at // width : len(groups) * (at + 1) // width] for at in range(width)]
+            with ThreadPoolExecutor(width) as threads:
                 for name, column in chosen.items():
-                    parts = threads.map(partial(_index_group, file, parquet.metadata, column), groups)
+                    parts = threads.map(partial(_index_groups, file, parquet.metadata, column), filter(None, shares))
                     index.images[name] = [image for part in parts for image in part]
         index.names = record_names(index.images["image"])
         return index
@@ -106,18 +108,19 @@ def _is_image_type(kind: Any) -> bool:
     return str(kind) in ("binary", "large_binary", "binary_view")
 
 
-def _index_group(file: RecordFile, metadata: Any, column: str, group: int) -> list[Any]:
+def _index_groups(file: RecordFile, metadata: Any, column: str, groups: range) -> list[Any]:
     images: list[Any] = []
     with _open(file, metadata) as parquet:
-        for row, (content, path) in enumerate(_images(parquet, column, group)):
-            if isinstance(content, Failure):
-                images.append(content.cause)
-            elif isinstance(content, bytes) and content:
-                images.append([image_name(path), len(content), content_stamp(content), column, group, row])
-            elif path:
-                images.append(f"its '{column}' is only the path {path}. Pack the folder of images")
-            else:
-                images.append(f"its '{column}' is blank")
+        for group in groups:
+            for row, (content, path) in enumerate(_images(parquet, column, group)):
+                if isinstance(content, bytes) and content:
+                    images.append([image_name(path), len(content), content_stamp(content), column, group, row])
+                elif isinstance(content, Failure):
+                    images.append(content.cause)
+                elif path:
+                    images.append(f"its '{column}' is only the path {path}. Pack the folder of images")
+                else:
+                    images.append(f"its '{column}' is blank")
     return images
 
 
@@ -126,8 +129,9 @@ def _images(parquet: Any, column: str, group: int) -> Iterator[tuple[bytes | Fai
     described = parquet.metadata.row_group(group)
     rows = min(max(_BATCH_BYTES * described.num_rows // max(described.total_byte_size, 1), 1), 1024)
     for batch in parquet.iter_batches(rows, [group], [column], use_threads=False):
-        for value in map(only_image, batch.column(column).to_pylist()):
-            yield (value["bytes"], value.get("path")) if isinstance(value, dict) else (value, None)
+        for value in batch.column(column).to_pylist():
+            image = only_image(value)
+            yield (image["bytes"], image.get("path")) if isinstance(image, dict) else (image, None)
 
 
 @contextmanager
@@ -170,9 +174,10 @@ class ParquetFetcher(Fetcher):
                 file, images = self._files[number], list(run)
                 try:
                     with _blaming(file):
-                        contents = [_content(file, *image.locator[1:]) for image in images]
+                        cursor = _cursor(file, images[0].locator[1])
+                        contents = [cursor.image(*image.locator[2:]) for image in images]
                 except DataError as error:
-                    vars(_held).clear()
+                    vars(_cursors).clear()
                     yield from [read_failure(str(error).rstrip("."))] * len(images)
                     continue
                 now = file.storage.is_local and file.storage.stat(file.name)
@@ -185,18 +190,25 @@ class ParquetFetcher(Fetcher):
                     )
 
 
-def _content(file: RecordFile, column: str, group: int, row: int) -> bytes | None:
-    """Return one image. It is read on from this thread's last one, if that lies before it in the same row group."""
-    key = file.storage.label, file.name, file.stamp, group
-    held_key, rows, position = vars(_held).get(column, (None, None, 0))
-    if held_key != key or position > row:
-        rows, position = _rows(file, column, group), 0
-    vars(_held)[column] = key, rows, row + 1
-    return next(islice(rows, row - position, None), None)
+class _Cursor:
+    """A cursor keeps a file open, since that takes as long as reading a small row group, and its place in a column."""
+
+    def __init__(self, file: RecordFile, column: str) -> None:
+        self.key = file.label, file.stamp
+        self._stack = ExitStack()  # The file is closed when the cursor is dropped.
+        self._read_group = partial(_images, self._stack.enter_context(_open(file)), column)
+        self._group, self._row = -1, 0
+
+    def image(self, group: int, row: int) -> bytes | None:
+        if group != self._group or row < self._row:
+            self._rows, self._group, self._row = self._read_group(group), group, 0
+        content, _ = next(islice(self._rows, row - self._row, None), (None, None))
+        self._row = row + 1
+        return content if isinstance(content, bytes) else None
 
 
-def _rows(file: RecordFile, column: str, group: int) -> Iterator[bytes | None]:
-    known, key = vars(_held).get("\0"), (file.label, file.stamp)  # Parsing a file's footer may take long.
-    with _open(file, known[1] if known and known[0] == key else None) as parquet:
-        vars(_held)["\0"] = key, parquet.metadata
-        yield from (content if isinstance(content, bytes) else None for content, _ in _images(parquet, column, group))
+def _cursor(file: RecordFile, column: str) -> _Cursor:
+    cursors = vars(_cursors)
+    if column not in cursors or cursors[column].key != (file.label, file.stamp):
+        cursors[column] = _Cursor(file, column)
+    return cursors[column]

@@ -88,9 +88,9 @@ def image_columns(found: Sequence[str], usual: Collection[str], options: Options
 
 def only_image(value: Any) -> Any:
     """Return the image of a cell, which may hold a list of one. Several give a Failure."""
-    if isinstance(value, list) and len(value) > 1:
-        return Failure(f"it has {len(value)} images in one cell")
-    return next(iter(value), None) if isinstance(value, list) else value
+    if not isinstance(value, list):
+        return value
+    return Failure(f"it has {len(value)} images in one cell") if len(value) > 1 else next(iter(value), None)
 
 
 class RecordSource(Source):
@@ -122,15 +122,14 @@ class RecordSource(Source):
             mask_spec=self.side.mask_spec(),
         )
         for number, (label, prefix, split, index) in enumerate(indexes):
-            samples, rows = [], []
-            for row, name in enumerate(index.names):
-                images = [index.images[field][row] for field in names]
-                if fault := next((image for image in images if isinstance(image, str)), None):
-                    inventory.skipped.append(Skip(prefix + name, fault))
+            samples, rows, split = [], [], split or "train"
+            columns = (_files(number, index.images[field]) for field in names if index.names)
+            for row, (name, files) in enumerate(zip(index.names, zip(*columns, strict=True), strict=True)):
+                if faults := [file for file in files if isinstance(file, str)]:
+                    inventory.skipped.append(Skip(prefix + name, faults[0]))
                     continue
-                files = tuple([_file(number, *image) for image in images])
                 below, split_by = self._below(prefix, name), files[0].stamp.hex() if name.isdecimal() else ""
-                samples.append(Sample(prefix + name, files, split=split or "train", below=below, split_by=split_by))
+                samples.append(Sample(prefix + name, files, split=split, below=below, split_by=split_by))
                 rows.append(row)
             values = {column: [cells[row] for row in rows] for column, cells in index.values.items()}
             parts.append(Records(label, len(samples), values, index.columns, index.class_names))
@@ -159,8 +158,12 @@ class RecordSource(Source):
         return len(prefix)
 
 
-def _file(number: int, path: str, size: int, stamp: str, *place: Any) -> File:
-    return File(path, size, bytes.fromhex(stamp), (number, *place))
+def _files(number: int, images: Sequence[Any]) -> list[Any]:
+    """Return the file of each image in a column of an index, or the reason why there is none."""
+    return [
+        image if isinstance(image, str) else File(image[0], image[1], bytes.fromhex(image[2]), (number, *image[3:]))
+        for image in images
+    ]
 
 
 def _identity(file: RecordFile) -> str:
