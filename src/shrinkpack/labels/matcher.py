@@ -2,16 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from shrinkpack.imaging.decoders import is_image_name
 from shrinkpack.inventory import base_name, nfc, stem
 from shrinkpack.labels.cells import tidy
 from shrinkpack.labels.split_names import split_of_folders
-
-_CAPTION_NUMBER = re.compile(r"(?<=\w)#\d$")  # Tables of captions number them, as in a.jpg#0.
 
 
 class FolderMatch(NamedTuple):
@@ -38,9 +37,29 @@ def _folded_stem(path: str) -> str:
 
 
 def _plain(name: str) -> str:
-    if "/" in name or "\\" in name:
-        name = "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
-    return _CAPTION_NUMBER.sub("", name) if "#" in name else name
+    if "/" not in name and "\\" not in name:
+        return name
+    return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
+
+
+def _from_address(name: str) -> str:
+    """Return the path of an image whose name is written as in a URL: with escapes, a query or a fragment."""
+    path = unquote(name if is_image_name(name) and "://" not in name else re.split("[?#]", name, maxsplit=1)[0])
+    return path if is_image_name(path) else name
+
+
+def _readings(written: str, folder: str) -> Iterator[tuple[_Spelling, str, str]]:
+    """Yield ever looser ways to spell the paths, each with the folder and the name as they are then spelt."""
+    for as_path in (str, _from_address):
+        name = _plain(as_path(written))
+        for whole, without_extension in ((nfc, _stem), (_folded, _folded_stem)):
+            start, key = folder and whole(folder), whole(name)
+            # The name a.png may be a file's own, that of a.png.jpg without its extension, or an older one of a.jpg.
+            if "." in name:
+                yield whole, start, key
+            yield without_extension, start, key
+            if is_image_name(name):
+                yield without_extension, start, stem(key)
 
 
 class Matcher:
@@ -86,14 +105,8 @@ class Matcher:
 
     def find(self, name: str, folder: str = "", *, through_root: bool = False) -> int | list[int] | None:
         """Match the name of one file, which may lack its extension or its folders, or have further folders."""
-        name = _plain(name)
-        bare = name if "." not in name or not is_image_name(name) else stem(name)
-        for whole, without_extension in ((nfc, _stem), (_folded, _folded_stem)):
-            start = folder and whole(folder)
-            found = self._by_ending(whole, whole(name), start, through_root) if "." in name else None
-            if found is None:
-                found = self._by_ending(without_extension, whole(bare), start, through_root)
-            if found is not None:
+        for spell, start, key in _readings(name, folder):
+            if (found := self._by_ending(spell, key, start, through_root)) is not None:
                 return found
         return None
 
@@ -132,7 +145,7 @@ class Matcher:
 
         A tool may write the folders of its own storage.
         """
-        paths = [nfc(_plain(name)) for name in names]
+        paths = [nfc(_plain(_from_address(name))) for name in names]
         by_name = self._index(nfc, 1)
         if len(set(map(base_name, paths))) < len(set(paths)):
             return [None] * len(names)

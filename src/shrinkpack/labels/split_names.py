@@ -32,11 +32,6 @@ def split_in(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def keyword_in(name: str) -> str:
-    """Return the first keyword in a name as it is written there, or else the whole name."""
-    return next((word for word in _BETWEEN_WORDS.split(name) if word.lower() in KEYWORDS), name)
-
-
 def split_of_folders(path: str) -> str | None:
     """Return the split that the innermost folder of a path names."""
     return next(filter(None, map(split_in, reversed(path.split("/")[:-1]))), None)

@@ -17,9 +17,10 @@ from shrinkpack.labels.class_lists import read_list
 from shrinkpack.labels.facts import OWN_BOXES, layout_error
 from shrinkpack.labels.split_names import KEYWORDS, split_of_list
 from shrinkpack.options import Options
-from shrinkpack.options.paths import SPLIT_MARK, YAML
+from shrinkpack.options.paths import YAML
 from shrinkpack.options.values import TABLE_NAME, Rows
 from shrinkpack.sources.listing import FILE_ENDING, Tree
+from shrinkpack.sources.pairing import files_below
 from shrinkpack.sources.side_files import SideFiles, is_relative
 from shrinkpack.sources.tree import open_folder
 from shrinkpack.store.locations import is_url, redact
@@ -108,18 +109,15 @@ def _by_folder(location: str, side: SideFiles, options: Options) -> BoxFolder:
         message = f"{redact(location)}: this file is no COCO .json, table or data.yaml."
         raise layout_error(f"{message} For YOLO and Pascal VOC, name the folder with a file for each image.", OWN_BOXES)
     tree, inside = open_folder(location, side, options)
-    pattern = re.compile("([^/]+)".join(map(re.escape, f"{inside}/".lstrip("/").split(SPLIT_MARK))))
-    matches = filter(None, map(pattern.match, sorted(tree.listing.others)))
-    # What {split} stands for stays in the path, since it tells namesakes apart.
-    below = {"/".join([*match.groups()[:1], match.string[match.end() :]]): match.string for match in matches}
+    below = files_below(inside, sorted(tree.listing.others.values()))
     for ending in (".xml", ".txt"):
-        if files := {name: tree.listing.others[path] for name, path in below.items() if name.lower().endswith(ending)}:
+        if files := {name: file for name, file in below.items() if name.lower().endswith(ending)}:
             break
     if ending == ".xml":
         return BoxFolder(redact(location), tree, files, YoloSettings(), list(_voc_lists(tree, side)))
     nearby = _nearby_files(tree, {posixpath.dirname(file.path) for file in files.values()}, side)
     settings, entries = _find_settings(nearby, side, options)
-    among_labels = set(nearby) & {_located(tree, path, side) for path in below.values()}
+    among_labels = set(nearby) & {_located(tree, file.path, side) for file in below.values()}
     # Names further away are those of the folder that YOLO reads. Any other may number its classes otherwise.
     is_usual = any("labels" in f"{tree.label}/{file.path}".split("/") for file in islice(files.values(), 1))
     is_usual = is_usual or _lie_beside_images(files.values(), tree)

@@ -54,7 +54,7 @@ class TreeSource(Source):
         if options.include or options.exclude or options.files_from or self._partners:
             filters = Filters(options, self.side, tree.listing.paths, tree.root, index.origin)
             for partner in self._partners:
-                unfiltered = partner.remove_from(unfiltered, tree, filters)
+                unfiltered = partner.remove_from(unfiltered, filters)
             listing = filters.apply(unfiltered)
 
         inventory = Inventory(

@@ -1,23 +1,21 @@
-"""This module reads a folder of YOLO or Pascal VOC files, and the settings and lists that give its splits."""
+"""This module reads a folder of YOLO or Pascal VOC files, with one for each image."""
 
-import posixpath
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from shrinkpack.errors import DataError, Failure, some
-from shrinkpack.inventory import Annotation, base_name, split_order
+from shrinkpack.inventory import Annotation, File, base_name
 from shrinkpack.labels.boxes.voc import read_voc
 from shrinkpack.labels.boxes.yolo import YoloFiles
 from shrinkpack.labels.boxes.yolo_settings import YoloSettings
-from shrinkpack.labels.cells import repeated, tidy
-from shrinkpack.labels.facts import BOXES, SPLIT, Facts, Rank, layout_error
-from shrinkpack.sources.box_files import Entry, find_box_folder
-from shrinkpack.sources.box_pairing import pair_files
+from shrinkpack.labels.cells import repeated
+from shrinkpack.labels.facts import BOXES, OWN_BOXES, SPLIT, Facts, Rank, layout_error
+from shrinkpack.sources.box_files import BoxFolder, find_box_folder, is_note
+from shrinkpack.sources.pairing import images_of
+from shrinkpack.sources.readers.box_splits import read_box_splits
 from shrinkpack.sources.readers.reading import Reading
 from shrinkpack.store.manifest import BoxSpec
-from shrinkpack.text import decode_text
 
 
 def read_box_folder(reading: Reading) -> Iterator[Facts]:
@@ -26,12 +24,12 @@ def read_box_folder(reading: Reading) -> Iterator[Facts]:
     format = "Pascal VOC" if is_voc else "YOLO"
     reading.inventory.layout = f"{format} boxes from {base_name(folder.label)}"
     if not reading.table.giving(SPLIT):
-        yield from _read_splits(reading, folder.entries)
+        yield from read_box_splits(reading, folder.entries)
     given = reading.side.class_list(options.classes)
     settings = _with_classes(folder.settings, given)
     yolo = YoloFiles(settings, options.encoding, options.box_format)
     read = partial(read_voc, encoding=options.encoding, format=options.box_format) if is_voc else yolo.read
-    paired = pair_files(folder, reading.side.tree, reading.inventory, reading.table.matcher.paths)
+    paired = _pair_files(reading, folder)
     annotations: list[Any] = [None] * len(reading.table.samples)
     for (at, file), content in zip(paired.items(), folder.tree.fetcher().read(list(paired.values())), strict=True):
         if isinstance(content, Failure):
@@ -44,6 +42,25 @@ def read_box_folder(reading: Reading) -> Iterator[Facts]:
     yield Facts(folder.label, Rank.OPTION, {BOXES: annotations}, classes=() if is_voc else classes, boxes=spec)
 
 
+def _pair_files(reading: Reading, folder: BoxFolder) -> dict[int, File]:
+    """Return the file of each sample that has one, by its place."""
+    ids, named = reading.table.matcher.paths, [(name[:-4], file) for name, file in folder.files.items()]
+    paired: dict[int, File] = {}
+    orphans = []
+    for (_, file), found in zip(named, images_of(named, folder.tree, ids, reading.side.tree), strict=True):
+        if not found:
+            orphans.append(file.path)
+        elif len(found := [at for at in found if at < len(reading.table.samples)]) > 1:
+            message = f"{folder.label}: {file.path} could belong to {some(ids[at] for at in found)}."
+            raise layout_error(f"{message} Leave out all but one with --exclude.", OWN_BOXES)
+        elif found and (first := paired.setdefault(found[0], file)) is not file:
+            message = f"{ids[found[0]]} has two files, {first.path} and {file.path}."
+            raise layout_error(f"{message} Name one folder in --boxes.", OWN_BOXES)
+    if paired:
+        reading.inventory.warn_of_orphans([path for path in orphans if not is_note(path)], folder.label)
+    return paired
+
+
 def _with_classes(settings: YoloSettings, given: Sequence[str] | None) -> YoloSettings:
     """Apply --classes. Other names replace those of the settings, and the same ones merely get another order."""
     if twice := repeated(settings.classes or ()):
@@ -53,55 +70,3 @@ def _with_classes(settings: YoloSettings, given: Sequence[str] | None) -> YoloSe
     if given is None or not set(given).isdisjoint(settings.classes or ()):
         return settings
     return settings._replace(classes=given, unnamed=frozenset())
-
-
-def _read_splits(reading: Reading, entries: Sequence[Entry]) -> Iterator[Facts]:
-    matcher = reading.table.matcher
-    taken: dict[str, Entry] = {}  # Each goes by the folder or the list that it stands for.
-    lost: list[Entry] = []
-    for entry in sorted(entries, key=lambda entry: split_order(entry.split)):
-        place = entry.path if entry.content else next((p for p in entry.places if not p or matcher.has_folder(p)), None)
-        if place is None or (entry.content is not None and not entry.content.strip()):
-            lost.append(entry)
-        elif (first := taken.setdefault(place, entry)).split == entry.split:
-            continue
-        elif posixpath.normpath(first.path) == posixpath.normpath(entry.path):
-            message = f"{entry.origin} gives {first.split} and {entry.split} the same images, so they are all in"
-            reading.inventory.warn("same_split", (), f"{message} {first.split}. To hold some out, pass --split.")
-        else:
-            lost.append(entry)
-    if list(taken) == [""] and all(entry.is_elsewhere or entry.split == "test" for entry in lost):
-        if outside := [entry.path for entry in lost if entry.is_elsewhere]:
-            message = f"SRC holds only {taken[''].path} of {taken[''].origin}, so the pack lacks {some(outside)}."
-            reading.inventory.warn("part_of_set", (), f"{message} For all splits, name the folder above them as SRC.")
-        return
-    for place, entry in taken.items():
-        if entry.content:
-            yield _read_list(reading, entry, entry.content)
-        elif place:
-            yield Facts(entry.origin, Rank.DECLARED, {SPLIT: [entry.split]}, [f"{place}/"])
-        else:
-            yield Facts(entry.origin, Rank.LAYOUT, {SPLIT: [entry.split] * len(reading.table.samples)})
-    # Exporters declare a test folder whether or not there is one, and Ultralytics does not look for it.
-    is_settled = SPLIT in reading.table.columns and None not in reading.table.columns[SPLIT].values
-    for entry in lost:
-        is_absent_folder = not entry.is_elsewhere and not entry.path.endswith(".txt")
-        if entry.split != "test" or (entry.content is None and not (is_settled and is_absent_folder)):
-            cause = "lies outside SRC" if entry.is_elsewhere else "names no image of the source"
-            remedy = "Name a folder that holds all the splits as SRC" if entry.is_elsewhere else "Correct the path"
-            message = f"{entry.origin}: the split {entry.split} is '{entry.path}', which {cause}."
-            raise layout_error(f"{message} {remedy}, or take that entry out.")
-
-
-def _read_list(reading: Reading, entry: Entry, content: bytes) -> Facts:
-    """Read a list of one split. A line has an image, and perhaps a flag or the image's annotation after it."""
-    lines = enumerate(map(tidy, decode_text(content, entry.origin, reading.options.encoding).split("\n")), 1)
-    names = {number: line for number, line in lines if line and not line.startswith("# ")}
-    folder = entry.places[0] and f"{entry.places[0]}/"
-    if "ImageSets" in re.split(r"[/\\]", entry.path) and reading.table.matcher.has_folder(f"{folder}JPEGImages"):
-        folder += "JPEGImages/"  # The masks beside it have the same names.
-    for number, line in names.items():
-        if len(words := line.rsplit(None, 1)) > 1 and reading.table.matcher.find(line) is None:
-            names[number] = words[0]
-    splits = [entry.split] * len(names)
-    return Facts(entry.origin, Rank.DECLARED, {SPLIT: splits}, list(names.values()), list(names), folder)

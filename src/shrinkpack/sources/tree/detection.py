@@ -13,8 +13,7 @@ from shrinkpack.labels.split_names import split_in
 from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK, YAML, anchor
 from shrinkpack.sources.listing import Tree
-
-PICTURES = re.compile(r"(?i)(jpeg|png|original_?)?(images?|imgs?)|leftimg8bit|photos")
+from shrinkpack.sources.pairing import PICTURES
 
 _NO_BOXES = re.compile(r"captions|panoptic|stuff|image_info")
 _YOLO_LINE = re.compile(rb"\s*\d+(\.0+)?([ \t]+-?[\d.]+(e-?\d+)?){4,}\s*")

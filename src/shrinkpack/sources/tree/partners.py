@@ -3,20 +3,20 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 from shrinkpack.errors import DataError, UsageError, some
 from shrinkpack.fields import Kind
 from shrinkpack.inventory import File, base_name, nfc, stem
 from shrinkpack.labels.columns import Asked, Columns, find_columns
 from shrinkpack.labels.matcher import Matcher
-from shrinkpack.labels.split_names import keyword_in
 from shrinkpack.options import Options
 from shrinkpack.options.paths import SPLIT_MARK, is_array
 from shrinkpack.sources.filters import Filters
 from shrinkpack.sources.listing import Listing, Tree
+from shrinkpack.sources.pairing import files_below, folder_pattern, images_of
 from shrinkpack.sources.side_files import SideFiles, SideTable
 from shrinkpack.sources.tree import open_folder
 from shrinkpack.sources.tree.output_index import read_index
@@ -28,13 +28,14 @@ class PartnerFolder:
     name: str
     kind: Kind
     label: str
+    source: Tree
     tree: Tree
     template: str  # This is the folder within the tree, perhaps with {split}. It is empty for the whole tree.
     among_images: frozenset[str] = frozenset()  # These are the partners, where they share the images' folders.
 
-    def remove_from(self, listing: Listing, source: Tree, filters: Filters) -> Listing:
-        """Return a source's listing without these partners, if they lie inside it."""
-        if self.tree is not source:
+    def remove_from(self, listing: Listing, filters: Filters) -> Listing:
+        """Return the source's listing without these partners, if they lie inside it."""
+        if self.tree is not self.source:
             return listing
         if not self.template:
             paths = [file.path for file in listing.images if not filters.excludes(file.path)]
@@ -44,8 +45,8 @@ class PartnerFolder:
                     f"{self.label}: no file here is named as another plus a suffix. Name the masks' folder."
                 )
             return listing.keep(lambda path: path not in self.among_images)
-        folders = tuple({self._folder(folder.partition("/")[0]) for folder in listing.folders})
-        return listing.keep(lambda path: not f"{path}/".startswith(folders))
+        pattern = folder_pattern(self.template)
+        return listing.keep(lambda path: not pattern.match(f"{path}/"))
 
     def pair(self, ids: Sequence[str], filters: Filters) -> tuple[dict[str, File | str], list[str]]:
         """Return each id's partner or the reason it has none, and the partners that no image has."""
@@ -54,40 +55,53 @@ class PartnerFolder:
                 f"{self.label}: shrink has blended these masks as if they were pictures, which invents ids. "
                 "Pack the originals: pack --size resizes masks by nearest."
             )
-        groups: dict[str, dict[str, str]] = {}
-        folder_of = cache(self._folder)
-        for id in ids:
-            top, _, rest = id.partition("/") if SPLIT_MARK in self.template else ("", "", id)
-            groups.setdefault(folder_of(top), {})[id] = rest
-        paired: dict[str, File | str] = {}
-        offered: list[str] = []
-        for folder, images in groups.items():
-            files = {
-                file.path[len(folder) :]: file
-                for file in self.tree.listing.images
-                if file.path.startswith(folder) and (not self.among_images or file.path in self.among_images)
-            }
-            # --exclude can choose among kinds of partner. One whose image it takes too is simply not used.
-            files = {path: file for path, file in files.items() if not filters.excludes(file.path)}
-            offered += [file.path for file in files.values()]
-            paired |= _pair_up(images, files, f"{self.tree.label}/{folder}".rstrip("/"))
-        if not offered:
+        # --exclude can choose among kinds of partner. One whose image it takes too is simply not used.
+        offered = (file for file in self.tree.listing.images if not self.among_images or file.path in self.among_images)
+        files = files_below(self.template, (file for file in offered if not filters.excludes(file.path)))
+        if not files:
             advice = "Check the path. For a folder in each split, write it as in '{split}/masks'."
             raise DataError(f"{self.label}: there are no images here to pair as '{self.name}'. {advice}")
-        used = {found.path for found in paired.values() if not isinstance(found, str)}
-        return paired, [path for path in offered if path not in used]
+        images, suffixes = self._endings(ids, files)
+        keys = ((stem(nfc(name)), suffixes[self._split_of(name)], file) for name, file in files.items())
+        named = [(key.removesuffix(suffix), file) for key, suffix, file in keys if key.endswith(suffix)]
+        owned = defaultdict(list)
+        for (_, file), places in zip(named, images_of(named, self.tree, images, self.source), strict=True):
+            if len({stem(images[at]) for at in places}) == 1:  # Namesakes in different folders never share one.
+                for at in places:
+                    owned[at].append(file)
+        suffix = min(suffixes.values()) if len(set(suffixes.values())) == 1 else ""
 
-    def _folder(self, top: str) -> str:
-        """Return the folder with the partners of a top folder's images.
+        def partner(at: int) -> File | str:
+            if not (found := owned.get(at)):
+                return f"it has no partner named {base_name(stem(images[at]))}{suffix} in {self.label}"
+            return found[0] if len(found) == 1 else f"it has several partners: {some(file.path for file in found)}"
 
-        {split} stands for that folder's name or, as for train_images beside train_masks, for the keyword in it.
-        """
-        whole, short = (self.template.replace(SPLIT_MARK, name) for name in (top, keyword_in(top)))
-        return f"{short if short in self._folders and whole not in self._folders else whole}/".lstrip("/")
+        paired = {id: partner(at) for at, id in enumerate(ids)}
+        used = {found.path for found in paired.values() if isinstance(found, File)}
+        return paired, [file.path for file in files.values() if file.path not in used]
 
-    @cached_property
-    def _folders(self) -> set[str]:
-        return set(self.tree.listing.folders)
+    def _endings(self, ids: Sequence[str], partners: Iterable[str]) -> tuple[Sequence[str], dict[str, str]]:
+        """Return the ids without any ending that the partners lack, and the partners' suffix in each split."""
+
+        def suffixes(images: Sequence[str]) -> dict[str, str | None]:
+            names = {base_name(stem(nfc(path))) for path in images}
+            return {split: _suffix(names, own, self.label) for split, own in self._names(partners).items()}
+
+        if None in (found := suffixes(ids)).values():  # Both sides may have an ending, as in a_image and a_mask.
+            endings = {split: _shared_ending(names) for split, names in self._names(ids).items()}
+            ids = [stem(nfc(id)).removesuffix(endings[self._split_of(id)]) + id[len(stem(id)) :] for id in ids]
+            found = suffixes(ids)
+        return ids, {split: suffix or "" for split, suffix in found.items()}
+
+    def _names(self, paths: Iterable[str]) -> dict[str, list[str]]:
+        """Return the bare names in each split."""
+        names = defaultdict(list)
+        for path in paths:
+            names[self._split_of(path)].append(base_name(stem(nfc(path))))
+        return names
+
+    def _split_of(self, path: str) -> str:
+        return path.partition("/")[0] if SPLIT_MARK in self.template else ""
 
 
 @dataclass
@@ -118,7 +132,7 @@ class PartnerColumn:
                         partners[image] = f"{each.origin} gives it several partners in {self.label}"
         return partners
 
-    def remove_from(self, listing: Listing, source: Tree, filters: Filters) -> Listing:
+    def remove_from(self, listing: Listing, filters: Filters) -> Listing:
         used = {partner.path for partner in self._partners.values() if isinstance(partner, File)}
         return listing.keep(lambda path: path not in used or path in self._partners)
 
@@ -151,47 +165,8 @@ def find_partners(source: Tree, options: Options, side: SideFiles) -> list[Partn
             partners.append(PartnerColumn(name, kind, location, source, tables))
         else:
             tree, template = open_folder(location.rstrip("/"), side, options)
-            partners.append(PartnerFolder(name, kind, redact(location), tree, template))
+            partners.append(PartnerFolder(name, kind, redact(location), source, tree, template))
     return partners
-
-
-def _pair_up(images: Mapping[str, str], partners: Mapping[str, File], label: str) -> dict[str, File | str]:
-    """Return the partner of each image, or why it has none.
-
-    `images` maps each id to its path below the folder that is being paired, and `partners` is keyed likewise.
-    """
-    stems = {id: stem(nfc(path)) for id, path in images.items()}
-    partner_stems = {path: stem(nfc(path)) for path in partners}
-    names = set(map(base_name, stems.values()))
-    partner_names = list(map(base_name, partner_stems.values()))
-    suffix = _suffix(names, partner_names, label)
-    # Both have an ending, as city_leftImg8bit and city_gtFine do.
-    if suffix is None and (own := _shared_ending(names)):
-        stems = {id: path.removesuffix(own) for id, path in stems.items()}
-        suffix = _suffix({name.removesuffix(own) for name in names}, partner_names, label)
-    suffix = suffix or ""
-
-    by_path, by_name = defaultdict(list), defaultdict(list)
-    for path, key in partner_stems.items():
-        if key.endswith(suffix):
-            by_path[key.removesuffix(suffix)].append(path)
-            by_name[base_name(key).removesuffix(suffix)].append(path)
-    # A looser key counts only where it is one image's alone: else two images could get one mask.
-    uses = Counter(key for path in set(stems.values()) for key in {path.partition("/")[2], base_name(path)})
-
-    paired: dict[str, File | str] = {}
-    for id, path in stems.items():
-        inner, name = path.partition("/")[2], base_name(path)
-        found = by_path.get(path) or (uses[inner] == 1 and by_path.get(inner))
-        if not found and uses[name] == 1:  # The name alone will do only where one side has no folders.
-            found = [other for other in by_name.get(name, ()) if "/" not in other or "/" not in path]
-        if not found:
-            paired[id] = f"it has no partner named {name}{suffix} in {label}"
-        elif len(found) > 1:
-            paired[id] = f"it has several partners in {label}: {some(found)}"
-        else:
-            paired[id] = partners[found[0]]
-    return paired
 
 
 def _suffixed(paths: Sequence[str], label: str) -> set[str]:
@@ -221,6 +196,6 @@ def _suffix(names: set[str], partner_names: Iterable[str], label: str, *, may_be
     return best[0]
 
 
-def _shared_ending(names: set[str]) -> str | None:
-    endings = {match[0] if (match := re.search(r"[_.-][^\W\d_][^_.-]*$", name)) else None for name in names}
-    return endings.pop() if len(endings) == 1 else None
+def _shared_ending(names: Iterable[str]) -> str:
+    endings = {match[0] if (match := re.search(r"[_.-][^\W\d_][^_.-]*$", name)) else "" for name in names}
+    return endings.pop() if len(endings) == 1 else ""

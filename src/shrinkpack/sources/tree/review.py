@@ -14,7 +14,8 @@ from shrinkpack.options import Options, command_line
 from shrinkpack.options.record import READERS
 from shrinkpack.options.values import SPLIT_NAMES
 from shrinkpack.sources.listing import PARQUET, TAR, Listing, Tree
-from shrinkpack.sources.tree.detection import PICTURES, find_detection
+from shrinkpack.sources.pairing import PICTURES
+from shrinkpack.sources.tree.detection import find_detection
 from shrinkpack.sources.tree.layout import Layout
 
 _ANNOTATIONS = re.compile(r"(?i)masks?|labels?|ann(s|ots?|otations?)?|gt(fine|coarse)?|ground_?truths?|seg(s|ment\w*)?")
