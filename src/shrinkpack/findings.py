@@ -46,7 +46,7 @@ FINDINGS = {kind: Finding(*row) for kind, *row in (
     ("odd_labels", STOP, "Labels look like lists, amounts or ids, or some sources have numbers and others names.",
         "Pass `--target` or `--label-column`."),
     ("rival_labels", STOP, "Two columns could be the labels, and they disagree.", "Pass `--label-column`."),
-    ("label_case", STOP, "Two classes differ only in letter case.", "Spell them alike."),
+    ("label_case", STOP, "Two classes differ only in letter case or in encoding.", "Spell them alike."),
     ("misspelt_class", STOP, "A correction adds a class that is nearly one of the others.", "Correct the table."),
     ("folder_labels", STOP, "`--labels` has no column that is known as labels, so the folders would give them.",
         "Pass `--label-column`."),

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import permutations
+from itertools import permutations, product
 
 from shrinkpack.errors import DataError, Problem
 from shrinkpack.findings import report
@@ -51,6 +51,14 @@ def misreadings(text: str) -> Iterator[str]:
     for ours, theirs in permutations(_CODE_PAGES, 2):
         with suppress(UnicodeError):
             yield text.encode(ours).decode(theirs)
+
+
+def legacy_twins(text: str) -> Iterator[str]:
+    """Take the text for UTF-8 that was read as a code page, and yield how the same word in a code page would read."""
+    for guess, theirs in product(_CODE_PAGES, repeat=2):
+        with suppress(UnicodeError):
+            if len(word := text.encode(guess).decode()) > 1:  # Single characters fit by chance.
+                yield word.encode(theirs).decode(guess)
 
 
 def printable(text: str) -> str:

@@ -49,6 +49,15 @@ def test_names_are_kept_whole(names):
     assert read_list("\n".join(names).encode(), "t") == names
 
 
+def test_a_numbered_class_with_a_usual_column_name_is_no_header():
+    assert read_list(b"0,label\n1,cap\n", "t") == ["label", "cap"]
+
+
+def test_a_class_that_is_cut_at_the_separator_is_refused():
+    with pytest.raises(DataError, match=r"line 3.*quotation marks"):
+        read_list(b"id,name\n0,dog\n1,tench, Tinca tinca\n", "t")
+
+
 def test_workbook():
     book, file = openpyxl.Workbook(), io.BytesIO()
     for row in [["Animals"], [], ["index", "class"], *enumerate(NAMES)]:

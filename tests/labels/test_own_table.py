@@ -301,3 +301,26 @@ def test_a_suggested_option_is_quoted_for_a_shell(src, out):
     classed(src, 2), classed(src / "Ann's [copy]", 2)
     flag, glob = shlex.split(doubts(src, out)["nested_copy"].partition("Pass ")[2].rstrip("."))
     assert flag == "--exclude" and pack(src, out, exclude=glob, fresh=True, force=True).samples == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
+@pytest.mark.parametrize(("word", "encoding"), [("café", "cp1252"), ("кошка", "cp1251"), ("ねこ", "cp932")])
+def test_a_table_that_mixes_encodings_makes_no_two_classes_of_one(src, out, word, encoding):
+    table = f"file,label\na,{word}\n".encode() + f"b,{word}\n".encode(encoding)
+    write(src, pictures("a.png", "b.png") | {"t.csv": table})
+    with pytest.raises(shrinkpack.DataError, match="one word in two encodings"):
+        pack(src, out, labels="t.csv")
+
+
+@pytest.mark.parametrize("start", ["https://example.com/store/", "https://example.com/store/pets/", ""])
+def test_names_that_are_urls(src, out, start):
+    write(src, pictures("pets/big dog.png", "pets/cat.png"))
+    rows = [{"file": f"{start}{name}.png?sign=a/b%3D", "label": name[:3]} for name in ("big%20dog", "cat")]
+    pack(src, out, labels=rows)
+    assert labels(out) == {"pets/big dog.png": ("train", "big"), "pets/cat.png": ("train", "cat")}
+
+
+def test_a_missing_file_is_not_cut_at_a_hash(src, out):
+    write(src, pictures("a.png", "b.png"))
+    with pytest.raises(shrinkpack.DataError, match=r"a\.png#2\.png"):
+        pack(src, out, labels=[{"file": "a.png#2.png", "label": "x"}, {"file": "b.png", "label": "y"}])

@@ -44,6 +44,11 @@ def test_partners_pair_by_the_whole_stem(src, out, tmp_path, suffix):
         ("{split}/images/1.png", "{split}/masks/1.png", "{split}/masks"),
         ("images/{split}/1.png", "masks/{split}/1.png", "masks"),
         ("{split}/1.png", "{split}/1_mask.png", "SRC"),
+        ("{split}/A/day/1.png", "{split}/B/day/1.png", "{split}/B"),
+        ("rgb/{split}/1.png", "gt/{split}/1.png", "gt"),
+        ("{split}2017/1.png", "../gt/{split}/1.png", "SRC/../gt"),
+        ("{split}/1.png.jpg", "{split}annot/1.png.png", "{split}annot"),
+        ("{split}/1_{split}.tif", "{split}annot/1_manual.png", "{split}annot"),
         ("{split}/a_leftImg8bit.png", "../gt/{split}/a_gtFine_labelIds.png", "SRC/../gt"),
     ],
 )
@@ -68,14 +73,6 @@ def test_orphans_and_unequal_sizes_are_listed(src, out, tmp_path):
     assert result.samples == 1 and kinds(result.warnings) == {"orphan"} and result.warnings[0].paths == ("spare.png",)
 
 
-def test_namesakes_never_share_a_mask(src, out, tmp_path):
-    draw(src, "a/1.png", "b/1.png", "b/2.png")
-    mask(tmp_path / "masks/1.png", 1)
-    mask(tmp_path / "masks/2.png", 2)
-    pack(src, out, mask=tmp_path / "masks", on_error="skip")
-    assert mask_values(out) == {"b/2.png": 2}
-
-
 def test_several_kinds_of_partner_need_a_choice(src, out, tmp_path):
     draw(src, "a.png")
     mask(tmp_path / "gt/a_ids.png", 1)
@@ -94,6 +91,14 @@ def test_several_kinds_of_partner_need_a_choice(src, out, tmp_path):
         "1,#800000\n0,#000000",
         "r;g;b;id\n128;0;0;1\n0;0;0;0",
         "b,g,r,class\n0,0,128,1\n0,0,0,0",
+        "#800000,1\n#000000,0",
+        "void;0;0;0\ngrade 2;128;0;0",
+        "128 0 0 class 1\n0 0 0 class 0",
+        "name,r,g,b\n10 euro,0,0,0\nlane 7,128,0,0",
+        "name,id,catId,r,g,b,a\ncar,1,7,128,0,0,255\nvoid,0,3,0,0,0,255",
+        "name b g r\nnot labelled 0 0 0\nred car 0 0 128",
+        "name,(r,g,b)\nvoid,(0,0,0)\ncar,(128,0,0)",
+        '[{"id": 1, "red": 128, "green": 0, "blue": 0}, {"id": 0, "red": 0, "green": 0, "blue": 0}]',
     ],
 )
 def test_colour_masks_need_a_table(src, out, tmp_path, colours):

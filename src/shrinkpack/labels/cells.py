@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -21,6 +21,8 @@ _FORMULA = re.compile(r"'*\s*[-=+@]")  # Apostrophes in front keep a spreadsheet
 # Cells are compared with these in lower case.
 MISSING = ("", "nan", "na", "n/a")
 YES, NO, MINUS = ("1", "1.0", "true", "yes"), ("", "0", "0.0", "false", "no"), ("-1", "-1.0")
+
+RateHeader = Callable[[Sequence[str]], int]  # This counts the wanted columns that a row names.
 
 
 class ListCell(str):

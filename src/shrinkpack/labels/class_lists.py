@@ -6,17 +6,14 @@ from typing import Any
 
 from shrinkpack.errors import DataError, Problem, some
 from shrinkpack.findings import report
-from shrinkpack.labels.cells import HEAD_LINES, Line, column_key, line_of, repeated, tidy
+from shrinkpack.labels.cells import Line, column_key, line_of, repeated, tidy
+from shrinkpack.labels.columns import CLASS_INDEX_COLUMNS, CLASS_NAME_COLUMNS, count_usual
 from shrinkpack.labels.delimited import SEPARATORS, find_separator, split_lines
 from shrinkpack.labels.formats import table_text, xlsx_lines
 from shrinkpack.labels.json_tables import is_json, json_lines, parse_json
+from shrinkpack.labels.tables import Table
 
-_NAMES = (
-    "classname", "labelname", "categoryname", "name", "class", "label", "category", "classnames", "names", "classes",
-    "labels", "categories",
-)  # fmt: skip
-_INDICES = ("index", "idx", "classindex", "classidx", "labelindex", "classid", "labelid", "categoryid", "id")
-_WRAPPERS = (*_NAMES, "id2label", "label2id", "classtoidx", "idxtoclass")
+_WRAPPERS = (*CLASS_NAME_COLUMNS, "id2label", "label2id", "classtoidx", "idxtoclass")
 _PAIRS = (r"(?P<index>\d+)(?:[.)]\s|[\s,;:=|])+(?P<name>.+)", r"(?P<name>.*?[^\s,;:=|])[\s,;:=|]+(?P<index>\d+)")
 
 
@@ -30,7 +27,7 @@ def read_list(data: bytes, name: str, encoding: str | None = None) -> ClassList:
     """Read one name a line, `index name` pairs, a table, a workbook, or a JSON list or map."""
     text = table_text(data, name, encoding)
     if text is None:
-        names = _from_table(xlsx_lines(data, name, _rate), name)
+        names = _from_lines(xlsx_lines(data, name, _rate), name)
     else:
         names = _from_json(text, name) if is_json(text) else _from_text(text, name)
     if not names or not all(names):
@@ -41,38 +38,23 @@ def read_list(data: bytes, name: str, encoding: str | None = None) -> ClassList:
 
 
 def _rate(cells: Sequence[str]) -> int:
-    keys = set(map(column_key, cells))
-    return 0 if keys.isdisjoint(_NAMES) else 1 + (not keys.isdisjoint(_INDICES))
-
-
-def _header_at(lines: Sequence[Line]) -> int | None:
-    """Return the place of the header. A usual name further down is a class, unless a title is set apart above it."""
-    for at, line in enumerate(lines[:HEAD_LINES]):
-        rating = _rate(line.cells)
-        titled = at <= 3 and (line.number > at + 1 or len(line.cells) > len(lines[0].cells))
-        if rating > 1 or (rating and (at == 0 or titled)):
-            return at
-    return None
+    is_header = count_usual(cells, CLASS_NAME_COLUMNS) and not any(map(str.isdecimal, cells))
+    return count_usual(cells, CLASS_NAME_COLUMNS, CLASS_INDEX_COLUMNS) if is_header else 0
 
 
 def _from_text(text: str, name: str) -> list[str]:
     text = re.sub(r"(?m)^[^\S\n]*#+(?: .*)?$", "", text)
-    table = list(split_lines(text, name, find_separator(text) or " ")) if text.count('"') % 2 == 0 else []
-    at = _header_at(table)
-    if at is not None and len(table[at].cells) > 1 and (_rate(table[at].cells) > 1 or not _spaced(text, table[at])):
-        return _from_table(table, name)
+    separator = find_separator(text) or " "
+    rows = list(split_lines(text, name, separator)) if text.count('"') % 2 == 0 else []
+    table = Table(name, rows.__iter__, _rate)
+    # Between spaces one usual word proves nothing, since "class A" is a name.
+    if len(table.header) > 1 and _rate(table.header) > (separator == " "):
+        return _from_table(table)
     # Otherwise a line is one name, commas and all: "tench, Tinca tinca".
-    lines = [line_of(number, [_bare(line)]) for number, line in enumerate(text.split("\n"), 1)]
-    lines = [line for line in lines if line.cells]
-    if len(lines) == 1:
-        separator = next((separator for separator in SEPARATORS if separator in text), ",")
-        return [cell for line in split_lines(text, name, separator) for cell in line.cells if cell]
-    return _from_table(lines, name)
-
-
-def _spaced(text: str, header: Line) -> bool:
-    """Say whether a line was cut at its spaces, as the names "class A" and "class name" would be."""
-    return text.split("\n")[header.number - 1].split() == header.cells and "\t" not in text
+    lines = [line_of(number, [_bare(line)], is_exact=True) for number, line in enumerate(text.split("\n"), 1)]
+    if len(lines := [line for line in lines if line.cells]) == 1:
+        lines = list(split_lines(text, name, next((each for each in SEPARATORS if each in text), ",")))
+    return _from_lines(lines, name)
 
 
 def _bare(line: str) -> str:
@@ -81,24 +63,23 @@ def _bare(line: str) -> str:
     return (quoted[2] or (quoted[1] or "").replace('""', '"')) if quoted else line
 
 
-def _from_table(lines: Sequence[Line], name: str) -> list[str]:
-    at = _header_at(lines)
-    if at is None:
-        rows = [[cell for cell in line.cells if cell] for line in lines]
-        if len(rows) == 1:
-            return rows[0]
-        return _from_pairs(["\t".join(row) for row in rows], name) or [row[0] for row in rows]
-    header = lines[at].cells
-    keys = [column_key(cell) for cell in header]
-    rows = [line.cells + [""] * len(keys) for line in lines[at + 1 :] if line.cells != header]
-    named = [keys.index(key) for key in _NAMES if key in keys]
-    numbered = [column for column in range(len(keys)) if all(row[column].isdecimal() for row in rows)]
-    column = next((column for column in named if column not in numbered), named[0])
-    names = [row[column] for row in rows]
-    for index in (keys.index(key) for key in (*_INDICES, *_NAMES) if key in keys):
-        if rows and index in numbered and index != column:
-            return _by_index([(int(row[index]), row[column]) for row in rows], name)
-    return _from_pairs(names, name) or names
+def _from_lines(lines: Sequence[Line], name: str) -> list[str]:
+    if _rate((table := Table(name, lines.__iter__, _rate)).header):
+        return _from_table(table)
+    rows = [[cell for cell in line.cells if cell] for line in lines]
+    if len(rows) == 1:
+        return rows[0]
+    return _from_pairs(["\t".join(row) for row in rows], name) or [row[0] for row in rows]
+
+
+def _from_table(table: Table) -> list[str]:
+    named = table.usual(CLASS_NAME_COLUMNS)
+    _, cells = table.cells([*table.usual(CLASS_INDEX_COLUMNS), *named])
+    numbered = [at for at, column in cells.items() if all(map(str.isdecimal, column))]
+    place = next((at for at in named if at not in numbered), named[0])
+    if indices := [cells[at] for at in numbered if at != place]:
+        return _by_index(list(zip(map(int, indices[0]), cells[place], strict=True)), table.name)
+    return _from_pairs(cells[place], table.name) or cells[place]
 
 
 def _from_pairs(lines: Sequence[str], name: str) -> list[str] | None:
@@ -123,17 +104,16 @@ def _from_json(text: str, name: str) -> list[str]:
         value = next(inner, value)
     items = list(value.values() if isinstance(value, dict) else value)
     if items and isinstance(value, list) and all(isinstance(item, dict) for item in items):
-        return _from_table(list(json_lines(text, name)()), name)
-    if isinstance(value, list) and all(isinstance(item, str) for item in items):
-        return [tidy(item) for item in items]
-    if isinstance(value, dict) and all(isinstance(item, list) and item and isinstance(item[0], str) for item in items):
-        value = {key: " ".join(map(str, item)) for key, item in value.items()}  # Keras gives a code and a name.
-        items = list(value.values())
-    if isinstance(value, dict) and all(isinstance(item, str) for item in items):
-        if all(item.isdecimal() for item in items):
-            return _by_index([(int(index), tidy(key)) for key, index in value.items()], name)
-        if all(key.isdecimal() for key in value):
-            return _by_index([(int(index), tidy(item)) for index, item in value.items()], name)
+        return _from_lines(list(json_lines(text, name)()), name)
+    # A map may give an index several words, such as a code and a name, which are read as one line would be.
+    entries = [item if isinstance(item, list) and isinstance(value, dict) else [item] for item in items]
+    if all(isinstance(word, str) for entry in entries for word in entry):
+        lines = [tidy(" ".join(entry)) for entry in entries]
+        if isinstance(value, list):
+            return lines
+        for indices, names in ((lines, list(value)), (list(value), lines)):
+            if all(map(str.isdecimal, indices)):
+                return _by_index(list(zip(map(int, indices), map(tidy, names), strict=True)), name)
     raise DataError(f'{name}: this JSON is not a class list. Write ["cat", "dog"] or {{"cat": 0, "dog": 1}}.')
 
 

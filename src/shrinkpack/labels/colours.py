@@ -1,88 +1,118 @@
-"""This module parses the table of --mask-colours, which gives each colour of a mask its id."""
+"""This module reads the table of --mask-colours, which gives each colour of a mask its id."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import dropwhile
 
-from shrinkpack.errors import DataError, Problem
+from shrinkpack.errors import DataError, Problem, some
 from shrinkpack.findings import report
-from shrinkpack.text import decode_text
+from shrinkpack.labels.cells import Line, line_of
+from shrinkpack.labels.columns import CLASS_INDEX_COLUMNS, COLOUR_COLUMNS, count_usual
+from shrinkpack.labels.delimited import find_separator
+from shrinkpack.labels.formats import table_lines, table_text
+from shrinkpack.labels.json_tables import is_json
+from shrinkpack.labels.tables import Table
 
 Colour = tuple[int, int, int]
+_Row = tuple[int, Sequence[str]]  # The number of a line comes with its red, green and blue, and perhaps a further cell.
 
-_PARTS = {"r": "r", "red": "r", "g": "g", "green": "g", "b": "b", "blue": "b"}
-_IDS = ("id", "index", "class", "label", "class_id", "value")
-
-
-class _Layout(NamedTuple):
-    order: str = "rgb"
-    further_is_last: bool = False  # A fourth number stands after the colour, and not before it.
-    further: str = ""  # A header gives the fourth number this name.
-
-
-class _Entry(NamedTuple):
-    line: int
-    colour: Colour
-    further: int | None
+_IDS = (*CLASS_INDEX_COLUMNS, "class", "label", "value")
+_WHOLE = re.compile(r"-?[0-9]{1,9}")
+_MARKS = r"""\t,;:|()\[\]"'"""  # These stand between cells, as spaces may too.
+_NUMBER = re.compile(rf"(?<![^\s{_MARKS}]){_WHOLE.pattern}(?![^\s{_MARKS}])")
+_NAME = re.compile(rf"(?<![^\s{_MARKS}])[^\W\d][^{_MARKS}]*")
 
 
 def read_colours(data: bytes, name: str, encoding: str | None = None) -> tuple[tuple[Colour, int], ...]:
-    """Read lines of `red green blue` or `#rrggbb`, with any separator and perhaps a class name.
+    """Read a table with columns for red, green and blue, or lines of `red green blue` or `#rrggbb`, with any names.
 
-    The id is a further number, which comes first unless a header gives another order. Without one, lines count from 0.
+    The id is a further number, which comes first in such a line. Without one, the colours count from 0.
     """
-    rows: list[tuple[int, list[int]]] = []
-    layout = _Layout()
-    for number, line in enumerate(decode_text(data, name, encoding).split("\n"), 1):
-        line = re.sub(r"#([0-9a-fA-F]{6})\b", lambda m: " ".join(map(str, bytes.fromhex(m[1]))), line)
-        cells = [cell.lower() for cell in re.split(r"""[\s,;:|()\[\]"']+""", line.partition("#")[0]) if cell]
-        values = [int(cell) for cell in cells if re.fullmatch(r"-?\d{1,9}", cell, re.ASCII)]
-        if len(values) >= 3 or (rows and cells):
-            rows.append((number, values))
-        elif sorted(_PARTS[cell] for cell in cells if cell in _PARTS) == ["b", "g", "r"]:
-            layout = _layout_of(cells)
+    text = table_text(data, name, encoding) or ""
+    readings: list[Callable[[], Iterator[Line]]] = [partial(_words, text)]
+    if is_json(text) or find_separator(text) != " ":
+        readings.insert(0, table_lines(data, name, _rate, encoding))
+    tables = (Table(name, lines, _rate) for lines in readings)
+    table = next((table for table in tables if _rate(table.header)), None)
+    rows, further = _by_columns(table) if table else (_by_numbers(text), "")
     if not rows:
         raise DataError(f"{name}: it lists no colour. Write one line of red, green and blue for each id.")
-    is_rgba = all(values[3:] == [255] for _, values in rows) and len({values[0] for _, values in rows}) > 1
-    if is_rgba and not layout.further and max(values[0] for _, values in rows) > len(rows):
-        layout = _Layout(further_is_last=True, further="alpha")
-    entries = [_entry(number, values, layout, name) for number, values in rows]
-    has_ids = _are_ids([entry.further for entry in entries], layout.further, name)
+    for line, cells in rows:
+        if len(cells) not in (3, 4) or not all(map(_WHOLE.fullmatch, cells)):
+            raise _bad_line(name, line)
+    has_ids = _are_ids([int(cells[3]) if cells[3:] else None for _, cells in rows], further, name)
     ids: dict[Colour, int] = {}
-    for line_number, colour, further in entries:
-        id = further if has_ids and further is not None else len(ids)
-        if ids.setdefault(colour, id) != id:
-            raise _bad_line(name, line_number)
+    for line, cells in rows:
+        red, green, blue, *number = map(int, cells)
+        id = number[0] if has_ids and number else len(ids)
+        if not all(0 <= part <= 255 for part in (red, green, blue)) or ids.setdefault((red, green, blue), id) != id:
+            raise _bad_line(name, line)
     return tuple(ids.items())
 
 
-def _layout_of(header: Sequence[str]) -> _Layout:
-    places = [at for at, cell in enumerate(header) if cell in _PARTS]
-    before, after = header[: places[0]], header[places[-1] + 1 :]
-    is_last = "id" in after or not any(cell in _IDS for cell in before)
-    return _Layout("".join(_PARTS[header[at]] for at in places), is_last, " ".join(after if is_last else before))
+def _rate(cells: Sequence[str]) -> int:
+    return 3 if count_usual(cells, *COLOUR_COLUMNS) == 3 else 0
 
 
-def _entry(line: int, values: list[int], layout: _Layout, name: str) -> _Entry:
-    further = values.pop(-1 if layout.further_is_last else 0) if len(values) == 4 else None
-    if len(values) != 3 or not 0 <= min(values) <= max(values) <= 255:
-        raise _bad_line(name, line)
-    red, green, blue = (values[layout.order.index(part)] for part in "rgb")
-    return _Entry(line, (red, green, blue), further)
+def _words(text: str) -> Iterator[Line]:
+    """Yield the lines of a table that has spaces or brackets between its cells. A name may have several words."""
+    for number, line in enumerate(text.split("\n"), 1):
+        line = re.sub(rf"[\s{_MARKS}]+", " ", line.partition("#")[0]).strip()
+        cells = line.split() if _rate(line.split()) else re.findall(r"-?\d+(?!\S)|\S+(?: (?!-?\d+(?!\S))\S+)*", line)
+        if cells:
+            yield line_of(number, cells)
+
+
+def _by_columns(table: Table) -> tuple[list[_Row], str]:
+    """Return the rows of a table with a header, and the key of the column that may hold their ids."""
+    parts = [table.usual(names)[0] for names in COLOUR_COLUMNS]
+    others = table.others([*parts, *table.usual(("a", "alpha"))])
+    numbers = [at for at in others if table.first_cells[at] and all(map(_WHOLE.fullmatch, table.first_cells[at]))]
+    further = [at for at in table.usual(_IDS) if at in numbers][:1] or numbers
+    if len(further) > 1:
+        names = some(repr(table.header[at]) for at in further)
+        raise DataError(f"{table.name}: the ids could be in {names}. Call their column id.")
+    lines, cells = table.cells([*parts, *further])
+    rows = ([cell.strip("()[]") for cell in row] for row in zip(*cells.values(), strict=True))
+    return list(zip(lines, rows, strict=True)), table.keys[further[0]] if further else ""
+
+
+def _by_numbers(text: str) -> list[_Row]:
+    """Return the rows of a list with no header. A number in a name, as in "class 1", is an id if every line has one."""
+    lines = [(number, *_numbers(line)) for number, line in enumerate(text.split("\n"), 1) if _without_comment(line)]
+    lines = list(dropwhile(lambda line: len(line[1]) < 3, lines))
+    if all(len(own) == 3 and len(in_name) == 1 for _, own, in_name in lines):
+        return [(number, own + in_name) for number, own, in_name in lines]
+    firsts = {int(own[0]) for _, own, _ in lines if own}
+    is_rgba = all(own[3:] == ["255"] for _, own, _ in lines) and len(firsts) > 1 and max(firsts) > len(lines)
+    return [(number, own[:3] if is_rgba else own[-3:] + own[:-3]) for number, own, _ in lines]
+
+
+def _numbers(line: str) -> tuple[list[str], list[str]]:
+    """Return the numbers of a line that stand by themselves, and those that go on from a name."""
+    line = _without_comment(line)
+    own, in_name = (_NUMBER.findall(part) for part in (_NAME.sub("", line), " ".join(_NAME.findall(line))))
+    return (own, in_name) if len(own) >= 3 else (_NUMBER.findall(line), [])
+
+
+def _without_comment(line: str) -> str:
+    """Return a line up to its comment. A colour in hexadecimal becomes three numbers at the end."""
+    before, _, after = line.partition("#")
+    if colour := re.match(r"([0-9a-fA-F]{6})\b([^#]*)", after):
+        return ",".join([before + colour[2], *map(str, bytes.fromhex(colour[1]))])
+    return before.strip(" \t,;|")
 
 
 def _are_ids(numbers: Sequence[int | None], column: str, name: str) -> bool:
     """Say whether the fourth numbers are ids, and not flags. Colours share an id only where that is plainly meant."""
     distinct = set(numbers)
-    if None in distinct or len(distinct) == len(numbers):
+    is_named_so = not column or column in _IDS or column.endswith(("id", "idx", "index"))
+    if None in distinct or len(distinct) == len(numbers) or (is_named_so and len(distinct) > 1):
         return True
-    is_named_so = not column or any(word in _IDS or word.endswith(("id", "idx", "index")) for word in column.split())
-    if is_named_so and len(distinct) > 1:
-        return True
-    if column not in ("a", "alpha"):
-        message = f"{name}: its fourth numbers repeat, so they are not taken for ids, and the lines count from 0."
-        kind = "colour_flags" if len(distinct) == 1 or distinct == {0, 1} else "colour_ids"
-        report(Problem(kind, (), f"{message} If they are ids, call their column id."))
+    message = f"{name}: its fourth numbers repeat, so they are not taken for ids, and the lines count from 0."
+    kind = "colour_flags" if len(distinct) == 1 or distinct == {0, 1} else "colour_ids"
+    report(Problem(kind, (), f"{message} If they are ids, call their column id."))
     return False
 
 

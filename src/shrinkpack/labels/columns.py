@@ -35,6 +35,13 @@ GROUP_COLUMNS = (
 # These may say which rows are held out, but by numbers or flags that name no split.
 FLAG_COLUMNS = ("partition", "subset", "istrain", "istraining", "istrainingimage", "isval", "isvalid", "istest")
 USUAL_COLUMNS = frozenset(FILE_COLUMNS + LABEL_COLUMNS + SPLIT_COLUMNS)
+# A table of classes or of their colours has these.
+CLASS_NAME_COLUMNS = (
+    "classname", "labelname", "categoryname", "name", "class", "label", "category", "classnames", "names", "classes",
+    "labels", "categories",
+)  # fmt: skip
+CLASS_INDEX_COLUMNS = ("index", "idx", "classindex", "classidx", "labelindex", "classid", "labelid", "categoryid", "id")
+COLOUR_COLUMNS = ("r", "red"), ("g", "green"), ("b", "blue")
 # `scan --table` writes these.
 OUR_COLUMNS = ("file", "split", "label", "group", "split_from", "label_from", "group_from")
 
@@ -102,7 +109,13 @@ class Asked:
             return 0
         keys = set(map(column_key, cells))
         named = sum(column_key(name) in keys for name in (self.file, *self.flags) if name and not name.isdecimal())
-        return named + sum(not keys.isdisjoint(names) for names in (FILE_COLUMNS, LABEL_COLUMNS, SPLIT_COLUMNS))
+        return named + count_usual(cells, FILE_COLUMNS, LABEL_COLUMNS, SPLIT_COLUMNS)
+
+
+def count_usual(cells: Sequence[str], *kinds: Sequence[str]) -> int:
+    """Count the kinds of column for which a row has a usual name."""
+    keys = set(map(column_key, cells))
+    return sum(not keys.isdisjoint(names) for names in kinds)
 
 
 def is_usual_label(column: str) -> bool:
@@ -142,7 +155,7 @@ class Head:
             )
         return found[0]
 
-    def usual(self, names: Sequence[str], taken: Container[int | None]) -> list[int]:
+    def usual(self, names: Sequence[str], taken: Container[int | None] = ()) -> list[int]:
         return [at for name in names for at, key in enumerate(self.keys) if key == name and at not in taken]
 
     def others(self, taken: Container[int | None]) -> list[int]:

@@ -8,13 +8,13 @@ import io
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from shrinkpack.errors import DataError, import_extra
-from shrinkpack.labels.cells import HEAD_LINES, MAX_TABLE_BYTES, Line, line_of, to_cell
+from shrinkpack.labels.cells import HEAD_LINES, MAX_TABLE_BYTES, Line, RateHeader, line_of, to_cell
 from shrinkpack.labels.delimited import find_separator, split_lines
 from shrinkpack.labels.json_tables import is_json, json_lines
 from shrinkpack.text import decode_text
@@ -54,9 +54,7 @@ def table_text(data: bytes, name: str, encoding: str | None) -> str | None:
     return None if data.startswith(b"PK\x03\x04") else decode_text(data, name, encoding)
 
 
-def table_lines(
-    data: bytes, name: str, rate_header: Callable[[Sequence[str]], int], encoding: str | None
-) -> Callable[[], Iterator[Line]]:
+def table_lines(data: bytes, name: str, rate_header: RateHeader, encoding: str | None) -> Callable[[], Iterator[Line]]:
     """Return a function that gives the rows of a table in any format, without the empty ones."""
     if data.startswith(b"PAR1\x15") or data[:4] == data[-4:] == b"PAR1":
         return partial(_parquet_lines, data, name)
@@ -94,7 +92,7 @@ def _expand(data: bytes, name: str) -> bytes:
         raise DataError(f"{name}: the compressed file is damaged ({error}). Replace it.") from error
 
 
-def xlsx_lines(data: bytes, name: str, rate_header: Callable[[Sequence[str]], int]) -> list[Line]:
+def xlsx_lines(data: bytes, name: str, rate_header: RateHeader) -> list[Line]:
     """Return the rows of the first sheet that has the wanted columns, or else of the first that is not empty."""
     openpyxl = import_extra("openpyxl", "xlsx", f"Reading {name}")
     try:
@@ -129,7 +127,7 @@ def _is_within_limits(archive: zipfile.ZipFile) -> bool:
     return True
 
 
-def _rate(sheet: Any, rate_header: Callable[[Sequence[str]], int]) -> tuple[int, bool]:
+def _rate(sheet: Any, rate_header: RateHeader) -> tuple[int, bool]:
     head = islice(_lines(sheet), HEAD_LINES)
     return max((rate_header(line.cells) for line in head), default=-1), sheet.sheet_state == "visible"
 

@@ -5,22 +5,24 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, pairwise
 
 from shrinkpack.errors import DataError
 from shrinkpack.imaging.decoders import is_image_name
-from shrinkpack.labels.cells import HEAD_LINES, Line, column_key, is_number, line_of, to_cell
+from shrinkpack.labels.cells import HEAD_LINES, Line, RateHeader, column_key, is_number, line_of, to_cell
 from shrinkpack.labels.columns import FILE_COLUMNS, Asked, Columns, Head
 from shrinkpack.labels.formats import table_lines
 from shrinkpack.options.values import Rows
+
+_TITLE_LINES = 3  # A title above a single column has at most this many.
 
 
 class Table(Head):
     """A table holds only its head as cells. The rest is parsed on reading, and only the wanted columns are kept."""
 
-    def __init__(self, name: str, lines: Callable[[], Iterator[Line]], asked: Asked) -> None:
-        self._lines = lambda: _without_comments(lines(), asked)
-        header, head = _find_header(list(islice(self._lines(), HEAD_LINES)), asked)
+    def __init__(self, name: str, lines: Callable[[], Iterator[Line]], rate: RateHeader) -> None:
+        self._lines = lambda: _without_comments(lines(), rate)
+        header, head = _divide(list(islice(self._lines(), HEAD_LINES)), rate)
         self._start = head[0].number if head else None
         width = len(header) if header else _commonest(line.width for line in head)
         first_cells = [[line.cells[at] if at < len(line.cells) else "" for line in head] for at in range(width)]
@@ -32,12 +34,20 @@ class Table(Head):
 
     def read(self, columns: Columns, further: Sequence[int] = ()) -> tuple[Sequence[int], dict[int, list[str]]]:
         """Return the number of each row's line, and by their places the cells of these columns and of any `further`."""
+        numbers, found = self.cells((*columns.places, *columns.suspects.values(), *further), columns.short_places)
+        if columns.file is not None and numbers and found[columns.file][-1].lower() in ("total", "sum", "grand total"):
+            return numbers[:-1], {at: column[:-1] for at, column in found.items()}
+        return numbers, found
+
+    def cells(
+        self, places: Sequence[int], of_one_line: Sequence[int] = ()
+    ) -> tuple[Sequence[int], dict[int, list[str]]]:
+        """Read the columns at these places. Those `of_one_line` hold no prose, so a line break in them is an error."""
         start, width = self._start, len(self.first_cells)
         if start is None:
-            raise DataError(f"{self.name}: the table has no rows. Give one row for each image.")
+            raise DataError(f"{self.name}: the table has no rows. Check that it is the right file.")
         numbers = array("q")
-        found: dict[int, list[str]] = {at: [] for at in (*columns.places, *columns.suspects.values(), *further)}
-        of_one_line = columns.short_places
+        found: dict[int, list[str]] = {at: [] for at in places}
         for number, cells, _, is_exact in dropwhile(lambda line: line.number < start, self._lines()):
             if cells == self.header:  # Tables that were joined repeat it.
                 continue
@@ -57,16 +67,14 @@ class Table(Head):
             numbers.append(number)
             for at, column in found.items():
                 column.append(cells[at])
-        if columns.file is not None and numbers and found[columns.file][-1].lower() in ("total", "sum", "grand total"):
-            return numbers[:-1], {at: column[:-1] for at, column in found.items()}
         return numbers, found
 
 
 def open_table(data: bytes | Rows, name: str, asked: Asked, encoding: str | None = None) -> Table:
     """Open CSV, TSV, JSON, JSON Lines, Parquet, xlsx, a list, or rows from Python. Every cell is text."""
     if isinstance(data, Rows):
-        return Table(name, partial(_lines_of_rows, data), asked)
-    return Table(name, table_lines(data, name, asked.rate_header, encoding), asked)
+        return Table(name, partial(_lines_of_rows, data), asked.rate_header)
+    return Table(name, table_lines(data, name, asked.rate_header, encoding), asked.rate_header)
 
 
 def _lines_of_rows(rows: Rows) -> Iterator[Line]:
@@ -76,23 +84,23 @@ def _lines_of_rows(rows: Rows) -> Iterator[Line]:
             yield line
 
 
-def _without_comments(lines: Iterator[Line], asked: Asked) -> Iterator[Line]:
+def _without_comments(lines: Iterator[Line], rate: RateHeader) -> Iterator[Line]:
     """Drop the comments. Below a header whose first column is not the files', a full row may begin with #."""
     width = 0
     for line in lines:
-        if line.width == width or line.cells[0][:1] != "#" or not _is_comment(line, asked):
+        if line.width == width or line.cells[0][:1] != "#" or not _is_comment(line, rate):
             yield line
-            if not width and line.number < HEAD_LINES and line.width > 1 and asked.rate_header(line.cells):
+            if not width and line.number < HEAD_LINES and line.width > 1 and rate(line.cells):
                 width = -1 if column_key(line.cells[0]) in FILE_COLUMNS else line.width
 
 
-def _is_comment(line: Line, asked: Asked) -> bool:
+def _is_comment(line: Line, rate: RateHeader) -> bool:
     first = line.cells[0]
     if line.is_exact or not line.number or any(map(is_image_name, line.cells[1:])):
         return False
     # numpy writes its header as a comment, and a column of row numbers is often called "#".
     is_remark = first.startswith("# ") or len(line.cells) == 1 or not first.strip("#")
-    return is_remark and asked.rate_header(line.cells) < 2
+    return is_remark and rate(line.cells) < 2
 
 
 def _commonest(widths: Iterable[int]) -> int:
@@ -100,7 +108,7 @@ def _commonest(widths: Iterable[int]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def _find_header(head: list[Line], asked: Asked) -> tuple[list[str], list[Line]]:
+def _divide(head: list[Line], rate: RateHeader) -> tuple[list[str], list[Line]]:
     """Return the header, which is empty if there is none, and the rows below it. Titles above it are dropped."""
     if not head or head[0].number == 0:
         return head[0].cells if head else [], head[1:]
@@ -108,10 +116,12 @@ def _find_header(head: list[Line], asked: Asked) -> tuple[list[str], list[Line]]
     first_full = next(at for at, line in enumerate(head) if len(line.cells) >= width)
     first_image = next((at for at, line in enumerate(head) if any(map(is_image_name, line.cells))), None)
     place = first_full if first_image is None else first_image - 1  # A header belongs here.
-    ratings = [asked.rate_header(line.cells) if len(line.cells) > 1 or width == 1 else 0 for line in head]
+    ratings = [rate(line.cells) if len(line.cells) > 1 or width == 1 else 0 for line in head]
     best = ratings.index(max(ratings))
+    gaps = [after.number - line.number > 1 for line, after in pairwise(head)]
+    is_below_title = width == 1 and 0 < best <= _TITLE_LINES and gaps[best - 1] and not any(gaps[best:])
     # One usual name proves little further down, since a label may be called "image" or "target" too.
-    if ratings[best] > 1 or (ratings[best] and (best <= first_full or best == place)):
+    if ratings[best] > 1 or (ratings[best] and (best <= first_full or best == place or is_below_title)):
         return head[best].cells, head[best + 1 :]
     if place >= 0 and len(head[place].cells) >= width and _looks_like_header(head[place:]):
         return head[place].cells, head[place + 1 :]

@@ -14,6 +14,7 @@ from shrinkpack.errors import DataError, UsageError, WithRemedy, counted, some, 
 from shrinkpack.inventory import Cells, Inventory, Label, Sample, classes_of, nfc
 from shrinkpack.labels.cells import MINUS, MISSING, NO, YES, repeated, tidy, to_cell
 from shrinkpack.options import Options
+from shrinkpack.text import legacy_twins
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -199,6 +200,10 @@ def review_spellings(inventory: Inventory) -> None:
         if len(names) > 1:
             message = f"The classes {' and '.join(names)} differ only in letter case."
             inventory.warn("label_case", (), f"{message} If they are one, spell them alike.")
+    foreign = {name for name in inventory.classes if not name.isascii()}
+    if twins := sorted((name, twin) for name in foreign for twin in foreign.intersection(legacy_twins(name)) - {name}):
+        message = f"The classes {' and '.join(map(repr, twins[0]))} are one word in two encodings."
+        inventory.warn("label_case", (), f"{message} Save each part of their table as UTF-8.")
 
 
 def check_count(count: int, expected: int, label: str) -> None:
