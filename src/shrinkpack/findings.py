@@ -32,7 +32,7 @@ FINDINGS = {kind: Finding(*row) for kind, *row in (
         "Pass `--labels`, or `--layout classes`."),
     ("nested_copy", STOP, "A folder holds the tree a second time, or the classes lie one folder deeper.",
         "Pass `--exclude`, or name the inner folder."),
-    ("hidden_split", STOP, "Images that a name or a column marks as held out would go to train.",
+    ("hidden_split", STOP, "Images that a name, a list or a column marks as held out would go to train.",
         "Name their split, or pass `--exclude`."),
     ("foreign_split", STOP, "A split shares no class with train.", "Pass `--labels`, or `--exclude` it."),
     ("odd_splits", STOP, "A table's split seems misspelt.", "Correct the table."),

@@ -3,11 +3,12 @@ import warnings
 
 import pytest
 
-from shrinkpack import DataError
+from shrinkpack import DataError, UsageError
 from shrinkpack.labels.boxes.coco import read_coco
 from shrinkpack.labels.boxes.voc import read_voc
 from shrinkpack.labels.boxes.yolo import YoloFiles
 from shrinkpack.labels.boxes.yolo_settings import YoloSettings, read_settings
+from tests.sources.layouts import boxes
 from tests.support import draw, pack
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -46,3 +47,28 @@ def test_a_count_of_one_is_singular(src, out):
 def test_a_yolo_line_that_comes_again_is_one_box():
     text = b"0 0.5 0.5 0.2 0.2\n1 0.5 0.5 0.2 0.2\n0  0.5 0.5 0.2 0.2\n"
     assert YoloFiles(YoloSettings()).read(text, "a.txt").classes == ("0", "1")
+
+
+def test_the_class_of_a_box_in_a_cell_may_be_in_another_column(src, out):
+    shape = json.dumps({"name": "rect", "x": 1, "y": 2, "width": 3, "height": 4})
+    row = {"filename": "a.png", "shape": shape, "attributes": '{"kind": "cat"}'}
+    options = {"box_format": "xywh", "fresh": True}
+    with pytest.raises(UsageError, match=r"'attributes'.*--label-column"):
+        pack(draw(src, "a.png"), out, boxes=[row], **options)
+    for rows, column in (
+        ([row], "attributes"),
+        ([row | {"label": "cat"}], "label"),
+        ([row | {"attributes": "cat"}], "attributes"),
+    ):
+        pack(src, out, boxes=rows, label_column=column, **options)
+        assert boxes(out) == {"a.png": [("cat", [1, 2, 4, 6])]}
+    assert pack(src, out, boxes=[row], label_column="name", **options).classes == ["rect"]
+
+
+def test_a_coco_image_may_have_only_its_address(src, out):
+    images = [{"id": 1, "coco_url": "http://example.com/val2017/a.png"}]
+    entries = [{"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}]
+    document = {"images": images, "annotations": entries, "categories": [{"id": 1, "name": "cat"}]}
+    (draw(src, "val2017/a.png") / "t.json").write_text(json.dumps(document))
+    pack(src, out, boxes="t.json")
+    assert boxes(out) == {"val2017/a.png": [("cat", [1, 2, 4, 6])]}

@@ -24,7 +24,7 @@ from tests.sources.layouts import (
     yolo_set,
 )
 from tests.sources.test_trees import through_all
-from tests.support import kinds, pack, snapshot
+from tests.support import doubts, kinds, pack, snapshot
 
 pytestmark = pytest.mark.usefixtures("inline")
 FLAT = yolo_set("images/0.png", "images/1.png", "images/2.png")
@@ -308,3 +308,38 @@ def test_a_card_that_a_pack_cannot_follow_stops(change, message, out, tmp_path):
     hub.card(root, configs=[{"config_name": "default", **change}])
     with pytest.raises(DataError, match=message):
         pack(root, out)
+
+
+@pytest.mark.parametrize(
+    ("lists", "way"),
+    [
+        ({"sets/train.txt": "a/1\na/2", "sets/val.txt": "b/1"}, "sets/{split}.txt"),
+        ({"sets/train.txt": "a", "sets/val.txt": "b"}, "sets/{split}.txt"),
+        ({"my_train.csv": "file\na/1.png\na/2.png", "my_valid.csv": "file\nb/1.png"}, "my_{split}.csv"),
+    ],
+)
+def test_an_unread_list_of_held_out_images_is_a_doubt_whose_remedy_works(lists, way, src, out):
+    write(src, pictures("a/1.png", "a/2.png", "b/1.png") | lists)
+    assert f"--labels '{way}'" in doubts(src, out, target="none")["hidden_split"]
+    pack(src, out, target="none", labels=way)
+    assert splits(out) == {"a/1.png": "train", "a/2.png": "train", "b/1.png": "val"}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"test.txt": "a/1.png\nb/test_2.png"}, {"test.csv": "id\n77\n78"}, {"b/test_2.txt": "a"}, {"test.json": "{"}],
+)
+def test_a_file_that_holds_out_no_image_is_no_doubt(other, src, out):
+    assert pack(write(src, pictures("a/1.png", "b/test_2.png") | other), out).splits == {"train": 2}
+
+
+@pytest.mark.parametrize("name", ["test", "val_256", "Validation set"])
+def test_a_class_that_is_named_as_a_split_is_a_doubt(name, src, out):
+    write(src, pictures("cat/1.png", "dog/2.png", f"{name}/3.png"))
+    assert "--layout classes" in doubts(src, out)["hidden_split"]
+    assert name in pack(src, out, layout="classes").classes
+
+
+@pytest.mark.parametrize("classes", [("valid", "invalid"), ("test tube", "flask"), ("mask", "no_mask")])
+def test_ordinary_classes_are_no_doubt(classes, src, out):
+    assert pack(write(src, pictures(*(f"{name}/1.png" for name in classes))), out).classes == sorted(classes)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import tarfile
 import unicodedata
@@ -269,3 +270,12 @@ def test_a_refused_run_leaves_nothing_in_the_source(src):
     with pytest.raises(shrinkpack.UsageError, match="inside it"):
         shrinkpack.shrink(src / "cat", src, size=8)
     assert sorted(src.rglob("*")) == before
+
+
+def test_folders_of_annotations_are_no_classes_whatever_the_images_folder_is_called(src, out, tmp_path):
+    draw(src, "train/camera_2/1.png", "test/camera_2/2.png")
+    (src / "train/objects_2").mkdir()
+    (src / "train/objects_2/1.txt").write_text("Car 0 0 5 7 24 30")
+    assert "--target none" in doubts(src, out)["not_classes"]
+    changes = draw(tmp_path / "changes", *(f"train/{folder}/1.png" for folder in ("A", "B", "label")))
+    assert re.search(r"--pair.*--mask '\{split\}/label'", doubts(changes, out)["not_classes"])

@@ -36,7 +36,7 @@ from shrinkpack.store.storage import WORK, Storage
 
 _SEED_FILE = f"{WORK}/seed"
 # Raise this when the same source would give other samples or labels, so that packs are planned anew.
-_READING_REVISION = 4
+_READING_REVISION = 5
 
 SPLITTING = ("split", "split_seed", "stratify", "group_by", "group_from")
 _GUARDS = ("on_error", "max_errors", "max_loss", "max_pixels", "keep", "allow")  # These change no sample.

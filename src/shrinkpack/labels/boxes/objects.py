@@ -91,6 +91,14 @@ def has_objects(cell: Any, depth: int = 2) -> bool:
     )
 
 
+def has_classes(cells: Sequence[Any]) -> bool:
+    """Say whether the objects in a column name their classes. In a row with one object, "name" may be its shape's."""
+    labels = (find_box_columns(tuple(each)).label for cell in cells for each in _objects(cell))
+    return any(isinstance(_parsed(cell), list) for cell in cells) or any(
+        label not in (None, "name") for label in labels
+    )
+
+
 def _objects(cell: Any) -> list[dict[str, Any]]:
     values = value if isinstance(value := _parsed(cell), list) else [value]
     return values if all(isinstance(each, dict) for each in values) else []
@@ -123,6 +131,8 @@ def _four_numbers(box: Any) -> list[float]:
 
 
 def _class(value: Any, class_names: Sequence[str]) -> str:
+    if isinstance(attributes := _parsed(value), dict) and len(attributes) < 2:
+        value = next(iter(attributes.values()), None)
     if not (name := re.sub(r"^(\d+)\.0+$", r"\1", nfc(to_cell(value).strip()))):
         raise ValueError("has a box with no class")
     if not class_names or not re.fullmatch(r"-?\d{1,9}", name):

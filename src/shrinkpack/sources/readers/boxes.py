@@ -10,7 +10,7 @@ from typing import Any
 
 from shrinkpack.errors import Skip, UsageError, some
 from shrinkpack.labels.boxes.coco import read_coco
-from shrinkpack.labels.boxes.objects import has_objects
+from shrinkpack.labels.boxes.objects import has_classes, has_objects
 from shrinkpack.labels.cells import is_number
 from shrinkpack.labels.columns import find_box_columns
 from shrinkpack.labels.facts import BOXES, OWN_BOXES, SPLIT, Facts, Rank
@@ -23,6 +23,7 @@ from shrinkpack.sources.readers.tables import columns_of
 from shrinkpack.sources.side_files import SideFile
 from shrinkpack.store.blobs import IMAGE_ID
 
+_EMPTY = ("", "{}", "[]")
 _LIST_OF_ROWS = re.compile(rb"\W{0,8}?\[\W*\{")
 
 
@@ -62,13 +63,19 @@ def _read_tables(reading: Reading, boxes: str | Rows) -> Iterator[Facts]:
         found = find_box_columns(
             tuple(name for at, name in enumerate(table.header) if at != columns.file), *asked.labels[:1]
         )
-        names = [*found.numbers, found.label, found.ignored] if found.numbers else []
-        places = [table.header.index(name) for name in names if name]
-        places = places or [at for at, cells in enumerate(table.first_cells) if any(map(has_objects, cells))]
+        holding = [at for at, cells in enumerate(table.first_cells) if any(map(has_objects, cells))]
+        places = [table.header.index(name) for name in found.numbers] or holding
         if not places:
             raise UsageError(f"{table.name} has no columns that are known to hold boxes. {table.listing()} {OWN_BOXES}")
-        spare = table.others([*columns.places, *places]) if found.numbers and not found.label else []
-        texts = [table.header[at] for at in spare if not all(map(is_number, filter(None, table.first_cells[at])))]
+        has_own_classes = places[0] in holding and has_classes(table.first_cells[places[0]])
+        reading.answered.update(asked.labels if places[0] in holding else ())  # It may be a key of the objects.
+        places += [table.header.index(name) for name in (found.label, found.ignored) if name]
+        spare = [] if found.label or has_own_classes else table.others([*columns.places, *places])
+        texts = [
+            table.header[at]
+            for at in spare
+            if not all(is_number(cell) or cell in _EMPTY for cell in table.first_cells[at])
+        ]
         if texts and reading.options.classes is None and not asked.labels:
             raise UsageError(
                 f"{table.name} has no usual column of classes. If it is {some(map(repr, texts))}, name it with "

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from shrinkpack.errors import DataError, UsageError
+from shrinkpack.labels.cells import MINUS, NO, YES
 from shrinkpack.labels.columns import Asked, Columns, Head, find_columns
 from shrinkpack.labels.facts import OWN_TABLE, Facts, Rank
 from shrinkpack.labels.tables import Table
@@ -55,7 +56,11 @@ def no_files_error(head: Head) -> UsageError:
 
 
 def label_request(head: Head) -> str:
-    return f"{head.name} has no column of labels. {head.listing()} Name one with --label-column"
+    flags = [
+        cells for cells in head.first_cells if any(cells) and all(cell.lower() in YES + NO + MINUS for cell in cells)
+    ]
+    several = ", or pass --target multilabel if each class has a column of 0 and 1" if len(flags) > 1 else ""
+    return f"{head.name} has no column of labels. {head.listing()} Name one with --label-column{several}"
 
 
 def names_partners(reading: Reading, head: Head) -> bool:

@@ -61,7 +61,7 @@ class PartnerFolder:
         if not files:
             advice = "Check the path. For a folder in each split, write it as in '{split}/masks'."
             raise DataError(f"{self.label}: there are no images here to pair as '{self.name}'. {advice}")
-        images, suffixes = self._endings(ids, files)
+        images, suffixes = self._endings(ids, files, filters)
         keys = ((stem(nfc(name)), suffixes[self._split_of(name)], file) for name, file in files.items())
         named = [(key.removesuffix(suffix), file) for key, suffix, file in keys if key.endswith(suffix)]
         owned = defaultdict(list)
@@ -80,16 +80,22 @@ class PartnerFolder:
         used = {found.path for found in paired.values() if isinstance(found, File)}
         return paired, [file.path for file in files.values() if file.path not in used]
 
-    def _endings(self, ids: Sequence[str], partners: Iterable[str]) -> tuple[Sequence[str], dict[str, str]]:
+    def _endings(
+        self, ids: Sequence[str], partners: Iterable[str], filters: Filters
+    ) -> tuple[Sequence[str], dict[str, str]]:
         """Return the ids without any ending that the partners lack, and the partners' suffix in each split."""
 
         def suffixes(images: Sequence[str]) -> dict[str, str | None]:
             names = {base_name(stem(nfc(path))) for path in images}
             return {split: _suffix(names, own, self.label) for split, own in self._names(partners).items()}
 
-        if None in (found := suffixes(ids)).values():  # Both sides may have an ending, as in a_image and a_mask.
-            endings = {split: _shared_ending(names) for split, names in self._names(ids).items()}
-            ids = [stem(nfc(id)).removesuffix(endings[self._split_of(id)]) + id[len(stem(id)) :] for id in ids]
+        if None in (found := suffixes(ids)).values():  # The images may have an ending, as in a_image and a_mask.
+            theirs = {name for names in self._names(partners).values() for name in names}
+            ours = self._names(id for id in ids if not filters.excludes(id))
+            endings = {
+                split: _suffix(theirs, names, self.label) or _shared_ending(names) for split, names in ours.items()
+            }
+            ids = [stem(nfc(id)).removesuffix(endings.get(self._split_of(id), "")) + id[len(stem(id)) :] for id in ids]
             found = suffixes(ids)
         return ids, {split: suffix or "" for split, suffix in found.items()}
 

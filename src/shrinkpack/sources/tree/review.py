@@ -3,7 +3,8 @@
 import glob
 import re
 import shlex
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shrinkpack.errors import some
@@ -13,14 +14,14 @@ from shrinkpack.labels.split_names import split_families, split_in
 from shrinkpack.options import Options, command_line
 from shrinkpack.options.record import READERS
 from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.listing import PARQUET, TAR, Listing, Tree
+from shrinkpack.sources.listing import MAY_BE_TABLE, PARQUET, TAR, Listing, Tree
 from shrinkpack.sources.pairing import PICTURES
 from shrinkpack.sources.tree.detection import find_detection
+from shrinkpack.sources.tree.hidden_splits import review_splits
 from shrinkpack.sources.tree.layout import Layout
 
 _ANNOTATIONS = re.compile(r"(?i)masks?|labels?|ann(s|ots?|otations?)?|gt(fine|coarse)?|ground_?truths?|seg(s|ment\w*)?")
 _MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg(mentation)?|gt|labels?|annot(ation)?|l)$")
-_TABLE = re.compile(r"(?i)(?!readme|licen[cs]e|\.).*\.(csv|tsv|txt|jsonl?|xlsx|parquet|mat|cls)(\.gz)?")
 _SMALL = 1 << 16  # The padding of a tar, or a table of notes, may take this many bytes.
 _LOOKED_AT = 2000  # This many samples are enough, since a tree with masks has them all over.
 _FROM_PARENT = "--label-from '([^/]+)/[^/]+$'"
@@ -106,11 +107,13 @@ def review_tree(inventory: Inventory, tree: Tree, listing: Listing, options: Opt
     if by_folders and not has_partners and (remedy := _remedy_for_annotations(inventory, tree)):
         cause = "their masks" if "mask" in remedy else "annotations that are no sound YOLO, COCO or VOC files"
         message = f"The folders {some(inventory.classes)} would be classes, but look like images and {cause}."
+        if "mask" in remedy and len({sample.label for sample in inventory.samples}) > 2:
+            message += " Add --pair for each further folder that goes with the images."
         return _doubt(inventory, "not_classes", message, options, tree.label, **remedy)
     # Unless a table speaks, one sample stands for all those of its folder.
     by_folder = {sample.id.rpartition("/")[0]: sample for sample in inventory.samples}
     if options.layout != "flat":
-        _review_splits(inventory, by_folder, options, by_folders=by_folders)
+        review_splits(inventory, by_folder, tree, listing, options, by_folders=by_folders)
     if "label" not in inventory.beyond_folders:
         _review_nesting(inventory, by_folder)
     if not has_partners and (masks := _masks_among(inventory)):
@@ -127,20 +130,30 @@ def _doubt(inventory: Inventory, kind: str, message: str, options: Options, sour
 
 def _remedy_for_annotations(inventory: Inventory, tree: Tree) -> dict[str, Any] | None:
     """Return the options for a tree whose "classes" are a folder of pictures and one of their annotations."""
-    if not (annotations := list(filter(_ANNOTATIONS.fullmatch, inventory.classes))):
-        return None
     filled = sorted({str(sample.label) for sample in inventory.samples})
-    pictures, masks = list(filter(PICTURES.fullmatch, filled)), [name for name in annotations if name in filled]
-    if not masks:
-        are_classes = len(filled) > 1 and not all(map(split_in, filled))
-        return {"target": "none"} if tree.listing.others and not are_classes else None
-    if not pictures:
+    annotations = list(filter(_ANNOTATIONS.fullmatch, inventory.classes))
+    if not (masks := [name for name in annotations if name in filled]):
+        # A lone class beside a folder of other files is none, whatever they are called.
+        empty = set(inventory.classes) - set(filled)
+        are_classes = len(filled) > 1 and not (annotations and all(map(split_in, filled)))
+        has_files = not are_classes and any(not empty.isdisjoint(p.split("/")[:-1]) for p in tree.listing.others)
+        return {"target": "none"} if has_files else None
+    if not (pictures := list(filter(PICTURES.fullmatch, filled)) or _with_the_names_of(masks[0], filled, inventory)):
         return None
     if inventory.samples[0].id.partition("/")[0] not in inventory.classes:
         return {"mask": f"{{split}}/{masks[0]}"}
     if tree.is_archive:
         return {"mask": masks[0]}
     return {"src": (f"{tree.label}/{pictures[0]}",), "mask": f"{tree.label}/{masks[0]}"}
+
+
+def _with_the_names_of(masks: str, classes: Sequence[str], inventory: Inventory) -> list[str]:
+    """Return the other classes if their files all have the names of those in `masks`. no_mask is a true class."""
+    names = defaultdict(set)
+    for sample in inventory.samples:
+        names[sample.label].add((sample.split, stem(sample.id[sample.below :])))
+    others = [name for name in classes if name != masks]
+    return others if all(names[name] == names[masks] and masks.lower() not in name.lower() for name in others) else []
 
 
 def _review_unread_files(inventory: Inventory, listing: Listing, options: Options, *, by_folders: bool) -> None:
@@ -154,7 +167,7 @@ def _review_unread_files(inventory: Inventory, listing: Listing, options: Option
     is_bare = inventory.target == "none" != options.target and len(inventory.kinds) == 1
     if options.labels is not None or not (is_numbered or is_bare):
         return
-    tables = sorted(path for path in listing.others if _TABLE.fullmatch(base_name(path)))
+    tables = sorted(path for path in listing.others if MAY_BE_TABLE.fullmatch(base_name(path)))
     if is_numbered and tables and options.classes is None:
         cause = f"The classes are the numbered folders {some(inventory.classes, 3)}, and {some(tables, 2)} is not read."
         advice = "If that has the labels, pass it as --labels. Otherwise pass --layout classes, or --target none."
@@ -186,33 +199,3 @@ def _review_nesting(inventory: Inventory, by_folder: Mapping[str, Sample]) -> No
     if len(doubled) > 1:
         advice = f"If those are the classes, name the inner folder as SRC, or pass {_FROM_PARENT}. {OWN_TABLE}"
         inventory.warn("nested_copy", (), f"The folders {some(sorted(doubled), 3)} lie inside a class. {advice}")
-
-
-def _review_splits(
-    inventory: Inventory, by_folder: Mapping[str, Sample], options: Options, *, by_folders: bool
-) -> None:
-    """Doubt folders that look like splits but were not taken for them, and the other way round."""
-    # A class may be called test, but hardly beside one called train and only a few others.
-    is_guess = by_folders and options.layout == "auto"
-    are_splits = is_guess and len(inventory.classes) <= 8 and split_families(inventory.classes)
-    held_out = {
-        folder: name
-        for folder, sample in by_folder.items()
-        for name in reversed(folder.split("/"))
-        if sample.split == "train" and split_in(name) in ("val", "test") and (are_splits or name != sample.label)
-    }
-    if held_out and "split" not in inventory.beyond_folders:
-        advice = f"If they are held out, move them to a folder called val or test, or pass --exclude. {OWN_TABLE}"
-        patterns = tuple(sorted(set(map(glob.escape, held_out.values()))))
-        message = f"The images in {some(sorted(held_out), 3)} would go to train. {advice}"
-        inventory.warn("hidden_split", (), message, exclude=patterns)
-    if not by_folders:
-        return
-    # A table may divide one folder between splits, and then every sample must be asked.
-    samples = inventory.samples if "split" in inventory.beyond_folders else by_folder.values()
-    seen = {(sample.split, sample.label) for sample in samples}
-    trained = {label for split, label in seen if split == "train"}
-    foreign = {split for split, _ in seen} - {split for split, label in seen if label in trained}
-    for name in sorted(foreign) if trained else ():
-        message = f"{name} shares no class with train. Check that its folders are classes."
-        inventory.warn("foreign_split", (), f"{message} {OWN_TABLE}")
