@@ -28,7 +28,7 @@ FINDINGS = {kind: Finding(*row) for kind, *row in (
     ("not_classes", STOP, "The folders look like images beside their masks or boxes, and not like classes.",
         "Pass `--mask` or `--boxes`."),
     ("masks_as_images", STOP, "Files that are named like masks would be packed as images.", "Pass `--mask`."),
-    ("numbered_classes", STOP, "Numbered folders would be the classes, beside a table that is not read.",
+    ("numbered_classes", STOP, "One folder, or numbered ones, would be the classes beside an unread table.",
         "Pass `--labels`, or `--layout classes`."),
     ("nested_copy", STOP, "A folder holds the tree a second time, or the classes lie one folder deeper.",
         "Pass `--exclude`, or name the inner folder."),

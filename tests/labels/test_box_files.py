@@ -66,9 +66,9 @@ def test_the_class_of_a_box_in_a_cell_may_be_in_another_column(src, out):
 
 
 def test_a_coco_image_may_have_only_its_address(src, out):
-    images = [{"id": 1, "coco_url": "http://example.com/val2017/a.png"}]
+    images = [{"id": 1, "coco_url": "http://example.com/train2017/a.png"}]
     entries = [{"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}]
     document = {"images": images, "annotations": entries, "categories": [{"id": 1, "name": "cat"}]}
-    (draw(src, "val2017/a.png") / "t.json").write_text(json.dumps(document))
+    (draw(src, "train2017/a.png") / "t.json").write_text(json.dumps(document))
     pack(src, out, boxes="t.json")
-    assert boxes(out) == {"val2017/a.png": [("cat", [1, 2, 4, 6])]}
+    assert boxes(out) == {"train2017/a.png": [("cat", [1, 2, 4, 6])]}

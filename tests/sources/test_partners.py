@@ -47,6 +47,7 @@ def test_partners_pair_by_the_whole_stem(src, out, tmp_path, suffix):
         ("{split}/A/day/1.png", "{split}/B/day/1.png", "{split}/B"),
         ("rgb/{split}/1.png", "gt/{split}/1.png", "gt"),
         ("{split}2017/1.png", "../gt/{split}/1.png", "SRC/../gt"),
+        ("{split}/1_sat.png", "{split}/1_mask.png", "SRC"),
         ("{split}/1x2.png", "{split}annot/1.png", "{split}annot"),
         ("{split}/1.png.jpg", "{split}annot/1.png.png", "{split}annot"),
         ("{split}/1_{split}.tif", "{split}annot/1_manual.png", "{split}annot"),

@@ -316,11 +316,13 @@ def test_a_card_that_a_pack_cannot_follow_stops(change, message, out, tmp_path):
         ({"sets/train.txt": "a/1\na/2", "sets/val.txt": "b/1"}, "sets/{split}.txt"),
         ({"sets/train.txt": "a", "sets/val.txt": "b"}, "sets/{split}.txt"),
         ({"my_train.csv": "file\na/1.png\na/2.png", "my_valid.csv": "file\nb/1.png"}, "my_{split}.csv"),
+        ({"sets.csv": "file,split\na/1,train\na/2,train\nb/1,val"}, "sets.csv"),
+        ({"sets.json": {"train": [["a/1.png", 0], ["a/2.png", 0]], "val": [["b/1.png", 1]]}}, "sets.json"),
     ],
 )
 def test_an_unread_list_of_held_out_images_is_a_doubt_whose_remedy_works(lists, way, src, out):
     write(src, pictures("a/1.png", "a/2.png", "b/1.png") | lists)
-    assert f"--labels '{way}'" in doubts(src, out, target="none")["hidden_split"]
+    assert way in doubts(src, out, target="none")["hidden_split"]
     pack(src, out, target="none", labels=way)
     assert splits(out) == {"a/1.png": "train", "a/2.png": "train", "b/1.png": "val"}
 
@@ -333,7 +335,7 @@ def test_a_file_that_holds_out_no_image_is_no_doubt(other, src, out):
     assert pack(write(src, pictures("a/1.png", "b/test_2.png") | other), out).splits == {"train": 2}
 
 
-@pytest.mark.parametrize("name", ["test", "val_256", "Validation set"])
+@pytest.mark.parametrize("name", ["test", "val_256", "Validation set", "images_evaluation"])
 def test_a_class_that_is_named_as_a_split_is_a_doubt(name, src, out):
     write(src, pictures("cat/1.png", "dog/2.png", f"{name}/3.png"))
     assert "--layout classes" in doubts(src, out)["hidden_split"]

@@ -279,3 +279,29 @@ def test_folders_of_annotations_are_no_classes_whatever_the_images_folder_is_cal
     assert "--target none" in doubts(src, out)["not_classes"]
     changes = draw(tmp_path / "changes", *(f"train/{folder}/1.png" for folder in ("A", "B", "label")))
     assert re.search(r"--pair.*--mask '\{split\}/label'", doubts(changes, out)["not_classes"])
+
+
+@pytest.mark.parametrize("folders", [("images", "images"), ("part_1", "part_2"), ("0", "1")])
+def test_folders_that_only_keep_the_files_of_an_unread_table(folders, src, out):
+    draw(src, *(f"{folders[number // 2]}/x{number}.png" for number in range(4)))
+    (src / "t.csv").write_text("id,label\nx0,cat\nx1,dog\nx2,cat\nx3,dog\n")
+    assert "t.csv" in doubts(src, out)["numbered_classes"]
+    assert pack(src, out, labels="t.csv").classes == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("table", ["id,label\nx0,0\nx1,0\nx2,1\n", "x0.png\nx1.png\nx2.png\n", "id,label\ny,0\nz,1\n"])
+def test_an_unread_table_that_adds_nothing_to_the_folders(table, src, out):
+    (draw(src, "grade_0/x0.png", "grade_0/x1.png", "grade_1/x2.png") / "t.csv").write_text(table)
+    assert pack(src, out).classes == ["grade_0", "grade_1"]
+
+
+def test_an_unread_table_beside_unlabelled_images_is_named(src, out):
+    (draw(src, "a.png", "b.png", "c.png") / "t.csv").write_text("id,label\na,cat\nb,dog\nc,cat\n")
+    assert [warning.message[:17] for warning in pack(src, out).warnings] == ["t.csv is not read"]
+
+
+@pytest.mark.parametrize(
+    "files", [("1_sat.png", "1_mask.png"), ("a/images/1.png", "a/masks/7.png", "b/images/2.png", "b/masks/8.png")]
+)
+def test_masks_that_would_be_packed_as_images(files, src, out):
+    assert "--mask" in doubts(draw(src, *files), out)["masks_as_images"]

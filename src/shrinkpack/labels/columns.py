@@ -16,8 +16,8 @@ from shrinkpack.options.values import SPLIT_NAMES
 # These are the usual names as column keys, with the likeliest first.
 FILE_COLUMNS = (
     "filepath", "path", "imagepath", "imgpath", "relativepath", "relpath", "filename", "file", "fname", "imagefile",
-    "imagefilename", "imagename", "imgname", "image", "img", "imageid", "imgid", "imageindex", "fileid", "filenames",
-    "files", "paths", "images", "photo", "picture", "idcode", "id", "ids", "name", "folder", "directory",
+    "imagefilename", "imgfilename", "imagename", "imgname", "image", "img", "imageid", "imgid", "imageindex", "fileid",
+    "filenames", "files", "paths", "images", "photo", "picture", "idcode", "id", "ids", "name", "folder", "directory",
 )  # fmt: skip
 LABEL_COLUMNS = (
     "label", "labels", "class", "classname", "labelname", "category", "categoryname", "target", "classlabel",

@@ -98,7 +98,8 @@ def _records(value: Any, name: str) -> list[Any]:
     if any(column_key(key) in USUAL_COLUMNS for key in value):
         return _by_column(value, name)
     if all(isinstance(item, list) and column_key(key) in SPLIT_NAMES for key, item in pairs):
-        return [{"file": file, "split": split} for split, files in pairs for file in files]
+        rows = ((split, row) for split, rows in pairs for row in rows)
+        return [[*row, split] if isinstance(row, list) else {"file": row, "split": split} for split, row in rows]
     if all(
         isinstance(item, list) and all(is_image_name(to_cell(x)) or "/" in to_cell(x) for x in item)
         for _, item in pairs

@@ -23,7 +23,6 @@ EXPORT_INDEX = f"{PRIVATE}export"
 PARQUET = re.compile(r"(?i)\.(parquet|pq)$")
 TAR = re.compile(r"(?i)\.(tar|tgz|tar\.(gz|bz2|xz))$")
 FILE_ENDING = re.compile(r"(?i)\.(parquet|pq|zip|tar|tgz|tar\.\w+)$")
-MAY_BE_TABLE = re.compile(r"(?i)(?!readme|licen[cs]e|\.).*\.(csv|tsv|txt|jsonl?|xlsx|parquet|mat|cls)(\.gz)?")
 
 HIDDEN = "hidden or system"
 NOT_IMAGE = "not an image"

@@ -22,6 +22,8 @@ from shrinkpack.sources.tree import open_folder
 from shrinkpack.sources.tree.output_index import read_index
 from shrinkpack.store.locations import redact
 
+MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg(mentation)?|gt|labels?|annot(ation)?)$")
+
 
 @dataclass
 class PartnerFolder:
@@ -176,10 +178,11 @@ def find_partners(source: Tree, options: Options, side: SideFiles) -> list[Partn
 
 
 def _suffixed(paths: Sequence[str], label: str) -> set[str]:
-    """Return the partners that lie among the images. They have another's stem and a constant suffix."""
+    """Return the partners that lie among the images. They have another's stem and a constant suffix, or a usual one."""
     names = [base_name(stem(nfc(path))) for path in paths]
     suffix = _suffix(set(names), names, label, may_be_empty=False)
-    return {path for path, name in zip(paths, names, strict=True) if suffix and name.endswith(suffix)}
+    pairs = zip(paths, names, strict=True)
+    return {path for path, name in pairs if (name.endswith(suffix) if suffix else MASK_ENDING.search(name))}
 
 
 def _suffix(names: set[str], partner_names: Iterable[str], label: str, *, may_be_empty: bool = True) -> str | None:

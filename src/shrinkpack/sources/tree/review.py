@@ -4,7 +4,7 @@ import glob
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from shrinkpack.errors import some
@@ -14,15 +14,16 @@ from shrinkpack.labels.split_names import split_families, split_in
 from shrinkpack.options import Options, command_line
 from shrinkpack.options.record import READERS
 from shrinkpack.options.values import SPLIT_NAMES
-from shrinkpack.sources.listing import MAY_BE_TABLE, PARQUET, TAR, Listing, Tree
+from shrinkpack.sources.listing import Listing, Tree
 from shrinkpack.sources.pairing import PICTURES
 from shrinkpack.sources.tree.detection import find_detection
-from shrinkpack.sources.tree.hidden_splits import review_splits
 from shrinkpack.sources.tree.layout import Layout
+from shrinkpack.sources.tree.partners import MASK_ENDING
+from shrinkpack.sources.tree.unread_files import held_out_lists, review_unread_files
 
 _ANNOTATIONS = re.compile(r"(?i)masks?|labels?|ann(s|ots?|otations?)?|gt(fine|coarse)?|ground_?truths?|seg(s|ment\w*)?")
-_MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg(mentation)?|gt|labels?|annot(ation)?|l)$")
-_SMALL = 1 << 16  # The padding of a tar, or a table of notes, may take this many bytes.
+_WORDS = r"(images|imgs|data|set|\d*)"
+_NO_CLASS = re.compile(rf"(?i){_WORDS}[-_. ]?(val|validation|test|testing|eval|evaluation)[-_. ]?{_WORDS}")
 _LOOKED_AT = 2000  # This many samples are enough, since a tree with masks has them all over.
 _FROM_PARENT = "--label-from '([^/]+)/[^/]+$'"
 
@@ -89,6 +90,8 @@ def _check_lone_class(layout: Layout, tree: Tree, options: Options) -> None:
         command = options.command if options.command in READERS else "pack"
         arguments = [f"{tree.label}/{folder[:-1]}", *([options.out] if options.out else [])]
         remedy = f"SRC is probably too high. Run:\n  {command_line(options, command, arguments)}\n"
+    if lists := held_out_lists(tree.listing):
+        remedy += f"If lists such as {lists[0]} give the splits, pass each as --labels too. "
     raise layout_error(
         f"{tree.label}: its only class would be '{name}', which holds the image folders {some(inner)}. "
         f"{remedy}If there really is one class, pass --layout classes."
@@ -100,10 +103,10 @@ def review_tree(inventory: Inventory, tree: Tree, listing: Listing, options: Opt
     by_folders = inventory.target == "class" and "label" not in inventory.beyond_folders
     has_partners = len(inventory.kinds) > 1
     if listing.others:
-        _review_unread_files(inventory, listing, options, by_folders=by_folders)
         if is_alone and options.command != "shrink" and (found := find_detection(tree, options)):
             message = f"This is the {found.name} layout, and its boxes are not read."
             return _doubt(inventory, "not_classes", message, options, tree.label, **found.options)
+        review_unread_files(inventory, tree, listing, options, by_folders=by_folders)
     if by_folders and not has_partners and (remedy := _remedy_for_annotations(inventory, tree)):
         cause = "their masks" if "mask" in remedy else "annotations that are no sound YOLO, COCO or VOC files"
         message = f"The folders {some(inventory.classes)} would be classes, but look like images and {cause}."
@@ -113,9 +116,11 @@ def review_tree(inventory: Inventory, tree: Tree, listing: Listing, options: Opt
     # Unless a table speaks, one sample stands for all those of its folder.
     by_folder = {sample.id.rpartition("/")[0]: sample for sample in inventory.samples}
     if options.layout != "flat":
-        review_splits(inventory, by_folder, tree, listing, options, by_folders=by_folders)
+        _review_splits(inventory, by_folder, options, by_folders=by_folders)
     if "label" not in inventory.beyond_folders:
         _review_nesting(inventory, by_folder)
+    if by_folders and not has_partners:
+        _review_inner_folders(inventory, by_folder)
     if not has_partners and (masks := _masks_among(inventory)):
         message = f"Files such as {some(masks, 2)} look like masks, but would be packed as images."
         _doubt(inventory, "masks_as_images", message, options, tree.label, mask=tree.label)
@@ -156,34 +161,27 @@ def _with_the_names_of(masks: str, classes: Sequence[str], inventory: Inventory)
     return others if all(names[name] == names[masks] and masks.lower() not in name.lower() for name in others) else []
 
 
-def _review_unread_files(inventory: Inventory, listing: Listing, options: Options, *, by_folders: bool) -> None:
-    """Point out other files that may hold the images themselves, or their labels."""
-    records = {path: file.size for path, file in listing.others.items() if PARQUET.search(path) or TAR.search(path)}
-    are_larger = records and sum(records.values()) > 2 * sum(file.size for file in listing.images) + _SMALL
-    if are_larger or (len(set(map(split_in, records)) - {None}) > 1 and inventory.target == "none"):
-        message = f"The loose images are packed, and not {some(records, 3)}. If those hold the data, name them as SRC."
-        inventory.warn("unused_records", list(records), message)
-    is_numbered = by_folders and all(map(str.isdecimal, inventory.classes)) and options.layout == "auto"
-    is_bare = inventory.target == "none" != options.target and len(inventory.kinds) == 1
-    if options.labels is not None or not (is_numbered or is_bare):
-        return
-    tables = sorted(path for path in listing.others if MAY_BE_TABLE.fullmatch(base_name(path)))
-    if is_numbered and tables and options.classes is None:
-        cause = f"The classes are the numbered folders {some(inventory.classes, 3)}, and {some(tables, 2)} is not read."
-        advice = "If that has the labels, pass it as --labels. Otherwise pass --layout classes, or --target none."
-        inventory.warn("numbered_classes", (), f"{cause} {advice} {OWN_TABLE}")
-    names_column = options.column or options.group_by or options.split_column
-    if is_bare and not names_column and 2 * len(tables) > len(inventory.samples) > 1:
-        advice = "Name the labels, as in --label-column cls, keep captions, as in --column txt, or pass --target none."
-        inventory.warn("no_labels", (), f"Files such as {tables[0]} are not read, so there are no labels. {advice}")
+def _review_inner_folders(inventory: Inventory, folders: Iterable[str]) -> None:
+    """Doubt a folder such as masks inside a class, where there is also one such as images."""
+    names = {base_name(folder): folder for folder in sorted(folders, reverse=True)}
+    inner = [folder for name, folder in names.items() if _ANNOTATIONS.fullmatch(name) and name not in inventory.classes]
+    if inner and any(map(PICTURES.fullmatch, names)):
+        advice = "Name their folder as --mask, with --target none, or leave them out with --exclude."
+        message = f"The files in {some(inner, 2)} look like masks, but would be packed as images."
+        inventory.warn("masks_as_images", (), f"{message} {advice}")
 
 
 def _masks_among(inventory: Inventory) -> list[str]:
-    """Return files that have an image's name with an ending such as _mask."""
+    """Return files that have an image's name with an ending such as _mask, which may replace that of the image."""
     names = (stem(sample.id) for sample in inventory.samples[:_LOOKED_AT])
-    suspects = {name: name[: match.start()] for name in names if (match := _MASK_ENDING.search(name))}
-    stems = {stem(sample.id) for sample in inventory.samples} if suspects else ()
-    return [name for name, image in suspects.items() if image in stems]
+    suspects = {name: match for name in names if (match := MASK_ENDING.search(name) or re.search("[-_. ][lL]$", name))}
+    stems = {stem(sample.id) for sample in inventory.samples} if suspects else set()
+    starts = {name.rpartition("_")[0] for name in stems if not MASK_ENDING.search(name) and not name.endswith("mask")}
+    return [
+        name
+        for name, match in suspects.items()
+        if (start := name[: match.start()]) in stems or (match.re is MASK_ENDING and start in starts)
+    ]
 
 
 def _review_nesting(inventory: Inventory, by_folder: Mapping[str, Sample]) -> None:
@@ -199,3 +197,37 @@ def _review_nesting(inventory: Inventory, by_folder: Mapping[str, Sample]) -> No
     if len(doubled) > 1:
         advice = f"If those are the classes, name the inner folder as SRC, or pass {_FROM_PARENT}. {OWN_TABLE}"
         inventory.warn("nested_copy", (), f"The folders {some(sorted(doubled), 3)} lie inside a class. {advice}")
+
+
+def _review_splits(
+    inventory: Inventory, by_folder: Mapping[str, Sample], options: Options, *, by_folders: bool
+) -> None:
+    """Doubt folders that look like splits but were not taken for them, and the other way round."""
+    # A class may be called test_tube or valid, but hardly beside one called train and only a few others.
+    is_guess = by_folders and options.layout == "auto"
+    are_splits = is_guess and len(inventory.classes) <= 8 and split_families(inventory.classes)
+    held_out = {
+        folder: name
+        for folder, sample in by_folder.items()
+        for name in reversed(folder.split("/"))
+        if sample.split == "train"
+        and split_in(name) in ("val", "test")
+        and (are_splits or name != sample.label or (is_guess and _NO_CLASS.fullmatch(name)))
+    }
+    if held_out and "split" not in inventory.beyond_folders:
+        advice = "If they are held out, put them in a folder called val or test beside train, or pass --exclude."
+        if is_guess and not set(held_out.values()).isdisjoint(inventory.classes):
+            advice += " If they are a class, pass --layout classes."
+        patterns = tuple(sorted(set(map(glob.escape, held_out.values()))))
+        message = f"The images in {some(sorted(held_out), 3)} would go to train. {advice} {OWN_TABLE}"
+        inventory.warn("hidden_split", (), message, exclude=patterns)
+    if not by_folders:
+        return
+    # A table may divide one folder between splits, and then every sample must be asked.
+    samples = inventory.samples if "split" in inventory.beyond_folders else by_folder.values()
+    seen = {(sample.split, sample.label) for sample in samples}
+    trained = {label for split, label in seen if split == "train"}
+    foreign = {split for split, _ in seen} - {split for split, label in seen if label in trained}
+    for name in sorted(foreign) if trained else ():
+        message = f"{name} shares no class with train. Check that its folders are classes."
+        inventory.warn("foreign_split", (), f"{message} {OWN_TABLE}")
