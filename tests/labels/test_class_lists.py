@@ -21,6 +21,7 @@ NAMES = ["dog", "big cat", "NA"]
         "0: dog\n1: 'big cat'\n2: NA\n",
         "dog,0\nNA,2\nbig cat,1\n",
         "name;id;notes\nNA;2;\ndog;0;x\nbig cat;1;\n",
+        "id,name\n2.0,NA\n0.0,dog\n1.0,big cat\n",
         "label,name\n2,NA\n0,dog\n1,big cat\n",
         '["dog", "big cat", "NA"]',
         '{"NA": 2, "dog": 0, "big cat": 1}',
@@ -78,6 +79,7 @@ def test_counting_from_one_is_reported():
         (b"a\nb\na\n", "more than once"),
         (b'{"a": 0, "b": 5}', "0 to 1"),
         (b'{"a": "b"}', "not a class"),
+        (b"id,name\n1,cat\n0,dog\n,Total\n", "line 4: its id"),
     ],
 )
 def test_refusals(data, message):

@@ -5,6 +5,7 @@ from PIL import Image
 
 import shrinkpack
 from shrinkpack import DataError
+from shrinkpack.labels.colours import read_colours
 from tests.support import doubts, draw, expected, kinds, pack, read, shards_of
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -93,6 +94,7 @@ def test_several_kinds_of_partner_need_a_choice(src, out, tmp_path):
         "1,#800000\n0,#000000",
         "r;g;b;id\n128;0;0;1\n0;0;0;0",
         "b,g,r,class\n0,0,128,1\n0,0,0,0",
+        "r,g,b,id\n128.0,0.0,0.0,1.0\n0.0,0.0,0.0,0.0",
         "#800000,1\n#000000,0",
         "void;0;0;0\ngrade 2;128;0;0",
         "128 0 0 class 1\n0 0 0 class 0",
@@ -114,6 +116,15 @@ def test_colour_masks_need_a_table(src, out, tmp_path, colours):
     (tmp_path / "colours.txt").write_text(colours)
     pack(src, out, mask=tmp_path / "masks", mask_colours=tmp_path / "colours.txt")
     np.testing.assert_array_equal(read(out)["a.png"]["mask"], painted[..., 0] // 128)
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [("r,g,b,id\n9,0,0,2\n0,9,0,1\n9,9,0,\n", "line 4"), ("r,g,b,x,y\n9,0,0,2,3\n0,9,0,1,4\n", "'x', 'y'")],
+)
+def test_a_colour_table_whose_ids_are_unclear_is_refused(table, cause):
+    with pytest.raises(DataError, match=cause):
+        read_colours(table.encode(), "t")
 
 
 def test_padding_uses_the_ignore_index(src, out, tmp_path):

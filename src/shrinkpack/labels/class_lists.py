@@ -74,7 +74,13 @@ def _from_lines(lines: Sequence[Line], name: str) -> list[str]:
 
 def _from_table(table: Table) -> list[str]:
     named = table.usual(CLASS_NAME_COLUMNS)
-    _, cells = table.cells([*table.usual(CLASS_INDEX_COLUMNS), *named])
+    lines, cells = table.cells([*table.usual(CLASS_INDEX_COLUMNS), *named])
+    for at in table.usual(CLASS_INDEX_COLUMNS):
+        cells[at] = column = [cell.removesuffix(".0") for cell in cells[at]]
+        odd = [line for line, cell in zip(lines, column, strict=True) if not cell.isdecimal()]
+        # To go by the lines then would overrule the numbers that are there.
+        if odd and any(cell.isdecimal() and int(cell) != row for row, cell in enumerate(column)):
+            raise DataError(f"{table.name}, line {odd[0]}: its {table.header[at]} is no whole number. Correct it.")
     numbered = [at for at, column in cells.items() if all(map(str.isdecimal, column))]
     place = next((at for at in named if at not in numbered), named[0])
     if indices := [cells[at] for at in numbered if at != place]:

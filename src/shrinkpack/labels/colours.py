@@ -67,14 +67,15 @@ def _words(text: str) -> Iterator[Line]:
 def _by_columns(table: Table) -> tuple[list[_Row], str]:
     """Return the rows of a table with a header, and the key of the column that may hold their ids."""
     parts = [table.usual(names)[0] for names in COLOUR_COLUMNS]
-    others = table.others([*parts, *table.usual(("a", "alpha"))])
-    numbers = [at for at in others if table.first_cells[at] and all(map(_WHOLE.fullmatch, table.first_cells[at]))]
+    lines, cells = table.cells([*parts, *table.others([*parts, *table.usual(("a", "alpha"))])])
+    cells = {at: [re.sub(r"[()\[\]]|\.0*$", "", cell) for cell in column] for at, column in cells.items()}
+    counts = {at: sum(_WHOLE.fullmatch(cell) is not None for cell in cells[at]) for at in cells if at not in parts}
+    numbers = [at for at, count in counts.items() if 2 * count > len(lines)]
     further = [at for at in table.usual(_IDS) if at in numbers][:1] or numbers
     if len(further) > 1:
         names = some(repr(table.header[at]) for at in further)
         raise DataError(f"{table.name}: the ids could be in {names}. Call their column id.")
-    lines, cells = table.cells([*parts, *further])
-    rows = ([cell.strip("()[]") for cell in row] for row in zip(*cells.values(), strict=True))
+    rows = zip(*(cells[at] for at in (*parts, *further)), strict=True)
     return list(zip(lines, rows, strict=True)), table.keys[further[0]] if further else ""
 
 
