@@ -74,3 +74,10 @@ def test_a_name_in_two_folders_does_not_go_to_the_larger_one(paired, request):
             paired(images, files, "SRC/../gt")
     else:
         assert paired(images, files, "SRC/../gt") == {"b/2.jpg": "../gt/2"}
+
+
+def test_a_spare_copy_in_a_subfolder_does_not_rival_the_file(paired):
+    assert paired(["1.jpg", "2.jpg"], ["../gt/old/1", "../gt/1", "../gt/2"], "SRC/../gt") == {
+        "1.jpg": "../gt/1",
+        "2.jpg": "../gt/2",
+    }

@@ -97,6 +97,9 @@ class Matcher:
         exact = self._index(nfc)
         found = [exact.get(nfc(folder + name)) for name in names]
         loose = [row for row, match in enumerate(found) if match is None and names[row][-1:] not in ("", "/")]
+        for row in (row for row in loose if not is_image_name(names[row])):  # Most of these lack only the extension.
+            found[row] = self._index(_stem).get(nfc(folder + names[row]))
+        loose = [row for row in loose if found[row] is None]
         # Where some names lead through the root, those that lead past it are about other files.
         through_root = any(self._leads_through_root(names[row]) for row in loose)
         for row in loose:

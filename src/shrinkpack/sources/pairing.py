@@ -49,8 +49,9 @@ def images_of(
         [at for at in places if name.count("/") == paths[at].count("/")]
         for name, places in zip(names, matches, strict=True)
     ]
-    # Where the files have the subfolders of the images, one that lies elsewhere is no image's.
+    # A file that lies elsewhere is no image's if the others have their images' subfolders, or its image has one.
     is_mirror = any(places and "/" in name for name, places in zip(names, exact, strict=True))
+    taken = {at for places in exact for at in places}
     for (_, file), places, in_place in zip(named, matches, exact, strict=True):
         if len(places) > 1:  # The folders further up may tell namesakes apart.
             home = _folder_of(f"{tree.label}/{file.path}")
@@ -58,7 +59,7 @@ def images_of(
             shared = [len(own.intersection(f"{_folder_of(ids[at])}/{paths[at]}".split("/")[:-1])) for at in places]
             most = max(shared)
             yield [at for at, count in zip(places, shared, strict=True) if count == most]
-        elif is_mirror or not places:
+        elif is_mirror or not places or places[0] in taken:
             yield in_place
         else:
             splits = {split_of_folders(file.path), split_of_folders(f"{root}/{ids[places[0]]}")} - {None}

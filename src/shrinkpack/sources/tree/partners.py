@@ -68,7 +68,8 @@ class PartnerFolder:
         named = [(key.removesuffix(suffix), file) for key, suffix, file in keys if key.endswith(suffix)]
         owned = defaultdict(list)
         for (_, file), places in zip(named, images_of(named, self.tree, images, self.source), strict=True):
-            if len({stem(images[at]) for at in places}) == 1:  # Namesakes in different folders never share one.
+            # Namesakes in different folders never share one.
+            if len(places) == 1 or len({stem(images[at]) for at in places}) == 1:
                 for at in places:
                     owned[at].append(file)
         suffix = min(suffixes.values()) if len(set(suffixes.values())) == 1 else ""
@@ -187,12 +188,10 @@ def _suffixed(paths: Sequence[str], label: str) -> set[str]:
 
 def _suffix(names: set[str], partner_names: Iterable[str], label: str, *, may_be_empty: bool = True) -> str | None:
     """Return the ending that most partners add to an image's name. Digits never count: img10 is no partner of img1."""
-    votes: Counter[str] = Counter()
-    for name in partner_names:
-        for cut in range(1, len(name) + 1 if may_be_empty else len(name)):
-            ending = name[cut:]
-            if name[:cut] in names and (not ending or (not ending[0].isdigit() and re.search(r"[^\W\d_]", ending))):
-                votes[ending] += 1
+    endings = Counter(
+        name[cut:] for name in partner_names for cut in range(1, len(name) + may_be_empty) if name[:cut] in names
+    )
+    votes = {end: n for end, n in endings.items() if not end or (not end[0].isdigit() and re.search(r"[^\W\d_]", end))}
     if not votes:
         return None
     most = max(votes.values())
