@@ -40,7 +40,9 @@ def images_of(
     """
     above = (source.root or source.label).split("/") if source else []
     root = next((name for name in reversed(above) if not _ROLE.fullmatch(name)), "")
-    plain = _common_spelling(Counter(map(_folder_of, ids)), Counter(_folder_of(name) for name, _ in named), root)
+    are_beside = tree is source and all(file.path.startswith(name) for name, file in named)  # SRC itself was named.
+    folders = Counter(map(_folder_of, ids)), Counter(_folder_of(name) for name, _ in named)
+    plain = _common_spelling(*folders, root, are_beside=are_beside)
     paths = [plain(_folder_of(id)) + base_name(id) for id in ids]
     names = [plain(_folder_of(name)) + base_name(name) for name, _ in named]
     found = Matcher(paths, plain(root).rstrip("/")).match_files(names)
@@ -66,7 +68,7 @@ def images_of(
             yield places if len(splits) < 2 else in_place
 
 
-def _common_spelling(images: Counter[str], files: Counter[str], root: str) -> Callable[[str], str]:
+def _common_spelling(images: Counter[str], files: Counter[str], root: str, *, are_beside: bool) -> Callable[[str], str]:
     """Return a function that spells a folder alike for both sides, with a slash at its end unless it is empty.
 
     It drops the names that say what a side holds, and makes one name of those for one split, such as val and valid.
@@ -76,7 +78,7 @@ def _common_spelling(images: Counter[str], files: Counter[str], root: str) -> Ca
     roles = set(filter(_ROLE.fullmatch, ours | theirs))
     lone = ours - theirs - roles, theirs - ours - roles
     guesses = lone[0] & _wrappers(images), lone[1] & _wrappers(files)
-    if not all(guesses):  # One on each side may be two videos or two patients.
+    if are_beside or not all(guesses):  # Otherwise one on each side may be two videos or two patients.
         roles = roles.union(*guesses)
     are_numbered = all(any(split_in(name) and re.search(r"\d", name) for name in names) for names in lone)
 
