@@ -4,13 +4,13 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from shrinkpack.errors import DataError, UsageError, some
-from shrinkpack.inventory import Inventory, Label, base_name
-from shrinkpack.labels.columns import LABEL_COLUMNS, Asked, find_columns
+from shrinkpack.inventory import Inventory, base_name
+from shrinkpack.labels.columns import LABEL_COLUMNS, Asked, Columns, find_columns
 from shrinkpack.labels.facts import OWN_TABLE
 from shrinkpack.labels.matcher import FolderMatch, Matcher
 from shrinkpack.labels.split_names import split_in, split_name, split_of_list
@@ -22,7 +22,6 @@ from shrinkpack.sources.sidecars import key_of
 
 _TABLE = re.compile(r"(?i)(?!readme|licen[cs]e|\.).*\.(csv|tsv|txt|jsonl?|xlsx|parquet|mat|cls)(\.gz)?")
 _HELD_OUT = ("val", "test")
-_ANY_COLUMNS = Asked(wants_labels=False)
 _SMALL = 1 << 16  # The padding of a tar, or a table of notes, may take this many bytes.
 _MOST_TABLES, _MOST_BYTES = 5, 16 << 20  # These limit the tables that are looked into.
 
@@ -54,7 +53,9 @@ def review_unread_files(
     if not (lacks_splits or are_parts or is_bare):
         return
     tables = sorted(path for path in listing.others if _TABLE.fullmatch(base_name(path)))
-    unread = list(_look_into(tables, inventory, tree, listing, options))
+    opened = _open(tables, tree, listing, options)
+    wanted = ((t, c) for t, c in opened if are_parts or is_bare or c.split is not None or _is_held_out(t.name))
+    unread = [each for table, columns in wanted for each in _compare(table, columns, inventory, listing)]
     if lacks_splits:
         # A list of all the images is that of a lone test set.
         lists = [each.path for each in unread if _is_held_out(each.path) and each.named < count]
@@ -79,7 +80,7 @@ def review_unread_files(
 def held_out_lists(listing: Listing) -> list[str]:
     """Return the files that are named as lists of held-out images are."""
     tables = [path for path in listing.others if _TABLE.fullmatch(base_name(path))]
-    return list(filter(_is_held_out, _likeliest(tables, listing)))
+    return _likeliest(list(filter(_is_held_out, tables)), listing)
 
 
 def _is_held_out(path: str) -> bool:
@@ -88,48 +89,57 @@ def _is_held_out(path: str) -> bool:
 
 def _likeliest(tables: Sequence[str], listing: Listing) -> list[str]:
     """Return a few tables, the lists of held-out images first. One with an image's name is only about that image."""
-    images = {key_of(base_name(file.path))[0] for file in listing.images} if tables else ()
-    own = (path for path in tables if key_of(base_name(path))[0] not in images)
+    keys = set(map(_key, tables))
+    of_images = keys.intersection(_key(file.path) for file in listing.images) if keys else ()
+    own = (path for path in tables if _key(path) not in of_images)
     small = (path for path in own if listing.others[path].size < _MOST_BYTES)
     return sorted(small, key=lambda path: (not _is_held_out(path), len(base_name(path)), path))[:_MOST_TABLES]
 
 
-def _look_into(
-    tables: Sequence[str], inventory: Inventory, tree: Tree, listing: Listing, options: Options
-) -> Iterator[_Unread]:
-    """Yield the tables that no option names, and that name some of the samples."""
+def _key(path: str) -> str:
+    return key_of(base_name(path))[0]
+
+
+def _open(tables: Sequence[str], tree: Tree, listing: Listing, options: Options) -> Iterator[tuple[Table, Columns]]:
+    """Yield the likeliest of the tables that no option names, if they have a column of files."""
     named = (*table_paths(options.labels), *table_paths(options.boxes), options.relabel, options.classes)
-    given = {os.path.basename(path) for path in named if isinstance(path, str)}
-    if not (paths := _likeliest([t for t in tables if base_name(t) not in given and not is_metadata(t)], listing)):
-        return
-    matcher = Matcher(listing.paths() + inventory.left_out)
-    labels = {sample.id: sample.label for sample in inventory.samples}
-    for path in paths:
+    given, asked = {os.path.basename(path) for path in named if isinstance(path, str)}, Asked(wants_labels=False)
+    for path in _likeliest(
+        [each for each in tables if base_name(each) not in given and not is_metadata(each)], listing
+    ):
         with suppress(DataError, UsageError):  # It may be about anything.
-            table = open_table(tree.read(path) or b"", path, _ANY_COLUMNS, options.encoding or "utf-8")
-            yield from _compare(table, matcher, labels)
+            table = open_table(tree.read(path) or b"", path, asked, options.encoding or "utf-8")
+            if not table.is_ours and (columns := find_columns(table, asked)).file is not None:
+                yield table, columns
 
 
-def _compare(table: Table, matcher: Matcher, labels: Mapping[str, Label]) -> Iterator[_Unread]:
-    """Yield what a table says of the samples, whose `labels` go by their ids, unless it names none."""
-    if table.is_ours or (columns := find_columns(table, _ANY_COLUMNS)).file is None:
-        return
+def _compare(table: Table, columns: Columns, inventory: Inventory, listing: Listing) -> Iterator[_Unread]:
+    """Yield what a table says of the samples, unless it names none."""
     others = table.others(columns.places)
     of_labels = table.usual(LABEL_COLUMNS) or others[:1]
-    _, cells = table.cells([*columns.places, *of_labels])
-    rows = {name: row for row, name in enumerate(cells[columns.file])}
+    try:
+        _, cells = table.cells([*columns.places, *of_labels])
+    except DataError:
+        return
+    rows = {name: row for row, name in enumerate(cells[columns.file or 0])}
+    # A matcher over a large tree is costly, so it gets only the files that share a name with some row.
+    keys = {_key(name.replace("\\", "/").rstrip("/")) for name in rows}
+    paths = (*listing.paths(), *inventory.left_out)
+    matcher = Matcher([path for path in paths if _key(path) in keys or not keys.isdisjoint(path.split("/"))])
     found = {
-        id: row
+        matcher.paths[at]: row
         for row, match in zip(rows.values(), matcher.match(list(rows)), strict=True)
         for at in (match.places if isinstance(match, FolderMatch) else [match])
-        if isinstance(at, int) and (id := matcher.paths[at]) in labels
+        if isinstance(at, int)
     }
-    pairings = ({(labels[id], cells[at][row]) for id, row in found.items()} for at in of_labels)
-    repeats = any(len(pairs) == len(dict(pairs)) == len({cell for _, cell in pairs}) < len(found) for pairs in pairings)
+    if not (named := [(sample.label, found[sample.id]) for sample in inventory.samples if sample.id in found]):
+        return
+    pairings = ({(label, cells[at][row]) for label, row in named} for at in of_labels)
+    repeats = any(len(pairs) == len(dict(pairs)) == len({cell for _, cell in pairs}) < len(named) for pairs in pairings)
     splits = set() if columns.split is None else set(map(split_name, cells[columns.split]))
-    if found:
-        holds_out = len(splits) > 1 and not splits.isdisjoint(_HELD_OUT)
-        yield _Unread(table.name, len(found), holds_out, bool(others) and not repeats)
+    yield _Unread(
+        table.name, len(named), len(splits) > 1 and not splits.isdisjoint(_HELD_OUT), bool(others) and not repeats
+    )
 
 
 def _doubt_splits(inventory: Inventory, lists: Sequence[str], tables: Sequence[str], listing: Listing) -> None:
