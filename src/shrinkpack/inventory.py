@@ -68,6 +68,10 @@ class Fetcher(ABC):
             raise OSError(0, content.cause)
         return io.BytesIO(content)
 
+    def shares_block(self, first: File, second: File) -> bool:
+        """Say whether reading the second file means reading the first, so that one worker should have both."""
+        return False
+
     def is_visible(self) -> bool:
         """Say whether this process, which may be on another machine, can reach the source."""
         return True

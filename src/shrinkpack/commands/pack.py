@@ -48,8 +48,9 @@ def pack(options: Options, progress: Progress) -> PackResult:
             return leave_as_it_is(storage, settings)
 
         # List the samples.
-        inventory = build_inventory(options, source)
         executor = stack.enter_context(open_executor(options))
+        executor.warm(0 if previous else source.likely_tasks())
+        inventory = build_inventory(options, source)
         if not previous and not any(fetcher.in_process for fetcher in inventory.fetchers.values()):
             executor.warm(len(inventory.samples))
 

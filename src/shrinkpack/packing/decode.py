@@ -24,7 +24,7 @@ from shrinkpack.packing.spec import RowSpec, RowSpecs
 from shrinkpack.results import Progress
 from shrinkpack.store.blobs import read_sound
 from shrinkpack.store.storage import Storage
-from shrinkpack.workers.executor import Executor, Heartbeat
+from shrinkpack.workers.executor import Executor, Heartbeat, chunked
 from shrinkpack.workers.jobs import DecodedSample, SampleJob
 
 _LARGE_ROW = 256 << 10
@@ -50,7 +50,14 @@ def decode_samples(
     if (size >= _LARGE_ROW or not storage.is_local) and not inventory.streams:
         samples = sorted(samples, key=lambda s: (s.split, position(s)))  # Each spool file then serves one shard.
     job = DecodeJob(inventory, plan.spec.options, plan.spec.rows, storage)
-    results = executor.map_items(job, samples, lambda sample: size + sum([file.size for file in sample.files]))
+    chunks = chunked(
+        samples,
+        len(samples),
+        executor.workers,
+        weigh=lambda sample: size + sum([file.size for file in sample.files]),
+        joined=lambda first, second: inventory.fetchers["image"].shares_block(first.files[0], second.files[0]),
+    )
+    results = executor.map(job, chunks)
     failures = []
     for sample, result in progress.track("Decoding", len(samples), results):
         if isinstance(result, Failure):

@@ -44,6 +44,10 @@ class Source(ABC):
         """
         return None
 
+    def likely_tasks(self) -> int:
+        """Return how many workers would have something to do, if that is known before a slow inventory."""
+        return 0
+
     @abstractmethod
     def inventory(self) -> Inventory:
         """List the samples, and end with `resolve_and_filter`."""

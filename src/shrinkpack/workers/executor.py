@@ -83,18 +83,29 @@ class Inline(Executor):
             yield from zip(chunk, job.run(chunk, Heartbeat()), strict=True)
 
 
-def chunked(items: Iterable[T], count: int, workers: int, weigh: Callable[[T], int]) -> Iterator[list[T]]:
-    """Yield chunks that hide the cost of sending them, and smaller ones at the end so that all finish together."""
+def chunked(
+    items: Iterable[T],
+    count: int,
+    workers: int,
+    weigh: Callable[[T], int],
+    joined: Callable[[T, T], bool] | None = None,
+) -> Iterator[list[T]]:
+    """Yield chunks that hide the cost of sending them, and smaller ones at the end so that all finish together.
+
+    Neighbours that are `joined` stay together, unless a chunk would then be too large, or over a worker's share.
+    """
     chunk: list[T] = []
     weight = 0
-    most = min(_CHUNK_ITEMS, count / (8 * workers))
+    wanted = min(_CHUNK_ITEMS, count / (8 * workers))
     for item in items:
+        if chunk and (weight >= _CHUNK_BYTES or len(chunk) >= wanted):
+            has_room = weight < 2 * _CHUNK_BYTES and len(chunk) < min(2 * _CHUNK_ITEMS, count / workers)
+            if not (joined and has_room and joined(chunk[-1], item)):
+                yield chunk
+                count -= len(chunk)
+                chunk, weight = [], 0
+                wanted = min(_CHUNK_ITEMS, count / (8 * workers))
         chunk.append(item)
         weight += weigh(item)
-        if weight >= _CHUNK_BYTES or len(chunk) >= most:
-            yield chunk
-            count -= len(chunk)
-            chunk, weight = [], 0
-            most = min(_CHUNK_ITEMS, count / (8 * workers))
     if chunk:
         yield chunk

@@ -165,6 +165,9 @@ class ParquetFetcher(Fetcher):
     def __init__(self, files: Sequence[RecordFile]) -> None:
         self._files = files
 
+    def shares_block(self, first: File, second: File) -> bool:
+        return first.locator[:3] == second.locator[:3]  # These are the file, the column and the row group.
+
     def is_visible(self) -> bool:
         return self._files[0].storage.stat(self._files[0].name) is not None
 

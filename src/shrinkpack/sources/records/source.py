@@ -37,6 +37,7 @@ from shrinkpack.store.storage import PRIVATE, Storage
 _INDEX_VERSION = 4
 _INDEX = f"{PRIVATE}index."
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_TASK_BYTES = 8 << 20  # So many bytes of images are worth starting a worker for.
 _AT_ONCE = 8  # This many files at a URL are indexed at once.
 
 
@@ -207,6 +208,9 @@ class RecordFileSource(RecordSource):
         for file, index in zip(self.files, indexes, strict=True):
             for column, value in re.findall(r"([^/=]+)=([^/]+)/", file.label):
                 index.add(column, [None if value == _NULL_PARTITION else unquote(value)] * len(index.names))
+
+    def likely_tasks(self) -> int:
+        return sum(file.size for file in self.files) // _TASK_BYTES
 
     def state(self) -> str | None:
         if self._found.unstamped:
