@@ -168,6 +168,7 @@ def test_rival_label_columns_are_reported():
         ("file,label\n", {}, DataError, "no rows"),
         ("", {}, DataError, "no rows"),
         (b"PAR1\x15\0", {}, DataError, "Parquet"),
+        (b"MATLAB 5.0 MAT-file\0\1", {}, DataError, "MATLAB file"),
         (b"PK\x03\x04junk", {}, DataError, "workbook"),
     ],
 )

@@ -305,3 +305,9 @@ def test_an_unread_table_beside_unlabelled_images_is_named(src, out):
 )
 def test_masks_that_would_be_packed_as_images(files, src, out):
     assert "--mask" in doubts(draw(src, *files), out)["masks_as_images"]
+
+
+def test_annotations_beside_a_lone_class_are_named(src, out):
+    (draw(src, "images/a.png") / "annotations.xml").write_text("<annotations/>")
+    (warning,) = pack(src, out).warnings
+    assert warning.kind == "no_labels" and "annotations.xml" in warning.message

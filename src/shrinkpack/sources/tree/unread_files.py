@@ -20,7 +20,7 @@ from shrinkpack.options.paths import SPLIT_MARK, table_paths
 from shrinkpack.sources.listing import PARQUET, TAR, Listing, Tree, is_metadata
 from shrinkpack.sources.sidecars import key_of
 
-_TABLE = re.compile(r"(?i)(?!readme|licen[cs]e|\.).*\.(csv|tsv|txt|jsonl?|xlsx|parquet|mat|cls)(\.gz)?")
+_TABLE = re.compile(r"(?i).*\.(csv|tsv|txt|jsonl?|xlsx|parquet|mat|cls)(\.gz)?")
 _HELD_OUT = ("val", "test")
 _SMALL = 1 << 16  # The padding of a tar, or a table of notes, may take this many bytes.
 _MOST_TABLES, _MOST_BYTES = 5, 16 << 20  # These limit the tables that are looked into.
@@ -52,7 +52,7 @@ def review_unread_files(
     is_bare = inventory.target == "none" != options.target and len(inventory.kinds) == 1 and options.labels is None
     if not (lacks_splits or are_parts or is_bare):
         return
-    tables = sorted(path for path in listing.others if _TABLE.fullmatch(base_name(path)))
+    tables = sorted(path for path in listing.others if _TABLE.fullmatch(path) and _is_data(path))
     opened = _open(tables, tree, listing, options)
     wanted = ((t, c) for t, c in opened if are_parts or is_bare or c.split is not None or _is_held_out(t.name))
     unread = [each for table, columns in wanted for each in _compare(table, columns, inventory, listing)]
@@ -67,6 +67,9 @@ def review_unread_files(
         cause = f"The classes are the folders {some(classes, 3)}, and {found[0]} is not read."
         advice = "If that has the labels, pass it as --labels. Otherwise pass --layout classes, or --target none."
         inventory.warn("numbered_classes", (), f"{cause} {advice} {OWN_TABLE}")
+    elif are_parts and len(classes) == 1 and (other := next(filter(_is_data, listing.others), None)):
+        message = f"The only class is the folder {classes[0]}, and files such as {other} are not read."
+        inventory.warn("no_labels", (), f"{message} For no labels, pass --target none. {OWN_TABLE}")
     if not is_bare or options.column or options.group_by or options.split_column:
         return
     if of_most:
@@ -79,8 +82,12 @@ def review_unread_files(
 
 def held_out_lists(listing: Listing) -> list[str]:
     """Return the files that are named as lists of held-out images are."""
-    tables = [path for path in listing.others if _TABLE.fullmatch(base_name(path))]
+    tables = [path for path in listing.others if _TABLE.fullmatch(path) and _is_data(path)]
     return _likeliest(list(filter(_is_held_out, tables)), listing)
+
+
+def _is_data(path: str) -> bool:
+    return not base_name(path).lower().startswith(("readme", "licence", "license", "."))
 
 
 def _is_held_out(path: str) -> bool:
