@@ -168,7 +168,7 @@ def _review_inner_folders(inventory: Inventory, folders: Iterable[str]) -> None:
     if inner and any(map(PICTURES.fullmatch, names)):
         advice = "Name their folder as --mask, with --target none, or leave them out with --exclude."
         message = f"The files in {some(inner, 2)} look like masks, but would be packed as images."
-        inventory.warn("masks_as_images", (), f"{message} {advice}")
+        inventory.warn("masks_as_images", (), f"{message} {advice} {OWN_TABLE}")
 
 
 def _masks_among(inventory: Inventory) -> list[str]:
