@@ -110,6 +110,7 @@ def test_the_kernel_should_continue_after_a_step_that_it_lacks(on_kernel, tmp_pa
     pack, options = write_pack(tmp_path, labelled()), {"batch_size": 8, "seed": 0}
     options["augment"] = ["RandomCrop(8, 2)", middle, "RandomRotation(30), ColorJitter(0.3, 0.3)"]
     expected = on_torch(pack, **options)
+    on_kernel(pack, batch_size=4)  # at its first use, the CUDA kernel checks itself against torch
     for kind, method in (
         (augment.RandomCrop, "move"),
         (augment.RandomRotation, "move"),
