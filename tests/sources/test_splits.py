@@ -345,3 +345,10 @@ def test_a_class_that_is_named_as_a_split_is_a_doubt(name, src, out):
 @pytest.mark.parametrize("classes", [("valid", "invalid"), ("test tube", "flask"), ("mask", "no_mask")])
 def test_ordinary_classes_are_no_doubt(classes, src, out):
     assert pack(write(src, pictures(*(f"{name}/1.png" for name in classes))), out).classes == sorted(classes)
+
+
+def test_dev_gives_way_to_another_keyword_in_the_name_of_a_list(src, out):
+    write(src, pictures("a/1.png", "a/2.png") | {"peopleDevTrain.txt": "a/1.png", "peopleDevTest.txt": "a/2.png"})
+    assert doubts(src, out)["hidden_split"].startswith("peopleDevTest.txt")
+    pack(src, out, labels=["peopleDevTrain.txt", "peopleDevTest.txt"])
+    assert splits(out) == {"a/1.png": "train", "a/2.png": "test"}

@@ -44,7 +44,10 @@ def _taken_apart(name: str) -> str:
 
 def split_of_list(name: str) -> str | None:
     is_both = re.search(r"(?i)(?<![a-z])train.?val", name)
-    return TRAIN_OR_VAL if is_both else split_in(_taken_apart(name))
+    words = _words(_taken_apart(name))
+    # Beside another keyword, as in test-dev and DevTrain, dev only says which of several such lists this is.
+    split = split_in(" ".join(word for word in words if word != "dev")) or split_in(" ".join(words))
+    return TRAIN_OR_VAL if is_both else split
 
 
 def splits_of_files(paths: Sequence[str]) -> list[str | None]:
