@@ -81,3 +81,10 @@ def test_a_spare_copy_in_a_subfolder_does_not_rival_the_file(paired):
         "1.jpg": "../gt/1",
         "2.jpg": "../gt/2",
     }
+
+
+def test_a_stray_namesake_at_the_top_does_not_take_the_boxes(src, out):
+    (draw(src, "1.jpg", "images/1.jpg") / "labels").mkdir()
+    (src / "labels/1.txt").write_text("0 0.5 0.5 0.5 0.5\n")
+    with pytest.raises(DataError, match=r"could belong to 1\.jpg, images/1\.jpg"):
+        pack(src, out, boxes="labels")

@@ -57,7 +57,7 @@ def images_of(
     for (_, file), places, in_place in zip(named, matches, exact, strict=True):
         if len(places) > 1:  # The folders further up may tell namesakes apart.
             home = _folder_of(f"{tree.label}/{file.path}")
-            own = {*home.split("/"), *plain(home).split("/")}
+            own = {*home.split("/"), *plain(home).split("/")} - {""}
             shared = [len(own.intersection(f"{_folder_of(ids[at])}/{paths[at]}".split("/")[:-1])) for at in places]
             most = max(shared)
             yield [at for at, count in zip(places, shared, strict=True) if count == most]
