@@ -48,18 +48,22 @@ def _from_address(name: str) -> str:
     return path if is_image_name(path) else name
 
 
-def _readings(written: str, folder: str) -> Iterator[tuple[_Spelling, str, str]]:
+def _readings(name: str, folder: str) -> Iterator[tuple[_Spelling, str, str]]:
     """Yield ever looser ways to spell the paths, each with the folder and the name as they are then spelt."""
-    for as_path in (str, _from_address):
-        name = _plain(as_path(written))
-        for whole, without_extension in ((nfc, _stem), (_folded, _folded_stem)):
-            start, key = folder and whole(folder), whole(name)
-            # The name a.png may be a file's own, that of a.png.jpg without its extension, or an older one of a.jpg.
-            if "." in name:
-                yield whole, start, key
-            yield without_extension, start, key
-            if is_image_name(name):
-                yield without_extension, start, stem(key)
+    yield from _spellings(_plain(name), folder)
+    if (path := _from_address(name)) != name:
+        yield from _spellings(_plain(path), folder)
+
+
+def _spellings(name: str, folder: str) -> Iterator[tuple[_Spelling, str, str]]:
+    for whole, without_extension in ((nfc, _stem), (_folded, _folded_stem)):
+        start, key = folder and whole(folder), whole(name)
+        # The name a.png may be a file's own, that of a.png.jpg without its extension, or an older one of a.jpg.
+        if "." in name:
+            yield whole, start, key
+        yield without_extension, start, key
+        if is_image_name(name):
+            yield without_extension, start, stem(key)
 
 
 class Matcher:

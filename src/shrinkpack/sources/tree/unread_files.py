@@ -52,7 +52,7 @@ def review_unread_files(
     is_bare = inventory.target == "none" != options.target and len(inventory.kinds) == 1 and options.labels is None
     if not (lacks_splits or are_parts or is_bare):
         return
-    tables = sorted(path for path in listing.others if _TABLE.fullmatch(path) and _is_data(path))
+    tables = _tables(listing)
     opened = _open(tables, tree, listing, options)
     wanted = ((t, c) for t, c in opened if are_parts or is_bare or c.split is not None or _is_held_out(t.name))
     unread = [each for table, columns in wanted for each in _compare(table, columns, inventory, listing)]
@@ -82,8 +82,11 @@ def review_unread_files(
 
 def held_out_lists(listing: Listing) -> list[str]:
     """Return the files that are named as lists of held-out images are."""
-    tables = [path for path in listing.others if _TABLE.fullmatch(path) and _is_data(path)]
-    return _likeliest(list(filter(_is_held_out, tables)), listing)
+    return _likeliest(list(filter(_is_held_out, _tables(listing))), listing)
+
+
+def _tables(listing: Listing) -> list[str]:
+    return sorted(path for path in listing.others if _TABLE.fullmatch(path) and _is_data(path))
 
 
 def _is_data(path: str) -> bool:
